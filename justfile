@@ -1,0 +1,32 @@
+set positional-arguments
+set shell := ["bash", "-euc"]
+
+# List the recipes
+default:
+    @just --list
+
+# Build, run a short sweep and plot it, into results/demo/
+demo:
+    scripts/demo
+
+# Run the linters and every test
+test:
+    scripts/test
+
+# Format the Rust and the Python
+fmt:
+    source scripts/lib/setup.sh; setup_rust; setup_python; cargo fmt
+    .venv/bin/ruff format .
+
+# Run the format checks, the linters and the type checker
+lint:
+    scripts/test lint
+
+# Run commands on Soft-RoCE: just lab ibv_devinfo
+lab *ARGS:
+    @scripts/rxe-lab "$@"
+
+# Plot reports: just plot REPORT... --out DIR (default: the demo's)
+plot *ARGS:
+    @source scripts/lib/setup.sh; setup_python
+    @(($#)) || set -- results/demo/report.json --out results/demo; .venv/bin/python plots/plot.py "$@"
