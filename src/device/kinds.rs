@@ -1,0 +1,83 @@
+//! The verbs and the transports.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Op {
+    Send,
+    Read,
+    Write,
+    WriteImm,
+    SendImm,
+    FetchAdd,
+    CmpSwap,
+}
+
+impl Op {
+    pub const ALL: [Self; 7] =
+        [Self::Send, Self::Read, Self::Write, Self::WriteImm, Self::SendImm, Self::FetchAdd, Self::CmpSwap];
+
+    pub fn is_send(self) -> bool {
+        matches!(self, Self::Send | Self::SendImm)
+    }
+
+    pub fn is_write(self) -> bool {
+        matches!(self, Self::Write | Self::WriteImm)
+    }
+
+    pub fn is_atomic(self) -> bool {
+        matches!(self, Self::FetchAdd | Self::CmpSwap)
+    }
+
+    /// The data comes back to the requester, so its completion is already a round trip.
+    pub fn fetches(self) -> bool {
+        self == Self::Read || self.is_atomic()
+    }
+
+    pub fn has_immediate(self) -> bool {
+        matches!(self, Self::WriteImm | Self::SendImm)
+    }
+
+    pub fn consumes_receive(self) -> bool {
+        self.is_send() || self == Self::WriteImm
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    #[default]
+    Rc,
+    Uc,
+    Ud,
+}
+
+impl Transport {
+    pub fn carries(self, op: Op) -> bool {
+        match self {
+            Self::Rc => true,
+            Self::Uc => !op.fetches(),
+            Self::Ud => op.is_send(),
+        }
+    }
+
+    pub fn is_reliable(self) -> bool {
+        self == Self::Rc
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

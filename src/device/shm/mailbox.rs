@@ -1,0 +1,189 @@
+//! The part of a group of queue pairs that its peers touch: states, receive rings and a bell.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+use std::time::Duration;
+
+use rustix::thread::futex;
+
+use crate::device::{QueuesSpec, Span};
+use crate::error::Result;
+use crate::host::memory::{Buffer, CACHE_LINE, Pages};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Init,
+    Ready,
+    Failed,
+}
+
+/// What a message left in the receive that it consumed.
+#[derive(Clone, Copy, Default)]
+pub struct Delivery {
+    pub too_long: bool,
+    pub bytes: u32,
+    pub immediate: Option<u32>,
+}
+
+const BELL: usize = 0;
+const DISARMED: u32 = 0;
+const ARMED_FOR_ALL: u32 = 1;
+const ARMED_FOR_SOLICITED: u32 = 2;
+const RUNG: u32 = 3;
+
+/// The layout is in cache lines: a header, one line for each queue pair, and then each ring as two
+/// lines of cursors and one line for each receive.
+pub struct Mailbox {
+    memory: Buffer,
+    pairs: usize,
+    rings: usize,
+    /// A power of two.
+    ring_len: usize,
+}
+
+impl Mailbox {
+    pub fn create(spec: &QueuesSpec) -> Result<Self> {
+        let (pairs, rings) = (spec.count, if spec.shared_receives { 1 } else { spec.count });
+        let ring_len = (spec.receive_depth as usize).next_power_of_two();
+        let memory = Buffer::shared((1 + pairs + rings * (2 + ring_len)) * CACHE_LINE, Pages::Normal)?;
+        [pairs, rings, ring_len].into_iter().zip(1..).for_each(|(value, word)| memory.word(word * 8).store(value as u64, Release));
+        Ok(Self { memory, pairs, rings, ring_len })
+    }
+
+    pub fn open(pid: u32, fd: i32) -> std::io::Result<Self> {
+        let memory = Buffer::open_shared(pid, fd)?;
+        let malformed = || std::io::Error::other("its queues are malformed");
+        if memory.size() < CACHE_LINE {
+            return Err(malformed());
+        }
+        let [pairs, rings, ring_len] = [1, 2, 3].map(|word| memory.word(word * 8).load(Acquire).min(1 << 24) as usize);
+        let fits = (1 + pairs + rings * (2 + ring_len)) * CACHE_LINE <= memory.size();
+        (fits && rings > 0 && ring_len.is_power_of_two()).then_some(Self { memory, pairs, rings, ring_len }).ok_or_else(malformed)
+    }
+
+    pub fn descriptor(&self) -> i32 {
+        self.memory.descriptor().unwrap_or(-1)
+    }
+
+    pub fn pairs(&self) -> usize {
+        self.pairs
+    }
+
+    pub fn rings(&self) -> usize {
+        self.rings
+    }
+
+    fn word(&self, line: usize, word: usize) -> &AtomicU64 {
+        self.memory.word(line * CACHE_LINE + word * 8)
+    }
+
+    pub fn state(&self, qp: usize) -> State {
+        *[State::Init, State::Ready].get(self.word(1 + qp, 0).load(Acquire) as usize).unwrap_or(&State::Failed)
+    }
+
+    pub fn set_state(&self, qp: usize, state: State) {
+        self.word(1 + qp, 0).store(state as u64, Release);
+    }
+
+    pub fn access(&self, qp: usize) -> &AtomicU64 {
+        self.word(1 + qp, 1)
+    }
+
+    pub fn ring(&self, qp: usize) -> Ring<'_> {
+        Ring { mailbox: self, line: 1 + self.pairs + qp.min(self.rings - 1) * (2 + self.ring_len) }
+    }
+
+    pub fn arm(&self, solicited_only: bool) {
+        self.memory.half_word(BELL).store(if solicited_only { ARMED_FOR_SOLICITED } else { ARMED_FOR_ALL }, SeqCst);
+        fence(SeqCst);
+    }
+
+    pub fn ring_bell(&self, solicited: bool) {
+        let bell = self.memory.half_word(BELL);
+        fence(SeqCst);
+        let armed = bell.load(Relaxed);
+        if armed == ARMED_FOR_ALL || (armed == ARMED_FOR_SOLICITED && solicited) {
+            bell.store(RUNG, SeqCst);
+            let _ = futex::wake(bell, futex::Flags::empty(), 1);
+        }
+    }
+
+    pub fn sleep(&self, timeout: Duration) -> bool {
+        let bell = self.memory.half_word(BELL);
+        let armed = bell.load(SeqCst);
+        if armed != RUNG {
+            let _ = futex::wait(bell, futex::Flags::empty(), armed, futex::Timespec::try_from(timeout).ok().as_ref());
+        }
+        bell.compare_exchange(RUNG, DISARMED, SeqCst, SeqCst).is_ok()
+    }
+}
+
+/// A receive queue. Its owner posts and polls, and between those a peer consumes.
+pub struct Ring<'a> {
+    mailbox: &'a Mailbox,
+    line: usize,
+}
+
+impl Ring<'_> {
+    fn posted(&self) -> &AtomicU64 {
+        self.mailbox.word(self.line, 0)
+    }
+
+    fn polled(&self) -> &AtomicU64 {
+        self.mailbox.word(self.line, 1)
+    }
+
+    fn consumed(&self) -> &AtomicU64 {
+        self.mailbox.word(self.line + 1, 0)
+    }
+
+    fn entry(&self, position: u64, word: usize) -> &AtomicU64 {
+        self.mailbox.word(self.line + 2 + (position as usize & (self.mailbox.ring_len - 1)), word)
+    }
+
+    /// Whether there was room.
+    pub fn post(&self, depth: u32, id: u64, span: Span) -> bool {
+        let position = self.posted().load(Relaxed);
+        if position.wrapping_sub(self.polled().load(Relaxed)) >= depth.into() {
+            return false;
+        }
+        for (word, value) in [id, span.address, span.len, span.key.into()].into_iter().enumerate() {
+            self.entry(position, word).store(value, Relaxed);
+        }
+        self.posted().store(position.wrapping_add(1), Release);
+        true
+    }
+
+    /// The buffer that the next message lands in.
+    pub fn waiting(&self) -> Option<Span> {
+        let position = self.consumed().load(Relaxed);
+        (position != self.posted().load(Acquire)).then(|| {
+            let [address, len, key] = [1, 2, 3].map(|word| self.entry(position, word).load(Relaxed));
+            Span { address, len, key: key as u32 }
+        })
+    }
+
+    pub fn consume(&self, delivery: Delivery) {
+        let position = self.consumed().load(Relaxed);
+        self.entry(position, 4).store(u64::from(delivery.too_long) << 32 | u64::from(delivery.bytes), Relaxed);
+        self.entry(position, 5).store(delivery.immediate.map_or(u64::MAX, u64::from), Relaxed);
+        self.consumed().store(position.wrapping_add(1), Release);
+    }
+
+    /// The next consumed receive; or, when `flush` is set, an unconsumed one without a delivery.
+    pub fn poll(&self, flush: bool) -> Option<(u64, Option<Delivery>)> {
+        let position = self.polled().load(Relaxed);
+        let consumed = position < self.consumed().load(Acquire);
+        if !(consumed || flush) || position >= self.posted().load(Relaxed) {
+            return None;
+        }
+        self.polled().store(position + 1, Relaxed);
+        let [id, outcome, immediate] = [0, 4, 5].map(|word| self.entry(position, word).load(Relaxed));
+        let delivery = Delivery { too_long: outcome >> 32 != 0, bytes: outcome as u32, immediate: immediate.try_into().ok() };
+        Some((id, consumed.then_some(delivery)))
+    }
+
+    pub fn clear(&self) {
+        [self.posted(), self.polled(), self.consumed()].iter().for_each(|cursor| cursor.store(0, Release));
+    }
+}

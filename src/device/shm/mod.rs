@@ -1,0 +1,106 @@
+//! A simulated device that moves real bytes through shared memory, between threads or processes.
+//!
+//! The requester does the work of both cards, and is as strict as hardware: it checks keys, bounds
+//! and access, frees send slots only on a polled completion, and flushes after an error.
+
+mod fault;
+mod keys;
+mod mailbox;
+mod queues;
+mod transfer;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use self::fault::Fault;
+use self::keys::KeyTable;
+use self::queues::ShmQueues;
+use super::{Access, Counters, Device, Endpoint, Limits, LinkLayer, Port, QueuesSpec, Region};
+use crate::error::Result;
+use crate::host::memory::{Buffer, Pages};
+
+pub const NAME: &str = "shm";
+const MAX_PIECES: usize = 8;
+
+pub fn port() -> Port {
+    Port {
+        device: NAME.into(),
+        port: 1,
+        state: Port::ACTIVE.into(),
+        link_layer: LinkLayer::Shm,
+        link_gbits: None,
+        mtu_bytes: 4096,
+        lid: 0,
+        firmware: None,
+        numa_node: None,
+        software: false,
+        limits: Limits {
+            max_qps: 4096,
+            max_depth: 16_384,
+            max_cq_entries: 1 << 20,
+            max_srq_depth: 16_384,
+            max_sges: MAX_PIECES as u32,
+            max_message_bytes: 1 << 30,
+            max_outstanding_reads: 16,
+            max_inline_bytes: Some(256),
+            pkeys: 1,
+            atomics: true,
+            odp: true,
+        },
+        gids: Vec::new(),
+    }
+}
+
+/// Where another process finds a group of queue pairs, and the keys of their domain.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    pid: u32,
+    mailbox_fd: i32,
+    keys_fd: i32,
+}
+
+pub struct Shm {
+    endpoint: Endpoint,
+    keys: Arc<KeyTable>,
+    rnr_waits: Arc<AtomicU64>,
+    fault: Option<Arc<Fault>>,
+}
+
+impl Device for Shm {
+    type Queues = ShmQueues;
+
+    fn open(endpoint: Endpoint) -> Result<Self> {
+        Ok(Self { endpoint, keys: KeyTable::new()?, rnr_waits: Arc::default(), fault: Fault::from_environment()?.map(Arc::new) })
+    }
+
+    fn fresh(&self) -> Result<Self> {
+        Self::open(self.endpoint.clone())
+    }
+
+    fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    fn allocate(len: usize, pages: Pages) -> Result<Buffer> {
+        Buffer::shared(len, pages)
+    }
+
+    fn register(&self, buffer: &Arc<Buffer>, range: Range<usize>, access: Access) -> Result<Region> {
+        Ok(Region::new(self.keys.register(buffer, &range, access)?, buffer, range))
+    }
+
+    fn create_queues(&self, spec: &QueuesSpec) -> Result<ShmQueues> {
+        ShmQueues::create(self, spec)
+    }
+
+    fn counters(&self) -> Counters {
+        Counters::from([("rnr_waits".into(), self.rnr_waits.load(Ordering::Relaxed))])
+    }
+
+    fn check_health(&self) -> Result<()> {
+        Ok(())
+    }
+}

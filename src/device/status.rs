@@ -1,0 +1,86 @@
+//! Why a work request failed, and what to do about it.
+
+use crate::error::{Error, failed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    LocalLength,
+    LocalOperation,
+    LocalProtection,
+    Flushed,
+    BadResponse,
+    RemoteInvalidRequest,
+    RemoteAccess,
+    RemoteOperation,
+    RetryExceeded,
+    ReceiverNotReady,
+    Fatal,
+    Other(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub status: Status,
+    pub vendor_code: u32,
+}
+
+impl Status {
+    fn diagnosis(self) -> (&'static str, &'static str) {
+        match self {
+            Self::LocalLength => (
+                "local length error",
+                "a message was larger than its receive buffer or than the port allows; lower --size",
+            ),
+            Self::LocalOperation => (
+                "local queue pair operation error",
+                "the device rejected the request's form; try --inline 0, and look in dmesg",
+            ),
+            Self::LocalProtection => (
+                "local protection error",
+                "the device could not reach a registered buffer; check the IOMMU's settings, and look in dmesg",
+            ),
+            Self::Flushed => (
+                "work request flushed",
+                "the queue pair had already failed; look at the peer's message and in dmesg",
+            ),
+            Self::BadResponse => (
+                "bad response",
+                "the peer's device answered out of protocol; compare the firmware of both ends",
+            ),
+            Self::RemoteInvalidRequest => (
+                "remote invalid request",
+                "the peer's queue pair does not allow this verb or size; compare both ends with `rdmabench devices`",
+            ),
+            Self::RemoteAccess => (
+                "remote access error",
+                "the peer's memory is no longer registered for this access; look at the peer's message",
+            ),
+            Self::RemoteOperation => (
+                "remote operation error",
+                "the peer's device could not carry out the request; look in the peer's dmesg",
+            ),
+            Self::RetryExceeded => (
+                "transport retry counter exceeded",
+                "packets or their acknowledgements do not get through; check the link, the GID, the path's MTU and \
+                 any firewall on UDP port 4791, or run `rdmabench check`",
+            ),
+            Self::ReceiverNotReady => (
+                "receiver-not-ready retries exceeded",
+                "the peer had no receive posted; raise --recv-depth or lower --depth",
+            ),
+            Self::Fatal => ("fatal device error", "the device has failed; look in dmesg, and reload its driver"),
+            Self::Other(_) => ("an uncommon error", "look the status up in ibv_poll_cq(3), and look in dmesg"),
+        }
+    }
+}
+
+impl Failure {
+    /// `what` is the kind of request, such as "write" or "receive".
+    #[cold]
+    pub fn explain(self, what: &str, qp: usize) -> Error {
+        let (cause, remedy) = self.status.diagnosis();
+        let status = if let Status::Other(code) = self.status { format!(", status {code}") } else { String::new() };
+        let vendor = if self.vendor_code == 0 { String::new() } else { format!(", vendor code {:#x}", self.vendor_code) };
+        failed!("a {what} on queue pair {qp} failed ({cause}{status}{vendor}): {remedy}")
+    }
+}

@@ -1,0 +1,129 @@
+//! The states of one queue pair: RESET, INIT, ready to receive, ready to send.
+
+use ibverbs_sys as sys;
+use sys::ibv_qp_attr_mask as Mask;
+use sys::ibv_qp_state as state;
+
+use super::{Domain, Owned, cannot, remote_flags, status};
+use crate::device::{Access, Endpoint, Path, QpAddress, QueuesSpec, Transport};
+use crate::error::{Result, failed};
+
+pub const DATAGRAM_KEY: u32 = 0x1111_1111;
+/// 0.64 ms between tries while the receiver has nothing posted.
+const RNR_TIMER: u8 = 12;
+/// Without end: the watchdog has the deadline.
+const RNR_RETRIES: u8 = 7;
+const HOP_LIMIT: u8 = 64;
+const PACKET_NUMBERS: u32 = 1 << 24;
+
+pub struct QueuePair {
+    qp: Owned<sys::ibv_qp>,
+    first_packet: u32,
+    pub destination: Option<(Owned<sys::ibv_ah>, u32)>,
+}
+
+impl QueuePair {
+    pub fn new(qp: Owned<sys::ibv_qp>) -> Self {
+        Self { qp, first_packet: fastrand::u32(..PACKET_NUMBERS), destination: None }
+    }
+
+    #[inline(always)]
+    pub fn raw(&self) -> *mut sys::ibv_qp {
+        self.qp.raw()
+    }
+
+    pub fn address(&self) -> QpAddress {
+        // SAFETY: the queue pair is live, and its number never changes.
+        QpAddress { number: unsafe { (*self.raw()).qp_num }, first_packet: self.first_packet, shm: None }
+    }
+
+    pub fn modify(&self, mut attributes: sys::ibv_qp_attr, mask: Mask) -> std::io::Result<()> {
+        // SAFETY: the queue pair is live, and the call only reads the attributes.
+        status(unsafe { sys::ibv_modify_qp(self.raw(), &mut attributes, mask.0 as i32) })
+    }
+
+    pub fn initialise(&self, endpoint: &Endpoint, spec: &QueuesSpec) -> Result<()> {
+        let attributes = sys::ibv_qp_attr {
+            qp_state: state::IBV_QPS_INIT,
+            port_num: endpoint.port.port,
+            pkey_index: spec.pkey_index,
+            qkey: DATAGRAM_KEY,
+            qp_access_flags: remote_flags(spec.access),
+            ..Default::default()
+        };
+        let entry = if spec.transport == Transport::Ud { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
+        self.modify(attributes, Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX | entry)
+            .map_err(|error| cannot("initialise a queue pair", &error))
+    }
+
+    /// Packets of the old connection must not pass for the new one's, so the numbering starts afresh.
+    pub fn reset(&mut self) -> Result<()> {
+        self.first_packet = fastrand::u32(..PACKET_NUMBERS);
+        self.modify(sys::ibv_qp_attr { qp_state: state::IBV_QPS_RESET, ..Default::default() }, Mask::IBV_QP_STATE)
+            .map_err(|error| cannot("reset a queue pair", &error))
+    }
+
+    pub fn set_access(&self, access: Access) -> Result<()> {
+        self.modify(sys::ibv_qp_attr { qp_access_flags: remote_flags(access), ..Default::default() }, Mask::IBV_QP_ACCESS_FLAGS)
+            .map_err(|error| cannot("change a queue pair's access", &error))
+    }
+
+    pub fn connect(&mut self, domain: &Domain, local: &Endpoint, transport: Transport, path: &Path, remote: &QpAddress) -> Result<()> {
+        let unreachable = |error| {
+            failed!(
+                "cannot reach {} from {local} ({error}); check that the two addresses can ping each other, or \
+                 choose others with -d and -x",
+                path.peer
+            )
+        };
+        let mut attributes = sys::ibv_qp_attr {
+            qp_state: state::IBV_QPS_RTR,
+            ah_attr: address_vector(local, path),
+            path_mtu: path.mtu.ilog2() - 7,
+            dest_qp_num: remote.number,
+            rq_psn: remote.first_packet,
+            sq_psn: self.first_packet,
+            max_rd_atomic: path.outstanding_reads,
+            max_dest_rd_atomic: path.outstanding_reads,
+            min_rnr_timer: RNR_TIMER,
+            rnr_retry: RNR_RETRIES,
+            timeout: path.settings.qp_timeout,
+            retry_cnt: path.settings.retry_count,
+            ..Default::default()
+        };
+        let (mut to_receive, mut to_send) = (Mask::IBV_QP_STATE, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN);
+        if transport == Transport::Ud {
+            // SAFETY: the protection domain outlives the handle, and the call only reads the vector.
+            let handle = unsafe { sys::ibv_create_ah(domain.pd.raw(), &mut attributes.ah_attr) };
+            self.destination = Some((Owned::new(handle, sys::ibv_destroy_ah).map_err(unreachable)?, remote.number));
+        } else {
+            to_receive |= Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        }
+        if transport == Transport::Rc {
+            to_receive |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
+            to_send |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+        }
+        self.modify(attributes, to_receive).map_err(unreachable)?;
+        self.modify(sys::ibv_qp_attr { qp_state: state::IBV_QPS_RTS, ..attributes }, to_send)
+            .map_err(|error| cannot("make a queue pair ready to send", &error))
+    }
+}
+
+fn address_vector(local: &Endpoint, path: &Path) -> sys::ibv_ah_attr {
+    let (peer, settings) = (&path.peer, &path.settings);
+    let mut vector =
+        sys::ibv_ah_attr { dlid: peer.port.lid, sl: settings.service_level, port_num: local.port.port, ..Default::default() };
+    // On InfiniBand the traffic class and flow label travel only in the global header.
+    let global = local.is_global() || peer.is_global() || settings.traffic_class != 0 || settings.flow_label != 0;
+    if let (true, Some(ours), Some(theirs)) = (global, &local.gid, &peer.gid) {
+        vector.is_global = 1;
+        vector.grh = sys::ibv_global_route {
+            dgid: sys::ibv_gid { raw: theirs.gid.octets() },
+            sgid_index: ours.index,
+            hop_limit: HOP_LIMIT,
+            traffic_class: settings.traffic_class,
+            flow_label: settings.flow_label,
+        };
+    }
+    vector
+}

@@ -1,0 +1,97 @@
+//! The one error type: a cause with its remedy, and the exit status that it leads to.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Wrong options or a bad input file.
+    Usage,
+    /// Settings that cannot run together, or not here. A sweep skips such a cell.
+    Unsupported,
+    Failed,
+    /// A regression, or a limit or objective that was missed.
+    Unmet,
+    Interrupted,
+}
+
+/// Boxed, so that a `Result` in the measuring loops is one register wide.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Error(Box<Cause>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Cause {
+    kind: Kind,
+    message: String,
+    host: Option<String>,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self(Box::new(Cause { kind, message: message.into(), host: None }))
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(Kind::Interrupted, "interrupted by a signal")
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.kind
+    }
+
+    pub fn with_kind(mut self, kind: Kind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    /// Names the host that the error arose on, unless it is named already.
+    pub fn on(mut self, host: &str) -> Self {
+        self.0.host.get_or_insert_with(|| host.to_owned());
+        self
+    }
+
+    pub fn exit_status(&self) -> u8 {
+        match self.kind() {
+            Kind::Failed => 1,
+            Kind::Usage | Kind::Unsupported => 2,
+            Kind::Unmet => 3,
+            Kind::Interrupted => 130,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.host {
+            Some(host) => write!(f, "on {host}: {}", self.0.message),
+            None => f.write_str(&self.0.message),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+macro_rules! usage {
+    ($($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::Usage, format!($($text)*)) };
+}
+macro_rules! unsupported {
+    ($($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::Unsupported, format!($($text)*)) };
+}
+macro_rules! failed {
+    ($($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::Failed, format!($($text)*)) };
+}
+/// Refuses a case, with the reason, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($text:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::unsupported!($($text)*));
+        }
+    };
+}
+pub(crate) use {failed, require, unsupported, usage};

@@ -1,0 +1,118 @@
+//! Choosing cores, and pinning threads to them.
+
+use std::sync::LazyLock;
+
+use core_affinity::CoreId;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::read_value;
+use crate::error::{Result, failed, usage};
+use crate::units::{join, parse_cpus};
+
+/// Read on first use, which comes before any thread narrows its own set.
+static ALLOWED: LazyLock<Vec<usize>> =
+    LazyLock::new(|| core_affinity::get_core_ids().unwrap_or_default().into_iter().map(|core| core.id).collect());
+
+fn cores_in(path: String) -> Vec<usize> {
+    read_value(path).and_then(|list| parse_cpus(&list).ok()).map(|cores| cores.0).unwrap_or_default()
+}
+
+/// The cores that one end may pin its threads to, the best first.
+#[derive(Clone, Debug)]
+pub struct Cores {
+    order: Vec<usize>,
+    /// The user listed them, so they are used in that order whatever else runs there.
+    listed: bool,
+}
+
+impl Cores {
+    pub fn new(listed: Option<&[usize]>, numa_node: Option<u32>) -> Result<Self> {
+        let allowed = &*ALLOWED;
+        if let Some(listed) = listed {
+            return match listed.iter().find(|core| !allowed.contains(core)) {
+                Some(core) => {
+                    Err(usage!("--cpu {core} is not a core that this process may use; choose from {}", join(allowed, ",")))
+                }
+                None => Ok(Self { order: listed.to_vec(), listed: true }),
+            };
+        }
+        if allowed.is_empty() {
+            return Err(failed!("cannot read this process's CPU set; check that sched_getaffinity is permitted"));
+        }
+        let near = numa_node.map(|node| cores_in(format!("/sys/devices/system/node/node{node}/cpulist")));
+        let siblings = |core| cores_in(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
+        let is_second_thread = |core| siblings(core).first().is_some_and(|first| *first != core);
+        Ok(Self { order: rank(allowed, &near.unwrap_or_default(), is_second_thread), listed: false })
+    }
+
+    /// One core for each thread, away from those that the other end has `taken` on this host.
+    pub fn assign(&self, threads: usize, taken: &[usize]) -> Vec<usize> {
+        let mut order = self.order.clone();
+        if !self.listed {
+            order.sort_by_key(|core| taken.contains(core));
+        }
+        order.into_iter().cycle().take(threads).collect()
+    }
+}
+
+/// Near the device first, whole cores before their second hardware threads, and from the top down,
+/// since interrupts and housekeeping gather on core 0.
+fn rank(allowed: &[usize], near: &[usize], is_second_thread: impl Fn(usize) -> bool) -> Vec<usize> {
+    let mut order = allowed.to_vec();
+    order.sort_by_cached_key(|core| (!near.contains(core), is_second_thread(*core), std::cmp::Reverse(*core)));
+    order
+}
+
+/// Keeps the calling thread on one core until dropped.
+pub struct Pinned(CpuSet);
+
+pub fn pin(core: usize) -> Result<Pinned> {
+    LazyLock::force(&ALLOWED);
+    let before = sched_getaffinity(None).map_err(|error| failed!("cannot read this thread's CPU set: {error}"))?;
+    match core_affinity::set_for_current(CoreId { id: core }) {
+        true => Ok(Pinned(before)),
+        false => Err(failed!("cannot pin a thread to core {core}; choose another with --cpu")),
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let _ = sched_setaffinity(None, &self.0);
+    }
+}
+
+/// How often the calling thread has lost its core against its will.
+pub fn preemptions() -> u64 {
+    // SAFETY: all zeroes is a valid `rusage`, and the call writes only into it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_nivcsw as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_cores_near_the_device_come_first() {
+        assert_eq!(rank(&[0, 1, 2, 4, 5, 6], &[0, 1, 4, 5, 7], |core| core >= 4), [1, 0, 5, 4, 2, 6]);
+    }
+
+    #[test]
+    fn only_a_default_choice_steps_around_the_other_end() {
+        let cores = |listed| Cores { order: vec![3, 2, 1], listed };
+        assert_eq!(cores(false).assign(4, &[3]), [2, 1, 3, 2]);
+        assert_eq!(cores(true).assign(2, &[3]), [3, 2]);
+    }
+
+    #[test]
+    fn a_pin_holds_until_dropped() {
+        let count = || sched_getaffinity(None).unwrap().count() as usize;
+        let pinned = pin(ALLOWED[0]).unwrap();
+        assert_eq!((count(), rustix::thread::sched_getcpu()), (1, ALLOWED[0]));
+        drop(pinned);
+        assert_eq!(count(), ALLOWED.len());
+    }
+}

@@ -1,0 +1,210 @@
+//! Buffers that a device or a peer may write at any moment.
+//!
+//! Such memory is never lent as a slice. It is copied in and out, or read through atomics.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
+
+use super::facts::available_memory;
+use crate::error::{Result, failed};
+use crate::units::format_bytes;
+
+pub const CACHE_LINE: usize = 64;
+pub const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
+const SHARED_NAME: &str = "rdmabench-shm";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Pages {
+    #[default]
+    Normal,
+    Huge,
+    /// Left untouched, to be faulted in by use.
+    OnDemand,
+}
+
+/// Zeroed, page-aligned memory.
+#[derive(Debug)]
+pub struct Buffer {
+    map: MmapRaw,
+    file: Option<File>,
+}
+
+impl Buffer {
+    /// Pages are touched here, so they come from the calling thread's NUMA node.
+    pub fn private(len: usize, pages: Pages) -> Result<Self> {
+        let mut options = options(len, pages)?;
+        if pages == Pages::Huge {
+            options.huge(Some(HUGE_PAGE.ilog2() as u8));
+        }
+        let map = options.map_anon().map_err(|error| cannot_allocate(len, pages, error))?;
+        Ok(Self { map: map.into(), file: None })
+    }
+
+    /// Memory that another process of this user can map with [`Self::open_shared`].
+    pub fn shared(len: usize, pages: Pages) -> Result<Self> {
+        let options = options(len, pages)?;
+        let huge = if pages == Pages::Huge { MemfdFlags::HUGETLB | MemfdFlags::HUGE_2MB } else { MemfdFlags::empty() };
+        let create = || {
+            let file = File::from(memfd_create(SHARED_NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | huge)?);
+            file.set_len(whole_pages(len, pages) as u64)?;
+            fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+            Ok(Self { map: options.map_raw(&file)?, file: Some(file) })
+        };
+        create().map_err(|error| cannot_allocate(len, pages, error))
+    }
+
+    /// A peer names the descriptor, so anything but a buffer of ours that cannot shrink is refused.
+    pub fn open_shared(pid: u32, fd: RawFd) -> std::io::Result<Self> {
+        let path = format!("/proc/{pid}/fd/{fd}");
+        let foreign = || std::io::Error::other("it is not an rdmabench buffer");
+        if !std::fs::read_link(&path)?.to_string_lossy().starts_with(&format!("/memfd:{SHARED_NAME} ")) {
+            return Err(foreign());
+        }
+        let file = File::options().read(true).write(true).open(&path)?;
+        if !fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+            return Err(foreign());
+        }
+        Ok(Self { map: MmapOptions::new().map_raw(&file)?, file: None })
+    }
+
+    pub fn descriptor(&self) -> Option<RawFd> {
+        self.file.as_ref().map(File::as_raw_fd)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.map.as_ptr() as u64
+    }
+
+    pub fn size(&self) -> usize {
+        self.map.len()
+    }
+
+    #[inline]
+    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(offset <= self.size() && len <= self.size() - offset, "access outside a buffer");
+        self.map.as_mut_ptr().wrapping_add(offset)
+    }
+
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: `at` checked the bounds, and no reference into the mapping exists but atomics.
+        unsafe { self.at(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        // SAFETY: as in `write`. A racing writer gives torn bytes, and every byte value is valid.
+        unsafe { self.at(offset, bytes.len()).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    pub fn clear(&self, offset: usize, len: usize) {
+        // SAFETY: as in `write`.
+        unsafe { self.at(offset, len).write_bytes(0, len) }
+    }
+
+    pub fn copy_from(&self, offset: usize, source: &Buffer, source_offset: usize, len: usize) {
+        // SAFETY: both ranges were checked, and `copy_from` allows them to overlap.
+        unsafe { self.at(offset, len).copy_from(source.at(source_offset, len), len) }
+    }
+
+    #[inline]
+    pub fn byte(&self, offset: usize) -> &AtomicU8 {
+        // SAFETY: in bounds for as long as `self` is borrowed.
+        unsafe { AtomicU8::from_ptr(self.at(offset, 1)) }
+    }
+
+    #[inline]
+    pub fn half_word(&self, offset: usize) -> &AtomicU32 {
+        assert!(offset.is_multiple_of(4), "unaligned access to a buffer");
+        // SAFETY: in bounds for as long as `self` is borrowed, and aligned since the mapping is.
+        unsafe { AtomicU32::from_ptr(self.at(offset, 4).cast()) }
+    }
+
+    #[inline]
+    pub fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8), "unaligned access to a buffer");
+        // SAFETY: as in `half_word`.
+        unsafe { AtomicU64::from_ptr(self.at(offset, 8).cast()) }
+    }
+}
+
+fn whole_pages(len: usize, pages: Pages) -> usize {
+    len.max(1).next_multiple_of(if pages == Pages::Huge { HUGE_PAGE } else { PAGE })
+}
+
+fn options(len: usize, pages: Pages) -> Result<MmapOptions> {
+    // Touching more than is free would call the out-of-memory killer instead of failing.
+    if pages == Pages::Normal && len > HUGE_PAGE && available_memory().is_some_and(|free| len as u64 > free) {
+        return Err(cannot_allocate(len, pages, std::io::ErrorKind::OutOfMemory.into()));
+    }
+    let mut options = MmapOptions::new();
+    options.len(whole_pages(len, pages));
+    if pages != Pages::OnDemand {
+        options.populate();
+    }
+    Ok(options)
+}
+
+fn cannot_allocate(len: usize, pages: Pages, error: std::io::Error) -> crate::error::Error {
+    let size = format_bytes(len as u64);
+    match pages {
+        Pages::Huge => failed!(
+            "cannot get {size} of 2 MiB huge pages ({error}); reserve {} more with `sysctl vm.nr_hugepages`, \
+             or leave out --hugepages",
+            len.max(1).div_ceil(HUGE_PAGE)
+        ),
+        _ => failed!(
+            "cannot allocate {size} with {} available ({error}); lower the size, depth or queue pairs",
+            available_memory().map_or("an unknown amount".into(), format_bytes)
+        ),
+    }
+}
+
+/// Hands freed heap back to the system, which a long-lived server would otherwise sit on.
+pub fn release_free_heap() {
+    // SAFETY: the call only reorganises the allocator's free lists.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
+/// Stops each short-lived thread from leaving a heap of its own behind.
+pub fn use_one_heap() {
+    // SAFETY: the call only sets a parameter of the allocator.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shared_buffer_is_seen_through_a_second_mapping() {
+        let buffer = Buffer::shared(10, Pages::Normal).unwrap();
+        let view = Buffer::open_shared(std::process::id(), buffer.descriptor().unwrap()).unwrap();
+        buffer.write(3, b"abc");
+        let mut seen = [1; 5];
+        view.read(2, &mut seen);
+        assert_eq!(&seen, b"\0abc\0");
+    }
+
+    #[test]
+    fn an_ordinary_file_cannot_be_mapped_as_a_peers_buffer() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(4096).unwrap();
+        let error = Buffer::open_shared(std::process::id(), file.as_raw_fd()).unwrap_err();
+        assert!(error.to_string().contains("not an rdmabench buffer"));
+    }
+
+    #[test]
+    fn more_than_the_machine_has_is_an_error() {
+        assert!(Buffer::private(1 << 46, Pages::Normal).unwrap_err().to_string().contains("64.00 TiB"));
+    }
+}

@@ -1,0 +1,7 @@
+//! Histograms and interval series. No input or output.
+
+mod intervals;
+mod recorder;
+
+pub use intervals::{Interval, Intervals};
+pub use recorder::{Definition, Latency, Recorder};

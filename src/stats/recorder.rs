@@ -1,0 +1,174 @@
+//! Latency samples in constant memory.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use hdrhistogram::Histogram;
+use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One hour.
+const HIGHEST_NS: u64 = 3_600_000_000_000;
+const SIGNIFICANT_DIGITS: u8 = 3;
+
+/// What a latency sample spans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    /// From posting a message until the peer's answer has arrived.
+    RoundTrip,
+    /// From posting a request until its completion is polled.
+    PostToCompletion,
+    /// From when a request was due, sent or not, until its completion is polled.
+    DueToCompletion,
+}
+
+impl Definition {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::RoundTrip => "round trip",
+            Self::PostToCompletion => "post to completion",
+            Self::DueToCompletion => "due to completion",
+        }
+    }
+}
+
+/// A latency distribution. Count, extremes, mean and deviation are exact; percentiles come from the
+/// histogram and are at most 0.1% high.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Latency {
+    pub definition: Definition,
+    pub count: u64,
+    /// Samples above one hour, which the histogram holds as one hour.
+    pub overflows: u64,
+    pub min_ns: Option<u64>,
+    pub mean_ns: Option<f64>,
+    pub stdev_ns: Option<f64>,
+    pub p50_ns: Option<u64>,
+    pub p90_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+    pub p999_ns: Option<u64>,
+    pub p9999_ns: Option<u64>,
+    pub max_ns: Option<u64>,
+    /// HdrHistogram V2, deflated, in base64. Values are nanoseconds.
+    pub histogram: Option<String>,
+}
+
+impl Latency {
+    pub fn decode(&self) -> Option<Histogram<u64>> {
+        let bytes = BASE64.decode(self.histogram.as_ref()?).ok()?;
+        Deserializer::new().deserialize(&mut bytes.as_slice()).ok()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Recorder {
+    histogram: Histogram<u64>,
+    overflows: u64,
+    min: u64,
+    max: u64,
+    sum: u128,
+    sum_of_squares: u128,
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        let histogram = Histogram::new_with_bounds(1, HIGHEST_NS, SIGNIFICANT_DIGITS).expect("constant bounds are valid");
+        Self { histogram, overflows: 0, min: u64::MAX, max: 0, sum: 0, sum_of_squares: 0 }
+    }
+}
+
+impl Recorder {
+    #[inline]
+    pub fn record(&mut self, nanos: u64) {
+        self.overflows += u64::from(nanos > HIGHEST_NS);
+        // Cannot fail: the value is within the bounds.
+        let _ = self.histogram.record(nanos.min(HIGHEST_NS));
+        self.min = self.min.min(nanos);
+        self.max = self.max.max(nanos);
+        self.sum += u128::from(nanos);
+        self.sum_of_squares = self.sum_of_squares.saturating_add(u128::from(nanos) * u128::from(nanos));
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.histogram += &other.histogram;
+        self.overflows += other.overflows;
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
+        self.sum += other.sum;
+        self.sum_of_squares = self.sum_of_squares.saturating_add(other.sum_of_squares);
+    }
+
+    /// `None` when nothing was recorded.
+    pub fn summary(&self, definition: Definition) -> Option<Latency> {
+        let count = Some(self.histogram.len()).filter(|count| *count > 0)?;
+        let percentile = |quantile| Some(self.histogram.value_at_quantile(quantile).clamp(self.min, self.max));
+        let mut encoded = Vec::new();
+        V2DeflateSerializer::new().serialize(&self.histogram, &mut encoded).ok()?;
+        Some(Latency {
+            definition,
+            count,
+            overflows: self.overflows,
+            min_ns: Some(self.min),
+            mean_ns: Some(self.sum as f64 / count as f64),
+            stdev_ns: (count > 1).then(|| self.standard_deviation(count.into())),
+            p50_ns: percentile(0.5),
+            p90_ns: percentile(0.9),
+            p99_ns: percentile(0.99),
+            p999_ns: percentile(0.999),
+            p9999_ns: percentile(0.9999),
+            max_ns: Some(self.max),
+            histogram: Some(BASE64.encode(encoded)),
+        })
+    }
+
+    /// The large terms cancel as integers, so a small spread around a large mean survives.
+    fn standard_deviation(&self, count: u128) -> f64 {
+        let (mean, rest) = (self.sum / count, self.sum % count);
+        let around_floor = self.sum_of_squares.saturating_sub(mean.saturating_mul(self.sum + rest));
+        let around_mean = around_floor as f64 - (rest * rest) as f64 / count as f64;
+        (around_mean.max(0.0) / (count - 1) as f64).sqrt()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn recorded(samples: impl IntoIterator<Item = u64>) -> Recorder {
+        let mut recorder = Recorder::default();
+        samples.into_iter().for_each(|sample| recorder.record(sample));
+        recorder
+    }
+
+    #[test]
+    fn known_samples_give_known_figures() {
+        let latency = recorded(1..=1000).summary(Definition::RoundTrip).unwrap();
+        assert_eq!((latency.count, latency.min_ns, latency.max_ns), (1000, Some(1), Some(1000)));
+        assert_eq!([latency.p50_ns, latency.p90_ns, latency.p99_ns, latency.p999_ns], [500, 900, 990, 999].map(Some));
+        assert_eq!(latency.mean_ns, Some(500.5));
+        assert!((latency.stdev_ns.unwrap() - 288.819_436).abs() < 1e-5);
+        assert_eq!(latency.decode().unwrap().count_between(1, 10), 10);
+    }
+
+    #[test]
+    fn a_small_spread_around_a_large_mean_is_exact() {
+        let latency = recorded([0, 1, 2].map(|step| 1_000_000_000_000 + step)).summary(Definition::RoundTrip).unwrap();
+        assert_eq!(latency.stdev_ns, Some(1.0));
+    }
+
+    #[test]
+    fn merging_equals_recording_together() {
+        let mut merged = recorded(1..500);
+        merged.merge(&recorded(70_000..70_100));
+        let together = recorded((1..500).chain(70_000..70_100));
+        assert_eq!(merged.summary(Definition::RoundTrip), together.summary(Definition::RoundTrip));
+    }
+
+    #[test]
+    fn overflows_are_counted_and_nothing_is_none() {
+        let latency = recorded([5, 2 * HIGHEST_NS]).summary(Definition::RoundTrip).unwrap();
+        assert_eq!((latency.count, latency.overflows, latency.max_ns), (2, 1, Some(2 * HIGHEST_NS)));
+        assert_eq!(Recorder::default().summary(Definition::RoundTrip), None);
+    }
+}
