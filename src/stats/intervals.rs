@@ -19,7 +19,14 @@ pub struct Interval {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Intervals {
     doublings: u8,
+    #[serde(deserialize_with = "all_bins")]
     bins: Vec<u64>,
+}
+
+fn all_bins<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<u64>, D::Error> {
+    let bins = Vec::<u64>::deserialize(input)?;
+    let is_sane = bins.len() == BINS && bins.iter().all(|messages| *messages < 1 << 56);
+    if is_sane { Ok(bins) } else { Err(serde::de::Error::custom("impossible intervals")) }
 }
 
 impl Default for Intervals {
@@ -33,13 +40,14 @@ impl Intervals {
     pub const GRAIN_NS: u64 = FIRST_WIDTH_NS;
 
     fn width_ns(&self) -> u64 {
-        FIRST_WIDTH_NS << self.doublings.min(40)
+        FIRST_WIDTH_NS << self.doublings.min(37)
     }
 
     pub fn add(&mut self, at_ns: u64, messages: u64) {
+        let at_ns = at_ns.min((FIRST_WIDTH_NS << 37) * BINS as u64 - 1);
         while at_ns / self.width_ns() >= BINS as u64 {
             for bin in 0..BINS {
-                self.bins[bin] = if bin < BINS / 2 { self.bins[2 * bin] + self.bins[2 * bin + 1] } else { 0 };
+                self.bins[bin] = if bin < BINS / 2 { self.bins[2 * bin].saturating_add(self.bins[2 * bin + 1]) } else { 0 };
             }
             self.doublings += 1;
         }
@@ -61,7 +69,7 @@ impl Intervals {
         let interval = |bin: usize| {
             let start_ns = bin as u64 * width;
             let (elapsed_ns, messages) = match bin + 1 == count {
-                true => (elapsed_ns - start_ns, self.bins[bin..].iter().sum()),
+                true => (elapsed_ns - start_ns, self.bins[bin..].iter().fold(0, |sum: u64, messages| sum.saturating_add(*messages))),
                 false => (width, self.bins[bin]),
             };
             let gbits_per_sec = messages as f64 * bytes_per_message * 8.0 / elapsed_ns.max(1) as f64;

@@ -1,5 +1,6 @@
 //! Histograms and interval series. No input or output.
 
+mod histogram;
 mod intervals;
 mod recorder;
 

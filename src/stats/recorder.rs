@@ -1,15 +1,10 @@
 //! Latency samples in constant memory.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use hdrhistogram::Histogram;
-use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// One hour.
-const HIGHEST_NS: u64 = 3_600_000_000_000;
-const SIGNIFICANT_DIGITS: u8 = 3;
+use super::histogram::{self, HIGHEST_NS};
 
 /// What a latency sample spans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,13 +51,13 @@ pub struct Latency {
 
 impl Latency {
     pub fn decode(&self) -> Option<Histogram<u64>> {
-        let bytes = BASE64.decode(self.histogram.as_ref()?).ok()?;
-        Deserializer::new().deserialize(&mut bytes.as_slice()).ok()
+        histogram::decode(self.histogram.as_ref()?)
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recorder {
+    #[serde(with = "histogram")]
     histogram: Histogram<u64>,
     overflows: u64,
     min: u64,
@@ -73,8 +68,7 @@ pub struct Recorder {
 
 impl Default for Recorder {
     fn default() -> Self {
-        let histogram = Histogram::new_with_bounds(1, HIGHEST_NS, SIGNIFICANT_DIGITS).expect("constant bounds are valid");
-        Self { histogram, overflows: 0, min: u64::MAX, max: 0, sum: 0, sum_of_squares: 0 }
+        Self { histogram: histogram::empty(), overflows: 0, min: u64::MAX, max: 0, sum: 0, sum_of_squares: 0 }
     }
 }
 
@@ -91,20 +85,19 @@ impl Recorder {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.histogram += &other.histogram;
-        self.overflows += other.overflows;
+        // Cannot fail: all histograms have the same bounds.
+        let _ = self.histogram.add(&other.histogram);
+        self.overflows = self.overflows.saturating_add(other.overflows);
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
-        self.sum += other.sum;
+        self.sum = self.sum.saturating_add(other.sum);
         self.sum_of_squares = self.sum_of_squares.saturating_add(other.sum_of_squares);
     }
 
     /// `None` when nothing was recorded.
     pub fn summary(&self, definition: Definition) -> Option<Latency> {
         let count = Some(self.histogram.len()).filter(|count| *count > 0)?;
-        let percentile = |quantile| Some(self.histogram.value_at_quantile(quantile).clamp(self.min, self.max));
-        let mut encoded = Vec::new();
-        V2DeflateSerializer::new().serialize(&self.histogram, &mut encoded).ok()?;
+        let percentile = |quantile| Some(self.histogram.value_at_quantile(quantile).max(self.min).min(self.max));
         Some(Latency {
             definition,
             count,
@@ -118,14 +111,14 @@ impl Recorder {
             p999_ns: percentile(0.999),
             p9999_ns: percentile(0.9999),
             max_ns: Some(self.max),
-            histogram: Some(BASE64.encode(encoded)),
+            histogram: histogram::encode(&self.histogram),
         })
     }
 
     /// The large terms cancel as integers, so a small spread around a large mean survives.
     fn standard_deviation(&self, count: u128) -> f64 {
         let (mean, rest) = (self.sum / count, self.sum % count);
-        let around_floor = self.sum_of_squares.saturating_sub(mean.saturating_mul(self.sum + rest));
+        let around_floor = self.sum_of_squares.saturating_sub(mean.saturating_mul(self.sum.saturating_add(rest)));
         let around_mean = around_floor as f64 - (rest * rest) as f64 / count as f64;
         (around_mean.max(0.0) / (count - 1) as f64).sqrt()
     }

@@ -1,0 +1,26 @@
+//! How one thread ends the waits of all the others.
+
+use std::sync::OnceLock;
+
+use crate::error::{Error, Result};
+use crate::host::signals;
+
+/// Keeps the first cause, since later errors follow from it.
+#[derive(Debug, Default)]
+pub struct Alarm(OnceLock<Error>);
+
+impl Alarm {
+    pub fn raise(&self, cause: Error) {
+        let _ = self.0.set(cause);
+    }
+
+    pub fn cause(&self) -> Option<Error> {
+        self.0.get().cloned()
+    }
+
+    /// Also fails after Ctrl-C.
+    pub fn check(&self) -> Result<()> {
+        signals::check()?;
+        self.cause().map_or(Ok(()), Err)
+    }
+}

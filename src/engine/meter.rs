@@ -1,0 +1,180 @@
+//! One thread's measured window: its clock, counts, samples and deadlines.
+//!
+//! The loops hand over whatever clock readings they take anyway. All slow work waits for the first
+//! reading of each millisecond.
+
+use std::time::Duration;
+
+use super::watch::{Watch, Watchdog};
+use crate::device::Queues;
+use crate::error::Result;
+use crate::host::clock::{Clock, Ticks};
+use crate::plan::Wait;
+use crate::stats::{Intervals, Recorder};
+use crate::units::Length;
+
+/// Empty polls between two readings of the clock.
+const SPINS: u32 = 256;
+const CROWDED_SPINS: u32 = 4;
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+
+/// What a window held.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub start: Ticks,
+    pub end: Ticks,
+    pub messages: u64,
+    pub latency: Recorder,
+    pub intervals: Intervals,
+}
+
+pub struct Meter<'a> {
+    pub clock: Clock,
+    watch: Watch<'a>,
+    tally: Tally,
+    /// A count here is that of all the thread's queue pairs together.
+    goal: Option<Length>,
+    deadline: Ticks,
+    expired: bool,
+    tick_at: Ticks,
+    ticked_ns: u64,
+    binned: u64,
+    spins_left: u32,
+    armed: bool,
+    watchdog: Watchdog,
+    patient: bool,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(watch: Watch<'a>) -> Self {
+        Self {
+            clock: Clock::get(),
+            watch,
+            tally: Tally::default(),
+            goal: None,
+            deadline: Ticks::MAX,
+            expired: false,
+            tick_at: 0,
+            ticked_ns: 0,
+            binned: 0,
+            spins_left: 1,
+            armed: false,
+            watchdog: Watchdog::default(),
+            patient: false,
+        }
+    }
+
+    /// Opens the window, and returns its start.
+    pub fn start(&mut self, goal: Option<Length>) -> Ticks {
+        let length = if let Some(Length::Time(time)) = goal { self.clock.ticks(time) } else { Ticks::MAX };
+        let first_tick = length.min(self.clock.ticks(Duration::from_nanos(Intervals::GRAIN_NS)));
+        self.goal = goal;
+        let start = self.clock.now();
+        (self.tally.start, self.tick_at, self.deadline) = (start, start + first_tick, start.saturating_add(length));
+        start
+    }
+
+    /// Closes the window. The meter can still be waited on.
+    pub fn stop(&mut self) {
+        self.tally.end = self.clock.now_ordered();
+        self.tally.intervals.add(self.ticked_ns, self.tally.messages - self.binned);
+        self.binned = self.tally.messages;
+    }
+
+    pub fn into_tally(self) -> Tally {
+        self.tally
+    }
+
+    /// While patient, a lack of messages is no fault: it is for the peer to notice.
+    #[inline]
+    pub fn set_patient(&mut self, patient: bool) {
+        self.patient = patient;
+    }
+
+    #[inline(always)]
+    pub fn count(&mut self, messages: u64) {
+        self.tally.messages += messages;
+    }
+
+    #[inline(always)]
+    pub fn messages(&self) -> u64 {
+        self.tally.messages
+    }
+
+    #[inline(always)]
+    pub fn record(&mut self, start: Ticks, end: Ticks) {
+        self.tally.latency.record(self.clock.nanos_between(start, end));
+    }
+
+    /// True once, when the time is up.
+    #[inline(always)]
+    pub fn take_expiry(&mut self) -> bool {
+        self.expired && std::mem::take(&mut self.expired)
+    }
+
+    pub fn sleeps(&self) -> bool {
+        self.watch.wait == Wait::Event
+    }
+
+    /// Call this before counting the messages that `now` was read for.
+    #[inline(always)]
+    pub fn observe(&mut self, now: Ticks) -> Result<()> {
+        if now >= self.tick_at { self.tick(now) } else { Ok(()) }
+    }
+
+    /// Call this after each poll that found nothing. Says whether it read the clock.
+    #[inline(always)]
+    pub fn idle(&mut self, queues: &mut impl Queues) -> Result<bool> {
+        self.idle_until(queues, Ticks::MAX)
+    }
+
+    /// As [`Self::idle`], for a loop that has something to do at `wake_at`.
+    #[inline(always)]
+    pub fn idle_until(&mut self, queues: &mut impl Queues, wake_at: Ticks) -> Result<bool> {
+        self.spins_left -= 1;
+        if self.spins_left > 0 { Ok(false) } else { self.rest(queues, wake_at).map(|()| true) }
+    }
+
+    #[inline(never)]
+    fn rest(&mut self, queues: &mut impl Queues, wake_at: Ticks) -> Result<()> {
+        self.spins_left = 1;
+        match self.watch.wait {
+            Wait::Poll if self.watch.crowded => {
+                self.spins_left = CROWDED_SPINS;
+                std::thread::yield_now();
+            }
+            Wait::Poll => self.spins_left = SPINS,
+            // A completion may come between the last poll and the arming, so the caller polls again.
+            Wait::Event if !self.armed => self.armed = queues.arm(false).map(|()| true)?,
+            Wait::Event => {
+                let left = self.clock.nanos_between(self.clock.now(), wake_at.min(self.deadline));
+                self.armed = !queues.sleep(LONGEST_SLEEP.min(Duration::from_nanos(left)))?;
+            }
+        }
+        self.observe(self.clock.now())
+    }
+
+    #[cold]
+    fn tick(&mut self, now: Ticks) -> Result<()> {
+        let now_ns = self.clock.nanos_between(self.tally.start, now);
+        let fresh = self.tally.messages - self.binned;
+        self.tally.intervals.add(self.ticked_ns, fresh);
+        (self.binned, self.ticked_ns) = (self.tally.messages, now_ns);
+        if now >= self.deadline {
+            (self.expired, self.deadline) = (true, Ticks::MAX);
+        }
+        let to_next_grain = Duration::from_nanos(Intervals::GRAIN_NS - now_ns % Intervals::GRAIN_NS);
+        self.tick_at = (now + self.clock.ticks(to_next_grain)).min(self.deadline);
+        if let (Some(progress), Some(goal)) = (self.watch.progress, self.goal) {
+            progress.set(match goal {
+                Length::Count(count) => self.tally.messages as f64 / count as f64,
+                Length::Time(time) => now_ns as f64 / time.as_nanos() as f64,
+            });
+        }
+        self.watch.alarm.check()?;
+        if fresh > 0 || self.patient {
+            self.watchdog.feed(now_ns);
+        }
+        self.watchdog.check(now_ns, &self.watch)
+    }
+}

@@ -1,0 +1,236 @@
+//! Keeping send queues full: the one place that posts measured requests and retires them.
+
+use std::ops::Range;
+
+use super::{Meter, Window};
+use crate::device::{Chain, Completion, Flags, Op, Queues, Request};
+use crate::error::{Error, Result, failed};
+use crate::host::clock::{Clock, Ticks};
+
+/// A request's id is this bit, its lane, and the low half of its number.
+const TIMED: u64 = 1 << 63;
+const LANE_SHIFT: u32 = 32;
+const POLL_BATCH: usize = 64;
+
+/// What differs from one message to the next. A lane is a queue pair, and numbers its messages from 0.
+pub trait Traffic {
+    /// Returns the flags to post with, given the usual ones.
+    #[inline(always)]
+    fn prepare(&mut self, _lane: usize, _number: u64, _request: &mut Request, flags: Flags) -> Flags {
+        flags
+    }
+
+    /// `now` is the time of the poll, if it found a timed message.
+    #[inline(always)]
+    fn retire(&mut self, _lane: usize, _numbers: Range<u64>, _now: Ticks) {}
+}
+
+/// The same message again and again.
+pub struct Same;
+
+impl Traffic for Same {}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SenderSpec {
+    pub op: Op,
+    pub lanes: usize,
+    pub depth: u32,
+    pub signal_every: u32,
+    pub post_list: u32,
+    pub pieces: u32,
+    pub flags: Flags,
+    /// The first signaled message after each this many is timed.
+    pub time_every: Option<u64>,
+}
+
+struct Lane {
+    index: usize,
+    window: Window,
+    chain: Chain<Request>,
+    flags: Flags,
+    clock: Clock,
+    time_every: u64,
+    time_at: u64,
+    /// Indexed by message number. The length is a power of two.
+    stamps: Box<[Ticks]>,
+}
+
+impl Lane {
+    #[inline(always)]
+    fn fill(&mut self, queues: &mut impl Queues, traffic: &mut impl Traffic) -> Result<()> {
+        let Self { index, window, chain, flags, clock, time_every, time_at, stamps } = self;
+        let (index, flags) = (*index, *flags);
+        let mut prepare = |window: &mut Window, request: &mut Request, ends_list: bool| {
+            let number = window.posted();
+            let flags = traffic.prepare(index, number, request, flags);
+            let id = (index as u64) << LANE_SHIFT | u64::from(number as u32);
+            if !window.post(ends_list) {
+                request.tag(id, flags);
+            } else if number < *time_at {
+                request.tag(id, flags.with(Flags::SIGNALED, true));
+            } else {
+                request.tag(id | TIMED, flags.with(Flags::SIGNALED, true));
+                *time_at = number + *time_every;
+                let stamp = &mut stamps[number as usize & (stamps.len() - 1)];
+                *stamp = clock.now();
+            }
+        };
+        if let [request] = chain.all() {
+            for _ in window.posted()..window.limit() {
+                prepare(window, request, false);
+                queues.post_send(index, std::slice::from_mut(request))?;
+            }
+            return Ok(());
+        }
+        while let len @ 1.. = window.next_list() {
+            let list = chain.tail(len);
+            for (place, request) in list.iter_mut().enumerate() {
+                prepare(window, request, place + 1 == len);
+            }
+            queues.post_send(index, list)?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Sender<Q: Queues> {
+    op: Op,
+    lanes: Box<[Lane]>,
+    batch: Box<[Q::Completion; POLL_BATCH]>,
+    /// Saturates for a run without a count.
+    remaining: u64,
+    completions: u64,
+}
+
+impl<Q: Queues> Sender<Q> {
+    /// `build` sets what all of a lane's requests share.
+    pub fn new(queues: &Q, spec: SenderSpec, mut build: impl FnMut(usize, &mut Request)) -> Self {
+        let lane = |index| {
+            let mut chain = Chain::sends(spec.op, spec.post_list as usize, spec.pieces as usize);
+            for request in chain.all() {
+                build(index, request);
+                queues.aim(index, request);
+            }
+            let stamps = if spec.time_every.is_some() { spec.depth.next_power_of_two() } else { 1 };
+            Lane {
+                index,
+                window: Window::new(spec.depth, spec.signal_every, spec.post_list),
+                chain,
+                flags: spec.flags,
+                clock: Clock::get(),
+                time_every: spec.time_every.unwrap_or(0),
+                time_at: if spec.time_every.is_some() { 0 } else { u64::MAX },
+                stamps: vec![Ticks::MAX; stamps as usize].into(),
+            }
+        };
+        let batch = Box::new([Q::Completion::default(); POLL_BATCH]);
+        Self { op: spec.op, lanes: (0..spec.lanes).map(lane).collect(), batch, remaining: 0, completions: 0 }
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.lanes.len()
+    }
+
+    #[inline(always)]
+    pub fn window(&self, lane: usize) -> &Window {
+        &self.lanes[lane].window
+    }
+
+    pub fn posted(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.window.posted()).sum()
+    }
+
+    pub fn completions(&self) -> u64 {
+        self.completions
+    }
+
+    #[inline(always)]
+    pub fn is_drained(&self) -> bool {
+        self.remaining == 0
+    }
+
+    /// Sets out to post `count` more messages on each lane.
+    pub fn extend(&mut self, count: u64) {
+        self.change_ends(|lane| {
+            lane.window.extend(count);
+            if lane.time_every > 0 {
+                lane.time_at = 0;
+            }
+        });
+    }
+
+    pub fn stop(&mut self) {
+        self.change_ends(|lane| lane.window.stop());
+    }
+
+    fn change_ends(&mut self, change: impl Fn(&mut Lane)) {
+        self.lanes.iter_mut().for_each(change);
+        self.remaining = self.lanes.iter().fold(0, |sum, lane| sum.saturating_add(lane.window.remaining()));
+    }
+
+    /// Lets a lane post its first `credit` messages, and posts those that fit.
+    #[inline(always)]
+    pub fn allow(&mut self, queues: &mut Q, traffic: &mut impl Traffic, lane: usize, credit: u64) -> Result<()> {
+        let lane = &mut self.lanes[lane];
+        lane.window.allow(credit);
+        lane.fill(queues, traffic)
+    }
+
+    #[inline(never)]
+    pub fn fill(&mut self, queues: &mut Q, traffic: &mut impl Traffic) -> Result<()> {
+        self.lanes.iter_mut().try_for_each(|lane| lane.fill(queues, traffic))
+    }
+
+    /// Polls once, and refills the lanes that it frees. Returns how many messages completed.
+    #[inline(always)]
+    pub fn reap(&mut self, queues: &mut Q, traffic: &mut impl Traffic, meter: &mut Meter) -> Result<u64> {
+        let found = queues.poll_sent(&mut self.batch[..])?;
+        if found == 0 {
+            return Ok(0);
+        }
+        let batch = &self.batch[..found];
+        let (mut any_bits, mut all_bits) = (0, u64::MAX);
+        for completion in batch {
+            if let Some(failure) = completion.failure() {
+                return Err(failure.explain(&self.op.to_string(), lane_of(completion)));
+            }
+            (any_bits, all_bits) = (any_bits | completion.id(), all_bits & completion.id());
+        }
+        let mut now = 0;
+        if any_bits & TIMED != 0 {
+            now = meter.clock.now_ordered();
+            for completion in batch.iter().filter(|completion| completion.id() & TIMED != 0) {
+                let stamps = &self.lanes.get(lane_of(completion)).ok_or_else(phantom)?.stamps;
+                meter.record(stamps[completion.id() as usize & (stamps.len() - 1)], now);
+            }
+            meter.observe(now)?;
+        }
+        // Of a lane's completions in a row, the last says it all.
+        let one_lane = ((any_bits ^ all_bits) & !TIMED) >> LANE_SHIFT == 0;
+        let mut completed = 0;
+        for place in if one_lane { found - 1 } else { 0 }..found {
+            let index = lane_of(&batch[place]);
+            if batch.get(place + 1).is_some_and(|next| lane_of(next) == index) {
+                continue;
+            }
+            let lane = self.lanes.get_mut(index).ok_or_else(phantom)?;
+            let freed = lane.window.retire(batch[place].id() as u32).ok_or_else(phantom)?;
+            completed += freed.end - freed.start;
+            traffic.retire(index, freed, now);
+            lane.fill(queues, traffic)?;
+        }
+        self.remaining -= completed;
+        self.completions += found as u64;
+        Ok(completed)
+    }
+}
+
+#[inline(always)]
+fn lane_of(completion: &impl Completion) -> usize {
+    ((completion.id() & !TIMED) >> LANE_SHIFT) as usize
+}
+
+#[cold]
+fn phantom() -> Error {
+    failed!("the device completed a request that was not in flight, so its counts cannot be trusted; update its driver")
+}

@@ -1,0 +1,189 @@
+//! The accounting of one send queue: what may be posted, and what must be signaled.
+//!
+//! An unsignaled request holds its slot until a later completion is polled. So besides every Nth,
+//! the last request is signaled, and so is the end of a list after which the next would not fit.
+
+use std::ops::Range;
+
+/// All positions count messages from the queue pair's first.
+#[derive(Clone, Debug)]
+pub struct Window {
+    depth: u64,
+    every: u64,
+    list: u64,
+    posted: u64,
+    retired: u64,
+    signaled: u64,
+    signal_at: u64,
+    end: u64,
+    credit: u64,
+}
+
+impl Window {
+    pub fn new(depth: u32, every: u32, list: u32) -> Self {
+        assert!((1..=depth).contains(&every) && (1..=depth).contains(&list), "a window that could never drain");
+        let (depth, every, list) = (depth.into(), every.into(), list.into());
+        Self { depth, every, list, posted: 0, retired: 0, signaled: 0, signal_at: 0, end: 0, credit: u64::MAX }
+    }
+
+    /// Sets out to post `count` more messages.
+    pub fn extend(&mut self, count: u64) {
+        self.end = self.posted.saturating_add(count);
+        self.signal_at = (self.signaled + self.every).min(self.end);
+    }
+
+    /// Ends as soon as a signaled request can cover all that were posted.
+    pub fn stop(&mut self) {
+        let closing = if self.posted == self.signaled { 0 } else { self.list };
+        self.extend(closing.min(self.end - self.posted));
+    }
+
+    /// Holds back everything past the first `credit` messages.
+    #[inline(always)]
+    pub fn allow(&mut self, credit: u64) {
+        self.credit = credit;
+    }
+
+    /// The position that posting may reach now.
+    #[inline(always)]
+    pub fn limit(&self) -> u64 {
+        (self.retired + self.depth).min(self.end).min(self.credit)
+    }
+
+    /// The length of the list to post now, or 0.
+    #[inline(always)]
+    pub fn next_list(&self) -> usize {
+        let len = self.list.min(self.end - self.posted);
+        if self.posted + len <= self.limit() { len as usize } else { 0 }
+    }
+
+    /// Takes a slot, and says whether to signal. Lists of one need not say `ends_list`.
+    #[inline(always)]
+    pub fn post(&mut self, ends_list: bool) -> bool {
+        self.posted += 1;
+        let signal = self.posted == self.signal_at || ends_list && self.posted - self.signaled + self.list > self.depth;
+        if signal {
+            self.signaled = self.posted;
+            self.signal_at = (self.posted + self.every).min(self.end);
+        }
+        signal
+    }
+
+    /// Frees the slots up to the message whose number ends in these 32 bits. `None` if no message in
+    /// flight has such a number.
+    #[inline(always)]
+    pub fn retire(&mut self, number: u32) -> Option<Range<u64>> {
+        let freed = self.retired..self.retired + u64::from(number.wrapping_sub(self.retired as u32)) + 1;
+        (freed.end <= self.posted).then(|| {
+            self.retired = freed.end;
+            freed
+        })
+    }
+
+    #[inline(always)]
+    pub fn posted(&self) -> u64 {
+        self.posted
+    }
+
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.posted - self.retired < self.depth
+    }
+
+    #[inline(always)]
+    pub fn awaits_completion(&self) -> bool {
+        self.retired < self.signaled
+    }
+
+    /// Messages that have yet to be posted or to complete.
+    pub fn remaining(&self) -> u64 {
+        self.end - self.retired
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Runs a window against a strict queue, and returns the numbers of the signaled messages.
+    fn drain(window: &mut Window, stop_after_polls: Option<usize>, mut batch: impl FnMut() -> usize) -> Vec<u64> {
+        let (mut in_flight, mut signals) = (VecDeque::new(), Vec::new());
+        for polls in 0.. {
+            while let len @ 1.. = window.next_list() {
+                for place in 1..=len {
+                    let number = window.posted();
+                    if window.post(window.list > 1 && place == len) {
+                        in_flight.push_back(number);
+                        signals.push(number);
+                    }
+                }
+                assert!(window.posted - window.retired <= window.depth, "overrun: {window:?}");
+            }
+            if stop_after_polls == Some(polls) {
+                window.stop();
+                continue;
+            }
+            if window.remaining() == 0 {
+                break;
+            }
+            assert!(!in_flight.is_empty(), "deadlock: {window:?}");
+            let number = in_flight.drain(..batch().min(in_flight.len())).next_back().unwrap();
+            assert_eq!(window.retire(number as u32).unwrap().end, number + 1);
+        }
+        signals
+    }
+
+    #[test]
+    fn every_small_window_drains_exactly() {
+        for depth in 1..=12 {
+            for (every, list) in (1..=depth).flat_map(|every| (1..=depth).map(move |list| (every, list))) {
+                for (count, batch) in (1..=40).flat_map(|count| [(count, 1), (count, 99)]) {
+                    let mut window = Window::new(depth, every, list);
+                    window.extend(count);
+                    let signals = drain(&mut window, None, || batch);
+                    assert_eq!((window.posted, window.retired), (count, count));
+                    if every + list <= depth + 1 || every % list == 0 {
+                        assert_eq!(signals.len() as u64, count.div_ceil(every.into()), "{window:?}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_list_is_signaled_when_the_next_would_not_fit() {
+        let mut window = Window::new(128, 100, 64);
+        window.extend(300);
+        assert_eq!(drain(&mut window, None, || 1), [99, 191, 291, 299]);
+    }
+
+    #[test]
+    fn a_completion_that_was_never_asked_for_is_noticed() {
+        let mut window = Window::new(4, 1, 1);
+        window.extend(9);
+        window.post(false);
+        assert_eq!([window.retire(1), window.retire(0), window.retire(0)], [None, Some(0..1), None]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_stopped_window_drains_even_past_two_to_the_32(
+            (depth, every, list) in (1..300u32).prop_flat_map(|depth| (Just(depth), 1..=depth, 1..=depth)),
+            polls in 0..50usize,
+            seed: u64,
+        ) {
+            let start = (1 << 32) - 100;
+            let mut window = Window { posted: start, retired: start, signaled: start, ..Window::new(depth, every, list) };
+            let mut random = fastrand::Rng::with_seed(seed);
+            window.extend(u64::MAX);
+            drain(&mut window, Some(polls), || random.usize(1..5));
+            prop_assert!(window.posted > start && window.posted == window.retired);
+        }
+    }
+}
