@@ -55,6 +55,13 @@ impl Error {
         self
     }
 
+    /// An error as the other end sent it: its text is not trusted, and its Ctrl-C is our failure.
+    pub fn heard(mut self) -> Self {
+        let tame = |text: &str| crate::units::printable(text).chars().take(2000).collect();
+        (self.0.message, self.0.host) = (tame(&self.0.message), self.0.host.as_deref().map(tame));
+        if matches!(self.kind(), Kind::Interrupted | Kind::Unmet) { self.with_kind(Kind::Failed) } else { self }
+    }
+
     pub fn exit_status(&self) -> u8 {
         match self.kind() {
             Kind::Failed => 1,

@@ -7,6 +7,7 @@ pub mod file;
 pub mod memory;
 pub mod network;
 pub mod signals;
+pub mod text;
 
 use std::path::Path;
 

@@ -1,0 +1,169 @@
+//! The opening exchange: who may start a session, and when.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use hmac::{Hmac, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use super::{Control, Role, Wire};
+use crate::error::{Error, Result, failed, usage};
+use crate::host::facts::hostname;
+
+type Nonce = [u8; 16];
+
+/// A shared secret. Only proofs of knowing it cross the network.
+#[derive(Clone)]
+pub struct Token(String);
+
+impl Token {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::new(&crate::host::text::read(path)?).map_err(|error| usage!("{}: {error}", path.display()))
+    }
+
+    pub fn new(secret: &str) -> Result<Self> {
+        match secret.trim() {
+            "" => Err(usage!("the token is empty; make one with `head -c 32 /dev/urandom | base64`")),
+            secret => Ok(Self(secret.to_owned())),
+        }
+    }
+
+    /// Covers the role, so that neither end's proof can be played back as the other's.
+    fn proof(&self, role: Role, server: &Nonce, client: &Nonce) -> Hmac<Sha256> {
+        let mac = Hmac::new_from_slice(self.0.as_bytes()).expect("HMAC takes a key of any length");
+        mac.chain_update(role.to_string()).chain_update(server).chain_update(client)
+    }
+}
+
+fn nonce() -> Result<Nonce> {
+    let mut nonce = Nonce::default();
+    getrandom::fill(&mut nonce).map_err(|error| failed!("cannot get random bytes: {error}"))?;
+    Ok(nonce)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    hostname: String,
+    timeout: Duration,
+    nonce: Nonce,
+    proof: Option<Vec<u8>>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Answer {
+    Challenge(Nonce),
+    Welcome { hostname: String, proof: Option<Vec<u8>> },
+    Busy,
+    Refused(Error),
+}
+
+/// The client's side. `None` means that the server is busy.
+pub fn knock(mut wire: Wire, token: Option<&Token>, timeout: Duration) -> Result<Option<Control>> {
+    let deadline = Instant::now() + timeout;
+    wire.write_preamble(deadline)?;
+    wire.read_preamble(deadline)?;
+    let (ours, mut theirs) = (nonce()?, None);
+    loop {
+        match (wire.read_greeting(deadline)?, theirs) {
+            (Answer::Busy, _) => return Ok(None),
+            (Answer::Refused(error), _) => return Err(error.heard().on("the server")),
+            (Answer::Challenge(challenge), None) => {
+                let proof = token.map(|token| token.proof(Role::Client, &challenge, &ours).finalize().into_bytes().to_vec());
+                wire.write_greeting(&Hello { hostname: hostname(), timeout, nonce: ours, proof }, deadline)?;
+                theirs = Some(challenge);
+            }
+            (Answer::Welcome { hostname, proof }, Some(theirs)) => {
+                let proof = proof.unwrap_or_default();
+                if token.is_some_and(|token| token.proof(Role::Server, &theirs, &ours).verify_slice(&proof).is_err()) {
+                    return Err(failed!("the server does not know the token; give both ends the same --token-file"));
+                }
+                return Control::start(wire, Role::Client, &hostname, timeout).map(Some);
+            }
+            _ => return Err(failed!("the server's greeting is out of order; run one version on both ends")),
+        }
+    }
+}
+
+/// A client that has proved itself, and waits to be let in.
+pub struct Visitor {
+    wire: Wire,
+    hello: Hello,
+    proof: Option<Vec<u8>>,
+}
+
+impl Visitor {
+    /// A stranger holds a place for no longer than this.
+    pub const PATIENCE: Duration = Duration::from_secs(3);
+
+    /// The server's side.
+    pub fn receive(mut wire: Wire, token: Option<&Token>, longest_timeout: Duration, patience: Duration) -> Result<Self> {
+        let (deadline, ours) = (Instant::now() + patience, nonce()?);
+        wire.write_preamble(deadline)?;
+        wire.read_preamble(deadline)?;
+        wire.write_greeting(&Answer::Challenge(ours), deadline)?;
+        let hello: Hello = wire.read_greeting(deadline)?;
+        let objection = match (token, &hello.proof) {
+            (Some(_), None) => Some("this server needs a token; pass --token-file with the same file".into()),
+            (None, Some(_)) => Some("this server has no token; start it with --token-file, or leave that out".into()),
+            (Some(token), Some(proof)) if token.proof(Role::Client, &ours, &hello.nonce).verify_slice(proof).is_err() => {
+                Some("the token is wrong; give both ends the same --token-file".into())
+            }
+            _ if hello.timeout.is_zero() || hello.timeout > longest_timeout => Some(format!(
+                "--timeout must be no more than this server's limit of {}",
+                crate::units::format_duration(longest_timeout)
+            )),
+            _ => None,
+        };
+        if let Some(objection) = objection {
+            let error = failed!("{objection}");
+            let _ = wire.write_greeting(&Answer::Refused(error.clone()), deadline);
+            return Err(error);
+        }
+        let proof = token.map(|token| token.proof(Role::Server, &ours, &hello.nonce).finalize().into_bytes().to_vec());
+        Ok(Self { wire, hello, proof })
+    }
+
+    /// Answers without reading or waiting. With no reason, the client hears "busy" and tries again.
+    pub fn turn_away(mut wire: Wire, reason: Option<Error>) {
+        let now = Instant::now();
+        let _ = wire.write_preamble(now).and_then(|()| wire.write_greeting(&reason.map_or(Answer::Busy, Answer::Refused), now));
+        // Closing with unread bytes would reset the connection, and the answer with it.
+        let _ = wire.fill(now);
+    }
+
+    pub fn say_busy(self) {
+        let _ = self.wire.write_greeting(&Answer::Busy, Instant::now());
+    }
+
+    pub fn admit(self) -> Result<Control> {
+        let Self { wire, hello, proof } = self;
+        wire.write_greeting(&Answer::Welcome { hostname: hostname(), proof }, Instant::now() + Self::PATIENCE)?;
+        Control::start(wire, Role::Server, &hello.hostname, hello.timeout)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meet(client: Option<&str>, server: Option<&str>) -> Result<()> {
+        let (near, far) = Wire::pair()?;
+        let (token, time) = (|secret: Option<&str>| secret.map(|secret| Token::new(secret).unwrap()), Visitor::PATIENCE);
+        std::thread::scope(|scope| {
+            scope.spawn(|| Visitor::receive(far, token(server).as_ref(), time, time).and_then(Visitor::admit).map(drop));
+            knock(near, token(client).as_ref(), time).map(|control| assert!(control.is_some()))
+        })
+    }
+
+    #[test]
+    fn only_the_same_token_or_none_on_both_ends_gets_in() {
+        assert_eq!(meet(None, None), Ok(()));
+        assert_eq!(meet(Some("secret\r\n"), Some("secret")), Ok(()));
+        for (client, server, reason) in
+            [(Some("a"), Some("b"), "is wrong"), (None, Some("b"), "needs a token"), (Some("a"), None, "has no token")]
+        {
+            assert!(meet(client, server).unwrap_err().to_string().contains(reason), "{reason}");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Finding the other end: addresses, listening, and connecting with retries.
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, Type};
+
+use super::{Control, Token, Wire, knock};
+use crate::error::{Result, failed, usage};
+use crate::host::signals;
+use crate::units::{Parsed, format_duration};
+
+pub const DEFAULT_PORT: u16 = 18515;
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Short enough to notice Ctrl-C, and to get to a host's other addresses.
+const ATTEMPT: Duration = Duration::from_secs(1);
+
+/// A name or an address, perhaps with a port.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    pub host: String,
+    pub port: Option<u16>,
+    /// The address to connect from, where the route's choice will not do.
+    pub source: Option<IpAddr>,
+}
+
+impl Address {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        let text = text.trim();
+        let (host, port) = match text.strip_prefix('[').map(|rest| rest.split_once(']')) {
+            Some(Some((host, ""))) => (host, None),
+            Some(Some((host, rest))) if rest.starts_with(':') => (host, Some(&rest[1..])),
+            Some(_) => return Err("write an IPv6 address with a port as [ADDRESS]:PORT".into()),
+            None if text.matches(':').count() == 1 => text.split_once(':').map(|(host, port)| (host, Some(port))).unwrap_or_default(),
+            None => (text, None),
+        };
+        let port = port.map(|port| port.parse().map_err(|_| format!("{port:?} is not a port from 1 to 65535"))).transpose()?;
+        if host.is_empty() || host.contains(|c: char| c.is_whitespace() || c.is_control()) {
+            return Err("it is not a host's name or address".into());
+        }
+        Ok(Self { host: host.to_owned(), port, source: None })
+    }
+
+    /// Takes the value of `--port`, which may not contradict the address's own.
+    pub fn with_port(mut self, port: Option<u16>) -> Result<Self> {
+        if let Some((own, other)) = self.port.zip(port).filter(|(own, other)| own != other) {
+            return Err(usage!("{self} names port {own}, but --port says {other}; give only one"));
+        }
+        self.port = self.port.or(port);
+        Ok(self)
+    }
+
+    /// The resolver has no deadline of its own, so it runs on a thread that can be left behind.
+    pub fn resolve(&self, timeout: Duration) -> Result<Vec<SocketAddr>> {
+        let (name, (sender, answer)) = ((self.host.clone(), self.port.unwrap_or(DEFAULT_PORT)), mpsc::channel());
+        std::thread::Builder::new()
+            .spawn(move || sender.send(name.to_socket_addrs().map(Vec::from_iter)))
+            .map_err(|error| failed!("cannot start a thread: {error}"))?;
+        match answer.recv_timeout(timeout) {
+            Ok(Ok(addresses)) if !addresses.is_empty() => Ok(addresses),
+            Ok(Err(error)) => Err(failed!("cannot find host {:?} ({error}); check the name, or give its address", self.host)),
+            _ => Err(failed!("the name service has no answer for {:?}; give the host's address", self.host)),
+        }
+    }
+
+    /// Tries until `timeout`, since the server may be starting or busy. `on_wait` hears each new reason.
+    pub fn dial(&self, token: Option<&Token>, timeout: Duration, mut on_wait: impl FnMut(&str)) -> Result<Control> {
+        let (deadline, addresses, mut reason) = (Instant::now() + timeout, self.resolve(timeout)?, String::new());
+        loop {
+            let mut reasons = Vec::new();
+            for address in &addresses {
+                signals::check()?;
+                let left = deadline.saturating_duration_since(Instant::now()).clamp(RETRY_PAUSE, ATTEMPT);
+                match self.connect(*address, left) {
+                    Ok(wire) => match knock(wire, token, timeout)? {
+                        Some(control) => return Ok(control),
+                        None => reasons.insert(0, "it is busy with another client".into()),
+                    },
+                    Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                        reasons.push("nothing listens there; start `rdmabench serve` on that host".into());
+                    }
+                    Err(error) => reasons.push(format!("{error}; check the address, the route and any firewall")),
+                }
+            }
+            if Instant::now() >= deadline {
+                return Err(failed!("cannot start a run with {self} within {}: {}", format_duration(timeout), reasons[0]));
+            }
+            if reasons[0] != reason {
+                reason = reasons.swap_remove(0);
+                on_wait(&reason);
+            }
+            std::thread::sleep(RETRY_PAUSE);
+        }
+    }
+
+    fn connect(&self, address: SocketAddr, timeout: Duration) -> std::io::Result<Wire> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if let Some(source) = self.source {
+            socket.bind(&SocketAddr::new(source, 0).into())?;
+        }
+        socket.connect_timeout(&address.into(), timeout)?;
+        // On one host, a retry can be given the very port that it calls, and so connect to itself.
+        if socket.local_addr()? == socket.peer_addr()? {
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
+        Ok(Wire::new(socket))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = self.port.unwrap_or(DEFAULT_PORT);
+        if self.host.contains(':') { write!(f, "[{}]:{port}", self.host) } else { write!(f, "{}:{port}", self.host) }
+    }
+}
+
+/// With no address, on all of both families. Port 0 takes any free one.
+pub fn listen(address: Option<SocketAddr>, port: u16) -> Result<(Socket, SocketAddr)> {
+    let on = |address: SocketAddr| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        socket.listen(1024)?;
+        socket.set_read_timeout(Some(Duration::from_millis(100)))?;
+        let bound = socket.local_addr()?.as_socket().unwrap_or(address);
+        std::io::Result::Ok((socket, bound))
+    };
+    let listener = match address {
+        Some(address) => on(address),
+        None => on((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| on((Ipv4Addr::UNSPECIFIED, port).into())),
+    };
+    listener.map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => failed!("port {port} is in use, perhaps by another server; stop it, or choose another with --port"),
+        _ => failed!("cannot listen on port {port} ({error}); check --bind and --port"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_address_is_read() {
+        let forms = [("node", "node:18515"), ("node:7", "node:7"), ("::1", "[::1]:18515"), ("[::1]:7", "[::1]:7")];
+        for (text, meaning) in forms {
+            assert_eq!(Address::parse(text).unwrap().to_string(), meaning);
+        }
+        for text in ["", ":7", "node:", "node:70000", "[::1", "[::1]7", "a b"] {
+            assert!(Address::parse(text).is_err(), "{text}");
+        }
+    }
+}

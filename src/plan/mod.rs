@@ -1,0 +1,86 @@
+//! Options or a suite file, turned into validated cases.
+
+pub mod options;
+mod params;
+mod rules;
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::params::{Params, Wait};
+pub use self::rules::{MTUS, Resolved};
+use crate::error::{Result, usage};
+
+/// The most runs, repeats included, that one command takes on.
+pub const MOST_RUNS: u64 = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Scenario {
+    Lat,
+    Bw,
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One cell of a sweep.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Case {
+    pub name: String,
+    pub scenario: Scenario,
+    pub params: Params,
+    /// The size is a default, so it may shrink to what a datagram holds.
+    pub size_is_default: bool,
+    pub repeats: u32,
+}
+
+impl Case {
+    pub fn new(scenario: Scenario, params: Params) -> Self {
+        Self { name: format!("{scenario} {}", params.op), scenario, params, size_is_default: false, repeats: 1 }
+    }
+}
+
+/// One run of one case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Run {
+    pub case: usize,
+    pub repeat: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub suite: Option<String>,
+    pub cases: Vec<Case>,
+}
+
+impl Plan {
+    /// Refuses a plan in which nothing could run on any device.
+    pub fn new(suite: Option<String>, cases: Vec<Case>) -> Result<Self> {
+        match cases.first().map(Case::check) {
+            None => Err(usage!("there is no case to run")),
+            Some(Err(error)) if cases.iter().all(|case| case.check().is_err()) => Err(error),
+            Some(_) => Ok(Self { suite, cases }),
+        }
+    }
+
+    /// Every case runs once before any repeats, so that drift hits all alike.
+    pub fn runs(&self) -> Vec<Run> {
+        let of_case = |(case, cell): (usize, &Case)| (1..=cell.repeats).map(move |repeat| Run { case, repeat });
+        let mut runs: Vec<_> = self.cases.iter().enumerate().flat_map(of_case).collect();
+        runs.sort_by_key(|run| run.repeat);
+        runs
+    }
+}
+
+pub fn check_run_count(runs: u64) -> Result<()> {
+    if runs > MOST_RUNS {
+        return Err(usage!("this expands to {runs} runs, and the limit is {MOST_RUNS}; shorten the lists or split it"));
+    }
+    Ok(())
+}

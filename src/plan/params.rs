@@ -1,0 +1,142 @@
+//! The settings of one case.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::device::{Op, PathSettings, Transport};
+use crate::units::Length;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Wait {
+    #[default]
+    Poll,
+    Event,
+}
+
+/// The settings that took effect. One that does not apply, or was never settled, is null.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    pub op: Op,
+    pub transport: Transport,
+    pub size_bytes: u64,
+    /// Messages outstanding on each queue pair.
+    pub depth: u32,
+    pub signal_every: Option<u32>,
+    pub mtu_bytes: Option<u32>,
+    pub post_list: u32,
+    /// Messages up to this size are sent inline.
+    pub inline_bytes: Option<u32>,
+    /// Queue pairs for each thread.
+    pub qps: u32,
+    pub threads: u32,
+    pub bidirectional: bool,
+    /// The server sends, and the client is the target.
+    pub reversed: bool,
+    pub wait: Wait,
+    pub verify: bool,
+    /// The core of each of the client's threads.
+    pub cpus: Vec<usize>,
+    pub server_cpus: Vec<usize>,
+    /// Measured messages for each queue pair.
+    pub iters: Option<u64>,
+    pub duration_ns: Option<u64>,
+    pub warmup_iters: Option<u64>,
+    pub warmup_ns: Option<u64>,
+    pub outstanding_reads: Option<u32>,
+    pub recv_depth: Option<u32>,
+    pub recv_post_list: Option<u32>,
+    pub srq: bool,
+    /// The buffers that each request gathers from or scatters to.
+    pub sges: u32,
+    /// The memory that each thread's messages cycle through.
+    pub working_set_bytes: Option<u64>,
+    pub hugepages: bool,
+    pub odp: bool,
+    pub relaxed_ordering: bool,
+    #[serde(flatten)]
+    pub path: PathSettings,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self {
+            op: Op::Write,
+            transport: Transport::Rc,
+            size_bytes: 8,
+            depth: 1,
+            signal_every: None,
+            mtu_bytes: None,
+            post_list: 1,
+            inline_bytes: None,
+            qps: 1,
+            threads: 1,
+            bidirectional: false,
+            reversed: false,
+            wait: Wait::Poll,
+            verify: false,
+            cpus: Vec::new(),
+            server_cpus: Vec::new(),
+            iters: None,
+            duration_ns: None,
+            warmup_iters: None,
+            warmup_ns: None,
+            outstanding_reads: None,
+            recv_depth: None,
+            recv_post_list: None,
+            srq: false,
+            sges: 1,
+            working_set_bytes: None,
+            hugepages: false,
+            odp: false,
+            relaxed_ordering: false,
+            path: PathSettings::default(),
+        }
+    }
+}
+
+impl Params {
+    pub fn length(&self) -> Length {
+        join_length(self.iters, self.duration_ns).unwrap_or(Length::Time(Duration::from_secs(1)))
+    }
+
+    pub fn set_length(&mut self, length: Length) {
+        (self.iters, self.duration_ns) = split_length(length);
+    }
+
+    /// A tenth of the run by default, and short in any case.
+    pub fn warmup(&self) -> Length {
+        join_length(self.warmup_iters, self.warmup_ns).unwrap_or(match self.length() {
+            Length::Count(count) => Length::Count((count / 10).min(1000)),
+            Length::Time(time) => Length::Time((time / 10).clamp(Duration::from_nanos(1), Duration::from_millis(100))),
+        })
+    }
+
+    pub fn set_warmup(&mut self, length: Length) {
+        (self.warmup_iters, self.warmup_ns) = split_length(length);
+    }
+
+    /// The part of the run whose time is known beforehand.
+    pub fn known_time(&self) -> Duration {
+        let time = |length| if let Length::Time(time) = length { time } else { Duration::ZERO };
+        time(self.length()) + time(self.warmup())
+    }
+
+    pub fn is_inline(&self) -> bool {
+        self.inline_bytes.is_some_and(|most| most > 0 && self.size_bytes <= most.into())
+    }
+}
+
+fn join_length(count: Option<u64>, nanos: Option<u64>) -> Option<Length> {
+    count.map(Length::Count).or(nanos.map(|nanos| Length::Time(Duration::from_nanos(nanos))))
+}
+
+fn split_length(length: Length) -> (Option<u64>, Option<u64>) {
+    match length {
+        Length::Count(count) => (Some(count), None),
+        Length::Time(time) => (None, Some(time.as_nanos() as u64)),
+    }
+}

@@ -1,0 +1,262 @@
+//! Which settings go together, and what those left open become on a given pair of ports.
+//!
+//! The server applies the same rules to what a client sends, so nothing past here meets a value
+//! that they refuse.
+
+use super::{Case, Params, Scenario, Wait};
+use crate::device::{Limits, Op, Port, Transport};
+use crate::error::{Result, require};
+use crate::host::memory::CACHE_LINE;
+use crate::units::{Length, format_size, join};
+
+pub const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
+/// Larger messages gain nothing from being copied into the request.
+const DEFAULT_INLINE: u32 = 256;
+const PING_PONG_SIGNAL_EVERY: u32 = 16;
+const MOST_THREADS: u32 = 4096;
+const MOST_ITERS: u64 = 1 << 50;
+
+/// A case with nothing left open.
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    pub case: Case,
+    /// The keys of the settings that were left to the tool.
+    pub chosen: Vec<String>,
+    /// Options that were given but cannot affect this case.
+    pub idle_options: Vec<&'static str>,
+}
+
+impl Case {
+    /// Each message is answered by the peer's software.
+    pub fn is_ping_pong(&self) -> bool {
+        self.scenario == Scenario::Lat && !self.params.op.fetches()
+    }
+
+    /// A ping-pong needs room for requests that are answered but not yet known to be complete.
+    pub fn send_queue_depth(&self) -> u32 {
+        let Params { depth, signal_every, .. } = self.params;
+        if self.is_ping_pong() { depth.max(signal_every.unwrap_or(1)).saturating_mul(2) } else { depth }
+    }
+
+    /// Refuses what no device could run.
+    pub fn check(&self) -> Result<()> {
+        check_ranges(&self.params)?;
+        check_verb(&self.params)?;
+        let Params { depth, post_list, .. } = self.params;
+        require!(post_list <= depth, "--post-list {post_list} is above --depth {depth}, so no list would ever fit");
+        if self.is_ping_pong() {
+            return check_ping_pong(&self.params);
+        }
+        let every = self.params.signal_every.unwrap_or(1);
+        require!(
+            every <= depth,
+            "--signal-every {every} is above --depth {depth}: the queue would fill before any request asks for a \
+             completion. Lower -Q or raise -t"
+        );
+        Ok(())
+    }
+
+    /// `ports` are the client's, then the server's.
+    pub fn resolve(&self, ports: &[&Port]) -> Result<Resolved> {
+        self.check()?;
+        let mut resolved = Resolved { case: self.clone(), chosen: Vec::new(), idle_options: Vec::new() };
+        resolved.drop_idle_options();
+        resolved.choose(ports);
+        resolved.case.check()?;
+        for (place, port) in ports.iter().enumerate() {
+            let owner = format!("the {}'s {}", if place == 0 { "client" } else { "server" }, port.device);
+            check_limits(&resolved.case, port, &owner)?;
+        }
+        Ok(resolved)
+    }
+}
+
+impl Resolved {
+    fn drop_idle_options(&mut self) {
+        let params = &mut self.case.params;
+        let (op, mut note) = (params.op, |given: bool, option| self.idle_options.extend(given.then_some(option)));
+        if op.fetches() {
+            note(params.inline_bytes.replace(0).is_some_and(|bytes| bytes > 0), "--inline");
+        } else {
+            note(params.outstanding_reads.take().is_some(), "--outstanding-reads");
+        }
+        if !op.consumes_receive() {
+            note(params.recv_depth.take().is_some(), "--recv-depth");
+            note(params.recv_post_list.take().is_some(), "--recv-post-list");
+            note(std::mem::take(&mut params.srq), "--srq");
+        }
+        let usual = crate::device::PathSettings::default();
+        if !params.transport.is_reliable() {
+            note(params.path.qp_timeout != usual.qp_timeout, "--qp-timeout");
+            note(params.path.retry_count != usual.retry_count, "--retry-count");
+        }
+    }
+
+    fn choose(&mut self, ports: &[&Port]) {
+        let least = |limit: fn(&Limits) -> u32| ports.iter().map(|port| limit(&port.limits)).min().unwrap_or(0);
+        let (is_ping_pong, is_lat) = (self.case.is_ping_pong(), self.case.scenario == Scenario::Lat);
+        let params = &mut self.case.params;
+        let mut choose = |key: &str, setting: &mut Option<u32>, value: u32| {
+            self.chosen.extend(setting.is_none().then(|| key.to_owned()));
+            *setting.get_or_insert(value)
+        };
+        let mtu = choose("mtu_bytes", &mut params.mtu_bytes, ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0));
+        let shrinks = self.case.size_is_default && params.transport == Transport::Ud && params.size_bytes > mtu.into();
+        if shrinks {
+            params.size_bytes = mtu.into();
+        }
+        let every = match params.size_bytes {
+            _ if is_ping_pong => PING_PONG_SIGNAL_EVERY,
+            size if size > 8192 || is_lat => 1,
+            _ => (params.depth / 4).clamp(1, 64).next_multiple_of(params.post_list).min(params.depth),
+        };
+        choose("signal_every", &mut params.signal_every, every);
+        let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
+        choose("inline_bytes", &mut params.inline_bytes, inline);
+        if params.op.fetches() {
+            choose("outstanding_reads", &mut params.outstanding_reads, least(|limits| limits.max_outstanding_reads).min(255));
+        }
+        if params.op.consumes_receive() {
+            let in_flight = params.depth.saturating_mul(if params.srq { params.qps } else { 1 });
+            // Checked receives each need memory of their own.
+            let ample = if params.verify { in_flight.max(8).saturating_mul(2) } else { in_flight.saturating_mul(4).max(512) };
+            let most = least(if params.srq { |limits| limits.max_srq_depth } else { |limits| limits.max_depth });
+            let most = most.min(least(|limits| limits.max_cq_entries));
+            let wanted = ample.max(params.recv_post_list.unwrap_or(1));
+            let depth = choose("recv_depth", &mut params.recv_depth, wanted.min(most));
+            choose("recv_post_list", &mut params.recv_post_list, if is_lat { 1 } else { (depth / 4).clamp(1, 16) });
+        }
+        self.chosen.extend(shrinks.then(|| "size_bytes".to_owned()));
+        params.set_length(params.length());
+        params.set_warmup(params.warmup());
+    }
+}
+
+fn check_ranges(params: &Params) -> Result<()> {
+    let counts = [
+        ("--depth", Some(params.depth)),
+        ("--signal-every", params.signal_every),
+        ("--post-list", Some(params.post_list)),
+        ("--qps", Some(params.qps)),
+        ("--threads", Some(params.threads)),
+        ("--sges", Some(params.sges)),
+        ("--outstanding-reads", params.outstanding_reads),
+        ("--recv-depth", params.recv_depth),
+        ("--recv-post-list", params.recv_post_list),
+    ];
+    for (option, count) in counts {
+        require!(count.is_none_or(|count| (1..=1 << 24).contains(&count)), "{option} must be from 1 to 16,777,216");
+    }
+    require!(params.threads <= MOST_THREADS, "--threads must be {MOST_THREADS} or fewer");
+    require!(params.size_bytes <= 1 << 31, "--size is above 2 GiB, the most that one RDMA message holds");
+    require!(params.mtu_bytes.is_none_or(|mtu| MTUS.contains(&mtu)), "--mtu must be one of {}", join(MTUS, ", "));
+    require!(params.iters != Some(0) && params.duration_ns != Some(0), "a run cannot be empty");
+    let is_countable = |length| !matches!(length, Length::Count(count) if count > MOST_ITERS);
+    require!(is_countable(params.length()) && is_countable(params.warmup()), "a count must be {MOST_ITERS} or less");
+    let path = params.path;
+    require!(path.service_level <= 15 && path.flow_label < 1 << 20, "the service level or flow label is out of range");
+    require!(path.qp_timeout <= 31 && path.retry_count <= 7, "the queue pair's timeout or retry count is out of range");
+    if let (Some(list), Some(depth)) = (params.recv_post_list, params.recv_depth) {
+        require!(list <= depth, "--recv-post-list {list} is above --recv-depth {depth}, so no list would ever fill");
+    }
+    let least_set = params.size_bytes.max(1).next_multiple_of(CACHE_LINE as u64) * u64::from(params.qps);
+    require!(
+        params.working_set_bytes.is_none_or(|bytes| bytes >= least_set),
+        "--working-set must hold one message for each queue pair, which takes {}",
+        format_size(least_set)
+    );
+    Ok(())
+}
+
+fn check_verb(params: &Params) -> Result<()> {
+    let Params { op, transport, size_bytes, sges, .. } = *params;
+    let carried = join(Op::ALL.into_iter().filter(|op| transport.carries(*op)), ", ");
+    require!(transport.carries(op), "the {transport} transport cannot carry {op}, only {carried}; use -c rc");
+    require!(!op.is_atomic() || size_bytes == 8, "{op} always moves 8 bytes, not {size_bytes}; leave out --size");
+    require!(!op.is_atomic() || sges == 1, "{op} takes one buffer; leave out --sges");
+    require!(sges == 1 || u64::from(sges) <= size_bytes, "{size_bytes} bytes cannot be split over --sges {sges}");
+    require!(!(params.bidirectional && params.reversed), "--bidirectional already runs both ways; leave out --reversed");
+    Ok(())
+}
+
+fn check_ping_pong(params: &Params) -> Result<()> {
+    let op = params.op;
+    require!(!params.bidirectional, "`lat {op}` is a ping-pong, which already runs both ways; leave out --bidirectional");
+    if op == Op::Write {
+        let because = "`lat write` sees a message arrive by polling its last byte";
+        require!(params.size_bytes > 0, "{because}, so --size must be at least 1; write-imm takes 0");
+        require!(params.wait == Wait::Poll, "{because}, and no event tells of it; use write-imm with --wait event");
+        require!(!params.relaxed_ordering, "{because}, which --relaxed-ordering may land first; use write-imm");
+    }
+    if !params.transport.is_reliable() {
+        let because = "on uc and ud a ping-pong tells late answers from current ones by their last byte";
+        require!(params.size_bytes > 0, "{because}, so --size must be at least 1");
+        require!(params.depth == 1 && params.working_set_bytes.is_none(), "{because}; leave out --depth and --working-set");
+    }
+    let shares_receives = params.srq && op.consumes_receive() && params.qps > 1;
+    require!(!shares_receives, "a ping-pong on a shared receive queue takes one queue pair a thread; use --threads");
+    Ok(())
+}
+
+fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
+    let (params, limits) = (&case.params, &port.limits);
+    let within = |what: &str, asked: Option<u32>, most: u32| {
+        let asked = asked.unwrap_or(0);
+        require!(asked <= most, "{what} is {asked}, but {owner} allows at most {most}");
+        Ok(())
+    };
+    within("--mtu", params.mtu_bytes, port.mtu_bytes)?;
+    let send_queue = if case.is_ping_pong() { "the send queue (twice --depth or --signal-every)" } else { "--depth" };
+    within(send_queue, Some(case.send_queue_depth()), limits.max_depth)?;
+    within("the completion queue that --depth needs", Some(case.send_queue_depth()), limits.max_cq_entries)?;
+    within("--recv-depth", params.recv_depth, if params.srq { limits.max_srq_depth } else { limits.max_depth })?;
+    within("the completion queue that --recv-depth needs", params.recv_depth, limits.max_cq_entries)?;
+    within("--inline", params.inline_bytes, limits.max_inline_bytes.unwrap_or(0))?;
+    within("--outstanding-reads", params.outstanding_reads, limits.max_outstanding_reads.min(255))?;
+    within("--sges", Some(params.sges), limits.max_sges)?;
+    within("--qps times --threads", Some(params.qps.saturating_mul(params.threads)), limits.max_qps)?;
+    within("--pkey-index", Some(params.path.pkey_index.into()), limits.pkeys.saturating_sub(1).into())?;
+    within("--size", Some(params.size_bytes as u32), limits.max_message_bytes.min(u32::MAX.into()) as u32)?;
+    let (size, mtu) = (params.size_bytes, params.mtu_bytes.unwrap_or(0));
+    require!(
+        params.transport != Transport::Ud || size <= mtu.into(),
+        "a ud message is one packet, so --size {size} cannot be above the MTU of {mtu}"
+    );
+    require!(!params.op.is_atomic() || limits.atomics, "{owner} has no atomic operations");
+    require!(!params.odp || limits.odp, "{owner} has no on-demand paging; leave out --odp");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::shm;
+
+    fn resolve(params: Params, server_mtu: u32) -> Result<Resolved> {
+        Case::new(Scenario::Bw, params).resolve(&[&shm::port(), &Port { mtu_bytes: server_mtu, ..shm::port() }])
+    }
+
+    #[test]
+    fn the_lower_mtu_is_chosen_and_a_higher_one_refused() {
+        let resolved = resolve(Params::default(), 1024).unwrap();
+        assert_eq!(resolved.case.params.mtu_bytes, Some(1024));
+        assert!(resolved.chosen.contains(&"mtu_bytes".into()));
+        let error = resolve(Params { mtu_bytes: Some(2048), ..Params::default() }, 1024).unwrap_err();
+        assert_eq!(error.to_string(), "--mtu is 2048, but the server's shm allows at most 1024");
+    }
+
+    #[test]
+    fn an_option_without_effect_is_named() {
+        let params = Params { op: Op::Read, inline_bytes: Some(64), recv_depth: Some(8), ..Params::default() };
+        assert_eq!(resolve(params, 4096).unwrap().idle_options, ["--inline", "--recv-depth"]);
+    }
+
+    #[test]
+    fn resolving_twice_changes_nothing() {
+        for (op, depth, post_list) in Op::ALL.into_iter().flat_map(|op| [(op, 1, 1), (op, 7, 5), (op, 128, 64)]) {
+            let once = resolve(Params { op, depth, post_list, ..Params::default() }, 4096).unwrap().case.params;
+            let twice = resolve(once.clone(), 4096).unwrap();
+            assert_eq!((twice.case.params, twice.chosen.len(), twice.idle_options.len()), (once, 0, 0));
+        }
+    }
+}
