@@ -1,1 +1,35 @@
-pub fn main() -> std::process::ExitCode { std::process::ExitCode::SUCCESS }
+//! RDMA microbenchmarks. The interface is the `rdmabench` command and its reports; see the README.
+//!
+//! A module uses only those declared above it.
+
+mod error;
+
+mod units;
+
+mod host;
+
+mod stats;
+
+mod device;
+
+mod plan;
+
+mod engine;
+
+mod control;
+
+mod report;
+
+mod scenario;
+
+mod runner;
+
+mod cli;
+
+#[cfg(test)]
+mod testing;
+
+/// Runs the command line of this process, and returns its exit status.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

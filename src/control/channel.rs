@@ -24,7 +24,8 @@ const QUEUE: usize = 8;
 const LAST_WORD: Duration = Duration::from_millis(500);
 /// A live peer may need this long to register much memory, whatever the timeout.
 const LEAST_PATIENCE: Duration = Duration::from_secs(60);
-const GLANCE: Duration = Duration::from_millis(20);
+/// Rare, since each look may take a core from a measuring thread.
+const GLANCE: Duration = Duration::from_millis(100);
 
 type Probe = Box<dyn Fn() -> Result<()> + Send>;
 
@@ -40,6 +41,7 @@ struct Shared {
     timeout: Duration,
     peer_name: String,
     probe: Mutex<Option<Probe>>,
+    deadline: Mutex<Option<(Instant, Error)>>,
     parting: OnceLock<Parting>,
     /// The cause that this end has told the peer.
     told: OnceLock<Error>,
@@ -89,6 +91,9 @@ impl Shared {
                 if let Some(Err(error)) = lock(&self.probe).as_ref().map(|probe| probe()) {
                     self.alarm.raise(error);
                 }
+                if let Some((_, error)) = lock(&self.deadline).take_if(|(deadline, _)| Instant::now() >= *deadline) {
+                    self.alarm.raise(error);
+                }
             }
         }
     }
@@ -114,6 +119,7 @@ impl Control {
             timeout,
             peer_name: role.other().on(&peer_hostname.chars().take(64).collect::<String>()),
             probe: Mutex::new(None),
+            deadline: Mutex::new(None),
             parting: OnceLock::new(),
             told: OnceLock::new(),
         });
@@ -149,6 +155,11 @@ impl Control {
     /// Raises the alarm when `probe`, which is called with each heartbeat, fails.
     pub fn watch(&self, probe: impl Fn() -> Result<()> + Send + 'static) {
         *lock(&self.shared.probe) = Some(Box::new(probe));
+    }
+
+    /// Raises the alarm with the given cause at the given time, unless called again before.
+    pub fn set_deadline(&self, deadline: Option<(Instant, Error)>) {
+        *lock(&self.shared.deadline) = deadline;
     }
 
     pub fn send(&self, message: &impl Serialize) -> Result<()> {

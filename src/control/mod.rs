@@ -15,7 +15,7 @@ pub use self::channel::Control;
 pub use self::dial::{Address, DEFAULT_PORT, listen};
 pub use self::wire::Wire;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Client,

@@ -9,9 +9,9 @@ mod region;
 pub mod route;
 pub mod shm;
 mod status;
+mod tallies;
 pub mod verbs;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,14 +24,13 @@ pub use self::port::{Gid, GidKind, Limits, LinkLayer, Port};
 pub use self::region::{Access, Region, Registration, Span};
 pub use self::route::Endpoint;
 pub use self::status::{Failure, Status};
+pub use self::tallies::{Counters, Tallied, counter_change};
 pub use self::verbs::work::{Chain, Flags, Receive, Request};
 use crate::error::Result;
 use crate::host::memory::{Buffer, Pages};
 
 /// The bytes that a UD receive holds before its payload.
 pub const DATAGRAM_HEADER: usize = 40;
-
-pub type Counters = BTreeMap<String, u64>;
 
 /// An open port with one protection domain.
 pub trait Device: Sized + Send + Sync + 'static {

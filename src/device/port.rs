@@ -85,12 +85,7 @@ impl Gid {
 
 impl fmt::Display for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.gid_type {
-            GidKind::Ib => "IB",
-            GidKind::RoceV1 => "RoCE v1",
-            GidKind::RoceV2 => "RoCE v2",
-        };
-        write!(f, "{} ({}, {kind})", self.index, self.ip())
+        write!(f, "{} ({}, {})", self.index, self.ip(), self.gid_type)
     }
 }
 
@@ -100,4 +95,14 @@ pub enum GidKind {
     Ib,
     RoceV1,
     RoceV2,
+}
+
+impl fmt::Display for GidKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ib => "IB",
+            Self::RoceV1 => "RoCE v1",
+            Self::RoceV2 => "RoCE v2",
+        })
+    }
 }

@@ -13,10 +13,10 @@ pub struct Findings {
     pub fault: Option<String>,
 }
 
-impl Findings {
-    pub fn merge(&mut self, other: Self) {
-        self.checked = self.checked.saturating_add(other.checked);
-        self.fault = self.fault.take().or(other.fault);
+impl FromIterator<Self> for Findings {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        let merge = |all: Self, part: Self| Self { checked: all.checked.saturating_add(part.checked), fault: all.fault.or(part.fault) };
+        parts.into_iter().fold(Self::default(), merge)
     }
 }
 

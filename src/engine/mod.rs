@@ -16,7 +16,7 @@ pub use alarm::Alarm;
 pub use audit::{Audit, Findings};
 pub use meter::{Meter, Tally};
 pub use payload::{Layout, Outgoing, Slots};
-pub use receiver::{Inbox, Markers, Receiver, ReceiverSpec};
+pub use receiver::{Arrivals, Inbox, Markers, Receiver, ReceiverSpec};
 pub use sender::{Same, Sender, SenderSpec, Traffic};
 pub use watch::{Finish, Progress, Watch};
 pub use window::Window;

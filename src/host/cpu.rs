@@ -1,10 +1,13 @@
 //! Choosing cores, and pinning threads to them.
 
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use core_affinity::CoreId;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use serde::{Deserialize, Serialize};
 
+use super::clock::thread_cpu_nanos;
 use super::read_value;
 use crate::error::{Result, failed, usage};
 use crate::units::{join, parse_cpus};
@@ -45,6 +48,11 @@ impl Cores {
         Ok(Self { order: rank(allowed, &near.unwrap_or_default(), is_second_thread), listed: false })
     }
 
+    /// For the second of two ends that were given one list.
+    pub fn shared(self) -> Self {
+        Self { listed: false, ..self }
+    }
+
     /// One core for each thread, away from those that the other end has `taken` on this host.
     pub fn assign(&self, threads: usize, taken: &[usize]) -> Vec<usize> {
         let mut order = self.order.clone();
@@ -81,8 +89,40 @@ impl Drop for Pinned {
     }
 }
 
+/// How a thread spent a stretch of time.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_ns: u64,
+    pub wall_ns: u64,
+    pub preemptions: u64,
+}
+
+impl Usage {
+    pub fn share_off_core(&self) -> f64 {
+        self.wall_ns.saturating_sub(self.cpu_ns) as f64 / self.wall_ns.max(1) as f64
+    }
+}
+
+/// Measures the thread that started it.
+pub struct UsageMeter {
+    preemptions: u64,
+    cpu_ns: u64,
+    started: Instant,
+}
+
+impl UsageMeter {
+    pub fn start() -> Self {
+        Self { preemptions: preemptions(), cpu_ns: thread_cpu_nanos(), started: Instant::now() }
+    }
+
+    pub fn read(&self) -> Usage {
+        let wall_ns = self.started.elapsed().as_nanos() as u64;
+        Usage { wall_ns, cpu_ns: thread_cpu_nanos() - self.cpu_ns, preemptions: preemptions() - self.preemptions }
+    }
+}
+
 /// How often the calling thread has lost its core against its will.
-pub fn preemptions() -> u64 {
+fn preemptions() -> u64 {
     // SAFETY: all zeroes is a valid `rusage`, and the call writes only into it.
     unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::device::{Op, PathSettings, Transport};
+use crate::host::memory::Pages;
 use crate::units::Length;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -123,6 +124,14 @@ impl Params {
     pub fn known_time(&self) -> Duration {
         let time = |length| if let Length::Time(time) = length { time } else { Duration::ZERO };
         time(self.length()) + time(self.warmup())
+    }
+
+    pub fn pages(&self) -> Pages {
+        match (self.hugepages, self.odp) {
+            (true, _) => Pages::Huge,
+            (_, true) => Pages::OnDemand,
+            _ => Pages::Normal,
+        }
     }
 
     pub fn is_inline(&self) -> bool {

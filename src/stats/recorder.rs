@@ -72,6 +72,14 @@ impl Default for Recorder {
     }
 }
 
+impl<'a> FromIterator<&'a Self> for Recorder {
+    fn from_iter<I: IntoIterator<Item = &'a Self>>(parts: I) -> Self {
+        let mut all = Self::default();
+        parts.into_iter().for_each(|part| all.merge(part));
+        all
+    }
+}
+
 impl Recorder {
     #[inline]
     pub fn record(&mut self, nanos: u64) {

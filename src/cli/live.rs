@@ -1,0 +1,120 @@
+//! Showing a run as it goes: rows as they come, and on a terminal a progress bar.
+
+use std::io::IsTerminal;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::console;
+use crate::engine::Progress;
+use crate::error::Result;
+use crate::plan::{Case, Run};
+use crate::report::table::Table;
+use crate::report::{Outcome, Report, render};
+use crate::runner::Observer;
+use crate::units::{format_size, printable};
+
+/// Seldom, since drawing takes a core from the measurement.
+const REDRAW: Duration = Duration::from_millis(250);
+
+/// Positions are the milliseconds that the runs are expected to take.
+struct Bar {
+    bar: ProgressBar,
+    /// Where the current run starts on the bar, and how much of it the run takes.
+    span: Arc<[AtomicU64; 2]>,
+    /// Ends the drawing thread when dropped.
+    _stop: mpsc::Sender<()>,
+}
+
+fn weight(case: &Case) -> u64 {
+    if case.params.iters.is_some() { 1000 } else { case.params.known_time().as_millis().max(1) as u64 }
+}
+
+impl Bar {
+    fn start(length: u64, progress: Arc<Progress>) -> Option<Self> {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left").ok()?;
+        let (bar, span, (stop, stopped)) = (ProgressBar::new(length).with_style(style), Arc::<[AtomicU64; 2]>::default(), mpsc::channel());
+        let (drawn, shared) = (bar.clone(), span.clone());
+        let draw = move || {
+            while stopped.recv_timeout(REDRAW) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let [start, width] = shared.each_ref().map(|value| value.load(Ordering::Relaxed));
+                drawn.set_position(drawn.position().max(start + (width as f64 * progress.get()) as u64));
+                drawn.tick();
+            }
+        };
+        std::thread::Builder::new().name("progress".into()).spawn(draw).ok()?;
+        Some(Self { bar, span, _stop: stop })
+    }
+}
+
+pub struct Live {
+    /// Standard output is kept for the report.
+    keeps_off_stdout: bool,
+    table: Option<Table>,
+    has_headings: bool,
+    bar: Option<Bar>,
+    printed: Result<()>,
+}
+
+impl Live {
+    pub fn new(keeps_off_stdout: bool) -> Self {
+        Self { keeps_off_stdout, table: None, has_headings: false, bar: None, printed: Ok(()) }
+    }
+
+    /// A failure to print must not cost the results, so it is kept for the end.
+    fn print(&mut self, text: &str) {
+        let print = || match self.keeps_off_stdout {
+            true => {
+                console::note(text.strip_suffix('\n').unwrap_or(text));
+                Ok(())
+            }
+            false => console::print(text),
+        };
+        let printed = self.bar.as_ref().map_or_else(print, |Bar { bar, .. }| bar.suspend(print));
+        self.printed = self.printed.clone().and(printed);
+    }
+
+    pub fn end(mut self, report: &Report) -> Result<()> {
+        if let Some(Bar { bar, .. }) = self.bar.take() {
+            bar.finish_and_clear();
+        }
+        if let Some(sketch) = render::lone_sketch(report).filter(|_| std::io::stdout().is_terminal()) {
+            self.print(&format!("\n{sketch}"));
+        }
+        render::warnings(report).iter().for_each(|warning| console::note(warning));
+        self.printed
+    }
+}
+
+impl Observer for Live {
+    fn waiting(&mut self, reason: &str) {
+        console::note(&format!("waiting for {reason}"));
+    }
+
+    fn connected(&mut self, report: &Report, cases: &[Case], runs: &[Run], progress: Arc<Progress>) {
+        let blanks: Vec<_> = cases.iter().map(Outcome::new).collect();
+        self.table = Some(Table::new(&blanks, cases.iter().any(|case| case.repeats > 1)));
+        self.print(&render::ends(report).into_iter().map(|line| line + "\n").collect::<String>());
+        if std::io::stderr().is_terminal() {
+            self.bar = Bar::start(runs.iter().map(|run| weight(&cases[run.case])).sum(), progress);
+        }
+    }
+
+    fn starting(&mut self, case: &Case) {
+        if let Some(Bar { bar, span, .. }) = &self.bar {
+            span[0].fetch_add(span[1].swap(weight(case), Ordering::Relaxed), Ordering::Relaxed);
+            bar.set_message(format!("{}, {}", printable(&case.name), format_size(case.params.size_bytes)));
+        }
+    }
+
+    fn finished(&mut self, outcome: &Outcome) {
+        let Some(table) = &self.table else { return };
+        let mut text = table.lines(outcome);
+        if !std::mem::replace(&mut self.has_headings, true) {
+            text = format!("{}\n\n{}{text}", render::settings(table, outcome), table.line(&table.headings()));
+        }
+        self.print(&text);
+    }
+}

@@ -1,0 +1,142 @@
+//! The commands that measure, and the options that say where.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::console;
+use super::live::Live;
+use crate::control::{Address, Token};
+use crate::device::route::Selection;
+use crate::error::{Result, usage};
+use crate::host::signals;
+use crate::plan::options::Recipe;
+use crate::plan::{Plan, Scenario};
+use crate::report::{Journal, Report};
+use crate::runner::{self, Reach, Target};
+use crate::units::parse_duration;
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Connection")]
+pub struct DeviceOptions {
+    /// RDMA device; shm is the built-in simulated one [default: the one on the route to the peer]
+    #[arg(short, long, value_name = "NAME")]
+    pub device: Option<String>,
+    /// Port of the device [default: the one on the route to the peer]
+    #[arg(short, long, value_name = "N")]
+    pub ib_port: Option<u8>,
+    /// GID to send from [default: the one on the route to the peer]
+    #[arg(short = 'x', long, value_name = "N")]
+    pub gid_index: Option<u8>,
+}
+
+impl DeviceOptions {
+    pub fn selection(&self) -> Selection {
+        Selection { device: self.device.clone(), port: self.ib_port, gid_index: self.gid_index }
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    #[command(flatten)]
+    pub device: DeviceOptions,
+    /// The server's TCP port [default: 18515]
+    #[arg(short, long, value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: Option<u16>,
+    /// Give up after this long with no progress [default: 10s]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    pub timeout: Option<Duration>,
+    /// A file with the server's secret
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+}
+
+impl Connection {
+    pub fn reach(&self, targets: Vec<Target>) -> Result<Reach> {
+        let with_port = |target| match target {
+            Target::Host(address) => address.with_port(self.port).map(Target::Host),
+            Target::Local if self.port.is_some() || self.token_file.is_some() => {
+                Err(usage!("--local uses no server, so --port and --token-file do not apply; leave them out"))
+            }
+            other => Ok(other),
+        };
+        Ok(Reach {
+            targets: targets.into_iter().map(with_port).collect::<Result<_>>()?,
+            selection: self.device.selection(),
+            token: self.token_file.as_deref().map(Token::read).transpose()?,
+            timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
+        })
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+#[group(id = "where", multiple = false)]
+#[command(next_help_heading = None::<&str>)]
+pub struct Where {
+    /// The host that runs `rdmabench serve`: a name or an address, with :PORT if needed
+    #[arg(value_parser = Address::parse)]
+    host: Option<Address>,
+    /// Run both ends in this process, on one device
+    #[arg(long, help_heading = "Connection")]
+    local: bool,
+}
+
+impl Where {
+    pub fn target(&self) -> Result<Target> {
+        match &self.host {
+            Some(address) => Ok(Target::Host(address.clone())),
+            None if self.local => Ok(Target::Local),
+            None => Err(usage!("say where the other end is: a host that runs `rdmabench serve`, or --local")),
+        }
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// Write the report here after each case; - is standard output
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+}
+
+impl Output {
+    pub fn journal(&self) -> Result<Journal> {
+        Journal::new(Report::new(console::command_line()), self.json.as_deref())
+    }
+
+    pub fn live(&self) -> Live {
+        Live::new(self.json.as_ref().is_some_and(|path| ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name)))
+    }
+
+    pub fn run(&self, plan: &Plan, reach: &Reach, mut journal: Journal) -> Result<()> {
+        signals::catch()?;
+        let mut live = self.live();
+        let ending = runner::sweep(plan, reach, &mut journal, &mut live);
+        let printed = live.end(&journal.report);
+        ending.and(printed)
+    }
+}
+
+#[derive(Args)]
+pub struct Measure<R: Recipe> {
+    #[command(flatten)]
+    recipe: R,
+    #[command(flatten)]
+    place: Where,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl<R: Recipe> Measure<R> {
+    pub fn run(self, scenario: Scenario) -> Result<()> {
+        let plan = Plan::new(None, self.recipe.cases(scenario)?)?;
+        let reach = self.connection.reach(vec![self.place.target()?])?;
+        self.output.run(&plan, &reach, self.output.journal()?)
+    }
+}

@@ -1,0 +1,85 @@
+//! Arguments and printing.
+
+mod console;
+mod devices;
+mod live;
+mod measure;
+mod serve;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::measure::Measure;
+use crate::error::Result;
+use crate::plan::Scenario;
+use crate::plan::options::Transfer;
+use crate::report::Report;
+
+const EXAMPLES: &str = "\
+Examples:
+  rdmabench serve                                on one host
+  rdmabench lat send node1                       on the other
+  rdmabench bw write node1 -s 64..1M --json r.json
+  rdmabench bw write --local -d shm              with no RDMA at all
+
+Exit status: 0 success; 1 a run failed; 2 wrong usage or a bad input file;
+3 a regression, or a limit or objective not met; 130 interrupted.";
+
+/// Measures the latency and bandwidth of RDMA links
+#[derive(Parser)]
+#[command(name = "rdmabench", version, after_help = EXAMPLES, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Wait for clients, which send the plan
+    Serve(serve::Serve),
+    /// Measure latency, one message at a time
+    Lat(Measure<Transfer>),
+    /// Measure bandwidth with a full queue, and latency under that load
+    Bw(Measure<Transfer>),
+    /// List this host's ports, GIDs and limits
+    Devices(devices::Devices),
+    /// Print a saved report
+    Show(show::Show),
+    /// Print the JSON Schema of reports
+    Schema,
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Serve(serve) => serve.run(),
+            Self::Lat(measure) => measure.run(Scenario::Lat),
+            Self::Bw(measure) => measure.run(Scenario::Bw),
+            Self::Devices(devices) => devices.run(),
+            Self::Show(show) => show.run(),
+            Self::Schema => console::print(&Report::json_schema()),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    match Cli::parse().command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            console::note(&format!("error: {error}"));
+            ExitCode::from(error.exit_status())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_options_clash() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,117 @@
+//! `serve`
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use ipnet::IpNet;
+
+use super::console::note;
+use super::measure::{DEFAULT_TIMEOUT, DeviceOptions};
+use crate::control::{Address, DEFAULT_PORT, Token, listen};
+use crate::error::Result;
+use crate::host::cpu::Cores;
+use crate::host::{facts, signals};
+use crate::plan::options::count;
+use crate::runner::{Event, Server};
+use crate::scenario::Quota;
+use crate::units::{Parsed, Sweep, format_bytes, format_duration, join, parse_cpus, parse_duration, parse_size};
+
+#[derive(Args)]
+pub struct Serve {
+    /// Listen on this address only [default: all]
+    #[arg(long, value_parser = Address::parse, value_name = "ADDR")]
+    bind: Option<Address>,
+    /// TCP port; 0 takes a free one [default: 18515]
+    #[arg(short, long)]
+    port: Option<u16>,
+    /// Exit after one client, with the status of its run
+    #[arg(long)]
+    once: bool,
+    /// Cores to pin threads to, as in 2,4-7 [default: allowed cores near the device]
+    #[arg(long, value_parser = parse_cpus, value_name = "LIST")]
+    cpu: Option<Sweep<usize>>,
+    #[command(flatten)]
+    device: DeviceOptions,
+    #[command(flatten)]
+    guards: Guards,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Who may connect, and what they may ask for")]
+struct Guards {
+    /// Admit only these addresses or networks [default: anyone]
+    #[arg(long, value_parser = parse_network, value_name = "CIDR", value_delimiter = ',')]
+    allow: Vec<IpNet>,
+    /// Admit only clients that know the secret in this file
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Memory for one case [default: half of this host's]
+    #[arg(long, value_parser = parse_size, value_name = "BYTES")]
+    max_memory: Option<u64>,
+    /// Threads for one case
+    #[arg(long, value_parser = count, value_name = "N", default_value = "256")]
+    max_threads: u32,
+    /// Queue pairs for one case
+    #[arg(long, value_parser = count, value_name = "N", default_value = "16384")]
+    max_qps: u32,
+    /// Time for one case
+    #[arg(long, value_parser = parse_duration, value_name = "TIME", default_value = "1h")]
+    max_time: Duration,
+}
+
+fn parse_network(text: &str) -> Parsed<IpNet> {
+    let text = text.trim();
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| ip.to_canonical().into())).map_err(|_| "write a network as 192.0.2.0/24".into())
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let Self { bind, port, once, cpu, device, guards } = self;
+        let memory = guards.max_memory.or(facts::total_memory().map(|total| total / 2)).unwrap_or(1 << 30);
+        let server = Server {
+            selection: device.selection(),
+            cpus: cpu.map(|cores| cores.0),
+            quota: Quota { memory, threads: guards.max_threads, qps: guards.max_qps, time: guards.max_time },
+            allowed: guards.allow,
+            token: guards.token_file.as_deref().map(Token::read).transpose()?,
+            once,
+        };
+        Cores::new(server.cpus.as_deref(), None)?;
+        let mut ports: Vec<_> = server.selection.candidates(None)?.iter().map(|end| format!("{} port {}", end.port.device, end.port.port)).collect();
+        ports.dedup();
+        let address = bind.map(|bind| bind.with_port(port)?.resolve(DEFAULT_TIMEOUT)).transpose()?.map(|addresses| addresses[0]);
+        signals::catch()?;
+        let (listener, bound) = listen(address, address.map(|address| address.port()).or(port).unwrap_or(DEFAULT_PORT))?;
+        let everywhere = if bound.ip().is_unspecified() { " (all addresses)" } else { "" };
+        note(&format!("listening on {bound}{everywhere}, for {}\n{}", ports.join(", "), policy(&server)));
+        server.serve(&listener, &|event| log(&event, once))
+    }
+}
+
+fn policy(server: &Server) -> String {
+    let who = match (server.allowed.as_slice(), &server.token) {
+        ([], None) => "anyone who can reach that port; restrict it with --allow or --token-file".into(),
+        ([], Some(_)) => "anyone with the token".into(),
+        (networks, token) => format!("{}{}", join(networks, ", "), if token.is_some() { ", with the token" } else { "" }),
+    };
+    let Quota { memory, threads, qps, time } = server.quota;
+    let (memory, time, waiting) = (format_bytes(memory), format_duration(time), Server::MOST_WAITING);
+    format!(
+        "who may connect: {who}\nlimits: {memory} of memory, {threads} threads, {qps} queue pairs and {time} for a case; one \
+         client at a time, and {waiting} waiting connections"
+    )
+}
+
+fn log(event: &Event, once: bool) {
+    let name = |from: &Option<IpAddr>| from.map_or("a client".into(), |ip| ip.to_string());
+    match event {
+        Event::Dropped(from, reason) => note(&format!("{}: dropped: {reason}", name(from))),
+        Event::Admitted(from, hosts) => note(&format!("{}: {}", name(from), join(*hosts, "; "))),
+        Event::Ended(from, Ok(())) => note(&format!("{}: done", name(from))),
+        // With --once the error is printed on the way out.
+        Event::Ended(from, Err(error)) if !once => note(&format!("{}: error: {error}", name(from))),
+        Event::Ended(..) | Event::Measured(_) => {}
+    }
+}

@@ -1,0 +1,103 @@
+//! Reasons to doubt a result, each with its remedy.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::control::Role;
+use crate::device::{Counters, Tallied};
+use crate::stats::Latency;
+use crate::units::join;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Warning {
+    /// Stable, for programs.
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum Doubt {
+    FewSamples { count: u64, percentile: &'static str },
+    SharedCore(usize),
+    Preempted { role: Role, share: f64, times: u64 },
+    /// Each holds the counters that rose.
+    Retransmits(String),
+    ReceiverNotReady(String),
+    LinkErrors(String),
+    Loss { lost: u64, sent: u64 },
+    LossUnknown,
+    VerifyInTiming,
+    IdleOption(&'static str),
+}
+
+impl Doubt {
+    /// A percentile needs ten samples beyond it to be more than a few outliers.
+    pub fn about_samples(latency: &Latency) -> Option<Self> {
+        let needs = [("p50", 20), ("p90", 100), ("p99", 1_000), ("p99.9", 10_000)];
+        let (percentile, _) = needs.into_iter().find(|(_, least)| latency.count < *least)?;
+        Some(Self::FewSamples { count: latency.count, percentile })
+    }
+
+    /// Two ends on one port have read the same counters.
+    pub fn about_counters(counters: &BTreeMap<Role, Counters>, shares_port: bool) -> Vec<Self> {
+        let raised = |kind: Tallied| {
+            let ends = counters.iter().take(if shares_port { 1 } else { 2 });
+            let rises = ends.flat_map(|(role, counters)| kind.raised(counters).map(move |rise| format!("{role} {rise}")));
+            Some(join(rises, ", ")).filter(|rises| !rises.is_empty())
+        };
+        let not_ready = raised(Tallied::ReceiverNotReady).map(Self::ReceiverNotReady);
+        // Waiting for a receive makes the sender repeat itself too, with no packet lost.
+        let repeats = not_ready.or_else(|| raised(Tallied::Retransmits).map(Self::Retransmits));
+        repeats.into_iter().chain(raised(Tallied::LinkErrors).map(Self::LinkErrors)).collect()
+    }
+
+    pub fn warning(&self) -> Warning {
+        let (code, message) = match self {
+            Self::FewSamples { count, percentile } => (
+                "few_samples",
+                format!("with {count} latency samples, {percentile} and above rest on fewer than 10; run longer to trust them"),
+            ),
+            Self::SharedCore(core) => (
+                "shared_core",
+                format!(
+                    "polling threads share core {core}, so the figures include the scheduler; give each a core with \
+                     --cpu, or use --wait event"
+                ),
+            ),
+            Self::Preempted { role, share, times } => (
+                "preempted",
+                format!(
+                    "a thread of the {role} was off its core for {:.1}% of the run (preempted {times} times); stop \
+                     other work, or choose a quiet core with --cpu",
+                    share * 100.0
+                ),
+            ),
+            Self::Retransmits(counters) => (
+                "retransmits",
+                format!("packets were lost and sent again ({counters}); check the cable, congestion and flow control"),
+            ),
+            Self::ReceiverNotReady(counters) => (
+                "receiver_not_ready",
+                format!("the receiver ran out of receives ({counters}), so this measures its pace too; raise --recv-depth"),
+            ),
+            Self::LinkErrors(counters) => {
+                ("link_errors", format!("the port counted errors ({counters}); check the cable and the switch port"))
+            }
+            Self::Loss { lost, sent } => (
+                "loss",
+                format!("{lost} of {sent} messages never arrived, and are not counted; lower --depth, raise --recv-depth, or use -c rc"),
+            ),
+            Self::LossUnknown => (
+                "loss_unknown",
+                "a plain write on uc leaves no trace at the receiver, so this is the rate of sending; write-imm counts arrivals".into(),
+            ),
+            Self::VerifyInTiming => {
+                ("verify_in_timing", "making and checking the bytes is part of the measured time; leave out --verify for peak figures".into())
+            }
+            Self::IdleOption(option) => ("idle_option", format!("{option} has no effect on this verb or transport; leave it out")),
+        };
+        Warning { code: code.into(), message }
+    }
+}

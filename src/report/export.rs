@@ -1,0 +1,68 @@
+//! A report for other programs: CSV and the HdrHistogram log.
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::{Outcome, Report};
+use crate::error::{Result, failed};
+use crate::plan::Params;
+use crate::units::{join, printable};
+
+const LATENCY_KEYS: [&str; 11] =
+    ["definition", "count", "min_ns", "mean_ns", "stdev_ns", "p50_ns", "p90_ns", "p99_ns", "p999_ns", "p9999_ns", "max_ns"];
+const LEADING_KEYS: [&str; 5] = ["name", "scenario", "repeat", "status", "error"];
+const FIGURE_KEYS: [&str; 7] = ["messages", "bytes", "elapsed_ns", "messages_per_sec", "gbits_per_sec", "lost_messages", "verified"];
+
+/// A spreadsheet would run text that starts like a formula.
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{}", printable(text)),
+        Value::String(text) => printable(text),
+        Value::Array(items) => join(items.iter().map(cell), " "),
+        other => other.to_string(),
+    }
+}
+
+/// One row for each result, with the report's own keys and units.
+pub fn csv(report: &Report) -> Result<String> {
+    let usual = json!(Params::default());
+    let settings: Vec<_> = usual.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+    let latency_headings = LATENCY_KEYS.map(|key| if key.ends_with("_ns") { key.to_owned() } else { format!("latency_{key}") });
+    let mut headings = [&LEADING_KEYS[..], &settings, &FIGURE_KEYS].concat();
+    headings.extend(latency_headings.iter().map(String::as_str).chain(["warnings", "simulated"]));
+    let row = |outcome: &Outcome| {
+        let whole = json!(outcome);
+        let mut cells = LEADING_KEYS.map(|key| cell(&whole[key])).to_vec();
+        cells.extend(settings.iter().map(|key| cell(&whole["params"][key])));
+        cells.extend(FIGURE_KEYS.map(|key| cell(&whole[key])));
+        cells.extend(LATENCY_KEYS.map(|key| cell(&whole["latency"][key])));
+        cells.push(cell(&json!(join(outcome.warnings.iter().map(|warning| &warning.code), " "))));
+        cells.push(report.is_simulated().to_string());
+        cells
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let written = writer.write_record(headings).and_then(|()| report.results.iter().try_for_each(|outcome| writer.write_record(row(outcome))));
+    let bytes = written.ok().and_then(|()| writer.into_inner().ok()).ok_or_else(|| failed!("cannot write CSV"))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// One tagged line for each histogram, laid end to end in time. Values are nanoseconds.
+pub fn hlog(report: &Report) -> String {
+    let started = humantime::parse_rfc3339_weak(&report.started_at).ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    let mut text = String::from("#[Histogram log format version 1.3]\n");
+    let _ = writeln!(text, "#[StartTime: {:.3} (seconds since epoch)]", started.unwrap_or_default().as_secs_f64());
+    text.extend(report.caveat().map(|caveat| format!("#{caveat}\n")));
+    text += "\"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n";
+    let mut start = 0.0;
+    for outcome in &report.results {
+        let Some(latency) = outcome.latency.as_ref().filter(|latency| latency.decode().is_some()) else { continue };
+        let name = outcome.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let tag = format!("{name}_{}B_case{}_run{}", outcome.params.size_bytes, outcome.case, outcome.repeat);
+        let (seconds, max_ms) = (outcome.flow.elapsed_ns.unwrap_or(0) as f64 / 1e9, latency.max_ns.unwrap_or(0) as f64 / 1e6);
+        let _ = writeln!(text, "Tag={tag},{start:.3},{seconds:.3},{max_ms:.3},{}", latency.histogram.as_deref().unwrap_or_default());
+        start += seconds;
+    }
+    text
+}

@@ -1,0 +1,100 @@
+//! What a report says about each end.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::control::Role;
+use crate::device::{Endpoint, GidKind, LinkLayer};
+use crate::host::clock::Clock;
+use crate::host::facts;
+use crate::units::printable;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Host {
+    pub role: Role,
+    pub hostname: Option<String>,
+    pub kernel: Option<String>,
+    pub cpu_model: Option<String>,
+    pub governor: Option<String>,
+    /// The processor itself is software.
+    pub emulated: bool,
+    pub clock: Option<ClockFacts>,
+    pub device: DeviceFacts,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClockFacts {
+    pub source: String,
+    /// Each latency sample includes about one reading. It is not subtracted.
+    pub read_cost_ns: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeviceFacts {
+    pub name: Option<String>,
+    pub port: Option<u8>,
+    pub firmware: Option<String>,
+    pub link_layer: Option<LinkLayer>,
+    pub link_gbits: Option<f64>,
+    pub gid: Option<String>,
+    pub gid_index: Option<u8>,
+    pub gid_type: Option<GidKind>,
+    pub lid: Option<u16>,
+    /// The port's active MTU.
+    pub mtu_bytes: Option<u32>,
+    pub numa_node: Option<u32>,
+    /// The built-in `shm` device.
+    pub simulated: bool,
+    /// Soft-RoCE or Soft-iWARP.
+    pub software: bool,
+}
+
+impl Host {
+    /// This machine, measuring on `core`.
+    pub fn here(role: Role, endpoint: &Endpoint, core: usize) -> Self {
+        let (clock, port, gid) = (Clock::get(), &endpoint.port, endpoint.gid.as_ref().filter(|_| endpoint.is_global()));
+        Self {
+            role,
+            hostname: Some(facts::hostname()),
+            kernel: Some(facts::kernel()),
+            cpu_model: facts::cpu_model(),
+            governor: facts::governor(core),
+            emulated: facts::is_emulated(),
+            clock: Some(ClockFacts { source: clock.source().into(), read_cost_ns: clock.read_cost_nanos() }),
+            device: DeviceFacts {
+                name: Some(port.device.clone()),
+                port: Some(port.port),
+                firmware: port.firmware.clone(),
+                link_layer: Some(port.link_layer),
+                link_gbits: port.link_gbits,
+                gid: gid.map(|gid| gid.gid.to_string()),
+                gid_index: gid.map(|gid| gid.index),
+                gid_type: gid.map(|gid| gid.gid_type),
+                lid: (port.link_layer == LinkLayer::Infiniband).then_some(port.lid),
+                mtu_bytes: Some(port.mtu_bytes),
+                numa_node: port.numa_node,
+                simulated: port.is_simulated(),
+                software: port.software,
+            },
+        }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let device = &self.device;
+        let gid = device.gid.as_ref().map(|gid| gid.strip_prefix("::ffff:").unwrap_or(gid));
+        let facts = [
+            self.hostname.clone(),
+            device.name.clone().map(|name| device.port.map_or(name.clone(), |port| format!("{name} port {port}"))),
+            device.gid_type.filter(|kind| *kind != GidKind::Ib).map(|kind| kind.to_string()),
+            device.link_layer.filter(|layer| *layer != LinkLayer::Ethernet).map(|layer| layer.to_string()),
+            device.link_gbits.filter(|_| !device.software).map(|gbits| format!("{gbits} Gbit/s")),
+            device.lid.map(|lid| format!("LID {lid}")),
+            gid.zip(device.gid_index).map(|(gid, index)| format!("GID {index} ({gid})")),
+        ];
+        write!(f, "{}: {}", self.role, printable(&crate::units::join(facts.into_iter().flatten(), ", ")))
+    }
+}

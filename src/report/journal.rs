@@ -1,0 +1,225 @@
+//! A report as it grows, and its file, which is whole at every moment.
+//!
+//! Each save writes another file and renames it into place. So that a long report does not cost the
+//! square of its length, two files take turns, and each gets only the results that it lacks.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::{Outcome, Report};
+use crate::error::{Error, Result, failed};
+use crate::host::file::is_private;
+
+/// Below this, writing it all again is as quick, and a kill leaves no spare file behind.
+const SMALL: usize = 256 << 10;
+
+pub struct Journal {
+    pub report: Report,
+    place: Place,
+    /// The document up to the end of the results so far. It only ever grows.
+    body: Vec<u8>,
+    encoded: usize,
+}
+
+enum Place {
+    Nowhere,
+    /// A pipe or a terminal, which can be written only once.
+    Stream(Box<dyn Write + Send>),
+    File(Shelf),
+}
+
+struct Shelf {
+    path: PathBuf,
+    current: Option<Version>,
+    spare: Option<(Version, TempPath)>,
+    /// Set where files cannot trade names, to bound the share of time spent saving.
+    resting_until: Option<Instant>,
+}
+
+struct Version {
+    file: File,
+    body_len: usize,
+}
+
+impl Journal {
+    /// Fails now if the report could not be written later. An old file stays until there is news.
+    pub fn new(report: Report, path: Option<&Path>) -> Result<Self> {
+        let place = match path {
+            None => Place::Nowhere,
+            Some(path) if path == Path::new("-") => Place::Stream(Box::new(io::stdout())),
+            Some(path) => Place::at(path).map_err(|error| unwritable(path, &error))?,
+        };
+        Ok(Self { report, place, body: Vec::new(), encoded: 0 })
+    }
+
+    /// Call this once all but the results is known.
+    pub fn begin(&mut self) -> Result<()> {
+        match &self.place {
+            Place::File(shelf) if !shelf.path.exists() => self.save(false),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn add(&mut self, outcome: Outcome) -> Result<()> {
+        self.report.results.push(outcome);
+        self.save(false)
+    }
+
+    pub fn end(&mut self, complete: bool) -> Result<()> {
+        self.report.complete = complete;
+        self.save(true)
+    }
+
+    fn save(&mut self, is_last: bool) -> Result<()> {
+        if !matches!(self.place, Place::Nowhere) {
+            self.encode().map_err(|error| failed!("cannot encode the report: {error}"))?;
+        }
+        let tail = format!("\n  ],\n  \"complete\": {}\n}}\n", self.report.complete);
+        match &mut self.place {
+            Place::Stream(stream) if is_last => [&self.body[..], tail.as_bytes()]
+                .iter()
+                .try_for_each(|part| stream.write_all(part))
+                .and_then(|()| stream.flush())
+                .map_err(|error| failed!("cannot write the report: {error}")),
+            Place::File(shelf) if is_last || shelf.resting_until.is_none_or(|until| Instant::now() >= until) => {
+                shelf.replace(&self.body, tail.as_bytes()).map_err(|error| unwritable(&shelf.path, &error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// One result to a line.
+    fn encode(&mut self) -> serde_json::Result<()> {
+        if self.body.is_empty() {
+            let results = std::mem::take(&mut self.report.results);
+            let head = serde_json::to_string_pretty(&self.report);
+            self.report.results = results;
+            self.body.extend(head?.rsplit_once(']').map(|(head, _)| head).unwrap_or_default().as_bytes());
+        }
+        for outcome in &self.report.results[self.encoded..] {
+            self.body.extend(if self.encoded == 0 { &b"\n    "[..] } else { b",\n    " });
+            serde_json::to_writer(&mut self.body, outcome)?;
+            self.encoded += 1;
+        }
+        Ok(())
+    }
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> Error {
+    let reason = io::Error::from(error.kind());
+    failed!("cannot write the report {} ({reason}); make room or the folder, or give --json another path", path.display())
+}
+
+impl Place {
+    fn at(path: &Path) -> io::Result<Self> {
+        if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        if let Ok(metadata) = fs::metadata(path) {
+            let file = File::options().append(true).open(path)?;
+            // Such a name may stand for a file that a shell has opened, which a rename would cut off.
+            if !metadata.is_file() || path.starts_with("/dev/fd") || path == Path::new("/dev/stdout") {
+                return Ok(Self::Stream(Box::new(file)));
+            }
+        }
+        let mut path = std::path::absolute(path)?;
+        for _ in 0..40 {
+            let Ok(target) = path.read_link() else { break };
+            path = path.with_file_name("").join(target);
+        }
+        let shelf = Shelf { path, current: None, spare: None, resting_until: None };
+        let mut trial = shelf.temporary()?;
+        trial.write_all(&[b' '; 4096])?;
+        trial.as_file().sync_data()?;
+        Ok(Self::File(shelf))
+    }
+}
+
+impl Shelf {
+    fn temporary(&self) -> io::Result<NamedTempFile> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".rdmabench-").permissions(Permissions::from_mode(0o666));
+        let file = builder.tempfile_in(self.path.parent().unwrap_or(Path::new("/")))?;
+        if let Ok(old) = fs::metadata(&self.path) {
+            let _ = file.as_file().set_permissions(old.permissions());
+        }
+        Ok(file)
+    }
+
+    fn replace(&mut self, body: &[u8], tail: &[u8]) -> io::Result<()> {
+        let started = Instant::now();
+        // A reader may still hold the spare from when it had the report's name.
+        let (mut next, name) = match self.spare.take().filter(|(spare, _)| is_private(&spare.file)) {
+            Some(spare) => spare,
+            None => self.temporary().map(NamedTempFile::into_parts).map(|(file, name)| (Version { file, body_len: 0 }, name))?,
+        };
+        let is_whole = next.body_len == 0;
+        next.file.write_all_at(&body[next.body_len..], next.body_len as u64)?;
+        next.file.write_all_at(tail, body.len() as u64)?;
+        next.file.set_len((body.len() + tail.len()) as u64)?;
+        next.file.sync_data()?;
+        next.body_len = body.len();
+        let previous = self.current.replace(next).filter(|previous| body.len() > SMALL && self.is_named(previous));
+        match previous {
+            Some(previous) if renameat_with(CWD, &*name, CWD, &self.path, RenameFlags::EXCHANGE).is_ok() => {
+                self.spare = Some((previous, name));
+            }
+            _ => name.persist(&self.path)?,
+        }
+        let cannot_take_turns = is_whole && body.len() > 2 * SMALL;
+        self.resting_until = cannot_take_turns.then(|| Instant::now() + (started.elapsed() * 4).min(Duration::from_secs(5)));
+        Ok(())
+    }
+
+    /// Whether nobody has put another file in its place.
+    fn is_named(&self, version: &Version) -> bool {
+        use std::os::unix::fs::MetadataExt;
+        fs::metadata(&self.path).ok().zip(version.file.metadata().ok()).is_some_and(|(named, ours)| named.ino() == ours.ino())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+    use crate::plan::{Case, Params, Scenario};
+
+    fn large_outcome() -> Outcome {
+        Outcome { name: "n".repeat(SMALL / 3), ..Outcome::new(&Case::new(Scenario::Bw, Params::default())) }
+    }
+
+    #[test]
+    fn the_file_is_the_whole_report_after_every_result() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("report.json");
+        let mut journal = Journal::new(Report::new("a ] command".into()), Some(&path)).unwrap();
+        journal.begin().unwrap();
+        for _ in 0..12 {
+            assert_eq!(Report::read(&path).unwrap(), journal.report);
+            journal.add(large_outcome()).unwrap();
+        }
+        journal.end(true).unwrap();
+        assert_eq!(Report::read(&path).unwrap(), journal.report);
+        drop(journal);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_slow_reader_sees_the_version_that_it_opened() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("report.json");
+        let mut journal = Journal::new(Report::new(String::new()), Some(&path)).unwrap();
+        (0..5).for_each(|_| journal.add(large_outcome()).unwrap());
+        let (mut reader, mut text) = (File::open(&path).unwrap(), String::new());
+        (0..4).for_each(|_| journal.add(large_outcome()).unwrap());
+        reader.read_to_string(&mut text).unwrap();
+        assert_eq!(Report::parse(&text).unwrap().results.len(), 5);
+    }
+}

@@ -1,0 +1,76 @@
+//! The report: its schema, its file and its renderings.
+
+mod doubt;
+pub mod export;
+mod host;
+mod journal;
+mod outcome;
+mod read;
+pub mod render;
+mod settings;
+mod sketch;
+pub mod table;
+
+use std::time::SystemTime;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::doubt::{Doubt, Warning};
+pub use self::host::Host;
+pub use self::journal::Journal;
+pub use self::outcome::{Details, Direction, Flow, Outcome, Status, ThreadFigures};
+
+const SCHEMA_PREFIX: &str = "rdmabench/";
+const SCHEMA_VERSION: u32 = 1;
+
+/// Units are in the key names. What was not measured is null, never 0.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    pub schema: String,
+    pub tool_version: String,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    pub command: String,
+    /// The suite's name, if one was run.
+    pub suite: Option<String>,
+    pub hosts: Vec<Host>,
+    /// One for each case and repeat, in the order run.
+    pub results: Vec<Outcome>,
+    /// False until the last case has ended.
+    pub complete: bool,
+}
+
+impl Report {
+    pub fn new(command: String) -> Self {
+        Self {
+            schema: format!("{SCHEMA_PREFIX}{SCHEMA_VERSION}"),
+            tool_version: env!("CARGO_PKG_VERSION").into(),
+            started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            command,
+            suite: None,
+            hosts: Vec::new(),
+            results: Vec::new(),
+            complete: false,
+        }
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.hosts.iter().any(|host| host.device.simulated)
+    }
+
+    /// Why these figures are not those of RDMA hardware, if they are not.
+    pub fn caveat(&self) -> Option<&'static str> {
+        let any = |is: fn(&Host) -> bool| self.hosts.iter().any(is);
+        match (self.is_simulated(), any(|host| host.emulated), any(|host| host.device.software)) {
+            (true, ..) => Some("Simulated: these figures come from shared memory, not from RDMA."),
+            (_, true, _) => Some("Emulated: these figures come from an emulated machine, and say nothing about hardware."),
+            (.., true) => Some("Software RDMA: these figures measure the kernel's emulation, not an RDMA card."),
+            _ => None,
+        }
+    }
+
+    pub fn json_schema() -> String {
+        format!("{:#}\n", schemars::schema_for!(Self).as_value())
+    }
+}

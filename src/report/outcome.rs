@@ -1,0 +1,186 @@
+//! The result of one run of one case.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Doubt, Warning};
+use crate::control::Role;
+use crate::device::Counters;
+use crate::error::{Error, Kind};
+use crate::plan::{Case, Params, Scenario};
+use crate::stats::{Interval, Latency};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    Failed,
+    Skipped,
+    Interrupted,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Outcome {
+    pub name: String,
+    pub scenario: Scenario,
+    /// The case's place in the plan, from 0. Its repeats share it.
+    #[serde(default)]
+    pub case: usize,
+    /// From 1.
+    pub repeat: u32,
+    pub status: Status,
+    pub error: Option<String>,
+    pub params: Params,
+    /// The keys of `params` that were left to the tool.
+    #[serde(default)]
+    pub chosen: Vec<String>,
+    #[serde(flatten)]
+    pub flow: Flow,
+    /// On UC and UD, counted at the receiver.
+    pub lost_messages: Option<u64>,
+    pub latency: Option<Latency>,
+    #[serde(default)]
+    pub intervals: Vec<Interval>,
+    /// How each end's port counters changed over the measured window.
+    #[serde(default)]
+    pub counters: BTreeMap<Role, Counters>,
+    /// Null when no check was asked for.
+    pub verified: Option<bool>,
+    #[serde(default)]
+    pub details: Details,
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
+}
+
+/// What the measured window carried. The rates follow from the rest exactly.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Flow {
+    pub messages: Option<u64>,
+    /// Payload only.
+    pub bytes: Option<u64>,
+    pub elapsed_ns: Option<u64>,
+    pub messages_per_sec: Option<f64>,
+    /// Payload only, in 10^9 bits.
+    pub gbits_per_sec: Option<f64>,
+}
+
+impl Flow {
+    pub fn new(messages: u64, bytes: u64, elapsed_ns: u64) -> Self {
+        let elapsed_ns = elapsed_ns.max(1);
+        Self {
+            messages: Some(messages),
+            bytes: Some(bytes),
+            elapsed_ns: Some(elapsed_ns),
+            messages_per_sec: Some(messages as f64 * 1e9 / elapsed_ns as f64),
+            gbits_per_sec: Some(bytes as f64 * 8.0 / elapsed_ns as f64),
+        }
+    }
+}
+
+/// The scenario's own figures. Those of other scenarios are left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Details {
+    /// Requests that the initiating ends posted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub posted: Option<u64>,
+    /// Send completions that they polled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completions: Option<u64>,
+    /// Messages that the target ends saw arrive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub received: Option<u64>,
+    /// Packets that both ports sent for each message, acknowledgements included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packets_per_message: Option<f64>,
+    /// Messages whose bytes were checked, those of the warm-up included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified_messages: Option<u64>,
+    /// Latency is sampled from the first signaled message after each this many.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_every: Option<u64>,
+    /// Processor time of each end's measuring threads.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub cpu_ns: BTreeMap<Role, u64>,
+    /// Given when both ends send.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub directions: Vec<Direction>,
+    /// Given when an end has several threads.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<ThreadFigures>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Direction {
+    pub from: Role,
+    #[serde(flatten)]
+    pub flow: Flow,
+    pub latency: Option<Latency>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ThreadFigures {
+    pub role: Role,
+    pub cpu: usize,
+    /// What the thread sent.
+    #[serde(flatten)]
+    pub flow: Flow,
+    /// Without its histogram.
+    pub latency: Option<Latency>,
+}
+
+impl Outcome {
+    /// Nothing measured yet.
+    pub fn new(case: &Case) -> Self {
+        Self {
+            name: case.name.clone(),
+            scenario: case.scenario,
+            case: 0,
+            repeat: 1,
+            status: Status::Ok,
+            error: None,
+            params: case.params.clone(),
+            chosen: Vec::new(),
+            flow: Flow::default(),
+            lost_messages: None,
+            latency: None,
+            intervals: Vec::new(),
+            counters: BTreeMap::new(),
+            verified: None,
+            details: Details::default(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn ended_by(case: &Case, status: Status, error: &Error) -> Self {
+        let status = if error.kind() == Kind::Interrupted { Status::Interrupted } else { status };
+        Self { status, error: Some(error.to_string()), ..Self::new(case) }
+    }
+
+    pub fn is_ok(&self) -> bool {
+        self.status == Status::Ok
+    }
+
+    pub fn warn(&mut self, doubt: Doubt) {
+        self.warnings.push(doubt.warning());
+    }
+
+    /// Wrong bytes fail the case. Its figures stay, as evidence.
+    pub fn set_verdict(&mut self, fault: Option<String>) {
+        self.verified = Some(fault.is_none());
+        if let Some(fault) = fault {
+            let fault = crate::units::printable(&fault);
+            self.status = Status::Failed;
+            self.error = Some(format!("verification failed: {fault}. The data was damaged or never moved; run `rdmabench check`"));
+        }
+    }
+}

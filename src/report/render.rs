@@ -1,0 +1,106 @@
+//! A report for people: plain text and Markdown.
+
+use super::sketch::sketch;
+use super::table::{Row, Table};
+use super::{Host, Outcome, Report, Warning};
+use crate::plan::Scenario;
+use crate::units::{join, printable};
+
+/// What was measured on.
+pub fn ends(report: &Report) -> Vec<String> {
+    let suite = report.suite.as_ref().map(|name| format!("suite: {}", printable(name)));
+    suite.into_iter().chain(report.hosts.iter().map(Host::to_string)).chain(report.caveat().map(Into::into)).collect()
+}
+
+/// What all rows share. `first` says which cores were used.
+pub fn settings(table: &Table, first: &Outcome) -> String {
+    let first = Some(first).filter(|first| first.is_ok() && table.constant.contains("threads"));
+    let cores = first.into_iter().flat_map(|first| [("client", &first.params.cpus), ("server", &first.params.server_cpus)]);
+    let cores = cores.filter(|(_, cores)| !cores.is_empty()).map(|(role, cores)| format!("{role} on core {}", join(cores, ",")));
+    join(std::iter::once(table.constant.clone()).chain(cores), ", ")
+}
+
+fn preface(report: &Report, table: &Table) -> Vec<String> {
+    ends(report).into_iter().chain(report.results.first().map(|first| settings(table, first))).collect()
+}
+
+/// The first warning of each kind, with how many results have one.
+pub fn warnings(report: &Report) -> Vec<String> {
+    let mut kinds: Vec<(&Outcome, &Warning, usize)> = Vec::new();
+    for (outcome, warning) in report.results.iter().flat_map(|outcome| outcome.warnings.iter().map(move |warning| (outcome, warning))) {
+        let is_same = |known: &Warning| known.code == warning.code && (known.code != "idle_option" || known == warning);
+        match kinds.iter_mut().find(|(_, known, _)| is_same(known)) {
+            Some((.., others)) => *others += 1,
+            None => kinds.push((outcome, warning, 0)),
+        }
+    }
+    let line = |(outcome, warning, others): (&Outcome, &Warning, usize)| match others {
+        _ if report.results.len() == 1 => format!("warning: {}", warning.message),
+        0 => format!("warning: {}: {}", outcome.name, warning.message),
+        _ => format!("warning: {} (and {others} more like it): {}", outcome.name, warning.message),
+    };
+    kinds.into_iter().map(line).map(|line| printable(&line)).collect()
+}
+
+/// A histogram, where the report is of one latency case.
+pub fn lone_sketch(report: &Report) -> Option<String> {
+    let [outcome] = report.results.as_slice() else { return None };
+    sketch(outcome.latency.as_ref().filter(|_| outcome.scenario == Scenario::Lat)?)
+}
+
+fn table_of(report: &Report) -> Table {
+    Table::new(&report.results, report.results.iter().any(|outcome| outcome.repeat > 1))
+}
+
+fn notes(report: &Report) -> Vec<String> {
+    let unfinished = (!report.complete).then(|| "This report is incomplete: the run ended before its last case.".to_owned());
+    unfinished.into_iter().chain(warnings(report)).collect()
+}
+
+pub fn text(report: &Report) -> String {
+    let table = table_of(report);
+    let paragraph = |lines: Vec<String>| lines.into_iter().map(|line| line + "\n").collect::<String>();
+    let rows: String = report.results.iter().map(|outcome| table.lines(outcome)).collect();
+    let parts = [
+        paragraph(preface(report, &table)),
+        table.line(&table.headings()) + &rows,
+        lone_sketch(report).unwrap_or_default(),
+        paragraph(notes(report)),
+    ];
+    join(parts.iter().filter(|part| !part.is_empty()), "\n")
+}
+
+/// Keeps people's text from being read as markup.
+pub fn escape_markdown(text: &str) -> String {
+    let escape = |c: char| match c {
+        '<' => "&lt;".into(),
+        '>' => "&gt;".into(),
+        '&' => "&amp;".into(),
+        '\\' | '|' | '`' | '*' | '_' | '[' | ']' | '$' | '~' | '#' | '@' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    printable(text).chars().map(escape).collect()
+}
+
+pub fn markdown_row(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    format!("| {} |\n", join(cells.into_iter().map(|cell| escape_markdown(cell.as_ref())), " | "))
+}
+
+pub fn markdown_list(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("- {}\n", escape_markdown(line))).collect()
+}
+
+pub fn markdown(report: &Report) -> String {
+    let table = table_of(report);
+    let width = table.are_text().count();
+    let row = |mut row: Row| {
+        row.cells.resize(width, String::new());
+        row.cells[width - 1] = row.remark.unwrap_or(row.cells[width - 1].clone());
+        markdown_row(row.cells)
+    };
+    let rule = markdown_row(table.are_text().map(|is_text| if is_text { ":--" } else { "--:" }));
+    let rows: String = report.results.iter().flat_map(|outcome| table.rows(outcome)).map(row).collect();
+    let parts =
+        [markdown_list(&preface(report, &table)), row(table.headings()) + &rule + &rows, markdown_list(&notes(report))];
+    join(parts.iter().filter(|part| !part.is_empty()), "\n")
+}

@@ -1,0 +1,121 @@
+//! The table of results. Its columns follow from the cases, so rows can be printed as they come.
+
+use super::settings::{self, Setting};
+use super::{Flow, Outcome};
+use crate::plan::Scenario;
+use crate::stats::Latency;
+use crate::units::{format_gbits, format_nanos, format_rate, format_size, printable};
+
+type Cell = Box<dyn Fn(&Outcome) -> Option<String> + Send>;
+
+struct Column {
+    heading: &'static str,
+    width: usize,
+    is_text: bool,
+    cell: Cell,
+}
+
+pub struct Table {
+    columns: Vec<Column>,
+    /// The columns before this one say which case a row is.
+    first_figure: usize,
+    /// The settings that all rows share.
+    pub constant: String,
+}
+
+pub struct Row {
+    pub cells: Vec<String>,
+    /// Why the row has no figures, or why they do not count.
+    pub remark: Option<String>,
+}
+
+fn figure(heading: &'static str, width: usize, cell: impl Fn(&Outcome) -> Option<String> + Send + 'static) -> Column {
+    Column { heading, width: width.max(heading.len()), is_text: false, cell: Box::new(cell) }
+}
+
+fn time(heading: &'static str, nanos: fn(&Latency) -> Option<u64>) -> Column {
+    figure(heading, 8, move |outcome| nanos(outcome.latency.as_ref()?).map(|nanos| format_nanos(nanos as f64)))
+}
+
+impl Table {
+    /// `cases` need hold no figures yet.
+    pub fn new(cases: &[Outcome], has_repeats: bool) -> Self {
+        let any = |is: fn(&Outcome) -> bool| cases.iter().any(is);
+        let fitted = |heading, cell: Cell| {
+            let width = cases.iter().filter_map(&cell).map(|text| text.chars().count()).max().unwrap_or(0);
+            figure(heading, width.min(48), cell)
+        };
+        let (varied, constant) = settings::split(cases.iter().map(|case| &case.params));
+        let mut columns = vec![Column { is_text: true, ..fitted("case", Box::new(|outcome| Some(printable(&outcome.name)))) }];
+        if any(|case| case.name != format!("{} {}", case.scenario, case.params.op)) {
+            let kind = |outcome: &Outcome| Some(format!("{} {}", outcome.scenario, outcome.params.op));
+            columns.push(Column { is_text: true, ..fitted("test", Box::new(kind)) });
+        }
+        let of_setting = |setting: &'static Setting| fitted(setting.heading, Box::new(|outcome| (setting.value)(&outcome.params)));
+        columns.extend(varied.into_iter().map(of_setting));
+        columns.push(fitted("size", Box::new(|outcome| Some(format_size(outcome.params.size_bytes)))));
+        columns.extend(has_repeats.then(|| figure("run", 3, |outcome| Some(outcome.repeat.to_string()))));
+        let first_figure = columns.len();
+        let only_latency = !any(|case| case.scenario != Scenario::Lat);
+        if only_latency {
+            columns.push(time("min", |latency| latency.min_ns));
+            columns.push(figure("mean", 8, |outcome| outcome.latency.as_ref()?.mean_ns.map(format_nanos)));
+        } else {
+            columns.push(figure("bandwidth", 12, |outcome| outcome.flow.gbits_per_sec.map(format_gbits)));
+            columns.push(figure("messages", 9, |outcome| outcome.flow.messages_per_sec.map(format_rate)));
+        }
+        columns.extend([time("p50", |latency| latency.p50_ns), time("p99", |latency| latency.p99_ns)]);
+        columns.extend([time("p99.9", |latency| latency.p999_ns), time("max", |latency| latency.max_ns)]);
+        if any(|case| !case.params.transport.is_reliable()) {
+            columns.push(figure("lost", 7, |outcome| outcome.lost_messages.map(|lost| lost.to_string())));
+        }
+        if any(|case| case.params.verify) {
+            columns.push(figure("verified", 3, |outcome| outcome.verified.map(|good| if good { "yes" } else { "NO" }.into())));
+        }
+        let definition = |outcome: &Outcome| Some(outcome.latency.as_ref()?.definition.label().to_owned());
+        columns.push(Column { is_text: true, ..figure("latency is", 0, definition) });
+        Self { columns, first_figure, constant }
+    }
+
+    pub fn headings(&self) -> Row {
+        Row { cells: self.columns.iter().map(|column| column.heading.to_owned()).collect(), remark: None }
+    }
+
+    pub fn are_text(&self) -> impl Iterator<Item = bool> {
+        self.columns.iter().map(|column| column.is_text)
+    }
+
+    /// A result's row, and one for each of its directions and threads.
+    pub fn rows(&self, outcome: &Outcome) -> Vec<Row> {
+        let remark = outcome.error.as_ref().map(|error| format!("{}: {}", outcome.status, printable(error)));
+        let has_figures = outcome.flow != Flow::default() || outcome.latency.is_some();
+        let columns = &self.columns[..if has_figures { self.columns.len() } else { self.first_figure }];
+        let cells = columns.iter().map(|column| (column.cell)(outcome).unwrap_or_else(|| "-".into())).collect();
+        let directions = outcome.details.directions.iter().map(|way| (format!("from {}", way.from), way.flow, &way.latency));
+        let threads = outcome.details.threads.iter();
+        let threads = threads.map(|thread| (format!("{} core {}", thread.role, thread.cpu), thread.flow, &thread.latency));
+        let parts = directions.chain(threads).map(|(label, flow, latency)| self.part(outcome, &label, flow, latency));
+        std::iter::once(Row { cells, remark }).chain(parts).collect()
+    }
+
+    fn part(&self, whole: &Outcome, label: &str, flow: Flow, latency: &Option<Latency>) -> Row {
+        let part = Outcome { flow, latency: latency.clone(), lost_messages: None, verified: None, ..whole.clone() };
+        let figures = self.columns[self.first_figure..self.columns.len() - 1].iter();
+        let mut cells = vec![String::new(); self.first_figure];
+        cells.extend(figures.map(|column| (column.cell)(&part).unwrap_or_default()));
+        cells.push(label.to_owned());
+        Row { cells, remark: None }
+    }
+
+    pub fn line(&self, row: &Row) -> String {
+        let padded = self.columns.iter().zip(&row.cells).map(|(Column { width, is_text, .. }, cell)| match is_text {
+            true => format!("{cell:<width$}"),
+            false => format!("{cell:>width$}"),
+        });
+        format!("{}\n", crate::units::join(padded.chain(row.remark.clone()), "  ").trim_end())
+    }
+
+    pub fn lines(&self, outcome: &Outcome) -> String {
+        self.rows(outcome).iter().map(|row| self.line(row)).collect()
+    }
+}

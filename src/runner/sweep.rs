@@ -1,0 +1,77 @@
+//! Running a plan from its first case to its last, with the report kept whole throughout.
+
+use std::sync::Arc;
+
+use super::{Client, Reach};
+use crate::engine::Progress;
+use crate::error::{Error, Result, failed, unsupported};
+use crate::host::cpu::Cores;
+use crate::host::signals;
+use crate::plan::{Case, Plan, Run};
+use crate::report::{Journal, Outcome, Report, Status};
+
+/// Whoever shows the run to a person.
+pub trait Observer {
+    fn waiting(&mut self, reason: &str);
+    /// `cases` hold the settings as they will take effect, and `runs` are those still to do.
+    fn connected(&mut self, report: &Report, cases: &[Case], runs: &[Run], progress: Arc<Progress>);
+    fn starting(&mut self, case: &Case);
+    fn finished(&mut self, outcome: &Outcome);
+}
+
+pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut impl Observer) -> Result<()> {
+    for listed in plan.cases.iter().map(|case| &case.params.cpus).filter(|listed| !listed.is_empty()) {
+        Cores::new(Some(listed), None)?;
+    }
+    let client = Client::connect(reach, |reason| observer.waiting(reason))?;
+    let resolved: Vec<_> = plan.cases.iter().map(|case| client.link.resolve(case).map(|resolved| resolved.case)).collect();
+    if let Some(Err(reason)) = resolved.first().filter(|_| resolved.iter().all(Result::is_err)) {
+        client.say_goodbye();
+        return Err(reason.clone());
+    }
+    let cases: Vec<_> = resolved.into_iter().zip(&plan.cases).map(|(resolved, case)| resolved.unwrap_or_else(|_| case.clone())).collect();
+    let runs = plan.runs();
+    (journal.report.hosts, journal.report.suite) = (client.link.hosts(), plan.suite.clone());
+    observer.connected(&journal.report, &cases, &runs, client.link.session.progress.clone());
+    journal.begin().map_err(|error| client.abort(error))?;
+    for run in runs {
+        observer.starting(&cases[run.case]);
+        let (outcome, fault) = match signals::check().and_then(|()| client.run(&plan.cases[run.case])) {
+            Ok(outcome) if plan.cases.len() == 1 && outcome.status == Status::Skipped => {
+                client.say_goodbye();
+                return Err(refusal(&outcome));
+            }
+            Ok(outcome) => (outcome, None),
+            Err(error) => {
+                let error = client.abort(error);
+                (Outcome::ended_by(&cases[run.case], Status::Failed, &error), Some(error))
+            }
+        };
+        let outcome = Outcome { case: run.case, repeat: run.repeat, ..outcome };
+        observer.finished(&outcome);
+        let saved = journal.add(outcome);
+        match fault {
+            Some(fault) => return saved.and_then(|()| journal.end(false)).and(Err(fault)),
+            None => saved.map_err(|error| client.abort(error))?,
+        }
+    }
+    client.say_goodbye();
+    journal.end(true)?;
+    verdict(&journal.report)
+}
+
+fn refusal(outcome: &Outcome) -> Error {
+    unsupported!("{}", outcome.error.as_deref().unwrap_or_default())
+}
+
+/// What a finished report means for the exit status.
+fn verdict(report: &Report) -> Result<()> {
+    let results = &report.results;
+    let mut failures = results.iter().filter(|outcome| outcome.status == Status::Failed);
+    match (failures.next().and_then(|first| first.error.as_ref()), failures.count()) {
+        (Some(error), 0) => Err(failed!("{error}")),
+        (Some(error), others) => Err(failed!("{} runs failed; the first: {error}", others + 1)),
+        (None, _) if results.iter().any(Outcome::is_ok) => Ok(()),
+        (None, _) => results.first().map_or(Ok(()), |first| Err(refusal(first))),
+    }
+}

@@ -1,0 +1,150 @@
+//! One end's threads: a common start, and an end that the control connection tells.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::thread;
+
+use super::shape::Shape;
+use super::worker::{Counts, Offer, Worker};
+use crate::device::{Device, Queues, Tallied};
+use crate::engine::stream::LOSS_TIMEOUT;
+use crate::engine::{Arrivals, Findings, Finish, Meter, Tally, Watch};
+use crate::error::{Error, Kind, Result, failed};
+use crate::host::cpu::{Usage, UsageMeter, pin};
+use crate::scenario::Session;
+use crate::units::Length;
+
+/// What one thread did in one run.
+pub struct Shift {
+    pub core: usize,
+    pub tally: Tally,
+    pub counts: Counts,
+    pub arrivals: Option<Arrivals>,
+    pub usage: Usage,
+}
+
+pub struct Crew<'a, D: Device> {
+    session: &'a Session,
+    device: &'a D,
+    shape: &'a Shape<'a>,
+    workers: Vec<Worker<D::Queues>>,
+    crowded: bool,
+    /// What each of the peer's threads has posted on each lane in all.
+    peer_posted: Vec<Vec<u64>>,
+}
+
+/// How a thread and its end's main thread keep in step.
+struct Cues<'a> {
+    /// Dropped when the thread is about to start.
+    ready: mpsc::Sender<()>,
+    go: &'a AtomicBool,
+    /// Gets the thread's totals once its own messages are done.
+    done: mpsc::Sender<Vec<u64>>,
+    finish: &'a Finish,
+}
+
+impl<'a, D: Device> Crew<'a, D> {
+    pub fn new(session: &'a Session, device: &'a D, shape: &'a Shape, workers: Vec<Worker<D::Queues>>, crowded: bool) -> Self {
+        Self { session, device, shape, peer_posted: vec![Vec::new(); workers.len()], workers, crowded }
+    }
+
+    pub fn connect(&mut self, offers: &[Offer]) -> Result<()> {
+        let (endpoint, shape) = (&self.session.endpoint, self.shape);
+        let path = self.session.peer().path(endpoint, shape.params);
+        self.workers.iter_mut().zip(offers).try_for_each(|(worker, offer)| worker.connect(shape, &path, offer, endpoint.port.software))
+    }
+
+    /// Runs until both ends have drained.
+    pub fn run(&mut self, length: Length, shows_progress: bool) -> Result<Vec<Shift>> {
+        let Self { session, device, shape, workers, crowded, peer_posted } = self;
+        let (control, params, shape) = (session.control(), shape.params, &**shape);
+        let in_flight = u64::from(params.depth) * u64::from(params.qps) * u64::from(params.threads);
+        let watch = Watch {
+            alarm: control.alarm(),
+            timeout: control.timeout(),
+            wait: params.wait,
+            crowded: *crowded,
+            packets: &|| Tallied::PacketsReceived.total(&device.counters()),
+            bytes_per_completion: params.size_bytes.saturating_mul(in_flight),
+            progress: shows_progress.then_some(&*session.progress),
+        };
+        let (go, (ready, all_ready)) = (AtomicBool::new(false), mpsc::channel());
+        let finishes: Vec<_> = workers.iter().map(|_| Finish::default()).collect();
+        let raise = |error: Error| {
+            watch.alarm.raise(error.clone());
+            watch.alarm.cause().filter(|_| error.kind() != Kind::Interrupted).unwrap_or(error)
+        };
+        thread::scope(|scope| {
+            let (mut threads, mut totals) = (Vec::new(), Vec::new());
+            for (worker, finish) in workers.iter_mut().zip(&finishes).filter(|_| shape.has_threads()) {
+                let (done, total) = mpsc::channel();
+                let cues = Cues { ready: ready.clone(), go: &go, done, finish };
+                let work = move || work(worker, shape, watch, length, cues).map_err(raise);
+                let thread = thread::Builder::new().name("measure".into()).spawn_scoped(scope, work);
+                threads.push(thread.map_err(|error| raise(failed!("cannot start a thread ({error}); lower --threads")))?);
+                totals.push(total);
+            }
+            drop(ready);
+            // These waits end with the threads, which watch the alarm and their own progress.
+            let _ = all_ready.recv();
+            let conduct = || {
+                control.meet()?;
+                go.store(true, Ordering::Release);
+                let ours: Vec<_> = totals.iter().map(|total| total.recv().unwrap_or_default()).collect();
+                watch.alarm.check()?;
+                control.send(&ours)?;
+                let theirs: Vec<Vec<u64>> = control.await_end()?;
+                let sum = |lanes: &[u64]| lanes.iter().fold(0, |sum: u64, posted| sum.saturating_add(*posted));
+                for (place, (finish, before)) in finishes.iter().zip(peer_posted.iter_mut()).enumerate() {
+                    let now = theirs.get(place).cloned().unwrap_or_default();
+                    finish.announce(sum(&now).saturating_sub(sum(before)));
+                    *before = now;
+                }
+                Ok(())
+            };
+            let conducted = conduct().map_err(raise);
+            let joined = threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(failed!("a measuring thread failed"))));
+            let shifts: Vec<_> = joined.collect();
+            conducted.and(shifts.into_iter().collect())
+        })
+        .and_then(|shifts| control.meet().map(|()| shifts))
+    }
+
+    pub fn findings(&self) -> Findings {
+        if self.shape.params.verify && !self.shape.is_reliable() && !self.shape.has_threads() {
+            // Nothing tells of an unreliable write's arrival.
+            thread::sleep(LOSS_TIMEOUT);
+        }
+        self.workers.iter().zip(&self.peer_posted).map(|(worker, posted)| worker.findings(self.shape, posted)).collect()
+    }
+}
+
+fn work<Q: Queues>(worker: &mut Worker<Q>, shape: &Shape, watch: Watch, length: Length, cues: Cues) -> Result<Shift> {
+    let _pinned = pin(worker.core)?;
+    let (before, mut meter, mut responding) = (worker.counts(), Meter::new(watch), Meter::new(watch));
+    worker.swap_arrivals((!shape.is_reliable() && !shape.ping_pong).then(Arrivals::default));
+    drop(cues.ready);
+    while shape.initiates && !cues.go.load(Ordering::Acquire) {
+        watch.alarm.check()?;
+        thread::yield_now();
+    }
+    let usage = UsageMeter::start();
+    if shape.initiates {
+        worker.initiate(&mut meter, length)?;
+        let _ = cues.done.send(worker.posted_by_lane());
+    }
+    drop(cues.done);
+    let initiated = usage.read();
+    if !(shape.initiates && shape.ping_pong) {
+        responding.start(Some(length).filter(|length| !shape.initiates && matches!(length, Length::Time(_))));
+        worker.respond(&mut responding, cues.finish, before.received)?;
+    }
+    let (usage, after) = (if shape.initiates { initiated } else { usage.read() }, worker.counts());
+    let counts = Counts {
+        posted: after.posted - before.posted,
+        completions: after.completions - before.completions,
+        received: after.received - before.received,
+        unanswered: after.unanswered - before.unanswered,
+    };
+    Ok(Shift { core: worker.core, tally: meter.into_tally(), counts, arrivals: worker.swap_arrivals(None), usage })
+}

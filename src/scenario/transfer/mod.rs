@@ -1,0 +1,46 @@
+//! The scenarios that run plain verbs: set up, warm up, measure, and compare notes.
+
+mod account;
+mod crew;
+mod shape;
+mod worker;
+
+use self::account::Account;
+use self::crew::Crew;
+use self::shape::Shape;
+use self::worker::{Offer, Worker};
+use super::Session;
+use crate::device::{Device, counter_change};
+use crate::error::{Result, failed};
+use crate::plan::{Case, Wait};
+use crate::report::Outcome;
+use crate::units::Length;
+
+pub fn play<D: Device>(session: &Session, device: &D, case: &Case) -> Result<Outcome> {
+    let (control, params, shape) = (session.control(), &case.params, Shape::new(case, session.role));
+    let cores = session.quota.admit(params, shape.memory()).and_then(|()| session.cores(params));
+    let polling = |cores: &Vec<usize>| if shape.has_threads() { cores.clone() } else { Vec::new() };
+    let (cores, their_cores) = control.trade(cores, polling)?;
+    let crowded_core = session.crowded_core(&polling(&cores), &their_cores).filter(|_| params.wait == Wait::Poll);
+
+    let workers = cores.iter().map(|core| Worker::new(device, &shape, *core)).collect();
+    let (workers, offers) = control.trade(workers, |workers: &Vec<_>| workers.iter().map(|worker: &Worker<_>| worker.offer(&shape)).collect::<Vec<Offer>>())?;
+    let mut crew = Crew::new(session, device, &shape, workers, crowded_core.is_some());
+    control.guard(|| {
+        if offers.len() != cores.len() {
+            return Err(failed!("the peer has {} threads where {} were agreed", offers.len(), cores.len()));
+        }
+        control.exchange(crew.connect(&offers))?;
+        if params.warmup() != Length::Count(0) {
+            crew.run(params.warmup(), false)?;
+        }
+        let before = device.counters();
+        let shifts = crew.run(params.length(), true)?;
+        let counters = counter_change(&before, &device.counters());
+        let account = Account::new(session, &shape, &shifts, counters, crew.findings(), crowded_core);
+        let (ours, theirs) = control.trade(Ok(account), Account::clone)?;
+        let mut case = case.clone();
+        [case.params.cpus, case.params.server_cpus] = session.in_order(polling(&cores), their_cores);
+        account::settle(&case, &shape, session.in_order(ours, theirs), session.shares_port())
+    })
+}

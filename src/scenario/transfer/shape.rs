@@ -1,0 +1,159 @@
+//! What one end needs for a case: its part in the traffic, its memory and its queues.
+
+use crate::control::Role;
+use crate::device::{Access, DATAGRAM_HEADER, Flags, Op, QueuesSpec, Transport};
+use crate::engine::{Audit, Layout, ReceiverSpec, SenderSpec};
+use crate::plan::{Case, Params, Scenario, Wait};
+
+/// A prime, so that sampling does not fall into step with the depth or the signaling.
+const SPARSE_SAMPLING: u64 = 61;
+/// Roughly what a driver and the engine keep for each entry of a queue, and for each thread.
+const ENTRY_BYTES: u64 = 256;
+const THREAD_BYTES: u64 = 1 << 20;
+
+pub struct Shape<'a> {
+    pub case: &'a Case,
+    pub params: &'a Params,
+    pub ping_pong: bool,
+    /// This end starts messages, and times them.
+    pub initiates: bool,
+    pub is_targeted: bool,
+    pub lanes: usize,
+}
+
+impl<'a> Shape<'a> {
+    pub fn new(case: &'a Case, role: Role) -> Self {
+        let (params, ping_pong) = (&case.params, case.is_ping_pong());
+        let initiates = params.bidirectional || (role == Role::Client) != params.reversed;
+        let is_targeted = params.bidirectional || ping_pong || !initiates;
+        Self { case, params, ping_pong, initiates, is_targeted, lanes: params.qps as usize }
+    }
+
+    pub fn posts(&self) -> bool {
+        self.initiates || self.ping_pong
+    }
+
+    pub fn receives(&self) -> bool {
+        self.is_targeted && self.params.op.consumes_receive()
+    }
+
+    /// The target of one-sided verbs has nothing to do.
+    pub fn has_threads(&self) -> bool {
+        self.posts() || self.receives()
+    }
+
+    pub fn is_reliable(&self) -> bool {
+        self.params.transport.is_reliable()
+    }
+
+    /// The last byte tells a write's arrival, or which message an answer is to.
+    pub fn marks(&self) -> bool {
+        self.ping_pong && (self.params.op == Op::Write || !self.is_reliable())
+    }
+
+    pub fn audit(&self) -> Option<Audit> {
+        let knows_order = self.is_reliable() && !(self.params.srq && self.lanes > 1);
+        self.params.verify.then(|| Audit::new(knows_order))
+    }
+
+    /// The initiator's memory, which the target of one-sided verbs mirrors.
+    pub fn layout(&self) -> Layout {
+        let Params { size_bytes, depth, verify, working_set_bytes, .. } = *self.params;
+        let one_lap = Layout::new(size_bytes as usize, 1).bytes(self.lanes) as u64;
+        // A slot whose bytes matter must not be used again while its message is in flight.
+        let least = match self.ping_pong {
+            true if !self.is_reliable() => 1,
+            true if verify || self.marks() => 2 * depth,
+            false if verify => depth,
+            _ => 1,
+        };
+        Layout::new(size_bytes as usize, (working_set_bytes.unwrap_or(0) / one_lap).max(least.into()) as usize)
+    }
+
+    fn header(&self) -> usize {
+        if self.params.transport == Transport::Ud { DATAGRAM_HEADER } else { 0 }
+    }
+
+    fn receive_depth(&self) -> u32 {
+        self.params.recv_depth.filter(|_| self.receives()).unwrap_or(0)
+    }
+
+    fn rings(&self) -> usize {
+        if self.params.srq { 1 } else { self.lanes }
+    }
+
+    /// Where the peer's messages land or come from, and how many lanes that has.
+    pub fn target_layout(&self) -> (Layout, usize) {
+        let layout = self.layout();
+        if !self.params.op.is_send() {
+            return (layout, self.lanes);
+        }
+        let slots = if self.params.verify { self.receive_depth() as usize } else { layout.slots * self.lanes / self.rings() };
+        (Layout::new(layout.size + self.header(), slots), self.rings())
+    }
+
+    pub fn memory(&self) -> u64 {
+        let (target, target_lanes) = self.target_layout();
+        let source = if self.posts() { self.layout().bytes(self.lanes) as u64 } else { 0 };
+        let target = if self.is_targeted { target.bytes(target_lanes) as u64 } else { 0 };
+        let queues = self.queues();
+        let entry_bytes = ENTRY_BYTES + u64::from(queues.inline_bytes) + 32 * u64::from(queues.pieces);
+        let entries = u64::from(queues.send_depth) * self.lanes as u64 + u64::from(queues.receive_depth) * self.rings() as u64;
+        let parts = [source, target, entries.saturating_mul(entry_bytes), THREAD_BYTES];
+        parts.into_iter().fold(0, u64::saturating_add).saturating_mul(self.params.threads.into())
+    }
+
+    pub fn access(&self, is_target: bool) -> Access {
+        let granted = Access::for_ops(is_target.then_some(self.params.op));
+        Access { on_demand: self.params.odp, relaxed_ordering: self.params.relaxed_ordering, ..granted }
+    }
+
+    pub fn queues(&self) -> QueuesSpec {
+        let params = self.params;
+        QueuesSpec {
+            transport: params.transport,
+            count: self.lanes,
+            send_depth: if self.posts() { self.case.send_queue_depth() } else { 1 },
+            receive_depth: self.receive_depth(),
+            shared_receives: params.srq && self.receives(),
+            inline_bytes: if self.posts() && params.is_inline() { params.size_bytes as u32 } else { 0 },
+            pieces: params.sges,
+            access: self.access(self.is_targeted),
+            events: params.wait == Wait::Event && self.has_threads(),
+            pkey_index: params.path.pkey_index,
+        }
+    }
+
+    /// Timing every message would slow small ones down, on a card that is fast enough to tell.
+    pub fn sample_every(&self, is_software: bool) -> Option<u64> {
+        let is_cheap = self.case.scenario != Scenario::Bw || self.params.size_bytes >= 4096 || is_software;
+        (!self.ping_pong).then_some(if is_cheap { 1 } else { SPARSE_SAMPLING })
+    }
+
+    pub fn sender(&self, is_software: bool) -> SenderSpec {
+        let params = self.params;
+        SenderSpec {
+            op: params.op,
+            lanes: self.lanes,
+            depth: self.case.send_queue_depth(),
+            signal_every: params.signal_every.unwrap_or(1),
+            // An answer cannot wait for others to fill a list.
+            post_list: if self.initiates { params.post_list } else { 1 },
+            pieces: params.sges,
+            flags: Flags::NONE.with(Flags::INLINE, params.is_inline()),
+            time_every: self.sample_every(is_software),
+        }
+    }
+
+    pub fn receiver(&self) -> ReceiverSpec {
+        ReceiverSpec {
+            op: self.params.op,
+            rings: self.rings(),
+            depth: self.receive_depth(),
+            post_list: self.params.recv_post_list.unwrap_or(1),
+            header: self.header(),
+            marks: self.marks(),
+            answers: self.ping_pong,
+        }
+    }
+}
