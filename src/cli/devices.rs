@@ -24,7 +24,13 @@ fn probed(port: Port) -> Port {
 
 fn describe(port: &Port) -> String {
     let limits = &port.limits;
-    let kind = if port.is_simulated() { " (simulated)" } else if port.software { " (software)" } else { "" };
+    let kind = if port.is_simulated() {
+        " (simulated)"
+    } else if port.software {
+        " (software)"
+    } else {
+        ""
+    };
     let link = [
         Some(format!("{}{kind}", port.link_layer)),
         port.link_gbits.map(|gbits| format!("{gbits} Gbit/s")),
@@ -33,8 +39,15 @@ fn describe(port: &Port) -> String {
         port.numa_node.map(|node| format!("NUMA node {node}")),
         port.firmware.as_ref().map(|firmware| format!("firmware {firmware}")),
     ];
-    let features = [(limits.atomics, "atomics"), (limits.odp, "on-demand paging"), (limits.max_srq_depth > 0, "shared receive queues")];
-    let queues = format!("{} queue pairs, depth {}, {} completions a queue", limits.max_qps, limits.max_depth, limits.max_cq_entries);
+    let features = [
+        (limits.atomics, "atomics"),
+        (limits.odp, "on-demand paging"),
+        (limits.max_srq_depth > 0, "shared receive queues"),
+    ];
+    let queues = format!(
+        "{} queue pairs, depth {}, {} completions a queue",
+        limits.max_qps, limits.max_depth, limits.max_cq_entries
+    );
     let messages = format!(
         "up to {}, {} inline, {} buffers, {} outstanding reads",
         format_size(limits.max_message_bytes),

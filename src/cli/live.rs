@@ -35,7 +35,8 @@ fn weight(case: &Case) -> u64 {
 impl Bar {
     fn start(length: u64, progress: Arc<Progress>) -> Option<Self> {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left").ok()?;
-        let (bar, span, (stop, stopped)) = (ProgressBar::new(length).with_style(style), Arc::<[AtomicU64; 2]>::default(), mpsc::channel());
+        let (bar, span, (stop, stopped)) =
+            (ProgressBar::new(length).with_style(style), Arc::<[AtomicU64; 2]>::default(), mpsc::channel());
         let (drawn, shared) = (bar.clone(), span.clone());
         let draw = move || {
             while stopped.recv_timeout(REDRAW) == Err(mpsc::RecvTimeoutError::Timeout) {

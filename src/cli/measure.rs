@@ -109,7 +109,9 @@ impl Output {
     }
 
     pub fn live(&self) -> Live {
-        Live::new(self.json.as_ref().is_some_and(|path| ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name)))
+        Live::new(
+            self.json.as_ref().is_some_and(|path| ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name)),
+        )
     }
 
     pub fn run(&self, plan: &Plan, reach: &Reach, mut journal: Journal) -> Result<()> {

@@ -63,7 +63,9 @@ struct Guards {
 
 fn parse_network(text: &str) -> Parsed<IpNet> {
     let text = text.trim();
-    text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| ip.to_canonical().into())).map_err(|_| "write a network as 192.0.2.0/24".into())
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(|ip| ip.to_canonical().into()))
+        .map_err(|_| "write a network as 192.0.2.0/24".into())
 }
 
 impl Serve {
@@ -79,11 +81,18 @@ impl Serve {
             once,
         };
         Cores::new(server.cpus.as_deref(), None)?;
-        let mut ports: Vec<_> = server.selection.candidates(None)?.iter().map(|end| format!("{} port {}", end.port.device, end.port.port)).collect();
+        let mut ports: Vec<_> = server
+            .selection
+            .candidates(None)?
+            .iter()
+            .map(|end| format!("{} port {}", end.port.device, end.port.port))
+            .collect();
         ports.dedup();
-        let address = bind.map(|bind| bind.with_port(port)?.resolve(DEFAULT_TIMEOUT)).transpose()?.map(|addresses| addresses[0]);
+        let address =
+            bind.map(|bind| bind.with_port(port)?.resolve(DEFAULT_TIMEOUT)).transpose()?.map(|addresses| addresses[0]);
         signals::catch()?;
-        let (listener, bound) = listen(address, address.map(|address| address.port()).or(port).unwrap_or(DEFAULT_PORT))?;
+        let (listener, bound) =
+            listen(address, address.map(|address| address.port()).or(port).unwrap_or(DEFAULT_PORT))?;
         let everywhere = if bound.ip().is_unspecified() { " (all addresses)" } else { "" };
         note(&format!("listening on {bound}{everywhere}, for {}\n{}", ports.join(", "), policy(&server)));
         server.serve(&listener, &|event| log(&event, once))
@@ -94,7 +103,9 @@ fn policy(server: &Server) -> String {
     let who = match (server.allowed.as_slice(), &server.token) {
         ([], None) => "anyone who can reach that port; restrict it with --allow or --token-file".into(),
         ([], Some(_)) => "anyone with the token".into(),
-        (networks, token) => format!("{}{}", join(networks, ", "), if token.is_some() { ", with the token" } else { "" }),
+        (networks, token) => {
+            format!("{}{}", join(networks, ", "), if token.is_some() { ", with the token" } else { "" })
+        }
     };
     let Quota { memory, threads, qps, time } = server.quota;
     let (memory, time, waiting) = (format_bytes(memory), format_duration(time), Server::MOST_WAITING);

@@ -69,7 +69,8 @@ pub fn knock(mut wire: Wire, token: Option<&Token>, timeout: Duration) -> Result
             (Answer::Busy, _) => return Ok(None),
             (Answer::Refused(error), _) => return Err(error.heard().on("the server")),
             (Answer::Challenge(challenge), None) => {
-                let proof = token.map(|token| token.proof(Role::Client, &challenge, &ours).finalize().into_bytes().to_vec());
+                let proof =
+                    token.map(|token| token.proof(Role::Client, &challenge, &ours).finalize().into_bytes().to_vec());
                 wire.write_greeting(&Hello { hostname: hostname(), timeout, nonce: ours, proof }, deadline)?;
                 theirs = Some(challenge);
             }
@@ -97,7 +98,12 @@ impl Visitor {
     pub const PATIENCE: Duration = Duration::from_secs(3);
 
     /// The server's side.
-    pub fn receive(mut wire: Wire, token: Option<&Token>, longest_timeout: Duration, patience: Duration) -> Result<Self> {
+    pub fn receive(
+        mut wire: Wire,
+        token: Option<&Token>,
+        longest_timeout: Duration,
+        patience: Duration,
+    ) -> Result<Self> {
         let (deadline, ours) = (Instant::now() + patience, nonce()?);
         wire.write_preamble(deadline)?;
         wire.read_preamble(deadline)?;
@@ -106,7 +112,9 @@ impl Visitor {
         let objection = match (token, &hello.proof) {
             (Some(_), None) => Some("this server needs a token; pass --token-file with the same file".into()),
             (None, Some(_)) => Some("this server has no token; start it with --token-file, or leave that out".into()),
-            (Some(token), Some(proof)) if token.proof(Role::Client, &ours, &hello.nonce).verify_slice(proof).is_err() => {
+            (Some(token), Some(proof))
+                if token.proof(Role::Client, &ours, &hello.nonce).verify_slice(proof).is_err() =>
+            {
                 Some("the token is wrong; give both ends the same --token-file".into())
             }
             _ if hello.timeout.is_zero() || hello.timeout > longest_timeout => Some(format!(
@@ -127,7 +135,9 @@ impl Visitor {
     /// Answers without reading or waiting. With no reason, the client hears "busy" and tries again.
     pub fn turn_away(mut wire: Wire, reason: Option<Error>) {
         let now = Instant::now();
-        let _ = wire.write_preamble(now).and_then(|()| wire.write_greeting(&reason.map_or(Answer::Busy, Answer::Refused), now));
+        let _ = wire
+            .write_preamble(now)
+            .and_then(|()| wire.write_greeting(&reason.map_or(Answer::Busy, Answer::Refused), now));
         // Closing with unread bytes would reset the connection, and the answer with it.
         let _ = wire.fill(now);
     }
@@ -149,9 +159,11 @@ mod tests {
 
     fn meet(client: Option<&str>, server: Option<&str>) -> Result<()> {
         let (near, far) = Wire::pair()?;
-        let (token, time) = (|secret: Option<&str>| secret.map(|secret| Token::new(secret).unwrap()), Visitor::PATIENCE);
+        let (token, time) =
+            (|secret: Option<&str>| secret.map(|secret| Token::new(secret).unwrap()), Visitor::PATIENCE);
         std::thread::scope(|scope| {
-            scope.spawn(|| Visitor::receive(far, token(server).as_ref(), time, time).and_then(Visitor::admit).map(drop));
+            scope
+                .spawn(|| Visitor::receive(far, token(server).as_ref(), time, time).and_then(Visitor::admit).map(drop));
             knock(near, token(client).as_ref(), time).map(|control| assert!(control.is_some()))
         })
     }

@@ -131,7 +131,11 @@ impl Control {
             let cause = cause.on(&shared.peer_name);
             // Echoing tells an end that has failed that its peer has nothing to add.
             shared.tell(&cause);
-            let _ = shared.parting.set(if ending.is_ok() { Parting::Aborted(cause.clone()) } else { Parting::Lost(cause.clone()) });
+            let _ = shared.parting.set(if ending.is_ok() {
+                Parting::Aborted(cause.clone())
+            } else {
+                Parting::Lost(cause.clone())
+            });
             shared.alarm.raise(cause);
         };
         let listener = std::thread::Builder::new().name("control".into()).spawn(listen);
@@ -172,7 +176,9 @@ impl Control {
         let deadline = Instant::now() + patience;
         self.receive_while(|| match Instant::now() < deadline {
             true => Ok(()),
-            false => Err(failed!("it is alive, but has not answered for {}", format_duration(patience)).on(self.peer_name())),
+            false => {
+                Err(failed!("it is alive, but has not answered for {}", format_duration(patience)).on(self.peer_name()))
+            }
         })
     }
 
@@ -216,7 +222,11 @@ impl Control {
     }
 
     /// As [`Self::exchange`], for a step that makes something to keep, of which the peer learns a part.
-    pub fn trade<K, T: Serialize + DeserializeOwned>(&self, ours: Result<K>, part: impl FnOnce(&K) -> T) -> Result<(K, T)> {
+    pub fn trade<K, T: Serialize + DeserializeOwned>(
+        &self,
+        ours: Result<K>,
+        part: impl FnOnce(&K) -> T,
+    ) -> Result<(K, T)> {
         let theirs = self.exchange(ours.as_ref().map(part).map_err(Error::clone))?;
         Ok((ours?, theirs))
     }
@@ -281,7 +291,9 @@ mod tests {
     #[test]
     fn a_refusal_reaches_both_ends_and_leaves_them_in_step() {
         let step = |first: Result<u32>, second: u32| {
-            move |control: Control| (control.exchange(first).unwrap_err(), control.take_refusal(), control.exchange(Ok(second)))
+            move |control: Control| {
+                (control.exchange(first).unwrap_err(), control.take_refusal(), control.exchange(Ok(second)))
+            }
         };
         let (client, server) = both(step(Ok(1), 2), step(Err(unsupported!("too deep")), 3));
         assert_eq!(client.0, server.0);
@@ -290,7 +302,8 @@ mod tests {
 
     #[test]
     fn both_ends_give_one_cause() {
-        let (client, server) = both(|control| control.fail(failed!("first")), |control| control.fail(failed!("second")));
+        let (client, server) =
+            both(|control| control.fail(failed!("first")), |control| control.fail(failed!("second")));
         assert_eq!(client, server);
         let waits = |control: Control| control.fail(control.receive::<u32>().unwrap_err());
         let (client, server) = both(waits, |control| control.fail(failed!("broken")));

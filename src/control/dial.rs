@@ -34,10 +34,13 @@ impl Address {
             Some(Some((host, ""))) => (host, None),
             Some(Some((host, rest))) if rest.starts_with(':') => (host, Some(&rest[1..])),
             Some(_) => return Err("write an IPv6 address with a port as [ADDRESS]:PORT".into()),
-            None if text.matches(':').count() == 1 => text.split_once(':').map(|(host, port)| (host, Some(port))).unwrap_or_default(),
+            None if text.matches(':').count() == 1 => {
+                text.split_once(':').map(|(host, port)| (host, Some(port))).unwrap_or_default()
+            }
             None => (text, None),
         };
-        let port = port.map(|port| port.parse().map_err(|_| format!("{port:?} is not a port from 1 to 65535"))).transpose()?;
+        let port =
+            port.map(|port| port.parse().map_err(|_| format!("{port:?} is not a port from 1 to 65535"))).transpose()?;
         if host.is_empty() || host.contains(|c: char| c.is_whitespace() || c.is_control()) {
             return Err("it is not a host's name or address".into());
         }
@@ -61,7 +64,9 @@ impl Address {
             .map_err(|error| failed!("cannot start a thread: {error}"))?;
         match answer.recv_timeout(timeout) {
             Ok(Ok(addresses)) if !addresses.is_empty() => Ok(addresses),
-            Ok(Err(error)) => Err(failed!("cannot find host {:?} ({error}); check the name, or give its address", self.host)),
+            Ok(Err(error)) => {
+                Err(failed!("cannot find host {:?} ({error}); check the name, or give its address", self.host))
+            }
             _ => Err(failed!("the name service has no answer for {:?}; give the host's address", self.host)),
         }
     }
@@ -86,7 +91,11 @@ impl Address {
                 }
             }
             if Instant::now() >= deadline {
-                return Err(failed!("cannot start a run with {self} within {}: {}", format_duration(timeout), reasons[0]));
+                return Err(failed!(
+                    "cannot start a run with {self} within {}: {}",
+                    format_duration(timeout),
+                    reasons[0]
+                ));
             }
             if reasons[0] != reason {
                 reason = reasons.swap_remove(0);
@@ -136,7 +145,9 @@ pub fn listen(address: Option<SocketAddr>, port: u16) -> Result<(Socket, SocketA
         None => on((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| on((Ipv4Addr::UNSPECIFIED, port).into())),
     };
     listener.map_err(|error| match error.kind() {
-        ErrorKind::AddrInUse => failed!("port {port} is in use, perhaps by another server; stop it, or choose another with --port"),
+        ErrorKind::AddrInUse => {
+            failed!("port {port} is in use, perhaps by another server; stop it, or choose another with --port")
+        }
         _ => failed!("cannot listen on port {port} ({error}); check --bind and --port"),
     })
 }

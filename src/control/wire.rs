@@ -86,7 +86,9 @@ fn check_preamble(preamble: &[u8]) -> Result<()> {
         None => {
             let text = String::from_utf8_lossy(preamble.split(|byte| *byte == 0).next().unwrap_or_default());
             Err(match text.contains('.') && text.parse::<f32>().is_ok() {
-                true => failed!("the peer is perftest {text}, which has a protocol of its own; run rdmabench on both ends"),
+                true => {
+                    failed!("the peer is perftest {text}, which has a protocol of its own; run rdmabench on both ends")
+                }
                 false => failed!("the peer is not rdmabench: it sent {text:?}. Check the host and --port"),
             })
         }
@@ -173,7 +175,9 @@ impl Wire {
             }
             signals::check()?;
             if Instant::now() >= deadline {
-                return Err(failed!("the peer accepted the connection but does not answer; is it a running rdmabench?"));
+                return Err(failed!(
+                    "the peer accepted the connection but does not answer; is it a running rdmabench?"
+                ));
             }
             self.fill(deadline)?;
         }

@@ -20,7 +20,8 @@ pub struct Access {
 }
 
 impl Access {
-    pub const LOCAL: Self = Self { read: false, write: false, atomic: false, on_demand: false, relaxed_ordering: false };
+    pub const LOCAL: Self =
+        Self { read: false, write: false, atomic: false, on_demand: false, relaxed_ordering: false };
     pub const READ: Self = Self { read: true, ..Self::LOCAL };
     pub const WRITE: Self = Self { write: true, ..Self::LOCAL };
 

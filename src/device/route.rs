@@ -74,7 +74,8 @@ impl Selection {
     }
 
     fn narrow(&self, mut ports: Vec<Port>) -> Result<Vec<Endpoint>> {
-        let describe = |ports: &[Port]| join(ports.iter().map(|p| format!("{} port {} ({})", p.device, p.port, p.state)), ", ");
+        let describe =
+            |ports: &[Port]| join(ports.iter().map(|p| format!("{} port {} ({})", p.device, p.port, p.state)), ", ");
         let all = describe(&ports);
         match &self.device {
             None if ports.is_empty() => return Err(failed!("{NO_DEVICE}")),
@@ -99,7 +100,8 @@ impl Selection {
         }
         ports.retain(Port::is_active);
         let endpoints: Vec<_> = ports.iter().flat_map(|port| self.endpoints_of(port)).collect();
-        let gids = || join(ports.iter().flat_map(|port| port.gids.iter().map(|gid| format!("{} {gid}", port.device))), ", ");
+        let gids =
+            || join(ports.iter().flat_map(|port| port.gids.iter().map(|gid| format!("{} {gid}", port.device))), ", ");
         match self.gid_index {
             _ if !endpoints.is_empty() => Ok(endpoints),
             Some(index) if gids().is_empty() => Err(usage!("there is no GID index {index}: {all} has no GIDs")),
@@ -116,7 +118,9 @@ impl Selection {
         };
         let port = Port { gids: Vec::new(), ..port.clone() };
         let gid_named = self.gid_index.is_some();
-        gids.into_iter().map(|gid| Endpoint { port: port.clone(), gid: gid.cloned(), gid_named, on_route: false }).collect()
+        gids.into_iter()
+            .map(|gid| Endpoint { port: port.clone(), gid: gid.cloned(), gid_named, on_route: false })
+            .collect()
     }
 }
 
@@ -125,7 +129,8 @@ pub fn pair(client: &[Endpoint], server: &[Endpoint]) -> Result<(usize, usize)> 
     let pairs = (0..client.len()).flat_map(|ours| (0..server.len()).map(move |theirs| (ours, theirs)));
     let scored = pairs.filter_map(|pair| Some((fit(&client[pair.0], &server[pair.1])?, std::cmp::Reverse(pair))));
     scored.max().map(|(_, pair)| pair.0).ok_or_else(|| {
-        let list = |ends: &[Endpoint]| join(ends.iter().take(8).map(|end| format!("{end} on {}", end.port.link_layer)), "; ");
+        let list =
+            |ends: &[Endpoint]| join(ends.iter().take(8).map(|end| format!("{end} on {}", end.port.link_layer)), "; ");
         usage!(
             "the two ends have no link layer, RoCE version and address family in common. The client has {}. \
              The server has {}. Choose a matching pair with -d and -x on both",
@@ -146,8 +151,13 @@ fn fit(ours: &Endpoint, theirs: &Endpoint) -> Option<impl Ord + use<>> {
     };
     let routable = !a.gid.is_unicast_link_local() && !b.gid.is_unicast_link_local();
     let shared_prefix = (a.gid.to_bits() ^ b.gid.to_bits()).leading_zeros();
-    (a.gid_type == b.gid_type && a.ip().is_ipv4() == b.ip().is_ipv4())
-        .then_some((on_route, routable, a.gid_type == GidKind::RoceV2, a.ip().is_ipv4(), shared_prefix))
+    (a.gid_type == b.gid_type && a.ip().is_ipv4() == b.ip().is_ipv4()).then_some((
+        on_route,
+        routable,
+        a.gid_type == GidKind::RoceV2,
+        a.ip().is_ipv4(),
+        shared_prefix,
+    ))
 }
 
 #[cfg(test)]
@@ -156,7 +166,8 @@ mod tests {
 
     fn roce(device: &str, addresses: &[&str]) -> Port {
         let both_versions = addresses.iter().flat_map(|gid| [(gid, GidKind::RoceV1), (gid, GidKind::RoceV2)]);
-        let gids = both_versions.zip(0..).map(|((gid, gid_type), index)| Gid { index, gid: gid.parse().unwrap(), gid_type });
+        let gids =
+            both_versions.zip(0..).map(|((gid, gid_type), index)| Gid { index, gid: gid.parse().unwrap(), gid_type });
         Port { device: device.into(), link_layer: LinkLayer::Ethernet, gids: gids.collect(), ..shm::port() }
     }
 

@@ -39,14 +39,12 @@ impl Status {
                 "local protection error",
                 "the device could not reach a registered buffer; check the IOMMU's settings, and look in dmesg",
             ),
-            Self::Flushed => (
-                "work request flushed",
-                "the queue pair had already failed; look at the peer's message and in dmesg",
-            ),
-            Self::BadResponse => (
-                "bad response",
-                "the peer's device answered out of protocol; compare the firmware of both ends",
-            ),
+            Self::Flushed => {
+                ("work request flushed", "the queue pair had already failed; look at the peer's message and in dmesg")
+            }
+            Self::BadResponse => {
+                ("bad response", "the peer's device answered out of protocol; compare the firmware of both ends")
+            }
             Self::RemoteInvalidRequest => (
                 "remote invalid request",
                 "the peer's queue pair does not allow this verb or size; compare both ends with `rdmabench devices`",
@@ -80,7 +78,8 @@ impl Failure {
     pub fn explain(self, what: &str, qp: usize) -> Error {
         let (cause, remedy) = self.status.diagnosis();
         let status = if let Status::Other(code) = self.status { format!(", status {code}") } else { String::new() };
-        let vendor = if self.vendor_code == 0 { String::new() } else { format!(", vendor code {:#x}", self.vendor_code) };
+        let vendor =
+            if self.vendor_code == 0 { String::new() } else { format!(", vendor code {:#x}", self.vendor_code) };
         failed!("a {what} on queue pair {qp} failed ({cause}{status}{vendor}): {remedy}")
     }
 }

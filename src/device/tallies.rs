@@ -51,7 +51,11 @@ impl Tallied {
     /// `None` where the driver counts no such thing. Packets that have two counters count once.
     pub fn total(self, counters: &Counters) -> Option<u64> {
         let values = self.names().iter().filter_map(|name| counters.get(*name).copied());
-        if matches!(self, Self::PacketsSent | Self::PacketsReceived) { values.max() } else { values.reduce(u64::saturating_add) }
+        if matches!(self, Self::PacketsSent | Self::PacketsReceived) {
+            values.max()
+        } else {
+            values.reduce(u64::saturating_add)
+        }
     }
 
     /// Each counter above 0, with its value.

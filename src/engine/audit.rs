@@ -15,7 +15,10 @@ pub struct Findings {
 
 impl FromIterator<Self> for Findings {
     fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
-        let merge = |all: Self, part: Self| Self { checked: all.checked.saturating_add(part.checked), fault: all.fault.or(part.fault) };
+        let merge = |all: Self, part: Self| Self {
+            checked: all.checked.saturating_add(part.checked),
+            fault: all.fault.or(part.fault),
+        };
         parts.into_iter().fold(Self::default(), merge)
     }
 }
@@ -60,7 +63,8 @@ impl Audit {
             let found = &mut found[..block.len()];
             buffer.read(offset + start, found);
             if found != block {
-                wrong = (0..block.len()).find(|at| found[*at] != block[*at]).map(|at| (start + at, found[at], block[at]));
+                wrong =
+                    (0..block.len()).find(|at| found[*at] != block[*at]).map(|at| (start + at, found[at], block[at]));
             }
             wrong.is_none()
         });
@@ -101,7 +105,8 @@ mod tests {
             assert_eq!(fault(len, 7, |_| ()), None);
             assert!(fault(len, 8, |_| ()).is_some(), "another message of {len} bytes");
             assert!(fault(len, 7, |buffer| buffer.clear(3, len)).is_some(), "untouched memory");
-            let flip_last = |buffer: &Buffer| _ = buffer.byte(2 + len).fetch_xor(1, std::sync::atomic::Ordering::Relaxed);
+            let flip_last =
+                |buffer: &Buffer| _ = buffer.byte(2 + len).fetch_xor(1, std::sync::atomic::Ordering::Relaxed);
             assert!(fault(len, 7, flip_last).unwrap().starts_with(&format!("byte {} ", len - 1)));
         }
     }

@@ -82,7 +82,13 @@ impl Slots {
             audit.compare("the final value", lane, buffer.word(layout.offset(lane, 0)).load(Ordering::Acquire), count);
         } else if op.is_write() {
             for number in count.saturating_sub(layout.slots as u64)..count {
-                audit.check(buffer, layout.offset(lane, (number % layout.slots as u64) as usize), layout.size, lane, number);
+                audit.check(
+                    buffer,
+                    layout.offset(lane, (number % layout.slots as u64) as usize),
+                    layout.size,
+                    lane,
+                    number,
+                );
             }
         }
     }
@@ -179,7 +185,12 @@ impl Traffic for Outgoing {
                 audit.check(buffer, layout.offset(lane, slot), layout.size, lane, slot as u64);
             } else {
                 audit.findings.checked += 1;
-                audit.compare("a fetched value", lane, buffer.word(layout.offset(lane, slot)).load(Ordering::Acquire), number);
+                audit.compare(
+                    "a fetched value",
+                    lane,
+                    buffer.word(layout.offset(lane, slot)).load(Ordering::Acquire),
+                    number,
+                );
             }
         }
     }

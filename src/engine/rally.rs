@@ -57,7 +57,14 @@ impl Rally {
     pub fn new(lanes: usize, depth: u32, reliable: bool) -> Self {
         let bits = depth.next_power_of_two().ilog2();
         let stamps = Stamps { clock: Clock::get(), bits, ticks: vec![Ticks::MAX; lanes << bits].into() };
-        Self { depth: depth.into(), reliable, settled: vec![0; lanes].into(), awaited: vec![0; lanes].into(), stamps, lost: 0 }
+        Self {
+            depth: depth.into(),
+            reliable,
+            settled: vec![0; lanes].into(),
+            awaited: vec![0; lanes].into(),
+            stamps,
+            lost: 0,
+        }
     }
 
     pub fn settled(&self) -> u64 {
@@ -65,7 +72,12 @@ impl Rally {
     }
 
     #[inline(never)]
-    pub fn ping<Q: Queues, I: Inbox<Q>>(&mut self, mut parts: Parts<Q, I>, meter: &mut Meter, length: Length) -> Result<()> {
+    pub fn ping<Q: Queues, I: Inbox<Q>>(
+        &mut self,
+        mut parts: Parts<Q, I>,
+        meter: &mut Meter,
+        length: Length,
+    ) -> Result<()> {
         begin(parts.sender, meter, length);
         (0..self.settled.len()).try_for_each(|lane| self.serve(&mut parts, lane))?;
         let mut reap_anyway = false;
@@ -77,7 +89,14 @@ impl Rally {
                 for place in 0..found {
                     self.take_answer(&mut parts, meter, place, now)?;
                 }
-            } else if reap(parts.queues, parts.sender, &mut Stamping(parts.outgoing, &mut self.stamps), meter, reap_anyway)? == 0 {
+            } else if reap(
+                parts.queues,
+                parts.sender,
+                &mut Stamping(parts.outgoing, &mut self.stamps),
+                meter,
+                reap_anyway,
+            )? == 0
+            {
                 reap_anyway = meter.idle(parts.queues)?;
                 if reap_anyway && !self.reliable {
                     self.give_up_overdue(&mut parts, meter.clock)?;
@@ -92,7 +111,13 @@ impl Rally {
     }
 
     #[inline(always)]
-    fn take_answer<Q: Queues, I: Inbox<Q>>(&mut self, parts: &mut Parts<Q, I>, meter: &mut Meter, place: usize, now: Ticks) -> Result<()> {
+    fn take_answer<Q: Queues, I: Inbox<Q>>(
+        &mut self,
+        parts: &mut Parts<Q, I>,
+        meter: &mut Meter,
+        place: usize,
+        now: Ticks,
+    ) -> Result<()> {
         let lane = parts.inbox.lane(place);
         let in_flight = self.settled[lane] < parts.sender.window(lane).posted();
         let is_awaited = in_flight && (self.reliable || parts.inbox.marker(place) == self.awaited[lane]);
@@ -111,7 +136,12 @@ impl Rally {
         if !self.reliable {
             self.awaited[lane] = parts.outgoing.next_marker(lane);
         }
-        parts.sender.allow(parts.queues, &mut Stamping(parts.outgoing, &mut self.stamps), lane, self.settled[lane] + self.depth)
+        parts.sender.allow(
+            parts.queues,
+            &mut Stamping(parts.outgoing, &mut self.stamps),
+            lane,
+            self.settled[lane] + self.depth,
+        )
     }
 
     fn give_up_overdue<Q: Queues, I>(&mut self, parts: &mut Parts<Q, I>, clock: Clock) -> Result<()> {
@@ -127,7 +157,12 @@ impl Rally {
     }
 
     #[inline(never)]
-    pub fn echo<Q: Queues, I: Inbox<Q>>(&mut self, parts: Parts<Q, I>, meter: &mut Meter, finish: &Finish) -> Result<()> {
+    pub fn echo<Q: Queues, I: Inbox<Q>>(
+        &mut self,
+        parts: Parts<Q, I>,
+        meter: &mut Meter,
+        finish: &Finish,
+    ) -> Result<()> {
         let Parts { queues, sender, outgoing, inbox } = parts;
         sender.extend(u64::MAX);
         meter.set_patient(true);
@@ -156,7 +191,13 @@ impl Rally {
 /// Polling for sends delays the sight of an arrival, so it is done only when one is due to complete,
 /// and now and then for errors.
 #[inline(always)]
-fn reap<Q: Queues>(queues: &mut Q, sender: &mut Sender<Q>, traffic: &mut impl Traffic, meter: &mut Meter, anyway: bool) -> Result<u64> {
+fn reap<Q: Queues>(
+    queues: &mut Q,
+    sender: &mut Sender<Q>,
+    traffic: &mut impl Traffic,
+    meter: &mut Meter,
+    anyway: bool,
+) -> Result<u64> {
     let is_due = anyway || meter.sleeps() || (0..sender.lanes()).any(|lane| sender.window(lane).awaits_completion());
     if is_due { sender.reap(queues, traffic, meter) } else { Ok(0) }
 }

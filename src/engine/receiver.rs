@@ -94,7 +94,9 @@ impl<Q: Queues> Receiver<Q> {
         if let (Some(arrivals), 1..) = (&mut self.arrivals, found) {
             let clock = Clock::get();
             arrivals.last = clock.now();
-            arrivals.intervals.add(clock.nanos_between(*arrivals.first.get_or_insert(arrivals.last), arrivals.last), found as u64);
+            arrivals
+                .intervals
+                .add(clock.nanos_between(*arrivals.first.get_or_insert(arrivals.last), arrivals.last), found as u64);
         }
         (0..found).try_for_each(|place| self.release(queues, place))?;
         Ok(found)
@@ -117,24 +119,38 @@ impl<Q: Queues> Receiver<Q> {
 
     fn offset(&self, place: usize) -> usize {
         let lane = self.lane(place);
-        let slot = if self.spec.op.is_send() { self.batch[place].id() as u32 as usize } else { self.rings[lane].landing.slot };
+        let slot =
+            if self.spec.op.is_send() { self.batch[place].id() as u32 as usize } else { self.rings[lane].landing.slot };
         self.slots.layout.offset(lane, slot)
     }
 
     #[inline(never)]
     fn examine(&mut self, place: usize) {
         let (lane, offset, completion, spec) = (self.lane(place), self.offset(place), self.batch[place], self.spec);
-        let (Some(audit), ring, Slots { buffer, layout, .. }) = (&mut self.audit, &mut self.rings[lane], &self.slots) else { return };
+        let (Some(audit), ring, Slots { buffer, layout, .. }) = (&mut self.audit, &mut self.rings[lane], &self.slots)
+        else {
+            return;
+        };
         if spec.op.is_send() {
             audit.compare("the length of a message", lane, completion.bytes() as u64, layout.size as u64);
         }
         match completion.immediate() {
-            Some(value) if audit.ordered => audit.compare("an immediate value", lane, value.into(), (ring.arrived as u32).into()),
-            None if spec.op.has_immediate() => audit.object(|| format!("a message on queue pair {lane} lacks its immediate value")),
+            Some(value) if audit.ordered => {
+                audit.compare("an immediate value", lane, value.into(), (ring.arrived as u32).into())
+            }
+            None if spec.op.has_immediate() => {
+                audit.object(|| format!("a message on queue pair {lane} lacks its immediate value"))
+            }
             _ => {}
         }
         if spec.op.is_send() || spec.answers {
-            audit.check(buffer, offset + spec.header, layout.size - spec.header - usize::from(spec.marks), lane, ring.arrived);
+            audit.check(
+                buffer,
+                offset + spec.header,
+                layout.size - spec.header - usize::from(spec.marks),
+                lane,
+                ring.arrived,
+            );
         }
         if spec.op.is_send() {
             buffer.clear(offset, layout.size);

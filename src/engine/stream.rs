@@ -92,7 +92,9 @@ pub fn sink<Q: Queues>(
         }
     }
     match receiver.received() - already {
-        received if received > sent && !loses => Err(failed!("{received} messages arrived, but the peer sent only {sent}")),
+        received if received > sent && !loses => {
+            Err(failed!("{received} messages arrived, but the peer sent only {sent}"))
+        }
         _ => Ok(()),
     }
 }

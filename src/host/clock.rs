@@ -113,7 +113,8 @@ mod tsc {
 
     pub fn is_trusted() -> bool {
         let flags = read_field("/proc/cpuinfo", "flags").unwrap_or_default();
-        let invariant = ["constant_tsc", "nonstop_tsc"].iter().all(|wanted| flags.split(' ').any(|flag| flag == *wanted));
+        let invariant =
+            ["constant_tsc", "nonstop_tsc"].iter().all(|wanted| flags.split(' ').any(|flag| flag == *wanted));
         let source = read_value("/sys/devices/system/clocksource/clocksource0/current_clocksource");
         invariant && source.as_deref() == Some("tsc")
     }

@@ -33,9 +33,10 @@ impl Cores {
         let allowed = &*ALLOWED;
         if let Some(listed) = listed {
             return match listed.iter().find(|core| !allowed.contains(core)) {
-                Some(core) => {
-                    Err(usage!("--cpu {core} is not a core that this process may use; choose from {}", join(allowed, ",")))
-                }
+                Some(core) => Err(usage!(
+                    "--cpu {core} is not a core that this process may use; choose from {}",
+                    join(allowed, ",")
+                )),
                 None => Ok(Self { order: listed.to_vec(), listed: true }),
             };
         }

@@ -45,6 +45,7 @@ pub fn locked_memory_limit() -> Option<u64> {
     use rustix::thread::{CapabilitySet, capabilities};
     // The capability lifts the limit only when held in the first user namespace.
     let in_first_namespace = read_value("/proc/self/uid_map").is_none_or(|map| map.ends_with("4294967295"));
-    let exempt = in_first_namespace && capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    let exempt =
+        in_first_namespace && capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
     rustix::process::getrlimit(rustix::process::Resource::Memlock).current.filter(|_| !exempt)
 }

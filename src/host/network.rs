@@ -12,10 +12,12 @@ pub fn interface_with(address: IpAddr) -> Option<String> {
             return None;
         }
         let ip_of = |entry: &libc::ifaddrs| match i32::from(entry.ifa_addr.as_ref()?.sa_family) {
-            libc::AF_INET => {
-                Some(IpAddr::from(entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned().sin_addr.s_addr.to_ne_bytes()))
+            libc::AF_INET => Some(IpAddr::from(
+                entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned().sin_addr.s_addr.to_ne_bytes(),
+            )),
+            libc::AF_INET6 => {
+                Some(IpAddr::from(entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned().sin6_addr.s6_addr))
             }
-            libc::AF_INET6 => Some(IpAddr::from(entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned().sin6_addr.s6_addr)),
             _ => None,
         };
         let name = std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref())

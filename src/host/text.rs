@@ -18,7 +18,9 @@ pub fn read(path: &Path) -> Result<String> {
         _ => std::fs::File::open(path).and_then(|file| file.take(LARGEST).read_to_end(&mut bytes)),
     };
     match read {
-        Ok(len) if len as u64 == LARGEST => Err(usage!("{} is larger than 2 GiB; is it the right file?", path.display())),
+        Ok(len) if len as u64 == LARGEST => {
+            Err(usage!("{} is larger than 2 GiB; is it the right file?", path.display()))
+        }
         Ok(_) => Ok(decode(&bytes)),
         Err(error) => Err(usage!("cannot read {}: {error}", path.display())),
     }
@@ -28,15 +30,19 @@ pub fn read(path: &Path) -> Result<String> {
 pub fn decode(bytes: &[u8]) -> String {
     let encoding = match (Encoding::for_bom(bytes), bytes) {
         (Some((encoding, _)), _) => encoding,
-        (None, [1.., 0, ..]) => UTF_16LE,
-        (None, [0, 1.., ..]) => UTF_16BE,
+        (None, [1..=255, 0, ..]) => UTF_16LE,
+        (None, [0, 1..=255, ..]) => UTF_16BE,
         // A file cut inside a character is still UTF-8.
         _ if std::str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some()) => WINDOWS_1252,
         _ => UTF_8,
     };
     let text = encoding.decode(bytes).0;
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    if text.contains('\r') { text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() }
+    if text.contains('\r') {
+        text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text.to_owned()
+    }
 }
 
 #[cfg(test)]

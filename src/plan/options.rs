@@ -287,7 +287,8 @@ impl Recipe for Transfer {
         timing.apply(&mut params);
         let set_op = |case: &mut Case, op: Op| {
             (case.name, case.params.op) = (format!("{scenario} {op}"), op);
-            (case.params.size_bytes, case.size_is_default) = (if is_lat || op.is_atomic() { 8 } else { 64 << 10 }, true);
+            (case.params.size_bytes, case.size_is_default) =
+                (if is_lat || op.is_atomic() { 8 } else { 64 << 10 }, true);
         };
         let grid = common
             .grid(scenario, params)?

@@ -100,7 +100,8 @@ impl Resolved {
             self.chosen.extend(setting.is_none().then(|| key.to_owned()));
             *setting.get_or_insert(value)
         };
-        let mtu = choose("mtu_bytes", &mut params.mtu_bytes, ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0));
+        let mtu =
+            choose("mtu_bytes", &mut params.mtu_bytes, ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0));
         let shrinks = self.case.size_is_default && params.transport == Transport::Ud && params.size_bytes > mtu.into();
         if shrinks {
             params.size_bytes = mtu.into();
@@ -114,12 +115,17 @@ impl Resolved {
         let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
         choose("inline_bytes", &mut params.inline_bytes, inline);
         if params.op.fetches() {
-            choose("outstanding_reads", &mut params.outstanding_reads, least(|limits| limits.max_outstanding_reads).min(255));
+            choose(
+                "outstanding_reads",
+                &mut params.outstanding_reads,
+                least(|limits| limits.max_outstanding_reads).min(255),
+            );
         }
         if params.op.consumes_receive() {
             let in_flight = params.depth.saturating_mul(if params.srq { params.qps } else { 1 });
             // Checked receives each need memory of their own.
-            let ample = if params.verify { in_flight.max(8).saturating_mul(2) } else { in_flight.saturating_mul(4).max(512) };
+            let ample =
+                if params.verify { in_flight.max(8).saturating_mul(2) } else { in_flight.saturating_mul(4).max(512) };
             let most = least(if params.srq { |limits| limits.max_srq_depth } else { |limits| limits.max_depth });
             let most = most.min(least(|limits| limits.max_cq_entries));
             let wanted = ample.max(params.recv_post_list.unwrap_or(1));
@@ -175,13 +181,19 @@ fn check_verb(params: &Params) -> Result<()> {
     require!(!op.is_atomic() || size_bytes == 8, "{op} always moves 8 bytes, not {size_bytes}; leave out --size");
     require!(!op.is_atomic() || sges == 1, "{op} takes one buffer; leave out --sges");
     require!(sges == 1 || u64::from(sges) <= size_bytes, "{size_bytes} bytes cannot be split over --sges {sges}");
-    require!(!(params.bidirectional && params.reversed), "--bidirectional already runs both ways; leave out --reversed");
+    require!(
+        !(params.bidirectional && params.reversed),
+        "--bidirectional already runs both ways; leave out --reversed"
+    );
     Ok(())
 }
 
 fn check_ping_pong(params: &Params) -> Result<()> {
     let op = params.op;
-    require!(!params.bidirectional, "`lat {op}` is a ping-pong, which already runs both ways; leave out --bidirectional");
+    require!(
+        !params.bidirectional,
+        "`lat {op}` is a ping-pong, which already runs both ways; leave out --bidirectional"
+    );
     if op == Op::Write {
         let because = "`lat write` sees a message arrive by polling its last byte";
         require!(params.size_bytes > 0, "{because}, so --size must be at least 1; write-imm takes 0");
@@ -191,7 +203,10 @@ fn check_ping_pong(params: &Params) -> Result<()> {
     if !params.transport.is_reliable() {
         let because = "on uc and ud a ping-pong tells late answers from current ones by their last byte";
         require!(params.size_bytes > 0, "{because}, so --size must be at least 1");
-        require!(params.depth == 1 && params.working_set_bytes.is_none(), "{because}; leave out --depth and --working-set");
+        require!(
+            params.depth == 1 && params.working_set_bytes.is_none(),
+            "{because}; leave out --depth and --working-set"
+        );
     }
     let shares_receives = params.srq && op.consumes_receive() && params.qps > 1;
     require!(!shares_receives, "a ping-pong on a shared receive queue takes one queue pair a thread; use --threads");

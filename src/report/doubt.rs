@@ -19,14 +19,24 @@ pub struct Warning {
 
 #[derive(Clone, Debug)]
 pub enum Doubt {
-    FewSamples { count: u64, percentile: &'static str },
+    FewSamples {
+        count: u64,
+        percentile: &'static str,
+    },
     SharedCore(usize),
-    Preempted { role: Role, share: f64, times: u64 },
+    Preempted {
+        role: Role,
+        share: f64,
+        times: u64,
+    },
     /// Each holds the counters that rose.
     Retransmits(String),
     ReceiverNotReady(String),
     LinkErrors(String),
-    Loss { lost: u64, sent: u64 },
+    Loss {
+        lost: u64,
+        sent: u64,
+    },
     LossUnknown,
     VerifyInTiming,
     IdleOption(&'static str),
@@ -44,7 +54,8 @@ impl Doubt {
     pub fn about_counters(counters: &BTreeMap<Role, Counters>, shares_port: bool) -> Vec<Self> {
         let raised = |kind: Tallied| {
             let ends = counters.iter().take(if shares_port { 1 } else { 2 });
-            let rises = ends.flat_map(|(role, counters)| kind.raised(counters).map(move |rise| format!("{role} {rise}")));
+            let rises =
+                ends.flat_map(|(role, counters)| kind.raised(counters).map(move |rise| format!("{role} {rise}")));
             Some(join(rises, ", ")).filter(|rises| !rises.is_empty())
         };
         let not_ready = raised(Tallied::ReceiverNotReady).map(Self::ReceiverNotReady);

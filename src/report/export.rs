@@ -9,10 +9,22 @@ use crate::error::{Result, failed};
 use crate::plan::Params;
 use crate::units::{join, printable};
 
-const LATENCY_KEYS: [&str; 11] =
-    ["definition", "count", "min_ns", "mean_ns", "stdev_ns", "p50_ns", "p90_ns", "p99_ns", "p999_ns", "p9999_ns", "max_ns"];
+const LATENCY_KEYS: [&str; 11] = [
+    "definition",
+    "count",
+    "min_ns",
+    "mean_ns",
+    "stdev_ns",
+    "p50_ns",
+    "p90_ns",
+    "p99_ns",
+    "p999_ns",
+    "p9999_ns",
+    "max_ns",
+];
 const LEADING_KEYS: [&str; 5] = ["name", "scenario", "repeat", "status", "error"];
-const FIGURE_KEYS: [&str; 7] = ["messages", "bytes", "elapsed_ns", "messages_per_sec", "gbits_per_sec", "lost_messages", "verified"];
+const FIGURE_KEYS: [&str; 7] =
+    ["messages", "bytes", "elapsed_ns", "messages_per_sec", "gbits_per_sec", "lost_messages", "verified"];
 
 /// A spreadsheet would run text that starts like a formula.
 fn cell(value: &Value) -> String {
@@ -29,7 +41,8 @@ fn cell(value: &Value) -> String {
 pub fn csv(report: &Report) -> Result<String> {
     let usual = json!(Params::default());
     let settings: Vec<_> = usual.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
-    let latency_headings = LATENCY_KEYS.map(|key| if key.ends_with("_ns") { key.to_owned() } else { format!("latency_{key}") });
+    let latency_headings =
+        LATENCY_KEYS.map(|key| if key.ends_with("_ns") { key.to_owned() } else { format!("latency_{key}") });
     let mut headings = [&LEADING_KEYS[..], &settings, &FIGURE_KEYS].concat();
     headings.extend(latency_headings.iter().map(String::as_str).chain(["warnings", "simulated"]));
     let row = |outcome: &Outcome| {
@@ -43,14 +56,18 @@ pub fn csv(report: &Report) -> Result<String> {
         cells
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let written = writer.write_record(headings).and_then(|()| report.results.iter().try_for_each(|outcome| writer.write_record(row(outcome))));
+    let written = writer
+        .write_record(headings)
+        .and_then(|()| report.results.iter().try_for_each(|outcome| writer.write_record(row(outcome))));
     let bytes = written.ok().and_then(|()| writer.into_inner().ok()).ok_or_else(|| failed!("cannot write CSV"))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// One tagged line for each histogram, laid end to end in time. Values are nanoseconds.
 pub fn hlog(report: &Report) -> String {
-    let started = humantime::parse_rfc3339_weak(&report.started_at).ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    let started = humantime::parse_rfc3339_weak(&report.started_at)
+        .ok()
+        .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
     let mut text = String::from("#[Histogram log format version 1.3]\n");
     let _ = writeln!(text, "#[StartTime: {:.3} (seconds since epoch)]", started.unwrap_or_default().as_secs_f64());
     text.extend(report.caveat().map(|caveat| format!("#{caveat}\n")));
@@ -60,8 +77,13 @@ pub fn hlog(report: &Report) -> String {
         let Some(latency) = outcome.latency.as_ref().filter(|latency| latency.decode().is_some()) else { continue };
         let name = outcome.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let tag = format!("{name}_{}B_case{}_run{}", outcome.params.size_bytes, outcome.case, outcome.repeat);
-        let (seconds, max_ms) = (outcome.flow.elapsed_ns.unwrap_or(0) as f64 / 1e9, latency.max_ns.unwrap_or(0) as f64 / 1e6);
-        let _ = writeln!(text, "Tag={tag},{start:.3},{seconds:.3},{max_ms:.3},{}", latency.histogram.as_deref().unwrap_or_default());
+        let (seconds, max_ms) =
+            (outcome.flow.elapsed_ns.unwrap_or(0) as f64 / 1e9, latency.max_ns.unwrap_or(0) as f64 / 1e6);
+        let _ = writeln!(
+            text,
+            "Tag={tag},{start:.3},{seconds:.3},{max_ms:.3},{}",
+            latency.histogram.as_deref().unwrap_or_default()
+        );
         start += seconds;
     }
     text

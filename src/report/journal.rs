@@ -113,7 +113,10 @@ impl Journal {
 
 fn unwritable(path: &Path, error: &io::Error) -> Error {
     let reason = io::Error::from(error.kind());
-    failed!("cannot write the report {} ({reason}); make room or the folder, or give --json another path", path.display())
+    failed!(
+        "cannot write the report {} ({reason}); make room or the folder, or give --json another path",
+        path.display()
+    )
 }
 
 impl Place {
@@ -157,7 +160,10 @@ impl Shelf {
         // A reader may still hold the spare from when it had the report's name.
         let (mut next, name) = match self.spare.take().filter(|(spare, _)| is_private(&spare.file)) {
             Some(spare) => spare,
-            None => self.temporary().map(NamedTempFile::into_parts).map(|(file, name)| (Version { file, body_len: 0 }, name))?,
+            None => self
+                .temporary()
+                .map(NamedTempFile::into_parts)
+                .map(|(file, name)| (Version { file, body_len: 0 }, name))?,
         };
         let is_whole = next.body_len == 0;
         next.file.write_all_at(&body[next.body_len..], next.body_len as u64)?;
@@ -173,14 +179,18 @@ impl Shelf {
             _ => name.persist(&self.path)?,
         }
         let cannot_take_turns = is_whole && body.len() > 2 * SMALL;
-        self.resting_until = cannot_take_turns.then(|| Instant::now() + (started.elapsed() * 4).min(Duration::from_secs(5)));
+        self.resting_until =
+            cannot_take_turns.then(|| Instant::now() + (started.elapsed() * 4).min(Duration::from_secs(5)));
         Ok(())
     }
 
     /// Whether nobody has put another file in its place.
     fn is_named(&self, version: &Version) -> bool {
         use std::os::unix::fs::MetadataExt;
-        fs::metadata(&self.path).ok().zip(version.file.metadata().ok()).is_some_and(|(named, ours)| named.ino() == ours.ino())
+        fs::metadata(&self.path)
+            .ok()
+            .zip(version.file.metadata().ok())
+            .is_some_and(|(named, ours)| named.ino() == ours.ino())
     }
 }
 

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::doubt::{Doubt, Warning};
 pub use self::host::Host;
 pub use self::journal::Journal;
-pub use self::outcome::{Details, Direction, Flow, Outcome, Status, ThreadFigures};
+pub use self::outcome::{Direction, Flow, Outcome, Status, ThreadFigures};
 
 const SCHEMA_PREFIX: &str = "rdmabench/";
 const SCHEMA_VERSION: u32 = 1;
@@ -64,7 +64,9 @@ impl Report {
         let any = |is: fn(&Host) -> bool| self.hosts.iter().any(is);
         match (self.is_simulated(), any(|host| host.emulated), any(|host| host.device.software)) {
             (true, ..) => Some("Simulated: these figures come from shared memory, not from RDMA."),
-            (_, true, _) => Some("Emulated: these figures come from an emulated machine, and say nothing about hardware."),
+            (_, true, _) => {
+                Some("Emulated: these figures come from an emulated machine, and say nothing about hardware.")
+            }
             (.., true) => Some("Software RDMA: these figures measure the kernel's emulation, not an RDMA card."),
             _ => None,
         }

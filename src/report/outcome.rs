@@ -180,7 +180,9 @@ impl Outcome {
         if let Some(fault) = fault {
             let fault = crate::units::printable(&fault);
             self.status = Status::Failed;
-            self.error = Some(format!("verification failed: {fault}. The data was damaged or never moved; run `rdmabench check`"));
+            self.error = Some(format!(
+                "verification failed: {fault}. The data was damaged or never moved; run `rdmabench check`"
+            ));
         }
     }
 }

@@ -15,7 +15,8 @@ struct Label {
 
 impl Report {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&crate::host::text::read(path)?).map_err(|reason| usage!("{}: {}", path.display(), printable(&reason)))
+        Self::parse(&crate::host::text::read(path)?)
+            .map_err(|reason| usage!("{}: {}", path.display(), printable(&reason)))
     }
 
     pub fn parse(text: &str) -> Parsed<Self> {
@@ -29,9 +30,12 @@ impl Report {
             true => format!("the report is truncated at line {}; copy it again", error.line()),
             false => format!("this is not valid JSON: {error}"),
         })?;
-        let version = label.schema.as_ref().and_then(|schema| schema.as_str()?.strip_prefix(SCHEMA_PREFIX)?.parse::<u32>().ok());
+        let version =
+            label.schema.as_ref().and_then(|schema| schema.as_str()?.strip_prefix(SCHEMA_PREFIX)?.parse::<u32>().ok());
         match version {
-            Some(SCHEMA_VERSION) => serde_json::from_str(text).map_err(|error| format!("the report is damaged: {error}")),
+            Some(SCHEMA_VERSION) => {
+                serde_json::from_str(text).map_err(|error| format!("the report is damaged: {error}"))
+            }
             Some(newer) if newer > SCHEMA_VERSION => Err(format!(
                 "its schema, {SCHEMA_PREFIX}{newer}, is newer than {SCHEMA_PREFIX}{SCHEMA_VERSION}, which this version reads; \
                  update rdmabench"

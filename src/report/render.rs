@@ -15,8 +15,11 @@ pub fn ends(report: &Report) -> Vec<String> {
 /// What all rows share. `first` says which cores were used.
 pub fn settings(table: &Table, first: &Outcome) -> String {
     let first = Some(first).filter(|first| first.is_ok() && table.constant.contains("threads"));
-    let cores = first.into_iter().flat_map(|first| [("client", &first.params.cpus), ("server", &first.params.server_cpus)]);
-    let cores = cores.filter(|(_, cores)| !cores.is_empty()).map(|(role, cores)| format!("{role} on core {}", join(cores, ",")));
+    let cores =
+        first.into_iter().flat_map(|first| [("client", &first.params.cpus), ("server", &first.params.server_cpus)]);
+    let cores = cores
+        .filter(|(_, cores)| !cores.is_empty())
+        .map(|(role, cores)| format!("{role} on core {}", join(cores, ",")));
     join(std::iter::once(table.constant.clone()).chain(cores), ", ")
 }
 
@@ -27,7 +30,9 @@ fn preface(report: &Report, table: &Table) -> Vec<String> {
 /// The first warning of each kind, with how many results have one.
 pub fn warnings(report: &Report) -> Vec<String> {
     let mut kinds: Vec<(&Outcome, &Warning, usize)> = Vec::new();
-    for (outcome, warning) in report.results.iter().flat_map(|outcome| outcome.warnings.iter().map(move |warning| (outcome, warning))) {
+    for (outcome, warning) in
+        report.results.iter().flat_map(|outcome| outcome.warnings.iter().map(move |warning| (outcome, warning)))
+    {
         let is_same = |known: &Warning| known.code == warning.code && (known.code != "idle_option" || known == warning);
         match kinds.iter_mut().find(|(_, known, _)| is_same(known)) {
             Some((.., others)) => *others += 1,
@@ -53,7 +58,8 @@ fn table_of(report: &Report) -> Table {
 }
 
 fn notes(report: &Report) -> Vec<String> {
-    let unfinished = (!report.complete).then(|| "This report is incomplete: the run ended before its last case.".to_owned());
+    let unfinished =
+        (!report.complete).then(|| "This report is incomplete: the run ended before its last case.".to_owned());
     unfinished.into_iter().chain(warnings(report)).collect()
 }
 

@@ -62,8 +62,12 @@ fn extras(params: &Params) -> String {
         ("retry-count", path.retry_count.into(), usual.retry_count.into()),
     ];
     let flags = flags.into_iter().filter(|(is_on, _)| *is_on).map(|(_, name)| name.to_owned());
-    let numbers = numbers.into_iter().filter(|(_, value, usual)| value != usual).map(|(name, value, _)| format!("{name}={value}"));
-    let working_set = params.working_set_bytes.map(|bytes| format!("working-set={}", format_size(bytes).replace(' ', "")));
+    let numbers = numbers
+        .into_iter()
+        .filter(|(_, value, usual)| value != usual)
+        .map(|(name, value, _)| format!("{name}={value}"));
+    let working_set =
+        params.working_set_bytes.map(|bytes| format!("working-set={}", format_size(bytes).replace(' ', "")));
     join(flags.chain(numbers).chain(working_set), " ")
 }
 

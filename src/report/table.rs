@@ -46,12 +46,14 @@ impl Table {
             figure(heading, width.min(48), cell)
         };
         let (varied, constant) = settings::split(cases.iter().map(|case| &case.params));
-        let mut columns = vec![Column { is_text: true, ..fitted("case", Box::new(|outcome| Some(printable(&outcome.name)))) }];
+        let mut columns =
+            vec![Column { is_text: true, ..fitted("case", Box::new(|outcome| Some(printable(&outcome.name)))) }];
         if any(|case| case.name != format!("{} {}", case.scenario, case.params.op)) {
             let kind = |outcome: &Outcome| Some(format!("{} {}", outcome.scenario, outcome.params.op));
             columns.push(Column { is_text: true, ..fitted("test", Box::new(kind)) });
         }
-        let of_setting = |setting: &'static Setting| fitted(setting.heading, Box::new(|outcome| (setting.value)(&outcome.params)));
+        let of_setting =
+            |setting: &'static Setting| fitted(setting.heading, Box::new(|outcome| (setting.value)(&outcome.params)));
         columns.extend(varied.into_iter().map(of_setting));
         columns.push(fitted("size", Box::new(|outcome| Some(format_size(outcome.params.size_bytes)))));
         columns.extend(has_repeats.then(|| figure("run", 3, |outcome| Some(outcome.repeat.to_string()))));
@@ -70,7 +72,9 @@ impl Table {
             columns.push(figure("lost", 7, |outcome| outcome.lost_messages.map(|lost| lost.to_string())));
         }
         if any(|case| case.params.verify) {
-            columns.push(figure("verified", 3, |outcome| outcome.verified.map(|good| if good { "yes" } else { "NO" }.into())));
+            columns.push(figure("verified", 3, |outcome| {
+                outcome.verified.map(|good| if good { "yes" } else { "NO" }.into())
+            }));
         }
         let definition = |outcome: &Outcome| Some(outcome.latency.as_ref()?.definition.label().to_owned());
         columns.push(Column { is_text: true, ..figure("latency is", 0, definition) });
@@ -91,9 +95,11 @@ impl Table {
         let has_figures = outcome.flow != Flow::default() || outcome.latency.is_some();
         let columns = &self.columns[..if has_figures { self.columns.len() } else { self.first_figure }];
         let cells = columns.iter().map(|column| (column.cell)(outcome).unwrap_or_else(|| "-".into())).collect();
-        let directions = outcome.details.directions.iter().map(|way| (format!("from {}", way.from), way.flow, &way.latency));
+        let directions =
+            outcome.details.directions.iter().map(|way| (format!("from {}", way.from), way.flow, &way.latency));
         let threads = outcome.details.threads.iter();
-        let threads = threads.map(|thread| (format!("{} core {}", thread.role, thread.cpu), thread.flow, &thread.latency));
+        let threads =
+            threads.map(|thread| (format!("{} core {}", thread.role, thread.cpu), thread.flow, &thread.latency));
         let parts = directions.chain(threads).map(|(label, flow, latency)| self.part(outcome, &label, flow, latency));
         std::iter::once(Row { cells, remark }).chain(parts).collect()
     }

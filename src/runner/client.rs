@@ -53,7 +53,9 @@ impl Client {
         let terms = Terms { selection: reach.selection.clone(), listed_cpus: None, quota: Quota::NONE, is_local };
         let mut local_servers = Vec::new();
         let open = |target: &Target| match target {
-            Target::Host(address) => address.dial(reach.token.as_ref(), reach.timeout, |reason| on_wait(&format!("{address}: {reason}"))),
+            Target::Host(address) => {
+                address.dial(reach.token.as_ref(), reach.timeout, |reason| on_wait(&format!("{address}: {reason}")))
+            }
             Target::Local => start_local(&terms, reach.timeout, &mut local_servers),
         };
         let controls = reach.targets.iter().map(open).collect::<Result<_>>()?;
@@ -70,10 +72,13 @@ impl Client {
         session.place_client(&mut case.params)?;
         session.progress.set(0.0);
         let order = Order::Run(Box::new(case.clone()));
-        let played = session.peers.iter().try_for_each(|peer| peer.control.send(&order)).and_then(|()| self.link.play(&case));
+        let played =
+            session.peers.iter().try_for_each(|peer| peer.control.send(&order)).and_then(|()| self.link.play(&case));
         let mut outcome = match played {
             Ok(outcome) => outcome,
-            Err(reason) if session.peers.len() == 1 && session.control().take_refusal() => Outcome::ended_by(&case, Status::Skipped, &reason),
+            Err(reason) if session.peers.len() == 1 && session.control().take_refusal() => {
+                Outcome::ended_by(&case, Status::Skipped, &reason)
+            }
             Err(error) => return Err(error),
         };
         outcome.chosen = chosen;
@@ -101,7 +106,11 @@ impl Client {
 fn start_local(terms: &Terms, timeout: Duration, servers: &mut Vec<LocalServer>) -> Result<Control> {
     let ((near, far), terms) = (Wire::pair()?, terms.clone());
     // Its errors reach the client over the connection.
-    let serve = move || _ = Visitor::receive(far, None, Duration::MAX, timeout).and_then(Visitor::admit).and_then(|control| host(control, terms, &|_| ()));
+    let serve = move || {
+        _ = Visitor::receive(far, None, Duration::MAX, timeout)
+            .and_then(Visitor::admit)
+            .and_then(|control| host(control, terms, &|_| ()))
+    };
     let thread = std::thread::Builder::new().name("server".into()).spawn(serve);
     servers.push(LocalServer(Some(thread.map_err(|error| failed!("cannot start a thread: {error}"))?)));
     knock(near, None, timeout)?.ok_or_else(|| failed!("the local server did not start"))

@@ -89,7 +89,8 @@ impl Link {
             };
             ours = Some(control.guard(choose)?);
         }
-        let endpoint = ours.and_then(|mut ours| ours.pop()).ok_or_else(|| usage!("there is no server to run against"))?;
+        let endpoint =
+            ours.and_then(|mut ours| ours.pop()).ok_or_else(|| usage!("there is no server to run against"))?;
         Self::introduce(Role::Client, controls, endpoint, terms)
     }
 
@@ -97,7 +98,10 @@ impl Link {
         let endpoint = control.guard(|| {
             let candidates = terms.selection.candidates(control.local_ip)?;
             control.send(&candidates)?;
-            candidates.get(control.receive::<usize>()?).cloned().ok_or_else(|| failed!("the client chose a port that was not offered"))
+            candidates
+                .get(control.receive::<usize>()?)
+                .cloned()
+                .ok_or_else(|| failed!("the client chose a port that was not offered"))
         })?;
         Self::introduce(Role::Server, vec![control], endpoint, terms)
     }
@@ -129,7 +133,10 @@ impl Link {
         };
         let peers = controls.into_iter().map(meet).collect::<Result<_>>()?;
         let Introduction { endpoint, host, .. } = ours;
-        Ok(Self { session: Session { role, endpoint, host, peers, listed_cpus, is_local, quota, progress: Arc::default() }, device })
+        Ok(Self {
+            session: Session { role, endpoint, host, peers, listed_cpus, is_local, quota, progress: Arc::default() },
+            device,
+        })
     }
 
     /// The client first.

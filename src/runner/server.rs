@@ -67,7 +67,8 @@ impl Server {
                     }
                 };
                 let from = wire.peer_ip();
-                if !self.allowed.is_empty() && !from.is_some_and(|ip| self.allowed.iter().any(|net| net.contains(&ip))) {
+                if !self.allowed.is_empty() && !from.is_some_and(|ip| self.allowed.iter().any(|net| net.contains(&ip)))
+                {
                     let error = failed!("this client's address is not in the server's --allow list");
                     log(Event::Dropped(from, &error));
                     Visitor::turn_away(wire, Some(error));
@@ -76,7 +77,9 @@ impl Server {
                     Visitor::turn_away(wire, None);
                 } else {
                     open.fetch_add(1, Ordering::Relaxed);
-                    if let Err(error) = std::thread::Builder::new().name("session".into()).spawn_scoped(scope, move || attend(wire)) {
+                    if let Err(error) =
+                        std::thread::Builder::new().name("session".into()).spawn_scoped(scope, move || attend(wire))
+                    {
                         open.fetch_sub(1, Ordering::Relaxed);
                         log(Event::Dropped(from, &failed!("cannot start a thread: {error}")));
                     }
@@ -93,7 +96,12 @@ impl Server {
             Err(error) => return log(Event::Dropped(from, &error)),
         };
         let Some(_seat) = take_seat(seat).filter(|_| last_ending.get().is_none()) else { return visitor.say_busy() };
-        let terms = Terms { selection: self.selection.clone(), listed_cpus: self.cpus.clone(), quota: self.quota.clone(), is_local: false };
+        let terms = Terms {
+            selection: self.selection.clone(),
+            listed_cpus: self.cpus.clone(),
+            quota: self.quota.clone(),
+            is_local: false,
+        };
         let ending = visitor.admit().and_then(|control| host(control, terms, log));
         memory::release_free_heap();
         log(Event::Ended(from, &ending));
@@ -124,8 +132,15 @@ pub(super) fn host(control: Control, terms: Terms, log: Log) -> Result<()> {
     loop {
         let Order::Run(case) = control.guard(|| control.receive())? else { return failure.map_or(Ok(()), Err) };
         // A run of a known length was held to the limit beforehand, and needs time to set up and drain.
-        let overdue = failed!("the case has run for the server's limit of {}; restart it with a higher --max-time", format_duration(longest));
-        control.set_deadline(Instant::now().checked_add(longest.saturating_add(case.params.known_time().min(control.timeout()))).map(|at| (at, overdue)));
+        let overdue = failed!(
+            "the case has run for the server's limit of {}; restart it with a higher --max-time",
+            format_duration(longest)
+        );
+        control.set_deadline(
+            Instant::now()
+                .checked_add(longest.saturating_add(case.params.known_time().min(control.timeout())))
+                .map(|at| (at, overdue)),
+        );
         match link.resolve(&case).and_then(|resolved| link.play(&resolved.case)) {
             Ok(outcome) => {
                 failure = failure.or(outcome.error.as_ref().map(|error| failed!("{error}")));

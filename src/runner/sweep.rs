@@ -24,12 +24,17 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
         Cores::new(Some(listed), None)?;
     }
     let client = Client::connect(reach, |reason| observer.waiting(reason))?;
-    let resolved: Vec<_> = plan.cases.iter().map(|case| client.link.resolve(case).map(|resolved| resolved.case)).collect();
+    let resolved: Vec<_> =
+        plan.cases.iter().map(|case| client.link.resolve(case).map(|resolved| resolved.case)).collect();
     if let Some(Err(reason)) = resolved.first().filter(|_| resolved.iter().all(Result::is_err)) {
         client.say_goodbye();
         return Err(reason.clone());
     }
-    let cases: Vec<_> = resolved.into_iter().zip(&plan.cases).map(|(resolved, case)| resolved.unwrap_or_else(|_| case.clone())).collect();
+    let cases: Vec<_> = resolved
+        .into_iter()
+        .zip(&plan.cases)
+        .map(|(resolved, case)| resolved.unwrap_or_else(|_| case.clone()))
+        .collect();
     let runs = plan.runs();
     (journal.report.hosts, journal.report.suite) = (client.link.hosts(), plan.suite.clone());
     observer.connected(&journal.report, &cases, &runs, client.link.session.progress.clone());

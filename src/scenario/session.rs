@@ -28,15 +28,25 @@ impl Quota {
     pub fn admit(&self, params: &Params, memory: u64) -> Result<()> {
         let (threads, qps) = (params.threads, params.threads.saturating_mul(params.qps));
         let refusal = |asked: String, most: String, option| {
-            format!("this case needs {asked}, and the server allows {most}; ask for less, or restart it with a higher {option}")
+            format!(
+                "this case needs {asked}, and the server allows {most}; ask for less, or restart it with a higher {option}"
+            )
         };
-        require!(threads <= self.threads, "{}", refusal(format!("{threads} threads"), self.threads.to_string(), "--max-threads"));
+        require!(
+            threads <= self.threads,
+            "{}",
+            refusal(format!("{threads} threads"), self.threads.to_string(), "--max-threads")
+        );
         require!(qps <= self.qps, "{}", refusal(format!("{qps} queue pairs"), self.qps.to_string(), "--max-qps"));
         let (time, needed) = (params.known_time(), format!("{} of memory", format_bytes(memory)));
         require!(time <= self.time, "{}", refusal(format_duration(time), format_duration(self.time), "--max-time"));
         require!(memory <= self.memory, "{}", refusal(needed, format_bytes(self.memory), "--max-memory"));
         let available = facts::available_memory().unwrap_or(u64::MAX);
-        require!(memory <= available, "this case needs {needed}, but only {} is free; ask for less", format_bytes(available));
+        require!(
+            memory <= available,
+            "this case needs {needed}, but only {} is free; ask for less",
+            format_bytes(available)
+        );
         Ok(())
     }
 }
@@ -116,7 +126,9 @@ impl Session {
         let node = self.endpoint.port.numa_node;
         let cores = match self.role {
             Role::Client => return Ok(params.cpus.clone()),
-            Role::Server if self.is_local && !params.server_cpus.is_empty() => Cores::new(Some(&params.server_cpus), node)?.shared(),
+            Role::Server if self.is_local && !params.server_cpus.is_empty() => {
+                Cores::new(Some(&params.server_cpus), node)?.shared()
+            }
             Role::Server => Cores::new(self.listed_cpus.as_deref(), node)?,
         };
         Ok(cores.assign(params.threads as usize, if self.peer().shares_kernel { &params.cpus } else { &[] }))

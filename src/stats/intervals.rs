@@ -47,7 +47,8 @@ impl Intervals {
         let at_ns = at_ns.min((FIRST_WIDTH_NS << 37) * BINS as u64 - 1);
         while at_ns / self.width_ns() >= BINS as u64 {
             for bin in 0..BINS {
-                self.bins[bin] = if bin < BINS / 2 { self.bins[2 * bin].saturating_add(self.bins[2 * bin + 1]) } else { 0 };
+                self.bins[bin] =
+                    if bin < BINS / 2 { self.bins[2 * bin].saturating_add(self.bins[2 * bin + 1]) } else { 0 };
             }
             self.doublings += 1;
         }
@@ -69,7 +70,10 @@ impl Intervals {
         let interval = |bin: usize| {
             let start_ns = bin as u64 * width;
             let (elapsed_ns, messages) = match bin + 1 == count {
-                true => (elapsed_ns - start_ns, self.bins[bin..].iter().fold(0, |sum: u64, messages| sum.saturating_add(*messages))),
+                true => (
+                    elapsed_ns - start_ns,
+                    self.bins[bin..].iter().fold(0, |sum: u64, messages| sum.saturating_add(*messages)),
+                ),
                 false => (width, self.bins[bin]),
             };
             let gbits_per_sec = messages as f64 * bytes_per_message * 8.0 / elapsed_ns.max(1) as f64;

@@ -22,7 +22,8 @@ impl Quantity {
         if whole.len() + fraction.len() > 24 {
             return Err(format!("{text:?} has too many digits"));
         }
-        let digits = format!("{whole}{fraction}").parse().map_err(|_| format!("{text:?} is not a number of 0 or more"))?;
+        let digits =
+            format!("{whole}{fraction}").parse().map_err(|_| format!("{text:?} is not a number of 0 or more"))?;
         Ok(Self { digits, divisor: 10u128.pow(fraction.len() as u32), suffix: text[end..].trim().to_lowercase() })
     }
 

@@ -28,13 +28,18 @@ impl Fault {
         let parse = || {
             let [damage, op, nth] = text.split(':').collect::<Vec<_>>()[..] else { return None };
             Some(Self {
-                damage: [("corrupt", Damage::Corrupt), ("drop", Damage::Drop)].iter().find(|known| known.0 == damage)?.1,
+                damage: [("corrupt", Damage::Corrupt), ("drop", Damage::Drop)]
+                    .iter()
+                    .find(|known| known.0 == damage)?
+                    .1,
                 op: Op::ALL.into_iter().find(|known| known.to_string() == op)?,
                 nth: nth.parse().ok()?,
                 seen: AtomicU64::new(0),
             })
         };
-        parse().map(Some).ok_or_else(|| usage!("{VARIABLE} is {text:?}; write corrupt:OP:N or drop:OP:N, as in drop:write:3"))
+        parse()
+            .map(Some)
+            .ok_or_else(|| usage!("{VARIABLE} is {text:?}; write corrupt:OP:N or drop:OP:N, as in drop:write:3"))
     }
 
     pub fn strikes(&self, op: Op) -> Option<Damage> {

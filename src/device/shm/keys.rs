@@ -48,8 +48,11 @@ impl KeyTable {
     }
 
     pub fn register(self: &Arc<Self>, buffer: &Buffer, range: &Range<usize>, access: Access) -> Result<Key> {
-        let claim = |row: &usize| cell(&self.table, *row, Column::Key).compare_exchange(FREE, BEING_FILLED, AcqRel, Relaxed).is_ok();
-        let row = (0..ROWS).find(claim).ok_or_else(|| failed!("shm has no more than {ROWS} memory regions; use fewer"))?;
+        let claim = |row: &usize| {
+            cell(&self.table, *row, Column::Key).compare_exchange(FREE, BEING_FILLED, AcqRel, Relaxed).is_ok()
+        };
+        let row =
+            (0..ROWS).find(claim).ok_or_else(|| failed!("shm has no more than {ROWS} memory regions; use fewer"))?;
         let key = (self.uses.fetch_add(1, Relaxed) % 0xffff + 1) << 16 | row as u32;
         for (column, value) in [
             (Column::Access, access_bits(access)),
@@ -114,7 +117,8 @@ impl KeyView {
     pub fn resolve(&mut self, span: Span, needed: Access) -> Option<(&Buffer, usize)> {
         let row = span.key as usize % ROWS;
         let read = |column| cell(&self.table, row, column).load(Acquire);
-        if read(Column::Key) != u64::from(span.key) || span.key == 0 || !read(Column::Access) & access_bits(needed) != 0 {
+        if read(Column::Key) != u64::from(span.key) || span.key == 0 || !read(Column::Access) & access_bits(needed) != 0
+        {
             return None;
         }
         if self.mapped.len() <= row {
@@ -125,7 +129,8 @@ impl KeyView {
         }
         let (_, buffer) = self.mapped[row].as_ref()?;
         let offset = span.address.checked_sub(read(Column::BufferAddress))?;
-        let inside = offset >= read(Column::Start) && offset.checked_add(span.len)? <= read(Column::End).min(buffer.size() as u64);
+        let inside = offset >= read(Column::Start)
+            && offset.checked_add(span.len)? <= read(Column::End).min(buffer.size() as u64);
         inside.then_some((buffer, offset as usize))
     }
 }

@@ -46,7 +46,10 @@ impl Mailbox {
         let (pairs, rings) = (spec.count, if spec.shared_receives { 1 } else { spec.count });
         let ring_len = (spec.receive_depth as usize).next_power_of_two();
         let memory = Buffer::shared((1 + pairs + rings * (2 + ring_len)) * CACHE_LINE, Pages::Normal)?;
-        [pairs, rings, ring_len].into_iter().zip(1..).for_each(|(value, word)| memory.word(word * 8).store(value as u64, Release));
+        [pairs, rings, ring_len]
+            .into_iter()
+            .zip(1..)
+            .for_each(|(value, word)| memory.word(word * 8).store(value as u64, Release));
         Ok(Self { memory, pairs, rings, ring_len })
     }
 
@@ -58,7 +61,9 @@ impl Mailbox {
         }
         let [pairs, rings, ring_len] = [1, 2, 3].map(|word| memory.word(word * 8).load(Acquire).min(1 << 24) as usize);
         let fits = (1 + pairs + rings * (2 + ring_len)) * CACHE_LINE <= memory.size();
-        (fits && rings > 0 && ring_len.is_power_of_two()).then_some(Self { memory, pairs, rings, ring_len }).ok_or_else(malformed)
+        (fits && rings > 0 && ring_len.is_power_of_two())
+            .then_some(Self { memory, pairs, rings, ring_len })
+            .ok_or_else(malformed)
     }
 
     pub fn descriptor(&self) -> i32 {
@@ -179,7 +184,8 @@ impl Ring<'_> {
         }
         self.polled().store(position + 1, Relaxed);
         let [id, outcome, immediate] = [0, 4, 5].map(|word| self.entry(position, word).load(Relaxed));
-        let delivery = Delivery { too_long: outcome >> 32 != 0, bytes: outcome as u32, immediate: immediate.try_into().ok() };
+        let delivery =
+            Delivery { too_long: outcome >> 32 != 0, bytes: outcome as u32, immediate: immediate.try_into().ok() };
         Some((id, consumed.then_some(delivery)))
     }
 

@@ -73,7 +73,12 @@ impl Device for Shm {
     type Queues = ShmQueues;
 
     fn open(endpoint: Endpoint) -> Result<Self> {
-        Ok(Self { endpoint, keys: KeyTable::new()?, rnr_waits: Arc::default(), fault: Fault::from_environment()?.map(Arc::new) })
+        Ok(Self {
+            endpoint,
+            keys: KeyTable::new()?,
+            rnr_waits: Arc::default(),
+            fault: Fault::from_environment()?.map(Arc::new),
+        })
     }
 
     fn fresh(&self) -> Result<Self> {

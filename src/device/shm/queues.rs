@@ -10,7 +10,9 @@ use super::keys::{KeyTable, KeyView, access_bits};
 use super::mailbox::{Delivery, Mailbox, State};
 use super::transfer::{Obstacle, Peer, Work};
 use super::{Location, Shm};
-use crate::device::{Access, Completion, Failure, Flags, Path, QpAddress, Queues, QueuesSpec, Receive, Request, Status, Transport};
+use crate::device::{
+    Access, Completion, Failure, Flags, Path, QpAddress, Queues, QueuesSpec, Receive, Request, Status, Transport,
+};
 use crate::error::{Result, failed};
 
 /// How soon a sleeper tries again a message that found no receive.
@@ -83,7 +85,9 @@ impl ShmQueues {
         Ok(Self {
             spec: spec.clone(),
             mailbox,
-            queues: (0..spec.count).map(|_| SendQueue { waiting: VecDeque::with_capacity(depth), ..SendQueue::default() }).collect(),
+            queues: (0..spec.count)
+                .map(|_| SendQueue { waiting: VecDeque::with_capacity(depth), ..SendQueue::default() })
+                .collect(),
             held_up: 0,
             sent: VecDeque::with_capacity(spec.count * depth),
             next_ring: 0,
@@ -104,7 +108,9 @@ impl ShmQueues {
         while let Some(work) = queue.waiting.front() {
             let outcome = match self.mailbox.state(qp) {
                 State::Failed => Err(Obstacle::Local(Status::Flushed)),
-                _ if transport == Transport::Ud && work.fields.remote.len > queue.mtu.into() => Err(Obstacle::Local(Status::LocalLength)),
+                _ if transport == Transport::Ud && work.fields.remote.len > queue.mtu.into() => {
+                    Err(Obstacle::Local(Status::LocalLength))
+                }
                 _ => peer.carry_out(remote_qp, transport, work, &mut self.local, self.fault.as_deref()),
             };
             let status = match outcome {
@@ -128,7 +134,11 @@ impl ShmQueues {
             }
             if status.is_some() || work.fields.flags.has(Flags::SIGNALED) {
                 let completion = ShmCompletion { id: work.fields.id, status, ..ShmCompletion::default() };
-                self.sent.push_back(Sent { completion, qp, frees_up_to: queue.posted + 1 - queue.waiting.len() as u64 });
+                self.sent.push_back(Sent {
+                    completion,
+                    qp,
+                    frees_up_to: queue.posted + 1 - queue.waiting.len() as u64,
+                });
                 if self.spec.events {
                     self.mailbox.ring_bell(status.is_some());
                 }
@@ -159,7 +169,11 @@ impl Queues for ShmQueues {
     type Completion = ShmCompletion;
 
     fn address(&self, qp: usize) -> QpAddress {
-        let location = Location { pid: std::process::id(), mailbox_fd: self.mailbox.descriptor(), keys_fd: self.keys.descriptor() };
+        let location = Location {
+            pid: std::process::id(),
+            mailbox_fd: self.mailbox.descriptor(),
+            keys_fd: self.keys.descriptor(),
+        };
         QpAddress { number: qp as u32, first_packet: 0, shm: Some(location) }
     }
 
@@ -241,7 +255,8 @@ impl Queues for ShmQueues {
             let ring = self.mailbox.ring(self.next_ring);
             for slot in &mut completions[count..] {
                 let Some((id, delivery)) = ring.poll(flush) else { break };
-                let status = delivery.map_or(Some(Status::Flushed), |delivery| delivery.too_long.then_some(Status::LocalLength));
+                let status =
+                    delivery.map_or(Some(Status::Flushed), |delivery| delivery.too_long.then_some(Status::LocalLength));
                 *slot = ShmCompletion { id, status, delivery: delivery.unwrap_or_default() };
                 count += 1;
             }

@@ -47,7 +47,14 @@ impl Peer {
         Ok(Self { location, mailbox, keys: KeyView::open(location.pid, location.keys_fd)? })
     }
 
-    pub fn carry_out(&mut self, qp: usize, transport: Transport, work: &Work, local: &mut KeyView, fault: Option<&Fault>) -> Result<(), Obstacle> {
+    pub fn carry_out(
+        &mut self,
+        qp: usize,
+        transport: Transport,
+        work: &Work,
+        local: &mut KeyView,
+        fault: Option<&Fault>,
+    ) -> Result<(), Obstacle> {
         let Fields { op, flags, remote, immediate, .. } = work.fields;
         if !work.pieces().all(|piece| local.resolve(piece, Access::LOCAL).is_some()) {
             return Err(Obstacle::Local(Status::LocalProtection));
@@ -84,7 +91,13 @@ impl Peer {
     }
 }
 
-fn move_bytes(work: &Work, local: &mut KeyView, far: &Buffer, mut far_offset: usize, damage: Option<Damage>) -> Result<(), Status> {
+fn move_bytes(
+    work: &Work,
+    local: &mut KeyView,
+    far: &Buffer,
+    mut far_offset: usize,
+    damage: Option<Damage>,
+) -> Result<(), Status> {
     let Fields { op, operands: (operand, swap), .. } = work.fields;
     let mut flip = u8::from(damage == Some(Damage::Corrupt));
     for piece in work.pieces().filter(|_| damage != Some(Damage::Drop)) {

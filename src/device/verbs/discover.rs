@@ -39,7 +39,8 @@ fn ports_of(name: &str) -> Result<Vec<Port>> {
     let mut device = sys::ibv_device_attr::default();
     // SAFETY: the context is open, and the call fills `device`, ending the firmware text with a NUL.
     let firmware = unsafe {
-        status(sys::ibv_query_device(context.raw(), &mut device)).map_err(|error| cannot(&format!("query {name}"), &error))?;
+        status(sys::ibv_query_device(context.raw(), &mut device))
+            .map_err(|error| cannot(&format!("query {name}"), &error))?;
         CStr::from_ptr(device.fw_ver.as_ptr()).to_string_lossy().into_owned()
     };
     let folder = Path::new("/sys/class/infiniband").join(name);
@@ -50,7 +51,8 @@ fn ports_of(name: &str) -> Result<Vec<Port>> {
             .map_err(|error| cannot(&format!("query {name} port {number}"), &error))?;
         let is_ethernet = u32::from(port.link_layer) == sys::IBV_LINK_LAYER_ETHERNET;
         let software = folder.join("parent").exists();
-        let rate = read_value(folder.join(format!("ports/{number}/rate"))).and_then(|text| text.split(' ').next()?.parse().ok());
+        let rate = read_value(folder.join(format!("ports/{number}/rate")))
+            .and_then(|text| text.split(' ').next()?.parse().ok());
         Ok(Port {
             device: name.to_owned(),
             port: number,
@@ -63,8 +65,11 @@ fn ports_of(name: &str) -> Result<Vec<Port>> {
             firmware: Some(firmware.clone()).filter(|version| !version.is_empty()),
             numa_node: read_value(folder.join("device/numa_node")).and_then(|node| node.parse().ok()),
             software,
-            limits: limits(&device, &port, has_on_demand_paging(&context)),
-            gids: (0..=u8::MAX).take(port.gid_tbl_len as usize).filter_map(|index| gid(&context, number, index)).collect(),
+            limits: limits(&device, &port, super::extended::has_on_demand_paging(&context)),
+            gids: (0..=u8::MAX)
+                .take(port.gid_tbl_len as usize)
+                .filter_map(|index| gid(&context, number, index))
+                .collect(),
         })
     };
     (1..=device.phys_port_cnt).map(describe).collect()
@@ -83,24 +88,6 @@ fn limits(device: &sys::ibv_device_attr, port: &sys::ibv_port_attr, odp: bool) -
         pkeys: port.pkey_tbl_len,
         atomics: device.atomic_cap != sys::IBV_ATOMIC_NONE,
         odp,
-    }
-}
-
-/// `ibv_query_device_ex` is an inline function of the header, so its steps are taken here.
-fn has_on_demand_paging(context: &Context) -> bool {
-    let mut attributes = sys::ibv_device_attr_ex::default();
-    // SAFETY: an all-ones `abi_compat` says that the context ends a `verbs_context`, which grows at
-    // its front; `sz` says how far. The call fills at most the size given.
-    unsafe {
-        if (*context.raw()).abi_compat as usize != usize::MAX {
-            return false;
-        }
-        let extended = context.raw().wrapping_byte_sub(std::mem::offset_of!(sys::verbs_context, context)).cast::<sys::verbs_context>();
-        let needed = size_of::<sys::verbs_context>() - std::mem::offset_of!(sys::verbs_context, query_device_ex);
-        let size = size_of_val(&attributes);
-        (*extended).sz >= needed
-            && (*extended).query_device_ex.is_some_and(|query| query(context.raw(), std::ptr::null(), &mut attributes, size) == 0)
-            && attributes.odp_caps.general_caps & u64::from(sys::IBV_ODP_SUPPORT) != 0
     }
 }
 

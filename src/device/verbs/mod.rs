@@ -3,6 +3,7 @@
 mod context;
 mod counters;
 mod discover;
+mod extended;
 mod queues;
 mod transition;
 pub mod work;
@@ -120,7 +121,9 @@ impl Device for Verbs {
         let address = buffer.address() + range.start as u64;
         // SAFETY: the region keeps the buffer mapped for as long as it is registered. Only this entry
         // point drops optional flags, such as relaxed ordering, on kernels that predate them.
-        let mr = unsafe { sys::ibv_reg_mr_iova2(self.domain.pd.raw(), address as _, range.len(), address, region_flags(access)) };
+        let mr = unsafe {
+            sys::ibv_reg_mr_iova2(self.domain.pd.raw(), address as _, range.len(), address, region_flags(access))
+        };
         let mr = Owned::new(mr, sys::ibv_dereg_mr)
             .map_err(|error| cannot(&format!("register {} of memory", format_bytes(range.len() as u64)), &error))?;
         Ok(Region::new(MemoryRegion { mr, _domain: self.domain.clone() }, buffer, range))
@@ -164,7 +167,8 @@ impl Registration for MemoryRegion {
     }
 
     fn change_access(&mut self, access: Access) -> Result<()> {
-        let (what, flags, none) = (sys::IBV_REREG_MR_CHANGE_ACCESS as i32, region_flags(access) as i32, std::ptr::null_mut());
+        let (what, flags, none) =
+            (sys::IBV_REREG_MR_CHANGE_ACCESS as i32, region_flags(access) as i32, std::ptr::null_mut());
         // SAFETY: the region is live, and the null arguments are unused for a change of access.
         if unsafe { sys::ibv_rereg_mr(self.mr.raw(), what, none, std::ptr::null_mut(), 0, flags) } == 0 {
             return Ok(());

@@ -40,7 +40,13 @@ struct CompletionQueues {
 }
 
 impl CompletionQueues {
-    fn create(domain: &Domain, channel: *mut sys::ibv_comp_channel, pairs: usize, depth: u32, most: u32) -> Result<Self> {
+    fn create(
+        domain: &Domain,
+        channel: *mut sys::ibv_comp_channel,
+        pairs: usize,
+        depth: u32,
+        most: u32,
+    ) -> Result<Self> {
         let depth = depth.max(1) as usize;
         let pairs_each = (most as usize / depth).clamp(1, pairs);
         let create = |_| {
@@ -60,7 +66,8 @@ impl CompletionQueues {
     #[inline(always)]
     fn poll(&mut self, poll_cq: PollCq, completions: &mut [sys::ibv_wc]) -> Result<usize> {
         // SAFETY: the queue is live, and the provider writes at most that many completions.
-        let mut poll = |cq: &Owned<sys::ibv_cq>| unsafe { poll_cq(cq.raw(), completions.len() as i32, completions.as_mut_ptr()) };
+        let mut poll =
+            |cq: &Owned<sys::ibv_cq>| unsafe { poll_cq(cq.raw(), completions.len() as i32, completions.as_mut_ptr()) };
         let found = match self.queues.as_slice() {
             [only] => poll(only),
             all => {
@@ -82,19 +89,25 @@ impl VerbsQueues {
         let ops = unsafe { (*context).ops };
         let (post_send, poll_cq) = ops.post_send.zip(ops.poll_cq).ok_or_else(lacks_data_path)?;
         // SAFETY: the context outlives the channel.
-        let channel = spec.events.then(|| Owned::new(unsafe { sys::ibv_create_comp_channel(context) }, sys::ibv_destroy_comp_channel));
+        let channel = spec
+            .events
+            .then(|| Owned::new(unsafe { sys::ibv_create_comp_channel(context) }, sys::ibv_destroy_comp_channel));
         let channel = channel.transpose().map_err(|error| {
             failed!("{} has no completion channel ({error}); use --wait poll", endpoint.port.device)
         })?;
         let raw_channel = channel.as_ref().map_or(null_mut(), Owned::raw);
-        let (most, receive_queues) = (endpoint.port.limits.max_cq_entries, if spec.shared_receives { 1 } else { spec.count });
+        let (most, receive_queues) =
+            (endpoint.port.limits.max_cq_entries, if spec.shared_receives { 1 } else { spec.count });
         let mut queues = Self {
             post_send,
             poll_cq,
             pairs: Vec::with_capacity(spec.count),
             sent: CompletionQueues::create(&domain, raw_channel, spec.count, spec.send_depth, most)?,
             received: CompletionQueues::create(&domain, raw_channel, receive_queues, spec.receive_depth, most)?,
-            shared_receives: spec.shared_receives.then(|| create_shared_receives(&domain, spec.receive_depth)).transpose()?,
+            shared_receives: spec
+                .shared_receives
+                .then(|| create_shared_receives(&domain, spec.receive_depth))
+                .transpose()?,
             channel,
             domain,
             endpoint: endpoint.clone(),
@@ -102,10 +115,17 @@ impl VerbsQueues {
         };
         let srq = queues.shared_receives.as_ref().map_or(null_mut(), Owned::raw);
         for index in 0..spec.count {
-            let qp = create_pair(&queues.domain, spec, queues.sent.of(index), queues.received.of(index), srq).map_err(|error| {
-                let (send, receive, inline) = (spec.send_depth, spec.receive_depth, spec.inline_bytes);
-                cannot(&format!("create queue pair {index} with {send} sends, {receive} receives and {inline} bytes inline"), &error)
-            })?;
+            let qp = create_pair(&queues.domain, spec, queues.sent.of(index), queues.received.of(index), srq).map_err(
+                |error| {
+                    let (send, receive, inline) = (spec.send_depth, spec.receive_depth, spec.inline_bytes);
+                    cannot(
+                        &format!(
+                            "create queue pair {index} with {send} sends, {receive} receives and {inline} bytes inline"
+                        ),
+                        &error,
+                    )
+                },
+            )?;
             queues.pairs.push(QueuePair::new(qp));
             queues.pairs[index].initialise(endpoint, spec)?;
         }
@@ -125,8 +145,10 @@ fn lacks_data_path() -> Error {
 fn create_shared_receives(domain: &Domain, depth: u32) -> Result<Owned<sys::ibv_srq>> {
     let attr = sys::ibv_srq_attr { max_wr: depth.max(1), max_sge: 1, srq_limit: 0 };
     // SAFETY: the protection domain outlives the queue.
-    let srq = unsafe { sys::ibv_create_srq(domain.pd.raw(), &mut sys::ibv_srq_init_attr { srq_context: null_mut(), attr }) };
-    Owned::new(srq, sys::ibv_destroy_srq).map_err(|error| cannot(&format!("create a shared receive queue of {depth}"), &error))
+    let srq =
+        unsafe { sys::ibv_create_srq(domain.pd.raw(), &mut sys::ibv_srq_init_attr { srq_context: null_mut(), attr }) };
+    Owned::new(srq, sys::ibv_destroy_srq)
+        .map_err(|error| cannot(&format!("create a shared receive queue of {depth}"), &error))
 }
 
 fn create_pair(
@@ -173,7 +195,9 @@ pub(super) fn probe_inline(domain: &Domain) -> Result<u32> {
 #[cold]
 fn refused(what: &str, qp: usize, code: i32) -> Error {
     let reason = status(code).err().map_or("no error number".into(), |error| error.to_string());
-    failed!("the device refused a {what} on queue pair {qp} ({reason}); its queue has failed or is full, so look in dmesg")
+    failed!(
+        "the device refused a {what} on queue pair {qp} ({reason}); its queue has failed or is full, so look in dmesg"
+    )
 }
 
 impl Queues for VerbsQueues {
@@ -240,7 +264,12 @@ impl Queues for VerbsQueues {
         let notify = self.ops().req_notify_cq.ok_or_else(lacks_data_path)?;
         // SAFETY: the queues are live.
         let arm = |cq: &Owned<sys::ibv_cq>| status(unsafe { notify(cq.raw(), solicited_only.into()) });
-        self.sent.queues.iter().chain(&self.received.queues).try_for_each(arm).map_err(|error| cannot("arm a completion queue", &error))
+        self.sent
+            .queues
+            .iter()
+            .chain(&self.received.queues)
+            .try_for_each(arm)
+            .map_err(|error| cannot("arm a completion queue", &error))
     }
 
     fn sleep(&mut self, timeout: Duration) -> Result<bool> {
@@ -252,7 +281,8 @@ impl Queues for VerbsQueues {
             if !is_readable((*channel).fd, timeout) {
                 return Ok(false);
             }
-            status(sys::ibv_get_cq_event(channel, &mut cq, &mut user_data)).map_err(|error| cannot("read a completion event", &error))?;
+            status(sys::ibv_get_cq_event(channel, &mut cq, &mut user_data))
+                .map_err(|error| cannot("read a completion event", &error))?;
             sys::ibv_ack_cq_events(cq, 1);
         }
         Ok(true)

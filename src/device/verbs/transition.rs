@@ -64,11 +64,21 @@ impl QueuePair {
     }
 
     pub fn set_access(&self, access: Access) -> Result<()> {
-        self.modify(sys::ibv_qp_attr { qp_access_flags: remote_flags(access), ..Default::default() }, Mask::IBV_QP_ACCESS_FLAGS)
-            .map_err(|error| cannot("change a queue pair's access", &error))
+        self.modify(
+            sys::ibv_qp_attr { qp_access_flags: remote_flags(access), ..Default::default() },
+            Mask::IBV_QP_ACCESS_FLAGS,
+        )
+        .map_err(|error| cannot("change a queue pair's access", &error))
     }
 
-    pub fn connect(&mut self, domain: &Domain, local: &Endpoint, transport: Transport, path: &Path, remote: &QpAddress) -> Result<()> {
+    pub fn connect(
+        &mut self,
+        domain: &Domain,
+        local: &Endpoint,
+        transport: Transport,
+        path: &Path,
+        remote: &QpAddress,
+    ) -> Result<()> {
         let unreachable = |error| {
             failed!(
                 "cannot reach {} from {local} ({error}); check that the two addresses can ping each other, or \
@@ -101,7 +111,8 @@ impl QueuePair {
         }
         if transport == Transport::Rc {
             to_receive |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
-            to_send |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+            to_send |=
+                Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
         }
         self.modify(attributes, to_receive).map_err(unreachable)?;
         self.modify(sys::ibv_qp_attr { qp_state: state::IBV_QPS_RTS, ..attributes }, to_send)
@@ -111,8 +122,12 @@ impl QueuePair {
 
 fn address_vector(local: &Endpoint, path: &Path) -> sys::ibv_ah_attr {
     let (peer, settings) = (&path.peer, &path.settings);
-    let mut vector =
-        sys::ibv_ah_attr { dlid: peer.port.lid, sl: settings.service_level, port_num: local.port.port, ..Default::default() };
+    let mut vector = sys::ibv_ah_attr {
+        dlid: peer.port.lid,
+        sl: settings.service_level,
+        port_num: local.port.port,
+        ..Default::default()
+    };
     // On InfiniBand the traffic class and flow label travel only in the global header.
     let global = local.is_global() || peer.is_global() || settings.traffic_class != 0 || settings.flow_label != 0;
     if let (true, Some(ours), Some(theirs)) = (global, &local.gid, &peer.gid) {

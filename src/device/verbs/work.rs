@@ -71,7 +71,9 @@ impl Chain<Request> {
 
 impl Chain<Receive> {
     pub fn receives(len: usize) -> Self {
-        Self::linked(len, 1, |sg_list, next| Receive(sys::ibv_recv_wr { wr_id: 0, next: next.cast(), sg_list, num_sge: 0 }))
+        Self::linked(len, 1, |sg_list, next| {
+            Receive(sys::ibv_recv_wr { wr_id: 0, next: next.cast(), sg_list, num_sge: 0 })
+        })
     }
 }
 
@@ -162,7 +164,8 @@ impl Request {
 
     pub(in crate::device) fn fields(&self) -> Fields {
         // SAFETY: every variant of these unions is plain integers over zero-initialised bytes.
-        let (atomic, rdma, immediate) = unsafe { (self.raw.wr.atomic, self.raw.wr.rdma, self.raw.__bindgen_anon_1.imm_data) };
+        let (atomic, rdma, immediate) =
+            unsafe { (self.raw.wr.atomic, self.raw.wr.rdma, self.raw.__bindgen_anon_1.imm_data) };
         let key = if self.is_atomic() { atomic.rkey } else { rdma.rkey };
         Fields {
             id: self.raw.wr_id,

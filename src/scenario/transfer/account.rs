@@ -73,13 +73,19 @@ fn definition(shape: &Shape) -> Definition {
 impl Sent {
     fn of(role: Role, shape: &Shape, shifts: &[Shift], is_software: bool) -> Self {
         let stretch = |shifts: &[Shift]| {
-            Stretch::of(shifts.iter().map(|Shift { tally, .. }| (tally.messages, tally.start, tally.end, &tally.intervals)))
+            Stretch::of(
+                shifts.iter().map(|Shift { tally, .. }| (tally.messages, tally.start, tally.end, &tally.intervals)),
+            )
         };
         let figures = |shift: &Shift| ThreadFigures {
             role,
             cpu: shift.core,
             flow: stretch(std::slice::from_ref(shift)).flow(shape.params.size_bytes),
-            latency: shift.tally.latency.summary(definition(shape)).map(|latency| Latency { histogram: None, ..latency }),
+            latency: shift
+                .tally
+                .latency
+                .summary(definition(shape))
+                .map(|latency| Latency { histogram: None, ..latency }),
         };
         let sum = |count: fn(&Shift) -> u64| shifts.iter().map(count).sum();
         Self {
@@ -95,7 +101,14 @@ impl Sent {
 }
 
 impl Account {
-    pub fn new(session: &Session, shape: &Shape, shifts: &[Shift], counters: Counters, findings: Findings, crowded_core: Option<usize>) -> Self {
+    pub fn new(
+        session: &Session,
+        shape: &Shape,
+        shifts: &[Shift],
+        counters: Counters,
+        findings: Findings,
+        crowded_core: Option<usize>,
+    ) -> Self {
         let arrivals = shifts.iter().filter_map(|shift| {
             let arrivals = shift.arrivals.as_ref()?;
             Some((shift.counts.received, arrivals.first?, arrivals.last, &arrivals.intervals))
@@ -129,13 +142,21 @@ pub fn settle(case: &Case, shape: &Shape, accounts: [Account; 2], shares_port: b
     let mut all = Stretch::default();
     for (from, sent, to) in &ways {
         // What arrived counts, over no less time than it took to send.
-        let slowest = |arrivals: &Stretch| Stretch { elapsed_ns: arrivals.elapsed_ns.max(sent.stretch.elapsed_ns), ..arrivals.clone() };
+        let slowest = |arrivals: &Stretch| Stretch {
+            elapsed_ns: arrivals.elapsed_ns.max(sent.stretch.elapsed_ns),
+            ..arrivals.clone()
+        };
         let carried = to.arrivals.as_ref().map_or_else(|| sent.stretch.clone(), slowest);
-        (all.messages, all.elapsed_ns) = (all.messages.saturating_add(carried.messages), all.elapsed_ns.max(carried.elapsed_ns));
+        (all.messages, all.elapsed_ns) =
+            (all.messages.saturating_add(carried.messages), all.elapsed_ns.max(carried.elapsed_ns));
         all.intervals.merge(&carried.intervals);
         outcome.details.threads.extend(sent.threads.iter().cloned());
         if params.bidirectional {
-            outcome.details.directions.push(Direction { from: *from, flow: carried.flow(size), latency: sent.latency.summary(definition) });
+            outcome.details.directions.push(Direction {
+                from: *from,
+                flow: carried.flow(size),
+                latency: sent.latency.summary(definition),
+            });
         }
     }
     let sent = || ways.iter().map(|(_, sent, _)| *sent);
@@ -152,7 +173,11 @@ pub fn settle(case: &Case, shape: &Shape, accounts: [Account; 2], shares_port: b
         outcome.lost_messages = unanswered.or(outcome.details.received.map(|received| posted.saturating_sub(received)));
     }
     let ports = &accounts[..if shares_port { 1 } else { 2 }];
-    let packets = ports.iter().map(|account| Tallied::PacketsSent.total(&account.counters)).collect::<Option<Vec<_>>>().and_then(total);
+    let packets = ports
+        .iter()
+        .map(|account| Tallied::PacketsSent.total(&account.counters))
+        .collect::<Option<Vec<_>>>()
+        .and_then(total);
     outcome.details.packets_per_message = packets.map(|packets| packets as f64 / posted.max(1) as f64);
     for (role, account) in [Role::Client, Role::Server].into_iter().zip(&accounts) {
         outcome.counters.insert(role, account.counters.clone());

@@ -44,14 +44,23 @@ struct Cues<'a> {
 }
 
 impl<'a, D: Device> Crew<'a, D> {
-    pub fn new(session: &'a Session, device: &'a D, shape: &'a Shape, workers: Vec<Worker<D::Queues>>, crowded: bool) -> Self {
+    pub fn new(
+        session: &'a Session,
+        device: &'a D,
+        shape: &'a Shape,
+        workers: Vec<Worker<D::Queues>>,
+        crowded: bool,
+    ) -> Self {
         Self { session, device, shape, peer_posted: vec![Vec::new(); workers.len()], workers, crowded }
     }
 
     pub fn connect(&mut self, offers: &[Offer]) -> Result<()> {
         let (endpoint, shape) = (&self.session.endpoint, self.shape);
         let path = self.session.peer().path(endpoint, shape.params);
-        self.workers.iter_mut().zip(offers).try_for_each(|(worker, offer)| worker.connect(shape, &path, offer, endpoint.port.software))
+        self.workers
+            .iter_mut()
+            .zip(offers)
+            .try_for_each(|(worker, offer)| worker.connect(shape, &path, offer, endpoint.port.software))
     }
 
     /// Runs until both ends have drained.
@@ -81,13 +90,14 @@ impl<'a, D: Device> Crew<'a, D> {
                 let cues = Cues { ready: ready.clone(), go: &go, done, finish };
                 let work = move || work(worker, shape, watch, length, cues).map_err(raise);
                 let thread = thread::Builder::new().name("measure".into()).spawn_scoped(scope, work);
-                threads.push(thread.map_err(|error| raise(failed!("cannot start a thread ({error}); lower --threads")))?);
+                threads
+                    .push(thread.map_err(|error| raise(failed!("cannot start a thread ({error}); lower --threads")))?);
                 totals.push(total);
             }
             drop(ready);
             // These waits end with the threads, which watch the alarm and their own progress.
             let _ = all_ready.recv();
-            let conduct = || {
+            let mut conduct = || {
                 control.meet()?;
                 go.store(true, Ordering::Release);
                 let ours: Vec<_> = totals.iter().map(|total| total.recv().unwrap_or_default()).collect();
@@ -103,7 +113,9 @@ impl<'a, D: Device> Crew<'a, D> {
                 Ok(())
             };
             let conducted = conduct().map_err(raise);
-            let joined = threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(failed!("a measuring thread failed"))));
+            let joined = threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|_| Err(failed!("a measuring thread failed"))));
             let shifts: Vec<_> = joined.collect();
             conducted.and(shifts.into_iter().collect())
         })

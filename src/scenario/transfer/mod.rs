@@ -24,7 +24,9 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case) -> Result<Out
     let crowded_core = session.crowded_core(&polling(&cores), &their_cores).filter(|_| params.wait == Wait::Poll);
 
     let workers = cores.iter().map(|core| Worker::new(device, &shape, *core)).collect();
-    let (workers, offers) = control.trade(workers, |workers: &Vec<_>| workers.iter().map(|worker: &Worker<_>| worker.offer(&shape)).collect::<Vec<Offer>>())?;
+    let (workers, offers) = control.trade(workers, |workers: &Vec<_>| {
+        workers.iter().map(|worker: &Worker<_>| worker.offer(&shape)).collect::<Vec<Offer>>()
+    })?;
     let mut crew = Crew::new(session, device, &shape, workers, crowded_core.is_some());
     control.guard(|| {
         if offers.len() != cores.len() {

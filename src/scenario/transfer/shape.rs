@@ -88,7 +88,8 @@ impl<'a> Shape<'a> {
         if !self.params.op.is_send() {
             return (layout, self.lanes);
         }
-        let slots = if self.params.verify { self.receive_depth() as usize } else { layout.slots * self.lanes / self.rings() };
+        let slots =
+            if self.params.verify { self.receive_depth() as usize } else { layout.slots * self.lanes / self.rings() };
         (Layout::new(layout.size + self.header(), slots), self.rings())
     }
 
@@ -98,7 +99,8 @@ impl<'a> Shape<'a> {
         let target = if self.is_targeted { target.bytes(target_lanes) as u64 } else { 0 };
         let queues = self.queues();
         let entry_bytes = ENTRY_BYTES + u64::from(queues.inline_bytes) + 32 * u64::from(queues.pieces);
-        let entries = u64::from(queues.send_depth) * self.lanes as u64 + u64::from(queues.receive_depth) * self.rings() as u64;
+        let entries =
+            u64::from(queues.send_depth) * self.lanes as u64 + u64::from(queues.receive_depth) * self.rings() as u64;
         let parts = [source, target, entries.saturating_mul(entry_bytes), THREAD_BYTES];
         parts.into_iter().fold(0, u64::saturating_add).saturating_mul(self.params.threads.into())
     }

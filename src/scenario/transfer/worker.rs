@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::shape::Shape;
 use crate::device::{Device, Op, Path, QpAddress, Queues, Region, Span};
 use crate::engine::rally::{Parts, Rally};
-use crate::engine::{Arrivals, Findings, Finish, Markers, Meter, Outgoing, Receiver, Same, Sender, Slots, Traffic, stream};
+use crate::engine::{
+    Arrivals, Findings, Finish, Markers, Meter, Outgoing, Receiver, Same, Sender, Slots, Traffic, stream,
+};
 use crate::error::{Result, failed};
 use crate::host::cpu::pin;
 use crate::units::Length;
@@ -72,12 +74,16 @@ impl<Q: Queues> Worker<Q> {
             Some(slots) if shape.receives() => {
                 self.receiver = Some(Receiver::new(&mut self.queues, shape.receiver(), slots, shape.audit())?);
             }
-            Some(slots) if shape.ping_pong => self.markers = Some(Markers::new(slots, shape.lanes, shape.is_reliable(), shape.audit())),
+            Some(slots) if shape.ping_pong => {
+                self.markers = Some(Markers::new(slots, shape.lanes, shape.is_reliable(), shape.audit()))
+            }
             _ => {}
         }
         if let Some(source) = &self.source {
-            let mut outgoing = Outgoing::new(op, shape.lanes, Slots::new(source, layout), remote, shape.marks(), shape.audit());
-            let mut sender = Sender::new(&self.queues, shape.sender(is_software), |lane, request| outgoing.aim(lane, 0, request));
+            let mut outgoing =
+                Outgoing::new(op, shape.lanes, Slots::new(source, layout), remote, shape.marks(), shape.audit());
+            let mut sender =
+                Sender::new(&self.queues, shape.sender(is_software), |lane, request| outgoing.aim(lane, 0, request));
             if !shape.initiates {
                 (0..shape.lanes).try_for_each(|lane| sender.allow(&mut self.queues, &mut outgoing, lane, 0))?;
             }
@@ -97,7 +103,10 @@ impl<Q: Queues> Worker<Q> {
     }
 
     pub fn posted_by_lane(&self) -> Vec<u64> {
-        self.sending.iter().flat_map(|(sender, _)| (0..sender.lanes()).map(|lane| sender.window(lane).posted())).collect()
+        self.sending
+            .iter()
+            .flat_map(|(sender, _)| (0..sender.lanes()).map(|lane| sender.window(lane).posted()))
+            .collect()
     }
 
     /// Starts or ends the timing of arrivals, and returns what was timed before.
@@ -107,7 +116,9 @@ impl<Q: Queues> Worker<Q> {
 
     /// This end's own messages, from first to last.
     pub fn initiate(&mut self, meter: &mut Meter, length: Length) -> Result<()> {
-        let Self { queues, sending: Some((sender, outgoing)), receiver, markers, rally, .. } = self else { return Ok(()) };
+        let Self { queues, sending: Some((sender, outgoing)), receiver, markers, rally, .. } = self else {
+            return Ok(());
+        };
         match (rally, receiver, markers) {
             (Some(rally), Some(inbox), _) => rally.ping(Parts { queues, sender, outgoing, inbox }, meter, length),
             (Some(rally), _, Some(inbox)) => rally.ping(Parts { queues, sender, outgoing, inbox }, meter, length),
@@ -120,8 +131,12 @@ impl<Q: Queues> Worker<Q> {
     pub fn respond(&mut self, meter: &mut Meter, finish: &Finish, already: u64) -> Result<()> {
         let Self { queues, sending, receiver, markers, rally, .. } = self;
         match (rally, sending, receiver, markers) {
-            (Some(rally), Some((sender, outgoing)), Some(inbox), _) => rally.echo(Parts { queues, sender, outgoing, inbox }, meter, finish),
-            (Some(rally), Some((sender, outgoing)), _, Some(inbox)) => rally.echo(Parts { queues, sender, outgoing, inbox }, meter, finish),
+            (Some(rally), Some((sender, outgoing)), Some(inbox), _) => {
+                rally.echo(Parts { queues, sender, outgoing, inbox }, meter, finish)
+            }
+            (Some(rally), Some((sender, outgoing)), _, Some(inbox)) => {
+                rally.echo(Parts { queues, sender, outgoing, inbox }, meter, finish)
+            }
             (_, _, Some(receiver), _) => stream::sink(queues, receiver, meter, finish, already),
             _ => Ok(()),
         }
