@@ -1,1 +1,184 @@
+//! One set of rules that `shm` and real verbs must both keep, so that a test on either means something.
 
+use std::time::{Duration, Instant};
+
+use super::route::{Selection, pair};
+use super::shm::{self, Shm};
+use super::verbs::Verbs;
+use super::*;
+
+const LEN: usize = 8192;
+const ALL: Access = Access { read: true, write: true, atomic: true, ..Access::LOCAL };
+
+struct End<D: Device> {
+    queues: D::Queues,
+    memory: Region,
+}
+
+struct Rig<D: Device> {
+    near: End<D>,
+    far: End<D>,
+    path: Path,
+}
+
+impl<D: Device> End<D> {
+    fn await_one(&mut self, received: bool) -> <D::Queues as Queues>::Completion {
+        let (deadline, mut found) = (Instant::now() + Duration::from_secs(20), [Default::default()]);
+        let poll = if received { D::Queues::poll_received } else { D::Queues::poll_sent };
+        while poll(&mut self.queues, &mut found).unwrap() == 0 {
+            assert!(Instant::now() < deadline, "no completion came");
+            std::thread::yield_now();
+        }
+        found[0]
+    }
+
+    fn bytes(&self, offset: usize, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.memory.buffer().read(offset, &mut bytes);
+        bytes
+    }
+}
+
+impl<D: Device> Rig<D> {
+    fn new(device: &D, transport: Transport, region_access: Access) -> Self {
+        let spec = QueuesSpec { transport, events: true, ..QueuesSpec::reliable(1, 4, 4, ALL) };
+        let memories = [Access::LOCAL, region_access].map(|access| device.region(LEN, Pages::Normal, access).unwrap());
+        let [near, far] = memories.map(|memory| End { queues: device.create_queues(&spec).unwrap(), memory });
+        let path = Path { peer: device.endpoint().clone(), mtu: 1024, outstanding_reads: 1, settings: Default::default() };
+        let mut rig = Self { near, far, path };
+        rig.near.memory.buffer().write(0, &(0..LEN).map(|at| (at % 251 + 1) as u8).collect::<Vec<_>>());
+        rig.connect();
+        rig
+    }
+
+    fn connect(&mut self) {
+        self.near.queues.connect(0, &self.path, &self.far.queues.address(0)).unwrap();
+        self.far.queues.connect(0, &self.path, &self.near.queues.address(0)).unwrap();
+    }
+
+    fn post_with(&mut self, op: Op, len: usize, flags: Flags, adjust: impl Fn(&mut Request)) {
+        let mut chain = Chain::sends(op, 1, 1);
+        let request = &mut chain.all()[0];
+        request.set_local(self.near.memory.local().part(0, len));
+        request.set_remote(self.far.memory.remote().part(0, len));
+        request.tag(len as u64, flags);
+        self.near.queues.aim(0, request);
+        adjust(request);
+        self.near.queues.post_send(0, chain.all()).unwrap();
+    }
+
+    /// The status of one signaled request.
+    fn run(&mut self, op: Op, len: usize, adjust: impl Fn(&mut Request)) -> Option<Status> {
+        self.post_with(op, len, Flags::SIGNALED, adjust);
+        let completion = self.near.await_one(false);
+        assert_eq!(completion.id(), len as u64);
+        completion.failure().map(|failure| failure.status)
+    }
+
+    fn expect_receive(&mut self, len: usize) {
+        let mut chain = Chain::receives(1);
+        chain.all()[0].set(77, self.far.memory.local().part(0, len));
+        self.far.queues.post_receive(0, chain.all()).unwrap();
+    }
+}
+
+fn writes_and_reads_move_exactly_their_bytes<D: Device>(device: &D) {
+    let mut rig = Rig::new(device, Transport::Rc, ALL);
+    assert_eq!(rig.run(Op::Write, 3000, |_| ()), None);
+    assert_eq!((rig.far.bytes(0, 3000), rig.far.bytes(3000, 1)), (rig.near.bytes(0, 3000), vec![0]));
+    assert_eq!(rig.run(Op::Read, 3001, |_| ()), None);
+    assert_eq!(rig.near.bytes(0, 3001), rig.far.bytes(0, 3001));
+    assert_eq!(rig.run(Op::Write, 0, |_| ()), None);
+}
+
+fn receives_tell_length_and_immediate<D: Device>(device: &D) {
+    for (transport, op, header) in
+        [(Transport::Rc, Op::SendImm, 0), (Transport::Uc, Op::WriteImm, 0), (Transport::Ud, Op::SendImm, DATAGRAM_HEADER)]
+    {
+        let mut rig = Rig::new(device, transport, ALL);
+        rig.expect_receive(LEN);
+        assert_eq!(rig.run(op, 100, |request| request.set_immediate(0x0102_0304)), None);
+        let arrival = rig.far.await_one(true);
+        assert_eq!((arrival.id(), arrival.bytes(), arrival.immediate()), (77, header + 100, Some(0x0102_0304)));
+        assert_eq!(rig.far.bytes(header, 100), rig.near.bytes(0, 100));
+    }
+}
+
+fn atomics_return_the_old_value<D: Device>(device: &D) {
+    let mut rig = Rig::new(device, Transport::Rc, ALL);
+    for (op, operands, old, new) in
+        [(Op::FetchAdd, (5, 0), 0u64, 5u64), (Op::CmpSwap, (4, 9), 5, 5), (Op::CmpSwap, (5, 9), 5, 9)]
+    {
+        assert_eq!(rig.run(op, 8, |request| request.set_operands(operands.0, operands.1)), None);
+        assert_eq!((rig.near.bytes(0, 8), rig.far.bytes(0, 8)), (old.to_ne_bytes().into(), new.to_ne_bytes().into()));
+    }
+}
+
+fn only_signaled_requests_complete<D: Device>(device: &D) {
+    let mut rig = Rig::new(device, Transport::Rc, ALL);
+    rig.post_with(Op::Write, 1, Flags::NONE, |_| ());
+    assert_eq!(rig.run(Op::Write, 2, |_| ()), None);
+    assert_eq!(rig.near.queues.poll_sent(&mut [Default::default()]).unwrap(), 0);
+}
+
+fn keys_bounds_and_access_are_checked_and_errors_flush<D: Device>(device: &D) {
+    let wrong_key: fn(Span) -> Span = |span| Span { key: span.key ^ 0x1_0001, ..span };
+    let past_the_end: fn(Span) -> Span = |span| Span { address: span.address + LEN as u64 - 7, ..span };
+    for (access, spoil) in [(ALL, wrong_key), (ALL, past_the_end), (Access::READ, |span| span)] {
+        let mut rig = Rig::new(device, Transport::Rc, access);
+        let target = spoil(rig.far.memory.remote());
+        assert_eq!(rig.run(Op::Write, 8, |request| request.set_remote(target)), Some(Status::RemoteAccess));
+        assert_eq!(rig.run(Op::Read, 8, |_| ()), Some(Status::Flushed));
+        assert_eq!(rig.far.bytes(0, LEN), vec![0; LEN]);
+    }
+}
+
+fn a_revoked_pair_refuses_and_restarts<D: Device>(device: &D) {
+    let mut rig = Rig::new(device, Transport::Rc, ALL);
+    rig.far.queues.set_access(0, Access::READ).unwrap();
+    assert_eq!(rig.run(Op::Write, 8, |_| ()), Some(Status::RemoteInvalidRequest));
+    [&mut rig.near, &mut rig.far].into_iter().for_each(|end| end.queues.reset(0).unwrap());
+    rig.connect();
+    assert_eq!(rig.run(Op::Write, 8, |_| ()), None);
+}
+
+fn only_a_solicited_message_wakes_such_a_sleeper<D: Device>(device: &D) {
+    let mut rig = Rig::new(device, Transport::Rc, ALL);
+    rig.far.queues.arm(true).unwrap();
+    for (solicited, patience_ms) in [(false, 100), (true, 20_000)] {
+        rig.expect_receive(0);
+        rig.post_with(Op::WriteImm, 0, Flags::SIGNALED.with(Flags::SOLICITED, solicited), |_| ());
+        rig.near.await_one(false);
+        assert_eq!(rig.far.queues.sleep(Duration::from_millis(patience_ms)).unwrap(), solicited);
+    }
+}
+
+fn conforms<D: Device>(name: Option<&str>) {
+    let candidates = Selection { device: name.map(Into::into), ..Selection::default() }.candidates(None).unwrap();
+    let device = D::open(candidates[pair(&candidates, &candidates).unwrap().0].clone()).unwrap();
+    writes_and_reads_move_exactly_their_bytes(&device);
+    receives_tell_length_and_immediate(&device);
+    atomics_return_the_old_value(&device);
+    only_signaled_requests_complete(&device);
+    keys_bounds_and_access_are_checked_and_errors_flush(&device);
+    a_revoked_pair_refuses_and_restarts(&device);
+    only_a_solicited_message_wakes_such_a_sleeper(&device);
+}
+
+#[test]
+fn shm_conforms() {
+    conforms::<Shm>(Some(shm::NAME));
+}
+
+/// Runs itself again in a lab guest.
+#[test]
+fn rxe_conforms() {
+    if std::env::var_os("RXE_LAB").is_some() {
+        return conforms::<Verbs>(None);
+    }
+    let this = crate::units::shell_word(&std::env::current_exe().unwrap().to_string_lossy());
+    let mut lab = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/rxe-lab"));
+    let output = lab.arg(format!("{this} --exact device::conformance::rxe_conforms")).output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && said.contains("1 passed"), "{said}");
+}

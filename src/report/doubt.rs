@@ -54,8 +54,8 @@ impl Doubt {
     pub fn about_counters(counters: &BTreeMap<Role, Counters>, shares_port: bool) -> Vec<Self> {
         let raised = |kind: Tallied| {
             let ends = counters.iter().take(if shares_port { 1 } else { 2 });
-            let rises =
-                ends.flat_map(|(role, counters)| kind.raised(counters).map(move |rise| format!("{role} {rise}")));
+            let label = move |role: Role, rise: String| if shares_port { rise } else { format!("{role} {rise}") };
+            let rises = ends.flat_map(|(role, counters)| kind.raised(counters).map(move |rise| label(*role, rise)));
             Some(join(rises, ", ")).filter(|rises| !rises.is_empty())
         };
         let not_ready = raised(Tallied::ReceiverNotReady).map(Self::ReceiverNotReady);
@@ -68,7 +68,7 @@ impl Doubt {
         let (code, message) = match self {
             Self::FewSamples { count, percentile } => (
                 "few_samples",
-                format!("with {count} latency samples, {percentile} and above rest on fewer than 10; run longer to trust them"),
+                format!("{count} latency samples are too few to trust {percentile} and above; run longer"),
             ),
             Self::SharedCore(core) => (
                 "shared_core",

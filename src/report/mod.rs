@@ -4,6 +4,7 @@ mod doubt;
 pub mod export;
 mod host;
 mod journal;
+mod load;
 mod outcome;
 mod read;
 pub mod render;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::doubt::{Doubt, Warning};
 pub use self::host::Host;
 pub use self::journal::Journal;
+pub use self::load::{Capacity, Load};
 pub use self::outcome::{Direction, Flow, Outcome, Status, ThreadFigures};
 
 const SCHEMA_PREFIX: &str = "rdmabench/";

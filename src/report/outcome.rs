@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Doubt, Warning};
+use super::{Capacity, Doubt, Load, Warning};
 use crate::control::Role;
 use crate::device::Counters;
 use crate::error::{Error, Kind};
@@ -55,6 +55,10 @@ pub struct Outcome {
     pub counters: BTreeMap<Role, Counters>,
     /// Null when no check was asked for.
     pub verified: Option<bool>,
+    /// For `load` and `capacity`.
+    pub load: Option<Load>,
+    /// For the last result of a `capacity` search.
+    pub capacity: Option<Capacity>,
     #[serde(default)]
     pub details: Details,
     #[serde(default)]
@@ -131,7 +135,7 @@ pub struct Direction {
 pub struct ThreadFigures {
     pub role: Role,
     pub cpu: usize,
-    /// What the thread sent.
+    /// What the thread sent, whether or not it arrived.
     #[serde(flatten)]
     pub flow: Flow,
     /// Without its histogram.
@@ -156,6 +160,8 @@ impl Outcome {
             intervals: Vec::new(),
             counters: BTreeMap::new(),
             verified: None,
+            load: None,
+            capacity: None,
             details: Details::default(),
             warnings: Vec::new(),
         }

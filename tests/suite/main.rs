@@ -1,0 +1,9 @@
+//! The product, tested through its command line. One program, so that all tests share one lab.
+
+mod counting;
+mod options;
+mod reference;
+mod reports;
+mod rxe;
+mod server;
+mod support;
