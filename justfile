@@ -13,6 +13,14 @@ demo:
 test:
     scripts/test
 
+# Compare with perftest and a bare loop: just bench [SECTION...]
+bench *ARGS:
+    @scripts/bench "$@"
+
+# Time the parts of the measuring loop
+microbench *ARGS:
+    cargo bench --features internals -- "$@"
+
 # Format the Rust and the Python
 fmt:
     source scripts/lib/setup.sh; setup_rust; setup_python; cargo fmt

@@ -26,6 +26,10 @@ mod runner;
 
 mod cli;
 
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
+
 #[cfg(test)]
 mod testing;
 

@@ -9,7 +9,7 @@ RUST_MINIMUM=1.88
 BUILD_PACKAGES=(build-essential cmake clang libclang-dev pkg-config libnl-3-dev libnl-route-3-dev
   libibverbs-dev librdmacm-dev ibverbs-providers python3 python3-venv)
 LAB_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers)
-TEST_PACKAGES=(perftest ibverbs-utils valgrind shellcheck)
+TEST_PACKAGES=(perftest ibverbs-utils valgrind shellcheck time)
 
 # Debian leaves these out of an ordinary user's PATH; depmod, rdma and tc are there.
 PATH=$PATH:/usr/sbin:/sbin

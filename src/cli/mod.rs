@@ -76,7 +76,27 @@ pub fn main() -> ExitCode {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
+    use std::sync::atomic::Ordering;
+
+    use clap::{CommandFactory, Parser};
+
+    use crate::testing::windows::{ALLOCATIONS, OPENED};
+
+    #[test]
+    fn a_measured_window_allocates_nothing() {
+        let commands = [
+            "bw send,read,write,write-imm,fetch-add",
+            "bw send,write --verify -b -q 3 -l 4 --threads 2 -s 1K",
+            "bw send -c ud --wait event",
+            "lat send,read,write,write-imm --verify",
+        ];
+        for command in commands {
+            let line = format!("rdmabench {command} --local -d shm -D 20ms");
+            super::Cli::parse_from(line.split(' ')).command.run().unwrap();
+        }
+        assert!(OPENED.load(Ordering::Relaxed) >= 24);
+        assert_eq!(ALLOCATIONS.load(Ordering::Relaxed), 0);
+    }
 
     #[test]
     fn no_two_options_clash() {

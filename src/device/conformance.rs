@@ -44,7 +44,8 @@ impl<D: Device> Rig<D> {
         let spec = QueuesSpec { transport, events: true, ..QueuesSpec::reliable(1, 4, 4, ALL) };
         let memories = [Access::LOCAL, region_access].map(|access| device.region(LEN, Pages::Normal, access).unwrap());
         let [near, far] = memories.map(|memory| End { queues: device.create_queues(&spec).unwrap(), memory });
-        let path = Path { peer: device.endpoint().clone(), mtu: 1024, outstanding_reads: 1, settings: Default::default() };
+        let path =
+            Path { peer: device.endpoint().clone(), mtu: 1024, outstanding_reads: 1, settings: Default::default() };
         let mut rig = Self { near, far, path };
         rig.near.memory.buffer().write(0, &(0..LEN).map(|at| (at % 251 + 1) as u8).collect::<Vec<_>>());
         rig.connect();
@@ -92,9 +93,11 @@ fn writes_and_reads_move_exactly_their_bytes<D: Device>(device: &D) {
 }
 
 fn receives_tell_length_and_immediate<D: Device>(device: &D) {
-    for (transport, op, header) in
-        [(Transport::Rc, Op::SendImm, 0), (Transport::Uc, Op::WriteImm, 0), (Transport::Ud, Op::SendImm, DATAGRAM_HEADER)]
-    {
+    for (transport, op, header) in [
+        (Transport::Rc, Op::SendImm, 0),
+        (Transport::Uc, Op::WriteImm, 0),
+        (Transport::Ud, Op::SendImm, DATAGRAM_HEADER),
+    ] {
         let mut rig = Rig::new(device, transport, ALL);
         rig.expect_receive(LEN);
         assert_eq!(rig.run(op, 100, |request| request.set_immediate(0x0102_0304)), None);

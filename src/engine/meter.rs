@@ -69,6 +69,8 @@ impl<'a> Meter<'a> {
         let length = if let Some(Length::Time(time)) = goal { self.clock.ticks(time) } else { Ticks::MAX };
         let first_tick = length.min(self.clock.ticks(Duration::from_nanos(Intervals::GRAIN_NS)));
         self.goal = goal;
+        #[cfg(test)]
+        crate::testing::windows::set_open(true);
         let start = self.clock.now();
         (self.tally.start, self.tick_at, self.deadline) = (start, start + first_tick, start.saturating_add(length));
         start
@@ -77,6 +79,8 @@ impl<'a> Meter<'a> {
     /// Closes the window. The meter can still be waited on.
     pub fn stop(&mut self) {
         self.tally.end = self.clock.now_ordered();
+        #[cfg(test)]
+        crate::testing::windows::set_open(false);
         self.tally.intervals.add(self.ticked_ns, self.tally.messages - self.binned);
         self.binned = self.tally.messages;
     }

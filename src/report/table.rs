@@ -98,8 +98,8 @@ impl Table {
         let directions =
             outcome.details.directions.iter().map(|way| (format!("from {}", way.from), way.flow, &way.latency));
         let threads = outcome.details.threads.iter();
-        let threads =
-            threads.map(|thread| (format!("sent by {} core {}", thread.role, thread.cpu), thread.flow, &thread.latency));
+        let threads = threads
+            .map(|thread| (format!("sent by {} core {}", thread.role, thread.cpu), thread.flow, &thread.latency));
         let parts = directions.chain(threads).map(|(label, flow, latency)| self.part(outcome, &label, flow, latency));
         std::iter::once(Row { cells, remark }).chain(parts).collect()
     }

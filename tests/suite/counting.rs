@@ -21,7 +21,11 @@ fn counts_that_do_not_divide_come_out_exact() {
         assert_all_verified(&report, 5);
         assert_eq!(column(&report, "/messages"), json!(vec![messages; 5]), "{options}");
         assert_eq!(column(&report, "/details/posted"), json!(vec![messages; 5]), "{options}");
-        assert_eq!(column(&report, "/details/received"), json!([messages, null, null, messages, messages]), "{options}");
+        assert_eq!(
+            column(&report, "/details/received"),
+            json!([messages, null, null, messages, messages]),
+            "{options}"
+        );
     }
 }
 
@@ -49,14 +53,17 @@ fn damaged_or_missing_bytes_fail_the_check() {
 #[test]
 fn a_timed_run_has_its_histogram_and_rates_that_follow_from_its_counts() {
     let place = here();
-    for (command, definition) in [("lat send", "round_trip"), ("lat read", "post_to_completion"), ("bw write", "post_to_completion")] {
+    for (command, definition) in
+        [("lat send", "round_trip"), ("lat read", "post_to_completion"), ("bw write", "post_to_completion")]
+    {
         let report = place.measure(&format!("{command} --local -d shm -s 4K -D 200ms"));
         let result = &report["results"][0];
         let (messages, elapsed) = (number(&result["messages"]), number(&result["elapsed_ns"]));
         assert!(elapsed >= 2e8);
         assert_eq!(number(&result["messages_per_sec"]), messages * 1e9 / elapsed);
         assert_eq!(number(&result["gbits_per_sec"]), messages * 4096.0 * 8.0 / elapsed);
-        let total = |key: &str| result["intervals"].as_array().unwrap().iter().map(|bin| number(&bin[key])).sum::<f64>();
+        let total =
+            |key: &str| result["intervals"].as_array().unwrap().iter().map(|bin| number(&bin[key])).sum::<f64>();
         assert_eq!((total("messages"), total("elapsed_ns")), (messages, elapsed));
         assert_eq!(result["latency"]["definition"], definition);
         assert!(result["latency"]["histogram"].as_str().unwrap().starts_with("HISTF"));
@@ -84,7 +91,8 @@ fn repeats_are_interleaved() {
 fn threads_and_directions_add_up() {
     let report = here().measure("bw send --local -d shm -s 64 -n 500 --threads 2 -q 4 -b");
     let details = &report["results"][0]["details"];
-    let counts = |key: &str| details[key].as_array().unwrap().iter().map(|part| part["messages"].clone()).collect::<Value>();
+    let counts =
+        |key: &str| details[key].as_array().unwrap().iter().map(|part| part["messages"].clone()).collect::<Value>();
     assert_eq!((counts("directions"), counts("threads")), (json!([4000, 4000]), json!([2000, 2000, 2000, 2000])));
 }
 

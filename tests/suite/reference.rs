@@ -17,8 +17,13 @@ fn the_device_sees_exactly_what_was_asked_for() {
         place.write("witness", "");
         on_refnic(&place, "REFNIC_WITNESS=witness", &format!("bw write -s 64 -n 1000 --warmup 0 {options}"));
         let pairs: Vec<Value> = place.read("witness").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        let [seen] = &pairs.iter().filter(|pair| pair["posted"] != 0).collect::<Vec<_>>()[..] else { panic!("{pairs:?}") };
-        assert_eq!(json!(["max_outstanding", "signaled", "doorbells", "inline", "mtu"].map(|key| &seen[key])), json!(expected));
+        let [seen] = &pairs.iter().filter(|pair| pair["posted"] != 0).collect::<Vec<_>>()[..] else {
+            panic!("{pairs:?}")
+        };
+        assert_eq!(
+            json!(["max_outstanding", "signaled", "doorbells", "inline", "mtu"].map(|key| &seen[key])),
+            json!(expected)
+        );
         assert_eq!(json!(["posted", "bytes", "refused", "dlid"].map(|key| &seen[key])), json!([1000, 64_000, 0, 7]));
     }
 }
@@ -45,7 +50,8 @@ fn a_true_bandwidth_reads_true() {
 
 #[test]
 fn a_brief_stall_shows_in_the_intervals_and_the_maximum() {
-    let result = on_refnic(&here(), "REFNIC_GBPS=100 REFNIC_STALL_MS=50 REFNIC_STALL_EVERY_MS=300", "bw write -D 700ms");
+    let result =
+        on_refnic(&here(), "REFNIC_GBPS=100 REFNIC_STALL_MS=50 REFNIC_STALL_EVERY_MS=300", "bw write -D 700ms");
     assert!(number(&result["latency"]["max_ns"]) >= 49e6);
     assert!(result["intervals"].as_array().unwrap().iter().any(|interval| interval["messages"] == 0));
 }
@@ -54,7 +60,10 @@ fn a_brief_stall_shows_in_the_intervals_and_the_maximum() {
 fn verification_fails_where_no_data_moves() {
     let place = here();
     for command in ["bw write", "bw read", "lat read", "bw fetch-add"] {
-        place.run(&format!("refnic rdmabench {command} --local -n 10 --verify")).exits(1).says(&["verification failed"]);
+        place
+            .run(&format!("refnic rdmabench {command} --local -n 10 --verify"))
+            .exits(1)
+            .says(&["verification failed"]);
     }
 }
 
@@ -64,7 +73,10 @@ fn completions_that_fail_or_stop_end_the_run_and_keep_its_results() {
     for (fault, cause) in [("FAIL", "retry counter exceeded"), ("SILENT", "no message has completed for 500ms")] {
         let command = "rdmabench bw write --local -s 8 -t 1,128 -Q 1 -l 1 --warmup 0 --timeout 500ms --json r.json";
         // One message at a time stays below the count that the fault comes after.
-        place.run(&format!("REFNIC_LATENCY_NS=1000000 REFNIC_{fault}_AFTER=500 refnic {command} -D 200ms")).exits(1).says(&[cause]);
+        place
+            .run(&format!("REFNIC_LATENCY_NS=1000000 REFNIC_{fault}_AFTER=500 refnic {command} -D 200ms"))
+            .exits(1)
+            .says(&[cause]);
         let report = place.json("r.json");
         assert_eq!((column(&report, "/status"), &report["complete"]), (json!(["ok", "failed"]), &json!(false)));
     }

@@ -19,8 +19,14 @@ fn a_report_has_every_key_of_the_contract() {
         ("/hosts/1/device", "name firmware link_layer link_gbits gid gid_type numa_node simulated"),
         ("/results/0", "name scenario repeat status error messages bytes elapsed_ns messages_per_sec gbits_per_sec"),
         ("/results/0", "lost_messages intervals counters verified load capacity details warnings"),
-        ("/results/0/params", "op transport size_bytes depth signal_every mtu_bytes post_list inline_bytes qps threads cpus"),
-        ("/results/0/latency", "definition count min_ns mean_ns stdev_ns p50_ns p90_ns p99_ns p999_ns p9999_ns max_ns histogram"),
+        (
+            "/results/0/params",
+            "op transport size_bytes depth signal_every mtu_bytes post_list inline_bytes qps threads cpus",
+        ),
+        (
+            "/results/0/latency",
+            "definition count min_ns mean_ns stdev_ns p50_ns p90_ns p99_ns p999_ns p9999_ns max_ns histogram",
+        ),
     ];
     for (parent, key) in keys.into_iter().flat_map(|(parent, keys)| keys.split(' ').map(move |key| (parent, key))) {
         assert!(report.pointer(&format!("{parent}/{key}")).is_some(), "{parent}/{key}");
@@ -81,7 +87,8 @@ fn an_unwritable_report_is_refused_before_measuring() {
 #[test]
 fn a_disk_that_fills_leaves_the_last_whole_report() {
     let (guest, _) = guests();
-    let _disk = guest.change("mkdir /run/small; mount -t tmpfs -o size=64k none /run/small", "umount /run/small; rmdir /run/small");
+    let _disk = guest
+        .change("mkdir /run/small; mount -t tmpfs -o size=64k none /run/small", "umount /run/small; rmdir /run/small");
     let command = "rdmabench bw write --local -d shm -n 10 --repeat 100 --json /run/small/r.json";
     guest.run(command).exits(1).says(&["cannot write the report"]);
     let report = guest.run("cat /run/small/r.json").json();

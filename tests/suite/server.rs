@@ -5,9 +5,12 @@ use crate::support::*;
 /// Resident kilobytes, descriptors and threads.
 fn footprint(place: &Place, server: &Job) -> [u64; 3] {
     let pid = server.pid();
-    let script = format!("awk '/VmRSS/ {{print $2}}' /proc/{pid}/status; ls /proc/{pid}/fd | wc -l; ls /proc/{pid}/task | wc -l");
+    let script = format!(
+        "awk '/VmRSS/ {{print $2}}' /proc/{pid}/status; ls /proc/{pid}/fd | wc -l; ls /proc/{pid}/task | wc -l"
+    );
     // The thread that logged the last client may still be ending.
-    let script = format!("for _ in {{1..100}}; do [ $(ls /proc/{pid}/task | wc -l) = 1 ] || sleep 0.05; done; {script}");
+    let script =
+        format!("for _ in {{1..100}}; do [ $(ls /proc/{pid}/task | wc -l) = 1 ] || sleep 0.05; done; {script}");
     let figures: Vec<_> = place.run(&script).ok().stdout.lines().map(|line| line.parse().unwrap()).collect();
     figures.try_into().unwrap()
 }
@@ -23,7 +26,11 @@ fn memory_is_released_after_each_client_on_rxe() {
     let (server, target) = first.serve("");
     second.measure(&format!("bw send,write {target} -n 2 -s 64"));
     let before = footprint(&first, &server);
-    second.run(&format!("for op in send write read; do rdmabench bw $op {target} -n 2 -s 64 --working-set 64M || exit; done")).ok();
+    second
+        .run(&format!(
+            "for op in send write read; do rdmabench bw $op {target} -n 2 -s 64 --working-set 64M || exit; done"
+        ))
+        .ok();
     assert_no_growth(before, footprint(&first, &server));
     first.run(&format!("grep -E 'VmPin:\\s+0 kB' /proc/{}/status", server.pid())).ok();
 }

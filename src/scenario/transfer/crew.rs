@@ -150,6 +150,7 @@ fn work<Q: Queues>(worker: &mut Worker<Q>, shape: &Shape, watch: Watch, length: 
     if !(shape.initiates && shape.ping_pong) {
         responding.start(Some(length).filter(|length| !shape.initiates && matches!(length, Length::Time(_))));
         worker.respond(&mut responding, cues.finish, before.received)?;
+        responding.stop();
     }
     let (usage, after) = (if shape.initiates { initiated } else { usage.read() }, worker.counts());
     let counts = Counts {

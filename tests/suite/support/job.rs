@@ -94,7 +94,12 @@ impl Ran {
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
         let Self { script, stdout, stderr, .. } = &self;
-        assert_eq!(self.status, status, "`{script}` printed:\n{stderr}\n{}", stdout.chars().take(4000).collect::<String>());
+        assert_eq!(
+            self.status,
+            status,
+            "`{script}` printed:\n{stderr}\n{}",
+            stdout.chars().take(4000).collect::<String>()
+        );
         self
     }
 

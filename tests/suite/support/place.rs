@@ -75,7 +75,8 @@ impl Place {
     pub(super) fn shell(&self, script: &str) -> Command {
         let binaries = Path::new(env!("CARGO_BIN_EXE_rdmabench")).parent().unwrap().display();
         let script = format!("export ROOT='{ROOT}' PATH='{binaries}':'{ROOT}/scripts':$PATH\n{script}");
-        let mut command = Command::new(if self.guest.is_some() { format!("{ROOT}/scripts/rxe-lab") } else { "bash".into() });
+        let mut command =
+            Command::new(if self.guest.is_some() { format!("{ROOT}/scripts/rxe-lab") } else { "bash".into() });
         match self.guest {
             Some(guest) => {
                 let script = format!("cd $OUT/{}\n{script}", self.folder.path().file_name().unwrap().display());

@@ -1,0 +1,5 @@
+//! For this repository's benchmarks and fuzz targets. Nothing here is stable.
+
+pub use crate::engine::Window;
+pub use crate::host::clock::Clock;
+pub use crate::stats::Recorder;

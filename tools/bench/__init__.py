@@ -1,0 +1,1 @@
+"""Benchmarks of rdmabench itself. Run them with scripts/bench."""
