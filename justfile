@@ -17,6 +17,14 @@ test:
 bench *ARGS:
     @scripts/bench "$@"
 
+# Run ci-rxe in the lab and compare it with the baseline: just regress [--kernel K]
+regress *ARGS:
+    @scripts/regress "$@"
+
+# Renew that baseline
+baseline *ARGS:
+    @scripts/regress --renew "$@"
+
 # Time the parts of the measuring loop
 microbench *ARGS:
     cargo bench --features internals -- "$@"

@@ -2,8 +2,6 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use comfy_table::{CellAlignment, Table, presets};
-
 use crate::error::{Result, failed};
 
 /// A reader that has seen enough, like `head`, is no error.
@@ -22,17 +20,6 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 /// One line on standard error.
 pub fn note(line: &str) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-/// Aligned columns. Those in `figures` are set to the right.
-pub fn columns(rows: impl IntoIterator<Item = Vec<String>>, figures: std::ops::Range<usize>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows);
-    for (place, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        column.set_cell_alignment(if figures.contains(&place) { CellAlignment::Right } else { CellAlignment::Left });
-    }
-    table.trim_fmt() + "\n"
 }
 
 /// This process's command line, as a shell would take it.

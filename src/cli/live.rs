@@ -29,7 +29,7 @@ struct Bar {
 }
 
 fn weight(case: &Case) -> u64 {
-    if case.params.iters.is_some() { 1000 } else { case.params.known_time().as_millis().max(1) as u64 }
+    if case.params.iters.is_some() { 1000 } else { case.expected_time().as_millis().max(1) as u64 }
 }
 
 impl Bar {

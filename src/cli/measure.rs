@@ -56,6 +56,21 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Takes from `other` what this leaves open.
+    pub fn or(self, other: Self) -> Self {
+        let device = DeviceOptions {
+            device: self.device.device.or(other.device.device),
+            ib_port: self.device.ib_port.or(other.device.ib_port),
+            gid_index: self.device.gid_index.or(other.device.gid_index),
+        };
+        Self {
+            device,
+            port: self.port.or(other.port),
+            timeout: self.timeout.or(other.timeout),
+            token_file: self.token_file.or(other.token_file),
+        }
+    }
+
     pub fn reach(&self, targets: Vec<Target>) -> Result<Reach> {
         let with_port = |target| match target {
             Target::Host(address) => address.with_port(self.port).map(Target::Host),

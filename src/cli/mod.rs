@@ -1,9 +1,11 @@
 //! Arguments and printing.
 
+mod compare;
 mod console;
 mod devices;
 mod live;
 mod measure;
+mod run;
 mod serve;
 mod show;
 
@@ -43,10 +45,14 @@ enum Command {
     Lat(Measure<Transfer>),
     /// Measure bandwidth with a full queue, and latency under that load
     Bw(Measure<Transfer>),
+    /// Run a suite of cases into one report
+    Run(run::Run),
     /// List this host's ports, GIDs and limits
     Devices(devices::Devices),
     /// Print a saved report
     Show(show::Show),
+    /// Tell whether a report has regressed from a baseline
+    Compare(compare::Compare),
     /// Print the JSON Schema of reports
     Schema,
 }
@@ -59,6 +65,8 @@ impl Command {
             Self::Bw(measure) => measure.run(Scenario::Bw),
             Self::Devices(devices) => devices.run(),
             Self::Show(show) => show.run(),
+            Self::Run(run) => run.run(),
+            Self::Compare(compare) => compare.run(),
             Self::Schema => console::print(&Report::json_schema()),
         }
     }

@@ -1,14 +1,18 @@
 //! Options or a suite file, turned into validated cases.
 
+mod limit;
 pub mod options;
 mod params;
 mod rules;
+pub mod suite;
 
 use std::fmt;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::limit::{Limit, Metric};
 pub use self::params::{Params, Wait};
 pub use self::rules::{MTUS, Resolved};
 use crate::error::{Result, usage};
@@ -21,6 +25,10 @@ pub const MOST_RUNS: u64 = 100_000;
 pub enum Scenario {
     Lat,
     Bw,
+}
+
+impl Scenario {
+    pub const ALL: [Self; 2] = [Self::Lat, Self::Bw];
 }
 
 impl fmt::Display for Scenario {
@@ -38,11 +46,26 @@ pub struct Case {
     /// The size is a default, so it may shrink to what a datagram holds.
     pub size_is_default: bool,
     pub repeats: u32,
+    /// The client alone judges these.
+    #[serde(skip)]
+    pub limits: Vec<Limit>,
 }
 
 impl Case {
     pub fn new(scenario: Scenario, params: Params) -> Self {
-        Self { name: format!("{scenario} {}", params.op), scenario, params, size_is_default: false, repeats: 1 }
+        Self {
+            name: format!("{scenario} {}", params.op),
+            scenario,
+            params,
+            size_is_default: false,
+            repeats: 1,
+            limits: Vec::new(),
+        }
+    }
+
+    /// As far as it is known beforehand.
+    pub fn expected_time(&self) -> Duration {
+        self.params.known_time()
     }
 }
 
@@ -67,6 +90,13 @@ impl Plan {
             Some(Err(error)) if cases.iter().all(|case| case.check().is_err()) => Err(error),
             Some(_) => Ok(Self { suite, cases }),
         }
+    }
+
+    /// Equal for two plans exactly when their runs are the same.
+    pub fn digest(&self) -> String {
+        let limits: Vec<_> = self.cases.iter().map(|case| &case.limits).collect();
+        let text = serde_json::to_vec(&(&self.cases, limits)).unwrap_or_default();
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&text))
     }
 
     /// Every case runs once before any repeats, so that drift hits all alike.

@@ -76,7 +76,7 @@ impl Resolved {
         let params = &mut self.case.params;
         let (op, mut note) = (params.op, |given: bool, option| self.idle_options.extend(given.then_some(option)));
         if op.fetches() {
-            note(params.inline_bytes.replace(0).is_some_and(|bytes| bytes > 0), "--inline");
+            note(params.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
         } else {
             note(params.outstanding_reads.take().is_some(), "--outstanding-reads");
         }
@@ -112,14 +112,12 @@ impl Resolved {
             _ => (params.depth / 4).clamp(1, 64).next_multiple_of(params.post_list).min(params.depth),
         };
         choose("signal_every", &mut params.signal_every, every);
-        let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
-        choose("inline_bytes", &mut params.inline_bytes, inline);
         if params.op.fetches() {
-            choose(
-                "outstanding_reads",
-                &mut params.outstanding_reads,
-                least(|limits| limits.max_outstanding_reads).min(255),
-            );
+            let reads = least(|limits| limits.max_outstanding_reads).min(255);
+            choose("outstanding_reads", &mut params.outstanding_reads, reads);
+        } else {
+            let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
+            choose("inline_bytes", &mut params.inline_bytes, inline);
         }
         if params.op.consumes_receive() {
             let in_flight = params.depth.saturating_mul(if params.srq { params.qps } else { 1 });

@@ -1,13 +1,16 @@
 //! The report: its schema, its file and its renderings.
 
+pub mod compare;
 mod doubt;
 pub mod export;
+mod figure;
 mod host;
 mod journal;
 mod load;
 mod outcome;
 mod read;
 pub mod render;
+mod resume;
 mod settings;
 mod sketch;
 pub mod table;
@@ -18,6 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::doubt::{Doubt, Warning};
+pub use self::figure::Expectation;
 pub use self::host::Host;
 pub use self::journal::Journal;
 pub use self::load::{Capacity, Load};
@@ -36,6 +40,8 @@ pub struct Report {
     pub command: String,
     /// The suite's name, if one was run.
     pub suite: Option<String>,
+    /// Tells `run --resume` whether it has the same cases.
+    pub plan_digest: Option<String>,
     pub hosts: Vec<Host>,
     /// One for each case and repeat, in the order run.
     pub results: Vec<Outcome>,
@@ -51,6 +57,7 @@ impl Report {
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             command,
             suite: None,
+            plan_digest: None,
             hosts: Vec::new(),
             results: Vec::new(),
             complete: false,

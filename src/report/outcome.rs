@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Capacity, Doubt, Load, Warning};
+use super::{Capacity, Doubt, Expectation, Load, Warning};
 use crate::control::Role;
 use crate::device::Counters;
 use crate::error::{Error, Kind};
@@ -61,6 +61,9 @@ pub struct Outcome {
     pub capacity: Option<Capacity>,
     #[serde(default)]
     pub details: Details,
+    /// The limits that a suite set.
+    #[serde(default)]
+    pub expectations: Vec<Expectation>,
     #[serde(default)]
     pub warnings: Vec<Warning>,
 }
@@ -163,6 +166,7 @@ impl Outcome {
             load: None,
             capacity: None,
             details: Details::default(),
+            expectations: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -174,6 +178,10 @@ impl Outcome {
 
     pub fn is_ok(&self) -> bool {
         self.status == Status::Ok
+    }
+
+    pub fn misses(&self) -> impl Iterator<Item = String> {
+        self.expectations.iter().filter_map(Expectation::miss)
     }
 
     pub fn warn(&mut self, doubt: Doubt) {

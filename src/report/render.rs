@@ -1,5 +1,7 @@
 //! A report for people: plain text and Markdown.
 
+use comfy_table::{CellAlignment, presets};
+
 use super::sketch::sketch;
 use super::table::{Row, Table};
 use super::{Host, Outcome, Report, Warning};
@@ -30,19 +32,20 @@ fn preface(report: &Report, table: &Table) -> Vec<String> {
 /// The first warning of each kind, with how many results have one.
 pub fn warnings(report: &Report) -> Vec<String> {
     let mut kinds: Vec<(&Outcome, &Warning, usize)> = Vec::new();
-    for (outcome, warning) in
-        report.results.iter().flat_map(|outcome| outcome.warnings.iter().map(move |warning| (outcome, warning)))
-    {
-        let is_same = |known: &Warning| known.code == warning.code && (known.code != "idle_option" || known == warning);
-        match kinds.iter_mut().find(|(_, known, _)| is_same(known)) {
-            Some((.., others)) => *others += 1,
-            None => kinds.push((outcome, warning, 0)),
+    let is_same = |a: &Warning, b: &Warning| a.code == b.code && (a.code != "idle_option" || a == b);
+    for outcome in &report.results {
+        for (place, warning) in outcome.warnings.iter().enumerate() {
+            match kinds.iter_mut().find(|(_, known, _)| is_same(known, warning)) {
+                Some(_) if outcome.warnings[..place].iter().any(|earlier| is_same(earlier, warning)) => {}
+                Some((.., others)) => *others += 1,
+                None => kinds.push((outcome, warning, 0)),
+            }
         }
     }
     let line = |(outcome, warning, others): (&Outcome, &Warning, usize)| match others {
         _ if report.results.len() == 1 => format!("warning: {}", warning.message),
         0 => format!("warning: {}: {}", outcome.name, warning.message),
-        _ => format!("warning: {} (and {others} more like it): {}", outcome.name, warning.message),
+        _ => format!("warning: {} (and {others} more): {}", outcome.name, warning.message),
     };
     kinds.into_iter().map(line).map(|line| printable(&line)).collect()
 }
@@ -109,4 +112,15 @@ pub fn markdown(report: &Report) -> String {
     let parts =
         [markdown_list(&preface(report, &table)), row(table.headings()) + &rule + &rows, markdown_list(&notes(report))];
     join(parts.iter().filter(|part| !part.is_empty()), "\n")
+}
+
+/// Aligned columns. Those in `figures` are set to the right.
+pub fn columns(rows: impl IntoIterator<Item = Vec<String>>, figures: std::ops::Range<usize>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    for (place, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if figures.contains(&place) { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    table.trim_fmt() + "\n"
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Outcome;
 use crate::device::PathSettings;
 use crate::plan::{Params, Wait};
 use crate::units::{Length, format_duration, format_size, join};
@@ -11,6 +12,12 @@ pub struct Setting {
     pub heading: &'static str,
     /// `None` where it does not apply.
     pub value: fn(&Params) -> Option<String>,
+}
+
+impl Setting {
+    pub fn describe(&self, case: &Outcome) -> Option<String> {
+        (self.value)(&case.params).filter(|value| !value.is_empty()).map(|value| format!("{} {value}", self.heading))
+    }
 }
 
 fn number(value: impl Into<Option<u32>>) -> Option<String> {

@@ -81,6 +81,11 @@ impl Table {
         Self { columns, first_figure, constant }
     }
 
+    pub fn without_figures(mut self) -> Self {
+        self.columns.truncate(self.first_figure);
+        self
+    }
+
     pub fn headings(&self) -> Row {
         Row { cells: self.columns.iter().map(|column| column.heading.to_owned()).collect(), remark: None }
     }
@@ -91,7 +96,11 @@ impl Table {
 
     /// A result's row, and one for each of its directions and threads.
     pub fn rows(&self, outcome: &Outcome) -> Vec<Row> {
-        let remark = outcome.error.as_ref().map(|error| format!("{}: {}", outcome.status, printable(error)));
+        let error = outcome.error.as_ref().map(|error| format!("{}: {}", outcome.status, printable(error)));
+        let remark = error
+            .into_iter()
+            .chain(outcome.misses().map(|miss| format!("MISSED: {miss}")))
+            .reduce(|all, next| format!("{all}; {next}"));
         let has_figures = outcome.flow != Flow::default() || outcome.latency.is_some();
         let columns = &self.columns[..if has_figures { self.columns.len() } else { self.first_figure }];
         let cells = columns.iter().map(|column| (column.cell)(outcome).unwrap_or_else(|| "-".into())).collect();

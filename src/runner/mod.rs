@@ -4,6 +4,7 @@ mod client;
 mod link;
 mod server;
 mod sweep;
+mod verdict;
 
 pub use self::client::{Client, Reach, Target};
 pub use self::server::{Event, Server};

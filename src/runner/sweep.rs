@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::verdict::{refusal, verdict};
 use super::{Client, Reach};
 use crate::engine::Progress;
-use crate::error::{Error, Result, failed, unsupported};
+use crate::error::Result;
 use crate::host::cpu::Cores;
 use crate::host::signals;
 use crate::plan::{Case, Plan, Run};
@@ -35,8 +36,9 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
         .zip(&plan.cases)
         .map(|(resolved, case)| resolved.unwrap_or_else(|_| case.clone()))
         .collect();
-    let runs = plan.runs();
-    (journal.report.hosts, journal.report.suite) = (client.link.hosts(), plan.suite.clone());
+    let runs = journal.report.lacks(plan);
+    journal.report.set_hosts(client.link.hosts()).inspect_err(|_| client.say_goodbye())?;
+    (journal.report.suite, journal.report.plan_digest) = (plan.suite.clone(), Some(plan.digest()));
     observer.connected(&journal.report, &cases, &runs, client.link.session.progress.clone());
     journal.begin().map_err(|error| client.abort(error))?;
     for run in runs {
@@ -52,7 +54,8 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
                 (Outcome::ended_by(&cases[run.case], Status::Failed, &error), Some(error))
             }
         };
-        let outcome = Outcome { case: run.case, repeat: run.repeat, ..outcome };
+        let expectations = outcome.judge(&plan.cases[run.case].limits);
+        let outcome = Outcome { case: run.case, repeat: run.repeat, expectations, ..outcome };
         observer.finished(&outcome);
         let saved = journal.add(outcome);
         match fault {
@@ -63,20 +66,4 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
     client.say_goodbye();
     journal.end(true)?;
     verdict(&journal.report)
-}
-
-fn refusal(outcome: &Outcome) -> Error {
-    unsupported!("{}", outcome.error.as_deref().unwrap_or_default())
-}
-
-/// What a finished report means for the exit status.
-fn verdict(report: &Report) -> Result<()> {
-    let results = &report.results;
-    let mut failures = results.iter().filter(|outcome| outcome.status == Status::Failed);
-    match (failures.next().and_then(|first| first.error.as_ref()), failures.count()) {
-        (Some(error), 0) => Err(failed!("{error}")),
-        (Some(error), others) => Err(failed!("{} runs failed; the first: {error}", others + 1)),
-        (None, _) if results.iter().any(Outcome::is_ok) => Ok(()),
-        (None, _) => results.first().map_or(Ok(()), |first| Err(refusal(first))),
-    }
 }

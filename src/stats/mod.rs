@@ -1,8 +1,10 @@
-//! Histograms and interval series. No input or output.
+//! Histograms, interval series and the comparison of runs. No input or output.
 
+mod change;
 mod histogram;
 mod intervals;
 mod recorder;
 
+pub use change::{Criteria, MOST_REPEATS, Verdict};
 pub use intervals::{Interval, Intervals};
 pub use recorder::{Definition, Latency, Recorder};

@@ -1,9 +1,11 @@
 //! The product, tested through its command line. One program, so that all tests share one lab.
 
+mod compare;
 mod counting;
 mod options;
 mod reference;
 mod reports;
 mod rxe;
 mod server;
+mod suites;
 mod support;

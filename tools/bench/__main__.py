@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from . import reference, rxe
+from . import gate, reference, rxe
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "instructions": reference.instructions,
@@ -14,14 +14,20 @@ SECTIONS: dict[str, Callable[[], None]] = {
 }
 
 
+# These take long, and run only when named.
+EXPERIMENTS: dict[str, Callable[[], None]] = {"gate": gate.trial}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("section", nargs="*", help=f"{', '.join(SECTIONS)} (default: all)")
+    known = SECTIONS | EXPERIMENTS
+    choices = f"{', '.join(SECTIONS)} (the default is these); {', '.join(EXPERIMENTS)}"
+    parser.add_argument("section", nargs="*", help=choices)
     names = parser.parse_args().section or list(SECTIONS)
-    if unknown := set(names) - set(SECTIONS):
+    if unknown := set(names) - set(known):
         parser.error(f"there is no section {', '.join(sorted(unknown))}")
     for name in names:
-        SECTIONS[name]()
+        known[name]()
 
 
 if __name__ == "__main__":

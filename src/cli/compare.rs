@@ -1,0 +1,63 @@
+//! `compare`
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use super::console;
+use crate::error::{Result, failed};
+use crate::plan::Metric;
+use crate::report::Report;
+use crate::report::compare::{Comparison, Rules, render};
+use crate::units::{Parsed, parse_percent};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Markdown,
+    Json,
+    Junit,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// The report to hold the other to
+    baseline: PathBuf,
+    candidate: PathBuf,
+    /// The smallest change that matters
+    #[arg(long, value_parser = parse_percent, default_value = "5%", value_name = "SHARE")]
+    threshold: f64,
+    /// Fail on an inconclusive case too
+    #[arg(long)]
+    strict: bool,
+    /// Figures to compare, as in p50,p99 [default: each scenario's main one]
+    #[arg(long, value_parser = timed_metric, value_delimiter = ',', value_name = "LIST")]
+    metric: Vec<Metric>,
+    /// Compare only what needs no clock: packets, completions, retransmits, loss and verification
+    #[arg(long, conflicts_with_all = ["metric", "threshold"])]
+    exact_only: bool,
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+}
+
+fn timed_metric(text: &str) -> Parsed<Metric> {
+    let metric = Metric::parse(text)?;
+    if Metric::EXACT.contains(&metric) { Err(format!("{metric} is always compared; leave it out")) } else { Ok(metric) }
+}
+
+impl Compare {
+    pub fn run(self) -> Result<()> {
+        let rules =
+            Rules { threshold: self.threshold, strict: self.strict, exact_only: self.exact_only, metrics: self.metric };
+        let comparison = Comparison::new(&Report::read(&self.baseline)?, &Report::read(&self.candidate)?, rules)?;
+        match self.format {
+            Format::Table => console::print(&render::text(&comparison)),
+            Format::Markdown => console::print(&render::markdown(&comparison)),
+            Format::Json => console::print_json(&comparison),
+            Format::Junit => {
+                console::print(&render::junit(&comparison).map_err(|error| failed!("cannot write XML: {error}"))?)
+            }
+        }?;
+        comparison.outcome()
+    }
+}

@@ -1,0 +1,121 @@
+//! `run`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::console;
+use super::measure::{Connection, Output, Where};
+use crate::error::{Result, usage};
+use crate::plan::suite::{Overrides, Suite, built_in_names};
+use crate::plan::{Case, Plan};
+use crate::report::table::Table;
+use crate::report::{Journal, Outcome, Report, Status};
+use crate::units::{format_duration, join, printable};
+
+/// Roughly what making queue pairs and reading counters adds to each run.
+const SET_UP: Duration = Duration::from_millis(50);
+
+/// A suite, and which of its cases to run how.
+#[derive(Args)]
+pub struct Chosen {
+    #[arg(help = format!("A TOML file, or a built-in suite: {}", built_in_names()))]
+    suite: PathBuf,
+    /// Run only cases with this text in their name, or in their scenario and verb; may be repeated
+    #[arg(long, value_name = "TEXT")]
+    filter: Vec<String>,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+impl Chosen {
+    /// `given` wins over the suite's own connection settings.
+    pub fn plan(&self, given: Connection) -> Result<(Plan, Connection)> {
+        let Suite { name, connection, mut cases } = Suite::open(&self.suite, &self.overrides)?;
+        let matches = |case: &Case, text: &String| {
+            let names = [case.name.clone(), format!("{} {}", case.scenario, case.params.op)];
+            names.iter().any(|name| name.to_lowercase().contains(&text.to_lowercase()))
+        };
+        if let Some(idle) = self.filter.iter().find(|text| !cases.iter().any(|case| matches(case, text))) {
+            cases.dedup_by(|a, b| a.name == b.name);
+            let names = join(cases.iter().take(20).map(|case| printable(&case.name)), ", ");
+            return Err(usage!("--filter {idle:?} matches no case; the suite has {names}"));
+        }
+        cases.retain(|case| self.filter.is_empty() || self.filter.iter().any(|text| matches(case, text)));
+        Ok((Plan::new(Some(name), cases)?, given.or(connection)))
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Options of lat and bw, such as --repeat or -D, replace the suite's own; --help lists them.")]
+pub struct Run {
+    #[command(flatten)]
+    chosen: Chosen,
+    #[command(flatten)]
+    place: Where,
+    /// List the cases and estimate the time, without running them
+    #[arg(long, help_heading = None::<&str>)]
+    dry_run: bool,
+    /// Run only what this interrupted report lacks [default: the --json file]
+    #[arg(long, value_name = "REPORT", help_heading = None::<&str>)]
+    resume: Option<Option<PathBuf>>,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Run {
+    pub fn run(mut self) -> Result<()> {
+        let (plan, connection) = self.chosen.plan(self.connection.clone())?;
+        let report = match self.resume.clone().map(|path| path.or(self.output.json.clone())) {
+            None => Report::new(console::command_line()),
+            Some(None) => return Err(usage!("--resume needs the report: give its file, or --json FILE")),
+            Some(Some(path)) => {
+                let earlier =
+                    Report::read(&path)?.resume(&plan).map_err(|reason| usage!("{}: {reason}", path.display()))?;
+                console::note(&format!(
+                    "resuming: {} of {} runs are left",
+                    earlier.lacks(&plan).len(),
+                    plan.runs().len()
+                ));
+                self.output.json.get_or_insert(path);
+                earlier
+            }
+        };
+        if self.dry_run {
+            return console::print(&preview(&plan, &report));
+        }
+        let reach = connection.reach(vec![self.place.target()?])?;
+        self.output.run(&plan, &reach, Journal::new(report, self.output.json.as_deref())?)
+    }
+}
+
+fn preview(plan: &Plan, report: &Report) -> String {
+    let blank = |case: &Case| {
+        case.check().map_or_else(|reason| Outcome::ended_by(case, Status::Skipped, &reason), |()| Outcome::new(case))
+    };
+    let blanks: Vec<_> = plan.cases.iter().map(blank).collect();
+    let table = Table::new(&blanks, false).without_figures();
+    let rows: String = blanks.iter().map(|blank| table.lines(blank)).collect();
+    let runs: Vec<_> = report
+        .lacks(plan)
+        .into_iter()
+        .filter(|run| blanks[run.case].is_ok())
+        .map(|run| &plan.cases[run.case])
+        .collect();
+    let seconds: f64 = runs.iter().map(|case| (case.expected_time() + SET_UP).as_secs_f64()).sum();
+    let time = format_duration(Duration::from_secs(seconds.ceil() as u64));
+    let estimate = match runs.iter().filter(|case| case.params.iters.is_some()).count() {
+        0 => format!("about {time}"),
+        counted => format!("at least {time}: {counted} of them end by count, so their time depends on the link"),
+    };
+    let (name, headings) = (printable(plan.suite.as_deref().unwrap_or_default()), table.line(&table.headings()));
+    format!(
+        "suite: {name}\n{}\n\n{headings}{rows}\n{} cases, {} runs, {estimate}\n",
+        table.constant,
+        blanks.len(),
+        runs.len()
+    )
+}

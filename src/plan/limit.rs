@@ -1,0 +1,161 @@
+//! Limits on a result's figures: a suite's `expect`, and a search's objective.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::units::{self, Parsed, Rate, format_gbits, format_nanos, format_number, format_rate, join};
+
+/// A figure of a result. Latencies are in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    GbitsPerSec,
+    MessagesPerSec,
+    MaxRatePerSec,
+    Min,
+    Mean,
+    P50,
+    P90,
+    P99,
+    P999,
+    P9999,
+    Max,
+    PacketsPerMessage,
+    CompletionsPerMessage,
+    Retransmits,
+    LostMessages,
+}
+
+impl Metric {
+    const RATES: [Self; 3] = [Self::GbitsPerSec, Self::MessagesPerSec, Self::MaxRatePerSec];
+    const LATENCIES: [Self; 8] =
+        [Self::Min, Self::Mean, Self::P50, Self::P90, Self::P99, Self::P999, Self::P9999, Self::Max];
+    /// Those that need no clock.
+    pub const EXACT: [Self; 4] =
+        [Self::PacketsPerMessage, Self::CompletionsPerMessage, Self::Retransmits, Self::LostMessages];
+
+    /// `p99.9` and `p999_ns` are `p999`.
+    pub fn parse(text: &str) -> Parsed<Self> {
+        let name = text.trim().to_lowercase().replace('.', "").replace('-', "_").replace("median", "p50");
+        let all = || Self::RATES.into_iter().chain(Self::LATENCIES).chain(Self::EXACT);
+        let is_named =
+            |metric: &Self| metric.to_string() == name || metric.is_latency() && format!("{metric}_ns") == name;
+        all().find(is_named).ok_or_else(|| format!("{text:?} is not a figure; choose from {}", join(all(), ", ")))
+    }
+
+    pub fn is_latency(self) -> bool {
+        Self::LATENCIES.contains(&self)
+    }
+
+    pub fn more_is_better(self) -> bool {
+        Self::RATES.contains(&self)
+    }
+
+    pub fn format(self, value: f64) -> String {
+        match self {
+            Self::GbitsPerSec => format_gbits(value),
+            Self::MessagesPerSec | Self::MaxRatePerSec => format_rate(value),
+            _ if self.is_latency() => format_nanos(value),
+            _ if value.fract() == 0.0 => value.to_string(),
+            _ => format_number(value),
+        }
+    }
+
+    fn parse_value(self, text: &str) -> Parsed<f64> {
+        match (self, text.trim().parse::<f64>().ok().filter(|value| value.is_finite() && *value >= 0.0)) {
+            (_, Some(_)) if self.is_latency() => Err(format!("{self} needs a unit, as in {}us", text.trim())),
+            (_, Some(value)) => Ok(value),
+            _ if self.is_latency() => units::parse_duration(text).map(|time| time.as_nanos() as f64),
+            _ => match (self, units::parse_rate(text)?) {
+                (Self::GbitsPerSec, Rate::Bits(bits)) => Ok(bits / 1e9),
+                (Self::GbitsPerSec, _) => Err("write gigabits a second as 20 or 20Gbit/s".into()),
+                (_, Rate::Messages(count)) => Ok(count),
+                (_, Rate::Bits(_)) => Err(format!("{self} does not count bits")),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Relation {
+    #[serde(rename = "<=")]
+    AtMost,
+    #[serde(rename = ">=")]
+    AtLeast,
+    #[serde(rename = "==")]
+    Exactly,
+    #[serde(rename = "<")]
+    Below,
+    #[serde(rename = ">")]
+    Above,
+}
+
+impl fmt::Display for Relation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Limit {
+    pub metric: Metric,
+    pub relation: Relation,
+    /// In the metric's unit.
+    pub bound: f64,
+}
+
+impl Limit {
+    /// `condition` is such as `<= 500us`.
+    pub fn parse(metric: &str, condition: &str) -> Parsed<Self> {
+        let (metric, condition) = (Metric::parse(metric)?, condition.trim().replace('≤', "<=").replace('≥', ">="));
+        let relations = [Relation::AtMost, Relation::AtLeast, Relation::Exactly, Relation::Below, Relation::Above];
+        let (relation, bound) = relations
+            .into_iter()
+            .find_map(|relation| Some((relation, condition.strip_prefix(&relation.to_string())?)))
+            .ok_or_else(|| format!("start the limit with one of {}, as in \">= 20\"", join(relations, " ")))?;
+        Ok(Self { metric, relation, bound: metric.parse_value(bound)? })
+    }
+
+    pub fn admits(&self, value: f64) -> bool {
+        match self.relation {
+            Relation::AtMost => value <= self.bound,
+            Relation::AtLeast => value >= self.bound,
+            Relation::Exactly => value == self.bound,
+            Relation::Below => value < self.bound,
+            Relation::Above => value > self.bound,
+        }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {}", self.metric, self.relation, self.metric.format(self.bound))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bounds_are_in_the_unit_of_their_figure() {
+        let bound = |metric, condition| Limit::parse(metric, condition).map(|limit| limit.bound);
+        assert_eq!(bound("P99.9", "<=500 us"), Ok(500_000.0));
+        assert_eq!(bound("gbits_per_sec", "> 500Mbit/s"), Ok(0.5));
+        assert_eq!(bound("messages_per_sec", ">= 1.5M"), Ok(1_500_000.0));
+        assert_eq!(bound("retransmits", "== 0"), Ok(0.0));
+        for (metric, unclear) in
+            [("p99", "< 500"), ("gbits_per_sec", "> 20G"), ("gbits_per_sec", "20"), ("max", "< nan")]
+        {
+            assert!(bound(metric, unclear).is_err(), "{metric} {unclear}");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What differs between the circumstances of two reports.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::report::Report;
+
+const HOST_FACTS: [&str; 14] = [
+    "hostname",
+    "kernel",
+    "cpu_model",
+    "governor",
+    "emulated",
+    "clock/source",
+    "device/name",
+    "device/firmware",
+    "device/link_layer",
+    "device/link_gbits",
+    "device/gid_type",
+    "device/mtu_bytes",
+    "device/numa_node",
+    "device/software",
+];
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Difference {
+    pub what: String,
+    pub baseline: Value,
+    pub candidate: Value,
+}
+
+impl Difference {
+    pub fn between(what: String, baseline: Option<&Value>, candidate: Option<&Value>) -> Option<Self> {
+        let [baseline, candidate] = [baseline, candidate].map(|value| value.cloned().unwrap_or_default());
+        (baseline != candidate).then_some(Self { what, baseline, candidate })
+    }
+}
+
+impl std::fmt::Display for Difference {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let plain = |value: &Value| match value {
+            Value::Null => "unknown".into(),
+            Value::String(text) => crate::units::printable(text),
+            other => other.to_string(),
+        };
+        write!(f, "{} was {}, and is {}", self.what, plain(&self.baseline), plain(&self.candidate))
+    }
+}
+
+pub fn differences(baseline: &Report, candidate: &Report) -> Vec<Difference> {
+    let whole = |what: &str, fact: fn(&Report) -> Value| {
+        Difference::between(what.into(), Some(&fact(baseline)), Some(&fact(candidate)))
+    };
+    let mut found = Vec::from_iter(whole("tool version", |report| json!(report.tool_version)));
+    found.extend(whole("number of hosts", |report| json!(report.hosts.len())));
+    for (old, new) in baseline.hosts.iter().zip(&candidate.hosts) {
+        let (role, old, new) = (old.role, json!(old), json!(new));
+        found.extend(HOST_FACTS.iter().filter_map(|fact| {
+            let (what, pointer) = (format!("{role} {}", fact.replace(['/', '_'], " ")), format!("/{fact}"));
+            Difference::between(what, old.pointer(&pointer), new.pointer(&pointer))
+        }));
+    }
+    found
+}

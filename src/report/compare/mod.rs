@@ -1,0 +1,287 @@
+//! Two reports, case by case.
+
+mod environment;
+mod matching;
+pub mod render;
+
+use serde::Serialize;
+
+use self::environment::Difference;
+pub use self::matching::Runs;
+use super::{Outcome, Report, Status, settings};
+use crate::error::{Error, Kind, Result, usage};
+use crate::plan::{Metric, Params, Scenario};
+use crate::stats::{Criteria, MOST_REPEATS, Verdict};
+use crate::units::format_size;
+
+/// The chance that any interval of a comparison misses the truth.
+const RISK: f64 = 0.05;
+/// A timed run's last message is signaled out of turn, so its counts for each message wobble.
+const COUNT_TOLERANCE: f64 = 0.01;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Rules {
+    pub threshold: f64,
+    pub strict: bool,
+    pub exact_only: bool,
+    /// Empty for each scenario's main figure.
+    pub metrics: Vec<Metric>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub passed: bool,
+    #[serde(flatten)]
+    pub rules: Rules,
+    /// Of all intervals together.
+    pub confidence: f64,
+    pub caveat: Option<&'static str>,
+    pub environment: Vec<Difference>,
+    pub cases: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    Failed,
+    Missing,
+    Regressed,
+    Inconclusive,
+    Improved,
+    Unchanged,
+    /// The baseline has no figures for it.
+    New,
+}
+
+impl Standing {
+    pub fn fails(self, rules: &Rules) -> bool {
+        self <= if rules.strict { Self::Inconclusive } else { Self::Regressed }
+    }
+}
+
+impl std::fmt::Display for Standing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub name: String,
+    /// The name, with what tells the case from the others.
+    pub label: String,
+    pub scenario: Scenario,
+    pub params: Params,
+    pub verdict: Standing,
+    pub baseline_runs: usize,
+    pub candidate_runs: usize,
+    pub checks: Vec<Check>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub metric: Metric,
+    pub exact: bool,
+    pub baseline: f64,
+    pub candidate: f64,
+    /// Candidate over baseline.
+    pub ratio: Option<f64>,
+    pub interval: Option<(f64, f64)>,
+    pub verdict: Verdict,
+    pub repeats_to_settle: Option<u32>,
+}
+
+impl Rules {
+    fn timed_metrics(&self, case: &Outcome) -> Vec<Metric> {
+        match case.scenario {
+            _ if self.exact_only => Vec::new(),
+            _ if !self.metrics.is_empty() => self.metrics.clone(),
+            Scenario::Lat => vec![Metric::P50],
+            _ if case.params.size_bytes == 0 => vec![Metric::MessagesPerSec],
+            _ => vec![Metric::GbitsPerSec],
+        }
+    }
+}
+
+impl Comparison {
+    pub fn new(baseline: &Report, candidate: &Report, rules: Rules) -> Result<Self> {
+        if !baseline.results.iter().any(Outcome::is_ok) {
+            return Err(usage!("the baseline has no finished result to compare with; measure it again"));
+        } else if baseline.is_simulated() != candidate.is_simulated() {
+            let which = if baseline.is_simulated() { "baseline" } else { "candidate" };
+            return Err(usage!(
+                "the {which} is simulated (shm) and the other is not; measure both on one kind of device"
+            ));
+        }
+        let (old, new) = (Runs::of(baseline), Runs::of(candidate));
+        let partners = matching::pair(&old, &new);
+        let paired = old.iter().zip(&partners).filter(|(_, partner)| partner.is_some());
+        let risk = RISK / paired.map(|(case, _)| rules.timed_metrics(case.first()).len()).sum::<usize>().max(1) as f64;
+        let (varied, _) = settings::split(old.iter().map(|case| &case.first().params));
+        let blank = |case: &Runs, verdict| {
+            let Outcome { name, scenario, params, .. } = case.first().clone();
+            let op = Some(params.op.to_string()).filter(|op| !name.ends_with(op.as_str()));
+            let parts = [name.clone()].into_iter().chain(op).chain([format_size(params.size_bytes)]);
+            let label = crate::units::join(
+                parts.chain(varied.iter().filter_map(|setting| setting.describe(case.first()))),
+                ", ",
+            );
+            Finding {
+                name,
+                label,
+                scenario,
+                params,
+                verdict,
+                baseline_runs: 0,
+                candidate_runs: 0,
+                checks: vec![],
+                notes: vec![],
+            }
+        };
+        let (mut cases, mut is_new) = (Vec::new(), vec![true; new.len()]);
+        for (case, partner) in
+            old.iter().zip(partners).filter(|(case, _)| case.all.iter().any(|run| run.status != Status::Skipped))
+        {
+            let mut finding = Finding { baseline_runs: case.ok().count(), ..blank(case, Standing::Missing) };
+            if let Some(place) = partner {
+                finding.weigh(case, &new[place], &rules, risk);
+                is_new[place] = false;
+            }
+            cases.push(finding);
+        }
+        for (case, _) in
+            new.iter().zip(is_new).filter(|(case, is_new)| *is_new && case.first().status != Status::Skipped)
+        {
+            let mut finding = Finding { candidate_runs: case.ok().count(), ..blank(case, Standing::New) };
+            finding.note_failure(case, "");
+            cases.push(finding);
+        }
+        let passed = !cases.iter().any(|case| case.verdict.fails(&rules));
+        let environment = environment::differences(baseline, candidate);
+        Ok(Self {
+            passed,
+            rules,
+            confidence: 1.0 - RISK,
+            caveat: candidate.caveat().or(baseline.caveat()),
+            environment,
+            cases,
+        })
+    }
+
+    pub fn outcome(&self) -> Result<()> {
+        if self.passed {
+            Ok(())
+        } else {
+            Err(Error::new(Kind::Unmet, format!("the comparison failed: {}", render::tally(self))))
+        }
+    }
+}
+
+impl Finding {
+    fn note_failure(&mut self, runs: &Runs, whose: &str) -> bool {
+        let Some(failure) = runs.all.iter().find(|run| run.status == Status::Failed) else { return false };
+        self.notes.push(format!("{whose}{}", failure.error.as_deref().unwrap_or_default()));
+        self.verdict = Standing::Failed;
+        true
+    }
+
+    fn weigh(&mut self, old: &Runs, new: &Runs, rules: &Rules, risk: f64) {
+        self.candidate_runs = new.ok().count();
+        if self.note_failure(new, "") || self.baseline_runs == 0 && self.note_failure(old, "in the baseline: ") {
+            return;
+        } else if self.candidate_runs == 0 {
+            return self
+                .notes
+                .extend(new.first().error.as_ref().map(|error| format!("{}: {error}", new.first().status)));
+        } else if self.baseline_runs == 0 {
+            self.verdict = Standing::New;
+            return;
+        }
+        let drift = old
+            .settings
+            .iter()
+            .filter_map(|(key, was)| Difference::between(key.clone(), Some(was), new.settings.get(key)));
+        self.notes.extend(
+            drift
+                .filter(|drift| !drift.baseline.is_null() && !drift.candidate.is_null())
+                .map(|drift| drift.to_string()),
+        );
+        let figures =
+            |metric| [old, new].map(|runs| runs.ok().filter_map(|run| run.figure(metric)).collect::<Vec<_>>());
+        let definitions = [old, new].map(|runs| runs.ok().find_map(|run| Some(run.latency.as_ref()?.definition)));
+        let mut is_undecided = false;
+        for metric in rules.timed_metrics(old.first()) {
+            let [before, after] = figures(metric);
+            let obstacle = match definitions {
+                _ if before.is_empty() || after.is_empty() => format!("{metric} was not measured on both sides"),
+                [Some(was), Some(is)] if metric.is_latency() && was != is => {
+                    format!("latency was {} and is {}, which are not compared", was.label(), is.label())
+                }
+                _ => {
+                    self.check_timed(
+                        metric,
+                        &before,
+                        &after,
+                        Criteria { threshold: rules.threshold, risk, more_is_better: metric.more_is_better() },
+                    );
+                    continue;
+                }
+            };
+            is_undecided = true;
+            self.notes.push(obstacle);
+        }
+        self.checks.extend(Metric::EXACT.into_iter().filter_map(|metric| check_exact(metric, figures(metric))));
+        let standing = |check: &Check| match check.verdict {
+            Verdict::Regressed => Standing::Regressed,
+            Verdict::Improved => Standing::Improved,
+            Verdict::Unchanged => Standing::Unchanged,
+            Verdict::Inconclusive => Standing::Inconclusive,
+        };
+        let standings = self.checks.iter().map(standing).chain(is_undecided.then_some(Standing::Inconclusive));
+        self.verdict = standings.min().unwrap_or(Standing::Inconclusive);
+    }
+
+    fn check_timed(&mut self, metric: Metric, before: &[f64], after: &[f64], criteria: Criteria) {
+        let change = criteria.compare(before, after);
+        self.notes.extend(match (change.verdict, change.interval, change.repeats_to_settle) {
+            (Verdict::Inconclusive, None, _) => Some("single runs show no spread; measure with --repeat 5".into()),
+            (Verdict::Inconclusive, _, Some(repeats)) => {
+                Some(format!("about {repeats} repeats on each side would settle {metric}"))
+            }
+            (Verdict::Inconclusive, ..) => {
+                Some(format!("over {MOST_REPEATS} repeats would be needed; change --threshold"))
+            }
+            _ => None,
+        });
+        self.checks.push(Check {
+            metric,
+            exact: false,
+            baseline: change.baseline,
+            candidate: change.candidate,
+            ratio: Some(change.candidate / change.baseline),
+            interval: change.interval,
+            verdict: change.verdict,
+            repeats_to_settle: change.repeats_to_settle,
+        });
+    }
+}
+
+/// A count has changed when no run of one side comes near any of the other.
+fn check_exact(metric: Metric, sides: [Vec<f64>; 2]) -> Option<Check> {
+    let range =
+        |values: &[f64]| Some((values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?));
+    let (before, after) = (range(&sides[0])?, range(&sides[1])?);
+    // How much a link loses is chance. That it has begun to is not.
+    if matches!(metric, Metric::Retransmits | Metric::LostMessages) && before.1 > 0.0 {
+        return None;
+    }
+    let verdict = match 1.0 + COUNT_TOLERANCE {
+        margin if after.0 > before.1 * margin => Verdict::Regressed,
+        margin if before.0 > after.1 * margin => Verdict::Improved,
+        _ => Verdict::Unchanged,
+    };
+    let (baseline, candidate) = (before.0, after.0);
+    let ratio = (baseline > 0.0).then(|| candidate / baseline);
+    Some(Check { metric, exact: true, baseline, candidate, ratio, interval: None, verdict, repeats_to_settle: None })
+}

@@ -1,0 +1,116 @@
+//! A comparison for people, and for CI systems.
+
+use std::collections::BTreeMap;
+
+use quick_xml::Writer;
+use quick_xml::events::{BytesDecl, BytesText, Event};
+
+use super::{Check, Comparison, Finding, Standing};
+use crate::report::render::{columns, escape_markdown, markdown_list, markdown_row};
+use crate::stats::Verdict;
+use crate::units::{join, printable};
+
+const HEADINGS: [&str; 8] = ["case", "figure", "baseline", "candidate", "change", "interval", "verdict", "note"];
+
+/// Such as "1 regressed, 3 unchanged".
+pub fn tally(comparison: &Comparison) -> String {
+    let mut counts = BTreeMap::new();
+    comparison.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
+    join(counts.iter().map(|(verdict, count)| format!("{count} {verdict}")), ", ")
+}
+
+fn percent(ratio: f64) -> String {
+    if ratio < 100.0 { format!("{:+.1}%", (ratio - 1.0) * 100.0) } else { "any".into() }
+}
+
+fn cells(check: &Check) -> [String; 6] {
+    let interval = check.interval.map(|(low, high)| format!("{} to {}", percent(low), percent(high)));
+    [
+        check.metric.to_string(),
+        check.metric.format(check.baseline),
+        check.metric.format(check.candidate),
+        check.ratio.map(percent).unwrap_or_default(),
+        interval.unwrap_or_else(|| if check.exact { "exact" } else { "none" }.into()),
+        check.verdict.to_string(),
+    ]
+}
+
+/// Exact checks get a row only where they differ.
+fn rows(case: &Finding) -> Vec<Vec<String>> {
+    let shown = case.checks.iter().filter(|check| !check.exact || check.verdict != Verdict::Unchanged);
+    let mut rows: Vec<_> = shown.map(cells).collect();
+    if rows.is_empty() {
+        rows.push(["", "", "", "", "", &case.verdict.to_string()].map(Into::into));
+    }
+    let mut note = Some(printable(&case.notes.join("; ")));
+    rows.into_iter()
+        .map(|row| [&[printable(&case.label)], &row[..], &[note.take().unwrap_or_default()]].concat())
+        .collect()
+}
+
+fn preface(comparison: &Comparison) -> Vec<String> {
+    let differences = comparison.environment.iter().map(|difference| format!("differs: {difference}"));
+    comparison.caveat.map(Into::into).into_iter().chain(differences).collect()
+}
+
+fn summary(comparison: &Comparison) -> String {
+    let exact = comparison.cases.iter().flat_map(|case| &case.checks).filter(|check| check.exact);
+    let same = exact.clone().filter(|check| check.verdict == Verdict::Unchanged).count();
+    let (threshold, confidence) = (comparison.rules.threshold * 100.0, comparison.confidence * 100.0);
+    let timed = format!(" Threshold {threshold:.1}%; all intervals hold together with {confidence:.0}% confidence.");
+    let timed = if comparison.rules.exact_only { "" } else { &timed };
+    format!("{}; {same} of {} exact checks unchanged.{timed}", tally(comparison), exact.count())
+}
+
+pub fn text(comparison: &Comparison) -> String {
+    let preface: String = preface(comparison).into_iter().map(|line| line + "\n").collect();
+    let table =
+        columns([HEADINGS.map(Into::into).into()].into_iter().chain(comparison.cases.iter().flat_map(rows)), 2..6);
+    format!("{preface}\n{table}\n{}\n", summary(comparison)).trim_start().to_owned()
+}
+
+pub fn markdown(comparison: &Comparison) -> String {
+    let rule = markdown_row((0..HEADINGS.len()).map(|place| if (2..6).contains(&place) { "--:" } else { ":--" }));
+    let rows: String = comparison.cases.iter().flat_map(rows).map(markdown_row).collect();
+    let (summary, preface) = (escape_markdown(&summary(comparison)), markdown_list(&preface(comparison)));
+    format!(
+        "**{}:** {summary}\n\n{}{rule}{rows}\n{preface}",
+        if comparison.passed { "Passed" } else { "Failed" },
+        markdown_row(HEADINGS)
+    )
+}
+
+pub fn junit(comparison: &Comparison) -> std::io::Result<String> {
+    let fails = |case: &Finding| case.verdict.fails(&comparison.rules);
+    let is_open = |case: &Finding| !fails(case) && matches!(case.verdict, Standing::Inconclusive | Standing::New);
+    let count = |is: &dyn Fn(&Finding) -> bool| comparison.cases.iter().filter(|case| is(case)).count().to_string();
+    let write_case = |writer: &mut Writer<Vec<u8>>, case: &Finding| {
+        let evidence = join(
+            case.checks.iter().map(|check| cells(check).join(" ")).chain(case.notes.iter().map(|note| printable(note))),
+            "\n",
+        );
+        let element = [(fails(case), "failure"), (is_open(case), "skipped")].into_iter().find(|(applies, _)| *applies);
+        let (class, name) = (format!("rdmabench.{}", case.scenario), printable(&case.label));
+        let test = writer.create_element("testcase").with_attributes([("classname", &*class), ("name", &*name)]);
+        test.write_inner_content(|writer| {
+            let inner = match element {
+                Some((_, tag)) => writer.create_element(tag).with_attribute(("message", &*case.verdict.to_string())),
+                None => writer.create_element("system-out"),
+            };
+            inner.write_text_content(BytesText::new(&evidence)).map(drop)
+        })
+        .map(drop)
+    };
+    let mut writer = Writer::new_with_indent(Vec::new(), ' ', 2);
+    writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+    let (tests, failures, skipped) = (count(&|_| true), count(&fails), count(&is_open));
+    let suite = [("name", "rdmabench"), ("tests", &tests), ("failures", &failures), ("skipped", &skipped)];
+    writer.create_element("testsuite").with_attributes(suite).write_inner_content(|writer| {
+        comparison.cases.iter().try_for_each(|case| write_case(writer, case))?;
+        writer
+            .create_element("system-out")
+            .write_text_content(BytesText::new(&preface(comparison).join("\n")))
+            .map(drop)
+    })?;
+    Ok(String::from_utf8_lossy(&writer.into_inner()).into_owned() + "\n")
+}

@@ -1,0 +1,60 @@
+//! A result's figures by name, and whether they keep to their limits.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Outcome;
+use crate::device::Tallied;
+use crate::plan::{Limit, Metric};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Expectation {
+    #[serde(flatten)]
+    pub limit: Limit,
+    pub measured: Option<f64>,
+    /// Null when the case did not run. A figure that it did not measure misses its limit.
+    pub met: Option<bool>,
+}
+
+impl Expectation {
+    pub fn miss(&self) -> Option<String> {
+        let measured = self.measured.map_or("not measured".into(), |value| self.limit.metric.format(value));
+        (self.met == Some(false)).then(|| format!("expected {}, but it was {measured}", self.limit))
+    }
+}
+
+impl Outcome {
+    pub fn figure(&self, metric: Metric) -> Option<f64> {
+        let (latency, details) = (self.latency.as_ref(), &self.details);
+        let whole = match metric {
+            Metric::GbitsPerSec => return self.flow.gbits_per_sec,
+            Metric::MessagesPerSec => return self.flow.messages_per_sec,
+            Metric::MaxRatePerSec => return self.capacity.as_ref()?.max_rate_per_sec,
+            Metric::Mean => return latency?.mean_ns,
+            Metric::PacketsPerMessage => return details.packets_per_message,
+            Metric::CompletionsPerMessage => return Some(details.completions? as f64 / details.posted?.max(1) as f64),
+            Metric::Min => latency?.min_ns,
+            Metric::P50 => latency?.p50_ns,
+            Metric::P90 => latency?.p90_ns,
+            Metric::P99 => latency?.p99_ns,
+            Metric::P999 => latency?.p999_ns,
+            Metric::P9999 => latency?.p9999_ns,
+            Metric::Max => latency?.max_ns,
+            Metric::Retransmits => {
+                self.counters.values().filter_map(|counters| Tallied::Retransmits.total(counters)).max()
+            }
+            // A reliable transport that finished has lost nothing.
+            Metric::LostMessages => self.lost_messages.or(self.params.transport.is_reliable().then_some(0)),
+        };
+        whole.map(|value| value as f64)
+    }
+
+    pub fn judge(&self, limits: &[Limit]) -> Vec<Expectation> {
+        let judge = |limit: &Limit| {
+            let measured = self.figure(limit.metric).filter(|_| self.is_ok());
+            let met = self.is_ok().then(|| measured.is_some_and(|value| limit.admits(value)));
+            Expectation { limit: *limit, measured, met }
+        };
+        limits.iter().map(judge).collect()
+    }
+}

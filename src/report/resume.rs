@@ -1,0 +1,44 @@
+//! Going on with a report that was cut short.
+
+use std::collections::HashSet;
+
+use super::{Host, Report, Status};
+use crate::error::{Result, usage};
+use crate::plan::{Plan, Run};
+use crate::units::{Parsed, join};
+
+impl Report {
+    /// Keeps every run that came to its end. One that was cut off is to be run again.
+    pub fn resume(mut self, plan: &Plan) -> Parsed<Self> {
+        if self.plan_digest.as_ref() != Some(&plan.digest()) {
+            return Err("it was made by another suite, or with other options; use those, or start afresh".into());
+        }
+        self.results
+            .retain(|outcome| matches!(outcome.status, Status::Ok | Status::Skipped) || outcome.verified.is_some());
+        self.complete = false;
+        Ok(self)
+    }
+
+    /// The runs of `plan` that have no result here.
+    pub fn lacks(&self, plan: &Plan) -> Vec<Run> {
+        let done: HashSet<_> =
+            self.results.iter().map(|outcome| Run { case: outcome.case, repeat: outcome.repeat }).collect();
+        plan.runs().into_iter().filter(|run| !done.contains(run)).collect()
+    }
+
+    /// A report has one set of hosts, so it cannot go on between others.
+    pub fn set_hosts(&mut self, hosts: Vec<Host>) -> Result<()> {
+        let describe = |hosts: &[Host]| {
+            join(
+                hosts.iter().map(|host| format!("{host}, kernel {}", host.kernel.as_deref().unwrap_or("unknown"))),
+                "; ",
+            )
+        };
+        let (were, are) = (describe(&self.hosts), describe(&hosts));
+        if !self.results.is_empty() && were != are {
+            return Err(usage!("the report to resume was measured on [{were}], and this is [{are}]; start afresh"));
+        }
+        self.hosts = hosts;
+        Ok(())
+    }
+}

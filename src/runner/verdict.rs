@@ -1,0 +1,40 @@
+//! What a finished report means for the exit status.
+
+use std::collections::HashSet;
+
+use crate::error::{Error, Kind, Result, failed, unsupported};
+use crate::report::{Outcome, Report, Status};
+use crate::units::printable;
+
+pub fn refusal(outcome: &Outcome) -> Error {
+    unsupported!("{}", outcome.error.as_deref().unwrap_or_default())
+}
+
+pub fn verdict(report: &Report) -> Result<()> {
+    let results = &report.results;
+    let mut failures = results.iter().filter(|outcome| outcome.status == Status::Failed);
+    match (failures.next().and_then(|first| first.error.as_ref()), failures.count()) {
+        (Some(error), 0) => Err(failed!("{error}")),
+        (Some(error), others) => Err(failed!("{} runs failed; the first: {error}", others + 1)),
+        (None, _) if results.iter().any(Outcome::is_ok) => check_limits(results),
+        (None, _) => results.first().map_or(Ok(()), |first| Err(refusal(first))),
+    }
+}
+
+/// A case with limits must have run in at least one of its cells.
+fn check_limits(results: &[Outcome]) -> Result<()> {
+    let ran: HashSet<_> = results.iter().filter(|outcome| outcome.is_ok()).map(|outcome| &outcome.name).collect();
+    let miss = |outcome: &Outcome| {
+        let never_ran = !outcome.expectations.is_empty() && !ran.contains(&outcome.name);
+        let miss = outcome.misses().next().or(never_ran.then(|| "it has limits, but could not run".into()))?;
+        Some(printable(&format!("{}: {miss}", outcome.name)))
+    };
+    let mut misses = results.iter().filter_map(miss);
+    match (misses.next(), misses.count()) {
+        (None, _) => Ok(()),
+        (Some(only), 0) => Err(Error::new(Kind::Unmet, only)),
+        (Some(first), others) => {
+            Err(Error::new(Kind::Unmet, format!("{} runs missed a limit; the first: {first}", others + 1)))
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `compare`
+
+use crate::support::*;
+
+/// Saves a measured report as `old.json`, and a changed copy as `new.json`.
+fn variation(place: &Place, change: impl Fn(usize, &mut Value)) {
+    let mut report = place.measure("bw write --local -d shm -s 8,16 -n 100 --repeat 4 --verify");
+    let runs = report["results"].as_array_mut().unwrap();
+    runs.iter_mut().zip(0..).for_each(|(run, place)| run["gbits_per_sec"] = json!(100.0 + f64::from(place) / 10.0));
+    place.write("old.json", report.to_string());
+    report["results"].as_array_mut().unwrap().iter_mut().enumerate().for_each(|(place, run)| change(place, run));
+    report["hosts"][1]["kernel"] = "9.9".into();
+    place.write("new.json", report.to_string());
+}
+
+const COMPARE: &str = "rdmabench compare old.json new.json";
+
+#[test]
+fn a_slower_link_is_a_regression_and_an_equal_one_is_not() {
+    let place = here();
+    let measure = |gbits, file| format!("REFNIC_GBPS={gbits} refnic rdmabench bw write --local -s 1M -D 100ms --repeat 5 --json {file}");
+    // A busy machine can leave it inconclusive, which is no error.
+    assert_some_run_within(3.0, 3.0, || {
+        place.run(&format!("{} && {} && {COMPARE}", measure(100, "old.json"), measure(90, "new.json"))).status.into()
+    });
+    assert_some_run_within(0.0, 0.0, || {
+        place.run(&format!("{} && {} && {COMPARE} --strict", measure(100, "old.json"), measure(100, "new.json"))).status.into()
+    });
+    place.run("rdmabench bw write --local -d shm -n 1 --json new.json").ok();
+    place.run(COMPARE).exits(2).says(&["the candidate is simulated"]);
+}
+
+#[test]
+fn each_verdict_has_its_exit_status() {
+    let place = here();
+    let scale = |factors: [f64; 2]| move |place: usize, run: &mut Value| {
+        run["gbits_per_sec"] = json!(number(&run["gbits_per_sec"]) * factors[place / 2 % 2]);
+    };
+    for (factors, verdict, status, strict_status) in [
+        ([1.0, 1.0], "2 unchanged", 0, 0),
+        ([1.2, 1.2], "2 improved", 0, 0),
+        ([0.8, 0.8], "2 regressed", 3, 3),
+        ([0.8, 1.2], "repeats on each side would settle", 0, 3),
+    ] {
+        variation(&place, scale(factors));
+        place.run(COMPARE).exits(status).says(&[verdict, "differs: server kernel was", "Simulated"]);
+        place.run(&format!("{COMPARE} --strict")).exits(strict_status);
+        place.run(&format!("{COMPARE} --exact-only --strict")).ok();
+    }
+}
+
+#[test]
+fn missing_failed_and_miscounted_cases_fail() {
+    let place = here();
+    for (pointer, value, said) in [
+        ("/params/depth", json!(3), "1 missing"),
+        ("/status", json!("skipped"), "1 missing"),
+        ("/status", json!("failed"), "1 failed"),
+        ("/details/completions", json!(100), "completions_per_message"),
+        ("/lost_messages", json!(1), "lost_messages"),
+    ] {
+        variation(&place, |place, run| if place % 2 == 0 { *run.pointer_mut(pointer).unwrap() = value.clone() });
+        place.run(COMPARE).exits(3).says(&[said, "1 unchanged"]);
+    }
+}
+
+#[test]
+fn cases_match_by_their_settings_and_not_by_name_or_by_what_was_chosen() {
+    let place = here();
+    variation(&place, |_, run| (run["name"], run["params"]["mtu_bytes"]) = (json!("other"), json!(1024)));
+    place.run(COMPARE).ok().says(&["2 unchanged", "mtu_bytes was 4096, and is 1024"]);
+}
+
+#[test]
+fn every_format_carries_the_verdict() {
+    let place = here();
+    variation(&place, |_, run| run["gbits_per_sec"] = json!(50));
+    place.run(r#"sed -i 's/"bw write"/"<a|\&\\u0001>"/g' old.json"#).ok();
+    assert_eq!(place.run(&format!("{COMPARE} --format json")).exits(3).json()["cases"][1]["verdict"], "regressed");
+    place.run(&format!("{COMPARE} --format markdown")).exits(3).says(&["**Failed:**", r"| &lt;a\|&amp; &gt;"]);
+    let count = "import sys, xml.etree.ElementTree as x; print(len(x.parse(sys.stdin).findall('testcase/failure')))";
+    assert_eq!(place.run(&format!("{COMPARE} --format junit | python3 -c \"{count}\"")).ok().stdout, "2\n");
+}
