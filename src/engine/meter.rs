@@ -16,6 +16,8 @@ use crate::units::Length;
 /// Empty polls between two readings of the clock.
 const SPINS: u32 = 256;
 const CROWDED_SPINS: u32 = 4;
+/// No processor foresees the end of a wait of this many polls.
+const LONG_WAIT: u64 = 32;
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 /// What a window held.
@@ -40,6 +42,7 @@ pub struct Meter<'a> {
     ticked_ns: u64,
     binned: u64,
     spins_left: u32,
+    empty_polls: u64,
     armed: bool,
     watchdog: Watchdog,
     patient: bool,
@@ -58,6 +61,7 @@ impl<'a> Meter<'a> {
             ticked_ns: 0,
             binned: 0,
             spins_left: 1,
+            empty_polls: 0,
             armed: false,
             watchdog: Watchdog::default(),
             patient: false,
@@ -110,6 +114,15 @@ impl<'a> Meter<'a> {
         self.tally.latency.record(self.clock.nanos_between(start, end));
     }
 
+    /// The time of a poll that has just found something.
+    ///
+    /// A processor that guesses the find may read the clock before it, unless a fence holds it back. After
+    /// a long wait it guesses another empty poll, and the fence would only add its own cost to the sample.
+    #[inline(always)]
+    pub fn time_of_find(&mut self) -> Ticks {
+        if std::mem::take(&mut self.empty_polls) >= LONG_WAIT { self.clock.now() } else { self.clock.now_ordered() }
+    }
+
     /// True once, when the time is up.
     #[inline(always)]
     pub fn take_expiry(&mut self) -> bool {
@@ -136,6 +149,7 @@ impl<'a> Meter<'a> {
     #[inline(always)]
     pub fn idle_until(&mut self, queues: &mut impl Queues, wake_at: Ticks) -> Result<bool> {
         self.spins_left -= 1;
+        self.empty_polls += 1;
         if self.spins_left > 0 { Ok(false) } else { self.rest(queues, wake_at).map(|()| true) }
     }
 

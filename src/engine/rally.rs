@@ -84,7 +84,7 @@ impl Rally {
         while !parts.sender.is_drained() || self.settled() < parts.sender.posted() {
             let found = parts.inbox.poll(parts.queues)?;
             if found > 0 {
-                let now = meter.clock.now_ordered();
+                let now = meter.time_of_find();
                 meter.observe(now)?;
                 for place in 0..found {
                     self.take_answer(&mut parts, meter, place, now)?;

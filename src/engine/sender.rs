@@ -198,7 +198,7 @@ impl<Q: Queues> Sender<Q> {
         }
         let mut now = 0;
         if any_bits & TIMED != 0 {
-            now = meter.clock.now_ordered();
+            now = meter.time_of_find();
             for completion in batch.iter().filter(|completion| completion.id() & TIMED != 0) {
                 let stamps = &self.lanes.get(lane_of(completion)).ok_or_else(phantom)?.stamps;
                 meter.record(stamps[completion.id() as usize & (stamps.len() - 1)], now);

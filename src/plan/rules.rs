@@ -13,6 +13,7 @@ pub const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
 /// Larger messages gain nothing from being copied into the request.
 const DEFAULT_INLINE: u32 = 256;
 const PING_PONG_SIGNAL_EVERY: u32 = 16;
+const CHECKED_RECEIVE_BYTES: u64 = 4 << 20;
 const MOST_THREADS: u32 = 4096;
 const MOST_ITERS: u64 = 1 << 50;
 
@@ -121,9 +122,12 @@ impl Resolved {
         }
         if params.op.consumes_receive() {
             let in_flight = params.depth.saturating_mul(if params.srq { params.qps } else { 1 });
-            // Checked receives each need memory of their own.
-            let ample =
-                if params.verify { in_flight.max(8).saturating_mul(2) } else { in_flight.saturating_mul(4).max(512) };
+            let mut ample = in_flight.saturating_mul(4).max(512);
+            if params.verify {
+                // Checked receives each need memory of their own.
+                let affordable = (CHECKED_RECEIVE_BYTES / params.size_bytes.max(1) / u64::from(params.qps)) as u32;
+                ample = affordable.clamp(in_flight.max(8).saturating_mul(2), ample);
+            }
             let most = least(if params.srq { |limits| limits.max_srq_depth } else { |limits| limits.max_depth });
             let most = most.min(least(|limits| limits.max_cq_entries));
             let wanted = ample.max(params.recv_post_list.unwrap_or(1));

@@ -18,13 +18,18 @@ const COMPARE: &str = "rdmabench compare old.json new.json";
 #[test]
 fn a_slower_link_is_a_regression_and_an_equal_one_is_not() {
     let place = here();
-    let measure = |gbits, file| format!("REFNIC_GBPS={gbits} refnic rdmabench bw write --local -s 1M -D 100ms --repeat 5 --json {file}");
+    let measure = |gbits, file| {
+        format!("REFNIC_GBPS={gbits} refnic rdmabench bw write --local -s 1M -D 100ms --repeat 5 --json {file}")
+    };
     // A busy machine can leave it inconclusive, which is no error.
     assert_some_run_within(3.0, 3.0, || {
         place.run(&format!("{} && {} && {COMPARE}", measure(100, "old.json"), measure(90, "new.json"))).status.into()
     });
     assert_some_run_within(0.0, 0.0, || {
-        place.run(&format!("{} && {} && {COMPARE} --strict", measure(100, "old.json"), measure(100, "new.json"))).status.into()
+        place
+            .run(&format!("{} && {} && {COMPARE} --strict", measure(100, "old.json"), measure(100, "new.json")))
+            .status
+            .into()
     });
     place.run("rdmabench bw write --local -d shm -n 1 --json new.json").ok();
     place.run(COMPARE).exits(2).says(&["the candidate is simulated"]);
@@ -33,8 +38,10 @@ fn a_slower_link_is_a_regression_and_an_equal_one_is_not() {
 #[test]
 fn each_verdict_has_its_exit_status() {
     let place = here();
-    let scale = |factors: [f64; 2]| move |place: usize, run: &mut Value| {
-        run["gbits_per_sec"] = json!(number(&run["gbits_per_sec"]) * factors[place / 2 % 2]);
+    let scale = |factors: [f64; 2]| {
+        move |place: usize, run: &mut Value| {
+            run["gbits_per_sec"] = json!(number(&run["gbits_per_sec"]) * factors[place / 2 % 2]);
+        }
     };
     for (factors, verdict, status, strict_status) in [
         ([1.0, 1.0], "2 unchanged", 0, 0),
@@ -59,7 +66,11 @@ fn missing_failed_and_miscounted_cases_fail() {
         ("/details/completions", json!(100), "completions_per_message"),
         ("/lost_messages", json!(1), "lost_messages"),
     ] {
-        variation(&place, |place, run| if place % 2 == 0 { *run.pointer_mut(pointer).unwrap() = value.clone() });
+        variation(&place, |place, run| {
+            if place % 2 == 0 {
+                *run.pointer_mut(pointer).unwrap() = value.clone()
+            }
+        });
         place.run(COMPARE).exits(3).says(&[said, "1 unchanged"]);
     }
 }

@@ -89,7 +89,8 @@ fn a_killed_suite_resumes_without_repeating_or_losing_a_case() {
         place.run(&format!("{command} --resume -m 1024")).exits(2).says(&["other options"]);
         place.run(&format!("{command} --resume")).ok();
         let after = place.json("r.json");
-        let kept: Vec<_> = results(&before).iter().filter(|result| result["status"] != "interrupted").cloned().collect();
+        let kept: Vec<_> =
+            results(&before).iter().filter(|result| result["status"] != "interrupted").cloned().collect();
         assert_eq!((&results(&after)[..kept.len()], &after["complete"]), (&kept[..], &json!(true)));
         assert_eq!(column(&after, "/case"), json!([[0, 1, 2, 3, 4]; 4].concat()));
     }

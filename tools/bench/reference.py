@@ -64,19 +64,20 @@ def rates() -> None:
 
 def accuracy() -> None:
     slow, narrow = "export REFNIC_LATENCY_NS=2000; ", "export REFNIC_GBPS=100; "
-    heading("Known answers", "rdmabench", "perftest")
+    heading("Known answers", "rdmabench", "perftest", "Difference")
     medians = interleave(
-        ROUNDS,
+        3 * ROUNDS,
         lambda: result(here, slow + ours("lat read -n 100000"))["latency"]["p50_ns"],
         lambda: perftest_row(here(slow + theirs("ib_read_lat -s 8 -n 100000")))[4] * 1000,
     )
-    row("Median for a true 2,000 ns", *(spread(each, 0) for each in medians))
+    excess = [own - other for own, other in zip(*medians, strict=True)]
+    row("Median for a true 2,000 ns", *(spread(each, 0) for each in [*medians, excess]))
     gbits = interleave(
         ROUNDS,
         lambda: result(here, narrow + ours("bw write -n 100000"))["gbits_per_sec"],
         lambda: perftest_row(here(narrow + theirs("ib_write_bw -n 100000 --report_gbits")))[3],
     )
-    row("Bandwidth for a true 100 Gb/s", *map(spread, gbits))
+    row("Bandwidth for a true 100 Gb/s", *map(spread, gbits), "")
 
 
 def footprint() -> None:
