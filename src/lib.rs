@@ -26,6 +26,9 @@ mod runner;
 
 mod cli;
 
+#[cfg(any(test, feature = "internals"))]
+mod fuzzing;
+
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

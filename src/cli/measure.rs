@@ -12,7 +12,7 @@ use crate::device::route::Selection;
 use crate::error::{Result, usage};
 use crate::host::signals;
 use crate::plan::options::Recipe;
-use crate::plan::{Plan, Scenario};
+use crate::plan::{Case, Plan, Scenario};
 use crate::report::{Journal, Report};
 use crate::runner::{self, Reach, Target};
 use crate::units::parse_duration;
@@ -151,8 +151,12 @@ pub struct Measure<R: Recipe> {
 }
 
 impl<R: Recipe> Measure<R> {
+    pub fn cases(&self, scenario: Scenario) -> Result<Vec<Case>> {
+        self.recipe.cases(scenario)
+    }
+
     pub fn run(self, scenario: Scenario) -> Result<()> {
-        let plan = Plan::new(None, self.recipe.cases(scenario)?)?;
+        let plan = Plan::new(None, self.cases(scenario)?)?;
         let reach = self.connection.reach(vec![self.place.target()?])?;
         self.output.run(&plan, &reach, self.output.journal()?)
     }

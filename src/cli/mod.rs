@@ -1,5 +1,6 @@
 //! Arguments and printing.
 
+mod check;
 mod compare;
 mod console;
 mod devices;
@@ -13,6 +14,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+#[cfg(any(test, feature = "internals"))]
+pub use self::measure::Connection;
 use self::measure::Measure;
 use crate::error::Result;
 use crate::plan::Scenario;
@@ -22,7 +25,8 @@ use crate::report::Report;
 const EXAMPLES: &str = "\
 Examples:
   rdmabench serve                                on one host
-  rdmabench lat send node1                       on the other
+  rdmabench check node1                          on the other
+  rdmabench lat send node1
   rdmabench bw write node1 -s 64..1M --json r.json
   rdmabench bw write --local -d shm              with no RDMA at all
 
@@ -32,7 +36,7 @@ Exit status: 0 success; 1 a run failed; 2 wrong usage or a bad input file;
 /// Measures the latency and bandwidth of RDMA links
 #[derive(Parser)]
 #[command(name = "rdmabench", version, after_help = EXAMPLES, max_term_width = 120)]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -41,6 +45,8 @@ struct Cli {
 enum Command {
     /// Wait for clients, which send the plan
     Serve(serve::Serve),
+    /// Is this path healthy? If not, why?
+    Check(check::Check),
     /// Measure latency, one message at a time
     Lat(Measure<Transfer>),
     /// Measure bandwidth with a full queue, and latency under that load
@@ -67,8 +73,22 @@ impl Command {
             Self::Show(show) => show.run(),
             Self::Run(run) => run.run(),
             Self::Compare(compare) => compare.run(),
+            Self::Check(check) => check.run(),
             Self::Schema => console::print(&Report::json_schema()),
         }
+    }
+}
+
+#[cfg(any(test, feature = "internals"))]
+impl Cli {
+    /// What this command line would measure.
+    pub fn cases(&self) -> Vec<crate::plan::Case> {
+        let cases = match &self.command {
+            Command::Lat(measure) => measure.cases(Scenario::Lat),
+            Command::Bw(measure) => measure.cases(Scenario::Bw),
+            _ => Ok(Vec::new()),
+        };
+        cases.unwrap_or_default()
     }
 }
 

@@ -14,6 +14,8 @@ pub use self::admission::{Token, Visitor, knock};
 pub use self::channel::Control;
 pub use self::dial::{Address, DEFAULT_PORT, listen};
 pub use self::wire::Wire;
+#[cfg(any(test, feature = "internals"))]
+pub use self::wire::{Frame, LARGEST_FRAME};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

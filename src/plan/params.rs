@@ -100,6 +100,11 @@ impl Default for Params {
 }
 
 impl Params {
+    /// What is sent, in a word.
+    pub fn subject(&self) -> String {
+        self.op.to_string()
+    }
+
     pub fn length(&self) -> Length {
         join_length(self.iters, self.duration_ns).unwrap_or(Length::Time(Duration::from_secs(1)))
     }

@@ -20,6 +20,8 @@ pub struct Host {
     pub governor: Option<String>,
     /// The processor itself is software.
     pub emulated: bool,
+    /// The most that may be registered. Null where nothing limits it.
+    pub locked_memory_bytes: Option<u64>,
     pub clock: Option<ClockFacts>,
     pub device: DeviceFacts,
 }
@@ -62,6 +64,7 @@ impl Host {
             cpu_model: facts::cpu_model(),
             governor: facts::governor(core),
             emulated: facts::is_emulated(),
+            locked_memory_bytes: facts::locked_memory_limit(),
             clock: Some(ClockFacts { source: clock.source().into(), read_cost_ns: clock.read_cost_nanos() }),
             device: DeviceFacts {
                 name: Some(port.device.clone()),

@@ -79,10 +79,10 @@ fn extras(params: &Params) -> String {
 }
 
 /// The settings that differ among `cases`, and the others in words.
-pub fn split<'a>(cases: impl Iterator<Item = &'a Params> + Clone) -> (Vec<&'static Setting>, String) {
+pub fn split<'a>(cases: impl Iterator<Item = &'a Outcome> + Clone) -> (Vec<&'static Setting>, String) {
     let (mut varied, mut constant) = (Vec::new(), Vec::new());
     for setting in SETTINGS {
-        let mut values = cases.clone().filter_map(setting.value);
+        let mut values = cases.clone().filter_map(|case| (setting.value)(&case.params));
         match values.next() {
             Some(first) if values.any(|value| value != first) => varied.push(setting),
             Some(first) if !first.is_empty() => constant.push(format!("{} {first}", setting.heading)),

@@ -45,7 +45,7 @@ impl Table {
             let width = cases.iter().filter_map(&cell).map(|text| text.chars().count()).max().unwrap_or(0);
             figure(heading, width.min(48), cell)
         };
-        let (varied, constant) = settings::split(cases.iter().map(|case| &case.params));
+        let (varied, constant) = settings::split(cases.iter());
         let mut columns =
             vec![Column { is_text: true, ..fitted("case", Box::new(|outcome| Some(printable(&outcome.name)))) }];
         if any(|case| case.name != format!("{} {}", case.scenario, case.params.op)) {

@@ -44,11 +44,16 @@ pub struct Client {
     _local_servers: Vec<LocalServer>,
 }
 
-impl Client {
+/// Control connections, before any device is chosen.
+pub struct Dialed {
+    controls: Vec<Control>,
+    terms: Terms,
+    local_servers: Vec<LocalServer>,
+}
+
+impl Dialed {
     /// `on_wait` hears why a server cannot be had yet.
-    pub fn connect(reach: &Reach, mut on_wait: impl FnMut(&str)) -> Result<Self> {
-        // A fault on this side should not have to wait for the other.
-        reach.selection.candidates(None)?;
+    pub fn new(reach: &Reach, mut on_wait: impl FnMut(&str)) -> Result<Self> {
         let is_local = reach.targets.iter().all(|target| matches!(target, Target::Local));
         let terms = Terms { selection: reach.selection.clone(), listed_cpus: None, quota: Quota::NONE, is_local };
         let mut local_servers = Vec::new();
@@ -59,7 +64,23 @@ impl Client {
             Target::Local => start_local(&terms, reach.timeout, &mut local_servers),
         };
         let controls = reach.targets.iter().map(open).collect::<Result<_>>()?;
-        Ok(Self { link: Link::as_client(controls, terms)?, _local_servers: local_servers })
+        Ok(Self { controls, terms, local_servers })
+    }
+
+    pub fn peer_name(&self) -> String {
+        crate::units::join(self.controls.iter().map(Control::peer_name), ", ")
+    }
+
+    pub fn link(self) -> Result<Client> {
+        Ok(Client { link: Link::as_client(self.controls, self.terms)?, _local_servers: self.local_servers })
+    }
+}
+
+impl Client {
+    pub fn connect(reach: &Reach, on_wait: impl FnMut(&str)) -> Result<Self> {
+        // A fault on this side should not have to wait for the other.
+        reach.selection.candidates(None)?;
+        Dialed::new(reach, on_wait)?.link()
     }
 
     /// A case that cannot run here comes back as skipped. An error ends the session.

@@ -1,11 +1,15 @@
 //! Negotiating, connecting and running. The one place that chooses a device.
 
+mod check;
 mod client;
 mod link;
 mod server;
 mod sweep;
 mod verdict;
 
+pub use self::check::{Checkup, Step};
 pub use self::client::{Client, Reach, Target};
+#[cfg(any(test, feature = "internals"))]
+pub use self::link::Order;
 pub use self::server::{Event, Server};
 pub use self::sweep::{Observer, sweep};

@@ -2,10 +2,12 @@
 
 mod compare;
 mod counting;
+mod faults;
 mod options;
 mod reference;
 mod reports;
 mod rxe;
 mod server;
+mod setup;
 mod suites;
 mod support;

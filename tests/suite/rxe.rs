@@ -29,7 +29,7 @@ fn packet_counters_show_the_mtu() {
 fn the_gid_follows_the_route_and_both_ends_are_described() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
-    for (address, gid) in [("192.0.2.1", "GID 1 (192.0.2.2)"), ("[2001:db8::1]", "GID 2 (2001:db8::2)")] {
+    for (address, gid) in [("192.0.2.1", "(192.0.2.2)"), ("[2001:db8::1]", "(2001:db8::2)")] {
         let ran = second.run(&format!("rdmabench lat send {} -n 5 --json -", target.replace("192.0.2.1", address)));
         let report = ran.ok().says(&[gid, "MTU 4096"]).json();
         let hosts = report["hosts"].as_array().unwrap();

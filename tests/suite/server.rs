@@ -1,5 +1,9 @@
 //! A server that is left running.
 
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+
 use crate::support::*;
 
 /// Resident kilobytes, descriptors and threads.
@@ -46,4 +50,153 @@ fn once_means_one_client_and_the_port_is_free_at_once() {
     client.await_text("nothing listens there");
     place.run(&format!("rdmabench serve --once --bind {target}")).ok();
     client.wait().ok();
+}
+
+fn connect(target: &str) -> TcpStream {
+    let stream = TcpStream::connect(target.split(' ').next().unwrap()).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    stream
+}
+
+/// Sends the bytes, and returns what the server says until it hangs up.
+fn blurt(target: &str, bytes: &[u8]) -> String {
+    let (mut stream, mut answer) = (connect(target), Vec::new());
+    let _ = stream.write_all(bytes);
+    if let Err(error) = stream.read_to_end(&mut answer) {
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+    }
+    String::from_utf8_lossy(&answer).into_owned()
+}
+
+const PREAMBLE: &[u8] = b"rdmabench\0\0\0\0\0\0\x01";
+
+fn frame(body: &str) -> Vec<u8> {
+    [&(body.len() as u32).to_be_bytes()[..], &[2], body.as_bytes()].concat()
+}
+
+fn admitted_then(rest: &[u8]) -> Vec<u8> {
+    let hello = json!({"hostname": "x", "timeout": {"secs": 1, "nanos": 0}, "nonce": vec![0; 16], "proof": null});
+    [PREAMBLE, &frame(&hello.to_string()), rest].concat()
+}
+
+#[test]
+fn strangers_are_logged_and_dropped() {
+    let place = here();
+    let (server, target) = place.serve("");
+    for (bytes, logged) in [
+        (b"GET / HTTP/1.0\r\n\r\n".to_vec(), "not rdmabench"),
+        (b"rdmabench\0\0\0\0\0\0\x63".to_vec(), "version 99, and this rdmabench (0.1.0) version 1"),
+        (Vec::new(), "does not answer"),
+        ([PREAMBLE, b"\x00\x01\x00\x00\x02"].concat(), "above the limit of 4.000 KiB"),
+        (admitted_then(b"\x7f\x00\x00\x00\x02"), "above the limit of 4.000 MiB"),
+        (admitted_then(&frame("99")), "a port that was not offered"),
+        (admitted_then(&frame("[]")), "makes no sense"),
+        (admitted_then(b""), "nothing was heard"),
+    ] {
+        blurt(&target, &bytes);
+        server.await_text(logged);
+        place.measure(&format!("lat send {target} -n 3"));
+    }
+}
+
+#[test]
+fn a_real_perftest_is_recognised_at_either_end() {
+    let (first, second) = guests();
+    let (server, target) = first.serve("");
+    second.run(&format!("timeout 60 ib_write_bw -F -p {} 192.0.2.1", target.split(':').nth(1).unwrap()));
+    server.await_text("the peer is perftest");
+    second.measure(&format!("lat send {target} -n 3"));
+    let _perftest = first.start("ib_write_bw -F");
+    second.run("rdmabench lat send 192.0.2.1").exits(1).says(&["the peer is perftest"]);
+}
+
+#[test]
+fn a_client_distrusts_its_server() {
+    let place = here();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let welcome = [json!({"Challenge": vec![0; 16]}), json!({"Welcome": {"hostname": "x\u{1b}[2J", "proof": null}})];
+    let welcome = [PREAMBLE.to_vec(), frame(&welcome[0].to_string()), frame(&welcome[1].to_string())].concat();
+    place.write("token", "secret");
+    for (options, rest, cause) in [
+        ("", b"\x7f\x00\x00\x00\x02".to_vec(), "above the limit"),
+        ("", frame("{}"), "makes no sense"),
+        ("", Vec::new(), "nothing was heard"),
+        ("--token-file token", Vec::new(), "does not know the token"),
+    ] {
+        let client = place
+            .start(&format!("rdmabench lat send {} -d shm --timeout 500ms {options}", listener.local_addr().unwrap()));
+        let (mut stream, _) = listener.accept().unwrap();
+        stream.write_all(&[&welcome[..], &rest].concat()).unwrap();
+        assert!(!client.wait().exits(1).says(&[cause]).stderr.contains('\x1b'));
+        let mut heard = Vec::new();
+        let _ = stream.read_to_end(&mut heard);
+        assert!(!String::from_utf8_lossy(&heard).contains("secret"));
+    }
+}
+
+#[test]
+fn only_allowed_clients_with_the_token_get_in() {
+    let place = here();
+    [("token", "sesame\n"), ("saved", "\u{feff}sesame\r\n"), ("wrong", "barley")]
+        .iter()
+        .for_each(|(name, text)| place.write(name, text));
+    let (server, target) = place.serve("--token-file token --allow 127.0.0.0/8");
+    server.await_text("who may connect: 127.0.0.0/8, with the token");
+    place.run(&format!("rdmabench lat send {target}")).exits(1).says(&["needs a token"]);
+    place.run(&format!("rdmabench lat send {target} --token-file wrong")).exits(1).says(&["the token is wrong"]);
+    assert!(!place.measure(&format!("lat send {target} -n 3 --token-file saved")).to_string().contains("sesame"));
+    let (_server, target) = place.serve("--allow 192.0.2.0/24");
+    place.run(&format!("rdmabench lat send {target}")).exits(1).says(&["--allow"]);
+}
+
+#[test]
+fn each_limit_has_its_refusal() {
+    let place = here();
+    let (server, target) = place.serve("--max-memory 8M --max-threads 1 --max-qps 4 --max-time 1s");
+    for (options, option) in
+        [("-s 16M", "--max-memory"), ("--threads 2", "--max-threads"), ("-q 5", "--max-qps"), ("-D 2s", "--max-time")]
+    {
+        place
+            .run(&format!("rdmabench bw write {target} -D 10ms {options}").replace("-D 10ms -D", "-D"))
+            .exits(2)
+            .says(&[option]);
+    }
+    place.run(&format!("rdmabench bw write {target} -n 1T")).exits(1).says(&["--max-time"]);
+    let crowd: Vec<_> = (0..70).map(|_| connect(&target)).collect();
+    server.await_text("64 connections are waiting already");
+    drop(crowd);
+    place.measure(&format!("lat send {target} -n 3"));
+}
+
+#[test]
+fn a_second_client_waits_and_does_not_disturb() {
+    let place = here();
+    let (_server, target) = place.serve("");
+    let running = place.start(&format!("rdmabench bw send {target} -D 2s --verify"));
+    running.await_text("server:");
+    place.run(&format!("rdmabench lat send {target} --timeout 300ms")).exits(1).says(&["busy with another client"]);
+    place.measure(&format!("lat send {target} -n 3"));
+    running.wait().ok();
+}
+
+#[test]
+fn a_thousand_clients_leave_nothing_behind() {
+    let place = here();
+    let (server, target) = place.serve("");
+    let misdeeds = [b"hello\n".to_vec(), admitted_then(&frame("[]")), admitted_then(b"\xff\xff\xff\xff\x02")];
+    let visit = |clients: std::ops::Range<usize>| {
+        for client in clients {
+            let command = format!(
+                "rdmabench bw {} {target} --verify -s 16K -t 16",
+                ["send", "read", "write", "write-imm"][client % 4]
+            );
+            match (client % 3, misdeeds.get(client / 3 % 4)) {
+                (0, Some(bytes)) => _ = blurt(&target, bytes),
+                (0, None) => _ = place.start(&format!("{command} -D 1min")).await_text("server:"),
+                _ => _ = place.run(&format!("{command} -n 20")).ok(),
+            }
+        }
+        footprint(&place, &server)
+    };
+    assert_no_growth(visit(0..10), visit(10..1000));
 }

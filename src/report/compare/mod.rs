@@ -4,6 +4,8 @@ mod environment;
 mod matching;
 pub mod render;
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
 use self::environment::Difference;
@@ -104,6 +106,12 @@ impl Rules {
     }
 }
 
+fn title(case: &Outcome) -> String {
+    let subject = case.params.subject();
+    let subject = if case.name.ends_with(&subject) { String::new() } else { format!(", {subject}") };
+    format!("{}{subject}, {}", case.name, format_size(case.params.size_bytes))
+}
+
 impl Comparison {
     pub fn new(baseline: &Report, candidate: &Report, rules: Rules) -> Result<Self> {
         if !baseline.results.iter().any(Outcome::is_ok) {
@@ -118,15 +126,15 @@ impl Comparison {
         let partners = matching::pair(&old, &new);
         let paired = old.iter().zip(&partners).filter(|(_, partner)| partner.is_some());
         let risk = RISK / paired.map(|(case, _)| rules.timed_metrics(case.first()).len()).sum::<usize>().max(1) as f64;
-        let (varied, _) = settings::split(old.iter().map(|case| &case.first().params));
+        let mut namesakes = HashMap::<_, Vec<_>>::new();
+        old.iter().chain(&new).for_each(|case| namesakes.entry(title(case.first())).or_default().push(case.first()));
+        let varied: HashMap<_, _> =
+            namesakes.into_iter().map(|(title, cases)| (title, settings::split(cases.iter().copied()).0)).collect();
         let blank = |case: &Runs, verdict| {
             let Outcome { name, scenario, params, .. } = case.first().clone();
-            let op = Some(params.op.to_string()).filter(|op| !name.ends_with(op.as_str()));
-            let parts = [name.clone()].into_iter().chain(op).chain([format_size(params.size_bytes)]);
-            let label = crate::units::join(
-                parts.chain(varied.iter().filter_map(|setting| setting.describe(case.first()))),
-                ", ",
-            );
+            let title = title(case.first());
+            let distinctions = varied[&title].iter().filter_map(|setting| setting.describe(case.first()));
+            let label = crate::units::join([title].into_iter().chain(distinctions), ", ");
             Finding {
                 name,
                 label,

@@ -1,0 +1,43 @@
+//! `check`
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::console;
+use super::measure::{Connection, Where};
+use crate::error::{Result, failed};
+use crate::host::signals;
+use crate::runner::{Checkup, Step};
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    place: Where,
+    /// Write the steps as JSON [default: to standard output]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-", help_heading = None::<&str>)]
+    json: Option<PathBuf>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let reach = self.connection.reach(vec![self.place.target()?])?;
+        let (mut checkup, mut printed) = (Checkup::default(), Ok(()));
+        let is_piped = self.json.as_deref() == Some(Path::new("-"));
+        let mut show = |step: &Step| {
+            let line = format!("{:<8}{:<20}{}", if step.ok { "ok" } else { "FAILED" }, step.name, step.detail);
+            if is_piped { console::note(&line) } else { printed = printed.clone().and(console::print(&(line + "\n"))) }
+        };
+        signals::catch()?;
+        let ending = checkup.run(&reach, &mut show);
+        let saved = match &self.json {
+            Some(_) if is_piped => console::print_json(&checkup),
+            Some(path) => std::fs::write(path, format!("{:#}\n", serde_json::json!(checkup)))
+                .map_err(|error| failed!("cannot write {} ({error}); give --json another path", path.display())),
+            None => Ok(()),
+        };
+        saved.and(ending).and(printed)
+    }
+}

@@ -1,0 +1,101 @@
+//! Each parser of outside input, with all that is done to its result before a device is touched.
+//! Whatever the bytes, none may panic.
+
+use clap::Parser;
+
+use crate::cli::{Cli, Connection};
+use crate::control::{Frame, LARGEST_FRAME};
+use crate::device::shm;
+use crate::host::text::decode;
+use crate::plan::Case;
+use crate::plan::suite::{Overrides, Suite};
+use crate::report::compare::{self, Comparison, Rules};
+use crate::report::{Report, export, render};
+use crate::runner::Order;
+use crate::stats::{Definition, Intervals, Recorder};
+
+pub type Target = fn(&[u8]);
+
+pub const TARGETS: &[(&str, Target)] = &[("options", options), ("suite", suite), ("report", report), ("frame", frame)];
+
+fn options(bytes: &[u8]) {
+    let text = decode(bytes);
+    if let Ok(cli) = Cli::try_parse_from(std::iter::once("rdmabench").chain(text.split_whitespace())) {
+        cli.cases().iter().take(20).for_each(resolve);
+    }
+}
+
+fn resolve(case: &Case) {
+    if let Ok(resolved) = case.resolve(&[&shm::port(), &shm::port()]) {
+        assert_eq!(
+            resolved.case.resolve(&[&shm::port(), &shm::port()]).map(|again| again.case.params),
+            Ok(resolved.case.params)
+        );
+    }
+}
+
+fn suite(bytes: &[u8]) {
+    if let Ok(suite) = Suite::<Connection>::parse("suite", &decode(bytes), &Overrides::default()) {
+        suite.cases.iter().take(20).for_each(resolve);
+    }
+}
+
+fn report(bytes: &[u8]) {
+    let Ok(report) = Report::parse(&decode(bytes)) else { return };
+    assert!(!render::text(&report).contains('\x1b') && !render::markdown(&report).contains('<'));
+    let _ = (export::csv(&report), export::hlog(&report));
+    let rules = Rules { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
+    if let Ok(comparison) = Comparison::new(&report, &report, rules) {
+        let _ = (compare::render::text(&comparison), compare::render::junit(&comparison));
+    }
+}
+
+fn frame(bytes: &[u8]) {
+    let whole = [&(bytes.len() as u32).to_be_bytes()[..], &[2], bytes].concat();
+    for mut pending in [bytes.to_vec(), whole] {
+        while let Ok(Some(frame)) = Frame::split_from(&mut pending, LARGEST_FRAME) {
+            if let Ok(Order::Run(case)) = frame.decode() {
+                resolve(&case);
+            }
+            if let Ok((recorder, intervals, elapsed_ns)) = frame.decode::<(Recorder, Intervals, u64)>() {
+                let mut merged = Intervals::default();
+                merged.merge(&intervals);
+                let _ = (
+                    [&recorder; 2].into_iter().collect::<Recorder>().summary(Definition::RoundTrip),
+                    merged.series(elapsed_ns, 8.0),
+                );
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    const PATCHES: [&str; 10] =
+        ["", "0", "-1", "18446744073709551615", "4294967295", "1e308", "null", "\"", "..", "\\u001b<"];
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        /// Puts an awkward value in place of a number, or of a few bytes.
+        #[test]
+        fn no_damage_to_a_seed_panics(which: usize, place: usize, cut in 0..4usize, patch in 0..PATCHES.len()) {
+            for (name, target) in super::TARGETS {
+                let folder = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+                let mut seeds: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
+                seeds.sort();
+                let mut bytes = std::fs::read(&seeds[which % seeds.len()]).unwrap();
+                let mut start = place % bytes.len();
+                let mut len = cut.min(bytes.len() - start);
+                if cut == 0 {
+                    start += bytes[start..].iter().position(u8::is_ascii_digit).unwrap_or(0);
+                    len = bytes[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+                }
+                bytes.splice(start..start + len, PATCHES[patch].bytes());
+                target(&bytes);
+            }
+        }
+    }
+}

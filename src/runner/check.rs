@@ -1,0 +1,141 @@
+//! Is this path healthy? Each step needs the ones before it, so the first failure is the cause.
+
+use serde::Serialize;
+
+use super::client::{Client, Dialed, Reach};
+use crate::device::{Op, Tallied};
+use crate::error::{Error, Kind, Result, failed};
+use crate::plan::{Case, MTUS, Params, Scenario};
+use crate::report::{Doubt, Host, Outcome};
+use crate::units::{format_bytes, format_size, join};
+
+/// With less, a case with the default settings may not start.
+const LEAST_LOCKED_MEMORY: u64 = 1 << 20;
+
+#[derive(Debug, Serialize)]
+pub struct Step {
+    pub name: &'static str,
+    pub ok: bool,
+    /// What was found, or the cause and its remedy.
+    pub detail: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Checkup {
+    pub ok: bool,
+    pub hosts: Vec<Host>,
+    /// The largest packet payload that crossed in both directions.
+    pub largest_packet_bytes: Option<u32>,
+    pub steps: Vec<Step>,
+}
+
+impl Checkup {
+    /// `show` gets each step as it ends.
+    pub fn run(&mut self, reach: &Reach, show: &mut dyn FnMut(&Step)) -> Result<()> {
+        let mut steps = Steps { done: &mut self.steps, show };
+        let dialed = steps.take("control connection", Dialed::new(reach, |_| ()), Dialed::peer_name)?;
+        let client = steps.take("devices", dialed.link(), |client| join(client.link.hosts(), "; "))?;
+        self.hosts = client.link.hosts();
+        let ending = examine(&client, &self.hosts, &mut steps, &mut self.largest_packet_bytes);
+        client.say_goodbye();
+        self.ok = ending.is_ok();
+        ending
+    }
+}
+
+struct Steps<'a> {
+    done: &'a mut Vec<Step>,
+    show: &'a mut dyn FnMut(&Step),
+}
+
+impl Steps<'_> {
+    fn take<T>(&mut self, name: &'static str, found: Result<T>, describe: impl FnOnce(&T) -> String) -> Result<T> {
+        let step = Step { name, ok: found.is_ok(), detail: found.as_ref().map_or_else(Error::to_string, describe) };
+        (self.show)(&step);
+        self.done.push(step);
+        found.map_err(|error| Error::new(error.kind(), format!("the check failed at the step \"{name}\"")))
+    }
+
+    fn note(&mut self, name: &'static str, found: Result<String>) -> Result<()> {
+        self.take(name, found, String::clone).map(drop)
+    }
+}
+
+fn examine(client: &Client, hosts: &[Host], steps: &mut Steps, largest: &mut Option<u32>) -> Result<()> {
+    let mtus = || hosts.iter().filter_map(|host| Some((host.role, host.device.mtu_bytes?)));
+    let mtu = mtus().map(|(_, mtu)| mtu).min().unwrap_or(MTUS[0]);
+    steps.note(
+        "MTU",
+        Ok(format!("{}, so runs use {mtu}", join(mtus().map(|(role, mtu)| format!("{role} {mtu}")), ", "))),
+    )?;
+    steps.note("locked memory", locked_memory(hosts))?;
+    for (name, op) in [("send", Op::Send), ("read", Op::Read), ("write", Op::Write)] {
+        let checked = |outcome: Outcome| {
+            format!("{} messages checked, both ways", outcome.details.verified_messages.unwrap_or(0))
+        };
+        steps.note(name, probe(client, op, 200, MTUS[0]).map(checked))?;
+    }
+    steps.note("largest packet", largest_packet(client, mtu, largest))?;
+    steps.note("error counters", error_counters(client))
+}
+
+fn locked_memory(hosts: &[Host]) -> Result<String> {
+    let describe = |host: &Host| match host.locked_memory_bytes {
+        Some(limit) if limit < LEAST_LOCKED_MEMORY => Err(failed!(
+            "the locked-memory limit is {}, and runs need {} or more. Raise it with `ulimit -l unlimited`, memlock in \
+             /etc/security/limits.conf, or LimitMEMLOCK=infinity for a service",
+            format_bytes(limit),
+            format_size(LEAST_LOCKED_MEMORY)
+        )
+        .on(&host.role.on(host.hostname.as_deref().unwrap_or_default()))),
+        limit => Ok(format!("{} {}", host.role, limit.map_or("unlimited".into(), format_bytes))),
+    };
+    let binding = hosts.iter().filter(|host| !host.device.simulated).map(describe).collect::<Result<Vec<_>>>()?;
+    Ok(if binding.is_empty() { "shm locks none".into() } else { binding.join(", ") })
+}
+
+fn both_ways(client: &Client, params: Params) -> Result<Outcome> {
+    let case = Case::new(Scenario::Bw, Params { bidirectional: true, warmup_iters: Some(0), ..params });
+    let outcome = client.run(&case).map_err(|error| client.abort(error))?;
+    outcome.error.clone().map_or(Ok(outcome), |error| Err(failed!("{error}")))
+}
+
+/// The device gives up on a packet after about two seconds.
+fn probe(client: &Client, op: Op, size_bytes: u64, mtu: u32) -> Result<Outcome> {
+    let mut params =
+        Params { op, size_bytes, mtu_bytes: Some(mtu), depth: 4, iters: Some(4), verify: true, ..Params::default() };
+    (params.path.qp_timeout, params.path.retry_count) = (16, 6);
+    both_ways(client, params)
+}
+
+fn largest_packet(client: &Client, claimed: u32, largest: &mut Option<u32>) -> Result<String> {
+    for mtu in MTUS.into_iter().filter(|mtu| *mtu <= claimed) {
+        match (probe(client, Op::Write, 2 * u64::from(mtu), mtu), *largest) {
+            (Ok(_), _) => *largest = Some(mtu),
+            (Err(error), Some(passed)) if error.kind() == Kind::Failed => {
+                return Err(failed!(
+                    "packets of {passed} bytes pass, but those of {mtu} do not, though both ports allow {claimed}. \
+                     Raise the MTU of every switch and tunnel on the path, or run with -m {passed}. \
+                     The failure was {error}"
+                ));
+            }
+            (Err(error), _) => return Err(error),
+        }
+    }
+    Ok(format!("{claimed} bytes pass both ways"))
+}
+
+fn error_counters(client: &Client) -> Result<String> {
+    let mut params = Params { size_bytes: 4096, depth: 16, iters: Some(1000), ..Params::default() };
+    // A second's patience, so that a busy host does not pass for a lossy link.
+    params.path.qp_timeout = 18;
+    let outcome = both_ways(client, params)?;
+    let counts = |kind: Tallied| outcome.counters.values().any(|counters| kind.total(counters).is_some());
+    match Doubt::about_counters(&outcome.counters, client.link.session.shares_port()).first() {
+        Some(doubt) => Err(failed!("{}", doubt.warning().message)),
+        None if counts(Tallied::Retransmits) || counts(Tallied::LinkErrors) => {
+            Ok(format!("none rose during {} writes", outcome.flow.messages.unwrap_or(0)))
+        }
+        None => Ok("this device has none".into()),
+    }
+}
