@@ -10,7 +10,7 @@ use crate::host::text::decode;
 use crate::plan::Case;
 use crate::plan::suite::{Overrides, Suite};
 use crate::report::compare::{self, Comparison, Rules};
-use crate::report::{Report, export, render};
+use crate::report::{Planning, Report, export, render};
 use crate::runner::Order;
 use crate::stats::{Definition, Intervals, Recorder};
 
@@ -42,7 +42,8 @@ fn suite(bytes: &[u8]) {
 
 fn report(bytes: &[u8]) {
     let Ok(report) = Report::parse(&decode(bytes)) else { return };
-    assert!(!render::text(&report).contains('\x1b') && !render::markdown(&report).contains('<'));
+    let planning = Planning::of(&report, None);
+    assert!(!render::text(&report, &planning).contains('\x1b') && !render::markdown(&report, &planning).contains('<'));
     let _ = (export::csv(&report), export::hlog(&report));
     let rules = Rules { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
     if let Ok(comparison) = Comparison::new(&report, &report, rules) {

@@ -84,6 +84,7 @@ impl Live {
         if let Some(sketch) = render::lone_sketch(report).filter(|_| std::io::stdout().is_terminal()) {
             self.print(&format!("\n{sketch}"));
         }
+        render::conclusions(report).iter().for_each(|line| self.print(&format!("{line}\n")));
         render::warnings(report).iter().for_each(|warning| console::note(warning));
         self.printed
     }

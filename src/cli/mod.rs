@@ -19,6 +19,7 @@ pub use self::measure::Connection;
 use self::measure::Measure;
 use crate::error::Result;
 use crate::plan::Scenario;
+use crate::plan::load::{Capacity, Load};
 use crate::plan::options::Transfer;
 use crate::report::Report;
 
@@ -51,6 +52,10 @@ enum Command {
     Lat(Measure<Transfer>),
     /// Measure bandwidth with a full queue, and latency under that load
     Bw(Measure<Transfer>),
+    /// Offer messages at a steady rate, and measure latency from when each was due
+    Load(Measure<Load>),
+    /// Find the highest rate that meets a latency objective
+    Capacity(Measure<Capacity>),
     /// Run a suite of cases into one report
     Run(run::Run),
     /// List this host's ports, GIDs and limits
@@ -69,6 +74,8 @@ impl Command {
             Self::Serve(serve) => serve.run(),
             Self::Lat(measure) => measure.run(Scenario::Lat),
             Self::Bw(measure) => measure.run(Scenario::Bw),
+            Self::Load(measure) => measure.run(Scenario::Load),
+            Self::Capacity(measure) => measure.run(Scenario::Capacity),
             Self::Devices(devices) => devices.run(),
             Self::Show(show) => show.run(),
             Self::Run(run) => run.run(),
@@ -86,6 +93,8 @@ impl Cli {
         let cases = match &self.command {
             Command::Lat(measure) => measure.cases(Scenario::Lat),
             Command::Bw(measure) => measure.cases(Scenario::Bw),
+            Command::Load(measure) => measure.cases(Scenario::Load),
+            Command::Capacity(measure) => measure.cases(Scenario::Capacity),
             _ => Ok(Vec::new()),
         };
         cases.unwrap_or_default()
@@ -116,6 +125,7 @@ mod tests {
             "bw send,read,write,write-imm,fetch-add",
             "bw send,write --verify -b -q 3 -l 4 --threads 2 -s 1K",
             "bw send -c ud --wait event",
+            "load read:4K:2+send:64 --rate 100k -b",
             "lat send,read,write,write-imm --verify",
         ];
         for command in commands {

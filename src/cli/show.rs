@@ -5,16 +5,19 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use super::console;
-use crate::error::Result;
-use crate::report::{Report, export, render};
+use crate::error::{Result, usage};
+use crate::report::{Demand, Planning, Report, export, render};
+use crate::units::{Parsed, Rate, parse_percent, parse_rate};
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     Table,
     Markdown,
     Csv,
     /// An HdrHistogram log, in nanoseconds
     Hlog,
+    /// The summary alone
+    Json,
 }
 
 #[derive(Args)]
@@ -23,16 +26,36 @@ pub struct Show {
     report: PathBuf,
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
+    /// Work out how many such links carry this: a bandwidth (400Gbit/s), or messages a second (5M)
+    #[arg(long, value_parser = parse_rate, value_name = "RATE")]
+    demand: Option<Rate>,
+    /// The share of each link to leave unused [default: 0%]
+    #[arg(long, value_parser = headroom, value_name = "SHARE", requires = "demand")]
+    headroom: Option<f64>,
+}
+
+fn headroom(text: &str) -> Parsed<f64> {
+    parse_percent(text).and_then(|share| if share < 1.0 { Ok(share) } else { Err("it must be below 100%".into()) })
 }
 
 impl Show {
     pub fn run(self) -> Result<()> {
         let report = Report::read(&self.report)?;
-        console::print(&match self.format {
-            Format::Table => render::text(&report),
-            Format::Markdown => render::markdown(&report),
-            Format::Csv => export::csv(&report)?,
-            Format::Hlog => export::hlog(&report),
-        })
+        let demand = self.demand.map(|rate| Demand { rate, headroom: self.headroom.unwrap_or(0.0) });
+        let planning = Planning::of(&report, demand);
+        if demand.is_some() && matches!(self.format, Format::Csv | Format::Hlog) {
+            return Err(usage!("that format has no summary for --demand; use table, markdown or json"));
+        } else if demand.is_some() && planning.is_empty() {
+            return Err(usage!("--demand needs a result of bw or capacity, and this report has none"));
+        }
+        match self.format {
+            Format::Table => console::print(&render::text(&report, &planning)),
+            Format::Markdown => console::print(&render::markdown(&report, &planning)),
+            Format::Csv => console::print(&export::csv(&report)?),
+            Format::Hlog => console::print(&export::hlog(&report)),
+            Format::Json => {
+                console::print_json(&serde_json::json!({ "caveat": report.caveat(), "planning": planning }))
+            }
+        }
     }
 }

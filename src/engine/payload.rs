@@ -133,6 +133,20 @@ impl Outgoing {
         }
     }
 
+    /// Makes a request into another verb and size, within the lane's first slot.
+    #[inline]
+    pub(super) fn recast(&self, lane: usize, op: Op, size: usize, request: &mut Request) {
+        let offset = self.local.layout.offset(lane, 0);
+        request.set_op(op);
+        request.set_local(self.local.span.part(offset, size));
+        if op.is_atomic() {
+            request.set_operands(1, 0);
+        }
+        if let Some(remote) = self.remote {
+            request.set_remote(remote.part(offset, size));
+        }
+    }
+
     pub(super) fn next_marker(&self, lane: usize) -> u8 {
         self.posting[lane].marker()
     }

@@ -1,6 +1,7 @@
 //! Options or a suite file, turned into validated cases.
 
 mod limit;
+pub mod load;
 pub mod options;
 mod params;
 mod rules;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::limit::{Limit, Metric};
+pub use self::load::{HIGHEST_RATE, Part, Spacing};
 pub use self::params::{Params, Wait};
 pub use self::rules::{MTUS, Resolved};
 use crate::error::{Result, usage};
@@ -25,10 +27,16 @@ pub const MOST_RUNS: u64 = 100_000;
 pub enum Scenario {
     Lat,
     Bw,
+    Load,
+    Capacity,
 }
 
 impl Scenario {
-    pub const ALL: [Self; 2] = [Self::Lat, Self::Bw];
+    pub const ALL: [Self; 4] = [Self::Lat, Self::Bw, Self::Load, Self::Capacity];
+
+    pub fn is_open_loop(self) -> bool {
+        matches!(self, Self::Load | Self::Capacity)
+    }
 }
 
 impl fmt::Display for Scenario {
@@ -65,7 +73,15 @@ impl Case {
 
     /// As far as it is known beforehand.
     pub fn expected_time(&self) -> Duration {
-        self.params.known_time()
+        const USUAL_TRIES: u32 = 15;
+        self.params.known_time() * if self.scenario == Scenario::Capacity { USUAL_TRIES } else { 1 }
+    }
+
+    /// Each repeat draws other random numbers.
+    pub fn for_repeat(&self, repeat: u32) -> Self {
+        let mut case = self.clone();
+        case.params.seed = case.params.seed.map(|seed| seed + u64::from(repeat - 1));
+        case
     }
 }
 

@@ -184,7 +184,7 @@ impl Timing {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Messages (each takes a list, as in 64,4K, or a doubling range, as in 2..8M)")]
 pub struct Sweeps {
-    /// Bytes in each message [default: 8 for lat and atomics, otherwise 64K]
+    /// Bytes in each message [default: 8 for lat and atomics, 64K for bw, otherwise 4K]
     #[arg(short, long, value_parser = sizes, value_name = "BYTES")]
     pub size: Option<Sweep<u64>>,
     /// Messages outstanding on each queue pair [default: 1 for lat, otherwise 128]
@@ -257,6 +257,12 @@ pub struct Transfer {
     #[arg(value_parser = ops)]
     pub op: Sweep<Op>,
     #[command(flatten)]
+    pub options: VerbOptions,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct VerbOptions {
+    #[command(flatten)]
     pub sweeps: Sweeps,
     #[command(flatten)]
     pub timing: Timing,
@@ -268,7 +274,13 @@ pub struct Transfer {
 
 impl Recipe for Transfer {
     fn cases(&self, scenario: Scenario) -> Result<Vec<Case>> {
-        let Self { op, sweeps, timing, common, tuning } = self;
+        Ok(self.options.grid(scenario, &self.op)?.0)
+    }
+}
+
+impl VerbOptions {
+    pub fn grid(&self, scenario: Scenario, op: &Sweep<Op>) -> Result<Grid> {
+        let Self { sweeps, timing, common, tuning } = self;
         let is_lat = scenario == Scenario::Lat;
         let mut params = Params {
             depth: if is_lat { 1 } else { 128 },
@@ -290,7 +302,7 @@ impl Recipe for Transfer {
             (case.params.size_bytes, case.size_is_default) =
                 (if is_lat || op.is_atomic() { 8 } else { 64 << 10 }, true);
         };
-        let grid = common
+        common
             .grid(scenario, params)?
             .sweep(Some(op), set_op)?
             .sweep(sweeps.transport.as_ref(), |case, transport| case.params.transport = transport)?
@@ -300,7 +312,6 @@ impl Recipe for Transfer {
             .sweep(sweeps.signal_every.as_ref(), |case, every| case.params.signal_every = Some(every))?
             .sweep(sweeps.post_list.as_ref(), |case, list| case.params.post_list = list)?
             .sweep(sweeps.inline.as_ref(), |case, bytes| case.params.inline_bytes = Some(bytes))?
-            .sweep(sweeps.size.as_ref(), |case, size| (case.params.size_bytes, case.size_is_default) = (size, false))?;
-        Ok(grid.0)
+            .sweep(sweeps.size.as_ref(), |case, size| (case.params.size_bytes, case.size_is_default) = (size, false))
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Limit, Part, Spacing};
 use crate::device::{Op, PathSettings, Transport};
 use crate::host::memory::Pages;
-use crate::units::Length;
+use crate::units::{Length, format_size, join};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -60,6 +61,18 @@ pub struct Params {
     pub relaxed_ordering: bool,
     #[serde(flatten)]
     pub path: PathSettings,
+    /// The offered rate, over all threads and both directions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_per_sec: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrivals: Option<Spacing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    /// With a mix, `op` is that of its first part and `size_bytes` that of its largest.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mix: Vec<Part>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slo: Vec<Limit>,
 }
 
 impl Default for Params {
@@ -95,6 +108,11 @@ impl Default for Params {
             odp: false,
             relaxed_ordering: false,
             path: PathSettings::default(),
+            rate_per_sec: None,
+            arrivals: None,
+            seed: None,
+            mix: Vec::new(),
+            slo: Vec::new(),
         }
     }
 }
@@ -102,7 +120,9 @@ impl Default for Params {
 impl Params {
     /// What is sent, in a word.
     pub fn subject(&self) -> String {
-        self.op.to_string()
+        let part =
+            |part: &Part| format!("{}:{}:{}", part.op, format_size(part.size_bytes).replace(' ', ""), part.weight);
+        if self.mix.is_empty() { self.op.to_string() } else { join(self.mix.iter().map(part), "+") }
     }
 
     pub fn length(&self) -> Length {
@@ -127,7 +147,7 @@ impl Params {
 
     /// The part of the run whose time is known beforehand.
     pub fn known_time(&self) -> Duration {
-        let time = |length| if let Length::Time(time) = length { time } else { Duration::ZERO };
+        let time = |length: Length| self.schedule(length).map_or(length.time(), |(_, span)| span);
         time(self.length()) + time(self.warmup())
     }
 
@@ -141,6 +161,12 @@ impl Params {
 
     pub fn is_inline(&self) -> bool {
         self.inline_bytes.is_some_and(|most| most > 0 && self.size_bytes <= most.into())
+    }
+
+    /// The largest message that does go inline.
+    pub fn largest_inline(&self) -> u32 {
+        let sizes = self.parts().into_iter().filter(|part| !part.op.fetches()).map(|part| part.size_bytes);
+        sizes.filter(|size| *size <= self.inline_bytes.unwrap_or(0).into()).max().unwrap_or(0) as u32
     }
 }
 

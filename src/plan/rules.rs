@@ -43,6 +43,7 @@ impl Case {
     pub fn check(&self) -> Result<()> {
         check_ranges(&self.params)?;
         check_verb(&self.params)?;
+        super::load::check(self.scenario, &self.params)?;
         let Params { depth, post_list, .. } = self.params;
         require!(post_list <= depth, "--post-list {post_list} is above --depth {depth}, so no list would ever fit");
         if self.is_ping_pong() {
@@ -75,13 +76,14 @@ impl Case {
 impl Resolved {
     fn drop_idle_options(&mut self) {
         let params = &mut self.case.params;
-        let (op, mut note) = (params.op, |given: bool, option| self.idle_options.extend(given.then_some(option)));
-        if op.fetches() {
+        let mut note = |given: bool, option| self.idle_options.extend(given.then_some(option));
+        if !params.any_op(|op| !op.fetches()) {
             note(params.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
-        } else {
+        }
+        if !params.any_op(Op::fetches) {
             note(params.outstanding_reads.take().is_some(), "--outstanding-reads");
         }
-        if !op.consumes_receive() {
+        if !params.any_op(Op::consumes_receive) {
             note(params.recv_depth.take().is_some(), "--recv-depth");
             note(params.recv_post_list.take().is_some(), "--recv-post-list");
             note(std::mem::take(&mut params.srq), "--srq");
@@ -109,18 +111,19 @@ impl Resolved {
         }
         let every = match params.size_bytes {
             _ if is_ping_pong => PING_PONG_SIGNAL_EVERY,
-            size if size > 8192 || is_lat => 1,
+            size if size > 8192 || self.case.scenario != Scenario::Bw => 1,
             _ => (params.depth / 4).clamp(1, 64).next_multiple_of(params.post_list).min(params.depth),
         };
         choose("signal_every", &mut params.signal_every, every);
-        if params.op.fetches() {
+        if params.any_op(Op::fetches) {
             let reads = least(|limits| limits.max_outstanding_reads).min(255);
             choose("outstanding_reads", &mut params.outstanding_reads, reads);
-        } else {
+        }
+        if params.any_op(|op| !op.fetches()) {
             let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
             choose("inline_bytes", &mut params.inline_bytes, inline);
         }
-        if params.op.consumes_receive() {
+        if params.any_op(Op::consumes_receive) {
             let in_flight = params.depth.saturating_mul(if params.srq { params.qps } else { 1 });
             let mut ample = in_flight.saturating_mul(4).max(512);
             if params.verify {
@@ -180,7 +183,10 @@ fn check_verb(params: &Params) -> Result<()> {
     let Params { op, transport, size_bytes, sges, .. } = *params;
     let carried = join(Op::ALL.into_iter().filter(|op| transport.carries(*op)), ", ");
     require!(transport.carries(op), "the {transport} transport cannot carry {op}, only {carried}; use -c rc");
-    require!(!op.is_atomic() || size_bytes == 8, "{op} always moves 8 bytes, not {size_bytes}; leave out --size");
+    require!(
+        !op.is_atomic() || size_bytes == 8 || !params.mix.is_empty(),
+        "{op} always moves 8 bytes, not {size_bytes}; leave out --size"
+    );
     require!(!op.is_atomic() || sges == 1, "{op} takes one buffer; leave out --sges");
     require!(sges == 1 || u64::from(sges) <= size_bytes, "{size_bytes} bytes cannot be split over --sges {sges}");
     require!(
@@ -239,7 +245,7 @@ fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
         params.transport != Transport::Ud || size <= mtu.into(),
         "a ud message is one packet, so --size {size} cannot be above the MTU of {mtu}"
     );
-    require!(!params.op.is_atomic() || limits.atomics, "{owner} has no atomic operations");
+    require!(!params.any_op(Op::is_atomic) || limits.atomics, "{owner} has no atomic operations");
     require!(!params.odp || limits.odp, "{owner} has no on-demand paging; leave out --odp");
     Ok(())
 }

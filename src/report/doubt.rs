@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::control::Role;
 use crate::device::{Counters, Tallied};
 use crate::stats::Latency;
-use crate::units::join;
+use crate::units::{format_rate, join};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Warning {
@@ -38,6 +38,11 @@ pub enum Doubt {
         sent: u64,
     },
     LossUnknown,
+    RateNotReached {
+        offered: f64,
+        achieved: f64,
+        unsent: u64,
+    },
     VerifyInTiming,
     IdleOption(&'static str),
 }
@@ -103,6 +108,15 @@ impl Doubt {
             Self::LossUnknown => (
                 "loss_unknown",
                 "a plain write on uc leaves no trace at the receiver, so this is the rate of sending; write-imm counts arrivals".into(),
+            ),
+            Self::RateNotReached { offered, achieved, unsent } => (
+                "rate_not_reached",
+                format!(
+                    "{} was offered and {} achieved, with {unsent} messages left unsent, so latency grows with the \
+                     run's length; lower --rate, or raise --depth or --threads",
+                    format_rate(*offered),
+                    format_rate(*achieved)
+                ),
             ),
             Self::VerifyInTiming => {
                 ("verify_in_timing", "making and checking the bytes is part of the measured time; leave out --verify for peak figures".into())

@@ -26,6 +26,9 @@ const LEADING_KEYS: [&str; 5] = ["name", "scenario", "repeat", "status", "error"
 const FIGURE_KEYS: [&str; 7] =
     ["messages", "bytes", "elapsed_ns", "messages_per_sec", "gbits_per_sec", "lost_messages", "verified"];
 
+const LOAD_KEYS: [(&str, &str); 3] =
+    [("load", "unsent_messages"), ("load", "slo_met"), ("capacity", "max_rate_per_sec")];
+
 /// A spreadsheet would run text that starts like a formula.
 fn cell(value: &Value) -> String {
     match value {
@@ -39,12 +42,16 @@ fn cell(value: &Value) -> String {
 
 /// One row for each result, with the report's own keys and units.
 pub fn csv(report: &Report) -> Result<String> {
-    let usual = json!(Params::default());
-    let settings: Vec<_> = usual.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+    let mut present = serde_json::Map::new();
+    for params in [&Params::default()].into_iter().chain(report.results.iter().map(|outcome| &outcome.params)) {
+        present.extend(json!(params).as_object().cloned().unwrap_or_default());
+    }
+    let settings: Vec<_> = present.keys().map(String::as_str).collect();
     let latency_headings =
         LATENCY_KEYS.map(|key| if key.ends_with("_ns") { key.to_owned() } else { format!("latency_{key}") });
     let mut headings = [&LEADING_KEYS[..], &settings, &FIGURE_KEYS].concat();
     headings.extend(latency_headings.iter().map(String::as_str).chain(["warnings", "simulated"]));
+    headings.extend(LOAD_KEYS.map(|(_, key)| key));
     let row = |outcome: &Outcome| {
         let whole = json!(outcome);
         let mut cells = LEADING_KEYS.map(|key| cell(&whole[key])).to_vec();
@@ -53,6 +60,7 @@ pub fn csv(report: &Report) -> Result<String> {
         cells.extend(LATENCY_KEYS.map(|key| cell(&whole["latency"][key])));
         cells.push(cell(&json!(join(outcome.warnings.iter().map(|warning| &warning.code), " "))));
         cells.push(report.is_simulated().to_string());
+        cells.extend(LOAD_KEYS.map(|(parent, key)| cell(&whole[parent][key])));
         cells
     };
     let mut writer = csv::Writer::from_writer(Vec::new());

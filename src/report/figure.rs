@@ -29,7 +29,7 @@ impl Outcome {
         let whole = match metric {
             Metric::GbitsPerSec => return self.flow.gbits_per_sec,
             Metric::MessagesPerSec => return self.flow.messages_per_sec,
-            Metric::MaxRatePerSec => return self.capacity.as_ref()?.max_rate_per_sec,
+            Metric::MaxRatePerSec => return self.capacity.as_ref()?.max_rate_per_sec.or(Some(0.0)),
             Metric::Mean => return latency?.mean_ns,
             Metric::PacketsPerMessage => return details.packets_per_message,
             Metric::CompletionsPerMessage => return Some(details.completions? as f64 / details.posted?.max(1) as f64),

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Outcome, Report};
+use super::{Outcome, Planning, Report};
 use crate::error::{Error, Result, failed};
 use crate::host::file::is_private;
 
@@ -80,7 +80,8 @@ impl Journal {
         if !matches!(self.place, Place::Nowhere) {
             self.encode().map_err(|error| failed!("cannot encode the report: {error}"))?;
         }
-        let tail = format!("\n  ],\n  \"complete\": {}\n}}\n", self.report.complete);
+        let planning = serde_json::json!(if is_last { Planning::of(&self.report, None) } else { Vec::new() });
+        let tail = format!("\n  ],\n  \"planning\": {planning},\n  \"complete\": {}\n}}\n", self.report.complete);
         match &mut self.place {
             Place::Stream(stream) if is_last => [&self.body[..], tail.as_bytes()]
                 .iter()

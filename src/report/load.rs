@@ -3,13 +3,61 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Flow, Outcome};
+use crate::plan::{Limit, Part, Scenario};
+use crate::stats::Latency;
+use crate::units::{format_gbits, format_rate, join};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Load {
     pub offered_per_sec: f64,
     pub achieved_per_sec: f64,
+    /// Due, but still not posted at the end. They have no latency sample.
+    pub unsent_messages: u64,
+    /// Nothing was left unsent, and the run ended on time.
+    pub sustained: bool,
+    /// The same messages as in the result's `latency`, without their wait to be posted.
+    pub post_to_completion: Option<Latency>,
+    /// In a search: whether the rate was sustained, and within every objective.
+    pub slo_met: Option<bool>,
+    /// Given for a mix.
+    pub parts: Vec<PartFigures>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PartFigures {
+    #[serde(flatten)]
+    pub part: Part,
+    #[serde(flatten)]
+    pub flow: Flow,
+    pub latency: Option<Latency>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Capacity {
+    pub slo: Vec<Limit>,
+    /// Null when no rate met the objective.
     pub max_rate_per_sec: Option<f64>,
+    pub max_gbits_per_sec: Option<f64>,
+    /// What the link carried when offered all that it would take.
+    pub peak_per_sec: f64,
+}
+
+impl Capacity {
+    pub fn conclusion(&self) -> String {
+        let (slo, peak) = (join(&self.slo, " and "), format_rate(self.peak_per_sec));
+        match self.max_rate_per_sec.zip(self.max_gbits_per_sec) {
+            Some((rate, gbits)) => {
+                format!("capacity with {slo} is {} ({}); the peak is {peak}", format_rate(rate), format_gbits(gbits))
+            }
+            None => format!("no rate meets {slo}, down to the lowest tried; the peak is {peak}"),
+        }
+    }
+}
+
+impl Outcome {
+    /// A rate that a search tried on its way.
+    pub fn is_search_step(&self) -> bool {
+        self.scenario == Scenario::Capacity && self.capacity.is_none() && self.is_ok()
+    }
 }

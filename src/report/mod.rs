@@ -8,6 +8,7 @@ mod host;
 mod journal;
 mod load;
 mod outcome;
+mod planning;
 mod read;
 pub mod render;
 mod resume;
@@ -24,8 +25,9 @@ pub use self::doubt::{Doubt, Warning};
 pub use self::figure::Expectation;
 pub use self::host::Host;
 pub use self::journal::Journal;
-pub use self::load::{Capacity, Load};
+pub use self::load::{Capacity, Load, PartFigures};
 pub use self::outcome::{Direction, Flow, Outcome, Status, ThreadFigures};
+pub use self::planning::{Demand, Planning};
 
 const SCHEMA_PREFIX: &str = "rdmabench/";
 const SCHEMA_VERSION: u32 = 1;
@@ -45,6 +47,9 @@ pub struct Report {
     pub hosts: Vec<Host>,
     /// One for each case and repeat, in the order run.
     pub results: Vec<Outcome>,
+    /// A summary of the results, added when the run ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub planning: Vec<Planning>,
     /// False until the last case has ended.
     pub complete: bool,
 }
@@ -60,6 +65,7 @@ impl Report {
             plan_digest: None,
             hosts: Vec::new(),
             results: Vec::new(),
+            planning: Vec::new(),
             complete: false,
         }
     }

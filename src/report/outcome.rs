@@ -181,7 +181,8 @@ impl Outcome {
     }
 
     pub fn misses(&self) -> impl Iterator<Item = String> {
-        self.expectations.iter().filter_map(Expectation::miss)
+        let unmet = self.capacity.as_ref().filter(|found| found.max_rate_per_sec.is_none());
+        unmet.map(Capacity::conclusion).into_iter().chain(self.expectations.iter().filter_map(Expectation::miss))
     }
 
     pub fn warn(&mut self, doubt: Doubt) {

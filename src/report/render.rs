@@ -4,9 +4,9 @@ use comfy_table::{CellAlignment, presets};
 
 use super::sketch::sketch;
 use super::table::{Row, Table};
-use super::{Host, Outcome, Report, Warning};
+use super::{Host, Outcome, Planning, Report, Warning};
 use crate::plan::Scenario;
-use crate::units::{join, printable};
+use crate::units::{format_size, join, printable};
 
 /// What was measured on.
 pub fn ends(report: &Report) -> Vec<String> {
@@ -33,7 +33,7 @@ fn preface(report: &Report, table: &Table) -> Vec<String> {
 pub fn warnings(report: &Report) -> Vec<String> {
     let mut kinds: Vec<(&Outcome, &Warning, usize)> = Vec::new();
     let is_same = |a: &Warning, b: &Warning| a.code == b.code && (a.code != "idle_option" || a == b);
-    for outcome in &report.results {
+    for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
         for (place, warning) in outcome.warnings.iter().enumerate() {
             match kinds.iter_mut().find(|(_, known, _)| is_same(known, warning)) {
                 Some(_) if outcome.warnings[..place].iter().any(|earlier| is_same(earlier, warning)) => {}
@@ -56,6 +56,19 @@ pub fn lone_sketch(report: &Report) -> Option<String> {
     sketch(outcome.latency.as_ref().filter(|_| outcome.scenario == Scenario::Lat)?)
 }
 
+/// The answer of each search.
+pub fn conclusions(report: &Report) -> Vec<String> {
+    let line = |outcome: &Outcome| {
+        Some(format!(
+            "{}, {}: {}",
+            outcome.name,
+            format_size(outcome.params.size_bytes),
+            outcome.capacity.as_ref()?.conclusion()
+        ))
+    };
+    report.results.iter().filter_map(line).map(|line| printable(&line)).collect()
+}
+
 fn table_of(report: &Report) -> Table {
     Table::new(&report.results, report.results.iter().any(|outcome| outcome.repeat > 1))
 }
@@ -63,10 +76,10 @@ fn table_of(report: &Report) -> Table {
 fn notes(report: &Report) -> Vec<String> {
     let unfinished =
         (!report.complete).then(|| "This report is incomplete: the run ended before its last case.".to_owned());
-    unfinished.into_iter().chain(warnings(report)).collect()
+    conclusions(report).into_iter().chain(unfinished).chain(warnings(report)).collect()
 }
 
-pub fn text(report: &Report) -> String {
+pub fn text(report: &Report, planning: &[Planning]) -> String {
     let table = table_of(report);
     let paragraph = |lines: Vec<String>| lines.into_iter().map(|line| line + "\n").collect::<String>();
     let rows: String = report.results.iter().map(|outcome| table.lines(outcome)).collect();
@@ -74,6 +87,7 @@ pub fn text(report: &Report) -> String {
         paragraph(preface(report, &table)),
         table.line(&table.headings()) + &rows,
         lone_sketch(report).unwrap_or_default(),
+        if planning.is_empty() { String::new() } else { columns(Planning::table(planning), 1..9) },
         paragraph(notes(report)),
     ];
     join(parts.iter().filter(|part| !part.is_empty()), "\n")
@@ -99,7 +113,15 @@ pub fn markdown_list(lines: &[String]) -> String {
     lines.iter().map(|line| format!("- {}\n", escape_markdown(line))).collect()
 }
 
-pub fn markdown(report: &Report) -> String {
+/// The first row holds the headings.
+pub fn markdown_table(rows: &[Vec<String>]) -> String {
+    let Some((headings, body)) = rows.split_first() else { return String::new() };
+    markdown_row(headings)
+        + &markdown_row(headings.iter().map(|_| "---"))
+        + &body.iter().map(markdown_row).collect::<String>()
+}
+
+pub fn markdown(report: &Report, planning: &[Planning]) -> String {
     let table = table_of(report);
     let width = table.are_text().count();
     let row = |mut row: Row| {
@@ -109,8 +131,12 @@ pub fn markdown(report: &Report) -> String {
     };
     let rule = markdown_row(table.are_text().map(|is_text| if is_text { ":--" } else { "--:" }));
     let rows: String = report.results.iter().flat_map(|outcome| table.rows(outcome)).map(row).collect();
-    let parts =
-        [markdown_list(&preface(report, &table)), row(table.headings()) + &rule + &rows, markdown_list(&notes(report))];
+    let parts = [
+        markdown_list(&preface(report, &table)),
+        row(table.headings()) + &rule + &rows,
+        markdown_table(&Planning::table(planning)),
+        markdown_list(&notes(report)),
+    ];
     join(parts.iter().filter(|part| !part.is_empty()), "\n")
 }
 

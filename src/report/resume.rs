@@ -2,10 +2,14 @@
 
 use std::collections::HashSet;
 
-use super::{Host, Report, Status};
+use super::{Host, Outcome, Report, Status};
 use crate::error::{Result, usage};
 use crate::plan::{Plan, Run};
 use crate::units::{Parsed, join};
+
+fn run_of(outcome: &Outcome) -> Run {
+    Run { case: outcome.case, repeat: outcome.repeat }
+}
 
 impl Report {
     /// Keeps every run that came to its end. One that was cut off is to be run again.
@@ -15,14 +19,15 @@ impl Report {
         }
         self.results
             .retain(|outcome| matches!(outcome.status, Status::Ok | Status::Skipped) || outcome.verified.is_some());
-        self.complete = false;
+        let ended: HashSet<_> = self.results.iter().filter(|outcome| !outcome.is_search_step()).map(run_of).collect();
+        self.results.retain(|outcome| ended.contains(&run_of(outcome)));
+        (self.complete, self.planning) = (false, Vec::new());
         Ok(self)
     }
 
     /// The runs of `plan` that have no result here.
     pub fn lacks(&self, plan: &Plan) -> Vec<Run> {
-        let done: HashSet<_> =
-            self.results.iter().map(|outcome| Run { case: outcome.case, repeat: outcome.repeat }).collect();
+        let done: HashSet<_> = self.results.iter().map(run_of).collect();
         plan.runs().into_iter().filter(|run| !done.contains(run)).collect()
     }
 

@@ -32,9 +32,14 @@ pub const SETTINGS: &[Setting] = &[
     Setting { heading: "depth", value: |params| number(params.depth) },
     Setting { heading: "signal", value: |params| number(params.signal_every) },
     Setting { heading: "list", value: |params| number(params.post_list) },
-    Setting { heading: "inline", value: |params| number(params.inline_bytes).filter(|_| !params.op.fetches()) },
+    Setting { heading: "inline", value: |params| number(params.inline_bytes) },
     Setting { heading: "reads", value: |params| number(params.outstanding_reads) },
     Setting { heading: "receives", value: |params| number(params.recv_depth) },
+    Setting {
+        heading: "arrivals",
+        value: |params| params.arrivals.map(|spacing| format!("{spacing:?}").to_lowercase()),
+    },
+    Setting { heading: "objective", value: |params| Some(join(&params.slo, " and ")).filter(|slo| !slo.is_empty()) },
     Setting { heading: "length", value: |params| Some(length(params.length())) },
     Setting { heading: "with", value: |params| Some(extras(params)) },
 ];

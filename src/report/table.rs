@@ -1,9 +1,9 @@
 //! The table of results. Its columns follow from the cases, so rows can be printed as they come.
 
 use super::settings::{self, Setting};
-use super::{Flow, Outcome};
+use super::{Expectation, Flow, Outcome};
 use crate::plan::Scenario;
-use crate::stats::Latency;
+use crate::stats::{Definition, Latency};
 use crate::units::{format_gbits, format_nanos, format_rate, format_size, printable};
 
 type Cell = Box<dyn Fn(&Outcome) -> Option<String> + Send>;
@@ -43,19 +43,22 @@ impl Table {
         let any = |is: fn(&Outcome) -> bool| cases.iter().any(is);
         let fitted = |heading, cell: Cell| {
             let width = cases.iter().filter_map(&cell).map(|text| text.chars().count()).max().unwrap_or(0);
-            figure(heading, width.min(48), cell)
+            figure(heading, width.min(72), cell)
         };
         let (varied, constant) = settings::split(cases.iter());
         let mut columns =
             vec![Column { is_text: true, ..fitted("case", Box::new(|outcome| Some(printable(&outcome.name)))) }];
-        if any(|case| case.name != format!("{} {}", case.scenario, case.params.op)) {
-            let kind = |outcome: &Outcome| Some(format!("{} {}", outcome.scenario, outcome.params.op));
+        if any(|case| case.name != format!("{} {}", case.scenario, case.params.subject())) {
+            let kind = |outcome: &Outcome| Some(format!("{} {}", outcome.scenario, outcome.params.subject()));
             columns.push(Column { is_text: true, ..fitted("test", Box::new(kind)) });
         }
         let of_setting =
             |setting: &'static Setting| fitted(setting.heading, Box::new(|outcome| (setting.value)(&outcome.params)));
         columns.extend(varied.into_iter().map(of_setting));
         columns.push(fitted("size", Box::new(|outcome| Some(format_size(outcome.params.size_bytes)))));
+        let is_open_loop = any(|case| case.scenario.is_open_loop());
+        columns
+            .extend(is_open_loop.then(|| figure("offered", 9, |outcome| outcome.params.rate_per_sec.map(format_rate))));
         columns.extend(has_repeats.then(|| figure("run", 3, |outcome| Some(outcome.repeat.to_string()))));
         let first_figure = columns.len();
         let only_latency = !any(|case| case.scenario != Scenario::Lat);
@@ -68,6 +71,15 @@ impl Table {
         }
         columns.extend([time("p50", |latency| latency.p50_ns), time("p99", |latency| latency.p99_ns)]);
         columns.extend([time("p99.9", |latency| latency.p999_ns), time("max", |latency| latency.max_ns)]);
+        columns.extend(
+            is_open_loop
+                .then(|| figure("unsent", 8, |outcome| Some(outcome.load.as_ref()?.unsent_messages.to_string()))),
+        );
+        if any(|case| case.scenario == Scenario::Capacity) {
+            columns.push(figure("meets", 3, |outcome| {
+                outcome.load.as_ref()?.slo_met.map(|met| if met { "yes" } else { "no" }.into())
+            }));
+        }
         if any(|case| !case.params.transport.is_reliable()) {
             columns.push(figure("lost", 7, |outcome| outcome.lost_messages.map(|lost| lost.to_string())));
         }
@@ -99,7 +111,7 @@ impl Table {
         let error = outcome.error.as_ref().map(|error| format!("{}: {}", outcome.status, printable(error)));
         let remark = error
             .into_iter()
-            .chain(outcome.misses().map(|miss| format!("MISSED: {miss}")))
+            .chain(outcome.expectations.iter().filter_map(Expectation::miss).map(|miss| format!("MISSED: {miss}")))
             .reduce(|all, next| format!("{all}; {next}"));
         let has_figures = outcome.flow != Flow::default() || outcome.latency.is_some();
         let columns = &self.columns[..if has_figures { self.columns.len() } else { self.first_figure }];
@@ -109,12 +121,31 @@ impl Table {
         let threads = outcome.details.threads.iter();
         let threads = threads
             .map(|thread| (format!("sent by {} core {}", thread.role, thread.cpu), thread.flow, &thread.latency));
-        let parts = directions.chain(threads).map(|(label, flow, latency)| self.part(outcome, &label, flow, latency));
+        let mix = outcome.load.iter().flat_map(|load| &load.parts);
+        let mix = mix.map(|each| {
+            (format!("{} of {}", each.part.op, format_size(each.part.size_bytes)), each.flow, &each.latency)
+        });
+        // A search has rows enough.
+        let posted = outcome.load.iter().filter(|_| outcome.scenario == Scenario::Load);
+        let posted = posted
+            .map(|load| (Definition::PostToCompletion.label().to_owned(), Flow::default(), &load.post_to_completion));
+        let parts = posted
+            .chain(mix)
+            .chain(directions)
+            .chain(threads)
+            .map(|(label, flow, latency)| self.part(outcome, &label, flow, latency));
         std::iter::once(Row { cells, remark }).chain(parts).collect()
     }
 
     fn part(&self, whole: &Outcome, label: &str, flow: Flow, latency: &Option<Latency>) -> Row {
-        let part = Outcome { flow, latency: latency.clone(), lost_messages: None, verified: None, ..whole.clone() };
+        let part = Outcome {
+            flow,
+            latency: latency.clone(),
+            lost_messages: None,
+            verified: None,
+            load: None,
+            ..whole.clone()
+        };
         let figures = self.columns[self.first_figure..self.columns.len() - 1].iter();
         let mut cells = vec![String::new(); self.first_figure];
         cells.extend(figures.map(|column| (column.cell)(&part).unwrap_or_default()));

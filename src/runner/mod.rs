@@ -1,5 +1,6 @@
 //! Negotiating, connecting and running. The one place that chooses a device.
 
+mod capacity;
 mod check;
 mod client;
 mod link;

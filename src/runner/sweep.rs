@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::verdict::{refusal, verdict};
-use super::{Client, Reach};
+use super::{Client, Reach, capacity};
 use crate::engine::Progress;
 use crate::error::Result;
 use crate::host::cpu::Cores;
 use crate::host::signals;
-use crate::plan::{Case, Plan, Run};
+use crate::plan::{Case, Plan, Run, Scenario};
 use crate::report::{Journal, Outcome, Report, Status};
 
 /// Whoever shows the run to a person.
@@ -43,24 +43,28 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
     journal.begin().map_err(|error| client.abort(error))?;
     for run in runs {
         observer.starting(&cases[run.case]);
-        let (outcome, fault) = match signals::check().and_then(|()| client.run(&plan.cases[run.case])) {
+        let case = plan.cases[run.case].for_repeat(run.repeat);
+        let mut keep = |outcome: Outcome| {
+            let expectations = if outcome.is_search_step() { Vec::new() } else { outcome.judge(&case.limits) };
+            let outcome = Outcome { case: run.case, repeat: run.repeat, expectations, ..outcome };
+            observer.finished(&outcome);
+            journal.add(outcome)
+        };
+        let played = signals::check().and_then(|()| match case.scenario {
+            Scenario::Capacity => capacity::find(&client, &case, &mut keep),
+            _ => client.run(&case),
+        });
+        match played {
             Ok(outcome) if plan.cases.len() == 1 && outcome.status == Status::Skipped => {
                 client.say_goodbye();
                 return Err(refusal(&outcome));
             }
-            Ok(outcome) => (outcome, None),
+            Ok(outcome) => keep(outcome).map_err(|error| client.abort(error))?,
             Err(error) => {
-                let error = client.abort(error);
-                (Outcome::ended_by(&cases[run.case], Status::Failed, &error), Some(error))
+                let fault = client.abort(error);
+                let saved = keep(Outcome::ended_by(&cases[run.case], Status::Failed, &fault));
+                return saved.and_then(|()| journal.end(false)).and(Err(fault));
             }
-        };
-        let expectations = outcome.judge(&plan.cases[run.case].limits);
-        let outcome = Outcome { case: run.case, repeat: run.repeat, expectations, ..outcome };
-        observer.finished(&outcome);
-        let saved = journal.add(outcome);
-        match fault {
-            Some(fault) => return saved.and_then(|()| journal.end(false)).and(Err(fault)),
-            None => saved.map_err(|error| client.abort(error))?,
         }
     }
     client.say_goodbye();

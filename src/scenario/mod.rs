@@ -13,6 +13,6 @@ use crate::report::Outcome;
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case) -> Result<Outcome> {
     let device = device.fresh()?;
     match case.scenario {
-        Scenario::Lat | Scenario::Bw => transfer::play(session, &device, case),
+        Scenario::Lat | Scenario::Bw | Scenario::Load | Scenario::Capacity => transfer::play(session, &device, case),
     }
 }

@@ -1,5 +1,8 @@
 use std::time::Duration;
 
+/// 99.996 prints as 100.0, so it has the magnitude of that.
+const ROUNDS_UP: f64 = 1.000_05;
+
 /// `4 KiB` where that is exact, else bytes: a size is a setting, so it is never rounded.
 pub fn format_size(bytes: u64) -> String {
     let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
@@ -39,14 +42,14 @@ pub fn format_gbits(gbits_per_sec: f64) -> String {
 
 /// Four significant digits, and never an exponent.
 pub fn format_number(value: f64) -> String {
-    let magnitude = if value.is_normal() { value.abs().log10().floor() } else { 3.0 };
+    let magnitude = if value.is_normal() { (value.abs() * ROUNDS_UP).log10().floor() } else { 3.0 };
     let decimals = (3.0 - magnitude).clamp(0.0, 12.0) as usize;
     format!("{value:.decimals$}")
 }
 
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     let mut unit = 0;
-    while value >= step && unit + 1 < units.len() {
+    while value * ROUNDS_UP >= step && unit + 1 < units.len() {
         value /= step;
         unit += 1;
     }

@@ -100,6 +100,13 @@ pub enum Length {
     Time(Duration),
 }
 
+impl Length {
+    /// 0 for a count.
+    pub fn time(self) -> Duration {
+        if let Self::Time(time) = self { time } else { Duration::ZERO }
+    }
+}
+
 /// A bare number is a count.
 pub fn parse_length(text: &str) -> Parsed<Length> {
     let quantity = Quantity::parse(text)?;

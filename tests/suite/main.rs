@@ -3,6 +3,7 @@
 mod compare;
 mod counting;
 mod faults;
+mod load;
 mod options;
 mod reference;
 mod reports;

@@ -12,7 +12,7 @@ use self::document::{Document, Fault, Section, Setting, unknown_key};
 pub use self::settings::Overrides;
 use self::settings::{keys, options_of};
 use super::options::{Recipe, Transfer, parse_name};
-use super::{Case, Scenario, check_run_count};
+use super::{Case, Scenario, check_run_count, load};
 use crate::error::{Error, Result, usage};
 use crate::units::{join, printable};
 
@@ -21,7 +21,7 @@ macro_rules! built_in {
 }
 
 const BUILT_IN: &[(&str, &str)] =
-    &built_in!("quick", "ci-rxe", "link-acceptance", "perftest-defaults", "depth", "signaling", "mtu");
+    &built_in!("quick", "ci-rxe", "link-acceptance", "perftest-defaults", "depth", "signaling", "mtu", "capacity");
 
 /// Keys that are not options.
 const OWN_KEYS: [&str; 2] = ["name", "scenario"];
@@ -141,6 +141,8 @@ impl Layers<'_> {
             parse_name(&scenario.value, "scenario", &Scenario::ALL).map_err(|reason| (scenario.line, reason))?;
         let mut cases = match scenario {
             Scenario::Lat | Scenario::Bw => self.follow::<Transfer>(scenario, known),
+            Scenario::Load => self.follow::<load::Load>(scenario, known),
+            Scenario::Capacity => self.follow::<load::Capacity>(scenario, known),
         }?;
         let own = &self.section.limits;
         let inherited = self.defaults.limits.iter().filter(|limit| own.iter().all(|own| own.metric != limit.metric));

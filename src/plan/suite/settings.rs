@@ -7,7 +7,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::document::{Fault, Setting};
-use crate::plan::options::{Common, Sweeps, Timing, Tuning};
+use crate::plan::options::VerbOptions;
 
 /// Each is named by its key, positional ones too.
 pub fn options_of<A: Args>() -> Command {
@@ -57,26 +57,14 @@ pub fn read<A: FromArgMatches>(options: Command, settings: &[Setting], line: usi
     })
 }
 
-#[derive(Args)]
-struct Overridable {
-    #[command(flatten)]
-    sweeps: Sweeps,
-    #[command(flatten)]
-    timing: Timing,
-    #[command(flatten)]
-    common: Common,
-    #[command(flatten)]
-    tuning: Tuning,
-}
-
 /// Options on the command line, which win over a suite's own.
 #[derive(Clone, Debug, Default)]
 pub struct Overrides(pub(super) Vec<Setting>);
 
 impl Args for Overrides {
     fn augment_args(command: Command) -> Command {
-        Overridable::augment_args(command).mut_args(|option| {
-            let is_ours = keys(&options_of::<Overridable>()).any(|key| option.get_id() == key);
+        VerbOptions::augment_args(command).mut_args(|option| {
+            let is_ours = keys(&options_of::<VerbOptions>()).any(|key| option.get_id() == key);
             if is_ours { option.hide_short_help(true) } else { option }
         })
     }
@@ -93,7 +81,7 @@ impl FromArgMatches for Overrides {
                 matches.get_raw(key).filter(|_| matches.value_source(key) == Some(ValueSource::CommandLine))?;
             Some(Setting { key: key.into(), value: values.next()?.to_string_lossy().into_owned(), line: None })
         };
-        Ok(Self(keys(&options_of::<Overridable>()).filter_map(given).collect()))
+        Ok(Self(keys(&options_of::<VerbOptions>()).filter_map(given).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
+use crate::plan::Scenario;
 use crate::report::{Outcome, Report};
 
 /// Settings that say where or for how long a case ran, and not what it is.
@@ -19,9 +20,12 @@ pub struct Runs<'a> {
 impl<'a> Runs<'a> {
     pub fn of(report: &'a Report) -> Vec<Self> {
         let (mut cases, mut places) = (Vec::<Self>::new(), HashMap::new());
-        for outcome in &report.results {
+        for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
             let Value::Object(mut settings) = json!(outcome.params) else { continue };
             settings.retain(|key, _| !INCIDENTAL.contains(&key.as_str()));
+            if outcome.scenario == Scenario::Capacity {
+                settings.shift_remove("rate_per_sec");
+            }
             settings.insert("scenario".into(), json!(outcome.scenario));
             let place = *places.entry(json!(settings).to_string()).or_insert(cases.len());
             if place == cases.len() {

@@ -14,7 +14,7 @@ use super::{Outcome, Report, Status, settings};
 use crate::error::{Error, Kind, Result, usage};
 use crate::plan::{Metric, Params, Scenario};
 use crate::stats::{Criteria, MOST_REPEATS, Verdict};
-use crate::units::format_size;
+use crate::units::{format_rate, format_size};
 
 /// The chance that any interval of a comparison misses the truth.
 const RISK: f64 = 0.05;
@@ -99,7 +99,8 @@ impl Rules {
         match case.scenario {
             _ if self.exact_only => Vec::new(),
             _ if !self.metrics.is_empty() => self.metrics.clone(),
-            Scenario::Lat => vec![Metric::P50],
+            Scenario::Lat | Scenario::Load => vec![Metric::P50],
+            Scenario::Capacity => vec![Metric::MaxRatePerSec],
             _ if case.params.size_bytes == 0 => vec![Metric::MessagesPerSec],
             _ => vec![Metric::GbitsPerSec],
         }
@@ -109,7 +110,9 @@ impl Rules {
 fn title(case: &Outcome) -> String {
     let subject = case.params.subject();
     let subject = if case.name.ends_with(&subject) { String::new() } else { format!(", {subject}") };
-    format!("{}{subject}, {}", case.name, format_size(case.params.size_bytes))
+    let rate = case.params.rate_per_sec.filter(|_| case.scenario == Scenario::Load);
+    let rate = rate.map(|rate| format!(", {}", format_rate(rate))).unwrap_or_default();
+    format!("{}{subject}, {}{rate}", case.name, format_size(case.params.size_bytes))
 }
 
 impl Comparison {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::crew::Shift;
+use super::offered::Offered;
 use super::shape::Shape;
 use crate::control::Role;
 use crate::device::{Counters, Tallied};
@@ -10,7 +11,7 @@ use crate::engine::Findings;
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
 use crate::host::cpu::Usage;
-use crate::plan::{Case, Wait};
+use crate::plan::{Case, Params, Wait};
 use crate::report::{Direction, Doubt, Flow, Outcome, ThreadFigures};
 use crate::scenario::Session;
 use crate::stats::{Definition, Intervals, Latency, Recorder};
@@ -38,8 +39,10 @@ impl Stretch {
         Self { elapsed_ns: Clock::get().nanos_between(first.min(last), last), ..all }
     }
 
-    fn flow(&self, size: u64) -> Flow {
-        Flow::new(self.messages, self.messages.saturating_mul(size), self.elapsed_ns)
+    fn flow(&self, params: &Params, offered: Option<&Offered>) -> Flow {
+        let mixed =
+            offered.filter(|_| !params.mix.is_empty()).map(|offered| offered.sum(params, |part| part.size_bytes));
+        Flow::new(self.messages, mixed.unwrap_or(self.messages.saturating_mul(params.size_bytes)), self.elapsed_ns)
     }
 }
 
@@ -52,6 +55,7 @@ struct Sent {
     unanswered: u64,
     sample_every: Option<u64>,
     threads: Vec<ThreadFigures>,
+    offered: Option<Offered>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -66,8 +70,12 @@ pub struct Account {
     crowded_core: Option<usize>,
 }
 
-fn definition(shape: &Shape) -> Definition {
-    if shape.ping_pong { Definition::RoundTrip } else { Definition::PostToCompletion }
+/// In an open loop, the latency that counts is that from when a message was due.
+fn latency(shape: &Shape, measured: &Recorder, offered: Option<&Offered>) -> Option<Latency> {
+    match offered {
+        Some(offered) => offered.latency().summary(Definition::DueToCompletion),
+        None => measured.summary(if shape.ping_pong { Definition::RoundTrip } else { Definition::PostToCompletion }),
+    }
 }
 
 impl Sent {
@@ -80,11 +88,8 @@ impl Sent {
         let figures = |shift: &Shift| ThreadFigures {
             role,
             cpu: shift.core,
-            flow: stretch(std::slice::from_ref(shift)).flow(shape.params.size_bytes),
-            latency: shift
-                .tally
-                .latency
-                .summary(definition(shape))
+            flow: stretch(std::slice::from_ref(shift)).flow(shape.params, shift.offered.as_ref()),
+            latency: latency(shape, &shift.tally.latency, shift.offered.as_ref())
                 .map(|latency| Latency { histogram: None, ..latency }),
         };
         let sum = |count: fn(&Shift) -> u64| shifts.iter().map(count).sum();
@@ -95,6 +100,7 @@ impl Sent {
             completions: sum(|shift| shift.counts.completions),
             unanswered: sum(|shift| shift.counts.unanswered),
             sample_every: shape.sample_every(is_software),
+            offered: shifts.iter().map(|shift| shift.offered.as_ref()).collect(),
             threads: if shifts.len() > 1 { shifts.iter().map(figures).collect() } else { Vec::new() },
         }
     }
@@ -133,7 +139,7 @@ fn total(values: impl IntoIterator<Item = u64>) -> Option<u64> {
 /// `accounts` are the client's and the server's.
 pub fn settle(case: &Case, shape: &Shape, accounts: [Account; 2], shares_port: bool) -> Result<Outcome> {
     let (mut outcome, params, [client, server]) = (Outcome::new(case), &case.params, &accounts);
-    let (size, definition) = (params.size_bytes, definition(shape));
+
     let ways = [(Role::Client, client, server), (Role::Server, server, client)];
     let ways: Vec<_> = ways.into_iter().filter_map(|(role, from, to)| Some((role, from.sent.as_ref()?, to))).collect();
     if ways.len() != 1 + usize::from(params.bidirectional) {
@@ -154,15 +160,18 @@ pub fn settle(case: &Case, shape: &Shape, accounts: [Account; 2], shares_port: b
         if params.bidirectional {
             outcome.details.directions.push(Direction {
                 from: *from,
-                flow: carried.flow(size),
-                latency: sent.latency.summary(definition),
+                flow: carried.flow(params, sent.offered.as_ref()),
+                latency: latency(shape, &sent.latency, sent.offered.as_ref()),
             });
         }
     }
     let sent = || ways.iter().map(|(_, sent, _)| *sent);
-    outcome.flow = all.flow(size);
-    outcome.intervals = all.intervals.series(all.elapsed_ns.max(1), size as f64);
-    outcome.latency = sent().map(|sent| &sent.latency).collect::<Recorder>().summary(definition);
+    let measured: Recorder = sent().map(|sent| &sent.latency).collect();
+    let offered: Option<Offered> = sent().map(|sent| sent.offered.as_ref()).collect();
+    outcome.flow = all.flow(params, offered.as_ref());
+    let mean_size = outcome.flow.bytes.unwrap_or(0) as f64 / all.messages.max(1) as f64;
+    outcome.intervals = all.intervals.series(all.elapsed_ns.max(1), mean_size);
+    outcome.latency = latency(shape, &measured, offered.as_ref());
     let posted = total(sent().map(|sent| sent.posted)).unwrap_or(0);
     outcome.details.posted = Some(posted);
     outcome.details.completions = total(sent().map(|sent| sent.completions));
@@ -190,6 +199,9 @@ pub fn settle(case: &Case, shape: &Shape, accounts: [Account; 2], shares_port: b
     }
     if all.messages == 0 {
         return Err(failed!("none of {posted} messages arrived; check the path with `rdmabench check`"));
+    }
+    if let Some(offered) = offered {
+        offered.describe(&mut outcome, &measured);
     }
     add_doubts(&mut outcome, &accounts, shares_port);
     Ok(outcome)

@@ -4,11 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
+use serde::{Deserialize, Serialize};
+
+use super::offered::Offered;
 use super::shape::Shape;
 use super::worker::{Counts, Offer, Worker};
 use crate::device::{Device, Queues, Tallied};
 use crate::engine::stream::LOSS_TIMEOUT;
-use crate::engine::{Arrivals, Findings, Finish, Meter, Tally, Watch};
+use crate::engine::{Arrivals, Findings, Finish, Meter, Pace, Tally, Watch};
 use crate::error::{Error, Kind, Result, failed};
 use crate::host::cpu::{Usage, UsageMeter, pin};
 use crate::scenario::Session;
@@ -21,6 +24,7 @@ pub struct Shift {
     pub counts: Counts,
     pub arrivals: Option<Arrivals>,
     pub usage: Usage,
+    pub offered: Option<Offered>,
 }
 
 pub struct Crew<'a, D: Device> {
@@ -33,13 +37,24 @@ pub struct Crew<'a, D: Device> {
     peer_posted: Vec<Vec<u64>>,
 }
 
+/// What a thread tells the peer's of its messages.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Sent {
+    /// On each lane, since the queues were made.
+    totals: Vec<u64>,
+    /// Those of this run that take a receive.
+    to_receive: u64,
+}
+
 /// How a thread and its end's main thread keep in step.
 struct Cues<'a> {
     /// Dropped when the thread is about to start.
     ready: mpsc::Sender<()>,
     go: &'a AtomicBool,
-    /// Gets the thread's totals once its own messages are done.
-    done: mpsc::Sender<Vec<u64>>,
+    /// Gets what the thread sent, once its own messages are done.
+    done: mpsc::Sender<Sent>,
+    /// Which of both ends' senders this is.
+    place: u32,
     finish: &'a Finish,
 }
 
@@ -87,7 +102,9 @@ impl<'a, D: Device> Crew<'a, D> {
             let (mut threads, mut totals) = (Vec::new(), Vec::new());
             for (worker, finish) in workers.iter_mut().zip(&finishes).filter(|_| shape.has_threads()) {
                 let (done, total) = mpsc::channel();
-                let cues = Cues { ready: ready.clone(), go: &go, done, finish };
+                let place =
+                    totals.len() as u32 + if params.bidirectional && !session.is_client() { params.threads } else { 0 };
+                let cues = Cues { ready: ready.clone(), go: &go, done, place, finish };
                 let work = move || work(worker, shape, watch, length, cues).map_err(raise);
                 let thread = thread::Builder::new().name("measure".into()).spawn_scoped(scope, work);
                 threads
@@ -103,12 +120,11 @@ impl<'a, D: Device> Crew<'a, D> {
                 let ours: Vec<_> = totals.iter().map(|total| total.recv().unwrap_or_default()).collect();
                 watch.alarm.check()?;
                 control.send(&ours)?;
-                let theirs: Vec<Vec<u64>> = control.await_end()?;
-                let sum = |lanes: &[u64]| lanes.iter().fold(0, |sum: u64, posted| sum.saturating_add(*posted));
-                for (place, (finish, before)) in finishes.iter().zip(peer_posted.iter_mut()).enumerate() {
-                    let now = theirs.get(place).cloned().unwrap_or_default();
-                    finish.announce(sum(&now).saturating_sub(sum(before)));
-                    *before = now;
+                let theirs: Vec<Sent> = control.await_end()?;
+                for (place, (finish, totals)) in finishes.iter().zip(peer_posted.iter_mut()).enumerate() {
+                    let sent = theirs.get(place).cloned().unwrap_or_default();
+                    finish.announce(sent.to_receive);
+                    *totals = sent.totals;
                 }
                 Ok(())
             };
@@ -135,6 +151,7 @@ fn work<Q: Queues>(worker: &mut Worker<Q>, shape: &Shape, watch: Watch, length: 
     let _pinned = pin(worker.core)?;
     let (before, mut meter, mut responding) = (worker.counts(), Meter::new(watch), Meter::new(watch));
     worker.swap_arrivals((!shape.is_reliable() && !shape.ping_pong).then(Arrivals::default));
+    let mut pace = Pace::new(shape.params, length, cues.place).filter(|_| shape.initiates);
     drop(cues.ready);
     while shape.initiates && !cues.go.load(Ordering::Acquire) {
         watch.alarm.check()?;
@@ -142,8 +159,13 @@ fn work<Q: Queues>(worker: &mut Worker<Q>, shape: &Shape, watch: Watch, length: 
     }
     let usage = UsageMeter::start();
     if shape.initiates {
-        worker.initiate(&mut meter, length)?;
-        let _ = cues.done.send(worker.posted_by_lane());
+        worker.initiate(&mut meter, length, pace.as_mut())?;
+    }
+    let offered = pace.map(|pace| Offered { scheduled: pace.scheduled, served: pace.into_served() });
+    let mixed = offered.as_ref().map(|offered| offered.sum(shape.params, |part| part.op.consumes_receive().into()));
+    if shape.initiates {
+        let to_receive = mixed.unwrap_or(worker.counts().posted - before.posted);
+        let _ = cues.done.send(Sent { totals: worker.posted_by_lane(), to_receive });
     }
     drop(cues.done);
     let initiated = usage.read();
@@ -159,5 +181,12 @@ fn work<Q: Queues>(worker: &mut Worker<Q>, shape: &Shape, watch: Watch, length: 
         received: after.received - before.received,
         unanswered: after.unanswered - before.unanswered,
     };
-    Ok(Shift { core: worker.core, tally: meter.into_tally(), counts, arrivals: worker.swap_arrivals(None), usage })
+    Ok(Shift {
+        core: worker.core,
+        tally: meter.into_tally(),
+        counts,
+        arrivals: worker.swap_arrivals(None),
+        usage,
+        offered,
+    })
 }

@@ -2,6 +2,7 @@
 
 mod account;
 mod crew;
+mod offered;
 mod shape;
 mod worker;
 

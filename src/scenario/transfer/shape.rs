@@ -34,7 +34,12 @@ impl<'a> Shape<'a> {
     }
 
     pub fn receives(&self) -> bool {
-        self.is_targeted && self.params.op.consumes_receive()
+        self.is_targeted && self.params.any_op(Op::consumes_receive)
+    }
+
+    /// Some message names the peer's memory.
+    pub fn is_one_sided(&self) -> bool {
+        self.params.any_op(|op| !op.is_send())
     }
 
     /// The target of one-sided verbs has nothing to do.
@@ -85,7 +90,7 @@ impl<'a> Shape<'a> {
     /// Where the peer's messages land or come from, and how many lanes that has.
     pub fn target_layout(&self) -> (Layout, usize) {
         let layout = self.layout();
-        if !self.params.op.is_send() {
+        if self.is_one_sided() {
             return (layout, self.lanes);
         }
         let slots =
@@ -106,7 +111,7 @@ impl<'a> Shape<'a> {
     }
 
     pub fn access(&self, is_target: bool) -> Access {
-        let granted = Access::for_ops(is_target.then_some(self.params.op));
+        let granted = Access::for_ops(self.params.parts().iter().map(|part| part.op).filter(|_| is_target));
         Access { on_demand: self.params.odp, relaxed_ordering: self.params.relaxed_ordering, ..granted }
     }
 
@@ -118,7 +123,7 @@ impl<'a> Shape<'a> {
             send_depth: if self.posts() { self.case.send_queue_depth() } else { 1 },
             receive_depth: self.receive_depth(),
             shared_receives: params.srq && self.receives(),
-            inline_bytes: if self.posts() && params.is_inline() { params.size_bytes as u32 } else { 0 },
+            inline_bytes: if self.posts() { params.largest_inline() } else { 0 },
             pieces: params.sges,
             access: self.access(self.is_targeted),
             events: params.wait == Wait::Event && self.has_threads(),
@@ -149,7 +154,15 @@ impl<'a> Shape<'a> {
 
     pub fn receiver(&self) -> ReceiverSpec {
         ReceiverSpec {
-            op: self.params.op,
+            // A receive that has room for a send will do for a write-with-immediate too.
+            op: self
+                .params
+                .parts()
+                .iter()
+                .map(|part| part.op)
+                .filter(|op| op.consumes_receive())
+                .max_by_key(|op| op.is_send())
+                .unwrap_or(self.params.op),
             rings: self.rings(),
             depth: self.receive_depth(),
             post_list: self.params.recv_post_list.unwrap_or(1),

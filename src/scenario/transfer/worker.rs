@@ -6,7 +6,7 @@ use super::shape::Shape;
 use crate::device::{Device, Op, Path, QpAddress, Queues, Region, Span};
 use crate::engine::rally::{Parts, Rally};
 use crate::engine::{
-    Arrivals, Findings, Finish, Markers, Meter, Outgoing, Receiver, Same, Sender, Slots, Traffic, stream,
+    Arrivals, Findings, Finish, Markers, Meter, Outgoing, Pace, Receiver, Same, Sender, Slots, Traffic, stream,
 };
 use crate::error::{Result, failed};
 use crate::host::cpu::pin;
@@ -57,15 +57,15 @@ impl<Q: Queues> Worker<Q> {
     }
 
     pub fn offer(&self, shape: &Shape) -> Offer {
-        let target = self.target.as_ref().filter(|_| !shape.params.op.is_send()).map(Region::remote);
+        let target = self.target.as_ref().filter(|_| shape.is_one_sided()).map(Region::remote);
         Offer { addresses: (0..shape.lanes).map(|lane| self.queues.address(lane)).collect(), target }
     }
 
     pub fn connect(&mut self, shape: &Shape, path: &Path, offer: &Offer, is_software: bool) -> Result<()> {
         let _pinned = pin(self.core)?;
         let (op, layout) = (shape.params.op, shape.layout());
-        let remote = offer.target.filter(|target| !op.is_send() && target.size() >= layout.bytes(shape.lanes));
-        if offer.addresses.len() != shape.lanes || shape.posts() && !op.is_send() && remote.is_none() {
+        let remote = offer.target.filter(|target| shape.is_one_sided() && target.size() >= layout.bytes(shape.lanes));
+        if offer.addresses.len() != shape.lanes || shape.posts() && shape.is_one_sided() && remote.is_none() {
             return Err(failed!("the peer offers fewer queue pairs or less memory than was agreed"));
         }
         offer.addresses.iter().enumerate().try_for_each(|(lane, address)| self.queues.connect(lane, path, address))?;
@@ -115,10 +115,15 @@ impl<Q: Queues> Worker<Q> {
     }
 
     /// This end's own messages, from first to last.
-    pub fn initiate(&mut self, meter: &mut Meter, length: Length) -> Result<()> {
+    pub fn initiate(&mut self, meter: &mut Meter, length: Length, pace: Option<&mut Pace>) -> Result<()> {
         let Self { queues, sending: Some((sender, outgoing)), receiver, markers, rally, .. } = self else {
             return Ok(());
         };
+        if let Some(pace) = pace {
+            return pace.run(queues, sender, outgoing, meter, |queues| {
+                receiver.as_mut().map_or(Ok(0), |receiver| receiver.absorb(queues))
+            });
+        }
         match (rally, receiver, markers) {
             (Some(rally), Some(inbox), _) => rally.ping(Parts { queues, sender, outgoing, inbox }, meter, length),
             (Some(rally), _, Some(inbox)) => rally.ping(Parts { queues, sender, outgoing, inbox }, meter, length),

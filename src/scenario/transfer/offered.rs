@@ -1,0 +1,77 @@
+//! What the senders of an open loop offered, and what came of it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Served;
+use crate::plan::{Params, Part};
+use crate::report::{Doubt, Flow, Load, Outcome, PartFigures};
+use crate::stats::{Definition, Recorder};
+
+/// A run that ends later than this share of its length, beyond a typical message's time, has fallen behind.
+const TOLERATED_LATENESS: f64 = 0.01;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Offered {
+    pub scheduled: u64,
+    /// One for each part of the mix.
+    pub served: Vec<Served>,
+}
+
+impl<'a> FromIterator<&'a Self> for Offered {
+    fn from_iter<I: IntoIterator<Item = &'a Self>>(senders: I) -> Self {
+        let mut all = Self::default();
+        for sender in senders {
+            all.scheduled = all.scheduled.saturating_add(sender.scheduled);
+            all.served.resize_with(all.served.len().max(sender.served.len()), Served::default);
+            for (sum, served) in all.served.iter_mut().zip(&sender.served) {
+                sum.messages = sum.messages.saturating_add(served.messages);
+                sum.latency.merge(&served.latency);
+            }
+        }
+        all
+    }
+}
+
+impl Offered {
+    pub fn sum(&self, params: &Params, each: impl Fn(&Part) -> u64) -> u64 {
+        let parts = params.parts().into_iter().zip(&self.served);
+        parts.fold(0, |sum, (part, served)| sum.saturating_add(served.messages.saturating_mul(each(&part))))
+    }
+
+    pub fn latency(&self) -> Recorder {
+        self.served.iter().map(|served| &served.latency).collect()
+    }
+
+    /// `outcome` has its flow already.
+    pub fn describe(&self, outcome: &mut Outcome, post_to_completion: &Recorder) {
+        let (params, elapsed_ns) = (&outcome.params, outcome.flow.elapsed_ns.unwrap_or(0));
+        let figures = |(part, served): (&Part, &Served)| PartFigures {
+            part: *part,
+            flow: Flow::new(served.messages, served.messages.saturating_mul(part.size_bytes), elapsed_ns),
+            latency: served.latency.summary(Definition::DueToCompletion),
+        };
+        let post_to_completion = post_to_completion.summary(Definition::PostToCompletion);
+        let span_ns = params.schedule(params.length()).unwrap_or_default().1.as_nanos() as f64;
+        let typical_ns = post_to_completion.as_ref().and_then(|latency| latency.p50_ns).unwrap_or(0) as f64;
+        let unsent_messages = self.scheduled.saturating_sub(self.sum(params, |_| 1));
+        let load = Load {
+            offered_per_sec: params.rate_per_sec.unwrap_or(0.0),
+            achieved_per_sec: outcome.flow.messages_per_sec.unwrap_or(0.0),
+            unsent_messages,
+            sustained: unsent_messages == 0
+                && outcome.lost_messages.unwrap_or(0) == 0
+                && elapsed_ns as f64 <= span_ns * (1.0 + TOLERATED_LATENESS) + typical_ns,
+            post_to_completion,
+            slo_met: None,
+            parts: params.mix.iter().zip(&self.served).map(figures).collect(),
+        };
+        if !load.sustained {
+            outcome.warn(Doubt::RateNotReached {
+                offered: load.offered_per_sec,
+                achieved: load.achieved_per_sec,
+                unsent: unsent_messages,
+            });
+        }
+        outcome.load = Some(load);
+    }
+}

@@ -1,0 +1,129 @@
+//! `load`, `capacity`, and the planning summary.
+
+use crate::reference::on_refnic;
+use crate::support::*;
+
+#[test]
+fn a_stall_delays_every_message_that_was_due_in_it() {
+    let place = here();
+    assert_some_run_within(35e6, 46e6, || {
+        let result = on_refnic(
+            &place,
+            "REFNIC_LATENCY_NS=2000 REFNIC_STALL_MS=50",
+            "load read --rate 100k --arrivals uniform -D 3s",
+        );
+        assert_eq!(result["latency"]["definition"], "due_to_completion");
+        assert!(number(&result["load"]["post_to_completion"]["p99_ns"]) < number(&result["latency"]["p99_ns"]) / 10.0);
+        number(&result["latency"]["p99_ns"])
+    });
+}
+
+#[test]
+fn the_offered_rate_is_achieved() {
+    let place = here();
+    for (rate, options) in [(100, ""), (1_000_000, ""), (20_000, "--arrivals uniform --threads 2 -q 3 -b")] {
+        assert_some_run_within(0.99, 1.000_001, || {
+            let result = on_refnic(&place, "", &format!("load write -s 8 --rate {rate} -D 500ms {options}"));
+            assert_eq!(number(&result["messages"]) + number(&result["load"]["unsent_messages"]), f64::from(rate / 2));
+            number(&result["load"]["achieved_per_sec"]) / f64::from(rate)
+        });
+    }
+}
+
+#[test]
+fn a_rate_that_the_link_cannot_carry_is_said_so() {
+    let result = on_refnic(&here(), "REFNIC_GBPS=1", "load write --rate 2Gbit/s -D 200ms");
+    assert!(warns(&result, "rate_not_reached") && number(&result["load"]["unsent_messages"]) > 4000.0);
+    assert_eq!(result["load"]["offered_per_sec"], 2e9 / 8.0 / 4096.0);
+    assert_within(&result["gbits_per_sec"], 0.1, 1.0);
+}
+
+#[test]
+fn a_pause_longer_than_the_timeout_is_no_fault() {
+    let report = here()
+        .measure("load send --local -d shm --rate 1 -n 2 --arrivals uniform --timeout 300ms --wait event --verify");
+    assert_all_verified(&report, 1);
+}
+
+#[track_caller]
+fn assert_mix(report: &Value, messages: f64) {
+    let result = &report["results"][0];
+    let counts: Vec<_> =
+        result["load"]["parts"].as_array().unwrap().iter().map(|part| number(&part["latency"]["count"])).collect();
+    assert!(counts.iter().sum::<f64>() == messages && (counts[0] / messages - 0.6).abs() < 0.08, "{counts:?}");
+    assert_eq!(number(&result["bytes"]), counts[0] * 2048.0 + counts[1] * 64.0 + counts[2] * 8.0 + counts[3] * 500.0);
+    assert_eq!(number(&result["details"]["received"]), counts[1] + counts[3]);
+}
+
+const MIX: &str = "read:2K:6+send:64:2+fetch-add+write-imm -s 500";
+
+#[test]
+fn a_mix_follows_its_weights_and_its_seed() {
+    let place = here();
+    let command = format!("load {MIX} --local -d shm --rate 100k -n 2000");
+    let report = place.measure(&format!("{command} --repeat 2"));
+    assert_mix(&report, 2000.0);
+    assert_ne!(report["results"][0]["bytes"], report["results"][1]["bytes"]);
+    assert_eq!(place.measure(&format!("{command} --seed 2"))["results"][0]["bytes"], report["results"][1]["bytes"]);
+}
+
+#[test]
+fn a_search_ends_just_below_the_links_rate_and_keeps_its_points() {
+    let place = here();
+    assert_some_run_within(0.85 * 305_176.0, 1.01 * 305_176.0, || {
+        let command =
+            "REFNIC_GBPS=10 refnic rdmabench capacity write --local --slo p99=5ms --arrivals uniform -D 200ms --json -";
+        let report = place.run(command).json();
+        let (last, points) = results(&report).split_last().unwrap();
+        assert!(
+            points.len() >= 3
+                && points.iter().all(|point| point["capacity"].is_null() && point["load"]["slo_met"].is_boolean())
+        );
+        last["capacity"]["max_rate_per_sec"].as_f64().unwrap_or(0.0)
+    });
+}
+
+#[test]
+fn an_objective_that_no_rate_meets_exits_with_3() {
+    let command =
+        "REFNIC_LATENCY_NS=2000 refnic rdmabench capacity read --local --slo p99=1s --slo p50=1us -D 50ms --json -";
+    let report = here().run(command).exits(3).says(&["no rate meets"]).json();
+    assert_eq!(results(&report).last().unwrap()["capacity"]["max_rate_per_sec"], Value::Null);
+}
+
+#[test]
+fn load_and_capacity_run_between_two_guests() {
+    let (first, second) = guests();
+    let (_server, target) = first.serve("");
+    assert_all_verified(
+        &second.measure(&format!("load send,read,write,write-imm {target} --rate 200 -n 30 --verify")),
+        4,
+    );
+    assert_mix(&second.measure(&format!("load {MIX} {target} --rate 1k -n 500")), 500.0);
+    second.write(
+        "s.toml",
+        "[[case]]\nscenario = 'capacity'\nop = 'write'\nslo = ['p50=100ms', 'p99=1s']\nduration = '300ms'",
+    );
+    let report = second.measure(&format!("run s.toml {target}"));
+    let found = &results(&report).last().unwrap()["capacity"];
+    assert_within(&found["max_rate_per_sec"], 1.0, number(&found["peak_per_sec"]));
+}
+
+#[test]
+fn the_summary_reads_the_sweeps() {
+    let place = here();
+    place.run("refnic rdmabench bw write --local -s 64,1K,16K -t 1,8,64 -n 10 --json r.json").ok();
+    let mut report = place.json("r.json");
+    for (run, gbits) in report["results"].as_array_mut().unwrap().iter_mut().zip([1, 10, 40, 5, 39, 73, 9, 41, 80]) {
+        (run["gbits_per_sec"], run["bytes"], run["details"]["cpu_ns"]["client"]) =
+            (json!(gbits), json!(4000), json!(1000));
+    }
+    place.write("r.json", report.to_string());
+    let show = "rdmabench show r.json --demand 300Gbit/s --headroom 30%";
+    let summary = &place.run(&format!("{show} --format json")).ok().json()["planning"][0];
+    let keys =
+        ["peak_gbits_per_sec", "share_of_line_rate", "half_peak_size_bytes", "depth_for_90_percent", "links_needed"];
+    assert_eq!(json!(keys.map(|key| &summary[key])), json!([80.0, 0.8, 1024, 8, 6]));
+    assert_eq!(summary["cpu_seconds_per_gigabyte"], json!({"client": 0.25, "server": 0.0}));
+    place.run(show).ok().says(&["links needed", "80.0%"]);
+}
