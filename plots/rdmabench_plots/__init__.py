@@ -1,5 +1,6 @@
-"""Plots of rdmabench reports.
+"""Plots and an HTML page of rdmabench reports.
 
-`report` reads, `series` groups, `charts` draws a panel, `figures` lays out a page, `output` saves.
-A new kind of plot is a new entry in `charts.CHARTS`.
+`report` reads, `series` and `layout` group, `charts` propose plots, `selection` bounds them,
+`figures` draws, `page` renders the HTML and `output` saves.
+A new kind of plot is a module in `charts` and a line in `charts.CHARTS`.
 """

@@ -2,12 +2,15 @@
 
 import argparse
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from .labels import printable
-from .output import write_plots
-from .report import ReportError, read_reports
+from .model import ReportError
+from .output import PAGE_NAME, write
+from .report import read_reports
+from .selection import select
 
 EXIT_NOT_WRITTEN = 1
 EXIT_BAD_INPUT = 2
@@ -16,10 +19,10 @@ EXIT_INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        description="Plot rdmabench reports as PNG and SVG: bandwidth and message rate against "
-        "size, and latency by percentile. Prints the path of each file written.",
-        epilog="Exit status: 0 success; 1 a plot could not be written; 2 wrong usage, a bad "
-        "report, or nothing to plot.",
+        description="Plot rdmabench reports as PNG and SVG, and write one self-contained "
+        "report.html. Several reports are overlaid. Prints the path of each file written.",
+        epilog="Exit status: 0 success; 1 a file could not be written; 2 wrong usage or a bad "
+        "report; 130 interrupted.",
     )
     parser.add_argument(
         "reports", metavar="REPORT", type=Path, nargs="+", help="written by rdmabench's --json"
@@ -29,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         metavar="DIR",
         type=Path,
         required=True,
-        help="folder for the plots; made if absent",
+        help="folder for the plots and the page; made if absent",
     )
     args = parser.parse_args(argv)
     try:
@@ -47,14 +50,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _plot(paths: Sequence[Path], folder: Path) -> int:
     reports = read_reports(paths)
     for report in reports:
-        if report.left_out:
-            counts = ", ".join(f"{count} {status}" for status, count in report.left_out.items())
-            _say(f"note: {report.path}: results left out: {counts}")
-    written = write_plots((result for report in reports for result in report.results), folder)
-    if not written:
-        _say(f"error: {', '.join(map(str, paths))}: no successful result has figures to plot")
-        return EXIT_BAD_INPUT
-    print(*written, sep="\n")
+        statuses = Counter(result.status for result in report.results if result.status != "ok")
+        if statuses:
+            counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+            _say(f"note: {report.origin.label}: in the tables but not plotted: {counts}")
+    plots, left_out = select([result for report in reports for result in report.results])
+    if left_out:
+        _say(f"note: {len(left_out)} more plots were left out; {PAGE_NAME} says which")
+    if not plots:
+        _say(f"note: no result has figures to plot; {PAGE_NAME} has the tables")
+    for path in write(reports, plots, left_out, folder):
+        print(printable(str(path)))
     return 0
 
 

@@ -3,14 +3,24 @@
 import textwrap
 from collections.abc import Sequence
 
-from .report import Value
+from .model import Limit, Value
 
-_NAMES = {"mtu_bytes": "MTU", "qps": "QPs"}
+LATENCY_METRICS = ("min", "mean", "p50", "p90", "p99", "p999", "p9999", "max")
+
+_NAMES = {"mtu_bytes": "MTU", "qps": "QPs", "srq": "SRQ", "odp": "ODP", "sges": "SGEs"}
+_METRICS = {
+    "p999": "p99.9",
+    "p9999": "p99.99",
+    "gbits_per_sec": "bandwidth",
+    "messages_per_sec": "message rate",
+    "max_rate_per_sec": "capacity",
+}
+_RELATIONS = {"<=": "≤", ">=": "≥", "==": "="}
 
 
 def _scaled(value: float, step: int, units: Sequence[str]) -> str:
     for unit in units[:-1]:
-        if abs(value) < step:
+        if abs(float(f"{value:.4g}")) < step:
             return f"{value:.4g}{unit}"
         value /= step
     return f"{value:.4g}{units[-1]}"
@@ -36,6 +46,36 @@ def number(value: float) -> str:
     return f"{value:.4g}"
 
 
+def rate(per_sec: float) -> str:
+    return _scaled(per_sec, 1000, (" /s", " k/s", " M/s", " G/s"))
+
+
+def bandwidth(gbits: float) -> str:
+    units = (" bit/s", " kbit/s", " Mbit/s", " Gbit/s", " Tbit/s")
+    return _scaled(gbits * 1e9, 1000, units) if gbits else "0 Gbit/s"
+
+
+def metric(name: str) -> str:
+    return _METRICS.get(name, name.replace("_", " "))
+
+
+def quantity(name: str, value: float) -> str:
+    """A value in the unit of the metric `name`."""
+    if name in LATENCY_METRICS:
+        return duration(value)
+    if name == "gbits_per_sec":
+        return bandwidth(value)
+    return rate(value) if name.endswith("_per_sec") else f"{value:.10g}"
+
+
+def limits(found: Sequence[Limit]) -> str:
+    return " and ".join(
+        f"{metric(one.metric)} {_RELATIONS.get(one.relation, one.relation)} "
+        + quantity(one.metric, one.bound)
+        for one in found
+    )
+
+
 def setting(key: str, value: Value) -> str:
     """A setting as a reader would say it: "write", "4 KiB", "depth 16"."""
     name = _NAMES.get(key, key.removesuffix("_bytes").replace("_", " "))
@@ -43,8 +83,12 @@ def setting(key: str, value: Value) -> str:
         return ""
     if isinstance(value, bool):
         return name if value else f"no {name}"
-    if key in ("op", "report"):
+    if key in ("op", "report", "name", "slo"):
         return str(value)
+    if key == "rate_per_sec" and not isinstance(value, str):
+        return f"offered {rate(value)}"
+    if key == "arrivals":
+        return f"{'Poisson' if value == 'poisson' else value} arrivals"
     if key == "transport":
         return str(value).upper()
     if key == "definition":
@@ -59,6 +103,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)
 
 
-def wrapped(text: str, width: int) -> str:
-    """Any text, made to fit a few lines of a picture."""
-    return textwrap.fill(printable(text), width, max_lines=4, placeholder="…")
+def wrapped(text: str, width: int, lines: int = 3) -> str:
+    """Any text, made to fit a few lines. The end is kept, since latency definitions go there."""
+    text = printable(text)
+    rows = textwrap.wrap(text[: 2 * width * lines], width)
+    if len(rows) > lines:
+        rows = [*rows[: lines - 1], "…" + text[1 - width :]]
+    return "\n".join(rows)

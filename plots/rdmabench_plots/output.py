@@ -1,35 +1,52 @@
-"""Saving pictures under safe, distinct file names."""
+"""Saving the pictures, under safe and distinct names, and the page."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from . import style
-from .figures import pictures
-from .report import Result
+from . import figures, page, style
+from .drawing import Plot
+from .model import Report
 
-# Even at four bytes a character, a name stays within a file system's 255.
-_MAX_PART_CHARS = 28
+PAGE_NAME = "report.html"
 
-
-def write_plots(results: Iterable[Result], folder: Path) -> list[Path]:
-    """Save every picture as PNG and SVG, and return the paths."""
-    written: list[Path] = []
-    with style.applied():
-        for picture in pictures(results):
-            folder.mkdir(parents=True, exist_ok=True)
-            stem = _unused(_stem(picture.name_parts), {path.stem for path in written})
-            for path in (folder / f"{stem}.png", folder / f"{stem}.svg"):
-                picture.figure.savefig(path, metadata={"Date": None})
-                written.append(path)
-    return written
+# Even at four bytes a character, the user's two parts of a name stay within a file system's 255.
+_MAX_PART_CHARS = 22
 
 
-def _stem(parts: Iterable[str]) -> str:
-    texts = (unicodedata.normalize("NFKC", part).lower() for part in parts)
-    words = (re.sub(r"[\W_]+", "-", text)[:_MAX_PART_CHARS].strip("-") for text in texts)
-    return "-".join(filter(None, words))
+def write(
+    reports: Sequence[Report], plots: Sequence[Plot], left_out: Sequence[Plot], folder: Path
+) -> Iterator[Path]:
+    """Yields each path once its file is written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    pictures: list[page.Picture] = []
+    for plot in plots:
+        stem = _unused(_stem(plot), {picture.stem for picture in pictures})
+        png, svg = folder / f"{stem}.png", folder / f"{stem}.svg"
+        with style.applied():
+            figure = figures.draw(plot)
+            figure.savefig(png, metadata={"Date": None})
+            # The layout is settled, and finding it is half of the time.
+            figure.set_layout_engine("none")
+            figure.savefig(svg, metadata={"Date": None})
+        pictures.append(page.picture(plot, stem, png.read_bytes(), svg.read_bytes()))
+        yield from (png, svg)
+    path = folder / PAGE_NAME
+    path.write_text(page.render(reports, pictures, left_out), encoding="utf-8")
+    yield path
+
+
+def _stem(plot: Plot) -> str:
+    subject, (number, total) = plot.subject, plot.sheet
+    name = "named cases" if subject.is_pool else subject.name
+    parts = [_slug(text)[:_MAX_PART_CHARS].strip("-") for text in (subject.scenario, name)]
+    parts += [_slug(plot.title)[:60], str(number) if total > 1 else ""]
+    return "-".join(filter(None, parts))
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[\W_]+", "-", unicodedata.normalize("NFKC", text).lower()).strip("-")
 
 
 def _unused(stem: str, taken: set[str]) -> str:

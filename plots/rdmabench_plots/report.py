@@ -1,66 +1,28 @@
-"""Reading report files into checked, typed results."""
+"""Reading report files."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 
-from . import histogram
-from .histogram import Histogram
+from .fields import Fields
+from .model import Object, Origin, Planning, Report, ReportError
+from .results import read_result
 
 SCHEMA_VERSION = 1
 
-T = TypeVar("T")
-Value = str | int | float | bool | None
-Object = dict[str, Any]
-
-_KINDS = {str: "text", bool: "true or false", list: "a list", dict: "an object"}
-
-
-class ReportError(Exception):
-    """A file cannot be used as a report. The message names it and says why."""
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The report that a result came from."""
-
-    label: str
-    hosts: str
-    # Why its figures are not those of real hardware.
-    caveats: tuple[str, ...]
-    complete: bool
-
-
-@dataclass(frozen=True)
-class Latency:
-    definition: str
-    histogram: Histogram
-
-
-@dataclass(frozen=True)
-class Result:
-    """One successful repeat of one case."""
-
-    origin: Origin
-    name: str
-    scenario: str
-    params: Mapping[str, Value]
-    chosen: frozenset[str]
-    gbits_per_sec: float | None
-    messages_per_sec: float | None
-    latency: Latency | None
-
-
-@dataclass(frozen=True)
-class Report:
-    path: Path
-    results: list[Result]
-    # How many results had each status other than "ok".
-    left_out: Mapping[str, int]
+_FACTS = ("suite", "command", "started_at", "tool_version")
+_PLANNING_FIGURES = (
+    "peak_gbits_per_sec",
+    "messages_per_sec",
+    "size_bytes",
+    "depth",
+    "share_of_line_rate",
+    "half_peak_size_bytes",
+    "depth_for_90_percent",
+    "links_needed",
+)
 
 
 def read_reports(paths: Sequence[Path]) -> list[Report]:
@@ -72,21 +34,21 @@ def read_reports(paths: Sequence[Path]) -> list[Report]:
 
 def _read(path: Path, label: str) -> Report:
     try:
-        document = _parse(path.read_bytes())
+        document = Fields(_parse(path.read_bytes()))
+        document.required("hosts", list)
+        document.required("results", list)
         origin = _origin(document, label)
-        results = []
-        left_out: Counter[str] = Counter()
-        for where, entry in _objects(document, "results"):
-            status = _required(entry, "status", str, where)
-            if status == "ok":
-                results.append(_result(entry, origin, where))
-            else:
-                left_out[status] += 1
+        return Report(
+            origin=origin,
+            facts={key: document.text(key) for key in _FACTS},
+            hosts=[host.raw for host in document.children("hosts")],
+            planning=[_planning(entry) for entry in document.children("planning")],
+            results=[read_result(one, origin, str(path)) for one in document.children("results")],
+        )
     except OSError as error:
         raise ReportError(f"{path}: cannot be read: {error.strerror}") from error
     except ValueError as error:
         raise ReportError(f"{path}: {error}") from error
-    return Report(path, results, left_out)
 
 
 def _parse(data: bytes) -> Object:
@@ -118,85 +80,30 @@ def _parse(data: bytes) -> Object:
     return document
 
 
-def _origin(document: Object, label: str) -> Origin:
-    hosts = []
-    flags: dict[str, bool] = {}
-    for where, host in _objects(document, "hosts"):
-        device = _optional(host, "device", dict, where) or {}
-        for caveat, flag in (
-            ("simulated", _optional(device, "simulated", bool, f"{where}.device")),
-            ("Soft-RoCE", _optional(device, "software", bool, f"{where}.device")),
-            ("emulated", _optional(host, "emulated", bool, where)),
-        ):
-            flags[caveat] = flags.get(caveat, False) or bool(flag)
-        hostname = _optional(host, "hostname", str, where)
-        name = _optional(device, "name", str, f"{where}.device")
-        hosts.append(f"{hostname} ({name})" if hostname and name else hostname or name)
+def _origin(document: Fields, label: str) -> Origin:
+    hosts = document.children("hosts")
+    devices = [host.child("device") for host in hosts]
+    # One end is enough to colour the figures.
+    flags = {
+        "simulated device": [device.optional("simulated", bool) for device in devices],
+        "software RDMA": [device.optional("software", bool) for device in devices],
+        "emulated processor": [host.optional("emulated", bool) for host in hosts],
+    }
+    ends = [(h.text("hostname"), d.text("name")) for h, d in zip(hosts, devices, strict=True)]
+    names = [f"{host} ({device})" if host and device else host or device for host, device in ends]
     return Origin(
         label=label,
-        hosts=" → ".join(dict.fromkeys(filter(None, hosts))),
-        caveats=tuple(caveat for caveat, flag in flags.items() if flag),
-        complete=_optional(document, "complete", bool, "report") is not False,
+        hosts=" → ".join(dict.fromkeys(filter(None, names))),
+        caveats=tuple(caveat for caveat, found in flags.items() if any(found)),
+        complete=document.optional("complete", bool) is not False,
     )
 
 
-def _result(entry: Object, origin: Origin, where: str) -> Result:
-    params = _required(entry, "params", dict, where)
-    _number(params, "size_bytes", f"{where}.params")
-    return Result(
-        origin=origin,
-        name=_optional(entry, "name", str, where) or "",
-        scenario=_required(entry, "scenario", str, where),
-        params={
-            key: json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
-            for key, value in params.items()
-        },
-        chosen=frozenset(map(str, _optional(entry, "chosen", list, where) or [])),
-        gbits_per_sec=_number(entry, "gbits_per_sec", where),
-        messages_per_sec=_number(entry, "messages_per_sec", where),
-        latency=_latency(_optional(entry, "latency", dict, where) or {}, f"{where}.latency"),
+def _planning(entry: Fields) -> Planning:
+    cpu = entry.child("cpu_seconds_per_gigabyte")
+    return Planning(
+        traffic=entry.text("traffic"),
+        objective=entry.optional("objective", str),
+        figures={key: entry.number(key) for key in _PLANNING_FIGURES},
+        cpu_seconds_per_gigabyte={role: cpu.number(role) for role in cpu.raw},
     )
-
-
-def _latency(entry: Object, where: str) -> Latency | None:
-    encoded = _optional(entry, "histogram", str, where)
-    if encoded is None:
-        return None
-    try:
-        samples = histogram.decode(encoded)
-    except ValueError as error:
-        raise ValueError(f"{where}.histogram is {error}") from error
-    return Latency(_required(entry, "definition", str, where), samples) if samples else None
-
-
-def _objects(document: Object, key: str) -> list[tuple[str, Object]]:
-    """A top-level list's entries, each with its place for use in messages."""
-    entries = _required(document, key, list, "report")
-    placed = [(f"{key}[{index}]", entry) for index, entry in enumerate(entries)]
-    for where, entry in placed:
-        if not isinstance(entry, dict):
-            raise ValueError(f"{where} should be an object")
-    return placed
-
-
-def _optional(entry: Object, key: str, kind: type[T], where: str) -> T | None:
-    value = entry.get(key)
-    if value is None or isinstance(value, kind):
-        return value
-    raise ValueError(f"{where}.{key} should be {_KINDS[kind]}, not {value!r:.40}")
-
-
-def _required(entry: Object, key: str, kind: type[T], where: str) -> T:
-    value = _optional(entry, key, kind, where)
-    if value is None:
-        raise ValueError(f"{where}.{key} is missing")
-    return value
-
-
-def _number(entry: Object, key: str, where: str) -> float | None:
-    value = entry.get(key)
-    if value is None:
-        return None
-    if type(value) not in (int, float) or not 0 <= value < 2**64:
-        raise ValueError(f"{where}.{key} should be a number, 0 or more, not {value!r:.40}")
-    return float(value)

@@ -1,20 +1,17 @@
-"""Grouping results into series, series into panels, and panels into pages."""
+"""Grouping results by what was asked for."""
 
-import math
-import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import median
 from typing import TypeVar
 
 from . import labels
-from .report import Result, Value
-
-MAX_LINES = 7
-MAX_PANELS = 12
+from .measures import Measure, worth_drawing
+from .model import Result, Value
 
 # Where and for how long a case ran, rather than what it measured.
-_INCIDENTAL = {"cpus", "server_cpus", "iters", "duration_ns", "warmup_iters", "warmup_ns"}
+_INCIDENTAL = {"cpus", "server_cpus", "seed", "iters", "duration_ns", "warmup_iters", "warmup_ns"}
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -24,24 +21,15 @@ K = TypeVar("K", bound=Hashable)
 class Series:
     """The results behind one line."""
 
-    # What was asked for. Settings that the tool chose are absent.
+    # What was asked for. Null settings, and those that the tool chose, are absent.
     settings: Mapping[str, Value]
     results: list[Result]
 
     def describe(self, keys: Iterable[str]) -> str:
-        return ", ".join(filter(None, map(self._describe, keys)))
+        return ", ".join(filter(None, (labels.setting(k, self.settings.get(k)) for k in keys)))
 
-    def _describe(self, key: str) -> str:
-        if key in self.settings:
-            return labels.setting(key, self.settings[key])
-        used = {result.params.get(key) for result in self.results}
-        return labels.setting(key, used.pop() if len(used) == 1 else "auto")
-
-
-@dataclass(frozen=True)
-class Panel:
-    title: str
-    lines: list[tuple[str, Series]]
+    def values(self, measure: Measure) -> list[float]:
+        return [value for value in map(measure.of, self.results) if value is not None]
 
 
 @dataclass(frozen=True)
@@ -54,6 +42,61 @@ class Point:
     high: float
 
 
+@dataclass(frozen=True)
+class Subject:
+    """The successful results that may share a picture."""
+
+    scenario: str
+    # The user's name for the case; empty for generated names, and for a pool.
+    name: str
+    results: list[Result]
+    # Named cases that sweep nothing are compared with each other, and told apart by name.
+    is_pool: bool = False
+
+    @cached_property
+    def finals(self) -> list[Result]:
+        """Without the steps of searches, and searches that found no rate."""
+        return [
+            result
+            for result in self.results
+            if not result.is_step and not (result.capacity and not result.capacity.max_rate_per_sec)
+        ]
+
+    @cached_property
+    def measures(self) -> list[Measure]:
+        return worth_drawing(self.scenario, self.finals)
+
+    def split(
+        self, results: Iterable[Result], along: Collection[str] = (), *, latency: bool = False
+    ) -> list[Series]:
+        """One series for each combination of settings, apart from those on the axes.
+
+        With `latency`, definitions are kept apart too.
+        """
+        groups: dict[Hashable, Series] = {}
+        for result in results:
+            asked = {"name": result.name} if self.is_pool else settings(result)
+            found = {key: value for key, value in asked.items() if key not in along}
+            if latency and result.latency:
+                found["definition"] = result.latency.definition
+            found["report"] = result.origin.marked_label
+            groups.setdefault(frozenset(found.items()), Series(found, [])).results.append(result)
+        return list(groups.values())
+
+    def measured(self, measure: Measure, along: Collection[str] = ()) -> list[Series]:
+        """The series of one figure. An overloaded run has none: it measures its own length."""
+        usable = (
+            result
+            for result in self.finals
+            if result.sustained
+            and measure.of(result) is not None
+            and all(
+                key not in result.chosen and result.params.get(key) is not None for key in along
+            )
+        )
+        return self.split(usable, along, latency=measure.is_latency)
+
+
 def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups: dict[K, list[T]] = {}
     for item in items:
@@ -61,117 +104,72 @@ def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def by_subject(results: Iterable[Result]) -> dict[tuple[str, str], list[Result]]:
-    """The results that may share a picture, by scenario and the user's name for the case."""
-    return group_by(results, lambda result: (result.scenario, _case_name(result)))
+def settings(result: Result) -> dict[str, Value]:
+    ignored = _INCIDENTAL | result.chosen
+    if result.scenario == "capacity":
+        ignored = ignored | {"rate_per_sec"}  # The search picks it.
+    return {k: v for k, v in result.params.items() if k not in ignored and v is not None}
 
 
-def _case_name(result: Result) -> str:
+def subjects(results: Iterable[Result]) -> list[Subject]:
+    successful = (result for result in results if result.status == "ok")
+    groups = group_by(successful, lambda result: (result.scenario, case_name(result)))
+    merged = group_by(
+        groups.items(),
+        lambda item: (item[0][0], None) if item[0][1] and _is_one_case(item[1]) else item[0],
+    )
+    return [
+        Subject(scenario, members[0][0][1], members[0][1])
+        if len(members) == 1
+        else Subject(scenario, "", [r for _, found in members for r in found], is_pool=True)
+        for (scenario, _), members in merged.items()
+    ]
+
+
+def _is_one_case(results: Sequence[Result]) -> bool:
+    reports = group_by(results, lambda result: result.origin).values()
+    return all(settings(one) == settings(found[0]) for found in reports for one in found[1:])
+
+
+def case_name(result: Result) -> str:
     """Empty for a generated name such as "bw write", so that verbs are drawn together."""
-    scenario, _, ops = result.name.partition(" ")
-    op = result.params.get("op")
-    generated = scenario == result.scenario and (not ops or op in re.split(r", ?", ops))
-    return "" if generated else result.name
+    scenario, _, traffic = result.name.partition(" ")
+    op = str(result.params.get("op"))
+    is_mix = ":" in traffic and " " not in traffic and " " in op
+    return "" if scenario == result.scenario and (traffic in ("", op) or is_mix) else result.name
 
 
-def split(results: Iterable[Result], along: str | None) -> list[Series]:
-    """One series for each combination of settings, apart from the one on the x axis.
-
-    With `along` None the series are latency distributions, each of one definition.
-    """
-    groups = group_by(results, lambda result: frozenset(_settings(result, along).items()))
-    return [Series(_settings(members[0], along), members) for members in groups.values()]
-
-
-def _settings(result: Result, along: str | None) -> dict[str, Value]:
-    ignored = _INCIDENTAL | result.chosen | {along}
-    settings: dict[str, Value] = {
-        key: value
-        for key, value in result.params.items()
-        if key not in ignored and value is not None
-    }
-    if along is None and result.latency:
-        settings["definition"] = result.latency.definition
-    origin = result.origin
-    caveats = f" ({', '.join(origin.caveats)})" if origin.caveats else ""
-    settings["report"] = origin.label + caveats
-    return settings
-
-
-def points(series: Series, along: str, measure: Callable[[Result], float | None]) -> list[Point]:
+def points(series: Series, along: str, measure: Measure) -> list[Point]:
     repeats: dict[float, list[float]] = {}
     for result in series.results:
-        x, y = result.params.get(along), measure(result)
+        x, y = result.params.get(along), measure.of(result)
         if isinstance(x, int | float) and y is not None:
             repeats.setdefault(x, []).append(y)
     return [Point(x, median(ys), min(ys), max(ys)) for x, ys in sorted(repeats.items())]
 
 
-def _combinations(series: Sequence[Series], keys: Sequence[str]) -> int:
+def curves_only(series: Sequence[Series], is_curve: Callable[[Series], bool]) -> list[Series]:
+    """Without lone points, except those of a report that has nothing else to be compared by."""
+    judged = [(one, is_curve(one)) for one in series]
+    reports = {one.settings["report"] for one, verdict in judged if verdict}
+    if not reports:
+        return []
+    return [one for one, verdict in judged if verdict or one.settings["report"] not in reports]
+
+
+def combinations(series: Sequence[Series], keys: Sequence[str]) -> int:
     return len({tuple(one.settings.get(key) for key in keys) for one in series})
 
 
 def varying(series: Sequence[Series]) -> list[str]:
-    """The settings that differ between these series."""
-    keys = dict.fromkeys(key for one in series for key in one.settings if key != "report")
-    found = [key for key in keys if _combinations(series, [key]) > 1]
-    setups = {(one.results[0].origin.hosts, one.results[0].origin.caveats) for one in series}
-    # A file's name is noise unless nothing else tells the lines, or their hardware, apart.
-    if len(setups) > 1 or _combinations(series, found) < len(series):
-        found.append("report")
-    return found
-
-
-def arrange(series: Sequence[Series]) -> list[list[Panel]]:
-    """Pages of panels, with few enough lines in each panel to tell them apart."""
-    keys = varying(series)
-    line_keys = _line_keys(series, keys)
-    panel_keys = [key for key in keys if key not in line_keys]
-    groups = group_by(
-        _ordered(series, panel_keys + line_keys),
-        lambda one: tuple(one.settings.get(key) for key in panel_keys),
-    )
-    panels = [
-        Panel(
-            Series(part[0].settings, [r for one in part for r in one.results]).describe(panel_keys),
-            [(one.describe(line_keys or ["op"]) or "default", one) for one in part],
-        )
-        for members in groups.values()
-        for part in _even_parts(members, MAX_LINES)
-    ]
-    return _even_parts(panels, MAX_PANELS)
-
-
-def _line_keys(series: Sequence[Series], keys: Sequence[str]) -> list[str]:
-    """The settings that vary within a panel; the others vary between panels."""
-    if len(series) <= MAX_LINES:
-        return list(keys)
-    # Reports are there to be compared, and verbs make the most natural panels.
-    preferred = sorted(
-        (key for key in keys if key != "definition"),
-        key=lambda key: (key != "report", key == "op", -_combinations(series, [key])),
-    )
-    taken = preferred[:1]
-    for key in preferred[1:]:
-        if _combinations(series, [*taken, key]) <= MAX_LINES:
-            taken.append(key)
-    if "op" in taken:
-        taken.append("definition")
-    return [key for key in keys if key in taken]
-
-
-def _ordered(series: Sequence[Series], keys: Sequence[str]) -> list[Series]:
-    """Numbers ascending, and words in the order in which they were run."""
-    seen = {key: list(dict.fromkeys(one.settings.get(key) for one in series)) for key in keys}
-
-    def rank(key: str, value: Value) -> tuple[bool, float]:
-        if isinstance(value, int | float):
-            return False, value
-        return True, seen[key].index(value)
-
-    return sorted(series, key=lambda one: [rank(key, one.settings.get(key)) for key in keys])
-
-
-def _even_parts(items: list[T], limit: int) -> list[list[T]]:
-    length = math.ceil(len(items) / math.ceil(len(items) / limit))
-    return [items[start : start + length] for start in range(0, len(items), length)]
+    """The settings that a reader needs to tell these series apart."""
+    keys = dict.fromkeys(key for one in series for key in one.settings)
+    found = [k for k in keys if len({one.settings[k] for one in series if k in one.settings}) > 1]
+    # A setting that some series merely lack is named only if nothing else separates them.
+    distinct = combinations(series, found)
+    for key in keys:
+        if distinct < len(series) and (more := combinations(series, [*found, key])) > distinct:
+            found.append(key)
+            distinct = more
+    last = {"report": 1, "definition": 2}
+    return sorted((key for key in keys if key in found), key=lambda key: last.get(key, 0))

@@ -9,6 +9,8 @@ import matplotlib.style
 
 MUTED = "#555555"
 CAVEAT = "#9a3c00"
+# Ordered by lightness alone, so it reads the same with any colour vision.
+HEAT = "cividis"
 
 # Okabe and Ito's colour-blind palette, less its yellow, which is faint on white.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -21,6 +23,7 @@ _SETTINGS: dict[str, Any] = {
     "svg.hashsalt": "rdmabench",  # The same report gives the same file.
     "savefig.dpi": 150,
     "font.size": 10,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],  # Like widths, for SVG viewers.
     "axes.titlesize": 10.5,
     "axes.titleweight": "bold",
     "axes.titlelocation": "left",

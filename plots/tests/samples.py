@@ -9,7 +9,13 @@ def latency(samples, definition="round_trip"):
     histogram = HdrHistogram(1, 3_600_000_000_000, 3)
     for ns, count in samples.items():
         histogram.record_value(ns, count)
-    return {"definition": definition, "histogram": histogram.encode().decode()}
+    figures = {f"p{p}_ns": histogram.get_value_at_percentile(p) for p in (50, 99) if samples}
+    encoded = histogram.encode().decode()
+    return {
+        "definition": definition,
+        "count": sum(samples.values()),
+        "histogram": encoded,
+    } | figures
 
 
 def result(scenario="bw", *, name=None, status="ok", gbits=10.0, latency=None, chosen=(), **params):
@@ -24,6 +30,25 @@ def result(scenario="bw", *, name=None, status="ok", gbits=10.0, latency=None, c
         "messages_per_sec": gbits and gbits * 1e9 / 8 / max(params["size_bytes"], 1),
         "latency": latency,
     }
+
+
+SLO = [{"metric": "p99", "relation": "<=", "bound": 5000.0}]
+
+
+def offered(rate, p99, scenario="load", sustained=True, **params):
+    figures = {"definition": "due_to_completion", "p50_ns": p99 // 2, "p99_ns": p99}
+    load = {"offered_per_sec": rate, "sustained": sustained, "parts": []}
+    return result(scenario, rate_per_sec=rate, latency=figures, **params) | {"load": load}
+
+
+def search(answer, **params):
+    steps = [(100, 2000, True), (400, 9000, False), (200, 3000, True), (200, 4000, True)]
+    results = [
+        offered(rate, p99, "capacity", sustained, slo=SLO, seed=seed, **params)
+        for seed, (rate, p99, sustained) in enumerate(steps)
+    ]
+    results[-1]["capacity"] = {"slo": SLO, "max_rate_per_sec": answer, "peak_per_sec": 450}
+    return results
 
 
 def report(results, *, emulated=False, **device):

@@ -1,32 +1,59 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 from rdmabench_plots.cli import main
-from samples import latency, report, result, save
+from samples import report, result, save
 
 
 def run(tmp_path, results):
     return main([str(save(tmp_path / "r.json", report(results))), "--out", str(tmp_path / "out")])
 
 
-def test_the_script_writes_each_chart_in_both_formats(tmp_path):
-    results = [result(size_bytes=size, latency=latency({900: 5})) for size in (0, 64)]
+def svg_text(file):
+    return " ".join(ElementTree.parse(file).getroot().itertext())
+
+
+def test_the_script_writes_both_formats_and_the_page(tmp_path):
+    results = [result(size_bytes=size) for size in (0, 64)]
     script, path = Path(__file__).parents[1] / "plot.py", save(tmp_path / "r.json", report(results))
     command = [sys.executable, script, path, "--out", "out"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    charts = ("bandwidth", "message-rate", "latency")
-    assert done.stdout.split() == [f"out/bw-{c}.{kind}" for c in charts for kind in ("png", "svg")]
-    assert (tmp_path / "out/bw-latency.png").read_bytes().startswith(b"\x89PNG")
+    names = [f"bw-{c}-by-size.{k}" for c in ("bandwidth", "message-rate") for k in ("png", "svg")]
+    assert done.stdout.split() == [f"out/{name}" for name in [*names, "report.html"]]
+    assert (tmp_path / "out" / names[0]).read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "out/report.html").read_text("utf-8").count('src="data:image/') == 2
+
+
+@pytest.mark.skipif("RDMABENCH" not in os.environ, reason="RDMABENCH does not name the binary")
+def test_a_report_fresh_from_the_binary_is_plotted(tmp_path):
+    options = "load read:4K:3+write:64:1 --local -d shm --rate 1k,2k -D 30ms --json r.json"
+    binary = Path(os.environ["RDMABENCH"]).resolve()
+    subprocess.run([binary, *options.split()], cwd=tmp_path, capture_output=True, check=True)
+    assert main([str(tmp_path / "r.json"), "--out", str(tmp_path)]) == 0
+    text = svg_text(tmp_path / "load-latency-by-offered-load.svg")
+    assert all(part in text for part in ("simulated device", "read 4 KiB", "due to completion"))
 
 
 def test_case_names_stay_text(tmp_path):
     names = ["<script>a|b", "=$x$ $\\bad$", "../../up", "up", "日本\x01", "long" * 100]
-    assert run(tmp_path, [result("lat", name=n, latency=latency({900: 5})) for n in names]) == 0
+    assert run(tmp_path, [result(name=name, depth=d) for name in names for d in (1, 2)]) == 0
     files = list(tmp_path.rglob("*.svg"))
-    assert [file.parent for file in files] == [tmp_path / "out"] * len(names)
-    text = "".join(part for file in files for part in ElementTree.parse(file).getroot().itertext())
+    assert {file.parent for file in files} == {tmp_path / "out"}
+    stems = {file.stem.replace("-bandwidth-by-depth", "") for file in files}
+    assert stems == {
+        "bw-script-a-b",
+        "bw-x-bad",
+        "bw-up",
+        "bw-up_2",
+        "bw-日本",
+        f"bw-{names[5][:22]}",
+    }
+    text = "".join(map(svg_text, files))
     assert all(name in text for name in [*names[:3], "日本"])
 
 
@@ -35,10 +62,10 @@ def test_a_missing_report_exits_2(tmp_path, capsys):
     assert "gone.json: cannot be read" in capsys.readouterr().err
 
 
-def test_nothing_to_plot_exits_2(tmp_path, capsys):
-    assert run(tmp_path, [result(status="failed")]) == 2
-    assert "r.json: results left out: 1 failed" in capsys.readouterr().err
-    assert not (tmp_path / "out").exists()
+def test_with_nothing_to_plot_the_page_is_still_written(tmp_path, capsys):
+    assert run(tmp_path, [result(status="failed")]) == 0
+    assert "not plotted: 1 failed" in capsys.readouterr().err
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["report.html"]
 
 
 def test_an_unusable_folder_exits_1(tmp_path, capsys):

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from rdmabench_plots.report import ReportError, read_reports
+from rdmabench_plots.model import ReportError
+from rdmabench_plots.report import read_reports
 from samples import latency, report, result
 
 TEXT = json.dumps(
@@ -46,8 +47,9 @@ def test_a_report_cut_anywhere_is_called_truncated(tmp_path, encoding):
         (TEXT.replace("12.5", '"fast"'), r"results\[0\].gbits_per_sec should be a number"),
         (TEXT.replace("12.5", "NaN"), "should be a number"),
         (TEXT.replace("HIST", "XXXX"), r"results\[0\].latency.histogram is not"),
+        (TEXT.replace("4096", '"4K"'), r"results\[0\].params.size_bytes should be a number"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, text, message):
     with pytest.raises(ReportError, match=rf"r\.json: .*{message}"):

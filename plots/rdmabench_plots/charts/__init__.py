@@ -1,0 +1,20 @@
+"""The kinds of chart. Each proposes the plots that a subject's results allow, often none."""
+
+from collections.abc import Callable, Iterable
+
+from ..drawing import Plot
+from ..series import Subject
+from . import bars, heatmap, load, mix, percentiles, repeats, sweep, timeline
+
+# In the order of the page. Where there are too many pictures, the last go first.
+CHARTS: tuple[Callable[[Subject], Iterable[Plot]], ...] = (
+    load.plots,
+    sweep.headline_plots,
+    heatmap.plots,
+    bars.plots,
+    percentiles.plots,
+    mix.plots,
+    repeats.plots,
+    timeline.plots,
+    sweep.further_plots,
+)

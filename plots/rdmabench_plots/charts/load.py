@@ -1,0 +1,161 @@
+"""Latency against offered load, with the objective and the capacity found."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from statistics import median
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from .. import labels, style
+from ..axes import defined, linear_x_axis, value_axis
+from ..drawing import Canvas, Legend, Plot
+from ..layout import MAX_PANELS, Panel, arrange, thin
+from ..measures import CAPACITY
+from ..model import Limit, Result
+from ..series import Series, Subject, curves_only, group_by
+
+_AXIS_LABEL = "Offered load (messages per second)"
+_OVERLOADED: dict[str, Any] = {"linestyle": "none", "markerfacecolor": "white", "markersize": 8}
+
+
+def plots(subject: Subject) -> Iterator[Plot]:
+    series, thinned = thin(curves(subject), MAX_PANELS)
+    bounded = {limit.metric for limit in _objectives(series)}
+    notes = ["Each marker is one run; lines join the medians of the sustained runs.", thinned]
+    # The marks of several searches would bury each other, so only reports share their panel.
+    panels = arrange(series, ["report", "definition"] if subject.scenario == "capacity" else None)
+    if all(len(panel.lines) == 1 for panel in panels):
+        wanted = bounded | {"p50", "p99", "p999"}
+        results = [result for one in series for result in one.results]
+        metrics = [
+            metric
+            for metric in labels.LATENCY_METRICS
+            if metric in wanted and any(r.latency_ns(metric) is not None for r in results)
+        ] or ["mean"]
+        # The legend is taken by the percentiles, so the title names the case.
+        panels = [_titled(panel) for panel in panels]
+        yield Plot(subject, "Latency by offered load", panels, partial(_draw, metrics), notes)
+        return
+    for metric in sorted(bounded) or ["p99"]:
+        title = f"{labels.metric(metric)} latency by offered load"
+        yield Plot(subject, title, panels, partial(_draw, [metric]), notes)
+
+
+def curves(subject: Subject) -> list[Series]:
+    usable = (
+        one for one in subject.results if _offered(one) and one.latency and one.latency.figures
+    )
+    series = subject.split(usable, ["rate_per_sec"], latency=True)
+    return curves_only(series, lambda one: len(set(map(_offered, one.results))) > 1)
+
+
+def _titled(panel: Panel) -> Panel:
+    ((label, series),) = panel.lines
+    return Panel(", ".join(filter(None, [panel.title, label])), [("", series)])
+
+
+def _offered(result: Result) -> float:
+    return (result.load and result.load.offered_per_sec) or 0
+
+
+def _objectives(series: Sequence[Series]) -> list[Limit]:
+    limits = dict.fromkeys(limit for one in series for r in one.results for limit in r.slo)
+    return [limit for limit in limits if limit.metric in labels.LATENCY_METRICS]
+
+
+def _draw(metrics: Sequence[str], canvas: Canvas) -> Legend:
+    axes, lines, legend = canvas.axes, canvas.panel.lines, Legend()
+    by_metric = len(metrics) > 1
+    for label, series in lines:
+        for index, metric in enumerate(metrics):
+            name = labels.metric(metric) if by_metric else label
+            look = style.line(index) if by_metric else canvas.look(label)
+            legend[name] = _draw_runs(axes, series.results, metric, look)
+    if not all(result.sustained for _, series in lines for result in series.results):
+        legend["hollow: not sustained"] = Line2D([], [], color="black", marker="o", **_OVERLOADED)
+
+    for limit in _objectives([series for _, series in lines]):
+        if limit.metric in metrics:
+            legend["objective"] = axes.axhline(limit.bound, color="black", linewidth=1.1)
+            _tag(axes, labels.limits([limit]), limit.bound)
+    for row, (label, series) in enumerate(lines):
+        if answers := [result for result in series.results if result.capacity]:
+            colour = style.MUTED if by_metric else canvas.look(label)["color"]
+            legend |= _draw_capacity(axes, Series({}, answers), colour, row)
+
+    results = [result for series in canvas.page for result in series.results]
+    values = [ns for r in results for m in metrics if (ns := r.latency_ns(m)) is not None]
+    bounds = [limit.bound for limit in _objectives(canvas.page) if limit.metric in metrics]
+    # Room above the objective for its label.
+    value_axis(axes, [*values, *bounds, *(bound * 1.3 for bound in bounds)], labels.duration)
+    name = "Latency" if by_metric else f"{labels.metric(metrics[0])} latency"
+    axes.set_ylabel(defined(name, canvas.panel))
+    _load_axis(axes, [_offered(result) for _, series in lines for result in series.results])
+    return legend
+
+
+def _draw_runs(axes: Axes, results: Sequence[Result], metric: str, look: dict[str, Any]) -> Line2D:
+    runs = [
+        (_offered(result), ns, result.sustained)
+        for result in results
+        if (ns := result.latency_ns(metric)) is not None
+    ]
+    kept = [(x, y) for x, y, sustained in runs if sustained]
+    lost = [(x, y) for x, y, sustained in runs if not sustained]
+    rates = group_by(sorted(kept), lambda run: run[0])
+    medians = [median(y for _, y in found) for found in rates.values()]
+    axes.plot(list(rates), medians, color=look["color"], linestyle=look["linestyle"])
+    for found, change in ((kept, {"linestyle": "none"}), (lost, _OVERLOADED)):
+        axes.plot([x for x, _ in found], [y for _, y in found], **look | change)
+    return Line2D([], [], **look)
+
+
+def _tag(axes: Axes, text: str, bound: float) -> None:
+    coordinates = axes.get_yaxis_transform()
+    axes.annotate(
+        text, (0, bound), (5, 3), xycoords=coordinates, textcoords="offset points", size=9
+    )
+
+
+def _draw_capacity(axes: Axes, answers: Series, colour: str, row: int) -> Legend:
+    """Its figure goes above the panel, where no data can be."""
+    rates, legend = answers.values(CAPACITY), Legend()
+    text = "no rate met the objective"
+    if rates:
+        legend["capacity"] = axes.axvline(median(rates), color=colour, linestyle=(0, (1, 1.5)))
+        axes.axvspan(min(rates), max(rates), color=colour, alpha=0.12, linewidth=0)
+        text = f"capacity {labels.rate(median(rates))}"
+        if len(answers.results) > 1:
+            text += f" (median; {len(rates)} of {len(answers.results)} searches found one)"
+    # One line for each report, with the title above them.
+    place = (0, 4 + 12 * row)
+    axes.annotate(
+        text,
+        (1, 1),
+        place,
+        xycoords="axes fraction",
+        textcoords="offset points",
+        ha="right",
+        size=9,
+        color=colour,
+    )
+    axes.set_title(axes.get_title("left"), y=1, pad=place[1] + 16)
+    return legend
+
+
+def _load_axis(axes: Axes, rates: Sequence[float]) -> None:
+    low, high = min(rates), max(rates)
+    if high > 30 * low:
+        axes.set_xscale("log")
+        axes.set_xlim(low / 1.3, high * 1.3)
+        axes.xaxis.set_major_locator(LogLocator())
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: labels.count(value)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.set_xlabel(_AXIS_LABEL)
+    else:
+        margin = (high - low) * 0.05 or high * 0.05
+        axes.set_xlim(max(0, low - margin), high + margin)
+        linear_x_axis(axes, _AXIS_LABEL, labels.count)

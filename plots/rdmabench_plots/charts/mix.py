@@ -1,0 +1,47 @@
+"""Latency by percentile for each kind of message in a mix."""
+
+from collections.abc import Iterator
+
+from .. import histogram, style
+from ..drawing import Canvas, Legend, Plot
+from ..histogram import Histogram
+from ..layout import MAX_LINES, arrange, thin
+from ..model import Part, Result
+from ..series import Series, Subject, group_by
+from .percentiles import draw_curve, scale
+
+
+def plots(subject: Subject) -> Iterator[Plot]:
+    mixes = [result for result in subject.finals if _parts(result)]
+    series, thinned = thin(subject.split(mixes, latency=True), others=3)
+    notes = ["Each line ends at its slowest sample.", thinned]
+    if len({part.label for result in mixes for part in _parts(result)}) > MAX_LINES:
+        notes.append(f"Only the first {MAX_LINES} kinds of message are drawn.")
+    if not all(result.sustained for one in series for result in one.results):
+        notes.append("Includes runs that did not sustain their load.")
+    yield Plot(subject, "Latency of each part of the mix", arrange(series, []), _draw, notes)
+
+
+def _parts(result: Result) -> list[Part]:
+    parts = result.load.parts if result.load else []
+    return [part for part in parts if part.latency and part.latency.encoded]
+
+
+def _histograms(series: Series) -> dict[str, Histogram]:
+    parts = group_by((p for result in series.results for p in _parts(result)), lambda p: p.label)
+    return {
+        label: histogram.merge(part.latency.histogram for part in found if part.latency)
+        for label, found in parts.items()
+    }
+
+
+def _draw(canvas: Canvas) -> Legend:
+    page = [_histograms(series) for series in canvas.page]
+    kinds = list(dict.fromkeys(label for found in page for label in found))[:MAX_LINES]
+    legend: Legend = {
+        label: draw_curve(canvas.axes, samples, style.line(kinds.index(label)))
+        for label, samples in _histograms(canvas.panel.lines[0][1]).items()
+        if samples and label in kinds
+    }
+    scale(canvas, [samples for found in page for samples in found.values()])
+    return legend

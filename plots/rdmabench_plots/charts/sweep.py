@@ -1,0 +1,73 @@
+"""A figure against each setting that was swept."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..axes import PARAMETERS, Parameter, defined, parameter_axis, value_axis
+from ..drawing import Canvas, Legend, Plot
+from ..layout import MAX_PANELS, arrange, thin
+from ..measures import BANDWIDTH, MESSAGE_RATE, Measure
+from ..series import Series, Subject, curves_only, points
+
+REPEATS_NOTE = "Median of the repeats, with their range from lowest to highest."
+
+
+def headline_plots(subject: Subject) -> Iterator[Plot]:
+    return _plots(subject, subject.measures[:1])
+
+
+def further_plots(subject: Subject) -> Iterator[Plot]:
+    return _plots(subject, subject.measures[1:])
+
+
+def swept(subject: Subject) -> list[Parameter]:
+    """Those that take several values. Only `curves` knows whether all else stayed the same."""
+    return [
+        parameter
+        for parameter in ([] if subject.is_pool else PARAMETERS)
+        if len({result.params.get(parameter.key) for result in subject.finals} - {None}) > 1
+    ]
+
+
+def curves(subject: Subject, parameter: Parameter, measure: Measure) -> list[Series]:
+    found = subject.measured(measure, [parameter.key])
+    return curves_only(found, lambda one: len(points(one, parameter.key, measure)) > 1)
+
+
+def overload_note(subject: Subject) -> str:
+    overloaded = sum(not result.sustained for result in subject.finals)
+    return f"Runs that did not sustain their load are left out: {overloaded}." if overloaded else ""
+
+
+def _plots(subject: Subject, measures: list[Measure]) -> Iterator[Plot]:
+    for parameter in swept(subject):
+        for measure in measures:
+            # At one size, the message rate is the bandwidth in another unit.
+            restated = measure is MESSAGE_RATE and BANDWIDTH in subject.measures
+            if restated and parameter.key != "size_bytes":
+                continue
+            series, thinned = thin(curves(subject, parameter, measure), MAX_PANELS)
+            repeated = any(len(s.results) > len(points(s, parameter.key, measure)) for s in series)
+            notes = [REPEATS_NOTE if repeated else "", thinned, overload_note(subject)]
+            title = f"{measure.title} by {parameter.title}"
+            yield Plot(subject, title, arrange(series), partial(_draw, parameter, measure), notes)
+
+
+def _draw(parameter: Parameter, measure: Measure, canvas: Canvas) -> Legend:
+    axes, legend = canvas.axes, Legend()
+    for label, series in canvas.panel.lines:
+        line, look = points(series, parameter.key, measure), canvas.look(label)
+        xs = [point.x for point in line]
+        every = 1 + len(xs) // 30
+        (legend[label],) = axes.plot(xs, [p.median for p in line], markevery=every, **look)
+        if any(point.low < point.high for point in line):
+            lows, highs = [p.low for p in line], [p.high for p in line]
+            # A band over one point has no width but that of its edge.
+            edge = 4 if len(line) == 1 else 0
+            axes.fill_between(xs, lows, highs, color=look["color"], alpha=0.18, linewidth=edge)
+    everything = [point for one in canvas.page for point in points(one, parameter.key, measure)]
+    parameter_axis(axes, parameter, sorted({point.x for point in everything}))
+    values = [value for point in everything for value in (point.low, point.high)]
+    value_axis(axes, values, measure.tick, measure.logarithmic)
+    axes.set_ylabel(defined(measure.axis_label, canvas.panel))
+    return legend

@@ -1,0 +1,73 @@
+"""Throughput through the run, where stalls and drifts show."""
+
+from collections.abc import Iterator
+from functools import partial
+from statistics import fmean
+
+from .. import labels
+from ..axes import linear_x_axis, value_axis
+from ..drawing import Canvas, Legend, Plot
+from ..layout import Panel, arrange
+from ..measures import BANDWIDTH, MESSAGE_RATE, Measure
+from ..model import Interval, Result
+from ..series import Subject
+
+# A shorter run shows only how its few messages fell into intervals.
+_FEWEST_INTERVALS = 10
+_MAX_CASES = 4
+_MAX_REPEATS = 3
+
+
+def plots(subject: Subject) -> Iterator[Plot]:
+    usable = [result for result in subject.finals if len(result.intervals) >= _FEWEST_INTERVALS]
+    panels, notes = arrange(subject.split(usable), ["report"]), []
+    if len(panels) > _MAX_CASES:
+        notes.append(f"The {_MAX_CASES} least steady of {len(panels):,} cases are drawn.")
+        panels = sorted(panels, key=_worst, reverse=True)[:_MAX_CASES]
+    repeats = max((len(one.results) for panel in panels for _, one in panel.lines), default=0)
+    if repeats > 1:
+        notes.append(
+            f"Of a case's repeats, the least steady is bold, beside up to {_MAX_REPEATS - 1} more."
+        )
+    if len(panels) > 1:
+        notes.append("Each panel has its own scale.")
+    has_payload = subject.scenario != "lat" and all(result.gbits_per_sec for result in usable)
+    measure = BANDWIDTH if has_payload else MESSAGE_RATE
+    yield Plot(subject, "Throughput through time", panels, partial(_draw, measure), notes)
+
+
+def _value(interval: Interval, measure: Measure) -> float:
+    if measure is BANDWIDTH:
+        return interval.gbits_per_sec
+    return interval.messages * 1e9 / interval.elapsed_ns
+
+
+def _unsteadiness(result: Result) -> float:
+    """Mean deviation as a share of the mean. The last interval is cut short, and so noisy."""
+    rates = [_value(interval, MESSAGE_RATE) for interval in result.intervals[:-1]]
+    mean = fmean(rates)
+    return fmean(abs(rate - mean) for rate in rates) / mean if mean else 0
+
+
+def _worst(panel: Panel) -> float:
+    return max(_unsteadiness(result) for _, series in panel.lines for result in series.results)
+
+
+def _draw(measure: Measure, canvas: Canvas) -> Legend:
+    axes, legend, values, end = canvas.axes, Legend(), [], 0.0
+    for label, series in canvas.panel.lines:
+        results = sorted(series.results, key=_unsteadiness, reverse=True)[:_MAX_REPEATS]
+        for index, result in enumerate(results):
+            xs = [x for i in result.intervals for x in (i.start_ns, i.start_ns + i.elapsed_ns)]
+            ys = [_value(interval, measure) for interval in result.intervals for _ in range(2)]
+            look = canvas.look(label)
+            look.update(marker="", linewidth=0.8 if index else 1.7, alpha=0.45 if index else 1)
+            (line,) = axes.plot(xs, ys, **look)
+            legend.setdefault(label, line)
+            values += ys
+            end = max(end, *xs)
+    value_axis(axes, values, measure.tick, logarithmic=False)
+    axes.set_ylabel(measure.axis_label)
+    axes.set_xlim(0, end)
+    linear_x_axis(axes, "Time since measuring began", lambda ns: labels.duration(ns) if ns else "0")
+    return legend
