@@ -135,7 +135,7 @@ def _flat(host: Object) -> dict[str, str]:
 def _fact(key: str, value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, int) and key.endswith("_bytes") and 0 <= value <= 2**64:
+    if isinstance(value, int | float) and key.endswith("_bytes") and 0 <= value <= 2**64:
         return labels.size(value)
     return labels.number(value) if isinstance(value, float) else str(value)
 

@@ -6,6 +6,8 @@ from . import histogram, labels
 from .fields import Fields
 from .model import Capacity, Interval, Latency, Limit, Load, Miss, Origin, Part, Result, Value
 
+# Labels start with these, in whatever order the file has its keys.
+_LEADING = ("op", "transport", "size_bytes", "depth")
 # These may end up on an axis.
 _NUMERIC = ("depth", "signal_every", "post_list", "qps", "threads", "rate_per_sec")
 
@@ -41,7 +43,7 @@ def read_result(entry: Fields, origin: Origin, file: str) -> Result:
 
 def _params(entry: Fields) -> dict[str, Value]:
     """Flat and hashable, so that settings can be compared and used as keys."""
-    params: dict[str, Value] = {}
+    params: dict[str, Value] = dict.fromkeys(_LEADING)
     for key, value in entry.raw.items():
         if key in _NUMERIC or key.endswith("_bytes"):
             entry.number(key)

@@ -56,7 +56,7 @@ def test_a_search_is_one_curve_with_its_objective_and_answer(draw):
 def test_a_search_with_no_answer_says_so(draw):
     (figure,) = draw(r=report(search(None))).values()
     assert "no rate met the objective" in words(figure.axes[0])
-    assert "capacity" not in legend(figure)
+    assert legend(figure) == ["p50", "p99", "hollow: not sustained", "latency objective"]
 
 
 def test_searches_of_two_reports_are_overlaid(draw):

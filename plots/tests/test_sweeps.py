@@ -111,3 +111,16 @@ def test_reports_are_compared_rather_than_merged(draw):
     figure = draw(old=report(sweep()), new=report(sweep(), simulated=True))[BY_SIZE]
     assert legend(figure) == ["old", "new (simulated device)"]
     assert "Not hardware figures where marked" in words(figure)
+
+
+def test_a_dwarfed_panel_gets_its_own_scale(draw):
+    speeds = {"write": 100, "send": 1}
+    results = [
+        result(op=op, size_bytes=size, depth=depth, gbits=gbits)
+        for op, gbits in speeds.items()
+        for size in (8, 16)
+        for depth in (1, 2, 4, 8)
+    ]
+    fast, slow = draw(r=report(results))[BY_SIZE].axes
+    assert (fast.get_ylim(), slow.get_ylim()) == ((0, 108), (0, 1.08))
+    assert slow.get_ylabel().endswith("(own scale)")

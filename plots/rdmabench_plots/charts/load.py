@@ -18,6 +18,7 @@ from ..model import Limit, Result
 from ..series import Series, Subject, curves_only, group_by
 
 _AXIS_LABEL = "Offered load (messages per second)"
+_DOTTED = (0, (1, 1.5))
 _OVERLOADED: dict[str, Any] = {"linestyle": "none", "markerfacecolor": "white", "markersize": 8}
 
 
@@ -79,7 +80,7 @@ def _draw(metrics: Sequence[str], canvas: Canvas) -> Legend:
 
     for limit in _objectives([series for _, series in lines]):
         if limit.metric in metrics:
-            legend["objective"] = axes.axhline(limit.bound, color="black", linewidth=1.1)
+            legend["latency objective"] = axes.axhline(limit.bound, color="black", linewidth=1.1)
             _tag(axes, labels.limits([limit]), limit.bound)
     for row, (label, series) in enumerate(lines):
         if answers := [result for result in series.results if result.capacity]:
@@ -125,7 +126,8 @@ def _draw_capacity(axes: Axes, answers: Series, colour: str, row: int) -> Legend
     rates, legend = answers.values(CAPACITY), Legend()
     text = "no rate met the objective"
     if rates:
-        legend["capacity"] = axes.axvline(median(rates), color=colour, linestyle=(0, (1, 1.5)))
+        axes.axvline(median(rates), color=colour, linestyle=_DOTTED)
+        legend["dotted: capacity found"] = Line2D([], [], color=style.MUTED, linestyle=_DOTTED)
         axes.axvspan(min(rates), max(rates), color=colour, alpha=0.12, linewidth=0)
         text = f"capacity {labels.rate(median(rates))}"
         if len(answers.results) > 1:

@@ -68,6 +68,9 @@ def _draw(parameter: Parameter, measure: Measure, canvas: Canvas) -> Legend:
     everything = [point for one in canvas.page for point in points(one, parameter.key, measure)]
     parameter_axis(axes, parameter, sorted({point.x for point in everything}))
     values = [value for point in everything for value in (point.low, point.high)]
-    value_axis(axes, values, measure.tick, measure.logarithmic)
-    axes.set_ylabel(defined(measure.axis_label, canvas.panel))
+    own = [value for _, series in canvas.panel.lines for value in series.values(measure)]
+    # On the shared scale, such a panel would be a flat line along its floor.
+    dwarfed = not measure.logarithmic and max(own) < max(values) / 20
+    value_axis(axes, own if dwarfed else values, measure.tick, measure.logarithmic)
+    axes.set_ylabel(defined(measure.axis_label, canvas.panel) + "\n(own scale)" * dwarfed)
     return legend
