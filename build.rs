@@ -15,4 +15,8 @@ fn main() {
     generate("extended.rs", "infiniband/verbs.h", |builder| {
         builder.allowlist_type("verbs_context|ibv_odp_general_caps")
     });
+    generate("rdma_cm.rs", "rdma/rdma_cma.h", |builder| {
+        builder.allowlist_function("rdma_.*").blocklist_type("ibv_context|ibv_qp_attr")
+    });
+    println!("cargo::rustc-link-lib=rdmacm");
 }

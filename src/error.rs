@@ -94,11 +94,11 @@ macro_rules! failed {
 }
 /// Refuses a case, with the reason, unless the condition holds.
 macro_rules! require {
-    ($condition:expr, $($text:tt)*) => {
+    ($condition:expr, $($text:tt)*) => {{
         let holds: bool = $condition;
         if !holds {
             return Err($crate::error::unsupported!($($text)*));
         }
-    };
+    }};
 }
 pub(crate) use {failed, require, unsupported, usage};

@@ -1,20 +1,20 @@
 //! Showing a run as it goes: rows as they come, and on a terminal a progress bar.
 
 use std::io::IsTerminal;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::console;
 use crate::engine::Progress;
 use crate::error::Result;
+use crate::plan::workload::Workload;
 use crate::plan::{Case, Run};
 use crate::report::table::Table;
 use crate::report::{Outcome, Report, render};
 use crate::runner::Observer;
-use crate::units::{format_size, printable};
+use crate::units::{format_gbits, format_size, printable};
 
 /// Seldom, since drawing takes a core from the measurement.
 const REDRAW: Duration = Duration::from_millis(250);
@@ -22,10 +22,18 @@ const REDRAW: Duration = Duration::from_millis(250);
 /// Positions are the milliseconds that the runs are expected to take.
 struct Bar {
     bar: ProgressBar,
-    /// Where the current run starts on the bar, and how much of it the run takes.
-    span: Arc<[AtomicU64; 2]>,
+    stint: Arc<Mutex<Stint>>,
     /// Ends the drawing thread when dropped.
     _stop: mpsc::Sender<()>,
+}
+
+/// The current run's part of the bar.
+#[derive(Clone, Copy, Default)]
+struct Stint {
+    start: u64,
+    width: u64,
+    /// For a copy: its bytes, and when it began.
+    copying: Option<(u64, Instant)>,
 }
 
 fn weight(case: &Case) -> u64 {
@@ -34,19 +42,22 @@ fn weight(case: &Case) -> u64 {
 
 impl Bar {
     fn start(length: u64, progress: Arc<Progress>) -> Option<Self> {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left").ok()?;
-        let (bar, span, (stop, stopped)) =
-            (ProgressBar::new(length).with_style(style), Arc::<[AtomicU64; 2]>::default(), mpsc::channel());
-        let (drawn, shared) = (bar.clone(), span.clone());
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {prefix}{eta} left").ok()?;
+        let (bar, stint, (stop, stopped)) =
+            (ProgressBar::new(length).with_style(style), Arc::<Mutex<Stint>>::default(), mpsc::channel());
+        let (drawn, shared) = (bar.clone(), stint.clone());
         let draw = move || {
             while stopped.recv_timeout(REDRAW) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let [start, width] = shared.each_ref().map(|value| value.load(Ordering::Relaxed));
+                let Stint { start, width, copying } = shared.lock().map(|stint| *stint).unwrap_or_default();
+                let rate = copying
+                    .map(|(bytes, began)| bytes as f64 * progress.get() * 8.0 / began.elapsed().as_nanos() as f64);
+                drawn.set_prefix(rate.map(|gbits| format!("{}, ", format_gbits(gbits))).unwrap_or_default());
                 drawn.set_position(drawn.position().max(start + (width as f64 * progress.get()) as u64));
                 drawn.tick();
             }
         };
         std::thread::Builder::new().name("progress".into()).spawn(draw).ok()?;
-        Some(Self { bar, span, _stop: stop })
+        Some(Self { bar, stint, _stop: stop })
     }
 }
 
@@ -105,8 +116,14 @@ impl Observer for Live {
     }
 
     fn starting(&mut self, case: &Case) {
-        if let Some(Bar { bar, span, .. }) = &self.bar {
-            span[0].fetch_add(span[1].swap(weight(case), Ordering::Relaxed), Ordering::Relaxed);
+        if let Some(Bar { bar, stint, .. }) = &self.bar {
+            let copying = match &case.params.workload {
+                Some(Workload::Copy(copy)) => Some((copy.total_bytes, Instant::now())),
+                _ => None,
+            };
+            if let Ok(mut stint) = stint.lock() {
+                *stint = Stint { start: stint.start + stint.width, width: weight(case), copying };
+            }
             bar.set_message(format!("{}, {}", printable(&case.name), format_size(case.params.size_bytes)));
         }
     }

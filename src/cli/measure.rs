@@ -12,6 +12,7 @@ use crate::device::route::Selection;
 use crate::error::{Result, usage};
 use crate::host::signals;
 use crate::plan::options::Recipe;
+use crate::plan::workload::options::Quorum;
 use crate::plan::{Case, Plan, Scenario};
 use crate::report::{Journal, Report};
 use crate::runner::{self, Reach, Target};
@@ -84,6 +85,7 @@ impl Connection {
             selection: self.device.selection(),
             token: self.token_file.as_deref().map(Token::read).transpose()?,
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
+            store: None,
         })
     }
 }
@@ -130,9 +132,16 @@ impl Output {
     }
 
     pub fn run(&self, plan: &Plan, reach: &Reach, mut journal: Journal) -> Result<()> {
+        let mut folders = plan.cases.iter().filter_map(|case| case.store.clone());
+        let reach = Reach { store: folders.next(), ..reach.clone() };
+        if reach.store.is_some() && reach.targets.iter().any(|target| matches!(target, Target::Host(_))) {
+            return Err(usage!("--dir is for a server that this command starts; give it to `rdmabench serve` instead"));
+        } else if folders.any(|folder| Some(folder) != reach.store) {
+            return Err(usage!("a server has one folder; give every case the same dir"));
+        }
         signals::catch()?;
         let mut live = self.live();
-        let ending = runner::sweep(plan, reach, &mut journal, &mut live);
+        let ending = runner::sweep(plan, &reach, &mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)
     }
@@ -158,6 +167,37 @@ impl<R: Recipe> Measure<R> {
     pub fn run(self, scenario: Scenario) -> Result<()> {
         let plan = Plan::new(None, self.cases(scenario)?)?;
         let reach = self.connection.reach(vec![self.place.target()?])?;
+        self.output.run(&plan, &reach, self.output.journal()?)
+    }
+}
+
+/// `quorum`, which takes several hosts.
+#[derive(Args)]
+pub struct Replicate {
+    /// The hosts that run `rdmabench serve`, each with :PORT if needed
+    #[arg(value_parser = Address::parse, value_name = "HOST", conflicts_with = "local")]
+    hosts: Vec<Address>,
+    #[command(flatten)]
+    recipe: Quorum,
+    /// Keep the replicas in this process, on one device
+    #[arg(long, help_heading = "Connection")]
+    local: bool,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Replicate {
+    pub fn run(mut self) -> Result<()> {
+        let targets = match self.hosts.len() {
+            0 => vec![Where { host: None, local: self.local }.target()?],
+            count => {
+                self.recipe.replicas.get_or_insert(count as u32);
+                self.hosts.into_iter().map(Target::Host).collect()
+            }
+        };
+        let (plan, reach) = (Plan::new(None, self.recipe.cases(Scenario::Quorum)?)?, self.connection.reach(targets)?);
         self.output.run(&plan, &reach, self.output.journal()?)
     }
 }

@@ -21,6 +21,7 @@ use crate::error::Result;
 use crate::plan::Scenario;
 use crate::plan::load::{Capacity, Load};
 use crate::plan::options::Transfer;
+use crate::plan::workload::options::{CopyOptions, Failover, Getput, Migrate};
 use crate::report::Report;
 
 const EXAMPLES: &str = "\
@@ -58,6 +59,16 @@ enum Command {
     Capacity(Measure<Capacity>),
     /// Run a suite of cases into one report
     Run(run::Run),
+    /// Workload: migrate a virtual machine's memory
+    Migrate(Measure<Migrate>),
+    /// Workload: get or put advertised buffers, against a plain send
+    Getput(Measure<Getput>),
+    /// Workload: copy a file, or bytes, through a ring of slots
+    Copy(Measure<CopyOptions>),
+    /// Workload: replicate each round, and wait for a quorum
+    Quorum(measure::Replicate),
+    /// Workload: move write permission to a new leader
+    Failover(Measure<Failover>),
     /// List this host's ports, GIDs and limits
     Devices(devices::Devices),
     /// Print a saved report
@@ -76,6 +87,11 @@ impl Command {
             Self::Bw(measure) => measure.run(Scenario::Bw),
             Self::Load(measure) => measure.run(Scenario::Load),
             Self::Capacity(measure) => measure.run(Scenario::Capacity),
+            Self::Migrate(measure) => measure.run(Scenario::Migrate),
+            Self::Getput(measure) => measure.run(Scenario::Getput),
+            Self::Copy(measure) => measure.run(Scenario::Copy),
+            Self::Failover(measure) => measure.run(Scenario::Failover),
+            Self::Quorum(replicate) => replicate.run(),
             Self::Devices(devices) => devices.run(),
             Self::Show(show) => show.run(),
             Self::Run(run) => run.run(),
@@ -95,6 +111,8 @@ impl Cli {
             Command::Bw(measure) => measure.cases(Scenario::Bw),
             Command::Load(measure) => measure.cases(Scenario::Load),
             Command::Capacity(measure) => measure.cases(Scenario::Capacity),
+            Command::Migrate(measure) => measure.cases(Scenario::Migrate),
+            Command::Getput(measure) => measure.cases(Scenario::Getput),
             _ => Ok(Vec::new()),
         };
         cases.unwrap_or_default()

@@ -34,7 +34,7 @@ impl Chosen {
     pub fn plan(&self, given: Connection) -> Result<(Plan, Connection)> {
         let Suite { name, connection, mut cases } = Suite::open(&self.suite, &self.overrides)?;
         let matches = |case: &Case, text: &String| {
-            let names = [case.name.clone(), format!("{} {}", case.scenario, case.params.op)];
+            let names = [case.name.clone(), case.scenario.title(&case.params)];
             names.iter().any(|name| name.to_lowercase().contains(&text.to_lowercase()))
         };
         if let Some(idle) = self.filter.iter().find(|text| !cases.iter().any(|case| matches(case, text))) {

@@ -15,7 +15,7 @@ use crate::host::cpu::Cores;
 use crate::host::{facts, signals};
 use crate::plan::options::count;
 use crate::runner::{Event, Server};
-use crate::scenario::Quota;
+use crate::scenario::{Quota, Store};
 use crate::units::{Parsed, Sweep, format_bytes, format_duration, join, parse_cpus, parse_duration, parse_size};
 
 #[derive(Args)]
@@ -47,6 +47,12 @@ struct Guards {
     /// Admit only clients that know the secret in this file
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Let `copy --file` store files in this folder
+    #[arg(long, value_name = "FOLDER")]
+    dir: Option<PathBuf>,
+    /// Let it replace files there
+    #[arg(long, requires = "dir")]
+    overwrite: bool,
     /// Memory for one case [default: half of this host's]
     #[arg(long, value_parser = parse_size, value_name = "BYTES")]
     max_memory: Option<u64>,
@@ -76,6 +82,7 @@ impl Serve {
             selection: device.selection(),
             cpus: cpu.map(|cores| cores.0),
             quota: Quota { memory, threads: guards.max_threads, qps: guards.max_qps, time: guards.max_time },
+            store: guards.dir.map(|folder| Store::new(&folder, guards.overwrite)).transpose()?,
             allowed: guards.allow,
             token: guards.token_file.as_deref().map(Token::read).transpose()?,
             once,
@@ -109,8 +116,16 @@ fn policy(server: &Server) -> String {
     };
     let Quota { memory, threads, qps, time } = server.quota;
     let (memory, time, waiting) = (format_bytes(memory), format_duration(time), Server::MOST_WAITING);
+    let store = server.store.as_ref().map(|Store { folder, may_overwrite }| {
+        format!(
+            "\nthey may {} files in {}",
+            if *may_overwrite { "store and replace" } else { "store" },
+            folder.display()
+        )
+    });
+    let store = store.unwrap_or_default();
     format!(
-        "who may connect: {who}\nlimits: {memory} of memory, {threads} threads, {qps} queue pairs and {time} for a case; one \
+        "who may connect: {who}{store}\nlimits: {memory} of memory, {threads} threads, {qps} queue pairs and {time} for a case; one \
          client at a time, and {waiting} waiting connections"
     )
 }

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 
 use super::console;
 use crate::error::{Result, usage};
-use crate::report::{Demand, Planning, Report, export, render};
+use crate::report::{BreakEven, Demand, Planning, Report, export, render};
 use crate::units::{Parsed, Rate, parse_percent, parse_rate};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -53,9 +53,9 @@ impl Show {
             Format::Markdown => console::print(&render::markdown(&report, &planning)),
             Format::Csv => console::print(&export::csv(&report)?),
             Format::Hlog => console::print(&export::hlog(&report)),
-            Format::Json => {
-                console::print_json(&serde_json::json!({ "caveat": report.caveat(), "planning": planning }))
-            }
+            Format::Json => console::print_json(
+                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": BreakEven::of(&report) }),
+            ),
         }
     }
 }

@@ -156,7 +156,30 @@ fn only_a_solicited_message_wakes_such_a_sleeper<D: Device>(device: &D) {
     }
 }
 
-fn conforms<D: Device>(name: Option<&str>) {
+fn rdma_cm_rejects_strangers_and_agrees_on_the_lower_read_depth(device: &Verbs) {
+    let address = device.endpoint().gid.as_ref().unwrap().ip();
+    let [mut near, mut far] = [(); 2].map(|()| device.create_queues(&QueuesSpec::reliable(1, 1, 1, ALL)).unwrap());
+    let path = |outstanding_reads| Path {
+        peer: device.endpoint().clone(),
+        mtu: 2048,
+        outstanding_reads,
+        settings: Default::default(),
+    };
+    let patience = || Patience { timeout: Duration::from_secs(20), check: &|| Ok(()) };
+    let doorway = far.listen(address).unwrap();
+    std::thread::scope(|scope| {
+        let accepted = scope.spawn(|| far.accept(0, &path(3), &patience()).unwrap());
+        let stranger = near.dial(0, address, &Doorway { secret: [0; 16], ..doorway }, &path(8), &patience());
+        assert!(stranger.unwrap_err().to_string().contains("rejected by the program there"));
+        let dialed = near.dial(0, address, &doorway, &path(8), &patience()).unwrap();
+        assert_eq!([dialed, accepted.join().unwrap()].map(|path| (path.mtu, path.outstanding_reads)), [(2048, 3); 2]);
+    });
+    let nobody = Doorway { address: ([192, 0, 2, 77], 9).into(), ..doorway };
+    let brief = Patience { timeout: Duration::from_secs(1), ..patience() };
+    assert!(near.dial(0, address, &nobody, &path(1), &brief).unwrap_err().to_string().contains("192.0.2.77"));
+}
+
+fn conforms<D: Device>(name: Option<&str>) -> D {
     let candidates = Selection { device: name.map(Into::into), ..Selection::default() }.candidates(None).unwrap();
     let device = D::open(candidates[pair(&candidates, &candidates).unwrap().0].clone()).unwrap();
     writes_and_reads_move_exactly_their_bytes(&device);
@@ -166,6 +189,7 @@ fn conforms<D: Device>(name: Option<&str>) {
     keys_bounds_and_access_are_checked_and_errors_flush(&device);
     a_revoked_pair_refuses_and_restarts(&device);
     only_a_solicited_message_wakes_such_a_sleeper(&device);
+    device
 }
 
 #[test]
@@ -177,7 +201,7 @@ fn shm_conforms() {
 #[test]
 fn rxe_conforms() {
     if std::env::var_os("RXE_LAB").is_some() {
-        return conforms::<Verbs>(None);
+        return rdma_cm_rejects_strangers_and_agrees_on_the_lower_read_depth(&conforms(None));
     }
     let this = crate::units::shell_word(&std::env::current_exe().unwrap().to_string_lossy());
     let mut lab = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/rxe-lab"));

@@ -12,6 +12,7 @@ mod status;
 mod tallies;
 pub mod verbs;
 
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +27,7 @@ pub use self::route::Endpoint;
 pub use self::status::{Failure, Status};
 pub use self::tallies::{Counters, Tallied, counter_change};
 pub use self::verbs::work::{Chain, Flags, Receive, Request};
-use crate::error::Result;
+use crate::error::{Error, Result, unsupported};
 use crate::host::memory::{Buffer, Pages};
 
 /// The bytes that a UD receive holds before its payload.
@@ -62,6 +63,16 @@ pub trait Queues: Send {
 
     fn address(&self, qp: usize) -> QpAddress;
     fn connect(&mut self, qp: usize, path: &Path, remote: &QpAddress) -> Result<()>;
+    /// These three connect through rdma_cm, which may lower the path's MTU and read depth.
+    fn listen(&mut self, _address: IpAddr) -> Result<Doorway> {
+        Err(lacks_rdma_cm())
+    }
+    fn dial(&mut self, _qp: usize, _from: IpAddr, _to: &Doorway, _path: &Path, _patience: &Patience) -> Result<Path> {
+        Err(lacks_rdma_cm())
+    }
+    fn accept(&mut self, _qp: usize, _path: &Path, _patience: &Patience) -> Result<Path> {
+        Err(lacks_rdma_cm())
+    }
     /// Returns a queue pair to the state that it was created in.
     fn reset(&mut self, qp: usize) -> Result<()>;
     fn set_access(&mut self, qp: usize, access: Access) -> Result<()>;
@@ -78,6 +89,10 @@ pub trait Queues: Send {
     fn arm(&mut self, solicited_only: bool) -> Result<()>;
     /// Whether a completion, and not the timeout, ended the sleep.
     fn sleep(&mut self, timeout: Duration) -> Result<bool>;
+}
+
+fn lacks_rdma_cm() -> Error {
+    unsupported!("this device has no rdma_cm")
 }
 
 pub trait Completion: Copy + Default + Send {
@@ -127,6 +142,19 @@ pub struct QpAddress {
     pub number: u32,
     pub first_packet: u32,
     pub shm: Option<shm::Location>,
+}
+
+/// Where rdma_cm listens, and the private data that it admits.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Doorway {
+    address: SocketAddr,
+    secret: [u8; 16],
+}
+
+/// Bounds a wait: by time, and by a check that may end it sooner.
+pub struct Patience<'a> {
+    pub timeout: Duration,
+    pub check: &'a dyn Fn() -> Result<()>,
 }
 
 /// How packets travel to the peer.

@@ -30,6 +30,12 @@ pub struct Tally {
     pub intervals: Intervals,
 }
 
+impl Tally {
+    pub fn elapsed_ns(&self) -> u64 {
+        Clock::get().nanos_between(self.start, self.end)
+    }
+}
+
 pub struct Meter<'a> {
     pub clock: Clock,
     watch: Watch<'a>,
@@ -46,6 +52,7 @@ pub struct Meter<'a> {
     armed: bool,
     watchdog: Watchdog,
     patient: bool,
+    is_alive: bool,
 }
 
 impl<'a> Meter<'a> {
@@ -65,6 +72,7 @@ impl<'a> Meter<'a> {
             armed: false,
             watchdog: Watchdog::default(),
             patient: false,
+            is_alive: false,
         }
     }
 
@@ -91,6 +99,17 @@ impl<'a> Meter<'a> {
 
     pub fn into_tally(self) -> Tally {
         self.tally
+    }
+
+    pub fn finish(mut self) -> Tally {
+        self.stop();
+        self.tally
+    }
+
+    /// For progress that is not a counted message.
+    pub fn note_life(&mut self) -> Result<()> {
+        self.is_alive = true;
+        self.observe(self.clock.now())
     }
 
     /// While patient, a lack of messages is no fault: it is for the peer to notice.
@@ -190,7 +209,7 @@ impl<'a> Meter<'a> {
             });
         }
         self.watch.alarm.check()?;
-        if fresh > 0 || self.patient {
+        if std::mem::take(&mut self.is_alive) || fresh > 0 || self.patient {
             self.watchdog.feed(now_ns);
         }
         self.watchdog.check(now_ns, &self.watch)

@@ -7,6 +7,7 @@ use super::{Audit, Slots};
 use crate::device::{Chain, Completion, Op, Queues, Receive, Span};
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
+use crate::host::memory::Buffer;
 use crate::stats::Intervals;
 
 const POLL_BATCH: usize = 64;
@@ -85,6 +86,11 @@ impl<Q: Queues> Receiver<Q> {
 
     pub fn received(&self) -> u64 {
         self.received
+    }
+
+    /// Where a message that was found lies, until it is released.
+    pub fn payload(&self, place: usize) -> (&Buffer, usize) {
+        (&self.slots.buffer, self.offset(place) + self.spec.header)
     }
 
     /// Polls once, and releases all that it finds.

@@ -65,7 +65,7 @@ mod tests {
     #[test]
     fn uniform_messages_are_evenly_spaced() {
         assert_eq!(times(Spacing::Uniform, 4, 1), [250, 1250, 2250, 3250]);
-        assert_eq!(times(Spacing::Uniform, 0, 1), []);
+        assert!(times(Spacing::Uniform, 0, 1).is_empty());
     }
 
     #[test]

@@ -32,7 +32,8 @@ impl Traffic for Same {}
 
 #[derive(Clone, Copy, Debug)]
 pub struct SenderSpec {
-    pub op: Op,
+    /// `None` where each request sets its own.
+    pub op: Option<Op>,
     pub lanes: usize,
     pub depth: u32,
     pub signal_every: u32,
@@ -94,7 +95,7 @@ impl Lane {
 }
 
 pub struct Sender<Q: Queues> {
-    op: Op,
+    op: Option<Op>,
     lanes: Box<[Lane]>,
     batch: Box<[Q::Completion; POLL_BATCH]>,
     /// Saturates for a run without a count.
@@ -106,7 +107,7 @@ impl<Q: Queues> Sender<Q> {
     /// `build` sets what all of a lane's requests share.
     pub fn new(queues: &Q, spec: SenderSpec, mut build: impl FnMut(usize, &mut Request)) -> Self {
         let lane = |index| {
-            let mut chain = Chain::sends(spec.op, spec.post_list as usize, spec.pieces as usize);
+            let mut chain = Chain::sends(spec.op.unwrap_or(Op::Send), spec.post_list as usize, spec.pieces as usize);
             for request in chain.all() {
                 build(index, request);
                 queues.aim(index, request);
@@ -192,7 +193,9 @@ impl<Q: Queues> Sender<Q> {
         let (mut any_bits, mut all_bits) = (0, u64::MAX);
         for completion in batch {
             if let Some(failure) = completion.failure() {
-                return Err(failure.explain(&self.op.to_string(), lane_of(completion)));
+                return Err(
+                    failure.explain(&self.op.map_or("request".into(), |op| op.to_string()), lane_of(completion))
+                );
             }
             (any_bits, all_bits) = (any_bits | completion.id(), all_bits & completion.id());
         }

@@ -100,8 +100,7 @@ impl Offering {
                 params.mix = if parts.len() > 1 { parts } else { Vec::new() };
                 params.arrivals = Some(self.arrivals.unwrap_or(Spacing::Poisson));
                 params.seed = Some(self.seed.unwrap_or(1).into());
-                (*name, *size_is_default) =
-                    (format!("{scenario} {}", params.subject()), *size_is_default && takes_size);
+                (*name, *size_is_default) = (scenario.title(params), *size_is_default && takes_size);
             }
             cases.extend(grid.0);
             super::check_run_count(cases.iter().map(|case| u64::from(case.repeats)).sum())?;

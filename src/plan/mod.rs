@@ -6,8 +6,10 @@ pub mod options;
 mod params;
 mod rules;
 pub mod suite;
+pub mod workload;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -29,10 +31,34 @@ pub enum Scenario {
     Bw,
     Load,
     Capacity,
+    Migrate,
+    Getput,
+    Copy,
+    Quorum,
+    Failover,
 }
 
 impl Scenario {
-    pub const ALL: [Self; 4] = [Self::Lat, Self::Bw, Self::Load, Self::Capacity];
+    pub const ALL: [Self; 9] = [
+        Self::Lat,
+        Self::Bw,
+        Self::Load,
+        Self::Capacity,
+        Self::Migrate,
+        Self::Getput,
+        Self::Copy,
+        Self::Quorum,
+        Self::Failover,
+    ];
+
+    /// The name of a case that was given none.
+    pub fn title(self, params: &Params) -> String {
+        format!("{self} {}", params.subject()).trim_end().to_owned()
+    }
+
+    pub fn is_workload(self) -> bool {
+        !matches!(self, Self::Lat | Self::Bw) && !self.is_open_loop()
+    }
 
     pub fn is_open_loop(self) -> bool {
         matches!(self, Self::Load | Self::Capacity)
@@ -57,17 +83,25 @@ pub struct Case {
     /// The client alone judges these.
     #[serde(skip)]
     pub limits: Vec<Limit>,
+    /// The file to copy. A server never hears of a path.
+    #[serde(skip)]
+    pub source: Option<PathBuf>,
+    /// The folder for a server that the client starts.
+    #[serde(skip)]
+    pub store: Option<PathBuf>,
 }
 
 impl Case {
     pub fn new(scenario: Scenario, params: Params) -> Self {
         Self {
-            name: format!("{scenario} {}", params.op),
+            name: scenario.title(&params),
             scenario,
             params,
             size_is_default: false,
             repeats: 1,
             limits: Vec::new(),
+            source: None,
+            store: None,
         }
     }
 

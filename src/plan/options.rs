@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 
 use super::{Case, MTUS, Params, Scenario, Wait, check_run_count};
@@ -92,6 +93,10 @@ pub struct Common {
     /// Busy-poll, or sleep on the completion channel [default: poll]
     #[arg(long, ignore_case = true)]
     pub wait: Option<Wait>,
+    /// Connect through rdma_cm [default: only in getput and copy]
+    #[arg(short = 'R', long, value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub rdma_cm: Option<bool>,
     /// Put buffers in huge pages, on both ends
     #[arg(long)]
     pub hugepages: bool,
@@ -147,6 +152,7 @@ impl Common {
             wait: self.wait.unwrap_or_default(),
             hugepages: self.hugepages,
             odp: self.odp,
+            rdma_cm: self.rdma_cm.unwrap_or(own.rdma_cm),
             path: self.path.settings(),
             ..own
         };
@@ -171,13 +177,15 @@ pub struct Timing {
 }
 
 impl Timing {
-    pub fn apply(&self, params: &mut Params) {
+    pub fn params(&self) -> Params {
+        let mut params = Params::default();
         if let Some(length) = self.iters.map(Length::Count).or(self.duration.map(Length::Time)) {
             params.set_length(length);
         }
         if let Some(length) = self.warmup {
             params.set_warmup(length);
         }
+        params
     }
 }
 
@@ -282,7 +290,7 @@ impl VerbOptions {
     pub fn grid(&self, scenario: Scenario, op: &Sweep<Op>) -> Result<Grid> {
         let Self { sweeps, timing, common, tuning } = self;
         let is_lat = scenario == Scenario::Lat;
-        let mut params = Params {
+        let params = Params {
             depth: if is_lat { 1 } else { 128 },
             verify: tuning.verify,
             bidirectional: tuning.bidirectional,
@@ -294,9 +302,8 @@ impl VerbOptions {
             srq: tuning.srq,
             sges: tuning.sges.unwrap_or(1),
             relaxed_ordering: tuning.relaxed_ordering,
-            ..Params::default()
+            ..timing.params()
         };
-        timing.apply(&mut params);
         let set_op = |case: &mut Case, op: Op| {
             (case.name, case.params.op) = (format!("{scenario} {op}"), op);
             (case.params.size_bytes, case.size_is_default) =

@@ -5,6 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::workload::Workload;
 use super::{Limit, Part, Spacing};
 use crate::device::{Op, PathSettings, Transport};
 use crate::host::memory::Pages;
@@ -59,6 +60,7 @@ pub struct Params {
     pub hugepages: bool,
     pub odp: bool,
     pub relaxed_ordering: bool,
+    pub rdma_cm: bool,
     #[serde(flatten)]
     pub path: PathSettings,
     /// The offered rate, over all threads and both directions.
@@ -73,6 +75,8 @@ pub struct Params {
     pub mix: Vec<Part>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slo: Vec<Limit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Workload>,
 }
 
 impl Default for Params {
@@ -107,12 +111,14 @@ impl Default for Params {
             hugepages: false,
             odp: false,
             relaxed_ordering: false,
+            rdma_cm: false,
             path: PathSettings::default(),
             rate_per_sec: None,
             arrivals: None,
             seed: None,
             mix: Vec::new(),
             slo: Vec::new(),
+            workload: None,
         }
     }
 }
@@ -122,7 +128,12 @@ impl Params {
     pub fn subject(&self) -> String {
         let part =
             |part: &Part| format!("{}:{}:{}", part.op, format_size(part.size_bytes).replace(' ', ""), part.weight);
-        if self.mix.is_empty() { self.op.to_string() } else { join(self.mix.iter().map(part), "+") }
+        match &self.workload {
+            Some(Workload::Getput(_)) => if self.op == Op::Read { "get" } else { "put" }.into(),
+            Some(Workload::Migrate(_) | Workload::Copy(_) | Workload::Failover(_)) => String::new(),
+            _ if self.mix.is_empty() => self.op.to_string(),
+            _ => join(self.mix.iter().map(part), "+"),
+        }
     }
 
     pub fn length(&self) -> Length {

@@ -44,6 +44,10 @@ impl Case {
         check_ranges(&self.params)?;
         check_verb(&self.params)?;
         super::load::check(self.scenario, &self.params)?;
+        let workload = self.params.workload.as_ref();
+        let fits = workload.map_or(!self.scenario.is_workload(), |workload| workload.scenario() == self.scenario);
+        require!(fits, "the workload's settings do not fit the scenario");
+        workload.map_or(Ok(()), |workload| workload.check(&self.params))?;
         let Params { depth, post_list, .. } = self.params;
         require!(post_list <= depth, "--post-list {post_list} is above --depth {depth}, so no list would ever fit");
         if self.is_ping_pong() {
@@ -62,7 +66,7 @@ impl Case {
     pub fn resolve(&self, ports: &[&Port]) -> Result<Resolved> {
         self.check()?;
         let mut resolved = Resolved { case: self.clone(), chosen: Vec::new(), idle_options: Vec::new() };
-        resolved.drop_idle_options();
+        resolved.drop_idle_options(ports);
         resolved.choose(ports);
         resolved.case.check()?;
         for (place, port) in ports.iter().enumerate() {
@@ -74,7 +78,7 @@ impl Case {
 }
 
 impl Resolved {
-    fn drop_idle_options(&mut self) {
+    fn drop_idle_options(&mut self, ports: &[&Port]) {
         let params = &mut self.case.params;
         let mut note = |given: bool, option| self.idle_options.extend(given.then_some(option));
         if !params.any_op(|op| !op.fetches()) {
@@ -87,6 +91,10 @@ impl Resolved {
             note(params.recv_depth.take().is_some(), "--recv-depth");
             note(params.recv_post_list.take().is_some(), "--recv-post-list");
             note(std::mem::take(&mut params.srq), "--srq");
+        }
+        if ports.iter().any(|port| port.is_simulated()) {
+            let is_default = matches!(self.case.scenario, Scenario::Getput | Scenario::Copy);
+            note(std::mem::take(&mut params.rdma_cm) && !is_default, "--rdma-cm");
         }
         let usual = crate::device::PathSettings::default();
         if !params.transport.is_reliable() {
@@ -105,21 +113,28 @@ impl Resolved {
         };
         let mtu =
             choose("mtu_bytes", &mut params.mtu_bytes, ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0));
-        let shrinks = self.case.size_is_default && params.transport == Transport::Ud && params.size_bytes > mtu.into();
+        let largest = match params.transport {
+            Transport::Ud => mtu,
+            _ => least(|limits| limits.max_message_bytes.min(1 << 31) as u32),
+        };
+        let shrinks = self.case.size_is_default && params.size_bytes > largest.into();
         if shrinks {
-            params.size_bytes = mtu.into();
+            params.size_bytes = largest.into();
         }
+        let is_plain = params.workload.is_none();
         let every = match params.size_bytes {
             _ if is_ping_pong => PING_PONG_SIGNAL_EVERY,
             size if size > 8192 || self.case.scenario != Scenario::Bw => 1,
             _ => (params.depth / 4).clamp(1, 64).next_multiple_of(params.post_list).min(params.depth),
         };
-        choose("signal_every", &mut params.signal_every, every);
+        if is_plain {
+            choose("signal_every", &mut params.signal_every, every);
+        }
         if params.any_op(Op::fetches) {
             let reads = least(|limits| limits.max_outstanding_reads).min(255);
             choose("outstanding_reads", &mut params.outstanding_reads, reads);
         }
-        if params.any_op(|op| !op.fetches()) {
+        if is_plain && params.any_op(|op| !op.fetches()) {
             let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
             choose("inline_bytes", &mut params.inline_bytes, inline);
         }
@@ -138,8 +153,10 @@ impl Resolved {
             choose("recv_post_list", &mut params.recv_post_list, if is_lat { 1 } else { (depth / 4).clamp(1, 16) });
         }
         self.chosen.extend(shrinks.then(|| "size_bytes".to_owned()));
-        params.set_length(params.length());
-        params.set_warmup(params.warmup());
+        if params.workload.as_ref().is_none_or(|workload| workload.has_length()) {
+            params.set_length(params.length());
+            params.set_warmup(params.warmup());
+        }
     }
 }
 
@@ -186,6 +203,11 @@ fn check_verb(params: &Params) -> Result<()> {
     require!(
         !op.is_atomic() || size_bytes == 8 || !params.mix.is_empty(),
         "{op} always moves 8 bytes, not {size_bytes}; leave out --size"
+    );
+    require!(!params.rdma_cm || transport.is_reliable(), "--rdma-cm connects rc only; leave it out for {transport}");
+    require!(
+        !params.rdma_cm || params.path.pkey_index == 0,
+        "rdma_cm takes the partition from the address; leave out --pkey-index"
     );
     require!(!op.is_atomic() || sges == 1, "{op} takes one buffer; leave out --sges");
     require!(sges == 1 || u64::from(sges) <= size_bytes, "{size_bytes} bytes cannot be split over --sges {sges}");

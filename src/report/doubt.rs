@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::control::Role;
 use crate::device::{Counters, Tallied};
 use crate::stats::Latency;
-use crate::units::{format_rate, join};
+use crate::units::{format_nanos, format_rate, join};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Warning {
@@ -43,6 +43,15 @@ pub enum Doubt {
         achieved: f64,
         unsent: u64,
     },
+    Negotiated {
+        setting: &'static str,
+        asked: u32,
+        agreed: u32,
+    },
+    NotConverged {
+        downtime_ns: u64,
+    },
+    ReplicasLost(String),
     VerifyInTiming,
     IdleOption(&'static str),
 }
@@ -118,10 +127,21 @@ impl Doubt {
                     format_rate(*achieved)
                 ),
             ),
-            Self::VerifyInTiming => {
-                ("verify_in_timing", "making and checking the bytes is part of the measured time; leave out --verify for peak figures".into())
+            Self::Negotiated { setting, asked, agreed } => {
+                ("negotiated", format!("rdma_cm settled on {agreed} for the {setting}, not {asked}; check the route's settings"))
             }
-            Self::IdleOption(option) => ("idle_option", format!("{option} has no effect on this verb or transport; leave it out")),
+            Self::NotConverged { downtime_ns } => (
+                "not_converged",
+                format!(
+                    "the final round took {}, more than --max-downtime; the link is too slow for this much dirtying",
+                    format_nanos(*downtime_ns as f64)
+                ),
+            ),
+            Self::ReplicasLost(losses) => ("replicas_lost", format!("the quorum held, but {losses}")),
+            Self::VerifyInTiming => {
+                ("verify_in_timing", "making and checking the bytes is part of the measured time; measure peak figures without it".into())
+            }
+            Self::IdleOption(option) => ("idle_option", format!("{option} has no effect on this verb, transport or device; leave it out")),
         };
         Warning { code: code.into(), message }
     }

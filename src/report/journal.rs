@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
+use serde_json::json;
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Outcome, Planning, Report};
+use super::{BreakEven, Outcome, Planning, Report};
 use crate::error::{Error, Result, failed};
 use crate::host::file::is_private;
 
@@ -80,8 +81,8 @@ impl Journal {
         if !matches!(self.place, Place::Nowhere) {
             self.encode().map_err(|error| failed!("cannot encode the report: {error}"))?;
         }
-        let planning = serde_json::json!(if is_last { Planning::of(&self.report, None) } else { Vec::new() });
-        let tail = format!("\n  ],\n  \"planning\": {planning},\n  \"complete\": {}\n}}\n", self.report.complete);
+        let summaries = is_last.then(|| summaries(&self.report)).unwrap_or_default();
+        let tail = format!("\n  ],\n{summaries}  \"complete\": {}\n}}\n", self.report.complete);
         match &mut self.place {
             Place::Stream(stream) if is_last => [&self.body[..], tail.as_bytes()]
                 .iter()
@@ -110,6 +111,15 @@ impl Journal {
         }
         Ok(())
     }
+}
+
+/// The keys that follow the results once a run has ended.
+fn summaries(report: &Report) -> String {
+    let keys = [("planning", json!(Planning::of(report, None))), ("break_even", json!(BreakEven::of(report)))];
+    keys.iter()
+        .filter(|(_, value)| *value != json!([]))
+        .map(|(key, value)| format!("  \"{key}\": {value},\n"))
+        .collect()
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Error {

@@ -8,6 +8,7 @@ mod host;
 mod journal;
 mod load;
 mod outcome;
+mod phase;
 mod planning;
 mod read;
 pub mod render;
@@ -27,6 +28,7 @@ pub use self::host::Host;
 pub use self::journal::Journal;
 pub use self::load::{Capacity, Load, PartFigures};
 pub use self::outcome::{Direction, Flow, Outcome, Status, ThreadFigures};
+pub use self::phase::{BreakEven, Phase};
 pub use self::planning::{Demand, Planning};
 
 const SCHEMA_PREFIX: &str = "rdmabench/";
@@ -50,6 +52,9 @@ pub struct Report {
     /// A summary of the results, added when the run ends.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub planning: Vec<Planning>,
+    /// Likewise, for the sizes of `getput`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub break_even: Vec<BreakEven>,
     /// False until the last case has ended.
     pub complete: bool,
 }
@@ -66,6 +71,7 @@ impl Report {
             hosts: Vec::new(),
             results: Vec::new(),
             planning: Vec::new(),
+            break_even: Vec::new(),
             complete: false,
         }
     }

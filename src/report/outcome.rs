@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Capacity, Doubt, Expectation, Load, Warning};
+use super::{Capacity, Doubt, Expectation, Load, Phase, Warning};
 use crate::control::Role;
 use crate::device::Counters;
 use crate::error::{Error, Kind};
@@ -124,6 +124,24 @@ pub struct Details {
     /// Given when an end has several threads.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub threads: Vec<ThreadFigures>,
+    /// The steps of a workload.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<Phase>,
+    /// A migration's final round.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub downtime_ns: Option<u64>,
+    /// The downtime was within `max_downtime_ns`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub converged: Option<bool>,
+    /// XXH3-128 of the image or the file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
+    /// The rendezvous had a lower median than plain sends of the same bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub beats_send: Option<bool>,
+    /// Numbered from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_replicas: Option<Vec<u32>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

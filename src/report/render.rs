@@ -4,9 +4,9 @@ use comfy_table::{CellAlignment, presets};
 
 use super::sketch::sketch;
 use super::table::{Row, Table};
-use super::{Host, Outcome, Planning, Report, Warning};
+use super::{BreakEven, Host, Outcome, Planning, Report, Warning};
 use crate::plan::Scenario;
-use crate::units::{format_size, join, printable};
+use crate::units::{format_nanos, format_size, join, printable};
 
 /// What was measured on.
 pub fn ends(report: &Report) -> Vec<String> {
@@ -56,7 +56,7 @@ pub fn lone_sketch(report: &Report) -> Option<String> {
     sketch(outcome.latency.as_ref().filter(|_| outcome.scenario == Scenario::Lat)?)
 }
 
-/// The answer of each search.
+/// The answers of searches, migrations and rendezvous.
 pub fn conclusions(report: &Report) -> Vec<String> {
     let line = |outcome: &Outcome| {
         Some(format!(
@@ -66,7 +66,16 @@ pub fn conclusions(report: &Report) -> Vec<String> {
             outcome.capacity.as_ref()?.conclusion()
         ))
     };
-    report.results.iter().filter_map(line).map(|line| printable(&line)).collect()
+    let downtime = |outcome: &Outcome| {
+        let verdict = if outcome.details.converged? { "converged" } else { "did not converge" };
+        Some(format!(
+            "{}: {verdict}, with a downtime of {}",
+            outcome.name,
+            format_nanos(outcome.details.downtime_ns? as f64)
+        ))
+    };
+    let of_results = report.results.iter().filter_map(|outcome| line(outcome).or_else(|| downtime(outcome)));
+    of_results.chain(BreakEven::of(report).iter().map(BreakEven::conclusion)).map(|line| printable(&line)).collect()
 }
 
 fn table_of(report: &Report) -> Table {

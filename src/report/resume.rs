@@ -21,7 +21,7 @@ impl Report {
             .retain(|outcome| matches!(outcome.status, Status::Ok | Status::Skipped) || outcome.verified.is_some());
         let ended: HashSet<_> = self.results.iter().filter(|outcome| !outcome.is_search_step()).map(run_of).collect();
         self.results.retain(|outcome| ended.contains(&run_of(outcome)));
-        (self.complete, self.planning) = (false, Vec::new());
+        (self.complete, self.planning, self.break_even) = (false, Vec::new(), Vec::new());
         Ok(self)
     }
 

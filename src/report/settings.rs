@@ -40,7 +40,11 @@ pub const SETTINGS: &[Setting] = &[
         value: |params| params.arrivals.map(|spacing| format!("{spacing:?}").to_lowercase()),
     },
     Setting { heading: "objective", value: |params| Some(join(&params.slo, " and ")).filter(|slo| !slo.is_empty()) },
-    Setting { heading: "length", value: |params| Some(length(params.length())) },
+    Setting {
+        heading: "length",
+        value: |params| (params.iters.is_some() || params.duration_ns.is_some()).then(|| length(params.length())),
+    },
+    Setting { heading: "workload", value: |params| params.workload.as_ref().map(ToString::to_string) },
     Setting { heading: "with", value: |params| Some(extras(params)) },
 ];
 
@@ -58,6 +62,7 @@ fn extras(params: &Params) -> String {
         (params.reversed, "reversed"),
         (params.wait == Wait::Event, "events"),
         (params.verify, "verify"),
+        (params.rdma_cm, "rdma-cm"),
         (params.srq, "srq"),
         (params.hugepages, "hugepages"),
         (params.odp, "odp"),

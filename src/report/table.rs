@@ -48,8 +48,8 @@ impl Table {
         let (varied, constant) = settings::split(cases.iter());
         let mut columns =
             vec![Column { is_text: true, ..fitted("case", Box::new(|outcome| Some(printable(&outcome.name)))) }];
-        if any(|case| case.name != format!("{} {}", case.scenario, case.params.subject())) {
-            let kind = |outcome: &Outcome| Some(format!("{} {}", outcome.scenario, outcome.params.subject()));
+        if any(|case| case.name != case.scenario.title(&case.params)) {
+            let kind = |outcome: &Outcome| Some(outcome.scenario.title(&outcome.params));
             columns.push(Column { is_text: true, ..fitted("test", Box::new(kind)) });
         }
         let of_setting =
@@ -129,7 +129,9 @@ impl Table {
         let posted = outcome.load.iter().filter(|_| outcome.scenario == Scenario::Load);
         let posted = posted
             .map(|load| (Definition::PostToCompletion.label().to_owned(), Flow::default(), &load.post_to_completion));
+        let phases = outcome.details.phases.iter().map(|phase| (printable(&phase.label()), phase.flow, &phase.latency));
         let parts = posted
+            .chain(phases)
             .chain(mix)
             .chain(directions)
             .chain(threads)

@@ -1,5 +1,6 @@
 //! The end that holds the plan.
 
+use std::path::PathBuf;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use crate::device::route::Selection;
 use crate::error::{Error, Result, failed};
 use crate::plan::{Case, Resolved};
 use crate::report::{Doubt, Outcome, Status};
-use crate::scenario::Quota;
+use crate::scenario::{Quota, Store};
 
 /// Where the other end is.
 #[derive(Clone, Debug)]
@@ -27,6 +28,8 @@ pub struct Reach {
     pub selection: Selection,
     pub token: Option<Token>,
     pub timeout: Duration,
+    /// The folder for a server that this end starts.
+    pub store: Option<PathBuf>,
 }
 
 /// Ends once its connection has closed.
@@ -55,7 +58,9 @@ impl Dialed {
     /// `on_wait` hears why a server cannot be had yet.
     pub fn new(reach: &Reach, mut on_wait: impl FnMut(&str)) -> Result<Self> {
         let is_local = reach.targets.iter().all(|target| matches!(target, Target::Local));
-        let terms = Terms { selection: reach.selection.clone(), listed_cpus: None, quota: Quota::NONE, is_local };
+        let store = reach.store.as_deref().filter(|_| is_local).map(|folder| Store::new(folder, false)).transpose()?;
+        let terms =
+            Terms { selection: reach.selection.clone(), listed_cpus: None, quota: Quota::NONE, store, is_local };
         let mut local_servers = Vec::new();
         let open = |target: &Target| match target {
             Target::Host(address) => {
@@ -93,9 +98,9 @@ impl Client {
         session.place_client(&mut case.params)?;
         session.progress.set(0.0);
         let order = Order::Run(Box::new(case.clone()));
-        let played =
-            session.peers.iter().try_for_each(|peer| peer.control.send(&order)).and_then(|()| self.link.play(&case));
-        let mut outcome = match played {
+        // A peer that has gone shows in the first exchange, where a quorum can go on without it.
+        session.peers.iter().for_each(|peer| _ = peer.control.send(&order));
+        let mut outcome = match self.link.play(&case) {
             Ok(outcome) => outcome,
             Err(reason) if session.peers.len() == 1 && session.control().take_refusal() => {
                 Outcome::ended_by(&case, Status::Skipped, &reason)

@@ -14,7 +14,7 @@ use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
 use crate::plan::{Case, Resolved};
 use crate::report::{Host, Outcome};
-use crate::scenario::{self, Peer, Quota, Session};
+use crate::scenario::{self, Peer, Quota, Session, Store};
 
 /// What a client asks of a server.
 #[derive(Serialize, Deserialize)]
@@ -67,6 +67,7 @@ pub struct Terms {
     pub selection: Selection,
     pub listed_cpus: Option<Vec<usize>>,
     pub quota: Quota,
+    pub store: Option<Store>,
     pub is_local: bool,
 }
 
@@ -107,7 +108,7 @@ impl Link {
     }
 
     fn introduce(role: Role, controls: Vec<Control>, endpoint: Endpoint, terms: Terms) -> Result<Self> {
-        let Terms { listed_cpus, quota, is_local, .. } = terms;
+        let Terms { listed_cpus, quota, store, is_local, .. } = terms;
         let (device, ours) = controls[0].guard(|| {
             let core = Cores::new(listed_cpus.as_deref(), endpoint.port.numa_node)?.assign(1, &[])[0];
             let device = Opened::open(endpoint)?;
@@ -134,7 +135,17 @@ impl Link {
         let peers = controls.into_iter().map(meet).collect::<Result<_>>()?;
         let Introduction { endpoint, host, .. } = ours;
         Ok(Self {
-            session: Session { role, endpoint, host, peers, listed_cpus, is_local, quota, progress: Arc::default() },
+            session: Session {
+                role,
+                endpoint,
+                host,
+                peers,
+                listed_cpus,
+                is_local,
+                quota,
+                store,
+                progress: Arc::default(),
+            },
             device,
         })
     }

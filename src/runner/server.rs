@@ -14,7 +14,7 @@ use crate::device::route::Selection;
 use crate::error::{Error, Result, failed};
 use crate::host::{memory, signals};
 use crate::report::{Host, Outcome};
-use crate::scenario::Quota;
+use crate::scenario::{Quota, Store};
 use crate::units::format_duration;
 
 /// Long enough for the last client's session to be cleared away.
@@ -31,6 +31,7 @@ pub struct Server {
     pub selection: Selection,
     pub cpus: Option<Vec<usize>>,
     pub quota: Quota,
+    pub store: Option<Store>,
     /// Empty for anyone.
     pub allowed: Vec<IpNet>,
     pub token: Option<Token>,
@@ -100,6 +101,7 @@ impl Server {
             selection: self.selection.clone(),
             listed_cpus: self.cpus.clone(),
             quota: self.quota.clone(),
+            store: self.store.clone(),
             is_local: false,
         };
         let ending = visitor.admit().and_then(|control| host(control, terms, log));

@@ -83,6 +83,7 @@ pub struct Session {
     /// The other end is in this process, under the same command line.
     pub is_local: bool,
     pub quota: Quota,
+    pub store: Option<super::Store>,
     pub progress: Arc<Progress>,
 }
 

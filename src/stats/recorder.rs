@@ -16,6 +16,8 @@ pub enum Definition {
     PostToCompletion,
     /// From when a request was due, sent or not, until its completion is polled.
     DueToCompletion,
+    /// From the start to the end of one step of a workload.
+    Step,
 }
 
 impl Definition {
@@ -24,6 +26,7 @@ impl Definition {
             Self::RoundTrip => "round trip",
             Self::PostToCompletion => "post to completion",
             Self::DueToCompletion => "due to completion",
+            Self::Step => "one cycle",
         }
     }
 }

@@ -12,3 +12,4 @@ mod server;
 mod setup;
 mod suites;
 mod support;
+mod workloads;

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from . import gate, reference, rxe
+from . import gate, queueing, reference, rxe, workloads
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "instructions": reference.instructions,
@@ -14,8 +14,12 @@ SECTIONS: dict[str, Callable[[], None]] = {
 }
 
 
-# These take long, and run only when named.
-EXPERIMENTS: dict[str, Callable[[], None]] = {"gate": gate.trial}
+# These run only when named.
+EXPERIMENTS: dict[str, Callable[[], None]] = {
+    "gate": gate.trial,
+    "queueing": queueing.queueing,
+    "workloads": workloads.workloads,
+}
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ mod context;
 mod counters;
 mod discover;
 mod extended;
+mod manager;
 mod queues;
 mod transition;
 pub mod work;

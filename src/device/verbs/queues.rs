@@ -1,6 +1,7 @@
 //! Queue pairs and their completion queues: creation and the data path.
 
 use std::io;
+use std::net::IpAddr;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +9,12 @@ use std::time::Duration;
 use ibverbs_sys as sys;
 
 use super::context::is_readable;
+use super::manager::Manager;
 use super::transition::{DATAGRAM_KEY, QueuePair};
 use super::{Domain, Owned, cannot, status};
-use crate::device::{Access, Endpoint, Path, QpAddress, Queues, QueuesSpec, Receive, Request, Transport};
+use crate::device::{
+    Access, Doorway, Endpoint, Path, Patience, QpAddress, Queues, QueuesSpec, Receive, Request, Transport,
+};
 use crate::error::{Error, Result, failed};
 
 type PostSend = unsafe extern "C" fn(*mut sys::ibv_qp, *mut sys::ibv_send_wr, *mut *mut sys::ibv_send_wr) -> i32;
@@ -21,6 +25,7 @@ pub struct VerbsQueues {
     // The header's inline functions look these up on every call.
     post_send: PostSend,
     poll_cq: PollCq,
+    manager: Option<Manager>,
     pairs: Vec<QueuePair>,
     shared_receives: Option<Owned<sys::ibv_srq>>,
     sent: CompletionQueues,
@@ -101,6 +106,7 @@ impl VerbsQueues {
         let mut queues = Self {
             post_send,
             poll_cq,
+            manager: None,
             pairs: Vec::with_capacity(spec.count),
             sent: CompletionQueues::create(&domain, raw_channel, spec.count, spec.send_depth, most)?,
             received: CompletionQueues::create(&domain, raw_channel, receive_queues, spec.receive_depth, most)?,
@@ -136,6 +142,11 @@ impl VerbsQueues {
         // SAFETY: the domain keeps the context open, and its table of functions never changes.
         unsafe { &(*self.domain.context.raw()).ops }
     }
+}
+
+fn started(manager: &mut Option<Manager>) -> Result<&mut Manager> {
+    let running = manager.take().map_or_else(Manager::new, Ok)?;
+    Ok(manager.insert(running))
 }
 
 fn lacks_data_path() -> Error {
@@ -209,6 +220,18 @@ impl Queues for VerbsQueues {
 
     fn connect(&mut self, qp: usize, path: &Path, remote: &QpAddress) -> Result<()> {
         self.pairs[qp].connect(&self.domain, &self.endpoint, self.spec.transport, path, remote)
+    }
+
+    fn listen(&mut self, address: IpAddr) -> Result<Doorway> {
+        started(&mut self.manager)?.listen(address, &self.endpoint)
+    }
+
+    fn dial(&mut self, qp: usize, from: IpAddr, to: &Doorway, path: &Path, patience: &Patience) -> Result<Path> {
+        started(&mut self.manager)?.dial(&self.pairs[qp], (from, &self.endpoint), to, path, patience)
+    }
+
+    fn accept(&mut self, qp: usize, path: &Path, patience: &Patience) -> Result<Path> {
+        started(&mut self.manager)?.accept(&self.pairs[qp], path, patience)
     }
 
     fn reset(&mut self, qp: usize) -> Result<()> {

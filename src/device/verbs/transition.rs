@@ -12,7 +12,7 @@ pub const DATAGRAM_KEY: u32 = 0x1111_1111;
 /// 0.64 ms between tries while the receiver has nothing posted.
 const RNR_TIMER: u8 = 12;
 /// Without end: the watchdog has the deadline.
-const RNR_RETRIES: u8 = 7;
+pub const RNR_RETRIES: u8 = 7;
 const HOP_LIMIT: u8 = 64;
 const PACKET_NUMBERS: u32 = 1 << 24;
 
@@ -86,21 +86,16 @@ impl QueuePair {
                 path.peer
             )
         };
-        let mut attributes = sys::ibv_qp_attr {
+        let route = sys::ibv_qp_attr {
             qp_state: state::IBV_QPS_RTR,
             ah_attr: address_vector(local, path),
-            path_mtu: path.mtu.ilog2() - 7,
+
             dest_qp_num: remote.number,
             rq_psn: remote.first_packet,
             sq_psn: self.first_packet,
-            max_rd_atomic: path.outstanding_reads,
-            max_dest_rd_atomic: path.outstanding_reads,
-            min_rnr_timer: RNR_TIMER,
-            rnr_retry: RNR_RETRIES,
-            timeout: path.settings.qp_timeout,
-            retry_cnt: path.settings.retry_count,
             ..Default::default()
         };
+        let mut attributes = with_path(route, path);
         let (mut to_receive, mut to_send) = (Mask::IBV_QP_STATE, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN);
         if transport == Transport::Ud {
             // SAFETY: the protection domain outlives the handle, and the call only reads the vector.
@@ -117,6 +112,20 @@ impl QueuePair {
         self.modify(attributes, to_receive).map_err(unreachable)?;
         self.modify(sys::ibv_qp_attr { qp_state: state::IBV_QPS_RTS, ..attributes }, to_send)
             .map_err(|error| cannot("make a queue pair ready to send", &error))
+    }
+}
+
+/// What does not depend on how the route was found.
+pub fn with_path(route: sys::ibv_qp_attr, path: &Path) -> sys::ibv_qp_attr {
+    sys::ibv_qp_attr {
+        path_mtu: path.mtu.ilog2() - 7,
+        max_rd_atomic: path.outstanding_reads,
+        max_dest_rd_atomic: path.outstanding_reads,
+        min_rnr_timer: RNR_TIMER,
+        rnr_retry: RNR_RETRIES,
+        timeout: path.settings.qp_timeout,
+        retry_cnt: path.settings.retry_count,
+        ..route
     }
 }
 

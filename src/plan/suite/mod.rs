@@ -12,6 +12,7 @@ use self::document::{Document, Fault, Section, Setting, unknown_key};
 pub use self::settings::Overrides;
 use self::settings::{keys, options_of};
 use super::options::{Recipe, Transfer, parse_name};
+use super::workload::options::{CopyOptions, Failover, Getput, Migrate, Quorum};
 use super::{Case, Scenario, check_run_count, load};
 use crate::error::{Error, Result, usage};
 use crate::units::{join, printable};
@@ -20,13 +21,22 @@ macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../bench-configs/", $name, ".toml")))),*] };
 }
 
-const BUILT_IN: &[(&str, &str)] =
-    &built_in!("quick", "ci-rxe", "link-acceptance", "perftest-defaults", "depth", "signaling", "mtu", "capacity");
+const BUILT_IN: &[(&str, &str)] = &built_in!(
+    "quick",
+    "ci-rxe",
+    "link-acceptance",
+    "perftest-defaults",
+    "depth",
+    "signaling",
+    "mtu",
+    "capacity",
+    "workloads"
+);
 
 /// Keys that are not options.
 const OWN_KEYS: [&str; 2] = ["name", "scenario"];
 /// In each, a later layer's key replaces an earlier layer's other.
-const RIVALS: [[&str; 2]; 1] = [["iters", "duration"]];
+const RIVALS: [[&str; 2]; 3] = [["iters", "duration"], ["dirty_share", "dirty_rate"], ["file", "bytes"]];
 
 pub fn built_in_names() -> String {
     join(BUILT_IN.iter().map(|(name, _)| name), ", ")
@@ -143,6 +153,11 @@ impl Layers<'_> {
             Scenario::Lat | Scenario::Bw => self.follow::<Transfer>(scenario, known),
             Scenario::Load => self.follow::<load::Load>(scenario, known),
             Scenario::Capacity => self.follow::<load::Capacity>(scenario, known),
+            Scenario::Migrate => self.follow::<Migrate>(scenario, known),
+            Scenario::Getput => self.follow::<Getput>(scenario, known),
+            Scenario::Copy => self.follow::<CopyOptions>(scenario, known),
+            Scenario::Quorum => self.follow::<Quorum>(scenario, known),
+            Scenario::Failover => self.follow::<Failover>(scenario, known),
         }?;
         let own = &self.section.limits;
         let inherited = self.defaults.limits.iter().filter(|limit| own.iter().all(|own| own.metric != limit.metric));

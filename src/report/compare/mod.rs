@@ -99,7 +99,9 @@ impl Rules {
         match case.scenario {
             _ if self.exact_only => Vec::new(),
             _ if !self.metrics.is_empty() => self.metrics.clone(),
-            Scenario::Lat | Scenario::Load => vec![Metric::P50],
+            Scenario::Lat | Scenario::Load | Scenario::Getput | Scenario::Quorum | Scenario::Failover => {
+                vec![Metric::P50]
+            }
             Scenario::Capacity => vec![Metric::MaxRatePerSec],
             _ if case.params.size_bytes == 0 => vec![Metric::MessagesPerSec],
             _ => vec![Metric::GbitsPerSec],

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::offered::Offered;
 use super::shape::Shape;
-use super::worker::{Counts, Offer, Worker};
-use crate::device::{Device, Queues, Tallied};
+use super::worker::{Counts, Worker};
+use crate::device::{Device, Path, Queues, Span, Tallied};
 use crate::engine::stream::LOSS_TIMEOUT;
 use crate::engine::{Arrivals, Findings, Finish, Meter, Pace, Tally, Watch};
 use crate::error::{Error, Kind, Result, failed};
@@ -69,13 +69,12 @@ impl<'a, D: Device> Crew<'a, D> {
         Self { session, device, shape, peer_posted: vec![Vec::new(); workers.len()], workers, crowded }
     }
 
-    pub fn connect(&mut self, offers: &[Offer]) -> Result<()> {
-        let (endpoint, shape) = (&self.session.endpoint, self.shape);
-        let path = self.session.peer().path(endpoint, shape.params);
+    /// Returns the path as it took effect.
+    pub fn connect(&mut self, offers: &[Option<Span>]) -> Result<Option<Path>> {
         self.workers
             .iter_mut()
             .zip(offers)
-            .try_for_each(|(worker, offer)| worker.connect(shape, &path, offer, endpoint.port.software))
+            .try_fold(None, |_, (worker, offer)| worker.connect(self.session, self.shape, *offer).map(Some))
     }
 
     /// Runs until both ends have drained.

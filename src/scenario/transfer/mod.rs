@@ -9,8 +9,9 @@ mod worker;
 use self::account::Account;
 use self::crew::Crew;
 use self::shape::Shape;
-use self::worker::{Offer, Worker};
+use self::worker::Worker;
 use super::Session;
+use super::connect::record_path;
 use crate::device::{Device, counter_change};
 use crate::error::{Result, failed};
 use crate::plan::{Case, Wait};
@@ -26,14 +27,15 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case) -> Result<Out
 
     let workers = cores.iter().map(|core| Worker::new(device, &shape, *core)).collect();
     let (workers, offers) = control.trade(workers, |workers: &Vec<_>| {
-        workers.iter().map(|worker: &Worker<_>| worker.offer(&shape)).collect::<Vec<Offer>>()
+        workers.iter().map(|worker: &Worker<_>| worker.offer(&shape)).collect::<Vec<_>>()
     })?;
     let mut crew = Crew::new(session, device, &shape, workers, crowded_core.is_some());
     control.guard(|| {
         if offers.len() != cores.len() {
             return Err(failed!("the peer has {} threads where {} were agreed", offers.len(), cores.len()));
         }
-        control.exchange(crew.connect(&offers))?;
+        let path = crew.connect(&offers)?;
+        control.meet()?;
         if params.warmup() != Length::Count(0) {
             crew.run(params.warmup(), false)?;
         }
@@ -44,6 +46,8 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case) -> Result<Out
         let (ours, theirs) = control.trade(Ok(account), Account::clone)?;
         let mut case = case.clone();
         [case.params.cpus, case.params.server_cpus] = session.in_order(polling(&cores), their_cores);
-        account::settle(&case, &shape, session.in_order(ours, theirs), session.shares_port())
+        let mut outcome = account::settle(&case, &shape, session.in_order(ours, theirs), session.shares_port())?;
+        path.iter().for_each(|path| record_path(&mut outcome, path));
+        Ok(outcome)
     })
 }

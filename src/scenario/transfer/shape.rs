@@ -140,7 +140,7 @@ impl<'a> Shape<'a> {
     pub fn sender(&self, is_software: bool) -> SenderSpec {
         let params = self.params;
         SenderSpec {
-            op: params.op,
+            op: params.mix.is_empty().then_some(params.op),
             lanes: self.lanes,
             depth: self.case.send_queue_depth(),
             signal_every: params.signal_every.unwrap_or(1),

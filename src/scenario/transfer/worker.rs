@@ -1,23 +1,16 @@
 //! One thread's queues and memory, and the loop that its part calls for.
 
-use serde::{Deserialize, Serialize};
-
 use super::shape::Shape;
-use crate::device::{Device, Op, Path, QpAddress, Queues, Region, Span};
+use crate::device::{Device, Op, Path, Queues, Region, Span};
 use crate::engine::rally::{Parts, Rally};
 use crate::engine::{
     Arrivals, Findings, Finish, Markers, Meter, Outgoing, Pace, Receiver, Same, Sender, Slots, Traffic, stream,
 };
 use crate::error::{Result, failed};
 use crate::host::cpu::pin;
+use crate::scenario::Session;
+use crate::scenario::connect::connect;
 use crate::units::Length;
-
-/// What the peer's thread needs to reach this one.
-#[derive(Serialize, Deserialize)]
-pub struct Offer {
-    addresses: Vec<QpAddress>,
-    target: Option<Span>,
-}
 
 /// Totals since the queues were made.
 #[derive(Clone, Copy, Debug, Default)]
@@ -56,19 +49,19 @@ impl<Q: Queues> Worker<Q> {
         Ok(Self { queues, core, source, target, sending: None, receiver: None, markers: None, rally })
     }
 
-    pub fn offer(&self, shape: &Shape) -> Offer {
-        let target = self.target.as_ref().filter(|_| shape.is_one_sided()).map(Region::remote);
-        Offer { addresses: (0..shape.lanes).map(|lane| self.queues.address(lane)).collect(), target }
+    /// The memory that the peer's thread may name.
+    pub fn offer(&self, shape: &Shape) -> Option<Span> {
+        self.target.as_ref().filter(|_| shape.is_one_sided()).map(Region::remote)
     }
 
-    pub fn connect(&mut self, shape: &Shape, path: &Path, offer: &Offer, is_software: bool) -> Result<()> {
+    pub fn connect(&mut self, session: &Session, shape: &Shape, remote: Option<Span>) -> Result<Path> {
         let _pinned = pin(self.core)?;
-        let (op, layout) = (shape.params.op, shape.layout());
-        let remote = offer.target.filter(|target| shape.is_one_sided() && target.size() >= layout.bytes(shape.lanes));
-        if offer.addresses.len() != shape.lanes || shape.posts() && shape.is_one_sided() && remote.is_none() {
-            return Err(failed!("the peer offers fewer queue pairs or less memory than was agreed"));
+        let (op, layout, is_software) = (shape.params.op, shape.layout(), session.endpoint.port.software);
+        let remote = remote.filter(|target| shape.is_one_sided() && target.size() >= layout.bytes(shape.lanes));
+        if shape.posts() && shape.is_one_sided() && remote.is_none() {
+            return Err(failed!("the peer offers less memory than was agreed"));
         }
-        offer.addresses.iter().enumerate().try_for_each(|(lane, address)| self.queues.connect(lane, path, address))?;
+        let path = connect(session, session.peer(), shape.params, &mut self.queues, 0..shape.lanes)?;
         let target = self.target.as_ref().map(|region| Slots::new(region, shape.target_layout().0));
         match target {
             Some(slots) if shape.receives() => {
@@ -89,7 +82,7 @@ impl<Q: Queues> Worker<Q> {
             }
             self.sending = Some((sender, outgoing));
         }
-        Ok(())
+        Ok(path)
     }
 
     pub fn counts(&self) -> Counts {

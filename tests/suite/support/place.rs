@@ -114,7 +114,7 @@ impl Place {
     }
 
     /// Changes a guest until the result is dropped.
-    pub fn change(&self, script: &str, undo: &'static str) -> impl Drop {
+    pub fn change(&self, script: &str, undo: &'static str) -> impl Drop + use<'_> {
         struct Undo<'a>(&'a Place, &'static str);
         impl Drop for Undo<'_> {
             fn drop(&mut self) {

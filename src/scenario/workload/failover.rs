@@ -1,0 +1,214 @@
+//! A change of leader. The server is a replica with one log. The client plays both leaders, each on a
+//! queue pair of its own, and they take turns.
+
+use std::sync::Arc;
+
+use super::stage::{Joined, Stage, goes_on};
+use crate::control::Control;
+use crate::device::{Access, Device, Op, Queues, Region, Span, Status};
+use crate::engine::{Audit, Errand, Fanout, Tally};
+use crate::error::{Kind, Result, failed, unsupported};
+use crate::host::clock::Clock;
+use crate::host::memory::Buffer;
+use crate::plan::Case;
+use crate::plan::workload::Method;
+use crate::report::{Flow, Outcome, Phase};
+use crate::scenario::Session;
+use crate::stats::{Definition, Recorder};
+use crate::units::Length;
+
+const LEADING: Access = Access { write: true, ..Access::READ };
+
+struct End<'a, D: Device> {
+    // Dropped first: the device stops before its memory goes.
+    queues: D::Queues,
+    stage: &'a Stage<'a, D>,
+    method: Method,
+    buffer: Arc<Buffer>,
+    /// At the replica, each leader's view of the one log. At the client, each leader's own bytes.
+    regions: [Option<Region>; 2],
+    /// Each leader's key to the log.
+    keys: [Span; 2],
+    cycles: u64,
+    audit: Audit,
+}
+
+impl<'a, D: Device> End<'a, D> {
+    /// Leader 0 leads.
+    fn new(stage: &'a Stage<'a, D>, method: Method) -> Result<Self> {
+        let (size, is_replica) = (stage.params.size_bytes as usize, !stage.session.is_client());
+        let buffer = Arc::new(D::allocate(2 * size, stage.params.pages())?);
+        let register = |leader: usize| match is_replica {
+            true => stage.device.register(
+                &buffer,
+                0..size,
+                stage.access(if leader == 0 || method == Method::QpFlags { LEADING } else { Access::READ }),
+            ),
+            false => stage.device.register(&buffer, leader * size..(leader + 1) * size, stage.access(Access::LOCAL)),
+        };
+        let mut regions = [register(0)?, register(1)?];
+        if is_replica && method == Method::Rereg {
+            regions[1].change_access(stage.access(Access::READ)).map_err(|error| match error.kind() {
+                Kind::Unsupported => {
+                    unsupported!("--method rereg is not possible: {error}; use qp-flags or reregister")
+                }
+                _ => error,
+            })?;
+        }
+        let granted = if !is_replica {
+            Access::LOCAL
+        } else if method == Method::QpFlags {
+            Access::READ
+        } else {
+            LEADING
+        };
+        let (queues, keys) =
+            (stage.device.create_queues(&stage.queues_spec(2, 1, 0, granted))?, regions.each_ref().map(Region::remote));
+        Ok(Self { queues, stage, method, buffer, regions: regions.map(Some), keys, cycles: 0, audit: Audit::new(true) })
+    }
+
+    fn control(&self) -> &'a Control {
+        self.stage.session.control()
+    }
+
+    /// The old leader and the new one.
+    fn leaders(&self) -> (usize, usize) {
+        ((self.cycles % 2) as usize, 1 - (self.cycles % 2) as usize)
+    }
+
+    fn permit(&mut self, leader: usize, granted: Access) -> Result<()> {
+        let (stage, region) = (self.stage, &mut self.regions[leader]);
+        match self.method {
+            Method::QpFlags => self.queues.set_access(leader, granted)?,
+            Method::Rereg => region.iter_mut().try_for_each(|region| region.change_access(stage.access(granted)))?,
+            Method::Reregister => {
+                *region = None;
+                *region = Some(stage.device.register(
+                    &self.buffer,
+                    0..stage.params.size_bytes as usize,
+                    stage.access(granted),
+                )?);
+            }
+        }
+        self.keys[leader] = region.as_ref().map(Region::remote).unwrap_or_default();
+        Ok(())
+    }
+
+    /// A refused write fails the queue pair at both ends.
+    fn restart(&mut self, leader: usize, joined: &Joined) -> Result<()> {
+        self.queues.reset(leader)?;
+        let address = self.control().exchange(Ok(self.queues.address(leader)))?;
+        self.control().exchange(self.queues.connect(leader, &joined.path, &address))
+    }
+
+    /// Returns how long each switch took.
+    fn replicate(&mut self, joined: &Joined) -> Result<Recorder> {
+        let (clock, mut switches) = (Clock::get(), Recorder::default());
+        while self.control().receive()? {
+            let ((old, new), start) = (self.leaders(), clock.now());
+            self.permit(old, Access::READ).and_then(|()| self.permit(new, LEADING))?;
+            switches.record(clock.nanos_since(start));
+            self.control().send(&self.keys)?;
+            // Until the old leader has been refused.
+            self.control().receive::<()>()?;
+            self.restart(old, joined)?;
+            self.control().receive::<()>()?;
+            if self.stage.params.verify {
+                self.audit.check(&self.buffer, 0, self.stage.params.size_bytes as usize, new, self.cycles);
+            }
+            self.cycles += 1;
+            self.control().send(&())?;
+        }
+        Ok(switches)
+    }
+
+    /// Returns the times until the new leader has written, then the detections and the recoveries.
+    fn lead(&mut self, joined: &Joined, length: Length) -> Result<(Tally, [Recorder; 2])> {
+        let (stage, size) = (self.stage, self.stage.params.size_bytes as usize);
+        let (mut fanout, [mut detections, mut recoveries]) =
+            (Fanout::new(Op::Write, 2, 1), [(); 2].map(|()| Recorder::default()));
+        let own = self.regions.each_ref().map(|region| region.as_ref().map(Region::local).unwrap_or_default());
+        let mut meter = stage.meter(self.control().alarm(), Some(length));
+        while goes_on(&mut meter, length) {
+            let ((old, new), stale_keys, clock) = (self.leaders(), self.keys, meter.clock);
+            [old, new]
+                .into_iter()
+                .for_each(|leader| self.audit.fill(&self.buffer, leader * size, size, leader, self.cycles));
+            let start = clock.now();
+            self.control().send(&true)?;
+            self.keys = self.control().receive()?;
+            let refusal =
+                fanout.attempt(&mut self.queues, &mut meter, new, Errand::new(Op::Write, own[new], self.keys[new]))?;
+            refusal.map_or(Ok(()), |failure| Err(failure.explain("write of the new leader", new)))?;
+            meter.record(start, clock.now_ordered());
+            let written = clock.now();
+            match fanout.attempt(
+                &mut self.queues,
+                &mut meter,
+                old,
+                Errand::new(Op::Write, own[old], stale_keys[old]),
+            )? {
+                Some(failure) if matches!(failure.status, Status::RemoteAccess | Status::RemoteInvalidRequest) => {}
+                Some(failure) => return Err(failure.explain("write of the old leader", old)),
+                None => {
+                    return Err(failed!(
+                        "the old leader could still write: --method {} revokes nothing on this device",
+                        self.method
+                    ));
+                }
+            }
+            let refused = clock.now_ordered();
+            detections.record(clock.nanos_between(written, refused));
+            self.control().send(&())?;
+            self.restart(old, joined)?;
+            let refusal = fanout.attempt(
+                &mut self.queues,
+                &mut meter,
+                old,
+                Errand::new(Op::Read, own[old].part(0, 1), self.keys[old]),
+            )?;
+            refusal.map_or(Ok(()), |failure| Err(failure.explain("read after the restart", old)))?;
+            recoveries.record(clock.nanos_since(refused));
+            // The replica checks its log outside all three times.
+            self.control().send(&())?;
+            self.control().receive::<()>()?;
+            self.cycles += 1;
+            meter.count(1);
+        }
+        self.control().send(&false)?;
+        Ok((meter.finish(), [detections, recoveries]))
+    }
+}
+
+pub fn play<D: Device>(session: &Session, device: &D, case: &Case, method: Method) -> Result<Outcome> {
+    let (control, size) = (session.control(), case.params.size_bytes);
+    let (stage, ()) = control.trade(Stage::new(session, device, case, 2 * size), |_| ())?;
+    let (mut end, keys) = control.trade(End::new(&stage, method), |end| end.keys)?;
+    control.guard(|| {
+        let joined = stage.join(session.peer(), &mut end.queues, 0..2)?;
+        if session.is_client() {
+            end.keys = keys;
+        } else if method == Method::QpFlags {
+            end.permit(0, LEADING)?;
+        }
+        let (mut opening, mut switches, mut led) = (stage.open(), Recorder::default(), None);
+        for length in stage.lengths() {
+            opening = stage.open();
+            control.meet()?;
+            if session.is_client() {
+                led = Some(end.lead(&joined, length)?)
+            } else {
+                switches = end.replicate(&joined)?
+            }
+        }
+        let (mut outcome, [_, switches]) =
+            stage.settle(&joined, stage.account(&opening, end.audit.findings.clone(), switches))?;
+        if let Some((tally, [detections, recoveries])) = led {
+            outcome.flow = Flow::new(tally.messages, tally.messages * size, tally.elapsed_ns());
+            outcome.latency = tally.latency.summary(Definition::Step);
+            let steps = [("switch", &switches), ("detection", &detections), ("recovery", &recoveries)];
+            outcome.details.phases.extend(steps.map(|(name, times)| Phase::repeated(name, times)));
+        }
+        Ok(outcome)
+    })
+}

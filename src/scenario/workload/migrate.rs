@@ -1,0 +1,232 @@
+//! The live migration of a virtual machine's memory, from the client to the server.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::stage::Stage;
+use crate::device::{Access, Device, Flags, Op, Queues, Region, Span};
+use crate::engine::{Alarm, Errand, Findings, Layout, Pipe, PipeSpec};
+use crate::error::{Result, failed};
+use crate::host::memory::Buffer;
+use crate::plan::Case;
+use crate::plan::workload::{Dirtying, Migration};
+use crate::report::{Doubt, Flow, Outcome, Phase};
+use crate::scenario::Session;
+
+const BLOCK: usize = 64 << 10;
+const GLANCE: Duration = Duration::from_millis(100);
+
+/// The machine's memory. A page that belongs to no region follows each one.
+struct Image {
+    buffer: Arc<Buffer>,
+    page: usize,
+    /// The pages of each region, numbered without the gaps.
+    pages: Vec<Range<usize>>,
+    regions: Vec<Region>,
+    registration_ns: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Seen {
+    registration_ns: u64,
+    hash: Option<u128>,
+}
+
+impl Image {
+    fn new<D: Device>(stage: &Stage<D>, migration: &Migration, granted: Access) -> Result<Self> {
+        let (page, count) = (migration.page_bytes as usize, migration.regions as usize);
+        let total = migration.memory_bytes as usize / page;
+        let pages: Vec<_> = (0..count).map(|region| total * region / count..total * (region + 1) / count).collect();
+        let buffer = Arc::new(D::allocate((total + count) * page, stage.params.pages())?);
+        let register = |(gaps, pages): (usize, &Range<usize>)| {
+            stage.device.register(
+                &buffer,
+                (pages.start + gaps) * page..(pages.end + gaps) * page,
+                stage.access(granted),
+            )
+        };
+        let started = Instant::now();
+        let regions = pages.iter().enumerate().map(register).collect::<Result<_>>()?;
+        Ok(Self { registration_ns: started.elapsed().as_nanos() as u64, buffer, page, pages, regions })
+    }
+
+    fn page_count(&self) -> usize {
+        self.pages.last().map_or(0, |pages| pages.end)
+    }
+
+    fn offset(&self, page: usize) -> usize {
+        (page + self.pages.partition_point(|pages| pages.end <= page)) * self.page
+    }
+
+    fn fill(&self, random: &mut fastrand::Rng, alarm: &Alarm) -> Result<()> {
+        let mut bytes = vec![0; self.page];
+        (0..self.page_count()).try_for_each(|page| {
+            random.fill(&mut bytes);
+            self.buffer.write(self.offset(page), &bytes);
+            alarm.check()
+        })
+    }
+
+    /// Changes the pages that the machine would have in `elapsed_ns`, and marks them.
+    fn dirty(&self, how: Dirtying, elapsed_ns: u64, random: &mut fastrand::Rng) -> Vec<bool> {
+        let total = self.page_count() as f64;
+        let share = match how {
+            Dirtying::Share(share) => share,
+            // Writes land on random pages, so some hit one that is dirty already.
+            Dirtying::BytesPerSec(rate) => {
+                -(-(rate as f64) * elapsed_ns as f64 / 1e9 / self.page as f64 / total).exp_m1()
+            }
+        };
+        let mut is_dirty = vec![false; self.page_count()];
+        for page in random.choose_multiple(0..self.page_count(), (share * total).round() as usize) {
+            is_dirty[page] = true;
+            self.buffer.write(self.offset(page) + random.usize(..self.page - 8), &random.u64(..).to_ne_bytes());
+        }
+        is_dirty
+    }
+
+    /// One write for each run of dirty pages, split at a region's end and at `largest`.
+    fn writes(&self, is_dirty: &[bool], targets: &[Span], largest: usize) -> Vec<Errand> {
+        let mut writes = Vec::new();
+        for ((pages, region), target) in self.pages.iter().zip(&self.regions).zip(targets) {
+            let mut offset = 0;
+            for piece in is_dirty[pages.clone()].chunk_by(|a, b| a == b).flat_map(|run| run.chunks(largest / self.page))
+            {
+                let len = piece.len() * self.page;
+                writes.extend(
+                    piece[0]
+                        .then(|| Errand::new(Op::Write, region.local().part(offset, len), target.part(offset, len))),
+                );
+                offset += len;
+            }
+        }
+        writes
+    }
+
+    /// Covers the gaps too, which nothing may have touched.
+    fn hash(&self, alarm: &Alarm) -> Result<u128> {
+        let (mut hasher, mut block, len) = (Xxh3::new(), vec![0; BLOCK], self.offset(self.page_count()));
+        for start in (0..len).step_by(BLOCK) {
+            let block = &mut block[..BLOCK.min(len - start)];
+            self.buffer.read(start, block);
+            hasher.update(block);
+            alarm.check()?;
+        }
+        Ok(hasher.digest128())
+    }
+}
+
+pub fn play<D: Device>(session: &Session, device: &D, case: &Case, migration: &Migration) -> Result<Outcome> {
+    let (control, params, is_source) = (session.control(), &case.params, session.is_client());
+    let memory = migration.memory_bytes + u64::from(migration.regions) * migration.page_bytes;
+    let (stage, ()) = control.trade(Stage::new(session, device, case, memory), |_| ())?;
+    let granted = if is_source { Access::LOCAL } else { Access::WRITE };
+    let mut random = fastrand::Rng::with_seed(params.seed.unwrap_or(0));
+    let mut prepare = || {
+        let image = Image::new(&stage, migration, granted)?;
+        if is_source {
+            image.fill(&mut random, control.alarm())?;
+        }
+        Ok(image)
+    };
+    let (image, targets) =
+        control.trade(prepare(), |image| image.regions.iter().map(Region::remote).collect::<Vec<_>>())?;
+    let spec = PipeSpec {
+        depth: params.depth,
+        signal_every: params.signal_every.unwrap_or(1),
+        post_list: params.post_list,
+        messages: Layout::new(8, 1),
+    };
+    let mut pipe = stage.pipe(spec, granted, !is_source)?;
+    control.guard(|| {
+        if !targets.iter().map(|target| target.size()).eq(image.regions.iter().map(|region| region.local().size())) {
+            return Err(failed!("the peer offers other memory than was agreed"));
+        }
+        if !is_source {
+            pipe.queues.arm(true)?;
+        }
+        let (joined, opening) = (stage.join(session.peer(), &mut pipe.queues, 0..1)?, stage.open());
+        control.meet()?;
+        let rounds = match is_source {
+            true => send(&stage, migration, &image, &targets, &mut pipe, &mut random)?,
+            false => sleep_until_told(&stage, &mut pipe).map(|()| Vec::new())?,
+        };
+        let mut account =
+            stage.account(&opening, Findings::default(), Seen { registration_ns: image.registration_ns, hash: None });
+        account.own.hash = params.verify.then(|| image.hash(control.alarm())).transpose()?;
+        let (mut outcome, [source, target]) = stage.settle(&joined, account)?;
+        let registrations = [("client", &source), ("server", &target)];
+        outcome.details.phases.extend(
+            registrations.map(|(role, seen)| Phase::lasting(format!("register at the {role}"), seen.registration_ns)),
+        );
+        describe(&mut outcome, migration, rounds);
+        if let Some(hash) = source.hash {
+            (outcome.details.checksum, outcome.details.verified_messages) =
+                (Some(format!("{hash:032x}")), outcome.flow.messages);
+            outcome.set_verdict((target.hash != source.hash).then(|| "the two images hash differently".into()));
+        }
+        Ok(outcome)
+    })
+}
+
+fn send<D: Device>(
+    stage: &Stage<D>,
+    migration: &Migration,
+    image: &Image,
+    targets: &[Span],
+    pipe: &mut Pipe<D::Queues>,
+    random: &mut fastrand::Rng,
+) -> Result<Vec<Phase>> {
+    let (mut rounds, mut is_dirty, last) = (Vec::new(), vec![true; image.page_count()], migration.rounds + 1);
+    for round in 0..=last {
+        let writes = image.writes(&is_dirty, targets, stage.params.size_bytes as usize);
+        let (messages, pages) = (writes.len() as u64, is_dirty.iter().filter(|is_dirty| **is_dirty).count() as u64);
+        let wake = Errand { flags: Flags::SOLICITED, ..Errand::new(Op::WriteImm, Span::default(), targets[0]) };
+        writes.into_iter().chain((round == last).then_some(wake)).for_each(|write| _ = pipe.push(write));
+        let mut meter = stage.meter(stage.session.control().alarm(), None);
+        pipe.settle(&mut meter)?;
+        let elapsed_ns = meter.finish().elapsed_ns();
+        let name = match round {
+            0 => "full pass".into(),
+            _ if round == last => "final round".into(),
+            _ => format!("round {round}"),
+        };
+        rounds.push(Phase {
+            name,
+            flow: Flow::new(messages, pages * migration.page_bytes, elapsed_ns),
+            pages: Some(pages),
+            latency: None,
+        });
+        stage.session.progress.set(f64::from(round + 1) / f64::from(last + 1));
+        if round < last {
+            is_dirty = image.dirty(migration.dirty, elapsed_ns, random);
+        }
+    }
+    Ok(rounds)
+}
+
+/// The completion is looked for only once its event has come. The source's watchdog bounds the wait.
+fn sleep_until_told<D: Device>(stage: &Stage<D>, pipe: &mut Pipe<D::Queues>) -> Result<()> {
+    let alarm = stage.session.control().alarm();
+    while !pipe.queues.sleep(GLANCE)? {
+        alarm.check()?;
+    }
+    let mut meter = stage.meter(alarm, None);
+    pipe.hear(&mut meter, &mut []).map(|()| _ = meter.finish())
+}
+
+fn describe(outcome: &mut Outcome, migration: &Migration, rounds: Vec<Phase>) {
+    let Some(downtime_ns) = rounds.last().and_then(|round| round.flow.elapsed_ns) else { return };
+    let total = |figure: fn(&Flow) -> Option<u64>| rounds.iter().filter_map(|round| figure(&round.flow)).sum();
+    outcome.flow = Flow::new(total(|flow| flow.messages), total(|flow| flow.bytes), total(|flow| flow.elapsed_ns));
+    (outcome.details.downtime_ns, outcome.details.converged) =
+        (Some(downtime_ns), Some(downtime_ns <= migration.max_downtime_ns));
+    outcome.details.phases.extend(rounds);
+    if downtime_ns > migration.max_downtime_ns {
+        outcome.warn(Doubt::NotConverged { downtime_ns });
+    }
+}

@@ -1,0 +1,83 @@
+//! The one folder in which a server keeps copied files.
+
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::error::{Error, Result, failed, require, usage};
+use crate::units::format_bytes;
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub folder: PathBuf,
+    pub may_overwrite: bool,
+}
+
+/// A file on its way in, under a hidden name. Dropping it removes it.
+pub struct Incoming {
+    file: NamedTempFile,
+    destination: PathBuf,
+    may_overwrite: bool,
+}
+
+fn cannot_store(error: &io::Error) -> Error {
+    failed!("cannot store the file ({}); check the room in the server's --dir, and its permissions", error.kind())
+}
+
+impl Store {
+    pub fn new(folder: &Path, may_overwrite: bool) -> Result<Self> {
+        let usable = folder.canonicalize().and_then(|folder| tempfile::tempfile_in(&folder).map(|_| folder));
+        let folder = usable.map_err(|error| {
+            usage!("cannot store files in --dir {} ({}); give a writable folder", folder.display(), error.kind())
+        })?;
+        Ok(Self { folder, may_overwrite })
+    }
+
+    /// `name` has passed the plan's check, so it is one plain name.
+    pub fn receive(&self, name: &str, bytes: u64) -> Result<Incoming> {
+        let destination = self.folder.join(name);
+        if let Ok(existing) = destination.symlink_metadata() {
+            require!(
+                existing.is_file(),
+                "{name:?} is a link or a folder on the server, and is never replaced; choose another --file-name"
+            );
+            require!(
+                self.may_overwrite,
+                "{name:?} exists on the server; choose another --file-name, or start the server with --overwrite"
+            );
+        }
+        let free =
+            rustix::fs::statvfs(&self.folder).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        require!(
+            bytes <= free,
+            "the file has {}, and the server's --dir has room for {}",
+            format_bytes(bytes),
+            format_bytes(free)
+        );
+        let file = tempfile::Builder::new()
+            .prefix(".rdmabench-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(&self.folder);
+        Ok(Incoming {
+            file: file.map_err(|error| cannot_store(&error))?,
+            destination,
+            may_overwrite: self.may_overwrite,
+        })
+    }
+}
+
+impl Incoming {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).map_err(|error| cannot_store(&error))
+    }
+
+    /// A rename replaces a link that has appeared meanwhile, and never follows it.
+    pub fn keep(self) -> Result<()> {
+        self.file.as_file().sync_all().map_err(|error| cannot_store(&error))?;
+        let rename = if self.may_overwrite { NamedTempFile::persist } else { NamedTempFile::persist_noclobber };
+        rename(self.file, &self.destination).map(drop).map_err(|error| cannot_store(&error.error))
+    }
+}
