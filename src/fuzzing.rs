@@ -10,13 +10,15 @@ use crate::host::text::decode;
 use crate::plan::Case;
 use crate::plan::suite::{Overrides, Suite};
 use crate::report::compare::{self, Comparison, Rules};
+use crate::report::import::{Hints, Unit, import};
 use crate::report::{Planning, Report, export, render};
 use crate::runner::Order;
 use crate::stats::{Definition, Intervals, Recorder};
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: &[(&str, Target)] = &[("options", options), ("suite", suite), ("report", report), ("frame", frame)];
+pub const TARGETS: &[(&str, Target)] =
+    &[("options", options), ("suite", suite), ("report", report), ("frame", frame), ("perftest", perftest)];
 
 fn options(bytes: &[u8]) {
     let text = decode(bytes);
@@ -48,6 +50,14 @@ fn report(bytes: &[u8]) {
     let rules = Rules { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
     if let Ok(comparison) = Comparison::new(&report, &report, rules) {
         let _ = (compare::render::text(&comparison), compare::render::junit(&comparison));
+    }
+}
+
+fn perftest(bytes: &[u8]) {
+    let hints = Hints { unit: Some(Unit::Mib), ..Hints::default() };
+    if let Ok(imported) = import(&[("log".into(), decode(bytes))], hints, String::new()) {
+        assert!(Report::parse(&serde_json::json!(imported).to_string()).is_ok());
+        assert!(!render::text(&imported, &Planning::of(&imported, None)).contains('\x1b'));
     }
 }
 

@@ -36,7 +36,7 @@ pub struct DeviceOptions {
 
 impl DeviceOptions {
     pub fn selection(&self) -> Selection {
-        Selection { device: self.device.clone(), port: self.ib_port, gid_index: self.gid_index }
+        Selection { device: self.device.clone(), port: self.ib_port, gid_index: self.gid_index, needs_ipv6: false }
     }
 }
 
@@ -125,10 +125,12 @@ impl Output {
         Journal::new(Report::new(console::command_line()), self.json.as_deref())
     }
 
+    pub fn takes_stdout(&self) -> bool {
+        self.json.as_ref().is_some_and(|path| ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name))
+    }
+
     pub fn live(&self) -> Live {
-        Live::new(
-            self.json.as_ref().is_some_and(|path| ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name)),
-        )
+        Live::new(self.takes_stdout())
     }
 
     pub fn run(&self, plan: &Plan, reach: &Reach, mut journal: Journal) -> Result<()> {

@@ -4,8 +4,11 @@ mod check;
 mod compare;
 mod console;
 mod devices;
+mod import;
 mod live;
+mod manual;
 mod measure;
+mod perftest;
 mod run;
 mod serve;
 mod show;
@@ -75,6 +78,14 @@ enum Command {
     Show(show::Show),
     /// Tell whether a report has regressed from a baseline
     Compare(compare::Compare),
+    /// Turn perftest's output into a report
+    Import(import::Import),
+    /// Take perftest's command line, and print its layout
+    Perftest(perftest::Perftest),
+    /// Print shell completions
+    Completions(manual::Completions),
+    /// Print the man page
+    Man(manual::Man),
     /// Print the JSON Schema of reports
     Schema,
 }
@@ -97,6 +108,10 @@ impl Command {
             Self::Run(run) => run.run(),
             Self::Compare(compare) => compare.run(),
             Self::Check(check) => check.run(),
+            Self::Import(import) => import.run(),
+            Self::Perftest(perftest) => perftest.run(),
+            Self::Completions(completions) => completions.run(),
+            Self::Man(man) => man.run(),
             Self::Schema => console::print(&Report::json_schema()),
         }
     }
@@ -120,7 +135,12 @@ impl Cli {
 }
 
 pub fn main() -> ExitCode {
-    match Cli::parse().command.run() {
+    let words: Vec<_> = std::env::args_os().collect();
+    let ending = match words.first().and_then(|name| perftest::called_as(name.as_ref())) {
+        Some(program) => perftest::run(program, &words[1..]),
+        None => Cli::parse().command.run(),
+    };
+    match ending {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             console::note(&format!("error: {error}"));

@@ -244,7 +244,9 @@ impl Control {
     /// Ends the session, and returns the cause that both ends report. Call this before destroying
     /// queues, or the peer may blame their loss.
     pub fn fail(&self, error: Error) -> Error {
-        let ours = error.on(&self.own_name);
+        // A port that has gone down explains whatever failed on it.
+        let health = lock(&self.shared.probe).as_ref().filter(|_| error.kind() == Kind::Failed).map(|probe| probe());
+        let ours = health.and_then(Result::err).unwrap_or(error).on(&self.own_name);
         self.shared.tell(&ours);
         let deadline = Instant::now() + LAST_WORD;
         while self.shared.parting.get().is_none() && Instant::now() < deadline {

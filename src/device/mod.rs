@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::kinds::{Op, Transport};
 pub use self::port::{Gid, GidKind, Limits, LinkLayer, Port};
-pub use self::region::{Access, Region, Registration, Span};
+pub use self::region::{Access, Region, Registration, Span, Spans};
 pub use self::route::Endpoint;
 pub use self::status::{Failure, Status};
 pub use self::tallies::{Counters, Tallied, counter_change};

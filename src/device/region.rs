@@ -72,6 +72,31 @@ impl Span {
     }
 }
 
+/// Memory that is cut into lanes, each of which may have a key of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spans {
+    whole: Span,
+    keys: Vec<u32>,
+}
+
+impl Spans {
+    /// `parts` follow each other in memory: one for each lane, or one for all.
+    pub fn of(parts: impl IntoIterator<Item = Span>) -> Self {
+        let parts: Vec<_> = parts.into_iter().collect();
+        let whole = Span { len: parts.iter().map(|part| part.len).sum(), ..parts.first().copied().unwrap_or_default() };
+        Self { whole, keys: parts.iter().map(|part| part.key).collect() }
+    }
+
+    pub fn size(&self) -> usize {
+        self.whole.size()
+    }
+
+    #[inline]
+    pub fn part(&self, lane: usize, offset: usize, len: usize) -> Span {
+        Span { key: self.keys.get(lane).copied().unwrap_or(self.whole.key), ..self.whole.part(offset, len) }
+    }
+}
+
 /// A device's hold on memory, which ends when this is dropped.
 pub trait Registration: Send + Sync {
     /// The local and the remote key.

@@ -22,6 +22,8 @@ pub struct Selection {
     pub device: Option<String>,
     pub port: Option<u8>,
     pub gid_index: Option<u8>,
+    /// On RoCE, only IPv6 GIDs will do.
+    pub needs_ipv6: bool,
 }
 
 /// A port with one of its GIDs.
@@ -113,7 +115,9 @@ impl Selection {
     fn endpoints_of(&self, port: &Port) -> Vec<Endpoint> {
         let gids: Vec<_> = match (self.gid_index, port.link_layer) {
             (Some(index), _) => port.gids.iter().filter(|gid| gid.index == index).map(Some).collect(),
-            (None, LinkLayer::Ethernet) => port.gids.iter().map(Some).collect(),
+            (None, LinkLayer::Ethernet) => {
+                port.gids.iter().filter(|gid| !self.needs_ipv6 || gid.ip().is_ipv6()).map(Some).collect()
+            }
             (None, _) => vec![port.gids.first()],
         };
         let port = Port { gids: Vec::new(), ..port.clone() };

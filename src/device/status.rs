@@ -39,9 +39,10 @@ impl Status {
                 "local protection error",
                 "the device could not reach a registered buffer; check the IOMMU's settings, and look in dmesg",
             ),
-            Self::Flushed => {
-                ("work request flushed", "the queue pair had already failed; look at the peer's message and in dmesg")
-            }
+            Self::Flushed => (
+                "work request flushed",
+                "the queue pair had already failed; check that the link is up, and look in dmesg",
+            ),
             Self::BadResponse => {
                 ("bad response", "the peer's device answered out of protocol; compare the firmware of both ends")
             }

@@ -28,6 +28,8 @@ pub struct Tally {
     pub messages: u64,
     pub latency: Recorder,
     pub intervals: Intervals,
+    /// In order, where they are kept.
+    pub samples: Vec<u64>,
 }
 
 impl Tally {
@@ -130,7 +132,17 @@ impl<'a> Meter<'a> {
 
     #[inline(always)]
     pub fn record(&mut self, start: Ticks, end: Ticks) {
-        self.tally.latency.record(self.clock.nanos_between(start, end));
+        let nanos = self.clock.nanos_between(start, end);
+        self.tally.latency.record(nanos);
+        if self.tally.samples.len() < self.tally.samples.capacity() {
+            self.tally.samples.push(nanos);
+        }
+    }
+
+    /// Makes room, in memory that is touched already, for so many samples.
+    pub fn keep_samples(&mut self, count: usize) {
+        self.tally.samples = vec![u64::MAX; count];
+        self.tally.samples.clear();
     }
 
     /// The time of a poll that has just found something.

@@ -91,7 +91,8 @@ impl Pace {
         let mut random = fastrand::Rng::with_seed(params.seed.unwrap_or(0) ^ u64::from(place) << 40);
         let (spacing, phase) =
             (params.arrivals.unwrap_or(Spacing::Uniform), f64::from(place) / f64::from(params.senders()));
-        let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, random.u64(..));
+        let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, random.u64(..))
+            .in_bursts(params.burst.unwrap_or(1).into());
         let bits = params.depth.next_power_of_two().ilog2();
         let ledger = Ledger {
             clock,

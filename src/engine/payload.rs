@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{Audit, Traffic};
-use crate::device::{Flags, Op, Region, Request, Span};
-use crate::host::clock::Ticks;
+use crate::device::{Flags, Op, Region, Request, Spans};
+use crate::host::clock::{Clock, Ticks};
 use crate::host::memory::{Buffer, CACHE_LINE};
 
 /// Each lane cycles through slots of its own, which share no cache line.
@@ -59,13 +59,18 @@ impl Cursor {
 #[derive(Clone)]
 pub struct Slots {
     pub buffer: Arc<Buffer>,
-    pub span: Span,
+    pub spans: Spans,
     pub layout: Layout,
 }
 
 impl Slots {
     pub fn new(region: &Region, layout: Layout) -> Self {
-        Self { buffer: region.buffer().clone(), span: region.local(), layout }
+        Self::over(std::slice::from_ref(region), layout)
+    }
+
+    /// One region for all lanes, or one for each, in one buffer.
+    pub fn over(regions: &[Region], layout: Layout) -> Self {
+        Self { buffer: regions[0].buffer().clone(), spans: Spans::of(regions.iter().map(Region::local)), layout }
     }
 
     /// Fills memory that the peer will read.
@@ -99,34 +104,36 @@ pub struct Outgoing {
     op: Op,
     local: Slots,
     /// Laid out like `local`. Sends have none.
-    remote: Option<Span>,
+    remote: Option<Spans>,
     /// The last byte tells the peer of a new message.
     marks: bool,
     pub audit: Option<Audit>,
+    /// The pause before each message.
+    pub gap: Ticks,
     posting: Box<[Cursor]>,
     retiring: Box<[Cursor]>,
 }
 
 impl Outgoing {
-    pub fn new(op: Op, lanes: usize, local: Slots, remote: Option<Span>, marks: bool, audit: Option<Audit>) -> Self {
+    pub fn new(op: Op, lanes: usize, local: Slots, remote: Option<Spans>, marks: bool, audit: Option<Audit>) -> Self {
         let cursors = || vec![Cursor::default(); lanes].into();
-        Self { op, local, remote, marks, audit, posting: cursors(), retiring: cursors() }
+        Self { op, local, remote, marks, audit, gap: 0, posting: cursors(), retiring: cursors() }
     }
 
     /// Whether [`super::Same`] would do, after [`Self::aim`].
     pub fn never_changes(&self) -> bool {
-        self.local.layout.slots == 1 && !self.marks && self.audit.is_none()
+        self.local.layout.slots == 1 && !self.marks && self.audit.is_none() && self.gap == 0
     }
 
     /// Points a request at a slot.
     #[inline(always)]
     pub fn aim(&self, lane: usize, slot: usize, request: &mut Request) {
         let layout = &self.local.layout;
-        request.set_local(self.local.span.part(layout.offset(lane, slot), layout.size));
-        if let Some(remote) = self.remote {
+        request.set_local(self.local.spans.part(lane, layout.offset(lane, slot), layout.size));
+        if let Some(remote) = &self.remote {
             // Checked atomics all count in one word.
             let slot = if self.op.is_atomic() && self.audit.is_some() { 0 } else { slot };
-            request.set_remote(remote.part(layout.offset(lane, slot), layout.size));
+            request.set_remote(remote.part(lane, layout.offset(lane, slot), layout.size));
         }
         if self.op == Op::FetchAdd {
             request.set_operands(1, 0);
@@ -138,12 +145,12 @@ impl Outgoing {
     pub(super) fn recast(&self, lane: usize, op: Op, size: usize, request: &mut Request) {
         let offset = self.local.layout.offset(lane, 0);
         request.set_op(op);
-        request.set_local(self.local.span.part(offset, size));
+        request.set_local(self.local.spans.part(lane, offset, size));
         if op.is_atomic() {
             request.set_operands(1, 0);
         }
-        if let Some(remote) = self.remote {
-            request.set_remote(remote.part(offset, size));
+        if let Some(remote) = &self.remote {
+            request.set_remote(remote.part(lane, offset, size));
         }
     }
 
@@ -173,6 +180,9 @@ impl Outgoing {
 impl Traffic for Outgoing {
     #[inline(always)]
     fn prepare(&mut self, lane: usize, number: u64, request: &mut Request, flags: Flags) -> Flags {
+        if self.gap > 0 {
+            Clock::get().spin(self.gap);
+        }
         let (cursor, layout) = (self.posting[lane], self.local.layout);
         self.posting[lane].advance(&layout);
         let offset = layout.offset(lane, cursor.slot);

@@ -7,6 +7,8 @@ use crate::device::{Flags, Op, Queues, Region, Request, Span};
 use crate::error::Result;
 use crate::host::memory::Buffer;
 
+const POLL_BATCH: usize = 64;
+
 #[derive(Clone, Copy)]
 pub struct Errand {
     pub op: Op,
@@ -72,6 +74,7 @@ impl<Q: Queues> Pipe<Q> {
             rings: 1,
             depth: messages.slots as u32,
             post_list: 1,
+            poll_batch: POLL_BATCH,
             header: 0,
             marks: false,
             answers: false,
@@ -82,6 +85,7 @@ impl<Q: Queues> Pipe<Q> {
             depth,
             signal_every,
             post_list,
+            poll_batch: POLL_BATCH,
             pieces: 1,
             flags: Flags::NONE,
             time_every: None,
@@ -143,7 +147,7 @@ impl<Q: Queues> Pipe<Q> {
         }
         let offset = self.outbox.layout.offset(0, slot);
         compose(&self.outbox.buffer, offset);
-        let frees_at = self.push(Errand::new(Op::Send, self.outbox.span.part(offset, len), Span::default()));
+        let frees_at = self.push(Errand::new(Op::Send, self.outbox.spans.part(0, offset, len), Span::default()));
         self.frees_at.push_back((slot, frees_at));
         self.flush()
     }

@@ -4,13 +4,11 @@ use std::sync::atomic::Ordering;
 
 use super::payload::Cursor;
 use super::{Audit, Slots};
-use crate::device::{Chain, Completion, Op, Queues, Receive, Span};
-use crate::error::{Result, failed};
+use crate::device::{Chain, Completion, Failure, Op, Queues, Receive, Span, Status};
+use crate::error::{Error, Result, failed};
 use crate::host::clock::{Clock, Ticks};
 use crate::host::memory::Buffer;
 use crate::stats::Intervals;
-
-const POLL_BATCH: usize = 64;
 
 /// Arrivals are found, then answered or timed, and only then released, which may take a while.
 pub trait Inbox<Q> {
@@ -29,6 +27,7 @@ pub struct ReceiverSpec {
     pub rings: usize,
     pub depth: u32,
     pub post_list: u32,
+    pub poll_batch: usize,
     /// The bytes of a receive that come before the payload.
     pub header: usize,
     /// The last byte is a marker, not payload.
@@ -58,7 +57,7 @@ pub struct Receiver<Q: Queues> {
     /// Where payload lands: the receives of sends, or the target of writes.
     slots: Slots,
     rings: Box<[Ring]>,
-    batch: Box<[Q::Completion; POLL_BATCH]>,
+    batch: Box<[Q::Completion]>,
     received: u64,
     pub audit: Option<Audit>,
     pub arrivals: Option<Arrivals>,
@@ -71,7 +70,8 @@ impl<Q: Queues> Receiver<Q> {
             let chain = Chain::receives(spec.post_list as usize);
             Ring { chain, waiting: 0, arrived: 0, posting: Cursor::default(), landing: Cursor::default() }
         };
-        let (rings, batch) = ((0..spec.rings).map(ring).collect(), Box::new([Q::Completion::default(); POLL_BATCH]));
+        let (rings, batch) =
+            ((0..spec.rings).map(ring).collect(), vec![Q::Completion::default(); spec.poll_batch].into());
         let mut receiver = Self { spec, slots, rings, batch, received: 0, audit, arrivals: None };
         let mut single = Chain::receives(1);
         for lane in 0..spec.rings {
@@ -119,8 +119,8 @@ impl<Q: Queues> Receiver<Q> {
     /// A write-with-immediate takes a receive, but puts nothing in it.
     #[inline(always)]
     fn span(&self, lane: usize, slot: usize) -> Span {
-        let Slots { span, layout, .. } = &self.slots;
-        if self.spec.op.is_send() { span.part(layout.offset(lane, slot), layout.size) } else { Span::default() }
+        let Slots { spans, layout, .. } = &self.slots;
+        if self.spec.op.is_send() { spans.part(lane, layout.offset(lane, slot), layout.size) } else { Span::default() }
     }
 
     fn offset(&self, place: usize) -> usize {
@@ -171,13 +171,25 @@ fn id(lane: usize, slot: usize) -> u64 {
     (lane as u64) << 32 | slot as u64
 }
 
+/// A send that fails flushes the receives too, and its status says more.
+#[cold]
+fn first_cause<Q: Queues>(queues: &mut Q, failure: Failure, lane: usize) -> Error {
+    let mut sent = [Q::Completion::default()];
+    while failure.status == Status::Flushed && queues.poll_sent(&mut sent) == Ok(1) {
+        if let Some(cause) = sent[0].failure().filter(|cause| cause.status != Status::Flushed) {
+            return cause.explain("request", lane);
+        }
+    }
+    failure.explain("receive", lane)
+}
+
 impl<Q: Queues> Inbox<Q> for Receiver<Q> {
     #[inline(always)]
     fn poll(&mut self, queues: &mut Q) -> Result<usize> {
         let found = queues.poll_received(&mut self.batch[..])?;
         for place in 0..found {
             if let Some(failure) = self.batch[place].failure() {
-                return Err(failure.explain("receive", self.lane(place)));
+                return Err(first_cause(queues, failure, self.lane(place)));
             } else if self.lane(place) >= self.rings.len() {
                 return Err(failed!("the device completed a receive that was never posted; update its driver"));
             }

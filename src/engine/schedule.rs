@@ -11,6 +11,7 @@ pub struct Schedule {
     gap: f64,
     phase: f64,
     count: u64,
+    burst: u64,
     left: u64,
     /// From the start to the next message.
     offset: f64,
@@ -22,11 +23,16 @@ impl Schedule {
         let (span, random) = (span as f64, fastrand::Rng::with_seed(seed));
         let gap = span / count.max(1) as f64;
         let offset = if spacing == Spacing::Uniform { gap * phase } else { 0.0 };
-        let mut schedule = Self { spacing, random, span, gap, phase, count, left: count, offset };
+        let mut schedule = Self { spacing, random, span, gap, phase, count, burst: 1, left: count, offset };
         if spacing == Spacing::Poisson {
             schedule.draw();
         }
         schedule
+    }
+
+    /// Uniform messages are due with the first of each `burst`.
+    pub fn in_bursts(self, burst: u64) -> Self {
+        Self { burst, ..self }
     }
 
     /// Ticks from the start to the next message, if there is one.
@@ -39,6 +45,7 @@ impl Schedule {
     pub fn advance(&mut self) {
         self.left -= 1;
         match self.spacing {
+            Spacing::Uniform if self.burst > 1 && !(self.count - self.left).is_multiple_of(self.burst) => {}
             // Worked out afresh each time, so that rounding cannot add up.
             Spacing::Uniform => self.offset = self.gap * ((self.count - self.left) as f64 + self.phase),
             Spacing::Poisson => self.draw(),

@@ -10,7 +10,6 @@ use crate::host::clock::{Clock, Ticks};
 /// A request's id is this bit, its lane, and the low half of its number.
 const TIMED: u64 = 1 << 63;
 const LANE_SHIFT: u32 = 32;
-const POLL_BATCH: usize = 64;
 
 /// What differs from one message to the next. A lane is a queue pair, and numbers its messages from 0.
 pub trait Traffic {
@@ -38,6 +37,7 @@ pub struct SenderSpec {
     pub depth: u32,
     pub signal_every: u32,
     pub post_list: u32,
+    pub poll_batch: usize,
     pub pieces: u32,
     pub flags: Flags,
     /// The first signaled message after each this many is timed.
@@ -97,7 +97,7 @@ impl Lane {
 pub struct Sender<Q: Queues> {
     op: Option<Op>,
     lanes: Box<[Lane]>,
-    batch: Box<[Q::Completion; POLL_BATCH]>,
+    batch: Box<[Q::Completion]>,
     /// Saturates for a run without a count.
     remaining: u64,
     completions: u64,
@@ -124,7 +124,7 @@ impl<Q: Queues> Sender<Q> {
                 stamps: vec![Ticks::MAX; stamps as usize].into(),
             }
         };
-        let batch = Box::new([Q::Completion::default(); POLL_BATCH]);
+        let batch = vec![Q::Completion::default(); spec.poll_batch].into();
         Self { op: spec.op, lanes: (0..spec.lanes).map(lane).collect(), batch, remaining: 0, completions: 0 }
     }
 

@@ -67,6 +67,13 @@ impl Clock {
         self.nanos_between(start, self.now_ordered())
     }
 
+    pub fn spin(&self, ticks: Ticks) {
+        let end = self.now() + ticks;
+        while self.now() < end {
+            std::hint::spin_loop();
+        }
+    }
+
     pub fn ticks_per_nano(&self) -> f64 {
         (1u64 << FRACTION_BITS) as f64 / self.nanos_per_tick as f64
     }

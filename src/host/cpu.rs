@@ -20,6 +20,37 @@ fn cores_in(path: String) -> Vec<usize> {
     read_value(path).and_then(|list| parse_cpus(&list).ok()).map(|cores| cores.0).unwrap_or_default()
 }
 
+/// Those that this process may use, from the top down.
+pub fn cores_of_node(node: u32) -> Result<Vec<usize>> {
+    let near = cores_in(format!("/sys/devices/system/node/node{node}/cpulist"));
+    let usable: Vec<_> = near.into_iter().rev().filter(|core| ALLOWED.contains(core)).collect();
+    if usable.is_empty() {
+        Err(usage!("NUMA node {node} has no core that this process may use; see `lscpu`"))
+    } else {
+        Ok(usable)
+    }
+}
+
+/// The time that all of this host's cores have spent, in the kernel's ticks.
+pub struct HostLoad {
+    idle: u64,
+    total: u64,
+}
+
+impl HostLoad {
+    pub fn now() -> Self {
+        let text = read_value("/proc/stat").unwrap_or_default();
+        let ticks: Vec<u64> = text.split_whitespace().skip(1).take(8).filter_map(|field| field.parse().ok()).collect();
+        Self { idle: ticks.iter().skip(3).take(2).sum(), total: ticks.iter().sum() }
+    }
+
+    pub fn busy_share_since(&self) -> f64 {
+        let now = Self::now();
+        let total = now.total.saturating_sub(self.total);
+        total.saturating_sub(now.idle.saturating_sub(self.idle)) as f64 / total.max(1) as f64
+    }
+}
+
 /// The cores that one end may pin its threads to, the best first.
 #[derive(Clone, Debug)]
 pub struct Cores {

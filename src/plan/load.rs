@@ -75,6 +75,9 @@ pub struct Offering {
     /// How messages are spaced [default: poisson]
     #[arg(long, ignore_case = true)]
     arrivals: Option<Spacing>,
+    /// Let uniform arrivals come this many at a time
+    #[arg(long, value_parser = count, value_name = "N")]
+    burst: Option<u32>,
     /// Seeds the arrivals and the mix; each repeat takes the next [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
@@ -99,6 +102,7 @@ impl Offering {
                 params.size_bytes = parts.iter().map(|part| part.size_bytes).max().unwrap_or(0);
                 params.mix = if parts.len() > 1 { parts } else { Vec::new() };
                 params.arrivals = Some(self.arrivals.unwrap_or(Spacing::Poisson));
+                params.burst = self.burst;
                 params.seed = Some(self.seed.unwrap_or(1).into());
                 (*name, *size_is_default) = (scenario.title(params), *size_is_default && takes_size);
             }
@@ -195,6 +199,7 @@ pub(super) fn check(scenario: Scenario, params: &Params) -> Result<()> {
         params.post_list == 1 && params.signal_every.is_none_or(|every| every == 1),
         "{because}; leave out -l and -Q"
     );
+    require!(params.burst.is_none() || params.arrivals == Some(Spacing::Uniform), "--burst needs --arrivals uniform");
     if scenario == Scenario::Capacity {
         require!(params.iters.is_none(), "capacity tries each rate for a time; give --duration in place of --iters");
     } else {

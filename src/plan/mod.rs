@@ -4,6 +4,7 @@ mod limit;
 pub mod load;
 pub mod options;
 mod params;
+mod program;
 mod rules;
 pub mod suite;
 pub mod workload;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::limit::{Limit, Metric};
 pub use self::load::{HIGHEST_RATE, Part, Spacing};
 pub use self::params::{Params, Wait};
+pub use self::program::Program;
 pub use self::rules::{MTUS, Resolved};
 use crate::error::{Result, usage};
 
@@ -130,6 +132,8 @@ pub struct Run {
 pub struct Plan {
     pub suite: Option<String>,
     pub cases: Vec<Case>,
+    /// The cases repeat until a signal ends the run.
+    pub is_endless: bool,
 }
 
 impl Plan {
@@ -138,7 +142,7 @@ impl Plan {
         match cases.first().map(Case::check) {
             None => Err(usage!("there is no case to run")),
             Some(Err(error)) if cases.iter().all(|case| case.check().is_err()) => Err(error),
-            Some(_) => Ok(Self { suite, cases }),
+            Some(_) => Ok(Self { suite, cases, is_endless: false }),
         }
     }
 

@@ -12,8 +12,8 @@ use crate::units::{self, Length, Parsed, Sweep, parse_list, parse_positive, pars
 
 /// Finds a name whatever its case, and with `_` for `-`.
 pub fn parse_name<T: ToString + Copy>(text: &str, what: &str, known: &[T]) -> Parsed<T> {
-    let name = text.trim().to_lowercase().replace('_', "-");
-    let found = known.iter().copied().find(|known| known.to_string() == name);
+    let plain = |name: &str| name.trim().to_lowercase().replace('_', "-");
+    let found = known.iter().copied().find(|known| plain(&known.to_string()) == plain(text));
     found.ok_or_else(|| format!("{text:?} is not a {what}; choose from {}", units::join(known.iter().copied(), ", ")))
 }
 
@@ -251,6 +251,15 @@ pub struct Tuning {
     /// Let the device reorder its writes to memory
     #[arg(long, hide_short_help = true)]
     pub relaxed_ordering: bool,
+    /// Register each queue pair's memory apart
+    #[arg(long, hide_short_help = true)]
+    pub region_per_qp: bool,
+    /// The most completions that one poll takes [default: 64]
+    #[arg(long, value_parser = count, value_name = "N", hide_short_help = true)]
+    pub poll_batch: Option<u32>,
+    /// In lat, pause this long before each message
+    #[arg(long, value_parser = units::parse_duration, value_name = "TIME", hide_short_help = true)]
+    pub gap: Option<Duration>,
 }
 
 /// Options that expand into the cases of a scenario.
@@ -302,6 +311,9 @@ impl VerbOptions {
             srq: tuning.srq,
             sges: tuning.sges.unwrap_or(1),
             relaxed_ordering: tuning.relaxed_ordering,
+            region_per_qp: tuning.region_per_qp,
+            poll_batch: tuning.poll_batch,
+            gap_ns: tuning.gap.map(|gap| gap.as_nanos() as u64),
             ..timing.params()
         };
         let set_op = |case: &mut Case, op: Op| {

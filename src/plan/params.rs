@@ -11,6 +11,8 @@ use crate::device::{Op, PathSettings, Transport};
 use crate::host::memory::Pages;
 use crate::units::{Length, format_size, join};
 
+const POLL_BATCH: u32 = 64;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Wait {
@@ -63,6 +65,21 @@ pub struct Params {
     pub rdma_cm: bool,
     #[serde(flatten)]
     pub path: PathSettings,
+    /// Each queue pair's memory is registered apart.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub region_per_qp: bool,
+    /// The most completions that one poll takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub poll_batch: Option<u32>,
+    /// The pause before each message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap_ns: Option<u64>,
+    /// Every latency sample is kept, for printing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_samples: bool,
+    /// Uniform arrivals come this many at a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub burst: Option<u32>,
     /// The offered rate, over all threads and both directions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate_per_sec: Option<f64>,
@@ -113,6 +130,11 @@ impl Default for Params {
             relaxed_ordering: false,
             rdma_cm: false,
             path: PathSettings::default(),
+            region_per_qp: false,
+            poll_batch: None,
+            gap_ns: None,
+            keep_samples: false,
+            burst: None,
             rate_per_sec: None,
             arrivals: None,
             seed: None,
@@ -160,6 +182,15 @@ impl Params {
     pub fn known_time(&self) -> Duration {
         let time = |length: Length| self.schedule(length).map_or(length.time(), |(_, span)| span);
         time(self.length()) + time(self.warmup())
+    }
+
+    pub fn poll_batch(&self) -> usize {
+        self.poll_batch.unwrap_or(POLL_BATCH) as usize
+    }
+
+    /// How many samples each thread keeps.
+    pub fn kept_samples(&self) -> u64 {
+        self.iters.filter(|_| self.keep_samples).unwrap_or(0).saturating_mul(self.qps.into())
     }
 
     pub fn pages(&self) -> Pages {

@@ -44,6 +44,10 @@ impl Case {
         check_ranges(&self.params)?;
         check_verb(&self.params)?;
         super::load::check(self.scenario, &self.params)?;
+        require!(
+            self.params.gap_ns.is_none() || self.scenario == Scenario::Lat,
+            "--gap is for lat; pace others with `load --rate`"
+        );
         let workload = self.params.workload.as_ref();
         let fits = workload.map_or(!self.scenario.is_workload(), |workload| workload.scenario() == self.scenario);
         require!(fits, "the workload's settings do not fit the scenario");
@@ -171,6 +175,7 @@ fn check_ranges(params: &Params) -> Result<()> {
         ("--outstanding-reads", params.outstanding_reads),
         ("--recv-depth", params.recv_depth),
         ("--recv-post-list", params.recv_post_list),
+        ("--burst", params.burst),
     ];
     for (option, count) in counts {
         require!(count.is_none_or(|count| (1..=1 << 24).contains(&count)), "{option} must be from 1 to 16,777,216");
@@ -181,6 +186,8 @@ fn check_ranges(params: &Params) -> Result<()> {
     require!(params.iters != Some(0) && params.duration_ns != Some(0), "a run cannot be empty");
     let is_countable = |length| !matches!(length, Length::Count(count) if count > MOST_ITERS);
     require!(is_countable(params.length()) && is_countable(params.warmup()), "a count must be {MOST_ITERS} or less");
+    require!(params.poll_batch.is_none_or(|batch| (1..=4096).contains(&batch)), "--poll-batch must be from 1 to 4096");
+    require!(params.gap_ns.is_none_or(|nanos| nanos <= 1_000_000_000), "--gap must be a second or less");
     let path = params.path;
     require!(path.service_level <= 15 && path.flow_label < 1 << 20, "the service level or flow label is out of range");
     require!(path.qp_timeout <= 31 && path.retry_count <= 7, "the queue pair's timeout or retry count is out of range");

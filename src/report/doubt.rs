@@ -52,6 +52,7 @@ pub enum Doubt {
         downtime_ns: u64,
     },
     ReplicasLost(String),
+    Imported,
     VerifyInTiming,
     IdleOption(&'static str),
 }
@@ -138,6 +139,10 @@ impl Doubt {
                 ),
             ),
             Self::ReplicasLost(losses) => ("replicas_lost", format!("the quorum held, but {losses}")),
+            Self::Imported => (
+                "imported",
+                "these are perftest's own figures, which leave out the slowest samples; measure again for exact ones".into(),
+            ),
             Self::VerifyInTiming => {
                 ("verify_in_timing", "making and checking the bytes is part of the measured time; measure peak figures without it".into())
             }

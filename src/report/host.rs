@@ -54,6 +54,20 @@ pub struct DeviceFacts {
 }
 
 impl Host {
+    pub fn with_only(role: Role, device: DeviceFacts) -> Self {
+        Self {
+            role,
+            hostname: None,
+            kernel: None,
+            cpu_model: None,
+            governor: None,
+            emulated: false,
+            locked_memory_bytes: None,
+            clock: None,
+            device,
+        }
+    }
+
     /// This machine, measuring on `core`.
     pub fn here(role: Role, endpoint: &Endpoint, core: usize) -> Self {
         let (clock, port, gid) = (Clock::get(), &endpoint.port, endpoint.gid.as_ref().filter(|_| endpoint.is_global()));

@@ -72,6 +72,13 @@ impl Journal {
         self.save(false)
     }
 
+    /// Keeps a run without end in constant memory, unless its report is wanted.
+    pub fn forget_unsaved(&mut self) {
+        if matches!(self.place, Place::Nowhere) {
+            self.report.results.drain(..self.report.results.len().saturating_sub(1));
+        }
+    }
+
     pub fn end(&mut self, complete: bool) -> Result<()> {
         self.report.complete = complete;
         self.save(true)

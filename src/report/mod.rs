@@ -5,6 +5,7 @@ mod doubt;
 pub mod export;
 mod figure;
 mod host;
+pub mod import;
 mod journal;
 mod load;
 mod outcome;

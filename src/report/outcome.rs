@@ -142,6 +142,14 @@ pub struct Details {
     /// Numbered from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_replicas: Option<Vec<u32>>,
+    /// The file and line of a result of perftest's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported_from: Option<String>,
+    /// perftest's `BW peak`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_gbits_per_sec: Option<f64>,
+    #[serde(skip)]
+    pub samples_ns: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

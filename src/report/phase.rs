@@ -1,12 +1,15 @@
 //! What a workload reports beyond its totals.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::render::used_columns;
 use super::{Flow, Report};
 use crate::plan::Scenario;
 use crate::stats::{Definition, Latency, Recorder};
-use crate::units::{format_nanos, format_size, join};
+use crate::units::{format_gbits, format_nanos, format_size, printable};
 
 /// One step of a workload: a stretch of time, or a step that is timed each time it comes round.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,13 +36,21 @@ impl Phase {
         Self { name: name.into(), flow: Flow::default(), pages: None, latency: times.summary(Definition::Step) }
     }
 
-    pub fn label(&self) -> String {
-        let facts = self
-            .pages
-            .map(|pages| format!("{pages} pages"))
-            .into_iter()
-            .chain(self.flow.elapsed_ns.map(|nanos| format_nanos(nanos as f64)));
-        join([self.name.clone(), join(facts, " in ")].iter().filter(|part| !part.is_empty()), ": ")
+    pub fn table(phases: &[Self]) -> Vec<Vec<String>> {
+        let time = |nanos: Option<u64>| nanos.map(|nanos| format_nanos(nanos as f64));
+        let cells = |Self { name, flow, pages, latency }: &Self| {
+            [
+                ("phase", Some(printable(name))),
+                ("time", time(flow.elapsed_ns)),
+                ("pages", pages.map(|pages| pages.to_string())),
+                ("bandwidth", flow.gbits_per_sec.map(format_gbits)),
+                ("count", latency.as_ref().map(|latency| latency.count.to_string())),
+                ("p50", time(latency.as_ref().and_then(|latency| latency.p50_ns))),
+                ("p99", time(latency.as_ref().and_then(|latency| latency.p99_ns))),
+                ("max", time(latency.as_ref().and_then(|latency| latency.max_ns))),
+            ]
+        };
+        used_columns(&phases.iter().map(cells).collect::<Vec<_>>())
     }
 }
 
@@ -53,7 +64,6 @@ pub struct BreakEven {
 
 impl BreakEven {
     pub fn of(report: &Report) -> Vec<Self> {
-        use std::collections::BTreeMap;
         let mut leads = BTreeMap::<String, BTreeMap<u64, i64>>::new();
         for outcome in report.results.iter().filter(|outcome| outcome.is_ok() && outcome.scenario == Scenario::Getput) {
             let (Some(workload), Some(won)) = (&outcome.params.workload, outcome.details.beats_send) else { continue };

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::compare::Runs;
+use super::render::used_columns;
 use super::{Outcome, Report};
 use crate::control::Role;
 use crate::plan::Scenario;
@@ -137,13 +138,7 @@ impl Planning {
         ]
     }
 
-    /// Headings and rows, without the columns that no row has. Empty for no summaries.
     pub fn table(summaries: &[Self]) -> Vec<Vec<String>> {
-        let rows: Vec<_> = summaries.iter().map(Self::cells).collect();
-        let shown = || (0..9).filter(|column| rows.iter().any(|row| row[*column].1.is_some()));
-        let headings = rows.first().map(|row| shown().map(|column| row[column].0.to_owned()).collect());
-        let body =
-            rows.iter().map(|row| shown().map(|column| row[column].1.clone().unwrap_or_else(|| "-".into())).collect());
-        headings.into_iter().chain(body).collect()
+        used_columns(&summaries.iter().map(Self::cells).collect::<Vec<_>>())
     }
 }

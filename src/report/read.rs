@@ -20,7 +20,8 @@ impl Report {
     }
 
     pub fn parse(text: &str) -> Parsed<Self> {
-        const FOREIGN: &str = "this is not an rdmabench report; write one with --json FILE";
+        const FOREIGN: &str =
+            "this is not an rdmabench report; write one with --json FILE, or `rdmabench import` perftest's";
         match text.trim_start().chars().next() {
             None => return Err("the file is empty".into()),
             Some('{') => {}

@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, presets};
 
 use super::sketch::sketch;
 use super::table::{Row, Table};
-use super::{BreakEven, Host, Outcome, Planning, Report, Warning};
+use super::{BreakEven, Host, Outcome, Phase, Planning, Report, Warning};
 use crate::plan::Scenario;
 use crate::units::{format_nanos, format_size, join, printable};
 
@@ -138,11 +138,21 @@ pub fn markdown(report: &Report, planning: &[Planning]) -> String {
         row.cells[width - 1] = row.remark.unwrap_or(row.cells[width - 1].clone());
         markdown_row(row.cells)
     };
+    let phases = |outcome: &Outcome| {
+        let title = format!(
+            "{}, {}, {}:",
+            outcome.name,
+            format_size(outcome.params.size_bytes),
+            outcome.params.workload.as_ref()?
+        );
+        Some(format!("{}\n\n{}", escape_markdown(&title), markdown_table(&Phase::table(&outcome.details.phases))))
+    };
     let rule = markdown_row(table.are_text().map(|is_text| if is_text { ":--" } else { "--:" }));
     let rows: String = report.results.iter().flat_map(|outcome| table.rows(outcome)).map(row).collect();
     let parts = [
         markdown_list(&preface(report, &table)),
         row(table.headings()) + &rule + &rows,
+        join(report.results.iter().filter_map(phases), "\n"),
         markdown_table(&Planning::table(planning)),
         markdown_list(&notes(report)),
     ];
@@ -158,4 +168,13 @@ pub fn columns(rows: impl IntoIterator<Item = Vec<String>>, figures: std::ops::R
         column.set_cell_alignment(if figures.contains(&place) { CellAlignment::Right } else { CellAlignment::Left });
     }
     table.trim_fmt() + "\n"
+}
+
+/// Headings and rows, without the columns that no row has. Empty for no rows.
+pub fn used_columns<const N: usize>(rows: &[[(&str, Option<String>); N]]) -> Vec<Vec<String>> {
+    let used: Vec<_> = (0..N).filter(|column| rows.iter().any(|row| row[*column].1.is_some())).collect();
+    let headings = rows.first().map(|row| used.iter().map(|column| row[*column].0.to_owned()).collect());
+    let body =
+        rows.iter().map(|row| used.iter().map(|column| row[*column].1.clone().unwrap_or_else(|| "-".into())).collect());
+    headings.into_iter().chain(body).collect()
 }

@@ -64,6 +64,7 @@ fn extras(params: &Params) -> String {
         (params.verify, "verify"),
         (params.rdma_cm, "rdma-cm"),
         (params.srq, "srq"),
+        (params.region_per_qp, "region-per-qp"),
         (params.hugepages, "hugepages"),
         (params.odp, "odp"),
         (params.relaxed_ordering, "relaxed-ordering"),
@@ -71,6 +72,9 @@ fn extras(params: &Params) -> String {
     let (path, usual) = (params.path, PathSettings::default());
     let numbers = [
         ("sges", params.sges, 1),
+        ("burst", params.burst.unwrap_or(1), 1),
+        ("poll-batch", params.poll_batch.unwrap_or(0), 0),
+        ("gap-ns", params.gap_ns.unwrap_or(0) as u32, 0),
         ("service-level", path.service_level.into(), 0),
         ("traffic-class", path.traffic_class.into(), 0),
         ("flow-label", path.flow_label, 0),

@@ -1,7 +1,8 @@
 //! The table of results. Its columns follow from the cases, so rows can be printed as they come.
 
+use super::render::columns;
 use super::settings::{self, Setting};
-use super::{Expectation, Flow, Outcome};
+use super::{Expectation, Flow, Outcome, Phase};
 use crate::plan::Scenario;
 use crate::stats::{Definition, Latency};
 use crate::units::{format_gbits, format_nanos, format_rate, format_size, printable};
@@ -19,6 +20,7 @@ pub struct Table {
     columns: Vec<Column>,
     /// The columns before this one say which case a row is.
     first_figure: usize,
+    names_workloads: bool,
     /// The settings that all rows share.
     pub constant: String,
 }
@@ -45,7 +47,10 @@ impl Table {
             let width = cases.iter().filter_map(&cell).map(|text| text.chars().count()).max().unwrap_or(0);
             figure(heading, width.min(72), cell)
         };
-        let (varied, constant) = settings::split(cases.iter());
+        let (mut varied, constant) = settings::split(cases.iter());
+        // It is too long for a column.
+        let names_workloads = varied.iter().any(|setting| setting.heading == "workload");
+        varied.retain(|setting| setting.heading != "workload");
         let mut columns =
             vec![Column { is_text: true, ..fitted("case", Box::new(|outcome| Some(printable(&outcome.name)))) }];
         if any(|case| case.name != case.scenario.title(&case.params)) {
@@ -90,7 +95,7 @@ impl Table {
         }
         let definition = |outcome: &Outcome| Some(outcome.latency.as_ref()?.definition.label().to_owned());
         columns.push(Column { is_text: true, ..figure("latency is", 0, definition) });
-        Self { columns, first_figure, constant }
+        Self { columns, first_figure, names_workloads, constant }
     }
 
     pub fn without_figures(mut self) -> Self {
@@ -129,9 +134,7 @@ impl Table {
         let posted = outcome.load.iter().filter(|_| outcome.scenario == Scenario::Load);
         let posted = posted
             .map(|load| (Definition::PostToCompletion.label().to_owned(), Flow::default(), &load.post_to_completion));
-        let phases = outcome.details.phases.iter().map(|phase| (printable(&phase.label()), phase.flow, &phase.latency));
         let parts = posted
-            .chain(phases)
             .chain(mix)
             .chain(directions)
             .chain(threads)
@@ -164,6 +167,13 @@ impl Table {
     }
 
     pub fn lines(&self, outcome: &Outcome) -> String {
-        self.rows(outcome).iter().map(|row| self.line(row)).collect()
+        let rows: String = self.rows(outcome).iter().map(|row| self.line(row)).collect();
+        let workload = outcome.params.workload.iter().filter(|_| self.names_workloads).map(ToString::to_string);
+        let phases =
+            Some(Phase::table(&outcome.details.phases)).filter(|rows| !rows.is_empty()).map(|rows| columns(rows, 1..9));
+        let beneath = workload
+            .chain(phases)
+            .flat_map(|text| text.lines().map(|line| format!("    {line}\n")).collect::<Vec<_>>());
+        rows + &beneath.collect::<String>()
     }
 }

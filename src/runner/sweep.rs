@@ -41,7 +41,13 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
     (journal.report.suite, journal.report.plan_digest) = (plan.suite.clone(), Some(plan.digest()));
     observer.connected(&journal.report, &cases, &runs, client.link.session.progress.clone());
     journal.begin().map_err(|error| client.abort(error))?;
-    for run in runs {
+    let encores = (2..=u32::MAX)
+        .take_while(|_| plan.is_endless)
+        .flat_map(|repeat| (0..plan.cases.len()).map(move |case| Run { case, repeat }));
+    for run in runs.into_iter().chain(encores) {
+        if plan.is_endless {
+            journal.forget_unsaved();
+        }
         observer.starting(&cases[run.case]);
         let case = plan.cases[run.case].for_repeat(run.repeat);
         let mut keep = |outcome: Outcome| {

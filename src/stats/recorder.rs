@@ -18,6 +18,8 @@ pub enum Definition {
     DueToCompletion,
     /// From the start to the end of one step of a workload.
     Step,
+    /// Half of a round trip. Only results imported from perftest have it.
+    HalfRoundTrip,
 }
 
 impl Definition {
@@ -27,6 +29,7 @@ impl Definition {
             Self::PostToCompletion => "post to completion",
             Self::DueToCompletion => "due to completion",
             Self::Step => "one cycle",
+            Self::HalfRoundTrip => "half a round trip",
         }
     }
 }
@@ -36,6 +39,7 @@ impl Definition {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {
     pub definition: Definition,
+    /// 0 for an imported number that does not say.
     pub count: u64,
     /// Samples above one hour, which the histogram holds as one hour.
     pub overflows: u64,
@@ -103,6 +107,10 @@ impl Recorder {
         self.max = self.max.max(other.max);
         self.sum = self.sum.saturating_add(other.sum);
         self.sum_of_squares = self.sum_of_squares.saturating_add(other.sum_of_squares);
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.sum.try_into().unwrap_or(u64::MAX)
     }
 
     /// `None` when nothing was recorded.

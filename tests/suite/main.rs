@@ -3,8 +3,10 @@
 mod compare;
 mod counting;
 mod faults;
+mod import;
 mod load;
 mod options;
+mod perftest;
 mod reference;
 mod reports;
 mod rxe;

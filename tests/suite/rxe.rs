@@ -67,3 +67,58 @@ fn huge_pages_are_used_or_refused() {
     let _pages = guest.change("echo 8 >/proc/sys/vm/nr_hugepages", "echo 0 >/proc/sys/vm/nr_hugepages");
     assert_all_verified(&guest.measure(&format!("{command} -t 16")), 1);
 }
+
+#[test]
+fn every_verb_verifies_on_each_transport_that_carries_it() {
+    let (first, second) = guests();
+    let (_server, target) = first.serve("");
+    for scenario in ["lat", "bw"] {
+        let report = second.measure(&format!(
+            "{scenario} {VERBS},send-imm,fetch-add,cmp-swap {target} -c rc,uc,ud -s 8 -n 20 --verify"
+        ));
+        let carried = [
+            [true; 3],
+            [true, false, false],
+            [true, true, false],
+            [true, true, false],
+            [true; 3],
+            [true, false, false],
+            [true, false, false],
+        ];
+        assert_eq!(
+            column(&report, "/verified"),
+            carried.concat().into_iter().map(|runs| runs.then_some(true)).collect()
+        );
+        assert!(
+            results(&report)
+                .iter()
+                .all(|result| result["verified"] == true || result["error"].as_str().unwrap().contains("cannot carry"))
+        );
+    }
+}
+
+#[test]
+fn the_finer_options_verify() {
+    let (first, second) = guests();
+    let (_server, target) = first.serve("");
+    for (options, count) in [
+        ("send,write-imm --srq -q 3 -r 64 --recv-post-list 4", 2),
+        ("send,read,write --sges 3 --reversed --relaxed-ordering", 3),
+        ("send,read,write --region-per-qp -q 3 --poll-batch 1", 3),
+        ("read -o 2 --service-level 1 --flow-label 5 --pkey-index 0 --qp-timeout 19 --retry-count 5", 1),
+    ] {
+        assert_all_verified(&second.measure(&format!("bw {options} {target} -s 1000 -n 30 -t 8 --verify")), count);
+    }
+}
+
+#[test]
+fn the_traffic_class_is_on_the_wire() {
+    let (first, second) = guests();
+    let (_server, target) = first.serve("");
+    let only_class_96 = "tc qdisc add dev eth0 root handle 1: prio
+        tc filter add dev eth0 parent 1: prio 1 protocol ip u32 match ip tos 96 0xfc action pass
+        tc filter add dev eth0 parent 1: prio 2 protocol ip u32 match ip protocol 17 0xff action drop";
+    let _filter = second.change(only_class_96, crate::faults::HEAL);
+    second.measure(&format!("bw write {target} -n 3 -s 8 --traffic-class 96"));
+    second.run(&format!("rdmabench bw write {target} -n 3 -s 8 --timeout 2s")).exits(1);
+}

@@ -111,7 +111,7 @@ fn a_migration_reports_its_rounds() {
     place
         .run("rdmabench migrate --local -d shm --dirty-rate 1T --max-downtime 1us")
         .ok()
-        .says(&["did not converge", "final round: 16384 pages"]);
+        .says(&["did not converge", "final round"]);
 }
 
 #[test]

@@ -126,7 +126,7 @@ impl Manager {
             }
         }
         Err(failed!(
-            "rdma_cm had no {what} for {}; check that RDMA packets get through, with `rdmabench check`",
+            "rdma_cm waited for {what} for {}; check that RDMA packets get through, with `rdmabench check`",
             format_duration(patience.timeout)
         ))
     }
@@ -197,7 +197,7 @@ impl Manager {
             find_route,
         )?;
         call("connect", unsafe { cm::rdma_connect(id.raw(), &mut terms(pair, path, &to.secret)) })?;
-        let answer = self.await_event("answer", patience, |event| event.id == id.raw())?;
+        let answer = self.await_event("an answer", patience, |event| event.id == id.raw())?;
         let refusal = match (answer.kind, answer.status) {
             (cm::RDMA_CM_EVENT_CONNECT_RESPONSE, _) => None,
             (cm::RDMA_CM_EVENT_REJECTED, REJECTED_BY_PEER) => Some("was rejected by the program there".into()),
@@ -228,12 +228,12 @@ impl Manager {
             }
             false
         };
-        let request = self.await_event("request", patience, |event| admits(event) || turn_away(event))?;
+        let request = self.await_event("a request", patience, |event| admits(event) || turn_away(event))?;
         let id = Owned::new(request.id, hang_up).map_err(|error| cannot("take an rdma_cm request", &error))?;
         let agreed = make_ready(&id, pair, path, request.outstanding_reads)?;
         // SAFETY: the id is live, and the terms are only read.
         call("accept", unsafe { cm::rdma_accept(id.raw(), &mut terms(pair, &agreed, &[])) })?;
-        let ending = self.await_event("confirmation", patience, |event| event.id == id.raw() || turn_away(event))?;
+        let ending = self.await_event("a confirmation", patience, |event| event.id == id.raw() || turn_away(event))?;
         if ending.kind != cm::RDMA_CM_EVENT_ESTABLISHED {
             return Err(failed!(
                 "the client did not confirm its rdma_cm connection; check the path with `rdmabench check`"

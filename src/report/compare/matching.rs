@@ -8,7 +8,8 @@ use crate::plan::Scenario;
 use crate::report::{Outcome, Report};
 
 /// Settings that say where or for how long a case ran, and not what it is.
-const INCIDENTAL: [&str; 7] = ["cpus", "server_cpus", "iters", "duration_ns", "warmup_iters", "warmup_ns", "seed"];
+const INCIDENTAL: [&str; 8] =
+    ["keep_samples", "cpus", "server_cpus", "iters", "duration_ns", "warmup_iters", "warmup_ns", "seed"];
 
 /// The runs of one case. Never empty.
 pub struct Runs<'a> {
@@ -56,10 +57,31 @@ impl<'a> Runs<'a> {
     }
 }
 
+impl Runs<'_> {
+    /// The little that perftest prints, with the depth and without: it lowers that to the count.
+    fn outline(&self, has_depth: bool) -> String {
+        let Outcome { scenario, params, .. } = self.first();
+        json!([
+            scenario,
+            params.op,
+            params.transport,
+            params.size_bytes,
+            params.qps,
+            params.threads,
+            params.bidirectional,
+            has_depth.then_some(params.depth)
+        ])
+        .to_string()
+    }
+}
+
 /// For each baseline case, the place of its candidate.
 pub fn pair<'a>(baseline: &[Runs<'a>], candidate: &[Runs<'a>]) -> Vec<Option<usize>> {
     let (mut partners, mut taken) = (vec![None; baseline.len()], vec![false; candidate.len()]);
-    for key in [Runs::effective, Runs::asked] {
+    let has_imports = baseline.iter().chain(candidate).any(|case| case.first().details.imported_from.is_some());
+    let keys: [fn(&Runs<'a>) -> String; 4] =
+        [Runs::effective, Runs::asked, |case| case.outline(true), |case| case.outline(false)];
+    for key in &keys[..if has_imports { 4 } else { 2 }] {
         let mut free: HashMap<_, _> =
             (0..candidate.len()).filter(|at| !taken[*at]).map(|at| (key(&candidate[at]), at)).collect();
         for (case, partner) in baseline.iter().zip(&mut partners).filter(|(_, partner)| partner.is_none()) {

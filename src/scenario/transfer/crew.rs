@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::offered::Offered;
 use super::shape::Shape;
 use super::worker::{Counts, Worker};
-use crate::device::{Device, Path, Queues, Span, Tallied};
+use crate::device::{Device, Path, Queues, Spans, Tallied};
 use crate::engine::stream::LOSS_TIMEOUT;
 use crate::engine::{Arrivals, Findings, Finish, Meter, Pace, Tally, Watch};
 use crate::error::{Error, Kind, Result, failed};
@@ -70,11 +70,11 @@ impl<'a, D: Device> Crew<'a, D> {
     }
 
     /// Returns the path as it took effect.
-    pub fn connect(&mut self, offers: &[Option<Span>]) -> Result<Option<Path>> {
+    pub fn connect(&mut self, offers: &[Option<Spans>]) -> Result<Option<Path>> {
         self.workers
             .iter_mut()
             .zip(offers)
-            .try_fold(None, |_, (worker, offer)| worker.connect(self.session, self.shape, *offer).map(Some))
+            .try_fold(None, |_, (worker, offer)| worker.connect(self.session, self.shape, offer.clone()).map(Some))
     }
 
     /// Runs until both ends have drained.
@@ -151,6 +151,7 @@ fn work<Q: Queues>(worker: &mut Worker<Q>, shape: &Shape, watch: Watch, length: 
     let (before, mut meter, mut responding) = (worker.counts(), Meter::new(watch), Meter::new(watch));
     worker.swap_arrivals((!shape.is_reliable() && !shape.ping_pong).then(Arrivals::default));
     let mut pace = Pace::new(shape.params, length, cues.place).filter(|_| shape.initiates);
+    meter.keep_samples(shape.kept_samples() as usize);
     drop(cues.ready);
     while shape.initiates && !cues.go.load(Ordering::Acquire) {
         watch.alarm.check()?;

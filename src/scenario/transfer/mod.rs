@@ -47,6 +47,7 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case) -> Result<Out
         let mut case = case.clone();
         [case.params.cpus, case.params.server_cpus] = session.in_order(polling(&cores), their_cores);
         let mut outcome = account::settle(&case, &shape, session.in_order(ours, theirs), session.shares_port())?;
+        outcome.details.samples_ns = shifts.into_iter().flat_map(|shift| shift.tally.samples).collect();
         path.iter().for_each(|path| record_path(&mut outcome, path));
         Ok(outcome)
     })

@@ -106,8 +106,13 @@ impl<'a> Shape<'a> {
         let entry_bytes = ENTRY_BYTES + u64::from(queues.inline_bytes) + 32 * u64::from(queues.pieces);
         let entries =
             u64::from(queues.send_depth) * self.lanes as u64 + u64::from(queues.receive_depth) * self.rings() as u64;
-        let parts = [source, target, entries.saturating_mul(entry_bytes), THREAD_BYTES];
+        let parts =
+            [source, target, entries.saturating_mul(entry_bytes), self.kept_samples().saturating_mul(32), THREAD_BYTES];
         parts.into_iter().fold(0, u64::saturating_add).saturating_mul(self.params.threads.into())
+    }
+
+    pub fn kept_samples(&self) -> u64 {
+        if self.initiates { self.params.kept_samples() } else { 0 }
     }
 
     pub fn access(&self, is_target: bool) -> Access {
@@ -146,6 +151,7 @@ impl<'a> Shape<'a> {
             signal_every: params.signal_every.unwrap_or(1),
             // An answer cannot wait for others to fill a list.
             post_list: if self.initiates { params.post_list } else { 1 },
+            poll_batch: params.poll_batch(),
             pieces: params.sges,
             flags: Flags::NONE.with(Flags::INLINE, params.is_inline()),
             time_every: self.sample_every(is_software),
@@ -166,6 +172,7 @@ impl<'a> Shape<'a> {
             rings: self.rings(),
             depth: self.receive_depth(),
             post_list: self.params.recv_post_list.unwrap_or(1),
+            poll_batch: self.params.poll_batch(),
             header: self.header(),
             marks: self.marks(),
             answers: self.ping_pong,

@@ -1,12 +1,16 @@
 //! One thread's queues and memory, and the loop that its part calls for.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use super::shape::Shape;
-use crate::device::{Device, Op, Path, Queues, Region, Span};
+use crate::device::{Device, Op, Path, Queues, Region, Spans};
 use crate::engine::rally::{Parts, Rally};
 use crate::engine::{
-    Arrivals, Findings, Finish, Markers, Meter, Outgoing, Pace, Receiver, Same, Sender, Slots, Traffic, stream,
+    Arrivals, Findings, Finish, Layout, Markers, Meter, Outgoing, Pace, Receiver, Same, Sender, Slots, Traffic, stream,
 };
 use crate::error::{Result, failed};
+use crate::host::clock::Clock;
 use crate::host::cpu::pin;
 use crate::scenario::Session;
 use crate::scenario::connect::connect;
@@ -25,8 +29,8 @@ pub struct Worker<Q: Queues> {
     // Dropped first: the device stops before its memory goes.
     queues: Q,
     pub core: usize,
-    source: Option<Region>,
-    target: Option<Region>,
+    source: Option<Vec<Region>>,
+    target: Option<Vec<Region>>,
     sending: Option<(Sender<Q>, Outgoing)>,
     receiver: Option<Receiver<Q>>,
     markers: Option<Markers>,
@@ -37,12 +41,19 @@ impl<Q: Queues> Worker<Q> {
     /// Allocates from `core`, so that the memory is near it.
     pub fn new<D: Device<Queues = Q>>(device: &D, shape: &Shape, core: usize) -> Result<Self> {
         let _pinned = pin(core)?;
-        let region = |bytes, is_target| device.region(bytes, shape.params.pages(), shape.access(is_target));
+        let region = |layout: Layout, lanes: usize, is_target| {
+            let buffer = Arc::new(D::allocate(layout.bytes(lanes), shape.params.pages())?);
+            let (count, each) =
+                if shape.params.region_per_qp { (lanes, layout.bytes(1)) } else { (1, layout.bytes(lanes)) };
+            (0..count)
+                .map(|part| device.register(&buffer, part * each..(part + 1) * each, shape.access(is_target)))
+                .collect::<Result<Vec<_>>>()
+        };
         let (target_layout, target_lanes) = shape.target_layout();
-        let source = shape.posts().then(|| region(shape.layout().bytes(shape.lanes), false)).transpose()?;
-        let target = shape.is_targeted.then(|| region(target_layout.bytes(target_lanes), true)).transpose()?;
+        let source = shape.posts().then(|| region(shape.layout(), shape.lanes, false)).transpose()?;
+        let target = shape.is_targeted.then(|| region(target_layout, target_lanes, true)).transpose()?;
         if let (Some(target), Some(audit), Op::Read) = (&target, shape.audit(), shape.params.op) {
-            Slots::new(target, target_layout).offer(target_lanes, &audit);
+            Slots::over(target, target_layout).offer(target_lanes, &audit);
         }
         let queues = device.create_queues(&shape.queues())?;
         let rally = shape.ping_pong.then(|| Rally::new(shape.lanes, shape.params.depth, shape.is_reliable()));
@@ -50,11 +61,14 @@ impl<Q: Queues> Worker<Q> {
     }
 
     /// The memory that the peer's thread may name.
-    pub fn offer(&self, shape: &Shape) -> Option<Span> {
-        self.target.as_ref().filter(|_| shape.is_one_sided()).map(Region::remote)
+    pub fn offer(&self, shape: &Shape) -> Option<Spans> {
+        self.target
+            .as_ref()
+            .filter(|_| shape.is_one_sided())
+            .map(|regions| Spans::of(regions.iter().map(Region::remote)))
     }
 
-    pub fn connect(&mut self, session: &Session, shape: &Shape, remote: Option<Span>) -> Result<Path> {
+    pub fn connect(&mut self, session: &Session, shape: &Shape, remote: Option<Spans>) -> Result<Path> {
         let _pinned = pin(self.core)?;
         let (op, layout, is_software) = (shape.params.op, shape.layout(), session.endpoint.port.software);
         let remote = remote.filter(|target| shape.is_one_sided() && target.size() >= layout.bytes(shape.lanes));
@@ -62,7 +76,7 @@ impl<Q: Queues> Worker<Q> {
             return Err(failed!("the peer offers less memory than was agreed"));
         }
         let path = connect(session, session.peer(), shape.params, &mut self.queues, 0..shape.lanes)?;
-        let target = self.target.as_ref().map(|region| Slots::new(region, shape.target_layout().0));
+        let target = self.target.as_ref().map(|region| Slots::over(region, shape.target_layout().0));
         match target {
             Some(slots) if shape.receives() => {
                 self.receiver = Some(Receiver::new(&mut self.queues, shape.receiver(), slots, shape.audit())?);
@@ -74,7 +88,9 @@ impl<Q: Queues> Worker<Q> {
         }
         if let Some(source) = &self.source {
             let mut outgoing =
-                Outgoing::new(op, shape.lanes, Slots::new(source, layout), remote, shape.marks(), shape.audit());
+                Outgoing::new(op, shape.lanes, Slots::over(source, layout), remote, shape.marks(), shape.audit());
+            outgoing.gap =
+                Clock::get().ticks(Duration::from_nanos(shape.params.gap_ns.filter(|_| shape.initiates).unwrap_or(0)));
             let mut sender =
                 Sender::new(&self.queues, shape.sender(is_software), |lane, request| outgoing.aim(lane, 0, request));
             if !shape.initiates {
@@ -144,7 +160,7 @@ impl<Q: Queues> Worker<Q> {
     pub fn findings(&self, shape: &Shape, peer_posted: &[u64]) -> Findings {
         let mut remains = shape.audit();
         if let (Some(audit), Some(target), false) = (&mut remains, &self.target, shape.ping_pong) {
-            let slots = Slots::new(target, shape.target_layout().0);
+            let slots = Slots::over(target, shape.target_layout().0);
             for (lane, count) in peer_posted.iter().enumerate().take(shape.lanes) {
                 slots.check_remains(shape.params.op, lane, *count, audit);
             }

@@ -10,7 +10,7 @@ use crate::error::{Result, failed};
 use crate::host::memory::Buffer;
 use crate::plan::Case;
 use crate::plan::workload::{Registering, Rendezvous};
-use crate::report::{Doubt, Flow, Outcome, Phase};
+use crate::report::{Flow, Outcome, Phase};
 use crate::scenario::Session;
 use crate::stats::{Definition, Recorder};
 use crate::units::Length;
@@ -53,49 +53,61 @@ impl<D: Device> Batch<'_, D> {
         Ok(())
     }
 
-    fn before_transfer(&self) {
-        if let (Some(audit), true) = (&self.audit, self.is_source) {
+    /// Making and checking bytes takes longer than moving them, so the ends meet after it, untimed.
+    fn get_ready(&self, pipe: &mut Pipe<D::Queues>, meter: &mut Meter) -> Result<()> {
+        let Some(audit) = &self.audit else { return Ok(()) };
+        if self.is_source {
             self.offsets()
                 .for_each(|(slot, offset)| audit.fill(&self.buffer, offset, self.layout.size, slot, self.transfers));
         }
+        if self.stage.session.is_client() { pipe.hear(meter, &mut [0]) } else { pipe.say(meter, &[DONE]) }
     }
 
-    fn after_transfer(&mut self) {
-        let offsets = self.offsets();
-        if let (Some(audit), false) = (&mut self.audit, self.is_source) {
-            offsets
-                .for_each(|(slot, offset)| audit.check(&self.buffer, offset, self.layout.size, slot, self.transfers));
-        }
+    fn check(&mut self, pipe: &mut Pipe<D::Queues>, meter: &mut Meter) -> Result<()> {
+        let (offsets, number) = (self.offsets(), self.transfers);
         self.transfers += 1;
+        let Some(audit) = &mut self.audit else { return Ok(()) };
+        if self.stage.session.is_client() {
+            pipe.say(meter, &[DONE])?
+        } else {
+            pipe.hear(meter, &mut [0])?
+        }
+        if !self.is_source {
+            offsets.for_each(|(slot, offset)| audit.check(&self.buffer, offset, self.layout.size, slot, number));
+        }
+        Ok(())
     }
 
     fn advertise(&mut self, pipe: &mut Pipe<D::Queues>) -> Result<()> {
-        let (mut meter, mut answer) = (self.stage.meter(self.stage.session.control().alarm(), None), [DONE]);
-        while answer == [DONE] {
+        let (mut meter, mut answer) = (self.stage.meter(self.stage.session.control().alarm(), None), [STOP]);
+        loop {
+            self.get_ready(pipe, &mut meter)?;
+            pipe.hear(&mut meter, &mut answer)?;
+            if answer != [DONE] {
+                return pipe.settle(&mut meter);
+            }
             self.register(&meter)?;
-            self.before_transfer();
             pipe.say_with(&mut meter, self.regions.len() * Span::ENCODED_LEN, |message, start| {
                 let places = (start..).step_by(Span::ENCODED_LEN);
                 places.zip(&self.regions).for_each(|(place, region)| message.write(place, &region.remote().encode()));
             })?;
-            pipe.hear(&mut meter, &mut answer)?;
-            self.after_transfer();
+            self.check(pipe, &mut meter)?;
         }
-        pipe.settle(&mut meter).map(|()| _ = meter.finish())
     }
 
     /// Returns the whole cycles, then the waits for an advertisement and the transfers themselves.
     fn fetch(&mut self, pipe: &mut Pipe<D::Queues>, length: Length) -> Result<(Tally, [Recorder; 2])> {
-        let (mut advertisement, [mut waits, mut transfers]) =
-            (vec![0; self.layout.slots * Span::ENCODED_LEN], [(); 2].map(|()| Recorder::default()));
+        let mut advertisement = vec![0; self.layout.slots * Span::ENCODED_LEN];
+        let [mut waits, mut transfers] = [(); 2].map(|()| Recorder::default());
         let mut meter = self.stage.meter(self.stage.session.control().alarm(), Some(length));
-        let (clock, mut is_last) = (meter.clock, false);
-        while !is_last {
+        let clock = meter.clock;
+        self.get_ready(pipe, &mut meter)?;
+        while goes_on(&mut meter, length) {
             let start = clock.now();
+            pipe.say(&mut meter, &[DONE])?;
             pipe.hear(&mut meter, &mut advertisement)?;
-            waits.record(clock.nanos_since(start));
+            let heard = clock.now_ordered();
             self.register(&meter)?;
-            self.before_transfer();
             for (encoded, region) in advertisement.as_chunks().0.iter().zip(&self.regions) {
                 let remote = Some(Span::decode(*encoded)).filter(|remote| remote.size() == self.layout.size);
                 let remote = remote.ok_or_else(|| failed!("the peer advertises other buffers than were agreed"))?;
@@ -103,38 +115,45 @@ impl<D: Device> Batch<'_, D> {
             }
             let posted = clock.now();
             pipe.settle(&mut meter)?;
-            transfers.record(clock.nanos_since(posted));
-            self.after_transfer();
+            let end = clock.now_ordered();
+            waits.record(clock.nanos_between(start, heard));
+            transfers.record(clock.nanos_between(posted, end));
+            meter.record(start, end);
             meter.count(1);
-            is_last = !goes_on(&mut meter, length);
-            pipe.say(&mut meter, &[if is_last { STOP } else { DONE }])?;
-            meter.record(start, clock.now_ordered());
+            self.check(pipe, &mut meter)?;
+            self.get_ready(pipe, &mut meter)?;
         }
+        pipe.say(&mut meter, &[STOP])?;
         pipe.settle(&mut meter)?;
         Ok((meter.finish(), [waits, transfers]))
     }
 
-    /// Each batch is answered, as in the rendezvous.
+    /// The client asks and the data answers, or the data goes and the server answers.
     fn send_plainly(&mut self, pipe: &mut Pipe<D::Queues>, count: u64) -> Result<Tally> {
         let (mut meter, size) = (self.stage.meter(self.stage.session.control().alarm(), None), self.layout.size);
+        let (is_source, is_get) = (self.is_source, self.stage.params.op == Op::Read);
+        let signal = |pipe: &mut Pipe<_>, meter: &mut Meter| {
+            if is_source { pipe.hear(meter, &mut [0]) } else { pipe.say(meter, &[DONE]) }
+        };
         for _ in 0..count {
+            self.get_ready(pipe, &mut meter)?;
             let start = meter.clock.now();
-            self.before_transfer();
+            if is_get {
+                signal(pipe, &mut meter)?;
+            }
             for (_, own) in self.offsets() {
-                match self.is_source {
+                match is_source {
                     true => {
                         pipe.say_with(&mut meter, size, |message, at| message.copy_from(at, &self.buffer, own, size))?
                     }
                     false => pipe.hear_with(&mut meter, |message, at| self.buffer.copy_from(own, message, at, size))?,
                 }
             }
-            self.after_transfer();
-            if self.is_source {
-                pipe.hear(&mut meter, &mut [0])?
-            } else {
-                pipe.say(&mut meter, &[DONE])?
+            if !is_get {
+                signal(pipe, &mut meter)?;
             }
             meter.record(start, meter.clock.now_ordered());
+            self.check(pipe, &mut meter)?;
         }
         pipe.settle(&mut meter)?;
         Ok(meter.finish())
@@ -144,7 +163,7 @@ impl<D: Device> Batch<'_, D> {
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case, rendezvous: &Rendezvous) -> Result<Outcome> {
     let (control, params, slots) = (session.control(), &case.params, rendezvous.batch as usize);
     let layout = Layout::new(params.size_bytes as usize, slots);
-    let stage = Stage::for_two(session, device, case, 3 * layout.bytes(1) as u64)?;
+    let stage = Stage::for_two(session, device, case, 3 * Layout::new(layout.size, slots + 1).bytes(1) as u64)?;
     let mut batch = Batch {
         stage: &stage,
         buffer: Arc::new(D::allocate(layout.bytes(1), params.pages())?),
@@ -164,7 +183,11 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, rendezvous: &
         messages: Layout::new(slots * Span::ENCODED_LEN, 2),
     };
     let mut pipe = stage.pipe(spec, Access::for_ops((!session.is_client()).then_some(params.op)), false)?;
-    let mut plain = stage.pipe(PipeSpec { post_list: 1, messages: layout, ..spec }, Access::LOCAL, false)?;
+    let mut plain = stage.pipe(
+        PipeSpec { post_list: 1, messages: Layout::new(layout.size, slots + 1), ..spec },
+        Access::LOCAL,
+        false,
+    )?;
     control.guard(|| {
         let joined = stage.join(session.peer(), &mut pipe.queues, 0..1)?;
         stage.join(session.peer(), &mut plain.queues, 0..1)?;
@@ -189,7 +212,7 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, rendezvous: &
         let (mut outcome, registrations) = stage.settle(&joined, account)?;
         if let Some((cycles, [waits, transfers])) = fetched {
             let messages = cycles.messages * slots as u64;
-            outcome.flow = Flow::new(messages, messages * params.size_bytes, cycles.elapsed_ns());
+            outcome.flow = Flow::new(messages, messages * params.size_bytes, cycles.latency.total_ns());
             outcome.latency = cycles.latency.summary(Definition::Step);
             let names = [
                 "register at the client",
@@ -205,7 +228,6 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, rendezvous: &
                 .extend(names.into_iter().zip(steps).map(|(name, times)| Phase::repeated(name, times)));
             let median = |tally: &Tally| tally.latency.summary(Definition::Step)?.p50_ns;
             outcome.details.beats_send = median(&cycles).zip(median(&sends)).map(|(cycle, send)| cycle < send);
-            params.verify.then(|| outcome.warn(Doubt::VerifyInTiming));
         }
         Ok(outcome)
     })

@@ -1,7 +1,7 @@
 //! The replication step of a consensus protocol: the client leads, and each server holds replicas.
 
 use super::stage::{Account, Joined, Stage, goes_on};
-use crate::device::{Access, Device, Flags, Queues, Region, Span};
+use crate::device::{Access, Device, Flags, Queues, Region, Span, Spans};
 use crate::engine::{Alarm, Answer, Audit, Fanout, Findings, Layout, Meter, Outgoing, Slots, Tally, Traffic};
 use crate::error::{Error, Kind, Result, failed, usage};
 use crate::host::clock::Ticks;
@@ -258,7 +258,7 @@ fn enlist<D: Device>(
             *op,
             1,
             Slots::new(&logs[lane], layout),
-            Some(target),
+            Some(Spans::of([target])),
             false,
             verify.then(|| Audit::new(true)),
         );

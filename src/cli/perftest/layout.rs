@@ -1,0 +1,248 @@
+//! A result in perftest's columns, units and JSON keys. Scripts depend on every space.
+
+use std::fmt::Write;
+use std::net::Ipv6Addr;
+
+use serde_json::{Map, Value, json};
+
+use super::flags::{Figure, Flags};
+use super::translate::MEBIBYTE;
+use crate::device::{LinkLayer, Op};
+use crate::plan::Scenario;
+use crate::report::{Flow, Host, Outcome};
+use crate::stats::Definition;
+use crate::units::{join, printable};
+
+pub const RULE: &str = "---------------------------------------------------------------------------------------\n";
+/// perftest gives no peak for a longer run.
+const MOST_ITERS_FOR_PEAK: u64 = 20_000;
+
+/// One result, as the end `hosts[0]` prints it.
+pub struct Sheet<'a> {
+    pub flags: &'a Flags,
+    pub hosts: [&'a Host; 2],
+    pub outcome: &'a Outcome,
+    /// In percent.
+    pub host_busy: f64,
+}
+
+fn switch(is_on: bool) -> &'static str {
+    if is_on { "ON" } else { "OFF" }
+}
+
+impl Sheet<'_> {
+    fn is_lat(&self) -> bool {
+        self.outcome.scenario == Scenario::Lat
+    }
+
+    fn is_timed(&self) -> bool {
+        self.outcome.params.iters.is_none()
+    }
+
+    fn title(&self) -> String {
+        let params = &self.outcome.params;
+        let verb = match params.op {
+            Op::Send => "Send",
+            Op::SendImm => "Send_imm",
+            Op::Write => "RDMA_Write",
+            Op::WriteImm => "RDMA_Write_imm",
+            Op::Read => "RDMA_Read",
+            Op::FetchAdd => "Atomic FETCH_AND_ADD",
+            Op::CmpSwap => "Atomic CMP_AND_SWAP",
+        };
+        let manner = [(params.bidirectional, " Bidirectional"), (params.post_list > 1, " Post List")];
+        let manner: String = manner.into_iter().filter_map(|(applies, word)| applies.then_some(word)).collect();
+        format!("{verb}{manner} {} Test", if self.is_lat() { "Latency" } else { "BW" })
+    }
+
+    /// Each has its label, its JSON key and its value. One that does not apply is null.
+    fn settings(&self) -> Vec<(&'static str, &'static str, Value)> {
+        let (params, device) = (&self.outcome.params, &self.hosts[0].device);
+        let link =
+            device.link_layer.map(|layer| if layer == LinkLayer::Infiniband { "IB".into() } else { layer.to_string() });
+        let mut settings = vec![
+            ("Dual-port       ", "Dual_port", json!("OFF")),
+            ("Device         ", "Device", json!(device.name)),
+            ("Number of qps   ", "Number_of_qps", json!(params.qps)),
+            ("Transport type ", "Transport_type", json!("IB")),
+            ("Connection type ", "Connection_type", json!(params.transport.to_string().to_uppercase())),
+            ("Using SRQ      ", "Using_SRQ", json!(switch(params.srq))),
+            ("PCIe relax order", "PCIe_relax_order", json!(switch(params.relaxed_ordering))),
+            ("ibv_wr* API     ", "ibv_wr_API", json!("OFF")),
+            ("TX depth        ", "TX_depth", json!(params.depth)),
+            ("Post List       ", "Post_List", json!((params.post_list > 1).then_some(params.post_list))),
+            ("CQ Moderation   ", "CQ_Moderation", json!(params.signal_every.filter(|_| !self.is_lat()))),
+            ("Mtu             ", "Mtu", json!(params.mtu_bytes)),
+            ("Link type       ", "Link_type", json!(link)),
+            ("GID index       ", "GID_index", json!(device.gid_index)),
+            ("Max inline data ", "Max_inline_data", json!(params.inline_bytes)),
+            ("Outstand reads  ", "Outstand_reads", json!(params.outstanding_reads)),
+            ("rdma_cm QPs\t ", "rdma_cm_QPs", json!(switch(params.rdma_cm))),
+            ("Data ex. method ", "Data_ex_method", json!(if params.rdma_cm { "rdma_cm" } else { "Ethernet" })),
+        ];
+        settings.retain(|(.., value)| !value.is_null());
+        settings
+    }
+
+    pub fn preamble(&self) -> String {
+        let mut text = format!("{RULE}                    {}\n", self.title());
+        for (place, (label, key, value)) in self.settings().into_iter().enumerate() {
+            let unit = if ["Mtu", "Max_inline_data"].contains(&key) { "[B]" } else { "" };
+            // The first six stand in two columns.
+            let (before, after) = if place >= 6 {
+                (" ", "\n")
+            } else if place % 2 == 0 {
+                (" ", "\t\t")
+            } else {
+                ("", "\n")
+            };
+            let _ =
+                write!(text, "{before}{label}: {}{unit}{after}", value.as_str().map_or(value.to_string(), printable));
+        }
+        text += RULE;
+        for (side, host) in ["local", "remote"].into_iter().zip(self.hosts) {
+            let lid = host.device.lid.map_or("0000".into(), |lid| format!("{lid:#04x}"));
+            let _ = writeln!(text, " {side} address: LID {lid}");
+            if let Some(gid) = host.device.gid.as_ref().and_then(|gid| gid.parse::<Ipv6Addr>().ok()) {
+                let _ = writeln!(text, " GID: {}", join(gid.octets().map(|byte| format!("{byte:02}")), ":"));
+            }
+        }
+        text + RULE + &self.headings()
+    }
+
+    fn headings(&self) -> String {
+        let unit = if self.flags.report_gbits { "Gb/sec" } else { "MiB/sec" };
+        let headings = match (self.is_lat(), self.is_timed()) {
+            (false, _) => format!(" #bytes     #iterations    BW peak[{unit}]    BW average[{unit}]   MsgRate[Mpps]"),
+            (true, true) => " #bytes        #iterations       t_avg[usec]    tps average".into(),
+            (true, false) => {
+                " #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    t_stdev[usec]   \
+                              99% percentile[usec]   99.9% percentile[usec] "
+                    .into()
+            }
+        };
+        headings + if self.flags.cpu_util { "    CPU_Util[%]\n" } else { "\n" }
+    }
+
+    fn in_unit(&self, gbits: f64) -> f64 {
+        if self.flags.report_gbits { gbits } else { gbits * 1e9 / 8.0 / MEBIBYTE }
+    }
+
+    /// A ping-pong's is half of its round trip.
+    fn micros(&self, nanos: f64) -> f64 {
+        let is_halved =
+            self.outcome.latency.as_ref().is_some_and(|latency| latency.definition == Definition::RoundTrip);
+        nanos / if is_halved { 2000.0 } else { 1000.0 }
+    }
+
+    /// The best tenth of the run.
+    fn peak(&self) -> f64 {
+        let Outcome { intervals, params, flow, .. } = self.outcome;
+        if self.flags.no_peak || params.iters.is_none_or(|iters| iters > MOST_ITERS_FOR_PEAK) {
+            return 0.0;
+        }
+        let tenths = intervals.chunks(intervals.len().div_ceil(10).max(1)).map(|tenth| {
+            let total = |figure: fn(&crate::stats::Interval) -> u64| tenth.iter().map(figure).sum::<u64>() as f64;
+            total(|bin| bin.messages) * params.size_bytes as f64 * 8.0 / total(|bin| bin.elapsed_ns).max(1.0)
+        });
+        self.in_unit(tenths.fold(flow.gbits_per_sec.unwrap_or(0.0), f64::max))
+    }
+
+    pub fn figure(&self, figure: Figure) -> f64 {
+        match figure {
+            Figure::Bandwidth => self.in_unit(self.outcome.flow.gbits_per_sec.unwrap_or(0.0)),
+            Figure::MessageRate => self.outcome.flow.messages_per_sec.unwrap_or(0.0) / 1e6,
+            Figure::Latency => {
+                self.micros(self.outcome.latency.as_ref().and_then(|latency| latency.mean_ns).unwrap_or(0.0))
+            }
+        }
+    }
+
+    /// This end's own, where both send.
+    fn iterations(&self) -> u64 {
+        let own = self.outcome.details.directions.iter().find(|direction| direction.from == self.hosts[0].role);
+        own.map_or(self.outcome.flow, |direction| direction.flow).messages.unwrap_or(0)
+    }
+
+    /// The columns after the size and the iterations, by their JSON keys.
+    fn figures(&self) -> Vec<(&'static str, f64)> {
+        let Outcome { latency, flow, .. } = self.outcome;
+        let Some(latency) = latency.as_ref().filter(|_| self.is_lat()) else {
+            return vec![
+                ("BW_peak", self.peak()),
+                ("BW_average", self.figure(Figure::Bandwidth)),
+                ("MsgRate", self.figure(Figure::MessageRate)),
+            ];
+        };
+        let (mean, micros) =
+            (("t_avg", self.figure(Figure::Latency)), |nanos: Option<u64>| self.micros(nanos.unwrap_or(0) as f64));
+        if self.is_timed() {
+            return vec![mean, ("tps_average", flow.messages_per_sec.unwrap_or(0.0))];
+        }
+        vec![
+            ("t_min", micros(latency.min_ns)),
+            ("t_max", micros(latency.max_ns)),
+            ("t_typical", micros(latency.p50_ns)),
+            mean,
+            ("t_stdev", self.micros(latency.stdev_ns.unwrap_or(0.0))),
+            ("percentile_99", micros(latency.p99_ns)),
+            ("percentile_99.9", micros(latency.p999_ns)),
+        ]
+    }
+
+    fn row(&self) -> String {
+        let (size, count) = (self.outcome.params.size_bytes, self.iterations());
+        let row = match self.figures().into_iter().map(|(_, value)| value).collect::<Vec<_>>()[..] {
+            [peak, mean, rate] if self.flags.report_gbits && mean < 0.1 => {
+                format!(" {size:<7}    {count}           {peak:<7.6}            {mean:<7.6}            {rate:<7.6}")
+            }
+            [peak, mean, rate] => {
+                format!(" {size:<7}    {count:<10}       {peak:<7.2}            {mean:<7.2}\t\t     {rate:<7.6}")
+            }
+            [mean, rate] => format!(" {size:<7}       {count}            {mean:<7.2}        {rate:<7.2}"),
+            [min, max, typical, mean, deviation, p99, p999] => format!(
+                " {size:<7} {count}          {min:<7.2}        {max:<7.2}      {typical:<7.2}  \t       {mean:<7.2}     \
+                 \t{deviation:<7.2}\t\t{p99:<7.2} \t\t{p999:<7.2}"
+            ),
+            _ => String::new(),
+        };
+        if self.flags.cpu_util { format!("{row}\t    {:<3.2}\n", self.host_busy) } else { row + "\n" }
+    }
+
+    fn samples(&self) -> String {
+        let mut samples = self.outcome.details.samples_ns.clone();
+        if !self.flags.report_unsorted {
+            samples.sort_unstable();
+        }
+        let lines =
+            (1..).zip(samples).map(|(place, nanos): (u64, _)| format!("{place}, {}\n", self.micros(nanos as f64)));
+        format!("#, usec\n{}{RULE}{}", lines.collect::<String>(), self.headings())
+    }
+
+    fn direction(&self, side: &str, flow: Flow) -> String {
+        let outcome = Outcome { flow, intervals: Vec::new(), details: Default::default(), ..self.outcome.clone() };
+        format!("{RULE}\n {side} results: \n{RULE}{}{}", self.headings(), Sheet { outcome: &outcome, ..*self }.row())
+    }
+
+    pub fn body(&self) -> String {
+        let mut text =
+            if self.outcome.details.samples_ns.is_empty() { String::new() } else { self.samples() } + &self.row();
+        for (side, host) in ["Local", "Remote"].into_iter().zip(self.hosts).filter(|_| self.flags.report_both) {
+            let own = self.outcome.details.directions.iter().filter(|direction| direction.from == host.role);
+            text.extend(own.map(|direction| self.direction(side, direction.flow)));
+        }
+        text
+    }
+
+    pub fn json(&self) -> String {
+        let settings = self.settings().into_iter().map(|(_, key, value)| (key.into(), value));
+        let info: Map<_, _> =
+            [("test".into(), json!(self.title().replace(' ', "_")))].into_iter().chain(settings).collect();
+        let counts = [("MsgSize", self.outcome.params.size_bytes), ("n_iterations", self.iterations())];
+        let figures = self.figures().into_iter().chain(self.flags.cpu_util.then_some(("CPU_util", self.host_busy)));
+        let figures = figures.map(|(key, value)| (key.into(), json!((value * 1e6).round() / 1e6)));
+        let results: Map<_, _> =
+            counts.map(|(key, count)| (key.into(), json!(count))).into_iter().chain(figures).collect();
+        format!("{:#}\n", json!({ "test_info": info, "results": results }))
+    }
+}

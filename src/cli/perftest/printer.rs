@@ -1,0 +1,120 @@
+//! Printing a run as perftest would, on either end.
+
+use std::sync::Arc;
+
+use super::flags::{Figure, Flags};
+use super::layout::{RULE, Sheet};
+use crate::cli::console;
+use crate::control::Role;
+use crate::engine::Progress;
+use crate::error::{Error, Kind, Result, failed, usage};
+use crate::host::cpu::HostLoad;
+use crate::plan::{Case, Run};
+use crate::report::{Host, Outcome, Report, render};
+use crate::runner::Observer;
+
+pub struct Printer<'a> {
+    flags: &'a Flags,
+    role: Role,
+    /// This end's first.
+    hosts: Vec<Host>,
+    load: HostLoad,
+    has_preamble: bool,
+    /// The highest bandwidth and message rate.
+    best: [f64; 2],
+    /// A failure to print must not cost the results, so it is kept for the end.
+    printed: Result<()>,
+}
+
+impl Flags {
+    fn json_path(&self) -> Option<std::path::PathBuf> {
+        self.out_json.then(|| self.out_json_file.clone().unwrap_or_else(|| "perftest_out.json".into()))
+    }
+}
+
+impl<'a> Printer<'a> {
+    /// Fails now if perftest's JSON could not be written later.
+    pub fn new(flags: &'a Flags, role: Role) -> Result<Self> {
+        crate::report::Journal::new(Report::new(String::new()), flags.json_path().as_deref())?;
+        Ok(Self {
+            flags,
+            role,
+            hosts: Vec::new(),
+            load: HostLoad::now(),
+            has_preamble: false,
+            best: [0.0; 2],
+            printed: Ok(()),
+        })
+    }
+
+    pub fn meet(&mut self, report: &Report) {
+        self.hosts = report.hosts.clone();
+        self.hosts.sort_by_key(|host| host.role != self.role);
+        self.load = HostLoad::now();
+        report.caveat().into_iter().for_each(console::note);
+    }
+
+    fn print(&mut self, outcome: &Outcome) -> Result<()> {
+        let [local, remote] = &self.hosts[..] else { return Ok(()) };
+        let host_busy = std::mem::replace(&mut self.load, HostLoad::now()).busy_share_since() * 100.0;
+        let sheet = Sheet { flags: self.flags, hosts: [local, remote], outcome, host_busy };
+        self.best =
+            [self.best[0].max(sheet.figure(Figure::Bandwidth)), self.best[1].max(sheet.figure(Figure::MessageRate))];
+        let text = match self.flags.output {
+            Some(figure) => format!("{:.6}\n", sheet.figure(figure)),
+            None if std::mem::replace(&mut self.has_preamble, true) => sheet.body(),
+            None => sheet.preamble() + &sheet.body(),
+        };
+        console::print(&text)?;
+        if let Some(path) = self.flags.json_path() {
+            std::fs::write(&path, sheet.json()).map_err(|error| failed!("cannot write {}: {error}", path.display()))?;
+        }
+        self.flags.report_counters.iter().try_for_each(|path| {
+            let name = path.rsplit('/').next().unwrap_or_default();
+            let change = outcome.counters.get(&self.role).and_then(|counters| counters.get(name));
+            console::print(&format!(
+                "\t{path}={}\n",
+                change.ok_or_else(|| usage!("this port has no counter {path}; leave it out of -W"))?
+            ))
+        })
+    }
+
+    pub fn end(self, report: &Report) -> Result<()> {
+        if self.has_preamble {
+            console::print(RULE)?;
+        }
+        render::warnings(report).iter().for_each(|warning| console::note(warning));
+        self.printed?;
+        let limits = [("bandwidth", "-w", self.flags.limit_bw), ("message rate", "-y", self.flags.limit_msgrate)];
+        for ((what, flag, limit), best) in limits.into_iter().zip(self.best) {
+            if let Some(limit) = limit.filter(|limit| best < *limit) {
+                return Err(Error::new(
+                    Kind::Unmet,
+                    format!("the {what}, {best:.6}, is below the limit of {flag} {limit}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Observer for Printer<'_> {
+    fn waiting(&mut self, reason: &str) {
+        console::note(&format!("waiting for {reason}"));
+    }
+
+    fn connected(&mut self, report: &Report, _: &[Case], _: &[Run], _: Arc<Progress>) {
+        self.meet(report);
+    }
+
+    fn starting(&mut self, _: &Case) {}
+
+    fn finished(&mut self, outcome: &Outcome) {
+        if outcome.is_ok() {
+            self.printed = self.printed.clone().and(self.print(outcome));
+        } else if let Some(reason) = outcome.error.as_ref().filter(|_| outcome.status == crate::report::Status::Skipped)
+        {
+            console::note(&format!("note: {} bytes skipped: {reason}", outcome.params.size_bytes));
+        }
+    }
+}

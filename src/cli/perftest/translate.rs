@@ -1,0 +1,158 @@
+//! perftest's flags and defaults, as a plan.
+
+use std::time::Duration;
+
+use super::flags::{Atomic, Figure, Flags};
+use crate::device::{Op, PathSettings};
+use crate::error::{Result, require};
+use crate::host::cpu::cores_of_node;
+use crate::plan::{Case, Params, Plan, Program, Scenario, Spacing, Wait};
+use crate::units::Length;
+
+pub const MEBIBYTE: f64 = 1_048_576.0;
+
+impl Flags {
+    pub fn cores(&self) -> Result<Option<Vec<usize>>> {
+        Ok(self.numa_node.map(cores_of_node).transpose()?.or(self.pin_cores.clone().map(|cores| cores.0)))
+    }
+
+    pub fn lists_samples(&self) -> bool {
+        self.report_histogram || self.report_unsorted
+    }
+
+    fn check(&self, program: Program) -> Result<()> {
+        let (is_lat, op) = (program.scenario == Scenario::Lat, program.op);
+        for (flag, is_given, fits, owners) in [
+            ("-b", self.bidirectional, !is_lat, "bandwidth"),
+            ("-l", self.post_list > 1, !is_lat, "bandwidth"),
+            ("--rate_limit", self.rate_limit.is_some(), !is_lat, "bandwidth"),
+            ("-w or -y", self.limit_bw.or(self.limit_msgrate).is_some(), !is_lat, "bandwidth"),
+            ("that --output", self.output.is_some_and(|figure| figure != Figure::Latency), !is_lat, "bandwidth"),
+            ("--output=latency", self.output == Some(Figure::Latency), is_lat, "latency"),
+            ("-H or -U", self.lists_samples(), is_lat, "latency"),
+            ("--latency_gap", self.latency_gap.is_some(), is_lat, "latency"),
+            ("-A", self.atomic_type.is_some(), op.is_atomic(), "atomic"),
+            ("--write_with_imm", self.write_with_imm, op == Op::Write, "write"),
+            ("--send_with_imm", self.send_with_imm, op == Op::Send, "send"),
+        ] {
+            require!(!is_given || fits, "{flag} is for the {owners} programs, not for {program}");
+        }
+        let is_timed = self.duration.is_some() || self.run_infinitely;
+        require!(!(is_timed && self.iters.is_some()), "-n cannot go with -D or --run_infinitely; keep one");
+        require!(
+            !self.lists_samples() || !is_timed && !self.reversed,
+            "-H and -U need -n, and cannot go with --reversed"
+        );
+        require!(
+            self.json.as_ref().is_none_or(|path| path.as_os_str() != "-"),
+            "standard output holds perftest's layout; give --json a file"
+        );
+        Ok(())
+    }
+
+    fn op(&self, program: Program) -> Op {
+        match program.op {
+            _ if self.write_with_imm => Op::WriteImm,
+            _ if self.send_with_imm => Op::SendImm,
+            _ if self.atomic_type == Some(Atomic::CmpAndSwap) => Op::CmpSwap,
+            op => op,
+        }
+    }
+
+    /// What is measured, and the warm-up. The closing margin is not run, since nothing would look at it.
+    fn lengths(&self, program: Program, depth: u32) -> Result<(Length, Length)> {
+        let warmup = Length::Count(if self.perform_warm_up { depth.into() } else { 0 });
+        let usual = if (program.op, program.scenario) == (Op::Write, Scenario::Bw) { 5000 } else { 1000 };
+        match self.duration {
+            time if self.run_infinitely => Ok((Length::Time(time.unwrap_or(Duration::from_secs(5))), warmup)),
+            None => Ok((Length::Count(self.iters.unwrap_or(usual)), warmup)),
+            Some(time) => {
+                let margin = self.margin.unwrap_or(time / 4);
+                require!(2 * margin < time, "-f leaves nothing of -D to measure; make it less than half");
+                Ok((Length::Time(time - 2 * margin), if margin.is_zero() { warmup } else { Length::Time(margin) }))
+            }
+        }
+    }
+
+    fn params(&self, program: Program, size_bytes: u64) -> Result<Params> {
+        let (op, is_lat) = (self.op(program), program.scenario == Scenario::Lat);
+        let depth = if is_lat { 1 } else { self.tx_depth.unwrap_or(128) };
+        let usual_signaling = match self.post_list {
+            _ if is_lat || self.rate_limit.is_some() => None,
+            1 => Some(if size_bytes > 8192 { 1 } else { depth.min(100) }),
+            list => Some(list),
+        };
+        let rate_per_sec = self.rate_limit.map(|limit| match self.rate_units.as_deref() {
+            Some("p") => limit,
+            Some("M") => limit * MEBIBYTE / size_bytes as f64,
+            _ => limit * 1e9 / 8.0 / size_bytes as f64,
+        });
+        let receives = |given: Option<u32>, usual| given.or(op.consumes_receive().then_some(usual));
+        let mut params = Params {
+            op,
+            transport: self.connection,
+            size_bytes,
+            depth,
+            signal_every: self.cq_mod.or(usual_signaling),
+            mtu_bytes: self.mtu,
+            post_list: self.post_list,
+            inline_bytes: self.inline_size,
+            qps: self.qp,
+            bidirectional: self.bidirectional,
+            reversed: self.reversed,
+            wait: if self.events { Wait::Event } else { Wait::Poll },
+            verify: self.data_validation,
+            cpus: self.cores()?.unwrap_or_default(),
+            outstanding_reads: self.outs,
+            recv_depth: receives(self.rx_depth, 512),
+            recv_post_list: receives(self.recv_post_list, 1),
+            srq: self.use_srq,
+            hugepages: self.use_hugepages,
+            odp: self.odp,
+            // A write's arrival is seen in its last byte, which must not overtake the others.
+            relaxed_ordering: !self.disable_pcie_relaxed && !(is_lat && op == Op::Write),
+            rdma_cm: self.rdma_cm || self.com_rdma_cm,
+            region_per_qp: self.mr_per_qp,
+            poll_batch: self.cqe_poll,
+            gap_ns: self.latency_gap.map(|micros| u64::from(micros) * 1000),
+            keep_samples: self.lists_samples(),
+            // perftest limits each direction, and an open loop's rate is that of both.
+            rate_per_sec: rate_per_sec.map(|rate| rate * if self.bidirectional { 2.0 } else { 1.0 }),
+            arrivals: rate_per_sec.map(|_| Spacing::Uniform),
+            burst: rate_per_sec.map(|_| self.burst_size.unwrap_or(depth)),
+            path: PathSettings {
+                service_level: self.sl,
+                traffic_class: self.tclass.or(self.tos).unwrap_or(0),
+                flow_label: self.flow_label,
+                pkey_index: self.pkey_index,
+                qp_timeout: self.qp_timeout,
+                retry_count: self.retry_count,
+            },
+            ..Params::default()
+        };
+        let (length, warmup) = self.lengths(program, depth)?;
+        params.set_length(length);
+        params.set_warmup(warmup);
+        Ok(params)
+    }
+
+    pub fn plan(&self, program: Program) -> Result<Plan> {
+        self.check(program)?;
+        let usual = if program.op.is_atomic() {
+            8
+        } else if program.scenario == Scenario::Lat {
+            2
+        } else {
+            65536
+        };
+        let sizes =
+            if self.all { (1..=23).map(|power| 1 << power).collect() } else { vec![self.size.unwrap_or(usual)] };
+        let scenario = if self.rate_limit.is_some() { Scenario::Load } else { program.scenario };
+        let size_is_default = !self.all && self.size.is_none() && self.rate_limit.is_none();
+        let case = |size| Ok(Case { size_is_default, ..Case::new(scenario, self.params(program, size)?) });
+        Ok(Plan {
+            is_endless: self.run_infinitely,
+            ..Plan::new(None, sizes.into_iter().map(case).collect::<Result<_>>()?)?
+        })
+    }
+}

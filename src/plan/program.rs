@@ -1,0 +1,33 @@
+//! perftest's eight programs, by name.
+
+use std::fmt;
+
+use super::Scenario;
+use super::options::parse_name;
+use crate::device::Op;
+use crate::units::Parsed;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Program {
+    /// Without an immediate value, and fetch-and-add for the atomics.
+    pub op: Op,
+    pub scenario: Scenario,
+}
+
+impl Program {
+    pub fn all() -> Vec<Self> {
+        let of_op = |op| [Scenario::Bw, Scenario::Lat].map(|scenario| Self { op, scenario });
+        [Op::Send, Op::Write, Op::Read, Op::FetchAdd].into_iter().flat_map(of_op).collect()
+    }
+
+    pub fn parse(text: &str) -> Parsed<Self> {
+        parse_name(text, "perftest program", &Self::all())
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.op.is_atomic() { "atomic".into() } else { self.op.to_string() };
+        write!(f, "ib_{verb}_{}", self.scenario)
+    }
+}

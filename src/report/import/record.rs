@@ -1,0 +1,178 @@
+//! What one of perftest's results means.
+
+use std::str::FromStr;
+
+use clap::ValueEnum;
+
+use super::scan::{BARE, Record, UNIT};
+use super::{Hints, Unit};
+use crate::device::{LinkLayer, Op, Transport, shm};
+use crate::plan::options::parse_name;
+use crate::plan::{Case, Params, Scenario};
+use crate::report::host::DeviceFacts;
+use crate::report::{Doubt, Outcome};
+use crate::stats::{Definition, Latency};
+use crate::units::Parsed;
+
+const GBITS_PER_MEBIBYTE: f64 = 1_048_576.0 * 8.0 / 1e9;
+
+impl Record {
+    fn text(&self, key: &str) -> Option<&str> {
+        self.fields.get(key).map(String::as_str).filter(|text| !text.is_empty() && *text != "null")
+    }
+
+    fn is_on(&self, key: &str) -> bool {
+        self.text(key).is_some_and(|text| text.eq_ignore_ascii_case("on"))
+    }
+
+    fn number(&self, key: &str) -> Parsed<Option<f64>> {
+        let parse = |text: &str| {
+            let number = text.parse().ok().filter(|number| (0.0..1e18).contains(number));
+            number.ok_or_else(|| format!("{text:?} is not a number as perftest prints it"))
+        };
+        self.text(key).map(parse).transpose()
+    }
+
+    fn whole<T: FromStr>(&self, key: &str) -> Parsed<Option<T>> {
+        self.number(key)?
+            .map(|number| number.to_string().parse().map_err(|_| format!("{number} is not a count that fits")))
+            .transpose()
+    }
+
+    fn case(&self, hints: Hints) -> Parsed<Case> {
+        let title = self.text("test").unwrap_or_default().to_lowercase().replace(['_', ' '], "");
+        let verbs = [
+            ("cmpandswap", Op::CmpSwap),
+            ("atomic", Op::FetchAdd),
+            ("writeimm", Op::WriteImm),
+            ("rdmawrite", Op::Write),
+            ("rdmaread", Op::Read),
+            ("sendimm", Op::SendImm),
+            ("send", Op::Send),
+        ];
+        let (op, scenario) = match (verbs.into_iter().find(|(word, _)| title.contains(word)), hints.program) {
+            (Some((_, op)), _) => (op, if title.ends_with("latencytest") { Scenario::Lat } else { Scenario::Bw }),
+            (None, Some(program)) => (program.op, program.scenario),
+            (None, None) => {
+                return Err("nothing says which program this is from; name it, as in --program ib_write_bw".into());
+            }
+        };
+        let transport = self.text("connectiontype").map(|name| {
+            parse_name(name, "transport that rdmabench has", &[Transport::Rc, Transport::Uc, Transport::Ud])
+        });
+        let params = Params {
+            op,
+            transport: transport.transpose()?.unwrap_or_default(),
+            size_bytes: self
+                .whole("msgsize")?
+                .or(hints.size)
+                .ok_or("nothing says the message size; give it with --size")?,
+            depth: if scenario == Scenario::Lat { 1 } else { self.whole("txdepth")?.unwrap_or(128) },
+            signal_every: self.whole("cqmoderation")?,
+            mtu_bytes: self.whole("mtu")?,
+            post_list: self.whole("postlist")?.unwrap_or(1),
+            inline_bytes: self.whole("maxinlinedata")?,
+            qps: self.whole("numberofqps")?.unwrap_or(1),
+            bidirectional: title.contains("bidirectional"),
+            outstanding_reads: self.whole("outstandreads")?,
+            recv_depth: self.whole("rxdepth")?,
+            srq: self.is_on("usingsrq"),
+            relaxed_ordering: self.is_on("pcierelaxorder"),
+            rdma_cm: self.is_on("rdmacmqps"),
+            ..Params::default()
+        };
+        Ok(Case::new(scenario, params))
+    }
+
+    pub fn outcome(&self, hints: Hints) -> Parsed<Outcome> {
+        let mut outcome = Outcome::new(&self.case(hints)?);
+        let (iterations, bare) = (self.whole::<u64>("niterations")?, self.number(BARE)?);
+        let unit = self.text(UNIT).and_then(|unit| Unit::from_str(unit, true).ok()).or(hints.unit);
+        // It prints one direction's count, and both directions' rates.
+        outcome.flow.messages = iterations.filter(|_| !outcome.params.bidirectional);
+        outcome.flow.bytes = outcome.flow.messages.and_then(|messages| messages.checked_mul(outcome.params.size_bytes));
+        match (outcome.scenario, bare, unit) {
+            (Scenario::Lat, Some(_), Some(Unit::Mib | Unit::Gbit | Unit::Mpps)) => {
+                return Err("a latency's --unit is usec".into());
+            }
+            (Scenario::Lat, ..) => self.add_latency(&mut outcome, iterations.unwrap_or(0), bare)?,
+            (_, Some(rate), Some(Unit::Mpps)) => outcome.flow.messages_per_sec = Some(rate * 1e6),
+            _ => self.add_bandwidth(&mut outcome, unit, bare)?,
+        }
+        outcome.warn(Doubt::Imported);
+        Ok(outcome)
+    }
+
+    fn add_bandwidth(&self, outcome: &mut Outcome, unit: Option<Unit>, bare: Option<f64>) -> Parsed<()> {
+        let average = self.number("bwaverage")?.or(bare).ok_or("this result has no bandwidth")?;
+        let (rate, size) = (self.number("msgrate")?.map(|millions| millions * 1e6), outcome.params.size_bytes as f64);
+        let gbits_each = match unit {
+            Some(Unit::Mib) => GBITS_PER_MEBIBYTE,
+            Some(Unit::Gbit) => 1.0,
+            _ if bare.is_some() => {
+                return Err("a bare number does not say its unit; give --unit mib, gbit or mpps".into());
+            }
+            _ => {
+                return Err(
+                    "this does not say its unit; give --unit mib, or --unit gbit if it ran with --report_gbits".into(),
+                );
+            }
+        };
+        // The two units are 119 times apart, which no rounding of the rate explains.
+        let implied = rate
+            .filter(|rate| *rate >= 1.0 && average >= 0.01)
+            .map(|rate| average * gbits_each / (rate * size * 8.0 / 1e9));
+        if implied.is_some_and(|ratio| !(0.1..10.0).contains(&ratio)) && self.text(UNIT).is_none() {
+            return Err("the bandwidth in that --unit contradicts the message rate; give the other unit".into());
+        }
+        // What was rounded to 0 is not known.
+        outcome.flow.gbits_per_sec = Some(average * gbits_each).filter(|gbits| *gbits > 0.0);
+        outcome.flow.messages_per_sec = rate.filter(|rate| *rate > 0.0);
+        outcome.details.peak_gbits_per_sec =
+            self.number("bwpeak")?.map(|peak| peak * gbits_each).filter(|peak| *peak > 0.0);
+        Ok(())
+    }
+
+    fn add_latency(&self, outcome: &mut Outcome, count: u64, bare: Option<f64>) -> Parsed<()> {
+        let nanos = |key| Ok::<_, String>(self.number(key)?.map(|micros| (micros * 1000.0).round() as u64));
+        let mean_ns = self.number("tavg")?.or(bare).map(|micros| (micros * 1e6).round() / 1000.0);
+        let latency = Latency {
+            definition: if outcome.params.op.fetches() {
+                Definition::PostToCompletion
+            } else {
+                Definition::HalfRoundTrip
+            },
+            count,
+            overflows: 0,
+            min_ns: nanos("tmin")?,
+            mean_ns,
+            stdev_ns: nanos("tstdev")?.map(|nanos| nanos as f64),
+            p50_ns: nanos("ttypical")?,
+            p90_ns: None,
+            p99_ns: nanos("percentile99")?,
+            p999_ns: nanos("percentile99.9")?,
+            p9999_ns: None,
+            max_ns: nanos("tmax")?,
+            histogram: None,
+        };
+        if latency.mean_ns.is_none() && latency.p50_ns.is_none() {
+            return Err("this result has no latency".into());
+        }
+        (outcome.latency, outcome.flow.messages_per_sec) = (Some(latency), self.number("tpsaverage")?);
+        Ok(())
+    }
+
+    pub fn device(&self) -> DeviceFacts {
+        let (name, link) = (self.text("device"), self.text("linktype").unwrap_or_default().to_lowercase());
+        DeviceFacts {
+            name: name.map(Into::into),
+            link_layer: [("ib", LinkLayer::Infiniband), ("ethernet", LinkLayer::Ethernet)]
+                .into_iter()
+                .find_map(|(word, layer)| (link == word).then_some(layer)),
+            simulated: name == Some(shm::NAME),
+            software: name
+                .is_some_and(|name| ["rxe", "siw"].iter().any(|start| name.to_lowercase().starts_with(start))),
+            ..DeviceFacts::default()
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The dialect, held against Debian's perftest.
+
+use crate::support::*;
+
+const INSTALL: &str = "rdmabench perftest --install-links links >/dev/null";
+
+/// The headings of a table, and the rows under them: what a script would read.
+fn table(output: &str) -> (Vec<String>, Vec<Vec<f64>>) {
+    let headings = output.lines().find(|line| line.contains("#bytes")).unwrap_or_default().replace("MB/sec", "MiB/sec");
+    let rows = output
+        .lines()
+        .filter_map(|line| line.split_whitespace().map(|cell| cell.parse().ok()).collect::<Option<Vec<f64>>>());
+    (headings.split_whitespace().map(Into::into).collect(), rows.filter(|row| !row.is_empty()).collect())
+}
+
+/// The server's output and the client's. `folder` holds the programs.
+fn both_ends(first: &Place, second: &Place, folder: &str, command: &str) -> [Ran; 2] {
+    let server = first.start(&format!("{folder}{command}"));
+    first.run("for _ in {1..300}; do grep -qs ':4853 0*:0000 0A' /proc/net/tcp* && break; sleep 0.05; done");
+    let client = second.run(&format!("{folder}{command} 192.0.2.1")).ok();
+    [server.wait().ok(), client]
+}
+
+#[test]
+fn one_parser_reads_perftests_output_and_ours() {
+    let (first, second) = guests();
+    [&first, &second].map(|guest| guest.run(INSTALL).ok());
+    for command in [
+        "ib_send_bw -n 20 --report_gbits",
+        "ib_write_bw -n 20 -b -s 4K",
+        "ib_read_bw -n 20 -q 2 -s 512",
+        "ib_atomic_bw -n 20 -A CMP_AND_SWAP",
+        "ib_send_lat -a -n 5 -c UD -m 256",
+        "ib_write_lat -n 20 -H",
+        "ib_read_lat -n 20 -R",
+        "ib_atomic_lat -n 20 --output=latency",
+    ] {
+        let [_, theirs] = both_ends(&first, &second, "", &format!("{command} -F"));
+        let [server, ours] = both_ends(&first, &second, "links/", &format!("{command} -F"));
+        let outline = |ran: &Ran| {
+            let (headings, rows) = table(&ran.stdout);
+            (headings, rows.iter().map(|row| (row.len(), row.get(..2).map(<[f64]>::to_vec))).collect::<Vec<_>>())
+        };
+        assert_eq!(outline(&ours), outline(&theirs), "{}{}", ours.stdout, theirs.stdout);
+        assert_eq!(table(&server.stdout), table(&ours.stdout));
+        assert_eq!(
+            ours.stdout.lines().last().unwrap().starts_with("---"),
+            theirs.stdout.lines().last().unwrap().starts_with("---")
+        );
+        second.write("theirs.txt", &theirs.stdout);
+        assert!(
+            command.contains("--output")
+                || results(&second.measure("import theirs.txt")).len() == table(&theirs.stdout).1.len()
+        );
+    }
+}
+
+#[test]
+fn the_other_flags_take_effect_on_rxe() {
+    let (first, second) = guests();
+    [&first, &second].map(|guest| guest.run(INSTALL).ok());
+    let run = |command: &str| {
+        let [_, client] = both_ends(&first, &second, "links/", &format!("{command} --json r.json"));
+        (client, second.json("r.json"))
+    };
+    let flags = "-n 40 -s 600 -t 8 -l 2 -q 2 -r 64 --recv_post_list 2 -I 0 -m 512 -u 20 --write_with_imm --use-srq --mr_per_qp -e \
+                 --cqe_poll 4 --data_validation --perform_warm_up --ipv6 --numa_node 0 --cpu_util -W hw_counters/sent_pkts";
+    let (client, report) = run(&format!("ib_write_bw {flags}"));
+    assert_eq!(
+        (
+            table(&client.says(&["\thw_counters/sent_pkts=160\n"]).stdout).1[0].len(),
+            &report["hosts"][0]["device"]["gid"]
+        ),
+        (6, &json!("2001:db8::2"))
+    );
+    assert_all_verified(&report, 1);
+    let (client, report) = run("ib_send_lat -n 10 -U --latency_gap 20000 -z");
+    assert!(client.stdout.contains("\n10, ") && number(&report["results"][0]["elapsed_ns"]) > 2e8);
+    let (_, report) = run("ib_send_bw -s 64 -D 2 --rate_limit 100 --rate_units p --burst_size 10");
+    assert_eq!(
+        (&report["results"][0]["messages"], &report["results"][0]["params"]["warmup_ns"]),
+        (&json!(100), &json!(500_000_000))
+    );
+}
+
+/// A run on loopback, with the server on a free port.
+fn on_loopback(place: &Place, prefix: &str, command: &str) -> Ran {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let command = format!("{prefix} rdmabench perftest {command} -p {port} --bind_source_ip 127.0.0.1");
+    place.run(&format!(
+        "mkdir -p server; (cd server; {command} &>log) & {command} 127.0.0.1; status=$?; wait; exit $status"
+    ))
+}
+
+#[test]
+fn figures_are_in_perftests_units() {
+    let place = here();
+    let row = |prefix, command| table(&on_loopback(&place, prefix, command).ok().stdout).1.remove(0);
+    assert_some_run_within(11_802.0, 11_925.0, || row("REFNIC_GBPS=100 refnic", "ib_write_bw")[3]);
+    assert_some_run_within(2.0, 2.1, || row("REFNIC_LATENCY_NS=2000 refnic", "ib_read_lat")[4]);
+    let printed = row("", "ib_send_lat -d shm --json r.json --out_json");
+    let round_trip = number(&place.json("r.json")["results"][0]["latency"]["p50_ns"]);
+    assert!((printed[4] - round_trip / 2000.0).abs() <= 0.0051 && printed[..2] == [2.0, 1000.0]);
+    let saved = place.json("perftest_out.json");
+    assert_eq!(
+        (&saved["test_info"]["test"], number(&saved["results"]["t_typical"])),
+        (&json!("Send_Latency_Test"), round_trip / 2000.0)
+    );
+}
+
+#[test]
+fn limits_fail_the_run_and_an_endless_one_goes_on() {
+    let place = here();
+    on_loopback(&place, "REFNIC_GBPS=10 refnic", "ib_write_bw -n 100 --report_gbits -w 11")
+        .exits(3)
+        .says(&["below the limit"]);
+    on_loopback(&place, "REFNIC_GBPS=10 refnic", "ib_write_bw -n 100 -b --report-both -w 0.1 -y 0.0001")
+        .ok()
+        .says(&["Remote results"]);
+    let ran = on_loopback(&place, "timeout 2", "ib_read_bw -d shm --run_infinitely -D 0.05").exits(124);
+    assert!(table(&ran.stdout).1.len() >= 3);
+}
+
+#[test]
+fn what_is_lacking_or_misplaced_is_refused_by_name() {
+    let place = here();
+    for (command, said) in [
+        ("ib_write_bw --use_cuda=0", "--use_cuda is for GPU memory"),
+        ("ib_send_bw -g", "-g is for multicast"),
+        ("ib_write_bw -c XRC", "\"XRC\" is not a transport that rdmabench has"),
+        ("ib_write_bw --mmap=file", "rdmabench has no --mmap"),
+        ("ib_send_lat -b", "-b is for the bandwidth programs"),
+        ("ib_write_bw -H", "for the latency programs"),
+        ("ib_write_bw --output=latency", "for the latency programs"),
+        ("ib_write_bw -t 16 -Q 64", "is above --depth"),
+        ("raw_ethernet_bw", "is not a perftest program"),
+    ] {
+        place.run(&format!("rdmabench perftest {command} 127.0.0.1")).exits(2).says(&[said]);
+    }
+    place.run(&format!("{INSTALL}; {INSTALL}; ls links | wc -l; links/ib_read_lat -V")).ok().says(&["8\nVersion: "]);
+    place
+        .run(&format!("rm links/ib_send_bw; echo real >links/ib_send_bw; {INSTALL}"))
+        .exits(2)
+        .says(&["exists already"]);
+}
+
+#[test]
+fn completions_and_the_manual_know_the_commands() {
+    let place = here();
+    place
+        .run("source <(rdmabench completions bash); complete -p rdmabench; rdmabench man")
+        .ok()
+        .says(&["_rdmabench", ".TH rdmabench"]);
+    place.run("rdmabench man pages; cat pages/rdmabench-bw.1").ok().says(&[r"signal\-every"]);
+}
