@@ -87,7 +87,7 @@ fn every_verb_verifies_on_each_transport_that_carries_it() {
         ];
         assert_eq!(
             column(&report, "/verified"),
-            carried.concat().into_iter().map(|runs| runs.then_some(true)).collect()
+            carried.concat().into_iter().map(|runs| runs.then_some(true)).collect::<Value>()
         );
         assert!(
             results(&report)
