@@ -24,7 +24,8 @@ fn both_ends(first: &Place, second: &Place, folder: &str, command: &str) -> [Ran
 #[test]
 fn one_parser_reads_perftests_output_and_ours() {
     let (first, second) = guests();
-    [&first, &second].map(|guest| guest.run(INSTALL).ok());
+    first.run(INSTALL).ok();
+    second.run(INSTALL).ok();
     for command in [
         "ib_send_bw -n 20 --report_gbits",
         "ib_write_bw -n 20 -b -s 4K",
@@ -58,7 +59,8 @@ fn one_parser_reads_perftests_output_and_ours() {
 #[test]
 fn the_other_flags_take_effect_on_rxe() {
     let (first, second) = guests();
-    [&first, &second].map(|guest| guest.run(INSTALL).ok());
+    first.run(INSTALL).ok();
+    second.run(INSTALL).ok();
     let run = |command: &str| {
         let [_, client] = both_ends(&first, &second, "links/", &format!("{command} --json r.json"));
         (client, second.json("r.json"))

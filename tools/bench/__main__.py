@@ -9,6 +9,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "instructions": reference.instructions,
     "rates": reference.rates,
     "accuracy": reference.accuracy,
+    "dialect": reference.dialect,
     "footprint": reference.footprint,
     "rxe": rxe.rxe,
 }

@@ -17,7 +17,9 @@ def _output(command: Sequence[str]) -> str:
         command, capture_output=True, text=True, timeout=DEADLINE_SECONDS, check=False
     )
     if done.returncode != 0:
-        raise SystemExit(f"{command[-1]} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        raise SystemExit(
+            f"{command[-1]} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
+        )
     return done.stdout
 
 

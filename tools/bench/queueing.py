@@ -21,7 +21,11 @@ def queueing() -> None:
     heading("Open loop", "Known", "Measured")
     stalling = "REFNIC_LATENCY_NS=2000 REFNIC_STALL_MS=50 "
     stalled = result(here, stalling + ours("load read --rate 100k --arrivals uniform -D 5s"))
-    row("p99 with a 50 ms stall each second", "40 ms", f"{stalled['latency']['p99_ns'] / 1e6:.1f} ms")
+    row(
+        "p99 with a 50 ms stall each second",
+        "40 ms",
+        f"{stalled['latency']['p99_ns'] / 1e6:.1f} ms",
+    )
     loads = [result(here, ours(f"load write --rate {rate}")) for rate in ("100", "10k", "1M", "5M")]
     worst = min(run["load"]["achieved_per_sec"] / run["load"]["offered_per_sec"] for run in loads)
     row("Achieved over offered, the worst from 100 to 5 M/s", "1", f"{worst:.4f}")

@@ -5,7 +5,17 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from .harness import heading, here, interleave, perftest_row, perftest_server, ratios, result, row, spread
+from .harness import (
+    heading,
+    here,
+    interleave,
+    perftest_row,
+    perftest_server,
+    ratios,
+    result,
+    row,
+    spread,
+)
 
 ROUNDS = 7
 WRITES = "-s 8 -t 128 -I 0"
@@ -40,7 +50,9 @@ def instructions() -> None:
 
     heading("Instructions a message", "rdmabench", "perftest", "Bare loop")
     for every in (100, 1):
-        extra = [total(run(long, callgrind)) - total(run(short, callgrind)) for run in writers(every)]
+        extra = [
+            total(run(long, callgrind)) - total(run(short, callgrind)) for run in writers(every)
+        ]
         row(f"`-Q {every}`", *(f"{count / (long - short):.1f}" for count in extra))
 
 
@@ -78,6 +90,22 @@ def accuracy() -> None:
         lambda: perftest_row(here(narrow + theirs("ib_write_bw -n 100000 --report_gbits")))[3],
     )
     row("Bandwidth for a true 100 Gb/s", *map(spread, gbits), "")
+
+
+def dialect() -> None:
+    """The same command lines, given to rdmabench and to perftest."""
+
+    def column(settings: str, command: str, place: int) -> float:
+        return perftest_row(here(f"export {settings}; {theirs(command)}"))[place]
+
+    heading("perftest's command line", "Through rdmabench", "perftest")
+    for label, settings, command, place in [
+        ("MiB/s for a true 11,921", "REFNIC_GBPS=100", "ib_write_bw", 3),
+        ("Median µs for a true 2", "REFNIC_LATENCY_NS=2000", "ib_read_lat -n 100000", 4),
+    ]:
+        contenders = (f"rdmabench perftest {command}", command)
+        figures = interleave(ROUNDS, *(partial(column, settings, run, place) for run in contenders))
+        row(label, *map(spread, figures))
 
 
 def footprint() -> None:

@@ -1,6 +1,16 @@
 """Against perftest on Soft-RoCE, with equal settings."""
 
-from .harness import Shell, heading, interleave, lab, perftest_row, perftest_server, ratios, result, row
+from .harness import (
+    Shell,
+    heading,
+    interleave,
+    lab,
+    perftest_row,
+    perftest_server,
+    ratios,
+    result,
+    row,
+)
 
 ROUNDS = 9
 BANDWIDTH = "-s 4096 -t 32 -Q 1 -m 4096 -n 1000"
@@ -13,7 +23,9 @@ def compare(server: Shell, client: Shell, clock: str, verb: str, scenario: str) 
     program = f"ib_{verb.replace('write-imm', 'send')}_{scenario} {options} -F -x 1"
 
     def ours() -> float:
-        found = result(client, f"rdmabench {scenario} {verb} 192.0.2.1:18600 {options} --timeout 5min")
+        found = result(
+            client, f"rdmabench {scenario} {verb} 192.0.2.1:18600 {options} --timeout 5min"
+        )
         return float(found["messages_per_sec"] if scenario == "bw" else found["latency"]["p50_ns"])
 
     def theirs() -> float:

@@ -14,7 +14,7 @@ use crate::report::{Doubt, Outcome};
 use crate::stats::{Definition, Latency};
 use crate::units::Parsed;
 
-const GBITS_PER_MEBIBYTE: f64 = 1_048_576.0 * 8.0 / 1e9;
+const BITS_PER_MEBIBYTE: f64 = 1_048_576.0 * 8.0;
 
 impl Record {
     fn text(&self, key: &str) -> Option<&str> {
@@ -106,9 +106,9 @@ impl Record {
     fn add_bandwidth(&self, outcome: &mut Outcome, unit: Option<Unit>, bare: Option<f64>) -> Parsed<()> {
         let average = self.number("bwaverage")?.or(bare).ok_or("this result has no bandwidth")?;
         let (rate, size) = (self.number("msgrate")?.map(|millions| millions * 1e6), outcome.params.size_bytes as f64);
-        let gbits_each = match unit {
-            Some(Unit::Mib) => GBITS_PER_MEBIBYTE,
-            Some(Unit::Gbit) => 1.0,
+        let bits_each = match unit {
+            Some(Unit::Mib) => BITS_PER_MEBIBYTE,
+            Some(Unit::Gbit) => 1e9,
             _ if bare.is_some() => {
                 return Err("a bare number does not say its unit; give --unit mib, gbit or mpps".into());
             }
@@ -121,15 +121,15 @@ impl Record {
         // The two units are 119 times apart, which no rounding of the rate explains.
         let implied = rate
             .filter(|rate| *rate >= 1.0 && average >= 0.01)
-            .map(|rate| average * gbits_each / (rate * size * 8.0 / 1e9));
+            .map(|rate| average * bits_each / (rate * size * 8.0));
         if implied.is_some_and(|ratio| !(0.1..10.0).contains(&ratio)) && self.text(UNIT).is_none() {
             return Err("the bandwidth in that --unit contradicts the message rate; give the other unit".into());
         }
         // What was rounded to 0 is not known.
-        outcome.flow.gbits_per_sec = Some(average * gbits_each).filter(|gbits| *gbits > 0.0);
+        outcome.flow.gbits_per_sec = Some(average * bits_each / 1e9).filter(|gbits| *gbits > 0.0);
         outcome.flow.messages_per_sec = rate.filter(|rate| *rate > 0.0);
         outcome.details.peak_gbits_per_sec =
-            self.number("bwpeak")?.map(|peak| peak * gbits_each).filter(|peak| *peak > 0.0);
+            self.number("bwpeak")?.map(|peak| peak * bits_each / 1e9).filter(|peak| *peak > 0.0);
         Ok(())
     }
 
