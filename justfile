@@ -25,6 +25,14 @@ regress *ARGS:
 baseline *ARGS:
     @scripts/regress --renew "$@"
 
+# Run a mesh under a throwaway Slurm of one node
+slurm:
+    @scripts/slurm-trial
+
+# Fuzz the parsers: just fuzz [SECONDS [PARSER...]]
+fuzz *ARGS:
+    @scripts/fuzz "$@"
+
 # Time the parts of the measuring loop
 microbench *ARGS:
     cargo bench --features internals -- "$@"

@@ -44,6 +44,11 @@ impl Error {
         self.0.kind
     }
 
+    /// Without the host.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
     pub fn with_kind(mut self, kind: Kind) -> Self {
         self.0.kind = kind;
         self

@@ -9,7 +9,7 @@ RUST_MINIMUM=1.88
 BUILD_PACKAGES=(build-essential cmake clang libclang-dev pkg-config libnl-3-dev libnl-route-3-dev
   libibverbs-dev librdmacm-dev ibverbs-providers python3 python3-venv)
 LAB_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers)
-TEST_PACKAGES=(perftest ibverbs-utils valgrind shellcheck time)
+TEST_PACKAGES=(perftest ibverbs-utils valgrind shellcheck time openssh-client libwrap0 openmpi-bin)
 
 # Debian leaves these out of an ordinary user's PATH; depmod, rdma and tc are there.
 PATH=$PATH:/usr/sbin:/sbin
@@ -124,6 +124,17 @@ setup_lab_tools() {
 
 setup_test_tools() {
   require_packages "the tests" 'ib_write_bw ibv_devinfo valgrind shellcheck' "${TEST_PACKAGES[@]}"
+}
+
+# Prints the folder that holds openssh-server's files. Installing it would start a server on this machine.
+unpacked_sshd() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/rxe-lab/sshd
+  if [[ ! -x $folder/usr/sbin/sshd ]]; then
+    say "unpacking openssh-server into $folder, for the lab guests"
+    apt_offers openssh-server || apt_update
+    mkdir -p "$folder" && (cd "$folder" && apt-get download -qq openssh-server && dpkg-deb -x ./*.deb .) >&2 || return
+  fi
+  echo "$folder"
 }
 
 # built_binary debug|release: asks cargo, since CARGO_TARGET_DIR and its config files both move the folder.

@@ -11,6 +11,7 @@ use crate::engine::Progress;
 use crate::error::Result;
 use crate::plan::workload::Workload;
 use crate::plan::{Case, Run};
+use crate::report::mesh::{Ends, Member};
 use crate::report::table::Table;
 use crate::report::{Outcome, Report, render};
 use crate::runner::Observer;
@@ -107,7 +108,10 @@ impl Observer for Live {
     }
 
     fn connected(&mut self, report: &Report, cases: &[Case], runs: &[Run], progress: Arc<Progress>) {
-        let blanks: Vec<_> = cases.iter().map(Outcome::new).collect();
+        let anyone = || Member { rank: 0, hostname: None };
+        let ends =
+            report.hosts.iter().any(|host| host.rank.is_some()).then(|| Ends { client: anyone(), server: anyone() });
+        let blanks: Vec<_> = cases.iter().map(|case| Outcome { ends: ends.clone(), ..Outcome::new(case) }).collect();
         self.table = Some(Table::new(&blanks, cases.iter().any(|case| case.repeats > 1)));
         self.print(&render::ends(report).into_iter().map(|line| line + "\n").collect::<String>());
         if std::io::stderr().is_terminal() {

@@ -15,6 +15,7 @@ use crate::plan::options::Recipe;
 use crate::plan::workload::options::Quorum;
 use crate::plan::{Case, Plan, Scenario};
 use crate::report::{Journal, Report};
+use crate::runner::ssh::{self, Login};
 use crate::runner::{self, Reach, Target};
 use crate::units::parse_duration;
 
@@ -78,6 +79,10 @@ impl Connection {
             Target::Local if self.port.is_some() || self.token_file.is_some() => {
                 Err(usage!("--local uses no server, so --port and --token-file do not apply; leave them out"))
             }
+            Target::Ssh(_) if self.token_file.is_some() => {
+                Err(usage!("--ssh makes a fresh token; leave out --token-file"))
+            }
+            Target::Ssh(login) => Ok(Target::Ssh(Login { port: self.port, ..login })),
             other => Ok(other),
         };
         Ok(Reach {
@@ -91,24 +96,54 @@ impl Connection {
 }
 
 #[derive(Args, Clone, Debug)]
-#[group(id = "where", multiple = false)]
 #[command(next_help_heading = None::<&str>)]
 pub struct Where {
     /// The host that runs `rdmabench serve`: a name or an address, with :PORT if needed
-    #[arg(value_parser = Address::parse)]
+    #[arg(value_parser = Address::parse, conflicts_with_all = ["local", "ssh"])]
     host: Option<Address>,
+    #[command(flatten)]
+    own: OwnServer,
+}
+
+/// The ways to do without a running server.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Connection")]
+struct OwnServer {
     /// Run both ends in this process, on one device
-    #[arg(long, help_heading = "Connection")]
+    #[arg(long, conflicts_with = "ssh")]
     local: bool,
+    /// Start the other end there with ssh, and stop it afterwards
+    #[arg(long, value_parser = ssh::parse_destination, value_name = "[USER@]HOST")]
+    ssh: Vec<String>,
+    /// The program's path there [default: rdmabench]
+    #[arg(long, value_parser = ssh::parse_operand, value_name = "PATH", requires = "ssh", conflicts_with = "local")]
+    remote_bin: Option<String>,
+}
+
+impl OwnServer {
+    /// At least one.
+    fn targets(&self, hosts: impl IntoIterator<Item = Address>) -> Result<Vec<Target>> {
+        let binary = self.remote_bin.clone().unwrap_or_else(|| "rdmabench".into());
+        let logins = self.ssh.iter().map(|destination| {
+            Target::Ssh(Login { destination: destination.clone(), binary: binary.clone(), port: None })
+        });
+        let targets: Vec<_> =
+            hosts.into_iter().map(Target::Host).chain(logins).chain(self.local.then_some(Target::Local)).collect();
+        match (targets.len(), &self.remote_bin) {
+            (0, _) => {
+                Err(usage!("say where the other end is: a host that runs `rdmabench serve`, --ssh HOST, or --local"))
+            }
+            (_, Some(_)) if self.ssh.is_empty() => Err(usage!("--remote-bin is for --ssh; leave it out")),
+            _ => Ok(targets),
+        }
+    }
 }
 
 impl Where {
     pub fn target(&self) -> Result<Target> {
-        match &self.host {
-            Some(address) => Ok(Target::Host(address.clone())),
-            None if self.local => Ok(Target::Local),
-            None => Err(usage!("say where the other end is: a host that runs `rdmabench serve`, or --local")),
-        }
+        let [only] =
+            self.own.targets(self.host.clone())?.try_into().map_err(|_| usage!("this command takes one --ssh"))?;
+        Ok(only)
     }
 }
 
@@ -181,9 +216,8 @@ pub struct Replicate {
     hosts: Vec<Address>,
     #[command(flatten)]
     recipe: Quorum,
-    /// Keep the replicas in this process, on one device
-    #[arg(long, help_heading = "Connection")]
-    local: bool,
+    #[command(flatten)]
+    own: OwnServer,
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
@@ -192,13 +226,10 @@ pub struct Replicate {
 
 impl Replicate {
     pub fn run(mut self) -> Result<()> {
-        let targets = match self.hosts.len() {
-            0 => vec![Where { host: None, local: self.local }.target()?],
-            count => {
-                self.recipe.replicas.get_or_insert(count as u32);
-                self.hosts.into_iter().map(Target::Host).collect()
-            }
-        };
+        let targets = self.own.targets(self.hosts)?;
+        if !self.own.local {
+            self.recipe.replicas.get_or_insert(targets.len() as u32);
+        }
         let (plan, reach) = (Plan::new(None, self.recipe.cases(Scenario::Quorum)?)?, self.connection.reach(targets)?);
         self.output.run(&plan, &reach, self.output.journal()?)
     }

@@ -1,5 +1,6 @@
 //! Arguments and printing.
 
+mod attached;
 mod check;
 mod compare;
 mod console;
@@ -8,6 +9,7 @@ mod import;
 mod live;
 mod manual;
 mod measure;
+mod mesh;
 mod perftest;
 mod run;
 mod serve;
@@ -72,6 +74,8 @@ enum Command {
     Quorum(measure::Replicate),
     /// Workload: move write permission to a new leader
     Failover(Measure<Failover>),
+    /// Test many hosts at once, under srun or mpirun
+    Mesh(Box<mesh::Mesh>),
     /// List this host's ports, GIDs and limits
     Devices(devices::Devices),
     /// Print a saved report
@@ -112,6 +116,7 @@ impl Command {
             Self::Perftest(perftest) => perftest.run(),
             Self::Completions(completions) => completions.run(),
             Self::Man(man) => man.run(),
+            Self::Mesh(mesh) => mesh.run(),
             Self::Schema => console::print(&Report::json_schema()),
         }
     }

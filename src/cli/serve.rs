@@ -29,6 +29,9 @@ pub struct Serve {
     /// Exit after one client, with the status of its run
     #[arg(long)]
     once: bool,
+    /// How --ssh starts it, with the time that the client has to connect
+    #[arg(long, value_parser = parse_duration, hide = true)]
+    attached: Option<Duration>,
     /// Cores to pin threads to, as in 2,4-7 [default: allowed cores near the device]
     #[arg(long, value_parser = parse_cpus, value_name = "LIST")]
     cpu: Option<Sweep<usize>>,
@@ -76,7 +79,7 @@ fn parse_network(text: &str) -> Parsed<IpNet> {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let Self { bind, port, once, cpu, device, guards } = self;
+        let Self { bind, port, once, attached, cpu, device, guards } = self;
         let memory = guards.max_memory.or(facts::total_memory().map(|total| total / 2)).unwrap_or(1 << 30);
         let server = Server {
             selection: device.selection(),
@@ -86,6 +89,7 @@ impl Serve {
             allowed: guards.allow,
             token: guards.token_file.as_deref().map(Token::read).transpose()?,
             once,
+            is_shared: false,
         };
         Cores::new(server.cpus.as_deref(), None)?;
         let mut ports: Vec<_> = server
@@ -95,6 +99,10 @@ impl Serve {
             .map(|end| format!("{} port {}", end.port.device, end.port.port))
             .collect();
         ports.dedup();
+        if let Some(patience) = attached {
+            // The client has a login here, and so needs no limits but the host's.
+            return super::attached::serve(Server { quota: Quota::NONE, ..server }, port.unwrap_or(0), patience);
+        }
         let address =
             bind.map(|bind| bind.with_port(port)?.resolve(DEFAULT_TIMEOUT)).transpose()?.map(|addresses| addresses[0]);
         signals::catch()?;

@@ -54,7 +54,7 @@ impl Show {
             Format::Csv => console::print(&export::csv(&report)?),
             Format::Hlog => console::print(&export::hlog(&report)),
             Format::Json => console::print_json(
-                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": BreakEven::of(&report) }),
+                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": BreakEven::of(&report), "mesh": report.mesh }),
             ),
         }
     }

@@ -29,6 +29,10 @@ impl Token {
         }
     }
 
+    pub fn fresh_secret() -> Result<String> {
+        Ok(format!("{:032x}", u128::from_be_bytes(nonce()?)))
+    }
+
     /// Covers the role, so that neither end's proof can be played back as the other's.
     fn proof(&self, role: Role, server: &Nonce, client: &Nonce) -> Hmac<Sha256> {
         let mac = Hmac::new_from_slice(self.0.as_bytes()).expect("HMAC takes a key of any length");

@@ -80,6 +80,10 @@ impl Cores {
         Ok(Self { order: rank(allowed, &near.unwrap_or_default(), is_second_thread), listed: false })
     }
 
+    pub fn count(&self) -> usize {
+        self.order.len()
+    }
+
     /// For the second of two ends that were given one list.
     pub fn shared(self) -> Self {
         Self { listed: false, ..self }

@@ -49,3 +49,10 @@ pub fn locked_memory_limit() -> Option<u64> {
         in_first_namespace && capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
     rustix::process::getrlimit(rustix::process::Resource::Memlock).current.filter(|_| !exempt)
 }
+
+/// Takes all the descriptors that this process may have.
+pub fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

@@ -4,6 +4,7 @@ pub mod clock;
 pub mod cpu;
 pub mod facts;
 pub mod file;
+pub mod launcher;
 pub mod memory;
 pub mod network;
 pub mod signals;

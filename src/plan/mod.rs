@@ -4,6 +4,7 @@ mod limit;
 pub mod load;
 pub mod options;
 mod params;
+mod pattern;
 mod program;
 mod rules;
 pub mod suite;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::limit::{Limit, Metric};
 pub use self::load::{HIGHEST_RATE, Part, Spacing};
 pub use self::params::{Params, Wait};
+pub use self::pattern::{Pair, Pattern};
 pub use self::program::Program;
 pub use self::rules::{MTUS, Resolved};
 use crate::error::{Result, usage};
@@ -91,6 +93,16 @@ pub struct Case {
     /// The folder for a server that the client starts.
     #[serde(skip)]
     pub store: Option<PathBuf>,
+    /// In a mesh, the client's and the server's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seats: Option<[Seat; 2]>,
+}
+
+/// An end's place among all that poll on the same cores at the same time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Seat {
+    pub place: u32,
+    pub of: u32,
 }
 
 impl Case {
@@ -104,6 +116,7 @@ impl Case {
             limits: Vec::new(),
             source: None,
             store: None,
+            seats: None,
         }
     }
 

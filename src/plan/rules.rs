@@ -33,6 +33,12 @@ impl Case {
         self.scenario == Scenario::Lat && !self.params.op.fetches()
     }
 
+    /// Whether the client and the server each need a core.
+    pub fn polling_ends(&self) -> [bool; 2] {
+        let target_polls = self.params.bidirectional || self.is_ping_pong() || self.params.any_op(Op::consumes_receive);
+        if self.params.reversed { [target_polls, true] } else { [true, target_polls] }
+    }
+
     /// A ping-pong needs room for requests that are answered but not yet known to be complete.
     pub fn send_queue_depth(&self) -> u32 {
         let Params { depth, signal_every, .. } = self.params;

@@ -52,6 +52,7 @@ pub fn csv(report: &Report) -> Result<String> {
     let mut headings = [&LEADING_KEYS[..], &settings, &FIGURE_KEYS].concat();
     headings.extend(latency_headings.iter().map(String::as_str).chain(["warnings", "simulated"]));
     headings.extend(LOAD_KEYS.map(|(_, key)| key));
+    headings.extend(["client_rank", "server_rank"]);
     let row = |outcome: &Outcome| {
         let whole = json!(outcome);
         let mut cells = LEADING_KEYS.map(|key| cell(&whole[key])).to_vec();
@@ -61,6 +62,7 @@ pub fn csv(report: &Report) -> Result<String> {
         cells.push(cell(&json!(join(outcome.warnings.iter().map(|warning| &warning.code), " "))));
         cells.push(report.is_simulated().to_string());
         cells.extend(LOAD_KEYS.map(|(parent, key)| cell(&whole[parent][key])));
+        cells.extend(["client", "server"].map(|end| cell(&whole["ends"][end]["rank"])));
         cells
     };
     let mut writer = csv::Writer::from_writer(Vec::new());

@@ -14,6 +14,9 @@ use crate::units::printable;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
     pub role: Role,
+    /// In a mesh, where each host plays both roles.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
     pub hostname: Option<String>,
     pub kernel: Option<String>,
     pub cpu_model: Option<String>,
@@ -57,6 +60,7 @@ impl Host {
     pub fn with_only(role: Role, device: DeviceFacts) -> Self {
         Self {
             role,
+            rank: None,
             hostname: None,
             kernel: None,
             cpu_model: None,
@@ -73,6 +77,7 @@ impl Host {
         let (clock, port, gid) = (Clock::get(), &endpoint.port, endpoint.gid.as_ref().filter(|_| endpoint.is_global()));
         Self {
             role,
+            rank: None,
             hostname: Some(facts::hostname()),
             kernel: Some(facts::kernel()),
             cpu_model: facts::cpu_model(),
@@ -112,6 +117,11 @@ impl fmt::Display for Host {
             device.lid.map(|lid| format!("LID {lid}")),
             gid.zip(device.gid_index).map(|(gid, index)| format!("GID {index} ({gid})")),
         ];
-        write!(f, "{}: {}", self.role, printable(&crate::units::join(facts.into_iter().flatten(), ", ")))
+        write!(
+            f,
+            "{}: {}",
+            self.rank.map_or(self.role.to_string(), |rank| format!("rank {rank}")),
+            printable(&crate::units::join(facts.into_iter().flatten(), ", "))
+        )
     }
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use serde_json::json;
+use serde_json::to_string;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::{BreakEven, Outcome, Planning, Report};
@@ -68,7 +68,11 @@ impl Journal {
     }
 
     pub fn add(&mut self, outcome: Outcome) -> Result<()> {
-        self.report.results.push(outcome);
+        self.add_all([outcome])
+    }
+
+    pub fn add_all(&mut self, outcomes: impl IntoIterator<Item = Outcome>) -> Result<()> {
+        self.report.results.extend(outcomes);
         self.save(false)
     }
 
@@ -106,9 +110,9 @@ impl Journal {
     /// One result to a line.
     fn encode(&mut self) -> serde_json::Result<()> {
         if self.body.is_empty() {
-            let results = std::mem::take(&mut self.report.results);
+            let later = (std::mem::take(&mut self.report.results), self.report.mesh.take());
             let head = serde_json::to_string_pretty(&self.report);
-            self.report.results = results;
+            (self.report.results, self.report.mesh) = later;
             self.body.extend(head?.rsplit_once(']').map(|(head, _)| head).unwrap_or_default().as_bytes());
         }
         for outcome in &self.report.results[self.encoded..] {
@@ -122,11 +126,15 @@ impl Journal {
 
 /// The keys that follow the results once a run has ended.
 fn summaries(report: &Report) -> String {
-    let keys = [("planning", json!(Planning::of(report, None))), ("break_even", json!(BreakEven::of(report)))];
-    keys.iter()
-        .filter(|(_, value)| *value != json!([]))
-        .map(|(key, value)| format!("  \"{key}\": {value},\n"))
-        .collect()
+    let keys = [
+        ("planning", to_string(&Planning::of(report, None))),
+        ("break_even", to_string(&BreakEven::of(report))),
+        ("mesh", to_string(&report.mesh)),
+    ];
+    let present = keys
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value.ok().filter(|value| value != "[]" && value != "null")?)));
+    present.map(|(key, value)| format!("  \"{key}\": {value},\n")).collect()
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Error {

@@ -8,6 +8,7 @@ mod host;
 pub mod import;
 mod journal;
 mod load;
+pub mod mesh;
 mod outcome;
 mod phase;
 mod planning;
@@ -56,6 +57,9 @@ pub struct Report {
     /// Likewise, for the sizes of `getput`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub break_even: Vec<BreakEven>,
+    /// Likewise, for a mesh.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mesh: Option<mesh::Mesh>,
     /// False until the last case has ended.
     pub complete: bool,
 }
@@ -73,6 +77,7 @@ impl Report {
             results: Vec::new(),
             planning: Vec::new(),
             break_even: Vec::new(),
+            mesh: None,
             complete: false,
         }
     }

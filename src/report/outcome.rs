@@ -6,6 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::mesh::Ends;
 use super::{Capacity, Doubt, Expectation, Load, Phase, Warning};
 use crate::control::Role;
 use crate::device::Counters;
@@ -37,6 +38,9 @@ pub struct Outcome {
     pub case: usize,
     /// From 1.
     pub repeat: u32,
+    /// In a mesh.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends: Option<Ends>,
     pub status: Status,
     pub error: Option<String>,
     pub params: Params,
@@ -179,6 +183,7 @@ impl Outcome {
             scenario: case.scenario,
             case: 0,
             repeat: 1,
+            ends: None,
             status: Status::Ok,
             error: None,
             params: case.params.clone(),

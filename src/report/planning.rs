@@ -68,7 +68,7 @@ fn traffic(outcome: &Outcome) -> String {
 impl Planning {
     pub fn of(report: &Report, demand: Option<Demand>) -> Vec<Self> {
         let (mut sweeps, mut searches) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        for case in Runs::of(report) {
+        for case in Runs::of(report).into_iter().filter(|case| case.first().ends.is_none()) {
             let runs: Vec<_> = case.ok().collect();
             let gbits = median(&runs, |run| {
                 run.capacity.as_ref().map_or(run.flow.gbits_per_sec, |found| found.max_gbits_per_sec.or(Some(0.0)))

@@ -8,15 +8,28 @@ use super::{BreakEven, Host, Outcome, Phase, Planning, Report, Warning};
 use crate::plan::Scenario;
 use crate::units::{format_nanos, format_size, join, printable};
 
+const MOST_HOSTS: usize = 16;
+
 /// What was measured on.
 pub fn ends(report: &Report) -> Vec<String> {
     let suite = report.suite.as_ref().map(|name| format!("suite: {}", printable(name)));
-    suite.into_iter().chain(report.hosts.iter().map(Host::to_string)).chain(report.caveat().map(Into::into)).collect()
+    let others = report
+        .hosts
+        .len()
+        .checked_sub(MOST_HOSTS)
+        .filter(|others| *others > 0)
+        .map(|others| format!("and {others} more hosts"));
+    suite
+        .into_iter()
+        .chain(report.hosts.iter().take(MOST_HOSTS).map(Host::to_string))
+        .chain(others)
+        .chain(report.caveat().map(Into::into))
+        .collect()
 }
 
 /// What all rows share. `first` says which cores were used.
 pub fn settings(table: &Table, first: &Outcome) -> String {
-    let first = Some(first).filter(|first| first.is_ok() && table.constant.contains("threads"));
+    let first = Some(first).filter(|first| first.is_ok() && first.ends.is_none() && table.constant.contains("threads"));
     let cores =
         first.into_iter().flat_map(|first| [("client", &first.params.cpus), ("server", &first.params.server_cpus)]);
     let cores = cores
@@ -56,7 +69,7 @@ pub fn lone_sketch(report: &Report) -> Option<String> {
     sketch(outcome.latency.as_ref().filter(|_| outcome.scenario == Scenario::Lat)?)
 }
 
-/// The answers of searches, migrations and rendezvous.
+/// The answers of searches, migrations, rendezvous and meshes.
 pub fn conclusions(report: &Report) -> Vec<String> {
     let line = |outcome: &Outcome| {
         Some(format!(
@@ -75,7 +88,11 @@ pub fn conclusions(report: &Report) -> Vec<String> {
         ))
     };
     let of_results = report.results.iter().filter_map(|outcome| line(outcome).or_else(|| downtime(outcome)));
-    of_results.chain(BreakEven::of(report).iter().map(BreakEven::conclusion)).map(|line| printable(&line)).collect()
+    of_results
+        .chain(BreakEven::of(report).iter().map(BreakEven::conclusion))
+        .chain(report.mesh.iter().flat_map(|mesh| mesh.conclusions(&report.hosts)))
+        .map(|line| printable(&line))
+        .collect()
 }
 
 fn table_of(report: &Report) -> Table {

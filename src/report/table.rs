@@ -64,6 +64,10 @@ impl Table {
         let is_open_loop = any(|case| case.scenario.is_open_loop());
         columns
             .extend(is_open_loop.then(|| figure("offered", 9, |outcome| outcome.params.rate_per_sec.map(format_rate))));
+        if any(|case| case.ends.is_some()) {
+            columns.push(figure("from", 4, |outcome| Some(outcome.ends.as_ref()?.client.rank.to_string())));
+            columns.push(figure("to", 4, |outcome| Some(outcome.ends.as_ref()?.server.rank.to_string())));
+        }
         columns.extend(has_repeats.then(|| figure("run", 3, |outcome| Some(outcome.repeat.to_string()))));
         let first_figure = columns.len();
         let only_latency = !any(|case| case.scenario != Scenario::Lat);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::link::{Link, Order, Terms};
 use super::server::host;
+use super::ssh::{Login, Remote};
 use crate::control::{Address, Control, Token, Visitor, Wire, knock};
 use crate::device::route::Selection;
 use crate::error::{Error, Result, failed};
@@ -19,6 +20,8 @@ pub enum Target {
     Host(Address),
     /// In this process.
     Local,
+    /// Started for this run.
+    Ssh(Login),
 }
 
 /// How to get to the other end.
@@ -42,16 +45,18 @@ impl Drop for LocalServer {
 }
 
 pub struct Client {
-    // Dropped first, which tells the local servers to end.
+    // Dropped first, which tells the servers that this end started to end.
     pub link: Link,
     _local_servers: Vec<LocalServer>,
+    _remotes: Vec<Remote>,
 }
 
 /// Control connections, before any device is chosen.
 pub struct Dialed {
     controls: Vec<Control>,
-    terms: Terms,
+    pub terms: Terms,
     local_servers: Vec<LocalServer>,
+    remotes: Vec<Remote>,
 }
 
 impl Dialed {
@@ -59,17 +64,28 @@ impl Dialed {
     pub fn new(reach: &Reach, mut on_wait: impl FnMut(&str)) -> Result<Self> {
         let is_local = reach.targets.iter().all(|target| matches!(target, Target::Local));
         let store = reach.store.as_deref().filter(|_| is_local).map(|folder| Store::new(folder, false)).transpose()?;
-        let terms =
-            Terms { selection: reach.selection.clone(), listed_cpus: None, quota: Quota::NONE, store, is_local };
-        let mut local_servers = Vec::new();
+        let terms = Terms {
+            selection: reach.selection.clone(),
+            listed_cpus: None,
+            quota: Quota::NONE,
+            store,
+            gate: None,
+            is_local,
+        };
+        let (mut local_servers, mut remotes) = (Vec::new(), Vec::new());
         let open = |target: &Target| match target {
             Target::Host(address) => {
                 address.dial(reach.token.as_ref(), reach.timeout, |reason| on_wait(&format!("{address}: {reason}")))
             }
+            Target::Ssh(login) => {
+                let (remote, address, token) = login.start(reach)?;
+                remotes.push(remote);
+                address.dial(Some(&token), reach.timeout, |_| ())
+            }
             Target::Local => start_local(&terms, reach.timeout, &mut local_servers),
         };
         let controls = reach.targets.iter().map(open).collect::<Result<_>>()?;
-        Ok(Self { controls, terms, local_servers })
+        Ok(Self { controls, terms, local_servers, remotes })
     }
 
     pub fn peer_name(&self) -> String {
@@ -77,7 +93,11 @@ impl Dialed {
     }
 
     pub fn link(self) -> Result<Client> {
-        Ok(Client { link: Link::as_client(self.controls, self.terms)?, _local_servers: self.local_servers })
+        Ok(Client {
+            link: Link::as_client(self.controls, self.terms)?,
+            _local_servers: self.local_servers,
+            _remotes: self.remotes,
+        })
     }
 }
 

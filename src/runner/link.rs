@@ -14,7 +14,7 @@ use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
 use crate::plan::{Case, Resolved};
 use crate::report::{Host, Outcome};
-use crate::scenario::{self, Peer, Quota, Session, Store};
+use crate::scenario::{self, Gate, Peer, Quota, Session, Store};
 
 /// What a client asks of a server.
 #[derive(Serialize, Deserialize)]
@@ -68,6 +68,7 @@ pub struct Terms {
     pub listed_cpus: Option<Vec<usize>>,
     pub quota: Quota,
     pub store: Option<Store>,
+    pub gate: Option<Gate>,
     pub is_local: bool,
 }
 
@@ -108,7 +109,7 @@ impl Link {
     }
 
     fn introduce(role: Role, controls: Vec<Control>, endpoint: Endpoint, terms: Terms) -> Result<Self> {
-        let Terms { listed_cpus, quota, store, is_local, .. } = terms;
+        let Terms { listed_cpus, quota, store, gate, is_local, .. } = terms;
         let (device, ours) = controls[0].guard(|| {
             let core = Cores::new(listed_cpus.as_deref(), endpoint.port.numa_node)?.assign(1, &[])[0];
             let device = Opened::open(endpoint)?;
@@ -144,6 +145,7 @@ impl Link {
                 is_local,
                 quota,
                 store,
+                gate,
                 progress: Arc::default(),
             },
             device,

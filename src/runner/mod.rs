@@ -4,7 +4,9 @@ mod capacity;
 mod check;
 mod client;
 mod link;
+pub mod mesh;
 mod server;
+pub mod ssh;
 mod sweep;
 mod verdict;
 

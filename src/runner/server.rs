@@ -36,6 +36,8 @@ pub struct Server {
     pub allowed: Vec<IpNet>,
     pub token: Option<Token>,
     pub once: bool,
+    /// It serves any number of clients at a time.
+    pub is_shared: bool,
 }
 
 type Log<'a> = &'a (dyn Fn(Event) + Sync);
@@ -43,6 +45,20 @@ type Log<'a> = &'a (dyn Fn(Event) + Sync);
 impl Server {
     /// The most connections that may be in their opening exchange at once.
     pub const MOST_WAITING: usize = 64;
+
+    /// For anyone, one at a time.
+    pub fn new(selection: Selection, quota: Quota) -> Self {
+        Self {
+            selection,
+            cpus: None,
+            quota,
+            store: None,
+            allowed: Vec::new(),
+            token: None,
+            once: false,
+            is_shared: false,
+        }
+    }
 
     /// Returns after a signal, or with the first session's ending if there is to be only one.
     pub fn serve(&self, listener: &Socket, log: Log) -> Result<()> {
@@ -73,7 +89,7 @@ impl Server {
                     let error = failed!("this client's address is not in the server's --allow list");
                     log(Event::Dropped(from, &error));
                     Visitor::turn_away(wire, Some(error));
-                } else if open.load(Ordering::Relaxed) >= Self::MOST_WAITING {
+                } else if !self.is_shared && open.load(Ordering::Relaxed) >= Self::MOST_WAITING {
                     log(Event::Dropped(from, &failed!("{} connections are waiting already", Self::MOST_WAITING)));
                     Visitor::turn_away(wire, None);
                 } else {
@@ -96,12 +112,18 @@ impl Server {
             Ok(visitor) => visitor,
             Err(error) => return log(Event::Dropped(from, &error)),
         };
-        let Some(_seat) = take_seat(seat).filter(|_| last_ending.get().is_none()) else { return visitor.say_busy() };
+        let own_seat = Mutex::new(());
+        let Some(_seat) =
+            take_seat(if self.is_shared { &own_seat } else { seat }).filter(|_| last_ending.get().is_none())
+        else {
+            return visitor.say_busy();
+        };
         let terms = Terms {
             selection: self.selection.clone(),
             listed_cpus: self.cpus.clone(),
             quota: self.quota.clone(),
             store: self.store.clone(),
+            gate: None,
             is_local: false,
         };
         let ending = visitor.admit().and_then(|control| host(control, terms, log));

@@ -5,7 +5,7 @@ mod session;
 mod transfer;
 mod workload;
 
-pub use self::session::{Peer, Quota, Session};
+pub use self::session::{Gate, Peer, Quota, Session};
 pub use self::workload::Store;
 use crate::device::Device;
 use crate::error::Result;

@@ -9,7 +9,7 @@ use crate::engine::Progress;
 use crate::error::{Result, require};
 use crate::host::cpu::Cores;
 use crate::host::facts;
-use crate::plan::Params;
+use crate::plan::{Params, Seat};
 use crate::report::Host;
 use crate::units::{format_bytes, format_duration};
 
@@ -73,6 +73,9 @@ impl Peer {
     }
 }
 
+/// Returns when the measured window may open.
+pub type Gate = Arc<dyn Fn() + Send + Sync>;
+
 pub struct Session {
     pub role: Role,
     pub endpoint: Endpoint,
@@ -85,6 +88,7 @@ pub struct Session {
     pub quota: Quota,
     pub store: Option<super::Store>,
     pub progress: Arc<Progress>,
+    pub gate: Option<Gate>,
 }
 
 impl Session {
@@ -133,6 +137,14 @@ impl Session {
             Role::Server => Cores::new(self.listed_cpus.as_deref(), node)?,
         };
         Ok(cores.assign(params.threads as usize, if self.peer().shares_kernel { &params.cpus } else { &[] }))
+    }
+
+    /// As [`Self::cores`], among other sessions. Also says whether there are too few to go round.
+    pub fn seated_cores(&self, params: &Params, seat: Seat) -> Result<(Vec<usize>, bool)> {
+        let (cores, threads) =
+            (Cores::new(self.listed_cpus.as_deref(), self.endpoint.port.numa_node)?, params.threads as usize);
+        let first = seat.place as usize * threads % cores.count();
+        Ok((cores.assign(first + threads, &[]).split_off(first), seat.of as usize * threads > cores.count()))
     }
 
     /// A core that two of the given threads would poll on.

@@ -111,15 +111,7 @@ fn address(flags: &Flags, host: Address) -> Result<Address> {
 
 fn serve(flags: &Flags, plan: &Plan, selection: Selection, journal: &mut Journal, printer: &mut Printer) -> Result<()> {
     selection.candidates(None)?;
-    let server = Server {
-        selection,
-        cpus: flags.cores()?,
-        quota: Quota::NONE,
-        store: None,
-        allowed: Vec::new(),
-        token: None,
-        once: true,
-    };
+    let server = Server { cpus: flags.cores()?, once: true, ..Server::new(selection, Quota::NONE) };
     let port = flags.port.unwrap_or(DEFAULT_PORT);
     let (listener, _) = listen(flags.bind_source_ip.map(|ip| SocketAddr::new(ip, port)), port)?;
     if flags.output.is_none() {

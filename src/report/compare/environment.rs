@@ -54,7 +54,8 @@ pub fn differences(baseline: &Report, candidate: &Report) -> Vec<Difference> {
     let mut found = Vec::from_iter(whole("tool version", |report| json!(report.tool_version)));
     found.extend(whole("number of hosts", |report| json!(report.hosts.len())));
     for (old, new) in baseline.hosts.iter().zip(&candidate.hosts) {
-        let (role, old, new) = (old.role, json!(old), json!(new));
+        let (role, old, new) =
+            (old.rank.map_or(old.role.to_string(), |rank| format!("rank {rank}")), json!(old), json!(new));
         found.extend(HOST_FACTS.iter().filter_map(|fact| {
             let (what, pointer) = (format!("{role} {}", fact.replace(['/', '_'], " ")), format!("/{fact}"));
             Difference::between(what, old.pointer(&pointer), new.pointer(&pointer))

@@ -27,6 +27,9 @@ impl<'a> Runs<'a> {
             if outcome.scenario == Scenario::Capacity {
                 settings.shift_remove("rate_per_sec");
             }
+            settings.extend(
+                outcome.ends.as_ref().map(|ends| ("ranks".into(), json!([ends.client.rank, ends.server.rank]))),
+            );
             settings.insert("scenario".into(), json!(outcome.scenario));
             let place = *places.entry(json!(settings).to_string()).or_insert(cases.len());
             if place == cases.len() {

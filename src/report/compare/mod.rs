@@ -114,7 +114,9 @@ fn title(case: &Outcome) -> String {
     let subject = if case.name.ends_with(&subject) { String::new() } else { format!(", {subject}") };
     let rate = case.params.rate_per_sec.filter(|_| case.scenario == Scenario::Load);
     let rate = rate.map(|rate| format!(", {}", format_rate(rate))).unwrap_or_default();
-    format!("{}{subject}, {}{rate}", case.name, format_size(case.params.size_bytes))
+    let ends =
+        case.ends.as_ref().map(|ends| format!(", {} to {}", ends.client.rank, ends.server.rank)).unwrap_or_default();
+    format!("{}{subject}, {}{rate}{ends}", case.name, format_size(case.params.size_bytes))
 }
 
 impl Comparison {

@@ -119,9 +119,8 @@ impl Record {
             }
         };
         // The two units are 119 times apart, which no rounding of the rate explains.
-        let implied = rate
-            .filter(|rate| *rate >= 1.0 && average >= 0.01)
-            .map(|rate| average * bits_each / (rate * size * 8.0));
+        let implied =
+            rate.filter(|rate| *rate >= 1.0 && average >= 0.01).map(|rate| average * bits_each / (rate * size * 8.0));
         if implied.is_some_and(|ratio| !(0.1..10.0).contains(&ratio)) && self.text(UNIT).is_none() {
             return Err("the bandwidth in that --unit contradicts the message rate; give the other unit".into());
         }

@@ -20,10 +20,16 @@ use crate::units::Length;
 
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case) -> Result<Outcome> {
     let (control, params, shape) = (session.control(), &case.params, Shape::new(case, session.role));
-    let cores = session.quota.admit(params, shape.memory()).and_then(|()| session.cores(params));
+    let cores = session.quota.admit(params, shape.memory()).and_then(|()| match case.seats {
+        Some([client, server]) => session.seated_cores(params, if session.is_client() { client } else { server }),
+        None => session.cores(params).map(|cores| (cores, false)),
+    });
     let polling = |cores: &Vec<usize>| if shape.has_threads() { cores.clone() } else { Vec::new() };
-    let (cores, their_cores) = control.trade(cores, polling)?;
-    let crowded_core = session.crowded_core(&polling(&cores), &their_cores).filter(|_| params.wait == Wait::Poll);
+    let ((cores, is_overbooked), their_cores) = control.trade(cores, |(cores, _)| polling(cores))?;
+    let crowded_core = session
+        .crowded_core(&polling(&cores), &their_cores)
+        .or(polling(&cores).pop().filter(|_| is_overbooked))
+        .filter(|_| params.wait == Wait::Poll);
 
     let workers = cores.iter().map(|core| Worker::new(device, &shape, *core)).collect();
     let (workers, offers) = control.trade(workers, |workers: &Vec<_>| {
@@ -40,6 +46,7 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case) -> Result<Out
             crew.run(params.warmup(), false)?;
         }
         let before = device.counters();
+        session.gate.iter().for_each(|gate| gate());
         let shifts = crew.run(params.length(), true)?;
         let counters = counter_change(&before, &device.counters());
         let account = Account::new(session, &shape, &shifts, counters, crew.findings(), crowded_core);

@@ -1,0 +1,122 @@
+//! `mesh`
+
+use clap::{Args, Subcommand};
+
+use super::measure::{Connection, Output};
+use super::run::Chosen;
+use crate::control::Address;
+use crate::error::{Result, usage};
+use crate::host::launcher::{self, Membership};
+use crate::host::{facts, signals};
+use crate::plan::options::{Recipe, Transfer};
+use crate::plan::{Pattern, Plan, Scenario};
+use crate::runner::mesh::Setup;
+use crate::units::parse_percent;
+
+#[derive(Args)]
+pub struct Mesh {
+    #[command(subcommand)]
+    what: What,
+    #[command(flatten)]
+    fabric: Fabric,
+}
+
+#[derive(Subcommand)]
+enum What {
+    /// Latency between the ranks
+    Lat(Everywhere<Transfer>),
+    /// Bandwidth between the ranks
+    Bw(Everywhere<Transfer>),
+    /// A suite of lat and bw cases
+    Run(Everywhere<Chosen>),
+}
+
+#[derive(Args)]
+struct Everywhere<A: Args> {
+    #[command(flatten)]
+    cases: A,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Mesh")]
+struct Fabric {
+    /// Which ranks run against which
+    #[arg(long, global = true, ignore_case = true, default_value = "pairs")]
+    pattern: Pattern,
+    /// Rank 0's host, by the address that the others should use [default: Slurm's first node]
+    #[arg(long, global = true, value_parser = Address::parse, value_name = "HOST[:PORT]")]
+    coordinator: Option<Address>,
+    /// A flow that is this much worse than the typical one is slow
+    #[arg(long, global = true, value_parser = parse_percent, value_name = "SHARE", default_value = "25%")]
+    tolerance: f64,
+    /// This process's rank, where no launcher says it
+    #[arg(long, global = true, value_name = "N")]
+    rank: Option<u32>,
+    /// The number of ranks, likewise
+    #[arg(long, global = true, value_name = "N")]
+    ranks: Option<u32>,
+}
+
+impl Fabric {
+    fn membership(&self) -> Result<Membership> {
+        let given = self.rank.zip(self.ranks).map(|(rank, ranks)| Membership { rank, ranks, place_on_host: None });
+        let membership = if self.rank.or(self.ranks).is_some() { given } else { launcher::membership() };
+        match (membership, self.pattern.most_ranks()) {
+            (None, _) => Err(usage!("start a mesh with srun or mpirun, or give each process both --rank and --ranks")),
+            (Some(Membership { ranks, .. }), most) if !(2..=most).contains(&ranks) => {
+                Err(usage!("this pattern takes from 2 to {most} ranks, not {ranks}"))
+            }
+            (Some(Membership { rank, ranks, .. }), _) if rank >= ranks => {
+                Err(usage!("rank {rank} is not below the {ranks} ranks"))
+            }
+            (Some(membership), _) => Ok(membership),
+        }
+    }
+}
+
+/// Of a list, each rank of a host takes the next.
+fn own_device(list: &str, membership: Membership) -> Result<String> {
+    let names: Vec<_> = list.split(',').collect();
+    let place = membership.place_on_host.or((names.len() == 1).then_some(0));
+    let place =
+        place.ok_or_else(|| usage!("the launcher does not number the ranks of a host, so -d cannot be a list"))?;
+    Ok(names[place as usize % names.len()].to_owned())
+}
+
+impl Mesh {
+    pub fn run(self) -> Result<()> {
+        let plain = |command: Everywhere<Transfer>, scenario| {
+            Ok((Plan::new(None, command.cases.cases(scenario)?)?, command.connection, command.output))
+        };
+        let (plan, mut connection, output) = match self.what {
+            What::Lat(command) => plain(command, Scenario::Lat),
+            What::Bw(command) => plain(command, Scenario::Bw),
+            What::Run(command) => {
+                command.cases.plan(command.connection).map(|(plan, connection)| (plan, connection, command.output))
+            }
+        }?;
+        if let Some(other) = plan.cases.iter().find(|case| !matches!(case.scenario, Scenario::Lat | Scenario::Bw)) {
+            return Err(usage!("a mesh runs lat and bw, not {}; choose those cases with --filter", other.scenario));
+        }
+        let (pattern, tolerance, membership) = (self.fabric.pattern, self.fabric.tolerance, self.fabric.membership()?);
+        let coordinator = self.fabric.coordinator.or_else(|| Address::parse(&launcher::first_node()?).ok());
+        let coordinator = coordinator
+            .ok_or_else(|| usage!("say where rank 0 runs, with --coordinator HOST"))?
+            .with_port(connection.port)?;
+        connection.device.device = connection.device.device.map(|list| own_device(&list, membership)).transpose()?;
+        let setup = Setup { membership, coordinator, pattern, tolerance, plan, reach: connection.reach(Vec::new())? };
+        facts::raise_file_limit();
+        signals::catch()?;
+        if membership.rank > 0 {
+            return setup.take_part();
+        }
+        let (mut journal, mut live) = (output.journal()?, output.live());
+        let ending = setup.coordinate(&mut journal, &mut live);
+        let printed = live.end(&journal.report);
+        ending.and(printed)
+    }
+}

@@ -1,0 +1,118 @@
+//! What a mesh keeps of its results, which grow with the square of its size.
+
+use super::Setup;
+use crate::plan::Pair;
+use crate::report::mesh::{Grid, LostRank, Mesh, is_slow, typical};
+use crate::report::{Outcome, Status};
+
+/// Beyond this many results, each loses its histogram, intervals and counters.
+const MOST_WHOLE: u64 = 2_000;
+/// Beyond this many, only those that stand out are kept, and no more than this many. All are in the matrices.
+const MOST_KEPT: u64 = 20_000;
+
+pub struct Ledger<'a> {
+    setup: &'a Setup,
+    grids: Vec<Grid>,
+    expected: u64,
+    kept: u64,
+    omitted: u64,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(setup: &'a Setup) -> Self {
+        let (ranks, pattern) = (setup.membership.ranks, setup.pattern);
+        let flows = u64::from(pattern.steps(ranks)) * pattern.step(ranks, 0).len() as u64;
+        let grids = setup.plan.cases.iter().map(|case| Grid::new(ranks, case)).collect();
+        Self { setup, grids, expected: flows * setup.plan.runs().len() as u64, kept: 0, omitted: 0 }
+    }
+
+    pub fn is_brief(&self) -> bool {
+        self.expected > MOST_WHOLE
+    }
+
+    /// Takes one step's results, and returns those for the report. A case's first shows its settings.
+    pub fn enter(&mut self, case: usize, is_first: bool, results: Vec<(Pair, Outcome)>) -> Vec<Outcome> {
+        let (grid, count) = (&mut self.grids[case], results.len() as u64);
+        results.iter().for_each(|(pair, outcome)| grid.add(*pair, outcome));
+        let figure = |outcome: &Outcome| outcome.figure(grid.metric).filter(|_| outcome.is_ok());
+        let typical = typical(grid.metric, results.iter().filter_map(|(_, outcome)| figure(outcome)).collect());
+        let stands_out = |outcome: &Outcome| {
+            let is_slow = figure(outcome)
+                .zip(typical)
+                .is_some_and(|(figure, typical)| is_slow(grid.metric, figure, typical, self.setup.tolerance));
+            is_slow && self.kept < MOST_KEPT / 2
+                || outcome.status == Status::Failed
+                || outcome.misses().next().is_some()
+        };
+        let wanted = results.into_iter().enumerate().filter(|(place, (_, outcome))| {
+            self.expected <= MOST_KEPT || is_first && *place == 0 || stands_out(outcome)
+        });
+        let kept: Vec<_> =
+            wanted.map(|(_, (_, outcome))| outcome).take(MOST_KEPT.saturating_sub(self.kept) as usize).collect();
+        (self.kept, self.omitted) = (self.kept + kept.len() as u64, self.omitted + count - kept.len() as u64);
+        kept
+    }
+
+    pub fn summary(&self, lost_ranks: Vec<LostRank>) -> Mesh {
+        let Setup { membership, pattern, tolerance, plan, .. } = self.setup;
+        let mesh = Mesh {
+            pattern: *pattern,
+            ranks: membership.ranks,
+            tolerance: *tolerance,
+            omitted_results: self.omitted,
+            lost_ranks,
+            cases: Vec::new(),
+        };
+        let cases = self
+            .grids
+            .iter()
+            .zip(&plan.cases)
+            .enumerate()
+            .map(|(place, (grid, case))| grid.summary(place, case, &mesh))
+            .collect();
+        Mesh { cases, ..mesh }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::control::Address;
+    use crate::host::launcher::Membership;
+    use crate::plan::{Case, Params, Pattern, Plan, Scenario};
+    use crate::report::Flow;
+    use crate::runner::Reach;
+
+    #[test]
+    fn a_thousand_ranks_make_a_report_that_can_be_opened() {
+        let case = Case::new(Scenario::Bw, Params::default());
+        let setup = Setup {
+            membership: Membership { rank: 0, ranks: 1024, place_on_host: None },
+            coordinator: Address::parse("localhost").unwrap(),
+            pattern: Pattern::Pairs,
+            tolerance: 0.25,
+            plan: Plan::new(None, vec![case.clone()]).unwrap(),
+            reach: Reach {
+                targets: Vec::new(),
+                selection: Default::default(),
+                token: None,
+                timeout: Default::default(),
+                store: None,
+            },
+        };
+        let (mut ledger, mut kept, mut random) = (Ledger::new(&setup), 0, fastrand::Rng::with_seed(1));
+        for step in 0..Pattern::Pairs.steps(1024) {
+            let mut result = |pair: Pair| {
+                let bytes = if pair.0 == 9 { 1_000_000 } else { random.u64(11_000_000..12_000_000) };
+                (pair, Outcome { flow: Flow::new(1, bytes, 1_000_000), ..Outcome::new(&case) })
+            };
+            kept += ledger
+                .enter(0, step == 0, Pattern::Pairs.step(1024, step).into_iter().map(&mut result).collect())
+                .len() as u64;
+        }
+        let mesh = ledger.summary(Vec::new());
+        assert_eq!((ledger.is_brief(), kept, kept + mesh.omitted_results), (true, 1024, 1024 * 1023));
+        assert_eq!(mesh.cases[0].slow_hosts[0].rank, 9);
+        assert!((9e6..10e6).contains(&(serde_json::to_vec(&mesh).unwrap().len() as f64)));
+    }
+}

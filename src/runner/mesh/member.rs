@@ -1,0 +1,133 @@
+//! One rank: a server for the others, and the client of its own flows.
+
+use std::collections::HashSet;
+use std::sync::{Arc, RwLock, mpsc};
+
+use super::{Cue, Flow, Hello, Setup};
+use crate::control::{Address, Control, Role, listen};
+use crate::device::route::pair;
+use crate::error::{Result, failed};
+use crate::host::cpu::Cores;
+use crate::host::facts::boot_id;
+use crate::plan::Case;
+use crate::report::{Host, Outcome, Status};
+use crate::runner::client::Dialed;
+use crate::runner::{Reach, Server, Target};
+use crate::scenario::Quota;
+
+pub fn take_part(setup: &Setup) -> Result<()> {
+    let Reach { selection, token, timeout, .. } = &setup.reach;
+    let control = setup.coordinator.dial(token.as_ref(), *timeout, |_| ());
+    let control = control.map_err(|error| {
+        failed!("rank {} cannot join the coordinator, which rank 0 runs: {error}", setup.membership.rank)
+    })?;
+    let own_address = control.local_ip.filter(|_| !setup.listens_everywhere());
+    let (listener, bound) = listen(own_address.map(|address| (address, 0).into()), 0)?;
+    let cpus = setup.plan.cases.iter().map(|case| case.params.cpus.clone()).find(|listed| !listed.is_empty());
+    let describe = || {
+        let candidates = selection.candidates(control.local_ip)?;
+        let endpoint = &candidates[pair(&candidates, &candidates)?.0];
+        let cores = Cores::new(cpus.as_deref(), endpoint.port.numa_node)?;
+        Ok((
+            Host::here(Role::Client, endpoint, cores.assign(1, &[])[0]),
+            format!("{} {:?}", boot_id(), cores.assign(cores.count(), &[])),
+        ))
+    };
+    let described: Result<_> = describe();
+    let (host, cores) =
+        (described.clone().map(|(host, _)| host), described.map(|(_, cores)| cores).unwrap_or_default());
+    let server = Server {
+        cpus: cpus.clone(),
+        token: token.clone(),
+        is_shared: true,
+        ..Server::new(selection.clone(), Quota::NONE)
+    };
+    // It ends with the process.
+    let serving = std::thread::Builder::new().name("server".into()).spawn(move || server.serve(&listener, &|_| ()));
+    serving.map_err(|error| failed!("cannot start a thread: {error}"))?;
+    control.guard(|| {
+        control.send(&Hello {
+            rank: setup.membership.rank,
+            intent: setup.intent(),
+            port: bound.port(),
+            cores,
+            host,
+        })?;
+        while let Cue::Step { case, flows, is_brief } = control.await_end()? {
+            let outcomes = run_flows(&setup.reach, &control, &case, &flows, &cpus)?;
+            control.send(
+                &outcomes
+                    .into_iter()
+                    .map(|outcome| if is_brief { brief(outcome) } else { outcome })
+                    .collect::<Vec<_>>(),
+            )?;
+        }
+        Ok(())
+    })
+}
+
+fn brief(mut outcome: Outcome) -> Outcome {
+    outcome.latency.iter_mut().for_each(|latency| latency.histogram = None);
+    (outcome.intervals, outcome.counters) = Default::default();
+    (outcome.details.threads, outcome.details.directions) = Default::default();
+    outcome
+}
+
+/// Each flow sets up and warms up, and then waits at a gate that the coordinator's `Go` opens.
+fn run_flows(
+    reach: &Reach,
+    control: &Control,
+    case: &Case,
+    flows: &[Flow],
+    cpus: &Option<Vec<usize>>,
+) -> Result<Vec<Outcome>> {
+    let (gate, (arrived, arrivals)) = (Arc::new(RwLock::new(())), mpsc::channel());
+    let failure = |error| Outcome::ended_by(case, Status::Failed, &error);
+    std::thread::scope(|scope| {
+        let closed = gate.write();
+        let start = |(place, flow): (usize, &Flow)| {
+            let target = Target::Host(Address {
+                host: flow.server.ip().to_string(),
+                port: Some(flow.server.port()),
+                source: None,
+            });
+            let (reach, case) =
+                (Reach { targets: vec![target], ..reach.clone() }, Case { seats: Some(flow.seats), ..case.clone() });
+            let (gate, at_gate, at_end) = (gate.clone(), arrived.clone(), arrived.clone());
+            let wait = move || {
+                let _ = at_gate.send(place);
+                drop(gate.read());
+            };
+            let run = move || {
+                let measure = || {
+                    let mut dialed = Dialed::new(&reach, |_| ())?;
+                    dialed.terms.listed_cpus = cpus.clone();
+                    dialed.terms.gate = Some(Arc::new(wait));
+                    let client = dialed.link()?;
+                    client.run(&case).inspect(|_| client.say_goodbye()).map_err(|error| client.abort(error))
+                };
+                let outcome = measure();
+                let _ = at_end.send(place);
+                outcome
+            };
+            std::thread::Builder::new()
+                .name("flow".into())
+                .spawn_scoped(scope, run)
+                .map_err(|error| failed!("cannot start a thread: {error}"))
+        };
+        let threads = flows.iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
+        drop(arrived);
+        // Each flow's own deadlines bound this wait.
+        let mut awaited: HashSet<_> = (0..flows.len()).collect();
+        while let Some(Ok(place)) = (!awaited.is_empty()).then(|| arrivals.recv()) {
+            awaited.remove(&place);
+        }
+        control.send(&())?;
+        let cue: Cue = control.await_end()?;
+        drop(closed);
+        let joined =
+            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(failed!("a flow's thread failed"))));
+        let outcomes = joined.map(|outcome| outcome.unwrap_or_else(failure)).collect();
+        if matches!(cue, Cue::Go) { Ok(outcomes) } else { Err(failed!("the coordinator ended the run")) }
+    })
+}

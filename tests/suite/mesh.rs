@@ -1,0 +1,109 @@
+//! `mesh`
+
+use crate::support::*;
+
+const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --bind-to none -n 4";
+
+/// mpirun listens on every address, so it gets a network of its own.
+fn isolated(place: &Place, script: &str) -> Ran {
+    place.write("job.sh", format!("ip link set lo up\n{script}"));
+    place.run("PATH=$PATH:/usr/sbin unshare --map-root-user --net bash job.sh")
+}
+
+fn flows(report: &Value) -> Vec<[u64; 2]> {
+    let mut flows: Vec<_> = results(report)
+        .iter()
+        .map(|result| ["client", "server"].map(|end| result["ends"][end]["rank"].as_u64().unwrap()))
+        .collect();
+    flows.sort_unstable();
+    flows
+}
+
+fn every_flow() -> Vec<[u64; 2]> {
+    (0..16).map(|cell| [cell / 4, cell % 4]).filter(|[from, to]| from != to).collect()
+}
+
+#[test]
+fn every_pattern_runs_under_mpirun_on_shm() {
+    let place = here();
+    for (pattern, expected) in [
+        ("pairs", every_flow()),
+        ("all-to-all", every_flow()),
+        ("ring", vec![[0, 1], [1, 2], [2, 3], [3, 0]]),
+        ("incast", vec![[1, 0], [2, 0], [3, 0]]),
+    ] {
+        let mesh = format!(
+            "rdmabench mesh bw send -d shm -s 4K -n 200 --verify --pattern {pattern} --coordinator 127.0.0.1 --json r.json"
+        );
+        isolated(&place, &format!("{MPIRUN} {mesh}")).ok().says(&["rank 3: ", "typically"]);
+        let report = place.json("r.json");
+        assert_all_verified(&report, expected.len());
+        assert_eq!((flows(&report), report["mesh"]["cases"][0]["fairness"].is_null()), (expected, pattern == "pairs"));
+        place.run("rdmabench show r.json && rdmabench compare r.json r.json").ok();
+    }
+}
+
+#[test]
+fn a_suite_runs_under_mpirun_on_rxe() {
+    let (guest, _) = guests();
+    guest.write("s.toml", "[defaults]\niters = 10\nverify = true\n[[case]]\nscenario = 'lat'\nop = 'send'\n[[case]]\nscenario = 'bw'\nop = 'read'\nsize = '4K'");
+    guest.run(&format!("{MPIRUN} rdmabench mesh run s.toml --coordinator 192.0.2.1 --json r.json")).ok();
+    assert_all_verified(&guest.json("r.json"), 24);
+}
+
+#[test]
+fn a_slow_rank_is_named() {
+    let place = here();
+    let rank = "REFNIC_GBPS=$((OMPI_COMM_WORLD_RANK == 2 ? 1 : 10)) exec refnic rdmabench mesh bw write -D 100ms --coordinator localhost --json r.json";
+    isolated(&place, &format!("refnic true; {MPIRUN} bash -c '{rank}'"))
+        .ok()
+        .says(&["slow host: rank 2 (", "as the client"]);
+    assert_within(&place.json("r.json")["mesh"]["cases"][0]["matrix"][2][0], 0.5, 1.01);
+}
+
+#[test]
+fn a_slow_link_between_two_guests_is_named() {
+    let (first, second) = guests();
+    let _slow = second.change(&format!("{} netem rate 2mbit", crate::faults::ROCE_ONLY), crate::faults::HEAL);
+    let command = |rank| {
+        format!(
+            "rdmabench mesh bw write -s 4K -n 30 --coordinator 192.0.2.1 --ranks 4 --rank {rank} --tolerance 80% --json r.json"
+        )
+    };
+    let ranks =
+        [first.start(&command(0)), first.start(&command(1)), first.start(&command(2)), second.start(&command(3))];
+    let [coordinator, ..] = ranks.map(|rank| rank.wait().ok());
+    coordinator.says(&["slow host: rank 3 (guest2), as the client"]);
+}
+
+#[test]
+fn ranks_that_die_or_never_come_are_named_and_the_rest_go_on() {
+    let place = here();
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let command = |rank| {
+        format!(
+            "rdmabench mesh bw send -d shm -D 100ms --timeout 1s --coordinator 127.0.0.1:{port} --ranks 5 --rank {rank} --json r.json"
+        )
+    };
+    for signal in ["KILL", "STOP"] {
+        let [coordinator, one, victim, three] = [0, 1, 2, 3].map(|rank| place.start(&command(rank)));
+        coordinator.await_text("rank 3: ");
+        victim.signal(signal);
+        coordinator.wait().exits(1).says(&["lost rank 2 (", "lost rank 4: it did not arrive"]);
+        [one, three].into_iter().for_each(|rank| _ = rank.wait().ok());
+        let report = place.json("r.json");
+        assert_eq!((results(&report).len(), &report["complete"]), (20, &json!(true)));
+        for result in results(&report) {
+            let has = |rank: u64| ["client", "server"].iter().any(|end| result["ends"][end]["rank"] == rank);
+            assert!(has(2) || result["status"] == if has(4) { "failed" } else { "ok" }, "{result}");
+        }
+    }
+}
+
+#[test]
+fn a_mesh_says_what_it_lacks() {
+    let place = here();
+    place.run("rdmabench mesh bw write").exits(2).says(&["srun or mpirun"]);
+    place.run("PMI_RANK=0 PMI_SIZE=2 rdmabench mesh bw write").exits(2).says(&["--coordinator"]);
+    place.run("rdmabench mesh run workloads").exits(2).says(&["a mesh runs lat and bw"]);
+}
