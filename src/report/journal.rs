@@ -92,7 +92,7 @@ impl Journal {
         if !matches!(self.place, Place::Nowhere) {
             self.encode().map_err(|error| failed!("cannot encode the report: {error}"))?;
         }
-        let summaries = is_last.then(|| summaries(&self.report)).unwrap_or_default();
+        let summaries = if is_last { summaries(&self.report) } else { String::new() };
         let tail = format!("\n  ],\n{summaries}  \"complete\": {}\n}}\n", self.report.complete);
         match &mut self.place {
             Place::Stream(stream) if is_last => [&self.body[..], tail.as_bytes()]

@@ -54,7 +54,7 @@ def perftest_server(command: str) -> str:
     """A script that starts perftest's server, and goes on once that listens."""
     return (
         f"{command} >/dev/null 2>&1 & "
-        "for _ in {1..400}; do grep -qs ':4853 0*:0000 0A' /proc/net/tcp* && break; sleep 0.05; done"
+        "for _ in {1..400}; do grep -qs ':4853 0*:0000 0A' /proc/net/tcp* && break; sleep .05; done"
     )
 
 

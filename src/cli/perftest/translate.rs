@@ -110,7 +110,7 @@ impl Flags {
             hugepages: self.use_hugepages,
             odp: self.odp,
             // A write's arrival is seen in its last byte, which must not overtake the others.
-            relaxed_ordering: !self.disable_pcie_relaxed && !(is_lat && op == Op::Write),
+            relaxed_ordering: !(self.disable_pcie_relaxed || is_lat && op == Op::Write),
             rdma_cm: self.rdma_cm || self.com_rdma_cm,
             region_per_qp: self.mr_per_qp,
             poll_batch: self.cqe_poll,

@@ -182,7 +182,8 @@ fn open_files(session: &Session, case: &Case, copy: &FileCopy) -> Result<(Option
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCopy) -> Result<Outcome> {
     let (control, params, is_sender) = (session.control(), &case.params, session.is_client());
     let layout = Layout::new(params.size_bytes as usize, params.depth as usize);
-    let stage = Stage::for_two(session, device, case, layout.bytes(1) as u64 + params.size_bytes)?;
+    let stage = Stage::new(session, device, case, layout.bytes(1) as u64 + params.size_bytes);
+    let stage = control.trade(stage, |_| ())?.0.asleep(is_sender);
     let ((source, mut incoming), ()) = control.trade(open_files(session, case, copy), |_| ())?;
     let granted = if is_sender { Access::READ } else { Access::LOCAL };
     let mut ring = Ring {
@@ -200,7 +201,7 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCo
     }
     let spec =
         PipeSpec { depth: params.depth + 8, signal_every: 1, post_list: 1, messages: Layout::new(OPENING_LEN, 16) };
-    let mut pipe = stage.pipe(spec, granted, false)?;
+    let mut pipe = stage.pipe(spec, granted)?;
     control.guard(|| {
         let (joined, opening) = (stage.join(session.peer(), &mut pipe.queues, 0..1)?, stage.open());
         control.meet()?;

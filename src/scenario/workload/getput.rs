@@ -182,12 +182,9 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, rendezvous: &
         post_list: rendezvous.batch,
         messages: Layout::new(slots * Span::ENCODED_LEN, 2),
     };
-    let mut pipe = stage.pipe(spec, Access::for_ops((!session.is_client()).then_some(params.op)), false)?;
-    let mut plain = stage.pipe(
-        PipeSpec { post_list: 1, messages: Layout::new(layout.size, slots + 1), ..spec },
-        Access::LOCAL,
-        false,
-    )?;
+    let mut pipe = stage.pipe(spec, Access::for_ops((!session.is_client()).then_some(params.op)))?;
+    let mut plain =
+        stage.pipe(PipeSpec { post_list: 1, messages: Layout::new(layout.size, slots + 1), ..spec }, Access::LOCAL)?;
     control.guard(|| {
         let joined = stage.join(session.peer(), &mut pipe.queues, 0..1)?;
         stage.join(session.peer(), &mut plain.queues, 0..1)?;

@@ -124,6 +124,7 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, migration: &M
     let (control, params, is_source) = (session.control(), &case.params, session.is_client());
     let memory = migration.memory_bytes + u64::from(migration.regions) * migration.page_bytes;
     let (stage, ()) = control.trade(Stage::new(session, device, case, memory), |_| ())?;
+    let stage = stage.asleep(!is_source);
     let granted = if is_source { Access::LOCAL } else { Access::WRITE };
     let mut random = fastrand::Rng::with_seed(params.seed.unwrap_or(0));
     let mut prepare = || {
@@ -141,7 +142,7 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, migration: &M
         post_list: params.post_list,
         messages: Layout::new(8, 1),
     };
-    let mut pipe = stage.pipe(spec, granted, !is_source)?;
+    let mut pipe = stage.pipe(spec, granted)?;
     control.guard(|| {
         if !targets.iter().map(|target| target.size()).eq(image.regions.iter().map(|region| region.local().size())) {
             return Err(failed!("the peer offers other memory than was agreed"));

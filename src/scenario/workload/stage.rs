@@ -23,6 +23,7 @@ pub struct Stage<'a, D> {
     pub device: &'a D,
     pub case: &'a Case,
     pub params: &'a Params,
+    wait: Wait,
     core: usize,
     crowded_core: Option<usize>,
     packets: Box<dyn Fn() -> Option<u64> + Sync + 'a>,
@@ -58,7 +59,17 @@ impl<'a, D: Device> Stage<'a, D> {
         session.quota.admit(params, memory)?;
         let core = session.cores(params)?[0];
         let packets = Box::new(|| Tallied::PacketsReceived.total(&device.counters()));
-        Ok(Self { session, device, case, params, core, crowded_core: None, packets, _pinned: pin(core)? })
+        Ok(Self {
+            session,
+            device,
+            case,
+            params,
+            wait: params.wait,
+            core,
+            crowded_core: None,
+            packets,
+            _pinned: pin(core)?,
+        })
     }
 
     /// As [`Self::new`], for two ends that both poll. A refusal reaches both.
@@ -70,6 +81,11 @@ impl<'a, D: Device> Stage<'a, D> {
         Ok(Self { crowded_core, ..stage })
     }
 
+    /// For an end whose device does the work, and which only hears of it now and then.
+    pub fn asleep(self, is_passive: bool) -> Self {
+        if is_passive { Self { wait: Wait::Event, ..self } } else { self }
+    }
+
     pub fn access(&self, granted: Access) -> Access {
         Access { on_demand: self.params.odp, ..granted }
     }
@@ -79,16 +95,15 @@ impl<'a, D: Device> Stage<'a, D> {
     }
 
     pub fn queues_spec(&self, count: usize, send_depth: u32, receive_depth: u32, granted: Access) -> QueuesSpec {
-        let (events, pkey_index) = (self.params.wait == Wait::Event, self.params.path.pkey_index);
+        let (events, pkey_index) = (self.wait == Wait::Event, self.params.path.pkey_index);
         QueuesSpec { events, pkey_index, ..QueuesSpec::reliable(count, send_depth, receive_depth, granted) }
     }
 
-    /// With `sleeps`, it has a completion channel whatever `--wait` says.
-    pub fn pipe(&self, spec: PipeSpec, granted: Access, sleeps: bool) -> Result<Pipe<D::Queues>> {
+    pub fn pipe(&self, spec: PipeSpec, granted: Access) -> Result<Pipe<D::Queues>> {
         let region = || self.device.region(spec.messages.bytes(1), Pages::Normal, Access::LOCAL);
-        let (regions, mut queues) =
+        let (regions, queues) =
             ([region()?, region()?], self.queues_spec(1, spec.depth, spec.messages.slots as u32, granted));
-        queues.events |= sleeps;
+
         Pipe::new(self.device.create_queues(&queues)?, spec, regions, !self.session.is_client())
     }
 
@@ -105,7 +120,7 @@ impl<'a, D: Device> Stage<'a, D> {
         let mut meter = Meter::new(Watch {
             alarm,
             timeout: self.session.control().timeout(),
-            wait: self.params.wait,
+            wait: self.wait,
             crowded: self.crowded_core.is_some(),
             packets: &*self.packets,
             bytes_per_completion: self.params.size_bytes.saturating_mul(self.params.depth.into()),
