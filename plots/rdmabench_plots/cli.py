@@ -54,7 +54,8 @@ def _plot(paths: Sequence[Path], folder: Path) -> int:
         if statuses:
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
             _say(f"note: {report.origin.label}: in the tables but not plotted: {counts}")
-    plots, left_out = select([result for report in reports for result in report.results])
+    results = [result for report in reports for result in report.results]
+    plots, left_out = select(results, [report.mesh for report in reports if report.mesh])
     if left_out:
         _say(f"note: {len(left_out)} more plots were left out; {PAGE_NAME} says which")
     if not plots:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from . import style
 from .layout import MAX_PANELS, Panel, even_parts
+from .model import Origin
 from .series import Series, Subject
 
 Legend = dict[str, Artist]
@@ -38,6 +39,10 @@ class Plot:
     notes: Sequence[str] = ()
     # For charts with a row for each line, whose height follows from that.
     has_rows: bool = False
+    # For wide panels, which are stacked: the height of each.
+    panel_inches: float | None = None
+    # For a picture that is not drawn from results: the reports behind it.
+    origins: Sequence[Origin] = ()
     # Which picture this is, and of how many, where the panels need several.
     sheet: tuple[int, int] = (1, 1)
 

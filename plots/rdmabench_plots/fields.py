@@ -38,6 +38,12 @@ class Fields:
             raise ValueError(f"{self._place(key)} should be a number, 0 or more, not {value!r:.40}")
         return float(value)
 
+    def whole(self, key: str) -> int:
+        value = self.number(key)
+        if value is None or not value.is_integer():
+            raise ValueError(f"{self._place(key)} should be a whole number")
+        return int(value)
+
     def child(self, key: str) -> "Fields":
         """An absent object reads as an empty one."""
         return Fields(self.optional(key, dict) or {}, self._place(key))

@@ -24,11 +24,13 @@ def draw(plot: Plot) -> Figure:
     names = list(dict.fromkeys(label for panel in panels for label, _ in panel.lines))
     # Panels that repeat the same lines share a legend; others need the width for their own.
     one_legend = len(names) <= MAX_LINES
-    columns = 2 if one_legend and len(panels) > 1 else 1
+    columns = 2 if one_legend and len(panels) > 1 and not plot.panel_inches else 1
     rows = math.ceil(len(panels) / columns)
     height = 4.4 if len(panels) == 1 else 3.4 * rows
     if plot.has_rows:
         height = rows * (1 + 0.36 * max(len(panel.lines) for panel in panels))
+    if plot.panel_inches:
+        height = rows * plot.panel_inches
     figure = _headed(9.5 if columns == 1 else 12.5, height, _heading(plot, page))
 
     legends = []
@@ -47,7 +49,12 @@ def draw(plot: Plot) -> Figure:
 
 
 def _heading(plot: Plot, page: Sequence[Series]) -> list[_Line]:
-    origins = dict.fromkeys(result.origin for series in page for result in series.results)
+    results = [result for series in page for result in series.results]
+    origins = dict.fromkeys([*plot.origins, *(result.origin for result in results)])
+    imported = ""
+    if any(result.is_imported for result in results):
+        whole = all(result.is_imported for result in results)
+        imported = "Imported from perftest." if whole else "Partly imported from perftest."
     caveats = ", ".join(dict.fromkeys(caveat for origin in origins for caveat in origin.caveats))
     subset = "" if all(origin.caveats for origin in origins) else " where marked"
     hosts = "; ".join(dict.fromkeys(filter(None, (origin.hosts for origin in origins))))
@@ -56,7 +63,7 @@ def _heading(plot: Plot, page: Sequence[Series]) -> list[_Line]:
         (plot.heading, 14, "bold", "black"),
         (caveats and f"Not hardware figures{subset}: {caveats}", 10, "bold", style.CAVEAT),
         ("  ·  ".join(filter(None, [hosts, _shared_settings(page)])), 9, "normal", style.MUTED),
-        (" ".join(filter(None, [*plot.notes, unfinished])), 9, "normal", style.MUTED),
+        (" ".join(filter(None, [imported, *plot.notes, unfinished])), 9, "normal", style.MUTED),
     ]
 
 
@@ -90,6 +97,8 @@ def _legend(beside: Axes, legend: Legend) -> None:
 
 
 def _shared_settings(page: Sequence[Series]) -> str:
+    if not page:
+        return ""
     first, *others = (settings(result) for series in page for result in series.results)
     shared = {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
     return notable(shared)

@@ -7,7 +7,14 @@ from .model import Limit, Value
 
 LATENCY_METRICS = ("min", "mean", "p50", "p90", "p99", "p999", "p9999", "max")
 
-_NAMES = {"mtu_bytes": "MTU", "qps": "QPs", "srq": "SRQ", "odp": "ODP", "sges": "SGEs"}
+_NAMES = {
+    "mtu_bytes": "MTU",
+    "qps": "QPs",
+    "srq": "SRQ",
+    "odp": "ODP",
+    "sges": "SGEs",
+    "rdma_cm": "rdma_cm",
+}
 _METRICS = {
     "p999": "p99.9",
     "p9999": "p99.99",
@@ -92,7 +99,9 @@ def setting(key: str, value: Value) -> str:
     if key == "transport":
         return str(value).upper()
     if key == "definition":
-        return str(value).replace("_", " ")
+        return "one cycle of the workload" if value == "step" else str(value).replace("_", " ")
+    if key.endswith("_ns") and not isinstance(value, str):
+        return f"{name.removesuffix(' ns')} {duration(value)}"
     if key.endswith("_bytes") and not isinstance(value, str):
         return size(value) if key == "size_bytes" else f"{name} {size(value)}"
     return f"{name} {value:.12g}" if isinstance(value, float) else f"{name} {value}"

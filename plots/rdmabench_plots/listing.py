@@ -18,6 +18,16 @@ _HOST_FACTS = {
     "clock read_cost_ns": "clock reading (ns)",
     "device link_gbits": "device line rate (Gbit/s)",
 }
+_MAX_HOST_COLUMNS = 8
+_RANK_FACTS = (
+    "device name",
+    "device firmware",
+    "device link_gbits",
+    "device mtu_bytes",
+    "kernel",
+    "cpu_model",
+    "governor",
+)
 _CAPITALS = {"gid", "lid", "mtu", "numa"}
 
 
@@ -32,7 +42,9 @@ def case_cells(result: Result, several: bool, *elsewhere: str) -> dict[str, str]
         asked.pop("op", None)
     named = result.name.split(" ")[0] == result.scenario
     case = result.name if named else f"{result.name} ({result.scenario})"
-    return report_cell(result.origin, several) | {"Case": case, "Settings": notable(asked)}
+    client, server = map(str, result.ends or ("", ""))
+    cells = {"Case": case, "Client": client, "Server": server, "Settings": notable(asked)}
+    return report_cell(result.origin, several) | cells
 
 
 def result_tables(reports: Sequence[Report]) -> list[Table]:
@@ -81,7 +93,15 @@ def warning_table(reports: Sequence[Report]) -> Table:
 
 
 def host_table(report: Report) -> Table:
-    hosts = {str(host.get("role", n + 1)): _flat(host) for n, host in enumerate(report.hosts[:8])}
+    if any(host.get("rank") is not None for host in report.hosts):
+        return _rank_table(report)
+    # A quorum has several servers.
+    roles = group_by(report.hosts[:_MAX_HOST_COLUMNS], lambda host: str(host.get("role", "host")))
+    hosts = {
+        f"{role} {number}" if len(found) > 1 else role: _flat(host)
+        for role, found in roles.items()
+        for number, host in enumerate(found, start=1)
+    }
     keys = dict.fromkeys(key for host in hosts.values() for key in host if key != "role")
     return table(
         "",
@@ -90,6 +110,22 @@ def host_table(report: Report) -> Table:
             {"Fact": _fact_name(key)}
             | {role.capitalize(): host.get(key, "") for role, host in hosts.items()}
         ),
+        note=f"The first {_MAX_HOST_COLUMNS} of {len(report.hosts):,} hosts."
+        * (len(report.hosts) > _MAX_HOST_COLUMNS),
+    )
+
+
+def _rank_table(report: Report) -> Table:
+    """A row for each host. Of too many, the slow and the unusual keep theirs."""
+    cases = report.mesh.cases if report.mesh else []
+    slow = {str(host.rank) for case in cases for host in case.slow_hosts}
+    keys = ("rank", "hostname", *_RANK_FACTS)
+    names = {key: (name := _fact_name(key))[0].upper() + name[1:] for key in keys}
+    return table(
+        "",
+        [_flat(host) for host in report.hosts],
+        lambda host: {name: host.get(key, "") for key, name in names.items()},
+        group=lambda host: (host.get("rank") in slow, *map(host.get, _RANK_FACTS)),
     )
 
 
@@ -119,7 +155,9 @@ def _flow(flow: Result | Part) -> dict[str, str]:
         "Bandwidth": shown(flow.gbits_per_sec, labels.bandwidth),
         "Messages": shown(flow.messages_per_sec, labels.rate),
         **{labels.metric(m): shown(figures.get(m), labels.duration) for m in _PERCENTILES},
-        "Latency is": flow.latency.definition.replace("_", " ") if flow.latency else "",
+        "Latency is": labels.setting(
+            "definition", flow.latency.definition if flow.latency else None
+        ),
     }
 
 

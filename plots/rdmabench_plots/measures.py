@@ -52,6 +52,11 @@ _BY_SCENARIO = {
     "bw": (BANDWIDTH, MESSAGE_RATE, P99),
     "load": (P99, P50),
     "capacity": (CAPACITY,),
+    "migrate": (BANDWIDTH,),
+    "getput": (BANDWIDTH, P50, P99),
+    "copy": (BANDWIDTH,),
+    "quorum": (P50, P99),
+    "failover": (P50, P99),
 }
 _OTHERWISE = (BANDWIDTH, MESSAGE_RATE, P50, P99)
 

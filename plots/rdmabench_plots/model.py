@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from . import histogram
 
 Value = str | int | float | bool | None
 Object = dict[str, Any]
+Matrix = NDArray[np.float64]
 
 
 class ReportError(Exception):
@@ -35,6 +39,7 @@ class Latency:
     definition: str
     # Nanoseconds, by the names that limits use: "p50", "p99", "max".
     figures: Mapping[str, float]
+    samples: float | None
     encoded: str | None
     where: str
 
@@ -93,6 +98,26 @@ class Interval:
     gbits_per_sec: float
 
 
+@dataclass(frozen=True)
+class Phase:
+    """A step of a workload: timed once, or with a latency if it comes round."""
+
+    name: str
+    elapsed_ns: float | None
+    pages: float | None
+    gbits_per_sec: float | None
+    latency: Latency | None
+
+
+@dataclass(frozen=True)
+class Member:
+    rank: int
+    hostname: str
+
+    def __str__(self) -> str:
+        return f"rank {self.rank} ({self.hostname})" if self.hostname else f"rank {self.rank}"
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """One repeat of one case, or one step of a capacity search."""
@@ -100,7 +125,10 @@ class Result:
     origin: Origin
     name: str
     scenario: str
+    case: int
     repeat: int
+    # The client and the server, in a mesh.
+    ends: tuple[Member, Member] | None
     status: str
     error: str
     params: Mapping[str, Value]
@@ -118,6 +146,11 @@ class Result:
     misses: list[Miss]
     # Each a code and a message.
     warnings: list[tuple[str, str]]
+    phases: list[Phase]
+    downtime_ns: float | None
+    converged: bool | None
+    lost_replicas: list[int]
+    is_imported: bool
     # The scenario's own figures, unchecked.
     details: Object
 
@@ -144,6 +177,55 @@ class Planning:
 
 
 @dataclass(frozen=True)
+class SlowHost:
+    rank: int
+    as_client: bool
+    as_server: bool
+    median: float | None
+
+
+@dataclass(frozen=True)
+class SlowLink:
+    client: int
+    server: int
+    figure: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class MeshCase:
+    number: int
+    name: str
+    # The size, and whatever else tells it from others of its name.
+    settings: str
+    metric: str
+    # Of its latencies; empty if the report kept none of its results.
+    definition: str
+    # A row for each client and a column for each server; NaN where there is no figure.
+    matrix: Matrix
+    typical: float | None
+    failed_flows: int
+    slow_hosts: list[SlowHost]
+    slow_links: list[SlowLink]
+    fairness: float | None
+    total_gbits_per_sec: float | None
+
+
+@dataclass(frozen=True)
+class Mesh:
+    origin: Origin
+    pattern: str
+    ranks: int
+    omitted_results: int
+    members: Mapping[int, Member]
+    # The cause, by rank.
+    lost: Mapping[int, str]
+    cases: list[MeshCase]
+
+    def member(self, rank: int) -> str:
+        return str(self.members.get(rank, Member(rank, "")))
+
+
+@dataclass(frozen=True)
 class Report:
     origin: Origin
     # The top-level texts, such as "command" and "started_at".
@@ -151,3 +233,6 @@ class Report:
     hosts: list[Object]
     planning: list[Planning]
     results: list[Result]
+    # Each a case, and the size from which its rendezvous won.
+    break_even: list[tuple[str, float | None]]
+    mesh: Mesh | None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from . import labels, listing, summary
+from . import labels, listing, summary, workload_tables
 from .drawing import Plot
 from .model import Report
 
@@ -58,7 +58,7 @@ def render(reports: Sequence[Report], pictures: Sequence[Picture], left_out: Seq
         left_out=len(left_out),
         undrawn=list(undrawn.items())[:_MAX_NAMED],
         unnamed=max(0, len(undrawn) - _MAX_NAMED),
-        results=listing.result_tables(reports),
+        results=[*listing.result_tables(reports), workload_tables.phase_table(reports)],
         warnings=listing.warning_table(reports),
         hosts=[listing.host_table(report) for report in reports],
     )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .fields import Fields
+from .mesh import read_mesh
 from .model import Object, Origin, Planning, Report, ReportError
 from .results import read_result
 
@@ -38,12 +39,18 @@ def _read(path: Path, label: str) -> Report:
         document.required("hosts", list)
         document.required("results", list)
         origin = _origin(document, label)
+        results = [read_result(one, origin, str(path)) for one in document.children("results")]
         return Report(
             origin=origin,
             facts={key: document.text(key) for key in _FACTS},
             hosts=[host.raw for host in document.children("hosts")],
             planning=[_planning(entry) for entry in document.children("planning")],
-            results=[read_result(one, origin, str(path)) for one in document.children("results")],
+            results=results,
+            break_even=[
+                (one.text("case"), one.number("size_bytes"))
+                for one in document.children("break_even")
+            ],
+            mesh=read_mesh(document, origin, results),
         )
     except OSError as error:
         raise ReportError(f"{path}: cannot be read: {error.strerror}") from error
@@ -91,6 +98,10 @@ def _origin(document: Fields, label: str) -> Origin:
     }
     ends = [(h.text("hostname"), d.text("name")) for h, d in zip(hosts, devices, strict=True)]
     names = [f"{host} ({device})" if host and device else host or device for host, device in ends]
+    if any(host.number("rank") is not None for host in hosts) or document.child("mesh").raw:
+        mesh = document.child("mesh")
+        ranks, pattern = mesh.number("ranks") or len(hosts), mesh.text("pattern")
+        names = [f"mesh of {ranks:,.0f} ranks" + f", {pattern}" * bool(pattern)]
     return Origin(
         label=label,
         hosts=" → ".join(dict.fromkeys(filter(None, names))),

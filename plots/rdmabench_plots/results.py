@@ -4,7 +4,21 @@ import json
 
 from . import histogram, labels
 from .fields import Fields
-from .model import Capacity, Interval, Latency, Limit, Load, Miss, Origin, Part, Result, Value
+from .model import (
+    Capacity,
+    Interval,
+    Latency,
+    Limit,
+    Load,
+    Member,
+    Miss,
+    Origin,
+    Part,
+    Phase,
+    Result,
+    Value,
+)
+from .workloads import workload_settings
 
 # Labels start with these, in whatever order the file has its keys.
 _LEADING = ("op", "transport", "size_bytes", "depth")
@@ -16,11 +30,14 @@ def read_result(entry: Fields, origin: Origin, file: str) -> Result:
     entry.required("params", dict)
     scenario = entry.required("scenario", str)
     verdicts = [(one, one.optional("met", bool)) for one in entry.children("expectations")]
+    details = entry.child("details")
     return Result(
         origin=origin,
         name=entry.text("name") or scenario,
         scenario=scenario,
         repeat=int(entry.number("repeat") or 1),
+        case=int(entry.number("case") or 0),
+        ends=_ends(entry.child("ends")),
         status=entry.required("status", str),
         error=entry.text("error"),
         params=_params(entry.child("params")),
@@ -37,19 +54,52 @@ def read_result(entry: Fields, origin: Origin, file: str) -> Result:
         limits_met=sum(met is True for _, met in verdicts),
         misses=[Miss(_limit(one), one.number("measured")) for one, met in verdicts if met is False],
         warnings=[(one.text("code"), one.text("message")) for one in entry.children("warnings")],
-        details=entry.child("details").raw,
+        phases=[_phase(one, file) for one in details.children("phases")],
+        downtime_ns=details.number("downtime_ns"),
+        converged=details.optional("converged", bool),
+        lost_replicas=_lost_replicas(details),
+        is_imported=bool(details.text("imported_from")),
+        details=details.raw,
     )
+
+
+def _ends(entry: Fields) -> tuple[Member, Member] | None:
+    if not entry.raw:
+        return None
+    ends = map(entry.child, ("client", "server"))
+    client, server = (Member(end.whole("rank"), end.text("hostname")) for end in ends)
+    return client, server
+
+
+def _phase(entry: Fields, file: str) -> Phase:
+    return Phase(
+        entry.required("name", str),
+        entry.number("elapsed_ns"),
+        entry.number("pages"),
+        entry.number("gbits_per_sec"),
+        _latency(entry.child("latency"), file),
+    )
+
+
+def _lost_replicas(details: Fields) -> list[int]:
+    lost = details.optional("lost_replicas", list) or []
+    if any(type(number) is not int for number in lost):
+        raise ValueError(f"{details.where}.lost_replicas should be a list of whole numbers")
+    return lost
 
 
 def _params(entry: Fields) -> dict[str, Value]:
     """Flat and hashable, so that settings can be compared and used as keys."""
     params: dict[str, Value] = dict.fromkeys(_LEADING)
+    workload = workload_settings(entry)
+    params |= workload
     for key, value in entry.raw.items():
         if key in _NUMERIC or key.endswith("_bytes"):
             entry.number(key)
         if isinstance(value, list | dict):
             value = json.dumps(value, sort_keys=True) if value else None
         params[key] = value
+    params |= workload | {"workload": None}
     params["slo"] = labels.limits(_slo(entry)) or None
     if mix := entry.children("mix"):
         # A mix's own `op` and `size_bytes` describe only one of its parts.
@@ -75,6 +125,7 @@ def _latency(entry: Fields, file: str) -> Latency | None:
     return Latency(
         definition=entry.text("definition") or "undefined",
         figures={name: ns for name, ns in figures.items() if ns is not None},
+        samples=entry.number("count"),
         encoded=encoded if encoded and entry.number("count") != 0 else None,
         where=f"{file}: {entry.where}",
     )

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
-from .charts import CHARTS
+from .charts import CHARTS, matrix
 from .drawing import Plot
 from .layout import fair_share
-from .model import Result
+from .model import Mesh, Result
 from .series import subjects
 
 MAX_PICTURES = 40
 
 
-def select(results: Sequence[Result]) -> tuple[list[Plot], list[Plot]]:
+def select(results: Sequence[Result], meshes: Sequence[Mesh] = ()) -> tuple[list[Plot], list[Plot]]:
     """The plots to draw, and those left out. No case and no long plot crowds out the rest."""
-    possible = [
+    possible = [plot for mesh in meshes for plot in matrix.plots(mesh, len(meshes) > 1)]
+    possible += [
         sheet
         for subject in subjects(results)
         for chart in CHARTS

@@ -112,7 +112,8 @@ def settings(result: Result) -> dict[str, Value]:
 
 
 def subjects(results: Iterable[Result]) -> list[Subject]:
-    successful = (result for result in results if result.status == "ok")
+    # The pairs of a mesh are not repeats of each other, and its matrices draw them.
+    successful = (result for result in results if result.status == "ok" and not result.ends)
     groups = group_by(successful, lambda result: (result.scenario, case_name(result)))
     merged = group_by(
         groups.items(),

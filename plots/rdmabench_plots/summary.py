@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from . import labels
+from . import labels, mesh_tables, workload_tables
 from .listing import case_cells, report_cell
 from .model import Capacity, Miss, Planning, Report, Result
 from .table import Table, shown, table
@@ -29,6 +29,8 @@ def tables(reports: Sequence[Report]) -> list[Table]:
     results = [result for report in reports for result in report.results]
     planning = [(report, entry) for report in reports for entry in report.planning]
     return [
+        *mesh_tables.tables([report.mesh for report in reports if report.mesh], several),
+        *workload_tables.verdicts(reports),
         table(
             "What the link carries",
             planning,

@@ -19,7 +19,9 @@ def draw(read):
     """The figures of these reports, by heading."""
 
     def drawn(**documents):
-        plots, _ = select([one for found in read(**documents) for one in found.results])
+        reports = read(**documents)
+        results = [one for found in reports for one in found.results]
+        plots, _ = select(results, [found.mesh for found in reports if found.mesh])
         with style.applied():
             return {plot.heading: figures.draw(plot) for plot in plots}
 

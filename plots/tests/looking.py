@@ -1,4 +1,12 @@
-"""Reading values back from a figure."""
+"""Reading values back from a figure or the page."""
+
+import re
+from html import unescape
+
+
+def rows(html):
+    found = re.findall(r"<tr>(.*?)</tr>", html)
+    return [[unescape(cell) for cell in re.findall(r"<td[^>]*>(.*?)</td>", row)] for row in found]
 
 
 def points(axes):

@@ -1,14 +1,9 @@
 import re
-from html import unescape
 
+from looking import rows
 from rdmabench_plots import page
 from rdmabench_plots.selection import select
 from samples import SLO, report, result, search
-
-
-def rows(html):
-    found = re.findall(r"<tr>(.*?)</tr>", html)
-    return [[unescape(cell) for cell in re.findall(r"<td[^>]*>(.*?)</td>", row)] for row in found]
 
 
 def test_the_summary_repeats_the_planning_and_counts_a_search_once(read):

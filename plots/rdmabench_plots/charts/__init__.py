@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 
 from ..drawing import Plot
 from ..series import Subject
-from . import bars, heatmap, load, mix, percentiles, repeats, sweep, timeline
+from . import bars, heatmap, load, mix, percentiles, phases, rendezvous, repeats, sweep, timeline
 
 # In the order of the page. Where there are too many pictures, the last go first.
 CHARTS: tuple[Callable[[Subject], Iterable[Plot]], ...] = (
     load.plots,
+    rendezvous.plots,
+    phases.plots,
     sweep.headline_plots,
     heatmap.plots,
     bars.plots,
