@@ -43,6 +43,7 @@ impl Chosen {
             return Err(usage!("--filter {idle:?} matches no case; the suite has {names}"));
         }
         cases.retain(|case| self.filter.is_empty() || self.filter.iter().any(|text| matches(case, text)));
+        self.overrides.check(&cases)?;
         Ok((Plan::new(Some(name), cases)?, given.or(connection)))
     }
 }

@@ -124,7 +124,7 @@ fn policy(server: &Server) -> String {
     };
     let Quota { memory, threads, qps, time } = server.quota;
     let (memory, time, waiting) = (format_bytes(memory), format_duration(time), Server::MOST_WAITING);
-    let store = server.store.as_ref().map(|Store { folder, may_overwrite }| {
+    let store = server.store.as_ref().map(|Store { folder, may_overwrite, .. }| {
         format!(
             "\nthey may {} files in {}",
             if *may_overwrite { "store and replace" } else { "store" },

@@ -125,7 +125,7 @@ impl Resolved {
             choose("mtu_bytes", &mut params.mtu_bytes, ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0));
         let largest = match params.transport {
             Transport::Ud => mtu,
-            _ => least(|limits| limits.max_message_bytes.min(1 << 31) as u32),
+            _ => 1 << least(|limits| limits.max_message_bytes.min(1 << 31) as u32).max(1).ilog2(),
         };
         let shrinks = self.case.size_is_default && params.size_bytes > largest.into();
         if shrinks {

@@ -92,7 +92,7 @@ impl Journal {
         if !matches!(self.place, Place::Nowhere) {
             self.encode().map_err(|error| failed!("cannot encode the report: {error}"))?;
         }
-        let summaries = if is_last { summaries(&self.report) } else { String::new() };
+        let summaries = if is_last || self.report.mesh.is_some() { summaries(&self.report) } else { String::new() };
         let tail = format!("\n  ],\n{summaries}  \"complete\": {}\n}}\n", self.report.complete);
         match &mut self.place {
             Place::Stream(stream) if is_last => [&self.body[..], tail.as_bytes()]
@@ -124,7 +124,7 @@ impl Journal {
     }
 }
 
-/// The keys that follow the results once a run has ended.
+/// The keys that follow the results.
 fn summaries(report: &Report) -> String {
     let keys = [
         ("planning", to_string(&Planning::of(report, None))),

@@ -90,6 +90,8 @@ pub struct SlowLink {
 pub struct Grid {
     ranks: usize,
     pub metric: Metric,
+    /// As it took effect.
+    size_bytes: u64,
     cells: Vec<Cell>,
 }
 
@@ -119,7 +121,12 @@ impl Grid {
             Scenario::Bw => Metric::GbitsPerSec,
             _ => Metric::P50,
         };
-        Self { ranks: ranks as usize, metric, cells: vec![Cell::default(); (ranks as usize).pow(2)] }
+        Self {
+            ranks: ranks as usize,
+            metric,
+            size_bytes: case.params.size_bytes,
+            cells: vec![Cell::default(); (ranks as usize).pow(2)],
+        }
     }
 
     pub fn add(&mut self, (from, to): Pair, outcome: &Outcome) {
@@ -127,6 +134,7 @@ impl Grid {
         cell.has_failed |= outcome.status == super::Status::Failed;
         if let Some(figure) = outcome.figure(self.metric).filter(|_| outcome.is_ok()) {
             (cell.sum, cell.runs) = (cell.sum + figure as f32, cell.runs + 1);
+            self.size_bytes = outcome.params.size_bytes;
             cell.rate_sum += outcome.flow.messages_per_sec.unwrap_or(0.0) as f32;
         }
     }
@@ -180,13 +188,13 @@ impl Grid {
         MeshCase {
             case: place,
             name: case.name.clone(),
-            size_bytes: case.params.size_bytes,
+            size_bytes: self.size_bytes,
             metric,
             typical,
             failed_flows: self.cells.iter().filter(|cell| cell.has_failed).count() as u64,
             slow_hosts: hosts.into_iter().filter(|host| host.as_client || host.as_server).collect(),
             slow_links,
-            total_gbits_per_sec: total.map(|total| total * case.params.size_bytes as f64 * 8.0 / 1e9),
+            total_gbits_per_sec: total.map(|total| total * self.size_bytes as f64 * 8.0 / 1e9),
             fairness: total
                 .map(|total| total * total / rates().count() as f64 / rates().map(|rate| rate * rate).sum::<f64>()),
             matrix: self.cells.chunks(ranks).map(|row| row.iter().map(mean).collect()).collect(),

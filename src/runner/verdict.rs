@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::error::{Error, Kind, Result, failed, unsupported};
 use crate::report::{Outcome, Report, Status};
-use crate::units::printable;
+use crate::units::{join, printable};
 
 pub fn refusal(outcome: &Outcome) -> Error {
     unsupported!("{}", outcome.error.as_deref().unwrap_or_default())
@@ -23,9 +23,12 @@ pub fn verdict(report: &Report) -> Result<()> {
 
 /// A case with limits must have run in at least one of its cells.
 fn check_limits(results: &[Outcome]) -> Result<()> {
-    let ran: HashSet<_> = results.iter().filter(|outcome| outcome.is_ok()).map(|outcome| &outcome.name).collect();
+    let key = |outcome: &Outcome| {
+        (outcome.name.clone(), join(outcome.expectations.iter().map(|expected| expected.limit), ","))
+    };
+    let ran: HashSet<_> = results.iter().filter(|outcome| outcome.is_ok()).map(key).collect();
     let miss = |outcome: &Outcome| {
-        let never_ran = !outcome.expectations.is_empty() && !ran.contains(&outcome.name);
+        let never_ran = !outcome.expectations.is_empty() && !ran.contains(&key(outcome));
         let miss = outcome.misses().next().or(never_ran.then(|| "it has limits, but could not run".into()))?;
         Some(printable(&format!("{}: {miss}", outcome.name)))
     };

@@ -92,3 +92,29 @@ fn every_format_carries_the_verdict() {
     let count = "import sys, xml.etree.ElementTree as x; print(len(x.parse(sys.stdin).findall('testcase/failure')))";
     assert_eq!(place.run(&format!("{COMPARE} --format junit | python3 -c \"{count}\"")).ok().stdout, "2\n");
 }
+
+#[test]
+fn no_collapse_hides_behind_noise_or_a_lucky_run() {
+    let place = here();
+    for (key, value) in [("gbits_per_sec", 0), ("lost_messages", 50)] {
+        variation(&place, |place, run| {
+            if place > 1 {
+                run[key] = json!(value)
+            }
+        });
+        place.run(COMPARE).exits(3).says(&["2 regressed"]);
+    }
+    place.run(r#"sed 's/"complete":true/"complete":false/' old.json >new.json"#).ok();
+    place.run(COMPARE).exits(3).says(&["the candidate is incomplete"]);
+}
+
+#[test]
+fn cases_that_differ_only_in_length_are_not_repeats() {
+    let place = here();
+    let case = "[[case]]\nscenario = 'lat'\nop = 'read'\niters =";
+    place.write("s.toml", format!("{case} 10\n{case} 1000"));
+    place
+        .run("rdmabench run s.toml --local -d shm --json r.json && rdmabench compare r.json r.json")
+        .ok()
+        .says(&["2 inconclusive"]);
+}

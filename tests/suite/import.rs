@@ -125,3 +125,23 @@ fn a_halved_latency_is_never_compared_with_a_whole_one() {
         .run("rdmabench bw read --local -d shm -n 100 --repeat 2 --json new.json; rdmabench compare new.json old.json")
         .says(&["gbits_per_sec"]);
 }
+
+#[test]
+fn an_imported_case_meets_the_one_with_its_own_mtu() {
+    let place = here();
+    let log = |mtu| {
+        format!(
+            "RDMA_Write BW Test\n Device : shm\n Mtu : {mtu}[B]\n#bytes #iterations BW peak[MB/sec] BW average[MB/sec]\n 8 5 1.0 1.0 0.1\n"
+        )
+    };
+    place.write("log", log(1024) + &log(4096));
+    place.run("rdmabench import log --json old.json; rdmabench bw write --local -d shm -s 8 -m 1024,4096 -n 9 --json new.json").ok();
+    assert!(
+        !place
+            .run("rdmabench compare old.json new.json")
+            .ok()
+            .says(&["2 inconclusive"])
+            .stdout
+            .contains("mtu_bytes was")
+    );
+}

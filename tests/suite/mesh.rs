@@ -107,3 +107,16 @@ fn a_mesh_says_what_it_lacks() {
     place.run("PMI_RANK=0 PMI_SIZE=2 rdmabench mesh bw write").exits(2).says(&["--coordinator"]);
     place.run("rdmabench mesh run workloads").exits(2).says(&["a mesh runs lat and bw"]);
 }
+
+#[test]
+fn a_total_counts_the_size_that_took_effect() {
+    let place = here();
+    isolated(
+        &place,
+        &format!("{MPIRUN} rdmabench mesh bw send -d shm -c ud -n 99 --pattern incast --coordinator ::1 --json r.json"),
+    )
+    .ok();
+    let report = place.json("r.json");
+    let total: f64 = results(&report).iter().map(|result| number(&result["gbits_per_sec"])).sum();
+    assert_within(&report["mesh"]["cases"][0]["total_gbits_per_sec"], total * 0.999, total * 1.001);
+}

@@ -32,6 +32,7 @@ fn a_suite_expands_interleaves_and_skips_with_the_reason() {
     let narrowed = place.measure("run s.toml --local -d shm --filter LAT --repeat 1 -D 10ms");
     assert_eq!(column(&narrowed, "/params/duration_ns"), json!([10_000_000]));
     place.run("rdmabench run s.toml --dry-run --filter nope").exits(2).says(&["writes, lat read"]);
+    place.run("rdmabench run workloads --dry-run --filter copy -t 2").exits(2).says(&["takes --depth"]);
 }
 
 #[test]
@@ -63,6 +64,9 @@ fn a_missed_limit_exits_with_3_after_every_case() {
     let report = run(r#"p99 = "<= 1ns""#).exits(3).says(&["writes: expected p99 <= 1 ns, but it was"]).json();
     assert_eq!((results(&report).len(), &report["results"][0]["expectations"][0]["met"]), (10, &json!(false)));
     run(r#"packets_per_message = "< 9""#).exits(3).says(&["not measured"]);
+    let case = "[[case]]\nscenario = 'bw'\nop = 'write'\niters = 1\n";
+    place.write("s.toml", format!("{case}{case}transport = 'ud'\nexpect = {{ p99 = '< 1s' }}"));
+    place.run("rdmabench run s.toml --local -d shm").exits(3).says(&["could not run"]);
 }
 
 #[test]

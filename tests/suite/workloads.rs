@@ -155,6 +155,9 @@ fn no_name_leaves_the_folder_or_replaces_what_is_there() {
     let (_server, target) = place.serve("--dir kept");
     copy(&target, "old").exits(2).says(&["--overwrite"]);
     assert_eq!(place.read("kept/old"), "old\n");
+    assert_all_verified(&place.measure(&format!("copy {target} --file source --chunk 1,2 --repeat 2")), 4);
+    copy(&target, "source").exits(2);
+    place.run("rm kept/source").ok();
     let (server, target) = place.serve("--dir kept --overwrite");
     for name in ["../outside", "..", "a/b", "link", "dangling", &place.path("made").to_string_lossy()] {
         copy(&target, name).exits(2);

@@ -6,7 +6,7 @@ mod settings;
 use std::collections::HashSet;
 use std::path::Path;
 
-use clap::Args;
+use clap::{Args, Command};
 
 use self::document::{Document, Fault, Section, Setting, unknown_key};
 pub use self::settings::Overrides;
@@ -102,17 +102,53 @@ impl<C: Args> Suite<C> {
             }
         }
         // A misspelt default comes first, since it may be why a case lacks a key.
-        let stray = defaults.settings.iter().chain(&overrides.0).find(|setting| !known.contains(&setting.key));
+        let stray = defaults.settings.iter().find(|setting| !known.contains(&setting.key));
         match (stray.filter(|_| !known.is_empty()), first_fault) {
-            (Some(Setting { key, line: None, .. }), None) => {
-                Err((None, format!("no case of this suite takes --{}; leave it out", key.replace('_', "-"))))
-            }
-            (Some(Setting { key, line: line @ Some(_), .. }), _) => {
+            (Some(Setting { key, line, .. }), _) => {
                 let known = known.iter().map(String::as_str).chain(connection_keys).chain(["expect"]);
                 Err((*line, unknown_key(key, "of any case in this suite", known)))
             }
             (_, Some(fault)) => Err(fault),
             _ => Ok(Self { name: name.unwrap_or_else(|| stem.to_owned()), connection, cases }),
+        }
+    }
+}
+
+/// A scenario's recipe, whatever its type.
+struct Kind {
+    options: fn() -> Command,
+    follow: Follow,
+}
+
+type Follow = fn(&Layers, Scenario, &mut HashSet<String>) -> Result<Vec<Case>, Fault>;
+
+impl Kind {
+    fn of(scenario: Scenario) -> Self {
+        match scenario {
+            Scenario::Lat | Scenario::Bw => Self::new::<Transfer>(),
+            Scenario::Load => Self::new::<load::Load>(),
+            Scenario::Capacity => Self::new::<load::Capacity>(),
+            Scenario::Migrate => Self::new::<Migrate>(),
+            Scenario::Getput => Self::new::<Getput>(),
+            Scenario::Copy => Self::new::<CopyOptions>(),
+            Scenario::Quorum => Self::new::<Quorum>(),
+            Scenario::Failover => Self::new::<Failover>(),
+        }
+    }
+
+    fn new<R: Recipe>() -> Self {
+        Self { options: options_of::<R>, follow: |layers, scenario, known| layers.follow::<R>(scenario, known) }
+    }
+}
+
+impl Overrides {
+    /// Refuses an option that none of `cases` takes.
+    pub fn check(&self, cases: &[Case]) -> Result<()> {
+        let present = Scenario::ALL.into_iter().filter(|scenario| cases.iter().any(|case| case.scenario == *scenario));
+        let options: Vec<_> = present.map(|scenario| (Kind::of(scenario).options)()).collect();
+        match self.0.iter().find(|setting| !options.iter().flat_map(keys).any(|key| key == setting.key)) {
+            Some(idle) => Err(usage!("no case to be run takes --{}; leave it out", idle.key.replace('_', "-"))),
+            None => Ok(()),
         }
     }
 }
@@ -149,16 +185,7 @@ impl Layers<'_> {
         };
         let scenario =
             parse_name(&scenario.value, "scenario", &Scenario::ALL).map_err(|reason| (scenario.line, reason))?;
-        let mut cases = match scenario {
-            Scenario::Lat | Scenario::Bw => self.follow::<Transfer>(scenario, known),
-            Scenario::Load => self.follow::<load::Load>(scenario, known),
-            Scenario::Capacity => self.follow::<load::Capacity>(scenario, known),
-            Scenario::Migrate => self.follow::<Migrate>(scenario, known),
-            Scenario::Getput => self.follow::<Getput>(scenario, known),
-            Scenario::Copy => self.follow::<CopyOptions>(scenario, known),
-            Scenario::Quorum => self.follow::<Quorum>(scenario, known),
-            Scenario::Failover => self.follow::<Failover>(scenario, known),
-        }?;
+        let mut cases = (Kind::of(scenario).follow)(self, scenario, known)?;
         let own = &self.section.limits;
         let inherited = self.defaults.limits.iter().filter(|limit| own.iter().all(|own| own.metric != limit.metric));
         for case in &mut cases {

@@ -148,7 +148,7 @@ impl Workload {
                     memory_bytes / page_bytes >= (*regions).into(),
                     "--memory must hold a page for each of the {regions} regions"
                 );
-                require!(params.size_bytes >= *page_bytes, "--size must hold at least one page");
+                require!(params.size_bytes.is_multiple_of(*page_bytes), "--size must be a whole number of pages");
                 require!(
                     !matches!(dirty, Dirtying::Share(share) if !(0.0..=1.0).contains(share)),
                     "--dirty-share must be 100% or less"

@@ -52,6 +52,7 @@ pub fn differences(baseline: &Report, candidate: &Report) -> Vec<Difference> {
         Difference::between(what.into(), Some(&fact(baseline)), Some(&fact(candidate)))
     };
     let mut found = Vec::from_iter(whole("tool version", |report| json!(report.tool_version)));
+    found.extend(whole("complete", |report| json!(report.complete)));
     found.extend(whole("number of hosts", |report| json!(report.hosts.len())));
     for (old, new) in baseline.hosts.iter().zip(&candidate.hosts) {
         let (role, old, new) =

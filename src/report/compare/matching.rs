@@ -31,7 +31,7 @@ impl<'a> Runs<'a> {
                 outcome.ends.as_ref().map(|ends| ("ranks".into(), json!([ends.client.rank, ends.server.rank]))),
             );
             settings.insert("scenario".into(), json!(outcome.scenario));
-            let place = *places.entry(json!(settings).to_string()).or_insert(cases.len());
+            let place = *places.entry((outcome.case, json!(settings).to_string())).or_insert(cases.len());
             if place == cases.len() {
                 cases.push(Self { all: Vec::new(), settings });
             }
@@ -61,35 +61,55 @@ impl<'a> Runs<'a> {
 }
 
 impl Runs<'_> {
-    /// The little that perftest prints, with the depth and without: it lowers that to the count.
-    fn outline(&self, has_depth: bool) -> String {
+    /// The little that perftest prints, cut to its first `len` settings. It lowers the depth to the count.
+    fn outline(&self, len: usize) -> String {
         let Outcome { scenario, params, .. } = self.first();
-        json!([
+        let essence = json!([
             scenario,
             params.op,
             params.transport,
             params.size_bytes,
             params.qps,
             params.threads,
-            params.bidirectional,
-            has_depth.then_some(params.depth)
-        ])
+            params.bidirectional
+        ]);
+        let signaling = params.signal_every.filter(|_| *scenario != Scenario::Lat);
+        json!(
+            [
+                essence,
+                json!(params.mtu_bytes),
+                json!(params.post_list),
+                json!(params.depth),
+                json!(signaling),
+                json!(params.inline_bytes)
+            ][..len]
+        )
         .to_string()
     }
 }
 
-/// For each baseline case, the place of its candidate.
-pub fn pair<'a>(baseline: &[Runs<'a>], candidate: &[Runs<'a>]) -> Vec<Option<usize>> {
+/// For each baseline case, the place of its candidate. Cases with equal settings pair off in order.
+pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
     let (mut partners, mut taken) = (vec![None; baseline.len()], vec![false; candidate.len()]);
-    let has_imports = baseline.iter().chain(candidate).any(|case| case.first().details.imported_from.is_some());
-    let keys: [fn(&Runs<'a>) -> String; 4] =
-        [Runs::effective, Runs::asked, |case| case.outline(true), |case| case.outline(false)];
-    for key in &keys[..if has_imports { 4 } else { 2 }] {
-        let mut free: HashMap<_, _> =
-            (0..candidate.len()).filter(|at| !taken[*at]).map(|at| (key(&candidate[at]), at)).collect();
-        for (case, partner) in baseline.iter().zip(&mut partners).filter(|(_, partner)| partner.is_none()) {
-            *partner = free.remove(&key(case)).inspect(|at| taken[*at] = true);
+    let mut pair_by = |key: &dyn Fn(&Runs) -> String, must_be_alone: bool| {
+        let mut groups = HashMap::<_, [Vec<usize>; 2]>::new();
+        (0..baseline.len())
+            .filter(|at| partners[*at].is_none())
+            .for_each(|at| groups.entry(key(&baseline[at])).or_default()[0].push(at));
+        (0..candidate.len())
+            .filter(|at| !taken[*at])
+            .for_each(|at| groups.entry(key(&candidate[at])).or_default()[1].push(at));
+        for [old, new] in
+            groups.into_values().filter(|sides| !must_be_alone || sides.iter().all(|side| side.len() == 1))
+        {
+            old.into_iter().zip(new).for_each(|(old, new)| (partners[old], taken[new]) = (Some(new), true));
         }
+    };
+    pair_by(&|case| case.effective() + &case.first().name, false);
+    pair_by(&|case| case.effective(), false);
+    pair_by(&|case| case.asked(), false);
+    if baseline.iter().chain(candidate).any(|case| case.first().details.imported_from.is_some()) {
+        (1..=6).rev().for_each(|len| pair_by(&|case| case.outline(len), true));
     }
     partners
 }

@@ -1,5 +1,6 @@
 //! Two reports, case by case.
 
+mod check;
 mod environment;
 mod matching;
 pub mod render;
@@ -8,6 +9,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
+use self::check::{Check, range};
 use self::environment::Difference;
 pub use self::matching::Runs;
 use super::{Outcome, Report, Status, settings};
@@ -18,8 +20,6 @@ use crate::units::{format_rate, format_size};
 
 /// The chance that any interval of a comparison misses the truth.
 const RISK: f64 = 0.05;
-/// A timed run's last message is signaled out of turn, so its counts for each message wobble.
-const COUNT_TOLERANCE: f64 = 0.01;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Rules {
@@ -33,6 +33,8 @@ pub struct Rules {
 #[derive(Debug, Serialize)]
 pub struct Comparison {
     pub passed: bool,
+    /// A candidate that was cut short fails.
+    pub candidate_complete: bool,
     #[serde(flatten)]
     pub rules: Rules,
     /// Of all intervals together.
@@ -81,19 +83,6 @@ pub struct Finding {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Check {
-    pub metric: Metric,
-    pub exact: bool,
-    pub baseline: f64,
-    pub candidate: f64,
-    /// Candidate over baseline.
-    pub ratio: Option<f64>,
-    pub interval: Option<(f64, f64)>,
-    pub verdict: Verdict,
-    pub repeats_to_settle: Option<u32>,
-}
-
 impl Rules {
     fn timed_metrics(&self, case: &Outcome) -> Vec<Metric> {
         match case.scenario {
@@ -123,6 +112,13 @@ impl Comparison {
     pub fn new(baseline: &Report, candidate: &Report, rules: Rules) -> Result<Self> {
         if !baseline.results.iter().any(Outcome::is_ok) {
             return Err(usage!("the baseline has no finished result to compare with; measure it again"));
+        } else if [baseline, candidate]
+            .iter()
+            .any(|report| report.mesh.as_ref().is_some_and(|mesh| mesh.omitted_results > 0))
+        {
+            return Err(usage!(
+                "a mesh this large keeps too few of its results to compare; read its summary with `show`"
+            ));
         } else if baseline.is_simulated() != candidate.is_simulated() {
             let which = if baseline.is_simulated() { "baseline" } else { "candidate" };
             return Err(usage!(
@@ -172,10 +168,11 @@ impl Comparison {
             finding.note_failure(case, "");
             cases.push(finding);
         }
-        let passed = !cases.iter().any(|case| case.verdict.fails(&rules));
+        let passed = candidate.complete && !cases.iter().any(|case| case.verdict.fails(&rules));
         let environment = environment::differences(baseline, candidate);
         Ok(Self {
             passed,
+            candidate_complete: candidate.complete,
             rules,
             confidence: 1.0 - RISK,
             caveat: candidate.caveat().or(baseline.caveat()),
@@ -230,6 +227,17 @@ impl Finding {
             let [before, after] = figures(metric);
             let obstacle = match definitions {
                 _ if before.is_empty() || after.is_empty() => format!("{metric} was not measured on both sides"),
+                // A ratio to nothing has no interval.
+                _ if before.contains(&0.0) && after.contains(&0.0) => format!("{metric} was 0 on both sides"),
+                _ if before.contains(&0.0) || after.contains(&0.0) => {
+                    let verdict = if after.contains(&0.0) == metric.more_is_better() {
+                        Verdict::Regressed
+                    } else {
+                        Verdict::Improved
+                    };
+                    self.checks.push(Check::exact(metric, range(&before).0, range(&after).0, verdict));
+                    continue;
+                }
                 [Some(was), Some(is)] if metric.is_latency() && was != is => {
                     format!("latency was {} and is {}, which are not compared", was.label(), is.label())
                 }
@@ -246,7 +254,13 @@ impl Finding {
             is_undecided = true;
             self.notes.push(obstacle);
         }
-        self.checks.extend(Metric::EXACT.into_iter().filter_map(|metric| check_exact(metric, figures(metric))));
+        for (metric, [before, after]) in Metric::EXACT.map(|metric| (metric, figures(metric))) {
+            match Check::of_counts(metric, &before, &after) {
+                _ if before.is_empty() || after.is_empty() => {}
+                Some(check) => self.checks.push(check),
+                None => self.notes.push(format!("{metric} is not compared, since the baseline has some too")),
+            }
+        }
         let standing = |check: &Check| match check.verdict {
             Verdict::Regressed => Standing::Regressed,
             Verdict::Improved => Standing::Improved,
@@ -280,23 +294,4 @@ impl Finding {
             repeats_to_settle: change.repeats_to_settle,
         });
     }
-}
-
-/// A count has changed when no run of one side comes near any of the other.
-fn check_exact(metric: Metric, sides: [Vec<f64>; 2]) -> Option<Check> {
-    let range =
-        |values: &[f64]| Some((values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?));
-    let (before, after) = (range(&sides[0])?, range(&sides[1])?);
-    // How much a link loses is chance. That it has begun to is not.
-    if matches!(metric, Metric::Retransmits | Metric::LostMessages) && before.1 > 0.0 {
-        return None;
-    }
-    let verdict = match 1.0 + COUNT_TOLERANCE {
-        margin if after.0 > before.1 * margin => Verdict::Regressed,
-        margin if before.0 > after.1 * margin => Verdict::Improved,
-        _ => Verdict::Unchanged,
-    };
-    let (baseline, candidate) = (before.0, after.0);
-    let ratio = (baseline > 0.0).then(|| candidate / baseline);
-    Some(Check { metric, exact: true, baseline, candidate, ratio, interval: None, verdict, repeats_to_settle: None })
 }

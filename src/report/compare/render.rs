@@ -16,7 +16,8 @@ const HEADINGS: [&str; 8] = ["case", "figure", "baseline", "candidate", "change"
 pub fn tally(comparison: &Comparison) -> String {
     let mut counts = BTreeMap::new();
     comparison.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
-    join(counts.iter().map(|(verdict, count)| format!("{count} {verdict}")), ", ")
+    let unfinished = (!comparison.candidate_complete).then(|| "the candidate is incomplete".to_owned());
+    join(unfinished.into_iter().chain(counts.iter().map(|(verdict, count)| format!("{count} {verdict}"))), ", ")
 }
 
 fn percent(ratio: f64) -> String {

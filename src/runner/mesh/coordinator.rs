@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use std::time::Instant;
+
 use socket2::Socket;
 
 use super::ledger::Ledger;
@@ -19,6 +21,7 @@ pub fn run(setup: &Setup, listener: Socket, journal: &mut Journal, observer: &mu
     let (runs, steps) = (plan.runs(), setup.pattern.steps(setup.membership.ranks));
     (journal.report.hosts, journal.report.suite) = (roster.hosts(), plan.suite.clone());
     observer.connected(&journal.report, &plan.cases, &runs.repeat(steps as usize), Default::default());
+    let (mut unsaved, mut save_at) = (Vec::new(), Instant::now());
     let mut conduct = || {
         journal.begin()?;
         for (run, step) in runs.iter().flat_map(|run| (0..steps).map(move |step| (run, step))) {
@@ -35,7 +38,14 @@ pub fn run(setup: &Setup, listener: Socket, journal: &mut Journal, observer: &mu
             }
             let kept = ledger.enter(run.case, step == 0, results);
             kept.iter().for_each(|outcome| observer.finished(outcome));
-            journal.add_all(kept)?;
+            unsaved.extend(kept);
+            // A large mesh's matrices take long to write, so that gets a twentieth of the time at most.
+            let now = Instant::now();
+            if now >= save_at {
+                journal.report.mesh = Some(ledger.summary(roster.lost_ranks()));
+                journal.add_all(unsaved.drain(..))?;
+                save_at = now + 20 * now.elapsed();
+            }
         }
         Ok(())
     };
@@ -47,6 +57,7 @@ pub fn run(setup: &Setup, listener: Socket, journal: &mut Journal, observer: &mu
         failed!("{} of the ranks were lost; the first is {}: {}", lost_ranks.len(), first.member, first.reason)
     });
     journal.report.mesh = Some(ledger.summary(lost_ranks));
+    journal.report.results.extend(unsaved);
     journal.end(ending.is_ok())?;
     ending.and(first_loss.map_or_else(|| verdict(&journal.report), Err))
 }

@@ -166,7 +166,7 @@ impl Ring {
 }
 
 /// The file that the client reads, and the one that the server writes.
-fn open_files(session: &Session, case: &Case, copy: &FileCopy) -> Result<(Option<File>, Option<Incoming>)> {
+fn open_files<'a>(session: &'a Session, case: &Case, copy: &FileCopy) -> Result<(Option<File>, Option<Incoming<'a>>)> {
     match (&case.source, &copy.name, &session.store) {
         (Some(path), ..) => File::open(path)
             .map(|file| (Some(file), None))

@@ -5,19 +5,31 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use std::sync::Mutex;
+
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result, failed, require, usage};
 use crate::units::format_bytes;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Store {
     pub folder: PathBuf,
     pub may_overwrite: bool,
+    /// What this session has stored, which its later runs may replace.
+    own: Mutex<Vec<PathBuf>>,
+}
+
+/// Each session gets a clone, and has stored nothing yet.
+impl Clone for Store {
+    fn clone(&self) -> Self {
+        Self { folder: self.folder.clone(), may_overwrite: self.may_overwrite, own: Mutex::default() }
+    }
 }
 
 /// A file on its way in, under a hidden name. Dropping it removes it.
-pub struct Incoming {
+pub struct Incoming<'a> {
+    store: &'a Store,
     file: NamedTempFile,
     destination: PathBuf,
     may_overwrite: bool,
@@ -33,20 +45,21 @@ impl Store {
         let folder = usable.map_err(|error| {
             usage!("cannot store files in --dir {} ({}); give a writable folder", folder.display(), error.kind())
         })?;
-        Ok(Self { folder, may_overwrite })
+        Ok(Self { folder, may_overwrite, own: Mutex::default() })
     }
 
     /// `name` has passed the plan's check, so it is one plain name.
-    pub fn receive(&self, name: &str, bytes: u64) -> Result<Incoming> {
+    pub fn receive(&self, name: &str, bytes: u64) -> Result<Incoming<'_>> {
         let destination = self.folder.join(name);
+        let may_overwrite = self.may_overwrite || self.own.lock().is_ok_and(|own| own.contains(&destination));
         if let Ok(existing) = destination.symlink_metadata() {
             require!(
                 existing.is_file(),
                 "{name:?} is a link or a folder on the server, and is never replaced; choose another --file-name"
             );
             require!(
-                self.may_overwrite,
-                "{name:?} exists on the server; choose another --file-name, or start the server with --overwrite"
+                may_overwrite,
+                "{name:?} exists on the server; choose another --file-name, or use `rdmabench serve --overwrite`"
             );
         }
         let free =
@@ -61,15 +74,11 @@ impl Store {
             .prefix(".rdmabench-")
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(&self.folder);
-        Ok(Incoming {
-            file: file.map_err(|error| cannot_store(&error))?,
-            destination,
-            may_overwrite: self.may_overwrite,
-        })
+        Ok(Incoming { file: file.map_err(|error| cannot_store(&error))?, destination, may_overwrite, store: self })
     }
 }
 
-impl Incoming {
+impl Incoming<'_> {
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_all(bytes).map_err(|error| cannot_store(&error))
     }
@@ -78,6 +87,8 @@ impl Incoming {
     pub fn keep(self) -> Result<()> {
         self.file.as_file().sync_all().map_err(|error| cannot_store(&error))?;
         let rename = if self.may_overwrite { NamedTempFile::persist } else { NamedTempFile::persist_noclobber };
-        rename(self.file, &self.destination).map(drop).map_err(|error| cannot_store(&error.error))
+        rename(self.file, &self.destination).map_err(|error| cannot_store(&error.error))?;
+        self.store.own.lock().into_iter().for_each(|mut own| own.push(self.destination.clone()));
+        Ok(())
     }
 }
