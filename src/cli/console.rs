@@ -22,8 +22,11 @@ pub fn note(line: &str) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-/// This process's command line, as a shell would take it.
+/// This process's command line, as a shell would take it, without the folder that the program is in.
 pub fn command_line() -> String {
-    let words = std::env::args_os().map(|word| crate::units::shell_word(&word.to_string_lossy()));
-    crate::units::join(words, " ")
+    let mut words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    if let Some(program) = words.first_mut() {
+        program.drain(..program.rfind('/').map_or(0, |slash| slash + 1));
+    }
+    crate::units::join(words.iter().map(|word| crate::units::shell_word(word)), " ")
 }

@@ -100,6 +100,11 @@ impl Buffer {
         unsafe { self.at(offset, bytes.len()).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
     }
 
+    pub fn holds(&self, offset: usize, bytes: &[u8]) -> bool {
+        // SAFETY: as in `read`.
+        unsafe { libc::memcmp(self.at(offset, bytes.len()).cast(), bytes.as_ptr().cast(), bytes.len()) == 0 }
+    }
+
     pub fn clear(&self, offset: usize, len: usize) {
         // SAFETY: as in `write`.
         unsafe { self.at(offset, len).write_bytes(0, len) }

@@ -45,6 +45,14 @@ fn version_1_opens_in_every_format() {
 }
 
 #[test]
+fn every_saved_sample_opens_and_matches_itself() {
+    let samples = "$ROOT/tests/fixtures/*.json $ROOT/results/*.json";
+    here()
+        .run(&format!("for file in {samples}; do rdmabench show $file && rdmabench compare $file $file || exit; done"))
+        .ok();
+}
+
+#[test]
 fn a_report_reads_the_same_however_it_was_saved() {
     let place = here();
     let clean = place.run(&format!("rdmabench show {SAMPLE}")).ok().stdout;

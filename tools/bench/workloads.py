@@ -4,11 +4,10 @@ from functools import partial
 
 from .harness import heading, interleave, lab, ratios, result, row
 
-ROUNDS = 9
+ROUNDS = 25
 PLAIN = "-s 64K -t 64 -n 256 --warmup 0"
 PAIRS = [
     ("migrate --memory 16M --rounds 0 -s 64K -t 64", f"bw write {PLAIN}"),
-    ("copy --bytes 16M --verify=false", f"bw read {PLAIN}"),
     ("copy --bytes 16M", f"bw read {PLAIN}"),
 ]
 

@@ -38,9 +38,11 @@ struct Ring {
     layout: Layout,
     total: u64,
     chunks: u64,
-    /// One chunk, on its way between a slot and the disk or the hash.
+    /// One chunk: on its way between a slot and the disk, or else the pattern that both ends know.
     staging: Vec<u8>,
-    hasher: Option<Xxh3>,
+    hasher: Xxh3,
+    verifies: bool,
+    has_wrong_chunk: bool,
     spent: Spent,
 }
 
@@ -65,21 +67,24 @@ impl Ring {
         self.layout.slots.div_ceil(4) as u64
     }
 
+    /// Makes the pattern differ from chunk to chunk, and returns how many of its bytes that took.
+    fn stamp(&mut self, chunk: u64, len: usize) -> usize {
+        let stamp = &(chunk + 1).to_le_bytes()[..len.min(8)];
+        self.staging[..stamp.len()].copy_from_slice(stamp);
+        stamp.len()
+    }
+
     fn fill(&mut self, chunk: u64, file: Option<&mut File>, meter: &Meter) -> Result<()> {
-        let ((offset, len), buffer) = (self.place(chunk), self.region.buffer());
-        let bytes = &mut self.staging[..len];
+        let (offset, mut len) = self.place(chunk);
         if let Some(file) = file {
-            let start = meter.clock.now();
+            let (bytes, start) = (&mut self.staging[..len], meter.clock.now());
             file.read_exact(bytes).map_err(|error| failed!("cannot read the file ({error}); has it shrunk?"))?;
             self.spent.disk_ns += meter.clock.nanos_since(start);
-            buffer.write(offset, bytes);
+            self.hasher.update(bytes);
         } else {
-            // The slots all hold the staging's random bytes, so a stamp makes each chunk differ.
-            let stamp = &(chunk + 1).to_le_bytes()[..len.min(8)];
-            bytes[..stamp.len()].copy_from_slice(stamp);
-            buffer.write(offset, stamp);
+            len = self.stamp(chunk, len);
         }
-        self.hasher.iter_mut().for_each(|hasher| hasher.update(bytes));
+        self.region.buffer().write(offset, &self.staging[..len]);
         Ok(())
     }
 
@@ -111,13 +116,18 @@ impl Ring {
 
     fn empty(&mut self, chunk: u64, file: Option<&mut Incoming>, meter: &Meter) -> Result<()> {
         let (offset, len) = self.place(chunk);
-        let Some(hasher) = &mut self.hasher else { return Ok(()) };
-        let bytes = &mut self.staging[..len];
-        self.region.buffer().read(offset, bytes);
-        hasher.update(bytes);
-        let start = meter.clock.now();
-        file.map(|file| file.write(bytes).map(|()| self.spent.disk_ns += meter.clock.nanos_since(start)))
-            .unwrap_or(Ok(()))
+        if let Some(file) = file {
+            let bytes = &mut self.staging[..len];
+            self.region.buffer().read(offset, bytes);
+            self.hasher.update(bytes);
+            let start = meter.clock.now();
+            file.write(bytes)?;
+            self.spent.disk_ns += meter.clock.nanos_since(start);
+        } else if self.verifies {
+            self.stamp(chunk, len);
+            self.has_wrong_chunk |= !self.region.buffer().holds(offset, &self.staging[..len]);
+        }
+        Ok(())
     }
 
     fn pull<D: Device>(
@@ -192,11 +202,13 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCo
         total: copy.total_bytes,
         chunks: copy.total_bytes.div_ceil(params.size_bytes),
         staging: vec![0; layout.size],
-        hasher: params.verify.then(Xxh3::new),
+        hasher: Xxh3::new(),
+        verifies: params.verify,
+        has_wrong_chunk: false,
         spent: Spent::default(),
     };
+    fastrand::Rng::with_seed(copy.total_bytes).fill(&mut ring.staging);
     if is_sender && source.is_none() {
-        fastrand::fill(&mut ring.staging);
         (0..layout.slots).for_each(|slot| ring.region.buffer().write(layout.offset(0, slot), &ring.staging));
     }
     let spec =
@@ -211,8 +223,8 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCo
         } else {
             ring.pull::<D>(&mut pipe, &mut meter, incoming.as_mut())?
         }
-        let (tally, hash) = (meter.finish(), ring.hasher.as_ref().map(Xxh3::digest128));
-        let is_intact = control.exchange(Ok(hash))? == hash;
+        let (tally, hash) = (meter.finish(), copy.name.as_ref().map(|_| ring.hasher.digest128()));
+        let is_intact = control.exchange(Ok((hash, ring.has_wrong_chunk)))? == (hash, false) && !ring.has_wrong_chunk;
         let started = std::time::Instant::now();
         incoming.take().filter(|_| is_intact).map_or(Ok(()), Incoming::keep)?;
         let stored_ns = started.elapsed().as_nanos() as u64;
@@ -221,7 +233,7 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCo
         control.await_end::<()>()?;
         let findings = Findings {
             checked: ring.chunks,
-            fault: (!is_intact).then(|| "the copy's checksum differs, so nothing was stored".into()),
+            fault: (!is_intact).then(|| "the copy differs from its source, so nothing was stored".into()),
         };
         let account = stage.account(
             &opening,
