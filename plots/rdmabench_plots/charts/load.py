@@ -117,8 +117,9 @@ def _draw_runs(axes: Axes, results: Sequence[Result], metric: str, look: dict[st
 def _tag(axes: Axes, text: str, bound: float) -> None:
     coordinates = axes.get_yaxis_transform()
     # Latency rises to the right, so the space under the line is free there.
-    place = {"xycoords": coordinates, "textcoords": "offset points", "ha": "right", "va": "top"}
-    axes.annotate(text, (1, bound), (-5, -3), size=9, **place)
+    axes.annotate(
+        text, (1, bound), (-5, -3), coordinates, "offset points", size=9, ha="right", va="top"
+    )
 
 
 def _draw_capacity(axes: Axes, answers: Series, colour: str, row: int) -> Legend:
