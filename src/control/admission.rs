@@ -108,6 +108,7 @@ impl Visitor {
         longest_timeout: Duration,
         patience: Duration,
     ) -> Result<Self> {
+        let longest_timeout = longest_timeout.min(crate::units::LONGEST);
         let (deadline, ours) = (Instant::now() + patience, nonce()?);
         wire.write_preamble(deadline)?;
         wire.read_preamble(deadline)?;

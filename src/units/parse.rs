@@ -4,7 +4,7 @@ use std::time::Duration;
 pub type Parsed<T> = Result<T, String>;
 
 /// Ten years: long enough for any run, and safe to add to any clock.
-const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
+pub const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// A decimal number kept exact, with the suffix that followed it in lower case.
 struct Quantity {

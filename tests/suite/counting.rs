@@ -106,3 +106,12 @@ fn pollers_on_one_core_are_flagged() {
     assert!(warns(&run("")["results"][0], "shared_core"));
     assert!(!warns(&run("--wait event")["results"][0], "shared_core"));
 }
+
+#[test]
+fn a_thread_that_loses_its_core_is_flagged() {
+    let place = here();
+    let pinned = "taskset -c $(taskset -pc $$ | grep -oE '[0-9]+$')";
+    let _rival = place.start(&format!("{pinned} sh -c 'while :; do :; done'"));
+    let report = place.run(&format!("{pinned} rdmabench bw write --local -d shm -D 300ms --json -")).ok().json();
+    assert!(warns(&report["results"][0], "preempted"));
+}
