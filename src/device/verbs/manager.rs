@@ -197,7 +197,8 @@ impl Manager {
             find_route,
         )?;
         call("connect", unsafe { cm::rdma_connect(id.raw(), &mut terms(pair, path, &to.secret)) })?;
-        let answer = self.await_event("an answer", patience, |event| event.id == id.raw())?;
+        let answer =
+            self.await_event(&format!("an answer from {}", to.address), patience, |event| event.id == id.raw())?;
         let refusal = match (answer.kind, answer.status) {
             (cm::RDMA_CM_EVENT_CONNECT_RESPONSE, _) => None,
             (cm::RDMA_CM_EVENT_REJECTED, REJECTED_BY_PEER) => Some("was rejected by the program there".into()),
