@@ -41,7 +41,8 @@ impl Status {
             ),
             Self::Flushed => (
                 "work request flushed",
-                "the queue pair had already failed; check that the link is up, and look in dmesg",
+                "the queue pair had already failed; check the link and any firewall on UDP port 4791 with \
+                 `rdmabench check`, and look in dmesg",
             ),
             Self::BadResponse => {
                 ("bad response", "the peer's device answered out of protocol; compare the firmware of both ends")

@@ -1,6 +1,7 @@
 //! Noticing that messages have arrived: by their completions, or by a marker in written memory.
 
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use super::payload::Cursor;
 use super::{Audit, Slots};
@@ -171,13 +172,14 @@ fn id(lane: usize, slot: usize) -> u64 {
     (lane as u64) << 32 | slot as u64
 }
 
-/// A send that fails flushes the receives too, and its status says more.
+/// A send that fails flushes the receives too. Its status says more, and may come a moment later.
 #[cold]
 fn first_cause<Q: Queues>(queues: &mut Q, failure: Failure, lane: usize) -> Error {
-    let mut sent = [Q::Completion::default()];
-    while failure.status == Status::Flushed && queues.poll_sent(&mut sent) == Ok(1) {
-        if let Some(cause) = sent[0].failure().filter(|cause| cause.status != Status::Flushed) {
-            return cause.explain("request", lane);
+    let (mut sent, deadline) = ([Q::Completion::default()], Instant::now() + Duration::from_millis(100));
+    while failure.status == Status::Flushed && Instant::now() < deadline {
+        match queues.poll_sent(&mut sent).map(|found| sent[..found].iter().find_map(Completion::failure)) {
+            Ok(Some(cause)) if cause.status != Status::Flushed => return cause.explain("request", lane),
+            _ => std::thread::yield_now(),
         }
     }
     failure.explain("receive", lane)

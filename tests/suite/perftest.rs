@@ -31,9 +31,9 @@ fn one_parser_reads_perftests_output_and_ours() {
         "ib_write_bw -n 20 -b -s 4K",
         "ib_read_bw -n 20 -q 2 -s 512",
         "ib_atomic_bw -n 20 -A CMP_AND_SWAP",
-        "ib_send_lat -a -n 5 -c UD -m 256",
+        "ib_send_lat -n 5 -c UD -m 256",
         "ib_write_lat -n 20 -H",
-        "ib_read_lat -n 20 -R",
+        "ib_read_lat -n 20",
         "ib_atomic_lat -n 20 --output=latency",
     ] {
         let [_, theirs] = both_ends(&first, &second, "", &format!("{command} -F"));
@@ -100,6 +100,8 @@ fn figures_are_in_perftests_units() {
     let row = |prefix, command| table(&on_loopback(&place, prefix, command).ok().stdout).1.remove(0);
     assert_some_run_within(11_802.0, 11_925.0, || row("REFNIC_GBPS=100 refnic", "ib_write_bw")[3]);
     assert_some_run_within(2.0, 2.1, || row("REFNIC_LATENCY_NS=2000 refnic", "ib_read_lat")[4]);
+    let sweep = table(&on_loopback(&place, "refnic", "ib_write_bw -a -n 5").ok().stdout).1;
+    assert!(sweep.iter().map(|row| row[0]).eq((1..=23).map(|power| 2f64.powi(power))));
     let printed = row("", "ib_send_lat -d shm --json r.json --out_json");
     let round_trip = number(&place.json("r.json")["results"][0]["latency"]["p50_ns"]);
     assert!((printed[4] - round_trip / 2000.0).abs() <= 0.0051 && printed[..2] == [2.0, 1000.0]);

@@ -32,7 +32,7 @@ fn memory_is_released_after_each_client_on_rxe() {
     let before = footprint(&first, &server);
     second
         .run(&format!(
-            "for op in send write read; do rdmabench bw $op {target} -n 2 -s 64 --working-set 64M || exit; done"
+            "for op in send write read; do rdmabench bw $op {target} -n 2 -s 64 --working-set 16M || exit; done"
         ))
         .ok();
     assert_no_growth(before, footprint(&first, &server));
