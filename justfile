@@ -35,7 +35,7 @@ fuzz *ARGS:
 
 # Time the parts of the measuring loop
 microbench *ARGS:
-    cargo bench --features internals -- "$@"
+    cargo bench --features internals --bench engine -- "$@"
 
 # Format the Rust and the Python
 fmt:
