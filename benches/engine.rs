@@ -27,7 +27,8 @@ fn clock(criterion: &mut Criterion) {
 }
 
 fn recording(criterion: &mut Criterion) {
-    let (mut recorder, mut random) = (Recorder::default(), fastrand::Rng::with_seed(1));
+    let mut recorder = Recorder::default();
+    let mut random = fastrand::Rng::with_seed(1);
     criterion
         .bench_function("record", |bencher| bencher.iter(|| black_box(&mut recorder).record(random.u64(2000..4048))));
 }

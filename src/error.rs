@@ -62,8 +62,8 @@ impl Error {
 
     /// An error as the other end sent it: its text is not trusted, and its Ctrl-C is our failure.
     pub fn heard(mut self) -> Self {
-        let tame = |text: &str| crate::units::printable(text).chars().take(2000).collect();
-        (self.0.message, self.0.host) = (tame(&self.0.message), self.0.host.as_deref().map(tame));
+        self.0.message = sanitise(&self.0.message);
+        self.0.host = self.0.host.as_deref().map(sanitise);
         if matches!(self.kind(), Kind::Interrupted | Kind::Unmet) { self.with_kind(Kind::Failed) } else { self }
     }
 
@@ -75,6 +75,10 @@ impl Error {
             Kind::Interrupted => 130,
         }
     }
+}
+
+fn sanitise(text: &str) -> String {
+    crate::units::printable(text).chars().take(2000).collect()
 }
 
 impl fmt::Display for Error {

@@ -3,17 +3,18 @@
 
 use clap::Parser;
 
+use crate::analysis::compare::{Comparison, Rules};
 use crate::cli::{Cli, Connection};
 use crate::control::{Frame, LARGEST_FRAME};
 use crate::device::shm;
 use crate::host::text::decode;
+use crate::perftest::import::{Hints, Unit, import};
 use crate::plan::Case;
 use crate::plan::suite::{Overrides, Suite};
-use crate::report::compare::{self, Comparison, Rules};
-use crate::report::import::{Hints, Unit, import};
-use crate::report::{Planning, Report, export, render};
+use crate::report::Report;
 use crate::runner::Order;
 use crate::stats::{Definition, Intervals, Recorder};
+use crate::{analysis, render};
 
 pub type Target = fn(&[u8]);
 
@@ -44,12 +45,15 @@ fn suite(bytes: &[u8]) {
 
 fn report(bytes: &[u8]) {
     let Ok(report) = Report::parse(&decode(bytes)) else { return };
-    let planning = Planning::of(&report, None);
-    assert!(!render::text(&report, &planning).contains('\x1b') && !render::markdown(&report, &planning).contains('<'));
-    let _ = (export::csv(&report), export::hlog(&report));
+    let planning = analysis::planning(&report, None);
+    assert!(
+        !render::text::render(&report, &planning).contains('\x1b')
+            && !render::markdown::render(&report, &planning).contains('<')
+    );
+    let _ = (render::csv::render(&report), render::hlog::render(&report));
     let rules = Rules { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
     if let Ok(comparison) = Comparison::new(&report, &report, rules) {
-        let _ = (compare::render::text(&comparison), compare::render::junit(&comparison));
+        let _ = (render::compare::text(&comparison), render::compare::junit(&comparison));
     }
 }
 
@@ -57,7 +61,7 @@ fn perftest(bytes: &[u8]) {
     let hints = Hints { unit: Some(Unit::Mib), ..Hints::default() };
     if let Ok(imported) = import(&[("log".into(), decode(bytes))], hints, String::new()) {
         assert!(Report::parse(&serde_json::json!(imported).to_string()).is_ok());
-        assert!(!render::text(&imported, &Planning::of(&imported, None)).contains('\x1b'));
+        assert!(!render::text::render(&imported, &analysis::planning(&imported, None)).contains('\x1b'));
     }
 }
 

@@ -16,13 +16,19 @@ mod plan;
 
 mod engine;
 
-mod control;
-
 mod report;
+
+mod analysis;
+
+mod render;
+
+mod control;
 
 mod scenario;
 
 mod runner;
+
+mod perftest;
 
 mod cli;
 

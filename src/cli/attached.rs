@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::console;
 use crate::control::{Token, listen};
 use crate::error::{Result, failed};
+use crate::host::console;
 use crate::host::signals;
 use crate::runner::ssh::ANNOUNCEMENT;
 use crate::runner::{Event, Server};

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::console;
 use super::measure::{Connection, Where};
 use crate::error::{Result, failed};
+use crate::host::console;
 use crate::host::signals;
 use crate::runner::{Checkup, Step};
 
@@ -24,7 +24,8 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<()> {
         let reach = self.connection.reach(vec![self.place.target()?])?;
-        let (mut checkup, mut printed) = (Checkup::default(), Ok(()));
+        let mut checkup = Checkup::default();
+        let mut printed = Ok(());
         let is_piped = self.json.as_deref() == Some(Path::new("-"));
         let mut show = |step: &Step| {
             let line = format!("{:<8}{:<20}{}", if step.ok { "ok" } else { "FAILED" }, step.name, step.detail);

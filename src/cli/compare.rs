@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
-use super::console;
+use crate::analysis::compare::{Comparison, Rules};
 use crate::error::{Result, failed};
+use crate::host::console;
 use crate::plan::Metric;
+use crate::render::compare as render;
 use crate::report::Report;
-use crate::report::compare::{Comparison, Rules, render};
 use crate::units::{Parsed, parse_percent};
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -2,12 +2,12 @@
 
 use clap::Args;
 
-use super::console;
 use crate::device::route::NO_DEVICE;
 use crate::device::verbs::Verbs;
 use crate::device::{Device, Endpoint, Port, shm, verbs};
 use crate::error::Result;
-use crate::report::render::columns;
+use crate::host::console;
+use crate::render::columns;
 use crate::units::{format_size, join};
 
 #[derive(Args)]
@@ -64,7 +64,7 @@ fn describe(port: &Port) -> String {
     ];
     let facts = facts.into_iter().chain(port.gids.iter().map(|gid| ("GID", gid.to_string())));
     let rows = facts.filter(|(_, text)| !text.is_empty()).map(|(label, text)| vec![format!("  {label}"), text]);
-    format!("{} port {}: {}\n{}", port.device, port.port, port.state, columns(rows, 0..0))
+    format!("{} port {}: {}\n{}", port.device, port.port, port.state, columns::align(rows, 0..0))
 }
 
 impl Devices {

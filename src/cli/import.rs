@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::console;
 use super::measure::Output;
 use crate::error::{Result, usage};
+use crate::host::console;
 use crate::host::text;
-use crate::plan::Program;
-use crate::report::import::{Hints, Unit, import};
-use crate::report::{Journal, render};
+use crate::perftest::Program;
+use crate::perftest::import::{Hints, Unit, import};
+use crate::render;
+use crate::report::Journal;
 use crate::units::parse_size;
 
 #[derive(Args)]
@@ -44,8 +45,8 @@ impl Import {
             .collect::<Result<Vec<_>>>()?;
         let report =
             import(&files, Hints { unit: self.unit, program: self.program, size: self.size }, console::command_line())?;
-        let table = render::text(&report, &[]);
-        Journal::new(report, self.output.json.as_deref())?.end(true)?;
+        let table = render::text::render(&report, &[]);
+        Journal::new(report, self.output.json.as_deref())?.end(true, crate::analysis::summarise)?;
         if self.output.takes_stdout() {
             console::note(table.trim_end());
             Ok(())

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::console;
 use crate::engine::Progress;
 use crate::error::Result;
+use crate::host::console;
 use crate::plan::workload::Workload;
 use crate::plan::{Case, Run};
+use crate::render::summary;
+use crate::render::table::Table;
 use crate::report::mesh::{Ends, Member};
-use crate::report::table::Table;
-use crate::report::{Outcome, Report, render};
+use crate::report::{Outcome, Report};
 use crate::runner::Observer;
 use crate::units::{format_gbits, format_size, printable};
 
@@ -44,9 +45,11 @@ fn weight(case: &Case) -> u64 {
 impl Bar {
     fn start(length: u64, progress: Arc<Progress>) -> Option<Self> {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {prefix}{eta} left").ok()?;
-        let (bar, stint, (stop, stopped)) =
-            (ProgressBar::new(length).with_style(style), Arc::<Mutex<Stint>>::default(), mpsc::channel());
-        let (drawn, shared) = (bar.clone(), stint.clone());
+        let bar = ProgressBar::new(length).with_style(style);
+        let stint = Arc::<Mutex<Stint>>::default();
+        let (stop, stopped) = mpsc::channel();
+        let drawn = bar.clone();
+        let shared = stint.clone();
         let draw = move || {
             while stopped.recv_timeout(REDRAW) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let Stint { start, width, copying } = shared.lock().map(|stint| *stint).unwrap_or_default();
@@ -93,11 +96,11 @@ impl Live {
         if let Some(Bar { bar, .. }) = self.bar.take() {
             bar.finish_and_clear();
         }
-        if let Some(sketch) = render::lone_sketch(report).filter(|_| std::io::stdout().is_terminal()) {
+        if let Some(sketch) = summary::lone_sketch(report).filter(|_| std::io::stdout().is_terminal()) {
             self.print(&format!("\n{sketch}"));
         }
-        render::conclusions(report).iter().for_each(|line| self.print(&format!("{line}\n")));
-        render::warnings(report).iter().for_each(|warning| console::note(warning));
+        summary::conclusions(report).iter().for_each(|line| self.print(&format!("{line}\n")));
+        summary::warnings(report).iter().for_each(|warning| console::note(warning));
         self.printed
     }
 }
@@ -113,7 +116,7 @@ impl Observer for Live {
             report.hosts.iter().any(|host| host.rank.is_some()).then(|| Ends { client: anyone(), server: anyone() });
         let blanks: Vec<_> = cases.iter().map(|case| Outcome { ends: ends.clone(), ..Outcome::new(case) }).collect();
         self.table = Some(Table::new(&blanks, cases.iter().any(|case| case.repeats > 1)));
-        self.print(&render::ends(report).into_iter().map(|line| line + "\n").collect::<String>());
+        self.print(&summary::ends(report).into_iter().map(|line| line + "\n").collect::<String>());
         if std::io::stderr().is_terminal() {
             self.bar = Bar::start(runs.iter().map(|run| weight(&cases[run.case])).sum(), progress);
         }
@@ -136,7 +139,7 @@ impl Observer for Live {
         let Some(table) = &self.table else { return };
         let mut text = table.lines(outcome);
         if !std::mem::replace(&mut self.has_headings, true) {
-            text = format!("{}\n\n{}{text}", render::settings(table, outcome), table.line(&table.headings()));
+            text = format!("{}\n\n{}{text}", summary::settings(table, outcome), table.line(&table.headings()));
         }
         self.print(&text);
     }

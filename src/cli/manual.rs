@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use super::{Cli, console};
+use super::Cli;
 use crate::error::{Result, failed};
+use crate::host::console;
 
 #[derive(Args)]
 pub struct Completions {

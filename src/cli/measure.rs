@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::console;
 use super::live::Live;
-use crate::control::{Address, Token};
+use crate::control::{Address, DEFAULT_TIMEOUT, Token};
 use crate::device::route::Selection;
 use crate::error::{Result, usage};
+use crate::host::console;
 use crate::host::signals;
 use crate::plan::options::Recipe;
 use crate::plan::workload::options::Quorum;
@@ -18,8 +18,6 @@ use crate::report::{Journal, Report};
 use crate::runner::ssh::{self, Login};
 use crate::runner::{self, Reach, Target};
 use crate::units::parse_duration;
-
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Connection")]
@@ -230,7 +228,8 @@ impl Replicate {
         if !self.own.local {
             self.recipe.replicas.get_or_insert(targets.len() as u32);
         }
-        let (plan, reach) = (Plan::new(None, self.recipe.cases(Scenario::Quorum)?)?, self.connection.reach(targets)?);
+        let plan = Plan::new(None, self.recipe.cases(Scenario::Quorum)?)?;
+        let reach = self.connection.reach(targets)?;
         self.output.run(&plan, &reach, self.output.journal()?)
     }
 }

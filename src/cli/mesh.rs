@@ -102,7 +102,9 @@ impl Mesh {
         if let Some(other) = plan.cases.iter().find(|case| !matches!(case.scenario, Scenario::Lat | Scenario::Bw)) {
             return Err(usage!("a mesh runs lat and bw, not {}; choose those cases with --filter", other.scenario));
         }
-        let (pattern, tolerance, membership) = (self.fabric.pattern, self.fabric.tolerance, self.fabric.membership()?);
+        let pattern = self.fabric.pattern;
+        let tolerance = self.fabric.tolerance;
+        let membership = self.fabric.membership()?;
         let coordinator = self.fabric.coordinator.or_else(|| Address::parse(&launcher::first_node()?).ok());
         let coordinator = coordinator
             .ok_or_else(|| usage!("say where rank 0 runs, with --coordinator HOST"))?
@@ -114,7 +116,8 @@ impl Mesh {
         if membership.rank > 0 {
             return setup.take_part();
         }
-        let (mut journal, mut live) = (output.journal()?, output.live());
+        let mut journal = output.journal()?;
+        let mut live = output.live();
         let ending = setup.coordinate(&mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)

@@ -3,7 +3,7 @@
 mod attached;
 mod check;
 mod compare;
-mod console;
+
 mod devices;
 mod import;
 mod live;
@@ -23,6 +23,7 @@ use clap::{Parser, Subcommand};
 pub use self::measure::Connection;
 use self::measure::Measure;
 use crate::error::Result;
+use crate::host::console;
 use crate::plan::Scenario;
 use crate::plan::load::{Capacity, Load};
 use crate::plan::options::Transfer;
@@ -141,8 +142,8 @@ impl Cli {
 
 pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
-    let ending = match words.first().and_then(|name| perftest::called_as(name.as_ref())) {
-        Some(program) => perftest::run(program, &words[1..]),
+    let ending = match words.first().and_then(|name| crate::perftest::called_as(name.as_ref())) {
+        Some(program) => crate::perftest::run(program, &words[1..]),
         None => Cli::parse().command.run(),
     };
     match ending {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::console;
 use super::measure::{Connection, Output, Where};
 use crate::error::{Result, usage};
+use crate::host::console;
 use crate::plan::suite::{Overrides, Suite, built_in_names};
 use crate::plan::{Case, Plan};
-use crate::report::table::Table;
+use crate::render::table::Table;
 use crate::report::{Journal, Outcome, Report, Status};
 use crate::units::{format_duration, join, printable};
 
@@ -112,7 +112,8 @@ fn preview(plan: &Plan, report: &Report) -> String {
         0 => format!("about {time}"),
         counted => format!("at least {time}: {counted} of them end by count, so their time depends on the link"),
     };
-    let (name, headings) = (printable(plan.suite.as_deref().unwrap_or_default()), table.line(&table.headings()));
+    let name = printable(plan.suite.as_deref().unwrap_or_default());
+    let headings = table.line(&table.headings());
     format!(
         "suite: {name}\n{}\n\n{headings}{rows}\n{} cases, {} runs, {estimate}\n",
         table.constant,

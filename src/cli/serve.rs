@@ -7,10 +7,10 @@ use std::time::Duration;
 use clap::Args;
 use ipnet::IpNet;
 
-use super::console::note;
-use super::measure::{DEFAULT_TIMEOUT, DeviceOptions};
-use crate::control::{Address, DEFAULT_PORT, Token, listen};
+use super::measure::DeviceOptions;
+use crate::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, Token, listen};
 use crate::error::Result;
+use crate::host::console::note;
 use crate::host::cpu::Cores;
 use crate::host::{facts, signals};
 use crate::plan::options::count;
@@ -123,7 +123,9 @@ fn policy(server: &Server) -> String {
         }
     };
     let Quota { memory, threads, qps, time } = server.quota;
-    let (memory, time, waiting) = (format_bytes(memory), format_duration(time), Server::MOST_WAITING);
+    let memory = format_bytes(memory);
+    let time = format_duration(time);
+    let waiting = Server::MOST_WAITING;
     let store = server.store.as_ref().map(|Store { folder, may_overwrite, .. }| {
         format!(
             "\nthey may {} files in {}",

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
-use super::console;
+use crate::analysis::{self, Demand};
 use crate::error::{Result, usage};
-use crate::report::{BreakEven, Demand, Planning, Report, export, render};
+use crate::host::console;
+use crate::render;
+use crate::report::Report;
 use crate::units::{Parsed, Rate, parse_percent, parse_rate};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -42,19 +44,19 @@ impl Show {
     pub fn run(self) -> Result<()> {
         let report = Report::read(&self.report)?;
         let demand = self.demand.map(|rate| Demand { rate, headroom: self.headroom.unwrap_or(0.0) });
-        let planning = Planning::of(&report, demand);
+        let planning = analysis::planning(&report, demand);
         if demand.is_some() && matches!(self.format, Format::Csv | Format::Hlog) {
             return Err(usage!("that format has no summary for --demand; use table, markdown or json"));
         } else if demand.is_some() && planning.is_empty() {
             return Err(usage!("--demand needs a result of bw or capacity, and this report has none"));
         }
         match self.format {
-            Format::Table => console::print(&render::text(&report, &planning)),
-            Format::Markdown => console::print(&render::markdown(&report, &planning)),
-            Format::Csv => console::print(&export::csv(&report)?),
-            Format::Hlog => console::print(&export::hlog(&report)),
+            Format::Table => console::print(&render::text::render(&report, &planning)),
+            Format::Markdown => console::print(&render::markdown::render(&report, &planning)),
+            Format::Csv => console::print(&render::csv::render(&report)?),
+            Format::Hlog => console::print(&render::hlog::render(&report)?),
             Format::Json => console::print_json(
-                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": BreakEven::of(&report), "mesh": report.mesh }),
+                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": analysis::break_even(&report), "mesh": report.mesh }),
             ),
         }
     }

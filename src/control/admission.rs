@@ -7,9 +7,10 @@ use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use super::{Control, Role, Wire};
+use super::{Control, Wire};
 use crate::error::{Error, Result, failed, usage};
 use crate::host::facts::hostname;
+use crate::plan::Role;
 
 type Nonce = [u8; 16];
 
@@ -67,7 +68,8 @@ pub fn knock(mut wire: Wire, token: Option<&Token>, timeout: Duration) -> Result
     let deadline = Instant::now() + timeout;
     wire.write_preamble(deadline)?;
     wire.read_preamble(deadline)?;
-    let (ours, mut theirs) = (nonce()?, None);
+    let ours = nonce()?;
+    let mut theirs = None;
     loop {
         match (wire.read_greeting(deadline)?, theirs) {
             (Answer::Busy, _) => return Ok(None),
@@ -109,7 +111,8 @@ impl Visitor {
         patience: Duration,
     ) -> Result<Self> {
         let longest_timeout = longest_timeout.min(crate::units::LONGEST);
-        let (deadline, ours) = (Instant::now() + patience, nonce()?);
+        let deadline = Instant::now() + patience;
+        let ours = nonce()?;
         wire.write_preamble(deadline)?;
         wire.read_preamble(deadline)?;
         wire.write_greeting(&Answer::Challenge(ours), deadline)?;
@@ -164,8 +167,8 @@ mod tests {
 
     fn meet(client: Option<&str>, server: Option<&str>) -> Result<()> {
         let (near, far) = Wire::pair()?;
-        let (token, time) =
-            (|secret: Option<&str>| secret.map(|secret| Token::new(secret).unwrap()), Visitor::PATIENCE);
+        let token = |secret: Option<&str>| secret.map(|secret| Token::new(secret).unwrap());
+        let time = Visitor::PATIENCE;
         std::thread::scope(|scope| {
             scope
                 .spawn(|| Visitor::receive(far, token(server).as_ref(), time, time).and_then(Visitor::admit).map(drop));

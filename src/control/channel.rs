@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Wire;
 use super::wire::{Frame, Tag};
-use super::{Role, Wire};
 use crate::engine::Alarm;
 use crate::error::{Error, Kind, Result, failed};
 use crate::host::facts::hostname;
+use crate::plan::Role;
 use crate::units::format_duration;
 
 /// The ends talk in turn, so a longer queue than this is abuse.
@@ -66,7 +67,8 @@ impl Shared {
     /// Returns the cause that the peer gave for stopping.
     fn listen(&self, wire: &mut Wire, inbox: &mpsc::SyncSender<Frame>) -> Result<Error> {
         let pulse = (self.timeout / 4).min(Duration::from_secs(1));
-        let (mut heard_at, mut beat_at) = (Instant::now(), Instant::now() + pulse);
+        let mut heard_at = Instant::now();
+        let mut beat_at = Instant::now() + pulse;
         loop {
             while let Some(frame) = wire.take_frame()? {
                 match frame.tag {
@@ -112,7 +114,9 @@ pub struct Control {
 
 impl Control {
     pub(super) fn start(mut wire: Wire, role: Role, peer_hostname: &str, timeout: Duration) -> Result<Self> {
-        let (local_ip, peer_ip, (sender, inbox)) = (wire.local_ip(), wire.peer_ip(), mpsc::sync_channel(QUEUE));
+        let local_ip = wire.local_ip();
+        let peer_ip = wire.peer_ip();
+        let (sender, inbox) = mpsc::sync_channel(QUEUE);
         let shared = Arc::new(Shared {
             writer: Mutex::new(wire.writer()?),
             alarm: Alarm::default(),
@@ -140,7 +144,8 @@ impl Control {
         };
         let listener = std::thread::Builder::new().name("control".into()).spawn(listen);
         let listener = Some(listener.map_err(|error| failed!("cannot start a thread: {error}"))?);
-        let (inbox, own_name) = (Mutex::new(inbox), role.on(&hostname()));
+        let inbox = Mutex::new(inbox);
+        let own_name = role.on(&hostname());
         Ok(Self { shared, inbox, listener, role, own_name, refused: AtomicBool::new(false), local_ip, peer_ip })
     }
 

@@ -14,6 +14,7 @@ use crate::host::signals;
 use crate::units::{Parsed, format_duration};
 
 pub const DEFAULT_PORT: u16 = 18515;
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Short enough to notice Ctrl-C, and to get to a host's other addresses.
 const ATTEMPT: Duration = Duration::from_secs(1);
@@ -58,7 +59,8 @@ impl Address {
 
     /// The resolver has no deadline of its own, so it runs on a thread that can be left behind.
     pub fn resolve(&self, timeout: Duration) -> Result<Vec<SocketAddr>> {
-        let (name, (sender, answer)) = ((self.host.clone(), self.port.unwrap_or(DEFAULT_PORT)), mpsc::channel());
+        let name = (self.host.clone(), self.port.unwrap_or(DEFAULT_PORT));
+        let (sender, answer) = mpsc::channel();
         std::thread::Builder::new()
             .spawn(move || sender.send(name.to_socket_addrs().map(Vec::from_iter)))
             .map_err(|error| failed!("cannot start a thread: {error}"))?;
@@ -73,7 +75,9 @@ impl Address {
 
     /// Tries until `timeout`, since the server may be starting or busy. `on_wait` hears each new reason.
     pub fn dial(&self, token: Option<&Token>, timeout: Duration, mut on_wait: impl FnMut(&str)) -> Result<Control> {
-        let (deadline, addresses, mut reason) = (Instant::now() + timeout, self.resolve(timeout)?, String::new());
+        let deadline = Instant::now() + timeout;
+        let addresses = self.resolve(timeout)?;
+        let mut reason = String::new();
         loop {
             let mut reasons = Vec::new();
             for address in &addresses {

@@ -5,38 +5,9 @@ mod channel;
 mod dial;
 mod wire;
 
-use std::fmt;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 pub use self::admission::{Token, Visitor, knock};
 pub use self::channel::Control;
-pub use self::dial::{Address, DEFAULT_PORT, listen};
+pub use self::dial::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
 pub use self::wire::Wire;
 #[cfg(any(test, feature = "internals"))]
 pub use self::wire::{Frame, LARGEST_FRAME};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Client,
-    Server,
-}
-
-impl Role {
-    pub fn other(self) -> Self {
-        if self == Self::Client { Self::Server } else { Self::Client }
-    }
-
-    /// How messages name the end that plays this role on `hostname`.
-    pub fn on(self, hostname: &str) -> String {
-        format!("the {self} ({})", crate::units::printable(hostname))
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}

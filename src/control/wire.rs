@@ -69,7 +69,8 @@ impl Frame {
 
 fn check_length(len: usize, largest: usize) -> Result<()> {
     if len > largest {
-        let (len, largest) = (format_bytes(len as u64), format_bytes(largest as u64));
+        let len = format_bytes(len as u64);
+        let largest = format_bytes(largest as u64);
         return Err(failed!("a control message of {len} is above the limit of {largest}"));
     }
     Ok(())
@@ -248,7 +249,8 @@ mod tests {
         #[test]
         fn frames_survive_any_cutting(bodies in vec(vec(any::<u8>(), 0..40), 0..6), cut in 1..50usize) {
             let frames: Vec<_> = bodies.into_iter().map(|body| Frame { tag: Tag::Data, body }).collect();
-            let (mut pending, mut found) = (Vec::new(), Vec::new());
+            let mut pending = Vec::new();
+            let mut found = Vec::new();
             for piece in frames.iter().flat_map(Frame::encode).collect::<Vec<_>>().chunks(cut) {
                 pending.extend(piece);
                 found.extend(std::iter::from_fn(|| Frame::split_from(&mut pending, 40).unwrap()));

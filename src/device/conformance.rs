@@ -23,7 +23,8 @@ struct Rig<D: Device> {
 
 impl<D: Device> End<D> {
     fn await_one(&mut self, received: bool) -> <D::Queues as Queues>::Completion {
-        let (deadline, mut found) = (Instant::now() + Duration::from_secs(20), [Default::default()]);
+        let deadline = Instant::now() + Duration::from_secs(20);
+        let mut found = [Default::default()];
         let poll = if received { D::Queues::poll_received } else { D::Queues::poll_sent };
         while poll(&mut self.queues, &mut found).unwrap() == 0 {
             assert!(Instant::now() < deadline, "no completion came");

@@ -38,7 +38,8 @@ impl Audit {
     /// The blocks of a message, each with its offset. No word starts with the 0 of untouched memory.
     fn generate(&self, len: usize, lane: usize, number: u64, mut take: impl FnMut(usize, &[u8]) -> bool) {
         let seed = if self.ordered { (lane as u64) << 48 ^ number } else { 0 };
-        let (mut random, mut block) = (fastrand::Rng::with_seed(seed), [0; BLOCK]);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut block = [0; BLOCK];
         for start in (0..len).step_by(BLOCK) {
             let used = BLOCK.min(len - start);
             for word in block[..used.next_multiple_of(8)].chunks_exact_mut(8) {
@@ -58,7 +59,8 @@ impl Audit {
     }
 
     pub fn check(&mut self, buffer: &Buffer, offset: usize, len: usize, lane: usize, number: u64) {
-        let (mut found, mut wrong) = ([0; BLOCK], None);
+        let mut found = [0; BLOCK];
+        let mut wrong = None;
         self.generate(len, lane, number, |start, block| {
             let found = &mut found[..block.len()];
             buffer.read(offset + start, found);
@@ -92,7 +94,8 @@ mod tests {
     use crate::host::memory::Pages;
 
     fn fault(len: usize, number: u64, damage: impl Fn(&Buffer)) -> Option<String> {
-        let (buffer, mut audit) = (Buffer::private(8192, Pages::Normal).unwrap(), Audit::new(true));
+        let buffer = Buffer::private(8192, Pages::Normal).unwrap();
+        let mut audit = Audit::new(true);
         audit.fill(&buffer, 3, len, 1, 7);
         damage(&buffer);
         audit.check(&buffer, 3, len, 1, number);

@@ -86,7 +86,9 @@ impl<'a> Meter<'a> {
         #[cfg(test)]
         crate::testing::windows::set_open(true);
         let start = self.clock.now();
-        (self.tally.start, self.tick_at, self.deadline) = (start, start + first_tick, start.saturating_add(length));
+        self.tally.start = start;
+        self.tick_at = start + first_tick;
+        self.deadline = start.saturating_add(length);
         start
     }
 
@@ -208,9 +210,11 @@ impl<'a> Meter<'a> {
         let now_ns = self.clock.nanos_between(self.tally.start, now);
         let fresh = self.tally.messages - self.binned;
         self.tally.intervals.add(self.ticked_ns, fresh);
-        (self.binned, self.ticked_ns) = (self.tally.messages, now_ns);
+        self.binned = self.tally.messages;
+        self.ticked_ns = now_ns;
         if now >= self.deadline {
-            (self.expired, self.deadline) = (true, Ticks::MAX);
+            self.expired = true;
+            self.deadline = Ticks::MAX;
         }
         let to_next_grain = Duration::from_nanos(Intervals::GRAIN_NS - now_ns % Intervals::GRAIN_NS);
         self.tick_at = (now + self.clock.ticks(to_next_grain)).min(self.deadline);

@@ -87,10 +87,12 @@ impl Traffic for Booked<'_> {
 impl Pace {
     /// `None` for a case without a rate. `place` tells this sender from the others, from 0.
     pub fn new(params: &Params, length: Length, place: u32) -> Option<Self> {
-        let ((scheduled, span), clock, parts) = (params.schedule(length)?, Clock::get(), params.parts());
+        let (scheduled, span) = params.schedule(length)?;
+        let clock = Clock::get();
+        let parts = params.parts();
         let mut random = fastrand::Rng::with_seed(params.seed.unwrap_or(0) ^ u64::from(place) << 40);
-        let (spacing, phase) =
-            (params.arrivals.unwrap_or(Spacing::Uniform), f64::from(place) / f64::from(params.senders()));
+        let spacing = params.arrivals.unwrap_or(Spacing::Uniform);
+        let phase = f64::from(place) / f64::from(params.senders());
         let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, random.u64(..))
             .in_bursts(params.burst.unwrap_or(1).into());
         let bits = params.depth.next_power_of_two().ilog2();
@@ -128,7 +130,10 @@ impl Pace {
         meter: &mut Meter,
         mut also: impl FnMut(&mut Q) -> Result<usize>,
     ) -> Result<()> {
-        let (mut traffic, clock, mut lane, mut posted) = (Booked(&mut self.ledger, outgoing), meter.clock, 0, 0);
+        let mut traffic = Booked(&mut self.ledger, outgoing);
+        let clock = meter.clock;
+        let mut lane = 0;
+        let mut posted = 0;
         (0..sender.lanes())
             .try_for_each(|lane| sender.allow(queues, &mut traffic, lane, sender.window(lane).posted()))?;
         sender.extend(u64::MAX);
@@ -148,7 +153,8 @@ impl Pace {
                         traffic.0.entry(lane, number).0 = due;
                         sender.allow(queues, &mut traffic, lane, number + 1)?;
                         self.schedule.advance();
-                        (lane, posted) = (if lane + 1 < sender.lanes() { lane + 1 } else { 0 }, posted + 1);
+                        lane = if lane + 1 < sender.lanes() { lane + 1 } else { 0 };
+                        posted += 1;
                     }
                     None if now < end => break end,
                     None if posted == meter.messages() => break 'run,

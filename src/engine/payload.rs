@@ -183,7 +183,8 @@ impl Traffic for Outgoing {
         if self.gap > 0 {
             Clock::get().spin(self.gap);
         }
-        let (cursor, layout) = (self.posting[lane], self.local.layout);
+        let cursor = self.posting[lane];
+        let layout = self.local.layout;
         self.posting[lane].advance(&layout);
         let offset = layout.offset(lane, cursor.slot);
         if layout.slots > 1 {

@@ -38,7 +38,8 @@ struct Stamping<'a>(&'a mut Outgoing, &'a mut Stamps);
 impl Traffic for Stamping<'_> {
     #[inline(always)]
     fn prepare(&mut self, lane: usize, number: u64, request: &mut Request, flags: Flags) -> Flags {
-        let (flags, clock) = (self.0.prepare(lane, number, request, flags), self.1.clock);
+        let flags = self.0.prepare(lane, number, request, flags);
+        let clock = self.1.clock;
         let stamp = self.1.of(lane, number);
         *stamp = clock.now();
         flags
@@ -149,7 +150,8 @@ impl Rally {
         for lane in 0..self.settled.len() {
             let number = self.settled[lane];
             if number < parts.sender.window(lane).posted() && *self.stamps.of(lane, number) < overdue {
-                (self.settled[lane], self.lost) = (number + 1, self.lost + 1);
+                self.settled[lane] = number + 1;
+                self.lost += 1;
                 self.serve(parts, lane)?;
             }
         }

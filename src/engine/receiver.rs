@@ -71,8 +71,8 @@ impl<Q: Queues> Receiver<Q> {
             let chain = Chain::receives(spec.post_list as usize);
             Ring { chain, waiting: 0, arrived: 0, posting: Cursor::default(), landing: Cursor::default() }
         };
-        let (rings, batch) =
-            ((0..spec.rings).map(ring).collect(), vec![Q::Completion::default(); spec.poll_batch].into());
+        let rings = (0..spec.rings).map(ring).collect();
+        let batch = vec![Q::Completion::default(); spec.poll_batch].into();
         let mut receiver = Self { spec, slots, rings, batch, received: 0, audit, arrivals: None };
         let mut single = Chain::receives(1);
         for lane in 0..spec.rings {
@@ -133,7 +133,10 @@ impl<Q: Queues> Receiver<Q> {
 
     #[inline(never)]
     fn examine(&mut self, place: usize) {
-        let (lane, offset, completion, spec) = (self.lane(place), self.offset(place), self.batch[place], self.spec);
+        let lane = self.lane(place);
+        let offset = self.offset(place);
+        let completion = self.batch[place];
+        let spec = self.spec;
         let (Some(audit), ring, Slots { buffer, layout, .. }) = (&mut self.audit, &mut self.rings[lane], &self.slots)
         else {
             return;
@@ -175,7 +178,8 @@ fn id(lane: usize, slot: usize) -> u64 {
 /// A send that fails flushes the receives too. Its status says more, and may come a moment later.
 #[cold]
 fn first_cause<Q: Queues>(queues: &mut Q, failure: Failure, lane: usize) -> Error {
-    let (mut sent, deadline) = ([Q::Completion::default()], Instant::now() + Duration::from_millis(100));
+    let mut sent = [Q::Completion::default()];
+    let deadline = Instant::now() + Duration::from_millis(100);
     while failure.status == Status::Flushed && Instant::now() < deadline {
         match queues.poll_sent(&mut sent).map(|found| sent[..found].iter().find_map(Completion::failure)) {
             Ok(Some(cause)) if cause.status != Status::Flushed => return cause.explain("request", lane),
@@ -281,7 +285,8 @@ impl<Q> Inbox<Q> for Markers {
 
     #[inline(always)]
     fn release(&mut self, _: &mut Q, place: usize) -> Result<()> {
-        let (index, Slots { buffer, layout, .. }) = (self.found[place], &self.slots);
+        let index = self.found[place];
+        let Slots { buffer, layout, .. } = &self.slots;
         let lane = &mut self.lanes[index];
         if let Some(audit) = &mut self.audit {
             audit.check(buffer, layout.offset(index, lane.cursor.slot), layout.size - 1, index, lane.arrived);

@@ -20,7 +20,8 @@ pub struct Schedule {
 impl Schedule {
     /// Uniform messages come `phase` of a gap late, so that several senders interleave.
     pub fn new(spacing: Spacing, count: u64, span: Ticks, phase: f64, seed: u64) -> Self {
-        let (span, random) = (span as f64, fastrand::Rng::with_seed(seed));
+        let span = span as f64;
+        let random = fastrand::Rng::with_seed(seed);
         let gap = span / count.max(1) as f64;
         let offset = if spacing == Spacing::Uniform { gap * phase } else { 0.0 };
         let mut schedule = Self { spacing, random, span, gap, phase, count, burst: 1, left: count, offset };

@@ -60,7 +60,8 @@ impl Lane {
     #[inline(always)]
     fn fill(&mut self, queues: &mut impl Queues, traffic: &mut impl Traffic) -> Result<()> {
         let Self { index, window, chain, flags, clock, time_every, time_at, stamps } = self;
-        let (index, flags) = (*index, *flags);
+        let index = *index;
+        let flags = *flags;
         let mut prepare = |window: &mut Window, request: &mut Request, ends_list: bool| {
             let number = window.posted();
             let flags = traffic.prepare(index, number, request, flags);
@@ -190,14 +191,16 @@ impl<Q: Queues> Sender<Q> {
             return Ok(0);
         }
         let batch = &self.batch[..found];
-        let (mut any_bits, mut all_bits) = (0, u64::MAX);
+        let mut any_bits = 0;
+        let mut all_bits = u64::MAX;
         for completion in batch {
             if let Some(failure) = completion.failure() {
                 return Err(
                     failure.explain(&self.op.map_or("request".into(), |op| op.to_string()), lane_of(completion))
                 );
             }
-            (any_bits, all_bits) = (any_bits | completion.id(), all_bits & completion.id());
+            any_bits |= completion.id();
+            all_bits &= completion.id();
         }
         let mut now = 0;
         if any_bits & TIMED != 0 {

@@ -83,7 +83,8 @@ pub fn sink<Q: Queues>(
     };
     let loses = receiver.arrivals.is_some();
     meter.set_patient(loses);
-    let (patience, mut heard_at) = (meter.clock.ticks(LOSS_TIMEOUT), meter.clock.now());
+    let patience = meter.clock.ticks(LOSS_TIMEOUT);
+    let mut heard_at = meter.clock.now();
     while receiver.received() - already < sent {
         if receiver.absorb(queues)? > 0 {
             heard_at = meter.clock.now();

@@ -81,7 +81,8 @@ impl Watchdog {
             if self.packets.is_some() && packets != self.packets {
                 self.moved_at = now;
             }
-            (self.packets, self.sampled_at) = (packets, now);
+            self.packets = packets;
+            self.sampled_at = now;
         }
         let allowance = watch.bytes_per_completion.saturating_mul(1_000_000_000 / Self::SLOWEST_BYTES_PER_SEC);
         if now - self.moved_at <= timeout && now - self.completed_at <= timeout.saturating_add(allowance) {

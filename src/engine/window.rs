@@ -22,7 +22,9 @@ pub struct Window {
 impl Window {
     pub fn new(depth: u32, every: u32, list: u32) -> Self {
         assert!((1..=depth).contains(&every) && (1..=depth).contains(&list), "a window that could never drain");
-        let (depth, every, list) = (depth.into(), every.into(), list.into());
+        let depth = depth.into();
+        let every = every.into();
+        let list = list.into();
         Self { depth, every, list, posted: 0, retired: 0, signaled: 0, signal_at: 0, end: 0, credit: u64::MAX }
     }
 
@@ -111,7 +113,8 @@ mod tests {
 
     /// Runs a window against a strict queue, and returns the numbers of the signaled messages.
     fn drain(window: &mut Window, stop_after_polls: Option<usize>, mut batch: impl FnMut() -> usize) -> Vec<u64> {
-        let (mut in_flight, mut signals) = (VecDeque::new(), Vec::new());
+        let mut in_flight = VecDeque::new();
+        let mut signals = Vec::new();
         for polls in 0.. {
             while let len @ 1.. = window.next_list() {
                 for place in 1..=len {

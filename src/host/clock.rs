@@ -162,15 +162,20 @@ mod tests {
     #[test]
     fn an_interval_lies_between_two_readings_of_the_system_clock() {
         let clock = Clock::get();
-        let (outer, start, inner) = (monotonic(), clock.now_ordered(), monotonic());
+        let outer = monotonic();
+        let start = clock.now_ordered();
+        let inner = monotonic();
         std::thread::sleep(Duration::from_millis(20));
-        let (shortest, measured, longest) = (monotonic() - inner, clock.nanos_since(start), monotonic() - outer);
+        let shortest = monotonic() - inner;
+        let measured = clock.nanos_since(start);
+        let longest = monotonic() - outer;
         assert!((shortest - shortest / 5000..=longest + longest / 5000).contains(&measured), "{measured}");
     }
 
     #[test]
     fn a_year_of_ticks_converts_without_overflow() {
-        let (clock, year) = (Clock::get(), Duration::from_secs(365 * 86_400));
+        let clock = Clock::get();
+        let year = Duration::from_secs(365 * 86_400);
         assert!(clock.nanos(clock.ticks(year)).abs_diff(year.as_nanos() as u64) < 1000);
     }
 }

@@ -41,7 +41,9 @@ pub fn first_node() -> Option<String> {
 
 /// Of a list such as `rack[3-4]n[07,09],login`.
 fn first_of(list: &str) -> String {
-    let (mut name, mut is_in_brackets, mut is_past_first) = (String::new(), false, false);
+    let mut name = String::new();
+    let mut is_in_brackets = false;
+    let mut is_past_first = false;
     for c in list.trim().chars() {
         match c {
             '[' | ']' => (is_in_brackets, is_past_first) = (c == '[', false),

@@ -1,6 +1,7 @@
-//! This machine: its clock, cores, memory, signals and facts.
+//! This machine: its clock, cores, signals, standard streams and facts.
 
 pub mod clock;
+pub mod console;
 pub mod cpu;
 pub mod facts;
 pub mod file;

@@ -115,7 +115,8 @@ pub struct Limit {
 impl Limit {
     /// `condition` is such as `<= 500us`.
     pub fn parse(metric: &str, condition: &str) -> Parsed<Self> {
-        let (metric, condition) = (Metric::parse(metric)?, condition.trim().replace('≤', "<=").replace('≥', ">="));
+        let metric = Metric::parse(metric)?;
+        let condition = condition.trim().replace('≤', "<=").replace('≥', ">=");
         let relations = [Relation::AtMost, Relation::AtLeast, Relation::Exactly, Relation::Below, Relation::Above];
         let (relation, bound) = relations
             .into_iter()

@@ -104,7 +104,8 @@ impl Offering {
                 params.arrivals = Some(self.arrivals.unwrap_or(Spacing::Poisson));
                 params.burst = self.burst;
                 params.seed = Some(self.seed.unwrap_or(1).into());
-                (*name, *size_is_default) = (scenario.title(params), *size_is_default && takes_size);
+                *name = scenario.title(params);
+                *size_is_default = *size_is_default && takes_size;
             }
             cases.extend(grid.0);
             super::check_run_count(cases.iter().map(|case| u64::from(case.repeats)).sum())?;

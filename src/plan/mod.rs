@@ -5,7 +5,8 @@ pub mod load;
 pub mod options;
 mod params;
 mod pattern;
-mod program;
+
+mod role;
 mod rules;
 pub mod suite;
 pub mod workload;
@@ -17,11 +18,12 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::limit::{Limit, Metric};
+pub use self::limit::{Limit, Metric, Relation};
 pub use self::load::{HIGHEST_RATE, Part, Spacing};
 pub use self::params::{Params, Wait};
 pub use self::pattern::{Pair, Pattern};
-pub use self::program::Program;
+
+pub use self::role::Role;
 pub use self::rules::{MTUS, Resolved};
 use crate::error::{Result, usage};
 

@@ -317,9 +317,10 @@ impl VerbOptions {
             ..timing.params()
         };
         let set_op = |case: &mut Case, op: Op| {
-            (case.name, case.params.op) = (format!("{scenario} {op}"), op);
-            (case.params.size_bytes, case.size_is_default) =
-                (if is_lat || op.is_atomic() { 8 } else { 64 << 10 }, true);
+            case.name = format!("{scenario} {op}");
+            case.params.op = op;
+            case.params.size_bytes = if is_lat || op.is_atomic() { 8 } else { 64 << 10 };
+            case.size_is_default = true;
         };
         common
             .grid(scenario, params)?

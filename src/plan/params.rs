@@ -146,6 +146,10 @@ impl Default for Params {
 }
 
 impl Params {
+    /// Settings that say where or for how long a case ran, and not what it is.
+    pub const INCIDENTAL: [&str; 8] =
+        ["keep_samples", "cpus", "server_cpus", "iters", "duration_ns", "warmup_iters", "warmup_ns", "seed"];
+
     /// What is sent, in a word.
     pub fn subject(&self) -> String {
         let part =

@@ -115,7 +115,8 @@ impl Resolved {
 
     fn choose(&mut self, ports: &[&Port]) {
         let least = |limit: fn(&Limits) -> u32| ports.iter().map(|port| limit(&port.limits)).min().unwrap_or(0);
-        let (is_ping_pong, is_lat) = (self.case.is_ping_pong(), self.case.scenario == Scenario::Lat);
+        let is_ping_pong = self.case.is_ping_pong();
+        let is_lat = self.case.scenario == Scenario::Lat;
         let params = &mut self.case.params;
         let mut choose = |key: &str, setting: &mut Option<u32>, value: u32| {
             self.chosen.extend(setting.is_none().then(|| key.to_owned()));
@@ -257,7 +258,8 @@ fn check_ping_pong(params: &Params) -> Result<()> {
 }
 
 fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
-    let (params, limits) = (&case.params, &port.limits);
+    let params = &case.params;
+    let limits = &port.limits;
     let within = |what: &str, asked: Option<u32>, most: u32| {
         let asked = asked.unwrap_or(0);
         require!(asked <= most, "{what} is {asked}, but {owner} allows at most {most}");
@@ -275,7 +277,8 @@ fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
     within("--qps times --threads", Some(params.qps.saturating_mul(params.threads)), limits.max_qps)?;
     within("--pkey-index", Some(params.path.pkey_index.into()), limits.pkeys.saturating_sub(1).into())?;
     within("--size", Some(params.size_bytes as u32), limits.max_message_bytes.min(u32::MAX.into()) as u32)?;
-    let (size, mtu) = (params.size_bytes, params.mtu_bytes.unwrap_or(0));
+    let size = params.size_bytes;
+    let mtu = params.mtu_bytes.unwrap_or(0);
     require!(
         params.transport != Transport::Ud || size <= mtu.into(),
         "a ud message is one packet, so --size {size} cannot be above the MTU of {mtu}"

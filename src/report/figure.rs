@@ -25,7 +25,8 @@ impl Expectation {
 
 impl Outcome {
     pub fn figure(&self, metric: Metric) -> Option<f64> {
-        let (latency, details) = (self.latency.as_ref(), &self.details);
+        let latency = self.latency.as_ref();
+        let details = &self.details;
         let whole = match metric {
             Metric::GbitsPerSec => return self.flow.gbits_per_sec,
             Metric::MessagesPerSec => return self.flow.messages_per_sec,

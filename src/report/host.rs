@@ -5,10 +5,10 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::control::Role;
 use crate::device::{Endpoint, GidKind, LinkLayer};
 use crate::host::clock::Clock;
 use crate::host::facts;
+use crate::plan::Role;
 use crate::units::printable;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,7 +74,9 @@ impl Host {
 
     /// This machine, measuring on `core`.
     pub fn here(role: Role, endpoint: &Endpoint, core: usize) -> Self {
-        let (clock, port, gid) = (Clock::get(), &endpoint.port, endpoint.gid.as_ref().filter(|_| endpoint.is_global()));
+        let clock = Clock::get();
+        let port = &endpoint.port;
+        let gid = endpoint.gid.as_ref().filter(|_| endpoint.is_global());
         Self {
             role,
             rank: None,

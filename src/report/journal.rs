@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use serde_json::to_string;
+
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{BreakEven, Outcome, Planning, Report};
+use super::{Outcome, Report};
 use crate::error::{Error, Result, failed};
 use crate::host::file::is_private;
 
@@ -22,28 +22,28 @@ const SMALL: usize = 256 << 10;
 
 pub struct Journal {
     pub report: Report,
-    place: Place,
+    destination: Destination,
     /// The document up to the end of the results so far. It only ever grows.
     body: Vec<u8>,
     encoded: usize,
 }
 
-enum Place {
+enum Destination {
     Nowhere,
     /// A pipe or a terminal, which can be written only once.
     Stream(Box<dyn Write + Send>),
-    File(Shelf),
+    File(ReportFile),
 }
 
-struct Shelf {
+struct ReportFile {
     path: PathBuf,
-    current: Option<Version>,
-    spare: Option<(Version, TempPath)>,
+    current: Option<SavedCopy>,
+    spare: Option<(SavedCopy, TempPath)>,
     /// Set where files cannot trade names, to bound the share of time spent saving.
-    resting_until: Option<Instant>,
+    next_save_at: Option<Instant>,
 }
 
-struct Version {
+struct SavedCopy {
     file: File,
     body_len: usize,
 }
@@ -51,18 +51,18 @@ struct Version {
 impl Journal {
     /// Fails now if the report could not be written later. An old file stays until there is news.
     pub fn new(report: Report, path: Option<&Path>) -> Result<Self> {
-        let place = match path {
-            None => Place::Nowhere,
-            Some(path) if path == Path::new("-") => Place::Stream(Box::new(io::stdout())),
-            Some(path) => Place::at(path).map_err(|error| unwritable(path, &error))?,
+        let destination = match path {
+            None => Destination::Nowhere,
+            Some(path) if path == Path::new("-") => Destination::Stream(Box::new(io::stdout())),
+            Some(path) => Destination::at(path).map_err(|error| unwritable(path, &error))?,
         };
-        Ok(Self { report, place, body: Vec::new(), encoded: 0 })
+        Ok(Self { report, destination, body: Vec::new(), encoded: 0 })
     }
 
     /// Call this once all but the results is known.
     pub fn begin(&mut self) -> Result<()> {
-        match &self.place {
-            Place::File(shelf) if !shelf.path.exists() => self.save(false),
+        match &self.destination {
+            Destination::File(report_file) if !report_file.path.exists() => self.save(false),
             _ => Ok(()),
         }
     }
@@ -78,63 +78,71 @@ impl Journal {
 
     /// Keeps a run without end in constant memory, unless its report is wanted.
     pub fn forget_unsaved(&mut self) {
-        if matches!(self.place, Place::Nowhere) {
+        if matches!(self.destination, Destination::Nowhere) {
             self.report.results.drain(..self.report.results.len().saturating_sub(1));
         }
     }
 
-    pub fn end(&mut self, complete: bool) -> Result<()> {
+    /// `summarise` adds the keys that follow from the results.
+    pub fn end(&mut self, complete: bool, summarise: fn(&mut Report)) -> Result<()> {
+        summarise(&mut self.report);
         self.report.complete = complete;
         self.save(true)
     }
 
     fn save(&mut self, is_last: bool) -> Result<()> {
-        if !matches!(self.place, Place::Nowhere) {
-            self.encode().map_err(|error| failed!("cannot encode the report: {error}"))?;
+        if matches!(self.destination, Destination::Nowhere) {
+            return Ok(());
         }
-        let summaries = if is_last || self.report.mesh.is_some() { summaries(&self.report) } else { String::new() };
-        let tail = format!("\n  ],\n{summaries}  \"complete\": {}\n}}\n", self.report.complete);
-        match &mut self.place {
-            Place::Stream(stream) if is_last => [&self.body[..], tail.as_bytes()]
+        let tail = self.encode().map_err(|error| failed!("cannot encode the report: {error}"))?;
+        match &mut self.destination {
+            Destination::Stream(stream) if is_last => [&self.body[..], &tail]
                 .iter()
                 .try_for_each(|part| stream.write_all(part))
                 .and_then(|()| stream.flush())
                 .map_err(|error| failed!("cannot write the report: {error}")),
-            Place::File(shelf) if is_last || shelf.resting_until.is_none_or(|until| Instant::now() >= until) => {
-                shelf.replace(&self.body, tail.as_bytes()).map_err(|error| unwritable(&shelf.path, &error))
+            Destination::File(report_file)
+                if is_last || report_file.next_save_at.is_none_or(|until| Instant::now() >= until) =>
+            {
+                report_file.replace(&self.body, &tail).map_err(|error| unwritable(&report_file.path, &error))
             }
             _ => Ok(()),
         }
     }
 
-    /// One result to a line.
-    fn encode(&mut self) -> serde_json::Result<()> {
+    /// Brings the body up to date, with one result to a line, and returns the rest of the document.
+    fn encode(&mut self) -> serde_json::Result<Vec<u8>> {
+        let results = std::mem::take(&mut self.report.results);
+        let mesh = self.report.mesh.take();
+        let other_keys = serde_json::to_value(&self.report);
+        self.report.results = results;
+        self.report.mesh = mesh;
+        let other_keys: serde_json::Map<_, _> = serde_json::from_value(other_keys?)?;
+        let mut keys = other_keys.iter();
+        let head: Vec<_> = keys.by_ref().take_while(|(key, _)| *key != "results").collect();
         if self.body.is_empty() {
-            let later = (std::mem::take(&mut self.report.results), self.report.mesh.take());
-            let head = serde_json::to_string_pretty(&self.report);
-            (self.report.results, self.report.mesh) = later;
-            self.body.extend(head?.rsplit_once(']').map(|(head, _)| head).unwrap_or_default().as_bytes());
+            self.body.extend(b"{\n");
+            for (key, value) in head {
+                let value = format!("{value:#}").replace('\n', "\n  ");
+                self.body.extend(format!("  \"{key}\": {value},\n").as_bytes());
+            }
+            self.body.extend(b"  \"results\": [");
         }
         for outcome in &self.report.results[self.encoded..] {
             self.body.extend(if self.encoded == 0 { &b"\n    "[..] } else { b",\n    " });
             serde_json::to_writer(&mut self.body, outcome)?;
             self.encoded += 1;
         }
-        Ok(())
+        let mut tail = b"\n  ]".to_vec();
+        // Encoded directly: as a `Value` a large matrix takes ten times the memory, and its `f32`s gain digits.
+        if let Some(mesh) = &self.report.mesh {
+            tail.extend(b",\n  \"mesh\": ");
+            serde_json::to_writer(&mut tail, mesh)?;
+        }
+        keys.for_each(|(key, value)| tail.extend(format!(",\n  \"{key}\": {value}").as_bytes()));
+        tail.extend(b"\n}\n");
+        Ok(tail)
     }
-}
-
-/// The keys that follow the results.
-fn summaries(report: &Report) -> String {
-    let keys = [
-        ("planning", to_string(&Planning::of(report, None))),
-        ("break_even", to_string(&BreakEven::of(report))),
-        ("mesh", to_string(&report.mesh)),
-    ];
-    let present = keys
-        .into_iter()
-        .filter_map(|(key, value)| Some((key, value.ok().filter(|value| value != "[]" && value != "null")?)));
-    present.map(|(key, value)| format!("  \"{key}\": {value},\n")).collect()
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Error {
@@ -145,7 +153,7 @@ fn unwritable(path: &Path, error: &io::Error) -> Error {
     )
 }
 
-impl Place {
+impl Destination {
     fn at(path: &Path) -> io::Result<Self> {
         if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(io::ErrorKind::IsADirectory.into());
@@ -162,15 +170,15 @@ impl Place {
             let Ok(target) = path.read_link() else { break };
             path = path.with_file_name("").join(target);
         }
-        let shelf = Shelf { path, current: None, spare: None, resting_until: None };
-        let mut trial = shelf.temporary()?;
+        let report_file = ReportFile { path, current: None, spare: None, next_save_at: None };
+        let mut trial = report_file.temporary()?;
         trial.write_all(&[b' '; 4096])?;
         trial.as_file().sync_data()?;
-        Ok(Self::File(shelf))
+        Ok(Self::File(report_file))
     }
 }
 
-impl Shelf {
+impl ReportFile {
     fn temporary(&self) -> io::Result<NamedTempFile> {
         let mut builder = tempfile::Builder::new();
         builder.prefix(".rdmabench-").permissions(Permissions::from_mode(0o666));
@@ -189,7 +197,7 @@ impl Shelf {
             None => self
                 .temporary()
                 .map(NamedTempFile::into_parts)
-                .map(|(file, name)| (Version { file, body_len: 0 }, name))?,
+                .map(|(file, name)| (SavedCopy { file, body_len: 0 }, name))?,
         };
         let is_whole = next.body_len == 0;
         next.file.write_all_at(&body[next.body_len..], next.body_len as u64)?;
@@ -205,13 +213,13 @@ impl Shelf {
             _ => name.persist(&self.path)?,
         }
         let cannot_take_turns = is_whole && body.len() > 2 * SMALL;
-        self.resting_until =
+        self.next_save_at =
             cannot_take_turns.then(|| Instant::now() + (started.elapsed() * 4).min(Duration::from_secs(5)));
         Ok(())
     }
 
     /// Whether nobody has put another file in its place.
-    fn is_named(&self, version: &Version) -> bool {
+    fn is_named(&self, version: &SavedCopy) -> bool {
         use std::os::unix::fs::MetadataExt;
         fs::metadata(&self.path)
             .ok()
@@ -241,7 +249,7 @@ mod tests {
             assert_eq!(Report::read(&path).unwrap(), journal.report);
             journal.add(large_outcome()).unwrap();
         }
-        journal.end(true).unwrap();
+        journal.end(true, |_| ()).unwrap();
         assert_eq!(Report::read(&path).unwrap(), journal.report);
         drop(journal);
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
@@ -253,7 +261,8 @@ mod tests {
         let path = folder.path().join("report.json");
         let mut journal = Journal::new(Report::new(String::new()), Some(&path)).unwrap();
         (0..5).for_each(|_| journal.add(large_outcome()).unwrap());
-        let (mut reader, mut text) = (File::open(&path).unwrap(), String::new());
+        let mut reader = File::open(&path).unwrap();
+        let mut text = String::new();
         (0..4).for_each(|_| journal.add(large_outcome()).unwrap());
         reader.read_to_string(&mut text).unwrap();
         assert_eq!(Report::parse(&text).unwrap().results.len(), 5);

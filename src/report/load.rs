@@ -45,7 +45,8 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn conclusion(&self) -> String {
-        let (slo, peak) = (join(&self.slo, " and "), format_rate(self.peak_per_sec));
+        let slo = join(&self.slo, " and ");
+        let peak = format_rate(self.peak_per_sec);
         match self.max_rate_per_sec.zip(self.max_gbits_per_sec) {
             Some((rate, gbits)) => {
                 format!("capacity with {slo} is {} ({}); the peak is {peak}", format_rate(rate), format_gbits(gbits))

@@ -1,11 +1,7 @@
-//! The report: its schema, its file and its renderings.
+//! The report: its schema and its file.
 
-pub mod compare;
-mod doubt;
-pub mod export;
 mod figure;
 mod host;
-pub mod import;
 mod journal;
 mod load;
 pub mod mesh;
@@ -13,25 +9,24 @@ mod outcome;
 mod phase;
 mod planning;
 mod read;
-pub mod render;
 mod resume;
-mod settings;
-mod sketch;
-pub mod table;
+mod warning;
 
 use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::doubt::{Doubt, Warning};
 pub use self::figure::Expectation;
-pub use self::host::Host;
+pub use self::host::{DeviceFacts, Host};
 pub use self::journal::Journal;
 pub use self::load::{Capacity, Load, PartFigures};
 pub use self::outcome::{Direction, Flow, Outcome, Status, ThreadFigures};
 pub use self::phase::{BreakEven, Phase};
-pub use self::planning::{Demand, Planning};
+pub use self::planning::Planning;
+pub use self::warning::{Doubt, Warning};
+
+use crate::plan::Params;
 
 const SCHEMA_PREFIX: &str = "rdmabench/";
 const SCHEMA_VERSION: u32 = 1;
@@ -48,6 +43,9 @@ pub struct Report {
     pub suite: Option<String>,
     /// Tells `run --resume` whether it has the same cases.
     pub plan_digest: Option<String>,
+    /// The keys of `params` that say where or for how long a case ran, and not what it is.
+    #[serde(default = "incidental_params")]
+    pub incidental_params: Vec<String>,
     pub hosts: Vec<Host>,
     /// One for each case and repeat, in the order run.
     pub results: Vec<Outcome>,
@@ -64,6 +62,10 @@ pub struct Report {
     pub complete: bool,
 }
 
+fn incidental_params() -> Vec<String> {
+    Params::INCIDENTAL.map(String::from).into()
+}
+
 impl Report {
     pub fn new(command: String) -> Self {
         Self {
@@ -73,6 +75,7 @@ impl Report {
             command,
             suite: None,
             plan_digest: None,
+            incidental_params: incidental_params(),
             hosts: Vec::new(),
             results: Vec::new(),
             planning: Vec::new(),

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::mesh::Ends;
 use super::{Capacity, Doubt, Expectation, Load, Phase, Warning};
-use crate::control::Role;
 use crate::device::Counters;
 use crate::error::{Error, Kind};
+use crate::plan::Role;
 use crate::plan::{Case, Params, Scenario};
 use crate::stats::{Interval, Latency};
 

@@ -21,7 +21,9 @@ impl Report {
             .retain(|outcome| matches!(outcome.status, Status::Ok | Status::Skipped) || outcome.verified.is_some());
         let ended: HashSet<_> = self.results.iter().filter(|outcome| !outcome.is_search_step()).map(run_of).collect();
         self.results.retain(|outcome| ended.contains(&run_of(outcome)));
-        (self.complete, self.planning, self.break_even) = (false, Vec::new(), Vec::new());
+        self.complete = false;
+        self.planning = Vec::new();
+        self.break_even = Vec::new();
         Ok(self)
     }
 
@@ -39,7 +41,8 @@ impl Report {
                 "; ",
             )
         };
-        let (were, are) = (describe(&self.hosts), describe(&hosts));
+        let were = describe(&self.hosts);
+        let are = describe(&hosts);
         if !self.results.is_empty() && were != are {
             return Err(usage!("the report to resume was measured on [{were}], and this is [{are}]; start afresh"));
         }

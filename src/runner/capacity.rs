@@ -15,7 +15,8 @@ const FEWEST_MESSAGES: f64 = 100.0;
 /// One bad moment must not halve the search, so there a rate gets two tries. The answer gets none.
 fn search<E>(peak: f64, floor: f64, mut passes: impl FnMut(f64) -> Result<bool, E>) -> Result<Option<f64>, E> {
     let mut can_pass = |rate| Ok(passes(rate)? || passes(rate)?);
-    let (mut low, mut high) = (peak / 2.0, peak);
+    let mut low = peak / 2.0;
+    let mut high = peak;
     while !can_pass(low)? {
         if low <= floor {
             return Ok(None);
@@ -33,7 +34,8 @@ fn search<E>(peak: f64, floor: f64, mut passes: impl FnMut(f64) -> Result<bool, 
         } else if low <= floor {
             return Ok(None);
         }
-        (low, retreat) = ((low * (1.0 - retreat)).max(floor), (retreat * 1.5).min(0.5));
+        low = (low * (1.0 - retreat)).max(floor);
+        retreat = (retreat * 1.5).min(0.5);
     }
 }
 
@@ -51,7 +53,8 @@ pub fn find(client: &Client, case: &Case, keep: &mut dyn FnMut(Outcome) -> Resul
         let seed = case.params.seed.map(|seed| seed + (tries << 32));
         let params = Params { rate_per_sec: Some(rate), seed, ..case.params.clone() };
         let outcome = client.run(&Case { scenario: Scenario::Load, params, ..case.clone() }).map_err(Halt::Broken)?;
-        let outcome = Outcome { scenario: Scenario::Capacity, ..outcome };
+        let mut outcome = Outcome { scenario: Scenario::Capacity, ..outcome };
+        outcome.chosen.push("rate_per_sec".into());
         if outcome.is_ok() {
             Ok(outcome)
         } else {
@@ -63,7 +66,8 @@ pub fn find(client: &Client, case: &Case, keep: &mut dyn FnMut(Outcome) -> Resul
     };
     let mut last: Option<Outcome> = None;
     let found = offer(HIGHEST_RATE).and_then(|flooded| {
-        let (peak, seconds) = (flooded.flow.messages_per_sec.unwrap_or(0.0), case.params.length().time().as_secs_f64());
+        let peak = flooded.flow.messages_per_sec.unwrap_or(0.0);
+        let seconds = case.params.length().time().as_secs_f64();
         let least = f64::from(case.params.senders()) / seconds;
         let floor = (peak / 1024.0).max(FEWEST_MESSAGES / seconds).min(peak / 2.0).max(least);
         let passes = |rate: f64| {

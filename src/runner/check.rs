@@ -104,7 +104,8 @@ fn both_ways(client: &Client, params: Params) -> Result<Outcome> {
 fn probe(client: &Client, op: Op, size_bytes: u64, mtu: u32) -> Result<Outcome> {
     let mut params =
         Params { op, size_bytes, mtu_bytes: Some(mtu), depth: 4, iters: Some(4), verify: true, ..Params::default() };
-    (params.path.qp_timeout, params.path.retry_count) = (16, 6);
+    params.path.qp_timeout = 16;
+    params.path.retry_count = 6;
     both_ways(client, params)
 }
 

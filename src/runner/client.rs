@@ -72,7 +72,8 @@ impl Dialed {
             gate: None,
             is_local,
         };
-        let (mut local_servers, mut remotes) = (Vec::new(), Vec::new());
+        let mut local_servers = Vec::new();
+        let mut remotes = Vec::new();
         let open = |target: &Target| match target {
             Target::Host(address) => {
                 address.dial(reach.token.as_ref(), reach.timeout, |reason| on_wait(&format!("{address}: {reason}")))
@@ -150,7 +151,8 @@ impl Client {
 }
 
 fn start_local(terms: &Terms, timeout: Duration, servers: &mut Vec<LocalServer>) -> Result<Control> {
-    let ((near, far), terms) = (Wire::pair()?, terms.clone());
+    let (near, far) = Wire::pair()?;
+    let terms = terms.clone();
     // Its errors reach the client over the connection.
     let serve = move || {
         _ = Visitor::receive(far, None, Duration::MAX, timeout)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::control::{Control, Role};
+use crate::control::Control;
 use crate::device::route::{Selection, pair};
 use crate::device::shm::Shm;
 use crate::device::verbs::Verbs;
@@ -12,6 +12,7 @@ use crate::device::{Device, Endpoint, Port};
 use crate::error::{Result, failed, usage};
 use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
+use crate::plan::Role;
 use crate::plan::{Case, Resolved};
 use crate::report::{Host, Outcome};
 use crate::scenario::{self, Gate, Peer, Quota, Session, Store};
@@ -114,7 +115,8 @@ impl Link {
             let core = Cores::new(listed_cpus.as_deref(), endpoint.port.numa_node)?.assign(1, &[])[0];
             let device = Opened::open(endpoint)?;
             let endpoint = device.endpoint().clone();
-            let (host, listed_cpus) = (Host::here(role, &endpoint, core), listed_cpus.clone().unwrap_or_default());
+            let host = Host::here(role, &endpoint, core);
+            let listed_cpus = listed_cpus.clone().unwrap_or_default();
             Ok((device, Introduction { endpoint, host, boot_id: boot_id(), listed_cpus }))
         })?;
         let meet = |control: Control| {

@@ -5,14 +5,15 @@ mod check;
 mod client;
 mod link;
 pub mod mesh;
+mod record;
 mod server;
 pub mod ssh;
 mod sweep;
-mod verdict;
 
 pub use self::check::{Checkup, Step};
 pub use self::client::{Client, Reach, Target};
 #[cfg(any(test, feature = "internals"))]
 pub use self::link::Order;
+pub use self::record::record;
 pub use self::server::{Event, Server};
 pub use self::sweep::{Observer, sweep};

@@ -63,7 +63,9 @@ impl Server {
     /// Returns after a signal, or with the first session's ending if there is to be only one.
     pub fn serve(&self, listener: &Socket, log: Log) -> Result<()> {
         memory::use_one_heap();
-        let (seat, open, ending) = (Mutex::new(()), AtomicUsize::new(0), OnceLock::new());
+        let seat = Mutex::new(());
+        let open = AtomicUsize::new(0);
+        let ending = OnceLock::new();
         let attend = |wire: Wire| {
             self.attend(wire, &seat, &ending, log);
             open.fetch_sub(1, Ordering::Relaxed);
@@ -150,7 +152,8 @@ fn take_seat(seat: &Mutex<()>) -> Option<MutexGuard<'_, ()>> {
 /// Does what one client asks, until it says goodbye.
 pub(super) fn host(control: Control, terms: Terms, log: Log) -> Result<()> {
     let link = Link::as_server(control, terms)?;
-    let (control, longest) = (link.session.control(), link.session.quota.time);
+    let control = link.session.control();
+    let longest = link.session.quota.time;
     log(Event::Admitted(control.peer_ip, &link.hosts()));
     let mut failure = None;
     loop {

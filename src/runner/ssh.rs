@@ -78,17 +78,20 @@ impl Login {
     }
 
     pub fn start(&self, reach: &Reach) -> Result<(Remote, Address, Token)> {
-        let (secret, mut ssh) = (Token::fresh_secret()?, Command::new("ssh"));
+        let secret = Token::fresh_secret()?;
+        let mut ssh = Command::new("ssh");
         let connect_timeout = format!("-oConnectTimeout={}", reach.timeout.as_secs().clamp(1, 86_400));
         ssh.args(["-T", &connect_timeout, "--", &self.destination, &format!("exec {}", self.command(reach))]);
         let child = ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = child.map_err(|error| failed!("cannot run ssh ({error}); install openssh-client"))?;
-        let (output, complaints) = (lines_of(child.stdout.take()), lines_of(child.stderr.take()));
+        let output = lines_of(child.stdout.take());
+        let complaints = lines_of(child.stderr.take());
         let mut remote = Remote { complaints: complaints?, child };
         // If ssh has ended already, its status says why.
         let _ = remote.child.stdin.as_mut().map(|input| writeln!(input, "{secret}"));
         let is_attended = std::fs::File::open("/dev/tty").is_ok();
-        let (output, patience) = (output?, reach.timeout + if is_attended { TIME_TO_TYPE } else { LAST_WORD });
+        let output = output?;
+        let patience = reach.timeout + if is_attended { TIME_TO_TYPE } else { LAST_WORD };
         let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
             let line = output.recv_timeout(GLANCE);
@@ -114,7 +117,8 @@ impl Login {
     }
 
     fn explain(&self, remote: &mut Remote) -> Error {
-        let (Self { destination, binary, .. }, status) = (self, remote.end());
+        let Self { destination, binary, .. } = self;
+        let status = remote.end();
         let said: Vec<_> = std::iter::from_fn(|| remote.complaints.recv_timeout(GLANCE * 10).ok()).collect();
         let said = printable(said[said.len().saturating_sub(5)..].join(" ").trim());
         match status {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::verdict::{refusal, verdict};
 use super::{Client, Reach, capacity};
+use crate::analysis::limits::{refusal, verdict};
 use crate::engine::Progress;
 use crate::error::Result;
 use crate::host::cpu::Cores;
@@ -38,7 +38,8 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
         .collect();
     let runs = journal.report.lacks(plan);
     journal.report.set_hosts(client.link.hosts()).inspect_err(|_| client.say_goodbye())?;
-    (journal.report.suite, journal.report.plan_digest) = (plan.suite.clone(), Some(plan.digest()));
+    journal.report.suite = plan.suite.clone();
+    journal.report.plan_digest = Some(plan.digest());
     observer.connected(&journal.report, &cases, &runs, client.link.session.progress.clone());
     journal.begin().map_err(|error| client.abort(error))?;
     let encores = (2..=u32::MAX)
@@ -69,11 +70,11 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
             Err(error) => {
                 let fault = client.abort(error);
                 let saved = keep(Outcome::ended_by(&cases[run.case], Status::Failed, &fault));
-                return saved.and_then(|()| journal.end(false)).and(Err(fault));
+                return saved.and_then(|()| journal.end(false, crate::analysis::summarise)).and(Err(fault));
             }
         }
     }
     client.say_goodbye();
-    journal.end(true)?;
+    journal.end(true, crate::analysis::summarise)?;
     verdict(&journal.report)
 }

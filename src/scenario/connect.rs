@@ -42,7 +42,8 @@ pub fn connect(
     queues: &mut impl Queues,
     lanes: Range<usize>,
 ) -> Result<Path> {
-    let (control, mut path) = (&peer.control, peer.path(&session.endpoint, params));
+    let control = &peer.control;
+    let mut path = peer.path(&session.endpoint, params);
     let mut invite = || {
         let address = params.rdma_cm.then(|| own_address(session, peer)).transpose()?;
         let doorway = address.filter(|_| !session.is_client()).map(|address| queues.listen(address)).transpose()?;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::control::{Control, Role};
+use crate::control::Control;
 use crate::device::{Endpoint, Path};
 use crate::engine::Progress;
 use crate::error::{Result, require};
 use crate::host::cpu::Cores;
 use crate::host::facts;
+use crate::plan::Role;
 use crate::plan::{Params, Seat};
 use crate::report::Host;
 use crate::units::{format_bytes, format_duration};
@@ -26,7 +27,8 @@ impl Quota {
     pub const NONE: Self = Self { memory: u64::MAX, threads: u32::MAX, qps: u32::MAX, time: Duration::MAX };
 
     pub fn admit(&self, params: &Params, memory: u64) -> Result<()> {
-        let (threads, qps) = (params.threads, params.threads.saturating_mul(params.qps));
+        let threads = params.threads;
+        let qps = params.threads.saturating_mul(params.qps);
         let refusal = |asked: String, most: String, option| {
             format!(
                 "this case needs {asked}, and the server allows {most}; ask for less, or restart it with a higher {option}"
@@ -38,7 +40,8 @@ impl Quota {
             refusal(format!("{threads} threads"), self.threads.to_string(), "--max-threads")
         );
         require!(qps <= self.qps, "{}", refusal(format!("{qps} queue pairs"), self.qps.to_string(), "--max-qps"));
-        let (time, needed) = (params.known_time(), format!("{} of memory", format_bytes(memory)));
+        let time = params.known_time();
+        let needed = format!("{} of memory", format_bytes(memory));
         require!(time <= self.time, "{}", refusal(format_duration(time), format_duration(self.time), "--max-time"));
         require!(memory <= self.memory, "{}", refusal(needed, format_bytes(self.memory), "--max-memory"));
         let available = facts::available_memory().unwrap_or(u64::MAX);
@@ -111,7 +114,8 @@ impl Session {
 
     /// Both ends send through one port, and so read the same counters.
     pub fn shares_port(&self) -> bool {
-        let (ours, theirs) = (&self.endpoint.port, &self.peer().endpoint.port);
+        let ours = &self.endpoint.port;
+        let theirs = &self.peer().endpoint.port;
         self.peer().shares_kernel && (&ours.device, ours.port) == (&theirs.device, theirs.port)
     }
 
@@ -141,8 +145,8 @@ impl Session {
 
     /// As [`Self::cores`], among other sessions. Also says whether there are too few to go round.
     pub fn seated_cores(&self, params: &Params, seat: Seat) -> Result<(Vec<usize>, bool)> {
-        let (cores, threads) =
-            (Cores::new(self.listed_cpus.as_deref(), self.endpoint.port.numa_node)?, params.threads as usize);
+        let cores = Cores::new(self.listed_cpus.as_deref(), self.endpoint.port.numa_node)?;
+        let threads = params.threads as usize;
         let first = seat.place as usize * threads % cores.count();
         Ok((cores.assign(first + threads, &[]).split_off(first), seat.of as usize * threads > cores.count()))
     }

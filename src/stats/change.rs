@@ -52,7 +52,8 @@ struct Logs {
 
 impl Logs {
     fn of(values: &[f64]) -> Self {
-        let (count, logs) = (values.len() as f64, || values.iter().map(|value| value.max(1e-12).ln()));
+        let count = values.len() as f64;
+        let logs = || values.iter().map(|value| value.max(1e-12).ln());
         let mean = logs().sum::<f64>() / count;
         let variance = (count > 1.0).then(|| logs().map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0));
         Self { count, mean, variance }
@@ -62,7 +63,8 @@ impl Logs {
 fn interval(before: Logs, after: Logs, risk: f64) -> Option<(f64, f64)> {
     let (variance, freedom) = match (before.variance, after.variance) {
         (Some(a), Some(b)) => {
-            let (a, b) = ((a / before.count).max(1e-30), (b / after.count).max(1e-30));
+            let a = (a / before.count).max(1e-30);
+            let b = (b / after.count).max(1e-30);
             (a + b, (a + b).powi(2) / (a * a / (before.count - 1.0) + b * b / (after.count - 1.0)))
         }
         // A single run is taken to spread as the other side's do.
@@ -88,7 +90,8 @@ impl Criteria {
 
     /// Each side has at least one run.
     pub fn compare(&self, baseline: &[f64], candidate: &[f64]) -> Change {
-        let (before, after) = (Logs::of(baseline), Logs::of(candidate));
+        let before = Logs::of(baseline);
+        let after = Logs::of(candidate);
         let verdict = self.judge(before, after);
         let spread = before.variance.or(after.variance).filter(|_| verdict == Verdict::Inconclusive);
         let settles = |repeats: &u32| {

@@ -26,10 +26,13 @@ pub fn encode(histogram: &Histogram<u64>) -> Option<String> {
 
 /// The library allocates whatever a header asks for, so it is shown only headers like our own.
 pub fn decode(text: &str) -> Option<Histogram<u64>> {
-    let (deflated, mut plain) = (BASE64.decode(text).ok()?, Vec::new());
+    let deflated = BASE64.decode(text).ok()?;
+    let mut plain = Vec::new();
     flate2::read::ZlibDecoder::new(deflated.get(8..)?).take(LONGEST_INFLATED).read_to_end(&mut plain).ok()?;
     let field = |at: usize, len| Some(plain.get(at..at + len)?.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte)));
-    let (cookie, payload_len, shape) = (field(0, 4)?, field(4, 4)?, (field(12, 4)?, field(16, 8)?, field(24, 8)?));
+    let cookie = field(0, 4)?;
+    let payload_len = field(4, 4)?;
+    let shape = (field(12, 4)?, field(16, 8)?, field(24, 8)?);
     if cookie != 0x1c84_9313 || payload_len > plain.len() as u64 || shape != (SIGNIFICANT_DIGITS.into(), 1, HIGHEST_NS)
     {
         return None;

@@ -105,11 +105,14 @@ mod tests {
         fn merged_series_keep_every_message_and_nanosecond(
             events in prop::collection::vec((0..40u32, any::<u32>(), any::<u32>(), any::<bool>()), 1..50),
         ) {
-            let (mut halves, mut elapsed, mut total) = ([Intervals::default(), Intervals::default()], 1, 0);
+            let mut halves = [Intervals::default(), Intervals::default()];
+            let mut elapsed = 1;
+            let mut total = 0;
             for (shift, time, messages, half) in events {
                 let at = (u64::from(time) << 20) >> shift;
                 halves[usize::from(half)].add(at, messages.into());
-                (elapsed, total) = (elapsed.max(at), total + u64::from(messages));
+                elapsed = elapsed.max(at);
+                total += u64::from(messages);
             }
             let [mut merged, other] = halves;
             merged.merge(&other);

@@ -136,7 +136,8 @@ impl Recorder {
 
     /// The large terms cancel as integers, so a small spread around a large mean survives.
     fn standard_deviation(&self, count: u128) -> f64 {
-        let (mean, rest) = (self.sum / count, self.sum % count);
+        let mean = self.sum / count;
+        let rest = self.sum % count;
         let around_floor = self.sum_of_squares.saturating_sub(mean.saturating_mul(self.sum.saturating_add(rest)));
         let around_mean = around_floor as f64 - (rest * rest) as f64 / count as f64;
         (around_mean.max(0.0) / (count - 1) as f64).sqrt()

@@ -133,7 +133,8 @@ pub fn parse_sweep(text: &str, item: fn(&str) -> Parsed<u64>) -> Parsed<Sweep<u6
     }
     let ranges = parse_list(text, |part| {
         let Some((first, last)) = part.split_once("..") else { return Ok(vec![item(part)?]) };
-        let (first, last) = (item(first)?, item(last)?);
+        let first = item(first)?;
+        let last = item(last)?;
         if first > last {
             return Err(format!("the range {part} runs backwards"));
         }

@@ -58,7 +58,8 @@ fn a_timed_run_has_its_histogram_and_rates_that_follow_from_its_counts() {
     {
         let report = place.measure(&format!("{command} --local -d shm -s 4K -D 200ms"));
         let result = &report["results"][0];
-        let (messages, elapsed) = (number(&result["messages"]), number(&result["elapsed_ns"]));
+        let messages = number(&result["messages"]);
+        let elapsed = number(&result["elapsed_ns"]);
         assert!(elapsed >= 2e8);
         assert_eq!(number(&result["messages_per_sec"]), messages * 1e9 / elapsed);
         assert_eq!(number(&result["gbits_per_sec"]), messages * 4096.0 * 8.0 / elapsed);

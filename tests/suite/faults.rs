@@ -29,7 +29,8 @@ fn assert_first_result_kept(place: &Place) {
 #[test]
 fn a_killed_or_stopped_end_is_named_by_the_other() {
     let (first, second) = guests();
-    let (closed, silent) = ("the control connection was closed", "nothing was heard for 3s");
+    let closed = "the control connection was closed";
+    let silent = "nothing was heard for 3s";
     for (scenario, op, signal, cause) in [
         ("bw", "send", "KILL", closed),
         ("bw", "read", "KILL", closed),
@@ -133,11 +134,12 @@ fn a_second_signal_exits_at_once() {
 
 /// Kills or stops either end, at seeded moments from before set-up to the midst of measuring.
 fn strike_at_random(server_place: &Place, client_place: &Place, strikes: u32, within_ms: u64, timeout: &str) {
-    let (mut random, mut standing) = (fastrand::Rng::with_seed(7), None);
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut standing = None;
     for _ in 0..strikes {
         let (server, target) = standing.take().unwrap_or_else(|| server_place.serve(""));
-        let (scenario, signal) =
-            (random.choice(["lat", "bw"]).unwrap(), random.choice(["KILL", "STOP", "KILL", "TERM"]).unwrap());
+        let scenario = random.choice(["lat", "bw"]).unwrap();
+        let signal = random.choice(["KILL", "STOP", "KILL", "TERM"]).unwrap();
         let op = random.choice(["send", "read", "write", "write-imm"]).unwrap();
         let options = format!("-s 64 -D 20ms --repeat 50000 --timeout {timeout} --json r.json");
         let _ = std::fs::remove_file(client_place.path("r.json"));

@@ -115,8 +115,9 @@ fn the_summary_reads_the_sweeps() {
     place.run("refnic rdmabench bw write --local -s 64,1K,16K -t 1,8,64 -n 10 --json r.json").ok();
     let mut report = place.json("r.json");
     for (run, gbits) in report["results"].as_array_mut().unwrap().iter_mut().zip([1, 10, 40, 5, 39, 73, 9, 41, 80]) {
-        (run["gbits_per_sec"], run["bytes"], run["details"]["cpu_ns"]["client"]) =
-            (json!(gbits), json!(4000), json!(1000));
+        run["gbits_per_sec"] = json!(gbits);
+        run["bytes"] = json!(4000);
+        run["details"]["cpu_ns"]["client"] = json!(1000);
     }
     place.write("r.json", report.to_string());
     let show = "rdmabench show r.json --demand 300Gbit/s --headroom 30%";

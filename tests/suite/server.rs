@@ -60,7 +60,8 @@ fn connect(target: &str) -> TcpStream {
 
 /// Sends the bytes, and returns what the server says until it hangs up.
 fn blurt(target: &str, bytes: &[u8]) -> String {
-    let (mut stream, mut answer) = (connect(target), Vec::new());
+    let mut stream = connect(target);
+    let mut answer = Vec::new();
     let _ = stream.write_all(bytes);
     if let Err(error) = stream.read_to_end(&mut answer) {
         assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);

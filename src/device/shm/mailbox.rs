@@ -43,7 +43,8 @@ pub struct Mailbox {
 
 impl Mailbox {
     pub fn create(spec: &QueuesSpec) -> Result<Self> {
-        let (pairs, rings) = (spec.count, if spec.shared_receives { 1 } else { spec.count });
+        let pairs = spec.count;
+        let rings = if spec.shared_receives { 1 } else { spec.count };
         let ring_len = (spec.receive_depth as usize).next_power_of_two();
         let memory = Buffer::shared((1 + pairs + rings * (2 + ring_len)) * CACHE_LINE, Pages::Normal)?;
         [pairs, rings, ring_len]

@@ -103,7 +103,8 @@ impl ShmQueues {
     fn advance(&mut self, qp: usize) {
         let queue = &mut self.queues[qp];
         let Some((peer, remote_qp)) = queue.remote else { return };
-        let (peer, transport) = (&mut self.peers[peer], self.spec.transport);
+        let peer = &mut self.peers[peer];
+        let transport = self.spec.transport;
         let mut is_new_wait = !queue.held_up;
         while let Some(work) = queue.waiting.front() {
             let outcome = match self.mailbox.state(qp) {
@@ -152,7 +153,8 @@ impl ShmQueues {
     }
 
     fn objection(&self, qp: usize, work: &Work) -> Option<&'static str> {
-        let (queue, fields) = (&self.queues[qp], &work.fields);
+        let queue = &self.queues[qp];
+        let fields = &work.fields;
         let too_long_for_inline = fields.op.fetches() || fields.remote.len > self.spec.inline_bytes.into();
         [
             (queue.remote.is_none(), "it is not connected"),
@@ -189,7 +191,8 @@ impl Queues for ShmQueues {
         if remote.number as usize >= self.peers[peer].mailbox.pairs() {
             return Err(unreachable(&"it has no such queue pair"));
         }
-        (self.queues[qp].remote, self.queues[qp].mtu) = (Some((peer, remote.number as usize)), path.mtu);
+        self.queues[qp].remote = Some((peer, remote.number as usize));
+        self.queues[qp].mtu = path.mtu;
         self.mailbox.set_state(qp, State::Ready);
         Ok(())
     }
@@ -198,7 +201,8 @@ impl Queues for ShmQueues {
         let queue = &mut self.queues[qp];
         self.held_up -= usize::from(std::mem::take(&mut queue.held_up));
         queue.waiting.clear();
-        (queue.remote, queue.freed) = (None, queue.posted);
+        queue.remote = None;
+        queue.freed = queue.posted;
         self.sent.retain(|sent| sent.qp != qp);
         self.mailbox.set_state(qp, State::Init);
         if !self.spec.shared_receives {

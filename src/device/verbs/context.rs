@@ -75,7 +75,8 @@ impl Context {
     pub fn check_events(&self, port: &Port) -> Result<()> {
         let mut fault = self.fault.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         while let Some((event, port_number)) = self.next_event() {
-            let (device, ours) = (&port.device, port_number == i32::from(port.port));
+            let device = &port.device;
+            let ours = port_number == i32::from(port.port);
             let found = match event {
                 sys::IBV_EVENT_PORT_ERR if ours => {
                     failed!("{device} port {} went down; check the cable, the switch and `ip link`", port.port)

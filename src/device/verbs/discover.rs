@@ -14,7 +14,8 @@ use crate::host::read_value;
 
 /// One broken device does not hide the others.
 pub fn ports() -> Result<Vec<Port>> {
-    let (mut ports, mut first_error) = (Vec::new(), None);
+    let mut ports = Vec::new();
+    let mut first_error = None;
     for (name, _) in DeviceList::get()?.entries() {
         match ports_of(&name) {
             Ok(found) => ports.extend(found),

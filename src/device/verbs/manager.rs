@@ -87,7 +87,8 @@ impl Manager {
     }
 
     fn bound_id(&self, address: IpAddr, endpoint: &Endpoint) -> Result<Id> {
-        let (mut raw, local) = (null_mut(), SockAddr::from(SocketAddr::new(address, 0)));
+        let mut raw = null_mut();
+        let local = SockAddr::from(SocketAddr::new(address, 0));
         // SAFETY: the channel outlives the id, the address is only read, and a bound id's context is open.
         unsafe {
             call("make an id", cm::rdma_create_id(self.channel.raw(), &mut raw, null_mut(), cm::RDMA_PS_TCP))?;
@@ -112,7 +113,8 @@ impl Manager {
                     continue;
                 }
                 call("read an event", cm::rdma_get_cm_event(self.channel.raw(), &mut raw))?;
-                let (cm::rdma_cm_event { event: kind, id, status, .. }, terms) = (*raw, (*raw).param.conn);
+                let cm::rdma_cm_event { event: kind, id, status, .. } = *raw;
+                let terms = (*raw).param.conn;
                 let data = terms.private_data.cast::<u8>().as_ref();
                 let private_data = data.map(|_| {
                     std::slice::from_raw_parts(terms.private_data.cast::<u8>(), terms.private_data_len.into()).to_vec()
@@ -177,7 +179,8 @@ impl Manager {
         path: &Path,
         patience: &Patience,
     ) -> Result<Path> {
-        let (id, remote) = (self.bound_id(from.0, from.1)?, SockAddr::from(to.address));
+        let id = self.bound_id(from.0, from.1)?;
+        let remote = SockAddr::from(to.address);
         // SAFETY, for each call below: the id is live, and its other arguments are only read.
         let find_address =
             || unsafe { cm::rdma_resolve_addr(id.raw(), null_mut(), remote.as_ptr().cast_mut().cast(), RESOLVE_MS) };
@@ -260,10 +263,11 @@ fn terms(pair: &QueuePair, path: &Path, private_data: &[u8]) -> cm::rdma_conn_pa
 
 /// Takes the route from rdma_cm, and lays the user's own path settings over it.
 fn make_ready(id: &Id, pair: &QueuePair, path: &Path, their_reads: u8) -> Result<Path> {
-    let (mut agreed, settings) =
-        (Path { outstanding_reads: path.outstanding_reads.min(their_reads), ..path.clone() }, path.settings);
+    let mut agreed = Path { outstanding_reads: path.outstanding_reads.min(their_reads), ..path.clone() };
+    let settings = path.settings;
     for qp_state in [state::IBV_QPS_INIT, state::IBV_QPS_RTR, state::IBV_QPS_RTS] {
-        let (mut attributes, mut mask) = (sys::ibv_qp_attr { qp_state, ..Default::default() }, 0);
+        let mut attributes = sys::ibv_qp_attr { qp_state, ..Default::default() };
+        let mut mask = 0;
         // SAFETY: the id is live, and the call fills only these two.
         call("describe the route", unsafe { cm::rdma_init_qp_attr(id.raw(), &mut attributes, &mut mask) })?;
         if qp_state == state::IBV_QPS_RTR {

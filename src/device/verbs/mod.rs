@@ -168,8 +168,9 @@ impl Registration for MemoryRegion {
     }
 
     fn change_access(&mut self, access: Access) -> Result<()> {
-        let (what, flags, none) =
-            (sys::IBV_REREG_MR_CHANGE_ACCESS as i32, region_flags(access) as i32, std::ptr::null_mut());
+        let what = sys::IBV_REREG_MR_CHANGE_ACCESS as i32;
+        let flags = region_flags(access) as i32;
+        let none = std::ptr::null_mut();
         // SAFETY: the region is live, and the null arguments are unused for a change of access.
         if unsafe { sys::ibv_rereg_mr(self.mr.raw(), what, none, std::ptr::null_mut(), 0, flags) } == 0 {
             return Ok(());

@@ -101,8 +101,8 @@ impl VerbsQueues {
             failed!("{} has no completion channel ({error}); use --wait poll", endpoint.port.device)
         })?;
         let raw_channel = channel.as_ref().map_or(null_mut(), Owned::raw);
-        let (most, receive_queues) =
-            (endpoint.port.limits.max_cq_entries, if spec.shared_receives { 1 } else { spec.count });
+        let most = endpoint.port.limits.max_cq_entries;
+        let receive_queues = if spec.shared_receives { 1 } else { spec.count };
         let mut queues = Self {
             post_send,
             poll_cq,
@@ -123,7 +123,9 @@ impl VerbsQueues {
         for index in 0..spec.count {
             let qp = create_pair(&queues.domain, spec, queues.sent.of(index), queues.received.of(index), srq).map_err(
                 |error| {
-                    let (send, receive, inline) = (spec.send_depth, spec.receive_depth, spec.inline_bytes);
+                    let send = spec.send_depth;
+                    let receive = spec.receive_depth;
+                    let inline = spec.inline_bytes;
                     cannot(
                         &format!(
                             "create queue pair {index} with {send} sends, {receive} receives and {inline} bytes inline"
@@ -186,7 +188,8 @@ fn create_pair(
     let qp = Owned::new(unsafe { sys::ibv_create_qp(domain.pd.raw(), &mut init) }, sys::ibv_destroy_qp)?;
     let granted = init.cap;
     if granted.max_send_wr < cap.max_send_wr || granted.max_inline_data < cap.max_inline_data {
-        let (sends, inline) = (granted.max_send_wr, granted.max_inline_data);
+        let sends = granted.max_send_wr;
+        let inline = granted.max_inline_data;
         return Err(io::Error::other(format!("the device granted only {sends} sends and {inline} bytes inline")));
     }
     Ok(qp)
@@ -262,7 +265,8 @@ impl Queues for VerbsQueues {
     #[inline]
     fn post_receive(&mut self, qp: usize, receives: &mut [Receive]) -> Result<()> {
         assert!(!receives.is_empty(), "nothing to post");
-        let (first, mut bad) = (receives.as_mut_ptr().cast(), null_mut());
+        let first = receives.as_mut_ptr().cast();
+        let mut bad = null_mut();
         // SAFETY: as in `post_send`.
         let code = unsafe {
             match &self.shared_receives {
@@ -297,7 +301,8 @@ impl Queues for VerbsQueues {
 
     fn sleep(&mut self, timeout: Duration) -> Result<bool> {
         let channel = self.channel.as_ref().ok_or_else(|| failed!("these queues have no completion channel"))?.raw();
-        let (mut cq, mut user_data) = (null_mut(), null_mut());
+        let mut cq = null_mut();
+        let mut user_data = null_mut();
         // SAFETY: the channel is live. An event is read only when one is waiting, and acknowledged at
         // once, since destroying its queue would wait for that.
         unsafe {

@@ -96,7 +96,8 @@ impl QueuePair {
             ..Default::default()
         };
         let mut attributes = with_path(route, path);
-        let (mut to_receive, mut to_send) = (Mask::IBV_QP_STATE, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN);
+        let mut to_receive = Mask::IBV_QP_STATE;
+        let mut to_send = Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN;
         if transport == Transport::Ud {
             // SAFETY: the protection domain outlives the handle, and the call only reads the vector.
             let handle = unsafe { sys::ibv_create_ah(domain.pd.raw(), &mut attributes.ah_attr) };
@@ -130,7 +131,8 @@ pub fn with_path(route: sys::ibv_qp_attr, path: &Path) -> sys::ibv_qp_attr {
 }
 
 fn address_vector(local: &Endpoint, path: &Path) -> sys::ibv_ah_attr {
-    let (peer, settings) = (&path.peer, &path.settings);
+    let peer = &path.peer;
+    let settings = &path.settings;
     let mut vector = sys::ibv_ah_attr {
         dlid: peer.port.lid,
         sl: settings.service_level,

@@ -128,7 +128,8 @@ impl Request {
         match pieces {
             [only] => *only = piece(local),
             _ => pieces[..count].iter_mut().enumerate().for_each(|(index, slot)| {
-                let (start, end) = (local.size() * index / count, local.size() * (index + 1) / count);
+                let start = local.size() * index / count;
+                let end = local.size() * (index + 1) / count;
                 *slot = piece(local.part(start, end - start));
             }),
         }
@@ -137,9 +138,11 @@ impl Request {
     #[inline]
     pub fn set_remote(&mut self, remote: Span) {
         if self.is_atomic() {
-            (self.raw.wr.atomic.remote_addr, self.raw.wr.atomic.rkey) = (remote.address, remote.key);
+            self.raw.wr.atomic.remote_addr = remote.address;
+            self.raw.wr.atomic.rkey = remote.key;
         } else {
-            (self.raw.wr.rdma.remote_addr, self.raw.wr.rdma.rkey) = (remote.address, remote.key);
+            self.raw.wr.rdma.remote_addr = remote.address;
+            self.raw.wr.rdma.rkey = remote.key;
         }
     }
 
@@ -150,7 +153,8 @@ impl Request {
 
     #[inline]
     pub fn set_operands(&mut self, add_or_compare: u64, swap: u64) {
-        (self.raw.wr.atomic.compare_add, self.raw.wr.atomic.swap) = (add_or_compare, swap);
+        self.raw.wr.atomic.compare_add = add_or_compare;
+        self.raw.wr.atomic.swap = swap;
     }
 
     pub(super) fn set_destination(&mut self, ah: *mut sys::ibv_ah, remote_qpn: u32, remote_qkey: u32) {

@@ -86,7 +86,9 @@ impl<C: Args> Suite<C> {
         if sections.is_empty() {
             return Err((None, "the suite has no case; add a [[case]] section".into()));
         }
-        let (mut cases, mut runs, mut known) = (Vec::new(), 0, HashSet::new());
+        let mut cases = Vec::new();
+        let mut runs = 0;
+        let mut known = HashSet::new();
         let mut first_fault = None;
         for section in &sections {
             if let Some(Setting { key, line, .. }) = section.settings.iter().find(|setting| is_connection(setting)) {
@@ -173,7 +175,8 @@ impl Layers<'_> {
 
     /// Adds the keys that its scenario takes to `known`.
     fn cases(&self, known: &mut HashSet<String>) -> Result<Vec<Case>, Fault> {
-        let (merged, line) = (self.merged(), Some(self.section.line));
+        let merged = self.merged();
+        let line = Some(self.section.line);
         let find = |key: &str| merged.iter().find(|setting| setting.key == key);
         let Some(scenario) = find("scenario") else {
             return Err(

@@ -92,8 +92,9 @@ impl fmt::Display for Workload {
                     Dirtying::Share(share) => format!("{}%", (share * 1e6).round() / 1e4),
                     Dirtying::BytesPerSec(bytes) => format!("{}/s", format_bytes(*bytes)),
                 };
-                let (memory, page, downtime) =
-                    (format_size(*memory_bytes), format_size(*page_bytes), format_nanos(*max_downtime_ns as f64));
+                let memory = format_size(*memory_bytes);
+                let page = format_size(*page_bytes);
+                let downtime = format_nanos(*max_downtime_ns as f64);
                 write!(
                     f,
                     "{memory} in {regions} regions, {rounds} rounds, dirtying {dirty} in {page} pages, allowing {downtime}"

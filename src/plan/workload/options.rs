@@ -34,7 +34,8 @@ impl Basics {
 }
 
 fn set_size(case: &mut Case, size: u64) {
-    (case.params.size_bytes, case.size_is_default) = (size, false);
+    case.params.size_bytes = size;
+    case.size_is_default = false;
 }
 
 fn set_op(case: &mut Case, op: Op) {
@@ -137,7 +138,9 @@ impl Recipe for Getput {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let workload = |batch| Workload::Getput(Rendezvous { batch, register: self.register });
         let set_batch = |case: &mut Case, batch| {
-            (case.params.workload, case.params.depth, case.params.post_list) = (Some(workload(batch)), batch, batch);
+            case.params.workload = Some(workload(batch));
+            case.params.depth = batch;
+            case.params.post_list = batch;
         };
         let grid = self.basics.grid(workload(1), self.timing.params())?.sweep(Some(&self.mode), set_op)?;
         Ok(grid.sweep(Some(&self.batch), set_batch)?.sweep(Some(&self.size), set_size)?.0)

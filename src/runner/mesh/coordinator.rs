@@ -9,19 +9,24 @@ use socket2::Socket;
 use super::ledger::Ledger;
 use super::roster::Roster;
 use super::{Cue, Flow, Setup};
+use crate::analysis::limits::verdict;
 use crate::error::{Result, failed};
 use crate::plan::{Case, Pair, Seat};
 use crate::report::mesh::Ends;
 use crate::report::{Journal, Outcome, Status};
 use crate::runner::Observer;
-use crate::runner::verdict::verdict;
 
 pub fn run(setup: &Setup, listener: Socket, journal: &mut Journal, observer: &mut impl Observer) -> Result<()> {
-    let (mut roster, mut ledger, plan) = (Roster::gather(setup, listener)?, Ledger::new(setup), &setup.plan);
-    let (runs, steps) = (plan.runs(), setup.pattern.steps(setup.membership.ranks));
-    (journal.report.hosts, journal.report.suite) = (roster.hosts(), plan.suite.clone());
+    let mut roster = Roster::gather(setup, listener)?;
+    let mut ledger = Ledger::new(setup);
+    let plan = &setup.plan;
+    let runs = plan.runs();
+    let steps = setup.pattern.steps(setup.membership.ranks);
+    journal.report.hosts = roster.hosts();
+    journal.report.suite = plan.suite.clone();
     observer.connected(&journal.report, &plan.cases, &runs.repeat(steps as usize), Default::default());
-    let (mut unsaved, mut save_at) = (Vec::new(), Instant::now());
+    let mut unsaved = Vec::new();
+    let mut save_at = Instant::now();
     let mut conduct = || {
         journal.begin()?;
         for (run, step) in runs.iter().flat_map(|run| (0..steps).map(move |step| (run, step))) {
@@ -30,8 +35,9 @@ pub fn run(setup: &Setup, listener: Socket, journal: &mut Journal, observer: &mu
             let mut results =
                 play(&mut roster, &case, &setup.pattern.step(setup.membership.ranks, step), ledger.is_brief())?;
             for ((from, to), outcome) in &mut results {
-                (outcome.case, outcome.repeat, outcome.expectations) =
-                    (run.case, run.repeat, outcome.judge(&case.limits));
+                outcome.case = run.case;
+                outcome.repeat = run.repeat;
+                outcome.expectations = outcome.judge(&case.limits);
                 outcome.ends = Some(Ends { client: roster.member(*from), server: roster.member(*to) });
                 // Other flows move the same port's counters.
                 outcome.details.packets_per_message = None;
@@ -58,13 +64,14 @@ pub fn run(setup: &Setup, listener: Socket, journal: &mut Journal, observer: &mu
     });
     journal.report.mesh = Some(ledger.summary(lost_ranks));
     journal.report.results.extend(unsaved);
-    journal.end(ending.is_ok())?;
+    journal.end(ending.is_ok(), crate::analysis::summarise)?;
     ending.and(first_loss.map_or_else(|| verdict(&journal.report), Err))
 }
 
 /// Gives each polling end of a step a place among those that share its cores.
 fn seats(roster: &Roster, case: &Case, pairs: &[Pair]) -> Vec<[Seat; 2]> {
-    let (polls, mut counts) = (case.polling_ends(), HashMap::<&str, u32>::new());
+    let polls = case.polling_ends();
+    let mut counts = HashMap::<&str, u32>::new();
     let mut take = |rank, polls: bool| {
         let count = counts.entry(roster.cores(rank)).or_default();
         std::mem::replace(count, *count + u32::from(polls))

@@ -1,8 +1,9 @@
 //! What a mesh keeps of its results, which grow with the square of its size.
 
 use super::Setup;
+use crate::analysis::suspects::{FlowMatrix, is_slow, typical};
 use crate::plan::Pair;
-use crate::report::mesh::{Grid, LostRank, Mesh, is_slow, typical};
+use crate::report::mesh::{LostRank, Mesh};
 use crate::report::{Outcome, Status};
 
 /// Beyond this many results, each loses its histogram, intervals and counters.
@@ -12,7 +13,7 @@ const MOST_KEPT: u64 = 20_000;
 
 pub struct Ledger<'a> {
     setup: &'a Setup,
-    grids: Vec<Grid>,
+    matrices: Vec<FlowMatrix>,
     expected: u64,
     kept: u64,
     omitted: u64,
@@ -20,10 +21,11 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn new(setup: &'a Setup) -> Self {
-        let (ranks, pattern) = (setup.membership.ranks, setup.pattern);
+        let ranks = setup.membership.ranks;
+        let pattern = setup.pattern;
         let flows = u64::from(pattern.steps(ranks)) * pattern.step(ranks, 0).len() as u64;
-        let grids = setup.plan.cases.iter().map(|case| Grid::new(ranks, case)).collect();
-        Self { setup, grids, expected: flows * setup.plan.runs().len() as u64, kept: 0, omitted: 0 }
+        let matrices = setup.plan.cases.iter().map(|case| FlowMatrix::new(ranks, case)).collect();
+        Self { setup, matrices, expected: flows * setup.plan.runs().len() as u64, kept: 0, omitted: 0 }
     }
 
     pub fn is_brief(&self) -> bool {
@@ -32,14 +34,15 @@ impl<'a> Ledger<'a> {
 
     /// Takes one step's results, and returns those for the report. A case's first shows its settings.
     pub fn enter(&mut self, case: usize, is_first: bool, results: Vec<(Pair, Outcome)>) -> Vec<Outcome> {
-        let (grid, count) = (&mut self.grids[case], results.len() as u64);
-        results.iter().for_each(|(pair, outcome)| grid.add(*pair, outcome));
-        let figure = |outcome: &Outcome| outcome.figure(grid.metric).filter(|_| outcome.is_ok());
-        let typical = typical(grid.metric, results.iter().filter_map(|(_, outcome)| figure(outcome)).collect());
+        let matrix = &mut self.matrices[case];
+        let count = results.len() as u64;
+        results.iter().for_each(|(pair, outcome)| matrix.add(*pair, outcome));
+        let figure = |outcome: &Outcome| outcome.figure(matrix.metric).filter(|_| outcome.is_ok());
+        let typical = typical(matrix.metric, results.iter().filter_map(|(_, outcome)| figure(outcome)).collect());
         let stands_out = |outcome: &Outcome| {
             let is_slow = figure(outcome)
                 .zip(typical)
-                .is_some_and(|(figure, typical)| is_slow(grid.metric, figure, typical, self.setup.tolerance));
+                .is_some_and(|(figure, typical)| is_slow(matrix.metric, figure, typical, self.setup.tolerance));
             is_slow && self.kept < MOST_KEPT / 2
                 || outcome.status == Status::Failed
                 || outcome.misses().next().is_some()
@@ -49,7 +52,8 @@ impl<'a> Ledger<'a> {
         });
         let kept: Vec<_> =
             wanted.map(|(_, (_, outcome))| outcome).take(MOST_KEPT.saturating_sub(self.kept) as usize).collect();
-        (self.kept, self.omitted) = (self.kept + kept.len() as u64, self.omitted + count - kept.len() as u64);
+        self.kept += kept.len() as u64;
+        self.omitted = self.omitted + count - kept.len() as u64;
         kept
     }
 
@@ -64,11 +68,11 @@ impl<'a> Ledger<'a> {
             cases: Vec::new(),
         };
         let cases = self
-            .grids
+            .matrices
             .iter()
             .zip(&plan.cases)
             .enumerate()
-            .map(|(place, (grid, case))| grid.summary(place, case, &mesh))
+            .map(|(place, (matrix, case))| matrix.summary(place, case, &mesh))
             .collect();
         Mesh { cases, ..mesh }
     }
@@ -100,7 +104,9 @@ mod tests {
                 store: None,
             },
         };
-        let (mut ledger, mut kept, mut random) = (Ledger::new(&setup), 0, fastrand::Rng::with_seed(1));
+        let mut ledger = Ledger::new(&setup);
+        let mut kept = 0;
+        let mut random = fastrand::Rng::with_seed(1);
         for step in 0..Pattern::Pairs.steps(1024) {
             let mut result = |pair: Pair| {
                 let bytes = if pair.0 == 9 { 1_000_000 } else { random.u64(11_000_000..12_000_000) };

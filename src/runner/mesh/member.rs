@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::sync::{Arc, RwLock, mpsc};
 
 use super::{Cue, Flow, Hello, Setup};
-use crate::control::{Address, Control, Role, listen};
+use crate::control::{Address, Control, listen};
 use crate::device::route::pair;
 use crate::error::{Result, failed};
 use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
 use crate::plan::Case;
+use crate::plan::Role;
 use crate::report::{Host, Outcome, Status};
 use crate::runner::client::Dialed;
 use crate::runner::{Reach, Server, Target};
@@ -34,8 +35,8 @@ pub fn take_part(setup: &Setup) -> Result<()> {
         ))
     };
     let described: Result<_> = describe();
-    let (host, cores) =
-        (described.clone().map(|(host, _)| host), described.map(|(_, cores)| cores).unwrap_or_default());
+    let host = described.clone().map(|(host, _)| host);
+    let cores = described.map(|(_, cores)| cores).unwrap_or_default();
     let server = Server {
         cpus: cpus.clone(),
         token: token.clone(),
@@ -81,7 +82,8 @@ fn run_flows(
     flows: &[Flow],
     cpus: &Option<Vec<usize>>,
 ) -> Result<Vec<Outcome>> {
-    let (gate, (arrived, arrivals)) = (Arc::new(RwLock::new(())), mpsc::channel());
+    let gate = Arc::new(RwLock::new(()));
+    let (arrived, arrivals) = mpsc::channel();
     let failure = |error| Outcome::ended_by(case, Status::Failed, &error);
     std::thread::scope(|scope| {
         let closed = gate.write();
@@ -91,9 +93,11 @@ fn run_flows(
                 port: Some(flow.server.port()),
                 source: None,
             });
-            let (reach, case) =
-                (Reach { targets: vec![target], ..reach.clone() }, Case { seats: Some(flow.seats), ..case.clone() });
-            let (gate, at_gate, at_end) = (gate.clone(), arrived.clone(), arrived.clone());
+            let reach = Reach { targets: vec![target], ..reach.clone() };
+            let case = Case { seats: Some(flow.seats), ..case.clone() };
+            let gate = gate.clone();
+            let at_gate = arrived.clone();
+            let at_end = arrived.clone();
             let wait = move || {
                 let _ = at_gate.send(place);
                 drop(gate.read());

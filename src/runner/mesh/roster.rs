@@ -25,13 +25,15 @@ pub struct Roster(Vec<Entry>);
 impl Roster {
     /// Goes on without those that have not come a timeout after the last that did.
     pub fn gather(setup: &Setup, listener: Socket) -> Result<Self> {
-        let (ranks, timeout) = (setup.membership.ranks as usize, setup.reach.timeout);
+        let ranks = setup.membership.ranks as usize;
+        let timeout = setup.reach.timeout;
         let absent = failed!(
             "it did not arrive within {}; if it is only slow to start, raise --timeout",
             format_duration(timeout)
         );
         let mut entries: Vec<_> = (0..ranks).map(|_| Entry { arrival: None, lost: Some(absent.clone()) }).collect();
-        let (mut arrived, mut deadline) = (0, Instant::now() + timeout);
+        let mut arrived = 0;
+        let mut deadline = Instant::now() + timeout;
         while arrived < ranks && Instant::now() < deadline {
             signals::check()?;
             let Ok((socket, _)) = listener.accept() else { continue };
@@ -47,7 +49,8 @@ impl Roster {
                 continue;
             };
             *entry = Entry { lost: hello.host.clone().err().map(Error::heard), arrival: Some((control, hello)) };
-            (arrived, deadline) = (arrived + 1, Instant::now() + timeout);
+            arrived += 1;
+            deadline = Instant::now() + timeout;
         }
         Ok(Self(entries))
     }

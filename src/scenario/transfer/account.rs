@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::crew::Shift;
 use super::offered::Offered;
 use super::shape::Shape;
-use crate::control::Role;
 use crate::device::{Counters, Tallied};
 use crate::engine::Findings;
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
 use crate::host::cpu::Usage;
+use crate::plan::Role;
 use crate::plan::{Case, Params, Wait};
 use crate::report::{Direction, Doubt, Flow, Outcome, ThreadFigures};
 use crate::scenario::Session;
@@ -30,11 +30,14 @@ struct Stretch {
 impl Stretch {
     /// From the earliest start to the latest end.
     fn of<'a>(parts: impl Iterator<Item = (u64, Ticks, Ticks, &'a Intervals)>) -> Self {
-        let (mut all, mut first, mut last) = (Self::default(), Ticks::MAX, 0);
+        let mut all = Self::default();
+        let mut first = Ticks::MAX;
+        let mut last = 0;
         for (messages, start, end, intervals) in parts {
             all.messages += messages;
             all.intervals.merge(intervals);
-            (first, last) = (first.min(start), last.max(end));
+            first = first.min(start);
+            last = last.max(end);
         }
         Self { elapsed_ns: Clock::get().nanos_between(first.min(last), last), ..all }
     }
@@ -138,7 +141,9 @@ fn total(values: impl IntoIterator<Item = u64>) -> Option<u64> {
 
 /// `accounts` are the client's and the server's.
 pub fn settle(case: &Case, shape: &Shape, accounts: [Account; 2], shares_port: bool) -> Result<Outcome> {
-    let (mut outcome, params, [client, server]) = (Outcome::new(case), &case.params, &accounts);
+    let mut outcome = Outcome::new(case);
+    let params = &case.params;
+    let [client, server] = &accounts;
 
     let ways = [(Role::Client, client, server), (Role::Server, server, client)];
     let ways: Vec<_> = ways.into_iter().filter_map(|(role, from, to)| Some((role, from.sent.as_ref()?, to))).collect();
@@ -153,8 +158,8 @@ pub fn settle(case: &Case, shape: &Shape, accounts: [Account; 2], shares_port: b
             ..arrivals.clone()
         };
         let carried = to.arrivals.as_ref().map_or_else(|| sent.stretch.clone(), slowest);
-        (all.messages, all.elapsed_ns) =
-            (all.messages.saturating_add(carried.messages), all.elapsed_ns.max(carried.elapsed_ns));
+        all.messages = all.messages.saturating_add(carried.messages);
+        all.elapsed_ns = all.elapsed_ns.max(carried.elapsed_ns);
         all.intervals.merge(&carried.intervals);
         outcome.details.threads.extend(sent.threads.iter().cloned());
         if params.bidirectional {

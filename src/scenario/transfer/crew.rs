@@ -80,7 +80,9 @@ impl<'a, D: Device> Crew<'a, D> {
     /// Runs until both ends have drained.
     pub fn run(&mut self, length: Length, shows_progress: bool) -> Result<Vec<Shift>> {
         let Self { session, device, shape, workers, crowded, peer_posted } = self;
-        let (control, params, shape) = (session.control(), shape.params, &**shape);
+        let control = session.control();
+        let params = shape.params;
+        let shape = &**shape;
         let in_flight = u64::from(params.depth) * u64::from(params.qps) * u64::from(params.threads);
         let watch = Watch {
             alarm: control.alarm(),
@@ -91,14 +93,16 @@ impl<'a, D: Device> Crew<'a, D> {
             bytes_per_completion: params.size_bytes.saturating_mul(in_flight),
             progress: shows_progress.then_some(&*session.progress),
         };
-        let (go, (ready, all_ready)) = (AtomicBool::new(false), mpsc::channel());
+        let go = AtomicBool::new(false);
+        let (ready, all_ready) = mpsc::channel();
         let finishes: Vec<_> = workers.iter().map(|_| Finish::default()).collect();
         let raise = |error: Error| {
             watch.alarm.raise(error.clone());
             watch.alarm.cause().filter(|_| error.kind() != Kind::Interrupted).unwrap_or(error)
         };
         thread::scope(|scope| {
-            let (mut threads, mut totals) = (Vec::new(), Vec::new());
+            let mut threads = Vec::new();
+            let mut totals = Vec::new();
             for (worker, finish) in workers.iter_mut().zip(&finishes).filter(|_| shape.has_threads()) {
                 let (done, total) = mpsc::channel();
                 let place =
@@ -148,7 +152,9 @@ impl<'a, D: Device> Crew<'a, D> {
 
 fn work<Q: Queues>(worker: &mut Worker<Q>, shape: &Shape, watch: Watch, length: Length, cues: Cues) -> Result<Shift> {
     let _pinned = pin(worker.core)?;
-    let (before, mut meter, mut responding) = (worker.counts(), Meter::new(watch), Meter::new(watch));
+    let before = worker.counts();
+    let mut meter = Meter::new(watch);
+    let mut responding = Meter::new(watch);
     worker.swap_arrivals((!shape.is_reliable() && !shape.ping_pong).then(Arrivals::default));
     let mut pace = Pace::new(shape.params, length, cues.place).filter(|_| shape.initiates);
     meter.keep_samples(shape.kept_samples() as usize);
@@ -174,7 +180,8 @@ fn work<Q: Queues>(worker: &mut Worker<Q>, shape: &Shape, watch: Watch, length: 
         worker.respond(&mut responding, cues.finish, before.received)?;
         responding.stop();
     }
-    let (usage, after) = (if shape.initiates { initiated } else { usage.read() }, worker.counts());
+    let usage = if shape.initiates { initiated } else { usage.read() };
+    let after = worker.counts();
     let counts = Counts {
         posted: after.posted - before.posted,
         completions: after.completions - before.completions,

@@ -19,7 +19,9 @@ use crate::report::Outcome;
 use crate::units::Length;
 
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case) -> Result<Outcome> {
-    let (control, params, shape) = (session.control(), &case.params, Shape::new(case, session.role));
+    let control = session.control();
+    let params = &case.params;
+    let shape = Shape::new(case, session.role);
     let cores = session.quota.admit(params, shape.memory()).and_then(|()| match case.seats {
         Some([client, server]) => session.seated_cores(params, if session.is_client() { client } else { server }),
         None => session.cores(params).map(|cores| (cores, false)),

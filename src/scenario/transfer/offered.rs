@@ -44,7 +44,8 @@ impl Offered {
 
     /// `outcome` has its flow already.
     pub fn describe(&self, outcome: &mut Outcome, post_to_completion: &Recorder) {
-        let (params, elapsed_ns) = (&outcome.params, outcome.flow.elapsed_ns.unwrap_or(0));
+        let params = &outcome.params;
+        let elapsed_ns = outcome.flow.elapsed_ns.unwrap_or(0);
         let figures = |(part, served): (&Part, &Served)| PartFigures {
             part: *part,
             flow: Flow::new(served.messages, served.messages.saturating_mul(part.size_bytes), elapsed_ns),

@@ -1,8 +1,8 @@
 //! What one end needs for a case: its part in the traffic, its memory and its queues.
 
-use crate::control::Role;
 use crate::device::{Access, DATAGRAM_HEADER, Flags, Op, QueuesSpec, Transport};
 use crate::engine::{Audit, Layout, ReceiverSpec, SenderSpec};
+use crate::plan::Role;
 use crate::plan::{Case, Params, Scenario, Wait};
 
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
@@ -23,7 +23,8 @@ pub struct Shape<'a> {
 
 impl<'a> Shape<'a> {
     pub fn new(case: &'a Case, role: Role) -> Self {
-        let (params, ping_pong) = (&case.params, case.is_ping_pong());
+        let params = &case.params;
+        let ping_pong = case.is_ping_pong();
         let initiates = params.bidirectional || (role == Role::Client) != params.reversed;
         let is_targeted = params.bidirectional || ping_pong || !initiates;
         Self { case, params, ping_pong, initiates, is_targeted, lanes: params.qps as usize }

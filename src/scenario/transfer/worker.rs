@@ -70,7 +70,9 @@ impl<Q: Queues> Worker<Q> {
 
     pub fn connect(&mut self, session: &Session, shape: &Shape, remote: Option<Spans>) -> Result<Path> {
         let _pinned = pin(self.core)?;
-        let (op, layout, is_software) = (shape.params.op, shape.layout(), session.endpoint.port.software);
+        let op = shape.params.op;
+        let layout = shape.layout();
+        let is_software = session.endpoint.port.software;
         let remote = remote.filter(|target| shape.is_one_sided() && target.size() >= layout.bytes(shape.lanes));
         if shape.posts() && shape.is_one_sided() && remote.is_none() {
             return Err(failed!("the peer offers less memory than was agreed"));
@@ -102,7 +104,8 @@ impl<Q: Queues> Worker<Q> {
     }
 
     pub fn counts(&self) -> Counts {
-        let (sender, rally) = (self.sending.as_ref().map(|(sender, _)| sender), self.rally.as_ref());
+        let sender = self.sending.as_ref().map(|(sender, _)| sender);
+        let rally = self.rally.as_ref();
         Counts {
             posted: sender.map_or(0, Sender::posted),
             completions: sender.map_or(0, Sender::completions),

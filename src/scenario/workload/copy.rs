@@ -77,7 +77,8 @@ impl Ring {
     fn fill(&mut self, chunk: u64, file: Option<&mut File>, meter: &Meter) -> Result<()> {
         let (offset, mut len) = self.place(chunk);
         if let Some(file) = file {
-            let (bytes, start) = (&mut self.staging[..len], meter.clock.now());
+            let bytes = &mut self.staging[..len];
+            let start = meter.clock.now();
             file.read_exact(bytes).map_err(|error| failed!("cannot read the file ({error}); has it shrunk?"))?;
             self.spent.disk_ns += meter.clock.nanos_since(start);
             self.hasher.update(bytes);
@@ -142,7 +143,9 @@ impl Ring {
         if !opening.starts_with(&self.total.to_le_bytes()) || remote.size() < self.layout.bytes(1) {
             return Err(failed!("the peer offers another file than was agreed"));
         }
-        let (mut reads, mut emptied, mut returned) = (VecDeque::with_capacity(self.layout.slots), 0, 0);
+        let mut reads = VecDeque::with_capacity(self.layout.slots);
+        let mut emptied = 0;
+        let mut returned = 0;
         while returned < self.chunks {
             let start = meter.clock.now();
             if let Some(filled) = pipe.try_hear(meter, count_in)? {
@@ -190,7 +193,9 @@ fn open_files<'a>(session: &'a Session, case: &Case, copy: &FileCopy) -> Result<
 }
 
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCopy) -> Result<Outcome> {
-    let (control, params, is_sender) = (session.control(), &case.params, session.is_client());
+    let control = session.control();
+    let params = &case.params;
+    let is_sender = session.is_client();
     let layout = Layout::new(params.size_bytes as usize, params.depth as usize);
     let stage = Stage::new(session, device, case, layout.bytes(1) as u64 + params.size_bytes);
     let stage = control.trade(stage, |_| ())?.0.asleep(is_sender);
@@ -215,7 +220,8 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCo
         PipeSpec { depth: params.depth + 8, signal_every: 1, post_list: 1, messages: Layout::new(OPENING_LEN, 16) };
     let mut pipe = stage.pipe(spec, granted)?;
     control.guard(|| {
-        let (joined, opening) = (stage.join(session.peer(), &mut pipe.queues, 0..1)?, stage.open());
+        let joined = stage.join(session.peer(), &mut pipe.queues, 0..1)?;
+        let opening = stage.open();
         control.meet()?;
         let mut meter = stage.meter(control.alarm(), is_sender.then_some(Length::Count(ring.chunks.max(1))));
         if is_sender {
@@ -223,7 +229,8 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCo
         } else {
             ring.pull::<D>(&mut pipe, &mut meter, incoming.as_mut())?
         }
-        let (tally, hash) = (meter.finish(), copy.name.as_ref().map(|_| ring.hasher.digest128()));
+        let tally = meter.finish();
+        let hash = copy.name.as_ref().map(|_| ring.hasher.digest128());
         let is_intact = control.exchange(Ok((hash, ring.has_wrong_chunk)))? == (hash, false) && !ring.has_wrong_chunk;
         let started = std::time::Instant::now();
         incoming.take().filter(|_| is_intact).map_or(Ok(()), Incoming::keep)?;

@@ -36,7 +36,8 @@ struct End<'a, D: Device> {
 impl<'a, D: Device> End<'a, D> {
     /// Leader 0 leads.
     fn new(stage: &'a Stage<'a, D>, method: Method) -> Result<Self> {
-        let (size, is_replica) = (stage.params.size_bytes as usize, !stage.session.is_client());
+        let size = stage.params.size_bytes as usize;
+        let is_replica = !stage.session.is_client();
         let buffer = Arc::new(D::allocate(2 * size, stage.params.pages())?);
         let register = |leader: usize| match is_replica {
             true => stage.device.register(
@@ -62,8 +63,8 @@ impl<'a, D: Device> End<'a, D> {
         } else {
             LEADING
         };
-        let (queues, keys) =
-            (stage.device.create_queues(&stage.queues_spec(2, 1, 0, granted))?, regions.each_ref().map(Region::remote));
+        let queues = stage.device.create_queues(&stage.queues_spec(2, 1, 0, granted))?;
+        let keys = regions.each_ref().map(Region::remote);
         Ok(Self { queues, stage, method, buffer, regions: regions.map(Some), keys, cycles: 0, audit: Audit::new(true) })
     }
 
@@ -77,7 +78,8 @@ impl<'a, D: Device> End<'a, D> {
     }
 
     fn permit(&mut self, leader: usize, granted: Access) -> Result<()> {
-        let (stage, region) = (self.stage, &mut self.regions[leader]);
+        let stage = self.stage;
+        let region = &mut self.regions[leader];
         match self.method {
             Method::QpFlags => self.queues.set_access(leader, granted)?,
             Method::Rereg => region.iter_mut().try_for_each(|region| region.change_access(stage.access(granted)))?,
@@ -103,9 +105,11 @@ impl<'a, D: Device> End<'a, D> {
 
     /// Returns how long each switch took.
     fn replicate(&mut self, joined: &Joined) -> Result<Recorder> {
-        let (clock, mut switches) = (Clock::get(), Recorder::default());
+        let clock = Clock::get();
+        let mut switches = Recorder::default();
         while self.control().receive()? {
-            let ((old, new), start) = (self.leaders(), clock.now());
+            let (old, new) = self.leaders();
+            let start = clock.now();
             self.permit(old, Access::READ).and_then(|()| self.permit(new, LEADING))?;
             switches.record(clock.nanos_since(start));
             self.control().send(&self.keys)?;
@@ -124,13 +128,16 @@ impl<'a, D: Device> End<'a, D> {
 
     /// Returns the times until the new leader has written, then the detections and the recoveries.
     fn lead(&mut self, joined: &Joined, length: Length) -> Result<(Tally, [Recorder; 2])> {
-        let (stage, size) = (self.stage, self.stage.params.size_bytes as usize);
-        let (mut fanout, [mut detections, mut recoveries]) =
-            (Fanout::new(Op::Write, 2, 1), [(); 2].map(|()| Recorder::default()));
+        let stage = self.stage;
+        let size = self.stage.params.size_bytes as usize;
+        let mut fanout = Fanout::new(Op::Write, 2, 1);
+        let [mut detections, mut recoveries] = [(); 2].map(|()| Recorder::default());
         let own = self.regions.each_ref().map(|region| region.as_ref().map(Region::local).unwrap_or_default());
         let mut meter = stage.meter(self.control().alarm(), Some(length));
         while goes_on(&mut meter, length) {
-            let ((old, new), stale_keys, clock) = (self.leaders(), self.keys, meter.clock);
+            let (old, new) = self.leaders();
+            let stale_keys = self.keys;
+            let clock = meter.clock;
             [old, new]
                 .into_iter()
                 .for_each(|leader| self.audit.fill(&self.buffer, leader * size, size, leader, self.cycles));
@@ -181,7 +188,8 @@ impl<'a, D: Device> End<'a, D> {
 }
 
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case, method: Method) -> Result<Outcome> {
-    let (control, size) = (session.control(), case.params.size_bytes);
+    let control = session.control();
+    let size = case.params.size_bytes;
     let (stage, ()) = control.trade(Stage::new(session, device, case, 2 * size), |_| ())?;
     let (mut end, keys) = control.trade(End::new(&stage, method), |end| end.keys)?;
     control.guard(|| {
@@ -191,7 +199,9 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, method: Metho
         } else if method == Method::QpFlags {
             end.permit(0, LEADING)?;
         }
-        let (mut opening, mut switches, mut led) = (stage.open(), Recorder::default(), None);
+        let mut opening = stage.open();
+        let mut switches = Recorder::default();
+        let mut led = None;
         for length in stage.lengths() {
             opening = stage.open();
             control.meet()?;

@@ -42,7 +42,8 @@ impl<D: Device> Batch<'_, D> {
 
     fn register(&mut self, meter: &Meter) -> Result<()> {
         if self.regions.is_empty() || self.registers_each {
-            let (stage, start) = (self.stage, meter.clock.now());
+            let stage = self.stage;
+            let start = meter.clock.now();
             let access = stage.access(Access::for_ops((!stage.session.is_client()).then_some(stage.params.op)));
             self.regions.clear();
             for (_, offset) in self.offsets() {
@@ -64,7 +65,8 @@ impl<D: Device> Batch<'_, D> {
     }
 
     fn check(&mut self, pipe: &mut Pipe<D::Queues>, meter: &mut Meter) -> Result<()> {
-        let (offsets, number) = (self.offsets(), self.transfers);
+        let offsets = self.offsets();
+        let number = self.transfers;
         self.transfers += 1;
         let Some(audit) = &mut self.audit else { return Ok(()) };
         if self.stage.session.is_client() {
@@ -79,7 +81,8 @@ impl<D: Device> Batch<'_, D> {
     }
 
     fn advertise(&mut self, pipe: &mut Pipe<D::Queues>) -> Result<()> {
-        let (mut meter, mut answer) = (self.stage.meter(self.stage.session.control().alarm(), None), [STOP]);
+        let mut meter = self.stage.meter(self.stage.session.control().alarm(), None);
+        let mut answer = [STOP];
         loop {
             self.get_ready(pipe, &mut meter)?;
             pipe.hear(&mut meter, &mut answer)?;
@@ -130,8 +133,10 @@ impl<D: Device> Batch<'_, D> {
 
     /// The client asks and the data answers, or the data goes and the server answers.
     fn send_plainly(&mut self, pipe: &mut Pipe<D::Queues>, count: u64) -> Result<Tally> {
-        let (mut meter, size) = (self.stage.meter(self.stage.session.control().alarm(), None), self.layout.size);
-        let (is_source, is_get) = (self.is_source, self.stage.params.op == Op::Read);
+        let mut meter = self.stage.meter(self.stage.session.control().alarm(), None);
+        let size = self.layout.size;
+        let is_source = self.is_source;
+        let is_get = self.stage.params.op == Op::Read;
         let signal = |pipe: &mut Pipe<_>, meter: &mut Meter| {
             if is_source { pipe.hear(meter, &mut [0]) } else { pipe.say(meter, &[DONE]) }
         };
@@ -161,7 +166,9 @@ impl<D: Device> Batch<'_, D> {
 }
 
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case, rendezvous: &Rendezvous) -> Result<Outcome> {
-    let (control, params, slots) = (session.control(), &case.params, rendezvous.batch as usize);
+    let control = session.control();
+    let params = &case.params;
+    let slots = rendezvous.batch as usize;
     let layout = Layout::new(params.size_bytes as usize, slots);
     let stage = Stage::for_two(session, device, case, 3 * Layout::new(layout.size, slots + 1).bytes(1) as u64)?;
     let mut batch = Batch {
@@ -188,7 +195,8 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, rendezvous: &
     control.guard(|| {
         let joined = stage.join(session.peer(), &mut pipe.queues, 0..1)?;
         stage.join(session.peer(), &mut plain.queues, 0..1)?;
-        let (mut opening, mut fetched) = (stage.open(), None);
+        let mut opening = stage.open();
+        let mut fetched = None;
         for length in stage.lengths() {
             if batch.registers_each {
                 batch.registering = Recorder::default();

@@ -38,7 +38,8 @@ struct Seen {
 
 impl Image {
     fn new<D: Device>(stage: &Stage<D>, migration: &Migration, granted: Access) -> Result<Self> {
-        let (page, count) = (migration.page_bytes as usize, migration.regions as usize);
+        let page = migration.page_bytes as usize;
+        let count = migration.regions as usize;
         let total = migration.memory_bytes as usize / page;
         let pages: Vec<_> = (0..count).map(|region| total * region / count..total * (region + 1) / count).collect();
         let buffer = Arc::new(D::allocate((total + count) * page, stage.params.pages())?);
@@ -109,7 +110,9 @@ impl Image {
 
     /// Covers the gaps too, which nothing may have touched.
     fn hash(&self, alarm: &Alarm) -> Result<u128> {
-        let (mut hasher, mut block, len) = (Xxh3::new(), vec![0; BLOCK], self.offset(self.page_count()));
+        let mut hasher = Xxh3::new();
+        let mut block = vec![0; BLOCK];
+        let len = self.offset(self.page_count());
         for start in (0..len).step_by(BLOCK) {
             let block = &mut block[..BLOCK.min(len - start)];
             self.buffer.read(start, block);
@@ -121,7 +124,9 @@ impl Image {
 }
 
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case, migration: &Migration) -> Result<Outcome> {
-    let (control, params, is_source) = (session.control(), &case.params, session.is_client());
+    let control = session.control();
+    let params = &case.params;
+    let is_source = session.is_client();
     let memory = migration.memory_bytes + u64::from(migration.regions) * migration.page_bytes;
     let (stage, ()) = control.trade(Stage::new(session, device, case, memory), |_| ())?;
     let stage = stage.asleep(!is_source);
@@ -150,7 +155,8 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, migration: &M
         if !is_source {
             pipe.queues.arm(true)?;
         }
-        let (joined, opening) = (stage.join(session.peer(), &mut pipe.queues, 0..1)?, stage.open());
+        let joined = stage.join(session.peer(), &mut pipe.queues, 0..1)?;
+        let opening = stage.open();
         control.meet()?;
         let rounds = match is_source {
             true => send(&stage, migration, &image, &targets, &mut pipe, &mut random)?,
@@ -166,8 +172,8 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, migration: &M
         );
         describe(&mut outcome, migration, rounds);
         if let Some(hash) = source.hash {
-            (outcome.details.checksum, outcome.details.verified_messages) =
-                (Some(format!("{hash:032x}")), outcome.flow.messages);
+            outcome.details.checksum = Some(format!("{hash:032x}"));
+            outcome.details.verified_messages = outcome.flow.messages;
             outcome.set_verdict((target.hash != source.hash).then(|| "the two images hash differently".into()));
         }
         Ok(outcome)
@@ -182,10 +188,13 @@ fn send<D: Device>(
     pipe: &mut Pipe<D::Queues>,
     random: &mut fastrand::Rng,
 ) -> Result<Vec<Phase>> {
-    let (mut rounds, mut is_dirty, last) = (Vec::new(), vec![true; image.page_count()], migration.rounds + 1);
+    let mut rounds = Vec::new();
+    let mut is_dirty = vec![true; image.page_count()];
+    let last = migration.rounds + 1;
     for round in 0..=last {
         let writes = image.writes(&is_dirty, targets, stage.params.size_bytes as usize);
-        let (messages, pages) = (writes.len() as u64, is_dirty.iter().filter(|is_dirty| **is_dirty).count() as u64);
+        let messages = writes.len() as u64;
+        let pages = is_dirty.iter().filter(|is_dirty| **is_dirty).count() as u64;
         let wake = Errand { flags: Flags::SOLICITED, ..Errand::new(Op::WriteImm, Span::default(), targets[0]) };
         writes.into_iter().chain((round == last).then_some(wake)).for_each(|write| _ = pipe.push(write));
         let mut meter = stage.meter(stage.session.control().alarm(), None);
@@ -224,8 +233,8 @@ fn describe(outcome: &mut Outcome, migration: &Migration, rounds: Vec<Phase>) {
     let Some(downtime_ns) = rounds.last().and_then(|round| round.flow.elapsed_ns) else { return };
     let total = |figure: fn(&Flow) -> Option<u64>| rounds.iter().filter_map(|round| figure(&round.flow)).sum();
     outcome.flow = Flow::new(total(|flow| flow.messages), total(|flow| flow.bytes), total(|flow| flow.elapsed_ns));
-    (outcome.details.downtime_ns, outcome.details.converged) =
-        (Some(downtime_ns), Some(downtime_ns <= migration.max_downtime_ns));
+    outcome.details.downtime_ns = Some(downtime_ns);
+    outcome.details.converged = Some(downtime_ns <= migration.max_downtime_ns);
     outcome.details.phases.extend(rounds);
     if downtime_ns > migration.max_downtime_ns {
         outcome.warn(Doubt::NotConverged { downtime_ns });

@@ -59,7 +59,8 @@ impl<Q: Queues> Leader<'_, Q> {
         self.replicas[lane].lost.get_or_insert(cause);
         let live = self.replicas.iter().filter(|replica| replica.lost.is_none()).count();
         if live < self.quorum {
-            let (all, quorum) = (self.replicas.len(), self.quorum);
+            let all = self.replicas.len();
+            let quorum = self.quorum;
             return Err(failed!(
                 "only {live} of {all} replicas are left, and the quorum is {quorum}: {}",
                 join(self.losses(), "; ")
@@ -94,14 +95,16 @@ impl<Q: Queues> Leader<'_, Q> {
 
     /// A completion counts towards its own round only, however late it comes.
     fn take(&mut self, lane: usize, round: u64, meter: &mut Meter) -> Result<()> {
-        let (now, [begun_at, decided_at]) = (meter.time_of_find(), *self.stamp(round));
+        let now = meter.time_of_find();
+        let [begun_at, decided_at] = *self.stamp(round);
         let replica = &mut self.replicas[lane];
         replica.done = round + 1;
         replica.lag.record(meter.clock.nanos_between(decided_at, now));
         replica.outgoing.iter_mut().for_each(|outgoing| outgoing.retire(0, round..round + 1, now));
         meter.observe(now)?;
         if round == self.decided && self.replicas.iter().filter(|replica| replica.done > round).count() >= self.quorum {
-            (self.stamp(round)[1], self.decided) = (now, round + 1);
+            self.stamp(round)[1] = now;
+            self.decided = round + 1;
             meter.record(begun_at, now);
             meter.count(1);
         }
@@ -154,8 +157,10 @@ impl<Q: Queues> Leader<'_, Q> {
 }
 
 pub fn play<D: Device>(session: &Session, device: &D, case: &Case, replication: &Replication) -> Result<Outcome> {
-    let (params, count) = (&case.params, replication.replicas as usize);
-    let (layout, each) = (log_layout(params), count / session.peers.len());
+    let params = &case.params;
+    let count = replication.replicas as usize;
+    let layout = log_layout(params);
+    let each = count / session.peers.len();
     if !session.is_client() {
         return super::replica::follow(session, device, case, layout);
     } else if each * session.peers.len() != count {
@@ -197,10 +202,13 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, replication: 
             }
         }
     }
-    let (no_alarm, mut opening, mut tally) = (Alarm::default(), stage.open(), Tally::default());
+    let no_alarm = Alarm::default();
+    let mut opening = stage.open();
+    let mut tally = Tally::default();
     for length in stage.lengths() {
         leader.replicas.iter_mut().for_each(|replica| replica.lag = Recorder::default());
-        (leader.to_all, opening) = (Recorder::default(), stage.open());
+        leader.to_all = Recorder::default();
+        opening = stage.open();
         tally = leader.lead(stage.meter(&no_alarm, Some(length)), length, params.depth.into())?;
     }
     let audits = leader.replicas.iter().filter_map(|replica| replica.outgoing.as_ref()?.audit.as_ref());
@@ -247,7 +255,8 @@ fn enlist<D: Device>(
     lanes: std::ops::Range<usize>,
     logs: &[Region],
 ) -> Result<Joined> {
-    let (Params { op, verify, .. }, layout) = (stage.params, log_layout(stage.params));
+    let Params { op, verify, .. } = stage.params;
+    let layout = log_layout(stage.params);
     peer.control.send(&lanes.len())?;
     let targets: Vec<Span> = peer.control.exchange(Ok(Vec::new()))?;
     if targets.len() != lanes.len() || targets.iter().any(|target| target.size() < layout.bytes(1)) {

@@ -11,8 +11,11 @@ use crate::scenario::Session;
 const MOST_REPLICAS: usize = 64;
 
 pub fn follow<D: Device>(session: &Session, device: &D, case: &Case, layout: Layout) -> Result<Outcome> {
-    let (control, params) = (session.control(), &case.params);
-    let (count, granted, mut audit) = (control.receive::<usize>()?, Access::for_ops([params.op]), Audit::new(true));
+    let control = session.control();
+    let params = &case.params;
+    let count = control.receive::<usize>()?;
+    let granted = Access::for_ops([params.op]);
+    let mut audit = Audit::new(true);
     let lend = || {
         require!((1..=MOST_REPLICAS).contains(&count), "a server holds from 1 to {MOST_REPLICAS} replicas");
         let stage = Stage::new(session, device, case, layout.bytes(count) as u64)?;
@@ -25,7 +28,8 @@ pub fn follow<D: Device>(session: &Session, device: &D, case: &Case, layout: Lay
     let ((stage, logs), _) = control.trade(lend(), |(_, logs)| logs.iter().map(Region::remote).collect::<Vec<_>>())?;
     let mut queues = device.create_queues(&stage.queues_spec(count, 1, 0, granted))?;
     control.guard(|| {
-        let (joined, opening) = (stage.join(session.peer(), &mut queues, 0..count)?, stage.open());
+        let joined = stage.join(session.peer(), &mut queues, 0..count)?;
+        let opening = stage.open();
         // For each replica that the leader has not given up on, the rounds that it took.
         let rounds: Vec<Option<u64>> = control.await_end()?;
         for (log, rounds) in logs.iter().zip(rounds).filter(|_| params.verify) {

@@ -5,13 +5,13 @@ use std::time::Instant;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::control::Role;
 use crate::device::{Access, Counters, Device, Path, QueuesSpec, Region, Tallied, counter_change};
 use crate::engine::{Alarm, Findings, Meter, Pipe, PipeSpec, Watch};
 use crate::error::Result;
 use crate::host::clock::thread_cpu_nanos;
 use crate::host::cpu::{Pinned, pin};
 use crate::host::memory::Pages;
+use crate::plan::Role;
 use crate::plan::{Case, Params, Wait};
 use crate::report::{Doubt, Outcome, Phase};
 use crate::scenario::connect::{connect, record_path};
@@ -95,14 +95,15 @@ impl<'a, D: Device> Stage<'a, D> {
     }
 
     pub fn queues_spec(&self, count: usize, send_depth: u32, receive_depth: u32, granted: Access) -> QueuesSpec {
-        let (events, pkey_index) = (self.wait == Wait::Event, self.params.path.pkey_index);
+        let events = self.wait == Wait::Event;
+        let pkey_index = self.params.path.pkey_index;
         QueuesSpec { events, pkey_index, ..QueuesSpec::reliable(count, send_depth, receive_depth, granted) }
     }
 
     pub fn pipe(&self, spec: PipeSpec, granted: Access) -> Result<Pipe<D::Queues>> {
         let region = || self.device.region(spec.messages.bytes(1), Pages::Normal, Access::LOCAL);
-        let (regions, queues) =
-            ([region()?, region()?], self.queues_spec(1, spec.depth, spec.messages.slots as u32, granted));
+        let regions = [region()?, region()?];
+        let queues = self.queues_spec(1, spec.depth, spec.messages.slots as u32, granted);
 
         Pipe::new(self.device.create_queues(&queues)?, spec, regions, !self.session.is_client())
     }

@@ -1,12 +1,10 @@
-//! A report for other programs: CSV and the HdrHistogram log.
-
-use std::fmt::Write;
+//! A report as CSV.
 
 use serde_json::{Value, json};
 
-use super::{Outcome, Report};
 use crate::error::{Result, failed};
 use crate::plan::Params;
+use crate::report::{Outcome, Report};
 use crate::units::{join, printable};
 
 const LATENCY_KEYS: [&str; 11] = [
@@ -41,7 +39,7 @@ fn cell(value: &Value) -> String {
 }
 
 /// One row for each result, with the report's own keys and units.
-pub fn csv(report: &Report) -> Result<String> {
+pub fn render(report: &Report) -> Result<String> {
     let mut present = serde_json::Map::new();
     for params in [&Params::default()].into_iter().chain(report.results.iter().map(|outcome| &outcome.params)) {
         present.extend(json!(params).as_object().cloned().unwrap_or_default());
@@ -71,30 +69,4 @@ pub fn csv(report: &Report) -> Result<String> {
         .and_then(|()| report.results.iter().try_for_each(|outcome| writer.write_record(row(outcome))));
     let bytes = written.ok().and_then(|()| writer.into_inner().ok()).ok_or_else(|| failed!("cannot write CSV"))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// One tagged line for each histogram, laid end to end in time. Values are nanoseconds.
-pub fn hlog(report: &Report) -> String {
-    let started = humantime::parse_rfc3339_weak(&report.started_at)
-        .ok()
-        .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    let mut text = String::from("#[Histogram log format version 1.3]\n");
-    let _ = writeln!(text, "#[StartTime: {:.3} (seconds since epoch)]", started.unwrap_or_default().as_secs_f64());
-    text.extend(report.caveat().map(|caveat| format!("#{caveat}\n")));
-    text += "\"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n";
-    let mut start = 0.0;
-    for outcome in &report.results {
-        let Some(latency) = outcome.latency.as_ref().filter(|latency| latency.decode().is_some()) else { continue };
-        let name = outcome.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let tag = format!("{name}_{}B_case{}_run{}", outcome.params.size_bytes, outcome.case, outcome.repeat);
-        let (seconds, max_ms) =
-            (outcome.flow.elapsed_ns.unwrap_or(0) as f64 / 1e9, latency.max_ns.unwrap_or(0) as f64 / 1e6);
-        let _ = writeln!(
-            text,
-            "Tag={tag},{start:.3},{seconds:.3},{max_ms:.3},{}",
-            latency.histogram.as_deref().unwrap_or_default()
-        );
-        start += seconds;
-    }
-    text
 }

@@ -2,26 +2,27 @@
 
 use std::sync::Arc;
 
-use super::flags::{Figure, Flags};
+use super::flags::Flags;
 use super::layout::{RULE, Sheet};
-use crate::cli::console;
-use crate::control::Role;
 use crate::engine::Progress;
-use crate::error::{Error, Kind, Result, failed, usage};
+use crate::error::{Result, failed, usage};
+use crate::host::console;
 use crate::host::cpu::HostLoad;
-use crate::plan::{Case, Run};
-use crate::report::{Host, Outcome, Report, render};
+use crate::plan::Role;
+use crate::plan::{Case, Params, Plan, Run};
+use crate::render::summary;
+use crate::report::{Host, Outcome, Report};
 use crate::runner::Observer;
 
 pub struct Printer<'a> {
     flags: &'a Flags,
+    plan: &'a Plan,
     role: Role,
     /// This end's first.
     hosts: Vec<Host>,
     load: HostLoad,
     has_preamble: bool,
-    /// The highest bandwidth and message rate.
-    best: [f64; 2],
+    has_compared_flags: bool,
     /// A failure to print must not cost the results, so it is kept for the end.
     printed: Result<()>,
 }
@@ -34,20 +35,22 @@ impl Flags {
 
 impl<'a> Printer<'a> {
     /// Fails now if perftest's JSON could not be written later.
-    pub fn new(flags: &'a Flags, role: Role) -> Result<Self> {
+    pub fn new(flags: &'a Flags, plan: &'a Plan, role: Role) -> Result<Self> {
         crate::report::Journal::new(Report::new(String::new()), flags.json_path().as_deref())?;
         Ok(Self {
             flags,
+            plan,
             role,
             hosts: Vec::new(),
             load: HostLoad::now(),
             has_preamble: false,
-            best: [0.0; 2],
+            has_compared_flags: false,
+
             printed: Ok(()),
         })
     }
 
-    pub fn meet(&mut self, report: &Report) {
+    fn note_hosts(&mut self, report: &Report) {
         self.hosts = report.hosts.clone();
         self.hosts.sort_by_key(|host| host.role != self.role);
         self.load = HostLoad::now();
@@ -58,8 +61,6 @@ impl<'a> Printer<'a> {
         let [local, remote] = &self.hosts[..] else { return Ok(()) };
         let host_busy = std::mem::replace(&mut self.load, HostLoad::now()).busy_share_since() * 100.0;
         let sheet = Sheet { flags: self.flags, hosts: [local, remote], outcome, host_busy };
-        self.best =
-            [self.best[0].max(sheet.figure(Figure::Bandwidth)), self.best[1].max(sheet.figure(Figure::MessageRate))];
         let text = match self.flags.output {
             Some(figure) => format!("{:.6}\n", sheet.figure(figure)),
             None if std::mem::replace(&mut self.has_preamble, true) => sheet.body(),
@@ -83,18 +84,8 @@ impl<'a> Printer<'a> {
         if self.has_preamble {
             console::print(RULE)?;
         }
-        render::warnings(report).iter().for_each(|warning| console::note(warning));
-        self.printed?;
-        let limits = [("bandwidth", "-w", self.flags.limit_bw), ("message rate", "-y", self.flags.limit_msgrate)];
-        for ((what, flag, limit), best) in limits.into_iter().zip(self.best) {
-            if let Some(limit) = limit.filter(|limit| best < *limit) {
-                return Err(Error::new(
-                    Kind::Unmet,
-                    format!("the {what}, {best:.6}, is below the limit of {flag} {limit}"),
-                ));
-            }
-        }
-        Ok(())
+        summary::warnings(report).iter().for_each(|warning| console::note(warning));
+        self.printed
     }
 }
 
@@ -104,17 +95,33 @@ impl Observer for Printer<'_> {
     }
 
     fn connected(&mut self, report: &Report, _: &[Case], _: &[Run], _: Arc<Progress>) {
-        self.meet(report);
+        self.note_hosts(report);
     }
 
     fn starting(&mut self, _: &Case) {}
 
     fn finished(&mut self, outcome: &Outcome) {
+        if self.role == Role::Server && !std::mem::replace(&mut self.has_compared_flags, true) {
+            note_other_settings(self.plan, outcome);
+        }
         if outcome.is_ok() {
             self.printed = self.printed.clone().and(self.print(outcome));
         } else if let Some(reason) = outcome.error.as_ref().filter(|_| outcome.status == crate::report::Status::Skipped)
         {
             console::note(&format!("note: {} bytes skipped: {reason}", outcome.params.size_bytes));
         }
+    }
+}
+
+fn note_other_settings(plan: &Plan, outcome: &Outcome) {
+    let essence = |params: &Params| {
+        (params.op, params.transport, params.depth, params.qps, params.bidirectional, params.length())
+    };
+    let is_same = |case: &Case| {
+        essence(&case.params) == essence(&outcome.params)
+            && (case.size_is_default || case.params.size_bytes == outcome.params.size_bytes)
+    };
+    if !plan.cases.iter().any(is_same) {
+        console::note("note: the client's flags differ from this end's, and the client's are used");
     }
 }

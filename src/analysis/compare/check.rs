@@ -40,7 +40,9 @@ impl Check {
 
     /// `None` where counts cannot tell: that a link has begun to lose is a finding, and how much it loses is chance.
     pub fn of_counts(metric: Metric, before: &[f64], after: &[f64]) -> Option<Self> {
-        let (baseline, candidate, margin) = (median(before), median(after), 1.0 + COUNT_TOLERANCE);
+        let baseline = median(before);
+        let candidate = median(after);
+        let margin = 1.0 + COUNT_TOLERANCE;
         let verdict = match metric {
             Metric::Retransmits | Metric::LostMessages => match (baseline > 0.0, candidate > 0.0) {
                 (true, true) => return None,

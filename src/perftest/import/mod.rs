@@ -5,12 +5,11 @@ mod scan;
 
 use std::collections::HashMap;
 
-use super::host::DeviceFacts;
-use super::{Host, Outcome, Report};
-use crate::control::Role;
 use crate::device::shm;
 use crate::error::{Result, usage};
-use crate::plan::Program;
+use crate::perftest::Program;
+use crate::plan::Role;
+use crate::report::{DeviceFacts, Host, Outcome, Report};
 use crate::units::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -35,7 +34,9 @@ pub struct Hints {
 
 /// `files` are names with their text. Runs with equal settings become repeats of one case.
 pub fn import(files: &[(String, String)], hints: Hints, command: String) -> Result<Report> {
-    let (mut report, mut devices, mut cases) = (Report::new(command), Vec::<DeviceFacts>::new(), HashMap::new());
+    let mut report = Report::new(command);
+    let mut devices = Vec::<DeviceFacts>::new();
+    let mut cases = HashMap::new();
     for (name, text) in files {
         let blame = |(line, reason): scan::Fault| usage!("{name}, line {line}: {}", printable(&reason));
         let records = scan::scan(text).map_err(blame)?;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::control::Role;
 use crate::device::{Counters, Tallied};
+use crate::plan::Role;
 use crate::stats::Latency;
 use crate::units::{format_nanos, format_rate, join};
 

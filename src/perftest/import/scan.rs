@@ -53,7 +53,10 @@ fn without_colours(line: &str) -> String {
 
 /// Takes the JSON objects out of `text`, and leaves their line ends.
 fn take_objects(text: &str) -> Result<(Vec<Record>, String), Fault> {
-    let (mut records, mut rest, mut taken, mut line) = (Vec::new(), String::new(), 0, 1);
+    let mut records = Vec::new();
+    let mut rest = String::new();
+    let mut taken = 0;
+    let mut line = 1;
     for (start, _) in text.match_indices('{') {
         let opening = squeeze(text[start + 1..].chars().take(60).collect::<String>().as_str());
         if start < taken || !(opening.starts_with("testinfo:") || opening.starts_with("results:")) {
@@ -73,7 +76,8 @@ fn take_objects(text: &str) -> Result<(Vec<Record>, String), Fault> {
         records.extend(Some(Record { line, fields }).filter(|record| record.fields.contains_key("msgsize")));
         let breaks = object.matches('\n').count();
         rest.extend([&text[taken..start], &"\n".repeat(breaks)]);
-        (taken, line) = (start + len, line + breaks);
+        taken = start + len;
+        line += breaks;
     }
     Ok((records, rest + &text[taken..]))
 }
@@ -108,7 +112,8 @@ fn open_table(words: &[&str], fields: &mut HashMap<String, String>) -> Result<Ta
 fn read_settings(line: &str, fields: &mut HashMap<String, String>) {
     let parts: Vec<_> = line.split(':').collect();
     for pair in parts.windows(2) {
-        let (label, value) = (squeeze(pair[0]), pair[1].split_whitespace().next().unwrap_or_default());
+        let label = squeeze(pair[0]);
+        let value = pair[1].split_whitespace().next().unwrap_or_default();
         if let Some(known) =
             LABELS.iter().find(|known| label.ends_with(*known)).filter(|_| !label.ends_with("recvpostlist"))
         {
@@ -122,12 +127,18 @@ fn read_settings(line: &str, fields: &mut HashMap<String, String>) {
 /// In the order of the file.
 pub fn scan(text: &str) -> Result<Vec<Record>, Fault> {
     let (mut records, text) = take_objects(text)?;
-    let (mut fields, mut table, mut bare, mut repeats_a_direction) = (HashMap::new(), None::<Table>, Vec::new(), false);
+    let mut fields = HashMap::new();
+    let mut table = None::<Table>;
+    let mut bare = Vec::new();
+    let mut repeats_a_direction = false;
     for (line, text) in (1..).zip(text.lines().map(without_colours)) {
-        let (words, squeezed) = (text.split_whitespace().collect::<Vec<_>>(), squeeze(&text));
+        let words = text.split_whitespace().collect::<Vec<_>>();
+        let squeezed = squeeze(&text);
         let cells = &words[table.as_ref().map_or(0, |table| table.prefix).min(words.len())..];
         if squeezed.ends_with("bwtest") || squeezed.ends_with("latencytest") {
-            (fields, table, repeats_a_direction) = (HashMap::from([("test".into(), squeezed)]), None, false);
+            fields = HashMap::from([("test".into(), squeezed)]);
+            table = None;
+            repeats_a_direction = false;
         } else if squeezed.contains("#bytes#iterations") {
             table = Some(open_table(&words, &mut fields).map_err(|reason| (line, reason))?)
                 .filter(|_| !repeats_a_direction);

@@ -3,20 +3,21 @@
 mod check;
 mod environment;
 mod matching;
-pub mod render;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use self::check::{Check, range};
+pub use self::check::Check;
+use self::check::range;
 use self::environment::Difference;
 pub use self::matching::Runs;
-use super::{Outcome, Report, Status, settings};
+use super::settings;
 use crate::error::{Error, Kind, Result, usage};
 use crate::plan::{Metric, Params, Scenario};
+use crate::report::{Outcome, Report, Status};
 use crate::stats::{Criteria, MOST_REPEATS, Verdict};
-use crate::units::{format_rate, format_size};
+use crate::units::{format_rate, format_size, join};
 
 /// The chance that any interval of a comparison misses the truth.
 const RISK: f64 = 0.05;
@@ -125,7 +126,8 @@ impl Comparison {
                 "the {which} is simulated (shm) and the other is not; measure both on one kind of device"
             ));
         }
-        let (old, new) = (Runs::of(baseline), Runs::of(candidate));
+        let old = Runs::of(baseline);
+        let new = Runs::of(candidate);
         let partners = matching::pair(&old, &new);
         let paired = old.iter().zip(&partners).filter(|(_, partner)| partner.is_some());
         let risk = RISK / paired.map(|(case, _)| rules.timed_metrics(case.first()).len()).sum::<usize>().max(1) as f64;
@@ -137,7 +139,7 @@ impl Comparison {
             let Outcome { name, scenario, params, .. } = case.first().clone();
             let title = title(case.first());
             let distinctions = varied[&title].iter().filter_map(|setting| setting.describe(case.first()));
-            let label = crate::units::join([title].into_iter().chain(distinctions), ", ");
+            let label = join([title].into_iter().chain(distinctions), ", ");
             Finding {
                 name,
                 label,
@@ -150,7 +152,8 @@ impl Comparison {
                 notes: vec![],
             }
         };
-        let (mut cases, mut is_new) = (Vec::new(), vec![true; new.len()]);
+        let mut cases = Vec::new();
+        let mut is_new = vec![true; new.len()];
         for (case, partner) in
             old.iter().zip(partners).filter(|(case, _)| case.all.iter().any(|run| run.status != Status::Skipped))
         {
@@ -181,11 +184,19 @@ impl Comparison {
         })
     }
 
+    /// Such as "1 regressed, 3 unchanged".
+    pub fn counts(&self) -> String {
+        let mut counts = BTreeMap::new();
+        self.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
+        let unfinished = (!self.candidate_complete).then(|| "the candidate is incomplete".to_owned());
+        join(unfinished.into_iter().chain(counts.iter().map(|(verdict, count)| format!("{count} {verdict}"))), ", ")
+    }
+
     pub fn outcome(&self) -> Result<()> {
         if self.passed {
             Ok(())
         } else {
-            Err(Error::new(Kind::Unmet, format!("the comparison failed: {}", render::tally(self))))
+            Err(Error::new(Kind::Unmet, format!("the comparison failed: {}", self.counts())))
         }
     }
 }

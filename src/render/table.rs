@@ -1,9 +1,9 @@
 //! The table of results. Its columns follow from the cases, so rows can be printed as they come.
 
-use super::render::columns;
-use super::settings::{self, Setting};
-use super::{Expectation, Flow, Outcome, Phase};
+use super::{columns, phases};
+use crate::analysis::settings::{self, Setting};
 use crate::plan::Scenario;
+use crate::report::{Expectation, Flow, Outcome, Report};
 use crate::stats::{Definition, Latency};
 use crate::units::{format_gbits, format_nanos, format_rate, format_size, printable};
 
@@ -40,6 +40,10 @@ fn time(heading: &'static str, nanos: fn(&Latency) -> Option<u64>) -> Column {
 }
 
 impl Table {
+    pub fn of(report: &Report) -> Self {
+        Self::new(&report.results, report.results.iter().any(|outcome| outcome.repeat > 1))
+    }
+
     /// `cases` need hold no figures yet.
     pub fn new(cases: &[Outcome], has_repeats: bool) -> Self {
         let any = |is: fn(&Outcome) -> bool| cases.iter().any(is);
@@ -173,8 +177,9 @@ impl Table {
     pub fn lines(&self, outcome: &Outcome) -> String {
         let rows: String = self.rows(outcome).iter().map(|row| self.line(row)).collect();
         let workload = outcome.params.workload.iter().filter(|_| self.names_workloads).map(ToString::to_string);
-        let phases =
-            Some(Phase::table(&outcome.details.phases)).filter(|rows| !rows.is_empty()).map(|rows| columns(rows, 1..9));
+        let phases = Some(phases::table(&outcome.details.phases))
+            .filter(|rows| !rows.is_empty())
+            .map(|rows| columns::align(rows, 1..9));
         let beneath = workload
             .chain(phases)
             .flat_map(|text| text.lines().map(|line| format!("    {line}\n")).collect::<Vec<_>>());

@@ -55,10 +55,12 @@ pub fn differences(baseline: &Report, candidate: &Report) -> Vec<Difference> {
     found.extend(whole("complete", |report| json!(report.complete)));
     found.extend(whole("number of hosts", |report| json!(report.hosts.len())));
     for (old, new) in baseline.hosts.iter().zip(&candidate.hosts) {
-        let (role, old, new) =
-            (old.rank.map_or(old.role.to_string(), |rank| format!("rank {rank}")), json!(old), json!(new));
+        let role = old.rank.map_or(old.role.to_string(), |rank| format!("rank {rank}"));
+        let old = json!(old);
+        let new = json!(new);
         found.extend(HOST_FACTS.iter().filter_map(|fact| {
-            let (what, pointer) = (format!("{role} {}", fact.replace(['/', '_'], " ")), format!("/{fact}"));
+            let what = format!("{role} {}", fact.replace(['/', '_'], " "));
+            let pointer = format!("/{fact}");
             Difference::between(what, old.pointer(&pointer), new.pointer(&pointer))
         }));
     }

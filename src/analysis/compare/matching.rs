@@ -4,12 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::plan::Scenario;
+use crate::plan::{Params, Scenario};
 use crate::report::{Outcome, Report};
-
-/// Settings that say where or for how long a case ran, and not what it is.
-const INCIDENTAL: [&str; 8] =
-    ["keep_samples", "cpus", "server_cpus", "iters", "duration_ns", "warmup_iters", "warmup_ns", "seed"];
 
 /// The runs of one case. Never empty.
 pub struct Runs<'a> {
@@ -20,10 +16,11 @@ pub struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     pub fn of(report: &'a Report) -> Vec<Self> {
-        let (mut cases, mut places) = (Vec::<Self>::new(), HashMap::new());
+        let mut cases = Vec::<Self>::new();
+        let mut places = HashMap::new();
         for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
             let Value::Object(mut settings) = json!(outcome.params) else { continue };
-            settings.retain(|key, _| !INCIDENTAL.contains(&key.as_str()));
+            settings.retain(|key, _| !Params::INCIDENTAL.contains(&key.as_str()));
             if outcome.scenario == Scenario::Capacity {
                 settings.shift_remove("rate_per_sec");
             }
@@ -90,7 +87,8 @@ impl Runs<'_> {
 
 /// For each baseline case, the place of its candidate. Cases with equal settings pair off in order.
 pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
-    let (mut partners, mut taken) = (vec![None; baseline.len()], vec![false; candidate.len()]);
+    let mut partners = vec![None; baseline.len()];
+    let mut taken = vec![false; candidate.len()];
     let mut pair_by = |key: &dyn Fn(&Runs) -> String, must_be_alone: bool| {
         let mut groups = HashMap::<_, [Vec<usize>; 2]>::new();
         (0..baseline.len())

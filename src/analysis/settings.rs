@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Outcome;
 use crate::device::PathSettings;
 use crate::plan::{Params, Wait};
+use crate::report::Outcome;
 use crate::units::{Length, format_duration, format_size, join};
 
 /// A setting that a table shows as a column where it varies, and above the table where it does not.
@@ -69,7 +69,8 @@ fn extras(params: &Params) -> String {
         (params.odp, "odp"),
         (params.relaxed_ordering, "relaxed-ordering"),
     ];
-    let (path, usual) = (params.path, PathSettings::default());
+    let path = params.path;
+    let usual = PathSettings::default();
     let numbers = [
         ("sges", params.sges, 1),
         ("burst", params.burst.unwrap_or(1), 1),
@@ -94,7 +95,8 @@ fn extras(params: &Params) -> String {
 
 /// The settings that differ among `cases`, and the others in words.
 pub fn split<'a>(cases: impl Iterator<Item = &'a Outcome> + Clone) -> (Vec<&'static Setting>, String) {
-    let (mut varied, mut constant) = (Vec::new(), Vec::new());
+    let mut varied = Vec::new();
+    let mut constant = Vec::new();
     for setting in SETTINGS {
         let mut values = cases.clone().filter_map(|case| (setting.value)(&case.params));
         match values.next() {

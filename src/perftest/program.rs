@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::Scenario;
-use super::options::parse_name;
 use crate::device::Op;
+use crate::plan::Scenario;
+use crate::plan::options::parse_name;
 use crate::units::Parsed;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::Program;
 use super::flags::{Atomic, Figure, Flags};
 use crate::device::{Op, PathSettings};
 use crate::error::{Result, require};
 use crate::host::cpu::cores_of_node;
-use crate::plan::{Case, Params, Plan, Program, Scenario, Spacing, Wait};
+use crate::plan::{Case, Limit, Metric, Params, Plan, Relation, Scenario, Spacing, Wait};
 use crate::units::Length;
 
 pub const MEBIBYTE: f64 = 1_048_576.0;
@@ -21,7 +22,8 @@ impl Flags {
     }
 
     fn check(&self, program: Program) -> Result<()> {
-        let (is_lat, op) = (program.scenario == Scenario::Lat, program.op);
+        let is_lat = program.scenario == Scenario::Lat;
+        let op = program.op;
         for (flag, is_given, fits, owners) in [
             ("-b", self.bidirectional, !is_lat, "bandwidth"),
             ("-l", self.post_list > 1, !is_lat, "bandwidth"),
@@ -75,7 +77,8 @@ impl Flags {
     }
 
     fn params(&self, program: Program, size_bytes: u64) -> Result<Params> {
-        let (op, is_lat) = (self.op(program), program.scenario == Scenario::Lat);
+        let op = self.op(program);
+        let is_lat = program.scenario == Scenario::Lat;
         let depth = if is_lat { 1 } else { self.tx_depth.unwrap_or(128) };
         let usual_signaling = match self.post_list {
             _ if is_lat || self.rate_limit.is_some() => None,
@@ -134,6 +137,18 @@ impl Flags {
         params.set_length(length);
         params.set_warmup(warmup);
         Ok(params)
+    }
+
+    /// `-w` and `-y`, which the best size of a sweep must reach.
+    pub fn limits(&self) -> Vec<Limit> {
+        let gbits_per_unit = if self.report_gbits { 1.0 } else { MEBIBYTE * 8.0 / 1e9 };
+        let bounds = [
+            (Metric::GbitsPerSec, self.limit_bw.map(|bandwidth| bandwidth * gbits_per_unit)),
+            (Metric::MessagesPerSec, self.limit_msgrate.map(|millions| millions * 1e6)),
+        ];
+        let at_least =
+            |(metric, bound): (Metric, Option<f64>)| Some(Limit { metric, relation: Relation::AtLeast, bound: bound? });
+        bounds.into_iter().filter_map(at_least).collect()
     }
 
     pub fn plan(&self, program: Program) -> Result<Plan> {

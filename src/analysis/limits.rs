@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use crate::error::{Error, Kind, Result, failed, unsupported};
+use crate::plan::Limit;
 use crate::report::{Outcome, Report, Status};
 use crate::units::{join, printable};
 
@@ -40,4 +41,17 @@ fn check_limits(results: &[Outcome]) -> Result<()> {
             Err(Error::new(Kind::Unmet, format!("{} runs missed a limit; the first: {first}", others + 1)))
         }
     }
+}
+
+/// For limits that any one result may meet, such as the best size of a sweep.
+pub fn check_best(report: &Report, limits: &[Limit]) -> Result<()> {
+    for limit in limits {
+        let expectations: Vec<_> = report.results.iter().flat_map(|outcome| outcome.judge(&[*limit])).collect();
+        if !expectations.iter().any(|expectation| expectation.met == Some(true)) {
+            let best = expectations.iter().filter_map(|expectation| expectation.measured).reduce(f64::max);
+            let best = best.map_or("not measured".into(), |best| limit.metric.format(best));
+            return Err(Error::new(Kind::Unmet, format!("the best result, {best}, is below the limit of {limit}")));
+        }
+    }
+    Ok(())
 }

@@ -1,24 +1,15 @@
 //! A comparison for people, and for CI systems.
 
-use std::collections::BTreeMap;
-
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::{Check, Comparison, Finding, Standing};
-use crate::report::render::{columns, escape_markdown, markdown_list, markdown_row};
+use super::columns;
+use super::markdown::{escape_markdown, markdown_list, markdown_row};
+use crate::analysis::compare::{Check, Comparison, Finding, Standing};
 use crate::stats::Verdict;
 use crate::units::{join, printable};
 
 const HEADINGS: [&str; 8] = ["case", "figure", "baseline", "candidate", "change", "interval", "verdict", "note"];
-
-/// Such as "1 regressed, 3 unchanged".
-pub fn tally(comparison: &Comparison) -> String {
-    let mut counts = BTreeMap::new();
-    comparison.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
-    let unfinished = (!comparison.candidate_complete).then(|| "the candidate is incomplete".to_owned());
-    join(unfinished.into_iter().chain(counts.iter().map(|(verdict, count)| format!("{count} {verdict}"))), ", ")
-}
 
 fn percent(ratio: f64) -> String {
     if ratio < 100.0 { format!("{:+.1}%", (ratio - 1.0) * 100.0) } else { "any".into() }
@@ -57,23 +48,27 @@ fn preface(comparison: &Comparison) -> Vec<String> {
 fn summary(comparison: &Comparison) -> String {
     let exact = comparison.cases.iter().flat_map(|case| &case.checks).filter(|check| check.exact);
     let same = exact.clone().filter(|check| check.verdict == Verdict::Unchanged).count();
-    let (threshold, confidence) = (comparison.rules.threshold * 100.0, comparison.confidence * 100.0);
+    let threshold = comparison.rules.threshold * 100.0;
+    let confidence = comparison.confidence * 100.0;
     let timed = format!(" Threshold {threshold:.1}%; all intervals hold together with {confidence:.0}% confidence.");
     let timed = if comparison.rules.exact_only { "" } else { &timed };
-    format!("{}; {same} of {} exact checks unchanged.{timed}", tally(comparison), exact.count())
+    format!("{}; {same} of {} exact checks unchanged.{timed}", comparison.counts(), exact.count())
 }
 
 pub fn text(comparison: &Comparison) -> String {
     let preface: String = preface(comparison).into_iter().map(|line| line + "\n").collect();
-    let table =
-        columns([HEADINGS.map(Into::into).into()].into_iter().chain(comparison.cases.iter().flat_map(rows)), 2..6);
+    let table = columns::align(
+        [HEADINGS.map(Into::into).into()].into_iter().chain(comparison.cases.iter().flat_map(rows)),
+        2..6,
+    );
     format!("{preface}\n{table}\n{}\n", summary(comparison)).trim_start().to_owned()
 }
 
 pub fn markdown(comparison: &Comparison) -> String {
     let rule = markdown_row((0..HEADINGS.len()).map(|place| if (2..6).contains(&place) { "--:" } else { ":--" }));
     let rows: String = comparison.cases.iter().flat_map(rows).map(markdown_row).collect();
-    let (summary, preface) = (escape_markdown(&summary(comparison)), markdown_list(&preface(comparison)));
+    let summary = escape_markdown(&summary(comparison));
+    let preface = markdown_list(&preface(comparison));
     format!(
         "**{}:** {summary}\n\n{}{rule}{rows}\n{preface}",
         if comparison.passed { "Passed" } else { "Failed" },
@@ -91,7 +86,8 @@ pub fn junit(comparison: &Comparison) -> std::io::Result<String> {
             "\n",
         );
         let element = [(fails(case), "failure"), (is_open(case), "skipped")].into_iter().find(|(applies, _)| *applies);
-        let (class, name) = (format!("rdmabench.{}", case.scenario), printable(&case.label));
+        let class = format!("rdmabench.{}", case.scenario);
+        let name = printable(&case.label);
         let test = writer.create_element("testcase").with_attributes([("classname", &*class), ("name", &*name)]);
         test.write_inner_content(|writer| {
             let inner = match element {
@@ -104,7 +100,9 @@ pub fn junit(comparison: &Comparison) -> std::io::Result<String> {
     };
     let mut writer = Writer::new_with_indent(Vec::new(), ' ', 2);
     writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
-    let (tests, failures, skipped) = (count(&|_| true), count(&fails), count(&is_open));
+    let tests = count(&|_| true);
+    let failures = count(&fails);
+    let skipped = count(&is_open);
     let suite = [("name", "rdmabench"), ("tests", &tests), ("failures", &failures), ("skipped", &skipped)];
     writer.create_element("testsuite").with_attributes(suite).write_inner_content(|writer| {
         comparison.cases.iter().try_for_each(|case| write_case(writer, case))?;

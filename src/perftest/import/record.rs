@@ -9,8 +9,7 @@ use super::{Hints, Unit};
 use crate::device::{LinkLayer, Op, Transport, shm};
 use crate::plan::options::parse_name;
 use crate::plan::{Case, Params, Scenario};
-use crate::report::host::DeviceFacts;
-use crate::report::{Doubt, Outcome};
+use crate::report::{DeviceFacts, Doubt, Outcome};
 use crate::stats::{Definition, Latency};
 use crate::units::Parsed;
 
@@ -86,7 +85,8 @@ impl Record {
 
     pub fn outcome(&self, hints: Hints) -> Parsed<Outcome> {
         let mut outcome = Outcome::new(&self.case(hints)?);
-        let (iterations, bare) = (self.whole::<u64>("niterations")?, self.number(BARE)?);
+        let iterations = self.whole::<u64>("niterations")?;
+        let bare = self.number(BARE)?;
         let unit = self.text(UNIT).and_then(|unit| Unit::from_str(unit, true).ok()).or(hints.unit);
         // It prints one direction's count, and both directions' rates.
         outcome.flow.messages = iterations.filter(|_| !outcome.params.bidirectional);
@@ -105,7 +105,8 @@ impl Record {
 
     fn add_bandwidth(&self, outcome: &mut Outcome, unit: Option<Unit>, bare: Option<f64>) -> Parsed<()> {
         let average = self.number("bwaverage")?.or(bare).ok_or("this result has no bandwidth")?;
-        let (rate, size) = (self.number("msgrate")?.map(|millions| millions * 1e6), outcome.params.size_bytes as f64);
+        let rate = self.number("msgrate")?.map(|millions| millions * 1e6);
+        let size = outcome.params.size_bytes as f64;
         let bits_each = match unit {
             Some(Unit::Mib) => BITS_PER_MEBIBYTE,
             Some(Unit::Gbit) => 1e9,
@@ -157,12 +158,14 @@ impl Record {
         if latency.mean_ns.is_none() && latency.p50_ns.is_none() {
             return Err("this result has no latency".into());
         }
-        (outcome.latency, outcome.flow.messages_per_sec) = (Some(latency), self.number("tpsaverage")?);
+        outcome.latency = Some(latency);
+        outcome.flow.messages_per_sec = self.number("tpsaverage")?;
         Ok(())
     }
 
     pub fn device(&self) -> DeviceFacts {
-        let (name, link) = (self.text("device"), self.text("linktype").unwrap_or_default().to_lowercase());
+        let name = self.text("device");
+        let link = self.text("linktype").unwrap_or_default().to_lowercase();
         DeviceFacts {
             name: name.map(Into::into),
             link_layer: [("ib", LinkLayer::Infiniband), ("ethernet", LinkLayer::Ethernet)]

@@ -10,7 +10,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use crate::control::Address;
 use crate::device::Transport;
 use crate::error::{Result, usage};
-use crate::plan::Program;
+use crate::perftest::Program;
 use crate::plan::options::{count, parse_name};
 use crate::units::{Parsed, Sweep, parse_cpus, parse_duration, parse_positive, parse_size};
 

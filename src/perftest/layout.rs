@@ -57,7 +57,8 @@ impl Sheet<'_> {
 
     /// Each has its label, its JSON key and its value. One that does not apply is null.
     fn settings(&self) -> Vec<(&'static str, &'static str, Value)> {
-        let (params, device) = (&self.outcome.params, &self.hosts[0].device);
+        let params = &self.outcome.params;
+        let device = &self.hosts[0].device;
         let link =
             device.link_layer.map(|layer| if layer == LinkLayer::Infiniband { "IB".into() } else { layer.to_string() });
         let mut settings = vec![
@@ -174,8 +175,8 @@ impl Sheet<'_> {
                 ("MsgRate", self.figure(Figure::MessageRate)),
             ];
         };
-        let (mean, micros) =
-            (("t_avg", self.figure(Figure::Latency)), |nanos: Option<u64>| self.micros(nanos.unwrap_or(0) as f64));
+        let mean = ("t_avg", self.figure(Figure::Latency));
+        let micros = |nanos: Option<u64>| self.micros(nanos.unwrap_or(0) as f64);
         if self.is_timed() {
             return vec![mean, ("tps_average", flow.messages_per_sec.unwrap_or(0.0))];
         }
@@ -191,7 +192,8 @@ impl Sheet<'_> {
     }
 
     fn row(&self) -> String {
-        let (size, count) = (self.outcome.params.size_bytes, self.iterations());
+        let size = self.outcome.params.size_bytes;
+        let count = self.iterations();
         let row = match self.figures().into_iter().map(|(_, value)| value).collect::<Vec<_>>()[..] {
             [peak, mean, rate] if self.flags.report_gbits && mean < 0.1 => {
                 format!(" {size:<7}    {count}           {peak:<7.6}            {mean:<7.6}            {rate:<7.6}")

@@ -1,0 +1,18 @@
+//! Pure functions of reports.
+
+mod break_even;
+pub mod compare;
+pub mod limits;
+mod planning;
+pub mod settings;
+pub mod suspects;
+
+pub use self::break_even::break_even;
+pub use self::planning::{Demand, planning};
+use crate::report::Report;
+
+/// Adds the summaries that a report gets when its run ends.
+pub fn summarise(report: &mut Report) {
+    report.planning = planning(report, None);
+    report.break_even = break_even(report);
+}

@@ -1,0 +1,91 @@
+//! What the link carries, from whichever sweeps a report holds.
+
+use std::collections::BTreeMap;
+
+use super::compare::Runs;
+use crate::plan::{Role, Scenario};
+use crate::report::{Outcome, Planning, Report};
+use crate::units::{Rate, join};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Demand {
+    pub rate: Rate,
+    /// The share of each link to leave unused.
+    pub headroom: f64,
+}
+
+struct CaseRuns<'a> {
+    runs: Vec<&'a Outcome>,
+    gbits: f64,
+}
+
+fn median(runs: &[&Outcome], figure: impl Fn(&Outcome) -> Option<f64>) -> Option<f64> {
+    let mut values: Vec<_> = runs.iter().filter_map(|run| figure(run)).collect();
+    values.sort_by(f64::total_cmp);
+    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
+}
+
+fn traffic(outcome: &Outcome) -> String {
+    let params = &outcome.params;
+    let unusual = [
+        (!params.transport.is_reliable(), format!("on {}", params.transport)),
+        (params.bidirectional, "both ways".into()),
+        (params.reversed, "reversed".into()),
+        (params.verify, "verified".into()),
+    ];
+    join([params.subject()].into_iter().chain(unusual.into_iter().filter_map(|(is, word)| is.then_some(word))), " ")
+}
+
+pub fn planning(report: &Report, demand: Option<Demand>) -> Vec<Planning> {
+    let mut sweeps = BTreeMap::<_, Vec<_>>::new();
+    let mut searches = Vec::new();
+    for case in Runs::of(report).into_iter().filter(|case| case.first().ends.is_none()) {
+        let runs: Vec<_> = case.ok().collect();
+        let gbits = median(&runs, |run| {
+            run.capacity.as_ref().map_or(run.flow.gbits_per_sec, |found| found.max_gbits_per_sec.or(Some(0.0)))
+        });
+        match (case.first().scenario, gbits.filter(|gbits| *gbits > 0.0)) {
+            (Scenario::Bw, Some(gbits)) => {
+                sweeps.entry(traffic(case.first())).or_default().push(CaseRuns { runs, gbits })
+            }
+            (Scenario::Capacity, Some(gbits)) => searches.push(vec![CaseRuns { runs, gbits }]),
+            _ => {}
+        }
+    }
+    let rates = report.hosts.iter().map(|host| host.device.link_gbits).collect::<Option<Vec<_>>>();
+    let line_rate = rates.and_then(|rates| rates.into_iter().reduce(f64::min)).filter(|rate| *rate > 0.0);
+    sweeps.into_values().chain(searches).filter_map(|cases| summarise(&cases, line_rate, demand)).collect()
+}
+
+fn summarise(cases: &[CaseRuns], line_rate: Option<f64>, demand: Option<Demand>) -> Option<Planning> {
+    let CaseRuns { runs, gbits: peak } = cases.iter().max_by(|a, b| a.gbits.total_cmp(&b.gbits))?;
+    let best = runs[0];
+    let params = &runs[0].params;
+    let least_to_reach = |share: f64, setting: fn(&Outcome) -> u64| {
+        let is_swept = cases.iter().any(|each| setting(each.runs[0]) != setting(best));
+        cases.iter().filter(|each| is_swept && each.gbits >= share * peak).map(|each| setting(each.runs[0])).min()
+    };
+    let messages_per_sec = median(runs, |run| {
+        run.capacity.as_ref().map_or(run.flow.messages_per_sec, |found| found.max_rate_per_sec.or(Some(0.0)))
+    })?;
+    let cpu = |role| {
+        Some((role, median(runs, |run| Some(*run.details.cpu_ns.get(&role)? as f64 / run.flow.bytes?.max(1) as f64))?))
+    };
+    let links = |Demand { rate, headroom }| match rate {
+        Rate::Bits(bits) => bits / 1e9 / peak / (1.0 - headroom),
+        Rate::Messages(count) => count / messages_per_sec / (1.0 - headroom),
+    };
+    Some(Planning {
+        traffic: traffic(best),
+        objective: best.capacity.as_ref().map(|found| join(&found.slo, " and ")),
+        peak_gbits_per_sec: *peak,
+        messages_per_sec,
+        size_bytes: params.size_bytes,
+        depth: params.depth,
+        share_of_line_rate: line_rate.map(|rate| peak / rate / if params.bidirectional { 2.0 } else { 1.0 }),
+        half_peak_size_bytes: least_to_reach(0.5, |run| run.params.size_bytes),
+        depth_for_90_percent: least_to_reach(0.9, |run| run.params.depth.into()).map(|depth| depth as u32),
+        cpu_seconds_per_gigabyte: [Role::Client, Role::Server].into_iter().filter_map(cpu).collect(),
+        links_needed: demand.map(|demand| (links(demand) - 1e-9).ceil().max(1.0) as u64),
+    })
+}

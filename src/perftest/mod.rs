@@ -1,0 +1,82 @@
+//! All that concerns perftest: its flags, its output and its logs. It only translates: flags into a
+//! plan, and results into perftest's layout. The runner does the rest.
+
+mod flags;
+pub mod import;
+mod layout;
+mod printer;
+mod program;
+mod translate;
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use self::flags::Flags;
+use self::printer::Printer;
+pub use self::program::Program;
+use crate::analysis::limits::check_best;
+use crate::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
+use crate::device::route::Selection;
+use crate::error::{Result, usage};
+use crate::host::{console, signals};
+use crate::plan::{Plan, Role, Scenario};
+use crate::report::{Journal, Report};
+use crate::runner::{self, Reach, Server, Target};
+use crate::scenario::Quota;
+
+/// The program that this process's own name stands for.
+pub fn called_as(name: &Path) -> Option<Program> {
+    Program::parse(name.file_name()?.to_str()?).ok()
+}
+
+pub fn run(program: Program, words: &[OsString]) -> Result<()> {
+    let flags = Flags::read(program, words)?;
+    if flags.version {
+        return console::print(&format!("Version: {} (rdmabench)\n", env!("CARGO_PKG_VERSION")));
+    }
+    let plan = flags.plan(program)?;
+    if program.scenario == Scenario::Lat && flags.tx_depth.is_some_and(|depth| depth > 1) {
+        console::note("note: -t has no effect here, since latency is measured one message at a time");
+    }
+    let selection = Selection {
+        device: flags.device.clone(),
+        port: Some(flags.ib_port),
+        gid_index: flags.gid_index,
+        needs_ipv6: flags.ipv6,
+    };
+    let mut journal = Journal::new(Report::new(console::command_line()), flags.json.as_deref())?;
+    let mut printer = Printer::new(&flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;
+    signals::catch()?;
+    let ending = match &flags.host {
+        Some(host) => {
+            let targets = vec![Target::Host(address(&flags, host.clone())?)];
+            let reach = Reach { targets, selection, token: None, timeout: DEFAULT_TIMEOUT, store: None };
+            runner::sweep(&plan, &reach, &mut journal, &mut printer)
+        }
+        None => serve(&flags, &plan, selection, &mut journal, &mut printer),
+    };
+    let printed = printer.end(&journal.report);
+    ending.and(printed).and_then(|()| check_best(&journal.report, &flags.limits()))
+}
+
+fn address(flags: &Flags, host: Address) -> Result<Address> {
+    let mut address = Address { source: flags.bind_source_ip, ..host.with_port(flags.port)? };
+    if flags.ipv6_addr {
+        let found = address.resolve(DEFAULT_TIMEOUT)?.into_iter().find(SocketAddr::is_ipv6);
+        address.host =
+            found.ok_or_else(|| usage!("{address} has no IPv6 address; leave out --ipv6-addr"))?.ip().to_string();
+    }
+    Ok(address)
+}
+
+fn serve(flags: &Flags, plan: &Plan, selection: Selection, journal: &mut Journal, printer: &mut Printer) -> Result<()> {
+    selection.candidates(None)?;
+    let server = Server { cpus: flags.cores()?, once: true, ..Server::new(selection, Quota::NONE) };
+    let port = flags.port.unwrap_or(DEFAULT_PORT);
+    let (listener, _) = listen(flags.bind_source_ip.map(|ip| SocketAddr::new(ip, port)), port)?;
+    if flags.output.is_none() {
+        console::print(&format!("\n{0}\n* Waiting for client to connect... *\n{0}\n", "*".repeat(36)))?;
+    }
+    runner::record(&server, &listener, plan, journal, printer)
+}

@@ -1,0 +1,108 @@
+//! The sentences around a report's table, which every format shares.
+
+use super::sketch::sketch;
+use super::table::Table;
+use crate::analysis;
+use crate::plan::Scenario;
+use crate::report::{BreakEven, Host, Outcome, Report, Warning};
+use crate::units::{format_nanos, format_size, join, printable};
+
+const MOST_HOSTS: usize = 16;
+
+/// What was measured on.
+pub fn ends(report: &Report) -> Vec<String> {
+    let suite = report.suite.as_ref().map(|name| format!("suite: {}", printable(name)));
+    let others = report
+        .hosts
+        .len()
+        .checked_sub(MOST_HOSTS)
+        .filter(|others| *others > 0)
+        .map(|others| format!("and {others} more hosts"));
+    suite
+        .into_iter()
+        .chain(report.hosts.iter().take(MOST_HOSTS).map(Host::to_string))
+        .chain(others)
+        .chain(report.caveat().map(Into::into))
+        .collect()
+}
+
+/// What all rows share. `first` says which cores were used.
+pub fn settings(table: &Table, first: &Outcome) -> String {
+    let first = Some(first).filter(|first| first.is_ok() && first.ends.is_none() && table.constant.contains("threads"));
+    let cores =
+        first.into_iter().flat_map(|first| [("client", &first.params.cpus), ("server", &first.params.server_cpus)]);
+    let cores = cores
+        .filter(|(_, cores)| !cores.is_empty())
+        .map(|(role, cores)| format!("{role} on core {}", join(cores, ",")));
+    join(std::iter::once(table.constant.clone()).chain(cores), ", ")
+}
+
+pub fn preface(report: &Report, table: &Table) -> Vec<String> {
+    ends(report).into_iter().chain(report.results.first().map(|first| settings(table, first))).collect()
+}
+
+/// The first warning of each kind, with how many results have one.
+pub fn warnings(report: &Report) -> Vec<String> {
+    let mut kinds: Vec<(&Outcome, &Warning, usize)> = Vec::new();
+    let is_same = |a: &Warning, b: &Warning| a.code == b.code && (a.code != "idle_option" || a == b);
+    for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
+        for (place, warning) in outcome.warnings.iter().enumerate() {
+            match kinds.iter_mut().find(|(_, known, _)| is_same(known, warning)) {
+                Some(_) if outcome.warnings[..place].iter().any(|earlier| is_same(earlier, warning)) => {}
+                Some((.., others)) => *others += 1,
+                None => kinds.push((outcome, warning, 0)),
+            }
+        }
+    }
+    let line = |(outcome, warning, others): (&Outcome, &Warning, usize)| match others {
+        _ if report.results.len() == 1 => format!("warning: {}", warning.message),
+        0 => format!("warning: {}: {}", outcome.name, warning.message),
+        _ => format!("warning: {} (and {others} more): {}", outcome.name, warning.message),
+    };
+    kinds.into_iter().map(line).map(|line| printable(&line)).collect()
+}
+
+/// A histogram, where the report is of one latency case.
+pub fn lone_sketch(report: &Report) -> Option<String> {
+    let [outcome] = report.results.as_slice() else { return None };
+    sketch(outcome.latency.as_ref().filter(|_| outcome.scenario == Scenario::Lat)?)
+}
+
+/// The answers of searches, migrations, rendezvous and meshes.
+pub fn conclusions(report: &Report) -> Vec<String> {
+    let line = |outcome: &Outcome| {
+        Some(format!(
+            "{}, {}: {}",
+            outcome.name,
+            format_size(outcome.params.size_bytes),
+            outcome.capacity.as_ref()?.conclusion()
+        ))
+    };
+    let downtime = |outcome: &Outcome| {
+        let verdict = if outcome.details.converged? { "converged" } else { "did not converge" };
+        Some(format!(
+            "{}: {verdict}, with a downtime of {}",
+            outcome.name,
+            format_nanos(outcome.details.downtime_ns? as f64)
+        ))
+    };
+    let of_results = report.results.iter().filter_map(|outcome| line(outcome).or_else(|| downtime(outcome)));
+    of_results
+        .chain(analysis::break_even(report).iter().map(break_even_line))
+        .chain(report.mesh.iter().flat_map(|mesh| super::mesh::conclusions(mesh, &report.hosts)))
+        .map(|line| printable(&line))
+        .collect()
+}
+
+pub fn notes(report: &Report) -> Vec<String> {
+    let unfinished =
+        (!report.complete).then(|| "This report is incomplete: the run ended before its last case.".to_owned());
+    conclusions(report).into_iter().chain(unfinished).chain(warnings(report)).collect()
+}
+
+fn break_even_line(found: &BreakEven) -> String {
+    match found.size_bytes {
+        Some(size) => format!("{}: beats a plain send from {}", found.case, format_size(size)),
+        None => format!("{}: does not beat a plain send at the largest size tried", found.case),
+    }
+}

@@ -1,0 +1,47 @@
+//! A server that keeps a report of what its client measures.
+
+use std::sync::Mutex;
+
+use socket2::Socket;
+
+use super::{Event, Observer, Server};
+use crate::analysis::summarise;
+use crate::error::Result;
+use crate::host::console;
+use crate::plan::Plan;
+use crate::report::{Journal, Outcome};
+
+/// `plan` is what this end expects. It only numbers the results: the client's plan is what runs.
+pub fn record(
+    server: &Server,
+    listener: &Socket,
+    plan: &Plan,
+    journal: &mut Journal,
+    observer: &mut (impl Observer + Send),
+) -> Result<()> {
+    let mut saved = Ok(());
+    let shared = Mutex::new((&mut *journal, observer, &mut saved));
+    let ending = server.serve(listener, &|event| {
+        let Ok(mut shared) = shared.lock() else { return };
+        let (journal, observer, saved) = &mut *shared;
+        match event {
+            Event::Dropped(_, reason) => console::note(&format!("note: a connection was dropped: {reason}")),
+            Event::Admitted(_, hosts) => {
+                journal.report.hosts = hosts.to_vec();
+                observer.connected(&journal.report, &plan.cases, &plan.runs(), Default::default());
+            }
+            Event::Measured(outcome) => {
+                observer.finished(outcome);
+                let size = outcome.params.size_bytes;
+                let case = plan.cases.iter().position(|case| case.params.size_bytes == size).unwrap_or(0);
+                **saved = saved.clone().and(journal.add(Outcome { case, ..outcome.clone() }));
+                if plan.is_endless {
+                    journal.forget_unsaved();
+                }
+            }
+            Event::Ended(..) => {}
+        }
+    });
+    let closed = if journal.report.results.is_empty() { Ok(()) } else { journal.end(ending.is_ok(), summarise) };
+    ending.and(closed).and(saved)
+}
