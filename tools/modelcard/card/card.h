@@ -1,0 +1,21 @@
+/* What the card's thread and the stepper ask of the card. Whatever changes a queue needs the fabric's lock. */
+#pragma once
+#include "common/fabric.h"
+
+/* Whether a doorbell, a retry or a flush is waiting. */
+bool qp_has_work(const struct object *qp);
+
+/* Learns from the doorbell record how far the SQ is posted. */
+void qp_read_doorbell(struct object *qp);
+
+/* Executes the send WQEs that are due, and flushes a QP that has failed. */
+void qp_process(struct object *qp);
+
+bool cq_event_is_due(const struct object *cq);
+void cq_notify(struct object *cq);
+
+/* Marks a new CQ's doorbell record, since one of zeros looks like a first arming. */
+void cq_disarm(struct object *cq);
+
+/* Brings the process's mappings of the core clock up to date. */
+void update_clocks(struct process *process);

@@ -1,0 +1,84 @@
+#include "card/dma.h"
+
+#include <string.h>
+
+static bool moves_payload;
+
+__attribute__((constructor)) static void read_settings(void)
+{
+    moves_payload = strcmp(setting("MODELCARD_MOVE", "1"), "0");
+}
+
+static bool read_process(pid_t pid, u64 address, void *into, size_t length)
+{
+    struct iovec here = {into, length}, there = {PTR(address), length};
+    return process_vm_readv(pid, &here, 1, &there, 1, 0) == (long)length;
+}
+
+bool dma_read(const struct object *o, u64 address, void *into, size_t length)
+{
+    if (owner(o)->pid != self) return read_process(owner(o)->pid, address, into, length);
+    memcpy(into, PTR(address), length);
+    return true;
+}
+
+bool dma_write(pid_t pid, u64 address, const void *from, size_t length)
+{
+    struct iovec to[] = {{PTR(address), length - 1}, {PTR(address + length - 1), 1}};
+    return process_vm_writev(pid, &(struct iovec){(void *)from, length}, 1, to, 2, 0) == (long)length;
+}
+
+void sgl_init(struct sgl *sgl, pid_t pid)
+{
+    sgl->pid = pid;
+    sgl->count = 0;
+    sgl->length = 0;
+}
+
+void sgl_add(struct sgl *sgl, u64 address, u64 length)
+{
+    sgl->sges[sgl->count++] = (struct iovec){PTR(address), length};
+    sgl->length += length;
+}
+
+static bool transfer(const struct sgl *sgl, u64 offset, u8 *buffer, u64 length, bool into_sgl)
+{
+    for (const struct iovec *sge = sgl->sges; length; sge++) {
+        const u64 skipped = MIN(offset, sge->iov_len);
+        const u64 some = MIN(length, sge->iov_len - skipped);
+        const u64 address = (u64)sge->iov_base + skipped;
+        if (some && into_sgl && !dma_write(sgl->pid, address, buffer, some)) return false;
+        if (some && !into_sgl && !read_process(sgl->pid, address, buffer, some)) return false;
+        offset -= skipped;
+        buffer += some;
+        length -= some;
+    }
+    return true;
+}
+
+bool sgl_read(const struct sgl *from, u64 offset, void *into, u64 length)
+{
+    return transfer(from, offset, into, length, false);
+}
+
+bool sgl_write(const struct sgl *to, u64 offset, const void *from, u64 length)
+{
+    return transfer(to, offset, (void *)from, length, true);
+}
+
+bool payload_copy(const struct sgl *to, u64 offset, const struct sgl *from)
+{
+    static u8 bounce[1 << 18]; /* The fabric's lock guards it. */
+    if (!moves_payload) return true;
+    if (from->pid == self && from->count == 1) return sgl_write(to, offset, from->sges->iov_base, from->length);
+    for (u64 done = 0; done < from->length; done += sizeof bounce) {
+        const u64 some = MIN(sizeof bounce, from->length - done);
+        if (!sgl_read(from, done, bounce, some) || !sgl_write(to, offset + done, bounce, some)) return false;
+    }
+    return true;
+}
+
+bool payload_read(const struct sgl *from, void *into)
+{
+    return !moves_payload || sgl_read(from, 0, into, from->length);
+}

@@ -1,0 +1,111 @@
+/* Writes CQEs, and raises completion events. */
+#include <string.h>
+
+#include "card/card.h"
+#include "card/event.h"
+#include "card/mlx5.h"
+#include "common/witness.h"
+
+enum { CONSUMER_INDEX, ARM }; /* The words of a CQ's doorbell record. */
+#define NEVER_ARMED 0xffffffffu
+
+void cq_disarm(struct object *cq) { ((u32 *)PTR(cq->dbrec))[ARM] = NEVER_ARMED; }
+
+/* An arming counts only if its sequence number is the number of events so far. */
+bool cq_event_is_due(const struct object *cq)
+{
+    const u32 arm = read_dbrec(cq, ARM);
+    const u32 newest = arm & MLX5_CQ_DB_REQ_NOT_SOL ? cq->cq.solicited : cq->cq.produced;
+    return arm != NEVER_ARMED && (arm >> 28 & 3) == (cq->cq.events & 3) && (int32_t)((newest - arm) << 8) > 0;
+}
+
+void cq_notify(struct object *cq)
+{
+    if (cq->cq.channel >= 0 && cq_event_is_due(cq)) raise_completion_event(cq);
+}
+
+static bool is_full(const struct cq *cq) { return ((cq->produced - cq->consumed) & 0xffffff) >= cq->entries; }
+
+/* The consumer index is read only when the CQ seems full, since reading it may take a system call. */
+static bool overruns(struct object *cq)
+{
+    if (cq->cq.overrun || cq->cq.ignore_overrun || !is_full(&cq->cq)) return cq->cq.overrun;
+    cq->cq.consumed = read_dbrec(cq, CONSUMER_INDEX);
+    if (!is_full(&cq->cq)) return false;
+    cq->cq.overrun = true;
+    witness_fault(cq, "completion queue overrun");
+    raise_async_event(cq, IBV_EVENT_CQ_ERR);
+    return true;
+}
+
+void write_cqe(struct object *qp, u32 cq_handle, struct mlx5_cqe64 *cqe, bool solicited)
+{
+    struct object *cq = at(cq_handle);
+    if (overruns(cq)) {
+        if (qp->qp.state != IBV_QPS_ERR) raise_async_event(qp, IBV_EVENT_QP_FATAL);
+        qp->qp.state = IBV_QPS_ERR;
+        return;
+    }
+    const bool failed = cqe->op_own >> 4 >= MLX5_CQE_REQ_ERR;
+    if (!failed) cqe->timestamp = htobe64(core_clock(port_of(cq)));
+    cqe->srqn_uidx = htobe32(qp->qp.user_index);
+    cqe->sop_drop_qpn |= htobe32(qpn_of(qp));
+    cqe->op_own |= !!(cq->cq.produced & cq->cq.entries);
+    /* A 128-byte slot has the CQE in its second half. The byte with the owner bit lands last. */
+    const u64 index = cq->cq.produced & (cq->cq.entries - 1);
+    const u64 slot = cq->buffer + (index + 1) * cq->cq.cqe_size - sizeof *cqe;
+    if (owner(cq)->pid == self) {
+        memcpy(PTR(slot), cqe, sizeof *cqe - 1);
+        __atomic_store_n((u8 *)PTR(slot + sizeof *cqe - 1), cqe->op_own, __ATOMIC_RELEASE);
+    } else {
+        dma_write(owner(cq)->pid, slot, cqe, sizeof *cqe);
+    }
+    cq->cq.produced++;
+    if (solicited || failed) cq->cq.solicited = cq->cq.produced;
+    owner(cq)->totals.cqes++;
+    owner(cq)->totals.error_cqes += failed;
+    cq_notify(cq);
+}
+
+static u8 syndrome_of(enum ibv_wc_status status)
+{
+    switch (status) {
+    case IBV_WC_LOC_LEN_ERR: return MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR;
+    case IBV_WC_LOC_QP_OP_ERR: return MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
+    case IBV_WC_LOC_PROT_ERR: return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
+    case IBV_WC_WR_FLUSH_ERR: return MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
+    case IBV_WC_REM_INV_REQ_ERR: return MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR;
+    case IBV_WC_REM_ACCESS_ERR: return MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
+    case IBV_WC_REM_OP_ERR: return MLX5_CQE_SYNDROME_REMOTE_OP_ERR;
+    case IBV_WC_RETRY_EXC_ERR: return MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR;
+    case IBV_WC_RNR_RETRY_EXC_ERR: return MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR;
+    default: die("status %d has no syndrome", status);
+    }
+}
+
+static void write_error(struct object *qp, bool send, u8 opcode, u16 wqe_counter, enum ibv_wc_status status)
+{
+    union {
+        struct mlx5_cqe64 plain;
+        struct mlx5_err_cqe error;
+    } cqe = {.error = {
+        .syndrome = syndrome_of(status),
+        .s_wqe_opcode_qpn = htobe32((u32)opcode << 24),
+        .wqe_counter = htobe16(wqe_counter),
+        .op_own = (send ? MLX5_CQE_REQ_ERR : MLX5_CQE_RESP_ERR) << 4,
+    }};
+    counters_of(qp)[send ? REQ_ERRORS : RESP_ERRORS]++;
+    counters_of(qp)[send ? REQ_FLUSHES : RESP_FLUSHES] += status == IBV_WC_WR_FLUSH_ERR;
+    qp->qp.state = IBV_QPS_ERR;
+    write_cqe(qp, send ? qp->qp.send_cq : qp->qp.recv_cq, &cqe.plain, true);
+}
+
+void write_send_error(struct object *qp, u8 opcode, u16 wqe_counter, enum ibv_wc_status status)
+{
+    write_error(qp, true, opcode, wqe_counter, status);
+}
+
+void write_recv_error(struct object *qp, u16 wqe_counter, enum ibv_wc_status status)
+{
+    write_error(qp, false, 0, wqe_counter, status);
+}

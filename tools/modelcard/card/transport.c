@@ -1,0 +1,163 @@
+#include "card/transport.h"
+
+#include <string.h>
+
+#include "card/event.h"
+#include "card/mkey.h"
+#include "common/witness.h"
+
+enum { MAX_ADDRESSES = 1 << 16, RNR_DELAY_NS = 100000 };
+
+int reject(struct object *qp, const char *why, int outcome)
+{
+    if (!qp->qp.retries) witness_fault(qp, why);
+    return outcome;
+}
+
+/* The responder refuses. Only RC says so, and then both QPs fail. */
+static int nak(struct object *qp, struct object *peer, const char *why, enum ibv_wc_status status)
+{
+    if (qp->qp.type != IBV_QPT_RC) return reject(qp, why, NO_ACK);
+    const bool access = status == IBV_WC_REM_ACCESS_ERR;
+    counters_of(qp)[REQ_ACCESS_ERRORS] += access;
+    counters_of(peer)[RESP_ACCESS_ERRORS] += access;
+    peer->qp.state = IBV_QPS_ERR;
+    raise_async_event(peer, access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+    return reject(qp, why, status);
+}
+
+static u32 mtu_bytes(u8 mtu) { return 128u << mtu; }
+
+static u32 mtu_of(const struct object *qp)
+{
+    return mtu_bytes(qp->qp.type == IBV_QPT_UD ? port_of(qp)->mtu : qp->qp.attr.path_mtu);
+}
+
+static bool reaches(const struct port *from, const struct ib_uverbs_qp_dest *path, const struct port *to)
+{
+    if (from->state != IBV_PORT_ACTIVE || to->state != IBV_PORT_ACTIVE) return false;
+    if (from->ethernet != to->ethernet || from->net != to->net) return false;
+    if (!from->ethernet && path->dlid != to->lid) return false;
+    if (!from->ethernet && !path->is_global) return !to->grh_required;
+    for (int index = 0; index < to->gid_count; index++)
+        if (!memcmp(to->gid[index], path->dgid, 16)) return true;
+    return false;
+}
+
+/* Why the request would get no answer from `peer`, or NULL if it would get one. */
+static const char *why_dropped(const struct object *qp, const struct object *peer, const struct request *request)
+{
+    if (!peer || !is_alive(owner(peer)) || peer->qp.type != qp->qp.type) return "no such queue pair";
+    const struct port *here = port_of(qp), *there = port_of(peer);
+    const struct ib_uverbs_modify_qp *ours = &qp->qp.attr, *theirs = &peer->qp.attr;
+    if (!reaches(here, &request->path, there)) return "the path does not reach the peer's port";
+    if (peer->qp.state < IBV_QPS_RTR || peer->qp.state == IBV_QPS_ERR) return "the peer is not ready to receive";
+    if (MIN(request->local.length, mtu_of(qp)) > mtu_bytes(MIN(here->mtu, there->mtu)))
+        return "packet larger than a port's MTU";
+    /* A Q_Key with its top bit set stands for the QP's own. */
+    if (qp->qp.type == IBV_QPT_UD && (request->qkey >> 31 ? ours->qkey : request->qkey) != theirs->qkey)
+        return "wrong qkey";
+    if (qp->qp.type != IBV_QPT_RC) return NULL;
+    if (theirs->dest_qp_num != qpn_of(qp) || !reaches(there, &theirs->dest, here))
+        return "the peer's path does not lead back";
+    return (ours->sq_psn ^ theirs->rq_psn) & 0xffffff ? "wrong PSN" : NULL;
+}
+
+/* Counts distinct remote addresses, in a hash set that is never more than half full. */
+static void note_address(struct object *qp, u64 address)
+{
+    static u64 seen[2 * MAX_ADDRESSES], total;
+    const u64 key = (address ^ (u64)qp->process << 56) + 1;
+    u64 slot = (key * 0x9e3779b97f4a7c15ull >> 40) % LEN(seen);
+    while (seen[slot] && seen[slot] != key) slot = (slot + 1) % LEN(seen);
+    if (seen[slot] || total == MAX_ADDRESSES) return;
+    seen[slot] = key;
+    total++;
+    owner(qp)->totals.remote_addresses++;
+}
+
+static int check_remote_access(struct object *qp, struct object *peer, const struct request *request,
+                               struct sgl *remote)
+{
+    const enum operation operation = request->operation;
+    const u32 access = operation == WRITE  ? IBV_ACCESS_REMOTE_WRITE
+                       : operation == READ ? IBV_ACCESS_REMOTE_READ
+                                           : IBV_ACCESS_REMOTE_ATOMIC;
+    const u64 address = request->remote_address, length = request->local.length;
+    if (!(peer->qp.attr.qp_access_flags & access) || (operation != WRITE && !peer->qp.attr.max_dest_rd_atomic) ||
+        (is_atomic(operation) && address % 8))
+        return nak(qp, peer, "the peer's queue pair forbids this, or an atomic is unaligned", IBV_WC_REM_INV_REQ_ERR);
+    if (length && !mkey_translate(remote, peer, request->rkey, address, length, access))
+        return nak(qp, peer, "bad rkey, remote range or remote access", IBV_WC_REM_ACCESS_ERR);
+    note_address(qp, address);
+    return IBV_WC_SUCCESS;
+}
+
+int transport_check(struct object *qp, const struct request *request, struct object **found, struct sgl *remote)
+{
+    const bool ud = qp->qp.type == IBV_QPT_UD;
+    const u64 length = request->local.length;
+    if (length > (ud ? mtu_of(qp) : MAX_MESSAGE) || (is_atomic(request->operation) && length != 8))
+        return reject(qp, "bad message length", IBV_WC_LOC_LEN_ERR);
+
+    struct object *peer = find(request->dest_qpn - FIRST_QPN, QP);
+    const char *why = why_dropped(qp, peer, request);
+    if (why) return reject(qp, why, NO_ACK);
+    if (!ud && mtu_of(qp) != mtu_of(peer) && length > MIN(mtu_of(qp), mtu_of(peer)))
+        return nak(qp, peer, "the two ends' MTUs differ", IBV_WC_REM_INV_REQ_ERR);
+
+    *found = peer;
+    sgl_init(remote, owner(peer)->pid);
+    return request->operation == SEND ? IBV_WC_SUCCESS : check_remote_access(qp, peer, request, remote);
+}
+
+bool transport_atomic(const struct request *request, const struct sgl *remote, u64 *original)
+{
+    if (!sgl_read(remote, 0, original, 8)) return false;
+    u64 value = *original;
+    if (request->operation == FETCH_ADD) value += request->swap_add;
+    else if (value == request->compare) value = request->swap_add;
+    return value == *original || sgl_write(remote, 0, &value, 8);
+}
+
+/* The data counters are in words of 4 bytes, and include each packet's headers. */
+static void count_packets(struct object *from, struct object *to, u64 bytes, u64 packets)
+{
+    const u64 words = (bytes + 3) / 4 + packets * (port_of(from)->ethernet ? 18 : 9);
+    counters_of(from)[XMIT_DATA] += words;
+    counters_of(from)[XMIT_PACKETS] += packets;
+    counters_of(to)[RCV_DATA] += words;
+    counters_of(to)[RCV_PACKETS] += packets;
+}
+
+void transport_account(struct object *qp, struct object *peer, const struct request *request)
+{
+    const enum operation operation = request->operation;
+    const u64 length = request->local.length, mtu = mtu_of(qp);
+    const u64 packets = length > mtu ? (length + mtu - 1) / mtu : 1;
+    qp->qp.attr.sq_psn += packets;
+    peer->qp.attr.rq_psn += packets;
+    if (operation == READ) {
+        count_packets(qp, peer, 0, 1);
+        count_packets(peer, qp, length, packets);
+    } else {
+        count_packets(qp, peer, length, packets);
+        if (qp->qp.type == IBV_QPT_RC) count_packets(peer, qp, 0, 1);
+    }
+    if (operation != SEND)
+        counters_of(peer)[operation == WRITE ? RX_WRITES : operation == READ ? RX_READS : RX_ATOMICS]++;
+}
+
+int transport_retry(struct object *qp, int outcome)
+{
+    const struct ib_uverbs_modify_qp *attr = &qp->qp.attr;
+    const bool rnr = outcome == RNR_NAK;
+    const bool endless = rnr ? attr->rnr_retry == 7 : !attr->timeout;
+    /* An RNR NAK fails at once; the last unanswered try still waits out its timeout. */
+    if (!endless && rnr && qp->qp.retries >= attr->rnr_retry) return IBV_WC_RNR_RETRY_EXC_ERR;
+    if (!endless && !rnr && qp->qp.retries > attr->retry_cnt) return IBV_WC_RETRY_EXC_ERR;
+    counters_of(qp)[rnr ? RNR_RETRIES : ACK_TIMEOUTS]++;
+    qp->qp.retries = endless ? 1 : qp->qp.retries + 1;
+    qp->qp.retry_at = now() + (rnr ? RNR_DELAY_NS : 4096ull << (endless ? 14 : attr->timeout & 31));
+    return 0;
+}

@@ -1,0 +1,118 @@
+/* The fabric: a file in MODELCARD_DIR that every process maps. It describes their ports and verbs objects,
+ * so that the requester's card can do both halves of an operation while the responder stays idle. */
+#pragma once
+#include <infiniband/verbs.h>
+#include <net/if.h>
+#include <pthread.h>
+#include <rdma/ib_user_verbs.h>
+
+#include "common/counters.h"
+#include "common/util.h"
+
+enum { HOSTS = 16, DEVICES = 32, PROCESSES = 256, OBJECTS = 1 << 17, UARS = 256, FIRST_QPN = 0x100 };
+
+/* A device and its only port. */
+struct port {
+    bool ethernet, grh_required;
+    u8 state, mtu, gid_count;
+    u16 lid;
+    int gbits, numa, part, clock_khz, net;
+    char netdev[IF_NAMESIZE];
+    u8 gid[4][16];
+};
+
+/* What one process has done, for the witness and for --count. */
+struct totals {
+    u64 wqes, by_opcode[64], bytes, inline_wqes, doorbells, blueflames, cqes, error_cqes, remote_addresses, faults;
+};
+
+struct process {
+    pthread_mutex_t alive; /* Held by one of its threads, so that the kernel tells others of its death. */
+    pid_t pid, stepper;
+    u32 host, first_qp, first_armable_cq;
+    struct port ports[DEVICES];
+    u64 uars[UARS], clock_pages[DEVICES]; /* Addresses in that process, or 0. */
+    struct totals totals;
+};
+
+struct mr {
+    u64 iova, length;
+    u64 mapped; /* The length of the model's own mapping of a dma-buf, or 0. */
+    u32 access;
+};
+
+struct cq {
+    u32 entries, cqe_size, produced, consumed, events;
+    u32 solicited; /* `produced` at the newest solicited or failed CQE. */
+    int channel;   /* The writing end of the completion channel, or -1. */
+    bool ignore_overrun, overrun;
+};
+
+struct srq {
+    u32 entries, wqe_shift;
+    u16 head, taken;
+};
+
+struct qp {
+    u8 type, state, retries;
+    bool responder_scatter, requester_scatter; /* Small payloads go into the CQE. */
+    u16 sq_next;                               /* In WQEBBs: the next to execute, */
+    u16 sq_doorbell;                           /* the end of what is posted, */
+    u16 sq_completed;                          /* and the end of what a CQE has covered. */
+    u16 rq_next;
+    u32 send_cq, recv_cq, srq, user_index, uar, sq_wqebbs, rq_wqes, rq_wqe_shift;
+    u64 retry_at;
+    struct ib_uverbs_modify_qp attr;
+};
+
+enum kind { FREE, PD, MR, CQ, QP, SRQ, AH };
+
+/* A handle is an index into the fabric's objects, and 0 is none. Keys and QPNs are made from it. */
+struct object {
+    u8 kind, generation, device;
+    u16 process;
+    int context, async_fd; /* The owner's descriptors: the device, and the writing end of its event pipe. */
+    u32 pd, users, next, async_events;
+    u64 user_handle, buffer, dbrec;
+    union {
+        struct mr mr;
+        struct cq cq;
+        struct srq srq;
+        struct qp qp;
+    };
+};
+
+struct fabric {
+    u32 ready, waiters, highest, free_hint;
+    pthread_mutex_t lock;
+    u64 counters[HOSTS][DEVICES][LEN(counter_names)];
+    struct process processes[PROCESSES];
+    struct object objects[OBJECTS];
+};
+
+extern struct fabric *fabric;
+extern pid_t self;
+
+const char *fabric_directory(void);
+void fabric_map(void);
+void fabric_lock(void);
+bool fabric_try_lock(void); /* Waits for at most 1 ms. */
+void fabric_unlock(void);
+void init_shared_mutex(pthread_mutex_t *mutex);
+bool is_alive(struct process *process);
+
+static inline struct object *at(u32 handle) { return &fabric->objects[handle]; }
+static inline u32 handle_of(const struct object *o) { return o - fabric->objects; }
+static inline u32 qpn_of(const struct object *qp) { return handle_of(qp) + FIRST_QPN; }
+static inline struct process *owner(const struct object *o) { return &fabric->processes[o->process]; }
+static inline struct port *port_of(const struct object *o) { return &owner(o)->ports[o->device]; }
+static inline u64 *counters_of(const struct object *o) { return fabric->counters[owner(o)->host][o->device]; }
+static inline u64 core_clock(const struct port *port) { return (unsigned __int128)now() * port->clock_khz / 1000000; }
+
+static inline struct object *find(u32 handle, enum kind kind)
+{
+    return handle < OBJECTS && at(handle)->kind == kind ? at(handle) : NULL;
+}
+
+/* Walks a process's list of QPs or of armable CQs. */
+#define EACH(o, first) for (struct object *o = at(first); o != at(0); o = at(o->next))

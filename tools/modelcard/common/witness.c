@@ -1,0 +1,47 @@
+#include "common/witness.h"
+
+#include <fcntl.h>
+#include <infiniband/mlx5dv.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_FAULT_LINES = 100 };
+
+void witness(pid_t pid, const char *event, const char *format, ...)
+{
+    const char *path = setting("MODELCARD_WITNESS", NULL);
+    if (!path) return;
+    char line[2048];
+    va_list args;
+    va_start(args, format);
+    int used = sprintf(line, "{\"pid\":%d,\"event\":\"%s\",", pid, event);
+    used += vsnprintf(line + used, sizeof line - used - 3, format, args);
+    va_end(args);
+    /* One write for each line, since several processes may share the file. */
+    int fd = raw_open(path, O_WRONLY | O_CREAT | O_APPEND);
+    if (fd < 0) die("cannot write to %s: %m", path);
+    raw_write(fd, line, stpcpy(line + used, "}\n") - line);
+    raw_close(fd);
+}
+
+void witness_fault(struct object *o, const char *what)
+{
+    if (owner(o)->totals.faults++ < MAX_FAULT_LINES)
+        witness(owner(o)->pid, "fault", "\"handle\":%u,\"what\":\"%s\"", handle_of(o), what);
+}
+
+void witness_totals(const struct process *process)
+{
+    const struct totals *t = &process->totals;
+    const u64 *n = t->by_opcode;
+    witness(process->pid, "totals",
+            "\"wqes\":%lu,\"write\":%lu,\"write_imm\":%lu,\"send\":%lu,\"send_imm\":%lu,"
+            "\"read\":%lu,\"cmp_swap\":%lu,\"fetch_add\":%lu,\"bytes\":%lu,\"inline_wqes\":%lu,"
+            "\"doorbells\":%lu,\"blueflame_doorbells\":%lu,\"doorbells_exact\":%s,"
+            "\"cqes\":%lu,\"error_cqes\":%lu,\"remote_addresses\":%lu,\"faults\":%lu",
+            t->wqes, n[MLX5_OPCODE_RDMA_WRITE], n[MLX5_OPCODE_RDMA_WRITE_IMM], n[MLX5_OPCODE_SEND],
+            n[MLX5_OPCODE_SEND_IMM], n[MLX5_OPCODE_RDMA_READ], n[MLX5_OPCODE_ATOMIC_CS], n[MLX5_OPCODE_ATOMIC_FA],
+            t->bytes, t->inline_wqes, t->doorbells, t->blueflames, json_bool(process->stepper), t->cqes,
+            t->error_cqes, t->remote_addresses, t->faults);
+}

@@ -1,0 +1,13 @@
+/* The witness: one JSON object on each line of MODELCARD_WITNESS. */
+#pragma once
+#include "common/fabric.h"
+
+/* `format` gives the members that follow "pid" and "event". */
+PRINTF(3) void witness(pid_t pid, const char *event, const char *format, ...);
+
+/* Records a mistake that the owner of `o` made. */
+void witness_fault(struct object *o, const char *what);
+
+void witness_totals(const struct process *process);
+
+static inline const char *json_bool(bool value) { return value ? "true" : "false"; }

@@ -1,0 +1,93 @@
+#include "kernel/device.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DEFAULT_IP 0xc6120001u /* 198.18.0.1, in the range that is reserved for benchmarks. */
+
+struct port ports[DEVICES];
+int port_count, host, numa_nodes = 1;
+
+/* One item of MODELCARD_DEVICES. */
+struct item {
+    struct port port;
+    int count, mtu;
+    struct in_addr ip;
+};
+
+u64 device_guid(int device) { return 0x0002c90300000000ull | (host + 1) << 16 | (device + 1) << 4; }
+
+const struct link *link_of(const struct port *port)
+{
+    static const struct link links[] = {
+        {10, 1, 4, "1X QDR"},   {25, 1, 32, "1X EDR"},   {40, 2, 4, "4X QDR"},
+        {50, 1, 64, "1X HDR"},  {56, 2, 16, "4X FDR"},   {100, 2, 32, "4X EDR"},
+        {200, 2, 64, "4X HDR"}, {400, 2, 128, "4X NDR"}, {800, 4, 128, "8X NDR"},
+    };
+    for (size_t index = 0; index < LEN(links); index++)
+        if (links[index].gbits == port->gbits) return &links[index];
+    die("a rate is 10, 25, 40, 50, 56, 100, 200, 400 or 800");
+}
+
+static bool parse_field(struct item *item, const char *field)
+{
+    struct port *port = &item->port;
+    if (!strcmp(field, "ib")) port->ethernet = false;
+    else if (!strcmp(field, "roce")) port->ethernet = true;
+    else if (!strcmp(field, "down")) port->state = IBV_PORT_DOWN;
+    else if (!strcmp(field, "init")) port->state = IBV_PORT_INIT;
+    else if (!strcmp(field, "grh")) port->grh_required = true;
+    else if (!strncmp(field, "ip=", 3)) return inet_pton(AF_INET, field + 3, &item->ip) == 1;
+    else
+        return sscanf(field, "rate=%d", &port->gbits) == 1 || sscanf(field, "numa=%d", &port->numa) == 1 ||
+               sscanf(field, "count=%d", &item->count) == 1 || sscanf(field, "mtu=%d", &item->mtu) == 1 ||
+               sscanf(field, "part=%d", &port->part) == 1 || sscanf(field, "khz=%d", &port->clock_khz) == 1 ||
+               sscanf(field, "net=%d", &port->net) == 1 || sscanf(field, "netdev=%15s", port->netdev) == 1;
+    return true;
+}
+
+static struct item parse_item(char *text)
+{
+    struct item item = {
+        .port = {.state = IBV_PORT_ACTIVE, .gbits = 400, .part = 4129, .clock_khz = 1000000}, .count = 1};
+    for (const char *field; (field = strsep(&text, ","));)
+        if (!parse_field(&item, field))
+            die("MODELCARD_DEVICES has \"%s\", which is no field; see docs/modelcard.md", field);
+    if (!item.mtu) item.mtu = item.port.ethernet ? 1024 : 4096;
+    if (item.mtu < 256 || item.mtu > 4096 || item.mtu & (item.mtu - 1)) die("an MTU is 256, 512, 1024, 2048 or 4096");
+    if (item.port.clock_khz < 1 || item.port.numa > 63) die("khz must be positive, and numa at most 63");
+    item.port.mtu = __builtin_ctz(item.mtu) - 7;
+    return item;
+}
+
+/* RoCE has a v1 and a v2 GID for the link-local address, and then for the IPv4 address. */
+static void add_device(struct port port, u32 ip)
+{
+    if (port_count == DEVICES) die("a host has at most %d devices", DEVICES);
+    const u64 link_local[2] = {htobe64(0xfe80ull << 48), htobe64(device_guid(port_count))};
+    const u32 mapped[4] = {0, 0, htobe32(0xffff), htobe32(ip)};
+    for (int index = 0; index < 4; index++)
+        memcpy(port.gid[index], index < 2 ? (void *)link_local : (void *)mapped, 16);
+    port.gid_count = port.ethernet ? 4 : 1;
+    if (!port.ethernet) port.lid = port.state == IBV_PORT_ACTIVE ? 1 + host * DEVICES + port_count : 0xffff;
+    ports[port_count++] = port;
+}
+
+void devices_parse(void)
+{
+    host = atoi(setting("MODELCARD_HOST", "0"));
+    if (host < 0 || host >= HOSTS) die("MODELCARD_HOST must be 0 to %d", HOSTS - 1);
+    char *list = strdup(setting("MODELCARD_DEVICES", "ib")), *rest = list;
+    for (char *text; (text = strsep(&rest, " \t\n;"));) {
+        if (!*text) continue;
+        const struct item item = parse_item(text);
+        if (item.port.numa >= numa_nodes) numa_nodes = item.port.numa + 1;
+        for (int copy = 0; copy < item.count; copy++) {
+            const u32 ip = item.ip.s_addr ? be32toh(item.ip.s_addr) + copy : DEFAULT_IP + (port_count << 8) + host;
+            add_device(item.port, ip);
+        }
+    }
+    free(list);
+}

@@ -1,0 +1,24 @@
+/* This host's devices, from MODELCARD_DEVICES and MODELCARD_HOST. */
+#pragma once
+#include "common/caps.h"
+#include "common/fabric.h"
+
+enum { FW_MAJOR = 28, FW_MINOR = 39, FW_SUBMINOR = 1002 };
+
+/* Valid after devices_parse. */
+extern struct port ports[DEVICES];
+extern int port_count, host, numa_nodes;
+
+void devices_parse(void);
+u64 device_guid(int device);
+
+/* A rate as lanes and speed, in the codes of a port query. */
+struct link {
+    int gbits;
+    u8 width, speed;
+    const char *name;
+};
+const struct link *link_of(const struct port *port);
+
+static inline u32 gid_table_length(const struct port *port) { return port->ethernet ? ROCE_GID_TABLE : IB_GID_TABLE; }
+static inline bool needs_grh(const struct port *port) { return port->ethernet || port->grh_required; }

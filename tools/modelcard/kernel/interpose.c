@@ -1,0 +1,159 @@
+/* The libc functions that the preloaded library replaces. They are all that it exports. */
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/netlink.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "kernel/device.h"
+#include "kernel/file.h"
+#include "kernel/mlx5.h"
+#include "kernel/object.h"
+#include "kernel/process.h"
+#include "kernel/sysfs.h"
+#include "kernel/uverbs.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* libc's own function of that name. */
+#define NEXT(name) ({ static __typeof__(name) *next; next ? next : (next = dlsym(RTLD_NEXT, #name)); })
+
+#define REDIRECT(path) sysfs_redirect(path, (char[PATH_MAX]){0})
+
+/* The optional argument that follows `last`. */
+#define OPTIONAL(last, type) \
+    ({ va_list args; va_start(args, last); type value = va_arg(args, type); va_end(args); value; })
+
+static int fail(int error)
+{
+    errno = error;
+    return -1;
+}
+
+static int open_path(int folder, const char *path, int flags, mode_t mode)
+{
+    sysfs_refresh(path);
+    const int fd = NEXT(openat)(folder, REDIRECT(path), flags, mode);
+    const int device = uverbs_device(path);
+    if (fd >= 0 && device >= 0) file_add_uverbs(fd, device);
+    return fd;
+}
+
+EXPORT int open(const char *path, int flags, ...) { return open_path(AT_FDCWD, path, flags, OPTIONAL(flags, mode_t)); }
+EXPORT int open64(const char *path, int flags, ...) __attribute__((alias("open")));
+
+EXPORT int openat(int folder, const char *path, int flags, ...)
+{
+    return open_path(folder, path, flags, OPTIONAL(flags, mode_t));
+}
+EXPORT int openat64(int folder, const char *path, int flags, ...) __attribute__((alias("openat")));
+
+EXPORT FILE *fopen(const char *path, const char *mode)
+{
+    sysfs_refresh(path);
+    return NEXT(fopen)(REDIRECT(path), mode);
+}
+EXPORT FILE *fopen64(const char *path, const char *mode) { return fopen(path, mode); }
+
+EXPORT int access(const char *path, int mode) { return NEXT(access)(REDIRECT(path), mode); }
+EXPORT int stat(const char *path, struct stat *out) { return NEXT(stat)(REDIRECT(path), out); }
+EXPORT int stat64(const char *path, struct stat64 *out) { return NEXT(stat64)(REDIRECT(path), out); }
+EXPORT int lstat(const char *path, struct stat *out) { return NEXT(lstat)(REDIRECT(path), out); }
+EXPORT int lstat64(const char *path, struct stat64 *out) { return NEXT(lstat64)(REDIRECT(path), out); }
+
+EXPORT int statx(int folder, const char *path, int flags, unsigned mask, struct statx *out)
+{
+    return NEXT(statx)(folder, REDIRECT(path), flags, mask, out);
+}
+
+/* A kernel lists its devices in order, and programs take the first. A folder's order is arbitrary. */
+static __thread DIR *device_list;
+static __thread int devices_listed;
+
+EXPORT DIR *opendir(const char *path)
+{
+    DIR *folder = NEXT(opendir)(REDIRECT(path));
+    if (!strcmp(path, "/sys/class/infiniband_verbs")) {
+        device_list = folder;
+        devices_listed = 0;
+    } else if (folder == device_list) {
+        device_list = NULL;
+    }
+    return folder;
+}
+
+EXPORT struct dirent *readdir(DIR *folder)
+{
+    static __thread struct dirent entry = {.d_ino = 1, .d_type = DT_DIR};
+    if (folder != device_list) return NEXT(readdir)(folder);
+    if (devices_listed == port_count) {
+        device_list = NULL;
+        return NULL;
+    }
+    sprintf(entry.d_name, "uverbs%d", devices_listed++);
+    return &entry;
+}
+
+/* Without RDMA netlink, libibverbs finds its devices in sysfs. */
+EXPORT int socket(int family, int type, int protocol)
+{
+    if (family == AF_NETLINK && protocol == NETLINK_RDMA) return fail(EPROTONOSUPPORT);
+    return NEXT(socket)(family, type, protocol);
+}
+
+EXPORT ssize_t write(int fd, const void *bytes, size_t length)
+{
+    if (!file_get(fd, UVERBS_FILE)) return NEXT(write)(fd, bytes, length);
+    command_begin();
+    const int error = uverbs_write(fd, bytes);
+    command_end();
+    return error ? fail(error) : (ssize_t)length;
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+    void *argument = OPTIONAL(request, void *);
+    if (!file_get(fd, UVERBS_FILE) || (u32)request != UVERBS_IOCTL) return NEXT(ioctl)(fd, request, argument);
+    command_begin();
+    const int error = uverbs_ioctl(fd, argument);
+    command_end();
+    return error ? fail(error) : 0;
+}
+
+/* Not NEXT(mmap): dlsym may allocate, and an allocator may map. */
+EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+    const struct file *file = flags & MAP_ANONYMOUS ? NULL : file_get(fd, UVERBS_FILE);
+    if (!file) return raw_mmap(address, length, protection, flags, fd, offset);
+    command_begin();
+    void *memory = mlx5_mmap(file->device, length, offset);
+    command_end();
+    return memory;
+}
+
+EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+    return mmap(address, length, protection, flags, fd, offset);
+}
+
+/* The provider frees its queues' doorbell records on its own, so a closed device must take its objects with it. */
+EXPORT int close(int fd)
+{
+    if (me && file_get(fd, UVERBS_FILE)) {
+        command_begin();
+        objects_destroy_all(fd);
+        mlx5_free_all_uars(fd);
+        command_end();
+    }
+    file_forget(fd);
+    return NEXT(close)(fd);
+}

@@ -1,0 +1,78 @@
+/* What the driver tells the provider and the program about a device. */
+#include <infiniband/mlx5dv.h>
+#include <string.h>
+
+#include "kernel/device.h"
+#include "kernel/mlx5.h"
+
+/* The driver reports the SGEs that fit an RDMA WQE of 512 bytes, though a WQE may be larger. */
+enum { MAX_SGE = (512 - 2 * SEGMENT) / SEGMENT };
+
+void mlx5_query_context(struct mlx5_ib_alloc_ucontext_resp *out)
+{
+    *out = (struct mlx5_ib_alloc_ucontext_resp){
+        .qp_tab_size = OBJECTS,
+        .bf_reg_size = 512,
+        .cache_line_size = 64,
+        .max_sq_desc_sz = MAX_SQ_WQE,
+        .max_rq_desc_sz = MAX_RQ_WQE,
+        .max_send_wqebb = MAX_QP_SIZE,
+        .max_recv_wr = MAX_QP_SIZE,
+        .max_srq_recv_wr = MAX_SRQ_SIZE,
+        .num_ports = 1,
+        .comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
+        .response_length = sizeof *out,
+        .cqe_version = 1,
+        .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
+        .clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
+        .log_uar_size = 12,
+        .num_uars_per_page = 1,
+    };
+}
+
+void mlx5_query_device(int device, void *out, size_t room)
+{
+    const u32 flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+    const u32 rc_odp = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+                       IBV_ODP_SUPPORT_ATOMIC | IBV_ODP_SUPPORT_SRQ_RECV;
+    const struct ib_uverbs_ex_query_device_resp answer = {
+        .base = {
+            .fw_ver = (u64)FW_MAJOR << 32 | FW_MINOR << 16 | FW_SUBMINOR,
+            .node_guid = htobe64(device_guid(device)),
+            .sys_image_guid = htobe64(device_guid(device)),
+            .max_mr_size = UINT64_MAX,
+            .page_size_cap = -(u64)PAGE,
+            .vendor_id = 0x2c9,
+            .vendor_part_id = ports[device].part,
+            .device_cap_flags = flags,
+            .max_qp = OBJECTS,
+            .max_qp_wr = MAX_QP_SIZE,
+            .max_sge = MAX_SGE,
+            .max_sge_rd = MAX_SGE,
+            .max_cq = OBJECTS,
+            .max_cqe = MAX_CQ_SIZE - 1,
+            .max_mr = OBJECTS,
+            .max_pd = OBJECTS,
+            .max_qp_rd_atom = MAX_RD_ATOMIC,
+            .max_res_rd_atom = MAX_RD_ATOMIC * OBJECTS,
+            .max_qp_init_rd_atom = MAX_RD_ATOMIC,
+            .atomic_cap = IBV_ATOMIC_HCA,
+            .max_ah = INT32_MAX,
+            .max_srq = OBJECTS,
+            .max_srq_wr = MAX_SRQ_SIZE - 1,
+            .max_srq_sge = MAX_RQ_WQE / SEGMENT - 1,
+            .max_pkeys = 1,
+            .local_ca_ack_delay = 16,
+            .phys_port_cnt = 1,
+        },
+        .response_length = MIN(room, sizeof answer),
+        .odp_caps = {
+            .general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+            .per_transport_caps = {.rc_odp_caps = rc_odp, .ud_odp_caps = IBV_ODP_SUPPORT_SEND},
+        },
+        .timestamp_mask = INT64_MAX,
+        .hca_core_clock = ports[device].clock_khz,
+        .device_cap_flags_ex = flags,
+    };
+    memcpy(out, &answer, answer.response_length);
+}

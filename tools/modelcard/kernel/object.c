@@ -1,0 +1,82 @@
+#include "kernel/object.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "kernel/file.h"
+#include "kernel/process.h"
+
+struct object *object_create(int fd, enum kind kind, struct object *pd)
+{
+    u32 handle = fabric->free_hint + 1;
+    while (handle < OBJECTS && at(handle)->kind) handle++;
+    if (handle == OBJECTS) return NULL;
+    fabric->free_hint = handle;
+    if (handle > fabric->highest) fabric->highest = handle;
+
+    const struct file *file = file_get(fd, UVERBS_FILE);
+    const struct file *events = file_get(file->async_file, EVENT_FILE);
+    const u8 generation = at(handle)->generation + 1;
+    *at(handle) = (struct object){
+        .kind = kind,
+        .generation = generation,
+        .device = file->device,
+        .process = me - fabric->processes,
+        .context = fd,
+        .async_fd = events ? events->writer : -1,
+        .pd = pd ? handle_of(pd) : 0,
+    };
+    if (pd) pd->users++;
+    return at(handle);
+}
+
+struct object *object_get(int fd, u32 handle, enum kind kind)
+{
+    struct object *o = find(handle, kind);
+    return o && owner(o) == me && o->context == fd ? o : NULL;
+}
+
+static void unlink_object(u32 *link, const struct object *o)
+{
+    while (*link && at(*link) != o) link = &at(*link)->next;
+    if (*link) *link = o->next;
+}
+
+static void release(struct object *o)
+{
+    if (o->kind == QP) unlink_object(&me->first_qp, o);
+    if (o->kind == CQ) unlink_object(&me->first_armable_cq, o);
+    if (o->kind == MR && o->mr.mapped) munmap(PTR(o->buffer & -PAGE), o->mr.mapped);
+    o->kind = FREE;
+    fabric->free_hint = MIN(fabric->free_hint, handle_of(o) - 1);
+}
+
+static u32 count_read(const struct object *o, u32 raised, int writer, int event_size)
+{
+    return raised ? raised - file_withdraw_events(writer, o->user_handle, event_size) : 0;
+}
+
+int object_destroy(int fd, u32 handle, enum kind kind, u32 *events_read)
+{
+    struct object *o = object_get(fd, handle, kind);
+    if (!o) return EINVAL;
+    if (o->users) return EBUSY;
+    if (kind == CQ)
+        *events_read++ = count_read(o, o->cq.events, o->cq.channel, sizeof(struct ib_uverbs_comp_event_desc));
+    if (events_read)
+        *events_read = count_read(o, o->async_events, o->async_fd, sizeof(struct ib_uverbs_async_event_desc));
+    if (o->pd) at(o->pd)->users--;
+    if (kind == QP) {
+        at(o->qp.send_cq)->users--;
+        at(o->qp.recv_cq)->users--;
+        if (o->qp.srq) at(o->qp.srq)->users--;
+    }
+    release(o);
+    return 0;
+}
+
+void objects_destroy_all(int fd)
+{
+    for (u32 handle = 1; handle <= fabric->highest; handle++)
+        if (at(handle)->kind && owner(at(handle)) == me && at(handle)->context == fd) release(at(handle));
+}

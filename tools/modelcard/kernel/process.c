@@ -1,0 +1,156 @@
+#include "kernel/process.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "card/card.h"
+#include "common/witness.h"
+#include "kernel/device.h"
+
+enum { SHORT_SLEEP_NS = 20000, LONG_SLEEP_NS = 500000, LONG_IDLE_NS = 20000000 };
+
+struct process *me;
+
+/* Guards this process's lists, which the card's thread walks without the fabric's lock. */
+static pthread_mutex_t lists = PTHREAD_MUTEX_INITIALIZER;
+static int commands_waiting;
+
+/* Taken before the program can pin itself, so that the card does not share its core. */
+static cpu_set_t card_affinity;
+
+/* One pass over this process's queues. Returns whether any QP had work. */
+static bool poll_queues(void)
+{
+    bool worked = false;
+    pthread_mutex_lock(&lists);
+    EACH(qp, me->first_qp) {
+        if (!qp_has_work(qp)) continue;
+        fabric_lock();
+        qp_read_doorbell(qp);
+        qp_process(qp);
+        fabric_unlock();
+        worked = true;
+    }
+    EACH(cq, me->first_armable_cq) {
+        if (!cq_event_is_due(cq)) continue;
+        fabric_lock();
+        cq_notify(cq);
+        fabric_unlock();
+    }
+    if (!worked) update_clocks(me);
+    pthread_mutex_unlock(&lists);
+    return worked;
+}
+
+static void *run_card(void *started)
+{
+    pthread_mutex_lock(&me->alive);
+    __atomic_store_n((bool *)started, true, __ATOMIC_RELEASE);
+    while (me->stepper) pause(); /* The stepper is the card; this thread only holds `alive`. */
+
+    prctl(PR_SET_NAME, "modelcard");
+    prctl(PR_SET_TIMERSLACK, 1);
+    const char *cpu = setting("MODELCARD_CPU", NULL);
+    if (cpu) {
+        CPU_ZERO(&card_affinity);
+        CPU_SET(atoi(cpu), &card_affinity);
+    }
+    sched_setaffinity(0, sizeof card_affinity, &card_affinity);
+    const u64 spin_ns = 1000 * atol(setting("MODELCARD_SPIN_US", "5"));
+    for (u64 worked_at = 0;;) {
+        const bool worked = poll_queues();
+        const u64 time = now();
+        if (worked) worked_at = time;
+        const u64 idle = time - worked_at;
+        const bool others_wait = __atomic_load_n(&commands_waiting, __ATOMIC_RELAXED) ||
+                                 (worked && __atomic_exchange_n(&fabric->waiters, 0, __ATOMIC_RELAXED));
+        if (idle > spin_ns || others_wait)
+            nanosleep(&(struct timespec){0, idle < LONG_IDLE_NS ? SHORT_SLEEP_NS : LONG_SLEEP_NS}, NULL);
+    }
+    return NULL;
+}
+
+/* The thread blocks every signal, so that the program's handlers never run on it. */
+static void start_card(void)
+{
+    sigset_t all, before;
+    pthread_t thread;
+    bool started = false;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (pthread_create(&thread, NULL, run_card, &started)) die("cannot start the card's thread");
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    while (!__atomic_load_n(&started, __ATOMIC_ACQUIRE)) usleep(100);
+}
+
+/* Frees what dead processes left. An entry with our own pid is from before an exec, or from an earlier holder of it. */
+static void reap_processes(void)
+{
+    for (struct process *process = fabric->processes; process < fabric->processes + PROCESSES; process++) {
+        if (!process->pid || (process->pid != self && is_alive(process))) continue;
+        for (u32 handle = 1; handle <= fabric->highest; handle++)
+            if (at(handle)->kind && owner(at(handle)) == process) at(handle)->kind = FREE;
+        process->pid = 0;
+        fabric->free_hint = 0;
+    }
+}
+
+static void join_fabric(void)
+{
+    fabric_lock();
+    reap_processes();
+    for (int index = 0; index < PROCESSES && !me; index++)
+        if (!fabric->processes[index].pid) me = &fabric->processes[index];
+    if (!me) die("more than %d processes share %s", PROCESSES, fabric_directory());
+    *me = (struct process){.pid = self, .host = host, .stepper = atoi(setting("MODELCARD_STEPPER", "0"))};
+    init_shared_mutex(&me->alive);
+    memcpy(me->ports, ports, sizeof ports);
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* Yama would refuse a peer's process_vm_writev. */
+    start_card();
+    fabric_unlock();
+}
+
+void fabric_map_once(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fabric_map);
+}
+
+void command_begin(void)
+{
+    __atomic_add_fetch(&commands_waiting, 1, __ATOMIC_RELAXED);
+    pthread_mutex_lock(&lists);
+    __atomic_sub_fetch(&commands_waiting, 1, __ATOMIC_RELAXED);
+    fabric_map_once();
+    if (!me) join_fabric();
+    fabric_lock();
+}
+
+void command_end(void)
+{
+    fabric_unlock();
+    pthread_mutex_unlock(&lists);
+}
+
+static void after_fork(void)
+{
+    me = NULL;
+    self = getpid();
+    lists = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+__attribute__((constructor)) static void on_load(void)
+{
+    self = getpid();
+    sched_getaffinity(0, sizeof card_affinity, &card_affinity);
+    pthread_atfork(NULL, NULL, after_fork);
+}
+
+__attribute__((destructor)) static void on_unload(void)
+{
+    if (me) witness_totals(me);
+}

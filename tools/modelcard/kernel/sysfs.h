@@ -1,0 +1,11 @@
+/* The model's part of /sys and /dev, kept as ordinary files in MODELCARD_DIR. */
+#pragma once
+
+/* The path to use in place of `path`, which may be NULL. `buffer` has room for PATH_MAX bytes. */
+const char *sysfs_redirect(const char *path, char *buffer);
+
+/* If `path` is a port's counter, brings its file up to date. */
+void sysfs_refresh(const char *path);
+
+/* The device whose node in /dev is `path`, or -1. */
+int uverbs_device(const char *path);

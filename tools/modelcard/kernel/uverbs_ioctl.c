@@ -1,0 +1,149 @@
+/* Decodes the commands that exist only as an ioctl. For the others, EPROTONOSUPPORT sends libibverbs to write().
+ * The ABI's numbers are spelled out, since the kernel headers of older distributions lack some. */
+#include <errno.h>
+#include <string.h>
+
+#include "card/mkey.h"
+#include "kernel/device.h"
+#include "kernel/file.h"
+#include "kernel/mlx5.h"
+#include "kernel/uverbs.h"
+#include "kernel/verbs.h"
+
+/* `data` holds a small input or a handle, and otherwise a pointer. */
+struct attribute {
+    u16 id, length, flags, reserved;
+    u64 data;
+};
+
+struct call {
+    u16 length, object, method, count;
+    u64 reserved;
+    u32 driver, padding;
+    struct attribute attributes[];
+};
+
+#define METHOD(object, method) ((object) << 16 | (method))
+enum { DRIVER_IDS = 0x1000, VALID_OUTPUT = 2 };
+enum {
+    GET_CONTEXT = METHOD(0, 3),
+    QUERY_GID_ENTRY = METHOD(0, 6),
+    REG_DMABUF_MR = METHOD(7, 4),
+    ASYNC_EVENT_ALLOC = METHOD(16, 0),
+    UAR_ALLOC = METHOD(DRIVER_IDS + 8, DRIVER_IDS),
+    UAR_DESTROY = METHOD(DRIVER_IDS + 8, DRIVER_IDS + 1),
+};
+
+static struct attribute *find_attribute(struct call *call, u16 id)
+{
+    for (int index = 0; index < call->count; index++)
+        if (call->attributes[index].id == id) return &call->attributes[index];
+    return NULL;
+}
+
+static u64 input(struct call *call, u16 id)
+{
+    const struct attribute *attribute = find_attribute(call, id);
+    return attribute ? attribute->data : 0;
+}
+
+static void output(struct call *call, u16 id, const void *bytes, size_t length)
+{
+    struct attribute *attribute = find_attribute(call, id);
+    if (!attribute) return;
+    if (attribute->length) memcpy(PTR(attribute->data), bytes, MIN(length, attribute->length));
+    attribute->flags |= VALID_OUTPUT;
+}
+
+static void output_number(struct call *call, u16 id, u64 value) { output(call, id, &value, sizeof value); }
+
+static void output_handle(struct call *call, u16 id, u64 handle)
+{
+    struct attribute *attribute = find_attribute(call, id);
+    if (attribute) attribute->data = handle;
+}
+
+static int get_context(struct call *call)
+{
+    enum { NUM_COMP_VECTORS, CORE_SUPPORT, DRIVER_OUT = DRIVER_IDS + 1 };
+    enum { OPTIONAL_MR_ACCESS = 1 }; /* Without it, libibverbs drops relaxed ordering. */
+    struct mlx5_ib_alloc_ucontext_resp context;
+    mlx5_query_context(&context);
+    output_number(call, NUM_COMP_VECTORS, COMP_VECTORS);
+    output_number(call, CORE_SUPPORT, OPTIONAL_MR_ACCESS);
+    output(call, DRIVER_OUT, &context, sizeof context);
+    return 0;
+}
+
+static int async_event_alloc(struct file *file, struct call *call)
+{
+    enum { HANDLE };
+    file->async_file = file_open_events();
+    if (file->async_file < 0) return errno;
+    output_handle(call, HANDLE, file->async_file);
+    return 0;
+}
+
+static int query_gid_entry(const struct file *file, struct call *call)
+{
+    enum { PORT, INDEX, FLAGS, ENTRY };
+    struct ibv_gid_entry entry;
+    const int error = query_gid(&ports[file->device], input(call, PORT), input(call, INDEX), &entry);
+    if (!error) output(call, ENTRY, &entry, sizeof entry);
+    return error;
+}
+
+static int reg_dmabuf_mr(int fd, struct call *call)
+{
+    enum { HANDLE, PD_HANDLE, OFFSET, LENGTH, IOVA, DMABUF, ACCESS, LKEY, RKEY };
+    const struct mr_request request = {
+        .pd = input(call, PD_HANDLE),
+        .access = input(call, ACCESS),
+        .start = input(call, OFFSET),
+        .length = input(call, LENGTH),
+        .iova = input(call, IOVA),
+    };
+    struct object *mr;
+    const int error = register_dmabuf_mr(fd, input(call, DMABUF), &request, &mr);
+    if (error) return error;
+    output_handle(call, HANDLE, handle_of(mr));
+    output_number(call, LKEY, mkey_of(mr));
+    output_number(call, RKEY, mkey_of(mr));
+    return 0;
+}
+
+static int uar_alloc(int fd, struct call *call)
+{
+    enum { HANDLE = DRIVER_IDS, TYPE, MMAP_OFFSET, MMAP_LENGTH, PAGE_ID };
+    u32 id;
+    u64 offset;
+    const int error = mlx5_alloc_uar(fd, &id, &offset);
+    if (error) return error;
+    output_handle(call, HANDLE, id);
+    output_number(call, MMAP_OFFSET, offset);
+    output_number(call, MMAP_LENGTH, PAGE);
+    output_number(call, PAGE_ID, id);
+    return 0;
+}
+
+static int uar_destroy(struct call *call)
+{
+    enum { HANDLE = DRIVER_IDS };
+    mlx5_free_uar(input(call, HANDLE));
+    return 0;
+}
+
+int uverbs_ioctl(int fd, void *command)
+{
+    struct call *call = command;
+    struct file *file = file_get(fd, UVERBS_FILE);
+    switch (METHOD(call->object, call->method)) {
+    case GET_CONTEXT: return get_context(call);
+    case ASYNC_EVENT_ALLOC: return async_event_alloc(file, call);
+    case QUERY_GID_ENTRY: return query_gid_entry(file, call);
+    case REG_DMABUF_MR: return reg_dmabuf_mr(fd, call);
+    case UAR_ALLOC: return uar_alloc(fd, call);
+    case UAR_DESTROY: return uar_destroy(call);
+    default: return EPROTONOSUPPORT;
+    }
+}

@@ -1,0 +1,20 @@
+/* The commands that are the same for every driver. Each that can fail returns 0 or an errno. */
+#pragma once
+#include "common/fabric.h"
+
+/* port.c */
+int query_port(const struct port *port, u32 port_num, struct ib_uverbs_query_port_resp *out);
+int query_gid(const struct port *port, u32 port_num, u32 index, struct ibv_gid_entry *out);
+
+/* mr.c */
+struct mr_request {
+    u32 pd, access;
+    u64 start; /* An address, or an offset into a dma-buf. */
+    u64 length, iova;
+};
+int register_mr(int fd, const struct mr_request *request, struct object **out);
+int register_dmabuf_mr(int fd, int dmabuf, const struct mr_request *request, struct object **out);
+
+/* qp_state.c */
+int modify_qp(int fd, const struct ib_uverbs_modify_qp *in);
+int query_qp(int fd, u32 handle, struct ib_uverbs_query_qp_resp *out);

@@ -1,0 +1,213 @@
+/* The stepper: the card in a parent process, in lockstep with the program's doorbells.
+ *
+ * The program's UAR pages are read-only. The stepper catches each store to one with ptrace, runs the card and
+ * steps over the store. So the card takes no time, and none of its instructions are the program's.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "card/card.h"
+
+/* The lower half of a UAR page has the CQ doorbell, and the upper half the BlueFlame buffers. */
+enum { BLUEFLAME_START = 0x800, BLUEFLAME_BUFFER = 256, TIMER_US = 2000 };
+
+static pid_t child;
+static volatile sig_atomic_t timer_fired;
+
+/* The command and its descendants, as far as they have opened a device. */
+static struct process *tracees[PROCESSES];
+static int tracee_count;
+
+static void list_tracees(void)
+{
+    tracee_count = 0;
+    for (struct process *process = fabric->processes; process < fabric->processes + PROCESSES; process++)
+        if (process->stepper == self && is_alive(process)) tracees[tracee_count++] = process;
+}
+
+/* The bytes of a two-byte opcode's escape, or of a VEX or EVEX prefix. */
+static int escape_length(u8 byte)
+{
+    return byte == 0x0f ? 1 : byte == 0xc5 ? 2 : byte == 0xc4 ? 3 : byte == 0x62 ? 4 : 0;
+}
+
+/* The length of an x86-64 instruction that stores a register or a constant, or 0 for any other. */
+static int store_length(const u8 *code)
+{
+    static const char plain_stores[] = "\x88\x89\xc6\xc7";
+    static const char escaped_stores[] = "\x11\x13\x17\x29\x2b\x7e\x7f\xc3\xd6\xe7";
+    const u8 *next = code;
+    bool operand16 = false;
+    for (; *next == 0x66 || *next == 0xf2 || *next == 0xf3; next++) operand16 |= *next == 0x66;
+    if ((*next & 0xf0) == 0x40) next++; /* REX */
+    const int escape = escape_length(*next);
+    next += escape;
+    const u8 opcode = *next++;
+    if (!opcode || !strchr(escape ? escaped_stores : plain_stores, opcode)) return 0;
+    const u8 modrm = *next++;
+    const u8 mode = modrm >> 6;
+    const u8 base = (modrm & 7) == 4 ? *next++ & 7 : modrm & 7; /* 4 means that a SIB byte follows. */
+    const int displacement = mode == 1 ? 1 : mode == 2 || base == 5 ? 4 : 0;
+    const int immediate = escape || opcode < 0xc6 ? 0 : opcode == 0xc6 ? 1 : operand16 ? 2 : 4;
+    return next - code + displacement + immediate;
+}
+
+/* Callgrind writes its dumps between doorbells, so the traffic before each one is known exactly. See count.awk. */
+static void mark_dumps(const struct totals *totals)
+{
+    static int next = 1;
+    const char *prefix = getenv("MODELCARD_DUMPS");
+    for (char path[PATH_MAX]; prefix; next++) {
+        snprintf(path, sizeof path, "%s.%d", prefix, next);
+        if (!raw_exists(path)) return;
+        snprintf(path, sizeof path, "%s.marks", prefix);
+        const int fd = raw_open(path, O_WRONLY | O_CREAT | O_APPEND);
+        dprintf(fd, "%d %lu %lu %lu %lu\n", next, totals->wqes, totals->doorbells, totals->blueflames, totals->cqes);
+        raw_close(fd);
+    }
+}
+
+/* The lock's holder may be a thread that waits for the stepper, so the stepper never insists on the lock.
+ * Without it this returns false, and the store faults again. */
+static bool handle_store(struct process *process, u32 uar, u32 offset)
+{
+    if (offset >= BLUEFLAME_START && offset % BLUEFLAME_BUFFER) {
+        /* A doorbell alone is 8 bytes, so a store to byte 32 means that a whole WQE is being copied. */
+        process->totals.blueflames += offset % BLUEFLAME_BUFFER == 32;
+        return true;
+    }
+    if (!fabric_try_lock()) return false;
+    if (offset >= BLUEFLAME_START) {
+        mark_dumps(&process->totals);
+        process->totals.doorbells++;
+        EACH(qp, process->first_qp) {
+            if (qp->qp.uar != uar) continue;
+            qp_read_doorbell(qp);
+            qp_process(qp);
+        }
+    } else {
+        EACH(cq, process->first_armable_cq) cq_notify(cq);
+    }
+    fabric_unlock();
+    return true;
+}
+
+static void step_over_store(pid_t thread, struct process *process, u32 uar, u32 offset)
+{
+    struct user_regs_struct registers;
+    u8 code[16] = {0};
+    if (ptrace(PTRACE_GETREGS, thread, 0, &registers)) return;
+    struct iovec here = {code, sizeof code}, there = {PTR(registers.rip), sizeof code};
+    if (process_vm_readv(thread, &here, 1, &there, 1, 0) < 1) return;
+    const int length = store_length(code);
+    if (!length) die("cannot step over the instruction at %llx, which wrote to a doorbell page", registers.rip);
+    if (handle_store(process, uar, offset))
+        ptrace(PTRACE_POKEUSER, thread, offsetof(struct user, regs.rip), registers.rip + length);
+}
+
+static bool step_if_uar(pid_t thread, u64 address)
+{
+    for (int index = 0; index < tracee_count; index++) {
+        struct process *process = tracees[index];
+        for (int uar = 1; uar < UARS; uar++) {
+            /* Signal 0 asks whether the thread is of this process: two may have a UAR at one address. */
+            if (process->uars[uar] != (address & -PAGE) || syscall(SYS_tgkill, process->pid, thread, 0)) continue;
+            step_over_store(thread, process, uar, address % PAGE);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns false for a SIGSEGV that is the program's own. */
+static bool handle_fault(pid_t thread)
+{
+    siginfo_t info;
+    if (ptrace(PTRACE_GETSIGINFO, thread, 0, &info) || info.si_code != SEGV_ACCERR) return false;
+    const u64 address = (u64)info.si_addr;
+    if (address < PAGE) return false;
+    if (step_if_uar(thread, address)) return true;
+    list_tracees();
+    return step_if_uar(thread, address);
+}
+
+/* Retries, flushes and the clock have no doorbell. */
+static void on_timer(void)
+{
+    if (!fabric_try_lock()) return;
+    list_tracees();
+    for (int index = 0; index < tracee_count; index++) {
+        EACH(qp, tracees[index]->first_qp) qp_process(qp);
+        update_clocks(tracees[index]);
+    }
+    fabric_unlock();
+}
+
+static void on_signal(int number)
+{
+    if (number == SIGALRM) timer_fired = 1;
+    else kill(child, number);
+}
+
+/* The child waits on a pipe until it is traced. */
+static void start_command(char **command)
+{
+    int gate[2];
+    if (pipe2(gate, O_CLOEXEC) || (child = fork()) < 0) die("cannot start %s: %m", *command);
+    if (!child) {
+        char text[16];
+        sprintf(text, "%d", self);
+        setenv("MODELCARD_STEPPER", text, 1);
+        close(gate[1]);
+        if (read(gate[0], text, 1) == 1) execvp(*command, command);
+        die("cannot run %s: %m", *command);
+    }
+    const long options = PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_EXITKILL;
+    if (ptrace(PTRACE_SEIZE, child, 0, options)) die("cannot trace the command: %m");
+    raw_write(gate[1], "", 1);
+}
+
+static void resume(pid_t thread, int status)
+{
+    const int number = WSTOPSIG(status), event = status >> 16;
+    if (event == PTRACE_EVENT_STOP && number != SIGTRAP) ptrace(PTRACE_LISTEN, thread, 0, 0); /* Job control. */
+    else if (event || (number == SIGSEGV && handle_fault(thread))) ptrace(PTRACE_CONT, thread, 0, 0);
+    else ptrace(PTRACE_CONT, thread, 0, number);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) die("the stepper needs a command");
+    self = getpid();
+    fabric_map();
+    start_command(argv + 1);
+
+    const struct sigaction action = {.sa_handler = on_signal};
+    sigaction(SIGALRM, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGHUP, &action, NULL);
+    signal(SIGINT, SIG_IGN); /* A terminal sends it to the command too. */
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, TIMER_US}, {0, TIMER_US}}, NULL);
+
+    for (;;) {
+        if (__atomic_exchange_n(&timer_fired, 0, __ATOMIC_RELAXED)) on_timer();
+        int status;
+        const pid_t thread = waitpid(-1, &status, __WALL);
+        if (thread < 0 && errno == EINTR) continue;
+        if (thread < 0) die("lost the command: %m");
+        if (WIFSTOPPED(status)) resume(thread, status);
+        else if (thread == child) return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    }
+}
