@@ -11,17 +11,24 @@ enum { CONSUMER_INDEX, ARM }; /* The words of a CQ's doorbell record. */
 
 void cq_disarm(struct object *cq) { ((u32 *)PTR(cq->dbrec))[ARM] = NEVER_ARMED; }
 
-/* An arming counts only if its sequence number is the number of events so far. */
+/* Indices are 24 bits wide, and wrap. */
+static bool is_after(u32 index, u32 other) { return (int32_t)((index - other) << 8) > 0; }
+
+/* An arming counts only if its sequence number is the number of events so far. It carries the consumer index.
+ * A CQE that an earlier event covered raises no other, even if it is still unpolled. */
 bool cq_event_is_due(const struct object *cq)
 {
     const u32 arm = read_dbrec(cq, ARM);
     const u32 newest = arm & MLX5_CQ_DB_REQ_NOT_SOL ? cq->cq.solicited : cq->cq.produced;
-    return arm != NEVER_ARMED && (arm >> 28 & 3) == (cq->cq.events & 3) && (int32_t)((newest - arm) << 8) > 0;
+    if (arm == NEVER_ARMED || (arm >> 28 & 3) != (cq->cq.events & 3)) return false;
+    return is_after(newest, arm) && (int32_t)(newest - cq->cq.notified) > 0;
 }
 
 void cq_notify(struct object *cq)
 {
-    if (cq->cq.channel >= 0 && cq_event_is_due(cq)) raise_completion_event(cq);
+    if (cq->cq.channel < 0 || !cq_event_is_due(cq)) return;
+    cq->cq.notified = cq->cq.produced;
+    raise_completion_event(cq);
 }
 
 static bool is_full(const struct cq *cq) { return ((cq->produced - cq->consumed) & 0xffffff) >= cq->entries; }

@@ -16,7 +16,7 @@ struct port {
     bool ethernet, grh_required;
     u8 state, mtu, gid_count;
     u16 lid;
-    int gbits, numa, part, clock_khz, net;
+    int gbits, numa, part, clock_khz, net, max_qp_wr;
     char netdev[IF_NAMESIZE];
     u8 gid[4][16];
 };
@@ -44,6 +44,7 @@ struct mr {
 struct cq {
     u32 entries, cqe_size, produced, consumed, events;
     u32 solicited; /* `produced` at the newest solicited or failed CQE. */
+    u32 notified;  /* `produced` at the last event. */
     int channel;   /* The writing end of the completion channel, or -1. */
     bool ignore_overrun, overrun;
 };
@@ -55,6 +56,7 @@ struct srq {
 
 struct qp {
     u8 type, state, retries;
+    bool sq_sig_all;
     bool responder_scatter, requester_scatter; /* Small payloads go into the CQE. */
     u16 sq_next;                               /* In WQEBBs: the next to execute, */
     u16 sq_doorbell;                           /* the end of what is posted, */

@@ -44,7 +44,8 @@ static bool parse_field(struct item *item, const char *field)
         return sscanf(field, "rate=%d", &port->gbits) == 1 || sscanf(field, "numa=%d", &port->numa) == 1 ||
                sscanf(field, "count=%d", &item->count) == 1 || sscanf(field, "mtu=%d", &item->mtu) == 1 ||
                sscanf(field, "part=%d", &port->part) == 1 || sscanf(field, "khz=%d", &port->clock_khz) == 1 ||
-               sscanf(field, "net=%d", &port->net) == 1 || sscanf(field, "netdev=%15s", port->netdev) == 1;
+               sscanf(field, "net=%d", &port->net) == 1 || sscanf(field, "netdev=%15s", port->netdev) == 1 ||
+               sscanf(field, "max_qp_wr=%d", &port->max_qp_wr) == 1;
     return true;
 }
 

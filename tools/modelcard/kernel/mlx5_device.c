@@ -8,6 +8,9 @@
 /* The driver reports the SGEs that fit an RDMA WQE of 512 bytes, though a WQE may be larger. */
 enum { MAX_SGE = (512 - 2 * SEGMENT) / SEGMENT };
 
+/* The driver reports the depth at which any QP with one SGE fits, and such a WQE takes up to 256 bytes. */
+enum { MAX_QP_WR = MAX_QP_SIZE * WQEBB / 256 };
+
 void mlx5_query_context(struct mlx5_ib_alloc_ucontext_resp *out)
 {
     *out = (struct mlx5_ib_alloc_ucontext_resp){
@@ -32,7 +35,8 @@ void mlx5_query_context(struct mlx5_ib_alloc_ucontext_resp *out)
 
 void mlx5_query_device(int device, void *out, size_t room)
 {
-    const u32 flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+    const u32 flags = IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
+                      IBV_DEVICE_RC_RNR_NAK_GEN;
     const u32 rc_odp = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
                        IBV_ODP_SUPPORT_ATOMIC | IBV_ODP_SUPPORT_SRQ_RECV;
     const struct ib_uverbs_ex_query_device_resp answer = {
@@ -46,7 +50,7 @@ void mlx5_query_device(int device, void *out, size_t room)
             .vendor_part_id = ports[device].part,
             .device_cap_flags = flags,
             .max_qp = OBJECTS,
-            .max_qp_wr = MAX_QP_SIZE,
+            .max_qp_wr = ports[device].max_qp_wr ? ports[device].max_qp_wr : MAX_QP_WR,
             .max_sge = MAX_SGE,
             .max_sge_rd = MAX_SGE,
             .max_cq = OBJECTS,

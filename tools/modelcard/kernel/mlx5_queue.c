@@ -13,7 +13,8 @@ int mlx5_create_cq(int fd, const struct ib_uverbs_ex_create_cq *in, u32 flags, c
                    struct ib_uverbs_create_cq_resp *out, struct mlx5_ib_create_cq_resp *driver_out)
 {
     const struct file *channel = file_get(in->comp_channel, EVENT_FILE);
-    if (in->comp_channel >= 0 && !channel) return EINVAL;
+    if (in->comp_vector >= COMP_VECTORS) return EINVAL;
+    if (in->comp_channel >= 0 && !channel) return EBADF;
     if (in->cqe >= MAX_CQ_SIZE) return EINVAL;
 
     struct object *cq = object_create(fd, CQ, NULL);
@@ -41,7 +42,8 @@ static int check_qp(const struct ib_uverbs_ex_create_qp *in, const struct mlx5_i
 {
     if (in->qp_type != IBV_QPT_RC && in->qp_type != IBV_QPT_UC && in->qp_type != IBV_QPT_UD) return EOPNOTSUPP;
     if (driver->flags & MLX5_QP_FLAG_SIGNATURE) return EOPNOTSUPP;
-    if (driver->sq_wqe_count > MAX_QP_SIZE) return EINVAL;
+    if (in->max_recv_wr > MAX_QP_SIZE) return EINVAL;
+    if (driver->sq_wqe_count > MAX_QP_SIZE || driver->sq_wqe_count & (driver->sq_wqe_count - 1)) return EINVAL;
     return 0;
 }
 
@@ -64,6 +66,7 @@ int mlx5_create_qp(int fd, const struct ib_uverbs_ex_create_qp *in, const struct
     qp->dbrec = driver->db_addr;
     qp->qp = (struct qp){
         .type = in->qp_type,
+        .sq_sig_all = in->sq_sig_all,
         .responder_scatter = scatter && in->qp_type != IBV_QPT_UD,
         .requester_scatter = scatter && (in->sq_sig_all || driver->flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE),
         .send_cq = handle_of(send_cq),
@@ -102,7 +105,7 @@ int mlx5_create_srq(int fd, const struct ib_uverbs_create_srq *in, const struct 
                     struct ib_uverbs_create_srq_resp *out, struct mlx5_ib_create_srq_resp *driver_out)
 {
     struct object *pd = object_get(fd, in->pd_handle, PD);
-    if (!pd || in->max_wr >= MAX_SRQ_SIZE || in->max_sge >= MAX_RQ_WQE / SEGMENT) return EINVAL;
+    if (!pd || in->max_wr >= MAX_SRQ_SIZE || in->max_sge > MAX_RQ_WQE / SEGMENT) return EINVAL;
 
     struct object *srq = object_create(fd, SRQ, pd);
     if (!srq) return ENOMEM;

@@ -8,9 +8,11 @@
 
 static int check_access(u32 access)
 {
+    enum { FLUSH = 3 << 8, KNOWN = (1 << 10) - 1, OPTIONAL = (1 << 30) - (1 << 20) };
     if (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) && !(access & IBV_ACCESS_LOCAL_WRITE))
         return EINVAL;
-    return 0;
+    if (access & ~(KNOWN | OPTIONAL)) return EINVAL;
+    return access & FLUSH ? EOPNOTSUPP : 0;
 }
 
 /* Faults the pages in, as pinning would. A kernel before 5.14 cannot, and says EINVAL. */
@@ -29,6 +31,7 @@ static int create_mr(int fd, const struct mr_request *request, u64 address, u64 
     if (!pd || !request->length || (address ^ request->iova) % PAGE) return EINVAL;
     const int error = check_access(access);
     if (error) return error;
+    if (!on_demand && (address > -(u64)PAGE || request->length > -(u64)PAGE - address)) return EINVAL;
     if (!on_demand && !populate(address, request->length, access & IBV_ACCESS_LOCAL_WRITE)) return EFAULT;
 
     struct object *mr = object_create(fd, MR, pd);

@@ -25,28 +25,37 @@ static bool transition_is_valid(u8 type, u8 from, u8 to, u32 mask)
         if (from == IBV_QPS_RTR && rc)
             required |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
         optional = IBV_QP_CUR_STATE | access | rnr_timer | (ud ? 0 : IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE);
-        optional |= IBV_QP_RATE_LIMIT;
     } else if (to != IBV_QPS_RESET && (to != IBV_QPS_ERR || from == IBV_QPS_RESET)) {
         return false;
     }
     return (mask & required) == required && !(mask & ~(required | optional | IBV_QP_STATE));
 }
 
-static int check_modify(struct object *qp, const struct ib_uverbs_modify_qp *in, u8 to)
+static int check_path(struct object *qp, const struct ib_uverbs_qp_dest *path)
 {
     const struct port *port = port_of(qp);
+    if (path->port_num != 1) return reject(qp, "no such port", EINVAL);
+    if (!path->is_global) return needs_grh(port) ? reject(qp, "this port requires a GRH", EINVAL) : 0;
+    if (path->sgid_index < port->gid_count) return 0;
+    return reject(qp, "no such GID", path->sgid_index < gid_table_length(port) ? ENODATA : EINVAL);
+}
+
+/* The checks are in the kernel's order, which decides the errno when several fail. */
+static int check_modify(struct object *qp, const struct ib_uverbs_modify_qp *in, u8 to)
+{
+    enum { STANDARD_ATTRIBUTES = (1 << 21) - 1 };
     const u32 mask = in->attr_mask;
+    if (mask & ~(STANDARD_ATTRIBUTES | IBV_QP_RATE_LIMIT)) return reject(qp, "unknown attribute", EOPNOTSUPP);
+    if (mask & IBV_QP_PORT && in->port_num != 1) return reject(qp, "no such port", EINVAL);
+    /* It takes CAP_NET_RAW, and the model treats everyone as an ordinary user. */
+    if (mask & IBV_QP_QKEY && in->qkey >> 31) return reject(qp, "a controlled qkey", EPERM);
+    const int error = mask & IBV_QP_AV ? check_path(qp, &in->dest) : 0;
+    if (error) return error;
     if (!transition_is_valid(qp->qp.type, qp->qp.state, to, mask))
         return reject(qp, "bad change of state, or wrong attributes for it", EINVAL);
-    if ((mask & IBV_QP_PORT && in->port_num != 1) || (mask & IBV_QP_AV && in->dest.port_num != 1))
-        return reject(qp, "no such port", EINVAL);
     if (mask & IBV_QP_PKEY_INDEX && in->pkey_index) return reject(qp, "no such pkey", EINVAL);
     if (mask & IBV_QP_PATH_MTU && (in->path_mtu < IBV_MTU_256 || in->path_mtu > IBV_MTU_4096))
         return reject(qp, "bad MTU", EINVAL);
-    if (mask & IBV_QP_AV && !in->dest.is_global && needs_grh(port))
-        return reject(qp, "this port requires a GRH", EINVAL);
-    if (mask & IBV_QP_AV && in->dest.is_global && in->dest.sgid_index >= port->gid_count)
-        return reject(qp, "no such GID", EINVAL);
     if ((mask & IBV_QP_MAX_QP_RD_ATOMIC && in->max_rd_atomic > MAX_RD_ATOMIC) ||
         (mask & IBV_QP_MAX_DEST_RD_ATOMIC && in->max_dest_rd_atomic > MAX_RD_ATOMIC))
         return reject(qp, "too many outstanding reads", EINVAL);
@@ -92,6 +101,21 @@ int modify_qp(int fd, const struct ib_uverbs_modify_qp *in)
     return 0;
 }
 
+/* The card keeps a depth of reads as its logarithm, rounded up. */
+static u8 granted_rd_atomic(u8 asked)
+{
+    u8 depth = 1;
+    while (depth < asked) depth *= 2;
+    return depth;
+}
+
+/* The card keeps only the remote rights, and grants no read or atomic without responder resources. */
+static u32 granted_access(const struct ib_uverbs_modify_qp *attr)
+{
+    const u32 with_response = attr->max_dest_rd_atomic ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC : 0;
+    return attr->qp_access_flags & (IBV_ACCESS_REMOTE_WRITE | with_response);
+}
+
 int query_qp(int fd, u32 handle, struct ib_uverbs_query_qp_resp *out)
 {
     const struct object *qp = object_get(fd, handle, QP);
@@ -100,16 +124,18 @@ int query_qp(int fd, u32 handle, struct ib_uverbs_query_qp_resp *out)
     *out = (struct ib_uverbs_query_qp_resp){
         .dest = attr->dest,
         .max_recv_wr = qp->qp.rq_wqes,
+        .max_recv_sge = qp->qp.rq_wqes ? (1 << qp->qp.rq_wqe_shift) / SEGMENT : 0,
+        .sq_sig_all = qp->qp.sq_sig_all,
         .qkey = attr->qkey,
         .rq_psn = attr->rq_psn & 0xffffff,
         .sq_psn = attr->sq_psn & 0xffffff,
         .dest_qp_num = attr->dest_qp_num,
-        .qp_access_flags = attr->qp_access_flags,
+        .qp_access_flags = granted_access(attr),
         .qp_state = qp->qp.state,
         .cur_qp_state = qp->qp.state,
         .path_mtu = attr->path_mtu,
-        .max_rd_atomic = attr->max_rd_atomic,
-        .max_dest_rd_atomic = attr->max_dest_rd_atomic,
+        .max_rd_atomic = granted_rd_atomic(attr->max_rd_atomic),
+        .max_dest_rd_atomic = granted_rd_atomic(attr->max_dest_rd_atomic),
         .port_num = attr->port_num,
         .min_rnr_timer = attr->min_rnr_timer,
         .timeout = attr->timeout,
