@@ -9,7 +9,8 @@ RUST_MINIMUM=1.88
 BUILD_PACKAGES=(build-essential cmake clang libclang-dev pkg-config libnl-3-dev libnl-route-3-dev
   libibverbs-dev librdmacm-dev ibverbs-providers python3 python3-venv)
 LAB_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers)
-TEST_PACKAGES=(perftest ibverbs-utils valgrind shellcheck time openssh-client libwrap0 openmpi-bin)
+TEST_PACKAGES=(perftest ibverbs-utils valgrind binutils mawk iproute2 shellcheck time openssh-client
+  libwrap0 openmpi-bin)
 
 # Debian leaves these out of an ordinary user's PATH; depmod, rdma and tc are there.
 PATH=$PATH:/usr/sbin:/sbin
@@ -123,7 +124,7 @@ setup_lab_tools() {
 }
 
 setup_test_tools() {
-  require_packages "the tests" 'ib_write_bw ibv_devinfo valgrind shellcheck' "${TEST_PACKAGES[@]}"
+  require_packages "the tests" 'ib_write_bw ibv_devinfo valgrind objdump awk ip shellcheck' "${TEST_PACKAGES[@]}"
 }
 
 # Prints the folder that holds openssh-server's files. Installing it would start a server on this machine.

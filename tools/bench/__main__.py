@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from . import gate, queueing, reference, rxe, workloads
+from . import gate, mlx5, queueing, reference, rxe, workloads
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "instructions": reference.instructions,
@@ -11,6 +11,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "accuracy": reference.accuracy,
     "dialect": reference.dialect,
     "footprint": reference.footprint,
+    "mlx5": mlx5.instructions,
     "rxe": rxe.rxe,
 }
 
