@@ -15,6 +15,8 @@ use crate::units::{Parsed, Rate, parse_percent, parse_rate};
 enum Format {
     Table,
     Markdown,
+    /// A fragment for a web page, with the summary, results, warnings and hosts
+    Html,
     Csv,
     /// An HdrHistogram log, in nanoseconds
     Hlog,
@@ -46,13 +48,14 @@ impl Show {
         let demand = self.demand.map(|rate| Demand { rate, headroom: self.headroom.unwrap_or(0.0) });
         let planning = analysis::planning(&report, demand);
         if demand.is_some() && matches!(self.format, Format::Csv | Format::Hlog) {
-            return Err(usage!("that format has no summary for --demand; use table, markdown or json"));
+            return Err(usage!("that format has no summary for --demand; use table, markdown, html or json"));
         } else if demand.is_some() && planning.is_empty() {
             return Err(usage!("--demand needs a result of bw or capacity, and this report has none"));
         }
         match self.format {
             Format::Table => console::print(&render::text::render(&report, &planning)),
             Format::Markdown => console::print(&render::markdown::render(&report, &planning)),
+            Format::Html => console::print(&render::html::render(&report, &planning)),
             Format::Csv => console::print(&render::csv::render(&report)?),
             Format::Hlog => console::print(&render::hlog::render(&report)?),
             Format::Json => console::print_json(

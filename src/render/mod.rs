@@ -4,6 +4,7 @@ pub mod columns;
 pub mod compare;
 pub mod csv;
 pub mod hlog;
+pub mod html;
 pub mod markdown;
 mod mesh;
 mod phases;
