@@ -1,6 +1,6 @@
 """Plots and an HTML page of rdmabench reports.
 
 `report` reads, `series` and `layout` group, `charts` propose plots, `selection` bounds them,
-`figures` draws, `page` renders the HTML and `output` saves.
+`figures` draws, `page` renders the HTML and `output` saves. The page's tables are rdmabench's own.
 A new kind of plot is a module in `charts` and a line in `charts.CHARTS`.
 """

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from . import labels
@@ -64,11 +65,17 @@ def value_axis(
     if logarithmic and low > 0 and high > 10 * low:
         axes.set_yscale("log")
         axes.set_ylim(low / 1.4, high * 1.4)
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
-        axes.yaxis.set_minor_formatter(NullFormatter())
     else:
         axes.set_ylim(0, high * 1.08 or 1)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: text(value)))
+    value_ticks(axes.yaxis, low, high, text)
+
+
+def value_ticks(axis: Axis, low: float, high: float, text: Callable[[float], str]) -> None:
+    """For a value axis or a colour bar, once its scale is set."""
+    if axis.get_scale() == "log":
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+        axis.set_minor_formatter(NullFormatter())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: text(value)))
 
 
 def linear_x_axis(axes: Axes, label: str, text: Callable[[float], str]) -> None:
@@ -94,6 +101,11 @@ def row_axis(axes: Axes, panel: Panel) -> None:
     axes.set_yticks(range(rows), [labels.wrapped(label, 46, 2) for label, _ in panel.lines])
     axes.set_ylim(rows - 0.4, -0.6)
     axes.grid(visible=False, axis="y")
+
+
+def write_cell(axes: Axes, column: int, row: int, text: str, size: float, is_light: bool) -> None:
+    ink = "black" if is_light else "white"
+    axes.text(column, row, text, ha="center", va="center", size=size, color=ink)
 
 
 def defined(label: str, panel: Panel) -> str:

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from . import page
 from .labels import printable
-from .model import ReportError
+from .node import ReportError
 from .output import PAGE_NAME, write
 from .report import read_reports
 from .selection import select
@@ -20,7 +21,8 @@ EXIT_INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         description="Plot rdmabench reports as PNG and SVG, and write one self-contained "
-        "report.html. Several reports are overlaid. Prints the path of each file written.",
+        "report.html. Several reports are overlaid. Prints the path of each file written. The "
+        "page's tables come from rdmabench: $RDMABENCH, or else the one on the PATH.",
         epilog="Exit status: 0 success; 1 a file could not be written; 2 wrong usage or a bad "
         "report; 130 interrupted.",
     )
@@ -49,18 +51,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _plot(paths: Sequence[Path], folder: Path) -> int:
     reports = read_reports(paths)
-    for report in reports:
-        statuses = Counter(result.status for result in report.results if result.status != "ok")
+    contents = [page.contents(report) for report in reports]
+    for one in contents:
+        statuses = Counter(result.status for result in one.report.results if result.status != "ok")
         if statuses:
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-            _say(f"note: {report.origin.label}: in the tables but not plotted: {counts}")
-    results = [result for report in reports for result in report.results]
-    plots, left_out = select(results, [report.mesh for report in reports if report.mesh])
+            _say(f"note: {one.report.label}: on the page but not plotted: {counts}")
+        if not one.sections:
+            _say(f"note: {one.report.label}: {PAGE_NAME} has no tables: {one.why_no_tables}")
+    plots, left_out = select(reports)
     if left_out:
         _say(f"note: {len(left_out)} more plots were left out; {PAGE_NAME} says which")
     if not plots:
-        _say(f"note: no result has figures to plot; {PAGE_NAME} has the tables")
-    for path in write(reports, plots, left_out, folder):
+        _say(f"note: no result has figures to plot; see {PAGE_NAME}")
+    for path in write(contents, plots, left_out, folder):
         print(printable(str(path)))
     return 0
 

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from . import labels, style
 from .drawing import Canvas, Legend, Plot
 from .layout import MAX_LINES
-from .series import Series, settings
-from .settings import notable
+from .series import Series
+from .settings import notable, shared
 
 _MARGIN_INCHES = 0.15
 # Text, size, weight and colour.
@@ -50,19 +50,20 @@ def draw(plot: Plot) -> Figure:
 
 def _heading(plot: Plot, page: Sequence[Series]) -> list[_Line]:
     results = [result for series in page for result in series.results]
-    origins = dict.fromkeys([*plot.origins, *(result.origin for result in results)])
+    reports = dict.fromkeys([*plot.reports, *(result.report for result in results)])
     imported = ""
     if any(result.is_imported for result in results):
         whole = all(result.is_imported for result in results)
         imported = "Imported from perftest." if whole else "Partly imported from perftest."
-    caveats = ", ".join(dict.fromkeys(caveat for origin in origins for caveat in origin.caveats))
-    subset = "" if all(origin.caveats for origin in origins) else " where marked"
-    hosts = "; ".join(dict.fromkeys(filter(None, (origin.hosts for origin in origins))))
-    unfinished = "" if all(origin.complete for origin in origins) else "The run did not finish."
+    caveats = ", ".join(dict.fromkeys(caveat for report in reports for caveat in report.caveats))
+    subset = "" if all(report.caveats for report in reports) else " where marked"
+    hosts = "; ".join(dict.fromkeys(filter(None, (report.measured_on for report in reports))))
+    settings = notable(shared([result.asked for result in results]))
+    unfinished = "" if all(report.complete for report in reports) else "The run did not finish."
     return [
         (plot.heading, 14, "bold", "black"),
         (caveats and f"Not hardware figures{subset}: {caveats}", 10, "bold", style.CAVEAT),
-        ("  ·  ".join(filter(None, [hosts, _shared_settings(page)])), 9, "normal", style.MUTED),
+        ("  ·  ".join(filter(None, [hosts, settings])), 9, "normal", style.MUTED),
         (" ".join(filter(None, [imported, *plot.notes, unfinished])), 9, "normal", style.MUTED),
     ]
 
@@ -94,11 +95,3 @@ def _legend(beside: Axes, legend: Legend) -> None:
         lines = 3 if len(named) <= 5 else 2
         texts = [labels.wrapped(label, 34, lines) for label in named]
         beside.legend(list(named.values()), texts, loc="upper left", bbox_to_anchor=(1, 1))
-
-
-def _shared_settings(page: Sequence[Series]) -> str:
-    if not page:
-        return ""
-    first, *others = (settings(result) for series in page for result in series.results)
-    shared = {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
-    return notable(shared)

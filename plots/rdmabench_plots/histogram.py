@@ -4,46 +4,53 @@ import base64
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 from hdrh.histogram import HdrHistogram
 
+from .node import Node
+
 # Samples by latency in ns. Sparse, since a decoded HDR histogram takes about 260 KiB.
 Histogram = Mapping[int, int]
 
-_MALFORMED = "not a deflated, base64 HdrHistogram V2"
+_MALFORMED = "is not a deflated, base64 HdrHistogram V2"
 # A cookie and a length come before the deflated part.
 _HEADER_BYTES = 8
 
 
-def check(text: str) -> None:
+def check(latency: Node) -> None:
     """Catch damage by the deflate checksum, at a small part of the cost of decoding."""
-    try:
-        data = base64.b64decode(text)
-        zlib.decompress(data[_HEADER_BYTES:])
-    except (ValueError, zlib.error) as error:
-        raise ValueError(_MALFORMED) from error
-    if not text.startswith("HIST"):
-        raise ValueError(_MALFORMED)
+    text = latency.text("histogram")
+    with suppress(ValueError, zlib.error):
+        if text.startswith("HIST") and zlib.decompress(base64.b64decode(text)[_HEADER_BYTES:]):
+            return
+    raise latency.damaged("histogram", _MALFORMED)
 
 
-def decode(text: str) -> Histogram:
-    """Read a deflated, base64 HdrHistogram V2; each bucket counts at its highest value."""
-    try:
-        hdr = HdrHistogram.decode(text)
-        return {
-            hdr.get_highest_equivalent_value(hdr.get_value_from_index(index)): hdr.counts[index]
-            for index in np.flatnonzero(np.ctypeslib.as_array(hdr.counts)).tolist()
-        }
-    except Exception as error:  # hdrh's errors share no narrower base class.
-        raise ValueError(_MALFORMED) from error
+def is_in(latency: Node) -> bool:
+    return bool(latency.text("histogram")) and latency.number("count") != 0
 
 
-def merge(histograms: Iterable[Histogram]) -> Histogram:
+def merge(latencies: Iterable[Node]) -> Histogram:
     merged: Counter[int] = Counter()
-    for histogram in histograms:
-        merged.update(histogram)
+    for latency in filter(is_in, latencies):
+        try:
+            merged.update(_decode(latency.text("histogram")))
+        except Exception as error:  # hdrh's errors share no narrower base class.
+            raise latency.damaged("histogram", _MALFORMED) from error
     return merged
+
+
+@cache
+def _decode(text: str) -> Histogram:
+    """Each bucket counts at its highest value."""
+    hdr = HdrHistogram.decode(text)
+    return {
+        hdr.get_highest_equivalent_value(hdr.get_value_from_index(index)): hdr.counts[index]
+        for index in np.flatnonzero(np.ctypeslib.as_array(hdr.counts)).tolist()
+    }
 
 
 def percentile_steps(histogram: Histogram) -> tuple[list[float], list[int]]:

@@ -3,7 +3,9 @@
 import textwrap
 from collections.abc import Sequence
 
-from .model import Limit, Value
+from .node import Node
+
+Value = str | int | float | bool | None
 
 LATENCY_METRICS = ("min", "mean", "p50", "p90", "p99", "p999", "p9999", "max")
 
@@ -49,10 +51,6 @@ def count(value: float) -> str:
     return _scaled(value, 1000, ("", " k", " M", " G"))
 
 
-def number(value: float) -> str:
-    return f"{value:.4g}"
-
-
 def rate(per_sec: float) -> str:
     return _scaled(per_sec, 1000, (" /s", " k/s", " M/s", " G/s"))
 
@@ -75,12 +73,19 @@ def quantity(name: str, value: float) -> str:
     return rate(value) if name.endswith("_per_sec") else f"{value:.10g}"
 
 
-def limits(found: Sequence[Limit]) -> str:
+def limits(found: Sequence[Node]) -> str:
     return " and ".join(
-        f"{metric(one.metric)} {_RELATIONS.get(one.relation, one.relation)} "
-        + quantity(one.metric, one.bound)
+        f"{metric(one.text('metric'))} "
+        f"{_RELATIONS.get(one.text('relation'), one.text('relation'))} "
+        + quantity(one.text("metric"), one.required_number("bound"))
         for one in found
     )
+
+
+def part(entry: Node) -> str:
+    """One kind of message in a mix."""
+    weight = f"{entry.number('weight') or 1:.0f}\N{MULTIPLICATION SIGN}"
+    return f"{weight} {entry.text('op')} {size(entry.number('size_bytes') or 0)}"
 
 
 def setting(key: str, value: Value) -> str:

@@ -1,11 +1,11 @@
 """Arranging series into panels, with few enough lines in each to tell them apart."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .model import Value
+from .labels import Value
 from .series import Series, combinations, group_by, varying
 
 MAX_LINES = 7
@@ -67,13 +67,6 @@ def thin(series: Sequence[Series], others: int) -> tuple[list[Series], str]:
 def even_parts(items: list[T], limit: int) -> list[list[T]]:
     length = math.ceil(len(items) / math.ceil(len(items) / limit)) if items else 1
     return [items[start : start + length] for start in range(0, len(items), length)]
-
-
-def fair_share(items: Sequence[T], limit: int, group: Callable[[T], Hashable]) -> list[T]:
-    """At most `limit` items, in their order, taken from each group in turn."""
-    groups = group_by(range(len(items)), lambda index: group(items[index])).values()
-    turns = sorted((turn, index) for members in groups for turn, index in enumerate(members))
-    return [items[index] for index in sorted(index for _, index in turns[:limit])]
 
 
 def _is_number(value: Value) -> bool:

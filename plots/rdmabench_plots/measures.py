@@ -4,45 +4,40 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import labels
-from .model import Result
+from .node import Node
+from .report import Result
 
 
 @dataclass(frozen=True)
 class Measure:
+    # As limits and meshes name it: "gbits_per_sec", "p99".
+    metric: str
     title: str
     axis_label: str
-    of: Callable[[Result], float | None]
     # For ticks, beside the axis label.
-    tick: Callable[[float], str]
-    # With its unit, for use alone.
-    text: Callable[[float], str]
+    tick: Callable[[float], str] = labels.count
+    within: Callable[[Result], Node] = lambda result: result
     logarithmic: bool = True
     is_latency: bool = False
 
+    def of(self, result: Result) -> float | None:
+        return self.within(result).number(f"{self.metric}_ns" if self.is_latency else self.metric)
 
-def latency(metric: str) -> Measure:
+    def text(self, value: float) -> str:
+        return labels.quantity(self.metric, value)
+
+
+def latency(metric: str, within: Callable[[Result], Node] = lambda r: r.latency) -> Measure:
     title = f"{labels.metric(metric)} latency"
-    show = labels.duration
-    return Measure(title, title, lambda r: r.latency_ns(metric), show, show, is_latency=True)
+    return Measure(metric, title, title, labels.duration, within, is_latency=True)
 
 
 BANDWIDTH = Measure(
-    "Bandwidth",
-    "Bandwidth (Gbit/s)",
-    lambda result: result.gbits_per_sec,
-    labels.number,
-    labels.bandwidth,
-    logarithmic=False,
+    "gbits_per_sec", "Bandwidth", "Bandwidth (Gbit/s)", "{:.4g}".format, logarithmic=False
 )
-MESSAGE_RATE = Measure(
-    "Message rate", "Messages per second", lambda r: r.messages_per_sec, labels.count, labels.rate
-)
+MESSAGE_RATE = Measure("messages_per_sec", "Message rate", "Messages per second")
 CAPACITY = Measure(
-    "Capacity",
-    "Capacity (messages per second)",
-    lambda result: result.capacity.max_rate_per_sec if result.capacity else None,
-    labels.count,
-    labels.rate,
+    "max_rate_per_sec", "Capacity", "Capacity (messages per second)", within=lambda r: r.capacity
 )
 P50, P99 = latency("p50"), latency("p99")
 

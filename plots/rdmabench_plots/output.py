@@ -7,7 +7,6 @@ from pathlib import Path
 
 from . import figures, page, style
 from .drawing import Plot
-from .model import Report
 
 PAGE_NAME = "report.html"
 
@@ -16,7 +15,7 @@ _MAX_PART_CHARS = 22
 
 
 def write(
-    reports: Sequence[Report], plots: Sequence[Plot], left_out: Sequence[Plot], folder: Path
+    contents: Sequence[page.Contents], plots: Sequence[Plot], left_out: Sequence[Plot], folder: Path
 ) -> Iterator[Path]:
     """Yields each path once its file is written."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -33,7 +32,7 @@ def write(
         pictures.append(page.picture(plot, stem, png.read_bytes(), svg.read_bytes()))
         yield from (png, svg)
     path = folder / PAGE_NAME
-    path.write_text(page.render(reports, pictures, left_out), encoding="utf-8")
+    path.write_text(page.render(contents, pictures, left_out), encoding="utf-8")
     yield path
 
 

@@ -1,22 +1,36 @@
 """The self-contained HTML page."""
 
 import base64
+import os
+import re
+import subprocess
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from . import labels, listing, summary, workload_tables
+from . import labels
 from .drawing import Plot
-from .model import Report
+from .report import Report
 
 # Pictures beyond this stay in their own files only.
 MAX_EMBEDDED_BYTES = 8 * 2**20
+SHOW_SECONDS = 60
 
 _MAX_TEXT_CHARS = 400
-_MAX_NAMED = 20
+_SECTIONS = {"summary", "results", "warnings", "hosts"}
+_SECTION = re.compile(r'<section class="(\w+)">\s*<h2>.*?</h2>(.*?)</section>', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Contents:
+    report: Report
+    # rdmabench's tables, by section, or why there are none.
+    sections: dict[str, Markup]
+    why_no_tables: str = ""
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,28 @@ class Picture:
     uri: Markup
 
 
+def contents(report: Report) -> Contents:
+    program = os.environ.get("RDMABENCH") or "rdmabench"
+    command = [program, "show", "-", "--format", "html"]
+    # The text that was drawn, since the file may be a pipe, or still growing.
+    source = report.source.encode()
+    try:
+        shown = subprocess.run(command, input=source, capture_output=True, timeout=SHOW_SECONDS)
+    except OSError as error:
+        why = f"cannot be run ({error.strerror})"
+    except subprocess.TimeoutExpired:
+        why = f"did not answer in {SHOW_SECONDS} s"
+    else:
+        found = _SECTION.findall(shown.stdout.decode(errors="replace"))
+        sections = {name: Markup(html) for name, html in found}
+        if shown.returncode == 0 and sections.keys() >= _SECTIONS:
+            return Contents(report, sections)
+        complaint = shown.stderr.decode(errors="replace").partition("\n")[0]
+        why = f"gave none ({complaint[:200] or 'no reason given'})"
+    remedy = "put a current rdmabench on the PATH, or name it in RDMABENCH"
+    return Contents(report, {}, f"{program} {why}; {remedy}")
+
+
 def picture(plot: Plot, stem: str, png: bytes, svg: bytes) -> Picture:
     """Embedded as an image, in which an SVG's ids and styles cannot clash with another's."""
     kind, data = ("svg+xml", svg) if len(svg) <= len(png) else ("png", png)
@@ -33,7 +69,7 @@ def picture(plot: Plot, stem: str, png: bytes, svg: bytes) -> Picture:
     return Picture(plot.heading, stem, uri)
 
 
-def render(reports: Sequence[Report], pictures: Sequence[Picture], left_out: Sequence[Plot]) -> str:
+def render(parts: Sequence[Contents], pictures: Sequence[Picture], left_out: Sequence[Plot]) -> str:
     environment = Environment(
         loader=PackageLoader("rdmabench_plots"),
         autoescape=True,
@@ -42,25 +78,13 @@ def render(reports: Sequence[Report], pictures: Sequence[Picture], left_out: Seq
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    embedded, size = [], 0
-    for one in pictures:
-        size += len(one.uri)
-        if size <= MAX_EMBEDDED_BYTES:
-            embedded.append(one)
-    undrawn = Counter(plot.subject.name or plot.subject.scenario for plot in left_out)
+    fitting = sum(size <= MAX_EMBEDDED_BYTES for size in accumulate(len(p.uri) for p in pictures))
     return environment.get_template("report.html").render(
-        title=", ".join(report.origin.label for report in reports),
-        reports=reports,
-        counts=[summary.counts(report.results) for report in reports],
-        summary=summary.tables(reports),
-        pictures=embedded,
-        not_embedded=pictures[len(embedded) :],
-        left_out=len(left_out),
-        undrawn=list(undrawn.items())[:_MAX_NAMED],
-        unnamed=max(0, len(undrawn) - _MAX_NAMED),
-        results=[*listing.result_tables(reports), workload_tables.phase_table(reports)],
-        warnings=listing.warning_table(reports),
-        hosts=[listing.host_table(report) for report in reports],
+        parts=parts,
+        labels=labels,
+        pictures=pictures[:fitting],
+        not_embedded=pictures[fitting:],
+        left_out=Counter(plot.subject.name or plot.subject.scenario for plot in left_out),
     )
 
 

@@ -1,29 +1,89 @@
-"""Reading report files."""
+"""Reports and their results, as the JSON has them. `rdmabench schema` describes the keys."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from .fields import Fields
-from .mesh import read_mesh
-from .model import Object, Origin, Planning, Report, ReportError
-from .results import read_result
+from . import histogram, settings
+from .node import Node, ReportError
 
 SCHEMA_VERSION = 1
 
-_FACTS = ("suite", "command", "started_at", "tool_version")
-_PLANNING_FIGURES = (
-    "peak_gbits_per_sec",
-    "messages_per_sec",
-    "size_bytes",
-    "depth",
-    "share_of_line_rate",
-    "half_peak_size_bytes",
-    "depth_for_90_percent",
-    "links_needed",
-)
+
+class Report(Node):
+    def __init__(self, path: Path, label: str, source: str) -> None:
+        super().__init__(_parse(source), f"{path}: ")
+        self.label = label
+        self.source = source
+        self.require("hosts", "results")
+        _check_figures(self)
+        if "incidental_params" not in self.raw:
+            _upgrade(self)
+        self.incidental = set(map(str, self.get("incidental_params", list) or []))
+        self.results = [Result(self, entry) for entry in self.children("results")]
+        self.complete = self.get("complete", bool) is not False
+        hosts = self.children("hosts")
+        # One end is enough to colour the figures.
+        flags = {
+            "simulated device": [host.child("device").get("simulated", bool) for host in hosts],
+            "software RDMA": [host.child("device").get("software", bool) for host in hosts],
+            "emulated processor": [host.get("emulated", bool) for host in hosts],
+        }
+        self.caveats = [caveat for caveat, found in flags.items() if any(found)]
+        self.marked_label = f"{label} ({', '.join(self.caveats)})" if self.caveats else label
+
+    @cached_property
+    def measured_on(self) -> str:
+        hosts = self.children("hosts")
+        mesh = self.child("mesh")
+        if mesh or any(host.number("rank") is not None for host in hosts):
+            size = f"mesh of {mesh.number('ranks') or len(hosts):,.0f} ranks"
+            return ", ".join(filter(None, [size, mesh.text("pattern")]))
+        ends = [(host.text("hostname"), host.child("device").text("name")) for host in hosts]
+        names = [f"{host} ({port})" if host and port else host or port for host, port in ends]
+        return " → ".join(dict.fromkeys(filter(None, names)))
+
+    @property
+    def warnings(self) -> list[Node]:
+        """One of each kind, since a message holds its own run's figures."""
+        found = (one for r in self.results if not r.is_step for one in r.children("warnings"))
+        return list({warning.text("code"): warning for warning in found}.values())
+
+
+class Result(Node):
+    """One repeat of one case, or one step of a capacity search."""
+
+    def __init__(self, report: Report, entry: Node) -> None:
+        super().__init__(entry.raw, entry.where)
+        self.require("scenario", "status", "params")
+        self.report = report
+        self.scenario = self.text("scenario")
+        self.name = self.text("name") or self.scenario
+        self.status = self.text("status")
+        self.case = int(self.number("case") or 0)
+        self.latency = self.child("latency")
+        self.capacity = self.child("capacity")
+        self.sustained = self.child("load").get("sustained", bool) is not False
+        self.is_imported = bool(self.child("details").text("imported_from"))
+        self.params = settings.flat(self.child("params"))
+        unasked = report.incidental | set(map(str, self.get("chosen", list) or []))
+        self.asked = {k: v for k, v in self.params.items() if k not in unasked and v is not None}
+
+    @property
+    def is_step(self) -> bool:
+        """A rate tried on the way to a capacity, which is not a repeat of anything."""
+        return self.scenario == "capacity" and not self.capacity and self.status == "ok"
+
+    @property
+    def misses(self) -> list[Node]:
+        return [one for one in self.children("expectations") if one.get("met", bool) is False]
+
+    def latency_ns(self, metric: str) -> float | None:
+        return self.latency.number(f"{metric}_ns")
 
 
 def read_reports(paths: Sequence[Path]) -> list[Report]:
@@ -35,40 +95,24 @@ def read_reports(paths: Sequence[Path]) -> list[Report]:
 
 def _read(path: Path, label: str) -> Report:
     try:
-        document = Fields(_parse(path.read_bytes()))
-        document.required("hosts", list)
-        document.required("results", list)
-        origin = _origin(document, label)
-        results = [read_result(one, origin, str(path)) for one in document.children("results")]
-        return Report(
-            origin=origin,
-            facts={key: document.text(key) for key in _FACTS},
-            hosts=[host.raw for host in document.children("hosts")],
-            planning=[_planning(entry) for entry in document.children("planning")],
-            results=results,
-            break_even=[
-                (one.text("case"), one.number("size_bytes"))
-                for one in document.children("break_even")
-            ],
-            mesh=read_mesh(document, origin, results),
-        )
+        data = path.read_bytes()
+        # Lenient, so that a file cut inside a character is still diagnosed as truncated.
+        return Report(path, label, data.decode(json.detect_encoding(data), "replace").strip())
     except OSError as error:
         raise ReportError(f"{path}: cannot be read: {error.strerror}") from error
+    except RecursionError as error:
+        raise ReportError(f"{path}: not an rdmabench report: it is nested too deeply") from error
     except ValueError as error:
         raise ReportError(f"{path}: {error}") from error
 
 
-def _parse(data: bytes) -> Object:
-    # Lenient, so that a file cut inside a character is still diagnosed as truncated.
-    text = data.decode(json.detect_encoding(data), errors="replace").strip()
+def _parse(text: str) -> dict[str, Any]:
     if not text:
         raise ValueError("the file is empty")
     if not text.startswith("{"):
         raise ValueError("not an rdmabench report (write one with rdmabench's --json FILE)")
     try:
-        document: Object = json.loads(text)
-    except RecursionError as error:
-        raise ValueError("not an rdmabench report: it is nested too deeply") from error
+        document: dict[str, Any] = json.loads(text)
     except json.JSONDecodeError as error:
         # A cut leaves an open string, or at most part of one token after the error.
         cut = error.msg.startswith("Unterminated") or not re.search(r"[\s,}\]]", text[error.pos :])
@@ -87,34 +131,24 @@ def _parse(data: bytes) -> Object:
     return document
 
 
-def _origin(document: Fields, label: str) -> Origin:
-    hosts = document.children("hosts")
-    devices = [host.child("device") for host in hosts]
-    # One end is enough to colour the figures.
-    flags = {
-        "simulated device": [device.optional("simulated", bool) for device in devices],
-        "software RDMA": [device.optional("software", bool) for device in devices],
-        "emulated processor": [host.optional("emulated", bool) for host in hosts],
-    }
-    ends = [(h.text("hostname"), d.text("name")) for h, d in zip(hosts, devices, strict=True)]
-    names = [f"{host} ({device})" if host and device else host or device for host, device in ends]
-    if any(host.number("rank") is not None for host in hosts) or document.child("mesh").raw:
-        mesh = document.child("mesh")
-        ranks, pattern = mesh.number("ranks") or len(hosts), mesh.text("pattern")
-        names = [f"mesh of {ranks:,.0f} ranks" + f", {pattern}" * bool(pattern)]
-    return Origin(
-        label=label,
-        hosts=" → ".join(dict.fromkeys(filter(None, names))),
-        caveats=tuple(caveat for caveat, found in flags.items() if any(found)),
-        complete=document.optional("complete", bool) is not False,
-    )
+def _upgrade(report: Node) -> None:
+    """Add what the first release's reports leave unsaid. Those never change, so nor does this."""
+    lengths = ["iters", "duration_ns", "warmup_iters", "warmup_ns"]
+    report.raw["incidental_params"] = ["keep_samples", "cpus", "server_cpus", "seed", *lengths]
+    for result in report.children("results"):
+        if result.text("scenario") == "capacity":
+            result.raw["chosen"] = [*(result.get("chosen", list) or []), "rate_per_sec"]
 
 
-def _planning(entry: Fields) -> Planning:
-    cpu = entry.child("cpu_seconds_per_gigabyte")
-    return Planning(
-        traffic=entry.text("traffic"),
-        objective=entry.optional("objective", str),
-        figures={key: entry.number(key) for key in _PLANNING_FIGURES},
-        cpu_seconds_per_gigabyte={role: cpu.number(role) for role in cpu.raw},
-    )
+def _check_figures(node: Node) -> None:
+    """Find damage even where no picture looks. A figure is known by the unit in its key."""
+    for key, value in node.raw.items():
+        if isinstance(value, dict):
+            _check_figures(node.child(key))
+        elif isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
+            for entry in node.children(key):
+                _check_figures(entry)
+        elif key.endswith(("_ns", "_bytes", "_per_sec")) and not isinstance(value, list):
+            node.number(key)
+        elif key == "histogram" and value:
+            histogram.check(node)

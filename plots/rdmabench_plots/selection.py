@@ -4,27 +4,26 @@ from collections.abc import Sequence
 
 from .charts import CHARTS, matrix
 from .drawing import Plot
-from .layout import fair_share
-from .model import Mesh, Result
-from .series import subjects
+from .report import Report
+from .series import group_by, subjects
 
 MAX_PICTURES = 40
 
 
-def select(results: Sequence[Result], meshes: Sequence[Mesh] = ()) -> tuple[list[Plot], list[Plot]]:
+def select(reports: Sequence[Report]) -> tuple[list[Plot], list[Plot]]:
     """The plots to draw, and those left out. No case and no long plot crowds out the rest."""
-    possible = [plot for mesh in meshes for plot in matrix.plots(mesh, len(meshes) > 1)]
+    meshes = [report for report in reports if report.child("mesh")]
+    possible = [plot for report in meshes for plot in matrix.plots(report, len(meshes) > 1)]
     possible += [
         sheet
-        for subject in subjects(results)
+        for subject in subjects(result for report in reports for result in report.results)
         for chart in CHARTS
         for plot in chart(subject)
         for sheet in plot.sheets()
     ]
     first_sheets_first = sorted(possible, key=lambda plot: plot.sheet[0])
-    kept = {id(plot) for plot in fair_share(first_sheets_first, MAX_PICTURES, _subject_id)}
+    queues = group_by(first_sheets_first, lambda plot: id(plot.subject)).values()
+    turns = {id(plot): turn for queue in queues for turn, plot in enumerate(queue)}
+    in_turn = sorted(first_sheets_first, key=lambda plot: turns[id(plot)])
+    kept = set(map(id, in_turn[:MAX_PICTURES]))
     return [p for p in possible if id(p) in kept], [p for p in possible if id(p) not in kept]
-
-
-def _subject_id(plot: Plot) -> int:
-    return id(plot.subject)

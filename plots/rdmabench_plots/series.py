@@ -1,4 +1,4 @@
-"""Grouping results by what was asked for."""
+"""Grouping a report's cases into the lines of a picture."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,11 +7,10 @@ from statistics import median
 from typing import TypeVar
 
 from . import labels
-from .measures import Measure, worth_drawing
-from .model import Result, Value
-
-# Where and for how long a case ran, rather than what it measured.
-_INCIDENTAL = {"cpus", "server_cpus", "seed", "iters", "duration_ns", "warmup_iters", "warmup_ns"}
+from .labels import Value
+from .measures import CAPACITY, Measure, worth_drawing
+from .report import Result
+from .settings import shared
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -56,11 +55,7 @@ class Subject:
     @cached_property
     def finals(self) -> list[Result]:
         """Without the steps of searches, and searches that found no rate."""
-        return [
-            result
-            for result in self.results
-            if not result.is_step and not (result.capacity and not result.capacity.max_rate_per_sec)
-        ]
+        return [r for r in self.results if r.scenario != "capacity" or CAPACITY.of(r)]
 
     @cached_property
     def measures(self) -> list[Measure]:
@@ -75,25 +70,18 @@ class Subject:
         """
         groups: dict[Hashable, Series] = {}
         for result in results:
-            asked = {"name": result.name} if self.is_pool else settings(result)
+            asked = {"name": result.name} if self.is_pool else result.asked
             found = {key: value for key, value in asked.items() if key not in along}
             if latency and result.latency:
-                found["definition"] = result.latency.definition
-            found["report"] = result.origin.marked_label
+                found["definition"] = result.latency.text("definition") or "undefined"
+            found["report"] = result.report.marked_label
             groups.setdefault(frozenset(found.items()), Series(found, [])).results.append(result)
-        return list(groups.values())
+        return [part for series in groups.values() for part in _cases_apart(series)]
 
     def measured(self, measure: Measure, along: Collection[str] = ()) -> list[Series]:
         """The series of one figure. An overloaded run has none: it measures its own length."""
-        usable = (
-            result
-            for result in self.finals
-            if result.sustained
-            and measure.of(result) is not None
-            and all(
-                key not in result.chosen and result.params.get(key) is not None for key in along
-            )
-        )
+        runs = (result for result in self.finals if result.sustained)
+        usable = (r for r in runs if measure.of(r) is not None and r.asked.keys() >= set(along))
         return self.split(usable, along, latency=measure.is_latency)
 
 
@@ -104,17 +92,29 @@ def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def settings(result: Result) -> dict[str, Value]:
-    ignored = _INCIDENTAL | result.chosen
-    if result.scenario == "capacity":
-        ignored = ignored | {"rate_per_sec"}  # The search picks it.
-    return {k: v for k, v in result.params.items() if k not in ignored and v is not None}
+def _cases_apart(series: Series) -> list[Series]:
+    """Cases that differ only in something incidental, such as length, are still not repeats."""
+    alike: dict[Hashable, dict[int, int]] = {}
+
+    def turn(result: Result) -> int:
+        cases = alike.setdefault(frozenset(result.asked.items()), {})
+        return cases.setdefault(result.case, len(cases))
+
+    parts = list(group_by(series.results, turn).values())
+    if len(parts) == 1:
+        return [series]
+    incidental = series.results[0].report.incidental
+    found = [shared([result.params for result in part]) for part in parts]
+    marks = [{k: v for k, v in one.items() if k in incidental and v is not None} for one in found]
+    if any(marks.count(mark) > 1 for mark in marks):
+        marks = [{"case": part[0].case} for part in parts]
+    return [Series({**series.settings, **m}, part) for m, part in zip(marks, parts, strict=True)]
 
 
 def subjects(results: Iterable[Result]) -> list[Subject]:
     # The pairs of a mesh are not repeats of each other, and its matrices draw them.
-    successful = (result for result in results if result.status == "ok" and not result.ends)
-    groups = group_by(successful, lambda result: (result.scenario, case_name(result)))
+    successful = (one for one in results if one.status == "ok" and not one.child("ends"))
+    groups = group_by(successful, lambda result: (result.scenario, _case_name(result)))
     merged = group_by(
         groups.items(),
         lambda item: (item[0][0], None) if item[0][1] and _is_one_case(item[1]) else item[0],
@@ -128,11 +128,11 @@ def subjects(results: Iterable[Result]) -> list[Subject]:
 
 
 def _is_one_case(results: Sequence[Result]) -> bool:
-    reports = group_by(results, lambda result: result.origin).values()
-    return all(settings(one) == settings(found[0]) for found in reports for one in found[1:])
+    cases = {(result.report, result.case, frozenset(result.asked.items())) for result in results}
+    return len(cases) == len({result.report for result in results})
 
 
-def case_name(result: Result) -> str:
+def _case_name(result: Result) -> str:
     """Empty for a generated name such as "bw write", so that verbs are drawn together."""
     scenario, _, traffic = result.name.partition(" ")
     op = str(result.params.get("op"))

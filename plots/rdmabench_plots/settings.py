@@ -1,10 +1,17 @@
-"""A case's settings in few words."""
+"""A case's settings, as legends and headings name them."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 
 from . import labels
-from .model import Value
+from .labels import Value
+from .node import Node
 
+# Labels start with these, in whatever order the file has its keys.
+_LEADING = ("op", "transport", "size_bytes", "depth")
+# `name` is taken by the case's own.
+_WORKLOAD_WORDS = {"name": "file", "failover": "method"}
+_GETPUT_MODES = {"read": "get", "write": "put"}
 # What a reader assumes unless told otherwise. So are 0 and false, except for a size.
 _USUAL: dict[str, Value] = {
     "transport": "rc",
@@ -16,6 +23,42 @@ _USUAL: dict[str, Value] = {
     "qp_timeout": 14,
     "retry_count": 7,
 }
+
+
+def flat(params: Node) -> dict[str, Value]:
+    """Hashable, and with a workload's own spread out, so that a label names only what differs."""
+    workload = _workload(params.child("workload"))
+    found: dict[str, Value] = dict.fromkeys(_LEADING)
+    found |= workload | {key: _value(params, key) for key in params.raw} | workload
+    found |= {"workload": None, "slo": labels.limits(params.children("slo")) or None}
+    if "getput" in params.child("workload").raw:
+        found["op"] = _GETPUT_MODES.get(params.text("op"), params.text("op"))
+    if mix := params.children("mix"):
+        # A mix's own `op` and `size_bytes` describe only one of its parts.
+        found |= {"op": " + ".join(map(labels.part, mix)), "size_bytes": None, "mix": None}
+    return found
+
+
+def _workload(workload: Node) -> dict[str, Value]:
+    own = next((workload.child(k) for k, v in workload.raw.items() if type(v) is dict), workload)
+    return {_WORKLOAD_WORDS.get(key, key): _value(own, key) for key in own.raw}
+
+
+def _value(node: Node, key: str) -> Value:
+    value: Value | list[object] | dict[str, object] = node.raw[key]
+    if not isinstance(value, list | dict):
+        return value
+    if key == "dirty" and (share := node.child(key).number("share")) is not None:
+        return f"{share * 100:.6g}% a round"
+    if key == "dirty" and (rate := node.child(key).number("bytes_per_sec")) is not None:
+        return f"{labels.size(rate)}/s"
+    return json.dumps(value, sort_keys=True) if value else None
+
+
+def shared(each: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
+    """Those that all have, with one value."""
+    firsts = (item for first in each[:1] for item in first.items())
+    return {key: value for key, value in firsts if all(one.get(key) == value for one in each)}
 
 
 def notable(settings: Mapping[str, Value]) -> str:

@@ -9,6 +9,11 @@ def rows(html):
     return [[unescape(cell) for cell in re.findall(r"<td[^>]*>(.*?)</td>", row)] for row in found]
 
 
+def items(html):
+    found = re.findall(r"<li[^>]*>(.*?)</li>", html)
+    return [unescape(re.sub("<[^>]*>", "", item)) for item in found]
+
+
 def points(axes):
     return [[tuple(xy) for xy in line.get_xydata()] for line in axes.lines]
 

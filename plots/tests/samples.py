@@ -1,8 +1,15 @@
 """Small reports for the tests."""
 
 import json
+from pathlib import Path
 
 from hdrh.histogram import HdrHistogram
+
+ROOT = Path(__file__).parents[2]
+
+
+def released(name):
+    return json.loads((ROOT / "tests/fixtures" / f"{name}.json").read_text("utf-8"))
 
 
 def latency(samples, definition="round_trip"):

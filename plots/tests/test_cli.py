@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from rdmabench_plots.cli import main
-from samples import report, result, save
+from samples import ROOT, report, result, save
 
 
 def run(tmp_path, results):
@@ -29,14 +28,50 @@ def test_the_script_writes_both_formats_and_the_page(tmp_path):
     assert (tmp_path / "out/report.html").read_text("utf-8").count('src="data:image/') == 2
 
 
-@pytest.mark.skipif("RDMABENCH" not in os.environ, reason="RDMABENCH does not name the binary")
-def test_a_report_fresh_from_the_binary_is_plotted(tmp_path):
+def test_a_report_fresh_from_the_binary_is_plotted(tmp_path, binary):
     options = "load read:4K:3+write:64:1 --local -d shm --rate 1k,2k -D 30ms --json r.json"
-    binary = Path(os.environ["RDMABENCH"]).resolve()
     subprocess.run([binary, *options.split()], cwd=tmp_path, capture_output=True, check=True)
     assert main([str(tmp_path / "r.json"), "--out", str(tmp_path)]) == 0
     text = svg_text(tmp_path / "load-latency-by-offered-load.svg")
     assert all(part in text for part in ("simulated device", "read 4 KiB", "due to completion"))
+
+
+RELEASED = {
+    "tests/fixtures/report-v1.json": [
+        "bw-bandwidth-by-size",
+        "bw-latency-by-percentile",
+        "bw-message-rate-by-size",
+        "bw-p99-latency-by-size",
+        "bw-throughput-through-time",
+    ],
+    "tests/fixtures/report-v1-mesh.json": ["mesh-lat-send-p50-latency-by-pair-8-b"],
+    "tests/fixtures/report-v1-workloads.json": [
+        "copy-phases",
+        "copy-throughput-through-time",
+        "failover-latency-by-percentile",
+        "failover-p50-latency-by-case",
+        "failover-phases",
+        "getput-bandwidth-by-size",
+        "getput-latency-by-percentile",
+        "getput-p50-latency-by-size",
+        "getput-p99-latency-by-size",
+        "getput-phases",
+        "getput-rendezvous-against-plain-send-by-size",
+        "migrate-phases",
+        "quorum-latency-by-percentile",
+        "quorum-phases",
+        "quorum-throughput-through-time",
+    ],
+}
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_released_report_is_drawn_without_rdmabench(tmp_path, name):
+    assert main([str(ROOT / name), "--out", str(tmp_path)]) == 0
+    assert sorted(file.stem for file in tmp_path.glob("*.png")) == RELEASED[name]
+    html = (tmp_path / "report.html").read_text("utf-8")
+    assert html.count("<img") == len(RELEASED[name])
+    assert "no tables here" in html
 
 
 def test_case_names_stay_text(tmp_path):

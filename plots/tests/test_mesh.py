@@ -1,8 +1,7 @@
 import pytest
 
-from looking import points, rows, words
-from rdmabench_plots import page
-from rdmabench_plots.model import ReportError
+from looking import items, points, words
+from rdmabench_plots.node import ReportError
 from samples import report, result
 
 HEADING = "bw write: Bandwidth by pair, 4 KiB"
@@ -53,24 +52,18 @@ def test_cases_of_one_name_and_size_are_told_apart(draw):
     assert list(draw(r=document)) == [f"{HEADING}, {x}" for x in ("depth 1", "depth 4", "case 2")]
 
 
-def test_the_page_leads_with_the_faults_and_bounds_the_hosts(read):
-    faults = {"slow_hosts": slow_client(119), "slow_links": [{"client": 0, "server": 2}]}
-    document = mesh(120, lambda *_: 10, [flow(0, 1)], lost=[5], fairness=0.9, **faults)
-    html = page.render(read(r=document), [], [])
-    found, case = list(filter(None, rows(html))), "bw write, 4 KiB"
-    assert found[:3] == [
-        [case, "rank 119 (<n119>)", "client", "3 Gbit/s", "10 Gbit/s"],
-        [case, "rank 0 (<n0>)", "rank 2 (<n2>)", "failed", "10 Gbit/s"],
-        ["rank 5 (<n5>)", "it left"],
-    ]
-    assert found[3][:4] == [case, "pairs", "120", "0.900"]
-    assert found[4][:3] == ["bw write", "rank 0 (<n0>)", "rank 1"]
-    assert (len(found[5:]), found[-1]) == (100, ["119", "<n119>"])
-    assert "in no count or table: 7." in html
-    assert "<n0>" not in html
+def test_without_tables_the_page_names_lost_ranks_and_failed_flows(html):
+    found = html(r=mesh(8, lambda *_: 10, lost=[5], failed_flows=14))
+    assert items(found) == ["rank 5: it left"]
+    assert "failed flows: 1, the first being bw write." in found
+
+
+def test_a_rank_outside_the_mesh_is_named(draw):
+    with pytest.raises(ReportError, match=r"slow_hosts\[0\].rank should be a rank below 2"):
+        draw(r=mesh(2, lambda *_: 1, slow_hosts=slow_client(2)))
 
 
 @pytest.mark.parametrize("matrix", [[[1, 2], [3]], [[1]], [[1, "x"], [1, 1]], [[1, -1], [1, 1]]])
-def test_a_damaged_matrix_is_named(read, matrix):
+def test_a_damaged_matrix_is_named(draw, matrix):
     with pytest.raises(ReportError, match=r"mesh.cases\[0\].matrix should be 2 rows of 2"):
-        read(r=mesh(2, lambda *_: 1, matrix=matrix))
+        draw(r=mesh(2, lambda *_: 1, matrix=matrix))

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from rdmabench_plots.model import ReportError
+from rdmabench_plots import histogram
+from rdmabench_plots.node import ReportError
 from rdmabench_plots.report import read_reports
 from samples import latency, report, result
 
@@ -23,8 +24,8 @@ def read(tmp_path, data):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_encodings_and_line_ends_read_the_same(tmp_path, encoding, newline):
     (found,) = read(tmp_path, TEXT.replace("\n", newline).encode(encoding)).results
-    assert (found.name, found.gbits_per_sec) == ("größe", 12.5)
-    assert found.latency.histogram == {1500: 3}
+    assert (found.name, found.number("gbits_per_sec")) == ("größe", 12.5)
+    assert histogram.merge([found.latency]) == {1500: 3}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -48,8 +49,12 @@ def test_a_report_cut_anywhere_is_called_truncated(tmp_path, encoding):
         (TEXT.replace("12.5", "NaN"), "should be a number"),
         (TEXT.replace("HIST", "XXXX"), r"results\[0\].latency.histogram is not"),
         (TEXT.replace("4096", '"4K"'), r"results\[0\].params.size_bytes should be a number"),
+        (TEXT.replace('"status"', '"x"'), r"results\[0\].status is missing"),
+        (TEXT.replace('"results": [', '"results": [1,'), "results should be a list of objects"),
+        ('{"a":' * 100_000, "nested too deeply"),
+        (TEXT.replace("{", '{"planning": [{"size_bytes": -1}],', 1), r"planning\[0\].size_bytes"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, text, message):
     with pytest.raises(ReportError, match=rf"r\.json: .*{message}"):

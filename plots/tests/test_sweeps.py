@@ -1,7 +1,8 @@
 import pytest
 
 from looking import legend, lines, words
-from samples import latency, report, result
+from rdmabench_plots.node import ReportError
+from samples import latency, report, result, search
 
 BY_SIZE = "bw: Bandwidth by size"
 
@@ -48,6 +49,45 @@ def test_chosen_and_incidental_settings_do_not_split_a_line(draw):
     figures = draw(r=report(results))
     assert lines(figures[BY_SIZE]) == {"": [(8, 10), (16, 10)]}
     assert "bw: Bandwidth by signaling" not in figures
+
+
+def test_the_report_says_which_settings_are_incidental(draw):
+    results = [result(size_bytes=n, cage=n, seed=seed) for n in (8, 16) for seed in (1, 2)]
+    figures = draw(r=report(results) | {"incidental_params": ["cage"]})
+    assert legend(figures[BY_SIZE]) == ["seed 1", "seed 2"]
+
+
+def test_the_report_says_that_a_search_chose_its_rates(read):
+    def asked(**more):
+        return read(r=report(search(200)) | more)[0].results[-1].asked
+
+    assert "rate_per_sec" not in asked()
+    assert "rate_per_sec" in asked(incidental_params=[])
+
+
+@pytest.mark.parametrize(
+    ("lengths", "labels"),
+    [((100, 900), ["iters 100", "iters 900"]), ((100, 100), ["case 0", "case 2"])],
+)
+def test_only_results_of_one_case_are_repeats(draw, lengths, labels):
+    cases = [
+        {"size_bytes": size, "iters": iters, "gbits": gbits}
+        for iters, gbits in zip(lengths, (1, 5), strict=True)
+        for size in (8, 16)
+    ]
+    results = [result(seed=n, **one) | {"case": at} for n in (1, 2) for at, one in enumerate(cases)]
+    found = lines(draw(r=report(results))[BY_SIZE])
+    assert found == {labels[0]: [(8, 1), (16, 1)], labels[1]: [(8, 5), (16, 5)]}
+
+
+def test_a_length_that_follows_the_size_does_not_split_a_line(draw):
+    results = [result(size_bytes=n, iters=1000 // n) | {"case": n} for n in (8, 16)]
+    assert lines(draw(r=report(results))[BY_SIZE]) == {"": [(8, 10), (16, 10)]}
+
+
+def test_a_damaged_setting_stays_off_an_axis(draw):
+    with pytest.raises(ReportError, match=r"results\[1\].params.depth should be a number"):
+        draw(r=report([result(depth=1), result(depth=-1)]))
 
 
 def test_a_setting_that_one_verb_lacks_stays_out_of_the_legend(draw):

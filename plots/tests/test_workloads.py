@@ -1,5 +1,4 @@
-from looking import lines, points, rows, words
-from rdmabench_plots import page
+from looking import lines, points, words
 from samples import latency, report, result
 
 
@@ -54,18 +53,7 @@ def test_the_rendezvous_is_set_against_plain_sends(draw):
     }
 
 
-def test_the_page_has_the_verdicts_and_the_phases(read):
-    quorum = workload("quorum", {"replicas": 5}, details={"lost_replicas": [2, 4]})
-    even = [{"case": "get", "size_bytes": 32768}, {"case": "put", "size_bytes": None}]
-    html = page.render(read(r=report([migration(), quorum]) | {"break_even": even}), [], [])
-    found = list(filter(None, rows(html)))
-    assert found[0][-3:] == ["2 µs", "1 µs", "no"]
-    assert found[1][-1] == "replica 2, replica 4"
-    assert found[2:4] == [["get", "32 KiB"], ["put", "lost at the largest size"]]
-    assert found[6][-4:] == ["final round", "2 µs", "1,819", "33 Gbit/s"]
-
-
-def test_imported_results_are_labelled(draw, read):
+def test_imported_results_are_labelled(draw, html):
     half = {"definition": "half_round_trip", "count": 0, "p50_ns": 700, "p99_ns": None}
     source = {"details": {"imported_from": "lat.txt, line 3"}}
     results = [result("lat", gbits=None, latency=half, size_bytes=n) | source for n in (2, 4)]
@@ -74,4 +62,4 @@ def test_imported_results_are_labelled(draw, read):
     (figure,) = draw(r=document).values()
     assert "Imported from perftest." in words(figure)
     assert figure.axes[0].get_ylabel() == "p50 latency\n(half round trip)"
-    assert "Imported from perftest." in page.render(read(r=document), [], [])
+    assert "Imported from perftest." in html(r=document)

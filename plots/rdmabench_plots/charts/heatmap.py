@@ -6,10 +6,9 @@ from itertools import combinations
 
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from .. import style
-from ..axes import Parameter, defined
+from ..axes import Parameter, defined, value_ticks, write_cell
 from ..drawing import Canvas, Legend, Plot
 from ..layout import arrange
 from ..measures import Measure
@@ -65,10 +64,7 @@ def _draw(x: Parameter, y: Parameter, measure: Measure, canvas: Canvas) -> Legen
         grid, cmap=style.HEAT, norm=norm, origin="lower", aspect="auto", interpolation="none"
     )
     bar = axes.figure.colorbar(image, ax=axes, pad=0.02)
-    if logarithmic:
-        bar.locator = LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,))
-        bar.ax.yaxis.set_minor_formatter(NullFormatter())
-    bar.formatter = FuncFormatter(lambda value, _: measure.tick(value))
+    value_ticks(bar.ax.yaxis, low, high, measure.tick)
     bar.set_label(defined(measure.axis_label, canvas.panel))
 
     roomy = len(canvas.page) == 1
@@ -78,15 +74,8 @@ def _draw(x: Parameter, y: Parameter, measure: Measure, canvas: Canvas) -> Legen
     ):
         font = 9 if len(columns) <= (12 if roomy else 6) else 6.5
         for (column, row), value in cells.items():
-            axes.text(
-                columns.index(column),
-                rows.index(row),
-                _short(measure, value),
-                ha="center",
-                va="center",
-                size=font,
-                color="black" if norm(value) > 0.55 else "white",
-            )
+            text = _short(measure, value)
+            write_cell(axes, columns.index(column), rows.index(row), text, font, norm(value) > 0.55)
     across, up = (
         range(0, len(columns), 1 + len(columns) // 25),
         range(0, len(rows), 1 + len(rows) // 15),
@@ -94,8 +83,8 @@ def _draw(x: Parameter, y: Parameter, measure: Measure, canvas: Canvas) -> Legen
     slanted = len(across) > (10 if roomy else 6)
     axes.set_xticks(across, [x.tick(columns[n]) for n in across])
     if slanted:
-        for text in axes.get_xticklabels():
-            text.set(rotation=45, ha="right", rotation_mode="anchor")
+        for tick in axes.get_xticklabels():
+            tick.set(rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(up, [y.tick(rows[n]) for n in up])
     axes.set(xlabel=x.axis_label, ylabel=y.axis_label)
     axes.grid(visible=False)

@@ -7,14 +7,14 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import NullFormatter
 
 from .. import labels, style
 from ..axes import defined, linear_x_axis, value_axis
 from ..drawing import Canvas, Legend, Plot
 from ..layout import MAX_PANELS, Panel, arrange, thin
 from ..measures import CAPACITY
-from ..model import Limit, Result
+from ..report import Result
 from ..series import Series, Subject, curves_only, group_by
 
 _AXIS_LABEL = "Offered load (messages per second)"
@@ -24,7 +24,7 @@ _OVERLOADED: dict[str, Any] = {"linestyle": "none", "markerfacecolor": "white", 
 
 def plots(subject: Subject) -> Iterator[Plot]:
     series, thinned = thin(curves(subject), MAX_PANELS)
-    bounded = {limit.metric for limit in _objectives(series)}
+    bounded = {metric for metric, _ in _objectives(series)}
     notes = ["Each marker is one run; lines join the medians of the sustained runs.", thinned]
     # The marks of several searches would bury each other, so only reports share their panel.
     panels = arrange(series, ["report", "definition"] if subject.scenario == "capacity" else None)
@@ -46,9 +46,7 @@ def plots(subject: Subject) -> Iterator[Plot]:
 
 
 def curves(subject: Subject) -> list[Series]:
-    usable = (
-        one for one in subject.results if _offered(one) and one.latency and one.latency.figures
-    )
+    usable = (one for one in subject.results if _offered(one) and one.latency)
     series = subject.split(usable, ["rate_per_sec"], latency=True)
     return curves_only(series, lambda one: len(set(map(_offered, one.results))) > 1)
 
@@ -59,12 +57,18 @@ def _titled(panel: Panel) -> Panel:
 
 
 def _offered(result: Result) -> float:
-    return (result.load and result.load.offered_per_sec) or 0
+    return result.child("load").number("offered_per_sec") or 0
 
 
-def _objectives(series: Sequence[Series]) -> list[Limit]:
-    limits = dict.fromkeys(limit for one in series for r in one.results for limit in r.slo)
-    return [limit for limit in limits if limit.metric in labels.LATENCY_METRICS]
+def _objectives(series: Sequence[Series]) -> dict[tuple[str, float], str]:
+    """The words of each objective on latency, by its metric and bound."""
+    return {
+        (limit.text("metric"), limit.required_number("bound")): labels.limits([limit])
+        for one in series
+        for result in one.results
+        for limit in result.child("params").children("slo")
+        if limit.text("metric") in labels.LATENCY_METRICS
+    }
 
 
 def _draw(metrics: Sequence[str], canvas: Canvas) -> Legend:
@@ -78,10 +82,10 @@ def _draw(metrics: Sequence[str], canvas: Canvas) -> Legend:
     if not all(result.sustained for _, series in lines for result in series.results):
         legend["hollow: not sustained"] = Line2D([], [], color="black", marker="o", **_OVERLOADED)
 
-    for limit in _objectives([series for _, series in lines]):
-        if limit.metric in metrics:
-            legend["latency objective"] = axes.axhline(limit.bound, color="black", linewidth=1.1)
-            _tag(axes, labels.limits([limit]), limit.bound)
+    for (metric, bound), text in _objectives([series for _, series in lines]).items():
+        if metric in metrics:
+            legend["latency objective"] = axes.axhline(bound, color="black", linewidth=1.1)
+            _tag(axes, text, bound)
     for row, (label, series) in enumerate(lines):
         if answers := [result for result in series.results if result.capacity]:
             colour = style.MUTED if by_metric else canvas.look(label)["color"]
@@ -89,7 +93,7 @@ def _draw(metrics: Sequence[str], canvas: Canvas) -> Legend:
 
     results = [result for series in canvas.page for result in series.results]
     values = [ns for r in results for m in metrics if (ns := r.latency_ns(m)) is not None]
-    bounds = [limit.bound for limit in _objectives(canvas.page) if limit.metric in metrics]
+    bounds = [bound for metric, bound in _objectives(canvas.page) if metric in metrics]
     # Room above the objective for its label.
     value_axis(axes, [*values, *bounds, *(bound * 1.3 for bound in bounds)], labels.duration)
     name = "Latency" if by_metric else f"{labels.metric(metrics[0])} latency"
@@ -154,8 +158,7 @@ def _load_axis(axes: Axes, rates: Sequence[float]) -> None:
     if high > 30 * low:
         axes.set_xscale("log")
         axes.set_xlim(low / 1.3, high * 1.3)
-        axes.xaxis.set_major_locator(LogLocator())
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: labels.count(value)))
+        axes.xaxis.set_major_formatter(lambda value, _: labels.count(value))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set_xlabel(_AXIS_LABEL)
     else:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from .. import histogram, style
+from .. import histogram, labels, style
 from ..drawing import Canvas, Legend, Plot
 from ..histogram import Histogram
 from ..layout import MAX_LINES, arrange, thin
-from ..model import Part, Result
+from ..node import Node
+from ..report import Result
 from ..series import Series, Subject, group_by
 from .percentiles import draw_curve, scale
 
@@ -15,24 +16,21 @@ def plots(subject: Subject) -> Iterator[Plot]:
     mixes = [result for result in subject.finals if _parts(result)]
     series, thinned = thin(subject.split(mixes, latency=True), others=3)
     notes = ["Each line ends at its slowest sample.", thinned]
-    if len({part.label for result in mixes for part in _parts(result)}) > MAX_LINES:
+    if len({labels.part(part) for result in mixes for part in _parts(result)}) > MAX_LINES:
         notes.append(f"Only the first {MAX_LINES} kinds of message are drawn.")
     if not all(result.sustained for one in series for result in one.results):
         notes.append("Includes runs that did not sustain their load.")
     yield Plot(subject, "Latency of each part of the mix", arrange(series, []), _draw, notes)
 
 
-def _parts(result: Result) -> list[Part]:
-    parts = result.load.parts if result.load else []
-    return [part for part in parts if part.latency and part.latency.encoded]
+def _parts(result: Result) -> list[Node]:
+    parts = result.child("load").children("parts")
+    return [part for part in parts if histogram.is_in(part.child("latency"))]
 
 
 def _histograms(series: Series) -> dict[str, Histogram]:
-    parts = group_by((p for result in series.results for p in _parts(result)), lambda p: p.label)
-    return {
-        label: histogram.merge(part.latency.histogram for part in found if part.latency)
-        for label, found in parts.items()
-    }
+    kinds = group_by((part for one in series.results for part in _parts(one)), labels.part)
+    return {k: histogram.merge(p.child("latency") for p in parts) for k, parts in kinds.items()}
 
 
 def _draw(canvas: Canvas) -> Legend:

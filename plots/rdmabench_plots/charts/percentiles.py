@@ -17,7 +17,7 @@ from ..series import Series, Subject
 
 
 def plots(subject: Subject) -> Iterator[Plot]:
-    usable = [result for result in subject.finals if result.latency and result.latency.encoded]
+    usable = [result for result in subject.finals if histogram.is_in(result.latency)]
     series, thinned = thin(subject.split(usable, latency=True), others=3)
     notes = [
         "Each line ends at its slowest sample.",
@@ -52,7 +52,7 @@ def _draw(canvas: Canvas) -> Legend:
 
 
 def _merged(series: Series) -> Histogram:
-    return histogram.merge(result.latency.histogram for result in series.results if result.latency)
+    return histogram.merge(result.latency for result in series.results)
 
 
 def _marked(xs: Sequence[float]) -> list[int]:

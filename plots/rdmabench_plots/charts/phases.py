@@ -1,6 +1,6 @@
 """Where a workload's time goes: a row for each phase, and a panel for each case."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
@@ -9,9 +9,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from .. import labels, style
 from ..drawing import Canvas, Legend, Plot
 from ..layout import Panel, labelled, thin
-from ..model import Phase, Result
+from ..node import Node
+from ..report import Result
 from ..series import Series, Subject, group_by, varying
-from ..table import shown
 
 _MAX_ROWS = 20
 # What the result's own latency spans, where no phase repeats it.
@@ -29,7 +29,9 @@ class _Row:
 
 
 def plots(subject: Subject) -> Iterator[Plot]:
-    found = subject.split(result for result in subject.finals if result.phases)
+    found = subject.split(
+        result for result in subject.finals if result.child("details").children("phases")
+    )
     series, thinned = thin([one for one in found if _rows(one)], others=3)
     if not series:
         return
@@ -48,40 +50,41 @@ def plots(subject: Subject) -> Iterator[Plot]:
     yield Plot(subject, "Phases", panels, _draw, notes, panel_inches=inches)
 
 
-def _phases(result: Result) -> list[Phase]:
+def _phases(result: Result) -> list[Node]:
+    phases = result.child("details").children("phases")
     if result.latency and result.scenario in _CYCLES:
-        return [*result.phases, Phase(_CYCLES[result.scenario], None, None, None, result.latency)]
-    return result.phases
+        whole = {"name": _CYCLES[result.scenario], "latency": result.latency.raw}
+        phases.append(Node(whole, result.where))
+    return phases
 
 
-def _median(values: Iterable[float | None]) -> float | None:
-    found = [value for value in values if value is not None]
+def _median(repeats: list[Node], key: str) -> float | None:
+    found = [value for one in repeats if (value := one.number(key)) is not None]
     return median(found) if found else None
 
 
 def _rows(series: Series) -> list[_Row]:
-    named = group_by((p for result in series.results for p in _phases(result)), lambda p: p.name)
+    named = group_by((p for r in series.results for p in _phases(r)), lambda p: p.text("name"))
     return [row for name, repeats in named.items() if (row := _row(name, repeats))]
 
 
-def _row(name: str, repeats: list[Phase]) -> _Row | None:
-    timed = [phase.latency.figures for phase in repeats if phase.latency]
-    p50, p99 = (_median(figures.get(key) for figures in timed) for key in ("p50", "p99"))
-    # One sample has no percentiles to speak of.
-    if p50 is not None and all(one.latency and one.latency.samples == 1 for one in repeats):
-        return _Row(name, p50, None, False, labels.duration(p50))
-    if p50 is not None:
-        tail = shown(p99, lambda ns: f", p99 {labels.duration(ns)}")
+def _row(name: str, repeats: list[Node]) -> _Row | None:
+    latencies = [phase.child("latency") for phase in repeats]
+    if (p50 := _median(latencies, "p50_ns")) is not None:
+        # One sample has no percentiles to speak of.
+        if all(latency.number("count") == 1 for latency in latencies):
+            return _Row(name, p50, None, False, labels.duration(p50))
+        p99 = _median(latencies, "p99_ns")
+        tail = "" if p99 is None else f", p99 {labels.duration(p99)}"
         return _Row(name, p50, p99, True, f"p50 {labels.duration(p50)}{tail}")
-    elapsed = _median(phase.elapsed_ns for phase in repeats)
-    if elapsed is None:
+    if (elapsed := _median(repeats, "elapsed_ns")) is None:
         return None
-    facts = [
-        labels.duration(elapsed),
-        shown(_median(phase.pages for phase in repeats), "{:,.0f} pages".format),
-        shown(_median(phase.gbits_per_sec for phase in repeats), labels.bandwidth),
-    ]
-    return _Row(name, elapsed, None, False, ", ".join(filter(None, facts)))
+    facts = [labels.duration(elapsed)]
+    if (pages := _median(repeats, "pages")) is not None:
+        facts.append(f"{pages:,.0f} pages")
+    if (gbits := _median(repeats, "gbits_per_sec")) is not None:
+        facts.append(labels.bandwidth(gbits))
+    return _Row(name, elapsed, None, False, ", ".join(facts))
 
 
 def _draw(canvas: Canvas) -> Legend:

@@ -1,12 +1,15 @@
 """A figure against each setting that was swept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import product
 
+from .. import style
 from ..axes import PARAMETERS, Parameter, defined, parameter_axis, value_axis
 from ..drawing import Canvas, Legend, Plot
 from ..layout import MAX_PANELS, arrange, thin
 from ..measures import BANDWIDTH, MESSAGE_RATE, Measure
+from ..node import Node
 from ..series import Series, Subject, curves_only, points
 
 REPEATS_NOTE = "Median of the repeats, with their range from lowest to highest."
@@ -22,11 +25,8 @@ def further_plots(subject: Subject) -> Iterator[Plot]:
 
 def swept(subject: Subject) -> list[Parameter]:
     """Those that take several values. Only `curves` knows whether all else stayed the same."""
-    return [
-        parameter
-        for parameter in ([] if subject.is_pool else PARAMETERS)
-        if len({result.params.get(parameter.key) for result in subject.finals} - {None}) > 1
-    ]
+    each = [] if subject.is_pool else [Node(r.params, f"{r.where}params.") for r in subject.finals]
+    return [p for p in PARAMETERS if len({params.number(p.key) for params in each} - {None}) > 1]
 
 
 def curves(subject: Subject, parameter: Parameter, measure: Measure) -> list[Series]:
@@ -50,24 +50,29 @@ def _plots(subject: Subject, measures: list[Measure]) -> Iterator[Plot]:
             repeated = any(len(s.results) > len(points(s, parameter.key, measure)) for s in series)
             notes = [REPEATS_NOTE if repeated else "", thinned, overload_note(subject)]
             title = f"{measure.title} by {parameter.title}"
-            yield Plot(subject, title, arrange(series), partial(_draw, parameter, measure), notes)
+            draw = partial(draw_sweep, parameter, {"": measure})
+            yield Plot(subject, title, arrange(series), draw, notes)
 
 
-def _draw(parameter: Parameter, measure: Measure, canvas: Canvas) -> Legend:
-    axes, legend = canvas.axes, Legend()
-    for label, series in canvas.panel.lines:
-        line, look = points(series, parameter.key, measure), canvas.look(label)
+def draw_sweep(parameter: Parameter, measures: Mapping[str, Measure], canvas: Canvas) -> Legend:
+    """A line for each series, or for each of several named measures of one."""
+    axes = canvas.axes
+    legend = Legend()
+    for (label, series), (index, name) in product(canvas.panel.lines, enumerate(measures)):
+        line = points(series, parameter.key, measures[name])
+        look = style.line(index) if name else canvas.look(label)
         xs = [point.x for point in line]
         every = 1 + len(xs) // 30
-        (legend[label],) = axes.plot(xs, [p.median for p in line], markevery=every, **look)
+        (legend[name or label],) = axes.plot(xs, [p.median for p in line], markevery=every, **look)
         if any(point.low < point.high for point in line):
             lows, highs = [p.low for p in line], [p.high for p in line]
             # A band over one point has no width but that of its edge.
             edge = 4 if len(line) == 1 else 0
             axes.fill_between(xs, lows, highs, color=look["color"], alpha=0.18, linewidth=edge)
-    everything = [point for one in canvas.page for point in points(one, parameter.key, measure)]
-    parameter_axis(axes, parameter, sorted({point.x for point in everything}))
-    values = [value for point in everything for value in (point.low, point.high)]
+    measure = next(iter(measures.values()))
+    page = [p for s in canvas.page for m in measures.values() for p in points(s, parameter.key, m)]
+    parameter_axis(axes, parameter, sorted({point.x for point in page}))
+    values = [value for point in page for value in (point.low, point.high)]
     own = [value for _, series in canvas.panel.lines for value in series.values(measure)]
     # On the shared scale, such a panel would be a flat line along its floor.
     dwarfed = not measure.logarithmic and max(own) < max(values) / 20

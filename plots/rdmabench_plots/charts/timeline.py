@@ -9,7 +9,8 @@ from ..axes import linear_x_axis, value_axis
 from ..drawing import Canvas, Legend, Plot
 from ..layout import Panel, arrange
 from ..measures import BANDWIDTH, MESSAGE_RATE, Measure
-from ..model import Interval, Result
+from ..node import Node
+from ..report import Result
 from ..series import Subject
 
 # A shorter run shows only how its few messages fell into intervals.
@@ -19,7 +20,7 @@ _MAX_REPEATS = 3
 
 
 def plots(subject: Subject) -> Iterator[Plot]:
-    usable = [result for result in subject.finals if len(result.intervals) >= _FEWEST_INTERVALS]
+    usable = [result for result in subject.finals if len(_intervals(result)) >= _FEWEST_INTERVALS]
     panels, notes = arrange(subject.split(usable), ["report"]), []
     if len(panels) > _MAX_CASES:
         notes.append(f"The {_MAX_CASES} least steady of {len(panels):,} cases are drawn.")
@@ -31,20 +32,24 @@ def plots(subject: Subject) -> Iterator[Plot]:
         )
     if len(panels) > 1:
         notes.append("Each panel has its own scale.")
-    has_payload = subject.scenario != "lat" and all(result.gbits_per_sec for result in usable)
+    has_payload = subject.scenario != "lat" and all(map(BANDWIDTH.of, usable))
     measure = BANDWIDTH if has_payload else MESSAGE_RATE
     yield Plot(subject, "Throughput through time", panels, partial(_draw, measure), notes)
 
 
-def _value(interval: Interval, measure: Measure) -> float:
+def _intervals(result: Result) -> list[Node]:
+    return [one for one in result.children("intervals") if one.number("elapsed_ns")]
+
+
+def _value(interval: Node, measure: Measure) -> float:
     if measure is BANDWIDTH:
-        return interval.gbits_per_sec
-    return interval.messages * 1e9 / interval.elapsed_ns
+        return interval.required_number("gbits_per_sec")
+    return interval.required_number("messages") * 1e9 / interval.required_number("elapsed_ns")
 
 
 def _unsteadiness(result: Result) -> float:
     """Mean deviation as a share of the mean. The last interval is cut short, and so noisy."""
-    rates = [_value(interval, MESSAGE_RATE) for interval in result.intervals[:-1]]
+    rates = [_value(interval, MESSAGE_RATE) for interval in _intervals(result)[:-1]]
     mean = fmean(rates)
     return fmean(abs(rate - mean) for rate in rates) / mean if mean else 0
 
@@ -58,8 +63,12 @@ def _draw(measure: Measure, canvas: Canvas) -> Legend:
     for label, series in canvas.panel.lines:
         results = sorted(series.results, key=_unsteadiness, reverse=True)[:_MAX_REPEATS]
         for index, result in enumerate(results):
-            xs = [x for i in result.intervals for x in (i.start_ns, i.start_ns + i.elapsed_ns)]
-            ys = [_value(interval, measure) for interval in result.intervals for _ in range(2)]
+            found = _intervals(result)
+            spans = [
+                (i.required_number("start_ns"), i.required_number("elapsed_ns")) for i in found
+            ]
+            xs = [x for start, length in spans for x in (start, start + length)]
+            ys = [_value(interval, measure) for interval in found for _ in range(2)]
             look = canvas.look(label)
             look.update(marker="", linewidth=0.8 if index else 1.7, alpha=0.45 if index else 1)
             (line,) = axes.plot(xs, ys, **look)
