@@ -5,11 +5,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use rdmabench::internals::{Clock, Recorder, Window};
+use rdmabench::internals::{Clock, Recorder, SendWindow};
 
 fn window(criterion: &mut Criterion) {
     for every in [1, 100] {
-        let mut window = Window::new(128, every, 1);
+        let mut window = SendWindow::new(128, every, 1);
         window.extend(u64::MAX);
         criterion.bench_function(&format!("window/signal every {every}"), |bencher| {
             bencher.iter(|| {

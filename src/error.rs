@@ -61,7 +61,7 @@ impl Error {
     }
 
     /// An error as the other end sent it: its text is not trusted, and its Ctrl-C is our failure.
-    pub fn heard(mut self) -> Self {
+    pub fn received_from_peer(mut self) -> Self {
         self.0.message = sanitise(&self.0.message);
         self.0.host = self.0.host.as_deref().map(sanitise);
         if matches!(self.kind(), Kind::Interrupted | Kind::Unmet) { self.with_kind(Kind::Failed) } else { self }

@@ -12,7 +12,7 @@ use crate::perftest::import::{Hints, Unit, import};
 use crate::plan::Case;
 use crate::plan::suite::{Overrides, Suite};
 use crate::report::Report;
-use crate::runner::Order;
+use crate::runner::Request_;
 use crate::stats::{Definition, Intervals, Recorder};
 use crate::{analysis, render};
 
@@ -69,7 +69,7 @@ fn frame(bytes: &[u8]) {
     let whole = [&(bytes.len() as u32).to_be_bytes()[..], &[2], bytes].concat();
     for mut pending in [bytes.to_vec(), whole] {
         while let Ok(Some(frame)) = Frame::split_from(&mut pending, LARGEST_FRAME) {
-            if let Ok(Order::Run(case)) = frame.decode() {
+            if let Ok(Request_::Run(case)) = frame.decode() {
                 resolve(&case);
             }
             if let Ok((recorder, intervals, elapsed_ns)) = frame.decode::<(Recorder, Intervals, u64)>() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::device::PathSettings;
+use crate::device::PathParams;
 use crate::plan::{Params, Wait};
 use crate::report::Outcome;
 use crate::units::{Length, format_duration, format_size, join};
@@ -70,7 +70,7 @@ fn extras(params: &Params) -> String {
         (params.relaxed_ordering, "relaxed-ordering"),
     ];
     let path = params.path;
-    let usual = PathSettings::default();
+    let usual = PathParams::default();
     let numbers = [
         ("sges", params.sges, 1),
         ("burst", params.burst.unwrap_or(1), 1),

@@ -130,14 +130,14 @@ impl FlowMatrix {
 mod tests {
     use super::*;
     use crate::plan::Params;
-    use crate::report::Flow;
+    use crate::report::Throughput;
 
     fn summary(pattern: Pattern, ranks: u32, gbits: impl Fn(Pair) -> u64) -> MeshCase {
         let case = Case::new(Scenario::Bw, Params::default());
         let mut matrix = FlowMatrix::new(ranks, &case);
         let mut outcome = Outcome::new(&case);
         for pair in (0..pattern.steps(ranks)).flat_map(|step| pattern.step(ranks, step)) {
-            outcome.flow = Flow::new(gbits(pair), gbits(pair) * 8, 64);
+            outcome.flow = Throughput::new(gbits(pair), gbits(pair) * 8, 64);
             matrix.add(pair, &outcome);
         }
         matrix.summary(

@@ -20,8 +20,8 @@ fn leave() -> ! {
     std::process::exit(130)
 }
 
-/// The client has `patience` to connect.
-pub fn serve(server: Server, port: u16, patience: Duration) -> Result<()> {
+/// The client has `time_limit` to connect.
+pub fn serve(server: Server, port: u16, time_limit: Duration) -> Result<()> {
     let mut secret = String::new();
     std::io::stdin().read_line(&mut secret).map_err(|error| failed!("cannot read the token: {error}"))?;
     let server = Server { token: Some(Token::new(&secret)?), once: true, ..server };
@@ -33,7 +33,7 @@ pub fn serve(server: Server, port: u16, patience: Duration) -> Result<()> {
         leave()
     };
     let await_client = move || {
-        std::thread::sleep(patience + Duration::from_secs(1));
+        std::thread::sleep(time_limit + Duration::from_secs(1));
         if !HAS_CLIENT.load(Ordering::Relaxed) {
             leave()
         }

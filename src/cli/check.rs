@@ -8,7 +8,7 @@ use super::measure::{Connection, Where};
 use crate::error::{Result, failed};
 use crate::host::console;
 use crate::host::signals;
-use crate::runner::{Checkup, Step};
+use crate::runner::{CheckReport, Step};
 
 #[derive(Args)]
 pub struct Check {
@@ -23,8 +23,8 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let reach = self.connection.reach(vec![self.place.target()?])?;
-        let mut checkup = Checkup::default();
+        let client_config = self.connection.client_config(vec![self.place.target()?])?;
+        let mut check_report = CheckReport::default();
         let mut printed = Ok(());
         let is_piped = self.json.as_deref() == Some(Path::new("-"));
         let mut show = |step: &Step| {
@@ -32,10 +32,10 @@ impl Check {
             if is_piped { console::note(&line) } else { printed = printed.clone().and(console::print(&(line + "\n"))) }
         };
         signals::catch()?;
-        let ending = checkup.run(&reach, &mut show);
+        let ending = check_report.run(&client_config, &mut show);
         let saved = match &self.json {
-            Some(_) if is_piped => console::print_json(&checkup),
-            Some(path) => std::fs::write(path, format!("{:#}\n", serde_json::json!(checkup)))
+            Some(_) if is_piped => console::print_json(&check_report),
+            Some(path) => std::fs::write(path, format!("{:#}\n", serde_json::json!(check_report)))
                 .map_err(|error| failed!("cannot write {} ({error}); give --json another path", path.display())),
             None => Ok(()),
         };

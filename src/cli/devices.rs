@@ -3,7 +3,7 @@
 use clap::Args;
 
 use crate::device::route::NO_DEVICE;
-use crate::device::verbs::Verbs;
+use crate::device::verbs::VerbsDevice;
 use crate::device::{Device, Endpoint, Port, shm, verbs};
 use crate::error::Result;
 use crate::host::console;
@@ -20,7 +20,7 @@ pub struct Devices {
 /// With the limit that only an open device can tell.
 fn probed(port: Port) -> Port {
     let endpoint = Endpoint { port: port.clone(), gid: None, gid_named: false, on_route: false };
-    Verbs::open(endpoint).map_or(port, |device| device.endpoint().port.clone())
+    VerbsDevice::open(endpoint).map_or(port, |device| device.endpoint().port.clone())
 }
 
 fn describe(port: &Port) -> String {

@@ -24,14 +24,14 @@ const REDRAW: Duration = Duration::from_millis(250);
 /// Positions are the milliseconds that the runs are expected to take.
 struct Bar {
     bar: ProgressBar,
-    stint: Arc<Mutex<Stint>>,
+    segment: Arc<Mutex<BarSegment>>,
     /// Ends the drawing thread when dropped.
     _stop: mpsc::Sender<()>,
 }
 
 /// The current run's part of the bar.
 #[derive(Clone, Copy, Default)]
-struct Stint {
+struct BarSegment {
     start: u64,
     width: u64,
     /// For a copy: its bytes, and when it began.
@@ -46,13 +46,13 @@ impl Bar {
     fn start(length: u64, progress: Arc<Progress>) -> Option<Self> {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {prefix}{eta} left").ok()?;
         let bar = ProgressBar::new(length).with_style(style);
-        let stint = Arc::<Mutex<Stint>>::default();
+        let segment = Arc::<Mutex<BarSegment>>::default();
         let (stop, stopped) = mpsc::channel();
         let drawn = bar.clone();
-        let shared = stint.clone();
+        let shared = segment.clone();
         let draw = move || {
             while stopped.recv_timeout(REDRAW) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let Stint { start, width, copying } = shared.lock().map(|stint| *stint).unwrap_or_default();
+                let BarSegment { start, width, copying } = shared.lock().map(|segment| *segment).unwrap_or_default();
                 let rate = copying
                     .map(|(bytes, began)| bytes as f64 * progress.get() * 8.0 / began.elapsed().as_nanos() as f64);
                 drawn.set_prefix(rate.map(|gbits| format!("{}, ", format_gbits(gbits))).unwrap_or_default());
@@ -61,7 +61,7 @@ impl Bar {
             }
         };
         std::thread::Builder::new().name("progress".into()).spawn(draw).ok()?;
-        Some(Self { bar, stint, _stop: stop })
+        Some(Self { bar, segment, _stop: stop })
     }
 }
 
@@ -123,13 +123,13 @@ impl Observer for Live {
     }
 
     fn starting(&mut self, case: &Case) {
-        if let Some(Bar { bar, stint, .. }) = &self.bar {
+        if let Some(Bar { bar, segment, .. }) = &self.bar {
             let copying = match &case.params.workload {
                 Some(Workload::Copy(copy)) => Some((copy.total_bytes, Instant::now())),
                 _ => None,
             };
-            if let Ok(mut stint) = stint.lock() {
-                *stint = Stint { start: stint.start + stint.width, width: weight(case), copying };
+            if let Ok(mut segment) = segment.lock() {
+                *segment = BarSegment { start: segment.start + segment.width, width: weight(case), copying };
             }
             bar.set_message(format!("{}, {}", printable(&case.name), format_size(case.params.size_bytes)));
         }

@@ -7,16 +7,16 @@ use clap::Args;
 
 use super::live::Live;
 use crate::control::{Address, DEFAULT_TIMEOUT, Token};
-use crate::device::route::Selection;
+use crate::device::route::PortSelection;
 use crate::error::{Result, usage};
 use crate::host::console;
 use crate::host::signals;
-use crate::plan::options::Recipe;
+use crate::plan::options::CaseOptions;
 use crate::plan::workload::options::Quorum;
 use crate::plan::{Case, Plan, Scenario};
 use crate::report::{Journal, Report};
 use crate::runner::ssh::{self, Login};
-use crate::runner::{self, Reach, Target};
+use crate::runner::{self, ClientConfig, Target};
 use crate::units::parse_duration;
 
 #[derive(Args, Clone, Debug, Default)]
@@ -34,8 +34,8 @@ pub struct DeviceOptions {
 }
 
 impl DeviceOptions {
-    pub fn selection(&self) -> Selection {
-        Selection { device: self.device.clone(), port: self.ib_port, gid_index: self.gid_index, needs_ipv6: false }
+    pub fn selection(&self) -> PortSelection {
+        PortSelection { device: self.device.clone(), port: self.ib_port, gid_index: self.gid_index, needs_ipv6: false }
     }
 }
 
@@ -71,7 +71,7 @@ impl Connection {
         }
     }
 
-    pub fn reach(&self, targets: Vec<Target>) -> Result<Reach> {
+    pub fn client_config(&self, targets: Vec<Target>) -> Result<ClientConfig> {
         let with_port = |target| match target {
             Target::Host(address) => address.with_port(self.port).map(Target::Host),
             Target::Local if self.port.is_some() || self.token_file.is_some() => {
@@ -83,7 +83,7 @@ impl Connection {
             Target::Ssh(login) => Ok(Target::Ssh(Login { port: self.port, ..login })),
             other => Ok(other),
         };
-        Ok(Reach {
+        Ok(ClientConfig {
             targets: targets.into_iter().map(with_port).collect::<Result<_>>()?,
             selection: self.device.selection(),
             token: self.token_file.as_deref().map(Token::read).transpose()?,
@@ -166,26 +166,27 @@ impl Output {
         Live::new(self.takes_stdout())
     }
 
-    pub fn run(&self, plan: &Plan, reach: &Reach, mut journal: Journal) -> Result<()> {
+    pub fn run(&self, plan: &Plan, client_config: &ClientConfig, mut journal: Journal) -> Result<()> {
         let mut folders = plan.cases.iter().filter_map(|case| case.store.clone());
-        let reach = Reach { store: folders.next(), ..reach.clone() };
-        if reach.store.is_some() && reach.targets.iter().any(|target| matches!(target, Target::Host(_))) {
+        let client_config = ClientConfig { store: folders.next(), ..client_config.clone() };
+        if client_config.store.is_some() && client_config.targets.iter().any(|target| matches!(target, Target::Host(_)))
+        {
             return Err(usage!("--dir is for a server that this command starts; give it to `rdmabench serve` instead"));
-        } else if folders.any(|folder| Some(folder) != reach.store) {
+        } else if folders.any(|folder| Some(folder) != client_config.store) {
             return Err(usage!("a server has one folder; give every case the same dir"));
         }
         signals::catch()?;
         let mut live = self.live();
-        let ending = runner::sweep(plan, &reach, &mut journal, &mut live);
+        let ending = runner::sweep(plan, &client_config, &mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)
     }
 }
 
 #[derive(Args)]
-pub struct Measure<R: Recipe> {
+pub struct Measure<R: CaseOptions> {
     #[command(flatten)]
-    recipe: R,
+    options: R,
     #[command(flatten)]
     place: Where,
     #[command(flatten)]
@@ -194,15 +195,15 @@ pub struct Measure<R: Recipe> {
     output: Output,
 }
 
-impl<R: Recipe> Measure<R> {
+impl<R: CaseOptions> Measure<R> {
     pub fn cases(&self, scenario: Scenario) -> Result<Vec<Case>> {
-        self.recipe.cases(scenario)
+        self.options.cases(scenario)
     }
 
     pub fn run(self, scenario: Scenario) -> Result<()> {
         let plan = Plan::new(None, self.cases(scenario)?)?;
-        let reach = self.connection.reach(vec![self.place.target()?])?;
-        self.output.run(&plan, &reach, self.output.journal()?)
+        let client_config = self.connection.client_config(vec![self.place.target()?])?;
+        self.output.run(&plan, &client_config, self.output.journal()?)
     }
 }
 
@@ -213,7 +214,7 @@ pub struct Replicate {
     #[arg(value_parser = Address::parse, value_name = "HOST", conflicts_with = "local")]
     hosts: Vec<Address>,
     #[command(flatten)]
-    recipe: Quorum,
+    options: Quorum,
     #[command(flatten)]
     own: OwnServer,
     #[command(flatten)]
@@ -226,10 +227,10 @@ impl Replicate {
     pub fn run(mut self) -> Result<()> {
         let targets = self.own.targets(self.hosts)?;
         if !self.own.local {
-            self.recipe.replicas.get_or_insert(targets.len() as u32);
+            self.options.replicas.get_or_insert(targets.len() as u32);
         }
-        let plan = Plan::new(None, self.recipe.cases(Scenario::Quorum)?)?;
-        let reach = self.connection.reach(targets)?;
-        self.output.run(&plan, &reach, self.output.journal()?)
+        let plan = Plan::new(None, self.options.cases(Scenario::Quorum)?)?;
+        let client_config = self.connection.client_config(targets)?;
+        self.output.run(&plan, &client_config, self.output.journal()?)
     }
 }

@@ -3,14 +3,14 @@
 use clap::{Args, Subcommand};
 
 use super::measure::{Connection, Output};
-use super::run::Chosen;
+use super::run::SuiteChoice;
 use crate::control::Address;
 use crate::error::{Result, usage};
 use crate::host::launcher::{self, Membership};
 use crate::host::{facts, signals};
-use crate::plan::options::{Recipe, Transfer};
+use crate::plan::options::{CaseOptions, Transfer};
 use crate::plan::{Pattern, Plan, Scenario};
-use crate::runner::mesh::Setup;
+use crate::runner::mesh::MeshConfig;
 use crate::units::parse_percent;
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ enum What {
     /// Bandwidth between the ranks
     Bw(Everywhere<Transfer>),
     /// A suite of lat and bw cases
-    Run(Everywhere<Chosen>),
+    Run(Everywhere<SuiteChoice>),
 }
 
 #[derive(Args)]
@@ -110,15 +110,22 @@ impl Mesh {
             .ok_or_else(|| usage!("say where rank 0 runs, with --coordinator HOST"))?
             .with_port(connection.port)?;
         connection.device.device = connection.device.device.map(|list| own_device(&list, membership)).transpose()?;
-        let setup = Setup { membership, coordinator, pattern, tolerance, plan, reach: connection.reach(Vec::new())? };
+        let config = MeshConfig {
+            membership,
+            coordinator,
+            pattern,
+            tolerance,
+            plan,
+            client_config: connection.client_config(Vec::new())?,
+        };
         facts::raise_file_limit();
         signals::catch()?;
         if membership.rank > 0 {
-            return setup.take_part();
+            return config.take_part();
         }
         let mut journal = output.journal()?;
         let mut live = output.live();
-        let ending = setup.coordinate(&mut journal, &mut live);
+        let ending = config.coordinate(&mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)
     }

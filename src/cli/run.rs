@@ -19,7 +19,7 @@ const SET_UP: Duration = Duration::from_millis(50);
 
 /// A suite, and which of its cases to run how.
 #[derive(Args)]
-pub struct Chosen {
+pub struct SuiteChoice {
     #[arg(help = format!("A TOML file, or a built-in suite: {}", built_in_names()))]
     suite: PathBuf,
     /// Run only cases with this text in their name, or in their scenario and verb; may be repeated
@@ -29,7 +29,7 @@ pub struct Chosen {
     overrides: Overrides,
 }
 
-impl Chosen {
+impl SuiteChoice {
     /// `given` wins over the suite's own connection settings.
     pub fn plan(&self, given: Connection) -> Result<(Plan, Connection)> {
         let Suite { name, connection, mut cases } = Suite::open(&self.suite, &self.overrides)?;
@@ -52,7 +52,7 @@ impl Chosen {
 #[command(after_help = "Options of lat and bw, such as --repeat or -D, replace the suite's own; --help lists them.")]
 pub struct Run {
     #[command(flatten)]
-    chosen: Chosen,
+    chosen: SuiteChoice,
     #[command(flatten)]
     place: Where,
     /// List the cases and estimate the time, without running them
@@ -88,8 +88,8 @@ impl Run {
         if self.dry_run {
             return console::print(&preview(&plan, &report));
         }
-        let reach = connection.reach(vec![self.place.target()?])?;
-        self.output.run(&plan, &reach, Journal::new(report, self.output.json.as_deref())?)
+        let client_config = connection.client_config(vec![self.place.target()?])?;
+        self.output.run(&plan, &client_config, Journal::new(report, self.output.json.as_deref())?)
     }
 }
 

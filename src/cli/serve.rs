@@ -15,7 +15,7 @@ use crate::host::cpu::Cores;
 use crate::host::{facts, signals};
 use crate::plan::options::count;
 use crate::runner::{Event, Server};
-use crate::scenario::{Quota, Store};
+use crate::scenario::{FileStore, ServerLimits};
 use crate::units::{Parsed, Sweep, format_bytes, format_duration, join, parse_cpus, parse_duration, parse_size};
 
 #[derive(Args)]
@@ -84,8 +84,8 @@ impl Serve {
         let server = Server {
             selection: device.selection(),
             cpus: cpu.map(|cores| cores.0),
-            quota: Quota { memory, threads: guards.max_threads, qps: guards.max_qps, time: guards.max_time },
-            store: guards.dir.map(|folder| Store::new(&folder, guards.overwrite)).transpose()?,
+            limits: ServerLimits { memory, threads: guards.max_threads, qps: guards.max_qps, time: guards.max_time },
+            store: guards.dir.map(|folder| FileStore::new(&folder, guards.overwrite)).transpose()?,
             allowed: guards.allow,
             token: guards.token_file.as_deref().map(Token::read).transpose()?,
             once,
@@ -99,9 +99,13 @@ impl Serve {
             .map(|end| format!("{} port {}", end.port.device, end.port.port))
             .collect();
         ports.dedup();
-        if let Some(patience) = attached {
+        if let Some(time_limit) = attached {
             // The client has a login here, and so needs no limits but the host's.
-            return super::attached::serve(Server { quota: Quota::NONE, ..server }, port.unwrap_or(0), patience);
+            return super::attached::serve(
+                Server { limits: ServerLimits::NONE, ..server },
+                port.unwrap_or(0),
+                time_limit,
+            );
         }
         let address =
             bind.map(|bind| bind.with_port(port)?.resolve(DEFAULT_TIMEOUT)).transpose()?.map(|addresses| addresses[0]);
@@ -122,11 +126,11 @@ fn policy(server: &Server) -> String {
             format!("{}{}", join(networks, ", "), if token.is_some() { ", with the token" } else { "" })
         }
     };
-    let Quota { memory, threads, qps, time } = server.quota;
+    let ServerLimits { memory, threads, qps, time } = server.limits;
     let memory = format_bytes(memory);
     let time = format_duration(time);
     let waiting = Server::MOST_WAITING;
-    let store = server.store.as_ref().map(|Store { folder, may_overwrite, .. }| {
+    let store = server.store.as_ref().map(|FileStore { folder, may_overwrite, .. }| {
         format!(
             "\nthey may {} files in {}",
             if *may_overwrite { "store and replace" } else { "store" },

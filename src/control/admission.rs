@@ -7,7 +7,7 @@ use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use super::{Control, Wire};
+use super::{Control, FramedSocket};
 use crate::error::{Error, Result, failed, usage};
 use crate::host::facts::hostname;
 use crate::plan::Role;
@@ -56,7 +56,7 @@ struct Hello {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Answer {
+enum Greeting {
     Challenge(Nonce),
     Welcome { hostname: String, proof: Option<Vec<u8>> },
     Busy,
@@ -64,28 +64,28 @@ enum Answer {
 }
 
 /// The client's side. `None` means that the server is busy.
-pub fn knock(mut wire: Wire, token: Option<&Token>, timeout: Duration) -> Result<Option<Control>> {
+pub fn handshake(mut socket: FramedSocket, token: Option<&Token>, timeout: Duration) -> Result<Option<Control>> {
     let deadline = Instant::now() + timeout;
-    wire.write_preamble(deadline)?;
-    wire.read_preamble(deadline)?;
+    socket.write_preamble(deadline)?;
+    socket.read_preamble(deadline)?;
     let ours = nonce()?;
     let mut theirs = None;
     loop {
-        match (wire.read_greeting(deadline)?, theirs) {
-            (Answer::Busy, _) => return Ok(None),
-            (Answer::Refused(error), _) => return Err(error.heard().on("the server")),
-            (Answer::Challenge(challenge), None) => {
+        match (socket.read_greeting(deadline)?, theirs) {
+            (Greeting::Busy, _) => return Ok(None),
+            (Greeting::Refused(error), _) => return Err(error.received_from_peer().on("the server")),
+            (Greeting::Challenge(challenge), None) => {
                 let proof =
                     token.map(|token| token.proof(Role::Client, &challenge, &ours).finalize().into_bytes().to_vec());
-                wire.write_greeting(&Hello { hostname: hostname(), timeout, nonce: ours, proof }, deadline)?;
+                socket.write_greeting(&Hello { hostname: hostname(), timeout, nonce: ours, proof }, deadline)?;
                 theirs = Some(challenge);
             }
-            (Answer::Welcome { hostname, proof }, Some(theirs)) => {
+            (Greeting::Welcome { hostname, proof }, Some(theirs)) => {
                 let proof = proof.unwrap_or_default();
                 if token.is_some_and(|token| token.proof(Role::Server, &theirs, &ours).verify_slice(&proof).is_err()) {
                     return Err(failed!("the server does not know the token; give both ends the same --token-file"));
                 }
-                return Control::start(wire, Role::Client, &hostname, timeout).map(Some);
+                return Control::start(socket, Role::Client, &hostname, timeout).map(Some);
             }
             _ => return Err(failed!("the server's greeting is out of order; run one version on both ends")),
         }
@@ -93,31 +93,31 @@ pub fn knock(mut wire: Wire, token: Option<&Token>, timeout: Duration) -> Result
 }
 
 /// A client that has proved itself, and waits to be let in.
-pub struct Visitor {
-    wire: Wire,
+pub struct PendingClient {
+    socket: FramedSocket,
     hello: Hello,
     proof: Option<Vec<u8>>,
 }
 
-impl Visitor {
+impl PendingClient {
     /// A stranger holds a place for no longer than this.
-    pub const PATIENCE: Duration = Duration::from_secs(3);
+    pub const TIMEOUT: Duration = Duration::from_secs(3);
 
     /// The server's side.
     pub fn receive(
-        mut wire: Wire,
+        mut socket: FramedSocket,
         token: Option<&Token>,
         longest_timeout: Duration,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Self> {
         let longest_timeout = longest_timeout.min(crate::units::LONGEST);
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + time_limit;
         let ours = nonce()?;
-        wire.write_preamble(deadline)?;
-        wire.read_preamble(deadline)?;
-        wire.write_greeting(&Answer::Challenge(ours), deadline)?;
-        let hello: Hello = wire.read_greeting(deadline)?;
-        let objection = match (token, &hello.proof) {
+        socket.write_preamble(deadline)?;
+        socket.read_preamble(deadline)?;
+        socket.write_greeting(&Greeting::Challenge(ours), deadline)?;
+        let hello: Hello = socket.read_greeting(deadline)?;
+        let refusal = match (token, &hello.proof) {
             (Some(_), None) => Some("this server needs a token; pass --token-file with the same file".into()),
             (None, Some(_)) => Some("this server has no token; start it with --token-file, or leave that out".into()),
             (Some(token), Some(proof))
@@ -131,33 +131,33 @@ impl Visitor {
             )),
             _ => None,
         };
-        if let Some(objection) = objection {
-            let error = failed!("{objection}");
-            let _ = wire.write_greeting(&Answer::Refused(error.clone()), deadline);
+        if let Some(refusal) = refusal {
+            let error = failed!("{refusal}");
+            let _ = socket.write_greeting(&Greeting::Refused(error.clone()), deadline);
             return Err(error);
         }
         let proof = token.map(|token| token.proof(Role::Server, &ours, &hello.nonce).finalize().into_bytes().to_vec());
-        Ok(Self { wire, hello, proof })
+        Ok(Self { socket, hello, proof })
     }
 
     /// Answers without reading or waiting. With no reason, the client hears "busy" and tries again.
-    pub fn turn_away(mut wire: Wire, reason: Option<Error>) {
+    pub fn refuse(mut socket: FramedSocket, reason: Option<Error>) {
         let now = Instant::now();
-        let _ = wire
+        let _ = socket
             .write_preamble(now)
-            .and_then(|()| wire.write_greeting(&reason.map_or(Answer::Busy, Answer::Refused), now));
+            .and_then(|()| socket.write_greeting(&reason.map_or(Greeting::Busy, Greeting::Refused), now));
         // Closing with unread bytes would reset the connection, and the answer with it.
-        let _ = wire.fill(now);
+        let _ = socket.fill(now);
     }
 
-    pub fn say_busy(self) {
-        let _ = self.wire.write_greeting(&Answer::Busy, Instant::now());
+    pub fn send_busy(self) {
+        let _ = self.socket.write_greeting(&Greeting::Busy, Instant::now());
     }
 
     pub fn admit(self) -> Result<Control> {
-        let Self { wire, hello, proof } = self;
-        wire.write_greeting(&Answer::Welcome { hostname: hostname(), proof }, Instant::now() + Self::PATIENCE)?;
-        Control::start(wire, Role::Server, &hello.hostname, hello.timeout)
+        let Self { socket, hello, proof } = self;
+        socket.write_greeting(&Greeting::Welcome { hostname: hostname(), proof }, Instant::now() + Self::TIMEOUT)?;
+        Control::start(socket, Role::Server, &hello.hostname, hello.timeout)
     }
 }
 
@@ -165,25 +165,26 @@ impl Visitor {
 mod tests {
     use super::*;
 
-    fn meet(client: Option<&str>, server: Option<&str>) -> Result<()> {
-        let (near, far) = Wire::pair()?;
+    fn barrier(client: Option<&str>, server: Option<&str>) -> Result<()> {
+        let (near, far) = FramedSocket::pair()?;
         let token = |secret: Option<&str>| secret.map(|secret| Token::new(secret).unwrap());
-        let time = Visitor::PATIENCE;
+        let time = PendingClient::TIMEOUT;
         std::thread::scope(|scope| {
-            scope
-                .spawn(|| Visitor::receive(far, token(server).as_ref(), time, time).and_then(Visitor::admit).map(drop));
-            knock(near, token(client).as_ref(), time).map(|control| assert!(control.is_some()))
+            scope.spawn(|| {
+                PendingClient::receive(far, token(server).as_ref(), time, time).and_then(PendingClient::admit).map(drop)
+            });
+            handshake(near, token(client).as_ref(), time).map(|control| assert!(control.is_some()))
         })
     }
 
     #[test]
     fn only_the_same_token_or_none_on_both_ends_gets_in() {
-        assert_eq!(meet(None, None), Ok(()));
-        assert_eq!(meet(Some("secret\r\n"), Some("secret")), Ok(()));
+        assert_eq!(barrier(None, None), Ok(()));
+        assert_eq!(barrier(Some("secret\r\n"), Some("secret")), Ok(()));
         for (client, server, reason) in
             [(Some("a"), Some("b"), "is wrong"), (None, Some("b"), "needs a token"), (Some("a"), None, "has no token")]
         {
-            assert!(meet(client, server).unwrap_err().to_string().contains(reason), "{reason}");
+            assert!(barrier(client, server).unwrap_err().to_string().contains(reason), "{reason}");
         }
     }
 }

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Wire;
-use super::wire::{Frame, Tag};
-use crate::engine::Alarm;
+use super::FramedSocket;
+use super::framing::{Frame, FrameKind};
+use crate::engine::Cancellation;
 use crate::error::{Error, Kind, Result, failed};
 use crate::host::facts::hostname;
 use crate::plan::Role;
@@ -22,30 +22,30 @@ use crate::units::format_duration;
 /// The ends talk in turn, so a longer queue than this is abuse.
 const QUEUE: usize = 8;
 /// How long an end that has failed waits to hear the other's side of it.
-const LAST_WORD: Duration = Duration::from_millis(500);
+const ABORT_TIMEOUT: Duration = Duration::from_millis(500);
 /// A live peer may need this long to register much memory, whatever the timeout.
-const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+const MIN_REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Rare, since each look may take a core from a measuring thread.
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 type Probe = Box<dyn Fn() -> Result<()> + Send>;
 
 /// How the peer's side ended.
-enum Parting {
+enum PeerExit {
     Aborted(Error),
     Lost(Error),
 }
 
 struct Shared {
-    writer: Mutex<Wire>,
-    alarm: Alarm,
+    writer: Mutex<FramedSocket>,
+    cancellation: Cancellation,
     timeout: Duration,
     peer_name: String,
     probe: Mutex<Option<Probe>>,
     deadline: Mutex<Option<(Instant, Error)>>,
-    parting: OnceLock<Parting>,
+    peer_exit: OnceLock<PeerExit>,
     /// The cause that this end has told the peer.
-    told: OnceLock<Error>,
+    abort_sent: OnceLock<Error>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -53,48 +53,50 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
-    fn write(&self, tag: Tag, message: &impl Serialize, patience: Duration) -> Result<()> {
+    fn write(&self, tag: FrameKind, message: &impl Serialize, time_limit: Duration) -> Result<()> {
         let frame = Frame::new(tag, message)?;
-        lock(&self.writer).write(&frame, Instant::now() + patience).map_err(|error| error.on(&self.peer_name))
+        lock(&self.writer).write(&frame, Instant::now() + time_limit).map_err(|error| error.on(&self.peer_name))
     }
 
-    fn tell(&self, cause: &Error) {
-        if self.told.set(cause.clone()).is_ok() {
-            let _ = self.write(Tag::Abort, cause, LAST_WORD);
+    fn send_abort(&self, cause: &Error) {
+        if self.abort_sent.set(cause.clone()).is_ok() {
+            let _ = self.write(FrameKind::Abort, cause, ABORT_TIMEOUT);
         }
     }
 
     /// Returns the cause that the peer gave for stopping.
-    fn listen(&self, wire: &mut Wire, inbox: &mpsc::SyncSender<Frame>) -> Result<Error> {
-        let pulse = (self.timeout / 4).min(Duration::from_secs(1));
-        let mut heard_at = Instant::now();
-        let mut beat_at = Instant::now() + pulse;
+    fn listen(&self, socket: &mut FramedSocket, arrivals_in: &mpsc::SyncSender<Frame>) -> Result<Error> {
+        let heartbeat = (self.timeout / 4).min(Duration::from_secs(1));
+        let mut received_at = Instant::now();
+        let mut heartbeat_at = Instant::now() + heartbeat;
         loop {
-            while let Some(frame) = wire.take_frame()? {
+            while let Some(frame) = socket.take_frame()? {
                 match frame.tag {
-                    Tag::Heartbeat => {}
-                    Tag::Abort => return frame.decode().map(Error::heard),
-                    Tag::Data => inbox.try_send(frame).map_err(|_| failed!("it sends control messages out of turn"))?,
+                    FrameKind::Heartbeat => {}
+                    FrameKind::Abort => return frame.decode().map(Error::received_from_peer),
+                    FrameKind::Data => {
+                        arrivals_in.try_send(frame).map_err(|_| failed!("it sends control messages out of turn"))?
+                    }
                 }
             }
-            if wire.fill(beat_at.min(heard_at + self.timeout))? {
-                heard_at = Instant::now();
-            } else if heard_at.elapsed() >= self.timeout && !wire.fill(Instant::now())? {
+            if socket.fill(heartbeat_at.min(received_at + self.timeout))? {
+                received_at = Instant::now();
+            } else if received_at.elapsed() >= self.timeout && !socket.fill(Instant::now())? {
                 return Err(failed!(
                     "nothing was heard for {}: the process there is stopped, or the host or the link is down. \
                      If it is only slow, raise --timeout",
                     format_duration(self.timeout)
                 ));
             }
-            if Instant::now() >= beat_at {
-                beat_at = Instant::now() + pulse;
+            if Instant::now() >= heartbeat_at {
+                heartbeat_at = Instant::now() + heartbeat;
                 // A failure shows on the reading side, which can say more.
-                let _ = self.write(Tag::Heartbeat, &(), pulse);
+                let _ = self.write(FrameKind::Heartbeat, &(), heartbeat);
                 if let Some(Err(error)) = lock(&self.probe).as_ref().map(|probe| probe()) {
-                    self.alarm.raise(error);
+                    self.cancellation.cancel(error);
                 }
                 if let Some((_, error)) = lock(&self.deadline).take_if(|(deadline, _)| Instant::now() >= *deadline) {
-                    self.alarm.raise(error);
+                    self.cancellation.cancel(error);
                 }
             }
         }
@@ -103,7 +105,7 @@ impl Shared {
 
 pub struct Control {
     shared: Arc<Shared>,
-    inbox: Mutex<mpsc::Receiver<Frame>>,
+    arrivals_in: Mutex<mpsc::Receiver<Frame>>,
     listener: Option<JoinHandle<()>>,
     role: Role,
     own_name: String,
@@ -113,44 +115,44 @@ pub struct Control {
 }
 
 impl Control {
-    pub(super) fn start(mut wire: Wire, role: Role, peer_hostname: &str, timeout: Duration) -> Result<Self> {
-        let local_ip = wire.local_ip();
-        let peer_ip = wire.peer_ip();
-        let (sender, inbox) = mpsc::sync_channel(QUEUE);
+    pub(super) fn start(mut socket: FramedSocket, role: Role, peer_hostname: &str, timeout: Duration) -> Result<Self> {
+        let local_ip = socket.local_ip();
+        let peer_ip = socket.peer_ip();
+        let (sender, arrivals_in) = mpsc::sync_channel(QUEUE);
         let shared = Arc::new(Shared {
-            writer: Mutex::new(wire.writer()?),
-            alarm: Alarm::default(),
+            writer: Mutex::new(socket.writer()?),
+            cancellation: Cancellation::default(),
             timeout,
             peer_name: role.other().on(&peer_hostname.chars().take(64).collect::<String>()),
             probe: Mutex::new(None),
             deadline: Mutex::new(None),
-            parting: OnceLock::new(),
-            told: OnceLock::new(),
+            peer_exit: OnceLock::new(),
+            abort_sent: OnceLock::new(),
         });
         let for_listener = shared.clone();
         let listen = move || {
             let shared = for_listener;
-            let ending = shared.listen(&mut wire, &sender);
+            let ending = shared.listen(&mut socket, &sender);
             let (Ok(cause) | Err(cause)) = ending.clone();
             let cause = cause.on(&shared.peer_name);
             // Echoing tells an end that has failed that its peer has nothing to add.
-            shared.tell(&cause);
-            let _ = shared.parting.set(if ending.is_ok() {
-                Parting::Aborted(cause.clone())
+            shared.send_abort(&cause);
+            let _ = shared.peer_exit.set(if ending.is_ok() {
+                PeerExit::Aborted(cause.clone())
             } else {
-                Parting::Lost(cause.clone())
+                PeerExit::Lost(cause.clone())
             });
-            shared.alarm.raise(cause);
+            shared.cancellation.cancel(cause);
         };
         let listener = std::thread::Builder::new().name("control".into()).spawn(listen);
         let listener = Some(listener.map_err(|error| failed!("cannot start a thread: {error}"))?);
-        let inbox = Mutex::new(inbox);
+        let arrivals_in = Mutex::new(arrivals_in);
         let own_name = role.on(&hostname());
-        Ok(Self { shared, inbox, listener, role, own_name, refused: AtomicBool::new(false), local_ip, peer_ip })
+        Ok(Self { shared, arrivals_in, listener, role, own_name, refused: AtomicBool::new(false), local_ip, peer_ip })
     }
 
-    pub fn alarm(&self) -> &Alarm {
-        &self.shared.alarm
+    pub fn cancellation(&self) -> &Cancellation {
+        &self.shared.cancellation
     }
 
     pub fn timeout(&self) -> Duration {
@@ -172,17 +174,18 @@ impl Control {
     }
 
     pub fn send(&self, message: &impl Serialize) -> Result<()> {
-        self.shared.write(Tag::Data, message, self.timeout())
+        self.shared.write(FrameKind::Data, message, self.timeout())
     }
 
     /// For a message that the peer owes soon.
     pub fn receive<T: DeserializeOwned>(&self) -> Result<T> {
-        let patience = self.timeout().max(LEAST_PATIENCE);
-        let deadline = Instant::now() + patience;
+        let time_limit = self.timeout().max(MIN_REPLY_TIMEOUT);
+        let deadline = Instant::now() + time_limit;
         self.receive_while(|| match Instant::now() < deadline {
             true => Ok(()),
             false => {
-                Err(failed!("it is alive, but has not answered for {}", format_duration(patience)).on(self.peer_name()))
+                Err(failed!("it is alive, but has not answered for {}", format_duration(time_limit))
+                    .on(self.peer_name()))
             }
         })
     }
@@ -194,7 +197,7 @@ impl Control {
 
     pub fn receive_while<T: DeserializeOwned>(&self, mut go_on: impl FnMut() -> Result<()>) -> Result<T> {
         loop {
-            if let Some(message) = self.receive_within(GLANCE)? {
+            if let Some(message) = self.receive_within(POLL_INTERVAL)? {
                 return Ok(message);
             }
             go_on()?;
@@ -202,9 +205,11 @@ impl Control {
     }
 
     pub fn receive_within<T: DeserializeOwned>(&self, time: Duration) -> Result<Option<T>> {
-        match lock(&self.inbox).recv_timeout(time) {
+        match lock(&self.arrivals_in).recv_timeout(time) {
             Ok(frame) => frame.decode().map(Some),
-            Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => self.alarm().check().map(|()| None),
+            Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
+                self.cancellation().check().map(|()| None)
+            }
         }
     }
 
@@ -218,7 +223,8 @@ impl Control {
             return Err(error.clone());
         }
         self.send(&ours)?;
-        let theirs = self.receive::<Result<T>>()?.map_err(|error| error.heard().with_kind(Kind::Unsupported));
+        let theirs =
+            self.receive::<Result<T>>()?.map_err(|error| error.received_from_peer().with_kind(Kind::Unsupported));
         self.refused.store(ours.is_err() || theirs.is_err(), Ordering::Relaxed);
         match (ours, theirs) {
             (Err(error), theirs) if self.role == Role::Client || theirs.is_ok() => Err(error),
@@ -227,7 +233,7 @@ impl Control {
     }
 
     /// As [`Self::exchange`], for a step that makes something to keep, of which the peer learns a part.
-    pub fn trade<K, T: Serialize + DeserializeOwned>(
+    pub fn exchange_part<K, T: Serialize + DeserializeOwned>(
         &self,
         ours: Result<K>,
         part: impl FnOnce(&K) -> T,
@@ -237,7 +243,7 @@ impl Control {
     }
 
     /// Returns when both ends have come this far.
-    pub fn meet(&self) -> Result<()> {
+    pub fn barrier(&self) -> Result<()> {
         self.exchange(Ok(()))
     }
 
@@ -252,17 +258,17 @@ impl Control {
         // A port that has gone down explains whatever failed on it.
         let health = lock(&self.shared.probe).as_ref().filter(|_| error.kind() == Kind::Failed).map(|probe| probe());
         let ours = health.and_then(Result::err).unwrap_or(error).on(&self.own_name);
-        self.shared.tell(&ours);
-        let deadline = Instant::now() + LAST_WORD;
-        while self.shared.parting.get().is_none() && Instant::now() < deadline {
+        self.shared.send_abort(&ours);
+        let deadline = Instant::now() + ABORT_TIMEOUT;
+        while self.shared.peer_exit.get().is_none() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
-        match (self.shared.parting.get(), self.shared.told.get()) {
+        match (self.shared.peer_exit.get(), self.shared.abort_sent.get()) {
             _ if ours.kind() == Kind::Interrupted => ours,
-            (Some(Parting::Lost(cause)), _) if ours.kind() == Kind::Failed => cause.clone(),
+            (Some(PeerExit::Lost(cause)), _) if ours.kind() == Kind::Failed => cause.clone(),
             // When both fail at once, the client's cause stands.
-            (Some(Parting::Aborted(cause)), _) if self.role == Role::Server => cause.clone(),
-            (_, told) => told.cloned().unwrap_or(ours),
+            (Some(PeerExit::Aborted(cause)), _) if self.role == Role::Server => cause.clone(),
+            (_, abort_sent) => abort_sent.cloned().unwrap_or(ours),
         }
     }
 
@@ -287,8 +293,8 @@ mod tests {
     use crate::error::unsupported;
 
     fn both<T: Send>(client: impl FnOnce(Control) -> T, server: impl FnOnce(Control) -> T + Send) -> (T, T) {
-        let (near, far) = Wire::pair().unwrap();
-        let start = |wire, role| Control::start(wire, role, "peer", Duration::from_secs(5)).unwrap();
+        let (near, far) = FramedSocket::pair().unwrap();
+        let start = |socket, role| Control::start(socket, role, "peer", Duration::from_secs(5)).unwrap();
         std::thread::scope(|scope| {
             let far = scope.spawn(|| server(start(far, Role::Server)));
             (client(start(near, Role::Client)), far.join().unwrap())

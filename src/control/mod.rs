@@ -1,13 +1,13 @@
 //! The TCP connection beside the RDMA one: versioned, length-limited messages between the two ends.
 
+mod address;
 mod admission;
 mod channel;
-mod dial;
-mod wire;
+mod framing;
 
-pub use self::admission::{Token, Visitor, knock};
+pub use self::address::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
+pub use self::admission::{PendingClient, Token, handshake};
 pub use self::channel::Control;
-pub use self::dial::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
-pub use self::wire::Wire;
+pub use self::framing::FramedSocket;
 #[cfg(any(test, feature = "internals"))]
-pub use self::wire::{Frame, LARGEST_FRAME};
+pub use self::framing::{Frame, LARGEST_FRAME};

@@ -3,13 +3,13 @@
 
 #[cfg(test)]
 mod conformance;
-mod kinds;
+mod counters;
+mod mr;
+mod opcode;
 mod port;
-mod region;
 pub mod route;
 pub mod shm;
 mod status;
-mod tallies;
 pub mod verbs;
 
 use std::net::{IpAddr, SocketAddr};
@@ -20,18 +20,18 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::kinds::{Op, Transport};
-pub use self::port::{Gid, GidKind, Limits, LinkLayer, Port};
-pub use self::region::{Access, Region, Registration, Span, Spans};
+pub use self::counters::{CounterKind, Counters, counter_change};
+pub use self::mr::{AccessFlags, MemoryRegion, MrHandle, Span, Spans};
+pub use self::opcode::{Opcode, Transport};
+pub use self::port::{DeviceLimits, Gid, GidType, LinkLayer, Port};
 pub use self::route::Endpoint;
-pub use self::status::{Failure, Status};
-pub use self::tallies::{Counters, Tallied, counter_change};
-pub use self::verbs::work::{Chain, Flags, Receive, Request};
+pub use self::status::{WcError, WcStatus};
+pub use self::verbs::work::{Chain, Receive, Request, SendFlags};
 use crate::error::{Error, Result, unsupported};
 use crate::host::memory::{Buffer, Pages};
 
 /// The bytes that a UD receive holds before its payload.
-pub const DATAGRAM_HEADER: usize = 40;
+pub const GRH_BYTES: usize = 40;
 
 /// An open port with one protection domain.
 pub trait Device: Sized + Send + Sync + 'static {
@@ -42,14 +42,14 @@ pub trait Device: Sized + Send + Sync + 'static {
     fn fresh(&self) -> Result<Self>;
     fn endpoint(&self) -> &Endpoint;
     fn allocate(len: usize, pages: Pages) -> Result<Buffer>;
-    fn register(&self, buffer: &Arc<Buffer>, range: Range<usize>, access: Access) -> Result<Region>;
-    fn create_queues(&self, spec: &QueuesSpec) -> Result<Self::Queues>;
+    fn register(&self, buffer: &Arc<Buffer>, range: Range<usize>, access: AccessFlags) -> Result<MemoryRegion>;
+    fn create_queues(&self, spec: &QpSpec) -> Result<Self::Queues>;
     /// The port's counters as they stand now.
     fn counters(&self) -> Counters;
     /// Fails once the device has reported an event that ends all traffic.
     fn check_health(&self) -> Result<()>;
 
-    fn region(&self, len: usize, pages: Pages, access: Access) -> Result<Region> {
+    fn region(&self, len: usize, pages: Pages, access: AccessFlags) -> Result<MemoryRegion> {
         self.register(&Arc::new(Self::allocate(len, pages)?), 0..len.max(1), access)
     }
 }
@@ -59,31 +59,38 @@ pub trait Device: Sized + Send + Sync + 'static {
 /// The memory that a request names must stay registered until the request has completed or the
 /// queues are dropped.
 pub trait Queues: Send {
-    type Completion: Completion;
+    type WorkCompletion: WorkCompletion;
 
     fn address(&self, qp: usize) -> QpAddress;
-    fn connect(&mut self, qp: usize, path: &Path, remote: &QpAddress) -> Result<()>;
+    fn connect(&mut self, qp: usize, path: &QpPath, remote: &QpAddress) -> Result<()>;
     /// These three connect through rdma_cm, which may lower the path's MTU and read depth.
-    fn listen(&mut self, _address: IpAddr) -> Result<Doorway> {
+    fn listen(&mut self, _address: IpAddr) -> Result<CmAddress> {
         Err(lacks_rdma_cm())
     }
-    fn dial(&mut self, _qp: usize, _from: IpAddr, _to: &Doorway, _path: &Path, _patience: &Patience) -> Result<Path> {
+    fn connect_to(
+        &mut self,
+        _qp: usize,
+        _from: IpAddr,
+        _to: &CmAddress,
+        _path: &QpPath,
+        _patience: &Patience,
+    ) -> Result<QpPath> {
         Err(lacks_rdma_cm())
     }
-    fn accept(&mut self, _qp: usize, _path: &Path, _patience: &Patience) -> Result<Path> {
+    fn accept(&mut self, _qp: usize, _path: &QpPath, _patience: &Patience) -> Result<QpPath> {
         Err(lacks_rdma_cm())
     }
     /// Returns a queue pair to the state that it was created in.
     fn reset(&mut self, qp: usize) -> Result<()>;
-    fn set_access(&mut self, qp: usize, access: Access) -> Result<()>;
+    fn set_access(&mut self, qp: usize, access: AccessFlags) -> Result<()>;
     /// Gives a datagram its destination. Connected queue pairs need none.
     fn aim(&self, qp: usize, request: &mut Request);
 
     /// Posts the tail of a [`Chain`] with one doorbell.
     fn post_send(&mut self, qp: usize, requests: &mut [Request]) -> Result<()>;
-    fn post_receive(&mut self, qp: usize, receives: &mut [Receive]) -> Result<()>;
-    fn poll_sent(&mut self, completions: &mut [Self::Completion]) -> Result<usize>;
-    fn poll_received(&mut self, completions: &mut [Self::Completion]) -> Result<usize>;
+    fn post_recv(&mut self, qp: usize, receives: &mut [Receive]) -> Result<()>;
+    fn poll_send_cq(&mut self, completions: &mut [Self::WorkCompletion]) -> Result<usize>;
+    fn poll_recv_cq(&mut self, completions: &mut [Self::WorkCompletion]) -> Result<usize>;
 
     /// Asks that the next completion end [`Self::sleep`]. Poll once more in between.
     fn arm(&mut self, solicited_only: bool) -> Result<()>;
@@ -95,40 +102,40 @@ fn lacks_rdma_cm() -> Error {
     unsupported!("this device has no rdma_cm")
 }
 
-pub trait Completion: Copy + Default + Send {
+pub trait WorkCompletion: Copy + Default + Send {
     fn id(&self) -> u64;
     /// When this is `Some`, nothing else but the id is valid.
-    fn failure(&self) -> Option<Failure>;
+    fn failure(&self) -> Option<WcError>;
     fn bytes(&self) -> usize;
     fn immediate(&self) -> Option<u32>;
 }
 
 #[derive(Clone, Debug)]
-pub struct QueuesSpec {
+pub struct QpSpec {
     pub transport: Transport,
     pub count: usize,
     pub send_depth: u32,
-    pub receive_depth: u32,
-    /// One receive queue, of `receive_depth`, serves all the queue pairs.
-    pub shared_receives: bool,
+    pub recv_depth: u32,
+    /// One receive queue, of `recv_depth`, serves all the queue pairs.
+    pub srq: bool,
     pub inline_bytes: u32,
-    pub pieces: u32,
+    pub sges: u32,
     /// What the peer may do through these queue pairs.
-    pub access: Access,
+    pub access: AccessFlags,
     pub events: bool,
     pub pkey_index: u16,
 }
 
-impl QueuesSpec {
-    pub fn reliable(count: usize, send_depth: u32, receive_depth: u32, access: Access) -> Self {
+impl QpSpec {
+    pub fn reliable(count: usize, send_depth: u32, recv_depth: u32, access: AccessFlags) -> Self {
         Self {
             transport: Transport::Rc,
             count,
             send_depth,
-            receive_depth,
-            shared_receives: false,
+            recv_depth,
+            srq: false,
             inline_bytes: 0,
-            pieces: 1,
+            sges: 1,
             access,
             events: false,
             pkey_index: 0,
@@ -139,14 +146,16 @@ impl QueuesSpec {
 /// What a peer needs to reach one queue pair.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct QpAddress {
-    pub number: u32,
-    pub first_packet: u32,
-    pub shm: Option<shm::Location>,
+    #[serde(rename = "number")]
+    pub qpn: u32,
+    #[serde(rename = "first_packet")]
+    pub psn: u32,
+    pub shm: Option<shm::ShmAddress>,
 }
 
 /// Where rdma_cm listens, and the private data that it admits.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Doorway {
+pub struct CmAddress {
     address: SocketAddr,
     secret: [u8; 16],
 }
@@ -159,16 +168,16 @@ pub struct Patience<'a> {
 
 /// How packets travel to the peer.
 #[derive(Clone, Debug)]
-pub struct Path {
+pub struct QpPath {
     pub peer: Endpoint,
     pub mtu: u32,
     pub outstanding_reads: u8,
-    pub settings: PathSettings,
+    pub settings: PathParams,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct PathSettings {
+pub struct PathParams {
     pub service_level: u8,
     pub traffic_class: u8,
     pub flow_label: u32,
@@ -178,7 +187,7 @@ pub struct PathSettings {
     pub retry_count: u8,
 }
 
-impl Default for PathSettings {
+impl Default for PathParams {
     fn default() -> Self {
         Self { service_level: 0, traffic_class: 0, flow_label: 0, pkey_index: 0, qp_timeout: 14, retry_count: 7 }
     }

@@ -19,7 +19,7 @@ pub struct Port {
     pub numa_node: Option<u32>,
     /// The kernel does the card's work: Soft-RoCE or Soft-iWARP.
     pub software: bool,
-    pub limits: Limits,
+    pub limits: DeviceLimits,
     pub gids: Vec<Gid>,
 }
 
@@ -54,7 +54,7 @@ impl fmt::Display for LinkLayer {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
+pub struct DeviceLimits {
     pub max_qps: u32,
     pub max_depth: u32,
     pub max_cq_entries: u32,
@@ -73,7 +73,7 @@ pub struct Limits {
 pub struct Gid {
     pub index: u8,
     pub gid: Ipv6Addr,
-    pub gid_type: GidKind,
+    pub gid_type: GidType,
 }
 
 impl Gid {
@@ -91,13 +91,14 @@ impl fmt::Display for Gid {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum GidKind {
+#[schemars(rename = "GidKind")]
+pub enum GidType {
     Ib,
     RoceV1,
     RoceV2,
 }
 
-impl fmt::Display for GidKind {
+impl fmt::Display for GidType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Ib => "IB",

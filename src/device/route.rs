@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gid, GidKind, LinkLayer, Port, shm, verbs};
+use super::{Gid, GidType, LinkLayer, Port, shm, verbs};
 use crate::error::{Result, failed, usage};
 use crate::units::join;
 
@@ -18,7 +18,7 @@ pub const NO_DEVICE: &str = "this host has no RDMA device. Load your card's driv
 
 /// What the user fixed with `-d`, `-i` and `-x`.
 #[derive(Clone, Debug, Default)]
-pub struct Selection {
+pub struct PortSelection {
     pub device: Option<String>,
     pub port: Option<u8>,
     pub gid_index: Option<u8>,
@@ -56,7 +56,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-impl Selection {
+impl PortSelection {
     /// The endpoints of this host that fit, those nearest the control connection's `address` first.
     pub fn candidates(&self, address: Option<IpAddr>) -> Result<Vec<Endpoint>> {
         let ports = if self.device.as_deref() == Some(shm::NAME) { vec![shm::port()] } else { verbs::ports()? };
@@ -158,7 +158,7 @@ fn fit(ours: &Endpoint, theirs: &Endpoint) -> Option<impl Ord + use<>> {
     (a.gid_type == b.gid_type && a.ip().is_ipv4() == b.ip().is_ipv4()).then_some((
         on_route,
         routable,
-        a.gid_type == GidKind::RoceV2,
+        a.gid_type == GidType::RoceV2,
         a.ip().is_ipv4(),
         shared_prefix,
     ))
@@ -169,14 +169,14 @@ mod tests {
     use super::*;
 
     fn roce(device: &str, addresses: &[&str]) -> Port {
-        let both_versions = addresses.iter().flat_map(|gid| [(gid, GidKind::RoceV1), (gid, GidKind::RoceV2)]);
+        let both_versions = addresses.iter().flat_map(|gid| [(gid, GidType::RoceV1), (gid, GidType::RoceV2)]);
         let gids =
             both_versions.zip(0..).map(|((gid, gid_type), index)| Gid { index, gid: gid.parse().unwrap(), gid_type });
         Port { device: device.into(), link_layer: LinkLayer::Ethernet, gids: gids.collect(), ..shm::port() }
     }
 
     fn endpoints(ports: Vec<Port>) -> Vec<Endpoint> {
-        Selection::default().narrow(ports).unwrap()
+        PortSelection::default().narrow(ports).unwrap()
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use crate::error::{Error, failed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum WcStatus {
     LocalLength,
     LocalOperation,
     LocalProtection,
@@ -19,12 +19,12 @@ pub enum Status {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure {
-    pub status: Status,
+pub struct WcError {
+    pub status: WcStatus,
     pub vendor_code: u32,
 }
 
-impl Status {
+impl WcStatus {
     fn diagnosis(self) -> (&'static str, &'static str) {
         match self {
             Self::LocalLength => (
@@ -74,12 +74,12 @@ impl Status {
     }
 }
 
-impl Failure {
+impl WcError {
     /// `what` is the kind of request, such as "write" or "receive".
     #[cold]
     pub fn explain(self, what: &str, qp: usize) -> Error {
         let (cause, remedy) = self.status.diagnosis();
-        let status = if let Status::Other(code) = self.status { format!(", status {code}") } else { String::new() };
+        let status = if let WcStatus::Other(code) = self.status { format!(", status {code}") } else { String::new() };
         let vendor =
             if self.vendor_code == 0 { String::new() } else { format!(", vendor code {:#x}", self.vendor_code) };
         failed!("a {what} on queue pair {qp} failed ({cause}{status}{vendor}): {remedy}")

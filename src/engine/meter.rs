@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::watch::{Watch, Watchdog};
+use super::watchdog::{MeterConfig, Watchdog};
 use crate::device::Queues;
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
@@ -22,7 +22,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 /// What a window held.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct Measurement {
     pub start: Ticks,
     pub end: Ticks,
     pub messages: u64,
@@ -32,7 +32,7 @@ pub struct Tally {
     pub samples: Vec<u64>,
 }
 
-impl Tally {
+impl Measurement {
     pub fn elapsed_ns(&self) -> u64 {
         Clock::get().nanos_between(self.start, self.end)
     }
@@ -40,8 +40,8 @@ impl Tally {
 
 pub struct Meter<'a> {
     pub clock: Clock,
-    watch: Watch<'a>,
-    tally: Tally,
+    watch: MeterConfig<'a>,
+    measurement: Measurement,
     /// A count here is that of all the thread's queue pairs together.
     goal: Option<Length>,
     deadline: Ticks,
@@ -53,16 +53,16 @@ pub struct Meter<'a> {
     empty_polls: u64,
     armed: bool,
     watchdog: Watchdog,
-    patient: bool,
+    expects_silence: bool,
     is_alive: bool,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(watch: Watch<'a>) -> Self {
+    pub fn new(watch: MeterConfig<'a>) -> Self {
         Self {
             clock: Clock::get(),
             watch,
-            tally: Tally::default(),
+            measurement: Measurement::default(),
             goal: None,
             deadline: Ticks::MAX,
             expired: false,
@@ -73,7 +73,7 @@ impl<'a> Meter<'a> {
             empty_polls: 0,
             armed: false,
             watchdog: Watchdog::default(),
-            patient: false,
+            expects_silence: false,
             is_alive: false,
         }
     }
@@ -86,7 +86,7 @@ impl<'a> Meter<'a> {
         #[cfg(test)]
         crate::testing::windows::set_open(true);
         let start = self.clock.now();
-        self.tally.start = start;
+        self.measurement.start = start;
         self.tick_at = start + first_tick;
         self.deadline = start.saturating_add(length);
         start
@@ -94,57 +94,57 @@ impl<'a> Meter<'a> {
 
     /// Closes the window. The meter can still be waited on.
     pub fn stop(&mut self) {
-        self.tally.end = self.clock.now_ordered();
+        self.measurement.end = self.clock.now_ordered();
         #[cfg(test)]
         crate::testing::windows::set_open(false);
-        self.tally.intervals.add(self.ticked_ns, self.tally.messages - self.binned);
-        self.binned = self.tally.messages;
+        self.measurement.intervals.add(self.ticked_ns, self.measurement.messages - self.binned);
+        self.binned = self.measurement.messages;
     }
 
-    pub fn into_tally(self) -> Tally {
-        self.tally
+    pub fn into_measurement(self) -> Measurement {
+        self.measurement
     }
 
-    pub fn finish(mut self) -> Tally {
+    pub fn finish(mut self) -> Measurement {
         self.stop();
-        self.tally
+        self.measurement
     }
 
     /// For progress that is not a counted message.
-    pub fn note_life(&mut self) -> Result<()> {
+    pub fn note_progress(&mut self) -> Result<()> {
         self.is_alive = true;
         self.observe(self.clock.now())
     }
 
     /// While patient, a lack of messages is no fault: it is for the peer to notice.
     #[inline]
-    pub fn set_patient(&mut self, patient: bool) {
-        self.patient = patient;
+    pub fn expect_silence(&mut self, expects_silence: bool) {
+        self.expects_silence = expects_silence;
     }
 
     #[inline(always)]
     pub fn count(&mut self, messages: u64) {
-        self.tally.messages += messages;
+        self.measurement.messages += messages;
     }
 
     #[inline(always)]
     pub fn messages(&self) -> u64 {
-        self.tally.messages
+        self.measurement.messages
     }
 
     #[inline(always)]
     pub fn record(&mut self, start: Ticks, end: Ticks) {
         let nanos = self.clock.nanos_between(start, end);
-        self.tally.latency.record(nanos);
-        if self.tally.samples.len() < self.tally.samples.capacity() {
-            self.tally.samples.push(nanos);
+        self.measurement.latency.record(nanos);
+        if self.measurement.samples.len() < self.measurement.samples.capacity() {
+            self.measurement.samples.push(nanos);
         }
     }
 
     /// Makes room, in memory that is touched already, for so many samples.
     pub fn keep_samples(&mut self, count: usize) {
-        self.tally.samples = vec![u64::MAX; count];
-        self.tally.samples.clear();
+        self.measurement.samples = vec![u64::MAX; count];
+        self.measurement.samples.clear();
     }
 
     /// The time of a poll that has just found something.
@@ -152,7 +152,7 @@ impl<'a> Meter<'a> {
     /// A processor that guesses the find may read the clock before it, unless a fence holds it back. After
     /// a long wait it guesses another empty poll, and the fence would only add its own cost to the sample.
     #[inline(always)]
-    pub fn time_of_find(&mut self) -> Ticks {
+    pub fn completion_time(&mut self) -> Ticks {
         if std::mem::take(&mut self.empty_polls) >= LONG_WAIT { self.clock.now() } else { self.clock.now_ordered() }
     }
 
@@ -207,10 +207,10 @@ impl<'a> Meter<'a> {
 
     #[cold]
     fn tick(&mut self, now: Ticks) -> Result<()> {
-        let now_ns = self.clock.nanos_between(self.tally.start, now);
-        let fresh = self.tally.messages - self.binned;
-        self.tally.intervals.add(self.ticked_ns, fresh);
-        self.binned = self.tally.messages;
+        let now_ns = self.clock.nanos_between(self.measurement.start, now);
+        let fresh = self.measurement.messages - self.binned;
+        self.measurement.intervals.add(self.ticked_ns, fresh);
+        self.binned = self.measurement.messages;
         self.ticked_ns = now_ns;
         if now >= self.deadline {
             self.expired = true;
@@ -220,12 +220,12 @@ impl<'a> Meter<'a> {
         self.tick_at = (now + self.clock.ticks(to_next_grain)).min(self.deadline);
         if let (Some(progress), Some(goal)) = (self.watch.progress, self.goal) {
             progress.set(match goal {
-                Length::Count(count) => self.tally.messages as f64 / count as f64,
+                Length::Count(count) => self.measurement.messages as f64 / count as f64,
                 Length::Time(time) => now_ns as f64 / time.as_nanos() as f64,
             });
         }
-        self.watch.alarm.check()?;
-        if std::mem::take(&mut self.is_alive) || fresh > 0 || self.patient {
+        self.watch.cancellation.check()?;
+        if std::mem::take(&mut self.is_alive) || fresh > 0 || self.expects_silence {
             self.watchdog.feed(now_ns);
         }
         self.watchdog.check(now_ns, &self.watch)

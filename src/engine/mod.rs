@@ -1,29 +1,29 @@
 //! The measuring loops, generic over the device. Once a [`Meter`] has started, nothing here
 //! allocates, locks or makes a system call, unless it is told to sleep or something has gone wrong.
 
-mod alarm;
-mod audit;
+mod cancellation;
 mod fanout;
 mod meter;
-mod pace;
+mod open_loop;
 mod payload;
+pub mod ping_pong;
 mod pipe;
-pub mod rally;
 mod receiver;
 mod schedule;
 mod sender;
 pub mod stream;
-mod watch;
+mod verifier;
+mod watchdog;
 mod window;
 
-pub use alarm::Alarm;
-pub use audit::{Audit, Findings};
-pub use fanout::{Answer, Fanout};
-pub use meter::{Meter, Tally};
-pub use pace::{Pace, Served};
-pub use payload::{Layout, Outgoing, Slots};
-pub use pipe::{Errand, Pipe, PipeSpec};
-pub use receiver::{Arrivals, Inbox, Markers, Receiver, ReceiverSpec};
-pub use sender::{Same, Sender, SenderSpec, Traffic};
-pub use watch::{Finish, Progress, Watch};
-pub use window::Window;
+pub use cancellation::Cancellation;
+pub use fanout::{FanoutCompletion, FanoutSender};
+pub use meter::{Measurement, Meter};
+pub use open_loop::{OpenLoop, PartResult};
+pub use payload::{SendBuffers, SlotBuffer, SlotLayout};
+pub use pipe::{MessageQp, MessageQpSpec, Operation};
+pub use receiver::{ArrivalPoller, ArrivalTimes, LastBytePoller, Receiver, ReceiverSpec};
+pub use sender::{NoHooks, SendHooks, Sender, SenderSpec};
+pub use verifier::{Verification, Verifier};
+pub use watchdog::{MeterConfig, PeerTotal, Progress};
+pub use window::SendWindow;

@@ -2,24 +2,24 @@
 
 use std::collections::VecDeque;
 
-use super::{Inbox, Layout, Meter, Receiver, ReceiverSpec, Sender, SenderSpec, Slots, Traffic};
-use crate::device::{Flags, Op, Queues, Region, Request, Span};
+use super::{ArrivalPoller, Meter, Receiver, ReceiverSpec, SendHooks, Sender, SenderSpec, SlotBuffer, SlotLayout};
+use crate::device::{MemoryRegion, Opcode, Queues, Request, SendFlags, Span};
 use crate::error::Result;
 use crate::host::memory::Buffer;
 
 const POLL_BATCH: usize = 64;
 
 #[derive(Clone, Copy)]
-pub struct Errand {
-    pub op: Op,
+pub struct Operation {
+    pub op: Opcode,
     pub local: Span,
     pub remote: Span,
-    pub flags: Flags,
+    pub flags: SendFlags,
 }
 
-impl Errand {
-    pub fn new(op: Op, local: Span, remote: Span) -> Self {
-        Self { op, local, remote, flags: Flags::NONE }
+impl Operation {
+    pub fn new(op: Opcode, local: Span, remote: Span) -> Self {
+        Self { op, local, remote, flags: SendFlags::NONE }
     }
 
     pub(super) fn write_into(&self, request: &mut Request) {
@@ -29,49 +29,49 @@ impl Errand {
     }
 }
 
-struct Errands(VecDeque<Errand>);
+struct OperationQueue(VecDeque<Operation>);
 
-impl Traffic for Errands {
+impl SendHooks for OperationQueue {
     #[inline]
-    fn prepare(&mut self, _: usize, _: u64, request: &mut Request, flags: Flags) -> Flags {
-        self.0.pop_front().inspect(|errand| errand.write_into(request)).map_or(flags, |errand| errand.flags)
+    fn prepare(&mut self, _: usize, _: u64, request: &mut Request, flags: SendFlags) -> SendFlags {
+        self.0.pop_front().inspect(|operation| operation.write_into(request)).map_or(flags, |operation| operation.flags)
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct PipeSpec {
+pub struct MessageQpSpec {
     pub depth: u32,
     pub signal_every: u32,
     pub post_list: u32,
     /// The slots for messages, each way.
-    pub messages: Layout,
+    pub messages: SlotLayout,
 }
 
-pub struct Pipe<Q: Queues> {
+pub struct MessageQp<Q: Queues> {
     // Dropped first: the device stops before its memory goes.
     pub queues: Q,
     sender: Sender<Q>,
-    errands: Errands,
+    operations: OperationQueue,
     queued: u64,
     completed: u64,
-    outbox: Slots,
+    outbox: SlotBuffer,
     /// For each slot of the outbox, how many errands must have completed before it is free.
     frees_at: VecDeque<(usize, u64)>,
     receiver: Receiver<Q>,
     unread: std::ops::Range<usize>,
     /// This end only answers, so a silent peer is for the peer to notice.
     answers: bool,
-    _regions: [Region; 2],
+    _regions: [MemoryRegion; 2],
 }
 
-impl<Q: Queues> Pipe<Q> {
+impl<Q: Queues> MessageQp<Q> {
     /// Each region holds `spec.messages`.
-    pub fn new(mut queues: Q, spec: PipeSpec, regions: [Region; 2], answers: bool) -> Result<Self> {
-        let PipeSpec { depth, signal_every, post_list, messages } = spec;
-        let [outbox, inbox] = regions.each_ref().map(|region| Slots::new(region, messages));
+    pub fn new(mut queues: Q, spec: MessageQpSpec, regions: [MemoryRegion; 2], answers: bool) -> Result<Self> {
+        let MessageQpSpec { depth, signal_every, post_list, messages } = spec;
+        let [outbox, arrivals_in] = regions.each_ref().map(|region| SlotBuffer::new(region, messages));
         let receiving = ReceiverSpec {
-            op: Op::Send,
-            rings: 1,
+            op: Opcode::Send,
+            recv_queues: 1,
             depth: messages.slots as u32,
             post_list: 1,
             poll_batch: POLL_BATCH,
@@ -81,20 +81,20 @@ impl<Q: Queues> Pipe<Q> {
         };
         let sending = SenderSpec {
             op: None,
-            lanes: 1,
+            qps: 1,
             depth,
             signal_every,
             post_list,
             poll_batch: POLL_BATCH,
-            pieces: 1,
-            flags: Flags::NONE,
+            sges: 1,
+            flags: SendFlags::NONE,
             time_every: None,
         };
         Ok(Self {
             sender: Sender::new(&queues, sending, |_, _| ()),
-            receiver: Receiver::new(&mut queues, receiving, inbox, None)?,
+            receiver: Receiver::new(&mut queues, receiving, arrivals_in, None)?,
             queues,
-            errands: Errands(VecDeque::with_capacity(2 * depth as usize + messages.slots)),
+            operations: OperationQueue(VecDeque::with_capacity(2 * depth as usize + messages.slots)),
             queued: 0,
             completed: 0,
             outbox,
@@ -106,16 +106,16 @@ impl<Q: Queues> Pipe<Q> {
     }
 
     /// Returns what [`Self::completed`] will have reached once it is done.
-    pub fn push(&mut self, errand: Errand) -> u64 {
-        self.errands.0.push_back(errand);
+    pub fn push(&mut self, operation: Operation) -> u64 {
+        self.operations.0.push_back(operation);
         self.queued += 1;
         self.queued
     }
 
     /// Starts on all that was pushed. What does not fit follows as room is made.
     pub fn flush(&mut self) -> Result<()> {
-        self.sender.extend(self.errands.0.len() as u64);
-        self.sender.fill(&mut self.queues, &mut self.errands)
+        self.sender.extend(self.operations.0.len() as u64);
+        self.sender.fill(&mut self.queues, &mut self.operations)
     }
 
     pub fn completed(&self) -> u64 {
@@ -124,10 +124,10 @@ impl<Q: Queues> Pipe<Q> {
 
     /// Polls for completions, and rests if there were none.
     pub fn turn(&mut self, meter: &mut Meter) -> Result<()> {
-        let completed = self.sender.reap(&mut self.queues, &mut self.errands, meter)?;
+        let completed = self.sender.reap(&mut self.queues, &mut self.operations, meter)?;
         self.completed += completed;
-        meter.set_patient(self.answers && self.completed == self.queued);
-        if completed > 0 { meter.note_life() } else { meter.idle(&mut self.queues).map(drop) }
+        meter.expect_silence(self.answers && self.completed == self.queued);
+        if completed > 0 { meter.note_progress() } else { meter.idle(&mut self.queues).map(drop) }
     }
 
     /// Carries out all that was pushed.
@@ -147,7 +147,7 @@ impl<Q: Queues> Pipe<Q> {
         }
         let offset = self.outbox.layout.offset(0, slot);
         compose(&self.outbox.buffer, offset);
-        let frees_at = self.push(Errand::new(Op::Send, self.outbox.spans.part(0, offset, len), Span::default()));
+        let frees_at = self.push(Operation::new(Opcode::Send, self.outbox.spans.part(0, offset, len), Span::default()));
         self.frees_at.push_back((slot, frees_at));
         self.flush()
     }
@@ -165,7 +165,7 @@ impl<Q: Queues> Pipe<Q> {
         let (buffer, offset) = self.receiver.payload(place);
         let taken = take(buffer, offset);
         self.receiver.release(&mut self.queues, place)?;
-        meter.note_life().map(|()| Some(taken))
+        meter.note_progress().map(|()| Some(taken))
     }
 
     pub fn hear_with<T>(&mut self, meter: &mut Meter, mut take: impl FnMut(&Buffer, usize) -> T) -> Result<T> {

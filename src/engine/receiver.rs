@@ -4,18 +4,18 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::payload::Cursor;
-use super::{Audit, Slots};
-use crate::device::{Chain, Completion, Failure, Op, Queues, Receive, Span, Status};
+use super::{SlotBuffer, Verifier};
+use crate::device::{Chain, Opcode, Queues, Receive, Span, WcError, WcStatus, WorkCompletion};
 use crate::error::{Error, Result, failed};
 use crate::host::clock::{Clock, Ticks};
 use crate::host::memory::Buffer;
 use crate::stats::Intervals;
 
 /// Arrivals are found, then answered or timed, and only then released, which may take a while.
-pub trait Inbox<Q> {
+pub trait ArrivalPoller<Q> {
     /// Returns how many were found. The other methods take a place among those.
     fn poll(&mut self, queues: &mut Q) -> Result<usize>;
-    fn lane(&self, place: usize) -> usize;
+    fn qp(&self, place: usize) -> usize;
     /// The message's last byte.
     fn marker(&self, place: usize) -> u8;
     fn release(&mut self, queues: &mut Q, place: usize) -> Result<()>;
@@ -23,9 +23,9 @@ pub trait Inbox<Q> {
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReceiverSpec {
-    pub op: Op,
+    pub op: Opcode,
     /// The queue pairs, or 1 where they share a receive queue.
-    pub rings: usize,
+    pub recv_queues: usize,
     pub depth: u32,
     pub post_list: u32,
     pub poll_batch: usize,
@@ -37,7 +37,7 @@ pub struct ReceiverSpec {
     pub answers: bool,
 }
 
-struct Ring {
+struct RecvQueue {
     chain: Chain<Receive>,
     waiting: usize,
     arrived: u64,
@@ -47,7 +47,7 @@ struct Ring {
 
 /// When messages arrived, for transports on which sending proves nothing.
 #[derive(Clone, Debug, Default)]
-pub struct Arrivals {
+pub struct ArrivalTimes {
     pub first: Option<Ticks>,
     pub last: Ticks,
     pub intervals: Intervals,
@@ -56,30 +56,30 @@ pub struct Arrivals {
 pub struct Receiver<Q: Queues> {
     spec: ReceiverSpec,
     /// Where payload lands: the receives of sends, or the target of writes.
-    slots: Slots,
-    rings: Box<[Ring]>,
-    batch: Box<[Q::Completion]>,
+    slots: SlotBuffer,
+    recv_queues: Box<[RecvQueue]>,
+    batch: Box<[Q::WorkCompletion]>,
     received: u64,
-    pub audit: Option<Audit>,
-    pub arrivals: Option<Arrivals>,
+    pub verifier: Option<Verifier>,
+    pub arrivals: Option<ArrivalTimes>,
 }
 
 impl<Q: Queues> Receiver<Q> {
     /// Fills the receive queues.
-    pub fn new(queues: &mut Q, spec: ReceiverSpec, slots: Slots, audit: Option<Audit>) -> Result<Self> {
-        let ring = |_| {
+    pub fn new(queues: &mut Q, spec: ReceiverSpec, slots: SlotBuffer, verifier: Option<Verifier>) -> Result<Self> {
+        let queue = |_| {
             let chain = Chain::receives(spec.post_list as usize);
-            Ring { chain, waiting: 0, arrived: 0, posting: Cursor::default(), landing: Cursor::default() }
+            RecvQueue { chain, waiting: 0, arrived: 0, posting: Cursor::default(), landing: Cursor::default() }
         };
-        let rings = (0..spec.rings).map(ring).collect();
-        let batch = vec![Q::Completion::default(); spec.poll_batch].into();
-        let mut receiver = Self { spec, slots, rings, batch, received: 0, audit, arrivals: None };
+        let recv_queues = (0..spec.recv_queues).map(queue).collect();
+        let batch = vec![Q::WorkCompletion::default(); spec.poll_batch].into();
+        let mut receiver = Self { spec, slots, recv_queues, batch, received: 0, verifier, arrivals: None };
         let mut single = Chain::receives(1);
-        for lane in 0..spec.rings {
+        for qp in 0..spec.recv_queues {
             for _ in 0..spec.depth {
-                let slot = receiver.next_slot(lane);
-                single.all()[0].set(id(lane, slot), receiver.span(lane, slot));
-                queues.post_receive(lane, single.all())?;
+                let slot = receiver.next_slot(qp);
+                single.all()[0].set(id(qp, slot), receiver.span(qp, slot));
+                queues.post_recv(qp, single.all())?;
             }
         }
         Ok(receiver)
@@ -110,8 +110,8 @@ impl<Q: Queues> Receiver<Q> {
     }
 
     #[inline(always)]
-    fn next_slot(&mut self, lane: usize) -> usize {
-        let cursor = &mut self.rings[lane].posting;
+    fn next_slot(&mut self, qp: usize) -> usize {
+        let cursor = &mut self.recv_queues[qp].posting;
         let slot = cursor.slot;
         cursor.advance(&self.slots.layout);
         slot
@@ -119,84 +119,88 @@ impl<Q: Queues> Receiver<Q> {
 
     /// A write-with-immediate takes a receive, but puts nothing in it.
     #[inline(always)]
-    fn span(&self, lane: usize, slot: usize) -> Span {
-        let Slots { spans, layout, .. } = &self.slots;
-        if self.spec.op.is_send() { spans.part(lane, layout.offset(lane, slot), layout.size) } else { Span::default() }
+    fn span(&self, qp: usize, slot: usize) -> Span {
+        let SlotBuffer { spans, layout, .. } = &self.slots;
+        if self.spec.op.is_send() { spans.part(qp, layout.offset(qp, slot), layout.size) } else { Span::default() }
     }
 
     fn offset(&self, place: usize) -> usize {
-        let lane = self.lane(place);
-        let slot =
-            if self.spec.op.is_send() { self.batch[place].id() as u32 as usize } else { self.rings[lane].landing.slot };
-        self.slots.layout.offset(lane, slot)
+        let qp = self.qp(place);
+        let slot = if self.spec.op.is_send() {
+            self.batch[place].id() as u32 as usize
+        } else {
+            self.recv_queues[qp].landing.slot
+        };
+        self.slots.layout.offset(qp, slot)
     }
 
     #[inline(never)]
     fn examine(&mut self, place: usize) {
-        let lane = self.lane(place);
+        let qp = self.qp(place);
         let offset = self.offset(place);
         let completion = self.batch[place];
         let spec = self.spec;
-        let (Some(audit), ring, Slots { buffer, layout, .. }) = (&mut self.audit, &mut self.rings[lane], &self.slots)
+        let (Some(verifier), queue, SlotBuffer { buffer, layout, .. }) =
+            (&mut self.verifier, &mut self.recv_queues[qp], &self.slots)
         else {
             return;
         };
         if spec.op.is_send() {
-            audit.compare("the length of a message", lane, completion.bytes() as u64, layout.size as u64);
+            verifier.compare("the length of a message", qp, completion.bytes() as u64, layout.size as u64);
         }
         match completion.immediate() {
-            Some(value) if audit.ordered => {
-                audit.compare("an immediate value", lane, value.into(), (ring.arrived as u32).into())
+            Some(value) if verifier.ordered => {
+                verifier.compare("an immediate value", qp, value.into(), (queue.arrived as u32).into())
             }
             None if spec.op.has_immediate() => {
-                audit.object(|| format!("a message on queue pair {lane} lacks its immediate value"))
+                verifier.object(|| format!("a message on queue pair {qp} lacks its immediate value"))
             }
             _ => {}
         }
         if spec.op.is_send() || spec.answers {
-            audit.check(
+            verifier.check(
                 buffer,
                 offset + spec.header,
                 layout.size - spec.header - usize::from(spec.marks),
-                lane,
-                ring.arrived,
+                qp,
+                queue.arrived,
             );
         }
         if spec.op.is_send() {
             buffer.clear(offset, layout.size);
         }
-        ring.arrived += 1;
-        ring.landing.advance(layout);
+        queue.arrived += 1;
+        queue.landing.advance(layout);
     }
 }
 
 #[inline(always)]
-fn id(lane: usize, slot: usize) -> u64 {
-    (lane as u64) << 32 | slot as u64
+fn id(qp: usize, slot: usize) -> u64 {
+    (qp as u64) << 32 | slot as u64
 }
 
 /// A send that fails flushes the receives too. Its status says more, and may come a moment later.
 #[cold]
-fn first_cause<Q: Queues>(queues: &mut Q, failure: Failure, lane: usize) -> Error {
-    let mut sent = [Q::Completion::default()];
+fn first_cause<Q: Queues>(queues: &mut Q, failure: WcError, qp: usize) -> Error {
+    let mut sent = [Q::WorkCompletion::default()];
     let deadline = Instant::now() + Duration::from_millis(100);
-    while failure.status == Status::Flushed && Instant::now() < deadline {
-        match queues.poll_sent(&mut sent).map(|found| sent[..found].iter().find_map(Completion::failure)) {
-            Ok(Some(cause)) if cause.status != Status::Flushed => return cause.explain("request", lane),
+    while failure.status == WcStatus::Flushed && Instant::now() < deadline {
+        match queues.poll_send_cq(&mut sent).map(|found| sent[..found].iter().find_map(WorkCompletion::failure)) {
+            Ok(Some(cause)) if cause.status != WcStatus::Flushed => return cause.explain("request", qp),
             _ => std::thread::yield_now(),
         }
     }
-    failure.explain("receive", lane)
+    failure.explain("receive", qp)
 }
 
-impl<Q: Queues> Inbox<Q> for Receiver<Q> {
+impl<Q: Queues> ArrivalPoller<Q> for Receiver<Q> {
     #[inline(always)]
     fn poll(&mut self, queues: &mut Q) -> Result<usize> {
-        let found = queues.poll_received(&mut self.batch[..])?;
+        let found = queues.poll_recv_cq(&mut self.batch[..])?;
         for place in 0..found {
             if let Some(failure) = self.batch[place].failure() {
-                return Err(first_cause(queues, failure, self.lane(place)));
-            } else if self.lane(place) >= self.rings.len() {
+                return Err(first_cause(queues, failure, self.qp(place)));
+            } else if self.qp(place) >= self.recv_queues.len() {
                 return Err(failed!("the device completed a receive that was never posted; update its driver"));
             }
         }
@@ -204,7 +208,7 @@ impl<Q: Queues> Inbox<Q> for Receiver<Q> {
     }
 
     #[inline(always)]
-    fn lane(&self, place: usize) -> usize {
+    fn qp(&self, place: usize) -> usize {
         (self.batch[place].id() >> 32) as usize
     }
 
@@ -214,60 +218,60 @@ impl<Q: Queues> Inbox<Q> for Receiver<Q> {
 
     #[inline(always)]
     fn release(&mut self, queues: &mut Q, place: usize) -> Result<()> {
-        let lane = self.lane(place);
+        let qp = self.qp(place);
         self.received += 1;
         // A shared queue completes out of order, and a checked slot must be posted only once at a time.
-        let slot = if self.audit.is_some() {
+        let slot = if self.verifier.is_some() {
             self.examine(place);
             self.batch[place].id() as u32 as usize
         } else {
-            self.next_slot(lane)
+            self.next_slot(qp)
         };
-        let span = self.span(lane, slot);
-        let ring = &mut self.rings[lane];
-        let list = ring.chain.all();
-        list[ring.waiting].set(id(lane, slot), span);
-        ring.waiting += 1;
-        if ring.waiting < list.len() {
+        let span = self.span(qp, slot);
+        let queue = &mut self.recv_queues[qp];
+        let list = queue.chain.all();
+        list[queue.waiting].set(id(qp, slot), span);
+        queue.waiting += 1;
+        if queue.waiting < list.len() {
             return Ok(());
         }
-        ring.waiting = 0;
-        queues.post_receive(lane, list)
+        queue.waiting = 0;
+        queues.post_recv(qp, list)
     }
 }
 
 /// Plain writes, which show only as a change in the last byte of their slot.
-pub struct Markers {
-    slots: Slots,
+pub struct LastBytePoller {
+    slots: SlotBuffer,
     reliable: bool,
-    lanes: Box<[Watched]>,
+    qps: Box<[PolledSlot]>,
     found: Vec<usize>,
-    pub audit: Option<Audit>,
+    pub verifier: Option<Verifier>,
 }
 
 #[derive(Clone, Default)]
-struct Watched {
+struct PolledSlot {
     cursor: Cursor,
     seen: u8,
     arrived: u64,
 }
 
-impl Markers {
+impl LastBytePoller {
     /// Where messages may be lost, a lane has one slot.
-    pub fn new(slots: Slots, lanes: usize, reliable: bool, audit: Option<Audit>) -> Self {
-        Self { slots, reliable, lanes: vec![Watched::default(); lanes].into(), found: Vec::with_capacity(lanes), audit }
+    pub fn new(slots: SlotBuffer, qps: usize, reliable: bool, verifier: Option<Verifier>) -> Self {
+        Self { slots, reliable, qps: vec![PolledSlot::default(); qps].into(), found: Vec::with_capacity(qps), verifier }
     }
 }
 
-impl<Q> Inbox<Q> for Markers {
+impl<Q> ArrivalPoller<Q> for LastBytePoller {
     #[inline(always)]
     fn poll(&mut self, _: &mut Q) -> Result<usize> {
-        let Slots { buffer, layout, .. } = &self.slots;
+        let SlotBuffer { buffer, layout, .. } = &self.slots;
         self.found.clear();
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            let marker = buffer.byte(layout.offset(index, lane.cursor.slot) + layout.size - 1).load(Ordering::Acquire);
-            if if self.reliable { marker == lane.cursor.marker() } else { marker != lane.seen } {
-                lane.seen = marker;
+        for (index, qp) in self.qps.iter_mut().enumerate() {
+            let marker = buffer.byte(layout.offset(index, qp.cursor.slot) + layout.size - 1).load(Ordering::Acquire);
+            if if self.reliable { marker == qp.cursor.marker() } else { marker != qp.seen } {
+                qp.seen = marker;
                 self.found.push(index);
             }
         }
@@ -275,24 +279,24 @@ impl<Q> Inbox<Q> for Markers {
     }
 
     #[inline(always)]
-    fn lane(&self, place: usize) -> usize {
+    fn qp(&self, place: usize) -> usize {
         self.found[place]
     }
 
     fn marker(&self, place: usize) -> u8 {
-        self.lanes[self.found[place]].seen
+        self.qps[self.found[place]].seen
     }
 
     #[inline(always)]
     fn release(&mut self, _: &mut Q, place: usize) -> Result<()> {
         let index = self.found[place];
-        let Slots { buffer, layout, .. } = &self.slots;
-        let lane = &mut self.lanes[index];
-        if let Some(audit) = &mut self.audit {
-            audit.check(buffer, layout.offset(index, lane.cursor.slot), layout.size - 1, index, lane.arrived);
+        let SlotBuffer { buffer, layout, .. } = &self.slots;
+        let qp = &mut self.qps[index];
+        if let Some(verifier) = &mut self.verifier {
+            verifier.check(buffer, layout.offset(index, qp.cursor.slot), layout.size - 1, index, qp.arrived);
         }
-        lane.arrived += 1;
-        lane.cursor.advance(layout);
+        qp.arrived += 1;
+        qp.cursor.advance(layout);
         Ok(())
     }
 }

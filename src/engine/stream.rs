@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Finish, Meter, Receiver, Sender, Traffic};
+use super::{Meter, PeerTotal, Receiver, SendHooks, Sender};
 use crate::device::Queues;
 use crate::error::{Result, failed};
 use crate::units::Length;
@@ -13,7 +13,7 @@ pub const LOSS_TIMEOUT: Duration = Duration::from_millis(250);
 /// Sets `sender` and `meter` out on a run of `length`, whose count is for each lane.
 pub(super) fn begin<Q: Queues>(sender: &mut Sender<Q>, meter: &mut Meter, length: Length) {
     let (each, goal) = match length {
-        Length::Count(count) => (count, Length::Count(count.saturating_mul(sender.lanes() as u64))),
+        Length::Count(count) => (count, Length::Count(count.saturating_mul(sender.qps() as u64))),
         Length::Time(_) => (u64::MAX, length),
     };
     sender.extend(each);
@@ -26,7 +26,7 @@ pub(super) fn begin<Q: Queues>(sender: &mut Sender<Q>, meter: &mut Meter, length
 pub fn flood<Q: Queues>(
     queues: &mut Q,
     sender: &mut Sender<Q>,
-    traffic: &mut impl Traffic,
+    traffic: &mut impl SendHooks,
     meter: &mut Meter,
     length: Length,
     also: impl FnMut(&mut Q) -> Result<usize>,
@@ -42,7 +42,7 @@ pub fn flood<Q: Queues>(
 pub fn drain<Q: Queues>(
     queues: &mut Q,
     sender: &mut Sender<Q>,
-    traffic: &mut impl Traffic,
+    traffic: &mut impl SendHooks,
     meter: &mut Meter,
     mut also: impl FnMut(&mut Q) -> Result<usize>,
 ) -> Result<()> {
@@ -67,10 +67,10 @@ pub fn sink<Q: Queues>(
     queues: &mut Q,
     receiver: &mut Receiver<Q>,
     meter: &mut Meter,
-    finish: &Finish,
+    finish: &PeerTotal,
     already: u64,
 ) -> Result<()> {
-    meter.set_patient(true);
+    meter.expect_silence(true);
     let sent = loop {
         if let Some(sent) = finish.sent() {
             break sent;
@@ -82,13 +82,13 @@ pub fn sink<Q: Queues>(
         }
     };
     let loses = receiver.arrivals.is_some();
-    meter.set_patient(loses);
-    let patience = meter.clock.ticks(LOSS_TIMEOUT);
+    meter.expect_silence(loses);
+    let time_limit = meter.clock.ticks(LOSS_TIMEOUT);
     let mut heard_at = meter.clock.now();
     while receiver.received() - already < sent {
         if receiver.absorb(queues)? > 0 {
             heard_at = meter.clock.now();
-        } else if meter.idle(queues)? && loses && meter.clock.now() > heard_at + patience {
+        } else if meter.idle(queues)? && loses && meter.clock.now() > heard_at + time_limit {
             break;
         }
     }

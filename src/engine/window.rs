@@ -7,7 +7,7 @@ use std::ops::Range;
 
 /// All positions count messages from the queue pair's first.
 #[derive(Clone, Debug)]
-pub struct Window {
+pub struct SendWindow {
     depth: u64,
     every: u64,
     list: u64,
@@ -19,7 +19,7 @@ pub struct Window {
     credit: u64,
 }
 
-impl Window {
+impl SendWindow {
     pub fn new(depth: u32, every: u32, list: u32) -> Self {
         assert!((1..=depth).contains(&every) && (1..=depth).contains(&list), "a window that could never drain");
         let depth = depth.into();
@@ -112,7 +112,7 @@ mod tests {
     use super::*;
 
     /// Runs a window against a strict queue, and returns the numbers of the signaled messages.
-    fn drain(window: &mut Window, stop_after_polls: Option<usize>, mut batch: impl FnMut() -> usize) -> Vec<u64> {
+    fn drain(window: &mut SendWindow, stop_after_polls: Option<usize>, mut batch: impl FnMut() -> usize) -> Vec<u64> {
         let mut in_flight = VecDeque::new();
         let mut signals = Vec::new();
         for polls in 0.. {
@@ -145,7 +145,7 @@ mod tests {
         for depth in 1..=12 {
             for (every, list) in (1..=depth).flat_map(|every| (1..=depth).map(move |list| (every, list))) {
                 for (count, batch) in (1..=40).flat_map(|count| [(count, 1), (count, 99)]) {
-                    let mut window = Window::new(depth, every, list);
+                    let mut window = SendWindow::new(depth, every, list);
                     window.extend(count);
                     let signals = drain(&mut window, None, || batch);
                     assert_eq!((window.posted, window.retired), (count, count));
@@ -159,14 +159,14 @@ mod tests {
 
     #[test]
     fn a_list_is_signaled_when_the_next_would_not_fit() {
-        let mut window = Window::new(128, 100, 64);
+        let mut window = SendWindow::new(128, 100, 64);
         window.extend(300);
         assert_eq!(drain(&mut window, None, || 1), [99, 191, 291, 299]);
     }
 
     #[test]
     fn a_completion_that_was_never_asked_for_is_noticed() {
-        let mut window = Window::new(4, 1, 1);
+        let mut window = SendWindow::new(4, 1, 1);
         window.extend(9);
         window.post(false);
         assert_eq!([window.retire(1), window.retire(0), window.retire(0)], [None, Some(0..1), None]);
@@ -182,7 +182,7 @@ mod tests {
             seed: u64,
         ) {
             let start = (1 << 32) - 100;
-            let mut window = Window { posted: start, retired: start, signaled: start, ..Window::new(depth, every, list) };
+            let mut window = SendWindow { posted: start, retired: start, signaled: start, ..SendWindow::new(depth, every, list) };
             let mut random = fastrand::Rng::with_seed(seed);
             window.extend(u64::MAX);
             drain(&mut window, Some(polls), || random.usize(1..5));

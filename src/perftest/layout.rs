@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::flags::{Figure, Flags};
 use super::translate::MEBIBYTE;
-use crate::device::{LinkLayer, Op};
+use crate::device::{LinkLayer, Opcode};
 use crate::plan::Scenario;
-use crate::report::{Flow, Host, Outcome};
+use crate::report::{Host, Outcome, Throughput};
 use crate::stats::Definition;
 use crate::units::{join, printable};
 
@@ -18,7 +18,7 @@ pub const RULE: &str = "--------------------------------------------------------
 const MOST_ITERS_FOR_PEAK: u64 = 20_000;
 
 /// One result, as the end `hosts[0]` prints it.
-pub struct Sheet<'a> {
+pub struct ResultLayout<'a> {
     pub flags: &'a Flags,
     pub hosts: [&'a Host; 2],
     pub outcome: &'a Outcome,
@@ -30,7 +30,7 @@ fn switch(is_on: bool) -> &'static str {
     if is_on { "ON" } else { "OFF" }
 }
 
-impl Sheet<'_> {
+impl ResultLayout<'_> {
     fn is_lat(&self) -> bool {
         self.outcome.scenario == Scenario::Lat
     }
@@ -42,13 +42,13 @@ impl Sheet<'_> {
     fn title(&self) -> String {
         let params = &self.outcome.params;
         let verb = match params.op {
-            Op::Send => "Send",
-            Op::SendImm => "Send_imm",
-            Op::Write => "RDMA_Write",
-            Op::WriteImm => "RDMA_Write_imm",
-            Op::Read => "RDMA_Read",
-            Op::FetchAdd => "Atomic FETCH_AND_ADD",
-            Op::CmpSwap => "Atomic CMP_AND_SWAP",
+            Opcode::Send => "Send",
+            Opcode::SendImm => "Send_imm",
+            Opcode::Write => "RDMA_Write",
+            Opcode::WriteImm => "RDMA_Write_imm",
+            Opcode::Read => "RDMA_Read",
+            Opcode::FetchAdd => "Atomic FETCH_AND_ADD",
+            Opcode::CmpSwap => "Atomic CMP_AND_SWAP",
         };
         let manner = [(params.bidirectional, " Bidirectional"), (params.post_list > 1, " Post List")];
         let manner: String = manner.into_iter().filter_map(|(applies, word)| applies.then_some(word)).collect();
@@ -221,9 +221,13 @@ impl Sheet<'_> {
         format!("#, usec\n{}{RULE}{}", lines.collect::<String>(), self.headings())
     }
 
-    fn direction(&self, side: &str, flow: Flow) -> String {
+    fn direction(&self, side: &str, flow: Throughput) -> String {
         let outcome = Outcome { flow, intervals: Vec::new(), details: Default::default(), ..self.outcome.clone() };
-        format!("{RULE}\n {side} results: \n{RULE}{}{}", self.headings(), Sheet { outcome: &outcome, ..*self }.row())
+        format!(
+            "{RULE}\n {side} results: \n{RULE}{}{}",
+            self.headings(),
+            ResultLayout { outcome: &outcome, ..*self }.row()
+        )
     }
 
     pub fn body(&self) -> String {

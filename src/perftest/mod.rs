@@ -17,13 +17,13 @@ use self::printer::Printer;
 pub use self::program::Program;
 use crate::analysis::limits::check_best;
 use crate::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
-use crate::device::route::Selection;
+use crate::device::route::PortSelection;
 use crate::error::{Result, usage};
 use crate::host::{console, signals};
 use crate::plan::{Plan, Role, Scenario};
 use crate::report::{Journal, Report};
-use crate::runner::{self, Reach, Server, Target};
-use crate::scenario::Quota;
+use crate::runner::{self, ClientConfig, Server, Target};
+use crate::scenario::ServerLimits;
 
 /// The program that this process's own name stands for.
 pub fn called_as(name: &Path) -> Option<Program> {
@@ -39,7 +39,7 @@ pub fn run(program: Program, words: &[OsString]) -> Result<()> {
     if program.scenario == Scenario::Lat && flags.tx_depth.is_some_and(|depth| depth > 1) {
         console::note("note: -t has no effect here, since latency is measured one message at a time");
     }
-    let selection = Selection {
+    let selection = PortSelection {
         device: flags.device.clone(),
         port: Some(flags.ib_port),
         gid_index: flags.gid_index,
@@ -51,8 +51,8 @@ pub fn run(program: Program, words: &[OsString]) -> Result<()> {
     let ending = match &flags.host {
         Some(host) => {
             let targets = vec![Target::Host(address(&flags, host.clone())?)];
-            let reach = Reach { targets, selection, token: None, timeout: DEFAULT_TIMEOUT, store: None };
-            runner::sweep(&plan, &reach, &mut journal, &mut printer)
+            let client_config = ClientConfig { targets, selection, token: None, timeout: DEFAULT_TIMEOUT, store: None };
+            runner::sweep(&plan, &client_config, &mut journal, &mut printer)
         }
         None => serve(&flags, &plan, selection, &mut journal, &mut printer),
     };
@@ -70,9 +70,15 @@ fn address(flags: &Flags, host: Address) -> Result<Address> {
     Ok(address)
 }
 
-fn serve(flags: &Flags, plan: &Plan, selection: Selection, journal: &mut Journal, printer: &mut Printer) -> Result<()> {
+fn serve(
+    flags: &Flags,
+    plan: &Plan,
+    selection: PortSelection,
+    journal: &mut Journal,
+    printer: &mut Printer,
+) -> Result<()> {
     selection.candidates(None)?;
-    let server = Server { cpus: flags.cores()?, once: true, ..Server::new(selection, Quota::NONE) };
+    let server = Server { cpus: flags.cores()?, once: true, ..Server::new(selection, ServerLimits::NONE) };
     let port = flags.port.unwrap_or(DEFAULT_PORT);
     let (listener, _) = listen(flags.bind_source_ip.map(|ip| SocketAddr::new(ip, port)), port)?;
     if flags.output.is_none() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::flags::Flags;
-use super::layout::{RULE, Sheet};
+use super::layout::{RULE, ResultLayout};
 use crate::engine::Progress;
 use crate::error::{Result, failed, usage};
 use crate::host::console;
@@ -60,15 +60,16 @@ impl<'a> Printer<'a> {
     fn print(&mut self, outcome: &Outcome) -> Result<()> {
         let [local, remote] = &self.hosts[..] else { return Ok(()) };
         let host_busy = std::mem::replace(&mut self.load, HostLoad::now()).busy_share_since() * 100.0;
-        let sheet = Sheet { flags: self.flags, hosts: [local, remote], outcome, host_busy };
+        let layout = ResultLayout { flags: self.flags, hosts: [local, remote], outcome, host_busy };
         let text = match self.flags.output {
-            Some(figure) => format!("{:.6}\n", sheet.figure(figure)),
-            None if std::mem::replace(&mut self.has_preamble, true) => sheet.body(),
-            None => sheet.preamble() + &sheet.body(),
+            Some(figure) => format!("{:.6}\n", layout.figure(figure)),
+            None if std::mem::replace(&mut self.has_preamble, true) => layout.body(),
+            None => layout.preamble() + &layout.body(),
         };
         console::print(&text)?;
         if let Some(path) = self.flags.json_path() {
-            std::fs::write(&path, sheet.json()).map_err(|error| failed!("cannot write {}: {error}", path.display()))?;
+            std::fs::write(&path, layout.json())
+                .map_err(|error| failed!("cannot write {}: {error}", path.display()))?;
         }
         self.flags.report_counters.iter().try_for_each(|path| {
             let name = path.rsplit('/').next().unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::device::Op;
+use crate::device::Opcode;
 use crate::plan::Scenario;
 use crate::plan::options::parse_name;
 use crate::units::Parsed;
@@ -10,14 +10,14 @@ use crate::units::Parsed;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Program {
     /// Without an immediate value, and fetch-and-add for the atomics.
-    pub op: Op,
+    pub op: Opcode,
     pub scenario: Scenario,
 }
 
 impl Program {
     pub fn all() -> Vec<Self> {
         let of_op = |op| [Scenario::Bw, Scenario::Lat].map(|scenario| Self { op, scenario });
-        [Op::Send, Op::Write, Op::Read, Op::FetchAdd].into_iter().flat_map(of_op).collect()
+        [Opcode::Send, Opcode::Write, Opcode::Read, Opcode::FetchAdd].into_iter().flat_map(of_op).collect()
     }
 
     pub fn parse(text: &str) -> Parsed<Self> {

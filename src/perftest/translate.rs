@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Program;
 use super::flags::{Atomic, Figure, Flags};
-use crate::device::{Op, PathSettings};
+use crate::device::{Opcode, PathParams};
 use crate::error::{Result, require};
 use crate::host::cpu::cores_of_node;
 use crate::plan::{Case, Limit, Metric, Params, Plan, Relation, Scenario, Spacing, Wait};
@@ -34,8 +34,8 @@ impl Flags {
             ("-H or -U", self.lists_samples(), is_lat, "latency"),
             ("--latency_gap", self.latency_gap.is_some(), is_lat, "latency"),
             ("-A", self.atomic_type.is_some(), op.is_atomic(), "atomic"),
-            ("--write_with_imm", self.write_with_imm, op == Op::Write, "write"),
-            ("--send_with_imm", self.send_with_imm, op == Op::Send, "send"),
+            ("--write_with_imm", self.write_with_imm, op == Opcode::Write, "write"),
+            ("--send_with_imm", self.send_with_imm, op == Opcode::Send, "send"),
         ] {
             require!(!is_given || fits, "{flag} is for the {owners} programs, not for {program}");
         }
@@ -52,11 +52,11 @@ impl Flags {
         Ok(())
     }
 
-    fn op(&self, program: Program) -> Op {
+    fn op(&self, program: Program) -> Opcode {
         match program.op {
-            _ if self.write_with_imm => Op::WriteImm,
-            _ if self.send_with_imm => Op::SendImm,
-            _ if self.atomic_type == Some(Atomic::CmpAndSwap) => Op::CmpSwap,
+            _ if self.write_with_imm => Opcode::WriteImm,
+            _ if self.send_with_imm => Opcode::SendImm,
+            _ if self.atomic_type == Some(Atomic::CmpAndSwap) => Opcode::CmpSwap,
             op => op,
         }
     }
@@ -64,7 +64,7 @@ impl Flags {
     /// What is measured, and the warm-up. The closing margin is not run, since nothing would look at it.
     fn lengths(&self, program: Program, depth: u32) -> Result<(Length, Length)> {
         let warmup = Length::Count(if self.perform_warm_up { depth.into() } else { 0 });
-        let usual = if (program.op, program.scenario) == (Op::Write, Scenario::Bw) { 5000 } else { 1000 };
+        let usual = if (program.op, program.scenario) == (Opcode::Write, Scenario::Bw) { 5000 } else { 1000 };
         match self.duration {
             time if self.run_infinitely => Ok((Length::Time(time.unwrap_or(Duration::from_secs(5))), warmup)),
             None => Ok((Length::Count(self.iters.unwrap_or(usual)), warmup)),
@@ -113,7 +113,7 @@ impl Flags {
             hugepages: self.use_hugepages,
             odp: self.odp,
             // A write's arrival is seen in its last byte, which must not overtake the others.
-            relaxed_ordering: !(self.disable_pcie_relaxed || is_lat && op == Op::Write),
+            relaxed_ordering: !(self.disable_pcie_relaxed || is_lat && op == Opcode::Write),
             rdma_cm: self.rdma_cm || self.com_rdma_cm,
             region_per_qp: self.mr_per_qp,
             poll_batch: self.cqe_poll,
@@ -123,7 +123,7 @@ impl Flags {
             rate_per_sec: rate_per_sec.map(|rate| rate * if self.bidirectional { 2.0 } else { 1.0 }),
             arrivals: rate_per_sec.map(|_| Spacing::Uniform),
             burst: rate_per_sec.map(|_| self.burst_size.unwrap_or(depth)),
-            path: PathSettings {
+            path: PathParams {
                 service_level: self.sl,
                 traffic_class: self.tclass.or(self.tos).unwrap_or(0),
                 flow_label: self.flow_label,

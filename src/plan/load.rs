@@ -6,9 +6,9 @@ use clap::{Args, ValueEnum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::options::{Grid, Recipe, VerbOptions, count, parse_op};
+use super::options::{CaseGrid, CaseOptions, VerbOptions, count, parse_op};
 use super::{Case, Limit, Params, Scenario};
-use crate::device::Op;
+use crate::device::Opcode;
 use crate::error::{Result, require};
 use crate::units::{Length, Parsed, Rate, Sweep, format_rate, parse_list, parse_rate, parse_size};
 
@@ -26,13 +26,13 @@ pub enum Spacing {
 /// One kind of message in a mix.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Part {
-    pub op: Op,
+    pub op: Opcode,
     pub size_bytes: u64,
     pub weight: u32,
 }
 
 /// A verb, perhaps its size, and its weight.
-type Typed = (Op, Option<u64>, u32);
+type Typed = (Opcode, Option<u64>, u32);
 
 fn mixes(text: &str) -> Parsed<Sweep<Vec<Typed>>> {
     let part = |text: &str| {
@@ -86,7 +86,7 @@ pub struct Offering {
 }
 
 impl Offering {
-    fn grid(&self, scenario: Scenario) -> Result<Grid> {
+    fn grid(&self, scenario: Scenario) -> Result<CaseGrid> {
         let mut cases = Vec::new();
         for mix in &self.op.0 {
             let size = |size: u64| if self.options.sweeps.size.is_some() { size } else { DEFAULT_SIZE };
@@ -110,7 +110,7 @@ impl Offering {
             cases.extend(grid.0);
             super::check_run_count(cases.iter().map(|case| u64::from(case.repeats)).sum())?;
         }
-        Ok(Grid(cases))
+        Ok(CaseGrid(cases))
     }
 }
 
@@ -123,7 +123,7 @@ pub struct Load {
     offering: Offering,
 }
 
-impl Recipe for Load {
+impl CaseOptions for Load {
     fn cases(&self, scenario: Scenario) -> Result<Vec<Case>> {
         let set_rate = |case: &mut Case, rate| {
             case.size_is_default &= matches!(rate, Rate::Messages(_));
@@ -145,7 +145,7 @@ pub struct Capacity {
     offering: Offering,
 }
 
-impl Recipe for Capacity {
+impl CaseOptions for Capacity {
     fn cases(&self, scenario: Scenario) -> Result<Vec<Case>> {
         let mut cases = self.offering.grid(scenario)?.0;
         let slo: Vec<_> = self.slo.iter().flat_map(|list| list.0.clone()).collect();
@@ -164,7 +164,7 @@ impl Params {
         }
     }
 
-    pub fn any_op(&self, is: impl Fn(Op) -> bool) -> bool {
+    pub fn any_op(&self, is: impl Fn(Opcode) -> bool) -> bool {
         is(self.op) || self.mix.iter().any(|part| is(part.op))
     }
 

@@ -96,13 +96,13 @@ pub struct Case {
     #[serde(skip)]
     pub store: Option<PathBuf>,
     /// In a mesh, the client's and the server's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub seats: Option<[Seat; 2]>,
+    #[serde(rename = "seats", default, skip_serializing_if = "Option::is_none")]
+    pub core_slots: Option<[CoreSlot; 2]>,
 }
 
 /// An end's place among all that poll on the same cores at the same time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct CoreSlot {
     pub place: u32,
     pub of: u32,
 }
@@ -118,7 +118,7 @@ impl Case {
             limits: Vec::new(),
             source: None,
             store: None,
-            seats: None,
+            core_slots: None,
         }
     }
 

@@ -6,7 +6,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 
 use super::{Case, MTUS, Params, Scenario, Wait, check_run_count};
-use crate::device::{Op, PathSettings, Transport};
+use crate::device::{Opcode, PathParams, Transport};
 use crate::error::Result;
 use crate::units::{self, Length, Parsed, Sweep, parse_list, parse_positive, parse_size, parse_sweep};
 
@@ -17,11 +17,11 @@ pub fn parse_name<T: ToString + Copy>(text: &str, what: &str, known: &[T]) -> Pa
     found.ok_or_else(|| format!("{text:?} is not a {what}; choose from {}", units::join(known.iter().copied(), ", ")))
 }
 
-pub fn parse_op(text: &str) -> Parsed<Op> {
-    parse_name(text, "verb", &Op::ALL)
+pub fn parse_op(text: &str) -> Parsed<Opcode> {
+    parse_name(text, "verb", &Opcode::ALL)
 }
 
-fn ops(text: &str) -> Parsed<Sweep<Op>> {
+fn ops(text: &str) -> Parsed<Sweep<Opcode>> {
     parse_list(text, parse_op)
 }
 
@@ -62,9 +62,9 @@ fn mtus(text: &str) -> Parsed<Sweep<u32>> {
 }
 
 /// Cases as they multiply, one option at a time. The last option varies fastest.
-pub struct Grid(pub Vec<Case>);
+pub struct CaseGrid(pub Vec<Case>);
 
-impl Grid {
+impl CaseGrid {
     pub fn sweep<T: Clone>(self, values: Option<&Sweep<T>>, set: impl Fn(&mut Case, T)) -> Result<Self> {
         let Some(Sweep(values)) = values else { return Ok(self) };
         check_run_count(self.0.iter().map(|case| u64::from(case.repeats)).sum::<u64>() * values.len() as u64)?;
@@ -131,9 +131,9 @@ pub struct PathOptions {
 }
 
 impl PathOptions {
-    fn settings(&self) -> PathSettings {
-        let usual = PathSettings::default();
-        PathSettings {
+    fn settings(&self) -> PathParams {
+        let usual = PathParams::default();
+        PathParams {
             service_level: self.service_level.unwrap_or(usual.service_level),
             traffic_class: self.traffic_class.unwrap_or(usual.traffic_class),
             flow_label: self.flow_label.unwrap_or(usual.flow_label),
@@ -146,7 +146,7 @@ impl PathOptions {
 
 impl Common {
     /// Lays these options over a scenario's own.
-    pub fn grid(&self, scenario: Scenario, own: Params) -> Result<Grid> {
+    pub fn grid(&self, scenario: Scenario, own: Params) -> Result<CaseGrid> {
         let params = Params {
             cpus: self.cpu.clone().map(|cores| cores.0).unwrap_or_default(),
             wait: self.wait.unwrap_or_default(),
@@ -158,7 +158,7 @@ impl Common {
         };
         let case = Case { repeats: self.repeat.unwrap_or(1), ..Case::new(scenario, params) };
         check_run_count(case.repeats.into())?;
-        Grid(vec![case]).sweep(self.mtu.as_ref(), |case, mtu| case.params.mtu_bytes = Some(mtu))
+        CaseGrid(vec![case]).sweep(self.mtu.as_ref(), |case, mtu| case.params.mtu_bytes = Some(mtu))
     }
 }
 
@@ -263,7 +263,7 @@ pub struct Tuning {
 }
 
 /// Options that expand into the cases of a scenario.
-pub trait Recipe: Args {
+pub trait CaseOptions: Args {
     fn cases(&self, scenario: Scenario) -> Result<Vec<Case>>;
 }
 
@@ -272,7 +272,7 @@ pub trait Recipe: Args {
 pub struct Transfer {
     /// send, read, write, write-imm, send-imm, fetch-add or cmp-swap; takes a list
     #[arg(value_parser = ops)]
-    pub op: Sweep<Op>,
+    pub op: Sweep<Opcode>,
     #[command(flatten)]
     pub options: VerbOptions,
 }
@@ -289,14 +289,14 @@ pub struct VerbOptions {
     pub tuning: Tuning,
 }
 
-impl Recipe for Transfer {
+impl CaseOptions for Transfer {
     fn cases(&self, scenario: Scenario) -> Result<Vec<Case>> {
         Ok(self.options.grid(scenario, &self.op)?.0)
     }
 }
 
 impl VerbOptions {
-    pub fn grid(&self, scenario: Scenario, op: &Sweep<Op>) -> Result<Grid> {
+    pub fn grid(&self, scenario: Scenario, op: &Sweep<Opcode>) -> Result<CaseGrid> {
         let Self { sweeps, timing, common, tuning } = self;
         let is_lat = scenario == Scenario::Lat;
         let params = Params {
@@ -316,7 +316,7 @@ impl VerbOptions {
             gap_ns: tuning.gap.map(|gap| gap.as_nanos() as u64),
             ..timing.params()
         };
-        let set_op = |case: &mut Case, op: Op| {
+        let set_op = |case: &mut Case, op: Opcode| {
             case.name = format!("{scenario} {op}");
             case.params.op = op;
             case.params.size_bytes = if is_lat || op.is_atomic() { 8 } else { 64 << 10 };

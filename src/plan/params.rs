@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::workload::Workload;
 use super::{Limit, Part, Spacing};
-use crate::device::{Op, PathSettings, Transport};
+use crate::device::{Opcode, PathParams, Transport};
 use crate::host::memory::Pages;
 use crate::units::{Length, format_size, join};
 
@@ -25,7 +25,7 @@ pub enum Wait {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
-    pub op: Op,
+    pub op: Opcode,
     pub transport: Transport,
     pub size_bytes: u64,
     /// Messages outstanding on each queue pair.
@@ -64,7 +64,7 @@ pub struct Params {
     pub relaxed_ordering: bool,
     pub rdma_cm: bool,
     #[serde(flatten)]
-    pub path: PathSettings,
+    pub path: PathParams,
     /// Each queue pair's memory is registered apart.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub region_per_qp: bool,
@@ -99,7 +99,7 @@ pub struct Params {
 impl Default for Params {
     fn default() -> Self {
         Self {
-            op: Op::Write,
+            op: Opcode::Write,
             transport: Transport::Rc,
             size_bytes: 8,
             depth: 1,
@@ -129,7 +129,7 @@ impl Default for Params {
             odp: false,
             relaxed_ordering: false,
             rdma_cm: false,
-            path: PathSettings::default(),
+            path: PathParams::default(),
             region_per_qp: false,
             poll_batch: None,
             gap_ns: None,
@@ -155,7 +155,7 @@ impl Params {
         let part =
             |part: &Part| format!("{}:{}:{}", part.op, format_size(part.size_bytes).replace(' ', ""), part.weight);
         match &self.workload {
-            Some(Workload::Getput(_)) => if self.op == Op::Read { "get" } else { "put" }.into(),
+            Some(Workload::Getput(_)) => if self.op == Opcode::Read { "get" } else { "put" }.into(),
             Some(Workload::Migrate(_) | Workload::Copy(_) | Workload::Failover(_)) => String::new(),
             _ if self.mix.is_empty() => self.op.to_string(),
             _ => join(self.mix.iter().map(part), "+"),

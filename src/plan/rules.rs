@@ -4,7 +4,7 @@
 //! that they refuse.
 
 use super::{Case, Params, Scenario, Wait};
-use crate::device::{Limits, Op, Port, Transport};
+use crate::device::{DeviceLimits, Opcode, Port, Transport};
 use crate::error::{Result, require};
 use crate::host::memory::CACHE_LINE;
 use crate::units::{Length, format_size, join};
@@ -35,7 +35,8 @@ impl Case {
 
     /// Whether the client and the server each need a core.
     pub fn polling_ends(&self) -> [bool; 2] {
-        let target_polls = self.params.bidirectional || self.is_ping_pong() || self.params.any_op(Op::consumes_receive);
+        let target_polls =
+            self.params.bidirectional || self.is_ping_pong() || self.params.any_op(Opcode::consumes_receive);
         if self.params.reversed { [target_polls, true] } else { [true, target_polls] }
     }
 
@@ -94,10 +95,10 @@ impl Resolved {
         if !params.any_op(|op| !op.fetches()) {
             note(params.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
         }
-        if !params.any_op(Op::fetches) {
+        if !params.any_op(Opcode::fetches) {
             note(params.outstanding_reads.take().is_some(), "--outstanding-reads");
         }
-        if !params.any_op(Op::consumes_receive) {
+        if !params.any_op(Opcode::consumes_receive) {
             note(params.recv_depth.take().is_some(), "--recv-depth");
             note(params.recv_post_list.take().is_some(), "--recv-post-list");
             note(std::mem::take(&mut params.srq), "--srq");
@@ -106,7 +107,7 @@ impl Resolved {
             let is_default = matches!(self.case.scenario, Scenario::Getput | Scenario::Copy);
             note(std::mem::take(&mut params.rdma_cm) && !is_default, "--rdma-cm");
         }
-        let usual = crate::device::PathSettings::default();
+        let usual = crate::device::PathParams::default();
         if !params.transport.is_reliable() {
             note(params.path.qp_timeout != usual.qp_timeout, "--qp-timeout");
             note(params.path.retry_count != usual.retry_count, "--retry-count");
@@ -114,7 +115,7 @@ impl Resolved {
     }
 
     fn choose(&mut self, ports: &[&Port]) {
-        let least = |limit: fn(&Limits) -> u32| ports.iter().map(|port| limit(&port.limits)).min().unwrap_or(0);
+        let least = |limit: fn(&DeviceLimits) -> u32| ports.iter().map(|port| limit(&port.limits)).min().unwrap_or(0);
         let is_ping_pong = self.case.is_ping_pong();
         let is_lat = self.case.scenario == Scenario::Lat;
         let params = &mut self.case.params;
@@ -141,7 +142,7 @@ impl Resolved {
         if is_plain {
             choose("signal_every", &mut params.signal_every, every);
         }
-        if params.any_op(Op::fetches) {
+        if params.any_op(Opcode::fetches) {
             let reads = least(|limits| limits.max_outstanding_reads).min(255);
             choose("outstanding_reads", &mut params.outstanding_reads, reads);
         }
@@ -149,7 +150,7 @@ impl Resolved {
             let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
             choose("inline_bytes", &mut params.inline_bytes, inline);
         }
-        if params.any_op(Op::consumes_receive) {
+        if params.any_op(Opcode::consumes_receive) {
             let in_flight = params.depth.saturating_mul(if params.srq { params.qps } else { 1 });
             let mut ample = in_flight.saturating_mul(4).max(512);
             if params.verify {
@@ -212,7 +213,7 @@ fn check_ranges(params: &Params) -> Result<()> {
 
 fn check_verb(params: &Params) -> Result<()> {
     let Params { op, transport, size_bytes, sges, .. } = *params;
-    let carried = join(Op::ALL.into_iter().filter(|op| transport.carries(*op)), ", ");
+    let carried = join(Opcode::ALL.into_iter().filter(|op| transport.carries(*op)), ", ");
     require!(transport.carries(op), "the {transport} transport cannot carry {op}, only {carried}; use -c rc");
     require!(
         !op.is_atomic() || size_bytes == 8 || !params.mix.is_empty(),
@@ -238,7 +239,7 @@ fn check_ping_pong(params: &Params) -> Result<()> {
         !params.bidirectional,
         "`lat {op}` is a ping-pong, which already runs both ways; leave out --bidirectional"
     );
-    if op == Op::Write {
+    if op == Opcode::Write {
         let because = "`lat write` sees a message arrive by polling its last byte";
         require!(params.size_bytes > 0, "{because}, so --size must be at least 1; write-imm takes 0");
         require!(params.wait == Wait::Poll, "{because}, and no event tells of it; use write-imm with --wait event");
@@ -283,7 +284,7 @@ fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
         params.transport != Transport::Ud || size <= mtu.into(),
         "a ud message is one packet, so --size {size} cannot be above the MTU of {mtu}"
     );
-    require!(!params.any_op(Op::is_atomic) || limits.atomics, "{owner} has no atomic operations");
+    require!(!params.any_op(Opcode::is_atomic) || limits.atomics, "{owner} has no atomic operations");
     require!(!params.odp || limits.odp, "{owner} has no on-demand paging; leave out --odp");
     Ok(())
 }
@@ -308,13 +309,13 @@ mod tests {
 
     #[test]
     fn an_option_without_effect_is_named() {
-        let params = Params { op: Op::Read, inline_bytes: Some(64), recv_depth: Some(8), ..Params::default() };
+        let params = Params { op: Opcode::Read, inline_bytes: Some(64), recv_depth: Some(8), ..Params::default() };
         assert_eq!(resolve(params, 4096).unwrap().idle_options, ["--inline", "--recv-depth"]);
     }
 
     #[test]
     fn resolving_twice_changes_nothing() {
-        for (op, depth, post_list) in Op::ALL.into_iter().flat_map(|op| [(op, 1, 1), (op, 7, 5), (op, 128, 64)]) {
+        for (op, depth, post_list) in Opcode::ALL.into_iter().flat_map(|op| [(op, 1, 1), (op, 7, 5), (op, 128, 64)]) {
             let once = resolve(Params { op, depth, post_list, ..Params::default() }, 4096).unwrap().case.params;
             let twice = resolve(once.clone(), 4096).unwrap();
             assert_eq!((twice.case.params, twice.chosen.len(), twice.idle_options.len()), (once, 0, 0));

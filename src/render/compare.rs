@@ -5,7 +5,7 @@ use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::columns;
 use super::markdown::{escape_markdown, markdown_list, markdown_row};
-use crate::analysis::compare::{Check, Comparison, Finding, Standing};
+use crate::analysis::compare::{CaseComparison, CaseVerdict, Comparison, FigureCheck};
 use crate::stats::Verdict;
 use crate::units::{join, printable};
 
@@ -15,7 +15,7 @@ fn percent(ratio: f64) -> String {
     if ratio < 100.0 { format!("{:+.1}%", (ratio - 1.0) * 100.0) } else { "any".into() }
 }
 
-fn cells(check: &Check) -> [String; 6] {
+fn cells(check: &FigureCheck) -> [String; 6] {
     let interval = check.interval.map(|(low, high)| format!("{} to {}", percent(low), percent(high)));
     [
         check.metric.to_string(),
@@ -28,7 +28,7 @@ fn cells(check: &Check) -> [String; 6] {
 }
 
 /// Exact checks get a row only where they differ.
-fn rows(case: &Finding) -> Vec<Vec<String>> {
+fn rows(case: &CaseComparison) -> Vec<Vec<String>> {
     let shown = case.checks.iter().filter(|check| !check.exact || check.verdict != Verdict::Unchanged);
     let mut rows: Vec<_> = shown.map(cells).collect();
     if rows.is_empty() {
@@ -77,10 +77,12 @@ pub fn markdown(comparison: &Comparison) -> String {
 }
 
 pub fn junit(comparison: &Comparison) -> std::io::Result<String> {
-    let fails = |case: &Finding| case.verdict.fails(&comparison.rules);
-    let is_open = |case: &Finding| !fails(case) && matches!(case.verdict, Standing::Inconclusive | Standing::New);
-    let count = |is: &dyn Fn(&Finding) -> bool| comparison.cases.iter().filter(|case| is(case)).count().to_string();
-    let write_case = |writer: &mut Writer<Vec<u8>>, case: &Finding| {
+    let fails = |case: &CaseComparison| case.verdict.fails(&comparison.rules);
+    let is_open =
+        |case: &CaseComparison| !fails(case) && matches!(case.verdict, CaseVerdict::Inconclusive | CaseVerdict::New);
+    let count =
+        |is: &dyn Fn(&CaseComparison) -> bool| comparison.cases.iter().filter(|case| is(case)).count().to_string();
+    let write_case = |writer: &mut Writer<Vec<u8>>, case: &CaseComparison| {
         let evidence = join(
             case.checks.iter().map(|check| cells(check).join(" ")).chain(case.notes.iter().map(|note| printable(note))),
             "\n",

@@ -3,7 +3,7 @@
 use super::{columns, phases};
 use crate::analysis::settings::{self, Setting};
 use crate::plan::Scenario;
-use crate::report::{Expectation, Flow, Outcome, Report};
+use crate::report::{Expectation, Outcome, Report, Throughput};
 use crate::stats::{Definition, Latency};
 use crate::units::{format_gbits, format_nanos, format_rate, format_size, printable};
 
@@ -126,7 +126,7 @@ impl Table {
             .into_iter()
             .chain(outcome.expectations.iter().filter_map(Expectation::miss).map(|miss| format!("MISSED: {miss}")))
             .reduce(|all, next| format!("{all}; {next}"));
-        let has_figures = outcome.flow != Flow::default() || outcome.latency.is_some();
+        let has_figures = outcome.flow != Throughput::default() || outcome.latency.is_some();
         let columns = &self.columns[..if has_figures { self.columns.len() } else { self.first_figure }];
         let cells = columns.iter().map(|column| (column.cell)(outcome).unwrap_or_else(|| "-".into())).collect();
         let directions =
@@ -140,8 +140,9 @@ impl Table {
         });
         // A search has rows enough.
         let posted = outcome.load.iter().filter(|_| outcome.scenario == Scenario::Load);
-        let posted = posted
-            .map(|load| (Definition::PostToCompletion.label().to_owned(), Flow::default(), &load.post_to_completion));
+        let posted = posted.map(|load| {
+            (Definition::PostToCompletion.label().to_owned(), Throughput::default(), &load.post_to_completion)
+        });
         let parts = posted
             .chain(mix)
             .chain(directions)
@@ -150,7 +151,7 @@ impl Table {
         std::iter::once(Row { cells, remark }).chain(parts).collect()
     }
 
-    fn part(&self, whole: &Outcome, label: &str, flow: Flow, latency: &Option<Latency>) -> Row {
+    fn part(&self, whole: &Outcome, label: &str, flow: Throughput, latency: &Option<Latency>) -> Row {
         let part = Outcome {
             flow,
             latency: latency.clone(),

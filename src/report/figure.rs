@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
-use crate::device::Tallied;
+use crate::device::CounterKind;
 use crate::plan::{Limit, Metric};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +42,7 @@ impl Outcome {
             Metric::P9999 => latency?.p9999_ns,
             Metric::Max => latency?.max_ns,
             Metric::Retransmits => {
-                self.counters.values().filter_map(|counters| Tallied::Retransmits.total(counters)).max()
+                self.counters.values().filter_map(|counters| CounterKind::Retransmits.total(counters)).max()
             }
             // A reliable transport that finished has lost nothing.
             Metric::LostMessages => self.lost_messages.or(self.params.transport.is_reliable().then_some(0)),

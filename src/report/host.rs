@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::device::{Endpoint, GidKind, LinkLayer};
+use crate::device::{Endpoint, GidType, LinkLayer};
 use crate::host::clock::Clock;
 use crate::host::facts;
 use crate::plan::Role;
@@ -45,7 +45,7 @@ pub struct DeviceFacts {
     pub link_gbits: Option<f64>,
     pub gid: Option<String>,
     pub gid_index: Option<u8>,
-    pub gid_type: Option<GidKind>,
+    pub gid_type: Option<GidType>,
     pub lid: Option<u16>,
     /// The port's active MTU.
     pub mtu_bytes: Option<u32>,
@@ -113,7 +113,7 @@ impl fmt::Display for Host {
         let facts = [
             self.hostname.clone(),
             device.name.clone().map(|name| device.port.map_or(name.clone(), |port| format!("{name} port {port}"))),
-            device.gid_type.filter(|kind| *kind != GidKind::Ib).map(|kind| kind.to_string()),
+            device.gid_type.filter(|kind| *kind != GidType::Ib).map(|kind| kind.to_string()),
             device.link_layer.filter(|layer| *layer != LinkLayer::Ethernet).map(|layer| layer.to_string()),
             device.link_gbits.filter(|_| !device.software).map(|gbits| format!("{gbits} Gbit/s")),
             device.lid.map(|lid| format!("LID {lid}")),

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Flow, Outcome};
+use super::{Outcome, Throughput};
 use crate::plan::{Limit, Part, Scenario};
 use crate::stats::Latency;
 use crate::units::{format_gbits, format_rate, join};
@@ -29,7 +29,7 @@ pub struct PartFigures {
     #[serde(flatten)]
     pub part: Part,
     #[serde(flatten)]
-    pub flow: Flow,
+    pub flow: Throughput,
     pub latency: Option<Latency>,
 }
 

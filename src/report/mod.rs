@@ -21,10 +21,10 @@ pub use self::figure::Expectation;
 pub use self::host::{DeviceFacts, Host};
 pub use self::journal::Journal;
 pub use self::load::{Capacity, Load, PartFigures};
-pub use self::outcome::{Direction, Flow, Outcome, Status, ThreadFigures};
+pub use self::outcome::{Direction, Outcome, Status, ThreadFigures, Throughput};
 pub use self::phase::{BreakEven, Phase};
 pub use self::planning::Planning;
-pub use self::warning::{Doubt, Warning};
+pub use self::warning::{Warning, WarningKind};
 
 use crate::plan::Params;
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mesh::Ends;
-use super::{Capacity, Doubt, Expectation, Load, Phase, Warning};
+use super::{Capacity, Expectation, Load, Phase, Warning, WarningKind};
 use crate::device::Counters;
 use crate::error::{Error, Kind};
 use crate::plan::Role;
@@ -48,7 +48,7 @@ pub struct Outcome {
     #[serde(default)]
     pub chosen: Vec<String>,
     #[serde(flatten)]
-    pub flow: Flow,
+    pub flow: Throughput,
     /// On UC and UD, counted at the receiver.
     pub lost_messages: Option<u64>,
     pub latency: Option<Latency>,
@@ -74,7 +74,7 @@ pub struct Outcome {
 
 /// What the measured window carried. The rates follow from the rest exactly.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Flow {
+pub struct Throughput {
     pub messages: Option<u64>,
     /// Payload only.
     pub bytes: Option<u64>,
@@ -84,7 +84,7 @@ pub struct Flow {
     pub gbits_per_sec: Option<f64>,
 }
 
-impl Flow {
+impl Throughput {
     pub fn new(messages: u64, bytes: u64, elapsed_ns: u64) -> Self {
         let elapsed_ns = elapsed_ns.max(1);
         Self {
@@ -160,7 +160,7 @@ pub struct Details {
 pub struct Direction {
     pub from: Role,
     #[serde(flatten)]
-    pub flow: Flow,
+    pub flow: Throughput,
     pub latency: Option<Latency>,
 }
 
@@ -170,7 +170,7 @@ pub struct ThreadFigures {
     pub cpu: usize,
     /// What the thread sent, whether or not it arrived.
     #[serde(flatten)]
-    pub flow: Flow,
+    pub flow: Throughput,
     /// Without its histogram.
     pub latency: Option<Latency>,
 }
@@ -188,7 +188,7 @@ impl Outcome {
             error: None,
             params: case.params.clone(),
             chosen: Vec::new(),
-            flow: Flow::default(),
+            flow: Throughput::default(),
             lost_messages: None,
             latency: None,
             intervals: Vec::new(),
@@ -216,8 +216,8 @@ impl Outcome {
         unmet.map(Capacity::conclusion).into_iter().chain(self.expectations.iter().filter_map(Expectation::miss))
     }
 
-    pub fn warn(&mut self, doubt: Doubt) {
-        self.warnings.push(doubt.warning());
+    pub fn warn(&mut self, warning: WarningKind) {
+        self.warnings.push(warning.warning());
     }
 
     /// Wrong bytes fail the case. Its figures stay, as evidence.

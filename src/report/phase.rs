@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Flow;
+use super::Throughput;
 use crate::stats::{Definition, Latency, Recorder};
 
 /// One step of a workload: a stretch of time, or a step that is timed each time it comes round.
@@ -11,7 +11,7 @@ use crate::stats::{Definition, Latency, Recorder};
 pub struct Phase {
     pub name: String,
     #[serde(flatten)]
-    pub flow: Flow,
+    pub flow: Throughput,
     /// For a round of a migration.
     pub pages: Option<u64>,
     pub latency: Option<Latency>,
@@ -21,14 +21,14 @@ impl Phase {
     pub fn lasting(name: impl Into<String>, elapsed_ns: u64) -> Self {
         Self {
             name: name.into(),
-            flow: Flow { elapsed_ns: Some(elapsed_ns), ..Flow::default() },
+            flow: Throughput { elapsed_ns: Some(elapsed_ns), ..Throughput::default() },
             pages: None,
             latency: None,
         }
     }
 
     pub fn repeated(name: impl Into<String>, times: &Recorder) -> Self {
-        Self { name: name.into(), flow: Flow::default(), pages: None, latency: times.summary(Definition::Step) }
+        Self { name: name.into(), flow: Throughput::default(), pages: None, latency: times.summary(Definition::Step) }
     }
 }
 

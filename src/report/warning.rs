@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::device::{Counters, Tallied};
+use crate::device::{CounterKind, Counters};
 use crate::plan::Role;
 use crate::stats::Latency;
 use crate::units::{format_nanos, format_rate, join};
@@ -18,7 +18,7 @@ pub struct Warning {
 }
 
 #[derive(Clone, Debug)]
-pub enum Doubt {
+pub enum WarningKind {
     FewSamples {
         count: u64,
         percentile: &'static str,
@@ -57,7 +57,7 @@ pub enum Doubt {
     IdleOption(&'static str),
 }
 
-impl Doubt {
+impl WarningKind {
     /// A percentile needs ten samples beyond it to be more than a few outliers.
     pub fn about_samples(latency: &Latency) -> Option<Self> {
         let needs = [("p50", 20), ("p90", 100), ("p99", 1_000), ("p99.9", 10_000)];
@@ -67,16 +67,16 @@ impl Doubt {
 
     /// Two ends on one port have read the same counters.
     pub fn about_counters(counters: &BTreeMap<Role, Counters>, shares_port: bool) -> Vec<Self> {
-        let raised = |kind: Tallied| {
+        let raised = |kind: CounterKind| {
             let ends = counters.iter().take(if shares_port { 1 } else { 2 });
             let label = move |role: Role, rise: String| if shares_port { rise } else { format!("{role} {rise}") };
             let rises = ends.flat_map(|(role, counters)| kind.raised(counters).map(move |rise| label(*role, rise)));
             Some(join(rises, ", ")).filter(|rises| !rises.is_empty())
         };
-        let not_ready = raised(Tallied::ReceiverNotReady).map(Self::ReceiverNotReady);
+        let not_ready = raised(CounterKind::ReceiverNotReady).map(Self::ReceiverNotReady);
         // Waiting for a receive makes the sender repeat itself too, with no packet lost.
-        let repeats = not_ready.or_else(|| raised(Tallied::Retransmits).map(Self::Retransmits));
-        repeats.into_iter().chain(raised(Tallied::LinkErrors).map(Self::LinkErrors)).collect()
+        let repeats = not_ready.or_else(|| raised(CounterKind::Retransmits).map(Self::Retransmits));
+        repeats.into_iter().chain(raised(CounterKind::LinkErrors).map(Self::LinkErrors)).collect()
     }
 
     pub fn warning(&self) -> Warning {

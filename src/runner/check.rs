@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::client::{Client, Dialed, Reach};
-use crate::device::{Op, Tallied};
+use super::client::{Client, ClientConfig, ControlConnections};
+use crate::device::{CounterKind, Opcode};
 use crate::error::{Error, Kind, Result, failed};
 use crate::plan::{Case, MTUS, Params, Scenario};
-use crate::report::{Doubt, Host, Outcome};
+use crate::report::{Host, Outcome, WarningKind};
 use crate::units::{format_bytes, format_size, join};
 
 /// With less, a case with the default settings may not start.
@@ -21,7 +21,7 @@ pub struct Step {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Checkup {
+pub struct CheckReport {
     pub ok: bool,
     pub hosts: Vec<Host>,
     /// The largest packet payload that crossed in both directions.
@@ -29,15 +29,19 @@ pub struct Checkup {
     pub steps: Vec<Step>,
 }
 
-impl Checkup {
+impl CheckReport {
     /// `show` gets each step as it ends.
-    pub fn run(&mut self, reach: &Reach, show: &mut dyn FnMut(&Step)) -> Result<()> {
+    pub fn run(&mut self, client_config: &ClientConfig, show: &mut dyn FnMut(&Step)) -> Result<()> {
         let mut steps = Steps { done: &mut self.steps, show };
-        let dialed = steps.take("control connection", Dialed::new(reach, |_| ()), Dialed::peer_name)?;
-        let client = steps.take("devices", dialed.link(), |client| join(client.link.hosts(), "; "))?;
+        let connections = steps.take(
+            "control connection",
+            ControlConnections::new(client_config, |_| ()),
+            ControlConnections::peer_name,
+        )?;
+        let client = steps.take("devices", connections.link(), |client| join(client.link.hosts(), "; "))?;
         self.hosts = client.link.hosts();
         let ending = examine(&client, &self.hosts, &mut steps, &mut self.largest_packet_bytes);
-        client.say_goodbye();
+        client.send_bye();
         self.ok = ending.is_ok();
         ending
     }
@@ -69,7 +73,7 @@ fn examine(client: &Client, hosts: &[Host], steps: &mut Steps, largest: &mut Opt
         Ok(format!("{}, so runs use {mtu}", join(mtus().map(|(role, mtu)| format!("{role} {mtu}")), ", "))),
     )?;
     steps.note("locked memory", locked_memory(hosts))?;
-    for (name, op) in [("send", Op::Send), ("read", Op::Read), ("write", Op::Write)] {
+    for (name, op) in [("send", Opcode::Send), ("read", Opcode::Read), ("write", Opcode::Write)] {
         let checked = |outcome: Outcome| {
             format!("{} messages checked, both ways", outcome.details.verified_messages.unwrap_or(0))
         };
@@ -101,7 +105,7 @@ fn both_ways(client: &Client, params: Params) -> Result<Outcome> {
 }
 
 /// The device gives up on a packet after about two seconds.
-fn probe(client: &Client, op: Op, size_bytes: u64, mtu: u32) -> Result<Outcome> {
+fn probe(client: &Client, op: Opcode, size_bytes: u64, mtu: u32) -> Result<Outcome> {
     let mut params =
         Params { op, size_bytes, mtu_bytes: Some(mtu), depth: 4, iters: Some(4), verify: true, ..Params::default() };
     params.path.qp_timeout = 16;
@@ -111,7 +115,7 @@ fn probe(client: &Client, op: Op, size_bytes: u64, mtu: u32) -> Result<Outcome> 
 
 fn largest_packet(client: &Client, claimed: u32, largest: &mut Option<u32>) -> Result<String> {
     for mtu in MTUS.into_iter().filter(|mtu| *mtu <= claimed) {
-        match (probe(client, Op::Write, 2 * u64::from(mtu), mtu), *largest) {
+        match (probe(client, Opcode::Write, 2 * u64::from(mtu), mtu), *largest) {
             (Ok(_), _) => *largest = Some(mtu),
             (Err(error), Some(passed)) if error.kind() == Kind::Failed => {
                 return Err(failed!(
@@ -131,10 +135,10 @@ fn error_counters(client: &Client) -> Result<String> {
     // A second's patience, so that a busy host does not pass for a lossy link.
     params.path.qp_timeout = 18;
     let outcome = both_ways(client, params)?;
-    let counts = |kind: Tallied| outcome.counters.values().any(|counters| kind.total(counters).is_some());
-    match Doubt::about_counters(&outcome.counters, client.link.session.shares_port()).first() {
-        Some(doubt) => Err(failed!("{}", doubt.warning().message)),
-        None if counts(Tallied::Retransmits) || counts(Tallied::LinkErrors) => {
+    let counts = |kind: CounterKind| outcome.counters.values().any(|counters| kind.total(counters).is_some());
+    match WarningKind::about_counters(&outcome.counters, client.link.end.shares_port()).first() {
+        Some(warning) => Err(failed!("{}", warning.warning().message)),
+        None if counts(CounterKind::Retransmits) || counts(CounterKind::LinkErrors) => {
             Ok(format!("none rose during {} writes", outcome.flow.messages.unwrap_or(0)))
         }
         None => Ok("this device has none".into()),

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::link::{Link, Order, Terms};
-use super::server::host;
+use super::link::{EndConfig, Link, Request_};
+use super::server::serve_client;
 use super::ssh::{Login, Remote};
-use crate::control::{Address, Control, Token, Visitor, Wire, knock};
-use crate::device::route::Selection;
+use crate::control::{Address, Control, FramedSocket, PendingClient, Token, handshake};
+use crate::device::route::PortSelection;
 use crate::error::{Error, Result, failed};
 use crate::plan::{Case, Resolved};
-use crate::report::{Doubt, Outcome, Status};
-use crate::scenario::{Quota, Store};
+use crate::report::{Outcome, Status, WarningKind};
+use crate::scenario::{FileStore, ServerLimits};
 
 /// Where the other end is.
 #[derive(Clone, Debug)]
@@ -26,9 +26,9 @@ pub enum Target {
 
 /// How to get to the other end.
 #[derive(Clone)]
-pub struct Reach {
+pub struct ClientConfig {
     pub targets: Vec<Target>,
-    pub selection: Selection,
+    pub selection: PortSelection,
     pub token: Option<Token>,
     pub timeout: Duration,
     /// The folder for a server that this end starts.
@@ -52,22 +52,27 @@ pub struct Client {
 }
 
 /// Control connections, before any device is chosen.
-pub struct Dialed {
+pub struct ControlConnections {
     controls: Vec<Control>,
-    pub terms: Terms,
+    pub end_config: EndConfig,
     local_servers: Vec<LocalServer>,
     remotes: Vec<Remote>,
 }
 
-impl Dialed {
+impl ControlConnections {
     /// `on_wait` hears why a server cannot be had yet.
-    pub fn new(reach: &Reach, mut on_wait: impl FnMut(&str)) -> Result<Self> {
-        let is_local = reach.targets.iter().all(|target| matches!(target, Target::Local));
-        let store = reach.store.as_deref().filter(|_| is_local).map(|folder| Store::new(folder, false)).transpose()?;
-        let terms = Terms {
-            selection: reach.selection.clone(),
+    pub fn new(client_config: &ClientConfig, mut on_wait: impl FnMut(&str)) -> Result<Self> {
+        let is_local = client_config.targets.iter().all(|target| matches!(target, Target::Local));
+        let store = client_config
+            .store
+            .as_deref()
+            .filter(|_| is_local)
+            .map(|folder| FileStore::new(folder, false))
+            .transpose()?;
+        let end_config = EndConfig {
+            selection: client_config.selection.clone(),
             listed_cpus: None,
-            quota: Quota::NONE,
+            limits: ServerLimits::NONE,
             store,
             gate: None,
             is_local,
@@ -76,17 +81,19 @@ impl Dialed {
         let mut remotes = Vec::new();
         let open = |target: &Target| match target {
             Target::Host(address) => {
-                address.dial(reach.token.as_ref(), reach.timeout, |reason| on_wait(&format!("{address}: {reason}")))
+                address.connect_to(client_config.token.as_ref(), client_config.timeout, |reason| {
+                    on_wait(&format!("{address}: {reason}"))
+                })
             }
             Target::Ssh(login) => {
-                let (remote, address, token) = login.start(reach)?;
+                let (remote, address, token) = login.start(client_config)?;
                 remotes.push(remote);
-                address.dial(Some(&token), reach.timeout, |_| ())
+                address.connect_to(Some(&token), client_config.timeout, |_| ())
             }
-            Target::Local => start_local(&terms, reach.timeout, &mut local_servers),
+            Target::Local => start_local(&end_config, client_config.timeout, &mut local_servers),
         };
-        let controls = reach.targets.iter().map(open).collect::<Result<_>>()?;
-        Ok(Self { controls, terms, local_servers, remotes })
+        let controls = client_config.targets.iter().map(open).collect::<Result<_>>()?;
+        Ok(Self { controls, end_config, local_servers, remotes })
     }
 
     pub fn peer_name(&self) -> String {
@@ -95,7 +102,7 @@ impl Dialed {
 
     pub fn link(self) -> Result<Client> {
         Ok(Client {
-            link: Link::as_client(self.controls, self.terms)?,
+            link: Link::as_client(self.controls, self.end_config)?,
             _local_servers: self.local_servers,
             _remotes: self.remotes,
         })
@@ -103,10 +110,10 @@ impl Dialed {
 }
 
 impl Client {
-    pub fn connect(reach: &Reach, on_wait: impl FnMut(&str)) -> Result<Self> {
+    pub fn connect(client_config: &ClientConfig, on_wait: impl FnMut(&str)) -> Result<Self> {
         // A fault on this side should not have to wait for the other.
-        reach.selection.candidates(None)?;
-        Dialed::new(reach, on_wait)?.link()
+        client_config.selection.candidates(None)?;
+        ControlConnections::new(client_config, on_wait)?.link()
     }
 
     /// A case that cannot run here comes back as skipped. An error ends the session.
@@ -115,32 +122,32 @@ impl Client {
             Ok(resolved) => resolved,
             Err(reason) => return Ok(Outcome::ended_by(case, Status::Skipped, &reason)),
         };
-        let session = &self.link.session;
-        session.place_client(&mut case.params)?;
-        session.progress.set(0.0);
-        let order = Order::Run(Box::new(case.clone()));
+        let end = &self.link.end;
+        end.place_client(&mut case.params)?;
+        end.progress.set(0.0);
+        let order = Request_::Run(Box::new(case.clone()));
         // A peer that has gone shows in the first exchange, where a quorum can go on without it.
-        session.peers.iter().for_each(|peer| _ = peer.control.send(&order));
+        end.peers.iter().for_each(|peer| _ = peer.control.send(&order));
         let mut outcome = match self.link.play(&case) {
             Ok(outcome) => outcome,
-            Err(reason) if session.peers.len() == 1 && session.control().take_refusal() => {
+            Err(reason) if end.peers.len() == 1 && end.control().take_refusal() => {
                 Outcome::ended_by(&case, Status::Skipped, &reason)
             }
             Err(error) => return Err(error),
         };
         outcome.chosen = chosen;
-        idle_options.into_iter().for_each(|option| outcome.warn(Doubt::IdleOption(option)));
+        idle_options.into_iter().for_each(|option| outcome.warn(WarningKind::IdleOption(option)));
         Ok(outcome)
     }
 
     /// All is measured by now, so a server that has gone takes nothing from the run.
-    pub fn say_goodbye(&self) {
-        self.link.session.peers.iter().for_each(|peer| _ = peer.control.send(&Order::Bye));
+    pub fn send_bye(&self) {
+        self.link.end.peers.iter().for_each(|peer| _ = peer.control.send(&Request_::Bye));
     }
 
     /// Ends the session, and returns the cause that all ends report.
     pub fn abort(&self, error: Error) -> Error {
-        match self.link.session.peers.as_slice() {
+        match self.link.end.peers.as_slice() {
             [only] => only.control.fail(error),
             peers => {
                 peers.iter().for_each(|peer| _ = peer.control.fail(error.clone()));
@@ -150,16 +157,16 @@ impl Client {
     }
 }
 
-fn start_local(terms: &Terms, timeout: Duration, servers: &mut Vec<LocalServer>) -> Result<Control> {
-    let (near, far) = Wire::pair()?;
-    let terms = terms.clone();
+fn start_local(end_config: &EndConfig, timeout: Duration, servers: &mut Vec<LocalServer>) -> Result<Control> {
+    let (near, far) = FramedSocket::pair()?;
+    let end_config = end_config.clone();
     // Its errors reach the client over the connection.
     let serve = move || {
-        _ = Visitor::receive(far, None, Duration::MAX, timeout)
-            .and_then(Visitor::admit)
-            .and_then(|control| host(control, terms, &|_| ()))
+        _ = PendingClient::receive(far, None, Duration::MAX, timeout)
+            .and_then(PendingClient::admit)
+            .and_then(|control| serve_client(control, end_config, &|_| ()))
     };
     let thread = std::thread::Builder::new().name("server".into()).spawn(serve);
     servers.push(LocalServer(Some(thread.map_err(|error| failed!("cannot start a thread: {error}"))?)));
-    knock(near, None, timeout)?.ok_or_else(|| failed!("the local server did not start"))
+    handshake(near, None, timeout)?.ok_or_else(|| failed!("the local server did not start"))
 }

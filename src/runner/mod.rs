@@ -10,10 +10,10 @@ mod server;
 pub mod ssh;
 mod sweep;
 
-pub use self::check::{Checkup, Step};
-pub use self::client::{Client, Reach, Target};
+pub use self::check::{CheckReport, Step};
+pub use self::client::{Client, ClientConfig, Target};
 #[cfg(any(test, feature = "internals"))]
-pub use self::link::Order;
+pub use self::link::Request_;
 pub use self::record::record;
 pub use self::server::{Event, Server};
 pub use self::sweep::{Observer, sweep};

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 use socket2::Socket;
 
-use super::link::{Link, Order, Terms};
-use crate::control::{Control, Token, Visitor, Wire};
-use crate::device::route::Selection;
+use super::link::{EndConfig, Link, Request_};
+use crate::control::{Control, FramedSocket, PendingClient, Token};
+use crate::device::route::PortSelection;
 use crate::error::{Error, Result, failed};
 use crate::host::{memory, signals};
 use crate::report::{Host, Outcome};
-use crate::scenario::{Quota, Store};
+use crate::scenario::{FileStore, ServerLimits};
 use crate::units::format_duration;
 
 /// Long enough for the last client's session to be cleared away.
@@ -28,10 +28,10 @@ pub enum Event<'a> {
 }
 
 pub struct Server {
-    pub selection: Selection,
+    pub selection: PortSelection,
     pub cpus: Option<Vec<usize>>,
-    pub quota: Quota,
-    pub store: Option<Store>,
+    pub limits: ServerLimits,
+    pub store: Option<FileStore>,
     /// Empty for anyone.
     pub allowed: Vec<IpNet>,
     pub token: Option<Token>,
@@ -47,11 +47,11 @@ impl Server {
     pub const MOST_WAITING: usize = 64;
 
     /// For anyone, one at a time.
-    pub fn new(selection: Selection, quota: Quota) -> Self {
+    pub fn new(selection: PortSelection, limits: ServerLimits) -> Self {
         Self {
             selection,
             cpus: None,
-            quota,
+            limits,
             store: None,
             allowed: Vec::new(),
             token: None,
@@ -63,11 +63,11 @@ impl Server {
     /// Returns after a signal, or with the first session's ending if there is to be only one.
     pub fn serve(&self, listener: &Socket, log: Log) -> Result<()> {
         memory::use_one_heap();
-        let seat = Mutex::new(());
+        let busy = Mutex::new(());
         let open = AtomicUsize::new(0);
         let ending = OnceLock::new();
-        let attend = |wire: Wire| {
-            self.attend(wire, &seat, &ending, log);
+        let handle = |socket: FramedSocket| {
+            self.handle(socket, &busy, &ending, log);
             open.fetch_sub(1, Ordering::Relaxed);
         };
         std::thread::scope(|scope| {
@@ -76,8 +76,8 @@ impl Server {
                     return Result::clone(ending);
                 }
                 signals::check()?;
-                let wire = match listener.accept() {
-                    Ok((socket, _)) => Wire::new(socket),
+                let socket = match listener.accept() {
+                    Ok((socket, _)) => FramedSocket::new(socket),
                     Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => continue,
                     // Such as having no descriptor left, which passes.
                     Err(_) => {
@@ -85,19 +85,19 @@ impl Server {
                         continue;
                     }
                 };
-                let from = wire.peer_ip();
+                let from = socket.peer_ip();
                 if !self.allowed.is_empty() && !from.is_some_and(|ip| self.allowed.iter().any(|net| net.contains(&ip)))
                 {
                     let error = failed!("this client's address is not in the server's --allow list");
                     log(Event::Dropped(from, &error));
-                    Visitor::turn_away(wire, Some(error));
+                    PendingClient::refuse(socket, Some(error));
                 } else if !self.is_shared && open.load(Ordering::Relaxed) >= Self::MOST_WAITING {
                     log(Event::Dropped(from, &failed!("{} connections are waiting already", Self::MOST_WAITING)));
-                    Visitor::turn_away(wire, None);
+                    PendingClient::refuse(socket, None);
                 } else {
                     open.fetch_add(1, Ordering::Relaxed);
                     if let Err(error) =
-                        std::thread::Builder::new().name("session".into()).spawn_scoped(scope, move || attend(wire))
+                        std::thread::Builder::new().name("session".into()).spawn_scoped(scope, move || handle(socket))
                     {
                         open.fetch_sub(1, Ordering::Relaxed);
                         log(Event::Dropped(from, &failed!("cannot start a thread: {error}")));
@@ -107,28 +107,29 @@ impl Server {
         })
     }
 
-    fn attend(&self, wire: Wire, seat: &Mutex<()>, last_ending: &OnceLock<Result<()>>, log: Log) {
-        let from = wire.peer_ip();
-        let longest_timeout = self.quota.time.max(Duration::from_secs(60));
-        let visitor = match Visitor::receive(wire, self.token.as_ref(), longest_timeout, Visitor::PATIENCE) {
-            Ok(visitor) => visitor,
+    fn handle(&self, socket: FramedSocket, busy: &Mutex<()>, last_ending: &OnceLock<Result<()>>, log: Log) {
+        let from = socket.peer_ip();
+        let longest_timeout = self.limits.time.max(Duration::from_secs(60));
+        let client = match PendingClient::receive(socket, self.token.as_ref(), longest_timeout, PendingClient::TIMEOUT)
+        {
+            Ok(client) => client,
             Err(error) => return log(Event::Dropped(from, &error)),
         };
-        let own_seat = Mutex::new(());
-        let Some(_seat) =
-            take_seat(if self.is_shared { &own_seat } else { seat }).filter(|_| last_ending.get().is_none())
+        let own_busy = Mutex::new(());
+        let Some(_busy) =
+            lock_within_handover(if self.is_shared { &own_busy } else { busy }).filter(|_| last_ending.get().is_none())
         else {
-            return visitor.say_busy();
+            return client.send_busy();
         };
-        let terms = Terms {
+        let end_config = EndConfig {
             selection: self.selection.clone(),
             listed_cpus: self.cpus.clone(),
-            quota: self.quota.clone(),
+            limits: self.limits.clone(),
             store: self.store.clone(),
             gate: None,
             is_local: false,
         };
-        let ending = visitor.admit().and_then(|control| host(control, terms, log));
+        let ending = client.admit().and_then(|control| serve_client(control, end_config, log));
         memory::release_free_heap();
         log(Event::Ended(from, &ending));
         if self.once {
@@ -137,10 +138,10 @@ impl Server {
     }
 }
 
-fn take_seat(seat: &Mutex<()>) -> Option<MutexGuard<'_, ()>> {
+fn lock_within_handover(busy: &Mutex<()>) -> Option<MutexGuard<'_, ()>> {
     let deadline = Instant::now() + HANDOVER;
     loop {
-        match seat.try_lock() {
+        match busy.try_lock() {
             Ok(guard) => return Some(guard),
             Err(TryLockError::Poisoned(guard)) => return Some(guard.into_inner()),
             Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return None,
@@ -150,14 +151,14 @@ fn take_seat(seat: &Mutex<()>) -> Option<MutexGuard<'_, ()>> {
 }
 
 /// Does what one client asks, until it says goodbye.
-pub(super) fn host(control: Control, terms: Terms, log: Log) -> Result<()> {
-    let link = Link::as_server(control, terms)?;
-    let control = link.session.control();
-    let longest = link.session.quota.time;
+pub(super) fn serve_client(control: Control, end_config: EndConfig, log: Log) -> Result<()> {
+    let link = Link::as_server(control, end_config)?;
+    let control = link.end.control();
+    let longest = link.end.limits.time;
     log(Event::Admitted(control.peer_ip, &link.hosts()));
     let mut failure = None;
     loop {
-        let Order::Run(case) = control.guard(|| control.receive())? else { return failure.map_or(Ok(()), Err) };
+        let Request_::Run(case) = control.guard(|| control.receive())? else { return failure.map_or(Ok(()), Err) };
         // A run of a known length was held to the limit beforehand, and needs time to set up and drain.
         let overdue = failed!(
             "the case has run for the server's limit of {}; restart it with a higher --max-time",

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::Reach;
+use super::ClientConfig;
 use crate::control::{Address, Token};
 use crate::error::{Error, Result, failed};
 use crate::host::signals;
@@ -17,8 +17,8 @@ use crate::units::{Parsed, format_duration, join, printable, shell_word};
 
 /// Starts the line on which an attached server gives its address. A login script may print others.
 pub const ANNOUNCEMENT: &str = "rdmabench listens on ";
-const GLANCE: Duration = Duration::from_millis(20);
-const LAST_WORD: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A person may have a password to type.
 const TIME_TO_TYPE: Duration = Duration::from_secs(60);
 
@@ -45,7 +45,7 @@ pub fn parse_destination(text: &str) -> Parsed<String> {
 
 pub struct Remote {
     child: Child,
-    complaints: mpsc::Receiver<String>,
+    stderr: mpsc::Receiver<String>,
 }
 
 fn lines_of(stream: Option<impl Read + Send + 'static>) -> Result<mpsc::Receiver<String>> {
@@ -63,38 +63,38 @@ fn lines_of(stream: Option<impl Read + Send + 'static>) -> Result<mpsc::Receiver
 
 impl Login {
     /// Quoted for a POSIX shell. That starts in the home folder, so `~/` needs no expanding.
-    fn command(&self, reach: &Reach) -> String {
+    fn command(&self, client_config: &ClientConfig) -> String {
         let from_home = |path: &str| path.strip_prefix("~/").map_or(path.to_owned(), |rest| format!("./{rest}"));
         let options = [
-            ("attached", Some(format!("{}ms", reach.timeout.as_millis().max(1)))),
+            ("attached", Some(format!("{}ms", client_config.timeout.as_millis().max(1)))),
             ("port", Some(self.port.unwrap_or(0).to_string())),
-            ("device", reach.selection.device.clone()),
-            ("ib-port", reach.selection.port.map(|port| port.to_string())),
-            ("gid-index", reach.selection.gid_index.map(|index| index.to_string())),
-            ("dir", reach.store.as_ref().map(|folder| from_home(&folder.to_string_lossy()))),
+            ("device", client_config.selection.device.clone()),
+            ("ib-port", client_config.selection.port.map(|port| port.to_string())),
+            ("gid-index", client_config.selection.gid_index.map(|index| index.to_string())),
+            ("dir", client_config.store.as_ref().map(|folder| from_home(&folder.to_string_lossy()))),
         ];
         let options = options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
         join([from_home(&self.binary), "serve".into()].into_iter().chain(options).map(|word| shell_word(&word)), " ")
     }
 
-    pub fn start(&self, reach: &Reach) -> Result<(Remote, Address, Token)> {
+    pub fn start(&self, client_config: &ClientConfig) -> Result<(Remote, Address, Token)> {
         let secret = Token::fresh_secret()?;
         let mut ssh = Command::new("ssh");
-        let connect_timeout = format!("-oConnectTimeout={}", reach.timeout.as_secs().clamp(1, 86_400));
-        ssh.args(["-T", &connect_timeout, "--", &self.destination, &format!("exec {}", self.command(reach))]);
+        let connect_timeout = format!("-oConnectTimeout={}", client_config.timeout.as_secs().clamp(1, 86_400));
+        ssh.args(["-T", &connect_timeout, "--", &self.destination, &format!("exec {}", self.command(client_config))]);
         let child = ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = child.map_err(|error| failed!("cannot run ssh ({error}); install openssh-client"))?;
         let output = lines_of(child.stdout.take());
-        let complaints = lines_of(child.stderr.take());
-        let mut remote = Remote { complaints: complaints?, child };
+        let stderr = lines_of(child.stderr.take());
+        let mut remote = Remote { stderr: stderr?, child };
         // If ssh has ended already, its status says why.
         let _ = remote.child.stdin.as_mut().map(|input| writeln!(input, "{secret}"));
         let is_attended = std::fs::File::open("/dev/tty").is_ok();
         let output = output?;
-        let patience = reach.timeout + if is_attended { TIME_TO_TYPE } else { LAST_WORD };
-        let deadline = Instant::now() + patience;
+        let time_limit = client_config.timeout + if is_attended { TIME_TO_TYPE } else { EXIT_TIMEOUT };
+        let deadline = Instant::now() + time_limit;
         while Instant::now() < deadline {
-            let line = output.recv_timeout(GLANCE);
+            let line = output.recv_timeout(POLL_INTERVAL);
             signals::check()?;
             match line.map(|line| line.rsplit_once(ANNOUNCEMENT)?.1.trim().parse::<SocketAddr>().ok()) {
                 Ok(Some(bound)) => return Ok((remote, self.address(bound), Token::new(&secret)?)),
@@ -105,7 +105,7 @@ impl Login {
         Err(failed!(
             "ssh started no server on {} within {}; try `ssh {0} true`",
             self.destination,
-            format_duration(patience)
+            format_duration(time_limit)
         ))
     }
 
@@ -119,14 +119,14 @@ impl Login {
     fn explain(&self, remote: &mut Remote) -> Error {
         let Self { destination, binary, .. } = self;
         let status = remote.end();
-        let said: Vec<_> = std::iter::from_fn(|| remote.complaints.recv_timeout(GLANCE * 10).ok()).collect();
-        let said = printable(said[said.len().saturating_sub(5)..].join(" ").trim());
+        let stderr_tail: Vec<_> = std::iter::from_fn(|| remote.stderr.recv_timeout(POLL_INTERVAL * 10).ok()).collect();
+        let stderr_tail = printable(stderr_tail[stderr_tail.len().saturating_sub(5)..].join(" ").trim());
         match status {
             Some(126 | 127) => failed!(
-                "{destination} cannot run {binary:?} ({said}); install rdmabench there, or give its path with --remote-bin"
+                "{destination} cannot run {binary:?} ({stderr_tail}); install rdmabench there, or give its path with --remote-bin"
             ),
-            Some(255) => failed!("ssh cannot log in to {destination} ({said}); try `ssh {destination} true`"),
-            _ => failed!("the server on {destination} did not start: {said}"),
+            Some(255) => failed!("ssh cannot log in to {destination} ({stderr_tail}); try `ssh {destination} true`"),
+            _ => failed!("the server on {destination} did not start: {stderr_tail}"),
         }
     }
 }
@@ -135,7 +135,7 @@ impl Remote {
     /// Returns ssh's exit status, if it ended by itself.
     fn end(&mut self) -> Option<i32> {
         drop(self.child.stdin.take());
-        let deadline = Instant::now() + LAST_WORD;
+        let deadline = Instant::now() + EXIT_TIMEOUT;
         while self.child.try_wait().is_ok_and(|status| status.is_none()) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Client, Reach, capacity};
+use super::{Client, ClientConfig, capacity};
 use crate::analysis::limits::{refusal, verdict};
 use crate::engine::Progress;
 use crate::error::Result;
@@ -20,15 +20,20 @@ pub trait Observer {
     fn finished(&mut self, outcome: &Outcome);
 }
 
-pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut impl Observer) -> Result<()> {
+pub fn sweep(
+    plan: &Plan,
+    client_config: &ClientConfig,
+    journal: &mut Journal,
+    observer: &mut impl Observer,
+) -> Result<()> {
     for listed in plan.cases.iter().map(|case| &case.params.cpus).filter(|listed| !listed.is_empty()) {
         Cores::new(Some(listed), None)?;
     }
-    let client = Client::connect(reach, |reason| observer.waiting(reason))?;
+    let client = Client::connect(client_config, |reason| observer.waiting(reason))?;
     let resolved: Vec<_> =
         plan.cases.iter().map(|case| client.link.resolve(case).map(|resolved| resolved.case)).collect();
     if let Some(Err(reason)) = resolved.first().filter(|_| resolved.iter().all(Result::is_err)) {
-        client.say_goodbye();
+        client.send_bye();
         return Err(reason.clone());
     }
     let cases: Vec<_> = resolved
@@ -37,15 +42,15 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
         .map(|(resolved, case)| resolved.unwrap_or_else(|_| case.clone()))
         .collect();
     let runs = journal.report.lacks(plan);
-    journal.report.set_hosts(client.link.hosts()).inspect_err(|_| client.say_goodbye())?;
+    journal.report.set_hosts(client.link.hosts()).inspect_err(|_| client.send_bye())?;
     journal.report.suite = plan.suite.clone();
     journal.report.plan_digest = Some(plan.digest());
-    observer.connected(&journal.report, &cases, &runs, client.link.session.progress.clone());
+    observer.connected(&journal.report, &cases, &runs, client.link.end.progress.clone());
     journal.begin().map_err(|error| client.abort(error))?;
-    let encores = (2..=u32::MAX)
+    let endless_runs = (2..=u32::MAX)
         .take_while(|_| plan.is_endless)
         .flat_map(|repeat| (0..plan.cases.len()).map(move |case| Run { case, repeat }));
-    for run in runs.into_iter().chain(encores) {
+    for run in runs.into_iter().chain(endless_runs) {
         if plan.is_endless {
             journal.forget_unsaved();
         }
@@ -63,7 +68,7 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
         });
         match played {
             Ok(outcome) if plan.cases.len() == 1 && outcome.status == Status::Skipped => {
-                client.say_goodbye();
+                client.send_bye();
                 return Err(refusal(&outcome));
             }
             Ok(outcome) => keep(outcome).map_err(|error| client.abort(error))?,
@@ -74,7 +79,7 @@ pub fn sweep(plan: &Plan, reach: &Reach, journal: &mut Journal, observer: &mut i
             }
         }
     }
-    client.say_goodbye();
+    client.send_bye();
     journal.end(true, crate::analysis::summarise)?;
     verdict(&journal.report)
 }

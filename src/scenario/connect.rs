@@ -5,21 +5,21 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Peer, Session};
-use crate::device::{Doorway, LinkLayer, Path, Patience, QpAddress, Queues};
+use super::{End, Peer};
+use crate::device::{CmAddress, LinkLayer, Patience, QpAddress, QpPath, Queues};
 use crate::error::{Result, failed, unsupported};
 use crate::plan::Params;
-use crate::report::{Doubt, Outcome};
+use crate::report::{Outcome, WarningKind};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Invitation {
     addresses: Vec<QpAddress>,
-    doorway: Option<Doorway>,
+    doorway: Option<CmAddress>,
 }
 
 /// The control connection's own, unless the user named a GID or there is no such connection.
-fn own_address(session: &Session, peer: &Peer) -> Result<IpAddr> {
-    let endpoint = &session.endpoint;
+fn own_address(end: &End, peer: &Peer) -> Result<IpAddr> {
+    let endpoint = &end.endpoint;
     let of_gid = endpoint.gid.as_ref().filter(|_| endpoint.port.link_layer == LinkLayer::Ethernet).map(|gid| gid.ip());
     match (peer.control.local_ip, of_gid) {
         (Some(address), _) if endpoint.on_route => Ok(address),
@@ -35,37 +35,31 @@ fn own_address(session: &Session, peer: &Peer) -> Result<IpAddr> {
 }
 
 /// Both ends call this together. Returns the path as it took effect.
-pub fn connect(
-    session: &Session,
-    peer: &Peer,
-    params: &Params,
-    queues: &mut impl Queues,
-    lanes: Range<usize>,
-) -> Result<Path> {
+pub fn connect(end: &End, peer: &Peer, params: &Params, queues: &mut impl Queues, qps: Range<usize>) -> Result<QpPath> {
     let control = &peer.control;
-    let mut path = peer.path(&session.endpoint, params);
+    let mut path = peer.path(&end.endpoint, params);
     let mut invite = || {
-        let address = params.rdma_cm.then(|| own_address(session, peer)).transpose()?;
-        let doorway = address.filter(|_| !session.is_client()).map(|address| queues.listen(address)).transpose()?;
-        Ok((address, Invitation { addresses: lanes.clone().map(|lane| queues.address(lane)).collect(), doorway }))
+        let address = params.rdma_cm.then(|| own_address(end, peer)).transpose()?;
+        let doorway = address.filter(|_| !end.is_client()).map(|address| queues.listen(address)).transpose()?;
+        Ok((address, Invitation { addresses: qps.clone().map(|qp| queues.address(qp)).collect(), doorway }))
     };
-    let ((own_address, _), theirs) = control.trade(invite(), |(_, invitation)| invitation.clone())?;
-    if theirs.addresses.len() != lanes.len() || theirs.doorway.is_some() != (params.rdma_cm && session.is_client()) {
+    let ((own_address, _), theirs) = control.exchange_part(invite(), |(_, invitation)| invitation.clone())?;
+    if theirs.addresses.len() != qps.len() || theirs.doorway.is_some() != (params.rdma_cm && end.is_client()) {
         return Err(failed!("the peer offers other queue pairs than were agreed"));
     }
-    let patience = Patience { timeout: control.timeout(), check: &|| control.alarm().check() };
-    for (lane, address) in lanes.zip(&theirs.addresses) {
+    let time_limit = Patience { timeout: control.timeout(), check: &|| control.cancellation().check() };
+    for (qp, address) in qps.zip(&theirs.addresses) {
         match (own_address, &theirs.doorway) {
-            (Some(from), Some(doorway)) => path = queues.dial(lane, from, doorway, &path, &patience)?,
-            (Some(_), None) => path = queues.accept(lane, &path, &patience)?,
-            (None, _) => queues.connect(lane, &path, address)?,
+            (Some(from), Some(doorway)) => path = queues.connect_to(qp, from, doorway, &path, &time_limit)?,
+            (Some(_), None) => path = queues.accept(qp, &path, &time_limit)?,
+            (None, _) => queues.connect(qp, &path, address)?,
         }
     }
     Ok(path)
 }
 
 /// rdma_cm may have settled on less than the case asked for.
-pub fn record_path(outcome: &mut Outcome, path: &Path) {
+pub fn record_path(outcome: &mut Outcome, path: &QpPath) {
     let params = &mut outcome.params;
     let settled = [
         ("MTU", &mut params.mtu_bytes, path.mtu),
@@ -73,8 +67,8 @@ pub fn record_path(outcome: &mut Outcome, path: &Path) {
     ];
     let lowered = |(setting, value, agreed): (_, &mut Option<u32>, u32)| {
         let asked = std::mem::replace(value.as_mut()?, agreed);
-        (asked != agreed).then_some(Doubt::Negotiated { setting, asked, agreed })
+        (asked != agreed).then_some(WarningKind::Negotiated { setting, asked, agreed })
     };
-    let doubts: Vec<_> = settled.into_iter().filter_map(lowered).collect();
-    doubts.into_iter().for_each(|doubt| outcome.warn(doubt));
+    let warnings: Vec<_> = settled.into_iter().filter_map(lowered).collect();
+    warnings.into_iter().for_each(|warning| outcome.warn(warning));
 }

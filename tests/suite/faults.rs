@@ -27,6 +27,7 @@ fn assert_first_result_kept(place: &Place) {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_killed_or_stopped_end_is_named_by_the_other() {
     let (first, second) = guests();
     let closed = "the control connection was closed";
@@ -53,6 +54,7 @@ fn a_killed_or_stopped_end_is_named_by_the_other() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_link_that_goes_down_ends_both_sides() {
     let (first, second) = guests();
     let (server, target) = first.serve("");
@@ -72,6 +74,7 @@ const LINK_UP: &str = "rdma link delete rxe0; ip link set eth0 up
     while ip addr | grep -qE 'tentative|NO-CARRIER'; do sleep 0.2; done; rdma link add rxe0 type rxe netdev eth0";
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn dropped_rdma_packets_give_one_cause_on_both_sides() {
     let (first, second) = guests();
     let (server, target) = first.serve("");
@@ -87,6 +90,7 @@ fn dropped_rdma_packets_give_one_cause_on_both_sides() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_slow_link_that_makes_progress_is_no_fault() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -96,6 +100,7 @@ fn a_slow_link_that_makes_progress_is_no_fault() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn loss_is_reported_on_every_transport() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -112,6 +117,7 @@ fn loss_is_reported_on_every_transport() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn events_serve_several_queue_pairs_both_ways() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -167,6 +173,7 @@ fn two_hundred_random_deaths_on_shm() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn twenty_random_deaths_on_rxe() {
     let (first, second) = guests();
     strike_at_random(&first, &second, 20, 1500, "2s");

@@ -92,6 +92,7 @@ fn an_objective_that_no_rate_meets_exits_with_3() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn load_and_capacity_run_between_two_guests() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");

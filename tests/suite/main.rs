@@ -9,6 +9,7 @@ mod mesh;
 mod options;
 mod perftest;
 mod reference;
+mod released;
 mod reports;
 mod rxe;
 mod server;

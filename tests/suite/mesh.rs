@@ -24,6 +24,7 @@ fn every_flow() -> Vec<[u64; 2]> {
 }
 
 #[test]
+#[ignore = "needs mpirun; scripts/test runs it"]
 fn every_pattern_runs_under_mpirun_on_shm() {
     let place = here();
     for (pattern, expected) in [
@@ -44,6 +45,7 @@ fn every_pattern_runs_under_mpirun_on_shm() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_suite_runs_under_mpirun_on_rxe() {
     let (guest, _) = guests();
     guest.write("s.toml", "[defaults]\niters = 10\nverify = true\n[[case]]\nscenario = 'lat'\nop = 'send'\n[[case]]\nscenario = 'bw'\nop = 'read'\nsize = '4K'");
@@ -52,6 +54,7 @@ fn a_suite_runs_under_mpirun_on_rxe() {
 }
 
 #[test]
+#[ignore = "needs mpirun; scripts/test runs it"]
 fn a_slow_rank_is_named() {
     let place = here();
     let rank = "REFNIC_GBPS=$((OMPI_COMM_WORLD_RANK == 2 ? 1 : 10)) exec refnic rdmabench mesh bw write -D 100ms --coordinator localhost --json r.json";
@@ -62,6 +65,7 @@ fn a_slow_rank_is_named() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_slow_link_between_two_guests_is_named() {
     let (first, second) = guests();
     let _slow = second.change(&format!("{} netem rate 2mbit", crate::faults::ROCE_ONLY), crate::faults::HEAL);
@@ -79,7 +83,7 @@ fn a_slow_link_between_two_guests_is_named() {
 #[test]
 fn ranks_that_die_or_never_come_are_named_and_the_rest_go_on() {
     let place = here();
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let command = |rank| {
         format!(
             "rdmabench mesh bw send -d shm -D 100ms --timeout 1s --coordinator 127.0.0.1:{port} --ranks 5 --rank {rank} --json r.json"
@@ -109,6 +113,7 @@ fn a_mesh_says_what_it_lacks() {
 }
 
 #[test]
+#[ignore = "needs mpirun; scripts/test runs it"]
 fn a_total_counts_the_size_that_took_effect() {
     let place = here();
     isolated(

@@ -22,6 +22,7 @@ fn both_ends(first: &Place, second: &Place, folder: &str, command: &str) -> [Ran
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn one_parser_reads_perftests_output_and_ours() {
     let (first, second) = guests();
     first.run(INSTALL).ok();
@@ -57,6 +58,7 @@ fn one_parser_reads_perftests_output_and_ours() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn the_other_flags_take_effect_on_rxe() {
     let (first, second) = guests();
     first.run(INSTALL).ok();
@@ -87,7 +89,7 @@ fn the_other_flags_take_effect_on_rxe() {
 
 /// A run on loopback, with the server on a free port.
 fn on_loopback(place: &Place, prefix: &str, command: &str) -> Ran {
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let command = format!("{prefix} rdmabench perftest {command} -p {port} --bind_source_ip 127.0.0.1");
     place.run(&format!(
         "mkdir -p server; (cd server; {command} &>log) & {command} 127.0.0.1; status=$?; wait; exit $status"

@@ -93,6 +93,7 @@ fn an_unwritable_report_is_refused_before_measuring() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_disk_that_fills_leaves_the_last_whole_report() {
     let (guest, _) = guests();
     let _disk = guest

@@ -5,6 +5,7 @@ use crate::support::*;
 const VERBS: &str = "send,read,write,write-imm";
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn every_verb_verifies_at_every_edge() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -16,6 +17,7 @@ fn every_verb_verifies_at_every_edge() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn packet_counters_show_the_mtu() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -26,6 +28,7 @@ fn packet_counters_show_the_mtu() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn the_gid_follows_the_route_and_both_ends_are_described() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -39,6 +42,7 @@ fn the_gid_follows_the_route_and_both_ends_are_described() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn devices_are_listed_and_both_ends_can_share_one() {
     let (guest, _) = guests();
     let port = &guest.run("rdmabench devices --json").ok().json()[0];
@@ -48,6 +52,7 @@ fn devices_are_listed_and_both_ends_can_share_one() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn many_queue_pairs_and_threads_end_with_exact_counts() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -60,6 +65,7 @@ fn many_queue_pairs_and_threads_end_with_exact_counts() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn huge_pages_are_used_or_refused() {
     let (guest, _) = guests();
     let command = "bw write --local -n 10 --hugepages --working-set 1M --verify";
@@ -69,6 +75,7 @@ fn huge_pages_are_used_or_refused() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn every_verb_verifies_on_each_transport_that_carries_it() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -98,6 +105,7 @@ fn every_verb_verifies_on_each_transport_that_carries_it() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn the_finer_options_verify() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -112,6 +120,7 @@ fn the_finer_options_verify() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn the_traffic_class_is_on_the_wire() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");

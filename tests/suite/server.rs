@@ -25,6 +25,7 @@ fn assert_no_growth(before: [u64; 3], after: [u64; 3]) {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn memory_is_released_after_each_client_on_rxe() {
     let (first, second) = guests();
     let (server, target) = first.serve("");
@@ -101,6 +102,7 @@ fn strangers_are_logged_and_dropped() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_real_perftest_is_recognised_at_either_end() {
     let (first, second) = guests();
     let (server, target) = first.serve("");

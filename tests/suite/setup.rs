@@ -4,6 +4,7 @@ use crate::faults::{HEAL, ROCE_ONLY};
 use crate::support::*;
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_healthy_path_passes_every_step() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -18,6 +19,7 @@ fn a_healthy_path_passes_every_step() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn check_stops_at_the_first_failure() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -36,6 +38,7 @@ fn check_stops_at_the_first_failure() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn check_finds_the_size_that_the_path_drops() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -47,6 +50,7 @@ fn check_finds_the_size_that_the_path_drops() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn the_lower_mtu_is_used_and_a_higher_one_refused() {
     let (first, second) = guests();
     let _small = first.change("ip link set eth0 mtu 1500", "ip link set eth0 mtu 9000");
@@ -59,6 +63,7 @@ fn the_lower_mtu_is_used_and_a_higher_one_refused() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_second_address_gets_its_own_gid() {
     let (first, second) = guests();
     let undo = "ip addr flush dev eth0 to 198.51.100.0/24";
@@ -70,6 +75,7 @@ fn a_second_address_gets_its_own_gid() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn what_a_device_lacks_is_named_with_what_it_has() {
     let (guest, _) = guests();
     for (options, said) in [
@@ -88,6 +94,7 @@ fn what_a_device_lacks_is_named_with_what_it_has() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_low_locked_memory_limit_is_blamed_on_its_host() {
     let (first, second) = guests();
     let limited = "prlimit --memlock=65536 setpriv --bounding-set -ipc_lock rdmabench";

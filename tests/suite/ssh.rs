@@ -37,6 +37,7 @@ const CLIENT: &str = "PATH=.:$PATH rdmabench";
 const FAR_END: &str = "--ssh root@node1 --remote-bin '~/a $(touch made) b'";
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn ssh_starts_a_server_that_ends_with_its_client() {
     let (first, second) = guests();
     let _sshd = with_sshd(&first, &second);

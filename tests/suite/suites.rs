@@ -101,6 +101,7 @@ fn a_killed_suite_resumes_without_repeating_or_losing_a_case() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn quick_runs_between_two_guests() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -108,6 +109,7 @@ fn quick_runs_between_two_guests() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn ci_rxe_keeps_the_exact_counts_of_the_baseline() {
     let (guest, _) = guests();
     guest.run("rdmabench run ci-rxe --local --repeat 1 --json r.json").ok();

@@ -14,6 +14,7 @@ fn phase<'a>(result: &'a Value, name: &str) -> &'a Value {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn rdma_cm_connects_every_verb() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -61,6 +62,7 @@ fn every_workload_verifies_on_shm() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn every_workload_verifies_on_rxe() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
@@ -129,6 +131,7 @@ fn a_rendezvous_is_held_against_a_plain_send() {
 }
 
 #[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
 fn files_of_any_length_arrive_whole_on_rxe() {
     let (first, second) = guests();
     first.run("mkdir kept").ok();
@@ -214,7 +217,11 @@ fn quorum_loses_replicas(servers: &Place, client: &Place) {
 fn a_quorum_outlives_one_replica_of_three_and_not_two() {
     let place = here();
     quorum_loses_replicas(&place, &place);
-    drop(place);
+}
+
+#[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_quorum_outlives_one_replica_on_rxe() {
     let (first, second) = guests();
     quorum_loses_replicas(&first, &second);
 }

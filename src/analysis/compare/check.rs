@@ -9,7 +9,7 @@ use crate::stats::Verdict;
 const COUNT_TOLERANCE: f64 = 0.01;
 
 #[derive(Debug, Serialize)]
-pub struct Check {
+pub struct FigureCheck {
     pub metric: Metric,
     pub exact: bool,
     pub baseline: f64,
@@ -32,7 +32,7 @@ fn median(values: &[f64]) -> f64 {
     sorted.get(sorted.len() / 2).copied().unwrap_or(0.0)
 }
 
-impl Check {
+impl FigureCheck {
     pub fn exact(metric: Metric, baseline: f64, candidate: f64, verdict: Verdict) -> Self {
         let ratio = (baseline > 0.0).then(|| candidate / baseline);
         Self { metric, exact: true, baseline, candidate, ratio, interval: None, verdict, repeats_to_settle: None }

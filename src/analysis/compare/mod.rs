@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-pub use self::check::Check;
+pub use self::check::FigureCheck;
 use self::check::range;
 use self::environment::Difference;
 pub use self::matching::Runs;
@@ -42,12 +42,12 @@ pub struct Comparison {
     pub confidence: f64,
     pub caveat: Option<&'static str>,
     pub environment: Vec<Difference>,
-    pub cases: Vec<Finding>,
+    pub cases: Vec<CaseComparison>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Standing {
+pub enum CaseVerdict {
     Failed,
     Missing,
     Regressed,
@@ -58,29 +58,29 @@ pub enum Standing {
     New,
 }
 
-impl Standing {
+impl CaseVerdict {
     pub fn fails(self, rules: &Rules) -> bool {
         self <= if rules.strict { Self::Inconclusive } else { Self::Regressed }
     }
 }
 
-impl std::fmt::Display for Standing {
+impl std::fmt::Display for CaseVerdict {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
 }
 
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub struct CaseComparison {
     pub name: String,
     /// The name, with what tells the case from the others.
     pub label: String,
     pub scenario: Scenario,
     pub params: Params,
-    pub verdict: Standing,
+    pub verdict: CaseVerdict,
     pub baseline_runs: usize,
     pub candidate_runs: usize,
-    pub checks: Vec<Check>,
+    pub checks: Vec<FigureCheck>,
     pub notes: Vec<String>,
 }
 
@@ -140,7 +140,7 @@ impl Comparison {
             let title = title(case.first());
             let distinctions = varied[&title].iter().filter_map(|setting| setting.describe(case.first()));
             let label = join([title].into_iter().chain(distinctions), ", ");
-            Finding {
+            CaseComparison {
                 name,
                 label,
                 scenario,
@@ -157,9 +157,9 @@ impl Comparison {
         for (case, partner) in
             old.iter().zip(partners).filter(|(case, _)| case.all.iter().any(|run| run.status != Status::Skipped))
         {
-            let mut finding = Finding { baseline_runs: case.ok().count(), ..blank(case, Standing::Missing) };
+            let mut finding = CaseComparison { baseline_runs: case.ok().count(), ..blank(case, CaseVerdict::Missing) };
             if let Some(place) = partner {
-                finding.weigh(case, &new[place], &rules, risk);
+                finding.compare_runs(case, &new[place], &rules, risk);
                 is_new[place] = false;
             }
             cases.push(finding);
@@ -167,7 +167,7 @@ impl Comparison {
         for (case, _) in
             new.iter().zip(is_new).filter(|(case, is_new)| *is_new && case.first().status != Status::Skipped)
         {
-            let mut finding = Finding { candidate_runs: case.ok().count(), ..blank(case, Standing::New) };
+            let mut finding = CaseComparison { candidate_runs: case.ok().count(), ..blank(case, CaseVerdict::New) };
             finding.note_failure(case, "");
             cases.push(finding);
         }
@@ -201,15 +201,15 @@ impl Comparison {
     }
 }
 
-impl Finding {
+impl CaseComparison {
     fn note_failure(&mut self, runs: &Runs, whose: &str) -> bool {
         let Some(failure) = runs.all.iter().find(|run| run.status == Status::Failed) else { return false };
         self.notes.push(format!("{whose}{}", failure.error.as_deref().unwrap_or_default()));
-        self.verdict = Standing::Failed;
+        self.verdict = CaseVerdict::Failed;
         true
     }
 
-    fn weigh(&mut self, old: &Runs, new: &Runs, rules: &Rules, risk: f64) {
+    fn compare_runs(&mut self, old: &Runs, new: &Runs, rules: &Rules, risk: f64) {
         self.candidate_runs = new.ok().count();
         if self.note_failure(new, "") || self.baseline_runs == 0 && self.note_failure(old, "in the baseline: ") {
             return;
@@ -218,7 +218,7 @@ impl Finding {
                 .notes
                 .extend(new.first().error.as_ref().map(|error| format!("{}: {error}", new.first().status)));
         } else if self.baseline_runs == 0 {
-            self.verdict = Standing::New;
+            self.verdict = CaseVerdict::New;
             return;
         }
         let drift = old
@@ -246,7 +246,7 @@ impl Finding {
                     } else {
                         Verdict::Improved
                     };
-                    self.checks.push(Check::exact(metric, range(&before).0, range(&after).0, verdict));
+                    self.checks.push(FigureCheck::exact(metric, range(&before).0, range(&after).0, verdict));
                     continue;
                 }
                 [Some(was), Some(is)] if metric.is_latency() && was != is => {
@@ -266,20 +266,20 @@ impl Finding {
             self.notes.push(obstacle);
         }
         for (metric, [before, after]) in Metric::EXACT.map(|metric| (metric, figures(metric))) {
-            match Check::of_counts(metric, &before, &after) {
+            match FigureCheck::of_counts(metric, &before, &after) {
                 _ if before.is_empty() || after.is_empty() => {}
                 Some(check) => self.checks.push(check),
                 None => self.notes.push(format!("{metric} is not compared, since the baseline has some too")),
             }
         }
-        let standing = |check: &Check| match check.verdict {
-            Verdict::Regressed => Standing::Regressed,
-            Verdict::Improved => Standing::Improved,
-            Verdict::Unchanged => Standing::Unchanged,
-            Verdict::Inconclusive => Standing::Inconclusive,
+        let case_verdict = |check: &FigureCheck| match check.verdict {
+            Verdict::Regressed => CaseVerdict::Regressed,
+            Verdict::Improved => CaseVerdict::Improved,
+            Verdict::Unchanged => CaseVerdict::Unchanged,
+            Verdict::Inconclusive => CaseVerdict::Inconclusive,
         };
-        let standings = self.checks.iter().map(standing).chain(is_undecided.then_some(Standing::Inconclusive));
-        self.verdict = standings.min().unwrap_or(Standing::Inconclusive);
+        let verdicts = self.checks.iter().map(case_verdict).chain(is_undecided.then_some(CaseVerdict::Inconclusive));
+        self.verdict = verdicts.min().unwrap_or(CaseVerdict::Inconclusive);
     }
 
     fn check_timed(&mut self, metric: Metric, before: &[f64], after: &[f64], criteria: Criteria) {
@@ -294,7 +294,7 @@ impl Finding {
             }
             _ => None,
         });
-        self.checks.push(Check {
+        self.checks.push(FigureCheck {
             metric,
             exact: false,
             baseline: change.baseline,

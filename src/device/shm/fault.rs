@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::device::Op;
+use crate::device::Opcode;
 use crate::error::{Result, usage};
 
 const VARIABLE: &str = "RDMABENCH_SHM_FAULT";
@@ -15,14 +15,14 @@ pub enum Damage {
     Drop,
 }
 
-pub struct Fault {
+pub struct InjectedFault {
     damage: Damage,
-    op: Op,
+    op: Opcode,
     nth: u64,
     seen: AtomicU64,
 }
 
-impl Fault {
+impl InjectedFault {
     pub fn from_environment() -> Result<Option<Self>> {
         let Ok(text) = std::env::var(VARIABLE) else { return Ok(None) };
         let parse = || {
@@ -32,7 +32,7 @@ impl Fault {
                     .iter()
                     .find(|known| known.0 == damage)?
                     .1,
-                op: Op::ALL.into_iter().find(|known| known.to_string() == op)?,
+                op: Opcode::ALL.into_iter().find(|known| known.to_string() == op)?,
                 nth: nth.parse().ok()?,
                 seen: AtomicU64::new(0),
             })
@@ -42,7 +42,7 @@ impl Fault {
             .ok_or_else(|| usage!("{VARIABLE} is {text:?}; write corrupt:OP:N or drop:OP:N, as in drop:write:3"))
     }
 
-    pub fn strikes(&self, op: Op) -> Option<Damage> {
+    pub fn damage_to(&self, op: Opcode) -> Option<Damage> {
         (op == self.op && self.seen.fetch_add(1, Ordering::Relaxed) + 1 == self.nth).then_some(self.damage)
     }
 }

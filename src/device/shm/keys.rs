@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::device::{Access, Registration, Span};
+use crate::device::{AccessFlags, MrHandle, Span};
 use crate::error::{Result, failed};
 use crate::host::memory::{Buffer, Pages};
 
@@ -18,7 +18,7 @@ const BEING_FILLED: u64 = u64::MAX;
 #[derive(Clone, Copy)]
 enum Column {
     Key,
-    Access,
+    AccessFlags,
     Descriptor,
     BufferAddress,
     Start,
@@ -29,7 +29,7 @@ fn cell(table: &Buffer, row: usize, column: Column) -> &AtomicU64 {
     table.word(row * ROW_BYTES + column as usize * 8)
 }
 
-pub fn access_bits(access: Access) -> u64 {
+pub fn access_bits(access: AccessFlags) -> u64 {
     u64::from(access.read) | u64::from(access.write) << 1 | u64::from(access.atomic) << 2
 }
 
@@ -47,7 +47,7 @@ impl KeyTable {
         self.table.descriptor().unwrap_or(-1)
     }
 
-    pub fn register(self: &Arc<Self>, buffer: &Buffer, range: &Range<usize>, access: Access) -> Result<Key> {
+    pub fn register(self: &Arc<Self>, buffer: &Buffer, range: &Range<usize>, access: AccessFlags) -> Result<Key> {
         let claim = |row: &usize| {
             cell(&self.table, *row, Column::Key).compare_exchange(FREE, BEING_FILLED, AcqRel, Relaxed).is_ok()
         };
@@ -55,7 +55,7 @@ impl KeyTable {
             (0..ROWS).find(claim).ok_or_else(|| failed!("shm has no more than {ROWS} memory regions; use fewer"))?;
         let key = (self.uses.fetch_add(1, Relaxed) % 0xffff + 1) << 16 | row as u32;
         for (column, value) in [
-            (Column::Access, access_bits(access)),
+            (Column::AccessFlags, access_bits(access)),
             (Column::Descriptor, buffer.descriptor().unwrap_or(-1) as u64),
             (Column::BufferAddress, buffer.address()),
             (Column::Start, range.start as u64),
@@ -73,13 +73,13 @@ pub struct Key {
     key: u32,
 }
 
-impl Registration for Key {
+impl MrHandle for Key {
     fn keys(&self) -> (u32, u32) {
         (self.key, self.key)
     }
 
-    fn change_access(&mut self, access: Access) -> Result<()> {
-        cell(&self.table.table, self.key as usize % ROWS, Column::Access).store(access_bits(access), Release);
+    fn change_access(&mut self, access: AccessFlags) -> Result<()> {
+        cell(&self.table.table, self.key as usize % ROWS, Column::AccessFlags).store(access_bits(access), Release);
         Ok(())
     }
 }
@@ -107,17 +107,19 @@ impl KeyView {
         for row in 0..ROWS {
             match cell(&view.table, row, Column::Key).load(Acquire) {
                 FREE => break,
-                key => _ = view.resolve(Span { address: 0, len: 0, key: key as u32 }, Access::LOCAL),
+                key => _ = view.resolve(Span { address: 0, len: 0, key: key as u32 }, AccessFlags::LOCAL),
             }
         }
         Ok(view)
     }
 
     /// The buffer and offset behind `span`, if its key is live, covers it and allows `needed`.
-    pub fn resolve(&mut self, span: Span, needed: Access) -> Option<(&Buffer, usize)> {
+    pub fn resolve(&mut self, span: Span, needed: AccessFlags) -> Option<(&Buffer, usize)> {
         let row = span.key as usize % ROWS;
         let read = |column| cell(&self.table, row, column).load(Acquire);
-        if read(Column::Key) != u64::from(span.key) || span.key == 0 || !read(Column::Access) & access_bits(needed) != 0
+        if read(Column::Key) != u64::from(span.key)
+            || span.key == 0
+            || !read(Column::AccessFlags) & access_bits(needed) != 0
         {
             return None;
         }

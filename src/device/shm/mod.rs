@@ -3,11 +3,11 @@
 //! The requester does the work of both cards, and is as strict as hardware: it checks keys, bounds
 //! and access, frees send slots only on a polled completion, and flushes after an error.
 
+mod execute;
 mod fault;
 mod keys;
-mod mailbox;
 mod queues;
-mod transfer;
+mod shared;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,15 +15,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use self::fault::Fault;
+use self::fault::InjectedFault;
 use self::keys::KeyTable;
 use self::queues::ShmQueues;
-use super::{Access, Counters, Device, Endpoint, Limits, LinkLayer, Port, QueuesSpec, Region};
+use super::{AccessFlags, Counters, Device, DeviceLimits, Endpoint, LinkLayer, MemoryRegion, Port, QpSpec};
 use crate::error::Result;
 use crate::host::memory::{Buffer, Pages};
 
 pub const NAME: &str = "shm";
-const MAX_PIECES: usize = 8;
+const MAX_SGES: usize = 8;
 
 pub fn port() -> Port {
     Port {
@@ -37,12 +37,12 @@ pub fn port() -> Port {
         firmware: None,
         numa_node: None,
         software: false,
-        limits: Limits {
+        limits: DeviceLimits {
             max_qps: 4096,
             max_depth: 16_384,
             max_cq_entries: 1 << 20,
             max_srq_depth: 16_384,
-            max_sges: MAX_PIECES as u32,
+            max_sges: MAX_SGES as u32,
             max_message_bytes: 1 << 30,
             max_outstanding_reads: 16,
             max_inline_bytes: Some(256),
@@ -56,20 +56,21 @@ pub fn port() -> Port {
 
 /// Where another process finds a group of queue pairs, and the keys of their domain.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Location {
+pub struct ShmAddress {
     pid: u32,
-    mailbox_fd: i32,
+    #[serde(rename = "mailbox_fd")]
+    qps_fd: i32,
     keys_fd: i32,
 }
 
-pub struct Shm {
+pub struct ShmDevice {
     endpoint: Endpoint,
     keys: Arc<KeyTable>,
     rnr_waits: Arc<AtomicU64>,
-    fault: Option<Arc<Fault>>,
+    fault: Option<Arc<InjectedFault>>,
 }
 
-impl Device for Shm {
+impl Device for ShmDevice {
     type Queues = ShmQueues;
 
     fn open(endpoint: Endpoint) -> Result<Self> {
@@ -77,7 +78,7 @@ impl Device for Shm {
             endpoint,
             keys: KeyTable::new()?,
             rnr_waits: Arc::default(),
-            fault: Fault::from_environment()?.map(Arc::new),
+            fault: InjectedFault::from_environment()?.map(Arc::new),
         })
     }
 
@@ -93,11 +94,11 @@ impl Device for Shm {
         Buffer::shared(len, pages)
     }
 
-    fn register(&self, buffer: &Arc<Buffer>, range: Range<usize>, access: Access) -> Result<Region> {
-        Ok(Region::new(self.keys.register(buffer, &range, access)?, buffer, range))
+    fn register(&self, buffer: &Arc<Buffer>, range: Range<usize>, access: AccessFlags) -> Result<MemoryRegion> {
+        Ok(MemoryRegion::new(self.keys.register(buffer, &range, access)?, buffer, range))
     }
 
-    fn create_queues(&self, spec: &QueuesSpec) -> Result<ShmQueues> {
+    fn create_queues(&self, spec: &QpSpec) -> Result<ShmQueues> {
         ShmQueues::create(self, spec)
     }
 

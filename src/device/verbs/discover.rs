@@ -8,7 +8,7 @@ use ibverbs_sys as sys;
 
 use super::context::{Context, DeviceList};
 use super::{cannot, status};
-use crate::device::{Gid, GidKind, Limits, LinkLayer, Port};
+use crate::device::{DeviceLimits, Gid, GidType, LinkLayer, Port};
 use crate::error::Result;
 use crate::host::read_value;
 
@@ -76,8 +76,8 @@ fn ports_of(name: &str) -> Result<Vec<Port>> {
     (1..=device.phys_port_cnt).map(describe).collect()
 }
 
-fn limits(device: &sys::ibv_device_attr, port: &sys::ibv_port_attr, odp: bool) -> Limits {
-    Limits {
+fn limits(device: &sys::ibv_device_attr, port: &sys::ibv_port_attr, odp: bool) -> DeviceLimits {
+    DeviceLimits {
         max_qps: device.max_qp as u32,
         max_depth: device.max_qp_wr as u32,
         max_cq_entries: device.max_cqe as u32,
@@ -99,9 +99,9 @@ fn gid(context: &Context, port: u8, index: u8) -> Option<Gid> {
     status(unsafe { sys::_ibv_query_gid_ex(context.raw(), port.into(), index.into(), &mut entry, 0, size) }).ok()?;
     let gid = ibverbs::Gid::from(entry.gid);
     let gid_type = match entry.gid_type {
-        sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
-        sys::IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
-        _ => GidKind::Ib,
+        sys::IBV_GID_TYPE_ROCE_V1 => GidType::RoceV1,
+        sys::IBV_GID_TYPE_ROCE_V2 => GidType::RoceV2,
+        _ => GidType::Ib,
     };
     let gid = Ipv6Addr::from_bits(u128::from(gid.subnet_prefix()) << 64 | u128::from(gid.interface_id()));
     (!gid.is_unspecified()).then_some(Gid { index, gid, gid_type })
@@ -118,7 +118,7 @@ fn state_name(state: sys::ibv_port_state::Type) -> &'static str {
 
 /// Both arguments are codes with one bit set.
 fn link_gbits(width: u8, speed: u8) -> Option<f64> {
-    let lanes = [1.0, 4.0, 8.0, 12.0, 2.0].get(width.trailing_zeros() as usize)?;
+    let qps = [1.0, 4.0, 8.0, 12.0, 2.0].get(width.trailing_zeros() as usize)?;
     let per_lane = [2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0].get(speed.trailing_zeros() as usize)?;
-    Some(lanes * per_lane)
+    Some(qps * per_lane)
 }

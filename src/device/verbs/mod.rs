@@ -1,12 +1,12 @@
 //! Real devices, through libibverbs. Nothing outside this folder names it.
 
+mod cm;
 mod context;
 mod counters;
 mod discover;
 mod extended;
-mod manager;
+mod qp;
 mod queues;
-mod transition;
 pub mod work;
 
 use std::io;
@@ -15,12 +15,12 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ibverbs_sys as sys;
-use sys::ibv_access_flags as AccessFlags;
+use sys::ibv_access_flags as RawAccess;
 
 use self::context::Context;
 pub use self::discover::{carries_interface, ports};
 use self::queues::VerbsQueues;
-use super::{Access, Counters, Device, Endpoint, QueuesSpec, Region, Registration};
+use super::{AccessFlags, Counters, Device, Endpoint, MemoryRegion, MrHandle, QpSpec};
 use crate::error::{Error, Result, failed, unsupported};
 use crate::host::facts::locked_memory_limit;
 use crate::host::memory::{Buffer, Pages};
@@ -78,26 +78,26 @@ fn cannot(action: &str, error: &io::Error) -> Error {
     }
 }
 
-struct Domain {
+struct ProtectionDomain {
     pd: Owned<sys::ibv_pd>,
     context: Arc<Context>,
 }
 
-pub struct Verbs {
-    domain: Arc<Domain>,
+pub struct VerbsDevice {
+    domain: Arc<ProtectionDomain>,
     endpoint: Endpoint,
 }
 
-impl Verbs {
+impl VerbsDevice {
     fn in_context(context: Arc<Context>, endpoint: Endpoint) -> Result<Self> {
         // SAFETY: the context is open, and the domain keeps it so.
         let pd = Owned::new(unsafe { sys::ibv_alloc_pd(context.raw()) }, sys::ibv_dealloc_pd)
             .map_err(|error| cannot("allocate a protection domain", &error))?;
-        Ok(Self { domain: Arc::new(Domain { pd, context }), endpoint })
+        Ok(Self { domain: Arc::new(ProtectionDomain { pd, context }), endpoint })
     }
 }
 
-impl Device for Verbs {
+impl Device for VerbsDevice {
     type Queues = VerbsQueues;
 
     fn open(endpoint: Endpoint) -> Result<Self> {
@@ -118,7 +118,7 @@ impl Device for Verbs {
         Buffer::private(len, pages)
     }
 
-    fn register(&self, buffer: &Arc<Buffer>, range: Range<usize>, access: Access) -> Result<Region> {
+    fn register(&self, buffer: &Arc<Buffer>, range: Range<usize>, access: AccessFlags) -> Result<MemoryRegion> {
         let address = buffer.address() + range.start as u64;
         // SAFETY: the region keeps the buffer mapped for as long as it is registered. Only this entry
         // point drops optional flags, such as relaxed ordering, on kernels that predate them.
@@ -127,10 +127,10 @@ impl Device for Verbs {
         };
         let mr = Owned::new(mr, sys::ibv_dereg_mr)
             .map_err(|error| cannot(&format!("register {} of memory", format_bytes(range.len() as u64)), &error))?;
-        Ok(Region::new(MemoryRegion { mr, _domain: self.domain.clone() }, buffer, range))
+        Ok(MemoryRegion::new(VerbsMr { mr, _domain: self.domain.clone() }, buffer, range))
     }
 
-    fn create_queues(&self, spec: &QueuesSpec) -> Result<VerbsQueues> {
+    fn create_queues(&self, spec: &QpSpec) -> Result<VerbsQueues> {
         VerbsQueues::create(self.domain.clone(), &self.endpoint, spec)
     }
 
@@ -143,31 +143,31 @@ impl Device for Verbs {
     }
 }
 
-fn remote_flags(access: Access) -> u32 {
-    let flag = |wanted: bool, flag: AccessFlags| if wanted { flag.0 } else { 0 };
-    flag(access.read, AccessFlags::IBV_ACCESS_REMOTE_READ)
-        | flag(access.write, AccessFlags::IBV_ACCESS_REMOTE_WRITE)
-        | flag(access.atomic, AccessFlags::IBV_ACCESS_REMOTE_ATOMIC)
+fn remote_flags(access: AccessFlags) -> u32 {
+    let flag = |wanted: bool, flag: RawAccess| if wanted { flag.0 } else { 0 };
+    flag(access.read, RawAccess::IBV_ACCESS_REMOTE_READ)
+        | flag(access.write, RawAccess::IBV_ACCESS_REMOTE_WRITE)
+        | flag(access.atomic, RawAccess::IBV_ACCESS_REMOTE_ATOMIC)
 }
 
-fn region_flags(access: Access) -> u32 {
-    let on_demand = if access.on_demand { AccessFlags::IBV_ACCESS_ON_DEMAND.0 } else { 0 };
-    let relaxed = if access.relaxed_ordering { AccessFlags::IBV_ACCESS_RELAXED_ORDERING.0 } else { 0 };
-    AccessFlags::IBV_ACCESS_LOCAL_WRITE.0 | remote_flags(access) | on_demand | relaxed
+fn region_flags(access: AccessFlags) -> u32 {
+    let on_demand = if access.on_demand { RawAccess::IBV_ACCESS_ON_DEMAND.0 } else { 0 };
+    let relaxed = if access.relaxed_ordering { RawAccess::IBV_ACCESS_RELAXED_ORDERING.0 } else { 0 };
+    RawAccess::IBV_ACCESS_LOCAL_WRITE.0 | remote_flags(access) | on_demand | relaxed
 }
 
-struct MemoryRegion {
+struct VerbsMr {
     mr: Owned<sys::ibv_mr>,
-    _domain: Arc<Domain>,
+    _domain: Arc<ProtectionDomain>,
 }
 
-impl Registration for MemoryRegion {
+impl MrHandle for VerbsMr {
     fn keys(&self) -> (u32, u32) {
         // SAFETY: the region is live, and only `change_access` writes these fields.
         unsafe { ((*self.mr.raw()).lkey, (*self.mr.raw()).rkey) }
     }
 
-    fn change_access(&mut self, access: Access) -> Result<()> {
+    fn change_access(&mut self, access: AccessFlags) -> Result<()> {
         let what = sys::IBV_REREG_MR_CHANGE_ACCESS as i32;
         let flags = region_flags(access) as i32;
         let none = std::ptr::null_mut();

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use ibverbs_sys as sys;
 
+use super::cm::ConnectionManager;
 use super::context::is_readable;
-use super::manager::Manager;
-use super::transition::{DATAGRAM_KEY, QueuePair};
-use super::{Domain, Owned, cannot, status};
+use super::qp::{QueuePair, UD_QKEY};
+use super::{Owned, ProtectionDomain, cannot, status};
 use crate::device::{
-    Access, Doorway, Endpoint, Path, Patience, QpAddress, Queues, QueuesSpec, Receive, Request, Transport,
+    AccessFlags, CmAddress, Endpoint, Patience, QpAddress, QpPath, QpSpec, Queues, Receive, Request, Transport,
 };
 use crate::error::{Error, Result, failed};
 
@@ -25,15 +25,15 @@ pub struct VerbsQueues {
     // The header's inline functions look these up on every call.
     post_send: PostSend,
     poll_cq: PollCq,
-    manager: Option<Manager>,
+    cm: Option<ConnectionManager>,
     pairs: Vec<QueuePair>,
-    shared_receives: Option<Owned<sys::ibv_srq>>,
+    srq: Option<Owned<sys::ibv_srq>>,
     sent: CompletionQueues,
     received: CompletionQueues,
     channel: Option<Owned<sys::ibv_comp_channel>>,
-    domain: Arc<Domain>,
+    domain: Arc<ProtectionDomain>,
     endpoint: Endpoint,
-    spec: QueuesSpec,
+    spec: QpSpec,
 }
 
 /// Room for every request of every queue pair, since after an error all of them complete. That can
@@ -46,7 +46,7 @@ struct CompletionQueues {
 
 impl CompletionQueues {
     fn create(
-        domain: &Domain,
+        domain: &ProtectionDomain,
         channel: *mut sys::ibv_comp_channel,
         pairs: usize,
         depth: u32,
@@ -88,7 +88,7 @@ impl CompletionQueues {
 }
 
 impl VerbsQueues {
-    pub(super) fn create(domain: Arc<Domain>, endpoint: &Endpoint, spec: &QueuesSpec) -> Result<Self> {
+    pub(super) fn create(domain: Arc<ProtectionDomain>, endpoint: &Endpoint, spec: &QpSpec) -> Result<Self> {
         let context = domain.context.raw();
         // SAFETY: the context is open.
         let ops = unsafe { (*context).ops };
@@ -102,29 +102,26 @@ impl VerbsQueues {
         })?;
         let raw_channel = channel.as_ref().map_or(null_mut(), Owned::raw);
         let most = endpoint.port.limits.max_cq_entries;
-        let receive_queues = if spec.shared_receives { 1 } else { spec.count };
+        let receive_queues = if spec.srq { 1 } else { spec.count };
         let mut queues = Self {
             post_send,
             poll_cq,
-            manager: None,
+            cm: None,
             pairs: Vec::with_capacity(spec.count),
             sent: CompletionQueues::create(&domain, raw_channel, spec.count, spec.send_depth, most)?,
-            received: CompletionQueues::create(&domain, raw_channel, receive_queues, spec.receive_depth, most)?,
-            shared_receives: spec
-                .shared_receives
-                .then(|| create_shared_receives(&domain, spec.receive_depth))
-                .transpose()?,
+            received: CompletionQueues::create(&domain, raw_channel, receive_queues, spec.recv_depth, most)?,
+            srq: spec.srq.then(|| create_srq(&domain, spec.recv_depth)).transpose()?,
             channel,
             domain,
             endpoint: endpoint.clone(),
             spec: spec.clone(),
         };
-        let srq = queues.shared_receives.as_ref().map_or(null_mut(), Owned::raw);
+        let srq = queues.srq.as_ref().map_or(null_mut(), Owned::raw);
         for index in 0..spec.count {
             let qp = create_pair(&queues.domain, spec, queues.sent.of(index), queues.received.of(index), srq).map_err(
                 |error| {
                     let send = spec.send_depth;
-                    let receive = spec.receive_depth;
+                    let receive = spec.recv_depth;
                     let inline = spec.inline_bytes;
                     cannot(
                         &format!(
@@ -146,16 +143,16 @@ impl VerbsQueues {
     }
 }
 
-fn started(manager: &mut Option<Manager>) -> Result<&mut Manager> {
-    let running = manager.take().map_or_else(Manager::new, Ok)?;
-    Ok(manager.insert(running))
+fn started(cm: &mut Option<ConnectionManager>) -> Result<&mut ConnectionManager> {
+    let running = cm.take().map_or_else(ConnectionManager::new, Ok)?;
+    Ok(cm.insert(running))
 }
 
 fn lacks_data_path() -> Error {
     failed!("this device's provider lacks the classic verbs data path; choose another with -d")
 }
 
-fn create_shared_receives(domain: &Domain, depth: u32) -> Result<Owned<sys::ibv_srq>> {
+fn create_srq(domain: &ProtectionDomain, depth: u32) -> Result<Owned<sys::ibv_srq>> {
     let attr = sys::ibv_srq_attr { max_wr: depth.max(1), max_sge: 1, srq_limit: 0 };
     // SAFETY: the protection domain outlives the queue.
     let srq =
@@ -165,16 +162,16 @@ fn create_shared_receives(domain: &Domain, depth: u32) -> Result<Owned<sys::ibv_
 }
 
 fn create_pair(
-    domain: &Domain,
-    spec: &QueuesSpec,
+    domain: &ProtectionDomain,
+    spec: &QpSpec,
     send_cq: *mut sys::ibv_cq,
     recv_cq: *mut sys::ibv_cq,
     srq: *mut sys::ibv_srq,
 ) -> io::Result<Owned<sys::ibv_qp>> {
     let cap = sys::ibv_qp_cap {
         max_send_wr: spec.send_depth.max(1),
-        max_recv_wr: if srq.is_null() { spec.receive_depth.max(1) } else { 0 },
-        max_send_sge: spec.pieces,
+        max_recv_wr: if srq.is_null() { spec.recv_depth.max(1) } else { 0 },
+        max_send_sge: spec.sges,
         max_recv_sge: srq.is_null().into(),
         max_inline_data: spec.inline_bytes,
     };
@@ -196,10 +193,10 @@ fn create_pair(
 }
 
 /// No query gives the inline limit, so it is found by asking for queue pairs.
-pub(super) fn probe_inline(domain: &Domain) -> Result<u32> {
+pub(super) fn probe_inline(domain: &ProtectionDomain) -> Result<u32> {
     let cq = CompletionQueues::create(domain, null_mut(), 1, 2, 2)?;
     let grants = |inline_bytes| {
-        let spec = QueuesSpec { inline_bytes, ..QueuesSpec::reliable(1, 1, 1, Access::LOCAL) };
+        let spec = QpSpec { inline_bytes, ..QpSpec::reliable(1, 1, 1, AccessFlags::LOCAL) };
         create_pair(domain, &spec, cq.of(0), cq.of(0), null_mut()).is_ok()
     };
     let sizes: Vec<u32> = (1..=1024).collect();
@@ -215,26 +212,33 @@ fn refused(what: &str, qp: usize, code: i32) -> Error {
 }
 
 impl Queues for VerbsQueues {
-    type Completion = sys::ibv_wc;
+    type WorkCompletion = sys::ibv_wc;
 
     fn address(&self, qp: usize) -> QpAddress {
         self.pairs[qp].address()
     }
 
-    fn connect(&mut self, qp: usize, path: &Path, remote: &QpAddress) -> Result<()> {
+    fn connect(&mut self, qp: usize, path: &QpPath, remote: &QpAddress) -> Result<()> {
         self.pairs[qp].connect(&self.domain, &self.endpoint, self.spec.transport, path, remote)
     }
 
-    fn listen(&mut self, address: IpAddr) -> Result<Doorway> {
-        started(&mut self.manager)?.listen(address, &self.endpoint)
+    fn listen(&mut self, address: IpAddr) -> Result<CmAddress> {
+        started(&mut self.cm)?.listen(address, &self.endpoint)
     }
 
-    fn dial(&mut self, qp: usize, from: IpAddr, to: &Doorway, path: &Path, patience: &Patience) -> Result<Path> {
-        started(&mut self.manager)?.dial(&self.pairs[qp], (from, &self.endpoint), to, path, patience)
+    fn connect_to(
+        &mut self,
+        qp: usize,
+        from: IpAddr,
+        to: &CmAddress,
+        path: &QpPath,
+        time_limit: &Patience,
+    ) -> Result<QpPath> {
+        started(&mut self.cm)?.connect_to(&self.pairs[qp], (from, &self.endpoint), to, path, time_limit)
     }
 
-    fn accept(&mut self, qp: usize, path: &Path, patience: &Patience) -> Result<Path> {
-        started(&mut self.manager)?.accept(&self.pairs[qp], path, patience)
+    fn accept(&mut self, qp: usize, path: &QpPath, time_limit: &Patience) -> Result<QpPath> {
+        started(&mut self.cm)?.accept(&self.pairs[qp], path, time_limit)
     }
 
     fn reset(&mut self, qp: usize) -> Result<()> {
@@ -242,13 +246,13 @@ impl Queues for VerbsQueues {
         self.pairs[qp].initialise(&self.endpoint, &self.spec)
     }
 
-    fn set_access(&mut self, qp: usize, access: Access) -> Result<()> {
+    fn set_access(&mut self, qp: usize, access: AccessFlags) -> Result<()> {
         self.pairs[qp].set_access(access)
     }
 
     fn aim(&self, qp: usize, request: &mut Request) {
         if let Some((handle, number)) = &self.pairs[qp].destination {
-            request.set_destination(handle.raw(), *number, DATAGRAM_KEY);
+            request.set_destination(handle.raw(), *number, UD_QKEY);
         }
     }
 
@@ -263,13 +267,13 @@ impl Queues for VerbsQueues {
     }
 
     #[inline]
-    fn post_receive(&mut self, qp: usize, receives: &mut [Receive]) -> Result<()> {
+    fn post_recv(&mut self, qp: usize, receives: &mut [Receive]) -> Result<()> {
         assert!(!receives.is_empty(), "nothing to post");
         let first = receives.as_mut_ptr().cast();
         let mut bad = null_mut();
         // SAFETY: as in `post_send`.
         let code = unsafe {
-            match &self.shared_receives {
+            match &self.srq {
                 Some(srq) => self.ops().post_srq_recv.ok_or_else(lacks_data_path)?(srq.raw(), first, &mut bad),
                 None => self.ops().post_recv.ok_or_else(lacks_data_path)?(self.pairs[qp].raw(), first, &mut bad),
             }
@@ -278,12 +282,12 @@ impl Queues for VerbsQueues {
     }
 
     #[inline(always)]
-    fn poll_sent(&mut self, completions: &mut [sys::ibv_wc]) -> Result<usize> {
+    fn poll_send_cq(&mut self, completions: &mut [sys::ibv_wc]) -> Result<usize> {
         self.sent.poll(self.poll_cq, completions)
     }
 
     #[inline(always)]
-    fn poll_received(&mut self, completions: &mut [sys::ibv_wc]) -> Result<usize> {
+    fn poll_recv_cq(&mut self, completions: &mut [sys::ibv_wc]) -> Result<usize> {
         self.received.poll(self.poll_cq, completions)
     }
 

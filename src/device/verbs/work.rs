@@ -4,12 +4,12 @@ use ibverbs_sys as sys;
 use sys::ibv_wc_status as wc;
 use sys::ibv_wr_opcode as wr;
 
-use crate::device::{Completion, Failure, Op, Span, Status};
+use crate::device::{Opcode, Span, WcError, WcStatus, WorkCompletion};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Flags(u32);
+pub struct SendFlags(u32);
 
-impl Flags {
+impl SendFlags {
     pub const NONE: Self = Self(0);
     pub const SIGNALED: Self = Self(sys::ibv_send_flags::IBV_SEND_SIGNALED.0);
     pub const SOLICITED: Self = Self(sys::ibv_send_flags::IBV_SEND_SOLICITED.0);
@@ -37,14 +37,14 @@ unsafe impl<T> Send for Chain<T> {}
 
 impl<T> Chain<T> {
     /// `link` gets the first of its pieces and the next link, which is null at the end.
-    fn linked(len: usize, pieces_each: usize, link: impl Fn(*mut sys::ibv_sge, *mut T) -> T) -> Self {
-        let mut pieces = vec![sys::ibv_sge::default(); len * pieces_each];
+    fn linked(len: usize, sges_each: usize, link: impl Fn(*mut sys::ibv_sge, *mut T) -> T) -> Self {
+        let mut sges = vec![sys::ibv_sge::default(); len * sges_each];
         let mut links = Vec::<T>::with_capacity(len);
         for index in 0..len {
             let next = if index + 1 < len { links.as_mut_ptr().wrapping_add(index + 1) } else { std::ptr::null_mut() };
-            links.push(link(pieces.as_mut_ptr().wrapping_add(index * pieces_each), next));
+            links.push(link(sges.as_mut_ptr().wrapping_add(index * sges_each), next));
         }
-        Self { links, _pieces: pieces }
+        Self { links, _pieces: sges }
     }
 
     #[inline(always)]
@@ -60,11 +60,11 @@ impl<T> Chain<T> {
 }
 
 impl Chain<Request> {
-    pub fn sends(op: Op, len: usize, pieces_each: usize) -> Self {
-        assert!(pieces_each > 0, "a request needs room for a buffer");
-        Self::linked(len, pieces_each, |sg_list, next| Request {
+    pub fn sends(op: Opcode, len: usize, sges_each: usize) -> Self {
+        assert!(sges_each > 0, "a request needs room for a buffer");
+        Self::linked(len, sges_each, |sg_list, next| Request {
             raw: sys::ibv_send_wr { next: next.cast(), sg_list, opcode: opcode(op), ..Default::default() },
-            room: pieces_each,
+            room: sges_each,
         })
     }
 }
@@ -77,24 +77,24 @@ impl Chain<Receive> {
     }
 }
 
-fn opcode(op: Op) -> wr::Type {
+fn opcode(op: Opcode) -> wr::Type {
     match op {
-        Op::Send => wr::IBV_WR_SEND,
-        Op::SendImm => wr::IBV_WR_SEND_WITH_IMM,
-        Op::Read => wr::IBV_WR_RDMA_READ,
-        Op::Write => wr::IBV_WR_RDMA_WRITE,
-        Op::WriteImm => wr::IBV_WR_RDMA_WRITE_WITH_IMM,
-        Op::FetchAdd => wr::IBV_WR_ATOMIC_FETCH_AND_ADD,
-        Op::CmpSwap => wr::IBV_WR_ATOMIC_CMP_AND_SWP,
+        Opcode::Send => wr::IBV_WR_SEND,
+        Opcode::SendImm => wr::IBV_WR_SEND_WITH_IMM,
+        Opcode::Read => wr::IBV_WR_RDMA_READ,
+        Opcode::Write => wr::IBV_WR_RDMA_WRITE,
+        Opcode::WriteImm => wr::IBV_WR_RDMA_WRITE_WITH_IMM,
+        Opcode::FetchAdd => wr::IBV_WR_ATOMIC_FETCH_AND_ADD,
+        Opcode::CmpSwap => wr::IBV_WR_ATOMIC_CMP_AND_SWP,
     }
 }
 
-fn piece(span: Span) -> sys::ibv_sge {
+fn sge(span: Span) -> sys::ibv_sge {
     sys::ibv_sge { addr: span.address, length: span.len as u32, lkey: span.key }
 }
 
-fn span(piece: &sys::ibv_sge) -> Span {
-    Span { address: piece.addr, len: piece.length.into(), key: piece.lkey }
+fn span(sge: &sys::ibv_sge) -> Span {
+    Span { address: sge.addr, len: sge.length.into(), key: sge.lkey }
 }
 
 /// A send-queue request. It exists only inside a [`Chain`].
@@ -106,14 +106,14 @@ pub struct Request {
 
 impl Request {
     #[inline(always)]
-    pub fn tag(&mut self, id: u64, flags: Flags) {
+    pub fn tag(&mut self, id: u64, flags: SendFlags) {
         self.raw.wr_id = id;
         self.raw.send_flags = flags.0;
     }
 
     /// Set the remote span again afterwards: atomics keep theirs elsewhere.
     #[inline]
-    pub fn set_op(&mut self, op: Op) {
+    pub fn set_op(&mut self, op: Opcode) {
         self.raw.opcode = opcode(op);
     }
 
@@ -122,15 +122,15 @@ impl Request {
     #[inline]
     pub fn set_local(&mut self, local: Span) {
         // SAFETY: the chain gave this request `room` pieces of its own.
-        let pieces = unsafe { std::slice::from_raw_parts_mut(self.raw.sg_list, self.room) };
+        let sges = unsafe { std::slice::from_raw_parts_mut(self.raw.sg_list, self.room) };
         let count = self.room.min(local.size());
         self.raw.num_sge = count as i32;
-        match pieces {
-            [only] => *only = piece(local),
-            _ => pieces[..count].iter_mut().enumerate().for_each(|(index, slot)| {
+        match sges {
+            [only] => *only = sge(local),
+            _ => sges[..count].iter_mut().enumerate().for_each(|(index, slot)| {
                 let start = local.size() * index / count;
                 let end = local.size() * (index + 1) / count;
-                *slot = piece(local.part(start, end - start));
+                *slot = sge(local.part(start, end - start));
             }),
         }
     }
@@ -173,15 +173,15 @@ impl Request {
         let key = if self.is_atomic() { atomic.rkey } else { rdma.rkey };
         Fields {
             id: self.raw.wr_id,
-            op: Op::ALL.into_iter().find(|op| opcode(*op) == self.raw.opcode).unwrap_or(Op::Send),
-            flags: Flags(self.raw.send_flags),
-            remote: Span { address: rdma.remote_addr, len: self.pieces().map(|piece| piece.len).sum(), key },
+            op: Opcode::ALL.into_iter().find(|op| opcode(*op) == self.raw.opcode).unwrap_or(Opcode::Send),
+            flags: SendFlags(self.raw.send_flags),
+            remote: Span { address: rdma.remote_addr, len: self.sges().map(|sge| sge.len).sum(), key },
             immediate: u32::from_be(immediate),
             operands: (atomic.compare_add, atomic.swap),
         }
     }
 
-    pub(in crate::device) fn pieces(&self) -> impl Iterator<Item = Span> {
+    pub(in crate::device) fn sges(&self) -> impl Iterator<Item = Span> {
         // SAFETY: `set_local` never counts more pieces than the request has.
         unsafe { std::slice::from_raw_parts(self.raw.sg_list, self.raw.num_sge as usize) }.iter().map(span)
     }
@@ -191,8 +191,8 @@ impl Request {
 #[derive(Clone, Copy)]
 pub(in crate::device) struct Fields {
     pub id: u64,
-    pub op: Op,
-    pub flags: Flags,
+    pub op: Opcode,
+    pub flags: SendFlags,
     pub remote: Span,
     pub immediate: u32,
     pub operands: (u64, u64),
@@ -208,7 +208,7 @@ impl Receive {
         self.0.wr_id = id;
         self.0.num_sge = i32::from(local.len > 0);
         // SAFETY: the chain gave this request one piece of its own.
-        unsafe { *self.0.sg_list = piece(local) };
+        unsafe { *self.0.sg_list = sge(local) };
     }
 
     pub(in crate::device) fn fields(&self) -> (u64, Span) {
@@ -217,15 +217,15 @@ impl Receive {
     }
 }
 
-impl Completion for sys::ibv_wc {
+impl WorkCompletion for sys::ibv_wc {
     #[inline(always)]
     fn id(&self) -> u64 {
         self.wr_id()
     }
 
     #[inline(always)]
-    fn failure(&self) -> Option<Failure> {
-        self.error().map(|(code, vendor_code)| Failure { status: status_of(code), vendor_code })
+    fn failure(&self) -> Option<WcError> {
+        self.error().map(|(code, vendor_code)| WcError { status: status_of(code), vendor_code })
     }
 
     #[inline(always)]
@@ -240,19 +240,19 @@ impl Completion for sys::ibv_wc {
 }
 
 #[cold]
-fn status_of(code: wc::Type) -> Status {
+fn status_of(code: wc::Type) -> WcStatus {
     match code {
-        wc::IBV_WC_LOC_LEN_ERR => Status::LocalLength,
-        wc::IBV_WC_LOC_QP_OP_ERR => Status::LocalOperation,
-        wc::IBV_WC_LOC_PROT_ERR | wc::IBV_WC_LOC_ACCESS_ERR => Status::LocalProtection,
-        wc::IBV_WC_WR_FLUSH_ERR => Status::Flushed,
-        wc::IBV_WC_BAD_RESP_ERR => Status::BadResponse,
-        wc::IBV_WC_REM_INV_REQ_ERR => Status::RemoteInvalidRequest,
-        wc::IBV_WC_REM_ACCESS_ERR => Status::RemoteAccess,
-        wc::IBV_WC_REM_OP_ERR | wc::IBV_WC_REM_ABORT_ERR => Status::RemoteOperation,
-        wc::IBV_WC_RETRY_EXC_ERR | wc::IBV_WC_RESP_TIMEOUT_ERR => Status::RetryExceeded,
-        wc::IBV_WC_RNR_RETRY_EXC_ERR => Status::ReceiverNotReady,
-        wc::IBV_WC_FATAL_ERR => Status::Fatal,
-        other => Status::Other(other),
+        wc::IBV_WC_LOC_LEN_ERR => WcStatus::LocalLength,
+        wc::IBV_WC_LOC_QP_OP_ERR => WcStatus::LocalOperation,
+        wc::IBV_WC_LOC_PROT_ERR | wc::IBV_WC_LOC_ACCESS_ERR => WcStatus::LocalProtection,
+        wc::IBV_WC_WR_FLUSH_ERR => WcStatus::Flushed,
+        wc::IBV_WC_BAD_RESP_ERR => WcStatus::BadResponse,
+        wc::IBV_WC_REM_INV_REQ_ERR => WcStatus::RemoteInvalidRequest,
+        wc::IBV_WC_REM_ACCESS_ERR => WcStatus::RemoteAccess,
+        wc::IBV_WC_REM_OP_ERR | wc::IBV_WC_REM_ABORT_ERR => WcStatus::RemoteOperation,
+        wc::IBV_WC_RETRY_EXC_ERR | wc::IBV_WC_RESP_TIMEOUT_ERR => WcStatus::RetryExceeded,
+        wc::IBV_WC_RNR_RETRY_EXC_ERR => WcStatus::ReceiverNotReady,
+        wc::IBV_WC_FATAL_ERR => WcStatus::Fatal,
+        other => WcStatus::Other(other),
     }
 }

@@ -6,10 +6,10 @@ use clap::ValueEnum;
 
 use super::scan::{BARE, Record, UNIT};
 use super::{Hints, Unit};
-use crate::device::{LinkLayer, Op, Transport, shm};
+use crate::device::{LinkLayer, Opcode, Transport, shm};
 use crate::plan::options::parse_name;
 use crate::plan::{Case, Params, Scenario};
-use crate::report::{DeviceFacts, Doubt, Outcome};
+use crate::report::{DeviceFacts, Outcome, WarningKind};
 use crate::stats::{Definition, Latency};
 use crate::units::Parsed;
 
@@ -41,13 +41,13 @@ impl Record {
     fn case(&self, hints: Hints) -> Parsed<Case> {
         let title = self.text("test").unwrap_or_default().to_lowercase().replace(['_', ' '], "");
         let verbs = [
-            ("cmpandswap", Op::CmpSwap),
-            ("atomic", Op::FetchAdd),
-            ("writeimm", Op::WriteImm),
-            ("rdmawrite", Op::Write),
-            ("rdmaread", Op::Read),
-            ("sendimm", Op::SendImm),
-            ("send", Op::Send),
+            ("cmpandswap", Opcode::CmpSwap),
+            ("atomic", Opcode::FetchAdd),
+            ("writeimm", Opcode::WriteImm),
+            ("rdmawrite", Opcode::Write),
+            ("rdmaread", Opcode::Read),
+            ("sendimm", Opcode::SendImm),
+            ("send", Opcode::Send),
         ];
         let (op, scenario) = match (verbs.into_iter().find(|(word, _)| title.contains(word)), hints.program) {
             (Some((_, op)), _) => (op, if title.ends_with("latencytest") { Scenario::Lat } else { Scenario::Bw }),
@@ -99,7 +99,7 @@ impl Record {
             (_, Some(rate), Some(Unit::Mpps)) => outcome.flow.messages_per_sec = Some(rate * 1e6),
             _ => self.add_bandwidth(&mut outcome, unit, bare)?,
         }
-        outcome.warn(Doubt::Imported);
+        outcome.warn(WarningKind::Imported);
         Ok(outcome)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 /// A line, from 1, and what is wrong there.
-pub type Fault = (usize, String);
+pub type LineError = (usize, String);
 
 /// One result. Keys are those of perftest's JSON, in lower case and without `_`.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +52,7 @@ fn without_colours(line: &str) -> String {
 }
 
 /// Takes the JSON objects out of `text`, and leaves their line ends.
-fn take_objects(text: &str) -> Result<(Vec<Record>, String), Fault> {
+fn take_objects(text: &str) -> Result<(Vec<Record>, String), LineError> {
     let mut records = Vec::new();
     let mut rest = String::new();
     let mut taken = 0;
@@ -83,13 +83,13 @@ fn take_objects(text: &str) -> Result<(Vec<Record>, String), Fault> {
 }
 
 /// The table being read.
-struct Table {
+struct OpenTable {
     columns: &'static [&'static str],
     /// The words that a logger has put before each line.
     prefix: usize,
 }
 
-fn open_table(words: &[&str], fields: &mut HashMap<String, String>) -> Result<Table, String> {
+fn open_table(words: &[&str], fields: &mut HashMap<String, String>) -> Result<OpenTable, String> {
     let squeezed = squeeze(&words.concat());
     let columns = match () {
         () if squeezed.contains("bwaverage") => BANDWIDTH,
@@ -105,7 +105,10 @@ fn open_table(words: &[&str], fields: &mut HashMap<String, String>) -> Result<Ta
         .find(|(mark, _)| squeezed.contains(mark));
     fields.remove(UNIT);
     fields.extend(unit.map(|(_, unit)| (UNIT.to_owned(), unit.to_owned())));
-    Ok(Table { columns, prefix: words.iter().position(|word| word.to_lowercase().starts_with("#bytes")).unwrap_or(0) })
+    Ok(OpenTable {
+        columns,
+        prefix: words.iter().position(|word| word.to_lowercase().starts_with("#bytes")).unwrap_or(0),
+    })
 }
 
 /// A line may hold two settings, each as a label, a colon and one word.
@@ -125,10 +128,10 @@ fn read_settings(line: &str, fields: &mut HashMap<String, String>) {
 }
 
 /// In the order of the file.
-pub fn scan(text: &str) -> Result<Vec<Record>, Fault> {
+pub fn scan(text: &str) -> Result<Vec<Record>, LineError> {
     let (mut records, text) = take_objects(text)?;
     let mut fields = HashMap::new();
-    let mut table = None::<Table>;
+    let mut table = None::<OpenTable>;
     let mut bare = Vec::new();
     let mut repeats_a_direction = false;
     for (line, text) in (1..).zip(text.lines().map(without_colours)) {
@@ -147,7 +150,7 @@ pub fn scan(text: &str) -> Result<Vec<Record>, Fault> {
             repeats_a_direction = true;
         } else if squeezed.ends_with("----------") {
             table = None;
-        } else if let Some(Table { columns, .. }) = table {
+        } else if let Some(OpenTable { columns, .. }) = table {
             let is_numeric = |cell: &&str| cell.chars().all(|c| c.is_ascii_digit() || ".,-".contains(c));
             let is_row =
                 cells.first().is_some_and(|size| size.parse::<u64>().is_ok()) && cells.get(1).is_none_or(is_numeric);

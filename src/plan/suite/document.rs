@@ -6,7 +6,7 @@ use toml::de::{DeTable, DeValue};
 use crate::plan::Limit;
 
 /// A line, where there is one, and what is wrong there.
-pub type Fault = (Option<usize>, String);
+pub type LineError = (Option<usize>, String);
 
 /// A key is a long option with underscores, and its value is what a command line would hold.
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ impl Lines {
     }
 
     /// In the file's order, with each key in its plain spelling.
-    fn entries<'a>(&self, table: &'a DeTable<'a>) -> Result<Vec<Entry<'a>>, Fault> {
+    fn entries<'a>(&self, table: &'a DeTable<'a>) -> Result<Vec<Entry<'a>>, LineError> {
         let plain = |key: &str| key.trim().to_lowercase().replace(['-', ' '], "_");
         let mut entries: Vec<_> =
             table.iter().map(|(key, value)| (plain(key.get_ref()), self.at(key.span().start), value)).collect();
@@ -61,7 +61,7 @@ impl Lines {
         }
     }
 
-    fn section(&self, value: &Spanned<DeValue>) -> Result<Section, Fault> {
+    fn section(&self, value: &Spanned<DeValue>) -> Result<Section, LineError> {
         let mut section = Section { line: self.at(value.span().start), ..Section::default() };
         let table = value.get_ref().as_table();
         let table = table.ok_or((Some(section.line), "write this as a [defaults] or a [[case]] section".into()))?;
@@ -78,7 +78,7 @@ impl Lines {
     }
 
     /// TOML reads a bare `p99.9` as a table in a table.
-    fn add_limits(&self, limits: &mut Vec<Limit>, table: &DeTable, prefix: &str) -> Result<(), Fault> {
+    fn add_limits(&self, limits: &mut Vec<Limit>, table: &DeTable, prefix: &str) -> Result<(), LineError> {
         for (key, line, value) in self.entries(table)? {
             let metric = format!("{prefix}{key}");
             if let Some(inner) = value.get_ref().as_table() {
@@ -99,7 +99,7 @@ fn is_table_list(value: &DeValue) -> bool {
     value.as_array().is_some_and(|items| items.iter().all(|item| item.get_ref().is_table()))
 }
 
-fn text(key: &str, line: usize, value: &DeValue) -> Result<String, Fault> {
+fn text(key: &str, line: usize, value: &DeValue) -> Result<String, LineError> {
     Ok(match value {
         DeValue::String(text) => text.trim().to_owned(),
         DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
@@ -116,7 +116,7 @@ fn text(key: &str, line: usize, value: &DeValue) -> Result<String, Fault> {
 }
 
 impl Document {
-    pub fn parse(source: &str) -> Result<Self, Fault> {
+    pub fn parse(source: &str) -> Result<Self, LineError> {
         let lines = Lines(std::iter::once(0).chain(source.match_indices('\n').map(|(at, _)| at + 1)).collect());
         let root = DeTable::parse(source).map_err(|error| {
             let line = error.span().map(|span| lines.at(span.start));

@@ -8,10 +8,10 @@ use std::path::Path;
 
 use clap::{Args, Command};
 
-use self::document::{Document, Fault, Section, Setting, unknown_key};
+use self::document::{Document, LineError, Section, Setting, unknown_key};
 pub use self::settings::Overrides;
 use self::settings::{keys, options_of};
-use super::options::{Recipe, Transfer, parse_name};
+use super::options::{CaseOptions, Transfer, parse_name};
 use super::workload::options::{CopyOptions, Failover, Getput, Migrate, Quorum};
 use super::{Case, Scenario, check_run_count, load};
 use crate::error::{Error, Result, usage};
@@ -36,7 +36,7 @@ const BUILT_IN: &[(&str, &str)] = &built_in!(
 /// Keys that are not options.
 const OWN_KEYS: [&str; 2] = ["name", "scenario"];
 /// In each, a later layer's key replaces an earlier layer's other.
-const RIVALS: [[&str; 2]; 3] = [["iters", "duration"], ["dirty_share", "dirty_rate"], ["file", "bytes"]];
+const ALTERNATIVES: [[&str; 2]; 3] = [["iters", "duration"], ["dirty_share", "dirty_rate"], ["file", "bytes"]];
 
 pub fn built_in_names() -> String {
     join(BUILT_IN.iter().map(|(name, _)| name), ", ")
@@ -76,7 +76,7 @@ impl<C: Args> Suite<C> {
         )
     }
 
-    fn expand(document: Document, stem: &str, overrides: &Overrides) -> Result<Self, Fault> {
+    fn expand(document: Document, stem: &str, overrides: &Overrides) -> Result<Self, LineError> {
         let Document { name, mut defaults, cases: sections } = document;
         let connection_options = options_of::<C>();
         let connection_keys: Vec<_> = keys(&connection_options).collect();
@@ -117,14 +117,14 @@ impl<C: Args> Suite<C> {
 }
 
 /// A scenario's recipe, whatever its type.
-struct Kind {
+struct ScenarioOptions {
     options: fn() -> Command,
-    follow: Follow,
+    expand: Expand,
 }
 
-type Follow = fn(&Layers, Scenario, &mut HashSet<String>) -> Result<Vec<Case>, Fault>;
+type Expand = fn(&Layers, Scenario, &mut HashSet<String>) -> Result<Vec<Case>, LineError>;
 
-impl Kind {
+impl ScenarioOptions {
     fn of(scenario: Scenario) -> Self {
         match scenario {
             Scenario::Lat | Scenario::Bw => Self::new::<Transfer>(),
@@ -138,8 +138,8 @@ impl Kind {
         }
     }
 
-    fn new<R: Recipe>() -> Self {
-        Self { options: options_of::<R>, follow: |layers, scenario, known| layers.follow::<R>(scenario, known) }
+    fn new<R: CaseOptions>() -> Self {
+        Self { options: options_of::<R>, expand: |layers, scenario, known| layers.expand::<R>(scenario, known) }
     }
 }
 
@@ -147,7 +147,7 @@ impl Overrides {
     /// Refuses an option that none of `cases` takes.
     pub fn check(&self, cases: &[Case]) -> Result<()> {
         let present = Scenario::ALL.into_iter().filter(|scenario| cases.iter().any(|case| case.scenario == *scenario));
-        let options: Vec<_> = present.map(|scenario| (Kind::of(scenario).options)()).collect();
+        let options: Vec<_> = present.map(|scenario| (ScenarioOptions::of(scenario).options)()).collect();
         match self.0.iter().find(|setting| !options.iter().flat_map(keys).any(|key| key == setting.key)) {
             Some(idle) => Err(usage!("no case to be run takes --{}; leave it out", idle.key.replace('_', "-"))),
             None => Ok(()),
@@ -166,7 +166,8 @@ impl Layers<'_> {
     fn merged(&self) -> Vec<Setting> {
         let mut merged: Vec<Setting> = Vec::new();
         for layer in [&self.defaults.settings, &self.section.settings, &self.overrides.0] {
-            let clash = |a: &str, b: &str| a == b || RIVALS.iter().any(|pair| pair.contains(&a) && pair.contains(&b));
+            let clash =
+                |a: &str, b: &str| a == b || ALTERNATIVES.iter().any(|pair| pair.contains(&a) && pair.contains(&b));
             merged.retain(|old| !layer.iter().any(|new| clash(&old.key, &new.key)));
             merged.extend(layer.iter().cloned());
         }
@@ -174,7 +175,7 @@ impl Layers<'_> {
     }
 
     /// Adds the keys that its scenario takes to `known`.
-    fn cases(&self, known: &mut HashSet<String>) -> Result<Vec<Case>, Fault> {
+    fn cases(&self, known: &mut HashSet<String>) -> Result<Vec<Case>, LineError> {
         let merged = self.merged();
         let line = Some(self.section.line);
         let find = |key: &str| merged.iter().find(|setting| setting.key == key);
@@ -188,7 +189,7 @@ impl Layers<'_> {
         };
         let scenario =
             parse_name(&scenario.value, "scenario", &Scenario::ALL).map_err(|reason| (scenario.line, reason))?;
-        let mut cases = (Kind::of(scenario).follow)(self, scenario, known)?;
+        let mut cases = (ScenarioOptions::of(scenario).expand)(self, scenario, known)?;
         let own = &self.section.limits;
         let inherited = self.defaults.limits.iter().filter(|limit| own.iter().all(|own| own.metric != limit.metric));
         for case in &mut cases {
@@ -200,7 +201,7 @@ impl Layers<'_> {
         Ok(cases)
     }
 
-    fn follow<R: Recipe>(&self, scenario: Scenario, known: &mut HashSet<String>) -> Result<Vec<Case>, Fault> {
+    fn expand<R: CaseOptions>(&self, scenario: Scenario, known: &mut HashSet<String>) -> Result<Vec<Case>, LineError> {
         let options = options_of::<R>();
         let valid: Vec<_> = keys(&options).chain(OWN_KEYS).chain(["expect"]).collect();
         known.extend(valid.iter().map(|key| (*key).to_owned()));
@@ -209,8 +210,8 @@ impl Layers<'_> {
         }
         let mut taken = self.merged();
         taken.retain(|setting| keys(&options).any(|key| key == setting.key));
-        let recipe: R = settings::read(options.clone(), &taken, self.section.line)?;
-        recipe.cases(scenario).map_err(|error: Error| (Some(self.section.line), error.to_string()))
+        let options: R = settings::read(options.clone(), &taken, self.section.line)?;
+        options.cases(scenario).map_err(|error: Error| (Some(self.section.line), error.to_string()))
     }
 }
 

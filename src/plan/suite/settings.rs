@@ -6,7 +6,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use super::document::{Fault, Setting};
+use super::document::{LineError, Setting};
 use crate::plan::options::VerbOptions;
 
 /// Each is named by its key, positional ones too.
@@ -23,7 +23,7 @@ pub fn keys(options: &Command) -> impl Iterator<Item = &str> {
 }
 
 /// `line` is blamed for what no single setting causes.
-pub fn read<A: FromArgMatches>(options: Command, settings: &[Setting], line: usize) -> Result<A, Fault> {
+pub fn read<A: FromArgMatches>(options: Command, settings: &[Setting], line: usize) -> Result<A, LineError> {
     let mut words = Vec::new();
     for Setting { key, value, line } in settings {
         let is_flag =

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Params, Scenario};
-use crate::device::Op;
+use crate::device::Opcode;
 use crate::error::{Result, require};
 use crate::units::{format_bytes, format_nanos, format_size, printable};
 
@@ -20,7 +20,7 @@ pub enum Workload {
     Getput(Rendezvous),
     Copy(FileCopy),
     Quorum(Replication),
-    Failover(Method),
+    Failover(FailoverMethod),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,13 +30,14 @@ pub struct Migration {
     /// Between the full pass and the final round.
     pub rounds: u32,
     pub page_bytes: u64,
-    pub dirty: Dirtying,
+    pub dirty: DirtyModel,
     pub max_downtime_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Dirtying {
+#[schemars(rename = "Dirtying")]
+pub enum DirtyModel {
     /// Of all pages, during each round.
     Share(f64),
     BytesPerSec(u64),
@@ -45,12 +46,13 @@ pub enum Dirtying {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rendezvous {
     pub batch: u32,
-    pub register: Registering,
+    pub register: RegistrationMode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Registering {
+#[schemars(rename = "Registering")]
+pub enum RegistrationMode {
     Once,
     Each,
 }
@@ -72,13 +74,14 @@ pub struct Replication {
 /// How a replica moves the permission to write.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Method {
+#[schemars(rename = "Method")]
+pub enum FailoverMethod {
     QpFlags,
     Rereg,
     Reregister,
 }
 
-impl fmt::Display for Method {
+impl fmt::Display for FailoverMethod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -89,8 +92,8 @@ impl fmt::Display for Workload {
         match self {
             Self::Migrate(Migration { memory_bytes, regions, rounds, page_bytes, dirty, max_downtime_ns }) => {
                 let dirty = match dirty {
-                    Dirtying::Share(share) => format!("{}%", (share * 1e6).round() / 1e4),
-                    Dirtying::BytesPerSec(bytes) => format!("{}/s", format_bytes(*bytes)),
+                    DirtyModel::Share(share) => format!("{}%", (share * 1e6).round() / 1e4),
+                    DirtyModel::BytesPerSec(bytes) => format!("{}/s", format_bytes(*bytes)),
                 };
                 let memory = format_size(*memory_bytes);
                 let page = format_size(*page_bytes);
@@ -100,7 +103,7 @@ impl fmt::Display for Workload {
                     "{memory} in {regions} regions, {rounds} rounds, dirtying {dirty} in {page} pages, allowing {downtime}"
                 )
             }
-            Self::Getput(Rendezvous { batch, register: Registering::Once }) => {
+            Self::Getput(Rendezvous { batch, register: RegistrationMode::Once }) => {
                 write!(f, "batch {batch}, registered once")
             }
             Self::Getput(Rendezvous { batch, .. }) => write!(f, "batch {batch}, registered each time"),
@@ -131,7 +134,7 @@ impl Workload {
 
     pub(super) fn check(&self, params: &Params) -> Result<()> {
         let is_plain = params.transport.is_reliable() && (params.threads, params.qps, params.sges) == (1, 1, 1);
-        let is_one_way = !params.bidirectional && !params.reversed && matches!(params.op, Op::Read | Op::Write);
+        let is_one_way = !params.bidirectional && !params.reversed && matches!(params.op, Opcode::Read | Opcode::Write);
         require!(is_plain && is_one_way, "a workload reads or writes, with one thread, on rc");
         require!(params.size_bytes > 0, "a workload's messages cannot be empty");
         match self {
@@ -151,7 +154,7 @@ impl Workload {
                 );
                 require!(params.size_bytes.is_multiple_of(*page_bytes), "--size must be a whole number of pages");
                 require!(
-                    !matches!(dirty, Dirtying::Share(share) if !(0.0..=1.0).contains(share)),
+                    !matches!(dirty, DirtyModel::Share(share) if !(0.0..=1.0).contains(share)),
                     "--dirty-share must be 100% or less"
                 );
             }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use super::{Dirtying, FileCopy, Method, Migration, Registering, Rendezvous, Replication, Workload};
-use crate::device::Op;
+use super::{DirtyModel, FailoverMethod, FileCopy, Migration, RegistrationMode, Rendezvous, Replication, Workload};
+use crate::device::Opcode;
 use crate::error::{Result, usage};
-use crate::plan::options::{Common, Grid, Recipe, Timing, count, counts, parse_name, sizes};
+use crate::plan::options::{CaseGrid, CaseOptions, Common, Timing, count, counts, parse_name, sizes};
 use crate::plan::{Case, Params, Scenario};
 use crate::units::{Parsed, Sweep, parse_duration, parse_list, parse_percent, parse_size};
 
@@ -25,7 +25,7 @@ struct Basics {
 }
 
 impl Basics {
-    fn grid(&self, workload: Workload, params: Params) -> Result<Grid> {
+    fn grid(&self, workload: Workload, params: Params) -> Result<CaseGrid> {
         let scenario = workload.scenario();
         let rdma_cm = matches!(scenario, Scenario::Getput | Scenario::Copy);
         self.common
@@ -38,7 +38,7 @@ fn set_size(case: &mut Case, size: u64) {
     case.size_is_default = false;
 }
 
-fn set_op(case: &mut Case, op: Op) {
+fn set_op(case: &mut Case, op: Opcode) {
     case.params.op = op;
     case.name = case.scenario.title(&case.params);
 }
@@ -85,14 +85,14 @@ pub struct Migrate {
     basics: Basics,
 }
 
-impl Recipe for Migrate {
+impl CaseOptions for Migrate {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let migration = Migration {
             memory_bytes: self.memory,
             regions: self.regions,
             rounds: self.rounds,
             page_bytes: self.page_size,
-            dirty: self.dirty_rate.map_or(Dirtying::Share(self.dirty_share.unwrap_or(0.05)), Dirtying::BytesPerSec),
+            dirty: self.dirty_rate.map_or(DirtyModel::Share(self.dirty_share.unwrap_or(0.05)), DirtyModel::BytesPerSec),
             max_downtime_ns: self.max_downtime.as_nanos() as u64,
         };
         let quarter = self.depth.div_ceil(4);
@@ -110,15 +110,17 @@ impl Recipe for Migrate {
     }
 }
 
-fn modes(text: &str) -> Parsed<Sweep<Op>> {
-    parse_list(text, |mode| Ok(if parse_name(mode, "mode", &["get", "put"])? == "get" { Op::Read } else { Op::Write }))
+fn modes(text: &str) -> Parsed<Sweep<Opcode>> {
+    parse_list(text, |mode| {
+        Ok(if parse_name(mode, "mode", &["get", "put"])? == "get" { Opcode::Read } else { Opcode::Write })
+    })
 }
 
 #[derive(Args, Clone, Debug)]
 pub struct Getput {
     /// get reads the server's buffers, and put writes them; takes a list
     #[arg(long, value_parser = modes, default_value = "get")]
-    mode: Sweep<Op>,
+    mode: Sweep<Opcode>,
     /// Bytes in each buffer; takes a list
     #[arg(short, long, value_parser = sizes, value_name = "BYTES", default_value = "1K,16K,256K,1M")]
     size: Sweep<u64>,
@@ -127,14 +129,14 @@ pub struct Getput {
     batch: Sweep<u32>,
     /// Register the buffers once, or for each transfer
     #[arg(long, ignore_case = true, default_value = "once")]
-    register: Registering,
+    register: RegistrationMode,
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
     basics: Basics,
 }
 
-impl Recipe for Getput {
+impl CaseOptions for Getput {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let workload = |batch| Workload::Getput(Rendezvous { batch, register: self.register });
         let set_batch = |case: &mut Case, batch| {
@@ -171,7 +173,7 @@ pub struct CopyOptions {
     basics: Basics,
 }
 
-impl Recipe for CopyOptions {
+impl CaseOptions for CopyOptions {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let mut copy = FileCopy { total_bytes: self.bytes.unwrap_or(256 << 20), name: None };
         if let Some(path) = &self.file {
@@ -183,7 +185,7 @@ impl Recipe for CopyOptions {
             copy =
                 FileCopy { total_bytes: metadata.len(), name: Some(self.file_name.clone().unwrap_or_else(own_name)) };
         }
-        let mut grid = self.basics.grid(Workload::Copy(copy), Params { op: Op::Read, ..Params::default() })?;
+        let mut grid = self.basics.grid(Workload::Copy(copy), Params { op: Opcode::Read, ..Params::default() })?;
         grid.0.iter_mut().for_each(|case| (case.source, case.store) = (self.file.clone(), self.dir.clone()));
         Ok(grid
             .sweep(Some(&self.slots), |case, slots| case.params.depth = slots)?
@@ -195,8 +197,8 @@ impl Recipe for CopyOptions {
 #[derive(Args, Clone, Debug)]
 pub struct Quorum {
     /// write or read; takes a list
-    #[arg(long, value_parser = |text: &str| parse_list(text, |op| parse_name(op, "verb", &[Op::Write, Op::Read])), default_value = "write")]
-    op: Sweep<Op>,
+    #[arg(long, value_parser = |text: &str| parse_list(text, |op| parse_name(op, "verb", &[Opcode::Write, Opcode::Read])), default_value = "write")]
+    op: Sweep<Opcode>,
     /// Replicas, shared evenly among the hosts [default: one on each host, or 3]
     #[arg(long, value_parser = count, value_name = "N")]
     pub replicas: Option<u32>,
@@ -215,7 +217,7 @@ pub struct Quorum {
     basics: Basics,
 }
 
-impl Recipe for Quorum {
+impl CaseOptions for Quorum {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let replicas = self.replicas.unwrap_or(3);
         let workload = Workload::Quorum(Replication { replicas, quorum: self.quorum.unwrap_or(replicas / 2 + 1) });
@@ -224,15 +226,17 @@ impl Recipe for Quorum {
     }
 }
 
-fn methods(text: &str) -> Parsed<Sweep<Method>> {
-    parse_list(text, |name| parse_name(name, "method", &[Method::QpFlags, Method::Rereg, Method::Reregister]))
+fn methods(text: &str) -> Parsed<Sweep<FailoverMethod>> {
+    parse_list(text, |name| {
+        parse_name(name, "method", &[FailoverMethod::QpFlags, FailoverMethod::Rereg, FailoverMethod::Reregister])
+    })
 }
 
 #[derive(Args, Clone, Debug)]
 pub struct Failover {
     /// How the permission moves: qp-flags, rereg or reregister; takes a list
     #[arg(long, value_parser = methods, default_value = "qp-flags")]
-    method: Sweep<Method>,
+    method: Sweep<FailoverMethod>,
     /// Bytes of the log that the leaders write; takes a list
     #[arg(short, long, value_parser = sizes, value_name = "BYTES", default_value = "4K")]
     size: Sweep<u64>,
@@ -242,9 +246,9 @@ pub struct Failover {
     basics: Basics,
 }
 
-impl Recipe for Failover {
+impl CaseOptions for Failover {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
-        let grid = self.basics.grid(Workload::Failover(Method::QpFlags), self.timing.params())?;
+        let grid = self.basics.grid(Workload::Failover(FailoverMethod::QpFlags), self.timing.params())?;
         let grid =
             grid.sweep(Some(&self.method), |case, method| case.params.workload = Some(Workload::Failover(method)))?;
         Ok(grid.sweep(Some(&self.size), set_size)?.0)

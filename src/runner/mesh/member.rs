@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, RwLock, mpsc};
 
-use super::{Cue, Flow, Hello, Setup};
+use super::{FlowOrder, MeshCommand, MeshConfig, RankHello};
 use crate::control::{Address, Control, listen};
 use crate::device::route::pair;
 use crate::error::{Result, failed};
@@ -12,19 +12,19 @@ use crate::host::facts::boot_id;
 use crate::plan::Case;
 use crate::plan::Role;
 use crate::report::{Host, Outcome, Status};
-use crate::runner::client::Dialed;
-use crate::runner::{Reach, Server, Target};
-use crate::scenario::Quota;
+use crate::runner::client::ControlConnections;
+use crate::runner::{ClientConfig, Server, Target};
+use crate::scenario::ServerLimits;
 
-pub fn take_part(setup: &Setup) -> Result<()> {
-    let Reach { selection, token, timeout, .. } = &setup.reach;
-    let control = setup.coordinator.dial(token.as_ref(), *timeout, |_| ());
+pub fn take_part(config: &MeshConfig) -> Result<()> {
+    let ClientConfig { selection, token, timeout, .. } = &config.client_config;
+    let control = config.coordinator.connect_to(token.as_ref(), *timeout, |_| ());
     let control = control.map_err(|error| {
-        failed!("rank {} cannot join the coordinator, which rank 0 runs: {error}", setup.membership.rank)
+        failed!("rank {} cannot join the coordinator, which rank 0 runs: {error}", config.membership.rank)
     })?;
-    let own_address = control.local_ip.filter(|_| !setup.listens_everywhere());
+    let own_address = control.local_ip.filter(|_| !config.listens_everywhere());
     let (listener, bound) = listen(own_address.map(|address| (address, 0).into()), 0)?;
-    let cpus = setup.plan.cases.iter().map(|case| case.params.cpus.clone()).find(|listed| !listed.is_empty());
+    let cpus = config.plan.cases.iter().map(|case| case.params.cpus.clone()).find(|listed| !listed.is_empty());
     let describe = || {
         let candidates = selection.candidates(control.local_ip)?;
         let endpoint = &candidates[pair(&candidates, &candidates)?.0];
@@ -41,21 +41,21 @@ pub fn take_part(setup: &Setup) -> Result<()> {
         cpus: cpus.clone(),
         token: token.clone(),
         is_shared: true,
-        ..Server::new(selection.clone(), Quota::NONE)
+        ..Server::new(selection.clone(), ServerLimits::NONE)
     };
     // It ends with the process.
     let serving = std::thread::Builder::new().name("server".into()).spawn(move || server.serve(&listener, &|_| ()));
     serving.map_err(|error| failed!("cannot start a thread: {error}"))?;
     control.guard(|| {
-        control.send(&Hello {
-            rank: setup.membership.rank,
-            intent: setup.intent(),
+        control.send(&RankHello {
+            rank: config.membership.rank,
+            plan_key: config.plan_key(),
             port: bound.port(),
             cores,
             host,
         })?;
-        while let Cue::Step { case, flows, is_brief } = control.await_end()? {
-            let outcomes = run_flows(&setup.reach, &control, &case, &flows, &cpus)?;
+        while let MeshCommand::Step { case, flows, is_brief } = control.await_end()? {
+            let outcomes = run_flows(&config.client_config, &control, &case, &flows, &cpus)?;
             control.send(
                 &outcomes
                     .into_iter()
@@ -76,10 +76,10 @@ fn brief(mut outcome: Outcome) -> Outcome {
 
 /// Each flow sets up and warms up, and then waits at a gate that the coordinator's `Go` opens.
 fn run_flows(
-    reach: &Reach,
+    client_config: &ClientConfig,
     control: &Control,
     case: &Case,
-    flows: &[Flow],
+    flows: &[FlowOrder],
     cpus: &Option<Vec<usize>>,
 ) -> Result<Vec<Outcome>> {
     let gate = Arc::new(RwLock::new(()));
@@ -87,14 +87,14 @@ fn run_flows(
     let failure = |error| Outcome::ended_by(case, Status::Failed, &error);
     std::thread::scope(|scope| {
         let closed = gate.write();
-        let start = |(place, flow): (usize, &Flow)| {
+        let start = |(place, flow): (usize, &FlowOrder)| {
             let target = Target::Host(Address {
                 host: flow.server.ip().to_string(),
                 port: Some(flow.server.port()),
                 source: None,
             });
-            let reach = Reach { targets: vec![target], ..reach.clone() };
-            let case = Case { seats: Some(flow.seats), ..case.clone() };
+            let client_config = ClientConfig { targets: vec![target], ..client_config.clone() };
+            let case = Case { core_slots: Some(flow.core_slots), ..case.clone() };
             let gate = gate.clone();
             let at_gate = arrived.clone();
             let at_end = arrived.clone();
@@ -104,11 +104,11 @@ fn run_flows(
             };
             let run = move || {
                 let measure = || {
-                    let mut dialed = Dialed::new(&reach, |_| ())?;
-                    dialed.terms.listed_cpus = cpus.clone();
-                    dialed.terms.gate = Some(Arc::new(wait));
-                    let client = dialed.link()?;
-                    client.run(&case).inspect(|_| client.say_goodbye()).map_err(|error| client.abort(error))
+                    let mut connections = ControlConnections::new(&client_config, |_| ())?;
+                    connections.end_config.listed_cpus = cpus.clone();
+                    connections.end_config.gate = Some(Arc::new(wait));
+                    let client = connections.link()?;
+                    client.run(&case).inspect(|_| client.send_bye()).map_err(|error| client.abort(error))
                 };
                 let outcome = measure();
                 let _ = at_end.send(place);
@@ -127,11 +127,11 @@ fn run_flows(
             awaited.remove(&place);
         }
         control.send(&())?;
-        let cue: Cue = control.await_end()?;
+        let command: MeshCommand = control.await_end()?;
         drop(closed);
         let joined =
             threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(failed!("a flow's thread failed"))));
         let outcomes = joined.map(|outcome| outcome.unwrap_or_else(failure)).collect();
-        if matches!(cue, Cue::Go) { Ok(outcomes) } else { Err(failed!("the coordinator ended the run")) }
+        if matches!(command, MeshCommand::Go) { Ok(outcomes) } else { Err(failed!("the coordinator ended the run")) }
     })
 }

@@ -2,37 +2,38 @@
 //! told to. Rank 0 is the coordinator too, and talks to its own member as to any other.
 
 mod coordinator;
-mod ledger;
 mod member;
-mod roster;
+mod ranks;
+mod results;
 
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Observer, Reach};
+use super::{ClientConfig, Observer};
 use crate::control::{Address, listen};
 use crate::error::{Result, failed};
 use crate::host::launcher::Membership;
-use crate::plan::{Case, Pattern, Plan, Seat};
+use crate::plan::{Case, CoreSlot, Pattern, Plan};
 use crate::report::{Host, Journal};
 
-pub struct Setup {
+pub struct MeshConfig {
     pub membership: Membership,
     pub coordinator: Address,
     pub pattern: Pattern,
     pub tolerance: f64,
     pub plan: Plan,
     /// Without targets.
-    pub reach: Reach,
+    pub client_config: ClientConfig,
 }
 
 /// A member's first message.
 #[derive(Serialize, Deserialize)]
-struct Hello {
+struct RankHello {
     rank: u32,
     /// Equal among ranks that were started alike.
-    intent: String,
+    #[serde(rename = "intent")]
+    plan_key: String,
     port: u16,
     /// Equal among ranks that share their cores.
     cores: String,
@@ -42,20 +43,21 @@ struct Hello {
 
 /// A member answers a step twice: when its flows are ready, and, after `Go`, with their outcomes.
 #[derive(Serialize, Deserialize)]
-enum Cue {
-    Step { case: Box<Case>, flows: Vec<Flow>, is_brief: bool },
+enum MeshCommand {
+    Step { case: Box<Case>, flows: Vec<FlowOrder>, is_brief: bool },
     Go,
     End,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Flow {
+struct FlowOrder {
     server: SocketAddr,
-    seats: [Seat; 2],
+    #[serde(rename = "seats")]
+    core_slots: [CoreSlot; 2],
 }
 
-impl Setup {
-    fn intent(&self) -> String {
+impl MeshConfig {
+    fn plan_key(&self) -> String {
         format!("{} {:?} {}", self.membership.ranks, self.pattern, self.plan.digest())
     }
 
@@ -70,7 +72,7 @@ impl Setup {
 
     /// For rank 0.
     pub fn coordinate(&self, journal: &mut Journal, observer: &mut impl Observer) -> Result<()> {
-        let address = self.coordinator.resolve(self.reach.timeout)?[0];
+        let address = self.coordinator.resolve(self.client_config.timeout)?[0];
         let listening = listen(Some(address).filter(|_| !self.listens_everywhere()), address.port());
         let (listener, _) =
             listening.map_err(|error| failed!("--coordinator must be rank 0's host, and there: {error}"))?;

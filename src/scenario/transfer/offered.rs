@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Served;
+use crate::engine::PartResult;
 use crate::plan::{Params, Part};
-use crate::report::{Doubt, Flow, Load, Outcome, PartFigures};
+use crate::report::{Load, Outcome, PartFigures, Throughput, WarningKind};
 use crate::stats::{Definition, Recorder};
 
 /// A run that ends later than this share of its length, beyond a typical message's time, has fallen behind.
@@ -14,7 +14,8 @@ const TOLERATED_LATENESS: f64 = 0.01;
 pub struct Offered {
     pub scheduled: u64,
     /// One for each part of the mix.
-    pub served: Vec<Served>,
+    #[serde(rename = "served")]
+    pub part_results: Vec<PartResult>,
 }
 
 impl<'a> FromIterator<&'a Self> for Offered {
@@ -22,10 +23,10 @@ impl<'a> FromIterator<&'a Self> for Offered {
         let mut all = Self::default();
         for sender in senders {
             all.scheduled = all.scheduled.saturating_add(sender.scheduled);
-            all.served.resize_with(all.served.len().max(sender.served.len()), Served::default);
-            for (sum, served) in all.served.iter_mut().zip(&sender.served) {
-                sum.messages = sum.messages.saturating_add(served.messages);
-                sum.latency.merge(&served.latency);
+            all.part_results.resize_with(all.part_results.len().max(sender.part_results.len()), PartResult::default);
+            for (sum, part_results) in all.part_results.iter_mut().zip(&sender.part_results) {
+                sum.messages = sum.messages.saturating_add(part_results.messages);
+                sum.latency.merge(&part_results.latency);
             }
         }
         all
@@ -34,22 +35,26 @@ impl<'a> FromIterator<&'a Self> for Offered {
 
 impl Offered {
     pub fn sum(&self, params: &Params, each: impl Fn(&Part) -> u64) -> u64 {
-        let parts = params.parts().into_iter().zip(&self.served);
-        parts.fold(0, |sum, (part, served)| sum.saturating_add(served.messages.saturating_mul(each(&part))))
+        let parts = params.parts().into_iter().zip(&self.part_results);
+        parts.fold(0, |sum, (part, part_results)| sum.saturating_add(part_results.messages.saturating_mul(each(&part))))
     }
 
     pub fn latency(&self) -> Recorder {
-        self.served.iter().map(|served| &served.latency).collect()
+        self.part_results.iter().map(|part_results| &part_results.latency).collect()
     }
 
     /// `outcome` has its flow already.
     pub fn describe(&self, outcome: &mut Outcome, post_to_completion: &Recorder) {
         let params = &outcome.params;
         let elapsed_ns = outcome.flow.elapsed_ns.unwrap_or(0);
-        let figures = |(part, served): (&Part, &Served)| PartFigures {
+        let figures = |(part, part_results): (&Part, &PartResult)| PartFigures {
             part: *part,
-            flow: Flow::new(served.messages, served.messages.saturating_mul(part.size_bytes), elapsed_ns),
-            latency: served.latency.summary(Definition::DueToCompletion),
+            flow: Throughput::new(
+                part_results.messages,
+                part_results.messages.saturating_mul(part.size_bytes),
+                elapsed_ns,
+            ),
+            latency: part_results.latency.summary(Definition::DueToCompletion),
         };
         let post_to_completion = post_to_completion.summary(Definition::PostToCompletion);
         let span_ns = params.schedule(params.length()).unwrap_or_default().1.as_nanos() as f64;
@@ -64,10 +69,10 @@ impl Offered {
                 && elapsed_ns as f64 <= span_ns * (1.0 + TOLERATED_LATENESS) + typical_ns,
             post_to_completion,
             slo_met: None,
-            parts: params.mix.iter().zip(&self.served).map(figures).collect(),
+            parts: params.mix.iter().zip(&self.part_results).map(figures).collect(),
         };
         if !load.sustained {
-            outcome.warn(Doubt::RateNotReached {
+            outcome.warn(WarningKind::RateNotReached {
                 offered: load.offered_per_sec,
                 achieved: load.achieved_per_sec,
                 unsent: unsent_messages,

@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::stage::Stage;
-use super::store::Incoming;
-use crate::device::{Access, Device, Op, Region, Span};
-use crate::engine::{Errand, Findings, Layout, Meter, Pipe, PipeSpec, Tally};
+use super::store::IncomingFile;
+use crate::device::{AccessFlags, Device, MemoryRegion, Opcode, Span};
+use crate::engine::{Measurement, MessageQp, MessageQpSpec, Meter, Operation, SlotLayout, Verification};
 use crate::error::{Result, failed, unsupported, usage};
 use crate::host::memory::Buffer;
 use crate::plan::Case;
 use crate::plan::workload::FileCopy;
-use crate::report::{Doubt, Flow, Outcome, Phase};
-use crate::scenario::Session;
+use crate::report::{Outcome, Phase, Throughput, WarningKind};
+use crate::scenario::End;
 use crate::units::Length;
 
 /// The length of the whole, and where the slots are.
@@ -34,8 +34,8 @@ struct Spent {
 }
 
 struct Ring {
-    region: Region,
-    layout: Layout,
+    region: MemoryRegion,
+    layout: SlotLayout,
     total: u64,
     chunks: u64,
     /// One chunk: on its way between a slot and the disk, or else the pattern that both ends know.
@@ -91,7 +91,7 @@ impl Ring {
 
     fn offer<D: Device>(
         &mut self,
-        pipe: &mut Pipe<D::Queues>,
+        pipe: &mut MessageQp<D::Queues>,
         meter: &mut Meter,
         mut file: Option<File>,
     ) -> Result<()> {
@@ -102,7 +102,7 @@ impl Ring {
             if filled < fillable {
                 (filled..fillable).try_for_each(|chunk| self.fill(chunk, file.as_mut(), meter))?;
                 filled = fillable;
-                meter.note_life()?;
+                meter.note_progress()?;
                 pipe.say(meter, &filled.to_le_bytes())?;
                 continue;
             }
@@ -115,7 +115,7 @@ impl Ring {
         pipe.settle(meter)
     }
 
-    fn empty(&mut self, chunk: u64, file: Option<&mut Incoming>, meter: &Meter) -> Result<()> {
+    fn empty(&mut self, chunk: u64, file: Option<&mut IncomingFile>, meter: &Meter) -> Result<()> {
         let (offset, len) = self.place(chunk);
         if let Some(file) = file {
             let bytes = &mut self.staging[..len];
@@ -133,9 +133,9 @@ impl Ring {
 
     fn pull<D: Device>(
         &mut self,
-        pipe: &mut Pipe<D::Queues>,
+        pipe: &mut MessageQp<D::Queues>,
         meter: &mut Meter,
-        mut file: Option<&mut Incoming>,
+        mut file: Option<&mut IncomingFile>,
     ) -> Result<()> {
         let mut opening = [0; OPENING_LEN];
         pipe.hear(meter, &mut opening)?;
@@ -153,8 +153,8 @@ impl Ring {
                     return Err(failed!("the peer offers more chunks than it has slots"));
                 }
                 for (offset, len) in (emptied + reads.len() as u64..filled).map(|chunk| self.place(chunk)) {
-                    reads.push_back(pipe.push(Errand::new(
-                        Op::Read,
+                    reads.push_back(pipe.push(Operation::new(
+                        Opcode::Read,
                         self.region.local().part(offset, len),
                         remote.part(offset, len),
                     )));
@@ -179,8 +179,8 @@ impl Ring {
 }
 
 /// The file that the client reads, and the one that the server writes.
-fn open_files<'a>(session: &'a Session, case: &Case, copy: &FileCopy) -> Result<(Option<File>, Option<Incoming<'a>>)> {
-    match (&case.source, &copy.name, &session.store) {
+fn open_files<'a>(end: &'a End, case: &Case, copy: &FileCopy) -> Result<(Option<File>, Option<IncomingFile<'a>>)> {
+    match (&case.source, &copy.name, &end.store) {
         (Some(path), ..) => File::open(path)
             .map(|file| (Some(file), None))
             .map_err(|error| usage!("cannot read {}: {error}", path.display())),
@@ -192,15 +192,15 @@ fn open_files<'a>(session: &'a Session, case: &Case, copy: &FileCopy) -> Result<
     }
 }
 
-pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCopy) -> Result<Outcome> {
-    let control = session.control();
+pub fn play<D: Device>(end: &End, device: &D, case: &Case, copy: &FileCopy) -> Result<Outcome> {
+    let control = end.control();
     let params = &case.params;
-    let is_sender = session.is_client();
-    let layout = Layout::new(params.size_bytes as usize, params.depth as usize);
-    let stage = Stage::new(session, device, case, layout.bytes(1) as u64 + params.size_bytes);
-    let stage = control.trade(stage, |_| ())?.0.asleep(is_sender);
-    let ((source, mut incoming), ()) = control.trade(open_files(session, case, copy), |_| ())?;
-    let granted = if is_sender { Access::READ } else { Access::LOCAL };
+    let is_sender = end.is_client();
+    let layout = SlotLayout::new(params.size_bytes as usize, params.depth as usize);
+    let stage = Stage::new(end, device, case, layout.bytes(1) as u64 + params.size_bytes);
+    let stage = control.exchange_part(stage, |_| ())?.0.asleep(is_sender);
+    let ((source, mut incoming), ()) = control.exchange_part(open_files(end, case, copy), |_| ())?;
+    let granted = if is_sender { AccessFlags::READ } else { AccessFlags::LOCAL };
     let mut ring = Ring {
         region: stage.region(layout.bytes(1), granted)?,
         layout,
@@ -216,35 +216,39 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCo
     if is_sender && source.is_none() {
         (0..layout.slots).for_each(|slot| ring.region.buffer().write(layout.offset(0, slot), &ring.staging));
     }
-    let spec =
-        PipeSpec { depth: params.depth + 8, signal_every: 1, post_list: 1, messages: Layout::new(OPENING_LEN, 16) };
+    let spec = MessageQpSpec {
+        depth: params.depth + 8,
+        signal_every: 1,
+        post_list: 1,
+        messages: SlotLayout::new(OPENING_LEN, 16),
+    };
     let mut pipe = stage.pipe(spec, granted)?;
     control.guard(|| {
-        let joined = stage.join(session.peer(), &mut pipe.queues, 0..1)?;
+        let joined = stage.join(end.peer(), &mut pipe.queues, 0..1)?;
         let opening = stage.open();
-        control.meet()?;
-        let mut meter = stage.meter(control.alarm(), is_sender.then_some(Length::Count(ring.chunks.max(1))));
+        control.barrier()?;
+        let mut meter = stage.meter(control.cancellation(), is_sender.then_some(Length::Count(ring.chunks.max(1))));
         if is_sender {
             ring.offer::<D>(&mut pipe, &mut meter, source)?
         } else {
             ring.pull::<D>(&mut pipe, &mut meter, incoming.as_mut())?
         }
-        let tally = meter.finish();
+        let measurement = meter.finish();
         let hash = copy.name.as_ref().map(|_| ring.hasher.digest128());
         let is_intact = control.exchange(Ok((hash, ring.has_wrong_chunk)))? == (hash, false) && !ring.has_wrong_chunk;
         let started = std::time::Instant::now();
-        incoming.take().filter(|_| is_intact).map_or(Ok(()), Incoming::keep)?;
+        incoming.take().filter(|_| is_intact).map_or(Ok(()), IncomingFile::keep)?;
         let stored_ns = started.elapsed().as_nanos() as u64;
         // Flushing a large file to a slow disk has no bound but the server's limit on a case.
         control.send(&())?;
         control.await_end::<()>()?;
-        let findings = Findings {
+        let verification = Verification {
             checked: ring.chunks,
             fault: (!is_intact).then(|| "the copy differs from its source, so nothing was stored".into()),
         };
         let account = stage.account(
             &opening,
-            if is_sender { findings } else { Findings::default() },
+            if is_sender { verification } else { Verification::default() },
             (ring.spent.clone(), stored_ns),
         );
         let (mut outcome, [(sender, _), (receiver, stored_ns)]) = stage.settle(&joined, account)?;
@@ -255,16 +259,17 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, copy: &FileCo
         outcome.details.phases.extend(
             on_disk.into_iter().filter(|_| copy.name.is_some()).map(|(name, nanos)| Phase::lasting(name, nanos)),
         );
-        describe(&mut outcome, copy, &tally);
+        describe(&mut outcome, copy, &measurement);
         Ok(outcome)
     })
 }
 
-fn describe(outcome: &mut Outcome, copy: &FileCopy, tally: &Tally) {
-    outcome.flow = Flow::new(tally.messages, copy.total_bytes, tally.elapsed_ns());
-    outcome.intervals =
-        tally.intervals.series(tally.elapsed_ns().max(1), copy.total_bytes as f64 / tally.messages.max(1) as f64);
+fn describe(outcome: &mut Outcome, copy: &FileCopy, measurement: &Measurement) {
+    outcome.flow = Throughput::new(measurement.messages, copy.total_bytes, measurement.elapsed_ns());
+    outcome.intervals = measurement
+        .intervals
+        .series(measurement.elapsed_ns().max(1), copy.total_bytes as f64 / measurement.messages.max(1) as f64);
     if outcome.params.verify && copy.name.is_none() {
-        outcome.warn(Doubt::VerifyInTiming);
+        outcome.warn(WarningKind::VerifyInTiming);
     }
 }

@@ -5,51 +5,57 @@ use std::sync::Arc;
 
 use super::stage::{Joined, Stage, goes_on};
 use crate::control::Control;
-use crate::device::{Access, Device, Op, Queues, Region, Span, Status};
-use crate::engine::{Audit, Errand, Fanout, Tally};
+use crate::device::{AccessFlags, Device, MemoryRegion, Opcode, Queues, Span, WcStatus};
+use crate::engine::{FanoutSender, Measurement, Operation, Verifier};
 use crate::error::{Kind, Result, failed, unsupported};
 use crate::host::clock::Clock;
 use crate::host::memory::Buffer;
 use crate::plan::Case;
-use crate::plan::workload::Method;
-use crate::report::{Flow, Outcome, Phase};
-use crate::scenario::Session;
+use crate::plan::workload::FailoverMethod;
+use crate::report::{Outcome, Phase, Throughput};
+use crate::scenario::End;
 use crate::stats::{Definition, Recorder};
 use crate::units::Length;
 
-const LEADING: Access = Access { write: true, ..Access::READ };
+const LEADING: AccessFlags = AccessFlags { write: true, ..AccessFlags::READ };
 
-struct End<'a, D: Device> {
+struct Failover<'a, D: Device> {
     // Dropped first: the device stops before its memory goes.
     queues: D::Queues,
     stage: &'a Stage<'a, D>,
-    method: Method,
+    method: FailoverMethod,
     buffer: Arc<Buffer>,
     /// At the replica, each leader's view of the one log. At the client, each leader's own bytes.
-    regions: [Option<Region>; 2],
+    regions: [Option<MemoryRegion>; 2],
     /// Each leader's key to the log.
     keys: [Span; 2],
     cycles: u64,
-    audit: Audit,
+    verifier: Verifier,
 }
 
-impl<'a, D: Device> End<'a, D> {
+impl<'a, D: Device> Failover<'a, D> {
     /// Leader 0 leads.
-    fn new(stage: &'a Stage<'a, D>, method: Method) -> Result<Self> {
+    fn new(stage: &'a Stage<'a, D>, method: FailoverMethod) -> Result<Self> {
         let size = stage.params.size_bytes as usize;
-        let is_replica = !stage.session.is_client();
+        let is_replica = !stage.end.is_client();
         let buffer = Arc::new(D::allocate(2 * size, stage.params.pages())?);
         let register = |leader: usize| match is_replica {
             true => stage.device.register(
                 &buffer,
                 0..size,
-                stage.access(if leader == 0 || method == Method::QpFlags { LEADING } else { Access::READ }),
+                stage.access(if leader == 0 || method == FailoverMethod::QpFlags {
+                    LEADING
+                } else {
+                    AccessFlags::READ
+                }),
             ),
-            false => stage.device.register(&buffer, leader * size..(leader + 1) * size, stage.access(Access::LOCAL)),
+            false => {
+                stage.device.register(&buffer, leader * size..(leader + 1) * size, stage.access(AccessFlags::LOCAL))
+            }
         };
         let mut regions = [register(0)?, register(1)?];
-        if is_replica && method == Method::Rereg {
-            regions[1].change_access(stage.access(Access::READ)).map_err(|error| match error.kind() {
+        if is_replica && method == FailoverMethod::Rereg {
+            regions[1].change_access(stage.access(AccessFlags::READ)).map_err(|error| match error.kind() {
                 Kind::Unsupported => {
                     unsupported!("--method rereg is not possible: {error}; use qp-flags or reregister")
                 }
@@ -57,19 +63,28 @@ impl<'a, D: Device> End<'a, D> {
             })?;
         }
         let granted = if !is_replica {
-            Access::LOCAL
-        } else if method == Method::QpFlags {
-            Access::READ
+            AccessFlags::LOCAL
+        } else if method == FailoverMethod::QpFlags {
+            AccessFlags::READ
         } else {
             LEADING
         };
         let queues = stage.device.create_queues(&stage.queues_spec(2, 1, 0, granted))?;
-        let keys = regions.each_ref().map(Region::remote);
-        Ok(Self { queues, stage, method, buffer, regions: regions.map(Some), keys, cycles: 0, audit: Audit::new(true) })
+        let keys = regions.each_ref().map(MemoryRegion::remote);
+        Ok(Self {
+            queues,
+            stage,
+            method,
+            buffer,
+            regions: regions.map(Some),
+            keys,
+            cycles: 0,
+            verifier: Verifier::new(true),
+        })
     }
 
     fn control(&self) -> &'a Control {
-        self.stage.session.control()
+        self.stage.end.control()
     }
 
     /// The old leader and the new one.
@@ -77,13 +92,15 @@ impl<'a, D: Device> End<'a, D> {
         ((self.cycles % 2) as usize, 1 - (self.cycles % 2) as usize)
     }
 
-    fn permit(&mut self, leader: usize, granted: Access) -> Result<()> {
+    fn permit(&mut self, leader: usize, granted: AccessFlags) -> Result<()> {
         let stage = self.stage;
         let region = &mut self.regions[leader];
         match self.method {
-            Method::QpFlags => self.queues.set_access(leader, granted)?,
-            Method::Rereg => region.iter_mut().try_for_each(|region| region.change_access(stage.access(granted)))?,
-            Method::Reregister => {
+            FailoverMethod::QpFlags => self.queues.set_access(leader, granted)?,
+            FailoverMethod::Rereg => {
+                region.iter_mut().try_for_each(|region| region.change_access(stage.access(granted)))?
+            }
+            FailoverMethod::Reregister => {
                 *region = None;
                 *region = Some(stage.device.register(
                     &self.buffer,
@@ -92,7 +109,7 @@ impl<'a, D: Device> End<'a, D> {
                 )?);
             }
         }
-        self.keys[leader] = region.as_ref().map(Region::remote).unwrap_or_default();
+        self.keys[leader] = region.as_ref().map(MemoryRegion::remote).unwrap_or_default();
         Ok(())
     }
 
@@ -110,7 +127,7 @@ impl<'a, D: Device> End<'a, D> {
         while self.control().receive()? {
             let (old, new) = self.leaders();
             let start = clock.now();
-            self.permit(old, Access::READ).and_then(|()| self.permit(new, LEADING))?;
+            self.permit(old, AccessFlags::READ).and_then(|()| self.permit(new, LEADING))?;
             switches.record(clock.nanos_since(start));
             self.control().send(&self.keys)?;
             // Until the old leader has been refused.
@@ -118,7 +135,7 @@ impl<'a, D: Device> End<'a, D> {
             self.restart(old, joined)?;
             self.control().receive::<()>()?;
             if self.stage.params.verify {
-                self.audit.check(&self.buffer, 0, self.stage.params.size_bytes as usize, new, self.cycles);
+                self.verifier.check(&self.buffer, 0, self.stage.params.size_bytes as usize, new, self.cycles);
             }
             self.cycles += 1;
             self.control().send(&())?;
@@ -127,25 +144,29 @@ impl<'a, D: Device> End<'a, D> {
     }
 
     /// Returns the times until the new leader has written, then the detections and the recoveries.
-    fn lead(&mut self, joined: &Joined, length: Length) -> Result<(Tally, [Recorder; 2])> {
+    fn lead(&mut self, joined: &Joined, length: Length) -> Result<(Measurement, [Recorder; 2])> {
         let stage = self.stage;
         let size = self.stage.params.size_bytes as usize;
-        let mut fanout = Fanout::new(Op::Write, 2, 1);
+        let mut fanout = FanoutSender::new(Opcode::Write, 2, 1);
         let [mut detections, mut recoveries] = [(); 2].map(|()| Recorder::default());
-        let own = self.regions.each_ref().map(|region| region.as_ref().map(Region::local).unwrap_or_default());
-        let mut meter = stage.meter(self.control().alarm(), Some(length));
+        let own = self.regions.each_ref().map(|region| region.as_ref().map(MemoryRegion::local).unwrap_or_default());
+        let mut meter = stage.meter(self.control().cancellation(), Some(length));
         while goes_on(&mut meter, length) {
             let (old, new) = self.leaders();
             let stale_keys = self.keys;
             let clock = meter.clock;
             [old, new]
                 .into_iter()
-                .for_each(|leader| self.audit.fill(&self.buffer, leader * size, size, leader, self.cycles));
+                .for_each(|leader| self.verifier.fill(&self.buffer, leader * size, size, leader, self.cycles));
             let start = clock.now();
             self.control().send(&true)?;
             self.keys = self.control().receive()?;
-            let refusal =
-                fanout.attempt(&mut self.queues, &mut meter, new, Errand::new(Op::Write, own[new], self.keys[new]))?;
+            let refusal = fanout.attempt(
+                &mut self.queues,
+                &mut meter,
+                new,
+                Operation::new(Opcode::Write, own[new], self.keys[new]),
+            )?;
             refusal.map_or(Ok(()), |failure| Err(failure.explain("write of the new leader", new)))?;
             meter.record(start, clock.now_ordered());
             let written = clock.now();
@@ -153,9 +174,9 @@ impl<'a, D: Device> End<'a, D> {
                 &mut self.queues,
                 &mut meter,
                 old,
-                Errand::new(Op::Write, own[old], stale_keys[old]),
+                Operation::new(Opcode::Write, own[old], stale_keys[old]),
             )? {
-                Some(failure) if matches!(failure.status, Status::RemoteAccess | Status::RemoteInvalidRequest) => {}
+                Some(failure) if matches!(failure.status, WcStatus::RemoteAccess | WcStatus::RemoteInvalidRequest) => {}
                 Some(failure) => return Err(failure.explain("write of the old leader", old)),
                 None => {
                     return Err(failed!(
@@ -172,7 +193,7 @@ impl<'a, D: Device> End<'a, D> {
                 &mut self.queues,
                 &mut meter,
                 old,
-                Errand::new(Op::Read, own[old].part(0, 1), self.keys[old]),
+                Operation::new(Opcode::Read, own[old].part(0, 1), self.keys[old]),
             )?;
             refusal.map_or(Ok(()), |failure| Err(failure.explain("read after the restart", old)))?;
             recoveries.record(clock.nanos_since(refused));
@@ -187,35 +208,35 @@ impl<'a, D: Device> End<'a, D> {
     }
 }
 
-pub fn play<D: Device>(session: &Session, device: &D, case: &Case, method: Method) -> Result<Outcome> {
-    let control = session.control();
+pub fn play<D: Device>(end: &End, device: &D, case: &Case, method: FailoverMethod) -> Result<Outcome> {
+    let control = end.control();
     let size = case.params.size_bytes;
-    let (stage, ()) = control.trade(Stage::new(session, device, case, 2 * size), |_| ())?;
-    let (mut end, keys) = control.trade(End::new(&stage, method), |end| end.keys)?;
+    let (stage, ()) = control.exchange_part(Stage::new(end, device, case, 2 * size), |_| ())?;
+    let (mut failover, keys) = control.exchange_part(Failover::new(&stage, method), |failover| failover.keys)?;
     control.guard(|| {
-        let joined = stage.join(session.peer(), &mut end.queues, 0..2)?;
-        if session.is_client() {
-            end.keys = keys;
-        } else if method == Method::QpFlags {
-            end.permit(0, LEADING)?;
+        let joined = stage.join(end.peer(), &mut failover.queues, 0..2)?;
+        if end.is_client() {
+            failover.keys = keys;
+        } else if method == FailoverMethod::QpFlags {
+            failover.permit(0, LEADING)?;
         }
         let mut opening = stage.open();
         let mut switches = Recorder::default();
         let mut led = None;
         for length in stage.lengths() {
             opening = stage.open();
-            control.meet()?;
-            if session.is_client() {
-                led = Some(end.lead(&joined, length)?)
+            control.barrier()?;
+            if end.is_client() {
+                led = Some(failover.lead(&joined, length)?)
             } else {
-                switches = end.replicate(&joined)?
+                switches = failover.replicate(&joined)?
             }
         }
         let (mut outcome, [_, switches]) =
-            stage.settle(&joined, stage.account(&opening, end.audit.findings.clone(), switches))?;
-        if let Some((tally, [detections, recoveries])) = led {
-            outcome.flow = Flow::new(tally.messages, tally.messages * size, tally.elapsed_ns());
-            outcome.latency = tally.latency.summary(Definition::Step);
+            stage.settle(&joined, stage.account(&opening, failover.verifier.verification.clone(), switches))?;
+        if let Some((measurement, [detections, recoveries])) = led {
+            outcome.flow = Throughput::new(measurement.messages, measurement.messages * size, measurement.elapsed_ns());
+            outcome.latency = measurement.latency.summary(Definition::Step);
             let steps = [("switch", &switches), ("detection", &detections), ("recovery", &recoveries)];
             outcome.details.phases.extend(steps.map(|(name, times)| Phase::repeated(name, times)));
         }

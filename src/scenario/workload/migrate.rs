@@ -8,17 +8,17 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::stage::Stage;
-use crate::device::{Access, Device, Flags, Op, Queues, Region, Span};
-use crate::engine::{Alarm, Errand, Findings, Layout, Pipe, PipeSpec};
+use crate::device::{AccessFlags, Device, MemoryRegion, Opcode, Queues, SendFlags, Span};
+use crate::engine::{Cancellation, MessageQp, MessageQpSpec, Operation, SlotLayout, Verification};
 use crate::error::{Result, failed};
 use crate::host::memory::Buffer;
 use crate::plan::Case;
-use crate::plan::workload::{Dirtying, Migration};
-use crate::report::{Doubt, Flow, Outcome, Phase};
-use crate::scenario::Session;
+use crate::plan::workload::{DirtyModel, Migration};
+use crate::report::{Outcome, Phase, Throughput, WarningKind};
+use crate::scenario::End;
 
 const BLOCK: usize = 64 << 10;
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The machine's memory. A page that belongs to no region follows each one.
 struct Image {
@@ -26,7 +26,7 @@ struct Image {
     page: usize,
     /// The pages of each region, numbered without the gaps.
     pages: Vec<Range<usize>>,
-    regions: Vec<Region>,
+    regions: Vec<MemoryRegion>,
     registration_ns: u64,
 }
 
@@ -37,7 +37,7 @@ struct Seen {
 }
 
 impl Image {
-    fn new<D: Device>(stage: &Stage<D>, migration: &Migration, granted: Access) -> Result<Self> {
+    fn new<D: Device>(stage: &Stage<D>, migration: &Migration, granted: AccessFlags) -> Result<Self> {
         let page = migration.page_bytes as usize;
         let count = migration.regions as usize;
         let total = migration.memory_bytes as usize / page;
@@ -63,22 +63,22 @@ impl Image {
         (page + self.pages.partition_point(|pages| pages.end <= page)) * self.page
     }
 
-    fn fill(&self, random: &mut fastrand::Rng, alarm: &Alarm) -> Result<()> {
+    fn fill(&self, random: &mut fastrand::Rng, cancellation: &Cancellation) -> Result<()> {
         let mut bytes = vec![0; self.page];
         (0..self.page_count()).try_for_each(|page| {
             random.fill(&mut bytes);
             self.buffer.write(self.offset(page), &bytes);
-            alarm.check()
+            cancellation.check()
         })
     }
 
     /// Changes the pages that the machine would have in `elapsed_ns`, and marks them.
-    fn dirty(&self, how: Dirtying, elapsed_ns: u64, random: &mut fastrand::Rng) -> Vec<bool> {
+    fn dirty(&self, how: DirtyModel, elapsed_ns: u64, random: &mut fastrand::Rng) -> Vec<bool> {
         let total = self.page_count() as f64;
         let share = match how {
-            Dirtying::Share(share) => share,
+            DirtyModel::Share(share) => share,
             // Writes land on random pages, so some hit one that is dirty already.
-            Dirtying::BytesPerSec(rate) => {
+            DirtyModel::BytesPerSec(rate) => {
                 -(-(rate as f64) * elapsed_ns as f64 / 1e9 / self.page as f64 / total).exp_m1()
             }
         };
@@ -91,17 +91,15 @@ impl Image {
     }
 
     /// One write for each run of dirty pages, split at a region's end and at `largest`.
-    fn writes(&self, is_dirty: &[bool], targets: &[Span], largest: usize) -> Vec<Errand> {
+    fn writes(&self, is_dirty: &[bool], targets: &[Span], largest: usize) -> Vec<Operation> {
         let mut writes = Vec::new();
         for ((pages, region), target) in self.pages.iter().zip(&self.regions).zip(targets) {
             let mut offset = 0;
-            for piece in is_dirty[pages.clone()].chunk_by(|a, b| a == b).flat_map(|run| run.chunks(largest / self.page))
-            {
-                let len = piece.len() * self.page;
-                writes.extend(
-                    piece[0]
-                        .then(|| Errand::new(Op::Write, region.local().part(offset, len), target.part(offset, len))),
-                );
+            for sge in is_dirty[pages.clone()].chunk_by(|a, b| a == b).flat_map(|run| run.chunks(largest / self.page)) {
+                let len = sge.len() * self.page;
+                writes.extend(sge[0].then(|| {
+                    Operation::new(Opcode::Write, region.local().part(offset, len), target.part(offset, len))
+                }));
                 offset += len;
             }
         }
@@ -109,7 +107,7 @@ impl Image {
     }
 
     /// Covers the gaps too, which nothing may have touched.
-    fn hash(&self, alarm: &Alarm) -> Result<u128> {
+    fn hash(&self, cancellation: &Cancellation) -> Result<u128> {
         let mut hasher = Xxh3::new();
         let mut block = vec![0; BLOCK];
         let len = self.offset(self.page_count());
@@ -117,35 +115,35 @@ impl Image {
             let block = &mut block[..BLOCK.min(len - start)];
             self.buffer.read(start, block);
             hasher.update(block);
-            alarm.check()?;
+            cancellation.check()?;
         }
         Ok(hasher.digest128())
     }
 }
 
-pub fn play<D: Device>(session: &Session, device: &D, case: &Case, migration: &Migration) -> Result<Outcome> {
-    let control = session.control();
+pub fn play<D: Device>(end: &End, device: &D, case: &Case, migration: &Migration) -> Result<Outcome> {
+    let control = end.control();
     let params = &case.params;
-    let is_source = session.is_client();
+    let is_source = end.is_client();
     let memory = migration.memory_bytes + u64::from(migration.regions) * migration.page_bytes;
-    let (stage, ()) = control.trade(Stage::new(session, device, case, memory), |_| ())?;
+    let (stage, ()) = control.exchange_part(Stage::new(end, device, case, memory), |_| ())?;
     let stage = stage.asleep(!is_source);
-    let granted = if is_source { Access::LOCAL } else { Access::WRITE };
+    let granted = if is_source { AccessFlags::LOCAL } else { AccessFlags::WRITE };
     let mut random = fastrand::Rng::with_seed(params.seed.unwrap_or(0));
     let mut prepare = || {
         let image = Image::new(&stage, migration, granted)?;
         if is_source {
-            image.fill(&mut random, control.alarm())?;
+            image.fill(&mut random, control.cancellation())?;
         }
         Ok(image)
     };
     let (image, targets) =
-        control.trade(prepare(), |image| image.regions.iter().map(Region::remote).collect::<Vec<_>>())?;
-    let spec = PipeSpec {
+        control.exchange_part(prepare(), |image| image.regions.iter().map(MemoryRegion::remote).collect::<Vec<_>>())?;
+    let spec = MessageQpSpec {
         depth: params.depth,
         signal_every: params.signal_every.unwrap_or(1),
         post_list: params.post_list,
-        messages: Layout::new(8, 1),
+        messages: SlotLayout::new(8, 1),
     };
     let mut pipe = stage.pipe(spec, granted)?;
     control.guard(|| {
@@ -155,16 +153,19 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, migration: &M
         if !is_source {
             pipe.queues.arm(true)?;
         }
-        let joined = stage.join(session.peer(), &mut pipe.queues, 0..1)?;
+        let joined = stage.join(end.peer(), &mut pipe.queues, 0..1)?;
         let opening = stage.open();
-        control.meet()?;
+        control.barrier()?;
         let rounds = match is_source {
             true => send(&stage, migration, &image, &targets, &mut pipe, &mut random)?,
             false => sleep_until_told(&stage, &mut pipe).map(|()| Vec::new())?,
         };
-        let mut account =
-            stage.account(&opening, Findings::default(), Seen { registration_ns: image.registration_ns, hash: None });
-        account.own.hash = params.verify.then(|| image.hash(control.alarm())).transpose()?;
+        let mut account = stage.account(
+            &opening,
+            Verification::default(),
+            Seen { registration_ns: image.registration_ns, hash: None },
+        );
+        account.own.hash = params.verify.then(|| image.hash(control.cancellation())).transpose()?;
         let (mut outcome, [source, target]) = stage.settle(&joined, account)?;
         let registrations = [("client", &source), ("server", &target)];
         outcome.details.phases.extend(
@@ -185,7 +186,7 @@ fn send<D: Device>(
     migration: &Migration,
     image: &Image,
     targets: &[Span],
-    pipe: &mut Pipe<D::Queues>,
+    pipe: &mut MessageQp<D::Queues>,
     random: &mut fastrand::Rng,
 ) -> Result<Vec<Phase>> {
     let mut rounds = Vec::new();
@@ -195,9 +196,10 @@ fn send<D: Device>(
         let writes = image.writes(&is_dirty, targets, stage.params.size_bytes as usize);
         let messages = writes.len() as u64;
         let pages = is_dirty.iter().filter(|is_dirty| **is_dirty).count() as u64;
-        let wake = Errand { flags: Flags::SOLICITED, ..Errand::new(Op::WriteImm, Span::default(), targets[0]) };
+        let wake =
+            Operation { flags: SendFlags::SOLICITED, ..Operation::new(Opcode::WriteImm, Span::default(), targets[0]) };
         writes.into_iter().chain((round == last).then_some(wake)).for_each(|write| _ = pipe.push(write));
-        let mut meter = stage.meter(stage.session.control().alarm(), None);
+        let mut meter = stage.meter(stage.end.control().cancellation(), None);
         pipe.settle(&mut meter)?;
         let elapsed_ns = meter.finish().elapsed_ns();
         let name = match round {
@@ -207,11 +209,11 @@ fn send<D: Device>(
         };
         rounds.push(Phase {
             name,
-            flow: Flow::new(messages, pages * migration.page_bytes, elapsed_ns),
+            flow: Throughput::new(messages, pages * migration.page_bytes, elapsed_ns),
             pages: Some(pages),
             latency: None,
         });
-        stage.session.progress.set(f64::from(round + 1) / f64::from(last + 1));
+        stage.end.progress.set(f64::from(round + 1) / f64::from(last + 1));
         if round < last {
             is_dirty = image.dirty(migration.dirty, elapsed_ns, random);
         }
@@ -220,23 +222,24 @@ fn send<D: Device>(
 }
 
 /// The completion is looked for only once its event has come. The source's watchdog bounds the wait.
-fn sleep_until_told<D: Device>(stage: &Stage<D>, pipe: &mut Pipe<D::Queues>) -> Result<()> {
-    let alarm = stage.session.control().alarm();
-    while !pipe.queues.sleep(GLANCE)? {
-        alarm.check()?;
+fn sleep_until_told<D: Device>(stage: &Stage<D>, pipe: &mut MessageQp<D::Queues>) -> Result<()> {
+    let cancellation = stage.end.control().cancellation();
+    while !pipe.queues.sleep(POLL_INTERVAL)? {
+        cancellation.check()?;
     }
-    let mut meter = stage.meter(alarm, None);
+    let mut meter = stage.meter(cancellation, None);
     pipe.hear(&mut meter, &mut []).map(|()| _ = meter.finish())
 }
 
 fn describe(outcome: &mut Outcome, migration: &Migration, rounds: Vec<Phase>) {
     let Some(downtime_ns) = rounds.last().and_then(|round| round.flow.elapsed_ns) else { return };
-    let total = |figure: fn(&Flow) -> Option<u64>| rounds.iter().filter_map(|round| figure(&round.flow)).sum();
-    outcome.flow = Flow::new(total(|flow| flow.messages), total(|flow| flow.bytes), total(|flow| flow.elapsed_ns));
+    let total = |figure: fn(&Throughput) -> Option<u64>| rounds.iter().filter_map(|round| figure(&round.flow)).sum();
+    outcome.flow =
+        Throughput::new(total(|flow| flow.messages), total(|flow| flow.bytes), total(|flow| flow.elapsed_ns));
     outcome.details.downtime_ns = Some(downtime_ns);
     outcome.details.converged = Some(downtime_ns <= migration.max_downtime_ns);
     outcome.details.phases.extend(rounds);
     if downtime_ns > migration.max_downtime_ns {
-        outcome.warn(Doubt::NotConverged { downtime_ns });
+        outcome.warn(WarningKind::NotConverged { downtime_ns });
     }
 }

@@ -1,29 +1,32 @@
 //! The replication step of a consensus protocol: the client leads, and each server holds replicas.
 
 use super::stage::{Account, Joined, Stage, goes_on};
-use crate::device::{Access, Device, Flags, Queues, Region, Span, Spans};
-use crate::engine::{Alarm, Answer, Audit, Fanout, Findings, Layout, Meter, Outgoing, Slots, Tally, Traffic};
+use crate::device::{AccessFlags, Device, MemoryRegion, Queues, SendFlags, Span, Spans};
+use crate::engine::{
+    Cancellation, FanoutCompletion, FanoutSender, Measurement, Meter, SendBuffers, SendHooks, SlotBuffer, SlotLayout,
+    Verification, Verifier,
+};
 use crate::error::{Error, Kind, Result, failed, usage};
 use crate::host::clock::Ticks;
 use crate::plan::workload::Replication;
 use crate::plan::{Case, Params};
-use crate::report::{Doubt, Flow, Outcome, Phase};
-use crate::scenario::{Peer, Session};
+use crate::report::{Outcome, Phase, Throughput, WarningKind};
+use crate::scenario::{End, Peer};
 use crate::stats::{Definition, Recorder};
 use crate::units::{Length, format_duration, join};
 
 /// A replica's log wraps at this size. What is still in it at the end is checked.
 const LOG_BYTES: u64 = 4 << 20;
 
-fn log_layout(params: &Params) -> Layout {
+fn log_layout(params: &Params) -> SlotLayout {
     let slots = if params.verify { (LOG_BYTES / params.size_bytes.max(64)).max(params.depth.into()) } else { 1 };
-    Layout::new(params.size_bytes as usize, slots as usize)
+    SlotLayout::new(params.size_bytes as usize, slots as usize)
 }
 
 struct Replica<'a> {
     peer: &'a Peer,
     name: String,
-    outgoing: Option<Outgoing>,
+    send_buffers: Option<SendBuffers>,
     /// The rounds that it has completed.
     done: u64,
     /// From the quorum of each round to this replica's completion of it.
@@ -34,7 +37,7 @@ struct Replica<'a> {
 struct Leader<'a, Q> {
     // Dropped first: the device stops before its memory goes.
     queues: Q,
-    fanout: Fanout,
+    fanout: FanoutSender,
     replicas: Vec<Replica<'a>>,
     quorum: usize,
     /// When each round in flight began, and when it had its quorum.
@@ -52,11 +55,11 @@ impl<Q: Queues> Leader<'_, Q> {
         &mut self.stamps[round as usize & (len - 1)]
     }
 
-    fn lose(&mut self, lane: usize, cause: Error) -> Result<()> {
+    fn lose(&mut self, qp: usize, cause: Error) -> Result<()> {
         if cause.kind() == Kind::Interrupted {
             return Err(cause);
         }
-        self.replicas[lane].lost.get_or_insert(cause);
+        self.replicas[qp].lost.get_or_insert(cause);
         let live = self.replicas.iter().filter(|replica| replica.lost.is_none()).count();
         if live < self.quorum {
             let all = self.replicas.len();
@@ -67,7 +70,7 @@ impl<Q: Queues> Leader<'_, Q> {
             ));
         }
         // Or the device would go on sending to it.
-        self.queues.reset(lane)
+        self.queues.reset(qp)
     }
 
     fn losses(&self) -> Vec<String> {
@@ -78,29 +81,29 @@ impl<Q: Queues> Leader<'_, Q> {
     }
 
     fn begin_round(&mut self, meter: &Meter) -> Result<()> {
-        for (lane, replica) in self.replicas.iter_mut().enumerate() {
-            if let Some(outgoing) = &mut replica.outgoing {
-                outgoing.prepare(0, self.begun, self.fanout.request(lane), Flags::NONE);
+        for (qp, replica) in self.replicas.iter_mut().enumerate() {
+            if let Some(send_buffers) = &mut replica.send_buffers {
+                send_buffers.prepare(0, self.begun, self.fanout.request(qp), SendFlags::NONE);
             }
         }
         *self.stamp(self.begun) = [meter.clock.now(), Ticks::MAX];
         self.begun += 1;
-        for lane in 0..self.replicas.len() {
-            if self.replicas[lane].lost.is_none() {
-                self.fanout.post(&mut self.queues, lane).or_else(|cause| self.lose(lane, cause))?;
+        for qp in 0..self.replicas.len() {
+            if self.replicas[qp].lost.is_none() {
+                self.fanout.post(&mut self.queues, qp).or_else(|cause| self.lose(qp, cause))?;
             }
         }
         Ok(())
     }
 
     /// A completion counts towards its own round only, however late it comes.
-    fn take(&mut self, lane: usize, round: u64, meter: &mut Meter) -> Result<()> {
-        let now = meter.time_of_find();
+    fn take(&mut self, qp: usize, round: u64, meter: &mut Meter) -> Result<()> {
+        let now = meter.completion_time();
         let [begun_at, decided_at] = *self.stamp(round);
-        let replica = &mut self.replicas[lane];
+        let replica = &mut self.replicas[qp];
         replica.done = round + 1;
         replica.lag.record(meter.clock.nanos_between(decided_at, now));
-        replica.outgoing.iter_mut().for_each(|outgoing| outgoing.retire(0, round..round + 1, now));
+        replica.send_buffers.iter_mut().for_each(|send_buffers| send_buffers.retire(0, round..round + 1, now));
         meter.observe(now)?;
         if round == self.decided && self.replicas.iter().filter(|replica| replica.done > round).count() >= self.quorum {
             self.stamp(round)[1] = now;
@@ -119,21 +122,21 @@ impl<Q: Queues> Leader<'_, Q> {
     }
 
     fn look_for_deaths(&mut self, meter: &Meter) -> Result<()> {
-        for lane in 0..self.replicas.len() {
-            let Replica { peer, done, lost: None, .. } = self.replicas[lane] else { continue };
+        for qp in 0..self.replicas.len() {
+            let Replica { peer, done, lost: None, .. } = self.replicas[qp] else { continue };
             let waited = if done < self.begun { meter.clock.nanos_since(self.stamp(done)[0]) } else { 0 };
             let timeout = peer.control.timeout();
             let silence = || {
                 (u128::from(waited) > timeout.as_nanos())
                     .then(|| failed!("it completed nothing for {}", format_duration(timeout)))
             };
-            peer.control.alarm().cause().or_else(silence).map_or(Ok(()), |cause| self.lose(lane, cause))?;
+            peer.control.cancellation().cause().or_else(silence).map_or(Ok(()), |cause| self.lose(qp, cause))?;
         }
         Ok(())
     }
 
-    fn lead(&mut self, mut meter: Meter, length: Length, depth: u64) -> Result<Tally> {
-        meter.set_patient(true);
+    fn lead(&mut self, mut meter: Meter, length: Length, depth: u64) -> Result<Measurement> {
+        meter.expect_silence(true);
         let mut is_over = false;
         while !is_over || self.everywhere < self.begun {
             if !is_over && self.decided == self.begun && self.begun - self.everywhere < depth {
@@ -144,9 +147,11 @@ impl<Q: Queues> Leader<'_, Q> {
                 }
             }
             match self.fanout.poll(&mut self.queues)? {
-                Some(Answer { lane, .. }) if self.replicas[lane].lost.is_some() => {}
-                Some(Answer { lane, outcome: Ok(round) }) => self.take(lane, round, &mut meter)?,
-                Some(Answer { lane, outcome: Err(failure) }) => self.lose(lane, failure.explain("request", lane))?,
+                Some(FanoutCompletion { qp, .. }) if self.replicas[qp].lost.is_some() => {}
+                Some(FanoutCompletion { qp, outcome: Ok(round) }) => self.take(qp, round, &mut meter)?,
+                Some(FanoutCompletion { qp, outcome: Err(failure) }) => {
+                    self.lose(qp, failure.explain("request", qp))?
+                }
                 None if meter.idle(&mut self.queues)? => self.look_for_deaths(&meter)?,
                 None => {}
             }
@@ -156,34 +161,34 @@ impl<Q: Queues> Leader<'_, Q> {
     }
 }
 
-pub fn play<D: Device>(session: &Session, device: &D, case: &Case, replication: &Replication) -> Result<Outcome> {
+pub fn play<D: Device>(end: &End, device: &D, case: &Case, replication: &Replication) -> Result<Outcome> {
     let params = &case.params;
     let count = replication.replicas as usize;
     let layout = log_layout(params);
-    let each = count / session.peers.len();
-    if !session.is_client() {
-        return super::replica::follow(session, device, case, layout);
-    } else if each * session.peers.len() != count {
+    let each = count / end.peers.len();
+    if !end.is_client() {
+        return super::replica::follow(end, device, case, layout);
+    } else if each * end.peers.len() != count {
         return Err(usage!(
             "{count} replicas cannot be shared evenly among {} hosts; leave out --replicas",
-            session.peers.len()
+            end.peers.len()
         ));
     }
     let stage =
-        Stage::new(session, device, case, layout.bytes(count) as u64).map_err(|error| error.with_kind(Kind::Usage))?;
-    let logs = (0..count).map(|_| stage.region(layout.bytes(1), Access::LOCAL)).collect::<Result<Vec<_>>>()?;
-    let replica = |lane: usize| {
-        let peer = &session.peers[lane / each];
+        Stage::new(end, device, case, layout.bytes(count) as u64).map_err(|error| error.with_kind(Kind::Usage))?;
+    let logs = (0..count).map(|_| stage.region(layout.bytes(1), AccessFlags::LOCAL)).collect::<Result<Vec<_>>>()?;
+    let replica = |qp: usize| {
+        let peer = &end.peers[qp / each];
         let name = format!(
             "replica {} on {}",
-            lane + 1,
+            qp + 1,
             crate::units::printable(peer.host.hostname.as_deref().unwrap_or_default())
         );
-        Replica { peer, name, outgoing: None, done: 0, lag: Recorder::default(), lost: None }
+        Replica { peer, name, send_buffers: None, done: 0, lag: Recorder::default(), lost: None }
     };
     let mut leader = Leader {
-        queues: device.create_queues(&stage.queues_spec(count, params.depth, 0, Access::LOCAL))?,
-        fanout: Fanout::new(params.op, count, params.depth),
+        queues: device.create_queues(&stage.queues_spec(count, params.depth, 0, AccessFlags::LOCAL))?,
+        fanout: FanoutSender::new(params.op, count, params.depth),
         replicas: (0..count).map(replica).collect(),
         quorum: replication.quorum as usize,
         stamps: vec![[0; 2]; params.depth.next_power_of_two() as usize],
@@ -193,48 +198,50 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, replication: 
         to_all: Recorder::default(),
     };
     let mut joined = None;
-    for (peer, first) in session.peers.iter().zip((0..).step_by(each)) {
+    for (peer, first) in end.peers.iter().zip((0..).step_by(each)) {
         match enlist(&stage, &mut leader, peer, first..first + each, &logs) {
             Ok(connection) => joined = Some(connection),
             Err(refusal) if refusal.kind() == Kind::Unsupported => return Err(refusal),
-            Err(cause) => {
-                (first..first + each).try_for_each(|lane| leader.lose(lane, peer.control.fail(cause.clone())))?
-            }
+            Err(cause) => (first..first + each).try_for_each(|qp| leader.lose(qp, peer.control.fail(cause.clone())))?,
         }
     }
-    let no_alarm = Alarm::default();
+    let uncancelled = Cancellation::default();
     let mut opening = stage.open();
-    let mut tally = Tally::default();
+    let mut measurement = Measurement::default();
     for length in stage.lengths() {
         leader.replicas.iter_mut().for_each(|replica| replica.lag = Recorder::default());
         leader.to_all = Recorder::default();
         opening = stage.open();
-        tally = leader.lead(stage.meter(&no_alarm, Some(length)), length, params.depth.into())?;
+        measurement = leader.lead(stage.meter(&uncancelled, Some(length)), length, params.depth.into())?;
     }
-    let audits = leader.replicas.iter().filter_map(|replica| replica.outgoing.as_ref()?.audit.as_ref());
-    let mut accounts =
-        vec![stage.account(&opening, audits.map(|audit| audit.findings.clone()).collect::<Findings>(), ())];
-    for (peer, first) in session.peers.iter().zip((0..).step_by(each)) {
+    let verifiers = leader.replicas.iter().filter_map(|replica| replica.send_buffers.as_ref()?.verifier.as_ref());
+    let mut accounts = vec![stage.account(
+        &opening,
+        verifiers.map(|verifier| verifier.verification.clone()).collect::<Verification>(),
+        (),
+    )];
+    for (peer, first) in end.peers.iter().zip((0..).step_by(each)) {
         let rounds: Vec<_> = leader.replicas[first..first + each]
             .iter()
             .map(|replica| replica.lost.is_none().then_some(replica.done))
             .collect();
         match peer.control.send(&rounds).and_then(|()| peer.control.receive::<Account<()>>()) {
             Ok(account) => accounts.push(account),
-            Err(cause) => (first..first + each).try_for_each(|lane| leader.lose(lane, cause.clone()))?,
+            Err(cause) => (first..first + each).try_for_each(|qp| leader.lose(qp, cause.clone()))?,
         }
     }
     let mut outcome = stage.outcome(&joined.ok_or_else(|| failed!("no replica could be reached"))?, &accounts);
     // The servers' counters began before the warm-up, and their threads only slept.
-    outcome.counters.retain(|role, _| *role == session.role);
+    outcome.counters.retain(|role, _| *role == end.role);
     outcome.params.server_cpus.clear();
-    outcome.flow = Flow::new(tally.messages, tally.messages * params.size_bytes, tally.elapsed_ns());
-    outcome.intervals = tally.intervals.series(tally.elapsed_ns().max(1), params.size_bytes as f64);
-    outcome.latency = tally.latency.summary(Definition::PostToCompletion);
+    outcome.flow =
+        Throughput::new(measurement.messages, measurement.messages * params.size_bytes, measurement.elapsed_ns());
+    outcome.intervals = measurement.intervals.series(measurement.elapsed_ns().max(1), params.size_bytes as f64);
+    outcome.latency = measurement.latency.summary(Definition::PostToCompletion);
     outcome
         .details
         .phases
-        .extend([Phase::repeated("to quorum", &tally.latency), Phase::repeated("to all", &leader.to_all)]);
+        .extend([Phase::repeated("to quorum", &measurement.latency), Phase::repeated("to all", &leader.to_all)]);
     outcome.details.phases.extend(
         leader.replicas.iter().map(|replica| Phase::repeated(format!("lag of {}", replica.name), &replica.lag)),
     );
@@ -244,7 +251,7 @@ pub fn play<D: Device>(session: &Session, device: &D, case: &Case, replication: 
     Some(leader.losses())
         .filter(|losses| !losses.is_empty())
         .into_iter()
-        .for_each(|losses| outcome.warn(Doubt::ReplicasLost(losses.join("; "))));
+        .for_each(|losses| outcome.warn(WarningKind::ReplicasLost(losses.join("; "))));
     Ok(outcome)
 }
 
@@ -252,27 +259,27 @@ fn enlist<D: Device>(
     stage: &Stage<D>,
     leader: &mut Leader<D::Queues>,
     peer: &Peer,
-    lanes: std::ops::Range<usize>,
-    logs: &[Region],
+    qps: std::ops::Range<usize>,
+    logs: &[MemoryRegion],
 ) -> Result<Joined> {
     let Params { op, verify, .. } = stage.params;
     let layout = log_layout(stage.params);
-    peer.control.send(&lanes.len())?;
+    peer.control.send(&qps.len())?;
     let targets: Vec<Span> = peer.control.exchange(Ok(Vec::new()))?;
-    if targets.len() != lanes.len() || targets.iter().any(|target| target.size() < layout.bytes(1)) {
+    if targets.len() != qps.len() || targets.iter().any(|target| target.size() < layout.bytes(1)) {
         return Err(failed!("the peer offers other memory than was agreed"));
     }
-    for (lane, target) in lanes.clone().zip(targets) {
-        let outgoing = Outgoing::new(
+    for (qp, target) in qps.clone().zip(targets) {
+        let send_buffers = SendBuffers::new(
             *op,
             1,
-            Slots::new(&logs[lane], layout),
+            SlotBuffer::new(&logs[qp], layout),
             Some(Spans::of([target])),
             false,
-            verify.then(|| Audit::new(true)),
+            verify.then(|| Verifier::new(true)),
         );
-        outgoing.aim(0, 0, leader.fanout.request(lane));
-        leader.replicas[lane].outgoing = Some(outgoing);
+        send_buffers.aim(0, 0, leader.fanout.request(qp));
+        leader.replicas[qp].send_buffers = Some(send_buffers);
     }
-    stage.join(peer, &mut leader.queues, lanes)
+    stage.join(peer, &mut leader.queues, qps)
 }

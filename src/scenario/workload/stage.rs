@@ -5,21 +5,21 @@ use std::time::Instant;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::device::{Access, Counters, Device, Path, QueuesSpec, Region, Tallied, counter_change};
-use crate::engine::{Alarm, Findings, Meter, Pipe, PipeSpec, Watch};
+use crate::device::{AccessFlags, CounterKind, Counters, Device, MemoryRegion, QpPath, QpSpec, counter_change};
+use crate::engine::{Cancellation, MessageQp, MessageQpSpec, Meter, MeterConfig, Verification};
 use crate::error::Result;
 use crate::host::clock::thread_cpu_nanos;
 use crate::host::cpu::{Pinned, pin};
 use crate::host::memory::Pages;
 use crate::plan::Role;
 use crate::plan::{Case, Params, Wait};
-use crate::report::{Doubt, Outcome, Phase};
+use crate::report::{Outcome, Phase, WarningKind};
 use crate::scenario::connect::{connect, record_path};
-use crate::scenario::{Peer, Session};
+use crate::scenario::{End, Peer};
 use crate::units::Length;
 
 pub struct Stage<'a, D> {
-    pub session: &'a Session,
+    pub end: &'a End,
     pub device: &'a D,
     pub case: &'a Case,
     pub params: &'a Params,
@@ -32,7 +32,7 @@ pub struct Stage<'a, D> {
 
 /// A connection as it took effect, and how long it took to make.
 pub struct Joined {
-    pub path: Path,
+    pub path: QpPath,
     pub phase: Phase,
 }
 
@@ -48,19 +48,20 @@ pub struct Account<T> {
     core: usize,
     counters: Counters,
     cpu_ns: u64,
-    pub findings: Findings,
+    #[serde(rename = "findings")]
+    pub verification: Verification,
     pub own: T,
 }
 
 impl<'a, D: Device> Stage<'a, D> {
     /// `memory` is the most that this end will allocate.
-    pub fn new(session: &'a Session, device: &'a D, case: &'a Case, memory: u64) -> Result<Self> {
+    pub fn new(end: &'a End, device: &'a D, case: &'a Case, memory: u64) -> Result<Self> {
         let params = &case.params;
-        session.quota.admit(params, memory)?;
-        let core = session.cores(params)?[0];
-        let packets = Box::new(|| Tallied::PacketsReceived.total(&device.counters()));
+        end.limits.admit(params, memory)?;
+        let core = end.cores(params)?[0];
+        let packets = Box::new(|| CounterKind::PacketsReceived.total(&device.counters()));
         Ok(Self {
-            session,
+            end,
             device,
             case,
             params,
@@ -73,11 +74,10 @@ impl<'a, D: Device> Stage<'a, D> {
     }
 
     /// As [`Self::new`], for two ends that both poll. A refusal reaches both.
-    pub fn for_two(session: &'a Session, device: &'a D, case: &'a Case, memory: u64) -> Result<Self> {
+    pub fn for_two(end: &'a End, device: &'a D, case: &'a Case, memory: u64) -> Result<Self> {
         let (stage, their_core) =
-            session.control().trade(Self::new(session, device, case, memory), |stage| stage.core)?;
-        let crowded_core =
-            session.crowded_core(&[stage.core], &[their_core]).filter(|_| case.params.wait == Wait::Poll);
+            end.control().exchange_part(Self::new(end, device, case, memory), |stage| stage.core)?;
+        let crowded_core = end.crowded_core(&[stage.core], &[their_core]).filter(|_| case.params.wait == Wait::Poll);
         Ok(Self { crowded_core, ..stage })
     }
 
@@ -86,46 +86,46 @@ impl<'a, D: Device> Stage<'a, D> {
         if is_passive { Self { wait: Wait::Event, ..self } } else { self }
     }
 
-    pub fn access(&self, granted: Access) -> Access {
-        Access { on_demand: self.params.odp, ..granted }
+    pub fn access(&self, granted: AccessFlags) -> AccessFlags {
+        AccessFlags { on_demand: self.params.odp, ..granted }
     }
 
-    pub fn region(&self, len: usize, granted: Access) -> Result<Region> {
+    pub fn region(&self, len: usize, granted: AccessFlags) -> Result<MemoryRegion> {
         self.device.region(len, self.params.pages(), self.access(granted))
     }
 
-    pub fn queues_spec(&self, count: usize, send_depth: u32, receive_depth: u32, granted: Access) -> QueuesSpec {
+    pub fn queues_spec(&self, count: usize, send_depth: u32, recv_depth: u32, granted: AccessFlags) -> QpSpec {
         let events = self.wait == Wait::Event;
         let pkey_index = self.params.path.pkey_index;
-        QueuesSpec { events, pkey_index, ..QueuesSpec::reliable(count, send_depth, receive_depth, granted) }
+        QpSpec { events, pkey_index, ..QpSpec::reliable(count, send_depth, recv_depth, granted) }
     }
 
-    pub fn pipe(&self, spec: PipeSpec, granted: Access) -> Result<Pipe<D::Queues>> {
-        let region = || self.device.region(spec.messages.bytes(1), Pages::Normal, Access::LOCAL);
+    pub fn pipe(&self, spec: MessageQpSpec, granted: AccessFlags) -> Result<MessageQp<D::Queues>> {
+        let region = || self.device.region(spec.messages.bytes(1), Pages::Normal, AccessFlags::LOCAL);
         let regions = [region()?, region()?];
         let queues = self.queues_spec(1, spec.depth, spec.messages.slots as u32, granted);
 
-        Pipe::new(self.device.create_queues(&queues)?, spec, regions, !self.session.is_client())
+        MessageQp::new(self.device.create_queues(&queues)?, spec, regions, !self.end.is_client())
     }
 
-    pub fn join(&self, peer: &Peer, queues: &mut D::Queues, lanes: std::ops::Range<usize>) -> Result<Joined> {
-        peer.control.meet()?;
+    pub fn join(&self, peer: &Peer, queues: &mut D::Queues, qps: std::ops::Range<usize>) -> Result<Joined> {
+        peer.control.barrier()?;
         let started = Instant::now();
-        let path = connect(self.session, peer, self.params, queues, lanes)?;
-        peer.control.meet()?;
+        let path = connect(self.end, peer, self.params, queues, qps)?;
+        peer.control.barrier()?;
         Ok(Joined { path, phase: Phase::lasting("connect", started.elapsed().as_nanos() as u64) })
     }
 
     /// A meter that has started, with a progress bar's `goal` if there is one.
-    pub fn meter<'m>(&'m self, alarm: &'m Alarm, goal: Option<Length>) -> Meter<'m> {
-        let mut meter = Meter::new(Watch {
-            alarm,
-            timeout: self.session.control().timeout(),
+    pub fn meter<'m>(&'m self, cancellation: &'m Cancellation, goal: Option<Length>) -> Meter<'m> {
+        let mut meter = Meter::new(MeterConfig {
+            cancellation,
+            timeout: self.end.control().timeout(),
             wait: self.wait,
             crowded: self.crowded_core.is_some(),
             packets: &*self.packets,
             bytes_per_completion: self.params.size_bytes.saturating_mul(self.params.depth.into()),
-            progress: Some(&self.session.progress),
+            progress: Some(&self.end.progress),
         });
         meter.start(goal);
         meter
@@ -143,13 +143,13 @@ impl<'a, D: Device> Stage<'a, D> {
         Opening { counters: self.device.counters(), cpu_ns: thread_cpu_nanos() }
     }
 
-    pub fn account<T>(&self, opening: &Opening, findings: Findings, own: T) -> Account<T> {
+    pub fn account<T>(&self, opening: &Opening, verification: Verification, own: T) -> Account<T> {
         let cpu_ns = thread_cpu_nanos() - opening.cpu_ns;
         Account {
             core: self.core,
             counters: counter_change(&opening.counters, &self.device.counters()),
             cpu_ns,
-            findings,
+            verification,
             own,
         }
     }
@@ -160,8 +160,8 @@ impl<'a, D: Device> Stage<'a, D> {
         joined: &Joined,
         ours: Account<T>,
     ) -> Result<(Outcome, [T; 2])> {
-        self.session.control().send(&ours)?;
-        let accounts = self.session.in_order(ours, self.session.control().receive()?);
+        self.end.control().send(&ours)?;
+        let accounts = self.end.in_order(ours, self.end.control().receive()?);
         Ok((self.outcome(joined, &accounts), accounts.map(|account| account.own)))
     }
 
@@ -176,12 +176,15 @@ impl<'a, D: Device> Stage<'a, D> {
             outcome.details.cpu_ns.insert(role, account.cpu_ns);
         }
         if self.params.verify {
-            let findings: Findings = accounts.iter().map(|account| account.findings.clone()).collect();
-            outcome.details.verified_messages = Some(findings.checked);
-            outcome.set_verdict(findings.fault);
+            let verification: Verification = accounts.iter().map(|account| account.verification.clone()).collect();
+            outcome.details.verified_messages = Some(verification.checked);
+            outcome.set_verdict(verification.fault);
         }
-        let doubts = Doubt::about_counters(&outcome.counters, self.session.shares_port());
-        doubts.into_iter().chain(self.crowded_core.map(Doubt::SharedCore)).for_each(|doubt| outcome.warn(doubt));
+        let warnings = WarningKind::about_counters(&outcome.counters, self.end.shares_port());
+        warnings
+            .into_iter()
+            .chain(self.crowded_core.map(WarningKind::SharedCore))
+            .for_each(|warning| outcome.warn(warning));
         outcome
     }
 }

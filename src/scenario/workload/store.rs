@@ -13,7 +13,7 @@ use crate::error::{Error, Result, failed, require, usage};
 use crate::units::format_bytes;
 
 #[derive(Debug)]
-pub struct Store {
+pub struct FileStore {
     pub folder: PathBuf,
     pub may_overwrite: bool,
     /// What this session has stored, which its later runs may replace.
@@ -21,15 +21,15 @@ pub struct Store {
 }
 
 /// Each session gets a clone, and has stored nothing yet.
-impl Clone for Store {
+impl Clone for FileStore {
     fn clone(&self) -> Self {
         Self { folder: self.folder.clone(), may_overwrite: self.may_overwrite, own: Mutex::default() }
     }
 }
 
 /// A file on its way in, under a hidden name. Dropping it removes it.
-pub struct Incoming<'a> {
-    store: &'a Store,
+pub struct IncomingFile<'a> {
+    store: &'a FileStore,
     file: NamedTempFile,
     destination: PathBuf,
     may_overwrite: bool,
@@ -39,7 +39,7 @@ fn cannot_store(error: &io::Error) -> Error {
     failed!("cannot store the file ({}); check the room in the server's --dir, and its permissions", error.kind())
 }
 
-impl Store {
+impl FileStore {
     pub fn new(folder: &Path, may_overwrite: bool) -> Result<Self> {
         let usable = folder.canonicalize().and_then(|folder| tempfile::tempfile_in(&folder).map(|_| folder));
         let folder = usable.map_err(|error| {
@@ -49,7 +49,7 @@ impl Store {
     }
 
     /// `name` has passed the plan's check, so it is one plain name.
-    pub fn receive(&self, name: &str, bytes: u64) -> Result<Incoming<'_>> {
+    pub fn receive(&self, name: &str, bytes: u64) -> Result<IncomingFile<'_>> {
         let destination = self.folder.join(name);
         let may_overwrite = self.may_overwrite || self.own.lock().is_ok_and(|own| own.contains(&destination));
         if let Ok(existing) = destination.symlink_metadata() {
@@ -74,11 +74,11 @@ impl Store {
             .prefix(".rdmabench-")
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(&self.folder);
-        Ok(Incoming { file: file.map_err(|error| cannot_store(&error))?, destination, may_overwrite, store: self })
+        Ok(IncomingFile { file: file.map_err(|error| cannot_store(&error))?, destination, may_overwrite, store: self })
     }
 }
 
-impl Incoming<'_> {
+impl IncomingFile<'_> {
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_all(bytes).map_err(|error| cannot_store(&error))
     }

@@ -47,3 +47,7 @@ pub fn assert_some_run_within(low: f64, high: f64, mut measure: impl FnMut() -> 
     }
     panic!("none of {seen:?} is from {low} to {high}");
 }
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}

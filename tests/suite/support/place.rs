@@ -105,8 +105,12 @@ impl Place {
 
     /// A server, and the target that reaches it: on `shm` and loopback here, and on rxe in a guest.
     pub fn serve(&self, options: &str) -> (Job<'_>, String) {
+        self.serve_with("rdmabench", options)
+    }
+
+    pub fn serve_with(&self, program: &str, options: &str) -> (Job<'_>, String) {
         let place = if self.guest.is_some() { "" } else { "-d shm --bind 127.0.0.1" };
-        let server = self.start(&format!("rdmabench serve -p 0 {place} {options}"));
+        let server = self.start(&format!("{program} serve -p 0 {place} {options}"));
         let banner = server.await_text("limits:");
         let port = banner.split_whitespace().nth(2).unwrap().rsplit(':').next().unwrap().trim_end_matches(',');
         let target = self.guest.map_or(format!("127.0.0.1:{port} -d shm"), |guest| format!("192.0.2.{guest}:{port}"));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 pub type Counters = BTreeMap<String, u64>;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Tallied {
+pub enum CounterKind {
     PacketsSent,
     PacketsReceived,
     /// Signs that a reliable transport had to send again.
@@ -14,7 +14,7 @@ pub enum Tallied {
     LinkErrors,
 }
 
-impl Tallied {
+impl CounterKind {
     fn names(self) -> &'static [&'static str] {
         match self {
             Self::PacketsSent => &["sent_pkts", "port_xmit_packets"],

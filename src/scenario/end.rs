@@ -4,26 +4,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::control::Control;
-use crate::device::{Endpoint, Path};
+use crate::device::{Endpoint, QpPath};
 use crate::engine::Progress;
 use crate::error::{Result, require};
 use crate::host::cpu::Cores;
 use crate::host::facts;
 use crate::plan::Role;
-use crate::plan::{Params, Seat};
+use crate::plan::{CoreSlot, Params};
 use crate::report::Host;
 use crate::units::{format_bytes, format_duration};
 
 /// The most that a client may ask of a server in one case.
 #[derive(Clone, Debug)]
-pub struct Quota {
+pub struct ServerLimits {
     pub memory: u64,
     pub threads: u32,
     pub qps: u32,
     pub time: Duration,
 }
 
-impl Quota {
+impl ServerLimits {
     pub const NONE: Self = Self { memory: u64::MAX, threads: u32::MAX, qps: u32::MAX, time: Duration::MAX };
 
     pub fn admit(&self, params: &Params, memory: u64) -> Result<()> {
@@ -65,9 +65,9 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn path(&self, own: &Endpoint, params: &Params) -> Path {
+    pub fn path(&self, own: &Endpoint, params: &Params) -> QpPath {
         let most_reads = own.port.limits.max_outstanding_reads.min(self.endpoint.port.limits.max_outstanding_reads);
-        Path {
+        QpPath {
             peer: self.endpoint.clone(),
             mtu: params.mtu_bytes.unwrap_or(own.port.mtu_bytes),
             outstanding_reads: params.outstanding_reads.unwrap_or(most_reads).min(255) as u8,
@@ -77,9 +77,9 @@ impl Peer {
 }
 
 /// Returns when the measured window may open.
-pub type Gate = Arc<dyn Fn() + Send + Sync>;
+pub type StartGate = Arc<dyn Fn() + Send + Sync>;
 
-pub struct Session {
+pub struct End {
     pub role: Role,
     pub endpoint: Endpoint,
     pub host: Host,
@@ -88,13 +88,13 @@ pub struct Session {
     pub listed_cpus: Option<Vec<usize>>,
     /// The other end is in this process, under the same command line.
     pub is_local: bool,
-    pub quota: Quota,
-    pub store: Option<super::Store>,
+    pub limits: ServerLimits,
+    pub store: Option<super::FileStore>,
     pub progress: Arc<Progress>,
-    pub gate: Option<Gate>,
+    pub gate: Option<StartGate>,
 }
 
-impl Session {
+impl End {
     pub fn peer(&self) -> &Peer {
         &self.peers[0]
     }
@@ -144,11 +144,11 @@ impl Session {
     }
 
     /// As [`Self::cores`], among other sessions. Also says whether there are too few to go round.
-    pub fn seated_cores(&self, params: &Params, seat: Seat) -> Result<(Vec<usize>, bool)> {
+    pub fn cores_for_slot(&self, params: &Params, slot: CoreSlot) -> Result<(Vec<usize>, bool)> {
         let cores = Cores::new(self.listed_cpus.as_deref(), self.endpoint.port.numa_node)?;
         let threads = params.threads as usize;
-        let first = seat.place as usize * threads % cores.count();
-        Ok((cores.assign(first + threads, &[]).split_off(first), seat.of as usize * threads > cores.count()))
+        let first = slot.place as usize * threads % cores.count();
+        Ok((cores.assign(first + threads, &[]).split_off(first), slot.of as usize * threads > cores.count()))
     }
 
     /// A core that two of the given threads would poll on.

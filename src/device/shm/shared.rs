@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use rustix::thread::futex;
 
-use crate::device::{QueuesSpec, Span};
+use crate::device::{QpSpec, Span};
 use crate::error::Result;
 use crate::host::memory::{Buffer, CACHE_LINE, Pages};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum State {
+pub enum QpState {
     Init,
     Ready,
     Failed,
@@ -19,39 +19,39 @@ pub enum State {
 
 /// What a message left in the receive that it consumed.
 #[derive(Clone, Copy, Default)]
-pub struct Delivery {
+pub struct RecvResult {
     pub too_long: bool,
     pub bytes: u32,
     pub immediate: Option<u32>,
 }
 
-const BELL: usize = 0;
+const EVENT: usize = 0;
 const DISARMED: u32 = 0;
 const ARMED_FOR_ALL: u32 = 1;
 const ARMED_FOR_SOLICITED: u32 = 2;
-const RUNG: u32 = 3;
+const RAISED: u32 = 3;
 
 /// The layout is in cache lines: a header, one line for each queue pair, and then each ring as two
 /// lines of cursors and one line for each receive.
-pub struct Mailbox {
+pub struct SharedQps {
     memory: Buffer,
-    pairs: usize,
-    rings: usize,
+    qps: usize,
+    recv_queues: usize,
     /// A power of two.
-    ring_len: usize,
+    recv_queue_len: usize,
 }
 
-impl Mailbox {
-    pub fn create(spec: &QueuesSpec) -> Result<Self> {
-        let pairs = spec.count;
-        let rings = if spec.shared_receives { 1 } else { spec.count };
-        let ring_len = (spec.receive_depth as usize).next_power_of_two();
-        let memory = Buffer::shared((1 + pairs + rings * (2 + ring_len)) * CACHE_LINE, Pages::Normal)?;
-        [pairs, rings, ring_len]
+impl SharedQps {
+    pub fn create(spec: &QpSpec) -> Result<Self> {
+        let qps = spec.count;
+        let recv_queues = if spec.srq { 1 } else { spec.count };
+        let recv_queue_len = (spec.recv_depth as usize).next_power_of_two();
+        let memory = Buffer::shared((1 + qps + recv_queues * (2 + recv_queue_len)) * CACHE_LINE, Pages::Normal)?;
+        [qps, recv_queues, recv_queue_len]
             .into_iter()
             .zip(1..)
             .for_each(|(value, word)| memory.word(word * 8).store(value as u64, Release));
-        Ok(Self { memory, pairs, rings, ring_len })
+        Ok(Self { memory, qps, recv_queues, recv_queue_len })
     }
 
     pub fn open(pid: u32, fd: i32) -> std::io::Result<Self> {
@@ -60,10 +60,11 @@ impl Mailbox {
         if memory.size() < CACHE_LINE {
             return Err(malformed());
         }
-        let [pairs, rings, ring_len] = [1, 2, 3].map(|word| memory.word(word * 8).load(Acquire).min(1 << 24) as usize);
-        let fits = (1 + pairs + rings * (2 + ring_len)) * CACHE_LINE <= memory.size();
-        (fits && rings > 0 && ring_len.is_power_of_two())
-            .then_some(Self { memory, pairs, rings, ring_len })
+        let [qps, recv_queues, recv_queue_len] =
+            [1, 2, 3].map(|word| memory.word(word * 8).load(Acquire).min(1 << 24) as usize);
+        let fits = (1 + qps + recv_queues * (2 + recv_queue_len)) * CACHE_LINE <= memory.size();
+        (fits && recv_queues > 0 && recv_queue_len.is_power_of_two())
+            .then_some(Self { memory, qps, recv_queues, recv_queue_len })
             .ok_or_else(malformed)
     }
 
@@ -71,23 +72,23 @@ impl Mailbox {
         self.memory.descriptor().unwrap_or(-1)
     }
 
-    pub fn pairs(&self) -> usize {
-        self.pairs
+    pub fn qps(&self) -> usize {
+        self.qps
     }
 
-    pub fn rings(&self) -> usize {
-        self.rings
+    pub fn recv_queues(&self) -> usize {
+        self.recv_queues
     }
 
     fn word(&self, line: usize, word: usize) -> &AtomicU64 {
         self.memory.word(line * CACHE_LINE + word * 8)
     }
 
-    pub fn state(&self, qp: usize) -> State {
-        *[State::Init, State::Ready].get(self.word(1 + qp, 0).load(Acquire) as usize).unwrap_or(&State::Failed)
+    pub fn state(&self, qp: usize) -> QpState {
+        *[QpState::Init, QpState::Ready].get(self.word(1 + qp, 0).load(Acquire) as usize).unwrap_or(&QpState::Failed)
     }
 
-    pub fn set_state(&self, qp: usize, state: State) {
+    pub fn set_state(&self, qp: usize, state: QpState) {
         self.word(1 + qp, 0).store(state as u64, Release);
     }
 
@@ -95,56 +96,56 @@ impl Mailbox {
         self.word(1 + qp, 1)
     }
 
-    pub fn ring(&self, qp: usize) -> Ring<'_> {
-        Ring { mailbox: self, line: 1 + self.pairs + qp.min(self.rings - 1) * (2 + self.ring_len) }
+    pub fn recv_queue(&self, qp: usize) -> RecvQueue<'_> {
+        RecvQueue { shared: self, line: 1 + self.qps + qp.min(self.recv_queues - 1) * (2 + self.recv_queue_len) }
     }
 
     pub fn arm(&self, solicited_only: bool) {
-        self.memory.half_word(BELL).store(if solicited_only { ARMED_FOR_SOLICITED } else { ARMED_FOR_ALL }, SeqCst);
+        self.memory.half_word(EVENT).store(if solicited_only { ARMED_FOR_SOLICITED } else { ARMED_FOR_ALL }, SeqCst);
         fence(SeqCst);
     }
 
-    pub fn ring_bell(&self, solicited: bool) {
-        let bell = self.memory.half_word(BELL);
+    pub fn raise_event(&self, solicited: bool) {
+        let event = self.memory.half_word(EVENT);
         fence(SeqCst);
-        let armed = bell.load(Relaxed);
+        let armed = event.load(Relaxed);
         if armed == ARMED_FOR_ALL || (armed == ARMED_FOR_SOLICITED && solicited) {
-            bell.store(RUNG, SeqCst);
-            let _ = futex::wake(bell, futex::Flags::empty(), 1);
+            event.store(RAISED, SeqCst);
+            let _ = futex::wake(event, futex::Flags::empty(), 1);
         }
     }
 
     pub fn sleep(&self, timeout: Duration) -> bool {
-        let bell = self.memory.half_word(BELL);
-        let armed = bell.load(SeqCst);
-        if armed != RUNG {
-            let _ = futex::wait(bell, futex::Flags::empty(), armed, futex::Timespec::try_from(timeout).ok().as_ref());
+        let event = self.memory.half_word(EVENT);
+        let armed = event.load(SeqCst);
+        if armed != RAISED {
+            let _ = futex::wait(event, futex::Flags::empty(), armed, futex::Timespec::try_from(timeout).ok().as_ref());
         }
-        bell.compare_exchange(RUNG, DISARMED, SeqCst, SeqCst).is_ok()
+        event.compare_exchange(RAISED, DISARMED, SeqCst, SeqCst).is_ok()
     }
 }
 
 /// A receive queue. Its owner posts and polls, and between those a peer consumes.
-pub struct Ring<'a> {
-    mailbox: &'a Mailbox,
+pub struct RecvQueue<'a> {
+    shared: &'a SharedQps,
     line: usize,
 }
 
-impl Ring<'_> {
+impl RecvQueue<'_> {
     fn posted(&self) -> &AtomicU64 {
-        self.mailbox.word(self.line, 0)
+        self.shared.word(self.line, 0)
     }
 
     fn polled(&self) -> &AtomicU64 {
-        self.mailbox.word(self.line, 1)
+        self.shared.word(self.line, 1)
     }
 
     fn consumed(&self) -> &AtomicU64 {
-        self.mailbox.word(self.line + 1, 0)
+        self.shared.word(self.line + 1, 0)
     }
 
     fn entry(&self, position: u64, word: usize) -> &AtomicU64 {
-        self.mailbox.word(self.line + 2 + (position as usize & (self.mailbox.ring_len - 1)), word)
+        self.shared.word(self.line + 2 + (position as usize & (self.shared.recv_queue_len - 1)), word)
     }
 
     /// Whether there was room.
@@ -169,15 +170,15 @@ impl Ring<'_> {
         })
     }
 
-    pub fn consume(&self, delivery: Delivery) {
+    pub fn consume(&self, result: RecvResult) {
         let position = self.consumed().load(Relaxed);
-        self.entry(position, 4).store(u64::from(delivery.too_long) << 32 | u64::from(delivery.bytes), Relaxed);
-        self.entry(position, 5).store(delivery.immediate.map_or(u64::MAX, u64::from), Relaxed);
+        self.entry(position, 4).store(u64::from(result.too_long) << 32 | u64::from(result.bytes), Relaxed);
+        self.entry(position, 5).store(result.immediate.map_or(u64::MAX, u64::from), Relaxed);
         self.consumed().store(position.wrapping_add(1), Release);
     }
 
     /// The next consumed receive; or, when `flush` is set, an unconsumed one without a delivery.
-    pub fn poll(&self, flush: bool) -> Option<(u64, Option<Delivery>)> {
+    pub fn poll(&self, flush: bool) -> Option<(u64, Option<RecvResult>)> {
         let position = self.polled().load(Relaxed);
         let consumed = position < self.consumed().load(Acquire);
         if !(consumed || flush) || position >= self.posted().load(Relaxed) {
@@ -185,9 +186,9 @@ impl Ring<'_> {
         }
         self.polled().store(position + 1, Relaxed);
         let [id, outcome, immediate] = [0, 4, 5].map(|word| self.entry(position, word).load(Relaxed));
-        let delivery =
-            Delivery { too_long: outcome >> 32 != 0, bytes: outcome as u32, immediate: immediate.try_into().ok() };
-        Some((id, consumed.then_some(delivery)))
+        let result =
+            RecvResult { too_long: outcome >> 32 != 0, bytes: outcome as u32, immediate: immediate.try_into().ok() };
+        Some((id, consumed.then_some(result)))
     }
 
     pub fn clear(&self) {

@@ -1,6 +1,6 @@
 //! What a mesh keeps of its results, which grow with the square of its size.
 
-use super::Setup;
+use super::MeshConfig;
 use crate::analysis::suspects::{FlowMatrix, is_slow, typical};
 use crate::plan::Pair;
 use crate::report::mesh::{LostRank, Mesh};
@@ -11,21 +11,21 @@ const MOST_WHOLE: u64 = 2_000;
 /// Beyond this many, only those that stand out are kept, and no more than this many. All are in the matrices.
 const MOST_KEPT: u64 = 20_000;
 
-pub struct Ledger<'a> {
-    setup: &'a Setup,
+pub struct MeshResults<'a> {
+    config: &'a MeshConfig,
     matrices: Vec<FlowMatrix>,
     expected: u64,
     kept: u64,
     omitted: u64,
 }
 
-impl<'a> Ledger<'a> {
-    pub fn new(setup: &'a Setup) -> Self {
-        let ranks = setup.membership.ranks;
-        let pattern = setup.pattern;
+impl<'a> MeshResults<'a> {
+    pub fn new(config: &'a MeshConfig) -> Self {
+        let ranks = config.membership.ranks;
+        let pattern = config.pattern;
         let flows = u64::from(pattern.steps(ranks)) * pattern.step(ranks, 0).len() as u64;
-        let matrices = setup.plan.cases.iter().map(|case| FlowMatrix::new(ranks, case)).collect();
-        Self { setup, matrices, expected: flows * setup.plan.runs().len() as u64, kept: 0, omitted: 0 }
+        let matrices = config.plan.cases.iter().map(|case| FlowMatrix::new(ranks, case)).collect();
+        Self { config, matrices, expected: flows * config.plan.runs().len() as u64, kept: 0, omitted: 0 }
     }
 
     pub fn is_brief(&self) -> bool {
@@ -33,7 +33,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Takes one step's results, and returns those for the report. A case's first shows its settings.
-    pub fn enter(&mut self, case: usize, is_first: bool, results: Vec<(Pair, Outcome)>) -> Vec<Outcome> {
+    pub fn add(&mut self, case: usize, is_first: bool, results: Vec<(Pair, Outcome)>) -> Vec<Outcome> {
         let matrix = &mut self.matrices[case];
         let count = results.len() as u64;
         results.iter().for_each(|(pair, outcome)| matrix.add(*pair, outcome));
@@ -42,7 +42,7 @@ impl<'a> Ledger<'a> {
         let stands_out = |outcome: &Outcome| {
             let is_slow = figure(outcome)
                 .zip(typical)
-                .is_some_and(|(figure, typical)| is_slow(matrix.metric, figure, typical, self.setup.tolerance));
+                .is_some_and(|(figure, typical)| is_slow(matrix.metric, figure, typical, self.config.tolerance));
             is_slow && self.kept < MOST_KEPT / 2
                 || outcome.status == Status::Failed
                 || outcome.misses().next().is_some()
@@ -58,7 +58,7 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn summary(&self, lost_ranks: Vec<LostRank>) -> Mesh {
-        let Setup { membership, pattern, tolerance, plan, .. } = self.setup;
+        let MeshConfig { membership, pattern, tolerance, plan, .. } = self.config;
         let mesh = Mesh {
             pattern: *pattern,
             ranks: membership.ranks,
@@ -84,19 +84,19 @@ mod tests {
     use crate::control::Address;
     use crate::host::launcher::Membership;
     use crate::plan::{Case, Params, Pattern, Plan, Scenario};
-    use crate::report::Flow;
-    use crate::runner::Reach;
+    use crate::report::Throughput;
+    use crate::runner::ClientConfig;
 
     #[test]
     fn a_thousand_ranks_make_a_report_that_can_be_opened() {
         let case = Case::new(Scenario::Bw, Params::default());
-        let setup = Setup {
+        let config = MeshConfig {
             membership: Membership { rank: 0, ranks: 1024, place_on_host: None },
             coordinator: Address::parse("localhost").unwrap(),
             pattern: Pattern::Pairs,
             tolerance: 0.25,
             plan: Plan::new(None, vec![case.clone()]).unwrap(),
-            reach: Reach {
+            client_config: ClientConfig {
                 targets: Vec::new(),
                 selection: Default::default(),
                 token: None,
@@ -104,20 +104,20 @@ mod tests {
                 store: None,
             },
         };
-        let mut ledger = Ledger::new(&setup);
+        let mut kept_results = MeshResults::new(&config);
         let mut kept = 0;
         let mut random = fastrand::Rng::with_seed(1);
         for step in 0..Pattern::Pairs.steps(1024) {
             let mut result = |pair: Pair| {
                 let bytes = if pair.0 == 9 { 1_000_000 } else { random.u64(11_000_000..12_000_000) };
-                (pair, Outcome { flow: Flow::new(1, bytes, 1_000_000), ..Outcome::new(&case) })
+                (pair, Outcome { flow: Throughput::new(1, bytes, 1_000_000), ..Outcome::new(&case) })
             };
-            kept += ledger
-                .enter(0, step == 0, Pattern::Pairs.step(1024, step).into_iter().map(&mut result).collect())
+            kept += kept_results
+                .add(0, step == 0, Pattern::Pairs.step(1024, step).into_iter().map(&mut result).collect())
                 .len() as u64;
         }
-        let mesh = ledger.summary(Vec::new());
-        assert_eq!((ledger.is_brief(), kept, kept + mesh.omitted_results), (true, 1024, 1024 * 1023));
+        let mesh = kept_results.summary(Vec::new());
+        assert_eq!((kept_results.is_brief(), kept, kept + mesh.omitted_results), (true, 1024, 1024 * 1023));
         assert_eq!(mesh.cases[0].slow_hosts[0].rank, 9);
         assert!((9e6..10e6).contains(&(serde_json::to_vec(&mesh).unwrap().len() as f64)));
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Op;
+use super::Opcode;
 use crate::error::Result;
 use crate::host::memory::Buffer;
 
 /// What a peer may do to memory, and how it is registered. The local device may always write it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Access {
+pub struct AccessFlags {
     pub read: bool,
     pub write: bool,
     pub atomic: bool,
@@ -19,16 +19,16 @@ pub struct Access {
     pub relaxed_ordering: bool,
 }
 
-impl Access {
+impl AccessFlags {
     pub const LOCAL: Self =
         Self { read: false, write: false, atomic: false, on_demand: false, relaxed_ordering: false };
     pub const READ: Self = Self { read: true, ..Self::LOCAL };
     pub const WRITE: Self = Self { write: true, ..Self::LOCAL };
 
     /// The least that lets a peer use these verbs.
-    pub fn for_ops(ops: impl IntoIterator<Item = Op>) -> Self {
+    pub fn for_ops(ops: impl IntoIterator<Item = Opcode>) -> Self {
         ops.into_iter().fold(Self::LOCAL, |access, op| Self {
-            read: access.read || op == Op::Read,
+            read: access.read || op == Opcode::Read,
             write: access.write || op.is_write(),
             atomic: access.atomic || op.is_atomic(),
             ..access
@@ -92,28 +92,28 @@ impl Spans {
     }
 
     #[inline]
-    pub fn part(&self, lane: usize, offset: usize, len: usize) -> Span {
-        Span { key: self.keys.get(lane).copied().unwrap_or(self.whole.key), ..self.whole.part(offset, len) }
+    pub fn part(&self, qp: usize, offset: usize, len: usize) -> Span {
+        Span { key: self.keys.get(qp).copied().unwrap_or(self.whole.key), ..self.whole.part(offset, len) }
     }
 }
 
 /// A device's hold on memory, which ends when this is dropped.
-pub trait Registration: Send + Sync {
+pub trait MrHandle: Send + Sync {
     /// The local and the remote key.
     fn keys(&self) -> (u32, u32);
     /// Changes the access in place, where the device can.
-    fn change_access(&mut self, access: Access) -> Result<()>;
+    fn change_access(&mut self, access: AccessFlags) -> Result<()>;
 }
 
-pub struct Region {
+pub struct MemoryRegion {
     // Dropped first: the device lets go before the memory does.
-    registration: Box<dyn Registration>,
+    registration: Box<dyn MrHandle>,
     buffer: Arc<Buffer>,
     range: Range<usize>,
 }
 
-impl Region {
-    pub(super) fn new(registration: impl Registration + 'static, buffer: &Arc<Buffer>, range: Range<usize>) -> Self {
+impl MemoryRegion {
+    pub(super) fn new(registration: impl MrHandle + 'static, buffer: &Arc<Buffer>, range: Range<usize>) -> Self {
         assert!(range.end <= buffer.size(), "a region outside its buffer");
         Self { registration: Box::new(registration), buffer: buffer.clone(), range }
     }
@@ -132,7 +132,7 @@ impl Region {
         self.span(self.registration.keys().1)
     }
 
-    pub fn change_access(&mut self, access: Access) -> Result<()> {
+    pub fn change_access(&mut self, access: AccessFlags) -> Result<()> {
         self.registration.change_access(access)
     }
 

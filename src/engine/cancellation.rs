@@ -7,10 +7,10 @@ use crate::host::signals;
 
 /// Keeps the first cause, since later errors follow from it.
 #[derive(Debug, Default)]
-pub struct Alarm(OnceLock<Error>);
+pub struct Cancellation(OnceLock<Error>);
 
-impl Alarm {
-    pub fn raise(&self, cause: Error) {
+impl Cancellation {
+    pub fn cancel(&self, cause: Error) {
         let _ = self.0.set(cause);
     }
 

@@ -22,7 +22,7 @@ pub const LARGEST_FRAME: usize = 4 << 20;
 const LARGEST_GREETING: usize = 4 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tag {
+pub enum FrameKind {
     Heartbeat,
     Abort,
     Data,
@@ -30,12 +30,12 @@ pub enum Tag {
 
 #[derive(Debug, PartialEq)]
 pub struct Frame {
-    pub tag: Tag,
+    pub tag: FrameKind,
     pub body: Vec<u8>,
 }
 
 impl Frame {
-    pub fn new(tag: Tag, message: &impl Serialize) -> Result<Self> {
+    pub fn new(tag: FrameKind, message: &impl Serialize) -> Result<Self> {
         let body = serde_json::to_vec(message).map_err(|error| failed!("cannot encode a control message: {error}"))?;
         check_length(body.len(), LARGEST_FRAME)?;
         Ok(Self { tag, body })
@@ -57,7 +57,7 @@ impl Frame {
         let Some(([a, b, c, d, tag], rest)) = pending.split_first_chunk::<HEADER_LEN>() else { return Ok(None) };
         let len = u32::from_be_bytes([*a, *b, *c, *d]) as usize;
         check_length(len, largest)?;
-        let tag = [Tag::Heartbeat, Tag::Abort, Tag::Data].get(usize::from(*tag)).copied();
+        let tag = [FrameKind::Heartbeat, FrameKind::Abort, FrameKind::Data].get(usize::from(*tag)).copied();
         let tag = tag.ok_or_else(|| failed!("the peer sent a control message of an unknown kind"))?;
         let frame = rest.get(..len).map(|body| Self { tag, body: body.to_vec() });
         if frame.is_some() {
@@ -96,12 +96,12 @@ fn check_preamble(preamble: &[u8]) -> Result<()> {
     }
 }
 
-pub struct Wire {
+pub struct FramedSocket {
     socket: Socket,
     pending: Vec<u8>,
 }
 
-impl Wire {
+impl FramedSocket {
     pub fn new(socket: Socket) -> Self {
         // Fails for a local pair, which has no such delay.
         let _ = socket.set_tcp_nodelay(true);
@@ -200,7 +200,7 @@ impl Wire {
     }
 
     pub fn write_greeting(&self, message: &impl Serialize, deadline: Instant) -> Result<()> {
-        self.write(&Frame::new(Tag::Data, message)?, deadline)
+        self.write(&Frame::new(FrameKind::Data, message)?, deadline)
     }
 
     pub fn read_greeting<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T> {
@@ -248,11 +248,11 @@ mod tests {
 
         #[test]
         fn frames_survive_any_cutting(bodies in vec(vec(any::<u8>(), 0..40), 0..6), cut in 1..50usize) {
-            let frames: Vec<_> = bodies.into_iter().map(|body| Frame { tag: Tag::Data, body }).collect();
+            let frames: Vec<_> = bodies.into_iter().map(|body| Frame { tag: FrameKind::Data, body }).collect();
             let mut pending = Vec::new();
             let mut found = Vec::new();
-            for piece in frames.iter().flat_map(Frame::encode).collect::<Vec<_>>().chunks(cut) {
-                pending.extend(piece);
+            for sge in frames.iter().flat_map(Frame::encode).collect::<Vec<_>>().chunks(cut) {
+                pending.extend(sge);
                 found.extend(std::iter::from_fn(|| Frame::split_from(&mut pending, 40).unwrap()));
             }
             prop_assert_eq!((found, pending.len()), (frames, 0));

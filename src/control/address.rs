@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
-use super::{Control, Token, Wire, knock};
+use super::{Control, FramedSocket, Token, handshake};
 use crate::error::{Result, failed, usage};
 use crate::host::signals;
 use crate::units::{Parsed, format_duration};
@@ -74,7 +74,12 @@ impl Address {
     }
 
     /// Tries until `timeout`, since the server may be starting or busy. `on_wait` hears each new reason.
-    pub fn dial(&self, token: Option<&Token>, timeout: Duration, mut on_wait: impl FnMut(&str)) -> Result<Control> {
+    pub fn connect_to(
+        &self,
+        token: Option<&Token>,
+        timeout: Duration,
+        mut on_wait: impl FnMut(&str),
+    ) -> Result<Control> {
         let deadline = Instant::now() + timeout;
         let addresses = self.resolve(timeout)?;
         let mut reason = String::new();
@@ -84,7 +89,7 @@ impl Address {
                 signals::check()?;
                 let left = deadline.saturating_duration_since(Instant::now()).clamp(RETRY_PAUSE, ATTEMPT);
                 match self.connect(*address, left) {
-                    Ok(wire) => match knock(wire, token, timeout)? {
+                    Ok(socket) => match handshake(socket, token, timeout)? {
                         Some(control) => return Ok(control),
                         None => reasons.insert(0, "it is busy with another client".into()),
                     },
@@ -109,7 +114,7 @@ impl Address {
         }
     }
 
-    fn connect(&self, address: SocketAddr, timeout: Duration) -> std::io::Result<Wire> {
+    fn connect(&self, address: SocketAddr, timeout: Duration) -> std::io::Result<FramedSocket> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if let Some(source) = self.source {
             socket.bind(&SocketAddr::new(source, 0).into())?;
@@ -119,7 +124,7 @@ impl Address {
         if socket.local_addr()? == socket.peer_addr()? {
             return Err(ErrorKind::ConnectionRefused.into());
         }
-        Ok(Wire::new(socket))
+        Ok(FramedSocket::new(socket))
     }
 }
 

@@ -1,7 +1,7 @@
 //! What one end needs for a case: its part in the traffic, its memory and its queues.
 
-use crate::device::{Access, DATAGRAM_HEADER, Flags, Op, QueuesSpec, Transport};
-use crate::engine::{Audit, Layout, ReceiverSpec, SenderSpec};
+use crate::device::{AccessFlags, GRH_BYTES, Opcode, QpSpec, SendFlags, Transport};
+use crate::engine::{ReceiverSpec, SenderSpec, SlotLayout, Verifier};
 use crate::plan::Role;
 use crate::plan::{Case, Params, Scenario, Wait};
 
@@ -11,23 +11,23 @@ const SPARSE_SAMPLING: u64 = 61;
 const ENTRY_BYTES: u64 = 256;
 const THREAD_BYTES: u64 = 1 << 20;
 
-pub struct Shape<'a> {
+pub struct Resources<'a> {
     pub case: &'a Case,
     pub params: &'a Params,
     pub ping_pong: bool,
     /// This end starts messages, and times them.
     pub initiates: bool,
     pub is_targeted: bool,
-    pub lanes: usize,
+    pub qps: usize,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> Resources<'a> {
     pub fn new(case: &'a Case, role: Role) -> Self {
         let params = &case.params;
         let ping_pong = case.is_ping_pong();
         let initiates = params.bidirectional || (role == Role::Client) != params.reversed;
         let is_targeted = params.bidirectional || ping_pong || !initiates;
-        Self { case, params, ping_pong, initiates, is_targeted, lanes: params.qps as usize }
+        Self { case, params, ping_pong, initiates, is_targeted, qps: params.qps as usize }
     }
 
     pub fn posts(&self) -> bool {
@@ -35,7 +35,7 @@ impl<'a> Shape<'a> {
     }
 
     pub fn receives(&self) -> bool {
-        self.is_targeted && self.params.any_op(Op::consumes_receive)
+        self.is_targeted && self.params.any_op(Opcode::consumes_receive)
     }
 
     /// Some message names the peer's memory.
@@ -54,18 +54,18 @@ impl<'a> Shape<'a> {
 
     /// The last byte tells a write's arrival, or which message an answer is to.
     pub fn marks(&self) -> bool {
-        self.ping_pong && (self.params.op == Op::Write || !self.is_reliable())
+        self.ping_pong && (self.params.op == Opcode::Write || !self.is_reliable())
     }
 
-    pub fn audit(&self) -> Option<Audit> {
-        let knows_order = self.is_reliable() && !(self.params.srq && self.lanes > 1);
-        self.params.verify.then(|| Audit::new(knows_order))
+    pub fn verifier(&self) -> Option<Verifier> {
+        let knows_order = self.is_reliable() && !(self.params.srq && self.qps > 1);
+        self.params.verify.then(|| Verifier::new(knows_order))
     }
 
     /// The initiator's memory, which the target of one-sided verbs mirrors.
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self) -> SlotLayout {
         let Params { size_bytes, depth, verify, working_set_bytes, .. } = *self.params;
-        let one_lap = Layout::new(size_bytes as usize, 1).bytes(self.lanes) as u64;
+        let one_lap = SlotLayout::new(size_bytes as usize, 1).bytes(self.qps) as u64;
         // A slot whose bytes matter must not be used again while its message is in flight.
         let least = match self.ping_pong {
             true if !self.is_reliable() => 1,
@@ -73,40 +73,40 @@ impl<'a> Shape<'a> {
             false if verify => depth,
             _ => 1,
         };
-        Layout::new(size_bytes as usize, (working_set_bytes.unwrap_or(0) / one_lap).max(least.into()) as usize)
+        SlotLayout::new(size_bytes as usize, (working_set_bytes.unwrap_or(0) / one_lap).max(least.into()) as usize)
     }
 
     fn header(&self) -> usize {
-        if self.params.transport == Transport::Ud { DATAGRAM_HEADER } else { 0 }
+        if self.params.transport == Transport::Ud { GRH_BYTES } else { 0 }
     }
 
-    fn receive_depth(&self) -> u32 {
+    fn recv_depth(&self) -> u32 {
         self.params.recv_depth.filter(|_| self.receives()).unwrap_or(0)
     }
 
-    fn rings(&self) -> usize {
-        if self.params.srq { 1 } else { self.lanes }
+    fn recv_queues(&self) -> usize {
+        if self.params.srq { 1 } else { self.qps }
     }
 
     /// Where the peer's messages land or come from, and how many lanes that has.
-    pub fn target_layout(&self) -> (Layout, usize) {
+    pub fn target_layout(&self) -> (SlotLayout, usize) {
         let layout = self.layout();
         if self.is_one_sided() {
-            return (layout, self.lanes);
+            return (layout, self.qps);
         }
         let slots =
-            if self.params.verify { self.receive_depth() as usize } else { layout.slots * self.lanes / self.rings() };
-        (Layout::new(layout.size + self.header(), slots), self.rings())
+            if self.params.verify { self.recv_depth() as usize } else { layout.slots * self.qps / self.recv_queues() };
+        (SlotLayout::new(layout.size + self.header(), slots), self.recv_queues())
     }
 
     pub fn memory(&self) -> u64 {
-        let (target, target_lanes) = self.target_layout();
-        let source = if self.posts() { self.layout().bytes(self.lanes) as u64 } else { 0 };
-        let target = if self.is_targeted { target.bytes(target_lanes) as u64 } else { 0 };
+        let (target, target_qps) = self.target_layout();
+        let source = if self.posts() { self.layout().bytes(self.qps) as u64 } else { 0 };
+        let target = if self.is_targeted { target.bytes(target_qps) as u64 } else { 0 };
         let queues = self.queues();
-        let entry_bytes = ENTRY_BYTES + u64::from(queues.inline_bytes) + 32 * u64::from(queues.pieces);
+        let entry_bytes = ENTRY_BYTES + u64::from(queues.inline_bytes) + 32 * u64::from(queues.sges);
         let entries =
-            u64::from(queues.send_depth) * self.lanes as u64 + u64::from(queues.receive_depth) * self.rings() as u64;
+            u64::from(queues.send_depth) * self.qps as u64 + u64::from(queues.recv_depth) * self.recv_queues() as u64;
         let parts =
             [source, target, entries.saturating_mul(entry_bytes), self.kept_samples().saturating_mul(32), THREAD_BYTES];
         parts.into_iter().fold(0, u64::saturating_add).saturating_mul(self.params.threads.into())
@@ -116,21 +116,21 @@ impl<'a> Shape<'a> {
         if self.initiates { self.params.kept_samples() } else { 0 }
     }
 
-    pub fn access(&self, is_target: bool) -> Access {
-        let granted = Access::for_ops(self.params.parts().iter().map(|part| part.op).filter(|_| is_target));
-        Access { on_demand: self.params.odp, relaxed_ordering: self.params.relaxed_ordering, ..granted }
+    pub fn access(&self, is_target: bool) -> AccessFlags {
+        let granted = AccessFlags::for_ops(self.params.parts().iter().map(|part| part.op).filter(|_| is_target));
+        AccessFlags { on_demand: self.params.odp, relaxed_ordering: self.params.relaxed_ordering, ..granted }
     }
 
-    pub fn queues(&self) -> QueuesSpec {
+    pub fn queues(&self) -> QpSpec {
         let params = self.params;
-        QueuesSpec {
+        QpSpec {
             transport: params.transport,
-            count: self.lanes,
+            count: self.qps,
             send_depth: if self.posts() { self.case.send_queue_depth() } else { 1 },
-            receive_depth: self.receive_depth(),
-            shared_receives: params.srq && self.receives(),
+            recv_depth: self.recv_depth(),
+            srq: params.srq && self.receives(),
             inline_bytes: if self.posts() { params.largest_inline() } else { 0 },
-            pieces: params.sges,
+            sges: params.sges,
             access: self.access(self.is_targeted),
             events: params.wait == Wait::Event && self.has_threads(),
             pkey_index: params.path.pkey_index,
@@ -147,14 +147,14 @@ impl<'a> Shape<'a> {
         let params = self.params;
         SenderSpec {
             op: params.mix.is_empty().then_some(params.op),
-            lanes: self.lanes,
+            qps: self.qps,
             depth: self.case.send_queue_depth(),
             signal_every: params.signal_every.unwrap_or(1),
             // An answer cannot wait for others to fill a list.
             post_list: if self.initiates { params.post_list } else { 1 },
             poll_batch: params.poll_batch(),
-            pieces: params.sges,
-            flags: Flags::NONE.with(Flags::INLINE, params.is_inline()),
+            sges: params.sges,
+            flags: SendFlags::NONE.with(SendFlags::INLINE, params.is_inline()),
             time_every: self.sample_every(is_software),
         }
     }
@@ -170,8 +170,8 @@ impl<'a> Shape<'a> {
                 .filter(|op| op.consumes_receive())
                 .max_by_key(|op| op.is_send())
                 .unwrap_or(self.params.op),
-            rings: self.rings(),
-            depth: self.receive_depth(),
+            recv_queues: self.recv_queues(),
+            depth: self.recv_depth(),
             post_list: self.params.recv_post_list.unwrap_or(1),
             poll_batch: self.params.poll_batch(),
             header: self.header(),

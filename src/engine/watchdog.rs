@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::Alarm;
+use super::Cancellation;
 use crate::error::{Result, failed};
 use crate::plan::Wait;
 use crate::units::format_duration;
@@ -24,15 +24,15 @@ impl Progress {
 
 /// How many messages the peer sent, which a receiver learns only once the peer has finished.
 #[derive(Debug)]
-pub struct Finish(AtomicU64);
+pub struct PeerTotal(AtomicU64);
 
-impl Default for Finish {
+impl Default for PeerTotal {
     fn default() -> Self {
         Self(AtomicU64::new(u64::MAX))
     }
 }
 
-impl Finish {
+impl PeerTotal {
     pub fn announce(&self, sent: u64) {
         self.0.store(sent.min(u64::MAX - 1), Ordering::Release);
     }
@@ -44,8 +44,8 @@ impl Finish {
 }
 
 #[derive(Clone, Copy)]
-pub struct Watch<'a> {
-    pub alarm: &'a Alarm,
+pub struct MeterConfig<'a> {
+    pub cancellation: &'a Cancellation,
     pub timeout: Duration,
     pub wait: Wait,
     /// Another poller shares the core, and would otherwise have to wait for the scheduler's tick.
@@ -74,7 +74,7 @@ impl Watchdog {
         *self = Self { completed_at: now, moved_at: now, sampled_at: now, packets: None };
     }
 
-    pub fn check(&mut self, now: u64, watch: &Watch) -> Result<()> {
+    pub fn check(&mut self, now: u64, watch: &MeterConfig) -> Result<()> {
         let timeout = watch.timeout.as_nanos() as u64;
         if now - self.sampled_at >= (timeout / 4).min(500_000_000) {
             let packets = (watch.packets)();
@@ -104,8 +104,8 @@ mod tests {
     /// The second at which a watchdog with a timeout of 10 gives up, when packets flow until `flowing`.
     fn gives_up_at(flowing: u64, bytes_per_completion: u64) -> Option<u64> {
         let second = AtomicU64::new(0);
-        let watch = Watch {
-            alarm: &Alarm::default(),
+        let watch = MeterConfig {
+            cancellation: &Cancellation::default(),
             timeout: Duration::from_secs(10),
             wait: Wait::Poll,
             crowded: false,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Op {
+#[schemars(rename = "Op")]
+pub enum Opcode {
     Send,
     Read,
     Write,
@@ -17,7 +18,7 @@ pub enum Op {
     CmpSwap,
 }
 
-impl Op {
+impl Opcode {
     pub const ALL: [Self; 7] =
         [Self::Send, Self::Read, Self::Write, Self::WriteImm, Self::SendImm, Self::FetchAdd, Self::CmpSwap];
 
@@ -47,7 +48,7 @@ impl Op {
     }
 }
 
-impl fmt::Display for Op {
+impl fmt::Display for Opcode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -63,7 +64,7 @@ pub enum Transport {
 }
 
 impl Transport {
-    pub fn carries(self, op: Op) -> bool {
+    pub fn carries(self, op: Opcode) -> bool {
         match self {
             Self::Rc => true,
             Self::Uc => !op.fetches(),

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::schedule::Schedule;
-use super::{Meter, Outgoing, Sender, Traffic};
-use crate::device::{Flags, Queues, Request};
+use super::{Meter, SendBuffers, SendHooks, Sender};
+use crate::device::{Queues, Request, SendFlags};
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::{Params, Part, Spacing};
@@ -14,24 +14,24 @@ use crate::units::Length;
 
 /// What came of one kind of message.
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
-pub struct Served {
+pub struct PartResult {
     pub messages: u64,
     /// From due to completion.
     pub latency: Recorder,
 }
 
 /// One sender's share of an open loop.
-pub struct Pace {
+pub struct OpenLoop {
     schedule: Schedule,
     span: Duration,
     /// A timed run works off its backlog for a tenth of its length more, and then leaves it unsent.
     cut_off: Option<Duration>,
-    ledger: Ledger,
+    in_flight: InFlight,
     pub scheduled: u64,
 }
 
 /// The messages in flight.
-struct Ledger {
+struct InFlight {
     clock: Clock,
     parts: Vec<Part>,
     total_weight: u64,
@@ -40,13 +40,13 @@ struct Ledger {
     bits: u32,
     /// When each was due, and which part it is.
     entries: Box<[(Ticks, usize)]>,
-    served: Vec<Served>,
+    part_results: Vec<PartResult>,
 }
 
-impl Ledger {
+impl InFlight {
     #[inline(always)]
-    fn entry(&mut self, lane: usize, number: u64) -> &mut (Ticks, usize) {
-        &mut self.entries[lane << self.bits | number as usize & ((1 << self.bits) - 1)]
+    fn entry(&mut self, qp: usize, number: u64) -> &mut (Ticks, usize) {
+        &mut self.entries[qp << self.bits | number as usize & ((1 << self.bits) - 1)]
     }
 
     fn choose(&mut self) -> usize {
@@ -56,35 +56,35 @@ impl Ledger {
     }
 }
 
-struct Booked<'a>(&'a mut Ledger, &'a mut Outgoing);
+struct MixHooks<'a>(&'a mut InFlight, &'a mut SendBuffers);
 
-impl Traffic for Booked<'_> {
+impl SendHooks for MixHooks<'_> {
     #[inline(always)]
-    fn prepare(&mut self, lane: usize, number: u64, request: &mut Request, flags: Flags) -> Flags {
-        let Self(ledger, outgoing) = self;
-        if ledger.parts.len() == 1 {
-            return outgoing.prepare(lane, number, request, flags);
+    fn prepare(&mut self, qp: usize, number: u64, request: &mut Request, flags: SendFlags) -> SendFlags {
+        let Self(in_flight, send_buffers) = self;
+        if in_flight.parts.len() == 1 {
+            return send_buffers.prepare(qp, number, request, flags);
         }
-        let chosen = ledger.choose();
-        ledger.entry(lane, number).1 = chosen;
-        let Part { op, size_bytes, .. } = ledger.parts[chosen];
-        outgoing.recast(lane, op, size_bytes as usize, request);
-        Flags::NONE.with(Flags::INLINE, !op.fetches() && (1..=ledger.inline_bytes).contains(&size_bytes))
+        let chosen = in_flight.choose();
+        in_flight.entry(qp, number).1 = chosen;
+        let Part { op, size_bytes, .. } = in_flight.parts[chosen];
+        send_buffers.recast(qp, op, size_bytes as usize, request);
+        SendFlags::NONE.with(SendFlags::INLINE, !op.fetches() && (1..=in_flight.inline_bytes).contains(&size_bytes))
     }
 
     #[inline(always)]
-    fn retire(&mut self, lane: usize, numbers: Range<u64>, now: Ticks) {
+    fn retire(&mut self, qp: usize, numbers: Range<u64>, now: Ticks) {
         for number in numbers.clone() {
-            let (due, part) = *self.0.entry(lane, number);
-            let served = &mut self.0.served[part];
-            served.messages += 1;
-            served.latency.record(self.0.clock.nanos_between(due, now));
+            let (due, part) = *self.0.entry(qp, number);
+            let part_results = &mut self.0.part_results[part];
+            part_results.messages += 1;
+            part_results.latency.record(self.0.clock.nanos_between(due, now));
         }
-        self.1.retire(lane, numbers, now);
+        self.1.retire(qp, numbers, now);
     }
 }
 
-impl Pace {
+impl OpenLoop {
     /// `None` for a case without a rate. `place` tells this sender from the others, from 0.
     pub fn new(params: &Params, length: Length, place: u32) -> Option<Self> {
         let (scheduled, span) = params.schedule(length)?;
@@ -96,28 +96,28 @@ impl Pace {
         let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, random.u64(..))
             .in_bursts(params.burst.unwrap_or(1).into());
         let bits = params.depth.next_power_of_two().ilog2();
-        let ledger = Ledger {
+        let in_flight = InFlight {
             clock,
             total_weight: parts.iter().map(|part| u64::from(part.weight)).sum(),
             inline_bytes: params.inline_bytes.unwrap_or(0).into(),
             random,
             bits,
             entries: vec![(Ticks::MAX, 0); (params.qps as usize) << bits].into(),
-            served: vec![Served::default(); parts.len()],
+            part_results: vec![PartResult::default(); parts.len()],
             parts,
         };
         Some(Self {
             schedule,
             span,
             cut_off: matches!(length, Length::Time(_)).then(|| span + span / 10),
-            ledger,
+            in_flight,
             scheduled,
         })
     }
 
     /// One for each part of the mix.
-    pub fn into_served(self) -> Vec<Served> {
-        self.ledger.served
+    pub fn into_part_results(self) -> Vec<PartResult> {
+        self.in_flight.part_results
     }
 
     /// `also` serves the other direction, as in [`super::stream::flood`].
@@ -126,34 +126,33 @@ impl Pace {
         &mut self,
         queues: &mut Q,
         sender: &mut Sender<Q>,
-        outgoing: &mut Outgoing,
+        send_buffers: &mut SendBuffers,
         meter: &mut Meter,
         mut also: impl FnMut(&mut Q) -> Result<usize>,
     ) -> Result<()> {
-        let mut traffic = Booked(&mut self.ledger, outgoing);
+        let mut traffic = MixHooks(&mut self.in_flight, send_buffers);
         let clock = meter.clock;
-        let mut lane = 0;
+        let mut qp = 0;
         let mut posted = 0;
-        (0..sender.lanes())
-            .try_for_each(|lane| sender.allow(queues, &mut traffic, lane, sender.window(lane).posted()))?;
+        (0..sender.qps()).try_for_each(|qp| sender.allow(queues, &mut traffic, qp, sender.window(qp).posted()))?;
         sender.extend(u64::MAX);
         let start = meter.start(Some(Length::Time(self.span)));
         let end = start + clock.ticks(self.span);
         let cut_off = self.cut_off.map_or(Ticks::MAX, |time| start + clock.ticks(time));
         'run: loop {
             let now = clock.now();
-            meter.set_patient(posted == meter.messages());
+            meter.expect_silence(posted == meter.messages());
             meter.observe(now)?;
             let wake_at = loop {
                 match self.schedule.due().map(|offset| start + offset).filter(|_| now < cut_off) {
-                    Some(_) if !sender.window(lane).has_room() => break Ticks::MAX,
+                    Some(_) if !sender.window(qp).has_room() => break Ticks::MAX,
                     Some(due) if due > now => break due,
                     Some(due) => {
-                        let number = sender.window(lane).posted();
-                        traffic.0.entry(lane, number).0 = due;
-                        sender.allow(queues, &mut traffic, lane, number + 1)?;
+                        let number = sender.window(qp).posted();
+                        traffic.0.entry(qp, number).0 = due;
+                        sender.allow(queues, &mut traffic, qp, number + 1)?;
                         self.schedule.advance();
-                        lane = if lane + 1 < sender.lanes() { lane + 1 } else { 0 };
+                        qp = if qp + 1 < sender.qps() { qp + 1 } else { 0 };
                         posted += 1;
                     }
                     None if now < end => break end,

@@ -11,9 +11,9 @@ use sys::ibv_qp_attr_mask as Mask;
 use sys::ibv_qp_state as state;
 
 use super::context::is_readable;
-use super::transition::QueuePair;
+use super::qp::QueuePair;
 use super::{Owned, cannot, status};
-use crate::device::{Doorway, Endpoint, Path, Patience};
+use crate::device::{CmAddress, Endpoint, Patience, QpPath};
 use crate::error::{Error, Result, failed};
 use crate::units::format_duration;
 
@@ -25,13 +25,13 @@ mod cm {
 
 /// For one try at resolving an address or a route.
 const RESOLVE_MS: i32 = 1000;
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The InfiniBand reason for a rejection by the peer's program.
 const REJECTED_BY_PEER: i32 = 28;
 
-type Id = Owned<cm::rdma_cm_id>;
+type CmId = Owned<cm::rdma_cm_id>;
 
-struct Event {
+struct CmEvent {
     kind: cm::rdma_cm_event_type,
     id: *mut cm::rdma_cm_id,
     status: i32,
@@ -40,9 +40,9 @@ struct Event {
 }
 
 /// Fields are dropped in this order: a channel goes after its ids.
-pub struct Manager {
-    connections: Vec<Id>,
-    listener: Option<(Id, Doorway)>,
+pub struct ConnectionManager {
+    connections: Vec<CmId>,
+    listener: Option<(CmId, CmAddress)>,
     channel: Owned<cm::rdma_event_channel>,
 }
 
@@ -53,7 +53,7 @@ unsafe extern "C" fn close_channel(channel: *mut cm::rdma_event_channel) -> i32 
 }
 
 /// Tells the peer, so that neither side is left to time the connection out.
-unsafe extern "C" fn hang_up(id: *mut cm::rdma_cm_id) -> i32 {
+unsafe extern "C" fn disconnect(id: *mut cm::rdma_cm_id) -> i32 {
     // SAFETY: `Owned` passes a live id, once. One that is bound to no device has nothing to disconnect.
     unsafe {
         if !(*id).verbs.is_null() {
@@ -77,7 +77,7 @@ fn no_device(address: IpAddr, endpoint: &Endpoint) -> Error {
     )
 }
 
-impl Manager {
+impl ConnectionManager {
     pub fn new() -> Result<Self> {
         // SAFETY: the call takes nothing.
         let channel = Owned::new(unsafe { cm::rdma_create_event_channel() }, close_channel).map_err(|error| {
@@ -86,13 +86,13 @@ impl Manager {
         Ok(Self { connections: Vec::new(), listener: None, channel })
     }
 
-    fn bound_id(&self, address: IpAddr, endpoint: &Endpoint) -> Result<Id> {
+    fn bound_id(&self, address: IpAddr, endpoint: &Endpoint) -> Result<CmId> {
         let mut raw = null_mut();
         let local = SockAddr::from(SocketAddr::new(address, 0));
         // SAFETY: the channel outlives the id, the address is only read, and a bound id's context is open.
         unsafe {
             call("make an id", cm::rdma_create_id(self.channel.raw(), &mut raw, null_mut(), cm::RDMA_PS_TCP))?;
-            let id = Owned::new(raw, hang_up).map_err(|error| cannot("make an rdma_cm id", &error))?;
+            let id = Owned::new(raw, disconnect).map_err(|error| cannot("make an rdma_cm id", &error))?;
             let is_bound = cm::rdma_bind_addr(raw, local.as_ptr().cast_mut().cast()) == 0 && !(*raw).verbs.is_null();
             let name = is_bound.then(|| ibverbs::Device::from(&(*(*raw).verbs).device).name().map(ToOwned::to_owned));
             let is_ours = name.flatten().is_some_and(|name| name.to_bytes() == endpoint.port.device.as_bytes());
@@ -101,27 +101,33 @@ impl Manager {
     }
 
     /// The next event that `is_wanted` takes.
-    fn await_event(&self, what: &str, patience: &Patience, mut is_wanted: impl FnMut(&Event) -> bool) -> Result<Event> {
-        let deadline = Instant::now() + patience.timeout;
+    fn await_event(
+        &self,
+        what: &str,
+        time_limit: &Patience,
+        mut is_wanted: impl FnMut(&CmEvent) -> bool,
+    ) -> Result<CmEvent> {
+        let deadline = Instant::now() + time_limit.timeout;
         while Instant::now() < deadline {
-            (patience.check)()?;
+            (time_limit.check)()?;
             let mut raw = null_mut();
             // SAFETY: the channel is live. An event is read only when one is waiting, and is copied
             // before it is acknowledged. Its private data is as long as it says.
             let event = unsafe {
-                if !is_readable((*self.channel.raw()).fd, GLANCE) {
+                if !is_readable((*self.channel.raw()).fd, POLL_INTERVAL) {
                     continue;
                 }
                 call("read an event", cm::rdma_get_cm_event(self.channel.raw(), &mut raw))?;
                 let cm::rdma_cm_event { event: kind, id, status, .. } = *raw;
-                let terms = (*raw).param.conn;
-                let data = terms.private_data.cast::<u8>().as_ref();
+                let conn_param = (*raw).param.conn;
+                let data = conn_param.private_data.cast::<u8>().as_ref();
                 let private_data = data.map(|_| {
-                    std::slice::from_raw_parts(terms.private_data.cast::<u8>(), terms.private_data_len.into()).to_vec()
+                    std::slice::from_raw_parts(conn_param.private_data.cast::<u8>(), conn_param.private_data_len.into())
+                        .to_vec()
                 });
                 cm::rdma_ack_cm_event(raw);
-                let outstanding_reads = terms.responder_resources.min(terms.initiator_depth);
-                Event { kind, id, status, private_data: private_data.unwrap_or_default(), outstanding_reads }
+                let outstanding_reads = conn_param.responder_resources.min(conn_param.initiator_depth);
+                CmEvent { kind, id, status, private_data: private_data.unwrap_or_default(), outstanding_reads }
             };
             if is_wanted(&event) {
                 return Ok(event);
@@ -129,23 +135,23 @@ impl Manager {
         }
         Err(failed!(
             "rdma_cm waited for {what} for {}; check that RDMA packets get through, with `rdmabench check`",
-            format_duration(patience.timeout)
+            format_duration(time_limit.timeout)
         ))
     }
 
     /// Tries again until the timeout, since a neighbour may not be known at first.
     fn resolve(
         &self,
-        id: &Id,
+        id: &CmId,
         what: &str,
         wanted: cm::rdma_cm_event_type,
-        patience: &Patience,
+        time_limit: &Patience,
         ask: impl Fn() -> i32,
     ) -> Result<()> {
-        let deadline = Instant::now() + patience.timeout;
+        let deadline = Instant::now() + time_limit.timeout;
         loop {
             call(&format!("look for {what}"), ask())?;
-            let event = self.await_event(what, patience, |event| event.id == id.raw())?;
+            let event = self.await_event(what, time_limit, |event| event.id == id.raw())?;
             if event.kind == wanted {
                 return Ok(());
             } else if Instant::now() >= deadline {
@@ -154,11 +160,11 @@ impl Manager {
                     "rdma_cm cannot find {what} ({reason}); check that the two addresses can ping each other"
                 ));
             }
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
-    pub fn listen(&mut self, address: IpAddr, endpoint: &Endpoint) -> Result<Doorway> {
+    pub fn listen(&mut self, address: IpAddr, endpoint: &Endpoint) -> Result<CmAddress> {
         let id = self.bound_id(address, endpoint)?;
         // SAFETY: the id is live and bound.
         let port = unsafe {
@@ -167,18 +173,18 @@ impl Manager {
         };
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|error| failed!("cannot get random bytes: {error}"))?;
-        Ok(self.listener.insert((id, Doorway { address: SocketAddr::new(address, port), secret })).1)
+        Ok(self.listener.insert((id, CmAddress { address: SocketAddr::new(address, port), secret })).1)
     }
 
     /// Returns the path as it took effect.
-    pub fn dial(
+    pub fn connect_to(
         &mut self,
-        pair: &QueuePair,
+        qp: &QueuePair,
         from: (IpAddr, &Endpoint),
-        to: &Doorway,
-        path: &Path,
-        patience: &Patience,
-    ) -> Result<Path> {
+        to: &CmAddress,
+        path: &QpPath,
+        time_limit: &Patience,
+    ) -> Result<QpPath> {
         let id = self.bound_id(from.0, from.1)?;
         let remote = SockAddr::from(to.address);
         // SAFETY, for each call below: the id is live, and its other arguments are only read.
@@ -188,7 +194,7 @@ impl Manager {
             &id,
             &format!("the address {}", to.address.ip()),
             cm::RDMA_CM_EVENT_ADDR_RESOLVED,
-            patience,
+            time_limit,
             find_address,
         )?;
         let find_route = || unsafe { cm::rdma_resolve_route(id.raw(), RESOLVE_MS) };
@@ -196,12 +202,12 @@ impl Manager {
             &id,
             &format!("a route to {}", to.address.ip()),
             cm::RDMA_CM_EVENT_ROUTE_RESOLVED,
-            patience,
+            time_limit,
             find_route,
         )?;
-        call("connect", unsafe { cm::rdma_connect(id.raw(), &mut terms(pair, path, &to.secret)) })?;
+        call("connect", unsafe { cm::rdma_connect(id.raw(), &mut conn_param(qp, path, &to.secret)) })?;
         let answer =
-            self.await_event(&format!("an answer from {}", to.address), patience, |event| event.id == id.raw())?;
+            self.await_event(&format!("an answer from {}", to.address), time_limit, |event| event.id == id.raw())?;
         let refusal = match (answer.kind, answer.status) {
             (cm::RDMA_CM_EVENT_CONNECT_RESPONSE, _) => None,
             (cm::RDMA_CM_EVENT_REJECTED, REJECTED_BY_PEER) => Some("was rejected by the program there".into()),
@@ -214,30 +220,30 @@ impl Manager {
                 to.address
             ));
         }
-        let agreed = make_ready(&id, pair, path, answer.outstanding_reads)?;
+        let agreed = make_ready(&id, qp, path, answer.outstanding_reads)?;
         call("complete the connection", unsafe { cm::rdma_establish(id.raw()) })?;
         self.connections.push(id);
         Ok(agreed)
     }
 
     /// Whoever does not know the doorway's secret is rejected.
-    pub fn accept(&mut self, pair: &QueuePair, path: &Path, patience: &Patience) -> Result<Path> {
-        let (_, doorway) = self.listener.as_ref().ok_or_else(|| failed!("these queues do not listen"))?;
-        let is_request = |event: &Event| event.kind == cm::RDMA_CM_EVENT_CONNECT_REQUEST;
-        let admits = |event: &Event| is_request(event) && event.private_data.starts_with(&doorway.secret);
-        let turn_away = |event: &Event| {
+    pub fn accept(&mut self, qp: &QueuePair, path: &QpPath, time_limit: &Patience) -> Result<QpPath> {
+        let (_, listen_address) = self.listener.as_ref().ok_or_else(|| failed!("these queues do not listen"))?;
+        let is_request = |event: &CmEvent| event.kind == cm::RDMA_CM_EVENT_CONNECT_REQUEST;
+        let admits = |event: &CmEvent| is_request(event) && event.private_data.starts_with(&listen_address.secret);
+        let reject = |event: &CmEvent| {
             if is_request(event) {
                 // SAFETY: a request brings a new id, which is ours to destroy.
                 unsafe { (cm::rdma_reject(event.id, std::ptr::null(), 0), cm::rdma_destroy_id(event.id)) };
             }
             false
         };
-        let request = self.await_event("a request", patience, |event| admits(event) || turn_away(event))?;
-        let id = Owned::new(request.id, hang_up).map_err(|error| cannot("take an rdma_cm request", &error))?;
-        let agreed = make_ready(&id, pair, path, request.outstanding_reads)?;
+        let request = self.await_event("a request", time_limit, |event| admits(event) || reject(event))?;
+        let id = Owned::new(request.id, disconnect).map_err(|error| cannot("take an rdma_cm request", &error))?;
+        let agreed = make_ready(&id, qp, path, request.outstanding_reads)?;
         // SAFETY: the id is live, and the terms are only read.
-        call("accept", unsafe { cm::rdma_accept(id.raw(), &mut terms(pair, &agreed, &[])) })?;
-        let ending = self.await_event("a confirmation", patience, |event| event.id == id.raw() || turn_away(event))?;
+        call("accept", unsafe { cm::rdma_accept(id.raw(), &mut conn_param(qp, &agreed, &[])) })?;
+        let ending = self.await_event("a confirmation", time_limit, |event| event.id == id.raw() || reject(event))?;
         if ending.kind != cm::RDMA_CM_EVENT_ESTABLISHED {
             return Err(failed!(
                 "the client did not confirm its rdma_cm connection; check the path with `rdmabench check`"
@@ -248,22 +254,22 @@ impl Manager {
     }
 }
 
-fn terms(pair: &QueuePair, path: &Path, private_data: &[u8]) -> cm::rdma_conn_param {
+fn conn_param(qp: &QueuePair, path: &QpPath, private_data: &[u8]) -> cm::rdma_conn_param {
     cm::rdma_conn_param {
         private_data: private_data.as_ptr().cast(),
         private_data_len: private_data.len() as u8,
         responder_resources: path.outstanding_reads,
         initiator_depth: path.outstanding_reads,
         retry_count: path.settings.retry_count,
-        rnr_retry_count: super::transition::RNR_RETRIES,
-        qp_num: pair.address().number,
+        rnr_retry_count: super::qp::RNR_RETRIES,
+        qp_num: qp.address().qpn,
         ..Default::default()
     }
 }
 
 /// Takes the route from rdma_cm, and lays the user's own path settings over it.
-fn make_ready(id: &Id, pair: &QueuePair, path: &Path, their_reads: u8) -> Result<Path> {
-    let mut agreed = Path { outstanding_reads: path.outstanding_reads.min(their_reads), ..path.clone() };
+fn make_ready(id: &CmId, qp: &QueuePair, path: &QpPath, their_reads: u8) -> Result<QpPath> {
+    let mut agreed = QpPath { outstanding_reads: path.outstanding_reads.min(their_reads), ..path.clone() };
     let settings = path.settings;
     for qp_state in [state::IBV_QPS_INIT, state::IBV_QPS_RTR, state::IBV_QPS_RTS] {
         let mut attributes = sys::ibv_qp_attr { qp_state, ..Default::default() };
@@ -280,7 +286,7 @@ fn make_ready(id: &Id, pair: &QueuePair, path: &Path, their_reads: u8) -> Result
         route.grh.flow_label = if settings.flow_label == 0 { route.grh.flow_label } else { settings.flow_label };
         // It would grant the peer every kind of access.
         let mask = Mask(mask as u32 & !Mask::IBV_QP_ACCESS_FLAGS.0);
-        pair.modify(super::transition::with_path(attributes, &agreed), mask)
+        qp.modify(super::qp::with_path(attributes, &agreed), mask)
             .map_err(|error| cannot("put a queue pair on rdma_cm's route", &error))?;
     }
     Ok(agreed)

@@ -4,27 +4,27 @@ use ibverbs_sys as sys;
 use sys::ibv_qp_attr_mask as Mask;
 use sys::ibv_qp_state as state;
 
-use super::{Domain, Owned, cannot, remote_flags, status};
-use crate::device::{Access, Endpoint, Path, QpAddress, QueuesSpec, Transport};
+use super::{Owned, ProtectionDomain, cannot, remote_flags, status};
+use crate::device::{AccessFlags, Endpoint, QpAddress, QpPath, QpSpec, Transport};
 use crate::error::{Result, failed};
 
-pub const DATAGRAM_KEY: u32 = 0x1111_1111;
+pub const UD_QKEY: u32 = 0x1111_1111;
 /// 0.64 ms between tries while the receiver has nothing posted.
 const RNR_TIMER: u8 = 12;
 /// Without end: the watchdog has the deadline.
 pub const RNR_RETRIES: u8 = 7;
 const HOP_LIMIT: u8 = 64;
-const PACKET_NUMBERS: u32 = 1 << 24;
+const PSN_RANGE: u32 = 1 << 24;
 
 pub struct QueuePair {
     qp: Owned<sys::ibv_qp>,
-    first_packet: u32,
+    psn: u32,
     pub destination: Option<(Owned<sys::ibv_ah>, u32)>,
 }
 
 impl QueuePair {
     pub fn new(qp: Owned<sys::ibv_qp>) -> Self {
-        Self { qp, first_packet: fastrand::u32(..PACKET_NUMBERS), destination: None }
+        Self { qp, psn: fastrand::u32(..PSN_RANGE), destination: None }
     }
 
     #[inline(always)]
@@ -34,7 +34,7 @@ impl QueuePair {
 
     pub fn address(&self) -> QpAddress {
         // SAFETY: the queue pair is live, and its number never changes.
-        QpAddress { number: unsafe { (*self.raw()).qp_num }, first_packet: self.first_packet, shm: None }
+        QpAddress { qpn: unsafe { (*self.raw()).qp_num }, psn: self.psn, shm: None }
     }
 
     pub fn modify(&self, mut attributes: sys::ibv_qp_attr, mask: Mask) -> std::io::Result<()> {
@@ -42,12 +42,12 @@ impl QueuePair {
         status(unsafe { sys::ibv_modify_qp(self.raw(), &mut attributes, mask.0 as i32) })
     }
 
-    pub fn initialise(&self, endpoint: &Endpoint, spec: &QueuesSpec) -> Result<()> {
+    pub fn initialise(&self, endpoint: &Endpoint, spec: &QpSpec) -> Result<()> {
         let attributes = sys::ibv_qp_attr {
             qp_state: state::IBV_QPS_INIT,
             port_num: endpoint.port.port,
             pkey_index: spec.pkey_index,
-            qkey: DATAGRAM_KEY,
+            qkey: UD_QKEY,
             qp_access_flags: remote_flags(spec.access),
             ..Default::default()
         };
@@ -58,12 +58,12 @@ impl QueuePair {
 
     /// Packets of the old connection must not pass for the new one's, so the numbering starts afresh.
     pub fn reset(&mut self) -> Result<()> {
-        self.first_packet = fastrand::u32(..PACKET_NUMBERS);
+        self.psn = fastrand::u32(..PSN_RANGE);
         self.modify(sys::ibv_qp_attr { qp_state: state::IBV_QPS_RESET, ..Default::default() }, Mask::IBV_QP_STATE)
             .map_err(|error| cannot("reset a queue pair", &error))
     }
 
-    pub fn set_access(&self, access: Access) -> Result<()> {
+    pub fn set_access(&self, access: AccessFlags) -> Result<()> {
         self.modify(
             sys::ibv_qp_attr { qp_access_flags: remote_flags(access), ..Default::default() },
             Mask::IBV_QP_ACCESS_FLAGS,
@@ -73,10 +73,10 @@ impl QueuePair {
 
     pub fn connect(
         &mut self,
-        domain: &Domain,
+        domain: &ProtectionDomain,
         local: &Endpoint,
         transport: Transport,
-        path: &Path,
+        path: &QpPath,
         remote: &QpAddress,
     ) -> Result<()> {
         let unreachable = |error| {
@@ -90,9 +90,9 @@ impl QueuePair {
             qp_state: state::IBV_QPS_RTR,
             ah_attr: address_vector(local, path),
 
-            dest_qp_num: remote.number,
-            rq_psn: remote.first_packet,
-            sq_psn: self.first_packet,
+            dest_qp_num: remote.qpn,
+            rq_psn: remote.psn,
+            sq_psn: self.psn,
             ..Default::default()
         };
         let mut attributes = with_path(route, path);
@@ -101,7 +101,7 @@ impl QueuePair {
         if transport == Transport::Ud {
             // SAFETY: the protection domain outlives the handle, and the call only reads the vector.
             let handle = unsafe { sys::ibv_create_ah(domain.pd.raw(), &mut attributes.ah_attr) };
-            self.destination = Some((Owned::new(handle, sys::ibv_destroy_ah).map_err(unreachable)?, remote.number));
+            self.destination = Some((Owned::new(handle, sys::ibv_destroy_ah).map_err(unreachable)?, remote.qpn));
         } else {
             to_receive |= Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
         }
@@ -117,7 +117,7 @@ impl QueuePair {
 }
 
 /// What does not depend on how the route was found.
-pub fn with_path(route: sys::ibv_qp_attr, path: &Path) -> sys::ibv_qp_attr {
+pub fn with_path(route: sys::ibv_qp_attr, path: &QpPath) -> sys::ibv_qp_attr {
     sys::ibv_qp_attr {
         path_mtu: path.mtu.ilog2() - 7,
         max_rd_atomic: path.outstanding_reads,
@@ -130,7 +130,7 @@ pub fn with_path(route: sys::ibv_qp_attr, path: &Path) -> sys::ibv_qp_attr {
     }
 }
 
-fn address_vector(local: &Endpoint, path: &Path) -> sys::ibv_ah_attr {
+fn address_vector(local: &Endpoint, path: &QpPath) -> sys::ibv_ah_attr {
     let peer = &path.peer;
     let settings = &path.settings;
     let mut vector = sys::ibv_ah_attr {

@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::Socket;
 
-use super::{Hello, Setup};
-use crate::control::{Control, Visitor, Wire};
+use super::{MeshConfig, RankHello};
+use crate::control::{Control, FramedSocket, PendingClient};
 use crate::error::{Error, Kind, Result, failed, usage};
 use crate::host::signals;
 use crate::report::Host;
@@ -16,17 +16,17 @@ use crate::report::mesh::{LostRank, Member};
 use crate::units::format_duration;
 
 struct Entry {
-    arrival: Option<(Control, Hello)>,
+    arrival: Option<(Control, RankHello)>,
     lost: Option<Error>,
 }
 
-pub struct Roster(Vec<Entry>);
+pub struct Ranks(Vec<Entry>);
 
-impl Roster {
+impl Ranks {
     /// Goes on without those that have not come a timeout after the last that did.
-    pub fn gather(setup: &Setup, listener: Socket) -> Result<Self> {
-        let ranks = setup.membership.ranks as usize;
-        let timeout = setup.reach.timeout;
+    pub fn gather(config: &MeshConfig, listener: Socket) -> Result<Self> {
+        let ranks = config.membership.ranks as usize;
+        let timeout = config.client_config.timeout;
         let absent = failed!(
             "it did not arrive within {}; if it is only slow to start, raise --timeout",
             format_duration(timeout)
@@ -37,18 +37,25 @@ impl Roster {
         while arrived < ranks && Instant::now() < deadline {
             signals::check()?;
             let Ok((socket, _)) = listener.accept() else { continue };
-            let visitor =
-                Visitor::receive(Wire::new(socket), setup.reach.token.as_ref(), Duration::MAX, Visitor::PATIENCE);
-            let Ok(control) = visitor.and_then(Visitor::admit) else { continue };
-            let Ok(Some(hello)) = control.receive_within::<Hello>(timeout) else { continue };
+            let visitor = PendingClient::receive(
+                FramedSocket::new(socket),
+                config.client_config.token.as_ref(),
+                Duration::MAX,
+                PendingClient::TIMEOUT,
+            );
+            let Ok(control) = visitor.and_then(PendingClient::admit) else { continue };
+            let Ok(Some(hello)) = control.receive_within::<RankHello>(timeout) else { continue };
             let Some(entry) = entries
                 .get_mut(hello.rank as usize)
-                .filter(|entry| entry.arrival.is_none() && hello.intent == setup.intent())
+                .filter(|entry| entry.arrival.is_none() && hello.plan_key == config.plan_key())
             else {
                 control.fail(usage!("rank {} is taken, or was started with other options than rank 0", hello.rank));
                 continue;
             };
-            *entry = Entry { lost: hello.host.clone().err().map(Error::heard), arrival: Some((control, hello)) };
+            *entry = Entry {
+                lost: hello.host.clone().err().map(Error::received_from_peer),
+                arrival: Some((control, hello)),
+            };
             arrived += 1;
             deadline = Instant::now() + timeout;
         }
@@ -86,9 +93,9 @@ impl Roster {
         self.0[rank as usize].lost.as_ref().map(|cause| failed!("{} was lost: {}", self.member(rank), cause.message()))
     }
 
-    pub fn notice_deaths(&mut self) {
+    pub fn note_losses(&mut self) {
         for Entry { arrival, lost } in &mut self.0 {
-            *lost = lost.take().or_else(|| arrival.as_ref()?.0.alarm().cause());
+            *lost = lost.take().or_else(|| arrival.as_ref()?.0.cancellation().cause());
         }
     }
 
@@ -110,17 +117,17 @@ impl Roster {
         }
     }
 
-    pub fn tell(&mut self, rank: u32, message: &impl Serialize) -> Result<()> {
+    pub fn send(&mut self, rank: u32, message: &impl Serialize) -> Result<()> {
         self.with(rank, |control| control.send(message)).map(drop)
     }
 
     /// The member's own deadlines bound the wait, and its heartbeats show that it lives.
-    pub fn hear<T: DeserializeOwned>(&mut self, rank: u32) -> Result<Option<T>> {
+    pub fn receive<T: DeserializeOwned>(&mut self, rank: u32) -> Result<Option<T>> {
         self.with(rank, Control::await_end)
     }
 
     /// Reaches those too that could not take part, and have waited so as not to end the job.
-    pub fn dismiss(&self, message: &impl Serialize) {
+    pub fn send_to_all(&self, message: &impl Serialize) {
         self.0.iter().filter_map(|entry| entry.arrival.as_ref()).for_each(|(control, _)| _ = control.send(message));
     }
 }

@@ -1,14 +1,14 @@
 //! Ping-pong: one end times each round trip, and the other answers each message in kind.
 
 use super::stream::{LOSS_TIMEOUT, begin};
-use super::{Finish, Inbox, Meter, Outgoing, Sender, Traffic};
-use crate::device::{Flags, Queues, Request};
+use super::{ArrivalPoller, Meter, PeerTotal, SendBuffers, SendHooks, Sender};
+use crate::device::{Queues, Request, SendFlags};
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
 use crate::units::Length;
 
 /// What either end keeps from warm-up to measurement.
-pub struct Rally {
+pub struct PingPong {
     depth: u64,
     reliable: bool,
     /// For each lane, the messages that have arrived or were given up on.
@@ -27,20 +27,20 @@ struct Stamps {
 
 impl Stamps {
     #[inline(always)]
-    fn of(&mut self, lane: usize, number: u64) -> &mut Ticks {
-        &mut self.ticks[lane << self.bits | number as usize & ((1 << self.bits) - 1)]
+    fn of(&mut self, qp: usize, number: u64) -> &mut Ticks {
+        &mut self.ticks[qp << self.bits | number as usize & ((1 << self.bits) - 1)]
     }
 }
 
 /// Reads the clock once a message is ready to go.
-struct Stamping<'a>(&'a mut Outgoing, &'a mut Stamps);
+struct Stamping<'a>(&'a mut SendBuffers, &'a mut Stamps);
 
-impl Traffic for Stamping<'_> {
+impl SendHooks for Stamping<'_> {
     #[inline(always)]
-    fn prepare(&mut self, lane: usize, number: u64, request: &mut Request, flags: Flags) -> Flags {
-        let flags = self.0.prepare(lane, number, request, flags);
+    fn prepare(&mut self, qp: usize, number: u64, request: &mut Request, flags: SendFlags) -> SendFlags {
+        let flags = self.0.prepare(qp, number, request, flags);
         let clock = self.1.clock;
-        let stamp = self.1.of(lane, number);
+        let stamp = self.1.of(qp, number);
         *stamp = clock.now();
         flags
     }
@@ -49,20 +49,20 @@ impl Traffic for Stamping<'_> {
 pub struct Parts<'a, Q: Queues, I> {
     pub queues: &'a mut Q,
     pub sender: &'a mut Sender<Q>,
-    pub outgoing: &'a mut Outgoing,
-    pub inbox: &'a mut I,
+    pub send_buffers: &'a mut SendBuffers,
+    pub arrivals_in: &'a mut I,
 }
 
-impl Rally {
+impl PingPong {
     /// Where messages may be lost, `depth` is 1.
-    pub fn new(lanes: usize, depth: u32, reliable: bool) -> Self {
+    pub fn new(qps: usize, depth: u32, reliable: bool) -> Self {
         let bits = depth.next_power_of_two().ilog2();
-        let stamps = Stamps { clock: Clock::get(), bits, ticks: vec![Ticks::MAX; lanes << bits].into() };
+        let stamps = Stamps { clock: Clock::get(), bits, ticks: vec![Ticks::MAX; qps << bits].into() };
         Self {
             depth: depth.into(),
             reliable,
-            settled: vec![0; lanes].into(),
-            awaited: vec![0; lanes].into(),
+            settled: vec![0; qps].into(),
+            awaited: vec![0; qps].into(),
             stamps,
             lost: 0,
         }
@@ -73,19 +73,19 @@ impl Rally {
     }
 
     #[inline(never)]
-    pub fn ping<Q: Queues, I: Inbox<Q>>(
+    pub fn ping<Q: Queues, I: ArrivalPoller<Q>>(
         &mut self,
         mut parts: Parts<Q, I>,
         meter: &mut Meter,
         length: Length,
     ) -> Result<()> {
         begin(parts.sender, meter, length);
-        (0..self.settled.len()).try_for_each(|lane| self.serve(&mut parts, lane))?;
+        (0..self.settled.len()).try_for_each(|qp| self.serve(&mut parts, qp))?;
         let mut reap_anyway = false;
         while !parts.sender.is_drained() || self.settled() < parts.sender.posted() {
-            let found = parts.inbox.poll(parts.queues)?;
+            let found = parts.arrivals_in.poll(parts.queues)?;
             if found > 0 {
-                let now = meter.time_of_find();
+                let now = meter.completion_time();
                 meter.observe(now)?;
                 for place in 0..found {
                     self.take_answer(&mut parts, meter, place, now)?;
@@ -93,7 +93,7 @@ impl Rally {
             } else if reap(
                 parts.queues,
                 parts.sender,
-                &mut Stamping(parts.outgoing, &mut self.stamps),
+                &mut Stamping(parts.send_buffers, &mut self.stamps),
                 meter,
                 reap_anyway,
             )? == 0
@@ -112,75 +112,75 @@ impl Rally {
     }
 
     #[inline(always)]
-    fn take_answer<Q: Queues, I: Inbox<Q>>(
+    fn take_answer<Q: Queues, I: ArrivalPoller<Q>>(
         &mut self,
         parts: &mut Parts<Q, I>,
         meter: &mut Meter,
         place: usize,
         now: Ticks,
     ) -> Result<()> {
-        let lane = parts.inbox.lane(place);
-        let in_flight = self.settled[lane] < parts.sender.window(lane).posted();
-        let is_awaited = in_flight && (self.reliable || parts.inbox.marker(place) == self.awaited[lane]);
-        parts.inbox.release(parts.queues, place)?;
+        let qp = parts.arrivals_in.qp(place);
+        let in_flight = self.settled[qp] < parts.sender.window(qp).posted();
+        let is_awaited = in_flight && (self.reliable || parts.arrivals_in.marker(place) == self.awaited[qp]);
+        parts.arrivals_in.release(parts.queues, place)?;
         if !is_awaited {
             return Ok(());
         }
-        meter.record(*self.stamps.of(lane, self.settled[lane]), now);
+        meter.record(*self.stamps.of(qp, self.settled[qp]), now);
         meter.count(1);
-        self.settled[lane] += 1;
-        self.serve(parts, lane)
+        self.settled[qp] += 1;
+        self.serve(parts, qp)
     }
 
     #[inline(always)]
-    fn serve<Q: Queues, I>(&mut self, parts: &mut Parts<Q, I>, lane: usize) -> Result<()> {
+    fn serve<Q: Queues, I>(&mut self, parts: &mut Parts<Q, I>, qp: usize) -> Result<()> {
         if !self.reliable {
-            self.awaited[lane] = parts.outgoing.next_marker(lane);
+            self.awaited[qp] = parts.send_buffers.next_marker(qp);
         }
         parts.sender.allow(
             parts.queues,
-            &mut Stamping(parts.outgoing, &mut self.stamps),
-            lane,
-            self.settled[lane] + self.depth,
+            &mut Stamping(parts.send_buffers, &mut self.stamps),
+            qp,
+            self.settled[qp] + self.depth,
         )
     }
 
     fn give_up_overdue<Q: Queues, I>(&mut self, parts: &mut Parts<Q, I>, clock: Clock) -> Result<()> {
         let overdue = clock.now().saturating_sub(clock.ticks(LOSS_TIMEOUT));
-        for lane in 0..self.settled.len() {
-            let number = self.settled[lane];
-            if number < parts.sender.window(lane).posted() && *self.stamps.of(lane, number) < overdue {
-                self.settled[lane] = number + 1;
+        for qp in 0..self.settled.len() {
+            let number = self.settled[qp];
+            if number < parts.sender.window(qp).posted() && *self.stamps.of(qp, number) < overdue {
+                self.settled[qp] = number + 1;
                 self.lost += 1;
-                self.serve(parts, lane)?;
+                self.serve(parts, qp)?;
             }
         }
         Ok(())
     }
 
     #[inline(never)]
-    pub fn echo<Q: Queues, I: Inbox<Q>>(
+    pub fn echo<Q: Queues, I: ArrivalPoller<Q>>(
         &mut self,
         parts: Parts<Q, I>,
         meter: &mut Meter,
-        finish: &Finish,
+        finish: &PeerTotal,
     ) -> Result<()> {
-        let Parts { queues, sender, outgoing, inbox } = parts;
+        let Parts { queues, sender, send_buffers, arrivals_in } = parts;
         sender.extend(u64::MAX);
-        meter.set_patient(true);
+        meter.expect_silence(true);
         let mut reap_anyway = false;
         loop {
-            let found = inbox.poll(queues)?;
+            let found = arrivals_in.poll(queues)?;
             for place in 0..found {
-                let lane = inbox.lane(place);
+                let qp = arrivals_in.qp(place);
                 if !self.reliable {
-                    outgoing.set_next_marker(lane, inbox.marker(place));
+                    send_buffers.set_next_marker(qp, arrivals_in.marker(place));
                 }
-                self.settled[lane] += 1;
-                sender.allow(queues, outgoing, lane, self.settled[lane])?;
-                inbox.release(queues, place)?;
+                self.settled[qp] += 1;
+                sender.allow(queues, send_buffers, qp, self.settled[qp])?;
+                arrivals_in.release(queues, place)?;
             }
-            if found == 0 && reap(queues, sender, outgoing, meter, reap_anyway)? == 0 {
+            if found == 0 && reap(queues, sender, send_buffers, meter, reap_anyway)? == 0 {
                 if finish.sent().is_some() {
                     return Ok(());
                 }
@@ -196,10 +196,10 @@ impl Rally {
 fn reap<Q: Queues>(
     queues: &mut Q,
     sender: &mut Sender<Q>,
-    traffic: &mut impl Traffic,
+    traffic: &mut impl SendHooks,
     meter: &mut Meter,
     anyway: bool,
 ) -> Result<u64> {
-    let is_due = anyway || meter.sleeps() || (0..sender.lanes()).any(|lane| sender.window(lane).awaits_completion());
+    let is_due = anyway || meter.sleeps() || (0..sender.qps()).any(|qp| sender.window(qp).awaits_completion());
     if is_due { sender.reap(queues, traffic, meter) } else { Ok(0) }
 }

@@ -7,13 +7,13 @@ use crate::host::memory::Buffer;
 const BLOCK: usize = 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Findings {
+pub struct Verification {
     pub checked: u64,
     /// The first thing that was wrong.
     pub fault: Option<String>,
 }
 
-impl FromIterator<Self> for Findings {
+impl FromIterator<Self> for Verification {
     fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
         let merge = |all: Self, part: Self| Self {
             checked: all.checked.saturating_add(part.checked),
@@ -24,20 +24,20 @@ impl FromIterator<Self> for Findings {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Audit {
+pub struct Verifier {
     /// Each message has bytes of its own. That needs a receiver that knows which one comes next.
     pub ordered: bool,
-    pub findings: Findings,
+    pub verification: Verification,
 }
 
-impl Audit {
+impl Verifier {
     pub fn new(ordered: bool) -> Self {
-        Self { ordered, findings: Findings::default() }
+        Self { ordered, verification: Verification::default() }
     }
 
     /// The blocks of a message, each with its offset. No word starts with the 0 of untouched memory.
-    fn generate(&self, len: usize, lane: usize, number: u64, mut take: impl FnMut(usize, &[u8]) -> bool) {
-        let seed = if self.ordered { (lane as u64) << 48 ^ number } else { 0 };
+    fn generate(&self, len: usize, qp: usize, number: u64, mut take: impl FnMut(usize, &[u8]) -> bool) {
+        let seed = if self.ordered { (qp as u64) << 48 ^ number } else { 0 };
         let mut random = fastrand::Rng::with_seed(seed);
         let mut block = [0; BLOCK];
         for start in (0..len).step_by(BLOCK) {
@@ -51,17 +51,17 @@ impl Audit {
         }
     }
 
-    pub fn fill(&self, buffer: &Buffer, offset: usize, len: usize, lane: usize, number: u64) {
-        self.generate(len, lane, number, |start, block| {
+    pub fn fill(&self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) {
+        self.generate(len, qp, number, |start, block| {
             buffer.write(offset + start, block);
             true
         });
     }
 
-    pub fn check(&mut self, buffer: &Buffer, offset: usize, len: usize, lane: usize, number: u64) {
+    pub fn check(&mut self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) {
         let mut found = [0; BLOCK];
         let mut wrong = None;
-        self.generate(len, lane, number, |start, block| {
+        self.generate(len, qp, number, |start, block| {
             let found = &mut found[..block.len()];
             buffer.read(offset + start, found);
             if found != block {
@@ -70,21 +70,21 @@ impl Audit {
             }
             wrong.is_none()
         });
-        self.findings.checked += 1;
+        self.verification.checked += 1;
         if let Some((at, found, sent)) = wrong {
-            self.object(|| format!("byte {at} of a message on queue pair {lane} is {found:#04x}, not {sent:#04x}"));
+            self.object(|| format!("byte {at} of a message on queue pair {qp} is {found:#04x}, not {sent:#04x}"));
         }
     }
 
-    pub fn compare(&mut self, what: &str, lane: usize, found: u64, expected: u64) {
+    pub fn compare(&mut self, what: &str, qp: usize, found: u64, expected: u64) {
         if found != expected {
-            self.object(|| format!("{what} on queue pair {lane} is {found}, not {expected}"));
+            self.object(|| format!("{what} on queue pair {qp} is {found}, not {expected}"));
         }
     }
 
     #[cold]
     pub fn object(&mut self, fault: impl FnOnce() -> String) {
-        self.findings.fault.get_or_insert_with(fault);
+        self.verification.fault.get_or_insert_with(fault);
     }
 }
 
@@ -95,11 +95,11 @@ mod tests {
 
     fn fault(len: usize, number: u64, damage: impl Fn(&Buffer)) -> Option<String> {
         let buffer = Buffer::private(8192, Pages::Normal).unwrap();
-        let mut audit = Audit::new(true);
-        audit.fill(&buffer, 3, len, 1, 7);
+        let mut verifier = Verifier::new(true);
+        verifier.fill(&buffer, 3, len, 1, 7);
         damage(&buffer);
-        audit.check(&buffer, 3, len, 1, number);
-        audit.findings.fault
+        verifier.check(&buffer, 3, len, 1, number);
+        verifier.verification.fault
     }
 
     #[test]

@@ -1,0 +1,133 @@
+//! Today's program against the release at dd475ba, each as the server.
+
+use crate::support::*;
+
+const TODAY: &str = "rdmabench";
+const RELEASED: &str = "released";
+
+/// Between them these use every message of the protocol but the mesh's, with how many results each gives.
+const COMMANDS: [(&str, usize); 14] = [
+    ("lat send,read,write,write-imm,fetch-add -n 20 --verify", 5),
+    ("bw send,read,write,write-imm -n 50 -s 1K -b -q 2 --threads 2 --region-per-qp --verify", 4),
+    ("bw send -c uc,ud -n 20 -s 64 --reversed --verify", 2),
+    ("load read,send --rate 2k -n 20 -b --verify", 2),
+    ("migrate --memory 1M", 1),
+    ("getput --mode get,put -s 100,5000 --batch 2 -n 10", 4),
+    ("getput -s 100 --register each -n 10", 1),
+    ("copy --bytes 300000", 1),
+    ("copy --file source", 1),
+    ("quorum --op write,read --replicas 3 -n 50", 2),
+    ("failover --method qp-flags,reregister -s 64,4K -n 5", 4),
+    ("lat send -n 20 -R --verify", 1),
+    ("quorum --replicas 2 -n 5 -R", 1),
+    ("failover -n 3 --wait event", 1),
+];
+
+fn run_every_scenario(server_place: &Place, client_place: &Place) {
+    client_place.write("source", "some bytes");
+    server_place.run("mkdir kept").ok();
+    for (server, client) in [(RELEASED, TODAY), (TODAY, RELEASED)] {
+        let (_server, target) = server_place.serve_with(server, "--dir kept --overwrite --max-memory 64M");
+        for (command, count) in COMMANDS {
+            let report = client_place.run(&format!("{client} {command} {target} --json -")).ok().json();
+            assert_all_verified(&report, count);
+        }
+        client_place.run(&format!("{client} check {target}")).ok();
+        // A refusal at each kind of first step leaves the two ends in step for the next case.
+        for command in ["bw write -n 1 -t 1", "getput -n 1", "failover -n 1", "quorum -n 1 -t 1"] {
+            let report = client_place.run(&format!("{client} {command} -s 128M,64 {target} --json -")).ok().json();
+            assert_eq!(column(&report, "/status"), json!(["skipped", "ok"]), "{client} {command}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn every_scenario_runs_against_the_release_on_shm() {
+    let place = here();
+    place.run("released --version").ok();
+    run_every_scenario(&place, &place);
+}
+
+#[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn every_scenario_runs_against_the_release_on_rxe() {
+    // A guest cannot build it.
+    here().run("released --version").ok();
+    let (first, second) = guests();
+    run_every_scenario(&first, &second);
+}
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn a_mesh_may_mix_both() {
+    let place = here();
+    place.run("released --version").ok();
+    for programs in [[TODAY, RELEASED, TODAY], [RELEASED, TODAY, RELEASED]] {
+        let options = format!("-d shm -n 20 -s 64 --verify --coordinator 127.0.0.1:{} --ranks 3", free_port());
+        let start = |rank: usize| {
+            place.start(&format!("{} mesh bw send {options} --rank {rank} --json r.json", programs[rank]))
+        };
+        for rank in [0, 1, 2].map(start) {
+            rank.wait().ok();
+        }
+        assert_all_verified(&place.json("r.json"), 6);
+    }
+}
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn the_same_commands_give_the_same_keys_columns_and_cases() {
+    let place = here();
+    let commands = [
+        "run quick -D 1ms",
+        "run workloads",
+        "bw send,read -n 9 -s 8,64 -t 4,8 -Q 1,2 -l 1,2 -q 1,2 -m 512,1024 -I 0,8 -c rc,uc --threads 1",
+        "lat write -n 9 --gap 1us --poll-batch 3 --region-per-qp --sges 2 --working-set 4K --service-level 2 --odp",
+        "load read:1K:2+send:64 --rate 1k,2k -n 9 --arrivals uniform --burst 3 --srq -r 32 --recv-post-list 2 -o 2",
+    ];
+    for command in commands {
+        let [old, new] = [RELEASED, TODAY].map(|program| {
+            place.run(&format!("{program} {command} --local -d shm --json {program}.json")).ok();
+            place.json(&format!("{program}.json"))
+        });
+        // `--resume` and a mesh both go by the digest.
+        assert_eq!(old["plan_digest"], new["plan_digest"], "{command}");
+        assert_has_keys_of(&new, &old, "");
+        let headings = |program| place.run(&format!("{program} show {program}.json --format csv | head -1")).stdout;
+        assert_eq!(headings(RELEASED), headings(TODAY));
+        for program in [RELEASED, TODAY] {
+            let compared = place.run(&format!("{program} compare released.json rdmabench.json --format json")).json();
+            let is_paired = |case: &Value| case["baseline_runs"] == case["candidate_runs"];
+            assert!(compared["cases"].as_array().unwrap().iter().all(is_paired), "{compared}");
+        }
+    }
+}
+
+/// Which warnings and intervals a run has is chance.
+#[track_caller]
+fn assert_has_keys_of(new: &Value, old: &Value, path: &str) {
+    match old {
+        Value::Object(keys) => keys.iter().for_each(|(key, old)| {
+            let path = format!("{path}/{key}");
+            assert_has_keys_of(new.get(key).unwrap_or_else(|| panic!("{path} is gone")), old, &path);
+        }),
+        Value::Array(items) => {
+            items.iter().zip(new.as_array().unwrap()).for_each(|(old, new)| assert_has_keys_of(new, old, path));
+        }
+        _ => {}
+    }
+}
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn every_released_flag_is_still_there() {
+    let place = here();
+    let script = r#"flags() { "$@" --help | grep -oE '^ +(-[a-zA-Z], )?--[a-zA-Z_-]+' | tr -d ' ' | sort; }
+        for command in serve check lat bw load capacity run migrate getput copy quorum failover 'mesh lat' 'mesh bw' \
+            'mesh run' devices show compare import 'perftest ib_write_bw'; do
+            [[ $(flags released $command) ]] || exit
+            comm -23 <(flags released $command) <(flags rdmabench $command) | sed "s/^/$command: /"
+        done"#;
+    assert_eq!(place.run(script).ok().stdout, "");
+}
