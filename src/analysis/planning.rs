@@ -28,10 +28,10 @@ fn median(runs: &[&Outcome], figure: impl Fn(&Outcome) -> Option<f64>) -> Option
 fn traffic(outcome: &Outcome) -> String {
     let params = &outcome.params;
     let unusual = [
-        (!params.transport.is_reliable(), format!("on {}", params.transport)),
-        (params.bidirectional, "both ways".into()),
-        (params.reversed, "reversed".into()),
-        (params.verify, "verified".into()),
+        (!params.traffic.transport.is_reliable(), format!("on {}", params.traffic.transport)),
+        (params.run.bidirectional, "both ways".into()),
+        (params.run.reversed, "reversed".into()),
+        (params.run.verify, "verified".into()),
     ];
     join([params.subject()].into_iter().chain(unusual.into_iter().filter_map(|(is, word)| is.then_some(word))), " ")
 }
@@ -80,11 +80,11 @@ fn summarise(cases: &[CaseRuns], line_rate: Option<f64>, demand: Option<Demand>)
         objective: best.capacity.as_ref().map(|found| join(&found.slo, " and ")),
         peak_gbits_per_sec: *peak,
         messages_per_sec,
-        size_bytes: params.size_bytes,
-        depth: params.depth,
-        share_of_line_rate: line_rate.map(|rate| peak / rate / if params.bidirectional { 2.0 } else { 1.0 }),
-        half_peak_size_bytes: least_to_reach(0.5, |run| run.params.size_bytes),
-        depth_for_90_percent: least_to_reach(0.9, |run| run.params.depth.into()).map(|depth| depth as u32),
+        size_bytes: params.traffic.size_bytes,
+        depth: params.traffic.depth,
+        share_of_line_rate: line_rate.map(|rate| peak / rate / if params.run.bidirectional { 2.0 } else { 1.0 }),
+        half_peak_size_bytes: least_to_reach(0.5, |run| run.params.traffic.size_bytes),
+        depth_for_90_percent: least_to_reach(0.9, |run| run.params.traffic.depth.into()).map(|depth| depth as u32),
         cpu_seconds_per_gigabyte: [Role::Client, Role::Server].into_iter().filter_map(cpu).collect(),
         links_needed: demand.map(|demand| (links(demand) - 1e-9).ceil().max(1.0) as u64),
     })

@@ -1,9 +1,11 @@
 //! The settings of a case, in words.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::device::PathParams;
-use crate::plan::{Params, Wait};
+use serde_json::{Value, json};
+
+use crate::plan::Params;
 use crate::report::Outcome;
 use crate::units::{Length, format_duration, format_size, join};
 
@@ -25,24 +27,29 @@ fn number(value: impl Into<Option<u32>>) -> Option<String> {
 }
 
 pub const SETTINGS: &[Setting] = &[
-    Setting { heading: "transport", value: |params| Some(params.transport.to_string()) },
-    Setting { heading: "MTU", value: |params| number(params.mtu_bytes) },
-    Setting { heading: "threads", value: |params| number(params.threads) },
-    Setting { heading: "QPs", value: |params| number(params.qps) },
-    Setting { heading: "depth", value: |params| number(params.depth) },
-    Setting { heading: "signal", value: |params| number(params.signal_every) },
-    Setting { heading: "list", value: |params| number(params.post_list) },
-    Setting { heading: "inline", value: |params| number(params.inline_bytes) },
-    Setting { heading: "reads", value: |params| number(params.outstanding_reads) },
-    Setting { heading: "receives", value: |params| number(params.recv_depth) },
+    Setting { heading: "transport", value: |params| Some(params.traffic.transport.to_string()) },
+    Setting { heading: "MTU", value: |params| number(params.traffic.mtu_bytes) },
+    Setting { heading: "threads", value: |params| number(params.traffic.threads) },
+    Setting { heading: "QPs", value: |params| number(params.traffic.qps) },
+    Setting { heading: "depth", value: |params| number(params.traffic.depth) },
+    Setting { heading: "signal", value: |params| number(params.traffic.signal_every) },
+    Setting { heading: "list", value: |params| number(params.traffic.post_list) },
+    Setting { heading: "inline", value: |params| number(params.traffic.inline_bytes) },
+    Setting { heading: "reads", value: |params| number(params.queues.outstanding_reads) },
+    Setting { heading: "receives", value: |params| number(params.queues.recv_depth) },
     Setting {
         heading: "arrivals",
-        value: |params| params.arrivals.map(|spacing| format!("{spacing:?}").to_lowercase()),
+        value: |params| params.load.arrivals.map(|spacing| format!("{spacing:?}").to_lowercase()),
     },
-    Setting { heading: "objective", value: |params| Some(join(&params.slo, " and ")).filter(|slo| !slo.is_empty()) },
+    Setting {
+        heading: "objective",
+        value: |params| Some(join(&params.load.slo, " and ")).filter(|slo| !slo.is_empty()),
+    },
     Setting {
         heading: "length",
-        value: |params| (params.iters.is_some() || params.duration_ns.is_some()).then(|| length(params.length())),
+        value: |params| {
+            (params.length.iters.is_some() || params.length.duration_ns.is_some()).then(|| length(params.length()))
+        },
     },
     Setting { heading: "workload", value: |params| params.workload.as_ref().map(ToString::to_string) },
     Setting { heading: "with", value: |params| Some(extras(params)) },
@@ -55,42 +62,47 @@ fn length(length: Length) -> String {
     }
 }
 
-/// All that is off by default.
+/// The keys of `params` that a table shows in some other place.
+const SHOWN_ELSEWHERE: [&str; 18] = [
+    "op",
+    "transport",
+    "size_bytes",
+    "depth",
+    "signal_every",
+    "mtu_bytes",
+    "post_list",
+    "inline_bytes",
+    "qps",
+    "threads",
+    "outstanding_reads",
+    "recv_depth",
+    "recv_post_list",
+    "rate_per_sec",
+    "arrivals",
+    "mix",
+    "slo",
+    "workload",
+];
+
+/// Every other setting that differs from its default, so that a new one needs no line here.
 fn extras(params: &Params) -> String {
-    let flags = [
-        (params.bidirectional, "bidirectional"),
-        (params.reversed, "reversed"),
-        (params.wait == Wait::Event, "events"),
-        (params.verify, "verify"),
-        (params.rdma_cm, "rdma-cm"),
-        (params.srq, "srq"),
-        (params.region_per_qp, "region-per-qp"),
-        (params.hugepages, "hugepages"),
-        (params.odp, "odp"),
-        (params.relaxed_ordering, "relaxed-ordering"),
-    ];
-    let path = params.path;
-    let usual = PathParams::default();
-    let numbers = [
-        ("sges", params.sges, 1),
-        ("burst", params.burst.unwrap_or(1), 1),
-        ("poll-batch", params.poll_batch.unwrap_or(0), 0),
-        ("gap-ns", params.gap_ns.unwrap_or(0) as u32, 0),
-        ("service-level", path.service_level.into(), 0),
-        ("traffic-class", path.traffic_class.into(), 0),
-        ("flow-label", path.flow_label, 0),
-        ("pkey-index", path.pkey_index.into(), 0),
-        ("qp-timeout", path.qp_timeout.into(), usual.qp_timeout.into()),
-        ("retry-count", path.retry_count.into(), usual.retry_count.into()),
-    ];
-    let flags = flags.into_iter().filter(|(is_on, _)| *is_on).map(|(_, name)| name.to_owned());
-    let numbers = numbers
-        .into_iter()
-        .filter(|(_, value, usual)| value != usual)
-        .map(|(name, value, _)| format!("{name}={value}"));
-    let working_set =
-        params.working_set_bytes.map(|bytes| format!("working-set={}", format_size(bytes).replace(' ', "")));
-    join(flags.chain(numbers).chain(working_set), " ")
+    static DEFAULTS: LazyLock<Value> = LazyLock::new(|| json!(Params::default()));
+    let Value::Object(settings) = json!(params) else { return String::new() };
+    let is_extra = |key: &str| !SHOWN_ELSEWHERE.contains(&key) && !Params::INCIDENTAL.contains(&key);
+    let mut changed: Vec<_> =
+        settings.iter().filter(|(key, value)| is_extra(key) && **value != DEFAULTS[key]).collect();
+    changed.sort_by_key(|(_, value)| value.is_number());
+    let describe = |(key, value): (&String, &Value)| {
+        let name = key.replace('_', "-");
+        match (name.strip_suffix("-bytes").zip(value.as_u64()), value) {
+            (Some((name, bytes)), _) => format!("{name}={}", format_size(bytes).replace(' ', "")),
+            (_, Value::Bool(true)) => name,
+            _ if key == "wait" => "events".into(),
+            (_, Value::String(text)) => format!("{name}={text}"),
+            _ => format!("{name}={value}"),
+        }
+    };
+    join(changed.into_iter().map(describe), " ")
 }
 
 /// The settings that differ among `cases`, and the others in words.

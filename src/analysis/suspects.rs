@@ -38,14 +38,14 @@ pub fn typical(metric: Metric, mut values: Vec<f64>) -> Option<f64> {
 impl FlowMatrix {
     pub fn new(ranks: u32, case: &Case) -> Self {
         let metric = match case.scenario {
-            Scenario::Bw if case.params.size_bytes == 0 => Metric::MessagesPerSec,
+            Scenario::Bw if case.params.traffic.size_bytes == 0 => Metric::MessagesPerSec,
             Scenario::Bw => Metric::GbitsPerSec,
             _ => Metric::P50,
         };
         Self {
             ranks: ranks as usize,
             metric,
-            size_bytes: case.params.size_bytes,
+            size_bytes: case.params.traffic.size_bytes,
             cells: vec![FlowTotals::default(); (ranks as usize).pow(2)],
         }
     }
@@ -56,7 +56,7 @@ impl FlowMatrix {
         if let Some(figure) = outcome.figure(self.metric).filter(|_| outcome.is_ok()) {
             cell.sum += figure as f32;
             cell.runs += 1;
-            self.size_bytes = outcome.params.size_bytes;
+            self.size_bytes = outcome.params.traffic.size_bytes;
             cell.rate_sum += outcome.flow.messages_per_sec.unwrap_or(0.0) as f32;
         }
     }

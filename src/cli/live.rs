@@ -39,7 +39,7 @@ struct BarSegment {
 }
 
 fn weight(case: &Case) -> u64 {
-    if case.params.iters.is_some() { 1000 } else { case.expected_time().as_millis().max(1) as u64 }
+    if case.params.length.iters.is_some() { 1000 } else { case.expected_time().as_millis().max(1) as u64 }
 }
 
 impl Bar {
@@ -131,7 +131,7 @@ impl Observer for Live {
             if let Ok(mut segment) = segment.lock() {
                 *segment = BarSegment { start: segment.start + segment.width, width: weight(case), copying };
             }
-            bar.set_message(format!("{}, {}", printable(&case.name), format_size(case.params.size_bytes)));
+            bar.set_message(format!("{}, {}", printable(&case.name), format_size(case.params.traffic.size_bytes)));
         }
     }
 

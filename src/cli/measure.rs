@@ -12,7 +12,7 @@ use crate::error::{Result, usage};
 use crate::host::console;
 use crate::host::signals;
 use crate::plan::options::CaseOptions;
-use crate::plan::workload::options::Quorum;
+use crate::plan::workload::options::QuorumOptions;
 use crate::plan::{Case, Plan, Scenario};
 use crate::report::{Journal, Report};
 use crate::runner::ssh::{self, Login};
@@ -214,7 +214,7 @@ pub struct Replicate {
     #[arg(value_parser = Address::parse, value_name = "HOST", conflicts_with = "local")]
     hosts: Vec<Address>,
     #[command(flatten)]
-    options: Quorum,
+    options: QuorumOptions,
     #[command(flatten)]
     own: OwnServer,
     #[command(flatten)]

@@ -8,7 +8,7 @@ use crate::control::Address;
 use crate::error::{Result, usage};
 use crate::host::launcher::{self, Membership};
 use crate::host::{facts, signals};
-use crate::plan::options::{CaseOptions, Transfer};
+use crate::plan::options::{CaseOptions, TransferOptions};
 use crate::plan::{Pattern, Plan, Scenario};
 use crate::runner::mesh::MeshConfig;
 use crate::units::parse_percent;
@@ -24,9 +24,9 @@ pub struct Mesh {
 #[derive(Subcommand)]
 enum What {
     /// Latency between the ranks
-    Lat(Everywhere<Transfer>),
+    Lat(Everywhere<TransferOptions>),
     /// Bandwidth between the ranks
-    Bw(Everywhere<Transfer>),
+    Bw(Everywhere<TransferOptions>),
     /// A suite of lat and bw cases
     Run(Everywhere<SuiteChoice>),
 }
@@ -89,7 +89,7 @@ fn own_device(list: &str, membership: Membership) -> Result<String> {
 
 impl Mesh {
     pub fn run(self) -> Result<()> {
-        let plain = |command: Everywhere<Transfer>, scenario| {
+        let plain = |command: Everywhere<TransferOptions>, scenario| {
             Ok((Plan::new(None, command.cases.cases(scenario)?)?, command.connection, command.output))
         };
         let (plan, mut connection, output) = match self.what {

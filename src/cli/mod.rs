@@ -25,9 +25,9 @@ use self::measure::Measure;
 use crate::error::Result;
 use crate::host::console;
 use crate::plan::Scenario;
-use crate::plan::load::{Capacity, Load};
-use crate::plan::options::Transfer;
-use crate::plan::workload::options::{CopyOptions, Failover, Getput, Migrate};
+use crate::plan::load::{CapacityOptions, LoadOptions};
+use crate::plan::options::TransferOptions;
+use crate::plan::workload::options::{CopyOptions, FailoverOptions, GetputOptions, MigrateOptions};
 use crate::report::Report;
 
 const EXAMPLES: &str = "\
@@ -56,25 +56,25 @@ enum Command {
     /// Is this path healthy? If not, why?
     Check(check::Check),
     /// Measure latency, one message at a time
-    Lat(Measure<Transfer>),
+    Lat(Measure<TransferOptions>),
     /// Measure bandwidth with a full queue, and latency under that load
-    Bw(Measure<Transfer>),
+    Bw(Measure<TransferOptions>),
     /// Offer messages at a steady rate, and measure latency from when each was due
-    Load(Measure<Load>),
+    Load(Measure<LoadOptions>),
     /// Find the highest rate that meets a latency objective
-    Capacity(Measure<Capacity>),
+    Capacity(Measure<CapacityOptions>),
     /// Run a suite of cases into one report
     Run(run::Run),
     /// Workload: migrate a virtual machine's memory
-    Migrate(Measure<Migrate>),
+    Migrate(Measure<MigrateOptions>),
     /// Workload: get or put advertised buffers, against a plain send
-    Getput(Measure<Getput>),
+    Getput(Measure<GetputOptions>),
     /// Workload: copy a file, or bytes, through a ring of slots
     Copy(Measure<CopyOptions>),
     /// Workload: replicate each round, and wait for a quorum
     Quorum(measure::Replicate),
     /// Workload: move write permission to a new leader
-    Failover(Measure<Failover>),
+    Failover(Measure<FailoverOptions>),
     /// Test many hosts at once, under srun or mpirun
     Mesh(Box<mesh::Mesh>),
     /// List this host's ports, GIDs and limits
@@ -178,6 +178,19 @@ mod tests {
         }
         assert!(OPENED.load(Ordering::Relaxed) >= 24);
         assert_eq!(ALLOCATIONS.load(Ordering::Relaxed), 0);
+    }
+
+    #[test]
+    fn the_usage_page_names_every_option_of_the_measuring_commands() {
+        let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/usage.md")).unwrap();
+        let words: Vec<_> = page.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
+        let cli = super::Cli::command();
+        let measuring = ["lat", "bw", "load", "capacity", "run", "migrate", "getput", "copy", "quorum", "failover"];
+        for name in measuring {
+            let flags = cli.find_subcommand(name).unwrap().get_arguments().filter_map(clap::Arg::get_long);
+            let missing: Vec<_> = flags.filter(|flag| !words.contains(&format!("--{flag}").as_str())).collect();
+            assert!(missing.is_empty(), "docs/usage.md leaves out these options of {name}: {missing:?}");
+        }
     }
 
     #[test]

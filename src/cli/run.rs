@@ -108,7 +108,7 @@ fn preview(plan: &Plan, report: &Report) -> String {
         .collect();
     let seconds: f64 = runs.iter().map(|case| (case.expected_time() + SET_UP).as_secs_f64()).sum();
     let time = format_duration(Duration::from_secs(seconds.ceil() as u64));
-    let estimate = match runs.iter().filter(|case| case.params.iters.is_some()).count() {
+    let estimate = match runs.iter().filter(|case| case.params.length.iters.is_some()).count() {
         0 => format!("about {time}"),
         counted => format!("at least {time}: {counted} of them end by count, so their time depends on the link"),
     };

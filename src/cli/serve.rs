@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::host::console::note;
 use crate::host::cpu::Cores;
 use crate::host::{facts, signals};
-use crate::plan::options::count;
+use crate::plan::values::count;
 use crate::runner::{Event, Server};
 use crate::scenario::{FileStore, ServerLimits};
 use crate::units::{Parsed, Sweep, format_bytes, format_duration, join, parse_cpus, parse_duration, parse_size};

@@ -7,6 +7,7 @@ use super::shm::{self, ShmDevice};
 use super::verbs::VerbsDevice;
 use super::*;
 
+const PATH: PathAttr = PathAttr { service_level: 0, traffic_class: 0, flow_label: 0, qp_timeout: 14, retry_count: 7 };
 const LEN: usize = 8192;
 const ALL: AccessFlags = AccessFlags { read: true, write: true, atomic: true, ..AccessFlags::LOCAL };
 
@@ -46,8 +47,7 @@ impl<D: Device> Rig<D> {
         let memories =
             [AccessFlags::LOCAL, region_access].map(|access| device.region(LEN, Pages::Normal, access).unwrap());
         let [near, far] = memories.map(|memory| End { queues: device.create_queues(&spec).unwrap(), memory });
-        let path =
-            QpPath { peer: device.endpoint().clone(), mtu: 1024, outstanding_reads: 1, settings: Default::default() };
+        let path = QpPath { peer: device.endpoint().clone(), mtu: 1024, outstanding_reads: 1, settings: PATH };
         let mut rig = Self { near, far, path };
         rig.near.memory.buffer().write(0, &(0..LEN).map(|at| (at % 251 + 1) as u8).collect::<Vec<_>>());
         rig.connect();
@@ -161,12 +161,8 @@ fn only_a_solicited_message_wakes_such_a_sleeper<D: Device>(device: &D) {
 fn rdma_cm_rejects_strangers_and_agrees_on_the_lower_read_depth(device: &VerbsDevice) {
     let address = device.endpoint().gid.as_ref().unwrap().ip();
     let [mut near, mut far] = [(); 2].map(|()| device.create_queues(&QpSpec::reliable(1, 1, 1, ALL)).unwrap());
-    let path = |outstanding_reads| QpPath {
-        peer: device.endpoint().clone(),
-        mtu: 2048,
-        outstanding_reads,
-        settings: Default::default(),
-    };
+    let path =
+        |outstanding_reads| QpPath { peer: device.endpoint().clone(), mtu: 2048, outstanding_reads, settings: PATH };
     let time_limit = || Patience { timeout: Duration::from_secs(20), check: &|| Ok(()) };
     let doorway = far.listen(address).unwrap();
     std::thread::scope(|scope| {

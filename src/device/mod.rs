@@ -17,7 +17,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::counters::{CounterKind, Counters, counter_change};
@@ -172,23 +171,15 @@ pub struct QpPath {
     pub peer: Endpoint,
     pub mtu: u32,
     pub outstanding_reads: u8,
-    pub settings: PathParams,
+    pub settings: PathAttr,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct PathParams {
+/// The attributes of a path that the user may set.
+#[derive(Clone, Copy, Debug)]
+pub struct PathAttr {
     pub service_level: u8,
     pub traffic_class: u8,
     pub flow_label: u32,
-    pub pkey_index: u16,
-    /// An acknowledgement is awaited for 4.096 µs times 2 to this power.
     pub qp_timeout: u8,
     pub retry_count: u8,
-}
-
-impl Default for PathParams {
-    fn default() -> Self {
-        Self { service_level: 0, traffic_class: 0, flow_label: 0, pkey_index: 0, qp_timeout: 14, retry_count: 7 }
-    }
 }

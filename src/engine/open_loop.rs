@@ -90,19 +90,19 @@ impl OpenLoop {
         let (scheduled, span) = params.schedule(length)?;
         let clock = Clock::get();
         let parts = params.parts();
-        let mut random = fastrand::Rng::with_seed(params.seed.unwrap_or(0) ^ u64::from(place) << 40);
-        let spacing = params.arrivals.unwrap_or(Spacing::Uniform);
+        let mut random = fastrand::Rng::with_seed(params.load.seed.unwrap_or(0) ^ u64::from(place) << 40);
+        let spacing = params.load.arrivals.unwrap_or(Spacing::Uniform);
         let phase = f64::from(place) / f64::from(params.senders());
         let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, random.u64(..))
-            .in_bursts(params.burst.unwrap_or(1).into());
-        let bits = params.depth.next_power_of_two().ilog2();
+            .in_bursts(params.load.burst.unwrap_or(1).into());
+        let bits = params.traffic.depth.next_power_of_two().ilog2();
         let in_flight = InFlight {
             clock,
             total_weight: parts.iter().map(|part| u64::from(part.weight)).sum(),
-            inline_bytes: params.inline_bytes.unwrap_or(0).into(),
+            inline_bytes: params.traffic.inline_bytes.unwrap_or(0).into(),
             random,
             bits,
-            entries: vec![(Ticks::MAX, 0); (params.qps as usize) << bits].into(),
+            entries: vec![(Ticks::MAX, 0); (params.traffic.qps as usize) << bits].into(),
             part_results: vec![PartResult::default(); parts.len()],
             parts,
         };

@@ -11,7 +11,7 @@ use crate::control::Address;
 use crate::device::Transport;
 use crate::error::{Result, usage};
 use crate::perftest::Program;
-use crate::plan::options::{count, parse_name};
+use crate::plan::values::{count, parse_name};
 use crate::units::{Parsed, Sweep, parse_cpus, parse_duration, parse_positive, parse_size};
 
 /// How flags that are refused begin, and what they are for.

@@ -36,12 +36,12 @@ impl ResultLayout<'_> {
     }
 
     fn is_timed(&self) -> bool {
-        self.outcome.params.iters.is_none()
+        self.outcome.params.length.iters.is_none()
     }
 
     fn title(&self) -> String {
         let params = &self.outcome.params;
-        let verb = match params.op {
+        let verb = match params.traffic.op {
             Opcode::Send => "Send",
             Opcode::SendImm => "Send_imm",
             Opcode::Write => "RDMA_Write",
@@ -50,7 +50,7 @@ impl ResultLayout<'_> {
             Opcode::FetchAdd => "Atomic FETCH_AND_ADD",
             Opcode::CmpSwap => "Atomic CMP_AND_SWAP",
         };
-        let manner = [(params.bidirectional, " Bidirectional"), (params.post_list > 1, " Post List")];
+        let manner = [(params.run.bidirectional, " Bidirectional"), (params.traffic.post_list > 1, " Post List")];
         let manner: String = manner.into_iter().filter_map(|(applies, word)| applies.then_some(word)).collect();
         format!("{verb}{manner} {} Test", if self.is_lat() { "Latency" } else { "BW" })
     }
@@ -64,22 +64,26 @@ impl ResultLayout<'_> {
         let mut settings = vec![
             ("Dual-port       ", "Dual_port", json!("OFF")),
             ("Device         ", "Device", json!(device.name)),
-            ("Number of qps   ", "Number_of_qps", json!(params.qps)),
+            ("Number of qps   ", "Number_of_qps", json!(params.traffic.qps)),
             ("Transport type ", "Transport_type", json!("IB")),
-            ("Connection type ", "Connection_type", json!(params.transport.to_string().to_uppercase())),
-            ("Using SRQ      ", "Using_SRQ", json!(switch(params.srq))),
-            ("PCIe relax order", "PCIe_relax_order", json!(switch(params.relaxed_ordering))),
+            ("Connection type ", "Connection_type", json!(params.traffic.transport.to_string().to_uppercase())),
+            ("Using SRQ      ", "Using_SRQ", json!(switch(params.queues.srq))),
+            ("PCIe relax order", "PCIe_relax_order", json!(switch(params.memory.relaxed_ordering))),
             ("ibv_wr* API     ", "ibv_wr_API", json!("OFF")),
-            ("TX depth        ", "TX_depth", json!(params.depth)),
-            ("Post List       ", "Post_List", json!((params.post_list > 1).then_some(params.post_list))),
-            ("CQ Moderation   ", "CQ_Moderation", json!(params.signal_every.filter(|_| !self.is_lat()))),
-            ("Mtu             ", "Mtu", json!(params.mtu_bytes)),
+            ("TX depth        ", "TX_depth", json!(params.traffic.depth)),
+            (
+                "Post List       ",
+                "Post_List",
+                json!((params.traffic.post_list > 1).then_some(params.traffic.post_list)),
+            ),
+            ("CQ Moderation   ", "CQ_Moderation", json!(params.traffic.signal_every.filter(|_| !self.is_lat()))),
+            ("Mtu             ", "Mtu", json!(params.traffic.mtu_bytes)),
             ("Link type       ", "Link_type", json!(link)),
             ("GID index       ", "GID_index", json!(device.gid_index)),
-            ("Max inline data ", "Max_inline_data", json!(params.inline_bytes)),
-            ("Outstand reads  ", "Outstand_reads", json!(params.outstanding_reads)),
-            ("rdma_cm QPs\t ", "rdma_cm_QPs", json!(switch(params.rdma_cm))),
-            ("Data ex. method ", "Data_ex_method", json!(if params.rdma_cm { "rdma_cm" } else { "Ethernet" })),
+            ("Max inline data ", "Max_inline_data", json!(params.traffic.inline_bytes)),
+            ("Outstand reads  ", "Outstand_reads", json!(params.queues.outstanding_reads)),
+            ("rdma_cm QPs\t ", "rdma_cm_QPs", json!(switch(params.path.rdma_cm))),
+            ("Data ex. method ", "Data_ex_method", json!(if params.path.rdma_cm { "rdma_cm" } else { "Ethernet" })),
         ];
         settings.retain(|(.., value)| !value.is_null());
         settings
@@ -139,12 +143,12 @@ impl ResultLayout<'_> {
     /// The best tenth of the run.
     fn peak(&self) -> f64 {
         let Outcome { intervals, params, flow, .. } = self.outcome;
-        if self.flags.no_peak || params.iters.is_none_or(|iters| iters > MOST_ITERS_FOR_PEAK) {
+        if self.flags.no_peak || params.length.iters.is_none_or(|iters| iters > MOST_ITERS_FOR_PEAK) {
             return 0.0;
         }
         let tenths = intervals.chunks(intervals.len().div_ceil(10).max(1)).map(|tenth| {
             let total = |figure: fn(&crate::stats::Interval) -> u64| tenth.iter().map(figure).sum::<u64>() as f64;
-            total(|bin| bin.messages) * params.size_bytes as f64 * 8.0 / total(|bin| bin.elapsed_ns).max(1.0)
+            total(|bin| bin.messages) * params.traffic.size_bytes as f64 * 8.0 / total(|bin| bin.elapsed_ns).max(1.0)
         });
         self.in_unit(tenths.fold(flow.gbits_per_sec.unwrap_or(0.0), f64::max))
     }
@@ -192,7 +196,7 @@ impl ResultLayout<'_> {
     }
 
     fn row(&self) -> String {
-        let size = self.outcome.params.size_bytes;
+        let size = self.outcome.params.traffic.size_bytes;
         let count = self.iterations();
         let row = match self.figures().into_iter().map(|(_, value)| value).collect::<Vec<_>>()[..] {
             [peak, mean, rate] if self.flags.report_gbits && mean < 0.1 => {
@@ -244,7 +248,7 @@ impl ResultLayout<'_> {
         let settings = self.settings().into_iter().map(|(_, key, value)| (key.into(), value));
         let info: Map<_, _> =
             [("test".into(), json!(self.title().replace(' ', "_")))].into_iter().chain(settings).collect();
-        let counts = [("MsgSize", self.outcome.params.size_bytes), ("n_iterations", self.iterations())];
+        let counts = [("MsgSize", self.outcome.params.traffic.size_bytes), ("n_iterations", self.iterations())];
         let figures = self.figures().into_iter().chain(self.flags.cpu_util.then_some(("CPU_util", self.host_busy)));
         let figures = figures.map(|(key, value)| (key.into(), json!((value * 1e6).round() / 1e6)));
         let results: Map<_, _> =

@@ -109,18 +109,25 @@ impl Observer for Printer<'_> {
             self.printed = self.printed.clone().and(self.print(outcome));
         } else if let Some(reason) = outcome.error.as_ref().filter(|_| outcome.status == crate::report::Status::Skipped)
         {
-            console::note(&format!("note: {} bytes skipped: {reason}", outcome.params.size_bytes));
+            console::note(&format!("note: {} bytes skipped: {reason}", outcome.params.traffic.size_bytes));
         }
     }
 }
 
 fn note_other_settings(plan: &Plan, outcome: &Outcome) {
     let essence = |params: &Params| {
-        (params.op, params.transport, params.depth, params.qps, params.bidirectional, params.length())
+        (
+            params.traffic.op,
+            params.traffic.transport,
+            params.traffic.depth,
+            params.traffic.qps,
+            params.run.bidirectional,
+            params.length(),
+        )
     };
     let is_same = |case: &Case| {
         essence(&case.params) == essence(&outcome.params)
-            && (case.size_is_default || case.params.size_bytes == outcome.params.size_bytes)
+            && (case.size_is_default || case.params.traffic.size_bytes == outcome.params.traffic.size_bytes)
     };
     if !plan.cases.iter().any(is_same) {
         console::note("note: the client's flags differ from this end's, and the client's are used");

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::device::Opcode;
 use crate::plan::Scenario;
-use crate::plan::options::parse_name;
+use crate::plan::values::parse_name;
 use crate::units::Parsed;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::Program;
 use super::flags::{Atomic, Figure, Flags};
-use crate::device::{Opcode, PathParams};
+use crate::device::Opcode;
 use crate::error::{Result, require};
 use crate::host::cpu::cores_of_node;
+use crate::plan::PathParams;
 use crate::plan::{Case, Limit, Metric, Params, Plan, Relation, Scenario, Spacing, Wait};
+use crate::plan::{LoadParams, MemoryParams, QueueParams, RunParams, TrafficParams, TuningParams};
 use crate::units::Length;
 
 pub const MEBIBYTE: f64 = 1_048_576.0;
@@ -92,38 +94,56 @@ impl Flags {
         });
         let receives = |given: Option<u32>, usual| given.or(op.consumes_receive().then_some(usual));
         let mut params = Params {
-            op,
-            transport: self.connection,
-            size_bytes,
-            depth,
-            signal_every: self.cq_mod.or(usual_signaling),
-            mtu_bytes: self.mtu,
-            post_list: self.post_list,
-            inline_bytes: self.inline_size,
-            qps: self.qp,
-            bidirectional: self.bidirectional,
-            reversed: self.reversed,
-            wait: if self.events { Wait::Event } else { Wait::Poll },
-            verify: self.data_validation,
-            cpus: self.cores()?.unwrap_or_default(),
-            outstanding_reads: self.outs,
-            recv_depth: receives(self.rx_depth, 512),
-            recv_post_list: receives(self.recv_post_list, 1),
-            srq: self.use_srq,
-            hugepages: self.use_hugepages,
-            odp: self.odp,
-            // A write's arrival is seen in its last byte, which must not overtake the others.
-            relaxed_ordering: !(self.disable_pcie_relaxed || is_lat && op == Opcode::Write),
-            rdma_cm: self.rdma_cm || self.com_rdma_cm,
-            region_per_qp: self.mr_per_qp,
-            poll_batch: self.cqe_poll,
-            gap_ns: self.latency_gap.map(|micros| u64::from(micros) * 1000),
-            keep_samples: self.lists_samples(),
-            // perftest limits each direction, and an open loop's rate is that of both.
-            rate_per_sec: rate_per_sec.map(|rate| rate * if self.bidirectional { 2.0 } else { 1.0 }),
-            arrivals: rate_per_sec.map(|_| Spacing::Uniform),
-            burst: rate_per_sec.map(|_| self.burst_size.unwrap_or(depth)),
+            traffic: TrafficParams {
+                op,
+                transport: self.connection,
+                size_bytes,
+                depth,
+                signal_every: self.cq_mod.or(usual_signaling),
+                mtu_bytes: self.mtu,
+                post_list: self.post_list,
+                inline_bytes: self.inline_size,
+                qps: self.qp,
+                ..Default::default()
+            },
+            run: RunParams {
+                bidirectional: self.bidirectional,
+                reversed: self.reversed,
+                wait: if self.events { Wait::Event } else { Wait::Poll },
+                verify: self.data_validation,
+                cpus: self.cores()?.unwrap_or_default(),
+                ..Default::default()
+            },
+            queues: QueueParams {
+                outstanding_reads: self.outs,
+                recv_depth: receives(self.rx_depth, 512),
+                recv_post_list: receives(self.recv_post_list, 1),
+                srq: self.use_srq,
+                ..Default::default()
+            },
+            memory: MemoryParams {
+                hugepages: self.use_hugepages,
+                odp: self.odp,
+                // A write's arrival is seen in its last byte, which must not overtake the others.
+                relaxed_ordering: !(self.disable_pcie_relaxed || is_lat && op == Opcode::Write),
+                ..Default::default()
+            },
+
+            tuning: TuningParams {
+                region_per_qp: self.mr_per_qp,
+                poll_batch: self.cqe_poll,
+                gap_ns: self.latency_gap.map(|micros| u64::from(micros) * 1000),
+                keep_samples: self.lists_samples(),
+            },
+            load: LoadParams {
+                // perftest limits each direction, and an open loop's rate is that of both.
+                rate_per_sec: rate_per_sec.map(|rate| rate * if self.bidirectional { 2.0 } else { 1.0 }),
+                arrivals: rate_per_sec.map(|_| Spacing::Uniform),
+                burst: rate_per_sec.map(|_| self.burst_size.unwrap_or(depth)),
+                ..Default::default()
+            },
             path: PathParams {
+                rdma_cm: self.rdma_cm || self.com_rdma_cm,
                 service_level: self.sl,
                 traffic_class: self.tclass.or(self.tos).unwrap_or(0),
                 flow_label: self.flow_label,

@@ -6,7 +6,9 @@ use clap::{Args, ValueEnum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::options::{CaseGrid, CaseOptions, VerbOptions, count, parse_op};
+use super::options::{CaseGrid, CaseOptions, SharedOptions};
+use super::params::scope;
+use super::values::{count, parse_op};
 use super::{Case, Limit, Params, Scenario};
 use crate::device::Opcode;
 use crate::error::{Result, require};
@@ -32,9 +34,9 @@ pub struct Part {
 }
 
 /// A verb, perhaps its size, and its weight.
-type Typed = (Opcode, Option<u64>, u32);
+type WrittenPart = (Opcode, Option<u64>, u32);
 
-fn mixes(text: &str) -> Parsed<Sweep<Vec<Typed>>> {
+fn mixes(text: &str) -> Parsed<Sweep<Vec<WrittenPart>>> {
     let part = |text: &str| {
         let mut fields = text.splitn(3, ':').map(str::trim);
         let op = parse_op(fields.next().unwrap_or_default())?;
@@ -67,43 +69,37 @@ fn objectives(text: &str) -> Parsed<Sweep<Limit>> {
     })
 }
 
-#[derive(Args, Clone, Debug)]
-pub struct Offering {
+#[derive(Args, Clone)]
+pub struct OpenLoopOptions {
     /// A verb, or a mix of VERB:SIZE:WEIGHT such as read:4K:7+write:64:3; takes a list
     #[arg(value_parser = mixes)]
-    op: Sweep<Vec<Typed>>,
-    /// How messages are spaced [default: poisson]
-    #[arg(long, ignore_case = true)]
-    arrivals: Option<Spacing>,
-    /// Let uniform arrivals come this many at a time
-    #[arg(long, value_parser = count, value_name = "N")]
-    burst: Option<u32>,
-    /// Seeds the arrivals and the mix; each repeat takes the next [default: 1]
-    #[arg(long, value_name = "N")]
-    seed: Option<u32>,
+    op: Sweep<Vec<WrittenPart>>,
     #[command(flatten)]
-    options: VerbOptions,
+    options: SharedOptions<{ scope::VERBS | scope::OPEN_LOOP }>,
 }
 
-impl Offering {
+impl OpenLoopOptions {
     fn grid(&self, scenario: Scenario) -> Result<CaseGrid> {
         let mut cases = Vec::new();
         for mix in &self.op.0 {
-            let size = |size: u64| if self.options.sweeps.size.is_some() { size } else { DEFAULT_SIZE };
-            let mut grid = self.options.grid(scenario, &Sweep(vec![mix[0].0]))?;
+            let size = |size: u64| if self.options.has_size() { size } else { DEFAULT_SIZE };
+            let mut grid = self.options.verb_grid(scenario, &Sweep(vec![mix[0].0]))?;
             let takes_size = mix.iter().any(|(op, size, _)| size.is_none() && (mix.len() == 1 || !op.is_atomic()));
-            require!(takes_size || self.options.sweeps.size.is_none(), "the mix gives every size; leave out --size");
+            require!(takes_size || !self.options.has_size(), "the mix gives every size; leave out --size");
             for Case { name, params, size_is_default, .. } in &mut grid.0 {
-                let part = |&(op, own, weight): &Typed| {
+                let part = |&(op, own, weight): &WrittenPart| {
                     let is_fixed = op.is_atomic() && (mix.len() > 1 || *size_is_default);
-                    Part { op, size_bytes: own.unwrap_or(if is_fixed { 8 } else { size(params.size_bytes) }), weight }
+                    Part {
+                        op,
+                        size_bytes: own.unwrap_or(if is_fixed { 8 } else { size(params.traffic.size_bytes) }),
+                        weight,
+                    }
                 };
                 let parts: Vec<_> = mix.iter().map(part).collect();
-                params.size_bytes = parts.iter().map(|part| part.size_bytes).max().unwrap_or(0);
-                params.mix = if parts.len() > 1 { parts } else { Vec::new() };
-                params.arrivals = Some(self.arrivals.unwrap_or(Spacing::Poisson));
-                params.burst = self.burst;
-                params.seed = Some(self.seed.unwrap_or(1).into());
+                params.traffic.size_bytes = parts.iter().map(|part| part.size_bytes).max().unwrap_or(0);
+                params.load.mix = if parts.len() > 1 { parts } else { Vec::new() };
+                params.load.arrivals.get_or_insert(Spacing::Poisson);
+                params.load.seed.get_or_insert(1);
                 *name = scenario.title(params);
                 *size_is_default = *size_is_default && takes_size;
             }
@@ -114,42 +110,42 @@ impl Offering {
     }
 }
 
-#[derive(Args, Clone, Debug)]
-pub struct Load {
+#[derive(Args, Clone)]
+pub struct LoadOptions {
     /// Messages a second (100k) or bandwidth (40Gbit/s), over all threads; takes a list or a doubling range
     #[arg(long, value_parser = rates, required = true)]
     rate: Sweep<Rate>,
     #[command(flatten)]
-    offering: Offering,
+    open_loop: OpenLoopOptions,
 }
 
-impl CaseOptions for Load {
+impl CaseOptions for LoadOptions {
     fn cases(&self, scenario: Scenario) -> Result<Vec<Case>> {
         let set_rate = |case: &mut Case, rate| {
             case.size_is_default &= matches!(rate, Rate::Messages(_));
-            case.params.rate_per_sec = Some(match rate {
+            case.params.load.rate_per_sec = Some(match rate {
                 Rate::Messages(rate) => rate,
                 Rate::Bits(bits) => (bits / 8.0 / case.params.mean_size()).min(f64::MAX),
             });
         };
-        Ok(self.offering.grid(scenario)?.sweep(Some(&self.rate), set_rate)?.0)
+        Ok(self.open_loop.grid(scenario)?.sweep(Some(&self.rate), set_rate)?.0)
     }
 }
 
-#[derive(Args, Clone, Debug)]
-pub struct Capacity {
+#[derive(Args, Clone)]
+pub struct CapacityOptions {
     /// The latency to stay within, as in p99=50us; may be a list, or be repeated
     #[arg(long, value_parser = objectives, required = true, value_name = "OBJECTIVE")]
     slo: Vec<Sweep<Limit>>,
     #[command(flatten)]
-    offering: Offering,
+    open_loop: OpenLoopOptions,
 }
 
-impl CaseOptions for Capacity {
+impl CaseOptions for CapacityOptions {
     fn cases(&self, scenario: Scenario) -> Result<Vec<Case>> {
-        let mut cases = self.offering.grid(scenario)?.0;
+        let mut cases = self.open_loop.grid(scenario)?.0;
         let slo: Vec<_> = self.slo.iter().flat_map(|list| list.0.clone()).collect();
-        cases.iter_mut().for_each(|case| case.params.slo.clone_from(&slo));
+        cases.iter_mut().for_each(|case| case.params.load.slo.clone_from(&slo));
         Ok(cases)
     }
 }
@@ -157,15 +153,15 @@ impl CaseOptions for Capacity {
 impl Params {
     /// The kinds of message: those of the mix, or the one.
     pub fn parts(&self) -> Vec<Part> {
-        if self.mix.is_empty() {
-            vec![Part { op: self.op, size_bytes: self.size_bytes, weight: 1 }]
+        if self.load.mix.is_empty() {
+            vec![Part { op: self.traffic.op, size_bytes: self.traffic.size_bytes, weight: 1 }]
         } else {
-            self.mix.clone()
+            self.load.mix.clone()
         }
     }
 
     pub fn any_op(&self, is: impl Fn(Opcode) -> bool) -> bool {
-        is(self.op) || self.mix.iter().any(|part| is(part.op))
+        is(self.traffic.op) || self.load.mix.iter().any(|part| is(part.op))
     }
 
     fn mean_size(&self) -> f64 {
@@ -176,14 +172,14 @@ impl Params {
 
     /// The threads, of both ends, that share the rate.
     pub fn senders(&self) -> u32 {
-        self.threads.saturating_mul(1 + u32::from(self.bidirectional))
+        self.traffic.threads.saturating_mul(1 + u32::from(self.run.bidirectional))
     }
 
     /// The messages that each sender has in its schedule, and the time that they span.
     pub fn schedule(&self, length: Length) -> Option<(u64, Duration)> {
-        let rate = self.rate_per_sec? / f64::from(self.senders());
+        let rate = self.load.rate_per_sec? / f64::from(self.senders());
         let count = match length {
-            Length::Count(count) => count.saturating_mul(self.qps.into()),
+            Length::Count(count) => count.saturating_mul(self.traffic.qps.into()),
             Length::Time(time) => (rate * time.as_secs_f64()).round() as u64,
         };
         Some((count, Duration::try_from_secs_f64((count as f64 / rate).min(1e9)).ok()?))
@@ -192,19 +188,28 @@ impl Params {
 
 pub(super) fn check(scenario: Scenario, params: &Params) -> Result<()> {
     if !scenario.is_open_loop() {
-        require!(params.mix.is_empty() && params.rate_per_sec.is_none(), "only load and capacity take a mix or a rate");
+        require!(
+            params.load.mix.is_empty() && params.load.rate_per_sec.is_none(),
+            "only load and capacity take a mix or a rate"
+        );
         return Ok(());
     }
     let because = "an open loop posts each message when it is due, and times them all";
     require!(
-        params.post_list == 1 && params.signal_every.is_none_or(|every| every == 1),
+        params.traffic.post_list == 1 && params.traffic.signal_every.is_none_or(|every| every == 1),
         "{because}; leave out -l and -Q"
     );
-    require!(params.burst.is_none() || params.arrivals == Some(Spacing::Uniform), "--burst needs --arrivals uniform");
+    require!(
+        params.load.burst.is_none() || params.load.arrivals == Some(Spacing::Uniform),
+        "--burst needs --arrivals uniform"
+    );
     if scenario == Scenario::Capacity {
-        require!(params.iters.is_none(), "capacity tries each rate for a time; give --duration in place of --iters");
+        require!(
+            params.length.iters.is_none(),
+            "capacity tries each rate for a time; give --duration in place of --iters"
+        );
     } else {
-        let rate = params.rate_per_sec.unwrap_or(0.0);
+        let rate = params.load.rate_per_sec.unwrap_or(0.0);
         require!(
             rate > 0.0 && rate <= HIGHEST_RATE,
             "--rate must be above 0 and at most {}",
@@ -213,16 +218,18 @@ pub(super) fn check(scenario: Scenario, params: &Params) -> Result<()> {
         let is_empty = params.schedule(params.length()).is_none_or(|(count, _)| count == 0);
         require!(!is_empty, "at {}, no message would be due; raise --rate or --duration", format_rate(rate));
     }
-    if let [first, ..] = params.mix[..] {
-        require!(params.mix.len() <= MOST_PARTS, "a mix has at most {MOST_PARTS} parts");
-        let fits = |part: &Part| part.weight > 0 && part.size_bytes <= params.size_bytes;
-        require!(first.op == params.op && params.mix.iter().all(fits), "the mix does not fit the case");
+    if let [first, ..] = params.load.mix[..] {
+        require!(params.load.mix.len() <= MOST_PARTS, "a mix has at most {MOST_PARTS} parts");
+        let fits = |part: &Part| part.weight > 0 && part.size_bytes <= params.traffic.size_bytes;
+        require!(first.op == params.traffic.op && params.load.mix.iter().all(fits), "the mix does not fit the case");
         require!(
-            params.mix.iter().all(|part| !part.op.is_atomic() || part.size_bytes == 8),
+            params.load.mix.iter().all(|part| !part.op.is_atomic() || part.size_bytes == 8),
             "an atomic always moves 8 bytes"
         );
-        let is_plain =
-            params.transport.is_reliable() && !params.verify && params.sges == 1 && params.working_set_bytes.is_none();
+        let is_plain = params.traffic.transport.is_reliable()
+            && !params.run.verify
+            && params.queues.sges == 1
+            && params.memory.working_set_bytes.is_none();
         require!(
             is_plain,
             "a mix runs on rc, and without --verify, --sges or --working-set; run its parts alone for those"

@@ -9,6 +9,7 @@ mod pattern;
 mod role;
 mod rules;
 pub mod suite;
+pub mod values;
 pub mod workload;
 
 use std::fmt;
@@ -20,7 +21,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::limit::{Limit, Metric, Relation};
 pub use self::load::{HIGHEST_RATE, Part, Spacing};
-pub use self::params::{Params, Wait};
+pub use self::params::{
+    LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, TrafficParams, TuningParams, Wait,
+};
 pub use self::pattern::{Pair, Pattern};
 
 pub use self::role::Role;
@@ -131,7 +134,7 @@ impl Case {
     /// Each repeat draws other random numbers.
     pub fn for_repeat(&self, repeat: u32) -> Self {
         let mut case = self.clone();
-        case.params.seed = case.params.seed.map(|seed| seed + u64::from(repeat - 1));
+        case.params.load.seed = case.params.load.seed.map(|seed| seed + u64::from(repeat - 1));
         case
     }
 }

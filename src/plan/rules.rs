@@ -3,7 +3,7 @@
 //! The server applies the same rules to what a client sends, so nothing past here meets a value
 //! that they refuse.
 
-use super::{Case, Params, Scenario, Wait};
+use super::{Case, Params, Scenario, TrafficParams, Wait};
 use crate::device::{DeviceLimits, Opcode, Port, Transport};
 use crate::error::{Result, require};
 use crate::host::memory::CACHE_LINE;
@@ -30,19 +30,19 @@ pub struct Resolved {
 impl Case {
     /// Each message is answered by the peer's software.
     pub fn is_ping_pong(&self) -> bool {
-        self.scenario == Scenario::Lat && !self.params.op.fetches()
+        self.scenario == Scenario::Lat && !self.params.traffic.op.fetches()
     }
 
     /// Whether the client and the server each need a core.
     pub fn polling_ends(&self) -> [bool; 2] {
         let target_polls =
-            self.params.bidirectional || self.is_ping_pong() || self.params.any_op(Opcode::consumes_receive);
-        if self.params.reversed { [target_polls, true] } else { [true, target_polls] }
+            self.params.run.bidirectional || self.is_ping_pong() || self.params.any_op(Opcode::consumes_receive);
+        if self.params.run.reversed { [target_polls, true] } else { [true, target_polls] }
     }
 
     /// A ping-pong needs room for requests that are answered but not yet known to be complete.
     pub fn send_queue_depth(&self) -> u32 {
-        let Params { depth, signal_every, .. } = self.params;
+        let TrafficParams { depth, signal_every, .. } = self.params.traffic;
         if self.is_ping_pong() { depth.max(signal_every.unwrap_or(1)).saturating_mul(2) } else { depth }
     }
 
@@ -52,19 +52,19 @@ impl Case {
         check_verb(&self.params)?;
         super::load::check(self.scenario, &self.params)?;
         require!(
-            self.params.gap_ns.is_none() || self.scenario == Scenario::Lat,
+            self.params.tuning.gap_ns.is_none() || self.scenario == Scenario::Lat,
             "--gap is for lat; pace others with `load --rate`"
         );
         let workload = self.params.workload.as_ref();
         let fits = workload.map_or(!self.scenario.is_workload(), |workload| workload.scenario() == self.scenario);
         require!(fits, "the workload's settings do not fit the scenario");
         workload.map_or(Ok(()), |workload| workload.check(&self.params))?;
-        let Params { depth, post_list, .. } = self.params;
+        let TrafficParams { depth, post_list, .. } = self.params.traffic;
         require!(post_list <= depth, "--post-list {post_list} is above --depth {depth}, so no list would ever fit");
         if self.is_ping_pong() {
             return check_ping_pong(&self.params);
         }
-        let every = self.params.signal_every.unwrap_or(1);
+        let every = self.params.traffic.signal_every.unwrap_or(1);
         require!(
             every <= depth,
             "--signal-every {every} is above --depth {depth}: the queue would fill before any request asks for a \
@@ -93,22 +93,22 @@ impl Resolved {
         let params = &mut self.case.params;
         let mut note = |given: bool, option| self.idle_options.extend(given.then_some(option));
         if !params.any_op(|op| !op.fetches()) {
-            note(params.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
+            note(params.traffic.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
         }
         if !params.any_op(Opcode::fetches) {
-            note(params.outstanding_reads.take().is_some(), "--outstanding-reads");
+            note(params.queues.outstanding_reads.take().is_some(), "--outstanding-reads");
         }
         if !params.any_op(Opcode::consumes_receive) {
-            note(params.recv_depth.take().is_some(), "--recv-depth");
-            note(params.recv_post_list.take().is_some(), "--recv-post-list");
-            note(std::mem::take(&mut params.srq), "--srq");
+            note(params.queues.recv_depth.take().is_some(), "--recv-depth");
+            note(params.queues.recv_post_list.take().is_some(), "--recv-post-list");
+            note(std::mem::take(&mut params.queues.srq), "--srq");
         }
         if ports.iter().any(|port| port.is_simulated()) {
             let is_default = matches!(self.case.scenario, Scenario::Getput | Scenario::Copy);
-            note(std::mem::take(&mut params.rdma_cm) && !is_default, "--rdma-cm");
+            note(std::mem::take(&mut params.path.rdma_cm) && !is_default, "--rdma-cm");
         }
-        let usual = crate::device::PathParams::default();
-        if !params.transport.is_reliable() {
+        let usual = super::PathParams::default();
+        if !params.traffic.transport.is_reliable() {
             note(params.path.qp_timeout != usual.qp_timeout, "--qp-timeout");
             note(params.path.retry_count != usual.retry_count, "--retry-count");
         }
@@ -123,46 +123,57 @@ impl Resolved {
             self.chosen.extend(setting.is_none().then(|| key.to_owned()));
             *setting.get_or_insert(value)
         };
-        let mtu =
-            choose("mtu_bytes", &mut params.mtu_bytes, ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0));
-        let largest = match params.transport {
+        let mtu = choose(
+            "mtu_bytes",
+            &mut params.traffic.mtu_bytes,
+            ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0),
+        );
+        let largest = match params.traffic.transport {
             Transport::Ud => mtu,
             _ => 1 << least(|limits| limits.max_message_bytes.min(1 << 31) as u32).max(1).ilog2(),
         };
-        let shrinks = self.case.size_is_default && params.size_bytes > largest.into();
+        let shrinks = self.case.size_is_default && params.traffic.size_bytes > largest.into();
         if shrinks {
-            params.size_bytes = largest.into();
+            params.traffic.size_bytes = largest.into();
         }
         let is_plain = params.workload.is_none();
-        let every = match params.size_bytes {
+        let every = match params.traffic.size_bytes {
             _ if is_ping_pong => PING_PONG_SIGNAL_EVERY,
             size if size > 8192 || self.case.scenario != Scenario::Bw => 1,
-            _ => (params.depth / 4).clamp(1, 64).next_multiple_of(params.post_list).min(params.depth),
+            _ => (params.traffic.depth / 4)
+                .clamp(1, 64)
+                .next_multiple_of(params.traffic.post_list)
+                .min(params.traffic.depth),
         };
         if is_plain {
-            choose("signal_every", &mut params.signal_every, every);
+            choose("signal_every", &mut params.traffic.signal_every, every);
         }
         if params.any_op(Opcode::fetches) {
             let reads = least(|limits| limits.max_outstanding_reads).min(255);
-            choose("outstanding_reads", &mut params.outstanding_reads, reads);
+            choose("outstanding_reads", &mut params.queues.outstanding_reads, reads);
         }
         if is_plain && params.any_op(|op| !op.fetches()) {
             let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
-            choose("inline_bytes", &mut params.inline_bytes, inline);
+            choose("inline_bytes", &mut params.traffic.inline_bytes, inline);
         }
         if params.any_op(Opcode::consumes_receive) {
-            let in_flight = params.depth.saturating_mul(if params.srq { params.qps } else { 1 });
+            let in_flight = params.traffic.depth.saturating_mul(if params.queues.srq { params.traffic.qps } else { 1 });
             let mut ample = in_flight.saturating_mul(4).max(512);
-            if params.verify {
+            if params.run.verify {
                 // Checked receives each need memory of their own.
-                let affordable = (CHECKED_RECEIVE_BYTES / params.size_bytes.max(1) / u64::from(params.qps)) as u32;
+                let affordable =
+                    (CHECKED_RECEIVE_BYTES / params.traffic.size_bytes.max(1) / u64::from(params.traffic.qps)) as u32;
                 ample = affordable.clamp(in_flight.max(8).saturating_mul(2), ample);
             }
-            let most = least(if params.srq { |limits| limits.max_srq_depth } else { |limits| limits.max_depth });
+            let most = least(if params.queues.srq { |limits| limits.max_srq_depth } else { |limits| limits.max_depth });
             let most = most.min(least(|limits| limits.max_cq_entries));
-            let wanted = ample.max(params.recv_post_list.unwrap_or(1));
-            let depth = choose("recv_depth", &mut params.recv_depth, wanted.min(most));
-            choose("recv_post_list", &mut params.recv_post_list, if is_lat { 1 } else { (depth / 4).clamp(1, 16) });
+            let wanted = ample.max(params.queues.recv_post_list.unwrap_or(1));
+            let depth = choose("recv_depth", &mut params.queues.recv_depth, wanted.min(most));
+            choose(
+                "recv_post_list",
+                &mut params.queues.recv_post_list,
+                if is_lat { 1 } else { (depth / 4).clamp(1, 16) },
+            );
         }
         self.chosen.extend(shrinks.then(|| "size_bytes".to_owned()));
         if params.workload.as_ref().is_none_or(|workload| workload.has_length()) {
@@ -174,37 +185,45 @@ impl Resolved {
 
 fn check_ranges(params: &Params) -> Result<()> {
     let counts = [
-        ("--depth", Some(params.depth)),
-        ("--signal-every", params.signal_every),
-        ("--post-list", Some(params.post_list)),
-        ("--qps", Some(params.qps)),
-        ("--threads", Some(params.threads)),
-        ("--sges", Some(params.sges)),
-        ("--outstanding-reads", params.outstanding_reads),
-        ("--recv-depth", params.recv_depth),
-        ("--recv-post-list", params.recv_post_list),
-        ("--burst", params.burst),
+        ("--depth", Some(params.traffic.depth)),
+        ("--signal-every", params.traffic.signal_every),
+        ("--post-list", Some(params.traffic.post_list)),
+        ("--qps", Some(params.traffic.qps)),
+        ("--threads", Some(params.traffic.threads)),
+        ("--sges", Some(params.queues.sges)),
+        ("--outstanding-reads", params.queues.outstanding_reads),
+        ("--recv-depth", params.queues.recv_depth),
+        ("--recv-post-list", params.queues.recv_post_list),
+        ("--burst", params.load.burst),
     ];
     for (option, count) in counts {
         require!(count.is_none_or(|count| (1..=1 << 24).contains(&count)), "{option} must be from 1 to 16,777,216");
     }
-    require!(params.threads <= MOST_THREADS, "--threads must be {MOST_THREADS} or fewer");
-    require!(params.size_bytes <= 1 << 31, "--size is above 2 GiB, the most that one RDMA message holds");
-    require!(params.mtu_bytes.is_none_or(|mtu| MTUS.contains(&mtu)), "--mtu must be one of {}", join(MTUS, ", "));
-    require!(params.iters != Some(0) && params.duration_ns != Some(0), "a run cannot be empty");
+    require!(params.traffic.threads <= MOST_THREADS, "--threads must be {MOST_THREADS} or fewer");
+    require!(params.traffic.size_bytes <= 1 << 31, "--size is above 2 GiB, the most that one RDMA message holds");
+    require!(
+        params.traffic.mtu_bytes.is_none_or(|mtu| MTUS.contains(&mtu)),
+        "--mtu must be one of {}",
+        join(MTUS, ", ")
+    );
+    require!(params.length.iters != Some(0) && params.length.duration_ns != Some(0), "a run cannot be empty");
     let is_countable = |length| !matches!(length, Length::Count(count) if count > MOST_ITERS);
     require!(is_countable(params.length()) && is_countable(params.warmup()), "a count must be {MOST_ITERS} or less");
-    require!(params.poll_batch.is_none_or(|batch| (1..=4096).contains(&batch)), "--poll-batch must be from 1 to 4096");
-    require!(params.gap_ns.is_none_or(|nanos| nanos <= 1_000_000_000), "--gap must be a second or less");
-    let path = params.path;
+    require!(
+        params.tuning.poll_batch.is_none_or(|batch| (1..=4096).contains(&batch)),
+        "--poll-batch must be from 1 to 4096"
+    );
+    require!(params.tuning.gap_ns.is_none_or(|nanos| nanos <= 1_000_000_000), "--gap must be a second or less");
+    let path = &params.path;
     require!(path.service_level <= 15 && path.flow_label < 1 << 20, "the service level or flow label is out of range");
     require!(path.qp_timeout <= 31 && path.retry_count <= 7, "the queue pair's timeout or retry count is out of range");
-    if let (Some(list), Some(depth)) = (params.recv_post_list, params.recv_depth) {
+    if let (Some(list), Some(depth)) = (params.queues.recv_post_list, params.queues.recv_depth) {
         require!(list <= depth, "--recv-post-list {list} is above --recv-depth {depth}, so no list would ever fill");
     }
-    let least_set = params.size_bytes.max(1).next_multiple_of(CACHE_LINE as u64) * u64::from(params.qps);
+    let least_set =
+        params.traffic.size_bytes.max(1).next_multiple_of(CACHE_LINE as u64) * u64::from(params.traffic.qps);
     require!(
-        params.working_set_bytes.is_none_or(|bytes| bytes >= least_set),
+        params.memory.working_set_bytes.is_none_or(|bytes| bytes >= least_set),
         "--working-set must hold one message for each queue pair, which takes {}",
         format_size(least_set)
     );
@@ -212,48 +231,52 @@ fn check_ranges(params: &Params) -> Result<()> {
 }
 
 fn check_verb(params: &Params) -> Result<()> {
-    let Params { op, transport, size_bytes, sges, .. } = *params;
+    let TrafficParams { op, transport, size_bytes, .. } = params.traffic;
+    let sges = params.queues.sges;
     let carried = join(Opcode::ALL.into_iter().filter(|op| transport.carries(*op)), ", ");
     require!(transport.carries(op), "the {transport} transport cannot carry {op}, only {carried}; use -c rc");
     require!(
-        !op.is_atomic() || size_bytes == 8 || !params.mix.is_empty(),
+        !op.is_atomic() || size_bytes == 8 || !params.load.mix.is_empty(),
         "{op} always moves 8 bytes, not {size_bytes}; leave out --size"
     );
-    require!(!params.rdma_cm || transport.is_reliable(), "--rdma-cm connects rc only; leave it out for {transport}");
     require!(
-        !params.rdma_cm || params.path.pkey_index == 0,
+        !params.path.rdma_cm || transport.is_reliable(),
+        "--rdma-cm connects rc only; leave it out for {transport}"
+    );
+    require!(
+        !params.path.rdma_cm || params.path.pkey_index == 0,
         "rdma_cm takes the partition from the address; leave out --pkey-index"
     );
     require!(!op.is_atomic() || sges == 1, "{op} takes one buffer; leave out --sges");
     require!(sges == 1 || u64::from(sges) <= size_bytes, "{size_bytes} bytes cannot be split over --sges {sges}");
     require!(
-        !(params.bidirectional && params.reversed),
+        !(params.run.bidirectional && params.run.reversed),
         "--bidirectional already runs both ways; leave out --reversed"
     );
     Ok(())
 }
 
 fn check_ping_pong(params: &Params) -> Result<()> {
-    let op = params.op;
+    let op = params.traffic.op;
     require!(
-        !params.bidirectional,
+        !params.run.bidirectional,
         "`lat {op}` is a ping-pong, which already runs both ways; leave out --bidirectional"
     );
     if op == Opcode::Write {
         let because = "`lat write` sees a message arrive by polling its last byte";
-        require!(params.size_bytes > 0, "{because}, so --size must be at least 1; write-imm takes 0");
-        require!(params.wait == Wait::Poll, "{because}, and no event tells of it; use write-imm with --wait event");
-        require!(!params.relaxed_ordering, "{because}, which --relaxed-ordering may land first; use write-imm");
+        require!(params.traffic.size_bytes > 0, "{because}, so --size must be at least 1; write-imm takes 0");
+        require!(params.run.wait == Wait::Poll, "{because}, and no event tells of it; use write-imm with --wait event");
+        require!(!params.memory.relaxed_ordering, "{because}, which --relaxed-ordering may land first; use write-imm");
     }
-    if !params.transport.is_reliable() {
+    if !params.traffic.transport.is_reliable() {
         let because = "on uc and ud a ping-pong tells late answers from current ones by their last byte";
-        require!(params.size_bytes > 0, "{because}, so --size must be at least 1");
+        require!(params.traffic.size_bytes > 0, "{because}, so --size must be at least 1");
         require!(
-            params.depth == 1 && params.working_set_bytes.is_none(),
+            params.traffic.depth == 1 && params.memory.working_set_bytes.is_none(),
             "{because}; leave out --depth and --working-set"
         );
     }
-    let shares_receives = params.srq && op.consumes_receive() && params.qps > 1;
+    let shares_receives = params.queues.srq && op.consumes_receive() && params.traffic.qps > 1;
     require!(!shares_receives, "a ping-pong on a shared receive queue takes one queue pair a thread; use --threads");
     Ok(())
 }
@@ -266,26 +289,30 @@ fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
         require!(asked <= most, "{what} is {asked}, but {owner} allows at most {most}");
         Ok(())
     };
-    within("--mtu", params.mtu_bytes, port.mtu_bytes)?;
+    within("--mtu", params.traffic.mtu_bytes, port.mtu_bytes)?;
     let send_queue = if case.is_ping_pong() { "the send queue (twice --depth or --signal-every)" } else { "--depth" };
     within(send_queue, Some(case.send_queue_depth()), limits.max_depth)?;
     within("the completion queue that --depth needs", Some(case.send_queue_depth()), limits.max_cq_entries)?;
-    within("--recv-depth", params.recv_depth, if params.srq { limits.max_srq_depth } else { limits.max_depth })?;
-    within("the completion queue that --recv-depth needs", params.recv_depth, limits.max_cq_entries)?;
-    within("--inline", params.inline_bytes, limits.max_inline_bytes.unwrap_or(0))?;
-    within("--outstanding-reads", params.outstanding_reads, limits.max_outstanding_reads.min(255))?;
-    within("--sges", Some(params.sges), limits.max_sges)?;
-    within("--qps times --threads", Some(params.qps.saturating_mul(params.threads)), limits.max_qps)?;
+    within(
+        "--recv-depth",
+        params.queues.recv_depth,
+        if params.queues.srq { limits.max_srq_depth } else { limits.max_depth },
+    )?;
+    within("the completion queue that --recv-depth needs", params.queues.recv_depth, limits.max_cq_entries)?;
+    within("--inline", params.traffic.inline_bytes, limits.max_inline_bytes.unwrap_or(0))?;
+    within("--outstanding-reads", params.queues.outstanding_reads, limits.max_outstanding_reads.min(255))?;
+    within("--sges", Some(params.queues.sges), limits.max_sges)?;
+    within("--qps times --threads", Some(params.traffic.qps.saturating_mul(params.traffic.threads)), limits.max_qps)?;
     within("--pkey-index", Some(params.path.pkey_index.into()), limits.pkeys.saturating_sub(1).into())?;
-    within("--size", Some(params.size_bytes as u32), limits.max_message_bytes.min(u32::MAX.into()) as u32)?;
-    let size = params.size_bytes;
-    let mtu = params.mtu_bytes.unwrap_or(0);
+    within("--size", Some(params.traffic.size_bytes as u32), limits.max_message_bytes.min(u32::MAX.into()) as u32)?;
+    let size = params.traffic.size_bytes;
+    let mtu = params.traffic.mtu_bytes.unwrap_or(0);
     require!(
-        params.transport != Transport::Ud || size <= mtu.into(),
+        params.traffic.transport != Transport::Ud || size <= mtu.into(),
         "a ud message is one packet, so --size {size} cannot be above the MTU of {mtu}"
     );
     require!(!params.any_op(Opcode::is_atomic) || limits.atomics, "{owner} has no atomic operations");
-    require!(!params.odp || limits.odp, "{owner} has no on-demand paging; leave out --odp");
+    require!(!params.memory.odp || limits.odp, "{owner} has no on-demand paging; leave out --odp");
     Ok(())
 }
 
@@ -293,6 +320,8 @@ fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
 mod tests {
     use super::*;
     use crate::device::shm;
+    use crate::plan::QueueParams;
+    use crate::plan::TrafficParams;
 
     fn resolve(params: Params, server_mtu: u32) -> Result<Resolved> {
         Case::new(Scenario::Bw, params).resolve(&[&shm::port(), &Port { mtu_bytes: server_mtu, ..shm::port() }])
@@ -301,22 +330,36 @@ mod tests {
     #[test]
     fn the_lower_mtu_is_chosen_and_a_higher_one_refused() {
         let resolved = resolve(Params::default(), 1024).unwrap();
-        assert_eq!(resolved.case.params.mtu_bytes, Some(1024));
+        assert_eq!(resolved.case.params.traffic.mtu_bytes, Some(1024));
         assert!(resolved.chosen.contains(&"mtu_bytes".into()));
-        let error = resolve(Params { mtu_bytes: Some(2048), ..Params::default() }, 1024).unwrap_err();
+        let error = resolve(
+            Params { traffic: TrafficParams { mtu_bytes: Some(2048), ..Default::default() }, ..Params::default() },
+            1024,
+        )
+        .unwrap_err();
         assert_eq!(error.to_string(), "--mtu is 2048, but the server's shm allows at most 1024");
     }
 
     #[test]
     fn an_option_without_effect_is_named() {
-        let params = Params { op: Opcode::Read, inline_bytes: Some(64), recv_depth: Some(8), ..Params::default() };
+        let params = Params {
+            traffic: TrafficParams { op: Opcode::Read, inline_bytes: Some(64), ..Default::default() },
+            queues: QueueParams { recv_depth: Some(8), ..Default::default() },
+            ..Params::default()
+        };
         assert_eq!(resolve(params, 4096).unwrap().idle_options, ["--inline", "--recv-depth"]);
     }
 
     #[test]
     fn resolving_twice_changes_nothing() {
         for (op, depth, post_list) in Opcode::ALL.into_iter().flat_map(|op| [(op, 1, 1), (op, 7, 5), (op, 128, 64)]) {
-            let once = resolve(Params { op, depth, post_list, ..Params::default() }, 4096).unwrap().case.params;
+            let once = resolve(
+                Params { traffic: TrafficParams { op, depth, post_list, ..Default::default() }, ..Params::default() },
+                4096,
+            )
+            .unwrap()
+            .case
+            .params;
             let twice = resolve(once.clone(), 4096).unwrap();
             assert_eq!((twice.case.params, twice.chosen.len(), twice.idle_options.len()), (once, 0, 0));
         }

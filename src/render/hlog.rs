@@ -36,7 +36,7 @@ fn write_log(report: &Report) -> Result<String, Box<dyn std::error::Error>> {
     for outcome in &report.results {
         let Some(histogram) = outcome.latency.as_ref().and_then(|latency| latency.decode()) else { continue };
         let name = outcome.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let tag = format!("{name}_{}B_case{}_run{}", outcome.params.size_bytes, outcome.case, outcome.repeat);
+        let tag = format!("{name}_{}B_case{}_run{}", outcome.params.traffic.size_bytes, outcome.case, outcome.repeat);
         let elapsed = Duration::from_nanos(outcome.flow.elapsed_ns.unwrap_or(0));
         writer.write_histogram(&histogram, start, elapsed, Tag::new(&tag))?;
         start = start.saturating_add(elapsed);

@@ -46,7 +46,7 @@ pub fn render(report: &Report, planning: &[Planning]) -> String {
         let title = format!(
             "{}, {}, {}:",
             outcome.name,
-            format_size(outcome.params.size_bytes),
+            format_size(outcome.params.traffic.size_bytes),
             outcome.params.workload.as_ref()?
         );
         Some(format!("{}\n\n{}", escape_markdown(&title), markdown_table(&phases::table(&outcome.details.phases))))

@@ -29,8 +29,9 @@ pub fn ends(report: &Report) -> Vec<String> {
 /// What all rows share. `first` says which cores were used.
 pub fn settings(table: &Table, first: &Outcome) -> String {
     let first = Some(first).filter(|first| first.is_ok() && first.ends.is_none() && table.constant.contains("threads"));
-    let cores =
-        first.into_iter().flat_map(|first| [("client", &first.params.cpus), ("server", &first.params.server_cpus)]);
+    let cores = first
+        .into_iter()
+        .flat_map(|first| [("client", &first.params.run.cpus), ("server", &first.params.run.server_cpus)]);
     let cores = cores
         .filter(|(_, cores)| !cores.is_empty())
         .map(|(role, cores)| format!("{role} on core {}", join(cores, ",")));
@@ -74,7 +75,7 @@ pub fn conclusions(report: &Report) -> Vec<String> {
         Some(format!(
             "{}, {}: {}",
             outcome.name,
-            format_size(outcome.params.size_bytes),
+            format_size(outcome.params.traffic.size_bytes),
             outcome.capacity.as_ref()?.conclusion()
         ))
     };

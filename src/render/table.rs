@@ -64,10 +64,11 @@ impl Table {
         let of_setting =
             |setting: &'static Setting| fitted(setting.heading, Box::new(|outcome| (setting.value)(&outcome.params)));
         columns.extend(varied.into_iter().map(of_setting));
-        columns.push(fitted("size", Box::new(|outcome| Some(format_size(outcome.params.size_bytes)))));
+        columns.push(fitted("size", Box::new(|outcome| Some(format_size(outcome.params.traffic.size_bytes)))));
         let is_open_loop = any(|case| case.scenario.is_open_loop());
-        columns
-            .extend(is_open_loop.then(|| figure("offered", 9, |outcome| outcome.params.rate_per_sec.map(format_rate))));
+        columns.extend(
+            is_open_loop.then(|| figure("offered", 9, |outcome| outcome.params.load.rate_per_sec.map(format_rate))),
+        );
         if any(|case| case.ends.is_some()) {
             columns.push(figure("from", 4, |outcome| Some(outcome.ends.as_ref()?.client.rank.to_string())));
             columns.push(figure("to", 4, |outcome| Some(outcome.ends.as_ref()?.server.rank.to_string())));
@@ -93,10 +94,10 @@ impl Table {
                 outcome.load.as_ref()?.slo_met.map(|met| if met { "yes" } else { "no" }.into())
             }));
         }
-        if any(|case| !case.params.transport.is_reliable()) {
+        if any(|case| !case.params.traffic.transport.is_reliable()) {
             columns.push(figure("lost", 7, |outcome| outcome.lost_messages.map(|lost| lost.to_string())));
         }
-        if any(|case| case.params.verify) {
+        if any(|case| case.params.run.verify) {
             columns.push(figure("verified", 3, |outcome| {
                 outcome.verified.map(|good| if good { "yes" } else { "NO" }.into())
             }));

@@ -45,7 +45,7 @@ impl Outcome {
                 self.counters.values().filter_map(|counters| CounterKind::Retransmits.total(counters)).max()
             }
             // A reliable transport that finished has lost nothing.
-            Metric::LostMessages => self.lost_messages.or(self.params.transport.is_reliable().then_some(0)),
+            Metric::LostMessages => self.lost_messages.or(self.params.traffic.transport.is_reliable().then_some(0)),
         };
         whole.map(|value| value as f64)
     }

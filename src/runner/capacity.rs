@@ -2,7 +2,7 @@
 
 use super::Client;
 use crate::error::Result;
-use crate::plan::{Case, HIGHEST_RATE, Params, Scenario};
+use crate::plan::{Case, HIGHEST_RATE, Scenario};
 use crate::report::{Capacity, Outcome};
 
 /// The runs in a row that a rate must pass.
@@ -50,18 +50,16 @@ pub fn find(client: &Client, case: &Case, keep: &mut dyn FnMut(Outcome) -> Resul
     let mut tries = 0;
     let mut offer = |rate: f64| {
         tries += 1;
-        let seed = case.params.seed.map(|seed| seed + (tries << 32));
-        let params = Params { rate_per_sec: Some(rate), seed, ..case.params.clone() };
-        let outcome = client.run(&Case { scenario: Scenario::Load, params, ..case.clone() }).map_err(Halt::Broken)?;
-        let mut outcome = Outcome { scenario: Scenario::Capacity, ..outcome };
-        outcome.chosen.push("rate_per_sec".into());
+        let mut load = Case { scenario: Scenario::Load, ..case.clone() };
+        load.params.load.rate_per_sec = Some(rate);
+        load.params.load.seed = case.params.load.seed.map(|seed| seed + (tries << 32));
+        let mut outcome = Outcome { scenario: Scenario::Capacity, ..client.run(&load).map_err(Halt::Broken)? };
         if outcome.is_ok() {
+            outcome.chosen.push("rate_per_sec".into());
             Ok(outcome)
         } else {
-            Err(Halt::Unusable(Box::new(Outcome {
-                params: Params { rate_per_sec: None, ..outcome.params.clone() },
-                ..outcome
-            })))
+            outcome.params.load.rate_per_sec = None;
+            Err(Halt::Unusable(Box::new(outcome)))
         }
     };
     let mut last: Option<Outcome> = None;
@@ -73,13 +71,13 @@ pub fn find(client: &Client, case: &Case, keep: &mut dyn FnMut(Outcome) -> Resul
         let passes = |rate: f64| {
             last.take().map(&mut *keep).transpose().map_err(Halt::Broken)?;
             let outcome = last.insert(offer(rate.max(least))?);
-            let is_within = outcome.judge(&case.params.slo).iter().all(|objective| objective.met == Some(true));
+            let is_within = outcome.judge(&case.params.load.slo).iter().all(|objective| objective.met == Some(true));
             Ok(outcome.load.as_mut().is_some_and(|load| *load.slo_met.insert(is_within && load.sustained)))
         };
         let max_rate_per_sec = search(peak, floor, passes)?;
         let gbits = |rate| rate * flooded.flow.gbits_per_sec.unwrap_or(0.0) / peak;
         let capacity = Capacity {
-            slo: case.params.slo.clone(),
+            slo: case.params.load.slo.clone(),
             max_rate_per_sec,
             max_gbits_per_sec: max_rate_per_sec.map(gbits),
             peak_per_sec: peak,

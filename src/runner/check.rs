@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::client::{Client, ClientConfig, ControlConnections};
 use crate::device::{CounterKind, Opcode};
 use crate::error::{Error, Kind, Result, failed};
-use crate::plan::{Case, MTUS, Params, Scenario};
+use crate::plan::{Case, MTUS, Params, Scenario, TrafficParams};
 use crate::report::{Host, Outcome, WarningKind};
-use crate::units::{format_bytes, format_size, join};
+use crate::units::{Length, format_bytes, format_size, join};
 
 /// With less, a case with the default settings may not start.
 const LEAST_LOCKED_MEMORY: u64 = 1 << 20;
@@ -98,19 +98,25 @@ fn locked_memory(hosts: &[Host]) -> Result<String> {
     Ok(if binding.is_empty() { "shm locks none".into() } else { binding.join(", ") })
 }
 
-fn both_ways(client: &Client, params: Params) -> Result<Outcome> {
-    let case = Case::new(Scenario::Bw, Params { bidirectional: true, warmup_iters: Some(0), ..params });
+fn both_ways(client: &Client, traffic: TrafficParams, iters: u64, adjust: fn(&mut Params)) -> Result<Outcome> {
+    let mut params = Params { traffic, ..Params::default() };
+    params.run.bidirectional = true;
+    params.set_length(Length::Count(iters));
+    params.set_warmup(Length::Count(0));
+    adjust(&mut params);
+    let case = Case::new(Scenario::Bw, params);
     let outcome = client.run(&case).map_err(|error| client.abort(error))?;
     outcome.error.clone().map_or(Ok(outcome), |error| Err(failed!("{error}")))
 }
 
 /// The device gives up on a packet after about two seconds.
 fn probe(client: &Client, op: Opcode, size_bytes: u64, mtu: u32) -> Result<Outcome> {
-    let mut params =
-        Params { op, size_bytes, mtu_bytes: Some(mtu), depth: 4, iters: Some(4), verify: true, ..Params::default() };
-    params.path.qp_timeout = 16;
-    params.path.retry_count = 6;
-    both_ways(client, params)
+    let traffic = TrafficParams { op, size_bytes, mtu_bytes: Some(mtu), depth: 4, ..Default::default() };
+    both_ways(client, traffic, 4, |params| {
+        params.run.verify = true;
+        params.path.qp_timeout = 16;
+        params.path.retry_count = 6;
+    })
 }
 
 fn largest_packet(client: &Client, claimed: u32, largest: &mut Option<u32>) -> Result<String> {
@@ -131,10 +137,9 @@ fn largest_packet(client: &Client, claimed: u32, largest: &mut Option<u32>) -> R
 }
 
 fn error_counters(client: &Client) -> Result<String> {
-    let mut params = Params { size_bytes: 4096, depth: 16, iters: Some(1000), ..Params::default() };
-    // A second's patience, so that a busy host does not pass for a lossy link.
-    params.path.qp_timeout = 18;
-    let outcome = both_ways(client, params)?;
+    let traffic = TrafficParams { size_bytes: 4096, depth: 16, ..Default::default() };
+    // A second for each acknowledgement, so that a busy host does not pass for a lossy link.
+    let outcome = both_ways(client, traffic, 1000, |params| params.path.qp_timeout = 18)?;
     let counts = |kind: CounterKind| outcome.counters.values().any(|counters| kind.total(counters).is_some());
     match WarningKind::about_counters(&outcome.counters, client.link.end.shares_port()).first() {
         Some(warning) => Err(failed!("{}", warning.warning().message)),

@@ -32,8 +32,8 @@ pub fn record(
             }
             Event::Measured(outcome) => {
                 observer.finished(outcome);
-                let size = outcome.params.size_bytes;
-                let case = plan.cases.iter().position(|case| case.params.size_bytes == size).unwrap_or(0);
+                let size = outcome.params.traffic.size_bytes;
+                let case = plan.cases.iter().position(|case| case.params.traffic.size_bytes == size).unwrap_or(0);
                 **saved = saved.clone().and(journal.add(Outcome { case, ..outcome.clone() }));
                 if plan.is_endless {
                     journal.forget_unsaved();

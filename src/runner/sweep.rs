@@ -26,7 +26,7 @@ pub fn sweep(
     journal: &mut Journal,
     observer: &mut impl Observer,
 ) -> Result<()> {
-    for listed in plan.cases.iter().map(|case| &case.params.cpus).filter(|listed| !listed.is_empty()) {
+    for listed in plan.cases.iter().map(|case| &case.params.run.cpus).filter(|listed| !listed.is_empty()) {
         Cores::new(Some(listed), None)?;
     }
     let client = Client::connect(client_config, |reason| observer.waiting(reason))?;

@@ -39,12 +39,12 @@ pub fn connect(end: &End, peer: &Peer, params: &Params, queues: &mut impl Queues
     let control = &peer.control;
     let mut path = peer.path(&end.endpoint, params);
     let mut invite = || {
-        let address = params.rdma_cm.then(|| own_address(end, peer)).transpose()?;
+        let address = params.path.rdma_cm.then(|| own_address(end, peer)).transpose()?;
         let doorway = address.filter(|_| !end.is_client()).map(|address| queues.listen(address)).transpose()?;
         Ok((address, Invitation { addresses: qps.clone().map(|qp| queues.address(qp)).collect(), doorway }))
     };
     let ((own_address, _), theirs) = control.exchange_part(invite(), |(_, invitation)| invitation.clone())?;
-    if theirs.addresses.len() != qps.len() || theirs.doorway.is_some() != (params.rdma_cm && end.is_client()) {
+    if theirs.addresses.len() != qps.len() || theirs.doorway.is_some() != (params.path.rdma_cm && end.is_client()) {
         return Err(failed!("the peer offers other queue pairs than were agreed"));
     }
     let time_limit = Patience { timeout: control.timeout(), check: &|| control.cancellation().check() };
@@ -62,8 +62,8 @@ pub fn connect(end: &End, peer: &Peer, params: &Params, queues: &mut impl Queues
 pub fn record_path(outcome: &mut Outcome, path: &QpPath) {
     let params = &mut outcome.params;
     let settled = [
-        ("MTU", &mut params.mtu_bytes, path.mtu),
-        ("read depth", &mut params.outstanding_reads, path.outstanding_reads.into()),
+        ("MTU", &mut params.traffic.mtu_bytes, path.mtu),
+        ("read depth", &mut params.queues.outstanding_reads, path.outstanding_reads.into()),
     ];
     let lowered = |(setting, value, agreed): (_, &mut Option<u32>, u32)| {
         let asked = std::mem::replace(value.as_mut()?, agreed);

@@ -27,8 +27,8 @@ impl ServerLimits {
     pub const NONE: Self = Self { memory: u64::MAX, threads: u32::MAX, qps: u32::MAX, time: Duration::MAX };
 
     pub fn admit(&self, params: &Params, memory: u64) -> Result<()> {
-        let threads = params.threads;
-        let qps = params.threads.saturating_mul(params.qps);
+        let threads = params.traffic.threads;
+        let qps = params.traffic.threads.saturating_mul(params.traffic.qps);
         let refusal = |asked: String, most: String, option| {
             format!(
                 "this case needs {asked}, and the server allows {most}; ask for less, or restart it with a higher {option}"
@@ -69,9 +69,9 @@ impl Peer {
         let most_reads = own.port.limits.max_outstanding_reads.min(self.endpoint.port.limits.max_outstanding_reads);
         QpPath {
             peer: self.endpoint.clone(),
-            mtu: params.mtu_bytes.unwrap_or(own.port.mtu_bytes),
-            outstanding_reads: params.outstanding_reads.unwrap_or(most_reads).min(255) as u8,
-            settings: params.path,
+            mtu: params.traffic.mtu_bytes.unwrap_or(own.port.mtu_bytes),
+            outstanding_reads: params.queues.outstanding_reads.unwrap_or(most_reads).min(255) as u8,
+            settings: params.path.attr(),
         }
     }
 }
@@ -121,12 +121,12 @@ impl End {
 
     /// Replaces the client's list of cores with one core for each of its threads.
     pub fn place_client(&self, params: &mut Params) -> Result<()> {
-        let listed = std::mem::take(&mut params.cpus);
+        let listed = std::mem::take(&mut params.run.cpus);
         let cores = Cores::new((!listed.is_empty()).then_some(&listed), self.endpoint.port.numa_node)?;
         let neighbours = self.peers.iter().filter(|peer| peer.shares_kernel);
         let taken: Vec<_> = neighbours.flat_map(|peer| peer.listed_cpus.clone()).collect();
-        params.cpus = cores.assign(params.threads as usize, &taken);
-        params.server_cpus = if self.is_local { listed } else { Vec::new() };
+        params.run.cpus = cores.assign(params.traffic.threads as usize, &taken);
+        params.run.server_cpus = if self.is_local { listed } else { Vec::new() };
         Ok(())
     }
 
@@ -134,19 +134,20 @@ impl End {
     pub fn cores(&self, params: &Params) -> Result<Vec<usize>> {
         let node = self.endpoint.port.numa_node;
         let cores = match self.role {
-            Role::Client => return Ok(params.cpus.clone()),
-            Role::Server if self.is_local && !params.server_cpus.is_empty() => {
-                Cores::new(Some(&params.server_cpus), node)?.shared()
+            Role::Client => return Ok(params.run.cpus.clone()),
+            Role::Server if self.is_local && !params.run.server_cpus.is_empty() => {
+                Cores::new(Some(&params.run.server_cpus), node)?.shared()
             }
             Role::Server => Cores::new(self.listed_cpus.as_deref(), node)?,
         };
-        Ok(cores.assign(params.threads as usize, if self.peer().shares_kernel { &params.cpus } else { &[] }))
+        Ok(cores
+            .assign(params.traffic.threads as usize, if self.peer().shares_kernel { &params.run.cpus } else { &[] }))
     }
 
     /// As [`Self::cores`], among other sessions. Also says whether there are too few to go round.
     pub fn cores_for_slot(&self, params: &Params, slot: CoreSlot) -> Result<(Vec<usize>, bool)> {
         let cores = Cores::new(self.listed_cpus.as_deref(), self.endpoint.port.numa_node)?;
-        let threads = params.threads as usize;
+        let threads = params.traffic.threads as usize;
         let first = slot.place as usize * threads % cores.count();
         Ok((cores.assign(first + threads, &[]).split_off(first), slot.of as usize * threads > cores.count()))
     }

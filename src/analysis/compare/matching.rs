@@ -63,22 +63,22 @@ impl Runs<'_> {
         let Outcome { scenario, params, .. } = self.first();
         let essence = json!([
             scenario,
-            params.op,
-            params.transport,
-            params.size_bytes,
-            params.qps,
-            params.threads,
-            params.bidirectional
+            params.traffic.op,
+            params.traffic.transport,
+            params.traffic.size_bytes,
+            params.traffic.qps,
+            params.traffic.threads,
+            params.run.bidirectional
         ]);
-        let signaling = params.signal_every.filter(|_| *scenario != Scenario::Lat);
+        let signaling = params.traffic.signal_every.filter(|_| *scenario != Scenario::Lat);
         json!(
             [
                 essence,
-                json!(params.mtu_bytes),
-                json!(params.post_list),
-                json!(params.depth),
+                json!(params.traffic.mtu_bytes),
+                json!(params.traffic.post_list),
+                json!(params.traffic.depth),
                 json!(signaling),
-                json!(params.inline_bytes)
+                json!(params.traffic.inline_bytes)
             ][..len]
         )
         .to_string()

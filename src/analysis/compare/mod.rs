@@ -93,7 +93,7 @@ impl Rules {
                 vec![Metric::P50]
             }
             Scenario::Capacity => vec![Metric::MaxRatePerSec],
-            _ if case.params.size_bytes == 0 => vec![Metric::MessagesPerSec],
+            _ if case.params.traffic.size_bytes == 0 => vec![Metric::MessagesPerSec],
             _ => vec![Metric::GbitsPerSec],
         }
     }
@@ -102,11 +102,11 @@ impl Rules {
 fn title(case: &Outcome) -> String {
     let subject = case.params.subject();
     let subject = if case.name.ends_with(&subject) { String::new() } else { format!(", {subject}") };
-    let rate = case.params.rate_per_sec.filter(|_| case.scenario == Scenario::Load);
+    let rate = case.params.load.rate_per_sec.filter(|_| case.scenario == Scenario::Load);
     let rate = rate.map(|rate| format!(", {}", format_rate(rate))).unwrap_or_default();
     let ends =
         case.ends.as_ref().map(|ends| format!(", {} to {}", ends.client.rank, ends.server.rank)).unwrap_or_default();
-    format!("{}{subject}, {}{rate}{ends}", case.name, format_size(case.params.size_bytes))
+    format!("{}{subject}, {}{rate}{ends}", case.name, format_size(case.params.traffic.size_bytes))
 }
 
 impl Comparison {

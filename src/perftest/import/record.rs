@@ -7,8 +7,9 @@ use clap::ValueEnum;
 use super::scan::{BARE, Record, UNIT};
 use super::{Hints, Unit};
 use crate::device::{LinkLayer, Opcode, Transport, shm};
-use crate::plan::options::parse_name;
+use crate::plan::values::parse_name;
 use crate::plan::{Case, Params, Scenario};
+use crate::plan::{MemoryParams, PathParams, QueueParams, RunParams, TrafficParams};
 use crate::report::{DeviceFacts, Outcome, WarningKind};
 use crate::stats::{Definition, Latency};
 use crate::units::Parsed;
@@ -60,24 +61,30 @@ impl Record {
             parse_name(name, "transport that rdmabench has", &[Transport::Rc, Transport::Uc, Transport::Ud])
         });
         let params = Params {
-            op,
-            transport: transport.transpose()?.unwrap_or_default(),
-            size_bytes: self
-                .whole("msgsize")?
-                .or(hints.size)
-                .ok_or("nothing says the message size; give it with --size")?,
-            depth: if scenario == Scenario::Lat { 1 } else { self.whole("txdepth")?.unwrap_or(128) },
-            signal_every: self.whole("cqmoderation")?,
-            mtu_bytes: self.whole("mtu")?,
-            post_list: self.whole("postlist")?.unwrap_or(1),
-            inline_bytes: self.whole("maxinlinedata")?,
-            qps: self.whole("numberofqps")?.unwrap_or(1),
-            bidirectional: title.contains("bidirectional"),
-            outstanding_reads: self.whole("outstandreads")?,
-            recv_depth: self.whole("rxdepth")?,
-            srq: self.is_on("usingsrq"),
-            relaxed_ordering: self.is_on("pcierelaxorder"),
-            rdma_cm: self.is_on("rdmacmqps"),
+            traffic: TrafficParams {
+                op,
+                transport: transport.transpose()?.unwrap_or_default(),
+                size_bytes: self
+                    .whole("msgsize")?
+                    .or(hints.size)
+                    .ok_or("nothing says the message size; give it with --size")?,
+                depth: if scenario == Scenario::Lat { 1 } else { self.whole("txdepth")?.unwrap_or(128) },
+                signal_every: self.whole("cqmoderation")?,
+                mtu_bytes: self.whole("mtu")?,
+                post_list: self.whole("postlist")?.unwrap_or(1),
+                inline_bytes: self.whole("maxinlinedata")?,
+                qps: self.whole("numberofqps")?.unwrap_or(1),
+                ..Default::default()
+            },
+            run: RunParams { bidirectional: title.contains("bidirectional"), ..Default::default() },
+            queues: QueueParams {
+                outstanding_reads: self.whole("outstandreads")?,
+                recv_depth: self.whole("rxdepth")?,
+                srq: self.is_on("usingsrq"),
+                ..Default::default()
+            },
+            memory: MemoryParams { relaxed_ordering: self.is_on("pcierelaxorder"), ..Default::default() },
+            path: PathParams { rdma_cm: self.is_on("rdmacmqps"), ..Default::default() },
             ..Params::default()
         };
         Ok(Case::new(scenario, params))
@@ -89,8 +96,9 @@ impl Record {
         let bare = self.number(BARE)?;
         let unit = self.text(UNIT).and_then(|unit| Unit::from_str(unit, true).ok()).or(hints.unit);
         // It prints one direction's count, and both directions' rates.
-        outcome.flow.messages = iterations.filter(|_| !outcome.params.bidirectional);
-        outcome.flow.bytes = outcome.flow.messages.and_then(|messages| messages.checked_mul(outcome.params.size_bytes));
+        outcome.flow.messages = iterations.filter(|_| !outcome.params.run.bidirectional);
+        outcome.flow.bytes =
+            outcome.flow.messages.and_then(|messages| messages.checked_mul(outcome.params.traffic.size_bytes));
         match (outcome.scenario, bare, unit) {
             (Scenario::Lat, Some(_), Some(Unit::Mib | Unit::Gbit | Unit::Mpps)) => {
                 return Err("a latency's --unit is usec".into());
@@ -106,7 +114,7 @@ impl Record {
     fn add_bandwidth(&self, outcome: &mut Outcome, unit: Option<Unit>, bare: Option<f64>) -> Parsed<()> {
         let average = self.number("bwaverage")?.or(bare).ok_or("this result has no bandwidth")?;
         let rate = self.number("msgrate")?.map(|millions| millions * 1e6);
-        let size = outcome.params.size_bytes as f64;
+        let size = outcome.params.traffic.size_bytes as f64;
         let bits_each = match unit {
             Some(Unit::Mib) => BITS_PER_MEBIBYTE,
             Some(Unit::Gbit) => 1e9,
@@ -137,7 +145,7 @@ impl Record {
         let nanos = |key| Ok::<_, String>(self.number(key)?.map(|micros| (micros * 1000.0).round() as u64));
         let mean_ns = self.number("tavg")?.or(bare).map(|micros| (micros * 1e6).round() / 1000.0);
         let latency = Latency {
-            definition: if outcome.params.op.fetches() {
+            definition: if outcome.params.traffic.op.fetches() {
                 Definition::PostToCompletion
             } else {
                 Definition::HalfRoundTrip

@@ -11,8 +11,9 @@ use clap::{Args, Command};
 use self::document::{Document, LineError, Section, Setting, unknown_key};
 pub use self::settings::Overrides;
 use self::settings::{keys, options_of};
-use super::options::{CaseOptions, Transfer, parse_name};
-use super::workload::options::{CopyOptions, Failover, Getput, Migrate, Quorum};
+use super::options::{CaseOptions, TransferOptions};
+use super::values::parse_name;
+use super::workload::options::{CopyOptions, FailoverOptions, GetputOptions, MigrateOptions, QuorumOptions};
 use super::{Case, Scenario, check_run_count, load};
 use crate::error::{Error, Result, usage};
 use crate::units::{join, printable};
@@ -127,14 +128,14 @@ type Expand = fn(&Layers, Scenario, &mut HashSet<String>) -> Result<Vec<Case>, L
 impl ScenarioOptions {
     fn of(scenario: Scenario) -> Self {
         match scenario {
-            Scenario::Lat | Scenario::Bw => Self::new::<Transfer>(),
-            Scenario::Load => Self::new::<load::Load>(),
-            Scenario::Capacity => Self::new::<load::Capacity>(),
-            Scenario::Migrate => Self::new::<Migrate>(),
-            Scenario::Getput => Self::new::<Getput>(),
+            Scenario::Lat | Scenario::Bw => Self::new::<TransferOptions>(),
+            Scenario::Load => Self::new::<load::LoadOptions>(),
+            Scenario::Capacity => Self::new::<load::CapacityOptions>(),
+            Scenario::Migrate => Self::new::<MigrateOptions>(),
+            Scenario::Getput => Self::new::<GetputOptions>(),
             Scenario::Copy => Self::new::<CopyOptions>(),
-            Scenario::Quorum => Self::new::<Quorum>(),
-            Scenario::Failover => Self::new::<Failover>(),
+            Scenario::Quorum => Self::new::<QuorumOptions>(),
+            Scenario::Failover => Self::new::<FailoverOptions>(),
         }
     }
 
@@ -242,7 +243,7 @@ mod tests {
                 .unwrap();
         let params = &cases[1].params;
         assert_eq!(
-            (cases.len(), params.size_bytes, params.iters, params.duration_ns, params.verify),
+            (cases.len(), params.traffic.size_bytes, params.length.iters, params.length.duration_ns, params.run.verify),
             (2, 4096, Some(5), None, false)
         );
         assert_eq!(join(&cases[1].limits, "; "), "max < 2.000 s; p50 < 3.000 s; p999 < 4.000 s");

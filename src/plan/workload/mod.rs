@@ -133,10 +133,13 @@ impl Workload {
     }
 
     pub(super) fn check(&self, params: &Params) -> Result<()> {
-        let is_plain = params.transport.is_reliable() && (params.threads, params.qps, params.sges) == (1, 1, 1);
-        let is_one_way = !params.bidirectional && !params.reversed && matches!(params.op, Opcode::Read | Opcode::Write);
+        let is_plain = params.traffic.transport.is_reliable()
+            && (params.traffic.threads, params.traffic.qps, params.queues.sges) == (1, 1, 1);
+        let is_one_way = !params.run.bidirectional
+            && !params.run.reversed
+            && matches!(params.traffic.op, Opcode::Read | Opcode::Write);
         require!(is_plain && is_one_way, "a workload reads or writes, with one thread, on rc");
-        require!(params.size_bytes > 0, "a workload's messages cannot be empty");
+        require!(params.traffic.size_bytes > 0, "a workload's messages cannot be empty");
         match self {
             Self::Migrate(Migration { memory_bytes, regions, rounds, page_bytes, dirty, .. }) => {
                 require!([4 << 10, 2 << 20].contains(page_bytes), "--page-size must be 4K or 2M");
@@ -152,19 +155,22 @@ impl Workload {
                     memory_bytes / page_bytes >= (*regions).into(),
                     "--memory must hold a page for each of the {regions} regions"
                 );
-                require!(params.size_bytes.is_multiple_of(*page_bytes), "--size must be a whole number of pages");
+                require!(
+                    params.traffic.size_bytes.is_multiple_of(*page_bytes),
+                    "--size must be a whole number of pages"
+                );
                 require!(
                     !matches!(dirty, DirtyModel::Share(share) if !(0.0..=1.0).contains(share)),
                     "--dirty-share must be 100% or less"
                 );
             }
             Self::Getput(Rendezvous { batch, .. }) => {
-                require!((1..=256).contains(batch) && params.depth == *batch, "--batch must be from 1 to 256")
+                require!((1..=256).contains(batch) && params.traffic.depth == *batch, "--batch must be from 1 to 256")
             }
             Self::Copy(FileCopy { total_bytes, name }) => {
-                require!(*total_bytes <= 1 << 60 && params.depth <= 4096, "a copy takes at most 4096 --slots");
+                require!(*total_bytes <= 1 << 60 && params.traffic.depth <= 4096, "a copy takes at most 4096 --slots");
                 require!(
-                    name.is_none() || params.verify,
+                    name.is_none() || params.run.verify,
                     "a file is stored only once its checksum matches; leave out --verify=false"
                 );
                 name.as_deref().map_or(Ok(()), check_file_name)?;

@@ -9,42 +9,48 @@ use clap::builder::BoolishValueParser;
 use super::{DirtyModel, FailoverMethod, FileCopy, Migration, RegistrationMode, Rendezvous, Replication, Workload};
 use crate::device::Opcode;
 use crate::error::{Result, usage};
-use crate::plan::options::{CaseGrid, CaseOptions, Common, Timing, count, counts, parse_name, sizes};
-use crate::plan::{Case, Params, Scenario};
+use crate::plan::options::{CaseGrid, CaseOptions, SharedOptions};
+use crate::plan::params::scope;
+use crate::plan::values::{count, counts, parse_name, sizes};
+use crate::plan::{Case, Params, Scenario, TrafficParams};
 use crate::units::{Parsed, Sweep, parse_duration, parse_list, parse_percent, parse_size};
 
-#[derive(Args, Clone, Debug)]
+const TIMED: u8 = scope::WORKLOAD | scope::TIMED_WORKLOAD;
+
+/// What every workload takes.
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Run")]
-struct Basics {
+struct WorkloadOptions<const SCOPE: u8> {
     /// Check the data [default: true]
     #[arg(long, value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     verify: Option<bool>,
     #[command(flatten)]
-    common: Common,
+    shared: SharedOptions<SCOPE>,
 }
 
-impl Basics {
-    fn grid(&self, workload: Workload, params: Params) -> Result<CaseGrid> {
+impl<const SCOPE: u8> WorkloadOptions<SCOPE> {
+    fn grid(&self, workload: Workload, traffic: TrafficParams) -> Result<CaseGrid> {
         let scenario = workload.scenario();
-        let rdma_cm = matches!(scenario, Scenario::Getput | Scenario::Copy);
-        self.common
-            .grid(scenario, Params { verify: self.verify.unwrap_or(true), rdma_cm, workload: Some(workload), ..params })
+        let mut params = Params { traffic, workload: Some(workload), ..Params::default() };
+        params.run.verify = self.verify.unwrap_or(true);
+        params.path.rdma_cm = matches!(scenario, Scenario::Getput | Scenario::Copy);
+        self.shared.grid(scenario, params)
     }
 }
 
 fn set_size(case: &mut Case, size: u64) {
-    case.params.size_bytes = size;
+    case.params.traffic.size_bytes = size;
     case.size_is_default = false;
 }
 
 fn set_op(case: &mut Case, op: Opcode) {
-    case.params.op = op;
+    case.params.traffic.op = op;
     case.name = case.scenario.title(&case.params);
 }
 
-#[derive(Args, Clone, Debug)]
-pub struct Migrate {
+#[derive(Args, Clone)]
+pub struct MigrateOptions {
     /// The machine's memory
     #[arg(long, value_parser = parse_size, value_name = "BYTES", default_value = "64M")]
     memory: u64,
@@ -82,10 +88,10 @@ pub struct Migrate {
     #[arg(short = 'l', long, value_parser = count, value_name = "N")]
     post_list: Option<u32>,
     #[command(flatten)]
-    basics: Basics,
+    shared: WorkloadOptions<{ scope::WORKLOAD }>,
 }
 
-impl CaseOptions for Migrate {
+impl CaseOptions for MigrateOptions {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let migration = Migration {
             memory_bytes: self.memory,
@@ -96,16 +102,18 @@ impl CaseOptions for Migrate {
             max_downtime_ns: self.max_downtime.as_nanos() as u64,
         };
         let quarter = self.depth.div_ceil(4);
-        let params = Params {
+        let traffic = TrafficParams {
             size_bytes: 1 << 31,
             depth: self.depth,
             signal_every: self.signal_every.or(Some(quarter)),
             post_list: self.post_list.unwrap_or(quarter),
-            seed: Some(self.seed.into()),
-            ..Params::default()
+            ..TrafficParams::default()
         };
-        let mut grid = self.basics.grid(Workload::Migrate(migration), params)?;
-        grid.0.iter_mut().for_each(|case| case.size_is_default = true);
+        let mut grid = self.shared.grid(Workload::Migrate(migration), traffic)?;
+        for case in &mut grid.0 {
+            case.size_is_default = true;
+            case.params.load.seed = Some(self.seed.into());
+        }
         Ok(grid.sweep(self.size.as_ref(), set_size)?.0)
     }
 }
@@ -116,8 +124,8 @@ fn modes(text: &str) -> Parsed<Sweep<Opcode>> {
     })
 }
 
-#[derive(Args, Clone, Debug)]
-pub struct Getput {
+#[derive(Args, Clone)]
+pub struct GetputOptions {
     /// get reads the server's buffers, and put writes them; takes a list
     #[arg(long, value_parser = modes, default_value = "get")]
     mode: Sweep<Opcode>,
@@ -131,25 +139,23 @@ pub struct Getput {
     #[arg(long, ignore_case = true, default_value = "once")]
     register: RegistrationMode,
     #[command(flatten)]
-    timing: Timing,
-    #[command(flatten)]
-    basics: Basics,
+    shared: WorkloadOptions<TIMED>,
 }
 
-impl CaseOptions for Getput {
+impl CaseOptions for GetputOptions {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let workload = |batch| Workload::Getput(Rendezvous { batch, register: self.register });
         let set_batch = |case: &mut Case, batch| {
             case.params.workload = Some(workload(batch));
-            case.params.depth = batch;
-            case.params.post_list = batch;
+            case.params.traffic.depth = batch;
+            case.params.traffic.post_list = batch;
         };
-        let grid = self.basics.grid(workload(1), self.timing.params())?.sweep(Some(&self.mode), set_op)?;
+        let grid = self.shared.grid(workload(1), TrafficParams::default())?.sweep(Some(&self.mode), set_op)?;
         Ok(grid.sweep(Some(&self.batch), set_batch)?.sweep(Some(&self.size), set_size)?.0)
     }
 }
 
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone)]
 pub struct CopyOptions {
     /// Copy this file into the server's --dir
     #[arg(long, value_name = "PATH", conflicts_with = "bytes")]
@@ -170,7 +176,7 @@ pub struct CopyOptions {
     #[arg(long, value_parser = counts, value_name = "N", default_value = "64")]
     slots: Sweep<u32>,
     #[command(flatten)]
-    basics: Basics,
+    shared: WorkloadOptions<{ scope::WORKLOAD }>,
 }
 
 impl CaseOptions for CopyOptions {
@@ -185,17 +191,18 @@ impl CaseOptions for CopyOptions {
             copy =
                 FileCopy { total_bytes: metadata.len(), name: Some(self.file_name.clone().unwrap_or_else(own_name)) };
         }
-        let mut grid = self.basics.grid(Workload::Copy(copy), Params { op: Opcode::Read, ..Params::default() })?;
+        let mut grid =
+            self.shared.grid(Workload::Copy(copy), TrafficParams { op: Opcode::Read, ..Default::default() })?;
         grid.0.iter_mut().for_each(|case| (case.source, case.store) = (self.file.clone(), self.dir.clone()));
         Ok(grid
-            .sweep(Some(&self.slots), |case, slots| case.params.depth = slots)?
+            .sweep(Some(&self.slots), |case, slots| case.params.traffic.depth = slots)?
             .sweep(Some(&self.chunk), set_size)?
             .0)
     }
 }
 
-#[derive(Args, Clone, Debug)]
-pub struct Quorum {
+#[derive(Args, Clone)]
+pub struct QuorumOptions {
     /// write or read; takes a list
     #[arg(long, value_parser = |text: &str| parse_list(text, |op| parse_name(op, "verb", &[Opcode::Write, Opcode::Read])), default_value = "write")]
     op: Sweep<Opcode>,
@@ -212,16 +219,14 @@ pub struct Quorum {
     #[arg(short = 't', long, value_parser = count, value_name = "N", default_value = "128")]
     depth: u32,
     #[command(flatten)]
-    timing: Timing,
-    #[command(flatten)]
-    basics: Basics,
+    shared: WorkloadOptions<TIMED>,
 }
 
-impl CaseOptions for Quorum {
+impl CaseOptions for QuorumOptions {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let replicas = self.replicas.unwrap_or(3);
         let workload = Workload::Quorum(Replication { replicas, quorum: self.quorum.unwrap_or(replicas / 2 + 1) });
-        let grid = self.basics.grid(workload, Params { depth: self.depth, ..self.timing.params() })?;
+        let grid = self.shared.grid(workload, TrafficParams { depth: self.depth, ..Default::default() })?;
         Ok(grid.sweep(Some(&self.op), set_op)?.sweep(Some(&self.size), set_size)?.0)
     }
 }
@@ -232,8 +237,8 @@ fn methods(text: &str) -> Parsed<Sweep<FailoverMethod>> {
     })
 }
 
-#[derive(Args, Clone, Debug)]
-pub struct Failover {
+#[derive(Args, Clone)]
+pub struct FailoverOptions {
     /// How the permission moves: qp-flags, rereg or reregister; takes a list
     #[arg(long, value_parser = methods, default_value = "qp-flags")]
     method: Sweep<FailoverMethod>,
@@ -241,14 +246,12 @@ pub struct Failover {
     #[arg(short, long, value_parser = sizes, value_name = "BYTES", default_value = "4K")]
     size: Sweep<u64>,
     #[command(flatten)]
-    timing: Timing,
-    #[command(flatten)]
-    basics: Basics,
+    shared: WorkloadOptions<TIMED>,
 }
 
-impl CaseOptions for Failover {
+impl CaseOptions for FailoverOptions {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
-        let grid = self.basics.grid(Workload::Failover(FailoverMethod::QpFlags), self.timing.params())?;
+        let grid = self.shared.grid(Workload::Failover(FailoverMethod::QpFlags), TrafficParams::default())?;
         let grid =
             grid.sweep(Some(&self.method), |case, method| case.params.workload = Some(Workload::Failover(method)))?;
         Ok(grid.sweep(Some(&self.size), set_size)?.0)

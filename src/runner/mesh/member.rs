@@ -24,7 +24,7 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
     })?;
     let own_address = control.local_ip.filter(|_| !config.listens_everywhere());
     let (listener, bound) = listen(own_address.map(|address| (address, 0).into()), 0)?;
-    let cpus = config.plan.cases.iter().map(|case| case.params.cpus.clone()).find(|listed| !listed.is_empty());
+    let cpus = config.plan.cases.iter().map(|case| case.params.run.cpus.clone()).find(|listed| !listed.is_empty());
     let describe = || {
         let candidates = selection.candidates(control.local_ip)?;
         let endpoint = &candidates[pair(&candidates, &candidates)?.0];

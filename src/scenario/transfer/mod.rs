@@ -31,7 +31,7 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case) -> Result<Outcome> {
     let crowded_core = end
         .crowded_core(&polling(&cores), &their_cores)
         .or(polling(&cores).pop().filter(|_| is_overbooked))
-        .filter(|_| params.wait == Wait::Poll);
+        .filter(|_| params.run.wait == Wait::Poll);
 
     let workers = cores.iter().map(|core| Worker::new(device, &resources, *core)).collect();
     let (workers, offers) = control.exchange_part(workers, |workers: &Vec<_>| {
@@ -54,7 +54,7 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case) -> Result<Outcome> {
         let summary = TransferSummary::new(end, &resources, &results, counters, team.verification(), crowded_core);
         let (ours, theirs) = control.exchange_part(Ok(summary), TransferSummary::clone)?;
         let mut case = case.clone();
-        [case.params.cpus, case.params.server_cpus] = end.in_order(polling(&cores), their_cores);
+        [case.params.run.cpus, case.params.run.server_cpus] = end.in_order(polling(&cores), their_cores);
         let mut outcome = summary::combine(&case, &resources, end.in_order(ours, theirs), end.shares_port())?;
         outcome.details.samples_ns = results.into_iter().flat_map(|result| result.measurement.samples).collect();
         path.iter().for_each(|path| record_path(&mut outcome, path));

@@ -61,7 +61,7 @@ impl Offered {
         let typical_ns = post_to_completion.as_ref().and_then(|latency| latency.p50_ns).unwrap_or(0) as f64;
         let unsent_messages = self.scheduled.saturating_sub(self.sum(params, |_| 1));
         let load = Load {
-            offered_per_sec: params.rate_per_sec.unwrap_or(0.0),
+            offered_per_sec: params.load.rate_per_sec.unwrap_or(0.0),
             achieved_per_sec: outcome.flow.messages_per_sec.unwrap_or(0.0),
             unsent_messages,
             sustained: unsent_messages == 0
@@ -69,7 +69,7 @@ impl Offered {
                 && elapsed_ns as f64 <= span_ns * (1.0 + TOLERATED_LATENESS) + typical_ns,
             post_to_completion,
             slo_met: None,
-            parts: params.mix.iter().zip(&self.part_results).map(figures).collect(),
+            parts: params.load.mix.iter().zip(&self.part_results).map(figures).collect(),
         };
         if !load.sustained {
             outcome.warn(WarningKind::RateNotReached {

@@ -3,7 +3,7 @@
 use crate::device::{AccessFlags, GRH_BYTES, Opcode, QpSpec, SendFlags, Transport};
 use crate::engine::{ReceiverSpec, SenderSpec, SlotLayout, Verifier};
 use crate::plan::Role;
-use crate::plan::{Case, Params, Scenario, Wait};
+use crate::plan::{Case, Params, Scenario, TrafficParams, Wait};
 
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
 const SPARSE_SAMPLING: u64 = 61;
@@ -25,9 +25,9 @@ impl<'a> Resources<'a> {
     pub fn new(case: &'a Case, role: Role) -> Self {
         let params = &case.params;
         let ping_pong = case.is_ping_pong();
-        let initiates = params.bidirectional || (role == Role::Client) != params.reversed;
-        let is_targeted = params.bidirectional || ping_pong || !initiates;
-        Self { case, params, ping_pong, initiates, is_targeted, qps: params.qps as usize }
+        let initiates = params.run.bidirectional || (role == Role::Client) != params.run.reversed;
+        let is_targeted = params.run.bidirectional || ping_pong || !initiates;
+        Self { case, params, ping_pong, initiates, is_targeted, qps: params.traffic.qps as usize }
     }
 
     pub fn posts(&self) -> bool {
@@ -49,22 +49,23 @@ impl<'a> Resources<'a> {
     }
 
     pub fn is_reliable(&self) -> bool {
-        self.params.transport.is_reliable()
+        self.params.traffic.transport.is_reliable()
     }
 
     /// The last byte tells a write's arrival, or which message an answer is to.
     pub fn marks(&self) -> bool {
-        self.ping_pong && (self.params.op == Opcode::Write || !self.is_reliable())
+        self.ping_pong && (self.params.traffic.op == Opcode::Write || !self.is_reliable())
     }
 
     pub fn verifier(&self) -> Option<Verifier> {
-        let knows_order = self.is_reliable() && !(self.params.srq && self.qps > 1);
-        self.params.verify.then(|| Verifier::new(knows_order))
+        let knows_order = self.is_reliable() && !(self.params.queues.srq && self.qps > 1);
+        self.params.run.verify.then(|| Verifier::new(knows_order))
     }
 
     /// The initiator's memory, which the target of one-sided verbs mirrors.
     pub fn layout(&self) -> SlotLayout {
-        let Params { size_bytes, depth, verify, working_set_bytes, .. } = *self.params;
+        let TrafficParams { size_bytes, depth, .. } = self.params.traffic;
+        let verify = self.params.run.verify;
         let one_lap = SlotLayout::new(size_bytes as usize, 1).bytes(self.qps) as u64;
         // A slot whose bytes matter must not be used again while its message is in flight.
         let least = match self.ping_pong {
@@ -73,19 +74,22 @@ impl<'a> Resources<'a> {
             false if verify => depth,
             _ => 1,
         };
-        SlotLayout::new(size_bytes as usize, (working_set_bytes.unwrap_or(0) / one_lap).max(least.into()) as usize)
+        SlotLayout::new(
+            size_bytes as usize,
+            (self.params.memory.working_set_bytes.unwrap_or(0) / one_lap).max(least.into()) as usize,
+        )
     }
 
     fn header(&self) -> usize {
-        if self.params.transport == Transport::Ud { GRH_BYTES } else { 0 }
+        if self.params.traffic.transport == Transport::Ud { GRH_BYTES } else { 0 }
     }
 
     fn recv_depth(&self) -> u32 {
-        self.params.recv_depth.filter(|_| self.receives()).unwrap_or(0)
+        self.params.queues.recv_depth.filter(|_| self.receives()).unwrap_or(0)
     }
 
     fn recv_queues(&self) -> usize {
-        if self.params.srq { 1 } else { self.qps }
+        if self.params.queues.srq { 1 } else { self.qps }
     }
 
     /// Where the peer's messages land or come from, and how many lanes that has.
@@ -94,8 +98,11 @@ impl<'a> Resources<'a> {
         if self.is_one_sided() {
             return (layout, self.qps);
         }
-        let slots =
-            if self.params.verify { self.recv_depth() as usize } else { layout.slots * self.qps / self.recv_queues() };
+        let slots = if self.params.run.verify {
+            self.recv_depth() as usize
+        } else {
+            layout.slots * self.qps / self.recv_queues()
+        };
         (SlotLayout::new(layout.size + self.header(), slots), self.recv_queues())
     }
 
@@ -109,7 +116,7 @@ impl<'a> Resources<'a> {
             u64::from(queues.send_depth) * self.qps as u64 + u64::from(queues.recv_depth) * self.recv_queues() as u64;
         let parts =
             [source, target, entries.saturating_mul(entry_bytes), self.kept_samples().saturating_mul(32), THREAD_BYTES];
-        parts.into_iter().fold(0, u64::saturating_add).saturating_mul(self.params.threads.into())
+        parts.into_iter().fold(0, u64::saturating_add).saturating_mul(self.params.traffic.threads.into())
     }
 
     pub fn kept_samples(&self) -> u64 {
@@ -118,42 +125,46 @@ impl<'a> Resources<'a> {
 
     pub fn access(&self, is_target: bool) -> AccessFlags {
         let granted = AccessFlags::for_ops(self.params.parts().iter().map(|part| part.op).filter(|_| is_target));
-        AccessFlags { on_demand: self.params.odp, relaxed_ordering: self.params.relaxed_ordering, ..granted }
+        AccessFlags {
+            on_demand: self.params.memory.odp,
+            relaxed_ordering: self.params.memory.relaxed_ordering,
+            ..granted
+        }
     }
 
     pub fn queues(&self) -> QpSpec {
         let params = self.params;
         QpSpec {
-            transport: params.transport,
+            transport: params.traffic.transport,
             count: self.qps,
             send_depth: if self.posts() { self.case.send_queue_depth() } else { 1 },
             recv_depth: self.recv_depth(),
-            srq: params.srq && self.receives(),
+            srq: params.queues.srq && self.receives(),
             inline_bytes: if self.posts() { params.largest_inline() } else { 0 },
-            sges: params.sges,
+            sges: params.queues.sges,
             access: self.access(self.is_targeted),
-            events: params.wait == Wait::Event && self.has_threads(),
+            events: params.run.wait == Wait::Event && self.has_threads(),
             pkey_index: params.path.pkey_index,
         }
     }
 
     /// Timing every message would slow small ones down, on a card that is fast enough to tell.
     pub fn sample_every(&self, is_software: bool) -> Option<u64> {
-        let is_cheap = self.case.scenario != Scenario::Bw || self.params.size_bytes >= 4096 || is_software;
+        let is_cheap = self.case.scenario != Scenario::Bw || self.params.traffic.size_bytes >= 4096 || is_software;
         (!self.ping_pong).then_some(if is_cheap { 1 } else { SPARSE_SAMPLING })
     }
 
     pub fn sender(&self, is_software: bool) -> SenderSpec {
         let params = self.params;
         SenderSpec {
-            op: params.mix.is_empty().then_some(params.op),
+            op: params.load.mix.is_empty().then_some(params.traffic.op),
             qps: self.qps,
             depth: self.case.send_queue_depth(),
-            signal_every: params.signal_every.unwrap_or(1),
+            signal_every: params.traffic.signal_every.unwrap_or(1),
             // An answer cannot wait for others to fill a list.
-            post_list: if self.initiates { params.post_list } else { 1 },
+            post_list: if self.initiates { params.traffic.post_list } else { 1 },
             poll_batch: params.poll_batch(),
-            sges: params.sges,
+            sges: params.queues.sges,
             flags: SendFlags::NONE.with(SendFlags::INLINE, params.is_inline()),
             time_every: self.sample_every(is_software),
         }
@@ -169,10 +180,10 @@ impl<'a> Resources<'a> {
                 .map(|part| part.op)
                 .filter(|op| op.consumes_receive())
                 .max_by_key(|op| op.is_send())
-                .unwrap_or(self.params.op),
+                .unwrap_or(self.params.traffic.op),
             recv_queues: self.recv_queues(),
             depth: self.recv_depth(),
-            post_list: self.params.recv_post_list.unwrap_or(1),
+            post_list: self.params.queues.recv_post_list.unwrap_or(1),
             poll_batch: self.params.poll_batch(),
             header: self.header(),
             marks: self.marks(),

@@ -44,10 +44,10 @@ impl Traffic {
 
     fn flow(&self, params: &Params, offered: Option<&Offered>) -> Throughput {
         let mixed =
-            offered.filter(|_| !params.mix.is_empty()).map(|offered| offered.sum(params, |part| part.size_bytes));
+            offered.filter(|_| !params.load.mix.is_empty()).map(|offered| offered.sum(params, |part| part.size_bytes));
         Throughput::new(
             self.messages,
-            mixed.unwrap_or(self.messages.saturating_mul(params.size_bytes)),
+            mixed.unwrap_or(self.messages.saturating_mul(params.traffic.size_bytes)),
             self.elapsed_ns,
         )
     }
@@ -162,7 +162,7 @@ pub fn combine(
 
     let ways = [(Role::Client, client, server), (Role::Server, server, client)];
     let ways: Vec<_> = ways.into_iter().filter_map(|(role, from, to)| Some((role, from.sent.as_ref()?, to))).collect();
-    if ways.len() != 1 + usize::from(params.bidirectional) {
+    if ways.len() != 1 + usize::from(params.run.bidirectional) {
         return Err(failed!("the peer's account of the run does not fit the case"));
     }
     let mut all = Traffic::default();
@@ -177,7 +177,7 @@ pub fn combine(
         all.elapsed_ns = all.elapsed_ns.max(carried.elapsed_ns);
         all.intervals.merge(&carried.intervals);
         outcome.details.threads.extend(sent.threads.iter().cloned());
-        if params.bidirectional {
+        if params.run.bidirectional {
             outcome.details.directions.push(Direction {
                 from: *from,
                 flow: carried.flow(params, sent.offered.as_ref()),
@@ -212,7 +212,7 @@ pub fn combine(
         outcome.counters.insert(role, summary.counters.clone());
         outcome.details.cpu_ns.insert(role, total(summary.usages.iter().map(|usage| usage.cpu_ns)).unwrap_or(0));
     }
-    if params.verify {
+    if params.run.verify {
         let verification: Verification = summaries.iter().map(|summary| summary.verification.clone()).collect();
         outcome.details.verified_messages = Some(verification.checked);
         outcome.set_verdict(
@@ -234,7 +234,7 @@ fn add_warnings(outcome: &mut Outcome, summaries: &[TransferSummary; 2], shares_
     let mut warnings = WarningKind::about_counters(&outcome.counters, shares_port);
     match outcome.lost_messages {
         Some(lost @ 1..) => warnings.push(WarningKind::Loss { lost, sent: outcome.details.posted.unwrap_or(lost) }),
-        None if !params.transport.is_reliable() => warnings.push(WarningKind::LossUnknown),
+        None if !params.traffic.transport.is_reliable() => warnings.push(WarningKind::LossUnknown),
         _ => {}
     }
     let crowded_core = summaries.iter().find_map(|summary| summary.crowded_core);
@@ -243,11 +243,11 @@ fn add_warnings(outcome: &mut Outcome, summaries: &[TransferSummary; 2], shares_
         let preempted = summary.usages.iter().filter(|usage| usage.preemptions > 0);
         let worst = preempted.max_by(|a, b| a.share_off_core().total_cmp(&b.share_off_core()));
         let worst = worst.filter(|usage| usage.share_off_core() > TOLERATED_SHARE_OFF_CORE);
-        if let (Some(usage), None, Wait::Poll) = (worst, crowded_core, params.wait) {
+        if let (Some(usage), None, Wait::Poll) = (worst, crowded_core, params.run.wait) {
             warnings.push(WarningKind::Preempted { role, share: usage.share_off_core(), times: usage.preemptions });
         }
     }
     warnings.extend(outcome.latency.as_ref().and_then(WarningKind::about_samples));
-    warnings.extend(params.verify.then_some(WarningKind::VerifyInTiming));
+    warnings.extend(params.run.verify.then_some(WarningKind::VerifyInTiming));
     warnings.into_iter().for_each(|warning| outcome.warn(warning));
 }

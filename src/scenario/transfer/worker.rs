@@ -45,7 +45,7 @@ impl<Q: Queues> Worker<Q> {
         let region = |layout: SlotLayout, qps: usize, is_target| {
             let buffer = Arc::new(D::allocate(layout.bytes(qps), resources.params.pages())?);
             let (count, each) =
-                if resources.params.region_per_qp { (qps, layout.bytes(1)) } else { (1, layout.bytes(qps)) };
+                if resources.params.tuning.region_per_qp { (qps, layout.bytes(1)) } else { (1, layout.bytes(qps)) };
             (0..count)
                 .map(|part| device.register(&buffer, part * each..(part + 1) * each, resources.access(is_target)))
                 .collect::<Result<Vec<_>>>()
@@ -53,12 +53,15 @@ impl<Q: Queues> Worker<Q> {
         let (target_layout, target_qps) = resources.target_layout();
         let source = resources.posts().then(|| region(resources.layout(), resources.qps, false)).transpose()?;
         let target = resources.is_targeted.then(|| region(target_layout, target_qps, true)).transpose()?;
-        if let (Some(target), Some(verifier), Opcode::Read) = (&target, resources.verifier(), resources.params.op) {
+        if let (Some(target), Some(verifier), Opcode::Read) =
+            (&target, resources.verifier(), resources.params.traffic.op)
+        {
             SlotBuffer::over(target, target_layout).offer(target_qps, &verifier);
         }
         let queues = device.create_queues(&resources.queues())?;
-        let ping_pong_state =
-            resources.ping_pong.then(|| PingPong::new(resources.qps, resources.params.depth, resources.is_reliable()));
+        let ping_pong_state = resources
+            .ping_pong
+            .then(|| PingPong::new(resources.qps, resources.params.traffic.depth, resources.is_reliable()));
         Ok(Self { queues, core, source, target, sending: None, receiver: None, markers: None, ping_pong_state })
     }
 
@@ -72,7 +75,7 @@ impl<Q: Queues> Worker<Q> {
 
     pub fn connect(&mut self, end: &End, resources: &Resources, remote: Option<Spans>) -> Result<QpPath> {
         let _pinned = pin(self.core)?;
-        let op = resources.params.op;
+        let op = resources.params.traffic.op;
         let layout = resources.layout();
         let is_software = end.endpoint.port.software;
         let remote = remote.filter(|target| resources.is_one_sided() && target.size() >= layout.bytes(resources.qps));
@@ -101,8 +104,9 @@ impl<Q: Queues> Worker<Q> {
                 resources.marks(),
                 resources.verifier(),
             );
-            send_buffers.gap = Clock::get()
-                .ticks(Duration::from_nanos(resources.params.gap_ns.filter(|_| resources.initiates).unwrap_or(0)));
+            send_buffers.gap = Clock::get().ticks(Duration::from_nanos(
+                resources.params.tuning.gap_ns.filter(|_| resources.initiates).unwrap_or(0),
+            ));
             let mut sender = Sender::new(&self.queues, resources.sender(is_software), |qp, request| {
                 send_buffers.aim(qp, 0, request)
             });
@@ -183,7 +187,7 @@ impl<Q: Queues> Worker<Q> {
         if let (Some(verifier), Some(target), false) = (&mut remains, &self.target, resources.ping_pong) {
             let slots = SlotBuffer::over(target, resources.target_layout().0);
             for (qp, count) in peer_posted.iter().enumerate().take(resources.qps) {
-                slots.check_remains(resources.params.op, qp, *count, verifier);
+                slots.check_remains(resources.params.traffic.op, qp, *count, verifier);
             }
         }
         let verifiers = [

@@ -83,14 +83,15 @@ impl<'a, D: Device> Workers<'a, D> {
         let control = end.control();
         let params = resources.params;
         let resources = &**resources;
-        let in_flight = u64::from(params.depth) * u64::from(params.qps) * u64::from(params.threads);
+        let in_flight =
+            u64::from(params.traffic.depth) * u64::from(params.traffic.qps) * u64::from(params.traffic.threads);
         let watch = MeterConfig {
             cancellation: control.cancellation(),
             timeout: control.timeout(),
-            wait: params.wait,
+            wait: params.run.wait,
             crowded: *crowded,
             packets: &|| CounterKind::PacketsReceived.total(&device.counters()),
-            bytes_per_completion: params.size_bytes.saturating_mul(in_flight),
+            bytes_per_completion: params.traffic.size_bytes.saturating_mul(in_flight),
             progress: shows_progress.then_some(&*end.progress),
         };
         let go = AtomicBool::new(false);
@@ -105,8 +106,8 @@ impl<'a, D: Device> Workers<'a, D> {
             let mut totals = Vec::new();
             for (worker, finish) in workers.iter_mut().zip(&finishes).filter(|_| resources.has_threads()) {
                 let (done, total) = mpsc::channel();
-                let place =
-                    totals.len() as u32 + if params.bidirectional && !end.is_client() { params.threads } else { 0 };
+                let place = totals.len() as u32
+                    + if params.run.bidirectional && !end.is_client() { params.traffic.threads } else { 0 };
                 let sync = WorkerSync { ready: ready.clone(), go: &go, done, place, finish };
                 let work = move || work(worker, resources, watch, length, sync).map_err(cancel);
                 let thread = thread::Builder::new().name("measure".into()).spawn_scoped(scope, work);
@@ -142,7 +143,7 @@ impl<'a, D: Device> Workers<'a, D> {
     }
 
     pub fn verification(&self) -> Verification {
-        if self.resources.params.verify && !self.resources.is_reliable() && !self.resources.has_threads() {
+        if self.resources.params.run.verify && !self.resources.is_reliable() && !self.resources.has_threads() {
             // Nothing tells of an unreliable write's arrival.
             thread::sleep(LOSS_TIMEOUT);
         }

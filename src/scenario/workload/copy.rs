@@ -196,8 +196,8 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, copy: &FileCopy) -> R
     let control = end.control();
     let params = &case.params;
     let is_sender = end.is_client();
-    let layout = SlotLayout::new(params.size_bytes as usize, params.depth as usize);
-    let stage = Stage::new(end, device, case, layout.bytes(1) as u64 + params.size_bytes);
+    let layout = SlotLayout::new(params.traffic.size_bytes as usize, params.traffic.depth as usize);
+    let stage = Stage::new(end, device, case, layout.bytes(1) as u64 + params.traffic.size_bytes);
     let stage = control.exchange_part(stage, |_| ())?.0.asleep(is_sender);
     let ((source, mut incoming), ()) = control.exchange_part(open_files(end, case, copy), |_| ())?;
     let granted = if is_sender { AccessFlags::READ } else { AccessFlags::LOCAL };
@@ -205,10 +205,10 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, copy: &FileCopy) -> R
         region: stage.region(layout.bytes(1), granted)?,
         layout,
         total: copy.total_bytes,
-        chunks: copy.total_bytes.div_ceil(params.size_bytes),
+        chunks: copy.total_bytes.div_ceil(params.traffic.size_bytes),
         staging: vec![0; layout.size],
         hasher: Xxh3::new(),
-        verifies: params.verify,
+        verifies: params.run.verify,
         has_wrong_chunk: false,
         spent: Spent::default(),
     };
@@ -217,7 +217,7 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, copy: &FileCopy) -> R
         (0..layout.slots).for_each(|slot| ring.region.buffer().write(layout.offset(0, slot), &ring.staging));
     }
     let spec = MessageQpSpec {
-        depth: params.depth + 8,
+        depth: params.traffic.depth + 8,
         signal_every: 1,
         post_list: 1,
         messages: SlotLayout::new(OPENING_LEN, 16),
@@ -269,7 +269,7 @@ fn describe(outcome: &mut Outcome, copy: &FileCopy, measurement: &Measurement) {
     outcome.intervals = measurement
         .intervals
         .series(measurement.elapsed_ns().max(1), copy.total_bytes as f64 / measurement.messages.max(1) as f64);
-    if outcome.params.verify && copy.name.is_none() {
+    if outcome.params.run.verify && copy.name.is_none() {
         outcome.warn(WarningKind::VerifyInTiming);
     }
 }

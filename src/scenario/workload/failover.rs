@@ -36,7 +36,7 @@ struct Failover<'a, D: Device> {
 impl<'a, D: Device> Failover<'a, D> {
     /// Leader 0 leads.
     fn new(stage: &'a Stage<'a, D>, method: FailoverMethod) -> Result<Self> {
-        let size = stage.params.size_bytes as usize;
+        let size = stage.params.traffic.size_bytes as usize;
         let is_replica = !stage.end.is_client();
         let buffer = Arc::new(D::allocate(2 * size, stage.params.pages())?);
         let register = |leader: usize| match is_replica {
@@ -104,7 +104,7 @@ impl<'a, D: Device> Failover<'a, D> {
                 *region = None;
                 *region = Some(stage.device.register(
                     &self.buffer,
-                    0..stage.params.size_bytes as usize,
+                    0..stage.params.traffic.size_bytes as usize,
                     stage.access(granted),
                 )?);
             }
@@ -134,8 +134,8 @@ impl<'a, D: Device> Failover<'a, D> {
             self.control().receive::<()>()?;
             self.restart(old, joined)?;
             self.control().receive::<()>()?;
-            if self.stage.params.verify {
-                self.verifier.check(&self.buffer, 0, self.stage.params.size_bytes as usize, new, self.cycles);
+            if self.stage.params.run.verify {
+                self.verifier.check(&self.buffer, 0, self.stage.params.traffic.size_bytes as usize, new, self.cycles);
             }
             self.cycles += 1;
             self.control().send(&())?;
@@ -146,7 +146,7 @@ impl<'a, D: Device> Failover<'a, D> {
     /// Returns the times until the new leader has written, then the detections and the recoveries.
     fn lead(&mut self, joined: &Joined, length: Length) -> Result<(Measurement, [Recorder; 2])> {
         let stage = self.stage;
-        let size = self.stage.params.size_bytes as usize;
+        let size = self.stage.params.traffic.size_bytes as usize;
         let mut fanout = FanoutSender::new(Opcode::Write, 2, 1);
         let [mut detections, mut recoveries] = [(); 2].map(|()| Recorder::default());
         let own = self.regions.each_ref().map(|region| region.as_ref().map(MemoryRegion::local).unwrap_or_default());
@@ -210,7 +210,7 @@ impl<'a, D: Device> Failover<'a, D> {
 
 pub fn play<D: Device>(end: &End, device: &D, case: &Case, method: FailoverMethod) -> Result<Outcome> {
     let control = end.control();
-    let size = case.params.size_bytes;
+    let size = case.params.traffic.size_bytes;
     let (stage, ()) = control.exchange_part(Stage::new(end, device, case, 2 * size), |_| ())?;
     let (mut failover, keys) = control.exchange_part(Failover::new(&stage, method), |failover| failover.keys)?;
     control.guard(|| {

@@ -44,7 +44,8 @@ impl<D: Device> Batch<'_, D> {
         if self.regions.is_empty() || self.registers_each {
             let stage = self.stage;
             let start = meter.clock.now();
-            let access = stage.access(AccessFlags::for_ops((!stage.end.is_client()).then_some(stage.params.op)));
+            let access =
+                stage.access(AccessFlags::for_ops((!stage.end.is_client()).then_some(stage.params.traffic.op)));
             self.regions.clear();
             for (_, offset) in self.offsets() {
                 self.regions.push(stage.device.register(&self.buffer, offset..offset + self.layout.size, access)?);
@@ -114,7 +115,7 @@ impl<D: Device> Batch<'_, D> {
             for (encoded, region) in advertisement.as_chunks().0.iter().zip(&self.regions) {
                 let remote = Some(Span::decode(*encoded)).filter(|remote| remote.size() == self.layout.size);
                 let remote = remote.ok_or_else(|| failed!("the peer advertises other buffers than were agreed"))?;
-                pipe.push(Operation::new(self.stage.params.op, region.local(), remote));
+                pipe.push(Operation::new(self.stage.params.traffic.op, region.local(), remote));
             }
             let posted = clock.now();
             pipe.settle(&mut meter)?;
@@ -136,7 +137,7 @@ impl<D: Device> Batch<'_, D> {
         let mut meter = self.stage.meter(self.stage.end.control().cancellation(), None);
         let size = self.layout.size;
         let is_source = self.is_source;
-        let is_get = self.stage.params.op == Opcode::Read;
+        let is_get = self.stage.params.traffic.op == Opcode::Read;
         let signal = |pipe: &mut MessageQp<_>, meter: &mut Meter| {
             if is_source { pipe.hear(meter, &mut [0]) } else { pipe.say(meter, &[DONE]) }
         };
@@ -169,7 +170,7 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, rendezvous: &Rendezvo
     let control = end.control();
     let params = &case.params;
     let slots = rendezvous.batch as usize;
-    let layout = SlotLayout::new(params.size_bytes as usize, slots);
+    let layout = SlotLayout::new(params.traffic.size_bytes as usize, slots);
     let stage = Stage::for_two(end, device, case, 3 * SlotLayout::new(layout.size, slots + 1).bytes(1) as u64)?;
     let mut batch = Batch {
         stage: &stage,
@@ -178,8 +179,8 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, rendezvous: &Rendezvo
         regions: Vec::with_capacity(slots),
         registers_each: rendezvous.register == RegistrationMode::Each,
         registering: Recorder::default(),
-        is_source: end.is_client() == (params.op == Opcode::Write),
-        verifier: params.verify.then(|| Verifier::new(true)),
+        is_source: end.is_client() == (params.traffic.op == Opcode::Write),
+        verifier: params.run.verify.then(|| Verifier::new(true)),
         transfers: 0,
     };
     let depth = rendezvous.batch + 1;
@@ -189,7 +190,7 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, rendezvous: &Rendezvo
         post_list: rendezvous.batch,
         messages: SlotLayout::new(slots * Span::ENCODED_LEN, 2),
     };
-    let mut pipe = stage.pipe(spec, AccessFlags::for_ops((!end.is_client()).then_some(params.op)))?;
+    let mut pipe = stage.pipe(spec, AccessFlags::for_ops((!end.is_client()).then_some(params.traffic.op)))?;
     let mut plain = stage.pipe(
         MessageQpSpec { post_list: 1, messages: SlotLayout::new(layout.size, slots + 1), ..spec },
         AccessFlags::LOCAL,
@@ -219,7 +220,7 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, rendezvous: &Rendezvo
         let (mut outcome, registrations) = stage.settle(&joined, account)?;
         if let Some((cycles, [waits, transfers])) = fetched {
             let messages = cycles.messages * slots as u64;
-            outcome.flow = Throughput::new(messages, messages * params.size_bytes, cycles.latency.total_ns());
+            outcome.flow = Throughput::new(messages, messages * params.traffic.size_bytes, cycles.latency.total_ns());
             outcome.latency = cycles.latency.summary(Definition::Step);
             let names = [
                 "register at the client",

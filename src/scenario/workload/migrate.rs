@@ -129,7 +129,7 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, migration: &Migration
     let (stage, ()) = control.exchange_part(Stage::new(end, device, case, memory), |_| ())?;
     let stage = stage.asleep(!is_source);
     let granted = if is_source { AccessFlags::LOCAL } else { AccessFlags::WRITE };
-    let mut random = fastrand::Rng::with_seed(params.seed.unwrap_or(0));
+    let mut random = fastrand::Rng::with_seed(params.load.seed.unwrap_or(0));
     let mut prepare = || {
         let image = Image::new(&stage, migration, granted)?;
         if is_source {
@@ -140,9 +140,9 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, migration: &Migration
     let (image, targets) =
         control.exchange_part(prepare(), |image| image.regions.iter().map(MemoryRegion::remote).collect::<Vec<_>>())?;
     let spec = MessageQpSpec {
-        depth: params.depth,
-        signal_every: params.signal_every.unwrap_or(1),
-        post_list: params.post_list,
+        depth: params.traffic.depth,
+        signal_every: params.traffic.signal_every.unwrap_or(1),
+        post_list: params.traffic.post_list,
         messages: SlotLayout::new(8, 1),
     };
     let mut pipe = stage.pipe(spec, granted)?;
@@ -165,7 +165,7 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, migration: &Migration
             Verification::default(),
             Seen { registration_ns: image.registration_ns, hash: None },
         );
-        account.own.hash = params.verify.then(|| image.hash(control.cancellation())).transpose()?;
+        account.own.hash = params.run.verify.then(|| image.hash(control.cancellation())).transpose()?;
         let (mut outcome, [source, target]) = stage.settle(&joined, account)?;
         let registrations = [("client", &source), ("server", &target)];
         outcome.details.phases.extend(
@@ -193,7 +193,7 @@ fn send<D: Device>(
     let mut is_dirty = vec![true; image.page_count()];
     let last = migration.rounds + 1;
     for round in 0..=last {
-        let writes = image.writes(&is_dirty, targets, stage.params.size_bytes as usize);
+        let writes = image.writes(&is_dirty, targets, stage.params.traffic.size_bytes as usize);
         let messages = writes.len() as u64;
         let pages = is_dirty.iter().filter(|is_dirty| **is_dirty).count() as u64;
         let wake =

@@ -19,8 +19,12 @@ use crate::units::{Length, format_duration, join};
 const LOG_BYTES: u64 = 4 << 20;
 
 fn log_layout(params: &Params) -> SlotLayout {
-    let slots = if params.verify { (LOG_BYTES / params.size_bytes.max(64)).max(params.depth.into()) } else { 1 };
-    SlotLayout::new(params.size_bytes as usize, slots as usize)
+    let slots = if params.run.verify {
+        (LOG_BYTES / params.traffic.size_bytes.max(64)).max(params.traffic.depth.into())
+    } else {
+        1
+    };
+    SlotLayout::new(params.traffic.size_bytes as usize, slots as usize)
 }
 
 struct Replica<'a> {
@@ -187,11 +191,11 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, replication: &Replica
         Replica { peer, name, send_buffers: None, done: 0, lag: Recorder::default(), lost: None }
     };
     let mut leader = Leader {
-        queues: device.create_queues(&stage.queues_spec(count, params.depth, 0, AccessFlags::LOCAL))?,
-        fanout: FanoutSender::new(params.op, count, params.depth),
+        queues: device.create_queues(&stage.queues_spec(count, params.traffic.depth, 0, AccessFlags::LOCAL))?,
+        fanout: FanoutSender::new(params.traffic.op, count, params.traffic.depth),
         replicas: (0..count).map(replica).collect(),
         quorum: replication.quorum as usize,
-        stamps: vec![[0; 2]; params.depth.next_power_of_two() as usize],
+        stamps: vec![[0; 2]; params.traffic.depth.next_power_of_two() as usize],
         begun: 0,
         decided: 0,
         everywhere: 0,
@@ -212,7 +216,7 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, replication: &Replica
         leader.replicas.iter_mut().for_each(|replica| replica.lag = Recorder::default());
         leader.to_all = Recorder::default();
         opening = stage.open();
-        measurement = leader.lead(stage.meter(&uncancelled, Some(length)), length, params.depth.into())?;
+        measurement = leader.lead(stage.meter(&uncancelled, Some(length)), length, params.traffic.depth.into())?;
     }
     let verifiers = leader.replicas.iter().filter_map(|replica| replica.send_buffers.as_ref()?.verifier.as_ref());
     let mut accounts = vec![stage.account(
@@ -233,10 +237,13 @@ pub fn play<D: Device>(end: &End, device: &D, case: &Case, replication: &Replica
     let mut outcome = stage.outcome(&joined.ok_or_else(|| failed!("no replica could be reached"))?, &accounts);
     // The servers' counters began before the warm-up, and their threads only slept.
     outcome.counters.retain(|role, _| *role == end.role);
-    outcome.params.server_cpus.clear();
-    outcome.flow =
-        Throughput::new(measurement.messages, measurement.messages * params.size_bytes, measurement.elapsed_ns());
-    outcome.intervals = measurement.intervals.series(measurement.elapsed_ns().max(1), params.size_bytes as f64);
+    outcome.params.run.server_cpus.clear();
+    outcome.flow = Throughput::new(
+        measurement.messages,
+        measurement.messages * params.traffic.size_bytes,
+        measurement.elapsed_ns(),
+    );
+    outcome.intervals = measurement.intervals.series(measurement.elapsed_ns().max(1), params.traffic.size_bytes as f64);
     outcome.latency = measurement.latency.summary(Definition::PostToCompletion);
     outcome
         .details
@@ -262,7 +269,8 @@ fn enlist<D: Device>(
     qps: std::ops::Range<usize>,
     logs: &[MemoryRegion],
 ) -> Result<Joined> {
-    let Params { op, verify, .. } = stage.params;
+    let op = &stage.params.traffic.op;
+    let verify = stage.params.run.verify;
     let layout = log_layout(stage.params);
     peer.control.send(&qps.len())?;
     let targets: Vec<Span> = peer.control.exchange(Ok(Vec::new()))?;

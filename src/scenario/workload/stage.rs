@@ -65,7 +65,7 @@ impl<'a, D: Device> Stage<'a, D> {
             device,
             case,
             params,
-            wait: params.wait,
+            wait: params.run.wait,
             core,
             crowded_core: None,
             packets,
@@ -77,7 +77,8 @@ impl<'a, D: Device> Stage<'a, D> {
     pub fn for_two(end: &'a End, device: &'a D, case: &'a Case, memory: u64) -> Result<Self> {
         let (stage, their_core) =
             end.control().exchange_part(Self::new(end, device, case, memory), |stage| stage.core)?;
-        let crowded_core = end.crowded_core(&[stage.core], &[their_core]).filter(|_| case.params.wait == Wait::Poll);
+        let crowded_core =
+            end.crowded_core(&[stage.core], &[their_core]).filter(|_| case.params.run.wait == Wait::Poll);
         Ok(Self { crowded_core, ..stage })
     }
 
@@ -87,7 +88,7 @@ impl<'a, D: Device> Stage<'a, D> {
     }
 
     pub fn access(&self, granted: AccessFlags) -> AccessFlags {
-        AccessFlags { on_demand: self.params.odp, ..granted }
+        AccessFlags { on_demand: self.params.memory.odp, ..granted }
     }
 
     pub fn region(&self, len: usize, granted: AccessFlags) -> Result<MemoryRegion> {
@@ -124,7 +125,7 @@ impl<'a, D: Device> Stage<'a, D> {
             wait: self.wait,
             crowded: self.crowded_core.is_some(),
             packets: &*self.packets,
-            bytes_per_completion: self.params.size_bytes.saturating_mul(self.params.depth.into()),
+            bytes_per_completion: self.params.traffic.size_bytes.saturating_mul(self.params.traffic.depth.into()),
             progress: Some(&self.end.progress),
         });
         meter.start(goal);
@@ -170,12 +171,12 @@ impl<'a, D: Device> Stage<'a, D> {
         let mut outcome = Outcome::new(self.case);
         record_path(&mut outcome, &joined.path);
         outcome.details.phases.push(joined.phase.clone());
-        outcome.params.server_cpus = accounts.iter().skip(1).take(1).map(|account| account.core).collect();
+        outcome.params.run.server_cpus = accounts.iter().skip(1).take(1).map(|account| account.core).collect();
         for (role, account) in [Role::Client, Role::Server].into_iter().zip(accounts) {
             outcome.counters.insert(role, account.counters.clone());
             outcome.details.cpu_ns.insert(role, account.cpu_ns);
         }
-        if self.params.verify {
+        if self.params.run.verify {
             let verification: Verification = accounts.iter().map(|account| account.verification.clone()).collect();
             outcome.details.verified_messages = Some(verification.checked);
             outcome.set_verdict(verification.fault);

@@ -1,0 +1,98 @@
+//! The settings of one case, and what follows from them.
+
+mod flag;
+mod groups;
+
+use std::time::Duration;
+
+pub use self::flag::{GivenFlags, scope};
+pub use self::groups::*;
+use super::Part;
+use super::workload::Workload;
+use crate::device::Opcode;
+use crate::host::memory::Pages;
+use crate::units::{Length, format_size, join};
+
+const POLL_BATCH: u32 = 64;
+
+impl Params {
+    /// Settings that say where or for how long a case ran, and not what it is.
+    pub const INCIDENTAL: [&str; 8] =
+        ["keep_samples", "cpus", "server_cpus", "iters", "duration_ns", "warmup_iters", "warmup_ns", "seed"];
+
+    /// What is sent, in a word.
+    pub fn subject(&self) -> String {
+        let part =
+            |part: &Part| format!("{}:{}:{}", part.op, format_size(part.size_bytes).replace(' ', ""), part.weight);
+        match &self.workload {
+            Some(Workload::Getput(_)) => if self.traffic.op == Opcode::Read { "get" } else { "put" }.into(),
+            Some(Workload::Migrate(_) | Workload::Copy(_) | Workload::Failover(_)) => String::new(),
+            _ if self.load.mix.is_empty() => self.traffic.op.to_string(),
+            _ => join(self.load.mix.iter().map(part), "+"),
+        }
+    }
+
+    pub fn length(&self) -> Length {
+        join_length(self.length.iters, self.length.duration_ns).unwrap_or(Length::Time(Duration::from_secs(1)))
+    }
+
+    pub fn set_length(&mut self, length: Length) {
+        (self.length.iters, self.length.duration_ns) = split_length(length);
+    }
+
+    /// A tenth of the run by default, and short in any case.
+    pub fn warmup(&self) -> Length {
+        join_length(self.length.warmup_iters, self.length.warmup_ns).unwrap_or(match self.length() {
+            Length::Count(count) => Length::Count((count / 10).min(1000)),
+            Length::Time(time) => Length::Time((time / 10).clamp(Duration::from_nanos(1), Duration::from_millis(100))),
+        })
+    }
+
+    pub fn set_warmup(&mut self, length: Length) {
+        (self.length.warmup_iters, self.length.warmup_ns) = split_length(length);
+    }
+
+    /// The part of the run whose time is known beforehand.
+    pub fn known_time(&self) -> Duration {
+        let time = |length: Length| self.schedule(length).map_or(length.time(), |(_, span)| span);
+        time(self.length()) + time(self.warmup())
+    }
+
+    pub fn poll_batch(&self) -> usize {
+        self.tuning.poll_batch.unwrap_or(POLL_BATCH) as usize
+    }
+
+    /// How many samples each thread keeps.
+    pub fn kept_samples(&self) -> u64 {
+        self.length.iters.filter(|_| self.tuning.keep_samples).unwrap_or(0).saturating_mul(self.traffic.qps.into())
+    }
+
+    pub fn pages(&self) -> Pages {
+        match (self.memory.hugepages, self.memory.odp) {
+            (true, _) => Pages::Huge,
+            (_, true) => Pages::OnDemand,
+            _ => Pages::Normal,
+        }
+    }
+
+    pub fn is_inline(&self) -> bool {
+        self.traffic.inline_bytes.is_some_and(|most| most > 0 && self.traffic.size_bytes <= most.into())
+    }
+
+    /// The largest message that does go inline.
+    pub fn largest_inline(&self) -> u32 {
+        let sizes = self.parts().into_iter().filter(|part| !part.op.fetches()).map(|part| part.size_bytes);
+        sizes.filter(|size| *size <= self.traffic.inline_bytes.unwrap_or(0).into()).max().unwrap_or(0) as u32
+    }
+}
+
+fn join_length(count: Option<u64>, nanos: Option<u64>) -> Option<Length> {
+    count.map(Length::Count).or(nanos.map(|nanos| Length::Time(Duration::from_nanos(nanos))))
+}
+
+fn split_length(length: Length) -> (Option<u64>, Option<u64>) {
+    match length {
+        Length::Count(count) => (Some(count), None),
+        Length::Time(time) => (None, Some(time.as_nanos() as u64)),
+    }
+}
