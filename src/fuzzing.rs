@@ -5,14 +5,14 @@ use clap::Parser;
 
 use crate::analysis::compare::{Comparison, Rules};
 use crate::cli::{Cli, Connection};
+use crate::control::messages::{Request, SendSummary, TransferSummary};
 use crate::control::{Frame, LARGEST_FRAME};
 use crate::device::shm;
 use crate::host::text::decode;
 use crate::perftest::import::{Hints, Unit, import};
-use crate::plan::Case;
 use crate::plan::suite::{Overrides, Suite};
+use crate::plan::{Case, Role};
 use crate::report::Report;
-use crate::runner::Request_;
 use crate::stats::{Definition, Intervals, Recorder};
 use crate::{analysis, render};
 
@@ -29,9 +29,12 @@ fn options(bytes: &[u8]) {
 }
 
 fn resolve(case: &Case) {
-    if let Ok(resolved) = case.resolve(&[&shm::port(), &shm::port()]) {
+    if let Ok(resolved) = case.resolve(&[(Role::Client, &shm::port()), (Role::Server, &shm::port())]) {
         assert_eq!(
-            resolved.case.resolve(&[&shm::port(), &shm::port()]).map(|again| again.case.params),
+            resolved
+                .case
+                .resolve(&[(Role::Client, &shm::port()), (Role::Server, &shm::port())])
+                .map(|again| again.case.params),
             Ok(resolved.case.params)
         );
     }
@@ -69,15 +72,17 @@ fn frame(bytes: &[u8]) {
     let whole = [&(bytes.len() as u32).to_be_bytes()[..], &[2], bytes].concat();
     for mut pending in [bytes.to_vec(), whole] {
         while let Ok(Some(frame)) = Frame::split_from(&mut pending, LARGEST_FRAME) {
-            if let Ok(Request_::Run(case)) = frame.decode() {
-                resolve(&case);
+            if let Ok(Request::Run(request)) = frame.decode() {
+                resolve(&request.case);
             }
-            if let Ok((recorder, intervals, elapsed_ns)) = frame.decode::<(Recorder, Intervals, u64)>() {
+            if let Ok(TransferSummary { sent: Some(SendSummary { latency: recorder, traffic, .. }), .. }) =
+                frame.decode()
+            {
                 let mut merged = Intervals::default();
-                merged.merge(&intervals);
+                merged.merge(&traffic.intervals);
                 let _ = (
                     [&recorder; 2].into_iter().collect::<Recorder>().summary(Definition::RoundTrip),
-                    merged.series(elapsed_ns, 8.0),
+                    merged.series(traffic.elapsed_ns, 8.0),
                 );
             }
         }

@@ -8,6 +8,8 @@ mod units;
 
 mod host;
 
+mod memory;
+
 mod stats;
 
 mod device;

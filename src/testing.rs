@@ -7,6 +7,25 @@ pub fn seeded() -> Config {
     Config { cases: 256, rng_seed: RngSeed::Fixed(0x5eed), failure_persistence: None, ..Config::default() }
 }
 
+/// Runs the calling test again in a process that `scripts/SCRIPT` starts, and calls `body` there.
+pub fn rerun_under(script: &str, body: impl FnOnce()) {
+    const MARK: &str = "RDMABENCH_TEST_RERUN";
+    if std::env::var_os(MARK).is_some() {
+        return body();
+    }
+    let program = std::env::current_exe().unwrap().to_string_lossy().into_owned();
+    let test = std::thread::current().name().unwrap().to_owned();
+    let line = format!("{MARK}=1 {} --include-ignored --exact {test}", crate::units::shell_word(&program));
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = std::process::Command::new(format!("{}/scripts/{script}", env!("CARGO_MANIFEST_DIR")));
+    if script == "modelcard" {
+        command.env("MODELCARD_DIR", folder.path()).env("MODELCARD_DEVICES", "ib,count=2").args(["sh", "-c"]);
+    }
+    let output = command.arg(line).output().unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
+}
+
 /// Counts what a thread allocates while it has a measured window open.
 pub mod windows {
     use std::alloc::{GlobalAlloc, Layout, System};

@@ -4,15 +4,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use hmac::{Hmac, Mac};
-use serde::{Deserialize, Serialize};
+
 use sha2::Sha256;
 
+use super::messages::{Greeting, Hello, Nonce};
 use super::{Control, FramedSocket};
 use crate::error::{Error, Result, failed, usage};
 use crate::host::facts::hostname;
 use crate::plan::Role;
-
-type Nonce = [u8; 16];
 
 /// A shared secret. Only proofs of knowing it cross the network.
 #[derive(Clone)]
@@ -47,22 +46,6 @@ fn nonce() -> Result<Nonce> {
     Ok(nonce)
 }
 
-#[derive(Serialize, Deserialize)]
-struct Hello {
-    hostname: String,
-    timeout: Duration,
-    nonce: Nonce,
-    proof: Option<Vec<u8>>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Greeting {
-    Challenge(Nonce),
-    Welcome { hostname: String, proof: Option<Vec<u8>> },
-    Busy,
-    Refused(Error),
-}
-
 /// The client's side. `None` means that the server is busy.
 pub fn handshake(mut socket: FramedSocket, token: Option<&Token>, timeout: Duration) -> Result<Option<Control>> {
     let deadline = Instant::now() + timeout;
@@ -92,7 +75,7 @@ pub fn handshake(mut socket: FramedSocket, token: Option<&Token>, timeout: Durat
     }
 }
 
-/// A client that has proved itself, and waits to be let in.
+/// A client that has passed the token check, and is not yet admitted.
 pub struct PendingClient {
     socket: FramedSocket,
     hello: Hello,
@@ -100,7 +83,7 @@ pub struct PendingClient {
 }
 
 impl PendingClient {
-    /// A stranger holds a place for no longer than this.
+    /// The longest that the opening exchange may take.
     pub const TIMEOUT: Duration = Duration::from_secs(3);
 
     /// The server's side.
@@ -140,7 +123,7 @@ impl PendingClient {
         Ok(Self { socket, hello, proof })
     }
 
-    /// Answers without reading or waiting. With no reason, the client hears "busy" and tries again.
+    /// Answers without reading or waiting. With no reason, the client is told "busy" and tries again.
     pub fn refuse(mut socket: FramedSocket, reason: Option<Error>) {
         let now = Instant::now();
         let _ = socket

@@ -13,19 +13,20 @@ use serde::de::DeserializeOwned;
 
 use super::FramedSocket;
 use super::framing::{Frame, FrameKind};
+use super::messages::{Message, Ready};
 use crate::engine::Cancellation;
 use crate::error::{Error, Kind, Result, failed};
 use crate::host::facts::hostname;
 use crate::plan::Role;
 use crate::units::format_duration;
 
-/// The ends talk in turn, so a longer queue than this is abuse.
+/// The ends send in turn, so no honest peer gets this many messages ahead.
 const QUEUE: usize = 8;
-/// How long an end that has failed waits to hear the other's side of it.
+/// How long an end that has failed waits for the other's abort.
 const ABORT_TIMEOUT: Duration = Duration::from_millis(500);
 /// A live peer may need this long to register much memory, whatever the timeout.
 const MIN_REPLY_TIMEOUT: Duration = Duration::from_secs(60);
-/// Rare, since each look may take a core from a measuring thread.
+/// Long, since each wake-up may take a core from a measuring thread.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 type Probe = Box<dyn Fn() -> Result<()> + Send>;
@@ -44,7 +45,7 @@ struct Shared {
     probe: Mutex<Option<Probe>>,
     deadline: Mutex<Option<(Instant, Error)>>,
     peer_exit: OnceLock<PeerExit>,
-    /// The cause that this end has told the peer.
+    /// The cause that this end has sent to the peer.
     abort_sent: OnceLock<Error>,
 }
 
@@ -53,8 +54,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
-    fn write(&self, tag: FrameKind, message: &impl Serialize, time_limit: Duration) -> Result<()> {
-        let frame = Frame::new(tag, message)?;
+    fn write(&self, kind: FrameKind, message: &impl Serialize, time_limit: Duration) -> Result<()> {
+        let frame = Frame::new(kind, message)?;
         lock(&self.writer).write(&frame, Instant::now() + time_limit).map_err(|error| error.on(&self.peer_name))
     }
 
@@ -65,17 +66,17 @@ impl Shared {
     }
 
     /// Returns the cause that the peer gave for stopping.
-    fn listen(&self, socket: &mut FramedSocket, arrivals_in: &mpsc::SyncSender<Frame>) -> Result<Error> {
+    fn listen(&self, socket: &mut FramedSocket, inbox: &mpsc::SyncSender<Frame>) -> Result<Error> {
         let heartbeat = (self.timeout / 4).min(Duration::from_secs(1));
         let mut received_at = Instant::now();
         let mut heartbeat_at = Instant::now() + heartbeat;
         loop {
             while let Some(frame) = socket.take_frame()? {
-                match frame.tag {
+                match frame.kind {
                     FrameKind::Heartbeat => {}
-                    FrameKind::Abort => return frame.decode().map(Error::received_from_peer),
+                    FrameKind::Abort => return frame.decode_as("an abort").map(Error::received_from_peer),
                     FrameKind::Data => {
-                        arrivals_in.try_send(frame).map_err(|_| failed!("it sends control messages out of turn"))?
+                        inbox.try_send(frame).map_err(|_| failed!("it sends control messages out of turn"))?
                     }
                 }
             }
@@ -96,7 +97,9 @@ impl Shared {
                     self.cancellation.cancel(error);
                 }
                 if let Some((_, error)) = lock(&self.deadline).take_if(|(deadline, _)| Instant::now() >= *deadline) {
-                    self.cancellation.cancel(error);
+                    self.cancellation.cancel(error.clone());
+                    // This ends even a scenario that never checks for cancellation.
+                    self.send_abort(&error);
                 }
             }
         }
@@ -105,7 +108,7 @@ impl Shared {
 
 pub struct Control {
     shared: Arc<Shared>,
-    arrivals_in: Mutex<mpsc::Receiver<Frame>>,
+    inbox: Mutex<mpsc::Receiver<Frame>>,
     listener: Option<JoinHandle<()>>,
     role: Role,
     own_name: String,
@@ -118,7 +121,7 @@ impl Control {
     pub(super) fn start(mut socket: FramedSocket, role: Role, peer_hostname: &str, timeout: Duration) -> Result<Self> {
         let local_ip = socket.local_ip();
         let peer_ip = socket.peer_ip();
-        let (sender, arrivals_in) = mpsc::sync_channel(QUEUE);
+        let (sender, inbox) = mpsc::sync_channel(QUEUE);
         let shared = Arc::new(Shared {
             writer: Mutex::new(socket.writer()?),
             cancellation: Cancellation::default(),
@@ -146,9 +149,9 @@ impl Control {
         };
         let listener = std::thread::Builder::new().name("control".into()).spawn(listen);
         let listener = Some(listener.map_err(|error| failed!("cannot start a thread: {error}"))?);
-        let arrivals_in = Mutex::new(arrivals_in);
+        let inbox = Mutex::new(inbox);
         let own_name = role.on(&hostname());
-        Ok(Self { shared, arrivals_in, listener, role, own_name, refused: AtomicBool::new(false), local_ip, peer_ip })
+        Ok(Self { shared, inbox, listener, role, own_name, refused: AtomicBool::new(false), local_ip, peer_ip })
     }
 
     pub fn cancellation(&self) -> &Cancellation {
@@ -163,50 +166,52 @@ impl Control {
         &self.shared.peer_name
     }
 
-    /// Raises the alarm when `probe`, which is called with each heartbeat, fails.
+    /// Cancels the session when `probe`, which is called with each heartbeat, fails.
     pub fn watch(&self, probe: impl Fn() -> Result<()> + Send + 'static) {
         *lock(&self.shared.probe) = Some(Box::new(probe));
     }
 
-    /// Raises the alarm with the given cause at the given time, unless called again before.
+    /// Cancels the session at both ends, with the given cause at the given time, unless called again before.
     pub fn set_deadline(&self, deadline: Option<(Instant, Error)>) {
-        *lock(&self.shared.deadline) = deadline;
+        *lock(&self.shared.deadline) = deadline.map(|(at, cause)| (at, cause.on(&self.own_name)));
     }
 
-    pub fn send(&self, message: &impl Serialize) -> Result<()> {
+    pub fn send(&self, message: &impl Message) -> Result<()> {
         self.shared.write(FrameKind::Data, message, self.timeout())
     }
 
-    /// For a message that the peer owes soon.
-    pub fn receive<T: DeserializeOwned>(&self) -> Result<T> {
-        let time_limit = self.timeout().max(MIN_REPLY_TIMEOUT);
-        let deadline = Instant::now() + time_limit;
-        self.receive_while(|| match Instant::now() < deadline {
-            true => Ok(()),
-            false => {
-                Err(failed!("it is alive, but has not answered for {}", format_duration(time_limit))
-                    .on(self.peer_name()))
-            }
-        })
+    /// For a message that the peer should send soon.
+    pub fn receive<T: Message>(&self) -> Result<T> {
+        self.receive_frame()?.decode()
     }
 
-    /// For a message that comes when the peer's run ends. The peer's own watchdog bounds that.
-    pub fn await_end<T: DeserializeOwned>(&self) -> Result<T> {
-        self.receive_while(|| Ok(()))
-    }
-
-    pub fn receive_while<T: DeserializeOwned>(&self, mut go_on: impl FnMut() -> Result<()>) -> Result<T> {
+    /// For a message that comes when the peer's run ends. The peer's own watchdog bounds the wait.
+    pub fn await_end<T: Message>(&self) -> Result<T> {
         loop {
             if let Some(message) = self.receive_within(POLL_INTERVAL)? {
                 return Ok(message);
             }
-            go_on()?;
         }
     }
 
-    pub fn receive_within<T: DeserializeOwned>(&self, time: Duration) -> Result<Option<T>> {
-        match lock(&self.arrivals_in).recv_timeout(time) {
-            Ok(frame) => frame.decode().map(Some),
+    pub fn receive_within<T: Message>(&self, time: Duration) -> Result<Option<T>> {
+        self.frame_within(time)?.map(|frame| frame.decode()).transpose()
+    }
+
+    fn receive_frame(&self) -> Result<Frame> {
+        let time_limit = self.timeout().max(MIN_REPLY_TIMEOUT);
+        let deadline = Instant::now() + time_limit;
+        while Instant::now() < deadline {
+            if let Some(frame) = self.frame_within(POLL_INTERVAL)? {
+                return Ok(frame);
+            }
+        }
+        Err(failed!("it is alive, but has not answered for {}", format_duration(time_limit)).on(self.peer_name()))
+    }
+
+    fn frame_within(&self, time: Duration) -> Result<Option<Frame>> {
+        match lock(&self.inbox).recv_timeout(time) {
+            Ok(frame) => Ok(Some(frame)),
             Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
                 self.cancellation().check().map(|()| None)
             }
@@ -215,16 +220,22 @@ impl Control {
 
     /// Each end gives its part of a set-up step and gets the other's. When either finds the case
     /// unsupported, both fail with that reason and stay in step.
-    pub fn exchange<T: Serialize + DeserializeOwned>(&self, ours: Result<T>) -> Result<T> {
+    pub fn exchange<T: Message>(&self, ours: Result<T>) -> Result<T> {
+        self.exchange_json(ours, &format!("{:?}", T::KIND))
+    }
+
+    fn exchange_json<T: Serialize + DeserializeOwned>(&self, ours: Result<T>, expected: &str) -> Result<T> {
         let ours = ours.map_err(|error| error.on(&self.own_name));
         if let Err(error) = &ours
             && error.kind() != Kind::Unsupported
         {
             return Err(error.clone());
         }
-        self.send(&ours)?;
-        let theirs =
-            self.receive::<Result<T>>()?.map_err(|error| error.received_from_peer().with_kind(Kind::Unsupported));
+        self.shared.write(FrameKind::Data, &ours, self.timeout())?;
+        let theirs = self
+            .receive_frame()?
+            .decode_as::<Result<T>>(expected)?
+            .map_err(|error| error.received_from_peer().with_kind(Kind::Unsupported));
         self.refused.store(ours.is_err() || theirs.is_err(), Ordering::Relaxed);
         match (ours, theirs) {
             (Err(error), theirs) if self.role == Role::Client || theirs.is_ok() => Err(error),
@@ -233,18 +244,19 @@ impl Control {
     }
 
     /// As [`Self::exchange`], for a step that makes something to keep, of which the peer learns a part.
-    pub fn exchange_part<K, T: Serialize + DeserializeOwned>(
-        &self,
-        ours: Result<K>,
-        part: impl FnOnce(&K) -> T,
-    ) -> Result<(K, T)> {
+    pub fn exchange_part<K, T: Message>(&self, ours: Result<K>, part: impl FnOnce(&K) -> T) -> Result<(K, T)> {
         let theirs = self.exchange(ours.as_ref().map(part).map_err(Error::clone))?;
         Ok((ours?, theirs))
     }
 
     /// Returns when both ends have come this far.
     pub fn barrier(&self) -> Result<()> {
-        self.exchange(Ok(()))
+        self.exchange(Ok(Ready)).map(drop)
+    }
+
+    /// This end's half of an exchange of any message, when it has only a refusal to give.
+    pub fn refuse(&self, cause: Error) -> Error {
+        self.exchange_json::<serde_json::Value>(Err(cause.clone()), "a first step").err().unwrap_or(cause)
     }
 
     /// Whether the last error was a refusal that both ends know of, so that the next case can run.
@@ -290,6 +302,7 @@ impl Drop for Control {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::control::messages::PollingCore;
     use crate::error::unsupported;
 
     fn both<T: Send>(client: impl FnOnce(Control) -> T, server: impl FnOnce(Control) -> T + Send) -> (T, T) {
@@ -303,9 +316,10 @@ mod tests {
 
     #[test]
     fn a_refusal_reaches_both_ends_and_leaves_them_in_step() {
-        let step = |first: Result<u32>, second: u32| {
+        let step = |first: Result<usize>, second: usize| {
             move |control: Control| {
-                (control.exchange(first).unwrap_err(), control.take_refusal(), control.exchange(Ok(second)))
+                let exchange = |core: Result<usize>| control.exchange(core.map(PollingCore)).map(|core| core.0);
+                (exchange(first).unwrap_err(), control.take_refusal(), exchange(Ok(second)))
             }
         };
         let (client, server) = both(step(Ok(1), 2), step(Err(unsupported!("too deep")), 3));
@@ -318,7 +332,7 @@ mod tests {
         let (client, server) =
             both(|control| control.fail(failed!("first")), |control| control.fail(failed!("second")));
         assert_eq!(client, server);
-        let waits = |control: Control| control.fail(control.receive::<u32>().unwrap_err());
+        let waits = |control: Control| control.fail(control.receive::<Ready>().unwrap_err());
         let (client, server) = both(waits, |control| control.fail(failed!("broken")));
         assert!(client == server && client.to_string().starts_with("on the server"), "{client}");
     }

@@ -1,4 +1,4 @@
-//! Bytes on the control connection: a preamble, then frames of a length, a tag and JSON.
+//! Bytes on the control connection: a preamble, then frames of a length, a kind and JSON.
 
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Shutdown};
@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{Domain, Socket, Type};
 
+use super::messages::Message;
 use crate::error::{Error, Result, failed};
 use crate::host::signals;
 use crate::units::{format_bytes, printable};
@@ -30,36 +31,40 @@ pub enum FrameKind {
 
 #[derive(Debug, PartialEq)]
 pub struct Frame {
-    pub tag: FrameKind,
+    pub kind: FrameKind,
     pub body: Vec<u8>,
 }
 
 impl Frame {
-    pub fn new(tag: FrameKind, message: &impl Serialize) -> Result<Self> {
+    pub fn new(kind: FrameKind, message: &impl Serialize) -> Result<Self> {
         let body = serde_json::to_vec(message).map_err(|error| failed!("cannot encode a control message: {error}"))?;
         check_length(body.len(), LARGEST_FRAME)?;
-        Ok(Self { tag, body })
+        Ok(Self { kind, body })
     }
 
-    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+    pub fn decode<M: Message>(&self) -> Result<M> {
+        self.decode_as(&format!("{:?}", M::KIND))
+    }
+
+    pub(super) fn decode_as<T: DeserializeOwned>(&self, expected: &str) -> Result<T> {
         serde_json::from_slice(&self.body).map_err(|error| {
             let reason: String = printable(&error.to_string()).chars().take(200).collect();
-            failed!("the peer sent a control message that makes no sense ({reason}); run one version on both ends")
+            failed!("the peer sent a control message that makes no sense as {expected} ({reason}); run one version on both ends")
         })
     }
 
     fn encode(&self) -> Vec<u8> {
-        [&(self.body.len() as u32).to_be_bytes()[..], &[self.tag as u8], &self.body].concat()
+        [&(self.body.len() as u32).to_be_bytes()[..], &[self.kind as u8], &self.body].concat()
     }
 
     /// Takes the first frame out of `pending`, if all of it is there.
     pub fn split_from(pending: &mut Vec<u8>, largest: usize) -> Result<Option<Self>> {
-        let Some(([a, b, c, d, tag], rest)) = pending.split_first_chunk::<HEADER_LEN>() else { return Ok(None) };
+        let Some(([a, b, c, d, kind], rest)) = pending.split_first_chunk::<HEADER_LEN>() else { return Ok(None) };
         let len = u32::from_be_bytes([*a, *b, *c, *d]) as usize;
         check_length(len, largest)?;
-        let tag = [FrameKind::Heartbeat, FrameKind::Abort, FrameKind::Data].get(usize::from(*tag)).copied();
-        let tag = tag.ok_or_else(|| failed!("the peer sent a control message of an unknown kind"))?;
-        let frame = rest.get(..len).map(|body| Self { tag, body: body.to_vec() });
+        let kind = [FrameKind::Heartbeat, FrameKind::Abort, FrameKind::Data].get(usize::from(*kind)).copied();
+        let kind = kind.ok_or_else(|| failed!("the peer sent a control message of an unknown kind"))?;
+        let frame = rest.get(..len).map(|body| Self { kind, body: body.to_vec() });
         if frame.is_some() {
             pending.drain(..HEADER_LEN + len);
         }
@@ -199,11 +204,11 @@ impl FramedSocket {
         })
     }
 
-    pub fn write_greeting(&self, message: &impl Serialize, deadline: Instant) -> Result<()> {
+    pub fn write_greeting(&self, message: &impl Message, deadline: Instant) -> Result<()> {
         self.write(&Frame::new(FrameKind::Data, message)?, deadline)
     }
 
-    pub fn read_greeting<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T> {
+    pub fn read_greeting<T: Message>(&mut self, deadline: Instant) -> Result<T> {
         self.await_with(deadline, |pending| Frame::split_from(pending, LARGEST_GREETING))?.decode()
     }
 }
@@ -248,7 +253,7 @@ mod tests {
 
         #[test]
         fn frames_survive_any_cutting(bodies in vec(vec(any::<u8>(), 0..40), 0..6), cut in 1..50usize) {
-            let frames: Vec<_> = bodies.into_iter().map(|body| Frame { tag: FrameKind::Data, body }).collect();
+            let frames: Vec<_> = bodies.into_iter().map(|body| Frame { kind: FrameKind::Data, body }).collect();
             let mut pending = Vec::new();
             let mut found = Vec::new();
             for sge in frames.iter().flat_map(Frame::encode).collect::<Vec<_>>().chunks(cut) {

@@ -4,6 +4,8 @@ mod address;
 mod admission;
 mod channel;
 mod framing;
+pub mod messages;
+pub mod versions;
 
 pub use self::address::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
 pub use self::admission::{PendingClient, Token, handshake};

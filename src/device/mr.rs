@@ -1,13 +1,12 @@
-//! Registered memory.
+//! Memory regions, and the keyed ranges that work requests name.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Opcode;
 use crate::error::Result;
-use crate::host::memory::Buffer;
+use crate::memory::Buffer;
 
 /// What a peer may do to memory, and how it is registered. The local device may always write it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,54 +35,70 @@ impl AccessFlags {
     }
 }
 
-/// Registered bytes, here or at the peer, with the key that opens them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Lkey(pub(super) u32);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Span {
+pub struct Rkey(pub(super) u32);
+
+/// A range of registered memory, with the key that gives access to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KeyedRange<K> {
     pub(super) address: u64,
     pub(super) len: u64,
-    pub(super) key: u32,
+    pub(super) key: K,
 }
 
-impl Span {
-    pub const ENCODED_LEN: usize = 20;
+/// Memory at this end. Only a [`MemoryRegion`] makes one.
+pub type Sge = KeyedRange<Lkey>;
+/// Memory at the peer, for a read, a write or an atomic.
+pub type RemoteBuffer = KeyedRange<Rkey>;
 
+impl<K: Copy> KeyedRange<K> {
+    #[inline]
     pub fn size(self) -> usize {
         self.len as usize
     }
 
+    /// Panics unless the part lies within the range.
     #[inline]
     pub fn part(self, offset: usize, len: usize) -> Self {
-        assert!(offset as u64 + len as u64 <= self.len, "a part outside its span");
+        assert!(offset <= self.size() && len <= self.size() - offset, "a part outside its range");
         Self { address: self.address.wrapping_add(offset as u64), len: len as u64, key: self.key }
     }
+}
 
-    /// For telling the peer of a span inside a message.
+impl RemoteBuffer {
+    pub const ENCODED_LEN: usize = 20;
+
+    /// For sending to the peer inside an RDMA message.
     pub fn encode(self) -> [u8; Self::ENCODED_LEN] {
         let mut bytes = [0; Self::ENCODED_LEN];
         bytes[..8].copy_from_slice(&self.address.to_le_bytes());
         bytes[8..16].copy_from_slice(&self.len.to_le_bytes());
-        bytes[16..].copy_from_slice(&self.key.to_le_bytes());
+        bytes[16..].copy_from_slice(&self.key.0.to_le_bytes());
         bytes
     }
 
     pub fn decode(bytes: [u8; Self::ENCODED_LEN]) -> Self {
         let number = |range: Range<usize>| bytes[range].iter().rev().fold(0, |sum, byte| sum << 8 | u64::from(*byte));
-        Self { address: number(0..8), len: number(8..16), key: number(16..20) as u32 }
+        Self { address: number(0..8), len: number(8..16), key: Rkey(number(16..20) as u32) }
     }
 }
 
-/// Memory that is cut into lanes, each of which may have a key of its own.
+/// One range of memory in which each queue pair has a part, perhaps with a key of its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Spans {
-    whole: Span,
-    keys: Vec<u32>,
+pub struct QpRanges<K> {
+    whole: KeyedRange<K>,
+    keys: Vec<K>,
 }
 
-impl Spans {
-    /// `parts` follow each other in memory: one for each lane, or one for all.
-    pub fn of(parts: impl IntoIterator<Item = Span>) -> Self {
+impl<K: Copy + Default> QpRanges<K> {
+    /// `parts` follow each other in memory: one for each queue pair, or one for all.
+    pub fn of(parts: impl IntoIterator<Item = KeyedRange<K>>) -> Self {
         let parts: Vec<_> = parts.into_iter().collect();
-        let whole = Span { len: parts.iter().map(|part| part.len).sum(), ..parts.first().copied().unwrap_or_default() };
+        let len = parts.iter().map(|part| part.len).sum();
+        let whole = KeyedRange { len, ..parts.first().copied().unwrap_or_default() };
         Self { whole, keys: parts.iter().map(|part| part.key).collect() }
     }
 
@@ -91,52 +106,54 @@ impl Spans {
         self.whole.size()
     }
 
+    /// `offset` counts from the start of the whole.
     #[inline]
-    pub fn part(&self, qp: usize, offset: usize, len: usize) -> Span {
-        Span { key: self.keys.get(qp).copied().unwrap_or(self.whole.key), ..self.whole.part(offset, len) }
+    pub fn part(&self, qp: usize, offset: usize, len: usize) -> KeyedRange<K> {
+        KeyedRange { key: self.keys.get(qp).copied().unwrap_or(self.whole.key), ..self.whole.part(offset, len) }
     }
 }
 
-/// A device's hold on memory, which ends when this is dropped.
+/// A device's own side of a memory region. Dropping it deregisters the memory.
 pub trait MrHandle: Send + Sync {
-    /// The local and the remote key.
-    fn keys(&self) -> (u32, u32);
+    fn keys(&self) -> (Lkey, Rkey);
     /// Changes the access in place, where the device can.
     fn change_access(&mut self, access: AccessFlags) -> Result<()>;
 }
 
 pub struct MemoryRegion {
-    // Dropped first: the device lets go before the memory does.
-    registration: Box<dyn MrHandle>,
-    buffer: Arc<Buffer>,
-    range: Range<usize>,
+    // Dropped first, so that the memory is deregistered before it is freed.
+    handle: Box<dyn MrHandle>,
+    buffer: Buffer,
+    address: u64,
+    len: u64,
 }
 
 impl MemoryRegion {
-    pub(super) fn new(registration: impl MrHandle + 'static, buffer: &Arc<Buffer>, range: Range<usize>) -> Self {
-        assert!(range.end <= buffer.size(), "a region outside its buffer");
-        Self { registration: Box::new(registration), buffer: buffer.clone(), range }
+    /// `register` is given the range's address, once that is known to lie within the buffer.
+    pub(super) fn new<H: MrHandle + 'static>(
+        buffer: &Buffer,
+        range: Range<usize>,
+        register: impl FnOnce(u64) -> Result<H>,
+    ) -> Result<Self> {
+        assert!(range.start <= range.end && range.end <= buffer.size(), "a region outside its buffer");
+        let address = buffer.address() + range.start as u64;
+        Ok(Self { handle: Box::new(register(address)?), buffer: buffer.clone(), address, len: range.len() as u64 })
     }
 
-    pub fn buffer(&self) -> &Arc<Buffer> {
+    /// The whole buffer, of which the region may be a part.
+    pub fn buffer(&self) -> &Buffer {
         &self.buffer
     }
 
-    /// The region as this end's requests name it.
-    pub fn local(&self) -> Span {
-        self.span(self.registration.keys().0)
+    pub fn local(&self) -> Sge {
+        Sge { address: self.address, len: self.len, key: self.handle.keys().0 }
     }
 
-    /// The region as the peer's requests name it.
-    pub fn remote(&self) -> Span {
-        self.span(self.registration.keys().1)
+    pub fn remote(&self) -> RemoteBuffer {
+        RemoteBuffer { address: self.address, len: self.len, key: self.handle.keys().1 }
     }
 
     pub fn change_access(&mut self, access: AccessFlags) -> Result<()> {
-        self.registration.change_access(access)
-    }
-
-    fn span(&self, key: u32) -> Span {
-        Span { address: self.buffer.address() + self.range.start as u64, len: self.range.len() as u64, key }
+        self.handle.change_access(access)
     }
 }

@@ -1,4 +1,4 @@
-//! How one thread ends the waits of all the others.
+//! Lets any thread end the waits of all the others.
 
 use std::sync::OnceLock;
 

@@ -1,74 +1,74 @@
-//! Requests whose failure is part of the experiment: each is signaled, and fails only its own lane.
+//! Posting where a failed request is part of the experiment. Each is signaled, and an error is
+//! returned as a completion of its queue pair, and does not end the run.
 
 use super::{Meter, Operation, SendWindow};
-use crate::device::{Chain, Opcode, Queues, Request, SendFlags, WcError, WorkCompletion};
+use crate::device::{DataPath, Opcode, SendWr, WcError, WorkCompletion};
 use crate::error::{Result, failed};
 
-/// A request's id is its lane, and the low half of its number.
+/// A work request's id holds its queue pair's index, and the low half of its number.
 const QP_SHIFT: u32 = 32;
 
-pub struct FanoutSender {
-    qps: Vec<(SendWindow, Chain<Request>)>,
+pub struct FanoutSender<P: DataPath> {
+    queues: Vec<(SendWindow, P::SendWr)>,
 }
 
-/// What one completion says.
 pub struct FanoutCompletion {
     pub qp: usize,
-    /// Which of the lane's requests it is, or why that failed.
-    pub outcome: Result<u64, WcError>,
+    /// The number of the request that completed, or why it failed.
+    pub result: Result<u64, WcError>,
 }
 
-impl FanoutSender {
-    pub fn new(op: Opcode, qps: usize, depth: u32) -> Self {
-        let qp = |_| {
+impl<P: DataPath> FanoutSender<P> {
+    pub fn new(path: &P, op: Opcode, qps: usize, depth: u32) -> Self {
+        let new_queue = |_| {
             let mut window = SendWindow::new(depth, 1, 1);
             window.extend(u64::MAX);
-            (window, Chain::sends(op, 1, 1))
+            (window, path.new_send_wr(op))
         };
-        Self { qps: (0..qps).map(qp).collect() }
+        Self { queues: (0..qps).map(new_queue).collect() }
     }
 
-    /// The lane's next request, to be filled in before [`Self::post`].
-    pub fn request(&mut self, qp: usize) -> &mut Request {
-        &mut self.qps[qp].1.all()[0]
+    /// The request that [`Self::post`] posts.
+    pub fn wr(&mut self, qp: usize) -> &mut P::SendWr {
+        &mut self.queues[qp].1
     }
 
     #[inline]
-    pub fn post(&mut self, queues: &mut impl Queues, qp: usize) -> Result<()> {
-        let (window, chain) = &mut self.qps[qp];
+    pub fn post(&mut self, path: &mut P, qp: usize) -> Result<()> {
+        let (window, wr) = &mut self.queues[qp];
         assert!(window.has_room(), "a post beyond the depth");
-        chain.all()[0].tag((qp as u64) << QP_SHIFT | u64::from(window.posted() as u32), SendFlags::SIGNALED);
+        wr.set_id((qp as u64) << QP_SHIFT | u64::from(window.posted() as u32), true);
         window.post(false);
-        queues.post_send(qp, chain.all())
+        path.post_send(qp, std::slice::from_mut(wr))
     }
 
     #[inline]
-    pub fn poll<Q: Queues>(&mut self, queues: &mut Q) -> Result<Option<FanoutCompletion>> {
-        let mut found = [Q::WorkCompletion::default()];
-        if queues.poll_send_cq(&mut found)? == 0 {
+    pub fn poll(&mut self, path: &mut P) -> Result<Option<FanoutCompletion>> {
+        let mut found = [P::Completion::default()];
+        if path.poll_send_cq(&mut found)? == 0 {
             return Ok(None);
         }
         let qp = (found[0].id() >> QP_SHIFT) as usize;
-        let freed = self.qps.get_mut(qp).and_then(|(window, _)| window.retire(found[0].id() as u32));
+        let freed = self.queues.get_mut(qp).and_then(|(window, _)| window.retire(found[0].id() as u32));
         let freed =
             freed.ok_or_else(|| failed!("the device completed a request that was not in flight; update its driver"))?;
-        Ok(Some(FanoutCompletion { qp, outcome: found[0].failure().map_or(Ok(freed.end - 1), Err) }))
+        Ok(Some(FanoutCompletion { qp, result: found[0].error().map_or(Ok(freed.end - 1), Err) }))
     }
 
-    /// Runs one request while no other is in flight, and returns its failure.
-    pub fn attempt(
+    /// Runs one request while no other is in flight, and returns its error if it failed.
+    pub fn run_one(
         &mut self,
-        queues: &mut impl Queues,
+        path: &mut P,
         meter: &mut Meter,
         qp: usize,
         operation: Operation,
     ) -> Result<Option<WcError>> {
-        operation.write_into(self.request(qp));
-        self.post(queues, qp)?;
+        operation.write_into(self.wr(qp));
+        self.post(path, qp)?;
         loop {
-            match self.poll(queues)? {
-                Some(answer) => return meter.note_progress().map(|()| answer.outcome.err()),
-                None => _ = meter.idle(queues)?,
+            match self.poll(path)? {
+                Some(completion) => return meter.note_progress().map(|()| completion.result.err()),
+                None => _ = meter.idle(path)?,
             }
         }
     }

@@ -1,12 +1,13 @@
-//! One thread's measured window: its clock, counts, samples and deadlines.
+//! One thread's clock, counts, samples and deadlines during a run.
 //!
-//! The loops hand over whatever clock readings they take anyway. All slow work waits for the first
-//! reading of each millisecond.
+//! The loops pass in the clock readings that they take anyway. All slow work is done at the first
+//! reading in each millisecond, which is called a tick here.
 
 use std::time::Duration;
 
-use super::watchdog::{MeterConfig, Watchdog};
-use crate::device::Queues;
+use super::watchdog::Watchdog;
+use super::{Cancellation, PortActivity, Progress};
+use crate::device::DataPath;
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::Wait;
@@ -15,12 +16,25 @@ use crate::units::Length;
 
 /// Empty polls between two readings of the clock.
 const SPINS: u32 = 256;
-const CROWDED_SPINS: u32 = 4;
-/// No processor foresees the end of a wait of this many polls.
+const SHARED_CORE_SPINS: u32 = 4;
+/// After this many empty polls, the branch predictor expects another.
 const LONG_WAIT: u64 = 32;
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
-/// What a window held.
+#[derive(Clone, Copy)]
+pub struct MeterConfig<'a> {
+    pub cancellation: &'a Cancellation,
+    pub timeout: Duration,
+    pub wait: Wait,
+    /// Another polling thread has the same core, so this one yields instead of spinning.
+    pub shares_core: bool,
+    pub port_activity: &'a PortActivity,
+    /// The most that has to cross the link between two completions.
+    pub bytes_per_completion: u64,
+    pub progress: Option<&'a Progress>,
+}
+
+/// What one thread measured between a meter's start and its stop.
 #[derive(Clone, Debug, Default)]
 pub struct Measurement {
     pub start: Ticks,
@@ -28,7 +42,7 @@ pub struct Measurement {
     pub messages: u64,
     pub latency: Recorder,
     pub intervals: Intervals,
-    /// In order, where they are kept.
+    /// Every latency in order, if they were asked for.
     pub samples: Vec<u64>,
 }
 
@@ -40,7 +54,7 @@ impl Measurement {
 
 pub struct Meter<'a> {
     pub clock: Clock,
-    watch: MeterConfig<'a>,
+    config: MeterConfig<'a>,
     measurement: Measurement,
     /// A count here is that of all the thread's queue pairs together.
     goal: Option<Length>,
@@ -48,37 +62,37 @@ pub struct Meter<'a> {
     expired: bool,
     tick_at: Ticks,
     ticked_ns: u64,
-    binned: u64,
+    messages_at_tick: u64,
     spins_left: u32,
     empty_polls: u64,
     armed: bool,
-    watchdog: Watchdog,
+    watchdog: Watchdog<'a>,
     expects_silence: bool,
-    is_alive: bool,
+    has_progressed: bool,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(watch: MeterConfig<'a>) -> Self {
+    pub fn new(config: MeterConfig<'a>) -> Self {
         Self {
             clock: Clock::get(),
-            watch,
+            config,
             measurement: Measurement::default(),
             goal: None,
             deadline: Ticks::MAX,
             expired: false,
             tick_at: 0,
             ticked_ns: 0,
-            binned: 0,
+            messages_at_tick: 0,
             spins_left: 1,
             empty_polls: 0,
             armed: false,
-            watchdog: Watchdog::default(),
+            watchdog: Watchdog::new(config.timeout, config.port_activity, config.bytes_per_completion),
             expects_silence: false,
-            is_alive: false,
+            has_progressed: false,
         }
     }
 
-    /// Opens the window, and returns its start.
+    /// Returns the time of the start.
     pub fn start(&mut self, goal: Option<Length>) -> Ticks {
         let length = if let Some(Length::Time(time)) = goal { self.clock.ticks(time) } else { Ticks::MAX };
         let first_tick = length.min(self.clock.ticks(Duration::from_nanos(Intervals::GRAIN_NS)));
@@ -92,13 +106,13 @@ impl<'a> Meter<'a> {
         start
     }
 
-    /// Closes the window. The meter can still be waited on.
+    /// Ends the measurement. The deadlines still apply to later waits.
     pub fn stop(&mut self) {
         self.measurement.end = self.clock.now_ordered();
         #[cfg(test)]
         crate::testing::windows::set_open(false);
-        self.measurement.intervals.add(self.ticked_ns, self.measurement.messages - self.binned);
-        self.binned = self.measurement.messages;
+        self.measurement.intervals.add(self.ticked_ns, self.measurement.messages - self.messages_at_tick);
+        self.messages_at_tick = self.measurement.messages;
     }
 
     pub fn into_measurement(self) -> Measurement {
@@ -112,11 +126,11 @@ impl<'a> Meter<'a> {
 
     /// For progress that is not a counted message.
     pub fn note_progress(&mut self) -> Result<()> {
-        self.is_alive = true;
+        self.has_progressed = true;
         self.observe(self.clock.now())
     }
 
-    /// While patient, a lack of messages is no fault: it is for the peer to notice.
+    /// While this is set the watchdog is off, for an end that waits on a peer with a watchdog of its own.
     #[inline]
     pub fn expect_silence(&mut self, expects_silence: bool) {
         self.expects_silence = expects_silence;
@@ -141,16 +155,16 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// Makes room, in memory that is touched already, for so many samples.
+    /// Allocates and touches room for `count` samples.
     pub fn keep_samples(&mut self, count: usize) {
         self.measurement.samples = vec![u64::MAX; count];
         self.measurement.samples.clear();
     }
 
-    /// The time of a poll that has just found something.
+    /// The time of a poll that has just returned a completion.
     ///
-    /// A processor that guesses the find may read the clock before it, unless a fence holds it back. After
-    /// a long wait it guesses another empty poll, and the fence would only add its own cost to the sample.
+    /// A processor that predicts the completion may read the clock before it, so a fence comes first. After
+    /// a long wait it predicts an empty poll, and the fence would only add its cost to the sample.
     #[inline(always)]
     pub fn completion_time(&mut self) -> Ticks {
         if std::mem::take(&mut self.empty_polls) >= LONG_WAIT { self.clock.now() } else { self.clock.now_ordered() }
@@ -162,8 +176,16 @@ impl<'a> Meter<'a> {
         self.expired && std::mem::take(&mut self.expired)
     }
 
+    /// Whether a run of `length` has another round to do. It does at least one.
+    pub fn has_more(&mut self, length: Length) -> bool {
+        match length {
+            Length::Count(count) => self.messages() < count,
+            Length::Time(_) => self.messages() == 0 || !self.take_expiry(),
+        }
+    }
+
     pub fn sleeps(&self) -> bool {
-        self.watch.wait == Wait::Event
+        self.config.wait == Wait::Event
     }
 
     /// Call this before counting the messages that `now` was read for.
@@ -174,32 +196,32 @@ impl<'a> Meter<'a> {
 
     /// Call this after each poll that found nothing. Says whether it read the clock.
     #[inline(always)]
-    pub fn idle(&mut self, queues: &mut impl Queues) -> Result<bool> {
-        self.idle_until(queues, Ticks::MAX)
+    pub fn idle(&mut self, path: &mut impl DataPath) -> Result<bool> {
+        self.idle_until(path, Ticks::MAX)
     }
 
     /// As [`Self::idle`], for a loop that has something to do at `wake_at`.
     #[inline(always)]
-    pub fn idle_until(&mut self, queues: &mut impl Queues, wake_at: Ticks) -> Result<bool> {
+    pub fn idle_until(&mut self, path: &mut impl DataPath, wake_at: Ticks) -> Result<bool> {
         self.spins_left -= 1;
         self.empty_polls += 1;
-        if self.spins_left > 0 { Ok(false) } else { self.rest(queues, wake_at).map(|()| true) }
+        if self.spins_left > 0 { Ok(false) } else { self.pause(path, wake_at).map(|()| true) }
     }
 
     #[inline(never)]
-    fn rest(&mut self, queues: &mut impl Queues, wake_at: Ticks) -> Result<()> {
+    fn pause(&mut self, path: &mut impl DataPath, wake_at: Ticks) -> Result<()> {
         self.spins_left = 1;
-        match self.watch.wait {
-            Wait::Poll if self.watch.crowded => {
-                self.spins_left = CROWDED_SPINS;
+        match self.config.wait {
+            Wait::Poll if self.config.shares_core => {
+                self.spins_left = SHARED_CORE_SPINS;
                 std::thread::yield_now();
             }
             Wait::Poll => self.spins_left = SPINS,
             // A completion may come between the last poll and the arming, so the caller polls again.
-            Wait::Event if !self.armed => self.armed = queues.arm(false).map(|()| true)?,
+            Wait::Event if !self.armed => self.armed = path.request_event(false).map(|()| true)?,
             Wait::Event => {
                 let left = self.clock.nanos_between(self.clock.now(), wake_at.min(self.deadline));
-                self.armed = !queues.sleep(LONGEST_SLEEP.min(Duration::from_nanos(left)))?;
+                self.armed = !path.await_event(LONGEST_SLEEP.min(Duration::from_nanos(left)))?;
             }
         }
         self.observe(self.clock.now())
@@ -208,9 +230,9 @@ impl<'a> Meter<'a> {
     #[cold]
     fn tick(&mut self, now: Ticks) -> Result<()> {
         let now_ns = self.clock.nanos_between(self.measurement.start, now);
-        let fresh = self.measurement.messages - self.binned;
-        self.measurement.intervals.add(self.ticked_ns, fresh);
-        self.binned = self.measurement.messages;
+        let new_messages = self.measurement.messages - self.messages_at_tick;
+        self.measurement.intervals.add(self.ticked_ns, new_messages);
+        self.messages_at_tick = self.measurement.messages;
         self.ticked_ns = now_ns;
         if now >= self.deadline {
             self.expired = true;
@@ -218,16 +240,16 @@ impl<'a> Meter<'a> {
         }
         let to_next_grain = Duration::from_nanos(Intervals::GRAIN_NS - now_ns % Intervals::GRAIN_NS);
         self.tick_at = (now + self.clock.ticks(to_next_grain)).min(self.deadline);
-        if let (Some(progress), Some(goal)) = (self.watch.progress, self.goal) {
+        if let (Some(progress), Some(goal)) = (self.config.progress, self.goal) {
             progress.set(match goal {
                 Length::Count(count) => self.measurement.messages as f64 / count as f64,
                 Length::Time(time) => now_ns as f64 / time.as_nanos() as f64,
             });
         }
-        self.watch.cancellation.check()?;
-        if std::mem::take(&mut self.is_alive) || fresh > 0 || self.expects_silence {
-            self.watchdog.feed(now_ns);
+        self.config.cancellation.check()?;
+        if std::mem::take(&mut self.has_progressed) || new_messages > 0 || self.expects_silence {
+            self.watchdog.reset(now_ns);
         }
-        self.watchdog.check(now_ns, &self.watch)
+        self.watchdog.check(now_ns)
     }
 }

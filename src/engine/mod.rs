@@ -1,13 +1,17 @@
-//! The measuring loops, generic over the device. Once a [`Meter`] has started, nothing here
+//! The measuring loops, generic over the data path. Once a [`Meter`] has started, nothing here
 //! allocates, locks or makes a system call, unless it is told to sleep or something has gone wrong.
+//!
+//! `qp` is always a queue pair's index within its thread, from 0. Each numbers its messages from 0.
 
 mod cancellation;
 mod fanout;
+mod last_byte;
+mod message_qp;
 mod meter;
 mod open_loop;
 mod payload;
 pub mod ping_pong;
-mod pipe;
+mod progress;
 mod receiver;
 mod schedule;
 mod sender;
@@ -18,12 +22,14 @@ mod window;
 
 pub use cancellation::Cancellation;
 pub use fanout::{FanoutCompletion, FanoutSender};
-pub use meter::{Measurement, Meter};
+pub use last_byte::LastBytePoller;
+pub use message_qp::{MessageQp, MessageQpSpec, Operation};
+pub use meter::{Measurement, Meter, MeterConfig};
 pub use open_loop::{OpenLoop, PartResult};
-pub use payload::{SendBuffers, SlotBuffer, SlotLayout};
-pub use pipe::{MessageQp, MessageQpSpec, Operation};
-pub use receiver::{ArrivalPoller, ArrivalTimes, LastBytePoller, Receiver, ReceiverSpec};
+pub use payload::{SendBuffers, SendBuffersSpec, SlotBuffer, SlotLayout};
+pub use progress::{PeerTotal, Progress};
+pub use receiver::{ArrivalPoller, ArrivalTimes, Receiver, ReceiverSpec};
 pub use sender::{NoHooks, SendHooks, Sender, SenderSpec};
 pub use verifier::{Verification, Verifier};
-pub use watchdog::{MeterConfig, PeerTotal, Progress};
+pub use watchdog::PortActivity;
 pub use window::SendWindow;

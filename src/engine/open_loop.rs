@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::schedule::Schedule;
 use super::{Meter, SendBuffers, SendHooks, Sender};
-use crate::device::{Queues, Request, SendFlags};
+use crate::device::{DataPath, SendWr};
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::{Params, Part, Spacing};
 use crate::stats::Recorder;
 use crate::units::Length;
 
-/// What came of one kind of message.
+/// What was measured of one part of a mix.
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct PartResult {
     pub messages: u64,
@@ -24,7 +24,7 @@ pub struct PartResult {
 pub struct OpenLoop {
     schedule: Schedule,
     span: Duration,
-    /// A timed run works off its backlog for a tenth of its length more, and then leaves it unsent.
+    /// A timed run posts late messages for a further tenth of its length, and leaves the rest unsent.
     cut_off: Option<Duration>,
     in_flight: InFlight,
     pub scheduled: u64,
@@ -35,7 +35,7 @@ struct InFlight {
     clock: Clock,
     parts: Vec<Part>,
     total_weight: u64,
-    inline_bytes: u64,
+
     random: fastrand::Rng,
     bits: u32,
     /// When each was due, and which part it is.
@@ -56,20 +56,19 @@ impl InFlight {
     }
 }
 
-struct MixHooks<'a>(&'a mut InFlight, &'a mut SendBuffers);
+struct OpenLoopHooks<'a>(&'a mut InFlight, &'a mut SendBuffers);
 
-impl SendHooks for MixHooks<'_> {
+impl SendHooks for OpenLoopHooks<'_> {
     #[inline(always)]
-    fn prepare(&mut self, qp: usize, number: u64, request: &mut Request, flags: SendFlags) -> SendFlags {
+    fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
         let Self(in_flight, send_buffers) = self;
         if in_flight.parts.len() == 1 {
-            return send_buffers.prepare(qp, number, request, flags);
+            return send_buffers.prepare(qp, number, wr);
         }
         let chosen = in_flight.choose();
         in_flight.entry(qp, number).1 = chosen;
         let Part { op, size_bytes, .. } = in_flight.parts[chosen];
-        send_buffers.recast(qp, op, size_bytes as usize, request);
-        SendFlags::NONE.with(SendFlags::INLINE, !op.fetches() && (1..=in_flight.inline_bytes).contains(&size_bytes))
+        send_buffers.change_kind(qp, op, size_bytes as usize, wr);
     }
 
     #[inline(always)]
@@ -85,21 +84,21 @@ impl SendHooks for MixHooks<'_> {
 }
 
 impl OpenLoop {
-    /// `None` for a case without a rate. `place` tells this sender from the others, from 0.
-    pub fn new(params: &Params, length: Length, place: u32) -> Option<Self> {
+    /// `None` for a case without a rate. `index` numbers this sender among all, from 0.
+    pub fn new(params: &Params, length: Length, index: u32) -> Option<Self> {
         let (scheduled, span) = params.schedule(length)?;
         let clock = Clock::get();
         let parts = params.parts();
-        let mut random = fastrand::Rng::with_seed(params.load.seed.unwrap_or(0) ^ u64::from(place) << 40);
+        let mut random = fastrand::Rng::with_seed(params.load.seed.unwrap_or(0) ^ u64::from(index) << 40);
         let spacing = params.load.arrivals.unwrap_or(Spacing::Uniform);
-        let phase = f64::from(place) / f64::from(params.senders());
+        let phase = f64::from(index) / f64::from(params.senders());
         let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, random.u64(..))
             .in_bursts(params.load.burst.unwrap_or(1).into());
         let bits = params.traffic.depth.next_power_of_two().ilog2();
         let in_flight = InFlight {
             clock,
             total_weight: parts.iter().map(|part| u64::from(part.weight)).sum(),
-            inline_bytes: params.traffic.inline_bytes.unwrap_or(0).into(),
+
             random,
             bits,
             entries: vec![(Ticks::MAX, 0); (params.traffic.qps as usize) << bits].into(),
@@ -120,21 +119,21 @@ impl OpenLoop {
         self.in_flight.part_results
     }
 
-    /// `also` serves the other direction, as in [`super::stream::flood`].
+    /// `also` serves the other direction, as in [`super::stream::send`].
     #[inline(never)]
-    pub fn run<Q: Queues>(
+    pub fn run<P: DataPath>(
         &mut self,
-        queues: &mut Q,
-        sender: &mut Sender<Q>,
+        path: &mut P,
+        sender: &mut Sender<P>,
         send_buffers: &mut SendBuffers,
         meter: &mut Meter,
-        mut also: impl FnMut(&mut Q) -> Result<usize>,
+        mut also: impl FnMut(&mut P) -> Result<usize>,
     ) -> Result<()> {
-        let mut traffic = MixHooks(&mut self.in_flight, send_buffers);
+        let mut hooks = OpenLoopHooks(&mut self.in_flight, send_buffers);
         let clock = meter.clock;
         let mut qp = 0;
         let mut posted = 0;
-        (0..sender.qps()).try_for_each(|qp| sender.allow(queues, &mut traffic, qp, sender.window(qp).posted()))?;
+        (0..sender.qps()).try_for_each(|qp| sender.allow(path, &mut hooks, qp, sender.window(qp).posted()))?;
         sender.extend(u64::MAX);
         let start = meter.start(Some(Length::Time(self.span)));
         let end = start + clock.ticks(self.span);
@@ -149,8 +148,8 @@ impl OpenLoop {
                     Some(due) if due > now => break due,
                     Some(due) => {
                         let number = sender.window(qp).posted();
-                        traffic.0.entry(qp, number).0 = due;
-                        sender.allow(queues, &mut traffic, qp, number + 1)?;
+                        hooks.0.entry(qp, number).0 = due;
+                        sender.allow(path, &mut hooks, qp, number + 1)?;
                         self.schedule.advance();
                         qp = if qp + 1 < sender.qps() { qp + 1 } else { 0 };
                         posted += 1;
@@ -160,10 +159,10 @@ impl OpenLoop {
                     None => break Ticks::MAX,
                 }
             };
-            let completed = sender.reap(queues, &mut traffic, meter)?;
+            let completed = sender.poll_and_refill(path, &mut hooks, meter)?;
             meter.count(completed);
-            if also(queues)? == 0 && completed == 0 {
-                meter.idle_until(queues, wake_at)?;
+            if also(path)? == 0 && completed == 0 {
+                meter.idle_until(path, wake_at)?;
             }
         }
         meter.stop();

@@ -1,15 +1,21 @@
 //! Where messages lie in memory, and what goes into them.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{SendHooks, Verifier};
-use crate::device::{MemoryRegion, Opcode, Request, SendFlags, Spans};
+use crate::device::{Lkey, MemoryRegion, Opcode, QpRanges, Rkey, SendWr};
+use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
-use crate::host::memory::{Buffer, CACHE_LINE};
+use crate::memory::{Buffer, CACHE_LINE, HostView};
 
-/// Each lane cycles through slots of its own, which share no cache line.
+/// Whether a message is sent inline, when those up to `inline_bytes` are.
+#[inline(always)]
+pub(super) fn goes_inline(op: Opcode, len: usize, inline_bytes: u32) -> bool {
+    inline_bytes > 0 && len <= inline_bytes as usize && !op.fetches()
+}
+
+/// Each queue pair cycles through slots of its own, which share no cache line.
 #[derive(Clone, Copy, Debug)]
 pub struct SlotLayout {
     pub size: usize,
@@ -32,7 +38,7 @@ impl SlotLayout {
     }
 }
 
-/// A place in a lane's cycle, kept without dividing.
+/// A queue pair's current slot, tracked without a division.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cursor {
     pub slot: usize,
@@ -55,11 +61,11 @@ impl Cursor {
     }
 }
 
-/// Registered memory, cut into slots.
+/// Registered memory with a slot for each message.
 #[derive(Clone)]
 pub struct SlotBuffer {
-    pub buffer: Arc<Buffer>,
-    pub spans: Spans,
+    pub buffer: Buffer,
+    pub ranges: QpRanges<Lkey>,
     pub layout: SlotLayout,
 }
 
@@ -68,96 +74,109 @@ impl SlotBuffer {
         Self::over(std::slice::from_ref(region), layout)
     }
 
-    /// One region for all lanes, or one for each, in one buffer.
+    /// One region for all queue pairs, or one for each, in one buffer.
     pub fn over(regions: &[MemoryRegion], layout: SlotLayout) -> Self {
-        Self { buffer: regions[0].buffer().clone(), spans: Spans::of(regions.iter().map(MemoryRegion::local)), layout }
+        let ranges = QpRanges::of(regions.iter().map(MemoryRegion::local));
+        Self { buffer: regions[0].buffer().clone(), ranges, layout }
     }
 
-    /// Fills memory that the peer will read.
-    pub fn offer(&self, qps: usize, verifier: &Verifier) {
-        for (qp, slot) in (0..qps).flat_map(|qp| (0..self.layout.slots).map(move |slot| (qp, slot))) {
-            verifier.fill(&self.buffer, self.layout.offset(qp, slot), self.layout.size, qp, slot as u64);
-        }
+    pub fn fill_for_reads(&self, qps: usize, verifier: &Verifier) -> Result<()> {
+        let Self { buffer, layout, .. } = self;
+        let mut slots = (0..qps).flat_map(|qp| (0..layout.slots).map(move |slot| (qp, slot)));
+        slots.try_for_each(|(qp, slot)| verifier.fill(buffer, layout.offset(qp, slot), layout.size, qp, slot as u64))
     }
 
-    /// Checks what `count` writes or atomics must have left in a lane. Of writes, the last lap remains.
-    pub fn check_remains(&self, op: Opcode, qp: usize, count: u64, verifier: &mut Verifier) {
+    /// Checks what `count` writes or atomics must have left. Of writes, only the last in each slot is there.
+    pub fn check_final_contents(&self, op: Opcode, qp: usize, count: u64, verifier: &mut Verifier) {
         let Self { buffer, layout, .. } = self;
         if op.is_atomic() {
-            verifier.compare("the final value", qp, buffer.word(layout.offset(qp, 0)).load(Ordering::Acquire), count);
+            verifier.check_word("the final value", qp, buffer, layout.offset(qp, 0), count);
         } else if op.is_write() {
             for number in count.saturating_sub(layout.slots as u64)..count {
-                verifier.check(
-                    buffer,
-                    layout.offset(qp, (number % layout.slots as u64) as usize),
-                    layout.size,
-                    qp,
-                    number,
-                );
+                let slot = (number % layout.slots as u64) as usize;
+                verifier.check(buffer, layout.offset(qp, slot), layout.size, qp, number);
             }
         }
     }
 }
 
-/// Messages that move through their slots, and may carry checkable bytes or a marker.
-pub struct SendBuffers {
-    op: Opcode,
-    local: SlotBuffer,
+pub struct SendBuffersSpec {
+    pub op: Opcode,
+    pub qps: usize,
+    pub local: SlotBuffer,
     /// Laid out like `local`. Sends have none.
-    remote: Option<Spans>,
-    /// The last byte tells the peer of a new message.
-    marks: bool,
+    pub remote: Option<QpRanges<Rkey>>,
+    pub inline_bytes: u32,
+    /// Each message's last byte is a marker, by which the peer tells it from the one before.
+    pub has_markers: bool,
     pub verifier: Option<Verifier>,
     /// The pause before each message.
     pub gap: Ticks,
+}
+
+/// The local and remote slots that a sender's messages cycle through, and what goes into them.
+pub struct SendBuffers {
+    op: Opcode,
+    local: SlotBuffer,
+    remote: Option<QpRanges<Rkey>>,
+    inline_bytes: u32,
+    marker_view: Option<HostView>,
+    pub verifier: Option<Verifier>,
+    gap: Ticks,
     posting: Box<[Cursor]>,
     retiring: Box<[Cursor]>,
 }
 
 impl SendBuffers {
-    pub fn new(
-        op: Opcode,
-        qps: usize,
-        local: SlotBuffer,
-        remote: Option<Spans>,
-        marks: bool,
-        verifier: Option<Verifier>,
-    ) -> Self {
+    pub fn new(spec: SendBuffersSpec) -> Result<Self> {
+        let SendBuffersSpec { op, qps, local, remote, inline_bytes, has_markers, verifier, gap } = spec;
+        if inline_bytes > 0 {
+            local.buffer.require_host_view()?;
+        }
+        let marker_view = has_markers.then(|| local.buffer.require_host_view()).transpose()?;
         let cursors = || vec![Cursor::default(); qps].into();
-        Self { op, local, remote, marks, verifier, gap: 0, posting: cursors(), retiring: cursors() }
+        Ok(Self {
+            op,
+            local,
+            remote,
+            inline_bytes,
+            marker_view,
+            verifier,
+            gap,
+            posting: cursors(),
+            retiring: cursors(),
+        })
     }
 
-    /// Whether [`super::NoHooks`] would do, after [`Self::aim`].
+    /// Whether a request needs no change between posts, so that [`super::NoHooks`] will do.
     pub fn never_changes(&self) -> bool {
-        self.local.layout.slots == 1 && !self.marks && self.verifier.is_none() && self.gap == 0
+        self.local.layout.slots == 1 && self.marker_view.is_none() && self.verifier.is_none() && self.gap == 0
     }
 
-    /// Points a request at a slot.
     #[inline(always)]
-    pub fn aim(&self, qp: usize, slot: usize, request: &mut Request) {
-        let layout = &self.local.layout;
-        request.set_local(self.local.spans.part(qp, layout.offset(qp, slot), layout.size));
-        if let Some(remote) = &self.remote {
-            // Checked atomics all count in one word.
-            let slot = if self.op.is_atomic() && self.verifier.is_some() { 0 } else { slot };
-            request.set_remote(remote.part(qp, layout.offset(qp, slot), layout.size));
-        }
-        if self.op == Opcode::FetchAdd {
-            request.set_operands(1, 0);
-        }
+    pub fn point_at_slot(&self, qp: usize, slot: usize, wr: &mut impl SendWr) {
+        self.point_at(self.op, qp, slot, self.local.layout.size, wr);
     }
 
-    /// Makes a request into another verb and size, within the lane's first slot.
+    /// For a mix: gives a request another verb and size, within the first slot.
     #[inline]
-    pub(super) fn recast(&self, qp: usize, op: Opcode, size: usize, request: &mut Request) {
-        let offset = self.local.layout.offset(qp, 0);
-        request.set_op(op);
-        request.set_local(self.local.spans.part(qp, offset, size));
-        if op.is_atomic() {
-            request.set_operands(1, 0);
-        }
+    pub(super) fn change_kind(&self, qp: usize, op: Opcode, size: usize, wr: &mut impl SendWr) {
+        wr.set_opcode(op);
+        self.point_at(op, qp, 0, size, wr);
+    }
+
+    #[inline(always)]
+    fn point_at(&self, op: Opcode, qp: usize, slot: usize, size: usize, wr: &mut impl SendWr) {
+        let SlotBuffer { buffer, ranges, layout } = &self.local;
+        let inline = buffer.host_view().filter(|_| goes_inline(op, size, self.inline_bytes));
+        wr.set_local(ranges.part(qp, layout.offset(qp, slot), size), inline);
         if let Some(remote) = &self.remote {
-            request.set_remote(remote.part(qp, offset, size));
+            // Verified atomics all count in one word.
+            let slot = if op.is_atomic() && self.verifier.is_some() { 0 } else { slot };
+            wr.set_remote(remote.part(qp, layout.offset(qp, slot), size));
+        }
+        if op.is_atomic() {
+            wr.set_operands((op == Opcode::FetchAdd).into(), 0);
         }
     }
 
@@ -169,24 +188,27 @@ impl SendBuffers {
         self.posting[qp].lap = marker;
     }
 
-    fn load(&self, verifier: &Verifier, qp: usize, number: u64, offset: usize, request: &mut Request) {
+    /// Fills a slot that is to be sent, or spoils one that is to be fetched into.
+    fn prepare_verified(&mut self, qp: usize, number: u64, offset: usize, wr: &mut impl SendWr) {
+        let Some(verifier) = &mut self.verifier else { return };
         let SlotBuffer { buffer, layout, .. } = &self.local;
-        match self.op {
+        let copied = match self.op {
             Opcode::Read => buffer.clear(offset, layout.size),
-            Opcode::FetchAdd | Opcode::CmpSwap => buffer.word(offset).store(u64::MAX, Ordering::Relaxed),
+            Opcode::FetchAdd | Opcode::CmpSwap => buffer.write(offset, &[u8::MAX; 8]),
             _ => verifier.fill(buffer, offset, layout.size, qp, number),
-        }
+        };
+        verifier.note_copy(copied);
         if self.op == Opcode::CmpSwap {
-            request.set_operands(number, number + 1);
+            wr.set_operands(number, number + 1);
         } else if self.op.has_immediate() {
-            request.set_immediate(number as u32);
+            wr.set_immediate(number as u32);
         }
     }
 }
 
 impl SendHooks for SendBuffers {
     #[inline(always)]
-    fn prepare(&mut self, qp: usize, number: u64, request: &mut Request, flags: SendFlags) -> SendFlags {
+    fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
         if self.gap > 0 {
             Clock::get().spin(self.gap);
         }
@@ -195,20 +217,19 @@ impl SendHooks for SendBuffers {
         self.posting[qp].advance(&layout);
         let offset = layout.offset(qp, cursor.slot);
         if layout.slots > 1 {
-            self.aim(qp, cursor.slot, request);
+            self.point_at_slot(qp, cursor.slot, wr);
         }
-        if let Some(verifier) = &self.verifier {
-            self.load(verifier, qp, number, offset, request);
+        if self.verifier.is_some() {
+            self.prepare_verified(qp, number, offset, wr);
         }
-        if self.marks {
-            self.local.buffer.byte(offset + layout.size - 1).store(cursor.marker(), Ordering::Release);
+        if let Some(view) = &self.marker_view {
+            view.byte(offset + layout.size - 1).store(cursor.marker(), Ordering::Release);
         }
-        flags
     }
 
     #[inline]
     fn retire(&mut self, qp: usize, numbers: Range<u64>, _: Ticks) {
-        let (Some(verifier), true) = (&mut self.verifier, self.op.fetches()) else { return };
+        let Some(verifier) = self.verifier.as_mut().filter(|_| self.op.fetches()) else { return };
         let SlotBuffer { buffer, layout, .. } = &self.local;
         for number in numbers {
             let slot = self.retiring[qp].slot;
@@ -216,13 +237,8 @@ impl SendHooks for SendBuffers {
             if self.op == Opcode::Read {
                 verifier.check(buffer, layout.offset(qp, slot), layout.size, qp, slot as u64);
             } else {
-                verifier.verification.checked += 1;
-                verifier.compare(
-                    "a fetched value",
-                    qp,
-                    buffer.word(layout.offset(qp, slot)).load(Ordering::Acquire),
-                    number,
-                );
+                verifier.result.checked += 1;
+                verifier.check_word("a fetched value", qp, buffer, layout.offset(qp, slot), number);
             }
         }
     }

@@ -1,31 +1,31 @@
-//! Ping-pong: one end times each round trip, and the other answers each message in kind.
+//! Ping-pong: one end times each round trip, and the other answers each message with the same verb.
 
 use super::stream::{LOSS_TIMEOUT, begin};
 use super::{ArrivalPoller, Meter, PeerTotal, SendBuffers, SendHooks, Sender};
-use crate::device::{Queues, Request, SendFlags};
+use crate::device::{DataPath, SendWr};
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
 use crate::units::Length;
 
-/// What either end keeps from warm-up to measurement.
+/// Either end's state, which lasts from the warm-up into the measured run.
 pub struct PingPong {
     depth: u64,
     reliable: bool,
-    /// For each lane, the messages that have arrived or were given up on.
+    /// For each queue pair, the messages that have arrived or were given up on.
     settled: Box<[u64]>,
     /// Where messages may be lost, the marker that the answer in flight will bear.
     awaited: Box<[u8]>,
-    stamps: Stamps,
+    stamps: PostTimes,
     pub lost: u64,
 }
 
-struct Stamps {
+struct PostTimes {
     clock: Clock,
     bits: u32,
     ticks: Box<[Ticks]>,
 }
 
-impl Stamps {
+impl PostTimes {
     #[inline(always)]
     fn of(&mut self, qp: usize, number: u64) -> &mut Ticks {
         &mut self.ticks[qp << self.bits | number as usize & ((1 << self.bits) - 1)]
@@ -33,31 +33,31 @@ impl Stamps {
 }
 
 /// Reads the clock once a message is ready to go.
-struct Stamping<'a>(&'a mut SendBuffers, &'a mut Stamps);
+struct TimestampHooks<'a>(&'a mut SendBuffers, &'a mut PostTimes);
 
-impl SendHooks for Stamping<'_> {
+impl SendHooks for TimestampHooks<'_> {
     #[inline(always)]
-    fn prepare(&mut self, qp: usize, number: u64, request: &mut Request, flags: SendFlags) -> SendFlags {
-        let flags = self.0.prepare(qp, number, request, flags);
+    fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
+        self.0.prepare(qp, number, wr);
         let clock = self.1.clock;
         let stamp = self.1.of(qp, number);
         *stamp = clock.now();
-        flags
     }
 }
 
-pub struct Parts<'a, Q: Queues, I> {
-    pub queues: &'a mut Q,
-    pub sender: &'a mut Sender<Q>,
+/// What either end of a ping-pong posts and polls with.
+pub struct PingPongParts<'a, P: DataPath, I> {
+    pub path: &'a mut P,
+    pub sender: &'a mut Sender<P>,
     pub send_buffers: &'a mut SendBuffers,
-    pub arrivals_in: &'a mut I,
+    pub poller: &'a mut I,
 }
 
 impl PingPong {
     /// Where messages may be lost, `depth` is 1.
     pub fn new(qps: usize, depth: u32, reliable: bool) -> Self {
         let bits = depth.next_power_of_two().ilog2();
-        let stamps = Stamps { clock: Clock::get(), bits, ticks: vec![Ticks::MAX; qps << bits].into() };
+        let stamps = PostTimes { clock: Clock::get(), bits, ticks: vec![Ticks::MAX; qps << bits].into() };
         Self {
             depth: depth.into(),
             reliable,
@@ -73,33 +73,33 @@ impl PingPong {
     }
 
     #[inline(never)]
-    pub fn ping<Q: Queues, I: ArrivalPoller<Q>>(
+    pub fn ping<P: DataPath, I: ArrivalPoller<P>>(
         &mut self,
-        mut parts: Parts<Q, I>,
+        mut parts: PingPongParts<P, I>,
         meter: &mut Meter,
         length: Length,
     ) -> Result<()> {
         begin(parts.sender, meter, length);
-        (0..self.settled.len()).try_for_each(|qp| self.serve(&mut parts, qp))?;
-        let mut reap_anyway = false;
+        (0..self.settled.len()).try_for_each(|qp| self.post_next(&mut parts, qp))?;
+        let mut poll_sends_anyway = false;
         while !parts.sender.is_drained() || self.settled() < parts.sender.posted() {
-            let found = parts.arrivals_in.poll(parts.queues)?;
+            let found = parts.poller.poll(parts.path)?;
             if found > 0 {
                 let now = meter.completion_time();
                 meter.observe(now)?;
-                for place in 0..found {
-                    self.take_answer(&mut parts, meter, place, now)?;
+                for index in 0..found {
+                    self.take_answer(&mut parts, meter, index, now)?;
                 }
-            } else if reap(
-                parts.queues,
+            } else if poll_sends_if_due(
+                parts.path,
                 parts.sender,
-                &mut Stamping(parts.send_buffers, &mut self.stamps),
+                &mut TimestampHooks(parts.send_buffers, &mut self.stamps),
                 meter,
-                reap_anyway,
+                poll_sends_anyway,
             )? == 0
             {
-                reap_anyway = meter.idle(parts.queues)?;
-                if reap_anyway && !self.reliable {
+                poll_sends_anyway = meter.idle(parts.path)?;
+                if poll_sends_anyway && !self.reliable {
                     self.give_up_overdue(&mut parts, meter.clock)?;
                 }
             }
@@ -112,94 +112,94 @@ impl PingPong {
     }
 
     #[inline(always)]
-    fn take_answer<Q: Queues, I: ArrivalPoller<Q>>(
+    fn take_answer<P: DataPath, I: ArrivalPoller<P>>(
         &mut self,
-        parts: &mut Parts<Q, I>,
+        parts: &mut PingPongParts<P, I>,
         meter: &mut Meter,
-        place: usize,
+        index: usize,
         now: Ticks,
     ) -> Result<()> {
-        let qp = parts.arrivals_in.qp(place);
+        let qp = parts.poller.qp(index);
         let in_flight = self.settled[qp] < parts.sender.window(qp).posted();
-        let is_awaited = in_flight && (self.reliable || parts.arrivals_in.marker(place) == self.awaited[qp]);
-        parts.arrivals_in.release(parts.queues, place)?;
+        let is_awaited = in_flight && (self.reliable || parts.poller.marker(index) == self.awaited[qp]);
+        parts.poller.release(parts.path, index)?;
         if !is_awaited {
             return Ok(());
         }
         meter.record(*self.stamps.of(qp, self.settled[qp]), now);
         meter.count(1);
         self.settled[qp] += 1;
-        self.serve(parts, qp)
+        self.post_next(parts, qp)
     }
 
     #[inline(always)]
-    fn serve<Q: Queues, I>(&mut self, parts: &mut Parts<Q, I>, qp: usize) -> Result<()> {
+    fn post_next<P: DataPath, I>(&mut self, parts: &mut PingPongParts<P, I>, qp: usize) -> Result<()> {
         if !self.reliable {
             self.awaited[qp] = parts.send_buffers.next_marker(qp);
         }
         parts.sender.allow(
-            parts.queues,
-            &mut Stamping(parts.send_buffers, &mut self.stamps),
+            parts.path,
+            &mut TimestampHooks(parts.send_buffers, &mut self.stamps),
             qp,
             self.settled[qp] + self.depth,
         )
     }
 
-    fn give_up_overdue<Q: Queues, I>(&mut self, parts: &mut Parts<Q, I>, clock: Clock) -> Result<()> {
+    fn give_up_overdue<P: DataPath, I>(&mut self, parts: &mut PingPongParts<P, I>, clock: Clock) -> Result<()> {
         let overdue = clock.now().saturating_sub(clock.ticks(LOSS_TIMEOUT));
         for qp in 0..self.settled.len() {
             let number = self.settled[qp];
             if number < parts.sender.window(qp).posted() && *self.stamps.of(qp, number) < overdue {
                 self.settled[qp] = number + 1;
                 self.lost += 1;
-                self.serve(parts, qp)?;
+                self.post_next(parts, qp)?;
             }
         }
         Ok(())
     }
 
     #[inline(never)]
-    pub fn echo<Q: Queues, I: ArrivalPoller<Q>>(
+    pub fn echo<P: DataPath, I: ArrivalPoller<P>>(
         &mut self,
-        parts: Parts<Q, I>,
+        parts: PingPongParts<P, I>,
         meter: &mut Meter,
-        finish: &PeerTotal,
+        peer_total: &PeerTotal,
     ) -> Result<()> {
-        let Parts { queues, sender, send_buffers, arrivals_in } = parts;
+        let PingPongParts { path, sender, send_buffers, poller } = parts;
         sender.extend(u64::MAX);
         meter.expect_silence(true);
-        let mut reap_anyway = false;
+        let mut poll_sends_anyway = false;
         loop {
-            let found = arrivals_in.poll(queues)?;
-            for place in 0..found {
-                let qp = arrivals_in.qp(place);
+            let found = poller.poll(path)?;
+            for index in 0..found {
+                let qp = poller.qp(index);
                 if !self.reliable {
-                    send_buffers.set_next_marker(qp, arrivals_in.marker(place));
+                    send_buffers.set_next_marker(qp, poller.marker(index));
                 }
                 self.settled[qp] += 1;
-                sender.allow(queues, send_buffers, qp, self.settled[qp])?;
-                arrivals_in.release(queues, place)?;
+                sender.allow(path, send_buffers, qp, self.settled[qp])?;
+                poller.release(path, index)?;
             }
-            if found == 0 && reap(queues, sender, send_buffers, meter, reap_anyway)? == 0 {
-                if finish.sent().is_some() {
+            if found == 0 && poll_sends_if_due(path, sender, send_buffers, meter, poll_sends_anyway)? == 0 {
+                if peer_total.get().is_some() {
                     return Ok(());
                 }
-                reap_anyway = meter.idle(queues)?;
+                poll_sends_anyway = meter.idle(path)?;
             }
         }
     }
 }
 
-/// Polling for sends delays the sight of an arrival, so it is done only when one is due to complete,
-/// and now and then for errors.
+/// Polling the send CQ delays noticing an arrival. So it is done only while a signaled request is out,
+/// and now and then to find errors.
 #[inline(always)]
-fn reap<Q: Queues>(
-    queues: &mut Q,
-    sender: &mut Sender<Q>,
-    traffic: &mut impl SendHooks,
+fn poll_sends_if_due<P: DataPath>(
+    path: &mut P,
+    sender: &mut Sender<P>,
+    hooks: &mut impl SendHooks,
     meter: &mut Meter,
     anyway: bool,
 ) -> Result<u64> {
     let is_due = anyway || meter.sleeps() || (0..sender.qps()).any(|qp| sender.window(qp).awaits_completion());
-    if is_due { sender.reap(queues, traffic, meter) } else { Ok(0) }
+    if is_due { sender.poll_and_refill(path, hooks, meter) } else { Ok(0) }
 }

@@ -1,24 +1,24 @@
-//! Noticing that messages have arrived: by their completions, or by a marker in written memory.
+//! Keeping receive queues full, and polling for what arrives in them.
 
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::payload::Cursor;
 use super::{SlotBuffer, Verifier};
-use crate::device::{Chain, Opcode, Queues, Receive, Span, WcError, WcStatus, WorkCompletion};
+use crate::device::{DataPath, Opcode, RecvWr, Sge, WcError, WcStatus, WorkCompletion};
 use crate::error::{Error, Result, failed};
 use crate::host::clock::{Clock, Ticks};
-use crate::host::memory::Buffer;
+use crate::memory::HostView;
 use crate::stats::Intervals;
 
-/// Arrivals are found, then answered or timed, and only then released, which may take a while.
-pub trait ArrivalPoller<Q> {
-    /// Returns how many were found. The other methods take a place among those.
-    fn poll(&mut self, queues: &mut Q) -> Result<usize>;
-    fn qp(&self, place: usize) -> usize;
-    /// The message's last byte.
-    fn marker(&self, place: usize) -> u8;
-    fn release(&mut self, queues: &mut Q, place: usize) -> Result<()>;
+/// Finds arrived messages. The caller times or answers each before releasing it, since that may be slow.
+pub trait ArrivalPoller<P> {
+    /// Returns how many were found. The other methods take an index among those.
+    fn poll(&mut self, path: &mut P) -> Result<usize>;
+    fn qp(&self, index: usize) -> usize;
+    /// The message's last byte, where messages have markers.
+    fn marker(&self, index: usize) -> u8;
+    fn release(&mut self, path: &mut P, index: usize) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,20 +32,21 @@ pub struct ReceiverSpec {
     /// The bytes of a receive that come before the payload.
     pub header: usize,
     /// The last byte is a marker, not payload.
-    pub marks: bool,
+    pub has_markers: bool,
     /// A written slot stays as it is until the message is answered, so it can be checked on arrival.
     pub answers: bool,
 }
 
-struct RecvQueue {
-    chain: Chain<Receive>,
+struct RecvQueue<P: DataPath> {
+    /// Reposted with one doorbell, once all are `waiting`.
+    list: Box<[P::RecvWr]>,
     waiting: usize,
     arrived: u64,
     posting: Cursor,
     landing: Cursor,
 }
 
-/// When messages arrived, for transports on which sending proves nothing.
+/// When messages arrived. Kept on UC and UD, where a send completion does not prove arrival.
 #[derive(Clone, Debug, Default)]
 pub struct ArrivalTimes {
     pub first: Option<Ticks>,
@@ -53,33 +54,35 @@ pub struct ArrivalTimes {
     pub intervals: Intervals,
 }
 
-pub struct Receiver<Q: Queues> {
+pub struct Receiver<P: DataPath> {
     spec: ReceiverSpec,
     /// Where payload lands: the receives of sends, or the target of writes.
     slots: SlotBuffer,
-    recv_queues: Box<[RecvQueue]>,
-    batch: Box<[Q::WorkCompletion]>,
+    marker_view: Option<HostView>,
+    recv_queues: Box<[RecvQueue<P>]>,
+    batch: Box<[P::Completion]>,
     received: u64,
     pub verifier: Option<Verifier>,
     pub arrivals: Option<ArrivalTimes>,
 }
 
-impl<Q: Queues> Receiver<Q> {
+impl<P: DataPath> Receiver<P> {
     /// Fills the receive queues.
-    pub fn new(queues: &mut Q, spec: ReceiverSpec, slots: SlotBuffer, verifier: Option<Verifier>) -> Result<Self> {
+    pub fn new(path: &mut P, spec: ReceiverSpec, slots: SlotBuffer, verifier: Option<Verifier>) -> Result<Self> {
         let queue = |_| {
-            let chain = Chain::receives(spec.post_list as usize);
-            RecvQueue { chain, waiting: 0, arrived: 0, posting: Cursor::default(), landing: Cursor::default() }
+            let list = (0..spec.post_list).map(|_| P::RecvWr::default()).collect();
+            RecvQueue { list, waiting: 0, arrived: 0, posting: Cursor::default(), landing: Cursor::default() }
         };
         let recv_queues = (0..spec.recv_queues).map(queue).collect();
-        let batch = vec![Q::WorkCompletion::default(); spec.poll_batch].into();
-        let mut receiver = Self { spec, slots, recv_queues, batch, received: 0, verifier, arrivals: None };
-        let mut single = Chain::receives(1);
+        let batch = vec![P::Completion::default(); spec.poll_batch].into();
+        let marker_view = spec.has_markers.then(|| slots.buffer.require_host_view()).transpose()?;
+        let mut receiver = Self { spec, slots, marker_view, recv_queues, batch, received: 0, verifier, arrivals: None };
+        let mut single = [P::RecvWr::default()];
         for qp in 0..spec.recv_queues {
             for _ in 0..spec.depth {
                 let slot = receiver.next_slot(qp);
-                single.all()[0].set(id(qp, slot), receiver.span(qp, slot));
-                queues.post_recv(qp, single.all())?;
+                single[0].set(id(qp, slot), receiver.sge(qp, slot));
+                path.post_recv(qp, &mut single)?;
             }
         }
         Ok(receiver)
@@ -90,14 +93,14 @@ impl<Q: Queues> Receiver<Q> {
     }
 
     /// Where a message that was found lies, until it is released.
-    pub fn payload(&self, place: usize) -> (&Buffer, usize) {
-        (&self.slots.buffer, self.offset(place) + self.spec.header)
+    pub fn payload_offset(&self, index: usize) -> usize {
+        self.offset(index) + self.spec.header
     }
 
     /// Polls once, and releases all that it finds.
     #[inline(always)]
-    pub fn absorb(&mut self, queues: &mut Q) -> Result<usize> {
-        let found = self.poll(queues)?;
+    pub fn poll_and_release(&mut self, path: &mut P) -> Result<usize> {
+        let found = self.poll(path)?;
         if let (Some(arrivals), 1..) = (&mut self.arrivals, found) {
             let clock = Clock::get();
             arrivals.last = clock.now();
@@ -105,7 +108,7 @@ impl<Q: Queues> Receiver<Q> {
                 .intervals
                 .add(clock.nanos_between(*arrivals.first.get_or_insert(arrivals.last), arrivals.last), found as u64);
         }
-        (0..found).try_for_each(|place| self.release(queues, place))?;
+        (0..found).try_for_each(|index| self.release(path, index))?;
         Ok(found)
     }
 
@@ -119,15 +122,15 @@ impl<Q: Queues> Receiver<Q> {
 
     /// A write-with-immediate takes a receive, but puts nothing in it.
     #[inline(always)]
-    fn span(&self, qp: usize, slot: usize) -> Span {
-        let SlotBuffer { spans, layout, .. } = &self.slots;
-        if self.spec.op.is_send() { spans.part(qp, layout.offset(qp, slot), layout.size) } else { Span::default() }
+    fn sge(&self, qp: usize, slot: usize) -> Sge {
+        let SlotBuffer { ranges, layout, .. } = &self.slots;
+        if self.spec.op.is_send() { ranges.part(qp, layout.offset(qp, slot), layout.size) } else { Sge::default() }
     }
 
-    fn offset(&self, place: usize) -> usize {
-        let qp = self.qp(place);
+    fn offset(&self, index: usize) -> usize {
+        let qp = self.qp(index);
         let slot = if self.spec.op.is_send() {
-            self.batch[place].id() as u32 as usize
+            self.batch[index].id() as u32 as usize
         } else {
             self.recv_queues[qp].landing.slot
         };
@@ -135,25 +138,23 @@ impl<Q: Queues> Receiver<Q> {
     }
 
     #[inline(never)]
-    fn examine(&mut self, place: usize) {
-        let qp = self.qp(place);
-        let offset = self.offset(place);
-        let completion = self.batch[place];
+    fn verify(&mut self, index: usize) {
+        let qp = self.qp(index);
+        let offset = self.offset(index);
+        let completion = self.batch[index];
         let spec = self.spec;
-        let (Some(verifier), queue, SlotBuffer { buffer, layout, .. }) =
-            (&mut self.verifier, &mut self.recv_queues[qp], &self.slots)
-        else {
-            return;
-        };
+        let Some(verifier) = &mut self.verifier else { return };
+        let queue = &mut self.recv_queues[qp];
+        let SlotBuffer { buffer, layout, .. } = &self.slots;
         if spec.op.is_send() {
-            verifier.compare("the length of a message", qp, completion.bytes() as u64, layout.size as u64);
+            verifier.compare("the length of a message", qp, completion.byte_len() as u64, layout.size as u64);
         }
         match completion.immediate() {
             Some(value) if verifier.ordered => {
                 verifier.compare("an immediate value", qp, value.into(), (queue.arrived as u32).into())
             }
             None if spec.op.has_immediate() => {
-                verifier.object(|| format!("a message on queue pair {qp} lacks its immediate value"))
+                verifier.fail(|| format!("a message on queue pair {qp} lacks its immediate value"))
             }
             _ => {}
         }
@@ -161,13 +162,13 @@ impl<Q: Queues> Receiver<Q> {
             verifier.check(
                 buffer,
                 offset + spec.header,
-                layout.size - spec.header - usize::from(spec.marks),
+                layout.size - spec.header - usize::from(spec.has_markers),
                 qp,
                 queue.arrived,
             );
         }
         if spec.op.is_send() {
-            buffer.clear(offset, layout.size);
+            verifier.note_copy(buffer.clear(offset, layout.size));
         }
         queue.arrived += 1;
         queue.landing.advance(layout);
@@ -181,11 +182,11 @@ fn id(qp: usize, slot: usize) -> u64 {
 
 /// A send that fails flushes the receives too. Its status says more, and may come a moment later.
 #[cold]
-fn first_cause<Q: Queues>(queues: &mut Q, failure: WcError, qp: usize) -> Error {
-    let mut sent = [Q::WorkCompletion::default()];
+fn first_cause<P: DataPath>(path: &mut P, failure: WcError, qp: usize) -> Error {
+    let mut sent = [P::Completion::default()];
     let deadline = Instant::now() + Duration::from_millis(100);
     while failure.status == WcStatus::Flushed && Instant::now() < deadline {
-        match queues.poll_send_cq(&mut sent).map(|found| sent[..found].iter().find_map(WorkCompletion::failure)) {
+        match path.poll_send_cq(&mut sent).map(|found| sent[..found].iter().find_map(WorkCompletion::error)) {
             Ok(Some(cause)) if cause.status != WcStatus::Flushed => return cause.explain("request", qp),
             _ => std::thread::yield_now(),
         }
@@ -193,14 +194,14 @@ fn first_cause<Q: Queues>(queues: &mut Q, failure: WcError, qp: usize) -> Error 
     failure.explain("receive", qp)
 }
 
-impl<Q: Queues> ArrivalPoller<Q> for Receiver<Q> {
+impl<P: DataPath> ArrivalPoller<P> for Receiver<P> {
     #[inline(always)]
-    fn poll(&mut self, queues: &mut Q) -> Result<usize> {
-        let found = queues.poll_recv_cq(&mut self.batch[..])?;
-        for place in 0..found {
-            if let Some(failure) = self.batch[place].failure() {
-                return Err(first_cause(queues, failure, self.qp(place)));
-            } else if self.qp(place) >= self.recv_queues.len() {
+    fn poll(&mut self, path: &mut P) -> Result<usize> {
+        let found = path.poll_recv_cq(&mut self.batch[..])?;
+        for index in 0..found {
+            if let Some(failure) = self.batch[index].error() {
+                return Err(first_cause(path, failure, self.qp(index)));
+            } else if self.qp(index) >= self.recv_queues.len() {
                 return Err(failed!("the device completed a receive that was never posted; update its driver"));
             }
         }
@@ -208,95 +209,35 @@ impl<Q: Queues> ArrivalPoller<Q> for Receiver<Q> {
     }
 
     #[inline(always)]
-    fn qp(&self, place: usize) -> usize {
-        (self.batch[place].id() >> 32) as usize
+    fn qp(&self, index: usize) -> usize {
+        (self.batch[index].id() >> 32) as usize
     }
 
-    fn marker(&self, place: usize) -> u8 {
-        self.slots.buffer.byte(self.offset(place) + self.slots.layout.size - 1).load(Ordering::Acquire)
+    fn marker(&self, index: usize) -> u8 {
+        let last = self.offset(index) + self.slots.layout.size - 1;
+        self.marker_view.as_ref().map_or(0, |view| view.byte(last).load(Ordering::Acquire))
     }
 
     #[inline(always)]
-    fn release(&mut self, queues: &mut Q, place: usize) -> Result<()> {
-        let qp = self.qp(place);
+    fn release(&mut self, path: &mut P, index: usize) -> Result<()> {
+        let qp = self.qp(index);
         self.received += 1;
         // A shared queue completes out of order, and a checked slot must be posted only once at a time.
         let slot = if self.verifier.is_some() {
-            self.examine(place);
-            self.batch[place].id() as u32 as usize
+            self.verify(index);
+            self.batch[index].id() as u32 as usize
         } else {
             self.next_slot(qp)
         };
-        let span = self.span(qp, slot);
+        let sge = self.sge(qp, slot);
         let queue = &mut self.recv_queues[qp];
-        let list = queue.chain.all();
-        list[queue.waiting].set(id(qp, slot), span);
+        let list = &mut queue.list[..];
+        list[queue.waiting].set(id(qp, slot), sge);
         queue.waiting += 1;
         if queue.waiting < list.len() {
             return Ok(());
         }
         queue.waiting = 0;
-        queues.post_recv(qp, list)
-    }
-}
-
-/// Plain writes, which show only as a change in the last byte of their slot.
-pub struct LastBytePoller {
-    slots: SlotBuffer,
-    reliable: bool,
-    qps: Box<[PolledSlot]>,
-    found: Vec<usize>,
-    pub verifier: Option<Verifier>,
-}
-
-#[derive(Clone, Default)]
-struct PolledSlot {
-    cursor: Cursor,
-    seen: u8,
-    arrived: u64,
-}
-
-impl LastBytePoller {
-    /// Where messages may be lost, a lane has one slot.
-    pub fn new(slots: SlotBuffer, qps: usize, reliable: bool, verifier: Option<Verifier>) -> Self {
-        Self { slots, reliable, qps: vec![PolledSlot::default(); qps].into(), found: Vec::with_capacity(qps), verifier }
-    }
-}
-
-impl<Q> ArrivalPoller<Q> for LastBytePoller {
-    #[inline(always)]
-    fn poll(&mut self, _: &mut Q) -> Result<usize> {
-        let SlotBuffer { buffer, layout, .. } = &self.slots;
-        self.found.clear();
-        for (index, qp) in self.qps.iter_mut().enumerate() {
-            let marker = buffer.byte(layout.offset(index, qp.cursor.slot) + layout.size - 1).load(Ordering::Acquire);
-            if if self.reliable { marker == qp.cursor.marker() } else { marker != qp.seen } {
-                qp.seen = marker;
-                self.found.push(index);
-            }
-        }
-        Ok(self.found.len())
-    }
-
-    #[inline(always)]
-    fn qp(&self, place: usize) -> usize {
-        self.found[place]
-    }
-
-    fn marker(&self, place: usize) -> u8 {
-        self.qps[self.found[place]].seen
-    }
-
-    #[inline(always)]
-    fn release(&mut self, _: &mut Q, place: usize) -> Result<()> {
-        let index = self.found[place];
-        let SlotBuffer { buffer, layout, .. } = &self.slots;
-        let qp = &mut self.qps[index];
-        if let Some(verifier) = &mut self.verifier {
-            verifier.check(buffer, layout.offset(index, qp.cursor.slot), layout.size - 1, index, qp.arrived);
-        }
-        qp.arrived += 1;
-        qp.cursor.advance(layout);
-        Ok(())
+        path.post_recv(qp, list)
     }
 }

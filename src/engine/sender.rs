@@ -3,28 +3,26 @@
 use std::ops::Range;
 
 use super::{Meter, SendWindow};
-use crate::device::{Chain, Opcode, Queues, Request, SendFlags, WorkCompletion};
+use crate::device::{DataPath, Opcode, SendWr, WorkCompletion};
 use crate::error::{Error, Result, failed};
 use crate::host::clock::{Clock, Ticks};
 
-/// A request's id is this bit, its lane, and the low half of its number.
+/// A work request's id holds this flag, its queue pair's index, and the low half of its number.
 const TIMED: u64 = 1 << 63;
 const QP_SHIFT: u32 = 32;
 
-/// What differs from one message to the next. A lane is a queue pair, and numbers its messages from 0.
+/// What a [`Sender`] calls for each message.
 pub trait SendHooks {
-    /// Returns the flags to post with, given the usual ones.
+    /// Just before the post. `wr` is as its last use left it.
     #[inline(always)]
-    fn prepare(&mut self, _lane: usize, _number: u64, _request: &mut Request, flags: SendFlags) -> SendFlags {
-        flags
-    }
+    fn prepare(&mut self, _qp: usize, _number: u64, _wr: &mut impl SendWr) {}
 
-    /// `now` is the time of the poll, if it found a timed message.
+    /// Once messages have completed. `now` is the time of the poll if it found a timed message, and else 0.
     #[inline(always)]
-    fn retire(&mut self, _lane: usize, _numbers: Range<u64>, _now: Ticks) {}
+    fn retire(&mut self, _qp: usize, _numbers: Range<u64>, _now: Ticks) {}
 }
 
-/// The same message again and again.
+/// Posts the same requests again and again.
 pub struct NoHooks;
 
 impl SendHooks for NoHooks {}
@@ -38,108 +36,106 @@ pub struct SenderSpec {
     pub signal_every: u32,
     pub post_list: u32,
     pub poll_batch: usize,
-    pub sges: u32,
-    pub flags: SendFlags,
-    /// The first signaled message after each this many is timed.
+
+    /// One message in about this many is timed. Only a signaled one can be.
     pub time_every: Option<u64>,
 }
 
-struct SendQueue {
-    index: usize,
+struct SendQueue<P: DataPath> {
+    qp: usize,
     window: SendWindow,
-    chain: Chain<Request>,
-    flags: SendFlags,
+    /// As many as go with one doorbell.
+    list: Box<[P::SendWr]>,
     clock: Clock,
     time_every: u64,
+    /// The first signaled message from this number on is timed.
     time_at: u64,
-    /// Indexed by message number. The length is a power of two.
+    /// When timed messages were posted, by their numbers. The length is a power of two.
     stamps: Box<[Ticks]>,
 }
 
-impl SendQueue {
+impl<P: DataPath> SendQueue<P> {
+    /// Posts all that the window allows.
     #[inline(always)]
-    fn fill(&mut self, queues: &mut impl Queues, traffic: &mut impl SendHooks) -> Result<()> {
-        let Self { index, window, chain, flags, clock, time_every, time_at, stamps } = self;
-        let index = *index;
-        let flags = *flags;
-        let mut prepare = |window: &mut SendWindow, request: &mut Request, ends_list: bool| {
+    fn fill(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
+        let Self { qp, window, list, clock, time_every, time_at, stamps } = self;
+        let qp = *qp;
+        let mut prepare = |window: &mut SendWindow, wr: &mut P::SendWr, ends_list: bool| {
             let number = window.posted();
-            let flags = traffic.prepare(index, number, request, flags);
-            let id = (index as u64) << QP_SHIFT | u64::from(number as u32);
+            hooks.prepare(qp, number, wr);
+            let id = (qp as u64) << QP_SHIFT | u64::from(number as u32);
             if !window.post(ends_list) {
-                request.tag(id, flags);
+                wr.set_id(id, false);
             } else if number < *time_at {
-                request.tag(id, flags.with(SendFlags::SIGNALED, true));
+                wr.set_id(id, true);
             } else {
-                request.tag(id | TIMED, flags.with(SendFlags::SIGNALED, true));
+                wr.set_id(id | TIMED, true);
                 *time_at = number + *time_every;
                 let stamp = &mut stamps[number as usize & (stamps.len() - 1)];
                 *stamp = clock.now();
             }
         };
-        if let [request] = chain.all() {
+        if let [wr] = &mut list[..] {
             for _ in window.posted()..window.limit() {
-                prepare(window, request, false);
-                queues.post_send(index, std::slice::from_mut(request))?;
+                prepare(window, wr, false);
+                path.post_send(qp, std::slice::from_mut(wr))?;
             }
             return Ok(());
         }
         while let len @ 1.. = window.next_list() {
-            let list = chain.tail(len);
-            for (place, request) in list.iter_mut().enumerate() {
-                prepare(window, request, place + 1 == len);
+            let list = &mut list[..len];
+            for (index, wr) in list.iter_mut().enumerate() {
+                prepare(window, wr, index + 1 == len);
             }
-            queues.post_send(index, list)?;
+            path.post_send(qp, list)?;
         }
         Ok(())
     }
 }
 
-pub struct Sender<Q: Queues> {
+/// Keeps one thread's send queues as full as their windows allow.
+pub struct Sender<P: DataPath> {
     op: Option<Opcode>,
-    qps: Box<[SendQueue]>,
-    batch: Box<[Q::WorkCompletion]>,
-    /// Saturates for a run without a count.
+    queues: Box<[SendQueue<P>]>,
+    batch: Box<[P::Completion]>,
+    /// Messages yet to be posted or to complete. Saturates for a run without a count.
     remaining: u64,
     completions: u64,
 }
 
-impl<Q: Queues> Sender<Q> {
-    /// `build` sets what all of a lane's requests share.
-    pub fn new(queues: &Q, spec: SenderSpec, mut build: impl FnMut(usize, &mut Request)) -> Self {
-        let qp = |index| {
-            let mut chain = Chain::sends(spec.op.unwrap_or(Opcode::Send), spec.post_list as usize, spec.sges as usize);
-            for request in chain.all() {
-                build(index, request);
-                queues.aim(index, request);
-            }
-            let stamps = if spec.time_every.is_some() { spec.depth.next_power_of_two() } else { 1 };
-            SendQueue {
-                index,
-                window: SendWindow::new(spec.depth, spec.signal_every, spec.post_list),
-                chain,
-                flags: spec.flags,
-                clock: Clock::get(),
-                time_every: spec.time_every.unwrap_or(0),
-                time_at: if spec.time_every.is_some() { 0 } else { u64::MAX },
-                stamps: vec![Ticks::MAX; stamps as usize].into(),
-            }
+impl<P: DataPath> Sender<P> {
+    /// `initialise` is called once for each work request, with its queue pair.
+    pub fn new(path: &P, spec: SenderSpec, initialise: impl Fn(usize, &mut P::SendWr)) -> Self {
+        let new_wr = |qp| {
+            let mut wr = path.new_send_wr(spec.op.unwrap_or(Opcode::Send));
+            initialise(qp, &mut wr);
+            wr
         };
-        let batch = vec![Q::WorkCompletion::default(); spec.poll_batch].into();
-        Self { op: spec.op, qps: (0..spec.qps).map(qp).collect(), batch, remaining: 0, completions: 0 }
+        let stamps = if spec.time_every.is_some() { spec.depth.next_power_of_two() } else { 1 };
+        let new_queue = |qp| SendQueue {
+            qp,
+            window: SendWindow::new(spec.depth, spec.signal_every, spec.post_list),
+            list: (0..spec.post_list).map(|_| new_wr(qp)).collect(),
+            clock: Clock::get(),
+            time_every: spec.time_every.unwrap_or(0),
+            time_at: if spec.time_every.is_some() { 0 } else { u64::MAX },
+            stamps: vec![Ticks::MAX; stamps as usize].into(),
+        };
+        let batch = vec![P::Completion::default(); spec.poll_batch].into();
+        Self { op: spec.op, queues: (0..spec.qps).map(new_queue).collect(), batch, remaining: 0, completions: 0 }
     }
 
     pub fn qps(&self) -> usize {
-        self.qps.len()
+        self.queues.len()
     }
 
     #[inline(always)]
     pub fn window(&self, qp: usize) -> &SendWindow {
-        &self.qps[qp].window
+        &self.queues[qp].window
     }
 
     pub fn posted(&self) -> u64 {
-        self.qps.iter().map(|qp| qp.window.posted()).sum()
+        self.queues.iter().map(|queue| queue.window.posted()).sum()
     }
 
     pub fn completions(&self) -> u64 {
@@ -151,42 +147,42 @@ impl<Q: Queues> Sender<Q> {
         self.remaining == 0
     }
 
-    /// Sets out to post `count` more messages on each lane.
+    /// Adds `count` messages for each queue pair to post.
     pub fn extend(&mut self, count: u64) {
-        self.change_ends(|qp| {
-            qp.window.extend(count);
-            if qp.time_every > 0 {
-                qp.time_at = 0;
+        self.change_ends(|queue| {
+            queue.window.extend(count);
+            if queue.time_every > 0 {
+                queue.time_at = 0;
             }
         });
     }
 
     pub fn stop(&mut self) {
-        self.change_ends(|qp| qp.window.stop());
+        self.change_ends(|queue| queue.window.stop());
     }
 
-    fn change_ends(&mut self, change: impl Fn(&mut SendQueue)) {
-        self.qps.iter_mut().for_each(change);
-        self.remaining = self.qps.iter().fold(0, |sum, qp| sum.saturating_add(qp.window.remaining()));
+    fn change_ends(&mut self, change: impl Fn(&mut SendQueue<P>)) {
+        self.queues.iter_mut().for_each(change);
+        self.remaining = self.queues.iter().fold(0, |sum, queue| sum.saturating_add(queue.window.remaining()));
     }
 
-    /// Lets a lane post its first `credit` messages, and posts those that fit.
+    /// Lets a queue pair post its first `credit` messages, and posts those that fit.
     #[inline(always)]
-    pub fn allow(&mut self, queues: &mut Q, traffic: &mut impl SendHooks, qp: usize, credit: u64) -> Result<()> {
-        let qp = &mut self.qps[qp];
-        qp.window.allow(credit);
-        qp.fill(queues, traffic)
+    pub fn allow(&mut self, path: &mut P, hooks: &mut impl SendHooks, qp: usize, credit: u64) -> Result<()> {
+        let queue = &mut self.queues[qp];
+        queue.window.allow(credit);
+        queue.fill(path, hooks)
     }
 
     #[inline(never)]
-    pub fn fill(&mut self, queues: &mut Q, traffic: &mut impl SendHooks) -> Result<()> {
-        self.qps.iter_mut().try_for_each(|qp| qp.fill(queues, traffic))
+    pub fn fill(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
+        self.queues.iter_mut().try_for_each(|queue| queue.fill(path, hooks))
     }
 
-    /// Polls once, and refills the lanes that it frees. Returns how many messages completed.
+    /// Polls once, and refills the queue pairs that it frees. Returns how many messages completed.
     #[inline(always)]
-    pub fn reap(&mut self, queues: &mut Q, traffic: &mut impl SendHooks, meter: &mut Meter) -> Result<u64> {
-        let found = queues.poll_send_cq(&mut self.batch[..])?;
+    pub fn poll_and_refill(&mut self, path: &mut P, hooks: &mut impl SendHooks, meter: &mut Meter) -> Result<u64> {
+        let found = path.poll_send_cq(&mut self.batch[..])?;
         if found == 0 {
             return Ok(0);
         }
@@ -194,7 +190,7 @@ impl<Q: Queues> Sender<Q> {
         let mut any_bits = 0;
         let mut all_bits = u64::MAX;
         for completion in batch {
-            if let Some(failure) = completion.failure() {
+            if let Some(failure) = completion.error() {
                 return Err(failure.explain(&self.op.map_or("request".into(), |op| op.to_string()), qp_of(completion)));
             }
             any_bits |= completion.id();
@@ -204,24 +200,24 @@ impl<Q: Queues> Sender<Q> {
         if any_bits & TIMED != 0 {
             now = meter.completion_time();
             for completion in batch.iter().filter(|completion| completion.id() & TIMED != 0) {
-                let stamps = &self.qps.get(qp_of(completion)).ok_or_else(phantom)?.stamps;
+                let stamps = &self.queues.get(qp_of(completion)).ok_or_else(phantom)?.stamps;
                 meter.record(stamps[completion.id() as usize & (stamps.len() - 1)], now);
             }
             meter.observe(now)?;
         }
-        // Of a lane's completions in a row, the last says it all.
+        // A completion frees all earlier requests of its queue pair, so only the last of a series matters.
         let one_qp = ((any_bits ^ all_bits) & !TIMED) >> QP_SHIFT == 0;
         let mut completed = 0;
-        for place in if one_qp { found - 1 } else { 0 }..found {
-            let index = qp_of(&batch[place]);
-            if batch.get(place + 1).is_some_and(|next| qp_of(next) == index) {
+        for index in if one_qp { found - 1 } else { 0 }..found {
+            let qp = qp_of(&batch[index]);
+            if batch.get(index + 1).is_some_and(|next| qp_of(next) == qp) {
                 continue;
             }
-            let qp = self.qps.get_mut(index).ok_or_else(phantom)?;
-            let freed = qp.window.retire(batch[place].id() as u32).ok_or_else(phantom)?;
+            let queue = self.queues.get_mut(qp).ok_or_else(phantom)?;
+            let freed = queue.window.retire(batch[index].id() as u32).ok_or_else(phantom)?;
             completed += freed.end - freed.start;
-            traffic.retire(index, freed, now);
-            qp.fill(queues, traffic)?;
+            hooks.retire(qp, freed, now);
+            queue.fill(path, hooks)?;
         }
         self.remaining -= completed;
         self.completions += found as u64;

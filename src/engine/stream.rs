@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use super::{Meter, PeerTotal, Receiver, SendHooks, Sender};
-use crate::device::Queues;
+use crate::device::DataPath;
 use crate::error::{Result, failed};
 use crate::units::Length;
 
 /// How long a message may take, on a transport that loses them, before it counts as lost.
 pub const LOSS_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// Sets `sender` and `meter` out on a run of `length`, whose count is for each lane.
-pub(super) fn begin<Q: Queues>(sender: &mut Sender<Q>, meter: &mut Meter, length: Length) {
+/// Starts a run of `length`. A count is for each queue pair.
+pub(super) fn begin<P: DataPath>(sender: &mut Sender<P>, meter: &mut Meter, length: Length) {
     let (each, goal) = match length {
         Length::Count(count) => (count, Length::Count(count.saturating_mul(sender.qps() as u64))),
         Length::Time(_) => (u64::MAX, length),
@@ -23,37 +23,37 @@ pub(super) fn begin<Q: Queues>(sender: &mut Sender<Q>, meter: &mut Meter, length
 /// Measures from the first post to the last completion. `also` serves the other direction, and says
 /// how much it found to do.
 #[inline(never)]
-pub fn flood<Q: Queues>(
-    queues: &mut Q,
-    sender: &mut Sender<Q>,
-    traffic: &mut impl SendHooks,
+pub fn send<P: DataPath>(
+    path: &mut P,
+    sender: &mut Sender<P>,
+    hooks: &mut impl SendHooks,
     meter: &mut Meter,
     length: Length,
-    also: impl FnMut(&mut Q) -> Result<usize>,
+    also: impl FnMut(&mut P) -> Result<usize>,
 ) -> Result<()> {
     begin(sender, meter, length);
-    drain(queues, sender, traffic, meter, also)?;
+    drain(path, sender, hooks, meter, also)?;
     meter.stop();
     Ok(())
 }
 
-/// Posts and completes all that `sender` has set out to.
+/// Posts all the remaining messages, and waits for them to complete.
 #[inline(always)]
-pub fn drain<Q: Queues>(
-    queues: &mut Q,
-    sender: &mut Sender<Q>,
-    traffic: &mut impl SendHooks,
+pub fn drain<P: DataPath>(
+    path: &mut P,
+    sender: &mut Sender<P>,
+    hooks: &mut impl SendHooks,
     meter: &mut Meter,
-    mut also: impl FnMut(&mut Q) -> Result<usize>,
+    mut also: impl FnMut(&mut P) -> Result<usize>,
 ) -> Result<()> {
-    sender.fill(queues, traffic)?;
+    sender.fill(path, hooks)?;
     while !sender.is_drained() {
-        let completed = sender.reap(queues, traffic, meter)?;
+        let completed = sender.poll_and_refill(path, hooks, meter)?;
         meter.count(completed);
-        if also(queues)? > 0 {
+        if also(path)? > 0 {
             meter.observe(meter.clock.now())?;
         } else if completed == 0 {
-            meter.idle(queues)?;
+            meter.idle(path)?;
         }
         if meter.take_expiry() {
             sender.stop();
@@ -62,33 +62,34 @@ pub fn drain<Q: Queues>(
     Ok(())
 }
 
-/// Receives until the peer has finished and its messages, `already` excepted, are in or lost.
-pub fn sink<Q: Queues>(
-    queues: &mut Q,
-    receiver: &mut Receiver<Q>,
+/// Receives until the peer has finished, and its messages have arrived or are lost. `already` is how
+/// many had arrived before this run.
+pub fn receive<P: DataPath>(
+    path: &mut P,
+    receiver: &mut Receiver<P>,
     meter: &mut Meter,
-    finish: &PeerTotal,
+    peer_total: &PeerTotal,
     already: u64,
 ) -> Result<()> {
     meter.expect_silence(true);
     let sent = loop {
-        if let Some(sent) = finish.sent() {
+        if let Some(sent) = peer_total.get() {
             break sent;
         }
-        if receiver.absorb(queues)? == 0 {
-            meter.idle(queues)?;
+        if receiver.poll_and_release(path)? == 0 {
+            meter.idle(path)?;
         } else {
             meter.observe(meter.clock.now())?;
         }
     };
     let loses = receiver.arrivals.is_some();
     meter.expect_silence(loses);
-    let time_limit = meter.clock.ticks(LOSS_TIMEOUT);
-    let mut heard_at = meter.clock.now();
+    let loss_timeout = meter.clock.ticks(LOSS_TIMEOUT);
+    let mut received_at = meter.clock.now();
     while receiver.received() - already < sent {
-        if receiver.absorb(queues)? > 0 {
-            heard_at = meter.clock.now();
-        } else if meter.idle(queues)? && loses && meter.clock.now() > heard_at + time_limit {
+        if receiver.poll_and_release(path)? > 0 {
+            received_at = meter.clock.now();
+        } else if meter.idle(path)? && loses && meter.clock.now() > received_at + loss_timeout {
             break;
         }
     }

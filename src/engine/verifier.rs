@@ -1,11 +1,13 @@
-//! Bytes that can be checked on arrival, and the record of checking them.
+//! Filling messages with known bytes, and checking them on arrival.
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::memory::Buffer;
+use crate::error::Result;
+use crate::memory::Buffer;
 
 const BLOCK: usize = 1024;
 
+/// The result of checking data.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Verification {
     pub checked: u64,
@@ -27,90 +29,109 @@ impl FromIterator<Self> for Verification {
 pub struct Verifier {
     /// Each message has bytes of its own. That needs a receiver that knows which one comes next.
     pub ordered: bool,
-    pub verification: Verification,
+    pub result: Verification,
 }
 
 impl Verifier {
     pub fn new(ordered: bool) -> Self {
-        Self { ordered, verification: Verification::default() }
+        Self { ordered, result: Verification::default() }
     }
 
-    /// The blocks of a message, each with its offset. No word starts with the 0 of untouched memory.
-    fn generate(&self, len: usize, qp: usize, number: u64, mut take: impl FnMut(usize, &[u8]) -> bool) {
+    /// Calls `take` with each block of a message and its offset. No word of it is 0, as untouched memory is.
+    fn generate(
+        &self,
+        len: usize,
+        qp: usize,
+        number: u64,
+        mut take: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let seed = if self.ordered { (qp as u64) << 48 ^ number } else { 0 };
         let mut random = fastrand::Rng::with_seed(seed);
         let mut block = [0; BLOCK];
-        for start in (0..len).step_by(BLOCK) {
+        (0..len).step_by(BLOCK).try_for_each(|start| {
             let used = BLOCK.min(len - start);
             for word in block[..used.next_multiple_of(8)].chunks_exact_mut(8) {
                 word.copy_from_slice(&(random.u64(..) | 2).to_le_bytes());
             }
-            if !take(start, &block[..used]) {
-                return;
-            }
-        }
+            take(start, &block[..used])
+        })
     }
 
-    pub fn fill(&self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) {
-        self.generate(len, qp, number, |start, block| {
-            buffer.write(offset + start, block);
-            true
-        });
+    pub fn fill(&self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) -> Result<()> {
+        self.generate(len, qp, number, |start, block| buffer.write(offset + start, block))
     }
 
     pub fn check(&mut self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) {
         let mut found = [0; BLOCK];
         let mut wrong = None;
-        self.generate(len, qp, number, |start, block| {
+        let read = self.generate(len, qp, number, |start, block| {
             let found = &mut found[..block.len()];
-            buffer.read(offset + start, found);
-            if found != block {
+            buffer.read(offset + start, found)?;
+            if wrong.is_none() && found != block {
                 wrong =
                     (0..block.len()).find(|at| found[*at] != block[*at]).map(|at| (start + at, found[at], block[at]));
             }
-            wrong.is_none()
+            Ok(())
         });
-        self.verification.checked += 1;
+        self.result.checked += 1;
+        self.note_copy(read);
         if let Some((at, found, sent)) = wrong {
-            self.object(|| format!("byte {at} of a message on queue pair {qp} is {found:#04x}, not {sent:#04x}"));
+            self.fail(|| format!("byte {at} of a message on queue pair {qp} is {found:#04x}, not {sent:#04x}"));
         }
+    }
+
+    pub fn check_word(&mut self, what: &str, qp: usize, buffer: &Buffer, offset: usize, expected: u64) {
+        let read = buffer.read_word(offset).map(|found| self.compare(what, qp, found, expected));
+        self.note_copy(read);
     }
 
     pub fn compare(&mut self, what: &str, qp: usize, found: u64, expected: u64) {
         if found != expected {
-            self.object(|| format!("{what} on queue pair {qp} is {found}, not {expected}"));
+            self.fail(|| format!("{what} on queue pair {qp} is {found}, not {expected}"));
         }
     }
 
+    /// Data that could not be copied in or out has not been verified.
+    #[inline]
+    pub fn note_copy(&mut self, copied: Result<()>) {
+        if let Err(error) = copied {
+            self.fail(|| error.to_string());
+        }
+    }
+
+    /// Keeps the first fault only.
     #[cold]
-    pub fn object(&mut self, fault: impl FnOnce() -> String) {
-        self.verification.fault.get_or_insert_with(fault);
+    pub fn fail(&mut self, fault: impl FnOnce() -> String) {
+        self.result.fault.get_or_insert_with(fault);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::memory::Pages;
-
-    fn fault(len: usize, number: u64, damage: impl Fn(&Buffer)) -> Option<String> {
-        let buffer = Buffer::private(8192, Pages::Normal).unwrap();
-        let mut verifier = Verifier::new(true);
-        verifier.fill(&buffer, 3, len, 1, 7);
-        damage(&buffer);
-        verifier.check(&buffer, 3, len, 1, number);
-        verifier.verification.fault
-    }
+    use crate::memory::{MemoryKind, Pages, Sharing};
 
     #[test]
     fn only_the_right_bytes_pass() {
-        for len in [1, 7, 1024, 1025, 5000] {
-            assert_eq!(fault(len, 7, |_| ()), None);
-            assert!(fault(len, 8, |_| ()).is_some(), "another message of {len} bytes");
-            assert!(fault(len, 7, |buffer| buffer.clear(3, len)).is_some(), "untouched memory");
-            let flip_last =
-                |buffer: &Buffer| _ = buffer.byte(2 + len).fetch_xor(1, std::sync::atomic::Ordering::Relaxed);
-            assert!(fault(len, 7, flip_last).unwrap().starts_with(&format!("byte {} ", len - 1)));
+        for kind in [MemoryKind::Host(Pages::Normal), MemoryKind::DmaBufStandIn] {
+            for len in [1, 7, 1024, 1025, 5000] {
+                let fault = |number, damage: &dyn Fn(&Buffer)| {
+                    let buffer = kind.allocate(8192, Sharing::Private).unwrap();
+                    let mut verifier = Verifier::new(true);
+                    verifier.fill(&buffer, 3, len, 1, 7).unwrap();
+                    damage(&buffer);
+                    verifier.check(&buffer, 3, len, 1, number);
+                    verifier.result.fault
+                };
+                assert_eq!(fault(7, &|_| ()), None);
+                assert!(fault(8, &|_| ()).is_some(), "another message of {len} bytes");
+                assert!(fault(7, &|buffer| buffer.clear(3, len).unwrap()).is_some(), "untouched memory");
+                let flip_last = |buffer: &Buffer| {
+                    let mut last = [0];
+                    buffer.read(2 + len, &mut last).and_then(|()| buffer.write(2 + len, &[last[0] ^ 1])).unwrap();
+                };
+                assert!(fault(7, &flip_last).unwrap().starts_with(&format!("byte {} ", len - 1)));
+            }
         }
     }
 }

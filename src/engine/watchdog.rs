@@ -1,98 +1,82 @@
-//! What a measuring thread looks at between messages, and when it gives up.
+//! Giving up on a run that has stopped, and not on one that is only slow.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::Cancellation;
 use crate::error::{Result, failed};
-use crate::plan::Wait;
 use crate::units::format_duration;
 
-/// How far the current case has come, for a progress bar.
+/// Whether packets still arrive at this end's ports. Reading a counter takes system calls, so a
+/// measuring thread only asks, and another thread reads.
 #[derive(Debug, Default)]
-pub struct Progress(AtomicU32);
+pub struct PortActivity {
+    is_wanted: AtomicBool,
+    changes: AtomicU64,
+    last_reading: Mutex<Option<u64>>,
+}
 
-impl Progress {
-    pub fn set(&self, share: f64) {
-        self.0.store((share as f32).min(1.0).to_bits(), Ordering::Relaxed);
+impl PortActivity {
+    /// Call this at least four times in each timeout. It reads the counter only while someone asks.
+    pub fn sample(&self, packets_received: impl FnOnce() -> Option<u64>) {
+        let reading = self.is_wanted.swap(false, Ordering::Relaxed).then(packets_received).flatten();
+        let mut last_reading = self.last_reading.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if last_reading.zip(reading).is_some_and(|(last, now)| last != now) {
+            self.changes.fetch_add(1, Ordering::Relaxed);
+        }
+        *last_reading = reading;
     }
 
-    pub fn get(&self) -> f64 {
-        f32::from_bits(self.0.load(Ordering::Relaxed)).into()
+    /// A number that changes whenever a sample differs from the one before.
+    fn changes(&self) -> u64 {
+        self.is_wanted.store(true, Ordering::Relaxed);
+        self.changes.load(Ordering::Relaxed)
     }
 }
 
-/// How many messages the peer sent, which a receiver learns only once the peer has finished.
-#[derive(Debug)]
-pub struct PeerTotal(AtomicU64);
-
-impl Default for PeerTotal {
-    fn default() -> Self {
-        Self(AtomicU64::new(u64::MAX))
-    }
-}
-
-impl PeerTotal {
-    pub fn announce(&self, sent: u64) {
-        self.0.store(sent.min(u64::MAX - 1), Ordering::Release);
-    }
-
-    #[inline]
-    pub fn sent(&self) -> Option<u64> {
-        Some(self.0.load(Ordering::Acquire)).filter(|sent| *sent != u64::MAX)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct MeterConfig<'a> {
-    pub cancellation: &'a Cancellation,
-    pub timeout: Duration,
-    pub wait: Wait,
-    /// Another poller shares the core, and would otherwise have to wait for the scheduler's tick.
-    pub crowded: bool,
-    /// The packets that the port has received, where it counts them.
-    pub packets: &'a (dyn Fn() -> Option<u64> + Sync),
-    /// The most that has to cross the link between two completions.
-    pub bytes_per_completion: u64,
-    pub progress: Option<&'a Progress>,
-}
-
-/// Tells a slow link from a dead one. All times are nanoseconds since the start.
-#[derive(Default)]
-pub(super) struct Watchdog {
+/// All times are nanoseconds since the meter's start.
+pub(super) struct Watchdog<'a> {
+    timeout: Duration,
+    activity: &'a PortActivity,
+    /// How much longer than the timeout a completion may take while packets arrive.
+    allowance: u64,
     completed_at: u64,
-    moved_at: u64,
-    sampled_at: u64,
-    packets: Option<u64>,
+    packets_arrived_at: u64,
+    seen_changes: Option<u64>,
 }
 
-impl Watchdog {
-    /// Other traffic also moves a port's counters, so they buy only the time that this rate needs.
+impl<'a> Watchdog<'a> {
+    /// Other traffic moves a port's counters too, so they extend the wait only as far as this rate needs.
     const SLOWEST_BYTES_PER_SEC: u64 = 10_000;
 
-    pub fn feed(&mut self, now: u64) {
-        *self = Self { completed_at: now, moved_at: now, sampled_at: now, packets: None };
+    pub fn new(timeout: Duration, activity: &'a PortActivity, bytes_per_completion: u64) -> Self {
+        let allowance = bytes_per_completion.saturating_mul(1_000_000_000 / Self::SLOWEST_BYTES_PER_SEC);
+        Self { timeout, activity, allowance, completed_at: 0, packets_arrived_at: 0, seen_changes: None }
     }
 
-    pub fn check(&mut self, now: u64, watch: &MeterConfig) -> Result<()> {
-        let timeout = watch.timeout.as_nanos() as u64;
-        if now - self.sampled_at >= (timeout / 4).min(500_000_000) {
-            let packets = (watch.packets)();
-            if self.packets.is_some() && packets != self.packets {
-                self.moved_at = now;
+    pub fn reset(&mut self, now: u64) {
+        self.completed_at = now;
+        self.packets_arrived_at = now;
+        self.seen_changes = None;
+    }
+
+    pub fn check(&mut self, now: u64) -> Result<()> {
+        let timeout = self.timeout.as_nanos() as u64;
+        let waited = now - self.completed_at;
+        if waited >= timeout / 8 {
+            let changes = self.activity.changes();
+            if self.seen_changes.replace(changes).is_some_and(|seen| seen != changes) {
+                self.packets_arrived_at = now;
             }
-            self.packets = packets;
-            self.sampled_at = now;
         }
-        let allowance = watch.bytes_per_completion.saturating_mul(1_000_000_000 / Self::SLOWEST_BYTES_PER_SEC);
-        if now - self.moved_at <= timeout && now - self.completed_at <= timeout.saturating_add(allowance) {
+        if now - self.packets_arrived_at <= timeout && waited <= timeout.saturating_add(self.allowance) {
             return Ok(());
         }
         Err(failed!(
             "no message has completed for {}, though the peer is alive: RDMA packets do not get through, or the \
              device has stopped. Check the link, the path's MTU and any firewall on UDP port 4791 with \
              `rdmabench check`, or raise --timeout",
-            format_duration(watch.timeout)
+            format_duration(self.timeout)
         ))
     }
 }
@@ -101,30 +85,34 @@ impl Watchdog {
 mod tests {
     use super::*;
 
-    /// The second at which a watchdog with a timeout of 10 gives up, when packets flow until `flowing`.
-    fn gives_up_at(flowing: u64, bytes_per_completion: u64) -> Option<u64> {
-        let second = AtomicU64::new(0);
-        let watch = MeterConfig {
-            cancellation: &Cancellation::default(),
-            timeout: Duration::from_secs(10),
-            wait: Wait::Poll,
-            crowded: false,
-            packets: &|| Some(second.load(Ordering::Relaxed).min(flowing)),
-            bytes_per_completion,
-            progress: None,
-        };
-        let mut watchdog = Watchdog::default();
-        (0..1000).find(|now| {
-            second.store(*now, Ordering::Relaxed);
-            watchdog.check(now * 1_000_000_000, &watch).is_err()
+    const SECOND: u64 = 1_000_000_000;
+
+    /// The second at which a watchdog with a timeout of 10 gives up, when packets arrive until `last_packet`.
+    fn gives_up_at(last_packet: u64, bytes_per_completion: u64) -> Option<u64> {
+        let activity = PortActivity::default();
+        let mut watchdog = Watchdog::new(Duration::from_secs(10), &activity, bytes_per_completion);
+        (0..1000).find(|second| {
+            activity.sample(|| Some(last_packet.min(*second)));
+            watchdog.check(second * SECOND).is_err()
         })
     }
 
     #[test]
-    fn moving_packets_buy_time_for_large_messages_only() {
+    fn arriving_packets_extend_the_wait_for_large_messages_only() {
         assert_eq!(gives_up_at(0, 1 << 30), Some(11));
         assert_eq!(gives_up_at(100, 1 << 30), Some(111));
         assert_eq!(gives_up_at(u64::MAX, 1 << 30), None);
         assert_eq!(gives_up_at(u64::MAX, 8), Some(11));
+    }
+
+    #[test]
+    fn no_counter_is_read_while_messages_complete() {
+        let activity = PortActivity::default();
+        let mut watchdog = Watchdog::new(Duration::from_secs(10), &activity, 8);
+        for second in 0..100 {
+            watchdog.reset(second * SECOND);
+            watchdog.check((second + 1) * SECOND).unwrap();
+            activity.sample(|| panic!("read at second {second}"));
+        }
     }
 }

@@ -28,13 +28,13 @@ impl SendWindow {
         Self { depth, every, list, posted: 0, retired: 0, signaled: 0, signal_at: 0, end: 0, credit: u64::MAX }
     }
 
-    /// Sets out to post `count` more messages.
+    /// Sets the end `count` messages past those already posted.
     pub fn extend(&mut self, count: u64) {
         self.end = self.posted.saturating_add(count);
         self.signal_at = (self.signaled + self.every).min(self.end);
     }
 
-    /// Ends as soon as a signaled request can cover all that were posted.
+    /// Moves the end to the earliest point at which the last request can be signaled.
     pub fn stop(&mut self) {
         let closing = if self.posted == self.signaled { 0 } else { self.list };
         self.extend(closing.min(self.end - self.posted));

@@ -125,36 +125,56 @@ impl Drop for Pinned {
     }
 }
 
-/// How a thread spent a stretch of time.
+/// How a thread spent a period of time.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu_ns: u64,
     pub wall_ns: u64,
     pub preemptions: u64,
+    /// For a thread that also blocks by design: how long it was runnable but not running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_queue_ns: Option<u64>,
 }
 
 impl Usage {
+    /// The share of the time in which it was kept off its core.
     pub fn share_off_core(&self) -> f64 {
-        self.wall_ns.saturating_sub(self.cpu_ns) as f64 / self.wall_ns.max(1) as f64
+        self.run_queue_ns.unwrap_or(self.wall_ns.saturating_sub(self.cpu_ns)) as f64 / self.wall_ns.max(1) as f64
     }
 }
 
 /// Measures the thread that started it.
 pub struct UsageMeter {
+    run_queue_ns: Option<u64>,
     preemptions: u64,
     cpu_ns: u64,
     started: Instant,
 }
 
 impl UsageMeter {
+    /// For a thread that never blocks.
     pub fn start() -> Self {
-        Self { preemptions: preemptions(), cpu_ns: thread_cpu_nanos(), started: Instant::now() }
+        Self { run_queue_ns: None, preemptions: preemptions(), cpu_ns: thread_cpu_nanos(), started: Instant::now() }
+    }
+
+    /// For a thread that waits on a socket or a disk too, which must not count as preemption.
+    pub fn start_blocking() -> Self {
+        Self { run_queue_ns: Some(run_queue_nanos()), ..Self::start() }
     }
 
     pub fn read(&self) -> Usage {
-        let wall_ns = self.started.elapsed().as_nanos() as u64;
-        Usage { wall_ns, cpu_ns: thread_cpu_nanos() - self.cpu_ns, preemptions: preemptions() - self.preemptions }
+        Usage {
+            wall_ns: self.started.elapsed().as_nanos() as u64,
+            cpu_ns: thread_cpu_nanos() - self.cpu_ns,
+            preemptions: preemptions() - self.preemptions,
+            run_queue_ns: self.run_queue_ns.map(|before| run_queue_nanos().saturating_sub(before)),
+        }
     }
+}
+
+/// 0 on a kernel that does not keep it.
+fn run_queue_nanos() -> u64 {
+    read_value("/proc/thread-self/schedstat").and_then(|line| line.split(' ').nth(1)?.parse().ok()).unwrap_or(0)
 }
 
 /// How often the calling thread has lost its core against its will.

@@ -5,8 +5,9 @@ pub mod console;
 pub mod cpu;
 pub mod facts;
 pub mod file;
+pub mod heap;
 pub mod launcher;
-pub mod memory;
+
 pub mod network;
 pub mod signals;
 pub mod text;

@@ -92,7 +92,7 @@ pub struct Case {
     /// The client alone judges these.
     #[serde(skip)]
     pub limits: Vec<Limit>,
-    /// The file to copy. A server never hears of a path.
+    /// The file to copy. A path is never sent to the server.
     #[serde(skip)]
     pub source: Option<PathBuf>,
     /// The folder for a server that the client starts.
@@ -103,7 +103,7 @@ pub struct Case {
     pub core_slots: Option<[CoreSlot; 2]>,
 }
 
-/// An end's place among all that poll on the same cores at the same time.
+/// Which of the ends that poll on one host's cores at the same time an end is: number `place` of `of`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct CoreSlot {
     pub place: u32,

@@ -3,10 +3,10 @@
 //! The server applies the same rules to what a client sends, so nothing past here meets a value
 //! that they refuse.
 
-use super::{Case, Params, Scenario, TrafficParams, Wait};
+use super::{Case, Params, Role, Scenario, TrafficParams, Wait};
 use crate::device::{DeviceLimits, Opcode, Port, Transport};
 use crate::error::{Result, require};
-use crate::host::memory::CACHE_LINE;
+use crate::memory::CACHE_LINE;
 use crate::units::{Length, format_size, join};
 
 pub const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
@@ -46,10 +46,28 @@ impl Case {
         if self.is_ping_pong() { depth.max(signal_every.unwrap_or(1)).saturating_mul(2) } else { depth }
     }
 
+    /// What makes the CPU itself read or write the messages' memory, if anything does.
+    fn host_view_user(&self) -> Option<&'static str> {
+        let TrafficParams { op, transport, inline_bytes, .. } = self.params.traffic;
+        let users = [
+            (inline_bytes > Some(0), "--inline"),
+            (self.is_ping_pong() && op == Opcode::Write, "`lat write`"),
+            (self.is_ping_pong() && !transport.is_reliable(), "a ping-pong on uc or ud"),
+            (self.scenario.is_workload(), "a workload"),
+        ];
+        users.into_iter().find_map(|(applies, user)| applies.then_some(user))
+    }
+
     /// Refuses what no device could run.
     pub fn check(&self) -> Result<()> {
         check_ranges(&self.params)?;
         check_verb(&self.params)?;
+        if let Some(user) = self.host_view_user() {
+            require!(
+                self.params.memory_kind().has_host_view(),
+                "{user} needs memory that the CPU can address; use host memory"
+            );
+        }
         super::load::check(self.scenario, &self.params)?;
         require!(
             self.params.tuning.gap_ns.is_none() || self.scenario == Scenario::Lat,
@@ -73,15 +91,16 @@ impl Case {
         Ok(())
     }
 
-    /// `ports` are the client's, then the server's.
-    pub fn resolve(&self, ports: &[&Port]) -> Result<Resolved> {
+    /// Settles what was left open, for all the ports that the case will use.
+    pub fn resolve(&self, owned_ports: &[(Role, &Port)]) -> Result<Resolved> {
         self.check()?;
+        let ports: &[_] = &owned_ports.iter().map(|(_, port)| *port).collect::<Vec<_>>();
         let mut resolved = Resolved { case: self.clone(), chosen: Vec::new(), idle_options: Vec::new() };
         resolved.drop_idle_options(ports);
         resolved.choose(ports);
         resolved.case.check()?;
-        for (place, port) in ports.iter().enumerate() {
-            let owner = format!("the {}'s {}", if place == 0 { "client" } else { "server" }, port.device);
+        for (role, port) in owned_ports {
+            let owner = format!("the {role}'s {}", port.device);
             check_limits(&resolved.case, port, &owner)?;
         }
         Ok(resolved)
@@ -92,7 +111,7 @@ impl Resolved {
     fn drop_idle_options(&mut self, ports: &[&Port]) {
         let params = &mut self.case.params;
         let mut note = |given: bool, option| self.idle_options.extend(given.then_some(option));
-        if !params.any_op(|op| !op.fetches()) {
+        if !params.can_inline() {
             note(params.traffic.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
         }
         if !params.any_op(Opcode::fetches) {
@@ -152,8 +171,9 @@ impl Resolved {
             let reads = least(|limits| limits.max_outstanding_reads).min(255);
             choose("outstanding_reads", &mut params.queues.outstanding_reads, reads);
         }
-        if is_plain && params.any_op(|op| !op.fetches()) {
+        if params.can_inline() {
             let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
+            let inline = if params.memory_kind().has_host_view() { inline } else { 0 };
             choose("inline_bytes", &mut params.traffic.inline_bytes, inline);
         }
         if params.any_op(Opcode::consumes_receive) {
@@ -176,7 +196,7 @@ impl Resolved {
             );
         }
         self.chosen.extend(shrinks.then(|| "size_bytes".to_owned()));
-        if params.workload.as_ref().is_none_or(|workload| workload.has_length()) {
+        if params.has_length() {
             params.set_length(params.length());
             params.set_warmup(params.warmup());
         }
@@ -324,7 +344,8 @@ mod tests {
     use crate::plan::TrafficParams;
 
     fn resolve(params: Params, server_mtu: u32) -> Result<Resolved> {
-        Case::new(Scenario::Bw, params).resolve(&[&shm::port(), &Port { mtu_bytes: server_mtu, ..shm::port() }])
+        Case::new(Scenario::Bw, params)
+            .resolve(&[(Role::Client, &shm::port()), (Role::Server, &Port { mtu_bytes: server_mtu, ..shm::port() })])
     }
 
     #[test]

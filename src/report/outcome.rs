@@ -168,6 +168,9 @@ pub struct Direction {
 pub struct ThreadFigures {
     pub role: Role,
     pub cpu: usize,
+    /// Given when an end has several ports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     /// What the thread sent, whether or not it arrived.
     #[serde(flatten)]
     pub flow: Throughput,

@@ -141,7 +141,7 @@ fn error_counters(client: &Client) -> Result<String> {
     // A second for each acknowledgement, so that a busy host does not pass for a lossy link.
     let outcome = both_ways(client, traffic, 1000, |params| params.path.qp_timeout = 18)?;
     let counts = |kind: CounterKind| outcome.counters.values().any(|counters| kind.total(counters).is_some());
-    match WarningKind::about_counters(&outcome.counters, client.link.end.shares_port()).first() {
+    match WarningKind::about_counters(&outcome.counters, client.link.end.shares_ports()).first() {
         Some(warning) => Err(failed!("{}", warning.warning().message)),
         None if counts(CounterKind::Retransmits) || counts(CounterKind::LinkErrors) => {
             Ok(format!("none rose during {} writes", outcome.flow.messages.unwrap_or(0)))

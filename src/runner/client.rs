@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::link::{EndConfig, Link, Request_};
+use super::link::{EndConfig, Link};
 use super::server::serve_client;
 use super::ssh::{Login, Remote};
+use crate::control::messages::{Request, RunRequest};
+use crate::control::versions::fit_to_first_release;
 use crate::control::{Address, Control, FramedSocket, PendingClient, Token, handshake};
 use crate::device::route::PortSelection;
 use crate::error::{Error, Result, failed};
@@ -116,19 +118,28 @@ impl Client {
         ControlConnections::new(client_config, on_wait)?.link()
     }
 
+    /// The case as it will take effect with these servers.
+    pub fn resolve(&self, case: &Case) -> Result<Resolved> {
+        let mut resolved = self.link.resolve(case)?;
+        if self.link.end.peers.iter().any(|peer| peer.version.is_none()) {
+            fit_to_first_release(&mut resolved.case, &resolved.chosen)?;
+        }
+        Ok(resolved)
+    }
+
     /// A case that cannot run here comes back as skipped. An error ends the session.
     pub fn run(&self, case: &Case) -> Result<Outcome> {
-        let Resolved { mut case, chosen, idle_options } = match self.link.resolve(case) {
+        let Resolved { mut case, chosen, idle_options } = match self.resolve(case) {
             Ok(resolved) => resolved,
             Err(reason) => return Ok(Outcome::ended_by(case, Status::Skipped, &reason)),
         };
         let end = &self.link.end;
         end.place_client(&mut case.params)?;
         end.progress.set(0.0);
-        let order = Request_::Run(Box::new(case.clone()));
+        let request = Request::Run(Box::new(RunRequest { case: case.clone(), unknown_keys: Vec::new() }));
         // A peer that has gone shows in the first exchange, where a quorum can go on without it.
-        end.peers.iter().for_each(|peer| _ = peer.control.send(&order));
-        let mut outcome = match self.link.play(&case) {
+        end.peers.iter().for_each(|peer| _ = peer.control.send(&request));
+        let mut outcome = match self.link.run(&case, Ok(())) {
             Ok(outcome) => outcome,
             Err(reason) if end.peers.len() == 1 && end.control().take_refusal() => {
                 Outcome::ended_by(&case, Status::Skipped, &reason)
@@ -142,7 +153,7 @@ impl Client {
 
     /// All is measured by now, so a server that has gone takes nothing from the run.
     pub fn send_bye(&self) {
-        self.link.end.peers.iter().for_each(|peer| _ = peer.control.send(&Request_::Bye));
+        self.link.end.peers.iter().for_each(|peer| _ = peer.control.send(&Request::Bye));
     }
 
     /// Ends the session, and returns the cause that all ends report.

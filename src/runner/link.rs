@@ -1,65 +1,65 @@
-//! An open device with its peers: how two ends agree on ports, and how a case reaches both.
+//! An end's open devices with its peers: how two ends agree on ports, and how a case reaches a data path.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::control::Control;
+use crate::control::messages::{Introduction, PortChoice, PortOffer};
+use crate::control::versions::VERSION;
 use crate::device::route::{PortSelection, pair};
-use crate::device::shm::ShmDevice;
-use crate::device::verbs::VerbsDevice;
-use crate::device::{Device, Endpoint, Port};
+use crate::device::shm::{ShmDataPath, ShmDevice};
+use crate::device::verbs::{PostDataPath, VerbsDevice};
+use crate::device::{CounterKind, Device, Endpoint};
+use crate::engine::PortActivity;
 use crate::error::{Result, failed, usage};
 use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
-use crate::plan::Role;
-use crate::plan::{Case, Resolved};
+use crate::plan::{Case, Resolved, Role};
 use crate::report::{Host, Outcome};
-use crate::scenario::{self, End, FileStore, Peer, ServerLimits, StartGate};
+use crate::scenario::{self, CaseContext, End, FileStore, Peer, ServerLimits, StartGate};
 
-/// What a client asks of a server.
-#[derive(Serialize, Deserialize)]
-pub enum Request_ {
-    Run(Box<Case>),
-    Bye,
-}
-
+/// One for each of an end's ports.
 #[derive(Clone)]
-enum Opened {
-    VerbsDevice(Arc<VerbsDevice>),
-    ShmDevice(Arc<ShmDevice>),
+enum OpenDevices {
+    Verbs(Arc<[VerbsDevice]>),
+    Shm(Arc<[ShmDevice]>),
 }
 
-/// Evaluates an expression once for each type of device.
-macro_rules! with_device {
-    ($opened:expr, |$device:ident| $body:expr) => {
-        match $opened {
-            Opened::VerbsDevice($device) => $body,
-            Opened::ShmDevice($device) => $body,
+/// Evaluates an expression for whichever type the devices have.
+macro_rules! with_devices {
+    ($open:expr, |$devices:ident| $body:expr) => {
+        match $open {
+            OpenDevices::Verbs($devices) => $body,
+            OpenDevices::Shm($devices) => $body,
         }
     };
 }
 
-impl Opened {
-    fn open(endpoint: Endpoint) -> Result<Self> {
-        Ok(match endpoint.port.is_simulated() {
-            true => Self::ShmDevice(Arc::new(ShmDevice::open(endpoint)?)),
-            false => Self::VerbsDevice(Arc::new(VerbsDevice::open(endpoint)?)),
+impl OpenDevices {
+    fn open(ports: Vec<Endpoint>) -> Result<Self> {
+        if ports[0].port.is_simulated() {
+            ports.into_iter().map(ShmDevice::open).collect::<Result<_>>().map(Self::Shm)
+        } else {
+            ports.into_iter().map(VerbsDevice::open).collect::<Result<_>>().map(Self::Verbs)
+        }
+    }
+
+    /// With the limits that only an open device can tell.
+    fn ports(&self) -> Vec<Endpoint> {
+        with_devices!(self, |devices| devices.iter().map(|device| device.endpoint().clone()).collect())
+    }
+
+    fn check_health(&self) -> Result<()> {
+        with_devices!(self, |devices| devices.iter().try_for_each(Device::check_health))
+    }
+
+    fn packets_received(&self) -> Option<u64> {
+        with_devices!(self, |devices| {
+            devices
+                .iter()
+                .filter_map(|device| CounterKind::PacketsReceived.total(&device.counters()))
+                .reduce(u64::wrapping_add)
         })
     }
-
-    fn endpoint(&self) -> &Endpoint {
-        with_device!(self, |device| device.endpoint())
-    }
-}
-
-/// What each end tells of itself once its device is open.
-#[derive(Clone, Serialize, Deserialize)]
-struct Introduction {
-    endpoint: Endpoint,
-    host: Host,
-    boot_id: String,
-    listed_cpus: Vec<usize>,
 }
 
 /// What one end brings to a link.
@@ -73,9 +73,10 @@ pub struct EndConfig {
     pub is_local: bool,
 }
 
+/// An end that is ready to run cases.
 pub struct Link {
     pub end: End,
-    device: Opened,
+    devices: OpenDevices,
 }
 
 impl Link {
@@ -85,73 +86,84 @@ impl Link {
         for control in &controls {
             let choose = || {
                 let candidates = ours.take().map_or_else(|| end_config.selection.candidates(control.local_ip), Ok)?;
-                let theirs: Vec<Endpoint> = control.receive()?;
+                let PortOffer(theirs) = control.receive()?;
                 let (own, other) = pair(&candidates, &theirs)?;
-                control.send(&other)?;
+                control.send(&PortChoice(other))?;
                 Ok(vec![candidates[own].clone()])
             };
             ours = Some(control.guard(choose)?);
         }
-        let endpoint =
-            ours.and_then(|mut ours| ours.pop()).ok_or_else(|| usage!("there is no server to run against"))?;
-        Self::introduce(Role::Client, controls, endpoint, end_config)
+        let ports = ours.ok_or_else(|| usage!("there is no server to run against"))?;
+        Self::introduce(Role::Client, controls, ports, end_config)
     }
 
     pub fn as_server(control: Control, end_config: EndConfig) -> Result<Self> {
         let endpoint = control.guard(|| {
             let candidates = end_config.selection.candidates(control.local_ip)?;
-            control.send(&candidates)?;
+            control.send(&PortOffer(candidates.clone()))?;
             candidates
-                .get(control.receive::<usize>()?)
+                .get(control.receive::<PortChoice>()?.0)
                 .cloned()
                 .ok_or_else(|| failed!("the client chose a port that was not offered"))
         })?;
-        Self::introduce(Role::Server, vec![control], endpoint, end_config)
+        Self::introduce(Role::Server, vec![control], vec![endpoint], end_config)
     }
 
-    fn introduce(role: Role, controls: Vec<Control>, endpoint: Endpoint, end_config: EndConfig) -> Result<Self> {
-        let EndConfig { listed_cpus, limits, store, gate, is_local, .. } = end_config;
-        let (device, ours) = controls[0].guard(|| {
-            let core = Cores::new(listed_cpus.as_deref(), endpoint.port.numa_node)?.assign(1, &[])[0];
-            let device = Opened::open(endpoint)?;
-            let endpoint = device.endpoint().clone();
-            let host = Host::here(role, &endpoint, core);
-            let listed_cpus = listed_cpus.clone().unwrap_or_default();
-            Ok((device, Introduction { endpoint, host, boot_id: boot_id(), listed_cpus }))
+    /// Opens `ports`, which is not empty. Each peer must have opened as many.
+    pub(super) fn introduce(
+        role: Role,
+        controls: Vec<Control>,
+        ports: Vec<Endpoint>,
+        config: EndConfig,
+    ) -> Result<Self> {
+        let EndConfig { listed_cpus, limits, store, gate, is_local, .. } = config;
+        let (devices, core) = controls[0].guard(|| {
+            let core = Cores::new(listed_cpus.as_deref(), ports[0].port.numa_node)?.assign(1, &[])[0];
+            Ok((OpenDevices::open(ports)?, core))
         })?;
-        let barrier = |control: Control| {
-            let theirs = control.guard(|| {
-                let theirs = control.exchange(Ok(ours.clone()))?;
-                if ours.endpoint.port.link_layer != theirs.endpoint.port.link_layer {
-                    return Err(failed!("the peer opened another kind of device than was agreed"));
-                } else if ours.endpoint.port.is_simulated() && ours.boot_id != theirs.boot_id {
-                    return Err(usage!("the shm device is shared memory, so both ends must be on one host"));
-                }
-                Ok(theirs)
-            })?;
-            let watched = device.clone();
-            control.watch(move || with_device!(&watched, |device| device.check_health()));
-            let Introduction { endpoint, host, boot_id, listed_cpus } = theirs;
-            let host = Host { role: role.other(), ..host };
-            Ok(Peer { control, endpoint, host, shares_kernel: boot_id == ours.boot_id, listed_cpus })
+        let ports = devices.ports();
+        let ours = Introduction {
+            endpoint: ports[0].clone(),
+            more_endpoints: ports[1..].to_vec(),
+            host: Host::here(role, &ports[0], core),
+            boot_id: boot_id(),
+            listed_cpus: listed_cpus.clone().unwrap_or_default(),
+            version: Some(VERSION.into()),
         };
-        let peers = controls.into_iter().map(barrier).collect::<Result<_>>()?;
-        let Introduction { endpoint, host, .. } = ours;
-        Ok(Self {
-            end: End {
-                role,
-                endpoint,
-                host,
-                peers,
-                listed_cpus,
-                is_local,
-                limits,
-                store,
-                gate,
-                progress: Arc::default(),
-            },
-            device,
-        })
+        let port_activity = Arc::<PortActivity>::default();
+        let introduce_to = |control: Control| {
+            let theirs = control.guard(|| check_match(&ours, control.exchange(Ok(ours.clone()))?))?;
+            let devices = devices.clone();
+            let activity = port_activity.clone();
+            control.watch(move || {
+                activity.sample(|| devices.packets_received());
+                devices.check_health()
+            });
+            Ok(Peer {
+                control,
+                ports: [vec![theirs.endpoint], theirs.more_endpoints].concat(),
+                host: Host { role: role.other(), ..theirs.host },
+                version: theirs.version,
+                shares_kernel: theirs.boot_id == ours.boot_id,
+                listed_cpus: theirs.listed_cpus,
+            })
+        };
+        let peers = controls.into_iter().map(introduce_to).collect::<Result<_>>()?;
+        let progress = Arc::default();
+        let end = End {
+            role,
+            ports,
+            host: ours.host,
+            peers,
+            listed_cpus,
+            is_local,
+            limits,
+            store,
+            gate,
+            progress,
+            port_activity,
+        };
+        Ok(Self { end, devices })
     }
 
     /// The client first.
@@ -163,12 +175,32 @@ impl Link {
     }
 
     pub fn resolve(&self, case: &Case) -> Result<Resolved> {
-        let mut ports: Vec<&Port> = self.end.peers.iter().map(|peer| &peer.endpoint.port).collect();
-        ports.insert(if self.end.is_client() { 0 } else { 1 }, &self.end.endpoint.port);
+        let ours = self.end.ports.iter().map(|endpoint| (self.end.role, &endpoint.port));
+        let theirs = self.end.peers.iter().flat_map(|peer| &peer.ports);
+        let mut ports: Vec<_> = ours.chain(theirs.map(|endpoint| (self.end.role.other(), &endpoint.port))).collect();
+        ports.sort_by_key(|(role, _)| *role);
         case.resolve(&ports)
     }
 
-    pub fn play(&self, case: &Case) -> Result<Outcome> {
-        with_device!(&self.device, |device| scenario::play(&self.end, &**device, case))
+    /// The one place that chooses a data path. An error in `admission` refuses the case at both ends.
+    pub fn run(&self, case: &Case, admission: Result<()>) -> Result<Outcome> {
+        let end = &self.end;
+        match &self.devices {
+            OpenDevices::Verbs(devices) => scenario::run::<PostDataPath>(CaseContext { end, devices, case, admission }),
+            OpenDevices::Shm(devices) => scenario::run::<ShmDataPath>(CaseContext { end, devices, case, admission }),
+        }
+    }
+}
+
+fn check_match(ours: &Introduction, theirs: Introduction) -> Result<Introduction> {
+    let link_layers = |end: &Introduction| {
+        Vec::from_iter([&end.endpoint].into_iter().chain(&end.more_endpoints).map(|endpoint| endpoint.port.link_layer))
+    };
+    if link_layers(ours) != link_layers(&theirs) {
+        Err(failed!("the peer opened other devices than were agreed"))
+    } else if ours.endpoint.port.is_simulated() && ours.boot_id != theirs.boot_id {
+        Err(usage!("the shm device is shared memory, so both ends must be on one host"))
+    } else {
+        Ok(theirs)
     }
 }

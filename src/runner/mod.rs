@@ -12,8 +12,7 @@ mod sweep;
 
 pub use self::check::{CheckReport, Step};
 pub use self::client::{Client, ClientConfig, Target};
-#[cfg(any(test, feature = "internals"))]
-pub use self::link::Request_;
+
 pub use self::record::record;
 pub use self::server::{Event, Server};
 pub use self::sweep::{Observer, sweep};

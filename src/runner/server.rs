@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 use socket2::Socket;
 
-use super::link::{EndConfig, Link, Request_};
+use super::link::{EndConfig, Link};
+use crate::control::messages::{Request, RunRequest};
+use crate::control::versions::check_known;
 use crate::control::{Control, FramedSocket, PendingClient, Token};
 use crate::device::route::PortSelection;
 use crate::error::{Error, Result, failed};
-use crate::host::{memory, signals};
+use crate::host::{heap, signals};
 use crate::report::{Host, Outcome};
 use crate::scenario::{FileStore, ServerLimits};
 use crate::units::format_duration;
@@ -62,7 +64,7 @@ impl Server {
 
     /// Returns after a signal, or with the first session's ending if there is to be only one.
     pub fn serve(&self, listener: &Socket, log: Log) -> Result<()> {
-        memory::use_one_heap();
+        heap::use_one_heap();
         let busy = Mutex::new(());
         let open = AtomicUsize::new(0);
         let ending = OnceLock::new();
@@ -130,7 +132,7 @@ impl Server {
             is_local: false,
         };
         let ending = client.admit().and_then(|control| serve_client(control, end_config, log));
-        memory::release_free_heap();
+        heap::release_free_heap();
         log(Event::Ended(from, &ending));
         if self.once {
             let _ = last_ending.set(ending);
@@ -158,7 +160,11 @@ pub(super) fn serve_client(control: Control, end_config: EndConfig, log: Log) ->
     log(Event::Admitted(control.peer_ip, &link.hosts()));
     let mut failure = None;
     loop {
-        let Request_::Run(case) = control.guard(|| control.receive())? else { return failure.map_or(Ok(()), Err) };
+        let Request::Run(request) = control.guard(|| control.receive())? else { return failure.map_or(Ok(()), Err) };
+        let RunRequest { mut case, unknown_keys } = *request;
+        let admission = check_known(&unknown_keys, link.end.peer().version.as_deref());
+        // The first release leaves this open in a workload, and means none.
+        case.params.traffic.inline_bytes.get_or_insert(0);
         // A run of a known length was held to the limit beforehand, and needs time to set up and drain.
         let overdue = failed!(
             "the case has run for the server's limit of {}; restart it with a higher --max-time",
@@ -169,7 +175,7 @@ pub(super) fn serve_client(control: Control, end_config: EndConfig, log: Log) ->
                 .checked_add(longest.saturating_add(case.params.known_time().min(control.timeout())))
                 .map(|at| (at, overdue)),
         );
-        match link.resolve(&case).and_then(|resolved| link.play(&resolved.case)) {
+        match link.resolve(&case).and_then(|resolved| link.run(&resolved.case, admission)) {
             Ok(outcome) => {
                 failure = failure.or(outcome.error.as_ref().map(|error| failed!("{error}")));
                 log(Event::Measured(&outcome));

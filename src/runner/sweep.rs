@@ -30,8 +30,7 @@ pub fn sweep(
         Cores::new(Some(listed), None)?;
     }
     let client = Client::connect(client_config, |reason| observer.waiting(reason))?;
-    let resolved: Vec<_> =
-        plan.cases.iter().map(|case| client.link.resolve(case).map(|resolved| resolved.case)).collect();
+    let resolved: Vec<_> = plan.cases.iter().map(|case| client.resolve(case).map(|resolved| resolved.case)).collect();
     if let Some(Err(reason)) = resolved.first().filter(|_| resolved.iter().all(Result::is_err)) {
         client.send_bye();
         return Err(reason.clone());

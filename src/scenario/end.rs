@@ -1,97 +1,57 @@
-//! What one end knows for as long as it is connected: its peers, its cores and its limits.
+//! What one end knows for as long as it is connected: its ports, its peers, its cores and its limits.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::{FileStore, ServerLimits};
 use crate::control::Control;
 use crate::device::{Endpoint, QpPath};
-use crate::engine::Progress;
-use crate::error::{Result, require};
+use crate::engine::{PortActivity, Progress};
+use crate::error::Result;
 use crate::host::cpu::Cores;
-use crate::host::facts;
-use crate::plan::Role;
-use crate::plan::{CoreSlot, Params};
+use crate::plan::{CoreSlot, Params, Role};
 use crate::report::Host;
-use crate::units::{format_bytes, format_duration};
 
-/// The most that a client may ask of a server in one case.
-#[derive(Clone, Debug)]
-pub struct ServerLimits {
-    pub memory: u64,
-    pub threads: u32,
-    pub qps: u32,
-    pub time: Duration,
-}
-
-impl ServerLimits {
-    pub const NONE: Self = Self { memory: u64::MAX, threads: u32::MAX, qps: u32::MAX, time: Duration::MAX };
-
-    pub fn admit(&self, params: &Params, memory: u64) -> Result<()> {
-        let threads = params.traffic.threads;
-        let qps = params.traffic.threads.saturating_mul(params.traffic.qps);
-        let refusal = |asked: String, most: String, option| {
-            format!(
-                "this case needs {asked}, and the server allows {most}; ask for less, or restart it with a higher {option}"
-            )
-        };
-        require!(
-            threads <= self.threads,
-            "{}",
-            refusal(format!("{threads} threads"), self.threads.to_string(), "--max-threads")
-        );
-        require!(qps <= self.qps, "{}", refusal(format!("{qps} queue pairs"), self.qps.to_string(), "--max-qps"));
-        let time = params.known_time();
-        let needed = format!("{} of memory", format_bytes(memory));
-        require!(time <= self.time, "{}", refusal(format_duration(time), format_duration(self.time), "--max-time"));
-        require!(memory <= self.memory, "{}", refusal(needed, format_bytes(self.memory), "--max-memory"));
-        let available = facts::available_memory().unwrap_or(u64::MAX);
-        require!(
-            memory <= available,
-            "this case needs {needed}, but only {} is free; ask for less",
-            format_bytes(available)
-        );
-        Ok(())
-    }
-}
-
+/// The other end of one control connection.
 pub struct Peer {
     pub control: Control,
-    pub endpoint: Endpoint,
+    /// Each is paired with the port of this end that has the same index.
+    pub ports: Vec<Endpoint>,
     pub host: Host,
+    /// `None` for the first release.
+    pub version: Option<String>,
     /// The two ends compete for the same cores.
     pub shares_kernel: bool,
     /// The cores that the peer was told to use.
     pub listed_cpus: Vec<usize>,
 }
 
-impl Peer {
-    pub fn path(&self, own: &Endpoint, params: &Params) -> QpPath {
-        let most_reads = own.port.limits.max_outstanding_reads.min(self.endpoint.port.limits.max_outstanding_reads);
-        QpPath {
-            peer: self.endpoint.clone(),
-            mtu: params.traffic.mtu_bytes.unwrap_or(own.port.mtu_bytes),
-            outstanding_reads: params.queues.outstanding_reads.unwrap_or(most_reads).min(255) as u8,
-            settings: params.path.attr(),
-        }
-    }
-}
-
-/// Returns when the measured window may open.
+/// Returns when the measured run may start.
 pub type StartGate = Arc<dyn Fn() + Send + Sync>;
 
+/// This process's end of a connection, as client or as server.
 pub struct End {
     pub role: Role,
-    pub endpoint: Endpoint,
+    /// Never empty. Plain verbs run their threads on each, and a workload uses the first.
+    pub ports: Vec<Endpoint>,
     pub host: Host,
-    /// Never empty.
+    /// Never empty. Only a quorum's leader has several.
     pub peers: Vec<Peer>,
     pub listed_cpus: Option<Vec<usize>>,
     /// The other end is in this process, under the same command line.
     pub is_local: bool,
     pub limits: ServerLimits,
-    pub store: Option<super::FileStore>,
+    pub store: Option<FileStore>,
     pub progress: Arc<Progress>,
+    pub port_activity: Arc<PortActivity>,
     pub gate: Option<StartGate>,
+}
+
+/// Where one thread of a case runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    /// An index into [`End::ports`].
+    pub port: usize,
+    pub core: usize,
 }
 
 impl End {
@@ -108,52 +68,85 @@ impl End {
     }
 
     /// The client's and the server's, given this end's and the peer's.
-    pub fn in_order<T>(&self, ours: T, theirs: T) -> [T; 2] {
+    pub fn client_first<T>(&self, ours: T, theirs: T) -> [T; 2] {
         if self.is_client() { [ours, theirs] } else { [theirs, ours] }
     }
 
-    /// Both ends send through one port, and so read the same counters.
-    pub fn shares_port(&self) -> bool {
-        let ours = &self.endpoint.port;
-        let theirs = &self.peer().endpoint.port;
-        self.peer().shares_kernel && (&ours.device, ours.port) == (&theirs.device, theirs.port)
+    /// Both ends send through the same ports, and so read the same counters.
+    pub fn shares_ports(&self) -> bool {
+        let is_same = |(ours, theirs): (&Endpoint, &Endpoint)| {
+            ours.port.device == theirs.port.device && ours.port.port == theirs.port.port
+        };
+        self.peer().shares_kernel && self.ports.iter().zip(&self.peer().ports).all(is_same)
+    }
+
+    pub fn path_to(&self, peer: &Peer, port: usize, params: &Params) -> QpPath {
+        let ours = &self.ports[port].port;
+        let theirs = &peer.ports[port];
+        let most_reads = ours.limits.max_outstanding_reads.min(theirs.port.limits.max_outstanding_reads);
+        QpPath {
+            peer: theirs.clone(),
+            mtu: params.traffic.mtu_bytes.unwrap_or(ours.mtu_bytes),
+            outstanding_reads: params.queues.outstanding_reads.unwrap_or(most_reads).min(255) as u8,
+            settings: params.path.attr(),
+        }
+    }
+
+    /// The port of each of a case's threads.
+    fn thread_ports(&self, params: &Params) -> impl Iterator<Item = usize> + use<> {
+        let ports = if params.workload.is_some() { 1 } else { self.ports.len() };
+        let threads = params.traffic.threads as usize;
+        (0..ports).flat_map(move |port| std::iter::repeat_n(port, threads))
+    }
+
+    /// A core for each thread, near its port and away from those that are `taken`.
+    fn choose_cores(&self, params: &Params, listed: Option<&[usize]>, taken: &[usize]) -> Result<Vec<usize>> {
+        let ports: Vec<_> = self.thread_ports(params).collect();
+        if listed.is_some() {
+            return Ok(Cores::new(listed, None)?.assign(ports.len(), taken));
+        }
+        let mut busy = taken.to_vec();
+        for threads in ports.chunk_by(|a, b| a == b) {
+            let cores = Cores::new(None, self.ports[threads[0]].port.numa_node)?.assign(threads.len(), &busy);
+            busy.extend(cores);
+        }
+        Ok(busy.split_off(taken.len()))
     }
 
     /// Replaces the client's list of cores with one core for each of its threads.
     pub fn place_client(&self, params: &mut Params) -> Result<()> {
         let listed = std::mem::take(&mut params.run.cpus);
-        let cores = Cores::new((!listed.is_empty()).then_some(&listed), self.endpoint.port.numa_node)?;
         let neighbours = self.peers.iter().filter(|peer| peer.shares_kernel);
         let taken: Vec<_> = neighbours.flat_map(|peer| peer.listed_cpus.clone()).collect();
-        params.run.cpus = cores.assign(params.traffic.threads as usize, &taken);
+        params.run.cpus = self.choose_cores(params, (!listed.is_empty()).then_some(&listed), &taken)?;
         params.run.server_cpus = if self.is_local { listed } else { Vec::new() };
         Ok(())
     }
 
-    /// One core for each of this end's threads.
-    pub fn cores(&self, params: &Params) -> Result<Vec<usize>> {
-        let node = self.endpoint.port.numa_node;
-        let cores = match self.role {
-            Role::Client => return Ok(params.run.cpus.clone()),
-            Role::Server if self.is_local && !params.run.server_cpus.is_empty() => {
-                Cores::new(Some(&params.run.server_cpus), node)?.shared()
+    /// Also says whether a mesh has more polling threads on this host than it has cores.
+    pub fn place_threads(&self, params: &Params, slots: Option<[CoreSlot; 2]>) -> Result<(Vec<Placement>, bool)> {
+        let threads = self.thread_ports(params).count();
+        let taken: &[_] = if self.peer().shares_kernel { &params.run.cpus } else { &[] };
+        let mut is_oversubscribed = false;
+        let cores = match (slots.map(|slots| slots[usize::from(!self.is_client())]), self.role) {
+            (Some(slot), _) => {
+                let cores = Cores::new(self.listed_cpus.as_deref(), self.ports[0].port.numa_node)?;
+                let first = slot.place as usize * threads % cores.count();
+                is_oversubscribed = slot.of as usize * threads > cores.count();
+                cores.assign(first + threads, &[]).split_off(first)
             }
-            Role::Server => Cores::new(self.listed_cpus.as_deref(), node)?,
+            (None, Role::Client) => params.run.cpus.clone(),
+            (None, Role::Server) if self.is_local && !params.run.server_cpus.is_empty() => {
+                Cores::new(Some(&params.run.server_cpus), None)?.shared().assign(threads, taken)
+            }
+            (None, Role::Server) => self.choose_cores(params, self.listed_cpus.as_deref(), taken)?,
         };
-        Ok(cores
-            .assign(params.traffic.threads as usize, if self.peer().shares_kernel { &params.run.cpus } else { &[] }))
-    }
-
-    /// As [`Self::cores`], among other sessions. Also says whether there are too few to go round.
-    pub fn cores_for_slot(&self, params: &Params, slot: CoreSlot) -> Result<(Vec<usize>, bool)> {
-        let cores = Cores::new(self.listed_cpus.as_deref(), self.endpoint.port.numa_node)?;
-        let threads = params.traffic.threads as usize;
-        let first = slot.place as usize * threads % cores.count();
-        Ok((cores.assign(first + threads, &[]).split_off(first), slot.of as usize * threads > cores.count()))
+        let placements = self.thread_ports(params).zip(cores).map(|(port, core)| Placement { port, core });
+        Ok((placements.collect(), is_oversubscribed))
     }
 
     /// A core that two of the given threads would poll on.
-    pub fn crowded_core(&self, ours: &[usize], theirs: &[usize]) -> Option<usize> {
+    pub fn shared_core(&self, ours: &[usize], theirs: &[usize]) -> Option<usize> {
         let mut cores = [ours, if self.peer().shares_kernel { theirs } else { &[] }].concat();
         cores.sort_unstable();
         cores.windows(2).find(|pair| pair[0] == pair[1]).map(|pair| pair[0])

@@ -1,22 +1,35 @@
 //! What the two ends do in each kind of case. Both run the same code, and differ by their role.
 
-mod connect;
+mod copy;
 mod end;
+mod failover;
+mod getput;
+mod harness;
+mod limits;
+mod migrate;
+mod quorum;
+mod replica;
+mod store;
 mod transfer;
-mod workload;
 
-pub use self::end::{End, Peer, ServerLimits, StartGate};
-pub use self::workload::FileStore;
-use crate::device::Device;
+pub use self::end::{End, Peer, StartGate};
+pub use self::harness::CaseContext;
+pub use self::limits::ServerLimits;
+pub use self::store::FileStore;
+use crate::device::DataPath;
 use crate::error::Result;
-use crate::plan::Case;
+use crate::plan::workload::Workload;
 use crate::report::Outcome;
 
 /// Runs a resolved case to its end, in step with the peer.
-pub fn play<D: Device>(end: &End, device: &D, case: &Case) -> Result<Outcome> {
-    let device = device.fresh()?;
-    match &case.params.workload {
-        Some(workload) => workload::play(end, &device, case, workload),
-        None => transfer::play(end, &device, case),
+pub fn run<P: DataPath>(context: CaseContext<P>) -> Result<Outcome> {
+    match &context.case.params.workload {
+        None => transfer::run(context),
+        Some(Workload::Migrate(migration)) => migrate::run(context, migration),
+        Some(Workload::Getput(rendezvous)) => getput::run(context, rendezvous),
+        Some(Workload::Copy(copy)) => copy::run(context, copy),
+        Some(Workload::Quorum(replication)) if context.end.is_client() => quorum::run(context, replication),
+        Some(Workload::Quorum(_)) => replica::run(context),
+        Some(Workload::Failover(method)) => failover::run(context, *method),
     }
 }

@@ -1,34 +1,93 @@
-//! Carrying out one request against a peer's memory.
+//! Executing one work request against a peer's memory.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
 use super::fault::{Damage, InjectedFault};
-use super::keys::{KeyView, access_bits};
+use super::keys::{KeyView, ShmRange, access_bits};
 use super::shared::{QpState, RecvResult, SharedQps};
 use super::{MAX_SGES, ShmAddress};
-use crate::device::verbs::work::Fields;
-use crate::device::{AccessFlags, GRH_BYTES, Opcode, Request, SendFlags, Span, Transport, WcStatus};
-use crate::host::memory::Buffer;
+use crate::device::{AccessFlags, GRH_BYTES, Opcode, RemoteBuffer, SendWr, Sge, Transport, WcStatus};
+use crate::memory::{HostMemory, HostView};
 
-/// A posted request, copied as a device would copy it.
-pub struct QueuedWr {
-    pub fields: Fields,
-    sges: [Span; MAX_SGES],
+/// Posting copies it, as a device would.
+#[derive(Clone, Copy)]
+pub struct ShmSendWr {
+    pub id: u64,
+    pub op: Opcode,
+    pub signaled: bool,
+    pub inline: bool,
+    pub local: ShmRange,
+    solicited: bool,
+    sges: usize,
+    remote: RemoteBuffer,
+    immediate: u32,
+    add_or_compare: u64,
+    swap: u64,
 }
 
-impl QueuedWr {
-    pub fn new(request: &Request) -> Self {
-        let mut sges = [Span::default(); MAX_SGES];
-        sges.iter_mut().zip(request.sges()).for_each(|(slot, sge)| *slot = sge);
-        Self { fields: request.fields(), sges }
+impl ShmSendWr {
+    pub(super) fn new(op: Opcode, sges: u32) -> Self {
+        Self {
+            id: 0,
+            op,
+            signaled: false,
+            inline: false,
+            local: ShmRange::default(),
+            solicited: false,
+            sges: (sges as usize).clamp(1, MAX_SGES),
+            remote: RemoteBuffer::default(),
+            immediate: 0,
+            add_or_compare: 0,
+            swap: 0,
+        }
     }
 
-    fn sges(&self) -> impl Iterator<Item = Span> {
-        self.sges.into_iter().take_while(|sge| sge.len > 0)
+    fn sges(&self) -> impl Iterator<Item = ShmRange> {
+        let size = self.local.size();
+        let count = self.sges.min(size);
+        (0..count).map(move |index| {
+            let start = size * index / count;
+            self.local.part(start, size * (index + 1) / count - start)
+        })
     }
 }
 
+impl SendWr for ShmSendWr {
+    fn set_id(&mut self, id: u64, signaled: bool) {
+        self.id = id;
+        self.signaled = signaled;
+    }
+
+    fn set_opcode(&mut self, op: Opcode) {
+        self.op = op;
+    }
+
+    /// Inline data too is read through its key, so nothing need keep it mapped.
+    fn set_local(&mut self, local: Sge, inline: Option<&HostView>) {
+        self.local = ShmRange { address: local.address, len: local.len, key: local.key.0 };
+        self.inline = inline.is_some();
+    }
+
+    fn set_remote(&mut self, remote: RemoteBuffer) {
+        self.remote = remote;
+    }
+
+    fn set_solicited(&mut self, solicited: bool) {
+        self.solicited = solicited;
+    }
+
+    fn set_immediate(&mut self, value: u32) {
+        self.immediate = value;
+    }
+
+    fn set_operands(&mut self, add_or_compare: u64, swap: u64) {
+        self.add_or_compare = add_or_compare;
+        self.swap = swap;
+    }
+}
+
+/// A peer's queue pairs and memory, as mapped into this process.
 pub struct RemoteQps {
     pub location: ShmAddress,
     pub shared: SharedQps,
@@ -51,19 +110,20 @@ impl RemoteQps {
         &mut self,
         qp: usize,
         transport: Transport,
-        work: &QueuedWr,
+        wr: &ShmSendWr,
         local: &mut KeyView,
         fault: Option<&InjectedFault>,
     ) -> Result<(), ExecuteError> {
-        let Fields { op, flags, remote, immediate, .. } = work.fields;
-        if !work.sges().all(|sge| local.resolve(sge, AccessFlags::LOCAL).is_some()) {
+        let ShmSendWr { op, immediate, .. } = *wr;
+        let remote = ShmRange { address: wr.remote.address, len: wr.local.len, key: wr.remote.key.0 };
+        if !wr.sges().all(|sge| local.resolve(sge, AccessFlags::LOCAL).is_some()) {
             return Err(ExecuteError::Local(WcStatus::LocalProtection));
         }
         if self.shared.state(qp) != QpState::Ready {
             return Err(ExecuteError::Remote(WcStatus::RetryExceeded));
         }
         let needed = AccessFlags::for_ops([op]);
-        let misaligned = op.is_atomic() && (remote.address % 8 != 0 || remote.len != 8);
+        let misaligned = op.is_atomic() && (!remote.address.is_multiple_of(8) || remote.len != 8);
         if !self.shared.access(qp).load(Acquire) & access_bits(needed) != 0 || misaligned {
             return Err(ExecuteError::Remote(WcStatus::RemoteInvalidRequest));
         }
@@ -81,7 +141,7 @@ impl RemoteQps {
         if target.len > 0 {
             let (far, offset) =
                 self.keys.resolve(target, needed).ok_or(ExecuteError::Remote(WcStatus::RemoteAccess))?;
-            move_bytes(work, local, far, offset, fault.and_then(|fault| fault.damage_to(op)))
+            move_bytes(wr, local, far, offset, fault.and_then(|fault| fault.damage_to(op)))
                 .map_err(ExecuteError::Local)?;
         }
         if receive.is_some() {
@@ -91,22 +151,22 @@ impl RemoteQps {
                 bytes,
                 immediate: op.has_immediate().then_some(immediate),
             });
-            self.shared.raise_event(flags.has(SendFlags::SOLICITED));
+            self.shared.raise_event(wr.solicited);
         }
         Ok(())
     }
 }
 
 fn move_bytes(
-    work: &QueuedWr,
+    wr: &ShmSendWr,
     local: &mut KeyView,
-    far: &Buffer,
+    far: &HostMemory,
     mut far_offset: usize,
     damage: Option<Damage>,
 ) -> Result<(), WcStatus> {
-    let Fields { op, operands: (operand, swap), .. } = work.fields;
+    let ShmSendWr { op, add_or_compare: operand, swap, .. } = *wr;
     let mut flip = u8::from(damage == Some(Damage::Corrupt));
-    for sge in work.sges().filter(|_| damage != Some(Damage::Drop)) {
+    for sge in wr.sges().filter(|_| damage != Some(Damage::Drop)) {
         let (near, near_offset) = local.resolve(sge, AccessFlags::LOCAL).ok_or(WcStatus::LocalProtection)?;
         match op {
             Opcode::FetchAdd | Opcode::CmpSwap if !far_offset.is_multiple_of(8) => {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::device::{AccessFlags, MrHandle, Span};
+use crate::device::mr::KeyedRange;
+use crate::device::{AccessFlags, Lkey, MrHandle, Rkey};
 use crate::error::{Result, failed};
-use crate::host::memory::{Buffer, Pages};
+use crate::memory::{Buffer, HostMemory, Pages};
 
 /// A key's low half is its row, and its high half tells one use of the row from the next.
 const ROWS: usize = 1 << 16;
@@ -25,7 +26,7 @@ enum Column {
     End,
 }
 
-fn cell(table: &Buffer, row: usize, column: Column) -> &AtomicU64 {
+fn cell(table: &HostMemory, row: usize, column: Column) -> &AtomicU64 {
     table.word(row * ROW_BYTES + column as usize * 8)
 }
 
@@ -33,30 +34,34 @@ pub fn access_bits(access: AccessFlags) -> u64 {
     u64::from(access.read) | u64::from(access.write) << 1 | u64::from(access.atomic) << 2
 }
 
+/// A region's two keys are one number here, so either kind of range becomes this.
+pub type ShmRange = KeyedRange<u32>;
+
 pub struct KeyTable {
-    table: Buffer,
+    table: HostMemory,
     uses: AtomicU32,
 }
 
 impl KeyTable {
     pub fn new() -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { table: Buffer::shared(ROWS * ROW_BYTES, Pages::OnDemand)?, uses: AtomicU32::new(0) }))
+        Ok(Arc::new(Self { table: HostMemory::shared(ROWS * ROW_BYTES, Pages::OnDemand)?, uses: AtomicU32::new(0) }))
     }
 
     pub fn descriptor(&self) -> i32 {
         self.table.descriptor().unwrap_or(-1)
     }
 
-    pub fn register(self: &Arc<Self>, buffer: &Buffer, range: &Range<usize>, access: AccessFlags) -> Result<Key> {
+    pub fn register(self: &Arc<Self>, buffer: &Buffer, range: &Range<usize>, access: AccessFlags) -> Result<ShmMr> {
         let claim = |row: &usize| {
             cell(&self.table, *row, Column::Key).compare_exchange(FREE, BEING_FILLED, AcqRel, Relaxed).is_ok()
         };
         let row =
             (0..ROWS).find(claim).ok_or_else(|| failed!("shm has no more than {ROWS} memory regions; use fewer"))?;
         let key = (self.uses.fetch_add(1, Relaxed) % 0xffff + 1) << 16 | row as u32;
+        let descriptor = buffer.dmabuf().or_else(|| buffer.host_view()?.descriptor());
         for (column, value) in [
             (Column::AccessFlags, access_bits(access)),
-            (Column::Descriptor, buffer.descriptor().unwrap_or(-1) as u64),
+            (Column::Descriptor, descriptor.unwrap_or(-1) as u64),
             (Column::BufferAddress, buffer.address()),
             (Column::Start, range.start as u64),
             (Column::End, range.end as u64),
@@ -64,18 +69,18 @@ impl KeyTable {
         ] {
             cell(&self.table, row, column).store(value, Release);
         }
-        Ok(Key { table: self.clone(), key })
+        Ok(ShmMr { table: self.clone(), key })
     }
 }
 
-pub struct Key {
+pub struct ShmMr {
     table: Arc<KeyTable>,
     key: u32,
 }
 
-impl MrHandle for Key {
-    fn keys(&self) -> (u32, u32) {
-        (self.key, self.key)
+impl MrHandle for ShmMr {
+    fn keys(&self) -> (Lkey, Rkey) {
+        (Lkey(self.key), Rkey(self.key))
     }
 
     fn change_access(&mut self, access: AccessFlags) -> Result<()> {
@@ -84,7 +89,7 @@ impl MrHandle for Key {
     }
 }
 
-impl Drop for Key {
+impl Drop for ShmMr {
     fn drop(&mut self) {
         cell(&self.table.table, self.key as usize % ROWS, Column::Key).store(FREE, Release);
     }
@@ -93,32 +98,32 @@ impl Drop for Key {
 /// One domain's memory as a requester sees it. Nothing in the table is trusted.
 pub struct KeyView {
     pid: u32,
-    table: Buffer,
-    mapped: Vec<Option<(u32, Buffer)>>,
+    table: HostMemory,
+    mapped: Vec<Option<(u32, HostMemory)>>,
 }
 
 impl KeyView {
     /// Maps what is registered already, so that the first messages need not.
     pub fn open(pid: u32, fd: i32) -> std::io::Result<Self> {
-        let mut view = Self { pid, table: Buffer::open_shared(pid, fd)?, mapped: Vec::new() };
+        let mut view = Self { pid, table: HostMemory::open_shared(pid, fd)?, mapped: Vec::new() };
         if view.table.size() < ROWS * ROW_BYTES {
             return Err(std::io::Error::other("its key table is too small"));
         }
         for row in 0..ROWS {
             match cell(&view.table, row, Column::Key).load(Acquire) {
                 FREE => break,
-                key => _ = view.resolve(Span { address: 0, len: 0, key: key as u32 }, AccessFlags::LOCAL),
+                key => _ = view.resolve(ShmRange { address: 0, len: 0, key: key as u32 }, AccessFlags::LOCAL),
             }
         }
         Ok(view)
     }
 
-    /// The buffer and offset behind `span`, if its key is live, covers it and allows `needed`.
-    pub fn resolve(&mut self, span: Span, needed: AccessFlags) -> Option<(&Buffer, usize)> {
-        let row = span.key as usize % ROWS;
+    /// The buffer and offset behind `range`, if its key is live, covers it and allows `needed`.
+    pub fn resolve(&mut self, range: ShmRange, needed: AccessFlags) -> Option<(&HostMemory, usize)> {
+        let row = range.key as usize % ROWS;
         let read = |column| cell(&self.table, row, column).load(Acquire);
-        if read(Column::Key) != u64::from(span.key)
-            || span.key == 0
+        if read(Column::Key) != u64::from(range.key)
+            || range.key == 0
             || !read(Column::AccessFlags) & access_bits(needed) != 0
         {
             return None;
@@ -126,13 +131,14 @@ impl KeyView {
         if self.mapped.len() <= row {
             self.mapped.resize_with(row + 1, || None);
         }
-        if self.mapped[row].as_ref().is_none_or(|(key, _)| *key != span.key) {
-            self.mapped[row] = Some((span.key, Buffer::open_shared(self.pid, read(Column::Descriptor) as i32).ok()?));
+        if self.mapped[row].as_ref().is_none_or(|(key, _)| *key != range.key) {
+            self.mapped[row] =
+                Some((range.key, HostMemory::open_shared(self.pid, read(Column::Descriptor) as i32).ok()?));
         }
         let (_, buffer) = self.mapped[row].as_ref()?;
-        let offset = span.address.checked_sub(read(Column::BufferAddress))?;
+        let offset = range.address.checked_sub(read(Column::BufferAddress))?;
         let inside = offset >= read(Column::Start)
-            && offset.checked_add(span.len)? <= read(Column::End).min(buffer.size() as u64);
+            && offset.checked_add(range.len)? <= read(Column::End).min(buffer.size() as u64);
         inside.then_some((buffer, offset as usize))
     }
 }

@@ -3,10 +3,10 @@
 //! The requester does the work of both cards, and is as strict as hardware: it checks keys, bounds
 //! and access, frees send slots only on a polled completion, and flushes after an error.
 
+mod data_path;
 mod execute;
 mod fault;
 mod keys;
-mod queues;
 mod shared;
 
 use std::ops::Range;
@@ -15,12 +15,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::data_path::ShmDataPath;
 use self::fault::InjectedFault;
 use self::keys::KeyTable;
-use self::queues::ShmQueues;
-use super::{AccessFlags, Counters, Device, DeviceLimits, Endpoint, LinkLayer, MemoryRegion, Port, QpSpec};
+use super::{AccessFlags, Counters, Device, DeviceLimits, Endpoint, LinkLayer, MemoryRegion, Port};
 use crate::error::Result;
-use crate::host::memory::{Buffer, Pages};
+use crate::memory::{Buffer, MemoryKind, Sharing};
 
 pub const NAME: &str = "shm";
 const MAX_SGES: usize = 8;
@@ -71,8 +71,6 @@ pub struct ShmDevice {
 }
 
 impl Device for ShmDevice {
-    type Queues = ShmQueues;
-
     fn open(endpoint: Endpoint) -> Result<Self> {
         Ok(Self {
             endpoint,
@@ -82,7 +80,7 @@ impl Device for ShmDevice {
         })
     }
 
-    fn fresh(&self) -> Result<Self> {
+    fn with_new_pd(&self) -> Result<Self> {
         Self::open(self.endpoint.clone())
     }
 
@@ -90,16 +88,12 @@ impl Device for ShmDevice {
         &self.endpoint
     }
 
-    fn allocate(len: usize, pages: Pages) -> Result<Buffer> {
-        Buffer::shared(len, pages)
+    fn allocate(kind: MemoryKind, len: usize) -> Result<Buffer> {
+        kind.allocate(len, Sharing::Shared)
     }
 
-    fn register(&self, buffer: &Arc<Buffer>, range: Range<usize>, access: AccessFlags) -> Result<MemoryRegion> {
-        Ok(MemoryRegion::new(self.keys.register(buffer, &range, access)?, buffer, range))
-    }
-
-    fn create_queues(&self, spec: &QpSpec) -> Result<ShmQueues> {
-        ShmQueues::create(self, spec)
+    fn register(&self, buffer: &Buffer, range: Range<usize>, access: AccessFlags) -> Result<MemoryRegion> {
+        MemoryRegion::new(buffer, range.clone(), |_| self.keys.register(buffer, &range, access))
     }
 
     fn counters(&self) -> Counters {

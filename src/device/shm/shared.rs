@@ -1,4 +1,5 @@
-//! The part of a group of queue pairs that its peers touch: states, receive rings and a bell.
+//! The part of a group of queue pairs that its peers touch: states, receive queues and the
+//! completion event.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
@@ -6,9 +7,10 @@ use std::time::Duration;
 
 use rustix::thread::futex;
 
-use crate::device::{QpSpec, Span};
+use super::keys::ShmRange;
+use crate::device::QpSpec;
 use crate::error::Result;
-use crate::host::memory::{Buffer, CACHE_LINE, Pages};
+use crate::memory::{CACHE_LINE, HostMemory, Pages};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum QpState {
@@ -31,10 +33,10 @@ const ARMED_FOR_ALL: u32 = 1;
 const ARMED_FOR_SOLICITED: u32 = 2;
 const RAISED: u32 = 3;
 
-/// The layout is in cache lines: a header, one line for each queue pair, and then each ring as two
+/// The layout is in cache lines: a header, one line for each queue pair, and then each receive queue as two
 /// lines of cursors and one line for each receive.
 pub struct SharedQps {
-    memory: Buffer,
+    memory: HostMemory,
     qps: usize,
     recv_queues: usize,
     /// A power of two.
@@ -46,7 +48,7 @@ impl SharedQps {
         let qps = spec.count;
         let recv_queues = if spec.srq { 1 } else { spec.count };
         let recv_queue_len = (spec.recv_depth as usize).next_power_of_two();
-        let memory = Buffer::shared((1 + qps + recv_queues * (2 + recv_queue_len)) * CACHE_LINE, Pages::Normal)?;
+        let memory = HostMemory::shared((1 + qps + recv_queues * (2 + recv_queue_len)) * CACHE_LINE, Pages::Normal)?;
         [qps, recv_queues, recv_queue_len]
             .into_iter()
             .zip(1..)
@@ -55,7 +57,7 @@ impl SharedQps {
     }
 
     pub fn open(pid: u32, fd: i32) -> std::io::Result<Self> {
-        let memory = Buffer::open_shared(pid, fd)?;
+        let memory = HostMemory::open_shared(pid, fd)?;
         let malformed = || std::io::Error::other("its queues are malformed");
         if memory.size() < CACHE_LINE {
             return Err(malformed());
@@ -149,12 +151,12 @@ impl RecvQueue<'_> {
     }
 
     /// Whether there was room.
-    pub fn post(&self, depth: u32, id: u64, span: Span) -> bool {
+    pub fn post(&self, depth: u32, id: u64, range: ShmRange) -> bool {
         let position = self.posted().load(Relaxed);
         if position.wrapping_sub(self.polled().load(Relaxed)) >= depth.into() {
             return false;
         }
-        for (word, value) in [id, span.address, span.len, span.key.into()].into_iter().enumerate() {
+        for (word, value) in [id, range.address, range.len, range.key.into()].into_iter().enumerate() {
             self.entry(position, word).store(value, Relaxed);
         }
         self.posted().store(position.wrapping_add(1), Release);
@@ -162,11 +164,11 @@ impl RecvQueue<'_> {
     }
 
     /// The buffer that the next message lands in.
-    pub fn waiting(&self) -> Option<Span> {
+    pub fn waiting(&self) -> Option<ShmRange> {
         let position = self.consumed().load(Relaxed);
         (position != self.posted().load(Acquire)).then(|| {
             let [address, len, key] = [1, 2, 3].map(|word| self.entry(position, word).load(Relaxed));
-            Span { address, len, key: key as u32 }
+            ShmRange { address, len, key: key as u32 }
         })
     }
 

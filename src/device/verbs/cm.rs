@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::ptr::null_mut;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ibverbs_sys as sys;
 use socket2::SockAddr;
@@ -12,8 +12,8 @@ use sys::ibv_qp_state as state;
 
 use super::context::is_readable;
 use super::qp::QueuePair;
-use super::{Owned, cannot, status};
-use crate::device::{CmAddress, Endpoint, Patience, QpPath};
+use super::{Owned, ThreadSafe, cannot, status};
+use crate::device::{CmAddress, Deadline, Endpoint, QpPath};
 use crate::error::{Error, Result, failed};
 use crate::units::format_duration;
 
@@ -28,6 +28,11 @@ const RESOLVE_MS: i32 = 1000;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The InfiniBand reason for a rejection by the peer's program.
 const REJECTED_BY_PEER: i32 = 28;
+
+// SAFETY: librdmacm's ids and channels may be used and destroyed from any thread, and lock internally.
+unsafe impl ThreadSafe for cm::rdma_cm_id {}
+// SAFETY: as above.
+unsafe impl ThreadSafe for cm::rdma_event_channel {}
 
 type CmId = Owned<cm::rdma_cm_id>;
 
@@ -80,7 +85,7 @@ fn no_device(address: IpAddr, endpoint: &Endpoint) -> Error {
 impl ConnectionManager {
     pub fn new() -> Result<Self> {
         // SAFETY: the call takes nothing.
-        let channel = Owned::new(unsafe { cm::rdma_create_event_channel() }, close_channel).map_err(|error| {
+        let channel = unsafe { Owned::new(cm::rdma_create_event_channel(), close_channel) }.map_err(|error| {
             failed!("rdma_cm is not available ({error}); run `modprobe rdma_ucm`, or connect with --rdma-cm=false")
         })?;
         Ok(Self { connections: Vec::new(), listener: None, channel })
@@ -104,12 +109,11 @@ impl ConnectionManager {
     fn await_event(
         &self,
         what: &str,
-        time_limit: &Patience,
+        deadline: &Deadline,
         mut is_wanted: impl FnMut(&CmEvent) -> bool,
     ) -> Result<CmEvent> {
-        let deadline = Instant::now() + time_limit.timeout;
-        while Instant::now() < deadline {
-            (time_limit.check)()?;
+        while !deadline.has_passed() {
+            (deadline.check)()?;
             let mut raw = null_mut();
             // SAFETY: the channel is live. An event is read only when one is waiting, and is copied
             // before it is acknowledged. Its private data is as long as it says.
@@ -135,7 +139,7 @@ impl ConnectionManager {
         }
         Err(failed!(
             "rdma_cm waited for {what} for {}; check that RDMA packets get through, with `rdmabench check`",
-            format_duration(time_limit.timeout)
+            format_duration(deadline.timeout)
         ))
     }
 
@@ -145,16 +149,15 @@ impl ConnectionManager {
         id: &CmId,
         what: &str,
         wanted: cm::rdma_cm_event_type,
-        time_limit: &Patience,
+        deadline: &Deadline,
         ask: impl Fn() -> i32,
     ) -> Result<()> {
-        let deadline = Instant::now() + time_limit.timeout;
         loop {
             call(&format!("look for {what}"), ask())?;
-            let event = self.await_event(what, time_limit, |event| event.id == id.raw())?;
+            let event = self.await_event(what, deadline, |event| event.id == id.raw())?;
             if event.kind == wanted {
                 return Ok(());
-            } else if Instant::now() >= deadline {
+            } else if deadline.has_passed() {
                 let reason = io::Error::from_raw_os_error(event.status.abs());
                 return Err(failed!(
                     "rdma_cm cannot find {what} ({reason}); check that the two addresses can ping each other"
@@ -177,13 +180,13 @@ impl ConnectionManager {
     }
 
     /// Returns the path as it took effect.
-    pub fn connect_to(
+    pub fn connect(
         &mut self,
         qp: &QueuePair,
         from: (IpAddr, &Endpoint),
         to: &CmAddress,
         path: &QpPath,
-        time_limit: &Patience,
+        deadline: &Deadline,
     ) -> Result<QpPath> {
         let id = self.bound_id(from.0, from.1)?;
         let remote = SockAddr::from(to.address);
@@ -194,7 +197,7 @@ impl ConnectionManager {
             &id,
             &format!("the address {}", to.address.ip()),
             cm::RDMA_CM_EVENT_ADDR_RESOLVED,
-            time_limit,
+            deadline,
             find_address,
         )?;
         let find_route = || unsafe { cm::rdma_resolve_route(id.raw(), RESOLVE_MS) };
@@ -202,12 +205,12 @@ impl ConnectionManager {
             &id,
             &format!("a route to {}", to.address.ip()),
             cm::RDMA_CM_EVENT_ROUTE_RESOLVED,
-            time_limit,
+            deadline,
             find_route,
         )?;
         call("connect", unsafe { cm::rdma_connect(id.raw(), &mut conn_param(qp, path, &to.secret)) })?;
         let answer =
-            self.await_event(&format!("an answer from {}", to.address), time_limit, |event| event.id == id.raw())?;
+            self.await_event(&format!("an answer from {}", to.address), deadline, |event| event.id == id.raw())?;
         let refusal = match (answer.kind, answer.status) {
             (cm::RDMA_CM_EVENT_CONNECT_RESPONSE, _) => None,
             (cm::RDMA_CM_EVENT_REJECTED, REJECTED_BY_PEER) => Some("was rejected by the program there".into()),
@@ -226,8 +229,8 @@ impl ConnectionManager {
         Ok(agreed)
     }
 
-    /// Whoever does not know the doorway's secret is rejected.
-    pub fn accept(&mut self, qp: &QueuePair, path: &QpPath, time_limit: &Patience) -> Result<QpPath> {
+    /// Rejects any request without the secret of the listen address.
+    pub fn accept(&mut self, qp: &QueuePair, path: &QpPath, deadline: &Deadline) -> Result<QpPath> {
         let (_, listen_address) = self.listener.as_ref().ok_or_else(|| failed!("these queues do not listen"))?;
         let is_request = |event: &CmEvent| event.kind == cm::RDMA_CM_EVENT_CONNECT_REQUEST;
         let admits = |event: &CmEvent| is_request(event) && event.private_data.starts_with(&listen_address.secret);
@@ -238,12 +241,14 @@ impl ConnectionManager {
             }
             false
         };
-        let request = self.await_event("a request", time_limit, |event| admits(event) || reject(event))?;
-        let id = Owned::new(request.id, disconnect).map_err(|error| cannot("take an rdma_cm request", &error))?;
+        let request = self.await_event("a request", deadline, |event| admits(event) || reject(event))?;
+        // SAFETY: a request brings a new id, which is ours to destroy.
+        let id =
+            unsafe { Owned::new(request.id, disconnect) }.map_err(|error| cannot("take an rdma_cm request", &error))?;
         let agreed = make_ready(&id, qp, path, request.outstanding_reads)?;
-        // SAFETY: the id is live, and the terms are only read.
+        // SAFETY: the id is live, and the parameters are only read.
         call("accept", unsafe { cm::rdma_accept(id.raw(), &mut conn_param(qp, &agreed, &[])) })?;
-        let ending = self.await_event("a confirmation", time_limit, |event| event.id == id.raw() || reject(event))?;
+        let ending = self.await_event("a confirmation", deadline, |event| event.id == id.raw() || reject(event))?;
         if ending.kind != cm::RDMA_CM_EVENT_ESTABLISHED {
             return Err(failed!(
                 "the client did not confirm its rdma_cm connection; check the path with `rdmabench check`"

@@ -62,7 +62,7 @@ impl Context {
             .find(|(found, _)| found == name)
             .ok_or_else(|| failed!("device {name} has gone; see what is left with `rdmabench devices`"))?;
         // SAFETY: the device belongs to a live list.
-        let context = Owned::new(unsafe { sys::ibv_open_device(device) }, sys::ibv_close_device)
+        let context = unsafe { Owned::new(sys::ibv_open_device(device), sys::ibv_close_device) }
             .map_err(|error| failed!("cannot open device {name} ({error}); check access to /dev/infiniband/uverbs*"))?;
         Ok(Self { context, counters: CounterReader::default(), fault: Mutex::default() })
     }
@@ -71,7 +71,7 @@ impl Context {
         self.context.raw()
     }
 
-    /// Events about one queue pair are passed over: they also fail a completion, which says more.
+    /// Ignores events about one queue pair, since the failed completion that comes with them says more.
     pub fn check_events(&self, port: &Port) -> Result<()> {
         let mut fault = self.fault.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         while let Some((event, port_number)) = self.next_event() {

@@ -5,12 +5,13 @@ mod context;
 mod counters;
 mod discover;
 mod extended;
+mod post;
 mod qp;
-mod queues;
-pub mod work;
+mod qp_set;
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::RawFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -19,11 +20,11 @@ use sys::ibv_access_flags as RawAccess;
 
 use self::context::Context;
 pub use self::discover::{carries_interface, ports};
-use self::queues::VerbsQueues;
-use super::{AccessFlags, Counters, Device, Endpoint, MemoryRegion, MrHandle, QpSpec};
+pub use self::post::PostDataPath;
+use super::{AccessFlags, Counters, Device, Endpoint, Lkey, MemoryRegion, MrHandle, Rkey};
 use crate::error::{Error, Result, failed, unsupported};
 use crate::host::facts::locked_memory_limit;
-use crate::host::memory::{Buffer, Pages};
+use crate::memory::{Buffer, MemoryKind, Sharing};
 use crate::units::format_bytes;
 
 /// A libibverbs object, released on drop.
@@ -32,14 +33,29 @@ struct Owned<T> {
     release: unsafe extern "C" fn(*mut T) -> i32,
 }
 
-// SAFETY: libibverbs objects may be used and released from any thread.
-unsafe impl<T> Send for Owned<T> {}
-// SAFETY: libibverbs locks internally.
-unsafe impl<T> Sync for Owned<T> {}
+/// # Safety
+/// The library must allow an object of this type to be used and released from any thread.
+unsafe trait ThreadSafe {}
+
+macro_rules! thread_safe {
+    ($($object:ident),*) => {
+        // SAFETY: libibverbs locks these internally, when they are made without a thread domain.
+        $(unsafe impl ThreadSafe for sys::$object {})*
+    };
+}
+thread_safe!(ibv_context, ibv_pd, ibv_mr, ibv_cq, ibv_comp_channel, ibv_qp, ibv_srq, ibv_ah);
+
+// SAFETY: the promise of `ThreadSafe`.
+unsafe impl<T: ThreadSafe> Send for Owned<T> {}
+// SAFETY: as above.
+unsafe impl<T: ThreadSafe> Sync for Owned<T> {}
 
 impl<T> Owned<T> {
     /// Takes what a constructor returned, with `errno` as the error.
-    fn new(pointer: *mut T, release: unsafe extern "C" fn(*mut T) -> i32) -> io::Result<Self> {
+    ///
+    /// # Safety
+    /// `pointer` is null, or a live object that nothing else will release and that `release` takes.
+    unsafe fn new(pointer: *mut T, release: unsafe extern "C" fn(*mut T) -> i32) -> io::Result<Self> {
         NonNull::new(pointer).map(|pointer| Self { pointer, release }).ok_or_else(io::Error::last_os_error)
     }
 
@@ -79,68 +95,88 @@ fn cannot(action: &str, error: &io::Error) -> Error {
 }
 
 struct ProtectionDomain {
-    pd: Owned<sys::ibv_pd>,
+    handle: Owned<sys::ibv_pd>,
     context: Arc<Context>,
 }
 
+impl ProtectionDomain {
+    fn raw(&self) -> *mut sys::ibv_pd {
+        self.handle.raw()
+    }
+}
+
 pub struct VerbsDevice {
-    domain: Arc<ProtectionDomain>,
+    pd: Arc<ProtectionDomain>,
     endpoint: Endpoint,
 }
 
 impl VerbsDevice {
     fn in_context(context: Arc<Context>, endpoint: Endpoint) -> Result<Self> {
         // SAFETY: the context is open, and the domain keeps it so.
-        let pd = Owned::new(unsafe { sys::ibv_alloc_pd(context.raw()) }, sys::ibv_dealloc_pd)
+        let pd = unsafe { Owned::new(sys::ibv_alloc_pd(context.raw()), sys::ibv_dealloc_pd) }
             .map_err(|error| cannot("allocate a protection domain", &error))?;
-        Ok(Self { domain: Arc::new(ProtectionDomain { pd, context }), endpoint })
+        Ok(Self { pd: Arc::new(ProtectionDomain { handle: pd, context }), endpoint })
     }
 }
 
 impl Device for VerbsDevice {
-    type Queues = VerbsQueues;
-
     fn open(endpoint: Endpoint) -> Result<Self> {
         let mut device = Self::in_context(Arc::new(Context::open(&endpoint.port.device)?), endpoint)?;
-        device.endpoint.port.limits.max_inline_bytes = Some(queues::probe_inline(&device.domain)?);
+        device.endpoint.port.limits.max_inline_bytes = Some(qp_set::probe_inline(&device.pd)?);
         Ok(device)
     }
 
-    fn fresh(&self) -> Result<Self> {
-        Self::in_context(self.domain.context.clone(), self.endpoint.clone())
+    fn with_new_pd(&self) -> Result<Self> {
+        Self::in_context(self.pd.context.clone(), self.endpoint.clone())
     }
 
     fn endpoint(&self) -> &Endpoint {
         &self.endpoint
     }
 
-    fn allocate(len: usize, pages: Pages) -> Result<Buffer> {
-        Buffer::private(len, pages)
+    fn allocate(kind: MemoryKind, len: usize) -> Result<Buffer> {
+        kind.allocate(len, Sharing::Private)
     }
 
-    fn register(&self, buffer: &Arc<Buffer>, range: Range<usize>, access: AccessFlags) -> Result<MemoryRegion> {
-        let address = buffer.address() + range.start as u64;
-        // SAFETY: the region keeps the buffer mapped for as long as it is registered. Only this entry
-        // point drops optional flags, such as relaxed ordering, on kernels that predate them.
-        let mr = unsafe {
-            sys::ibv_reg_mr_iova2(self.domain.pd.raw(), address as _, range.len(), address, region_flags(access))
+    fn register(&self, buffer: &Buffer, range: Range<usize>, access: AccessFlags) -> Result<MemoryRegion> {
+        let pd = self.pd.raw();
+        let flags = region_flags(access);
+        let len = range.len();
+        let register = |address: u64| {
+            // SAFETY: the range lies in the buffer, which the region keeps for as long as it is registered.
+            let mr = unsafe {
+                let mr = match buffer.dmabuf() {
+                    Some(fd) => reg_dmabuf_mr()?(pd, range.start as u64, len, address, fd, flags as i32),
+                    // Only this entry point drops optional flags, such as relaxed ordering, on older kernels.
+                    None => sys::ibv_reg_mr_iova2(pd, address as _, len, address, flags),
+                };
+                Owned::new(mr, sys::ibv_dereg_mr)
+            };
+            let mr = mr.map_err(|error| cannot(&format!("register {} of memory", format_bytes(len as u64)), &error))?;
+            Ok(VerbsMr { mr, _pd: self.pd.clone() })
         };
-        let mr = Owned::new(mr, sys::ibv_dereg_mr)
-            .map_err(|error| cannot(&format!("register {} of memory", format_bytes(range.len() as u64)), &error))?;
-        Ok(MemoryRegion::new(VerbsMr { mr, _domain: self.domain.clone() }, buffer, range))
-    }
-
-    fn create_queues(&self, spec: &QpSpec) -> Result<VerbsQueues> {
-        VerbsQueues::create(self.domain.clone(), &self.endpoint, spec)
+        MemoryRegion::new(buffer, range.clone(), register)
     }
 
     fn counters(&self) -> Counters {
-        self.domain.context.counters.read(&self.endpoint.port)
+        self.pd.context.counters.read(&self.endpoint.port)
     }
 
     fn check_health(&self) -> Result<()> {
-        self.domain.context.check_events(&self.endpoint.port)
+        self.pd.context.check_events(&self.endpoint.port)
     }
+}
+
+type RegDmabufMr = unsafe extern "C" fn(*mut sys::ibv_pd, u64, usize, u64, RawFd, i32) -> *mut sys::ibv_mr;
+
+/// Looked up at run time, so that an older libibverbs still serves host memory.
+fn reg_dmabuf_mr() -> Result<RegDmabufMr> {
+    // SAFETY: the symbol is null, or the function of ibv_reg_mr(3).
+    let function = unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_reg_dmabuf_mr".as_ptr());
+        std::mem::transmute::<*mut std::ffi::c_void, Option<RegDmabufMr>>(symbol)
+    };
+    function.ok_or_else(|| unsupported!("registering a dma-buf needs rdma-core 34 or later; update libibverbs"))
 }
 
 fn remote_flags(access: AccessFlags) -> u32 {
@@ -158,13 +194,13 @@ fn region_flags(access: AccessFlags) -> u32 {
 
 struct VerbsMr {
     mr: Owned<sys::ibv_mr>,
-    _domain: Arc<ProtectionDomain>,
+    _pd: Arc<ProtectionDomain>,
 }
 
 impl MrHandle for VerbsMr {
-    fn keys(&self) -> (u32, u32) {
+    fn keys(&self) -> (Lkey, Rkey) {
         // SAFETY: the region is live, and only `change_access` writes these fields.
-        unsafe { ((*self.mr.raw()).lkey, (*self.mr.raw()).rkey) }
+        unsafe { (Lkey((*self.mr.raw()).lkey), Rkey((*self.mr.raw()).rkey)) }
     }
 
     fn change_access(&mut self, access: AccessFlags) -> Result<()> {

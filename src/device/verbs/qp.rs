@@ -11,7 +11,7 @@ use crate::error::{Result, failed};
 pub const UD_QKEY: u32 = 0x1111_1111;
 /// 0.64 ms between tries while the receiver has nothing posted.
 const RNR_TIMER: u8 = 12;
-/// Without end: the watchdog has the deadline.
+/// 7 means no limit. The watchdog bounds the wait.
 pub const RNR_RETRIES: u8 = 7;
 const HOP_LIMIT: u8 = 64;
 const PSN_RANGE: u32 = 1 << 24;
@@ -19,6 +19,7 @@ const PSN_RANGE: u32 = 1 << 24;
 pub struct QueuePair {
     qp: Owned<sys::ibv_qp>,
     psn: u32,
+    /// For UD: the address handle and the QPN that its datagrams go to.
     pub destination: Option<(Owned<sys::ibv_ah>, u32)>,
 }
 
@@ -73,7 +74,7 @@ impl QueuePair {
 
     pub fn connect(
         &mut self,
-        domain: &ProtectionDomain,
+        pd: &ProtectionDomain,
         local: &Endpoint,
         transport: Transport,
         path: &QpPath,
@@ -89,7 +90,6 @@ impl QueuePair {
         let route = sys::ibv_qp_attr {
             qp_state: state::IBV_QPS_RTR,
             ah_attr: address_vector(local, path),
-
             dest_qp_num: remote.qpn,
             rq_psn: remote.psn,
             sq_psn: self.psn,
@@ -100,8 +100,9 @@ impl QueuePair {
         let mut to_send = Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN;
         if transport == Transport::Ud {
             // SAFETY: the protection domain outlives the handle, and the call only reads the vector.
-            let handle = unsafe { sys::ibv_create_ah(domain.pd.raw(), &mut attributes.ah_attr) };
-            self.destination = Some((Owned::new(handle, sys::ibv_destroy_ah).map_err(unreachable)?, remote.qpn));
+            let handle =
+                unsafe { Owned::new(sys::ibv_create_ah(pd.raw(), &mut attributes.ah_attr), sys::ibv_destroy_ah) };
+            self.destination = Some((handle.map_err(unreachable)?, remote.qpn));
         } else {
             to_receive |= Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
         }
@@ -116,7 +117,7 @@ impl QueuePair {
     }
 }
 
-/// What does not depend on how the route was found.
+/// Adds the attributes that are the same with and without rdma_cm.
 pub fn with_path(route: sys::ibv_qp_attr, path: &QpPath) -> sys::ibv_qp_attr {
     sys::ibv_qp_attr {
         path_mtu: path.mtu.ilog2() - 7,

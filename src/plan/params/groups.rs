@@ -126,6 +126,8 @@ declare_params! {
             => Flag::switch("odp", "Register memory for on-demand paging").under(Heading::Run).taken_by(ALL);
         relaxed_ordering: bool = false
             => Flag::switch("relaxed-ordering", "Let the device reorder its writes to memory").advanced();
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        dmabuf_stand_in if test: bool = false;
     }
 
     path: PathParams {

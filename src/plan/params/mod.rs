@@ -10,7 +10,7 @@ pub use self::groups::*;
 use super::Part;
 use super::workload::Workload;
 use crate::device::Opcode;
-use crate::host::memory::Pages;
+use crate::memory::{MemoryKind, Pages};
 use crate::units::{Length, format_size, join};
 
 const POLL_BATCH: u32 = 64;
@@ -67,16 +67,30 @@ impl Params {
         self.length.iters.filter(|_| self.tuning.keep_samples).unwrap_or(0).saturating_mul(self.traffic.qps.into())
     }
 
-    pub fn pages(&self) -> Pages {
-        match (self.memory.hugepages, self.memory.odp) {
+    pub fn memory_kind(&self) -> MemoryKind {
+        #[cfg(test)]
+        if self.memory.dmabuf_stand_in {
+            return MemoryKind::DmaBufStandIn;
+        }
+        MemoryKind::Host(match (self.memory.hugepages, self.memory.odp) {
             (true, _) => Pages::Huge,
             (_, true) => Pages::OnDemand,
             _ => Pages::Normal,
+        })
+    }
+
+    /// Whether the case posts anything that could be small enough to go inline.
+    pub fn can_inline(&self) -> bool {
+        match &self.workload {
+            Some(Workload::Migrate(_)) => false,
+            Some(workload) if workload.server_posts() => true,
+            _ => self.any_op(|op| !op.fetches()),
         }
     }
 
-    pub fn is_inline(&self) -> bool {
-        self.traffic.inline_bytes.is_some_and(|most| most > 0 && self.traffic.size_bytes <= most.into())
+    /// Whether it runs for a count or a time, and not until its data has moved.
+    pub fn has_length(&self) -> bool {
+        !matches!(self.workload, Some(Workload::Migrate(_) | Workload::Copy(_)))
     }
 
     /// The largest message that does go inline.

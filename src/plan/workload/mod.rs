@@ -127,9 +127,9 @@ impl Workload {
         }
     }
 
-    /// Whether it runs for a count or a time, and not until its data has moved.
-    pub fn has_length(&self) -> bool {
-        !matches!(self, Self::Migrate(_) | Self::Copy(_))
+    /// Whether the server posts sends of its own.
+    pub fn server_posts(&self) -> bool {
+        matches!(self, Self::Getput(_) | Self::Copy(_))
     }
 
     pub(super) fn check(&self, params: &Params) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Rank 0's other job: calling each step, and writing the one report.
+//! Rank 0's other job: starting each step, and writing the one report.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -6,10 +6,11 @@ use std::time::Instant;
 
 use socket2::Socket;
 
+use super::MeshConfig;
 use super::ranks::Ranks;
 use super::results::MeshResults;
-use super::{FlowOrder, MeshCommand, MeshConfig};
 use crate::analysis::limits::verdict;
+use crate::control::messages::{FlowOrder, FlowResults, MeshCommand, Ready};
 use crate::error::{Result, failed};
 use crate::plan::{Case, CoreSlot, Pair};
 use crate::report::mesh::Ends;
@@ -102,11 +103,11 @@ fn run_step(ranks: &mut Ranks, case: &Case, pairs: &[Pair], is_brief: bool) -> R
         ranks
             .send(*rank, &MeshCommand::Step { case: Box::new(case.clone()), flows: std::mem::take(flows), is_brief })?;
     }
-    orders.keys().try_for_each(|rank| ranks.receive::<()>(*rank).map(drop))?;
+    orders.keys().try_for_each(|rank| ranks.receive::<Ready>(*rank).map(drop))?;
     orders.keys().try_for_each(|rank| ranks.send(*rank, &MeshCommand::Go))?;
     let mut outcomes = HashMap::new();
     for (rank, (servers, _)) in &orders {
-        let received: Vec<Outcome> = ranks.receive(*rank)?.unwrap_or_default();
+        let received = ranks.receive(*rank)?.map_or(Vec::new(), |FlowResults(outcomes)| outcomes);
         outcomes.extend(servers.iter().map(|server| (*rank, *server)).zip(received));
     }
     crate::host::signals::check()?;

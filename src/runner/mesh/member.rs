@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::sync::{Arc, RwLock, mpsc};
 
-use super::{FlowOrder, MeshCommand, MeshConfig, RankHello};
+use super::MeshConfig;
+use crate::control::messages::{FlowOrder, FlowResults, MeshCommand, RankHello, Ready};
 use crate::control::{Address, Control, listen};
 use crate::device::route::pair;
 use crate::error::{Result, failed};
@@ -56,12 +57,9 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
         })?;
         while let MeshCommand::Step { case, flows, is_brief } = control.await_end()? {
             let outcomes = run_flows(&config.client_config, &control, &case, &flows, &cpus)?;
-            control.send(
-                &outcomes
-                    .into_iter()
-                    .map(|outcome| if is_brief { brief(outcome) } else { outcome })
-                    .collect::<Vec<_>>(),
-            )?;
+            control.send(&FlowResults(
+                outcomes.into_iter().map(|outcome| if is_brief { brief(outcome) } else { outcome }).collect(),
+            ))?;
         }
         Ok(())
     })
@@ -126,7 +124,7 @@ fn run_flows(
         while let Some(Ok(place)) = (!awaited.is_empty()).then(|| arrivals.recv()) {
             awaited.remove(&place);
         }
-        control.send(&())?;
+        control.send(&Ready)?;
         let command: MeshCommand = control.await_end()?;
         drop(closed);
         let joined =

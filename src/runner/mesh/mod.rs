@@ -6,16 +6,14 @@ mod member;
 mod ranks;
 mod results;
 
-use std::net::{IpAddr, SocketAddr};
-
-use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
 
 use super::{ClientConfig, Observer};
 use crate::control::{Address, listen};
 use crate::error::{Result, failed};
 use crate::host::launcher::Membership;
-use crate::plan::{Case, CoreSlot, Pattern, Plan};
-use crate::report::{Host, Journal};
+use crate::plan::{Pattern, Plan};
+use crate::report::Journal;
 
 pub struct MeshConfig {
     pub membership: Membership,
@@ -25,35 +23,6 @@ pub struct MeshConfig {
     pub plan: Plan,
     /// Without targets.
     pub client_config: ClientConfig,
-}
-
-/// A member's first message.
-#[derive(Serialize, Deserialize)]
-struct RankHello {
-    rank: u32,
-    /// Equal among ranks that were started alike.
-    #[serde(rename = "intent")]
-    plan_key: String,
-    port: u16,
-    /// Equal among ranks that share their cores.
-    cores: String,
-    /// Or why it cannot take part.
-    host: Result<Host>,
-}
-
-/// A member answers a step twice: when its flows are ready, and, after `Go`, with their outcomes.
-#[derive(Serialize, Deserialize)]
-enum MeshCommand {
-    Step { case: Box<Case>, flows: Vec<FlowOrder>, is_brief: bool },
-    Go,
-    End,
-}
-
-#[derive(Serialize, Deserialize)]
-struct FlowOrder {
-    server: SocketAddr,
-    #[serde(rename = "seats")]
-    core_slots: [CoreSlot; 2],
 }
 
 impl MeshConfig {

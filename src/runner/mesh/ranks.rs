@@ -3,11 +3,10 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use socket2::Socket;
 
-use super::{MeshConfig, RankHello};
+use super::MeshConfig;
+use crate::control::messages::{Message, RankHello};
 use crate::control::{Control, FramedSocket, PendingClient};
 use crate::error::{Error, Kind, Result, failed, usage};
 use crate::host::signals;
@@ -117,17 +116,17 @@ impl Ranks {
         }
     }
 
-    pub fn send(&mut self, rank: u32, message: &impl Serialize) -> Result<()> {
+    pub fn send(&mut self, rank: u32, message: &impl Message) -> Result<()> {
         self.with(rank, |control| control.send(message)).map(drop)
     }
 
     /// The member's own deadlines bound the wait, and its heartbeats show that it lives.
-    pub fn receive<T: DeserializeOwned>(&mut self, rank: u32) -> Result<Option<T>> {
+    pub fn receive<T: Message>(&mut self, rank: u32) -> Result<Option<T>> {
         self.with(rank, Control::await_end)
     }
 
     /// Reaches those too that could not take part, and have waited so as not to end the job.
-    pub fn send_to_all(&self, message: &impl Serialize) {
+    pub fn send_to_all(&self, message: &impl Message) {
         self.0.iter().filter_map(|entry| entry.arrival.as_ref()).for_each(|(control, _)| _ = control.send(message));
     }
 }

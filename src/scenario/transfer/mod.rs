@@ -1,63 +1,109 @@
-//! The scenarios that run plain verbs: set up, warm up, measure, and compare notes.
+//! The scenarios that run plain verbs: `lat`, `bw` and `load`.
 
+mod figures;
 mod offered;
-mod resources;
-mod summary;
+mod plan;
+mod threads;
 mod worker;
-mod workers;
 
-use self::resources::Resources;
-use self::summary::TransferSummary;
-use self::worker::Worker;
-use self::workers::Workers;
-use super::End;
-use super::connect::record_path;
-use crate::device::{Device, counter_change};
+use self::plan::TransferPlan;
+use self::worker::{Worker, WorkerResult};
+use super::harness::{
+    self, CaseContext, Connection, EndSummary, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading,
+};
+use crate::control::messages::{TargetMemory, TransferSummary};
+use crate::device::DataPath;
+use crate::engine::Verification;
+use crate::engine::stream::LOSS_TIMEOUT;
 use crate::error::{Result, failed};
-use crate::plan::{Case, Wait};
 use crate::report::Outcome;
-use crate::units::Length;
 
-pub fn play<D: Device>(end: &End, device: &D, case: &Case) -> Result<Outcome> {
-    let control = end.control();
-    let params = &case.params;
-    let resources = Resources::new(case, end.role);
-    let cores = end.limits.admit(params, resources.memory()).and_then(|()| match case.core_slots {
-        Some([client, server]) => end.cores_for_slot(params, if end.is_client() { client } else { server }),
-        None => end.cores(params).map(|cores| (cores, false)),
-    });
-    let polling = |cores: &Vec<usize>| if resources.has_threads() { cores.clone() } else { Vec::new() };
-    let ((cores, is_overbooked), their_cores) = control.exchange_part(cores, |(cores, _)| polling(cores))?;
-    let crowded_core = end
-        .crowded_core(&polling(&cores), &their_cores)
-        .or(polling(&cores).pop().filter(|_| is_overbooked))
-        .filter(|_| params.run.wait == Wait::Poll);
+struct Transfer<'a, P: DataPath> {
+    plan: TransferPlan<'a>,
+    workers: Vec<Worker<P>>,
+    peer_memory: TargetMemory,
+}
 
-    let workers = cores.iter().map(|core| Worker::new(device, &resources, *core)).collect();
-    let (workers, offers) = control.exchange_part(workers, |workers: &Vec<_>| {
-        workers.iter().map(|worker: &Worker<_>| worker.offer(&resources)).collect::<Vec<_>>()
-    })?;
-    let mut team = Workers::new(end, device, &resources, workers, crowded_core.is_some());
-    control.guard(|| {
-        if offers.len() != cores.len() {
-            return Err(failed!("the peer has {} threads where {} were agreed", offers.len(), cores.len()));
-        }
-        let path = team.connect(&offers)?;
-        control.barrier()?;
-        if params.warmup() != Length::Count(0) {
-            team.run(params.warmup(), false)?;
-        }
-        let before = device.counters();
-        end.gate.iter().for_each(|gate| gate());
-        let results = team.run(params.length(), true)?;
-        let counters = counter_change(&before, &device.counters());
-        let summary = TransferSummary::new(end, &resources, &results, counters, team.verification(), crowded_core);
-        let (ours, theirs) = control.exchange_part(Ok(summary), TransferSummary::clone)?;
-        let mut case = case.clone();
-        [case.params.run.cpus, case.params.run.server_cpus] = end.in_order(polling(&cores), their_cores);
-        let mut outcome = summary::combine(&case, &resources, end.in_order(ours, theirs), end.shares_port())?;
-        outcome.details.samples_ns = results.into_iter().flat_map(|result| result.measurement.samples).collect();
-        path.iter().for_each(|path| record_path(&mut outcome, path));
-        Ok(outcome)
+pub fn run<P: DataPath>(context: CaseContext<P>) -> Result<Outcome> {
+    let is_software = context.end.ports.iter().any(|endpoint| endpoint.port.software);
+    let plan = TransferPlan::new(context.case, context.end.role, is_software);
+    let requirements = Requirements {
+        memory: plan.memory(),
+        threading: if plan.has_threads() { Threading::Workers } else { Threading::NoThreads },
+        first_step: FirstStep::PollingCores,
+        warms_up: true,
+    };
+    harness::run(context, requirements, |harness| {
+        let workers = harness.placements.iter().map(|placement| Worker::new(harness, &plan, *placement)).collect();
+        let offer =
+            |workers: &Vec<Worker<P>>| TargetMemory(workers.iter().map(|worker| worker.target(&plan)).collect());
+        let (workers, peer_memory) = harness.control().exchange_part(workers, offer)?;
+        Ok(Transfer { plan, workers, peer_memory })
     })
+}
+
+impl<P: DataPath> Transfer<'_, P> {
+    fn verification(&self) -> Verification {
+        if self.plan.params.run.verify && !self.plan.is_reliable() && !self.plan.has_threads() {
+            // Nothing tells of an unreliable write's arrival.
+            std::thread::sleep(LOSS_TIMEOUT);
+        }
+        self.workers.iter().map(|worker| worker.verification(&self.plan)).collect()
+    }
+}
+
+impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
+    type Measured = Vec<WorkerResult>;
+
+    fn connect(&mut self, harness: &Harness<P>) -> Result<Connection> {
+        let mismatch = || {
+            failed!("the peer has {} threads where {} were agreed", self.peer_memory.0.len(), harness.placements.len())
+        };
+        if self.peer_memory.0.len() != self.workers.len() {
+            return Err(mismatch());
+        }
+        let mut connection = None;
+        for (worker, remote) in self.workers.iter_mut().zip(&self.peer_memory.0) {
+            connection = Some(worker.connect(harness, &self.plan, remote.clone())?);
+        }
+        harness.control().barrier()?;
+        connection.ok_or_else(mismatch)
+    }
+
+    fn run(&mut self, harness: &Harness<P>, pass: Pass) -> Result<Vec<WorkerResult>> {
+        threads::run(harness, &self.plan, &mut self.workers, pass)
+    }
+
+    fn finish(
+        &mut self,
+        harness: &Harness<P>,
+        results: Vec<WorkerResult>,
+        own: EndSummary,
+        outcome: &mut Outcome,
+    ) -> Result<Vec<EndSummary>> {
+        let end = harness.end;
+        let ours = figures::summarise(end, &self.plan, &results, &own, self.verification());
+        let theirs = harness.control().exchange(Ok(ours.clone()))?;
+        let own = EndSummary { port_counters: own.port_counters, ..end_summary(end.role, own.cores, &ours) };
+        let peer = end_summary(end.role.other(), harness.peer_cores.clone(), &theirs);
+        figures::describe(&self.plan, &end.client_first(ours, theirs), end.shares_ports(), outcome)?;
+        outcome.details.samples_ns = results.into_iter().flat_map(|result| result.measurement.samples).collect();
+        let mut ends = end.client_first(own, peer);
+        if ends.iter().all(|end| end.verification.checked == 0) {
+            ends[1].verification.fault.get_or_insert_with(|| "no message arrived".into());
+        }
+        Ok(ends.into())
+    }
+}
+
+fn end_summary(role: crate::plan::Role, cores: Vec<usize>, message: &TransferSummary) -> EndSummary {
+    EndSummary {
+        role,
+        cores,
+        port_counters: vec![message.counters.clone()],
+        cpu_ns: message.usages.iter().map(|usage| usage.cpu_ns).fold(0, u64::saturating_add),
+        usages: message.usages.clone(),
+        shared_core: message.shared_core,
+        verification: message.verification.clone(),
+    }
 }

@@ -1,6 +1,6 @@
-//! What the senders of an open loop offered, and what came of it.
+//! The figures of an open loop.
 
-use serde::{Deserialize, Serialize};
+use crate::control::messages::OfferedLoad;
 
 use crate::engine::PartResult;
 use crate::plan::{Params, Part};
@@ -10,15 +10,7 @@ use crate::stats::{Definition, Recorder};
 /// A run that ends later than this share of its length, beyond a typical message's time, has fallen behind.
 const TOLERATED_LATENESS: f64 = 0.01;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Offered {
-    pub scheduled: u64,
-    /// One for each part of the mix.
-    #[serde(rename = "served")]
-    pub part_results: Vec<PartResult>,
-}
-
-impl<'a> FromIterator<&'a Self> for Offered {
+impl<'a> FromIterator<&'a Self> for OfferedLoad {
     fn from_iter<I: IntoIterator<Item = &'a Self>>(senders: I) -> Self {
         let mut all = Self::default();
         for sender in senders {
@@ -33,7 +25,7 @@ impl<'a> FromIterator<&'a Self> for Offered {
     }
 }
 
-impl Offered {
+impl OfferedLoad {
     pub fn sum(&self, params: &Params, each: impl Fn(&Part) -> u64) -> u64 {
         let parts = params.parts().into_iter().zip(&self.part_results);
         parts.fold(0, |sum, (part, part_results)| sum.saturating_add(part_results.messages.saturating_mul(each(&part))))

@@ -1,134 +1,154 @@
-//! One thread's queues and memory, and the loop that its part calls for.
+//! One thread's queue pairs and memory, and the loop that its part calls for.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::resources::Resources;
-use crate::device::{Device, MemoryRegion, Opcode, QpPath, Queues, Spans};
-use crate::engine::ping_pong::{Parts, PingPong};
+use super::plan::TransferPlan;
+use crate::control::messages::OfferedLoad;
+use crate::device::{AccessFlags, DataPath, MemoryRegion, Opcode, QpRanges, Rkey};
+use crate::engine::ping_pong::{PingPong, PingPongParts};
 use crate::engine::{
-    ArrivalTimes, LastBytePoller, Meter, NoHooks, OpenLoop, PeerTotal, Receiver, SendBuffers, SendHooks, Sender,
-    SlotBuffer, SlotLayout, Verification, stream,
+    ArrivalTimes, LastBytePoller, Measurement, Meter, NoHooks, OpenLoop, PeerTotal, Receiver, SendBuffers,
+    SendBuffersSpec, SendHooks, Sender, SlotBuffer, SlotLayout, Verification, stream,
 };
 use crate::error::{Result, failed};
 use crate::host::clock::Clock;
-use crate::host::cpu::pin;
-use crate::scenario::End;
-use crate::scenario::connect::connect;
+use crate::host::cpu::{Usage, pin};
+use crate::scenario::end::Placement;
+use crate::scenario::harness::{Connection, Harness};
 use crate::units::Length;
 
-/// Totals since the queues were made.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct MessageCounts {
     pub posted: u64,
     pub completions: u64,
     pub received: u64,
     pub unanswered: u64,
 }
 
-pub struct Worker<Q: Queues> {
-    // Dropped first: the device stops before its memory goes.
-    queues: Q,
-    pub core: usize,
-    source: Option<Vec<MemoryRegion>>,
-    target: Option<Vec<MemoryRegion>>,
-    sending: Option<(Sender<Q>, SendBuffers)>,
-    receiver: Option<Receiver<Q>>,
-    markers: Option<LastBytePoller>,
-    ping_pong_state: Option<PingPong>,
+impl MessageCounts {
+    pub fn since(self, before: Self) -> Self {
+        Self {
+            posted: self.posted - before.posted,
+            completions: self.completions - before.completions,
+            received: self.received - before.received,
+            unanswered: self.unanswered - before.unanswered,
+        }
+    }
 }
 
-impl<Q: Queues> Worker<Q> {
-    /// Allocates from `core`, so that the memory is near it.
-    pub fn new<D: Device<Queues = Q>>(device: &D, resources: &Resources, core: usize) -> Result<Self> {
-        let _pinned = pin(core)?;
-        let region = |layout: SlotLayout, qps: usize, is_target| {
-            let buffer = Arc::new(D::allocate(layout.bytes(qps), resources.params.pages())?);
-            let (count, each) =
-                if resources.params.tuning.region_per_qp { (qps, layout.bytes(1)) } else { (1, layout.bytes(qps)) };
-            (0..count)
-                .map(|part| device.register(&buffer, part * each..(part + 1) * each, resources.access(is_target)))
-                .collect::<Result<Vec<_>>>()
+/// What one thread did in one pass.
+pub struct WorkerResult {
+    pub placement: Placement,
+    pub measurement: Measurement,
+    pub counts: MessageCounts,
+    pub arrivals: Option<ArrivalTimes>,
+    pub usage: Usage,
+    pub offered: Option<OfferedLoad>,
+}
+
+/// The state of one measuring thread, which lasts from the warm-up into the measured run.
+pub struct Worker<P: DataPath> {
+    // Dropped first, so that no request meets a key that has gone.
+    path: P,
+    pub placement: Placement,
+    /// What the peer's thread has posted on each queue pair, in all passes.
+    pub peer_posted: Vec<u64>,
+    source: Option<Vec<MemoryRegion>>,
+    target: Option<Vec<MemoryRegion>>,
+    sending: Option<(Sender<P>, SendBuffers)>,
+    receiver: Option<Receiver<P>>,
+    last_byte: Option<LastBytePoller>,
+    ping_pong: Option<PingPong>,
+}
+
+impl<P: DataPath> Worker<P> {
+    /// Allocates from the worker's core, so that the memory is near it.
+    pub fn new(harness: &Harness<P>, plan: &TransferPlan, placement: Placement) -> Result<Self> {
+        let _pinned = pin(placement.core)?;
+        let new_regions = |layout: SlotLayout, qps: usize, granted| {
+            let buffer = harness.allocate(layout.bytes(qps))?;
+            let count = if plan.params.tuning.region_per_qp { qps } else { 1 };
+            let each = layout.bytes(qps) / count;
+            let register = |part| harness.register(placement.port, &buffer, part * each..(part + 1) * each, granted);
+            (0..count).map(register).collect::<Result<Vec<_>>>()
         };
-        let (target_layout, target_qps) = resources.target_layout();
-        let source = resources.posts().then(|| region(resources.layout(), resources.qps, false)).transpose()?;
-        let target = resources.is_targeted.then(|| region(target_layout, target_qps, true)).transpose()?;
-        if let (Some(target), Some(verifier), Opcode::Read) =
-            (&target, resources.verifier(), resources.params.traffic.op)
-        {
-            SlotBuffer::over(target, target_layout).offer(target_qps, &verifier);
+        let (target_layout, target_qps) = plan.target_layout();
+        let source = plan.posts().then(|| new_regions(plan.layout(), plan.qps, AccessFlags::LOCAL)).transpose()?;
+        let target = plan.is_target.then(|| new_regions(target_layout, target_qps, plan.granted())).transpose()?;
+        if let (Some(target), Some(verifier), Opcode::Read) = (&target, plan.verifier(), plan.params.traffic.op) {
+            SlotBuffer::over(target, target_layout).fill_for_reads(target_qps, &verifier)?;
         }
-        let queues = device.create_queues(&resources.queues())?;
-        let ping_pong_state = resources
-            .ping_pong
-            .then(|| PingPong::new(resources.qps, resources.params.traffic.depth, resources.is_reliable()));
-        Ok(Self { queues, core, source, target, sending: None, receiver: None, markers: None, ping_pong_state })
+        Ok(Self {
+            path: harness.create_qps(placement.port, plan.qp_spec())?,
+            placement,
+            peer_posted: Vec::new(),
+            source,
+            target,
+            sending: None,
+            receiver: None,
+            last_byte: None,
+            ping_pong: plan.ping_pong.then(|| PingPong::new(plan.qps, plan.params.traffic.depth, plan.is_reliable())),
+        })
     }
 
-    /// The memory that the peer's thread may name.
-    pub fn offer(&self, resources: &Resources) -> Option<Spans> {
-        self.target
-            .as_ref()
-            .filter(|_| resources.is_one_sided())
-            .map(|regions| Spans::of(regions.iter().map(MemoryRegion::remote)))
+    /// The memory that the peer's thread may read or write.
+    pub fn target(&self, plan: &TransferPlan) -> Option<QpRanges<Rkey>> {
+        let regions = self.target.as_ref().filter(|_| plan.is_one_sided())?;
+        Some(QpRanges::of(regions.iter().map(MemoryRegion::remote)))
     }
 
-    pub fn connect(&mut self, end: &End, resources: &Resources, remote: Option<Spans>) -> Result<QpPath> {
-        let _pinned = pin(self.core)?;
-        let op = resources.params.traffic.op;
-        let layout = resources.layout();
-        let is_software = end.endpoint.port.software;
-        let remote = remote.filter(|target| resources.is_one_sided() && target.size() >= layout.bytes(resources.qps));
-        if resources.posts() && resources.is_one_sided() && remote.is_none() {
+    pub fn connect(
+        &mut self,
+        harness: &Harness<P>,
+        plan: &TransferPlan,
+        remote: Option<QpRanges<Rkey>>,
+    ) -> Result<Connection> {
+        let _pinned = pin(self.placement.core)?;
+        let layout = plan.layout();
+        let remote = remote.filter(|target| plan.is_one_sided() && target.size() >= layout.bytes(plan.qps));
+        if plan.posts() && plan.is_one_sided() && remote.is_none() {
             return Err(failed!("the peer offers less memory than was agreed"));
         }
-        let path = connect(end, end.peer(), resources.params, &mut self.queues, 0..resources.qps)?;
-        let target = self.target.as_ref().map(|region| SlotBuffer::over(region, resources.target_layout().0));
-        match target {
-            Some(slots) if resources.receives() => {
-                self.receiver =
-                    Some(Receiver::new(&mut self.queues, resources.receiver(), slots, resources.verifier())?);
+        let connection = harness.connect(harness.end.peer(), self.placement.port, &mut self.path, 0..plan.qps)?;
+        match self.target.as_ref().map(|regions| SlotBuffer::over(regions, plan.target_layout().0)) {
+            Some(slots) if plan.receives() => {
+                self.receiver = Some(Receiver::new(&mut self.path, plan.receiver(), slots, plan.verifier())?);
             }
-            Some(slots) if resources.ping_pong => {
-                self.markers =
-                    Some(LastBytePoller::new(slots, resources.qps, resources.is_reliable(), resources.verifier()))
+            Some(slots) if plan.ping_pong => {
+                self.last_byte = Some(LastBytePoller::new(slots, plan.qps, plan.is_reliable(), plan.verifier())?);
             }
             _ => {}
         }
         if let Some(source) = &self.source {
-            let mut send_buffers = SendBuffers::new(
-                op,
-                resources.qps,
-                SlotBuffer::over(source, layout),
+            let gap_ns = plan.params.tuning.gap_ns.filter(|_| plan.initiates).unwrap_or(0);
+            let mut buffers = SendBuffers::new(SendBuffersSpec {
+                op: plan.params.traffic.op,
+                qps: plan.qps,
+                local: SlotBuffer::over(source, layout),
                 remote,
-                resources.marks(),
-                resources.verifier(),
-            );
-            send_buffers.gap = Clock::get().ticks(Duration::from_nanos(
-                resources.params.tuning.gap_ns.filter(|_| resources.initiates).unwrap_or(0),
-            ));
-            let mut sender = Sender::new(&self.queues, resources.sender(is_software), |qp, request| {
-                send_buffers.aim(qp, 0, request)
-            });
-            if !resources.initiates {
-                (0..resources.qps).try_for_each(|qp| sender.allow(&mut self.queues, &mut send_buffers, qp, 0))?;
+                inline_bytes: plan.params.traffic.inline_bytes.unwrap_or(0),
+                has_markers: plan.has_markers(),
+                verifier: plan.verifier(),
+                gap: Clock::get().ticks(Duration::from_nanos(gap_ns)),
+            })?;
+            let mut sender = Sender::new(&self.path, plan.sender(), |qp, wr| buffers.point_at_slot(qp, 0, wr));
+            if !plan.initiates {
+                (0..plan.qps).try_for_each(|qp| sender.allow(&mut self.path, &mut buffers, qp, 0))?;
             }
-            self.sending = Some((sender, send_buffers));
+            self.sending = Some((sender, buffers));
         }
-        Ok(path)
+        Ok(connection)
     }
 
-    pub fn counts(&self) -> Counts {
+    /// Since the queue pairs were made.
+    pub fn counts(&self) -> MessageCounts {
         let sender = self.sending.as_ref().map(|(sender, _)| sender);
-        let ping_pong_state = self.ping_pong_state.as_ref();
-        Counts {
+        let ping_pong = self.ping_pong.as_ref();
+        MessageCounts {
             posted: sender.map_or(0, Sender::posted),
             completions: sender.map_or(0, Sender::completions),
-            received: ping_pong_state
-                .map(PingPong::settled)
-                .or(self.receiver.as_ref().map(Receiver::received))
-                .unwrap_or(0),
-            unanswered: ping_pong_state.map_or(0, |ping_pong_state| ping_pong_state.lost),
+            received: ping_pong.map(PingPong::settled).or(self.receiver.as_ref().map(Receiver::received)).unwrap_or(0),
+            unanswered: ping_pong.map_or(0, |ping_pong| ping_pong.lost),
         }
     }
 
@@ -137,79 +157,77 @@ impl<Q: Queues> Worker<Q> {
     }
 
     /// Starts or ends the timing of arrivals, and returns what was timed before.
-    pub fn swap_arrivals(&mut self, arrivals: Option<ArrivalTimes>) -> Option<ArrivalTimes> {
+    pub fn replace_arrival_times(&mut self, arrivals: Option<ArrivalTimes>) -> Option<ArrivalTimes> {
         std::mem::replace(&mut self.receiver.as_mut()?.arrivals, arrivals)
     }
 
     /// This end's own messages, from first to last.
     pub fn initiate(&mut self, meter: &mut Meter, length: Length, open_loop: Option<&mut OpenLoop>) -> Result<()> {
-        let Self { queues, sending: Some((sender, send_buffers)), receiver, markers, ping_pong_state, .. } = self
-        else {
+        let Self { path, sending: Some((sender, send_buffers)), receiver, last_byte, ping_pong, .. } = self else {
             return Ok(());
         };
         if let Some(open_loop) = open_loop {
-            return open_loop.run(queues, sender, send_buffers, meter, |queues| {
-                receiver.as_mut().map_or(Ok(0), |receiver| receiver.absorb(queues))
+            return open_loop.run(path, sender, send_buffers, meter, |path| {
+                receiver.as_mut().map_or(Ok(0), |receiver| receiver.poll_and_release(path))
             });
         }
-        match (ping_pong_state, receiver, markers) {
-            (Some(ping_pong_state), Some(arrivals_in), _) => {
-                ping_pong_state.ping(Parts { queues, sender, send_buffers, arrivals_in }, meter, length)
+        match (ping_pong, receiver, last_byte) {
+            (Some(ping_pong), Some(poller), _) => {
+                ping_pong.ping(PingPongParts { path, sender, send_buffers, poller }, meter, length)
             }
-            (Some(ping_pong_state), _, Some(arrivals_in)) => {
-                ping_pong_state.ping(Parts { queues, sender, send_buffers, arrivals_in }, meter, length)
+            (Some(ping_pong), _, Some(poller)) => {
+                ping_pong.ping(PingPongParts { path, sender, send_buffers, poller }, meter, length)
             }
             (_, receiver, _) if send_buffers.never_changes() => {
-                flood(queues, sender, &mut NoHooks, receiver, meter, length)
+                send_stream(path, sender, &mut NoHooks, receiver, meter, length)
             }
-            (_, receiver, _) => flood(queues, sender, send_buffers, receiver, meter, length),
+            (_, receiver, _) => send_stream(path, sender, send_buffers, receiver, meter, length),
         }
     }
 
     /// The peer's messages, until it has finished. `already` had arrived before this run.
-    pub fn respond(&mut self, meter: &mut Meter, finish: &PeerTotal, already: u64) -> Result<()> {
-        let Self { queues, sending, receiver, markers, ping_pong_state, .. } = self;
-        match (ping_pong_state, sending, receiver, markers) {
-            (Some(ping_pong_state), Some((sender, send_buffers)), Some(arrivals_in), _) => {
-                ping_pong_state.echo(Parts { queues, sender, send_buffers, arrivals_in }, meter, finish)
+    pub fn respond(&mut self, meter: &mut Meter, peer_total: &PeerTotal, already: u64) -> Result<()> {
+        let Self { path, sending, receiver, last_byte, ping_pong, .. } = self;
+        match (ping_pong, sending, receiver, last_byte) {
+            (Some(ping_pong), Some((sender, send_buffers)), Some(poller), _) => {
+                ping_pong.echo(PingPongParts { path, sender, send_buffers, poller }, meter, peer_total)
             }
-            (Some(ping_pong_state), Some((sender, send_buffers)), _, Some(arrivals_in)) => {
-                ping_pong_state.echo(Parts { queues, sender, send_buffers, arrivals_in }, meter, finish)
+            (Some(ping_pong), Some((sender, send_buffers)), _, Some(poller)) => {
+                ping_pong.echo(PingPongParts { path, sender, send_buffers, poller }, meter, peer_total)
             }
-            (_, _, Some(receiver), _) => stream::sink(queues, receiver, meter, finish, already),
+            (_, _, Some(receiver), _) => stream::receive(path, receiver, meter, peer_total, already),
             _ => Ok(()),
         }
     }
 
-    /// `peer_posted` is what the peer has sent on each lane in all.
-    pub fn verification(&self, resources: &Resources, peer_posted: &[u64]) -> Verification {
-        let mut remains = resources.verifier();
-        if let (Some(verifier), Some(target), false) = (&mut remains, &self.target, resources.ping_pong) {
-            let slots = SlotBuffer::over(target, resources.target_layout().0);
-            for (qp, count) in peer_posted.iter().enumerate().take(resources.qps) {
-                slots.check_remains(resources.params.traffic.op, qp, *count, verifier);
+    pub fn verification(&self, plan: &TransferPlan) -> Verification {
+        let mut final_check = plan.verifier();
+        if let (Some(verifier), Some(target), false) = (&mut final_check, &self.target, plan.ping_pong) {
+            let slots = SlotBuffer::over(target, plan.target_layout().0);
+            for (qp, count) in self.peer_posted.iter().enumerate().take(plan.qps) {
+                slots.check_final_contents(plan.params.traffic.op, qp, *count, verifier);
             }
         }
         let verifiers = [
             self.sending.as_ref().and_then(|(_, send_buffers)| send_buffers.verifier.as_ref()),
             self.receiver.as_ref().and_then(|receiver| receiver.verifier.as_ref()),
-            self.markers.as_ref().and_then(|markers| markers.verifier.as_ref()),
-            remains.as_ref(),
+            self.last_byte.as_ref().and_then(|last_byte| last_byte.verifier.as_ref()),
+            final_check.as_ref(),
         ];
-        verifiers.into_iter().flatten().map(|verifier| verifier.verification.clone()).collect()
+        verifiers.into_iter().flatten().map(|verifier| verifier.result.clone()).collect()
     }
 }
 
-fn flood<Q: Queues>(
-    queues: &mut Q,
-    sender: &mut Sender<Q>,
-    traffic: &mut impl SendHooks,
-    receiver: &mut Option<Receiver<Q>>,
+fn send_stream<P: DataPath>(
+    path: &mut P,
+    sender: &mut Sender<P>,
+    hooks: &mut impl SendHooks,
+    receiver: &mut Option<Receiver<P>>,
     meter: &mut Meter,
     length: Length,
 ) -> Result<()> {
     match receiver {
-        Some(receiver) => stream::flood(queues, sender, traffic, meter, length, |queues| receiver.absorb(queues)),
-        None => stream::flood(queues, sender, traffic, meter, length, |_| Ok(0)),
+        Some(receiver) => stream::send(path, sender, hooks, meter, length, |path| receiver.poll_and_release(path)),
+        None => stream::send(path, sender, hooks, meter, length, |_| Ok(0)),
     }
 }

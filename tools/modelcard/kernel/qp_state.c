@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "card/transport.h"
+#include "common/witness.h"
 #include "kernel/device.h"
 #include "kernel/object.h"
 #include "kernel/verbs.h"
@@ -82,6 +83,16 @@ static void store_attributes(struct ib_uverbs_modify_qp *attr, const struct ib_u
 #undef STORE
 }
 
+static void witness_rts(struct object *qp)
+{
+    const struct ib_uverbs_modify_qp *attr = &qp->qp.attr;
+    witness(owner(qp)->pid, "rts",
+            "\"handle\":%u,\"mtu\":%u,\"sl\":%u,\"global\":%u,\"traffic_class\":%u,\"flow_label\":%u,"
+            "\"timeout\":%u,\"retry_cnt\":%u,\"max_rd_atomic\":%u",
+            handle_of(qp), attr->path_mtu ? 128u << attr->path_mtu : 0, attr->dest.sl, attr->dest.is_global,
+            attr->dest.traffic_class, attr->dest.flow_label, attr->timeout, attr->retry_cnt, attr->max_rd_atomic);
+}
+
 int modify_qp(int fd, const struct ib_uverbs_modify_qp *in)
 {
     struct object *qp = object_get(fd, in->qp_handle, QP);
@@ -90,6 +101,7 @@ int modify_qp(int fd, const struct ib_uverbs_modify_qp *in)
     const int error = check_modify(qp, in, to);
     if (error) return error;
     store_attributes(&qp->qp.attr, in);
+    if (qp->qp.state == IBV_QPS_RTR && to == IBV_QPS_RTS) witness_rts(qp);
     qp->qp.state = to;
     if (to == IBV_QPS_RESET) {
         qp->qp.sq_next = qp->qp.sq_doorbell = qp->qp.sq_completed = qp->qp.rq_next = 0;

@@ -1,9 +1,9 @@
 //! What one end needs for a case: its part in the traffic, its memory and its queues.
 
-use crate::device::{AccessFlags, GRH_BYTES, Opcode, QpSpec, SendFlags, Transport};
+use crate::device::{AccessFlags, GRH_BYTES, Opcode, QpSpec, Transport};
 use crate::engine::{ReceiverSpec, SenderSpec, SlotLayout, Verifier};
 use crate::plan::Role;
-use crate::plan::{Case, Params, Scenario, TrafficParams, Wait};
+use crate::plan::{Case, Params, Scenario, TrafficParams};
 
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
 const SPARSE_SAMPLING: u64 = 61;
@@ -11,23 +11,27 @@ const SPARSE_SAMPLING: u64 = 61;
 const ENTRY_BYTES: u64 = 256;
 const THREAD_BYTES: u64 = 1 << 20;
 
-pub struct Resources<'a> {
+/// What one end does in a case of plain verbs.
+pub struct TransferPlan<'a> {
     pub case: &'a Case,
     pub params: &'a Params,
     pub ping_pong: bool,
     /// This end starts messages, and times them.
     pub initiates: bool,
-    pub is_targeted: bool,
+    /// The peer's messages land in this end's memory, or read from it.
+    pub is_target: bool,
+    is_software: bool,
+    /// For each thread.
     pub qps: usize,
 }
 
-impl<'a> Resources<'a> {
-    pub fn new(case: &'a Case, role: Role) -> Self {
+impl<'a> TransferPlan<'a> {
+    pub fn new(case: &'a Case, role: Role, is_software: bool) -> Self {
         let params = &case.params;
         let ping_pong = case.is_ping_pong();
         let initiates = params.run.bidirectional || (role == Role::Client) != params.run.reversed;
-        let is_targeted = params.run.bidirectional || ping_pong || !initiates;
-        Self { case, params, ping_pong, initiates, is_targeted, qps: params.traffic.qps as usize }
+        let is_target = params.run.bidirectional || ping_pong || !initiates;
+        Self { case, params, ping_pong, initiates, is_target, is_software, qps: params.traffic.qps as usize }
     }
 
     pub fn posts(&self) -> bool {
@@ -35,7 +39,7 @@ impl<'a> Resources<'a> {
     }
 
     pub fn receives(&self) -> bool {
-        self.is_targeted && self.params.any_op(Opcode::consumes_receive)
+        self.is_target && self.params.any_op(Opcode::consumes_receive)
     }
 
     /// Some message names the peer's memory.
@@ -52,8 +56,8 @@ impl<'a> Resources<'a> {
         self.params.traffic.transport.is_reliable()
     }
 
-    /// The last byte tells a write's arrival, or which message an answer is to.
-    pub fn marks(&self) -> bool {
+    /// Whether the last byte is a marker: of a write's arrival, or of which ping an answer belongs to.
+    pub fn has_markers(&self) -> bool {
         self.ping_pong && (self.params.traffic.op == Opcode::Write || !self.is_reliable())
     }
 
@@ -70,7 +74,7 @@ impl<'a> Resources<'a> {
         // A slot whose bytes matter must not be used again while its message is in flight.
         let least = match self.ping_pong {
             true if !self.is_reliable() => 1,
-            true if verify || self.marks() => 2 * depth,
+            true if verify || self.has_markers() => 2 * depth,
             false if verify => depth,
             _ => 1,
         };
@@ -92,7 +96,7 @@ impl<'a> Resources<'a> {
         if self.params.queues.srq { 1 } else { self.qps }
     }
 
-    /// Where the peer's messages land or come from, and how many lanes that has.
+    /// Where the peer's messages land or come from, and how many queue pairs or receive queues divide it.
     pub fn target_layout(&self) -> (SlotLayout, usize) {
         let layout = self.layout();
         if self.is_one_sided() {
@@ -106,55 +110,49 @@ impl<'a> Resources<'a> {
         (SlotLayout::new(layout.size + self.header(), slots), self.recv_queues())
     }
 
+    /// For each thread.
     pub fn memory(&self) -> u64 {
         let (target, target_qps) = self.target_layout();
         let source = if self.posts() { self.layout().bytes(self.qps) as u64 } else { 0 };
-        let target = if self.is_targeted { target.bytes(target_qps) as u64 } else { 0 };
-        let queues = self.queues();
-        let entry_bytes = ENTRY_BYTES + u64::from(queues.inline_bytes) + 32 * u64::from(queues.sges);
+        let target = if self.is_target { target.bytes(target_qps) as u64 } else { 0 };
+        let qp_spec = self.qp_spec();
+        let entry_bytes = ENTRY_BYTES + u64::from(qp_spec.inline_bytes) + 32 * u64::from(qp_spec.sges);
         let entries =
-            u64::from(queues.send_depth) * self.qps as u64 + u64::from(queues.recv_depth) * self.recv_queues() as u64;
+            u64::from(qp_spec.send_depth) * self.qps as u64 + u64::from(qp_spec.recv_depth) * self.recv_queues() as u64;
         let parts =
             [source, target, entries.saturating_mul(entry_bytes), self.kept_samples().saturating_mul(32), THREAD_BYTES];
-        parts.into_iter().fold(0, u64::saturating_add).saturating_mul(self.params.traffic.threads.into())
+        parts.into_iter().fold(0, u64::saturating_add)
     }
 
     pub fn kept_samples(&self) -> u64 {
         if self.initiates { self.params.kept_samples() } else { 0 }
     }
 
-    pub fn access(&self, is_target: bool) -> AccessFlags {
-        let granted = AccessFlags::for_ops(self.params.parts().iter().map(|part| part.op).filter(|_| is_target));
-        AccessFlags {
-            on_demand: self.params.memory.odp,
-            relaxed_ordering: self.params.memory.relaxed_ordering,
-            ..granted
-        }
+    /// What the peer may do to this end's target memory.
+    pub fn granted(&self) -> AccessFlags {
+        AccessFlags::for_ops(self.params.parts().iter().map(|part| part.op).filter(|_| self.is_target))
     }
 
-    pub fn queues(&self) -> QpSpec {
+    pub fn qp_spec(&self) -> QpSpec {
         let params = self.params;
+        let send_depth = if self.posts() { self.case.send_queue_depth() } else { 1 };
         QpSpec {
             transport: params.traffic.transport,
-            count: self.qps,
-            send_depth: if self.posts() { self.case.send_queue_depth() } else { 1 },
-            recv_depth: self.recv_depth(),
+
             srq: params.queues.srq && self.receives(),
             inline_bytes: if self.posts() { params.largest_inline() } else { 0 },
             sges: params.queues.sges,
-            access: self.access(self.is_targeted),
-            events: params.run.wait == Wait::Event && self.has_threads(),
-            pkey_index: params.path.pkey_index,
+            ..QpSpec::rc(self.qps, send_depth, self.recv_depth(), self.granted())
         }
     }
 
     /// Timing every message would slow small ones down, on a card that is fast enough to tell.
-    pub fn sample_every(&self, is_software: bool) -> Option<u64> {
-        let is_cheap = self.case.scenario != Scenario::Bw || self.params.traffic.size_bytes >= 4096 || is_software;
+    pub fn sample_every(&self) -> Option<u64> {
+        let is_cheap = self.case.scenario != Scenario::Bw || self.params.traffic.size_bytes >= 4096 || self.is_software;
         (!self.ping_pong).then_some(if is_cheap { 1 } else { SPARSE_SAMPLING })
     }
 
-    pub fn sender(&self, is_software: bool) -> SenderSpec {
+    pub fn sender(&self) -> SenderSpec {
         let params = self.params;
         SenderSpec {
             op: params.load.mix.is_empty().then_some(params.traffic.op),
@@ -164,9 +162,8 @@ impl<'a> Resources<'a> {
             // An answer cannot wait for others to fill a list.
             post_list: if self.initiates { params.traffic.post_list } else { 1 },
             poll_batch: params.poll_batch(),
-            sges: params.queues.sges,
-            flags: SendFlags::NONE.with(SendFlags::INLINE, params.is_inline()),
-            time_every: self.sample_every(is_software),
+
+            time_every: self.sample_every(),
         }
     }
 
@@ -186,7 +183,7 @@ impl<'a> Resources<'a> {
             post_list: self.params.queues.recv_post_list.unwrap_or(1),
             poll_batch: self.params.poll_batch(),
             header: self.header(),
-            marks: self.marks(),
+            has_markers: self.has_markers(),
             answers: self.ping_pong,
         }
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::execute::{ExecuteError, QueuedWr, RemoteQps};
+use super::execute::{ExecuteError, RemoteQps, ShmSendWr};
 use super::fault::InjectedFault;
-use super::keys::{KeyTable, KeyView, access_bits};
+use super::keys::{KeyTable, KeyView, ShmRange, access_bits};
 use super::shared::{QpState, RecvResult, SharedQps};
 use super::{ShmAddress, ShmDevice};
 use crate::device::{
-    AccessFlags, QpAddress, QpPath, QpSpec, Queues, Receive, Request, SendFlags, Transport, WcError, WcStatus,
+    AccessFlags, Connector, DataPath, Opcode, QpAddress, QpPath, QpSpec, RecvWr, Sge, Transport, WcError, WcStatus,
     WorkCompletion,
 };
 use crate::error::{Result, failed};
@@ -31,11 +31,11 @@ impl WorkCompletion for ShmCompletion {
         self.id
     }
 
-    fn failure(&self) -> Option<WcError> {
+    fn error(&self) -> Option<WcError> {
         self.status.map(|status| WcError { status, vendor_code: 0 })
     }
 
-    fn bytes(&self) -> usize {
+    fn byte_len(&self) -> usize {
         self.result.bytes as usize
     }
 
@@ -45,12 +45,24 @@ impl WorkCompletion for ShmCompletion {
 }
 
 #[derive(Default)]
+pub struct ShmRecvWr {
+    id: u64,
+    local: ShmRange,
+}
+
+impl RecvWr for ShmRecvWr {
+    fn set(&mut self, id: u64, local: Sge) {
+        *self = Self { id, local: ShmRange { address: local.address, len: local.len, key: local.key.0 } };
+    }
+}
+
+#[derive(Default)]
 struct SendQueue {
     /// The peer's place in `peers`, and its queue pair.
     remote: Option<(usize, usize)>,
     mtu: u32,
-    /// Requests held up behind one that found no receive.
-    waiting: VecDeque<QueuedWr>,
+    /// Requests that wait behind one that found no receive.
+    waiting: VecDeque<ShmSendWr>,
     rnr_blocked: bool,
     posted: u64,
     freed: u64,
@@ -62,7 +74,7 @@ struct SendCqe {
     frees_up_to: u64,
 }
 
-pub struct ShmQueues {
+pub struct ShmDataPath {
     spec: QpSpec,
     shared: SharedQps,
     queues: Vec<SendQueue>,
@@ -76,30 +88,7 @@ pub struct ShmQueues {
     fault: Option<Arc<InjectedFault>>,
 }
 
-impl ShmQueues {
-    pub(super) fn create(device: &ShmDevice, spec: &QpSpec) -> Result<Self> {
-        let depth = spec.send_depth as usize;
-        let local = KeyView::open(std::process::id(), device.keys.descriptor())
-            .map_err(|error| failed!("shm cannot map its own memory ({error}); it needs /proc mounted"))?;
-        let shared = SharedQps::create(spec)?;
-        (0..spec.count).for_each(|qp| shared.access(qp).store(access_bits(spec.access), Ordering::Release));
-        Ok(Self {
-            spec: spec.clone(),
-            shared,
-            queues: (0..spec.count)
-                .map(|_| SendQueue { waiting: VecDeque::with_capacity(depth), ..SendQueue::default() })
-                .collect(),
-            rnr_blocked: 0,
-            sent: VecDeque::with_capacity(spec.count * depth),
-            next_recv_queue: 0,
-            peers: Vec::new(),
-            keys: device.keys.clone(),
-            local,
-            rnr_waits: device.rnr_waits.clone(),
-            fault: device.fault.clone(),
-        })
-    }
-
+impl ShmDataPath {
     /// Carries out waiting requests in order, until one finds no receive.
     fn advance(&mut self, qp: usize) {
         let queue = &mut self.queues[qp];
@@ -107,13 +96,13 @@ impl ShmQueues {
         let peer = &mut self.peers[peer];
         let transport = self.spec.transport;
         let mut is_new_wait = !queue.rnr_blocked;
-        while let Some(work) = queue.waiting.front() {
+        while let Some(wr) = queue.waiting.front() {
             let outcome = match self.shared.state(qp) {
                 QpState::Failed => Err(ExecuteError::Local(WcStatus::Flushed)),
-                _ if transport == Transport::Ud && work.fields.remote.len > queue.mtu.into() => {
+                _ if transport == Transport::Ud && wr.local.len > queue.mtu.into() => {
                     Err(ExecuteError::Local(WcStatus::LocalLength))
                 }
-                _ => peer.execute(remote_qp, transport, work, &mut self.local, self.fault.as_deref()),
+                _ => peer.execute(remote_qp, transport, wr, &mut self.local, self.fault.as_deref()),
             };
             let status = match outcome {
                 Ok(()) => None,
@@ -134,8 +123,8 @@ impl ShmQueues {
             if status.is_some() {
                 self.shared.set_state(qp, QpState::Failed);
             }
-            if status.is_some() || work.fields.flags.has(SendFlags::SIGNALED) {
-                let completion = ShmCompletion { id: work.fields.id, status, ..ShmCompletion::default() };
+            if status.is_some() || wr.signaled {
+                let completion = ShmCompletion { id: wr.id, status, ..ShmCompletion::default() };
                 self.sent.push_back(SendCqe {
                     completion,
                     qp,
@@ -153,24 +142,22 @@ impl ShmQueues {
         self.rnr_blocked += usize::from(queue.rnr_blocked);
     }
 
-    fn refusal(&self, qp: usize, work: &QueuedWr) -> Option<&'static str> {
+    fn refusal(&self, qp: usize, wr: &ShmSendWr) -> Option<&'static str> {
         let queue = &self.queues[qp];
-        let fields = &work.fields;
-        let too_long_for_inline = fields.op.fetches() || fields.remote.len > self.spec.inline_bytes.into();
+
+        let too_long_for_inline = wr.op.fetches() || wr.local.len > self.spec.inline_bytes.into();
         [
             (queue.remote.is_none(), "it is not connected"),
             (queue.posted - queue.freed >= self.spec.send_depth.into(), "its send queue is full"),
-            (!self.spec.transport.carries(fields.op), "its transport lacks that verb"),
-            (fields.flags.has(SendFlags::INLINE) && too_long_for_inline, "the message cannot go inline"),
+            (!self.spec.transport.carries(wr.op), "its transport lacks that verb"),
+            (wr.inline && too_long_for_inline, "the message cannot go inline"),
         ]
         .into_iter()
         .find_map(|(applies, reason)| applies.then_some(reason))
     }
 }
 
-impl Queues for ShmQueues {
-    type WorkCompletion = ShmCompletion;
-
+impl Connector for ShmDataPath {
     fn address(&self, qp: usize) -> QpAddress {
         let location =
             ShmAddress { pid: std::process::id(), qps_fd: self.shared.descriptor(), keys_fd: self.keys.descriptor() };
@@ -213,25 +200,60 @@ impl Queues for ShmQueues {
         self.shared.access(qp).store(access_bits(access), Ordering::Release);
         Ok(())
     }
+}
 
-    fn aim(&self, _: usize, _: &mut Request) {}
+impl DataPath for ShmDataPath {
+    type Device = ShmDevice;
+    type SendWr = ShmSendWr;
+    type RecvWr = ShmRecvWr;
+    type Completion = ShmCompletion;
 
-    fn post_send(&mut self, qp: usize, requests: &mut [Request]) -> Result<()> {
-        for request in requests {
-            let work = QueuedWr::new(request);
-            if let Some(reason) = self.refusal(qp, &work) {
+    fn create(device: &ShmDevice, spec: &QpSpec) -> Result<Self> {
+        let depth = spec.send_depth as usize;
+        let local = KeyView::open(std::process::id(), device.keys.descriptor())
+            .map_err(|error| failed!("shm cannot map its own memory ({error}); it needs /proc mounted"))?;
+        let shared = SharedQps::create(spec)?;
+        (0..spec.count).for_each(|qp| shared.access(qp).store(access_bits(spec.access), Ordering::Release));
+        Ok(Self {
+            spec: spec.clone(),
+            shared,
+            queues: (0..spec.count)
+                .map(|_| SendQueue { waiting: VecDeque::with_capacity(depth), ..SendQueue::default() })
+                .collect(),
+            rnr_blocked: 0,
+            sent: VecDeque::with_capacity(spec.count * depth),
+            next_recv_queue: 0,
+            peers: Vec::new(),
+            keys: device.keys.clone(),
+            local,
+            rnr_waits: device.rnr_waits.clone(),
+            fault: device.fault.clone(),
+        })
+    }
+
+    fn connector(&mut self) -> &mut dyn Connector {
+        self
+    }
+
+    fn new_send_wr(&self, op: Opcode) -> ShmSendWr {
+        ShmSendWr::new(op, self.spec.sges)
+    }
+
+    fn post_send(&mut self, qp: usize, list: &mut [ShmSendWr]) -> Result<()> {
+        for wr in list {
+            if let Some(reason) = self.refusal(qp, wr) {
                 return Err(failed!("the device refused a request on queue pair {qp}: {reason}"));
             }
             self.queues[qp].posted += 1;
-            self.queues[qp].waiting.push_back(work);
+            self.queues[qp].waiting.push_back(*wr);
             self.advance(qp);
         }
         Ok(())
     }
 
-    fn post_recv(&mut self, qp: usize, receives: &mut [Receive]) -> Result<()> {
+    fn post_recv(&mut self, qp: usize, list: &mut [ShmRecvWr]) -> Result<()> {
         let recv_queue = self.shared.recv_queue(qp);
-        match receives.iter().map(Receive::fields).all(|(id, span)| recv_queue.post(self.spec.recv_depth, id, span)) {
+        match list.iter().all(|wr| recv_queue.post(self.spec.recv_depth, wr.id, wr.local)) {
             true => Ok(()),
             false => Err(failed!("the device refused a receive on queue pair {qp}: its receive queue is full")),
         }
@@ -267,12 +289,12 @@ impl Queues for ShmQueues {
         Ok(count)
     }
 
-    fn arm(&mut self, solicited_only: bool) -> Result<()> {
+    fn request_event(&mut self, solicited_only: bool) -> Result<()> {
         self.shared.arm(solicited_only);
         Ok(())
     }
 
-    fn sleep(&mut self, timeout: Duration) -> Result<bool> {
+    fn await_event(&mut self, timeout: Duration) -> Result<bool> {
         Ok(self.shared.sleep(if self.rnr_blocked > 0 { timeout.min(RNR_DELAY) } else { timeout }))
     }
 }

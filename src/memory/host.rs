@@ -1,7 +1,8 @@
-//! Buffers that a device or a peer may write at any moment.
+//! Memory that the CPU can address, and that a device or a peer may write at any moment.
 //!
-//! Such memory is never lent as a slice. It is copied in and out, or read through atomics.
+//! It is never lent as a slice. It is reached through atomics, or copied by the C library.
 
+use std::ffi::c_void;
 use std::fs::File;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
@@ -9,12 +10,13 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
 
-use super::facts::available_memory;
+use super::Allocation;
 use crate::error::{Result, failed};
+use crate::host::facts::available_memory;
 use crate::units::format_bytes;
 
 pub const CACHE_LINE: usize = 64;
-pub const PAGE: usize = 4096;
+const PAGE: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
 const SHARED_NAME: &str = "rdmabench-shm";
 
@@ -29,12 +31,12 @@ pub enum Pages {
 
 /// Zeroed, page-aligned memory.
 #[derive(Debug)]
-pub struct Buffer {
+pub struct HostMemory {
     map: MmapRaw,
     file: Option<File>,
 }
 
-impl Buffer {
+impl HostMemory {
     /// Pages are touched here, so they come from the calling thread's NUMA node.
     pub fn private(len: usize, pages: Pages) -> Result<Self> {
         let mut options = options(len, pages)?;
@@ -90,29 +92,30 @@ impl Buffer {
         self.map.as_mut_ptr().wrapping_add(offset)
     }
 
+    /// Like a store to an atomic, this needs no `&mut`: a racing access sees or leaves a mix of bytes.
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `at` checked the bounds, and no reference into the mapping exists but atomics.
-        unsafe { self.at(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+        unsafe { opaque(&MEMMOVE)(self.at(offset, bytes.len()).cast(), bytes.as_ptr().cast(), bytes.len()) };
     }
 
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
-        // SAFETY: as in `write`. A racing writer gives torn bytes, and every byte value is valid.
-        unsafe { self.at(offset, bytes.len()).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
+        // SAFETY: as in `write`. Every byte value is valid.
+        unsafe { opaque(&MEMMOVE)(bytes.as_mut_ptr().cast(), self.at(offset, bytes.len()).cast(), bytes.len()) };
     }
 
-    pub fn holds(&self, offset: usize, bytes: &[u8]) -> bool {
+    pub fn equals(&self, offset: usize, bytes: &[u8]) -> bool {
         // SAFETY: as in `read`.
-        unsafe { libc::memcmp(self.at(offset, bytes.len()).cast(), bytes.as_ptr().cast(), bytes.len()) == 0 }
+        unsafe { opaque(&MEMCMP)(self.at(offset, bytes.len()).cast(), bytes.as_ptr().cast(), bytes.len()) == 0 }
     }
 
     pub fn clear(&self, offset: usize, len: usize) {
         // SAFETY: as in `write`.
-        unsafe { self.at(offset, len).write_bytes(0, len) }
+        unsafe { opaque(&MEMSET)(self.at(offset, len).cast(), 0, len) };
     }
 
-    pub fn copy_from(&self, offset: usize, source: &Buffer, source_offset: usize, len: usize) {
-        // SAFETY: both ranges were checked, and `copy_from` allows them to overlap.
-        unsafe { self.at(offset, len).copy_from(source.at(source_offset, len), len) }
+    pub fn copy_from(&self, offset: usize, source: &Self, source_offset: usize, len: usize) {
+        // SAFETY: both ranges were checked, and they may overlap.
+        unsafe { opaque(&MEMMOVE)(self.at(offset, len).cast(), source.at(source_offset, len).cast(), len) };
     }
 
     #[inline]
@@ -134,6 +137,37 @@ impl Buffer {
         // SAFETY: as in `half_word`.
         unsafe { AtomicU64::from_ptr(self.at(offset, 8).cast()) }
     }
+}
+
+impl Allocation for HostMemory {
+    fn address(&self) -> u64 {
+        self.address()
+    }
+
+    fn size(&self) -> usize {
+        self.size()
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.write(offset, bytes);
+        Ok(())
+    }
+
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.read(offset, bytes);
+        Ok(())
+    }
+}
+
+static MEMMOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void = libc::memmove;
+static MEMSET: unsafe extern "C" fn(*mut c_void, i32, usize) -> *mut c_void = libc::memset;
+static MEMCMP: unsafe extern "C" fn(*const c_void, *const c_void, usize) -> i32 = libc::memcmp;
+
+/// Hides which function is called. The compiler treats its own copies as free of races, and these are not.
+#[inline(always)]
+fn opaque<F: Copy>(function: &F) -> F {
+    // SAFETY: a reference is valid for reading.
+    unsafe { std::ptr::read_volatile(function) }
 }
 
 fn whole_pages(len: usize, pages: Pages) -> usize {
@@ -168,32 +202,14 @@ fn cannot_allocate(len: usize, pages: Pages, error: std::io::Error) -> crate::er
     }
 }
 
-/// Hands freed heap back to the system, which a long-lived server would otherwise sit on.
-pub fn release_free_heap() {
-    // SAFETY: the call only reorganises the allocator's free lists.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
-/// Stops each short-lived thread from leaving a heap of its own behind.
-pub fn use_one_heap() {
-    // SAFETY: the call only sets a parameter of the allocator.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1)
-    };
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_shared_buffer_is_seen_through_a_second_mapping() {
-        let buffer = Buffer::shared(10, Pages::Normal).unwrap();
-        let view = Buffer::open_shared(std::process::id(), buffer.descriptor().unwrap()).unwrap();
+        let buffer = HostMemory::shared(10, Pages::Normal).unwrap();
+        let view = HostMemory::open_shared(std::process::id(), buffer.descriptor().unwrap()).unwrap();
         buffer.write(3, b"abc");
         let mut seen = [1; 5];
         view.read(2, &mut seen);
@@ -204,12 +220,12 @@ mod tests {
     fn an_ordinary_file_cannot_be_mapped_as_a_peers_buffer() {
         let file = tempfile::tempfile().unwrap();
         file.set_len(4096).unwrap();
-        let error = Buffer::open_shared(std::process::id(), file.as_raw_fd()).unwrap_err();
+        let error = HostMemory::open_shared(std::process::id(), file.as_raw_fd()).unwrap_err();
         assert!(error.to_string().contains("not an rdmabench buffer"));
     }
 
     #[test]
     fn more_than_the_machine_has_is_an_error() {
-        assert!(Buffer::private(1 << 46, Pages::Normal).unwrap_err().to_string().contains("64.00 TiB"));
+        assert!(HostMemory::private(1 << 46, Pages::Normal).unwrap_err().to_string().contains("64.00 TiB"));
     }
 }

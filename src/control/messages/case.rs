@@ -1,0 +1,147 @@
+//! The messages of one case.
+
+use serde::{Deserialize, Serialize};
+
+use crate::device::{CmAddress, Counters, QpAddress, QpRanges, RemoteBuffer, Rkey};
+use crate::engine::{PartResult, Verification};
+use crate::host::cpu::Usage;
+use crate::report::ThreadFigures;
+use crate::stats::{Intervals, Recorder};
+
+/// This end has come as far as the step.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ready;
+
+/// The cores that this end's threads will poll on.
+#[derive(Serialize, Deserialize)]
+pub struct PollingCores(pub Vec<usize>);
+
+/// The same, in a workload.
+#[derive(Serialize, Deserialize)]
+pub struct PollingCore(pub usize);
+
+/// For each thread, the memory that the peer's thread may read or write.
+#[derive(Serialize, Deserialize)]
+pub struct TargetMemory(pub Vec<Option<QpRanges<Rkey>>>);
+
+/// A workload's regions.
+#[derive(Serialize, Deserialize)]
+pub struct RemoteBuffers(pub Vec<RemoteBuffer>);
+
+/// One thread's queue pairs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct QpOffer {
+    pub addresses: Vec<QpAddress>,
+    /// From a server that connects through rdma_cm.
+    #[serde(rename = "doorway")]
+    pub cm_address: Option<CmAddress>,
+}
+
+/// For each sending thread, once its messages have completed.
+#[derive(Serialize, Deserialize)]
+pub struct PostedCounts(pub Vec<Posted>);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Posted {
+    /// On each queue pair, the warm-up included.
+    pub totals: Vec<u64>,
+    /// The messages of this run that consume a receive.
+    pub to_receive: u64,
+}
+
+/// What one end measured in a case of plain verbs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TransferSummary {
+    pub sent: Option<SendSummary>,
+    pub received: Option<u64>,
+    /// On UC and UD.
+    pub arrivals: Option<Traffic>,
+    pub counters: Counters,
+    #[serde(rename = "findings")]
+    pub verification: Verification,
+    pub usages: Vec<Usage>,
+    #[serde(rename = "crowded_core")]
+    pub shared_core: Option<usize>,
+}
+
+/// The messages of all an end's threads, by that end's clock.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub messages: u64,
+    pub elapsed_ns: u64,
+    pub intervals: Intervals,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SendSummary {
+    #[serde(rename = "stretch")]
+    pub traffic: Traffic,
+    pub latency: Recorder,
+    pub posted: u64,
+    pub completions: u64,
+    /// Pings that got no answer.
+    pub unanswered: u64,
+    pub sample_every: Option<u64>,
+    pub threads: Vec<ThreadFigures>,
+    pub offered: Option<OfferedLoad>,
+}
+
+/// What an open loop scheduled, and what completed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct OfferedLoad {
+    pub scheduled: u64,
+    /// One for each part of the mix.
+    #[serde(rename = "served")]
+    pub part_results: Vec<PartResult>,
+}
+
+/// What one end measured in a workload.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct WorkloadSummary<Details> {
+    pub core: usize,
+    pub counters: Counters,
+    pub cpu_ns: u64,
+    #[serde(rename = "findings")]
+    pub verification: Verification,
+    #[serde(default)]
+    pub usage: Option<Usage>,
+    #[serde(rename = "own")]
+    pub details: Details,
+}
+
+/// The details of `migrate`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MigrationDetails {
+    pub registration_ns: u64,
+    pub hash: Option<u128>,
+}
+
+/// The details of `copy`: these times, and that of flushing and renaming the file.
+pub type CopyDetails = (CopyTimes, u64);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct CopyTimes {
+    pub disk_ns: u64,
+    /// With reads in flight and nothing else to do.
+    pub network_ns: u64,
+}
+
+/// The hash of a copied file, and whether a chunk differed from the pattern.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct CopyCheck(pub Option<u128>, pub bool);
+
+/// Whether `failover` has another cycle.
+#[derive(Serialize, Deserialize)]
+pub struct NextCycle(pub bool);
+
+/// A queue pair that has been through RESET, with its new PSN.
+#[derive(Serialize, Deserialize)]
+pub struct RestartedQp(pub QpAddress);
+
+/// How many replicas this server holds.
+#[derive(Serialize, Deserialize)]
+pub struct ReplicaCount(pub usize);
+
+/// The rounds that each of this server's replicas completed, or null for one that was given up on.
+#[derive(Serialize, Deserialize)]
+pub struct ReplicaRounds(pub Vec<Option<u64>>);

@@ -1,0 +1,91 @@
+//! Taking queue pairs through their states: by numbers that the two ends exchange, or through rdma_cm.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::shm::ShmAddress;
+use super::{AccessFlags, Endpoint};
+use crate::error::{Error, Result, unsupported};
+
+/// The slow operations on one data path's queue pairs. `qp` is an index from 0, and not a QPN.
+pub trait Connector {
+    fn address(&self, qp: usize) -> QpAddress;
+    /// From INIT to RTS.
+    fn connect(&mut self, qp: usize, path: &QpPath, remote: &QpAddress) -> Result<()>;
+    /// From any state to INIT, with the access that it was created with.
+    fn reset(&mut self, qp: usize) -> Result<()>;
+    fn set_access(&mut self, qp: usize, access: AccessFlags) -> Result<()>;
+
+    fn cm_listen(&mut self, _address: IpAddr) -> Result<CmAddress> {
+        Err(lacks_rdma_cm())
+    }
+
+    /// Returns the path as it took effect, since rdma_cm may lower its MTU and read depth.
+    fn cm_connect(&mut self, _qp: usize, _from: IpAddr, _to: &CmAddress, _: &QpPath, _: &Deadline) -> Result<QpPath> {
+        Err(lacks_rdma_cm())
+    }
+
+    /// The listening end's part of [`Self::cm_connect`].
+    fn cm_accept(&mut self, _qp: usize, _: &QpPath, _: &Deadline) -> Result<QpPath> {
+        Err(lacks_rdma_cm())
+    }
+}
+
+fn lacks_rdma_cm() -> Error {
+    unsupported!("this device has no rdma_cm")
+}
+
+/// What a peer needs to reach one queue pair.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct QpAddress {
+    #[serde(rename = "number")]
+    pub qpn: u32,
+    #[serde(rename = "first_packet")]
+    pub psn: u32,
+    pub shm: Option<ShmAddress>,
+}
+
+/// Where rdma_cm listens, and the private data that a request must carry.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CmAddress {
+    pub(super) address: SocketAddr,
+    pub(super) secret: [u8; 16],
+}
+
+/// Ends a wait at a given time, or sooner if `check` fails.
+pub struct Deadline<'a> {
+    pub(super) timeout: Duration,
+    pub(super) check: &'a dyn Fn() -> Result<()>,
+    start: Instant,
+}
+
+impl<'a> Deadline<'a> {
+    pub fn after(timeout: Duration, check: &'a dyn Fn() -> Result<()>) -> Self {
+        Self { timeout, check, start: Instant::now() }
+    }
+
+    pub(super) fn has_passed(&self) -> bool {
+        self.start.elapsed() >= self.timeout
+    }
+}
+
+/// How a queue pair's packets travel to the peer.
+#[derive(Clone, Debug)]
+pub struct QpPath {
+    pub peer: Endpoint,
+    pub mtu: u32,
+    pub outstanding_reads: u8,
+    pub settings: PathAttr,
+}
+
+/// The attributes of a path that the user may set.
+#[derive(Clone, Copy, Debug)]
+pub struct PathAttr {
+    pub service_level: u8,
+    pub traffic_class: u8,
+    pub flow_label: u32,
+    pub qp_timeout: u8,
+    pub retry_count: u8,
+}

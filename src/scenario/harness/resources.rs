@@ -1,0 +1,63 @@
+//! Memory and queue pairs, made as the case's settings ask.
+
+use std::ops::Range;
+
+use super::Harness;
+use crate::device::{AccessFlags, DataPath, Device, MemoryRegion, QpSpec};
+use crate::engine::{MessageQp, MessageQpSpec};
+use crate::error::Result;
+use crate::memory::{Buffer, MemoryKind, Pages};
+use crate::plan::Wait;
+
+impl<P: DataPath> Harness<'_, P> {
+    pub fn allocate(&self, len: usize) -> Result<Buffer> {
+        P::Device::allocate(self.params.memory_kind(), len)
+    }
+
+    /// Adds the case's own flags to what the peer is `granted`.
+    pub fn access(&self, granted: AccessFlags) -> AccessFlags {
+        AccessFlags {
+            on_demand: self.params.memory.odp,
+            relaxed_ordering: self.params.memory.relaxed_ordering,
+            ..granted
+        }
+    }
+
+    pub fn register(
+        &self,
+        port: usize,
+        buffer: &Buffer,
+        range: Range<usize>,
+        granted: AccessFlags,
+    ) -> Result<MemoryRegion> {
+        self.devices[port].register(buffer, range, self.access(granted))
+    }
+
+    /// Allocates, and registers all of it on the first port.
+    pub fn new_region(&self, len: usize, granted: AccessFlags) -> Result<MemoryRegion> {
+        self.devices[0].new_region(self.params.memory_kind(), len, self.access(granted))
+    }
+
+    /// The case decides the partition, and whether there is a completion channel.
+    pub fn create_qps(&self, port: usize, spec: QpSpec) -> Result<P> {
+        let events = self.wait() == Wait::Event && self.threading != super::Threading::NoThreads;
+        P::create(&self.devices[port], &QpSpec { events, pkey_index: self.params.path.pkey_index, ..spec })
+    }
+
+    /// The inline room that a queue pair needs, if the largest message that it sends has this size.
+    pub fn inline_room(&self, largest: usize) -> u32 {
+        largest.min(self.params.traffic.inline_bytes.unwrap_or(0) as usize) as u32
+    }
+
+    /// A queue pair for a workload's protocol, on the first port.
+    pub fn message_qp(&self, spec: MessageQpSpec, granted: AccessFlags) -> Result<MessageQp<P>> {
+        let host_memory = MemoryKind::Host(Pages::Normal);
+        let region = || self.devices[0].new_region(host_memory, spec.messages.bytes(1), AccessFlags::LOCAL);
+        let regions = [region()?, region()?];
+        let qp = QpSpec {
+            inline_bytes: spec.inline_bytes,
+            ..QpSpec::rc(1, spec.depth, spec.messages.slots as u32, granted)
+        };
+        MessageQp::new(self.create_qps(0, qp)?, spec, regions, !self.end.is_client())
+    }
+}

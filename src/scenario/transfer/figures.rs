@@ -1,0 +1,179 @@
+//! From the workers' results to an end's summary, and from the two summaries to the case's figures.
+
+use super::plan::TransferPlan;
+use super::worker::WorkerResult;
+use crate::control::messages::{OfferedLoad, SendSummary, Traffic, TransferSummary};
+use crate::device::CounterKind;
+use crate::engine::Verification;
+use crate::error::{Result, failed};
+use crate::host::clock::{Clock, Ticks};
+use crate::plan::{Params, Role};
+use crate::report::{Direction, Outcome, ThreadFigures, Throughput, WarningKind};
+use crate::scenario::End;
+use crate::scenario::harness::EndSummary;
+use crate::stats::{Definition, Intervals, Latency, Recorder};
+
+impl Traffic {
+    /// From the earliest start to the latest end.
+    fn of<'a>(parts: impl Iterator<Item = (u64, Ticks, Ticks, &'a Intervals)>) -> Self {
+        let mut all = Self::default();
+        let mut first = Ticks::MAX;
+        let mut last = 0;
+        for (messages, start, end, intervals) in parts {
+            all.messages += messages;
+            all.intervals.merge(intervals);
+            first = first.min(start);
+            last = last.max(end);
+        }
+        Self { elapsed_ns: Clock::get().nanos_between(first.min(last), last), ..all }
+    }
+
+    fn flow(&self, params: &Params, offered: Option<&OfferedLoad>) -> Throughput {
+        let mixed =
+            offered.filter(|_| !params.load.mix.is_empty()).map(|offered| offered.sum(params, |part| part.size_bytes));
+        Throughput::new(
+            self.messages,
+            mixed.unwrap_or(self.messages.saturating_mul(params.traffic.size_bytes)),
+            self.elapsed_ns,
+        )
+    }
+}
+
+/// In an open loop, the latency that counts is that from when a message was due.
+fn latency(plan: &TransferPlan, measured: &Recorder, offered: Option<&OfferedLoad>) -> Option<Latency> {
+    match offered {
+        Some(offered) => offered.latency().summary(Definition::DueToCompletion),
+        None => measured.summary(if plan.ping_pong { Definition::RoundTrip } else { Definition::PostToCompletion }),
+    }
+}
+
+impl SendSummary {
+    fn of(end: &End, plan: &TransferPlan, results: &[WorkerResult]) -> Self {
+        let traffic = |results: &[WorkerResult]| {
+            Traffic::of(results.iter().map(|WorkerResult { measurement, .. }| {
+                (measurement.messages, measurement.start, measurement.end, &measurement.intervals)
+            }))
+        };
+        let figures = |result: &WorkerResult| ThreadFigures {
+            role: end.role,
+            cpu: result.placement.core,
+            device: (end.ports.len() > 1).then(|| end.ports[result.placement.port].port.device.clone()),
+            flow: traffic(std::slice::from_ref(result)).flow(plan.params, result.offered.as_ref()),
+            latency: latency(plan, &result.measurement.latency, result.offered.as_ref())
+                .map(|latency| Latency { histogram: None, ..latency }),
+        };
+        let sum = |count: fn(&WorkerResult) -> u64| results.iter().map(count).sum();
+        Self {
+            traffic: traffic(results),
+            latency: results.iter().map(|result| &result.measurement.latency).collect(),
+            posted: sum(|result| result.counts.posted),
+            completions: sum(|result| result.counts.completions),
+            unanswered: sum(|result| result.counts.unanswered),
+            sample_every: plan.sample_every(),
+            offered: results.iter().map(|result| result.offered.as_ref()).collect(),
+            threads: if results.len() > 1 { results.iter().map(figures).collect() } else { Vec::new() },
+        }
+    }
+}
+
+/// What this end tells the other.
+pub fn summarise(
+    end: &End,
+    plan: &TransferPlan,
+    results: &[WorkerResult],
+    own: &EndSummary,
+    verification: Verification,
+) -> TransferSummary {
+    let arrivals = results.iter().filter_map(|result| {
+        let arrivals = result.arrivals.as_ref()?;
+        Some((result.counts.received, arrivals.first?, arrivals.last, &arrivals.intervals))
+    });
+    let sees_arrivals = if plan.ping_pong { !plan.initiates } else { plan.receives() };
+    TransferSummary {
+        sent: plan.initiates.then(|| SendSummary::of(end, plan, results)),
+        received: sees_arrivals.then(|| results.iter().map(|result| result.counts.received).sum()),
+        arrivals: results.iter().any(|result| result.arrivals.is_some()).then(|| Traffic::of(arrivals)),
+        counters: own.total_counters(),
+        verification,
+        usages: results.iter().map(|result| result.usage).collect(),
+        shared_core: own.shared_core,
+    }
+}
+
+fn total(values: impl IntoIterator<Item = u64>) -> Option<u64> {
+    values.into_iter().reduce(u64::saturating_add)
+}
+
+/// `summaries` are the client's and the server's.
+pub fn describe(
+    plan: &TransferPlan,
+    summaries: &[TransferSummary; 2],
+    shares_port: bool,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    let params = plan.params;
+    let [client, server] = summaries;
+    let ways = [(Role::Client, client, server), (Role::Server, server, client)];
+    let ways: Vec<_> = ways.into_iter().filter_map(|(role, from, to)| Some((role, from.sent.as_ref()?, to))).collect();
+    if ways.len() != 1 + usize::from(params.run.bidirectional) {
+        return Err(failed!("the peer's summary of the run does not fit the case"));
+    }
+    let mut all = Traffic::default();
+    for (from, sent, to) in &ways {
+        // Only what arrived counts, and over no less time than it took to send.
+        let slowest = |arrivals: &Traffic| Traffic {
+            elapsed_ns: arrivals.elapsed_ns.max(sent.traffic.elapsed_ns),
+            ..arrivals.clone()
+        };
+        let carried = to.arrivals.as_ref().map_or_else(|| sent.traffic.clone(), slowest);
+        all.messages = all.messages.saturating_add(carried.messages);
+        all.elapsed_ns = all.elapsed_ns.max(carried.elapsed_ns);
+        all.intervals.merge(&carried.intervals);
+        outcome.details.threads.extend(sent.threads.iter().cloned());
+        if params.run.bidirectional {
+            outcome.details.directions.push(Direction {
+                from: *from,
+                flow: carried.flow(params, sent.offered.as_ref()),
+                latency: latency(plan, &sent.latency, sent.offered.as_ref()),
+            });
+        }
+    }
+    let sent = || ways.iter().map(|(_, sent, _)| *sent);
+    let measured: Recorder = sent().map(|sent| &sent.latency).collect();
+    let offered: Option<OfferedLoad> = sent().map(|sent| sent.offered.as_ref()).collect();
+    outcome.flow = all.flow(params, offered.as_ref());
+    let mean_size = outcome.flow.bytes.unwrap_or(0) as f64 / all.messages.max(1) as f64;
+    outcome.intervals = all.intervals.series(all.elapsed_ns.max(1), mean_size);
+    outcome.latency = latency(plan, &measured, offered.as_ref());
+    let posted = total(sent().map(|sent| sent.posted)).unwrap_or(0);
+    outcome.details.posted = Some(posted);
+    outcome.details.completions = total(sent().map(|sent| sent.completions));
+    outcome.details.received = total(summaries.iter().filter_map(|summary| summary.received));
+    outcome.details.sample_every = sent().find_map(|sent| sent.sample_every);
+    if !plan.is_reliable() {
+        let unanswered = total(sent().map(|sent| sent.unanswered)).filter(|_| plan.ping_pong);
+        outcome.lost_messages = unanswered.or(outcome.details.received.map(|received| posted.saturating_sub(received)));
+    }
+    let ports = &summaries[..if shares_port { 1 } else { 2 }];
+    let packets = ports
+        .iter()
+        .map(|summary| CounterKind::PacketsSent.total(&summary.counters))
+        .collect::<Option<Vec<_>>>()
+        .and_then(total);
+    outcome.details.packets_per_message = packets.map(|packets| packets as f64 / posted.max(1) as f64);
+    if all.messages == 0 {
+        return Err(failed!("none of {posted} messages arrived; check the path with `rdmabench check`"));
+    }
+    if let Some(offered) = offered {
+        offered.describe(outcome, &measured);
+    }
+    match outcome.lost_messages {
+        Some(lost @ 1..) => outcome.warn(WarningKind::Loss { lost, sent: posted }),
+        None if !plan.is_reliable() => outcome.warn(WarningKind::LossUnknown),
+        _ => {}
+    }
+    if params.run.verify {
+        outcome.warn(WarningKind::VerifyInTiming);
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! One pass of an end's threads. They start together, and learn from the control connection when the
+//! peer has finished.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::thread;
+
+use super::plan::TransferPlan;
+use super::worker::{Worker, WorkerResult};
+use crate::control::messages::{OfferedLoad, Posted, PostedCounts};
+use crate::device::DataPath;
+use crate::engine::{ArrivalTimes, Meter, MeterConfig, OpenLoop, PeerTotal};
+use crate::error::{Error, Kind, Result, failed};
+use crate::host::cpu::{UsageMeter, pin};
+use crate::scenario::harness::{Harness, Pass};
+use crate::units::Length;
+
+/// How a worker's thread and its end's main thread keep in step.
+struct ThreadSync<'a> {
+    /// Dropped when the thread is about to start.
+    ready: mpsc::Sender<()>,
+    go: &'a AtomicBool,
+    /// Gets what the thread posted, once its own messages have completed.
+    done: mpsc::Sender<Posted>,
+    peer_total: &'a PeerTotal,
+}
+
+/// Returns once both ends have drained.
+pub fn run<P: DataPath>(
+    harness: &Harness<P>,
+    plan: &TransferPlan,
+    workers: &mut [Worker<P>],
+    pass: Pass,
+) -> Result<Vec<WorkerResult>> {
+    let control = harness.control();
+    let config = harness.meter_config(pass.is_measured);
+    let go = AtomicBool::new(false);
+    let (ready, all_ready) = mpsc::channel();
+    let peer_totals: Vec<_> = workers.iter().map(|_| PeerTotal::default()).collect();
+    // An open loop numbers the senders of both ends, the client's first.
+    let first_sender = if plan.params.run.bidirectional && !harness.end.is_client() { workers.len() } else { 0 };
+    let cancel = |error: Error| {
+        config.cancellation.cancel(error.clone());
+        config.cancellation.cause().filter(|_| error.kind() != Kind::Interrupted).unwrap_or(error)
+    };
+    let (results, peer_posted) = thread::scope(|scope| {
+        let mut threads = Vec::new();
+        let mut posted = Vec::new();
+        for (index, worker) in workers.iter_mut().enumerate().filter(|_| plan.has_threads()) {
+            let (done, counts) = mpsc::channel();
+            let sync = ThreadSync { ready: ready.clone(), go: &go, done, peer_total: &peer_totals[index] };
+            let sender_index = (first_sender + index) as u32;
+            let work = move || work(worker, plan, config, pass.length, sender_index, sync).map_err(cancel);
+            let thread = thread::Builder::new().name("measure".into()).spawn_scoped(scope, work);
+            threads.push(thread.map_err(|error| cancel(failed!("cannot start a thread ({error}); lower --threads")))?);
+            posted.push(counts);
+        }
+        drop(ready);
+        // These waits end with the threads, which have their own watchdogs.
+        let _ = all_ready.recv();
+        let coordinate = || {
+            control.barrier()?;
+            go.store(true, Ordering::Release);
+            let ours = PostedCounts(posted.iter().map(|counts| counts.recv().unwrap_or_default()).collect());
+            config.cancellation.check()?;
+            control.send(&ours)?;
+            let PostedCounts(theirs) = control.await_end()?;
+            for (index, total) in peer_totals.iter().enumerate() {
+                total.set(theirs.get(index).map_or(0, |posted| posted.to_receive));
+            }
+            Ok(theirs)
+        };
+        let peer_posted = coordinate().map_err(cancel);
+        let join = |thread: thread::ScopedJoinHandle<_>| {
+            thread.join().unwrap_or_else(|_| Err(failed!("a measuring thread failed")))
+        };
+        let results: Vec<_> = threads.into_iter().map(join).collect();
+        let peer_posted = peer_posted?;
+        Ok((results.into_iter().collect::<Result<Vec<_>>>()?, peer_posted))
+    })?;
+    workers.iter_mut().zip(peer_posted).for_each(|(worker, posted)| worker.peer_posted = posted.totals);
+    control.barrier()?;
+    Ok(results)
+}
+
+fn work<P: DataPath>(
+    worker: &mut Worker<P>,
+    plan: &TransferPlan,
+    config: MeterConfig,
+    length: Length,
+    sender_index: u32,
+    sync: ThreadSync,
+) -> Result<WorkerResult> {
+    let _pinned = pin(worker.placement.core)?;
+    let before = worker.counts();
+    let mut meter = Meter::new(config);
+    let mut response_meter = Meter::new(config);
+    worker.replace_arrival_times((!plan.is_reliable() && !plan.ping_pong).then(ArrivalTimes::default));
+    let mut open_loop = OpenLoop::new(plan.params, length, sender_index).filter(|_| plan.initiates);
+    meter.keep_samples(plan.kept_samples() as usize);
+    drop(sync.ready);
+    while plan.initiates && !sync.go.load(Ordering::Acquire) {
+        config.cancellation.check()?;
+        thread::yield_now();
+    }
+
+    let usage_meter = UsageMeter::start();
+    if plan.initiates {
+        worker.initiate(&mut meter, length, open_loop.as_mut())?;
+    }
+    let offered = open_loop
+        .map(|open_loop| OfferedLoad { scheduled: open_loop.scheduled, part_results: open_loop.into_part_results() });
+    if plan.initiates {
+        let of_mix = offered.as_ref().map(|offered| offered.sum(plan.params, |part| part.op.consumes_receive().into()));
+        let to_receive = of_mix.unwrap_or(worker.counts().posted - before.posted);
+        let _ = sync.done.send(Posted { totals: worker.posted_by_qp(), to_receive });
+    }
+    drop(sync.done);
+    let usage_while_initiating = usage_meter.read();
+
+    if !(plan.initiates && plan.ping_pong) {
+        response_meter.start(Some(length).filter(|length| !plan.initiates && matches!(length, Length::Time(_))));
+        worker.respond(&mut response_meter, sync.peer_total, before.received)?;
+        response_meter.stop();
+    }
+    Ok(WorkerResult {
+        usage: if plan.initiates { usage_while_initiating } else { usage_meter.read() },
+        placement: worker.placement,
+        measurement: meter.into_measurement(),
+        counts: worker.counts().since(before),
+        arrivals: worker.replace_arrival_times(None),
+        offered,
+    })
+}
