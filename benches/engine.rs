@@ -13,8 +13,10 @@ fn window(criterion: &mut Criterion) {
         window.extend(u64::MAX);
         criterion.bench_function(&format!("window/signal every {every}"), |bencher| {
             bencher.iter(|| {
-                let number = black_box(&mut window).posted();
-                window.post(false).then(|| window.retire(number as u32))
+                let window = black_box(&mut window);
+                window.post_unsignaled(window.limit());
+                let number = window.post_signaled();
+                window.retire(number as u32)
             })
         });
     }

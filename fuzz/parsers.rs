@@ -3,9 +3,9 @@
 
 use std::sync::LazyLock;
 
-use rdmabench::internals::{TARGETS, Target};
+use rdmabench::internals::{FuzzTarget, TARGETS};
 
-static TARGET: LazyLock<Target> = LazyLock::new(|| {
+static TARGET: LazyLock<FuzzTarget> = LazyLock::new(|| {
     let wanted = std::env::var("PARSER").unwrap_or_default();
     TARGETS.iter().find(|(name, _)| *name == wanted).expect("PARSER names a folder of fuzz/seeds").1
 });

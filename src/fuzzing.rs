@@ -4,7 +4,7 @@
 use clap::Parser;
 
 use crate::analysis::compare::{Comparison, Rules};
-use crate::cli::{Cli, Connection};
+use crate::cli::{Cli, ConnectionArgs};
 use crate::control::messages::{Request, SendSummary, TransferSummary};
 use crate::control::{Frame, LARGEST_FRAME};
 use crate::device::shm;
@@ -16,9 +16,9 @@ use crate::report::Report;
 use crate::stats::{Definition, Intervals, Recorder};
 use crate::{analysis, render};
 
-pub type Target = fn(&[u8]);
+pub type FuzzTarget = fn(&[u8]);
 
-pub const TARGETS: &[(&str, Target)] =
+pub const TARGETS: &[(&str, FuzzTarget)] =
     &[("options", options), ("suite", suite), ("report", report), ("frame", frame), ("perftest", perftest)];
 
 fn options(bytes: &[u8]) {
@@ -41,7 +41,7 @@ fn resolve(case: &Case) {
 }
 
 fn suite(bytes: &[u8]) {
-    if let Ok(suite) = Suite::<Connection>::parse("suite", &decode(bytes), &Overrides::default()) {
+    if let Ok(suite) = Suite::<ConnectionArgs>::parse("suite", &decode(bytes), &Overrides::default()) {
         suite.cases.iter().take(20).for_each(resolve);
     }
 }

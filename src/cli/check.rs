@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::measure::{Connection, Where};
+use super::measure::{ConnectionArgs, Where};
 use crate::error::{Result, failed};
 use crate::host::console;
 use crate::host::signals;
@@ -18,7 +18,7 @@ pub struct Check {
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-", help_heading = None::<&str>)]
     json: Option<PathBuf>,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 impl Check {

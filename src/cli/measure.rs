@@ -41,7 +41,7 @@ impl DeviceOptions {
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Connection")]
-pub struct Connection {
+pub struct ConnectionArgs {
     #[command(flatten)]
     pub device: DeviceOptions,
     /// The server's TCP port [default: 18515]
@@ -55,7 +55,7 @@ pub struct Connection {
     pub token_file: Option<PathBuf>,
 }
 
-impl Connection {
+impl ConnectionArgs {
     /// Takes from `other` what this leaves open.
     pub fn or(self, other: Self) -> Self {
         let device = DeviceOptions {
@@ -190,7 +190,7 @@ pub struct Measure<R: CaseOptions> {
     #[command(flatten)]
     place: Where,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
     #[command(flatten)]
     output: Output,
 }
@@ -218,7 +218,7 @@ pub struct Replicate {
     #[command(flatten)]
     own: OwnServer,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
     #[command(flatten)]
     output: Output,
 }

@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 
-use super::measure::{Connection, Output};
+use super::measure::{ConnectionArgs, Output};
 use super::run::SuiteChoice;
 use crate::control::Address;
 use crate::error::{Result, usage};
@@ -14,7 +14,7 @@ use crate::runner::mesh::MeshConfig;
 use crate::units::parse_percent;
 
 #[derive(Args)]
-pub struct Mesh {
+pub struct MeshArgs {
     #[command(subcommand)]
     what: What,
     #[command(flatten)]
@@ -36,7 +36,7 @@ struct Everywhere<A: Args> {
     #[command(flatten)]
     cases: A,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
     #[command(flatten)]
     output: Output,
 }
@@ -87,7 +87,7 @@ fn own_device(list: &str, membership: Membership) -> Result<String> {
     Ok(names[place as usize % names.len()].to_owned())
 }
 
-impl Mesh {
+impl MeshArgs {
     pub fn run(self) -> Result<()> {
         let plain = |command: Everywhere<TransferOptions>, scenario| {
             Ok((Plan::new(None, command.cases.cases(scenario)?)?, command.connection, command.output))

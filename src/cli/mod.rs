@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 #[cfg(any(test, feature = "internals"))]
-pub use self::measure::Connection;
+pub use self::measure::ConnectionArgs;
 use self::measure::Measure;
 use crate::error::Result;
 use crate::host::console;
@@ -64,7 +64,7 @@ enum Command {
     /// Find the highest rate that meets a latency objective
     Capacity(Measure<CapacityOptions>),
     /// Run a suite of cases into one report
-    Run(run::Run),
+    Run(run::RunArgs),
     /// Workload: migrate a virtual machine's memory
     Migrate(Measure<MigrateOptions>),
     /// Workload: get or put advertised buffers, against a plain send
@@ -76,7 +76,7 @@ enum Command {
     /// Workload: move write permission to a new leader
     Failover(Measure<FailoverOptions>),
     /// Test many hosts at once, under srun or mpirun
-    Mesh(Box<mesh::Mesh>),
+    Mesh(Box<mesh::MeshArgs>),
     /// List this host's ports, GIDs and limits
     Devices(devices::Devices),
     /// Print a saved report

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::measure::{Connection, Output, Where};
+use super::measure::{ConnectionArgs, Output, Where};
 use crate::error::{Result, usage};
 use crate::host::console;
 use crate::plan::suite::{Overrides, Suite, built_in_names};
@@ -31,7 +31,7 @@ pub struct SuiteChoice {
 
 impl SuiteChoice {
     /// `given` wins over the suite's own connection settings.
-    pub fn plan(&self, given: Connection) -> Result<(Plan, Connection)> {
+    pub fn plan(&self, given: ConnectionArgs) -> Result<(Plan, ConnectionArgs)> {
         let Suite { name, connection, mut cases } = Suite::open(&self.suite, &self.overrides)?;
         let matches = |case: &Case, text: &String| {
             let names = [case.name.clone(), case.scenario.title(&case.params)];
@@ -50,7 +50,7 @@ impl SuiteChoice {
 
 #[derive(Args)]
 #[command(after_help = "Options of lat and bw, such as --repeat or -D, replace the suite's own; --help lists them.")]
-pub struct Run {
+pub struct RunArgs {
     #[command(flatten)]
     chosen: SuiteChoice,
     #[command(flatten)]
@@ -62,12 +62,12 @@ pub struct Run {
     #[arg(long, value_name = "REPORT", help_heading = None::<&str>)]
     resume: Option<Option<PathBuf>>,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
     #[command(flatten)]
     output: Output,
 }
 
-impl Run {
+impl RunArgs {
     pub fn run(mut self) -> Result<()> {
         let (plan, connection) = self.chosen.plan(self.connection.clone())?;
         let report = match self.resume.clone().map(|path| path.or(self.output.json.clone())) {

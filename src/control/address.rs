@@ -73,7 +73,7 @@ impl Address {
         }
     }
 
-    /// Tries until `timeout`, since the server may be starting or busy. `on_wait` hears each new reason.
+    /// Tries until `timeout`, since the server may be starting or busy. `on_wait` is told each new reason.
     pub fn connect_to(
         &self,
         token: Option<&Token>,

@@ -14,6 +14,9 @@ use crate::memory::HostView;
 /// longer than its memory. The CPU reads only inline data, which an [`InlineSource`] keeps mapped.
 pub trait DataPath: Sized + Send {
     type Device: Device;
+    type SendQueue<'a>: SendQueue<Self::SendWr>
+    where
+        Self: 'a;
     type SendWr: SendWr;
     type RecvWr: RecvWr;
     type Completion: WorkCompletion;
@@ -24,8 +27,8 @@ pub trait DataPath: Sized + Send {
     /// An empty request with as many SGEs as the spec asked for. It can be posted again and again.
     fn new_send_wr(&self, op: Opcode) -> Self::SendWr;
 
-    /// Posts the list with one doorbell. A UD request goes to the peer that its queue pair was connected to.
-    fn post_send(&mut self, qp: usize, list: &mut [Self::SendWr]) -> Result<()>;
+    /// Looks a connected queue pair up once for many posts.
+    fn send_queue(&mut self, qp: usize) -> Result<Self::SendQueue<'_>>;
     /// With a shared receive queue, `qp` is 0.
     fn post_recv(&mut self, qp: usize, list: &mut [Self::RecvWr]) -> Result<()>;
     /// Returns how many of `completions` it filled.
@@ -36,6 +39,17 @@ pub trait DataPath: Sized + Send {
     fn request_event(&mut self, solicited_only: bool) -> Result<()>;
     /// Whether an event, and not the timeout, ended the wait.
     fn await_event(&mut self, timeout: Duration) -> Result<bool>;
+
+    #[inline(always)]
+    fn post_send(&mut self, qp: usize, list: &mut [Self::SendWr]) -> Result<()> {
+        self.send_queue(qp)?.post(list)
+    }
+}
+
+/// One queue pair's send queue, borrowed from its data path.
+pub trait SendQueue<Wr> {
+    /// Posts the list with one doorbell. A UD request goes to the peer that the queue pair was connected to.
+    fn post(&mut self, list: &mut [Wr]) -> Result<()>;
 }
 
 /// A send work request, in whatever form its data path posts fastest. Each field stays until it is set again.

@@ -18,7 +18,7 @@ use std::ops::Range;
 
 pub use self::connector::{CmAddress, Connector, Deadline, PathAttr, QpAddress, QpPath};
 pub use self::counters::{CounterKind, Counters, counter_change};
-pub use self::data_path::{DataPath, InlineSource, QpSpec, RecvWr, SendWr, WorkCompletion};
+pub use self::data_path::{DataPath, InlineSource, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
 pub use self::mr::{AccessFlags, Lkey, MemoryRegion, MrHandle, QpRanges, RemoteBuffer, Rkey, Sge};
 pub use self::opcode::{Opcode, Transport};
 pub use self::port::{DeviceLimits, Gid, GidType, LinkLayer, Port};

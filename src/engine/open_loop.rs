@@ -35,7 +35,6 @@ struct InFlight {
     clock: Clock,
     parts: Vec<Part>,
     total_weight: u64,
-
     random: fastrand::Rng,
     bits: u32,
     /// When each was due, and which part it is.
@@ -98,7 +97,6 @@ impl OpenLoop {
         let in_flight = InFlight {
             clock,
             total_weight: parts.iter().map(|part| u64::from(part.weight)).sum(),
-
             random,
             bits,
             entries: vec![(Ticks::MAX, 0); (params.traffic.qps as usize) << bits].into(),

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::{Meter, SendWindow};
-use crate::device::{DataPath, Opcode, SendWr, WorkCompletion};
+use crate::device::{DataPath, Opcode, SendQueue, SendWr, WorkCompletion};
 use crate::error::{Error, Result, failed};
 use crate::host::clock::{Clock, Ticks};
 
-/// A work request's id holds this flag, its queue pair's index, and the low half of its number.
+/// A work request's id holds its queue pair's index. If signaled, it also has the low half of its
+/// number, and this flag if it is timed.
 const TIMED: u64 = 1 << 63;
 const QP_SHIFT: u32 = 32;
 
@@ -36,58 +37,101 @@ pub struct SenderSpec {
     pub signal_every: u32,
     pub post_list: u32,
     pub poll_batch: usize,
-
     /// One message in about this many is timed. Only a signaled one can be.
     pub time_every: Option<u64>,
 }
 
-struct SendQueue<P: DataPath> {
-    qp: usize,
-    window: SendWindow,
-    /// As many as go with one doorbell.
-    list: Box<[P::SendWr]>,
+/// Which of a queue pair's messages are timed, and when those were posted.
+struct PostTimer {
     clock: Clock,
-    time_every: u64,
+    every: u64,
     /// The first signaled message from this number on is timed.
-    time_at: u64,
-    /// When timed messages were posted, by their numbers. The length is a power of two.
+    next: u64,
+    /// By the messages' numbers. The length is a power of two.
     stamps: Box<[Ticks]>,
 }
 
-impl<P: DataPath> SendQueue<P> {
+impl PostTimer {
+    /// Returns the flag for the id of a signaled message that is about to be posted.
+    #[inline(always)]
+    fn stamp(&mut self, number: u64) -> u64 {
+        if number < self.next {
+            return 0;
+        }
+        self.next = number + self.every;
+        let stamp = &mut self.stamps[number as usize & (self.stamps.len() - 1)];
+        *stamp = self.clock.now();
+        TIMED
+    }
+
+    #[inline(always)]
+    fn posted_at(&self, number: u32) -> Ticks {
+        self.stamps[number as usize & (self.stamps.len() - 1)]
+    }
+}
+
+struct QpSender<P: DataPath> {
+    qp: usize,
+    window: SendWindow,
+    timer: PostTimer,
+    /// As many as go with one doorbell.
+    list: Box<[P::SendWr]>,
+    /// The requests of the list that were signaled at its last post. It has room for all.
+    signaled: Vec<usize>,
+}
+
+/// Only a signaled request is given an id of its own, so the others are posted without being touched.
+impl<P: DataPath> QpSender<P> {
     /// Posts all that the window allows.
     #[inline(always)]
     fn fill(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
-        let Self { qp, window, list, clock, time_every, time_at, stamps } = self;
+        if self.list.len() == 1 { self.post_singly(path, hooks) } else { self.post_lists(path, hooks) }
+    }
+
+    #[inline(always)]
+    fn post_singly(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
+        let Self { qp, window, timer, list, .. } = self;
         let qp = *qp;
-        let mut prepare = |window: &mut SendWindow, wr: &mut P::SendWr, ends_list: bool| {
-            let number = window.posted();
-            hooks.prepare(qp, number, wr);
-            let id = (qp as u64) << QP_SHIFT | u64::from(number as u32);
-            if !window.post(ends_list) {
-                wr.set_id(id, false);
-            } else if number < *time_at {
-                wr.set_id(id, true);
-            } else {
-                wr.set_id(id | TIMED, true);
-                *time_at = number + *time_every;
-                let stamp = &mut stamps[number as usize & (stamps.len() - 1)];
-                *stamp = clock.now();
+        let plain_id = (qp as u64) << QP_SHIFT;
+        let limit = window.limit();
+        let wr = &mut list[0];
+        let mut queue = path.send_queue(qp)?;
+        while window.posted() < limit {
+            if window.is_signal_next() {
+                let number = window.post_signaled();
+                hooks.prepare(qp, number, wr);
+                wr.set_id(plain_id | timer.stamp(number) | u64::from(number as u32), true);
+                queue.post(std::slice::from_mut(wr))?;
+                continue;
             }
-        };
-        if let [wr] = &mut list[..] {
-            for _ in window.posted()..window.limit() {
-                prepare(window, wr, false);
-                path.post_send(qp, std::slice::from_mut(wr))?;
+            wr.set_id(plain_id, false);
+            for number in window.post_unsignaled(limit) {
+                hooks.prepare(qp, number, wr);
+                queue.post(std::slice::from_mut(wr))?;
             }
-            return Ok(());
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn post_lists(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
+        let Self { qp, window, timer, list, signaled } = self;
+        let qp = *qp;
+        let plain_id = (qp as u64) << QP_SHIFT;
+        let mut queue = path.send_queue(qp)?;
         while let len @ 1.. = window.next_list() {
-            let list = &mut list[..len];
-            for (index, wr) in list.iter_mut().enumerate() {
-                prepare(window, wr, index + 1 == len);
+            while let Some(index) = signaled.pop() {
+                list[index].set_id(plain_id, false);
             }
-            path.post_send(qp, list)?;
+            let list = &mut list[..len];
+            let first = window.posted();
+            list.iter_mut().zip(first..).for_each(|(wr, number)| hooks.prepare(qp, number, wr));
+            window.post_list(len, |number| {
+                let index = (number - first) as usize;
+                list[index].set_id(plain_id | timer.stamp(number) | u64::from(number as u32), true);
+                signaled.push(index);
+            });
+            queue.post(list)?;
         }
         Ok(())
     }
@@ -96,7 +140,7 @@ impl<P: DataPath> SendQueue<P> {
 /// Keeps one thread's send queues as full as their windows allow.
 pub struct Sender<P: DataPath> {
     op: Option<Opcode>,
-    queues: Box<[SendQueue<P>]>,
+    queues: Box<[QpSender<P>]>,
     batch: Box<[P::Completion]>,
     /// Messages yet to be posted or to complete. Saturates for a run without a count.
     remaining: u64,
@@ -109,17 +153,21 @@ impl<P: DataPath> Sender<P> {
         let new_wr = |qp| {
             let mut wr = path.new_send_wr(spec.op.unwrap_or(Opcode::Send));
             initialise(qp, &mut wr);
+            wr.set_id((qp as u64) << QP_SHIFT, false);
             wr
         };
         let stamps = if spec.time_every.is_some() { spec.depth.next_power_of_two() } else { 1 };
-        let new_queue = |qp| SendQueue {
+        let new_queue = |qp| QpSender {
             qp,
             window: SendWindow::new(spec.depth, spec.signal_every, spec.post_list),
+            timer: PostTimer {
+                clock: Clock::get(),
+                every: spec.time_every.unwrap_or(0),
+                next: if spec.time_every.is_some() { 0 } else { u64::MAX },
+                stamps: vec![Ticks::MAX; stamps as usize].into(),
+            },
             list: (0..spec.post_list).map(|_| new_wr(qp)).collect(),
-            clock: Clock::get(),
-            time_every: spec.time_every.unwrap_or(0),
-            time_at: if spec.time_every.is_some() { 0 } else { u64::MAX },
-            stamps: vec![Ticks::MAX; stamps as usize].into(),
+            signaled: Vec::with_capacity(spec.post_list as usize),
         };
         let batch = vec![P::Completion::default(); spec.poll_batch].into();
         Self { op: spec.op, queues: (0..spec.qps).map(new_queue).collect(), batch, remaining: 0, completions: 0 }
@@ -151,8 +199,8 @@ impl<P: DataPath> Sender<P> {
     pub fn extend(&mut self, count: u64) {
         self.change_ends(|queue| {
             queue.window.extend(count);
-            if queue.time_every > 0 {
-                queue.time_at = 0;
+            if queue.timer.every > 0 {
+                queue.timer.next = 0;
             }
         });
     }
@@ -161,7 +209,7 @@ impl<P: DataPath> Sender<P> {
         self.change_ends(|queue| queue.window.stop());
     }
 
-    fn change_ends(&mut self, change: impl Fn(&mut SendQueue<P>)) {
+    fn change_ends(&mut self, change: impl Fn(&mut QpSender<P>)) {
         self.queues.iter_mut().for_each(change);
         self.remaining = self.queues.iter().fold(0, |sum, queue| sum.saturating_add(queue.window.remaining()));
     }
@@ -200,8 +248,8 @@ impl<P: DataPath> Sender<P> {
         if any_bits & TIMED != 0 {
             now = meter.completion_time();
             for completion in batch.iter().filter(|completion| completion.id() & TIMED != 0) {
-                let stamps = &self.queues.get(qp_of(completion)).ok_or_else(phantom)?.stamps;
-                meter.record(stamps[completion.id() as usize & (stamps.len() - 1)], now);
+                let timer = &self.queues.get(qp_of(completion)).ok_or_else(phantom)?.timer;
+                meter.record(timer.posted_at(completion.id() as u32), now);
             }
             meter.observe(now)?;
         }

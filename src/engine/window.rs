@@ -59,16 +59,47 @@ impl SendWindow {
         if self.posted + len <= self.limit() { len as usize } else { 0 }
     }
 
-    /// Takes a slot, and says whether to signal. Lists of one need not say `ends_list`.
     #[inline(always)]
-    pub fn post(&mut self, ends_list: bool) -> bool {
+    pub fn is_signal_next(&self) -> bool {
+        self.posted + 1 == self.signal_at
+    }
+
+    /// Takes the slots below `limit` that come before the next signaled one. `limit` is past those taken.
+    #[inline(always)]
+    pub fn post_unsignaled(&mut self, limit: u64) -> Range<u64> {
+        let numbers = self.posted..limit.min(self.signal_at - 1);
+        self.posted = numbers.end;
+        numbers
+    }
+
+    /// Takes one slot for a signaled message, and returns its number.
+    #[inline(always)]
+    pub fn post_signaled(&mut self) -> u64 {
         self.posted += 1;
-        let signal = self.posted == self.signal_at || ends_list && self.posted - self.signaled + self.list > self.depth;
-        if signal {
-            self.signaled = self.posted;
-            self.signal_at = (self.posted + self.every).min(self.end);
+        self.signal(self.posted)
+    }
+
+    /// Takes the slots of a list, and gives `on_signal` the number of each message that must be signaled.
+    #[inline(always)]
+    pub fn post_list(&mut self, len: usize, mut on_signal: impl FnMut(u64)) {
+        self.posted += len as u64;
+        while self.signaled < self.posted {
+            if self.signal_at <= self.posted {
+                on_signal(self.signal(self.signal_at));
+            } else if self.posted - self.signaled + self.list > self.depth {
+                on_signal(self.signal(self.posted));
+            } else {
+                break;
+            }
         }
-        signal
+    }
+
+    /// Returns the number of the message that ends at `position`.
+    #[inline(always)]
+    fn signal(&mut self, position: u64) -> u64 {
+        self.signaled = position;
+        self.signal_at = (position + self.every).min(self.end);
+        position - 1
     }
 
     /// Frees the slots up to the message whose number ends in these 32 bits. `None` if no message in
@@ -113,17 +144,19 @@ mod tests {
 
     /// Runs a window against a strict queue, and returns the numbers of the signaled messages.
     fn drain(window: &mut SendWindow, stop_after_polls: Option<usize>, mut batch: impl FnMut() -> usize) -> Vec<u64> {
-        let mut in_flight = VecDeque::new();
+        let mut in_flight = VecDeque::<u64>::new();
         let mut signals = Vec::new();
         for polls in 0.. {
             while let len @ 1.. = window.next_list() {
-                for place in 1..=len {
-                    let number = window.posted();
-                    if window.post(window.list > 1 && place == len) {
-                        in_flight.push_back(number);
-                        signals.push(number);
-                    }
+                let before = signals.len();
+                if window.list > 1 {
+                    window.post_list(len, |number| signals.push(number));
+                } else if window.is_signal_next() {
+                    signals.push(window.post_signaled());
+                } else {
+                    window.post_unsignaled(window.limit());
                 }
+                in_flight.extend(&signals[before..]);
                 assert!(window.posted - window.retired <= window.depth, "overrun: {window:?}");
             }
             if stop_after_polls == Some(polls) {
@@ -168,7 +201,7 @@ mod tests {
     fn a_completion_that_was_never_asked_for_is_noticed() {
         let mut window = SendWindow::new(4, 1, 1);
         window.extend(9);
-        window.post(false);
+        window.post_signaled();
         assert_eq!([window.retire(1), window.retire(0), window.retire(0)], [None, Some(0..1), None]);
     }
 

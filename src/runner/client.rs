@@ -62,7 +62,7 @@ pub struct ControlConnections {
 }
 
 impl ControlConnections {
-    /// `on_wait` hears why a server cannot be had yet.
+    /// `on_wait` is told why a server cannot be had yet.
     pub fn new(client_config: &ClientConfig, mut on_wait: impl FnMut(&str)) -> Result<Self> {
         let is_local = client_config.targets.iter().all(|target| matches!(target, Target::Local));
         let store = client_config

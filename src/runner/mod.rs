@@ -6,6 +6,8 @@ mod client;
 mod link;
 pub mod mesh;
 mod record;
+#[cfg(test)]
+mod seam_tests;
 mod server;
 pub mod ssh;
 mod sweep;

@@ -61,11 +61,11 @@ pub fn sweep(
             observer.finished(&outcome);
             journal.add(outcome)
         };
-        let played = signals::check().and_then(|()| match case.scenario {
+        let measured = signals::check().and_then(|()| match case.scenario {
             Scenario::Capacity => capacity::find(&client, &case, &mut keep),
             _ => client.run(&case),
         });
-        match played {
+        match measured {
             Ok(outcome) if plan.cases.len() == 1 && outcome.status == Status::Skipped => {
                 client.send_bye();
                 return Err(refusal(&outcome));

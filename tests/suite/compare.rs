@@ -18,19 +18,16 @@ const COMPARE: &str = "rdmabench compare old.json new.json";
 #[test]
 fn a_slower_link_is_a_regression_and_an_equal_one_is_not() {
     let place = here();
+    // All the messages are posted at once, so the link's pace does not depend on when the thread runs.
     let measure = |gbits, file| {
-        format!("REFNIC_GBPS={gbits} refnic rdmabench bw write --local -s 1M -D 100ms --repeat 5 --json {file}")
+        let options = "-s 1M -t 1024 -n 1000 --warmup 0 --repeat 5";
+        place.run(&format!("REFNIC_GBPS={gbits} refnic rdmabench bw write --local {options} --json {file}")).ok()
     };
-    // A busy machine can leave it inconclusive, which is no error.
-    assert_some_run_within(3.0, 3.0, || {
-        place.run(&format!("{} && {} && {COMPARE}", measure(100, "old.json"), measure(90, "new.json"))).status.into()
-    });
-    assert_some_run_within(0.0, 0.0, || {
-        place
-            .run(&format!("{} && {} && {COMPARE} --strict", measure(100, "old.json"), measure(100, "new.json")))
-            .status
-            .into()
-    });
+    measure(100, "old.json");
+    measure(50, "new.json");
+    place.run(&format!("{COMPARE} --threshold 25%")).exits(3).says(&["1 regressed"]);
+    measure(100, "new.json");
+    place.run(&format!("{COMPARE} --threshold 25% --strict")).ok().says(&["1 unchanged"]);
     place.run("rdmabench bw write --local -d shm -n 1 --json new.json").ok();
     place.run(COMPARE).exits(2).says(&["the candidate is simulated"]);
 }

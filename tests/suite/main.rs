@@ -6,6 +6,7 @@ mod faults;
 mod import;
 mod load;
 mod mesh;
+mod modelcard;
 mod options;
 mod perftest;
 mod reference;

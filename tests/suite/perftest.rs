@@ -78,6 +78,14 @@ fn the_other_flags_take_effect_on_rxe() {
         (6, &json!("2001:db8::2"))
     );
     assert_all_verified(&report, 1);
+    let expected = json!({
+        "op": "write-imm", "iters": 40, "size_bytes": 600, "depth": 8, "post_list": 2, "qps": 2, "recv_depth": 64,
+        "recv_post_list": 2, "inline_bytes": 0, "mtu_bytes": 512, "qp_timeout": 20, "srq": true, "region_per_qp": true,
+        "wait": "event", "poll_batch": 4,
+    });
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&report["results"][0]["params"][key], value, "{key}");
+    }
     let (client, report) = run("ib_send_lat -n 10 -U --latency_gap 20000 -z");
     assert!(client.stdout.contains("\n10, ") && number(&report["results"][0]["elapsed_ns"]) > 2e8);
     let (_, report) = run("ib_send_bw -s 64 -D 2 --rate_limit 100 --rate_units p --burst_size 10");
@@ -100,8 +108,12 @@ fn on_loopback(place: &Place, prefix: &str, command: &str) -> Ran {
 fn figures_are_in_perftests_units() {
     let place = here();
     let row = |prefix, command| table(&on_loopback(&place, prefix, command).ok().stdout).1.remove(0);
-    assert_some_run_within(11_802.0, 11_925.0, || row("REFNIC_GBPS=100 refnic", "ib_write_bw")[3]);
-    assert_some_run_within(2.0, 2.1, || row("REFNIC_LATENCY_NS=2000 refnic", "ib_read_lat")[4]);
+    let saved = |pointer| number(place.json("r.json")["results"][0].pointer(pointer).unwrap());
+    let mebibytes = row("REFNIC_GBPS=100 refnic", "ib_write_bw --json r.json")[3];
+    assert!((mebibytes - saved("/gbits_per_sec") * 1e9 / 8.0 / 1_048_576.0).abs() <= 0.0051 && mebibytes <= 11_925.0);
+    // A read is a round trip, and perftest does not halve it.
+    let micros = row("REFNIC_LATENCY_NS=2000 refnic", "ib_read_lat --json r.json")[4];
+    assert!((micros - saved("/latency/p50_ns") / 1000.0).abs() <= 0.0051 && micros >= 2.0);
     let sweep = table(&on_loopback(&place, "refnic", "ib_write_bw -a -n 5").ok().stdout).1;
     assert!(sweep.iter().map(|row| row[0]).eq((1..=23).map(|power| 2f64.powi(power))));
     let printed = row("", "ib_send_lat -d shm --json r.json --out_json");

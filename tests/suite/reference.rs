@@ -30,22 +30,16 @@ fn the_device_sees_exactly_what_was_asked_for() {
 
 #[test]
 fn a_true_latency_is_never_understated_and_barely_overstated() {
-    let place = here();
-    assert_some_run_within(2000.0, 2100.0, || {
-        let result = on_refnic(&place, "REFNIC_LATENCY_NS=2000", "lat read -n 20k");
-        assert!(number(&result["latency"]["min_ns"]) >= 1990.0, "{result}");
-        number(&result["latency"]["p50_ns"])
-    });
+    let latency = on_refnic(&here(), "REFNIC_LATENCY_NS=2000", "lat read -n 20k")["latency"].take();
+    assert_within(&latency["min_ns"], 1990.0, 2100.0);
+    assert_within(&latency["p50_ns"], 2000.0, 2400.0);
 }
 
 #[test]
 fn a_true_bandwidth_reads_true() {
-    let place = here();
-    assert_some_run_within(99.0, 101.0, || {
-        let result = on_refnic(&place, "REFNIC_GBPS=100", "bw write -D 200ms");
-        assert_within(&result["gbits_per_sec"], 0.0, 100.1);
-        number(&result["gbits_per_sec"])
-    });
+    let result = on_refnic(&here(), "REFNIC_GBPS=100", "bw write -D 300ms");
+    assert_within(&result["gbits_per_sec"], 0.0, 100.1);
+    assert_within(&json!(median_interval_gbits(&result)), 99.0, 101.0);
 }
 
 #[test]

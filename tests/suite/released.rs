@@ -131,3 +131,28 @@ fn every_released_flag_is_still_there() {
         done"#;
     assert_eq!(place.run(script).ok().stdout, "");
 }
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn what_the_release_would_ignore_is_refused() {
+    let place = here();
+    place.run("released --version").ok();
+    let (_server, target) = place.serve_with(RELEASED, "");
+    place
+        .run(&format!("rdmabench getput {target} -s 64 -n 5 -I 64"))
+        .exits(2)
+        .says(&["does not know --inline in getput"]);
+    assert_eq!(column(&place.measure(&format!("getput {target} -s 64 -n 5")), "/params/inline_bytes"), json!([0]));
+}
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn a_default_that_moved_is_named() {
+    let measure = "quorum --local -d shm -n 50 --json";
+    here()
+        .run(&format!(
+            "released {measure} old.json && rdmabench {measure} new.json && rdmabench compare old.json new.json"
+        ))
+        .ok()
+        .says(&["the default of inline_bytes was unset, and is 256"]);
+}

@@ -106,7 +106,7 @@ fn every_verb_verifies_on_each_transport_that_carries_it() {
 
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
-fn the_finer_options_verify() {
+fn unusual_queues_and_paths_carry_data() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     for (options, count) in [
@@ -130,4 +130,13 @@ fn the_traffic_class_is_on_the_wire() {
     let _filter = second.change(only_class_96, crate::faults::HEAL);
     second.measure(&format!("bw write {target} -n 3 -s 8 --traffic-class 96"));
     second.run(&format!("rdmabench bw write {target} -n 3 -s 8 --timeout 2s")).exits(1);
+}
+
+#[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_run_between_two_guests_is_plotted() {
+    let (first, second) = guests();
+    let (_server, target) = first.serve("");
+    assert_plots(&second.measure(&format!("bw {VERBS} {target} -s 64,4K -n 30 --verify")), &["bandwidth"]);
+    assert_plots(&second.measure(&format!("lat {VERBS} {target} -n 30 --verify")), &["percentiles"]);
 }

@@ -203,3 +203,35 @@ fn a_thousand_clients_leave_nothing_behind() {
     };
     assert_no_growth(visit(0..10), visit(10..1000));
 }
+
+/// Passes a connection on, with one more setting in each case that the client sends.
+fn relay_as_a_later_client(mut client: TcpStream, mut server: TcpStream) -> std::io::Result<()> {
+    let mut from_server = server.try_clone()?;
+    let mut to_client = client.try_clone()?;
+    std::thread::spawn(move || std::io::copy(&mut from_server, &mut to_client));
+    std::io::copy(&mut (&mut client).take(PREAMBLE.len() as u64), &mut server)?;
+    loop {
+        let mut header = [0; 5];
+        client.read_exact(&mut header)?;
+        let mut body = vec![0; u32::from_be_bytes(header[..4].try_into().unwrap()) as usize];
+        client.read_exact(&mut body)?;
+        let body = String::from_utf8(body).unwrap().replace(r#""params":{"#, r#""params":{"warp_factor":9,"#);
+        server.write_all(&[&(body.len() as u32).to_be_bytes()[..], &header[4..], body.as_bytes()].concat())?;
+    }
+}
+
+#[test]
+fn an_option_that_the_server_does_not_know_is_refused_by_name() {
+    let place = here();
+    let (_server, target) = place.serve("");
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    for command in ["bw write", "getput", "quorum", "failover"] {
+        let client = place.start(&format!("rdmabench {command} {} -d shm -s 64 -n 5", relay.local_addr().unwrap()));
+        let (from_client, _) = relay.accept().unwrap();
+        let to_server = connect(&target);
+        let hang_up = to_server.try_clone().unwrap();
+        let _ = relay_as_a_later_client(from_client, to_server);
+        let _ = hang_up.shutdown(std::net::Shutdown::Both);
+        client.wait().exits(2).says(&["does not know warp_factor"]);
+    }
+}

@@ -233,3 +233,49 @@ fn each_round_has_one_time_to_quorum_and_one_to_all() {
     assert_eq!((&quorum["count"], &all["count"]), (&json!(300), &json!(300)));
     assert!(number(&quorum["mean_ns"]) < number(&all["mean_ns"]));
 }
+
+#[test]
+fn workloads_warn_as_plain_verbs_do() {
+    let place = here();
+    let pinned = "taskset -c $(taskset -pc $$ | grep -oE '[0-9]+$')";
+    for command in ["getput", "quorum", "failover"] {
+        assert!(warns(&place.measure(&format!("{command} --local -d shm -s 64 -n 5"))["results"][0], "few_samples"));
+    }
+    let _rival = place.start(&format!("{pinned} sh -c 'while :; do :; done'"));
+    let report = place.run(&format!("{pinned} rdmabench quorum --local -d shm -D 300ms --json -")).ok().json();
+    assert!(warns(&report["results"][0], "preempted"), "{}", report["results"][0]["warnings"]);
+}
+
+/// Each would run for hours, and none says so beforehand.
+const ENDLESS: [&str; 7] = [
+    "lat send -n 1T",
+    "bw write -n 1T",
+    "getput -s 64 -n 1T",
+    "copy --bytes 1000T",
+    "quorum -n 1T",
+    "failover -n 1T",
+    "migrate --memory 64M --rounds 1000 --dirty-share 100%",
+];
+
+#[test]
+fn every_scenario_stops_at_the_servers_time_limit() {
+    let place = here();
+    let (_server, target) = place.serve("--max-time 300ms");
+    for command in ENDLESS {
+        place.run(&format!("rdmabench {command} {target} --timeout 500ms")).exits(1).says(&["--max-time"]);
+    }
+}
+
+#[test]
+fn every_scenario_stops_at_the_servers_first_signal() {
+    let place = here();
+    for command in ENDLESS {
+        let (server, target) = place.serve("");
+        let client = place.start(&format!("rdmabench {command} {target}"));
+        client.await_text("server:");
+        std::thread::sleep(Duration::from_millis(150));
+        server.signal("TERM");
+        client.wait().exits(1).says(&["interrupted"]);
+        server.wait();
+    }
+}

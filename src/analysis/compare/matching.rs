@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
+use super::environment::Difference;
 use crate::plan::{Params, Scenario};
 use crate::report::{Outcome, Report};
 
@@ -43,6 +44,21 @@ impl<'a> Runs<'a> {
 
     pub fn ok(&self) -> impl Iterator<Item = &'a Outcome> {
         self.all.iter().copied().filter(|outcome| outcome.is_ok())
+    }
+
+    /// How the settings of a case that was paired with this one differ from its own.
+    pub fn changed_settings(&self, new: &Self) -> Vec<String> {
+        let describe = |(key, is): (&String, &Value)| {
+            let change = Difference::between(key.clone(), self.settings.get(key), Some(is))?;
+            // An import lacks the settings that perftest does not print.
+            let is_new_default = new.first().chosen.contains(key) && self.first().details.imported_from.is_none();
+            match (change.baseline.is_null(), is.is_null()) {
+                (false, false) => Some(change.to_string()),
+                (true, _) if is_new_default => Some(format!("the default of {key} was unset, and is {is}")),
+                _ => None,
+            }
+        };
+        new.settings.iter().filter_map(describe).collect()
     }
 
     fn effective(&self) -> String {

@@ -221,15 +221,7 @@ impl CaseComparison {
             self.verdict = CaseVerdict::New;
             return;
         }
-        let drift = old
-            .settings
-            .iter()
-            .filter_map(|(key, was)| Difference::between(key.clone(), Some(was), new.settings.get(key)));
-        self.notes.extend(
-            drift
-                .filter(|drift| !drift.baseline.is_null() && !drift.candidate.is_null())
-                .map(|drift| drift.to_string()),
-        );
+        self.notes.extend(old.changed_settings(new));
         let figures =
             |metric| [old, new].map(|runs| runs.ok().filter_map(|run| run.figure(metric)).collect::<Vec<_>>());
         let definitions = [old, new].map(|runs| runs.ok().find_map(|run| Some(run.latency.as_ref()?.definition)));

@@ -11,8 +11,8 @@ use super::keys::{KeyTable, KeyView, ShmRange, access_bits};
 use super::shared::{QpState, RecvResult, SharedQps};
 use super::{ShmAddress, ShmDevice};
 use crate::device::{
-    AccessFlags, Connector, DataPath, Opcode, QpAddress, QpPath, QpSpec, RecvWr, Sge, Transport, WcError, WcStatus,
-    WorkCompletion,
+    AccessFlags, Connector, DataPath, Opcode, QpAddress, QpPath, QpSpec, RecvWr, SendQueue, Sge, Transport, WcError,
+    WcStatus, WorkCompletion,
 };
 use crate::error::{Result, failed};
 
@@ -57,7 +57,7 @@ impl RecvWr for ShmRecvWr {
 }
 
 #[derive(Default)]
-struct SendQueue {
+struct SendState {
     /// The peer's place in `peers`, and its queue pair.
     remote: Option<(usize, usize)>,
     mtu: u32,
@@ -77,7 +77,7 @@ struct SendCqe {
 pub struct ShmDataPath {
     spec: QpSpec,
     shared: SharedQps,
-    queues: Vec<SendQueue>,
+    queues: Vec<SendState>,
     rnr_blocked: usize,
     sent: VecDeque<SendCqe>,
     next_recv_queue: usize,
@@ -204,6 +204,7 @@ impl Connector for ShmDataPath {
 
 impl DataPath for ShmDataPath {
     type Device = ShmDevice;
+    type SendQueue<'a> = ShmSendQueue<'a>;
     type SendWr = ShmSendWr;
     type RecvWr = ShmRecvWr;
     type Completion = ShmCompletion;
@@ -218,7 +219,7 @@ impl DataPath for ShmDataPath {
             spec: spec.clone(),
             shared,
             queues: (0..spec.count)
-                .map(|_| SendQueue { waiting: VecDeque::with_capacity(depth), ..SendQueue::default() })
+                .map(|_| SendState { waiting: VecDeque::with_capacity(depth), ..SendState::default() })
                 .collect(),
             rnr_blocked: 0,
             sent: VecDeque::with_capacity(spec.count * depth),
@@ -239,16 +240,8 @@ impl DataPath for ShmDataPath {
         ShmSendWr::new(op, self.spec.sges)
     }
 
-    fn post_send(&mut self, qp: usize, list: &mut [ShmSendWr]) -> Result<()> {
-        for wr in list {
-            if let Some(reason) = self.refusal(qp, wr) {
-                return Err(failed!("the device refused a request on queue pair {qp}: {reason}"));
-            }
-            self.queues[qp].posted += 1;
-            self.queues[qp].waiting.push_back(*wr);
-            self.advance(qp);
-        }
-        Ok(())
+    fn send_queue(&mut self, qp: usize) -> Result<ShmSendQueue<'_>> {
+        Ok(ShmSendQueue { path: self, qp })
     }
 
     fn post_recv(&mut self, qp: usize, list: &mut [ShmRecvWr]) -> Result<()> {
@@ -296,5 +289,25 @@ impl DataPath for ShmDataPath {
 
     fn await_event(&mut self, timeout: Duration) -> Result<bool> {
         Ok(self.shared.sleep(if self.rnr_blocked > 0 { timeout.min(RNR_DELAY) } else { timeout }))
+    }
+}
+
+pub struct ShmSendQueue<'a> {
+    path: &'a mut ShmDataPath,
+    qp: usize,
+}
+
+impl SendQueue<ShmSendWr> for ShmSendQueue<'_> {
+    fn post(&mut self, list: &mut [ShmSendWr]) -> Result<()> {
+        let Self { path, qp } = self;
+        for wr in list {
+            if let Some(reason) = path.refusal(*qp, wr) {
+                return Err(failed!("the device refused a request on queue pair {qp}: {reason}"));
+            }
+            path.queues[*qp].posted += 1;
+            path.queues[*qp].waiting.push_back(*wr);
+            path.advance(*qp);
+        }
+        Ok(())
     }
 }

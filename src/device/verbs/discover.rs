@@ -118,7 +118,7 @@ fn state_name(state: sys::ibv_port_state::Type) -> &'static str {
 
 /// Both arguments are codes with one bit set.
 fn link_gbits(width: u8, speed: u8) -> Option<f64> {
-    let qps = [1.0, 4.0, 8.0, 12.0, 2.0].get(width.trailing_zeros() as usize)?;
+    let lanes = [1.0, 4.0, 8.0, 12.0, 2.0].get(width.trailing_zeros() as usize)?;
     let per_lane = [2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0].get(speed.trailing_zeros() as usize)?;
-    Some(qps * per_lane)
+    Some(lanes * per_lane)
 }

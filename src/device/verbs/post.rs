@@ -8,11 +8,11 @@ use sys::ibv_send_flags as SendFlags;
 use sys::ibv_wc_status as wc;
 use sys::ibv_wr_opcode as wr;
 
-use super::qp::{QueuePair, UD_QKEY};
+use super::qp::{Destination, UD_QKEY};
 use super::qp_set::{QpSet, lacks_data_path};
 use super::{VerbsDevice, status};
 use crate::device::{
-    Connector, DataPath, InlineSource, Opcode, QpSpec, RecvWr, RemoteBuffer, SendWr, Sge, Transport, WcError, WcStatus,
+    Connector, DataPath, InlineSource, Opcode, QpSpec, RecvWr, RemoteBuffer, SendQueue, SendWr, Sge, WcError, WcStatus,
     WorkCompletion,
 };
 use crate::error::{Error, Result, failed};
@@ -33,6 +33,7 @@ pub struct PostDataPath {
 
 impl DataPath for PostDataPath {
     type Device = VerbsDevice;
+    type SendQueue<'a> = PostSendQueue<'a>;
     type SendWr = PostSendWr;
     type RecvWr = PostRecvWr;
     type Completion = sys::ibv_wc;
@@ -60,21 +61,10 @@ impl DataPath for PostDataPath {
     }
 
     #[inline(always)]
-    fn post_send(&mut self, qp: usize, list: &mut [PostSendWr]) -> Result<()> {
+    fn send_queue(&mut self, qp: usize) -> Result<PostSendQueue<'_>> {
         let pair = &self.set.qps[qp];
-        if self.set.spec.transport == Transport::Ud {
-            address_datagrams(pair, list)?;
-        }
-        let mut first = null_mut();
-        for wr in list.iter_mut().rev() {
-            wr.raw.next = first;
-            first = &raw mut wr.raw;
-        }
-        let mut bad = null_mut();
-        // SAFETY: the list was just linked, and is borrowed for the call. Each request owns its SGEs, and
-        // keeps its inline data mapped. A datagram has the queue pair's live address handle.
-        let code = unsafe { (self.post_send)(pair.raw(), first, &mut bad) };
-        if code != 0 || !bad.is_null() { Err(refused("request", qp, code)) } else { Ok(()) }
+        let destination = self.set.destination(qp)?;
+        Ok(PostSendQueue { post_send: self.post_send, raw: pair.raw(), qp, destination, bad: null_mut() })
     }
 
     #[inline]
@@ -117,21 +107,33 @@ impl DataPath for PostDataPath {
     }
 }
 
-/// Done at each post, since the address handle shares its place with the remote address.
-#[inline]
-fn address_datagrams(pair: &QueuePair, list: &mut [PostSendWr]) -> Result<()> {
-    let (ah, remote_qpn) = pair.destination.as_ref().ok_or_else(unconnected)?;
-    for wr in list {
-        wr.raw.wr.ud.ah = ah.raw();
-        wr.raw.wr.ud.remote_qpn = *remote_qpn;
-        wr.raw.wr.ud.remote_qkey = UD_QKEY;
-    }
-    Ok(())
+pub struct PostSendQueue<'a> {
+    post_send: PostSend,
+    raw: *mut sys::ibv_qp,
+    qp: usize,
+    destination: Option<&'a Destination>,
+    bad: *mut sys::ibv_send_wr,
 }
 
-#[cold]
-fn unconnected() -> Error {
-    failed!("a datagram was posted before its queue pair had a destination")
+impl SendQueue<PostSendWr> for PostSendQueue<'_> {
+    #[inline(always)]
+    fn post(&mut self, list: &mut [PostSendWr]) -> Result<()> {
+        let mut first = null_mut();
+        for wr in list.iter_mut().rev() {
+            // Done at each post, since the address handle shares its place with the remote address.
+            if let Some(destination) = self.destination {
+                wr.raw.wr.ud.ah = destination.ah.raw();
+                wr.raw.wr.ud.remote_qpn = destination.qpn;
+                wr.raw.wr.ud.remote_qkey = UD_QKEY;
+            }
+            wr.raw.next = first;
+            first = &raw mut wr.raw;
+        }
+        // SAFETY: the list was just linked, and is borrowed for the call. Each request owns its SGEs, and
+        // keeps its inline data mapped. A datagram has the queue pair's live address handle.
+        let code = unsafe { (self.post_send)(self.raw, first, &mut self.bad) };
+        if code != 0 || !self.bad.is_null() { Err(refused("request", self.qp, code)) } else { Ok(()) }
+    }
 }
 
 #[cold]

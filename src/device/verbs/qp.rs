@@ -19,8 +19,13 @@ const PSN_RANGE: u32 = 1 << 24;
 pub struct QueuePair {
     qp: Owned<sys::ibv_qp>,
     psn: u32,
-    /// For UD: the address handle and the QPN that its datagrams go to.
-    pub destination: Option<(Owned<sys::ibv_ah>, u32)>,
+    pub destination: Option<Destination>,
+}
+
+/// Where a UD queue pair's datagrams go.
+pub struct Destination {
+    pub ah: Owned<sys::ibv_ah>,
+    pub qpn: u32,
 }
 
 impl QueuePair {
@@ -102,7 +107,7 @@ impl QueuePair {
             // SAFETY: the protection domain outlives the handle, and the call only reads the vector.
             let handle =
                 unsafe { Owned::new(sys::ibv_create_ah(pd.raw(), &mut attributes.ah_attr), sys::ibv_destroy_ah) };
-            self.destination = Some((handle.map_err(unreachable)?, remote.qpn));
+            self.destination = Some(Destination { ah: handle.map_err(unreachable)?, qpn: remote.qpn });
         } else {
             to_receive |= Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
         }

@@ -10,7 +10,7 @@ use ibverbs_sys as sys;
 
 use super::cm::ConnectionManager;
 use super::context::is_readable;
-use super::qp::QueuePair;
+use super::qp::{Destination, QueuePair};
 use super::{Owned, ProtectionDomain, VerbsDevice, cannot, status};
 use crate::device::{AccessFlags, CmAddress, Connector, Deadline, Endpoint, QpAddress, QpPath, QpSpec, Transport};
 use crate::error::{Error, Result, failed};
@@ -128,6 +128,15 @@ impl QpSet {
         Ok(queues)
     }
 
+    /// `None` on a connected transport.
+    #[inline(always)]
+    pub fn destination(&self, qp: usize) -> Result<Option<&Destination>> {
+        match &self.qps[qp].destination {
+            None if self.spec.transport == Transport::Ud => Err(no_destination()),
+            destination => Ok(destination.as_ref()),
+        }
+    }
+
     pub fn request_event(&mut self, solicited_only: bool) -> Result<()> {
         let notify = self.ops().req_notify_cq.ok_or_else(lacks_data_path)?;
         // SAFETY: the queues are live.
@@ -166,6 +175,11 @@ impl QpSet {
 fn started_cm(cm: &mut Option<ConnectionManager>) -> Result<&mut ConnectionManager> {
     let running = cm.take().map_or_else(ConnectionManager::new, Ok)?;
     Ok(cm.insert(running))
+}
+
+#[cold]
+fn no_destination() -> Error {
+    failed!("a datagram was posted before its queue pair had a destination")
 }
 
 pub fn lacks_data_path() -> Error {

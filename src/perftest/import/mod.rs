@@ -38,7 +38,7 @@ pub fn import(files: &[(String, String)], hints: Hints, command: String) -> Resu
     let mut devices = Vec::<DeviceFacts>::new();
     let mut cases = HashMap::new();
     for (name, text) in files {
-        let blame = |(line, reason): scan::LineError| usage!("{name}, line {line}: {}", printable(&reason));
+        let blame = |(line, reason): scan::LogError| usage!("{name}, line {line}: {}", printable(&reason));
         let records = scan::scan(text).map_err(blame)?;
         if records.is_empty() {
             return Err(usage!("{name} holds no result of perftest; give its standard output, or its --out_json file"));

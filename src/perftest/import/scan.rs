@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 /// A line, from 1, and what is wrong there.
-pub type LineError = (usize, String);
+pub type LogError = (usize, String);
 
 /// One result. Keys are those of perftest's JSON, in lower case and without `_`.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +52,7 @@ fn without_colours(line: &str) -> String {
 }
 
 /// Takes the JSON objects out of `text`, and leaves their line ends.
-fn take_objects(text: &str) -> Result<(Vec<Record>, String), LineError> {
+fn take_objects(text: &str) -> Result<(Vec<Record>, String), LogError> {
     let mut records = Vec::new();
     let mut rest = String::new();
     let mut taken = 0;
@@ -128,7 +128,7 @@ fn read_settings(line: &str, fields: &mut HashMap<String, String>) {
 }
 
 /// In the order of the file.
-pub fn scan(text: &str) -> Result<Vec<Record>, LineError> {
+pub fn scan(text: &str) -> Result<Vec<Record>, LogError> {
     let (mut records, text) = take_objects(text)?;
     let mut fields = HashMap::new();
     let mut table = None::<OpenTable>;

@@ -10,7 +10,7 @@ pub type LineError = (Option<usize>, String);
 
 /// A key is a long option with underscores, and its value is what a command line would hold.
 #[derive(Clone, Debug)]
-pub struct Setting {
+pub struct SuiteKey {
     pub key: String,
     pub value: String,
     /// `None` for one from the command line.
@@ -20,7 +20,7 @@ pub struct Setting {
 #[derive(Debug, Default)]
 pub struct Section {
     pub line: usize,
-    pub settings: Vec<Setting>,
+    pub settings: Vec<SuiteKey>,
     pub limits: Vec<Limit>,
 }
 
@@ -70,7 +70,7 @@ impl Lines {
                 Some(limits) if key == "expect" => self.add_limits(&mut section.limits, limits, "")?,
                 None if key == "expect" => return Err((Some(line), "write expect = { p99 = \"<= 500us\" }".into())),
                 _ => {
-                    section.settings.push(Setting { value: text(&key, line, value.get_ref())?, key, line: Some(line) })
+                    section.settings.push(SuiteKey { value: text(&key, line, value.get_ref())?, key, line: Some(line) })
                 }
             }
         }

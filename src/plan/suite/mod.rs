@@ -8,7 +8,7 @@ use std::path::Path;
 
 use clap::{Args, Command};
 
-use self::document::{Document, LineError, Section, Setting, unknown_key};
+use self::document::{Document, LineError, Section, SuiteKey, unknown_key};
 pub use self::settings::Overrides;
 use self::settings::{keys, options_of};
 use super::options::{CaseOptions, TransferOptions};
@@ -81,7 +81,7 @@ impl<C: Args> Suite<C> {
         let Document { name, mut defaults, cases: sections } = document;
         let connection_options = options_of::<C>();
         let connection_keys: Vec<_> = keys(&connection_options).collect();
-        let is_connection = |setting: &Setting| connection_keys.contains(&setting.key.as_str());
+        let is_connection = |setting: &SuiteKey| connection_keys.contains(&setting.key.as_str());
         let connection: Vec<_> = defaults.settings.extract_if(.., |setting| is_connection(setting)).collect();
         let connection = settings::read(connection_options.clone(), &connection, defaults.line)?;
         if sections.is_empty() {
@@ -92,7 +92,7 @@ impl<C: Args> Suite<C> {
         let mut known = HashSet::new();
         let mut first_fault = None;
         for section in &sections {
-            if let Some(Setting { key, line, .. }) = section.settings.iter().find(|setting| is_connection(setting)) {
+            if let Some(SuiteKey { key, line, .. }) = section.settings.iter().find(|setting| is_connection(setting)) {
                 return Err((*line, format!("{key} holds for the whole connection; move it to [defaults]")));
             }
             match (Layers { defaults: &defaults, section, overrides }).cases(&mut known) {
@@ -107,7 +107,7 @@ impl<C: Args> Suite<C> {
         // A misspelt default comes first, since it may be why a case lacks a key.
         let stray = defaults.settings.iter().find(|setting| !known.contains(&setting.key));
         match (stray.filter(|_| !known.is_empty()), first_fault) {
-            (Some(Setting { key, line, .. }), _) => {
+            (Some(SuiteKey { key, line, .. }), _) => {
                 let known = known.iter().map(String::as_str).chain(connection_keys).chain(["expect"]);
                 Err((*line, unknown_key(key, "of any case in this suite", known)))
             }
@@ -164,8 +164,8 @@ struct Layers<'a> {
 }
 
 impl Layers<'_> {
-    fn merged(&self) -> Vec<Setting> {
-        let mut merged: Vec<Setting> = Vec::new();
+    fn merged(&self) -> Vec<SuiteKey> {
+        let mut merged: Vec<SuiteKey> = Vec::new();
         for layer in [&self.defaults.settings, &self.section.settings, &self.overrides.0] {
             let clash =
                 |a: &str, b: &str| a == b || ALTERNATIVES.iter().any(|pair| pair.contains(&a) && pair.contains(&b));

@@ -6,7 +6,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use super::document::{LineError, Setting};
+use super::document::{LineError, SuiteKey};
 use crate::plan::options::VerbOptions;
 
 /// Each is named by its key, positional ones too.
@@ -23,9 +23,9 @@ pub fn keys(options: &Command) -> impl Iterator<Item = &str> {
 }
 
 /// `line` is blamed for what no single setting causes.
-pub fn read<A: FromArgMatches>(options: Command, settings: &[Setting], line: usize) -> Result<A, LineError> {
+pub fn read<A: FromArgMatches>(options: Command, settings: &[SuiteKey], line: usize) -> Result<A, LineError> {
     let mut words = Vec::new();
-    for Setting { key, value, line } in settings {
+    for SuiteKey { key, value, line } in settings {
         let is_flag =
             options.get_arguments().any(|option| option.get_id() == key && !option.get_action().takes_values());
         match value.to_lowercase().as_str() {
@@ -42,7 +42,7 @@ pub fn read<A: FromArgMatches>(options: Command, settings: &[Setting], line: usi
             option.trim_start_matches('-').split(' ').next().unwrap_or_default().to_owned()
         };
         let key = named(ContextKind::InvalidArg);
-        let Some(Setting { value, line, .. }) = settings.iter().find(|setting| setting.key == key) else {
+        let Some(SuiteKey { value, line, .. }) = settings.iter().find(|setting| setting.key == key) else {
             return (Some(line), format!("this case needs the key {key}"));
         };
         let reason = match (error.kind(), error.source(), error.get(ContextKind::ValidValue)) {
@@ -59,7 +59,7 @@ pub fn read<A: FromArgMatches>(options: Command, settings: &[Setting], line: usi
 
 /// Options on the command line, which win over a suite's own.
 #[derive(Clone, Debug, Default)]
-pub struct Overrides(pub(super) Vec<Setting>);
+pub struct Overrides(pub(super) Vec<SuiteKey>);
 
 impl Args for Overrides {
     fn augment_args(command: Command) -> Command {
@@ -79,7 +79,7 @@ impl FromArgMatches for Overrides {
         let given = |key: &str| {
             let mut values =
                 matches.get_raw(key).filter(|_| matches.value_source(key) == Some(ValueSource::CommandLine))?;
-            Some(Setting { key: key.into(), value: values.next()?.to_string_lossy().into_owned(), line: None })
+            Some(SuiteKey { key: key.into(), value: values.next()?.to_string_lossy().into_owned(), line: None })
         };
         Ok(Self(keys(&options_of::<VerbOptions>()).filter_map(given).collect()))
     }

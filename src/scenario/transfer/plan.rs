@@ -138,7 +138,6 @@ impl<'a> TransferPlan<'a> {
         let send_depth = if self.posts() { self.case.send_queue_depth() } else { 1 };
         QpSpec {
             transport: params.traffic.transport,
-
             srq: params.queues.srq && self.receives(),
             inline_bytes: if self.posts() { params.largest_inline() } else { 0 },
             sges: params.queues.sges,
@@ -162,7 +161,6 @@ impl<'a> TransferPlan<'a> {
             // An answer cannot wait for others to fill a list.
             post_list: if self.initiates { params.traffic.post_list } else { 1 },
             poll_batch: params.poll_batch(),
-
             time_every: self.sample_every(),
         }
     }

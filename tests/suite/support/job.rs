@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Place, Value};
 
 /// Far beyond what any test needs: reaching it is a hang.
-const PATIENCE: Duration = Duration::from_secs(240);
+const DEADLINE: Duration = Duration::from_secs(240);
 
 /// A running script, which is killed when dropped.
 pub struct Job<'a> {
@@ -27,7 +27,7 @@ pub struct Ran {
 
 #[track_caller]
 fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + DEADLINE;
     while Instant::now() < deadline {
         if let Some(found) = attempt() {
             return Some(found);

@@ -35,17 +35,29 @@ pub fn assert_within(value: &Value, low: f64, high: f64) {
     assert!((low..=high).contains(&number(value)), "{value} is not from {low} to {high}");
 }
 
-/// Noise only ever makes a figure worse, so one quiet run among several shows what the tool reads.
+/// Unlike a mean, it does not move when a busy machine disturbs a few intervals.
+pub fn median_interval_gbits(result: &Value) -> f64 {
+    let mut rates: Vec<_> =
+        result["intervals"].as_array().unwrap().iter().map(|bin| number(&bin["gbits_per_sec"])).collect();
+    rates.sort_by(f64::total_cmp);
+    rates[rates.len() / 2]
+}
+
+/// Draws a report with the plotting package, and finds each of `pictures` in the names of its files.
 #[track_caller]
-pub fn assert_some_run_within(low: f64, high: f64, mut measure: impl FnMut() -> f64) {
-    let mut seen = Vec::new();
-    for _ in 0..20 {
-        seen.push(measure());
-        if seen.iter().any(|value| (low..=high).contains(value)) {
-            return;
-        }
+pub fn assert_plots(report: &Value, pictures: &[&str]) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("r.json"), report.to_string()).unwrap();
+    let root = env!("CARGO_MANIFEST_DIR");
+    let mut plot = std::process::Command::new(format!("{root}/.venv/bin/python"));
+    plot.arg(format!("{root}/plots/plot.py")).args(["r.json", "--out", "out"]).current_dir(folder.path());
+    let plotted = plot.env("RDMABENCH", env!("CARGO_BIN_EXE_rdmabench")).output().expect("scripts/test makes .venv");
+    assert!(plotted.status.success(), "{}", String::from_utf8_lossy(&plotted.stderr));
+    let names: Vec<_> = folder.path().join("out").read_dir().unwrap().map(|file| file.unwrap().file_name()).collect();
+    for picture in pictures {
+        let is_it = |name: &str| name.contains(picture) && name.ends_with(".png");
+        assert!(names.iter().any(|name| is_it(&name.to_string_lossy())), "no {picture} among {names:?}");
     }
-    panic!("none of {seen:?} is from {low} to {high}");
 }
 
 pub fn free_port() -> u16 {

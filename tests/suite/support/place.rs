@@ -74,7 +74,10 @@ impl Place {
 
     pub(super) fn shell(&self, script: &str) -> Command {
         let binaries = Path::new(env!("CARGO_BIN_EXE_rdmabench")).parent().unwrap().display();
-        let script = format!("export ROOT='{ROOT}' PATH='{binaries}':'{ROOT}/scripts':$PATH\n{script}");
+        let fabric = self.path(".modelcard");
+        let fabric = fabric.display();
+        let script =
+            format!("export MODELCARD_DIR='{fabric}' ROOT='{ROOT}' PATH='{binaries}':'{ROOT}/scripts':$PATH\n{script}");
         let mut command =
             Command::new(if self.guest.is_some() { format!("{ROOT}/scripts/rxe-lab") } else { "bash".into() });
         match self.guest {
@@ -108,12 +111,14 @@ impl Place {
         self.serve_with("rdmabench", options)
     }
 
+    /// A `program` that runs on the model card uses that in place of `shm`.
     pub fn serve_with(&self, program: &str, options: &str) -> (Job<'_>, String) {
-        let place = if self.guest.is_some() { "" } else { "-d shm --bind 127.0.0.1" };
+        let device = if program.contains("modelcard") { "" } else { " -d shm" };
+        let place = if self.guest.is_some() { String::new() } else { format!("--bind 127.0.0.1{device}") };
         let server = self.start(&format!("{program} serve -p 0 {place} {options}"));
         let banner = server.await_text("limits:");
         let port = banner.split_whitespace().nth(2).unwrap().rsplit(':').next().unwrap().trim_end_matches(',');
-        let target = self.guest.map_or(format!("127.0.0.1:{port} -d shm"), |guest| format!("192.0.2.{guest}:{port}"));
+        let target = self.guest.map_or(format!("127.0.0.1:{port}{device}"), |guest| format!("192.0.2.{guest}:{port}"));
         (server, target)
     }
 
