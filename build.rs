@@ -15,6 +15,10 @@ fn main() {
     generate("extended.rs", "infiniband/verbs.h", |builder| {
         builder.allowlist_type("verbs_context|ibv_odp_general_caps")
     });
+    generate("mlx5dv.rs", "infiniband/mlx5dv.h", |builder| {
+        let types = "mlx5dv_(obj|obj_type|qp_init_attr|qp_init_attr_mask|qp_create_flags)";
+        builder.allowlist_type(types).blocklist_type("ibv_.*")
+    });
     generate("rdma_cm.rs", "rdma/rdma_cma.h", |builder| {
         builder.allowlist_function("rdma_.*").blocklist_type("ibv_context|ibv_qp_attr")
     });

@@ -111,6 +111,7 @@ impl<P: DataPath> Pair<P> {
 }
 
 fn writes_and_reads_move_exactly_their_bytes<P: DataPath>(device: &P::Device, kind: MemoryKind) {
+    let device = &device.with_new_pd().unwrap();
     for sges in [1, 3] {
         let mut pair = Pair::<P>::new(device, &QpSpec { sges, ..spec(Transport::Rc) }, kind, ALL);
         assert_eq!(pair.run(Opcode::Write, 3001, |_| ()), None);

@@ -10,8 +10,8 @@ use crate::memory::HostView;
 /// One thread's queue pairs, indexed from 0, with the completion queues that they share and one way
 /// to post to them.
 ///
-/// Posting is safe for any request. The device checks each SGE against its key, and a key lives no
-/// longer than its memory. The CPU reads only inline data, which an [`InlineSource`] keeps mapped.
+/// Posting is safe for any request. The device checks each SGE against its key, and memory that was
+/// registered stays mapped for as long as the data path. An [`InlineSource`] does that for inline data.
 pub trait DataPath: Sized + Send {
     type Device: Device;
     type SendQueue<'a>: SendQueue<Self::SendWr>

@@ -237,22 +237,22 @@ impl<P: DataPath> Sender<P> {
         let batch = &self.batch[..found];
         let mut any_bits = 0;
         let mut all_bits = u64::MAX;
+        let mut now = 0;
         for completion in batch {
             if let Some(failure) = completion.error() {
                 return Err(failure.explain(&self.op.map_or("request".into(), |op| op.to_string()), qp_of(completion)));
             }
             any_bits |= completion.id();
             all_bits &= completion.id();
-        }
-        let mut now = 0;
-        if any_bits & TIMED != 0 {
-            now = meter.completion_time();
-            for completion in batch.iter().filter(|completion| completion.id() & TIMED != 0) {
+            if completion.id() & TIMED != 0 {
+                if now == 0 {
+                    now = meter.completion_time();
+                }
                 let timer = &self.queues.get(qp_of(completion)).ok_or_else(phantom)?.timer;
                 meter.record(timer.posted_at(completion.id() as u32), now);
             }
-            meter.observe(now)?;
         }
+        meter.observe(now)?;
         // A completion frees all earlier requests of its queue pair, so only the last of a series matters.
         let one_qp = ((any_bits ^ all_bits) & !TIMED) >> QP_SHIFT == 0;
         let mut completed = 0;

@@ -81,6 +81,10 @@ impl Buffer {
         self.allocation.size()
     }
 
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.allocation, &other.allocation)
+    }
+
     pub fn dmabuf(&self) -> Option<RawFd> {
         self.allocation.dmabuf()
     }

@@ -167,6 +167,7 @@ fn strike_at_random(server_place: &Place, client_place: &Place, strikes: u32, wi
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn two_hundred_random_deaths_on_shm() {
     let place = here();
     strike_at_random(&place, &place, 200, 120, "250ms");

@@ -100,7 +100,7 @@ fn each_option_reaches_the_card() {
             assert_eq!(hosts.last(event)[key], expected, "{key} with {options:?}");
         }
     }
-    for (options, regions, srq) in [("", 1, false), ("--region-per-qp", 3, false), ("--srq", 1, true)] {
+    for (options, regions, srq) in [("", 1, 0), ("--region-per-qp", 3, 0), ("--srq", 1, 1)] {
         hosts.measure(&format!("bw send --reversed -q 3 -s 64 -n 20 {options}"));
         assert_eq!((hosts.witnessed("mr").len(), &hosts.last("qp")["srq"]), (regions, &json!(srq)), "{options}");
     }

@@ -183,6 +183,7 @@ fn a_second_client_waits_and_does_not_disturb() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn a_thousand_clients_leave_nothing_behind() {
     let place = here();
     let (server, target) = place.serve("");

@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Owned;
 use super::counters::CounterReader;
+use super::mlx5dv::Mlx5Library;
 use crate::device::Port;
 use crate::error::{Error, Result, failed};
 
@@ -50,6 +51,7 @@ impl Drop for DeviceList {
 pub struct Context {
     context: Owned<sys::ibv_context>,
     pub counters: CounterReader,
+    pub mlx5: Option<Mlx5Library>,
     /// Held while reading events, so that no second reader can block.
     fault: Mutex<Option<Error>>,
 }
@@ -64,7 +66,9 @@ impl Context {
         // SAFETY: the device belongs to a live list.
         let context = unsafe { Owned::new(sys::ibv_open_device(device), sys::ibv_close_device) }
             .map_err(|error| failed!("cannot open device {name} ({error}); check access to /dev/infiniband/uverbs*"))?;
-        Ok(Self { context, counters: CounterReader::default(), fault: Mutex::default() })
+        // SAFETY: as above.
+        let mlx5 = unsafe { Mlx5Library::of(device) };
+        Ok(Self { context, counters: CounterReader::default(), mlx5, fault: Mutex::default() })
     }
 
     pub fn raw(&self) -> *mut sys::ibv_context {

@@ -5,6 +5,8 @@ mod context;
 mod counters;
 mod discover;
 mod extended;
+mod mlx5dv;
+mod pd;
 mod post;
 mod qp;
 mod qp_set;
@@ -20,6 +22,7 @@ use sys::ibv_access_flags as RawAccess;
 
 use self::context::Context;
 pub use self::discover::{carries_interface, ports};
+use self::pd::ProtectionDomain;
 pub use self::post::PostDataPath;
 use super::{AccessFlags, Counters, Device, Endpoint, Lkey, MemoryRegion, MrHandle, Rkey};
 use crate::error::{Error, Result, failed, unsupported};
@@ -94,17 +97,6 @@ fn cannot(action: &str, error: &io::Error) -> Error {
     }
 }
 
-struct ProtectionDomain {
-    handle: Owned<sys::ibv_pd>,
-    context: Arc<Context>,
-}
-
-impl ProtectionDomain {
-    fn raw(&self) -> *mut sys::ibv_pd {
-        self.handle.raw()
-    }
-}
-
 pub struct VerbsDevice {
     pd: Arc<ProtectionDomain>,
     endpoint: Endpoint,
@@ -112,17 +104,14 @@ pub struct VerbsDevice {
 
 impl VerbsDevice {
     fn in_context(context: Arc<Context>, endpoint: Endpoint) -> Result<Self> {
-        // SAFETY: the context is open, and the domain keeps it so.
-        let pd = unsafe { Owned::new(sys::ibv_alloc_pd(context.raw()), sys::ibv_dealloc_pd) }
-            .map_err(|error| cannot("allocate a protection domain", &error))?;
-        Ok(Self { pd: Arc::new(ProtectionDomain { handle: pd, context }), endpoint })
+        Ok(Self { pd: Arc::new(ProtectionDomain::new(context)?), endpoint })
     }
 }
 
 impl Device for VerbsDevice {
     fn open(endpoint: Endpoint) -> Result<Self> {
         let mut device = Self::in_context(Arc::new(Context::open(&endpoint.port.device)?), endpoint)?;
-        device.endpoint.port.limits.max_inline_bytes = Some(qp_set::probe_inline(&device.pd)?);
+        device.endpoint.port.limits.max_inline_bytes = Some(qp_set::probe_inline(&device.with_new_pd()?.pd)?);
         Ok(device)
     }
 
@@ -153,6 +142,7 @@ impl Device for VerbsDevice {
                 Owned::new(mr, sys::ibv_dereg_mr)
             };
             let mr = mr.map_err(|error| cannot(&format!("register {} of memory", format_bytes(len as u64)), &error))?;
+            self.pd.keep(buffer)?;
             Ok(VerbsMr { mr, _pd: self.pd.clone() })
         };
         MemoryRegion::new(buffer, range.clone(), register)

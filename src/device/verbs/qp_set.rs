@@ -217,9 +217,25 @@ fn create_qp(
         Transport::Uc => sys::ibv_qp_type::IBV_QPT_UC,
         Transport::Ud => sys::ibv_qp_type::IBV_QPT_UD,
     };
-    let mut init = sys::ibv_qp_init_attr { send_cq, recv_cq, srq, cap, qp_type, ..Default::default() };
-    // SAFETY: the domain and the queues named in `init` outlive the queue pair.
-    let qp = unsafe { Owned::new(sys::ibv_create_qp(pd.raw(), &mut init), sys::ibv_destroy_qp) }?;
+    let mut init = sys::ibv_qp_init_attr_ex {
+        send_cq,
+        recv_cq,
+        srq,
+        cap,
+        qp_type,
+        comp_mask: sys::IBV_QP_INIT_ATTR_PD,
+        pd: pd.raw(),
+        ..Default::default()
+    };
+    // SAFETY: the domain and the queues named in `init` outlive the queue pair. The older attributes are a
+    // prefix of the extended ones.
+    let qp = unsafe {
+        let qp = match pd.context.mlx5.filter(|_| !pd.allow_scatter()) {
+            Some(mlx5) => mlx5.create_qp_without_scatter(pd.context.raw(), &mut init),
+            None => sys::ibv_create_qp(pd.raw(), (&raw mut init).cast()),
+        };
+        Owned::new(qp, sys::ibv_destroy_qp)?
+    };
     let granted = init.cap;
     if granted.max_send_wr < cap.max_send_wr || granted.max_inline_data < cap.max_inline_data {
         let sends = granted.max_send_wr;

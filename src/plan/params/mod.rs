@@ -55,7 +55,7 @@ impl Params {
     /// The part of the run whose time is known beforehand.
     pub fn known_time(&self) -> Duration {
         let time = |length: Length| self.schedule(length).map_or(length.time(), |(_, span)| span);
-        time(self.length()) + time(self.warmup())
+        if self.has_length() { time(self.length()) + time(self.warmup()) } else { Duration::ZERO }
     }
 
     pub fn poll_batch(&self) -> usize {

@@ -1,0 +1,69 @@
+//! libmlx5's own interface. It is found at run time, so a host without that library runs the same binary.
+
+use std::ffi::{CStr, c_void};
+
+use ibverbs_sys as sys;
+
+#[allow(dead_code, non_camel_case_types, non_snake_case, unsafe_op_in_unsafe_fn, clippy::all, reason = "generated")]
+pub mod dv {
+    use ibverbs_sys::*;
+    include!(concat!(env!("OUT_DIR"), "/mlx5dv.rs"));
+}
+
+type IsSupported = unsafe extern "C" fn(*mut sys::ibv_device) -> bool;
+type CreateQp = unsafe extern "C" fn(
+    *mut sys::ibv_context,
+    *mut sys::ibv_qp_init_attr_ex,
+    *mut dv::mlx5dv_qp_init_attr,
+) -> *mut sys::ibv_qp;
+
+#[derive(Clone, Copy)]
+pub struct Mlx5Library {
+    create_qp: CreateQp,
+}
+
+/// # Safety
+/// `F` is the function's type, and `library` came from `dlopen`.
+unsafe fn function<F: Copy>(library: *mut c_void, name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let symbol = libc::dlsym(library, name.as_ptr());
+        (!symbol.is_null()).then(|| std::mem::transmute_copy(&symbol))
+    }
+}
+
+impl Mlx5Library {
+    /// `None` unless libmlx5 is the provider of this device.
+    ///
+    /// # Safety
+    /// `device` is live.
+    pub unsafe fn of(device: *mut sys::ibv_device) -> Option<Self> {
+        // SAFETY: the types are those of mlx5dv.h. The library is never closed, so its functions stay.
+        unsafe {
+            // libibverbs has loaded every provider in use. Any other copy would not know its objects.
+            let library = libc::dlopen(c"libmlx5.so.1".as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD);
+            if library.is_null() || !function::<IsSupported>(library, c"mlx5dv_is_supported")?(device) {
+                return None;
+            }
+            Some(Self { create_qp: function(library, c"mlx5dv_create_qp")? })
+        }
+    }
+
+    /// A QP whose small messages land in their buffers, and not in the CQE for the CPU to copy.
+    ///
+    /// # Safety
+    /// As for `ibv_create_qp_ex`.
+    pub unsafe fn create_qp_without_scatter(
+        &self,
+        context: *mut sys::ibv_context,
+        init: &mut sys::ibv_qp_init_attr_ex,
+    ) -> *mut sys::ibv_qp {
+        let mut attributes = dv::mlx5dv_qp_init_attr {
+            comp_mask: dv::MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS.into(),
+            create_flags: dv::MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
+            ..Default::default()
+        };
+        // SAFETY: the caller's promise.
+        unsafe { (self.create_qp)(context, init, &mut attributes) }
+    }
+}
