@@ -183,7 +183,10 @@ fn keys_bounds_and_access_are_checked_and_errors_flush<P: DataPath>(device: &P::
 fn memory_that_has_gone_is_an_error_and_no_crash<P: DataPath>(device: &P::Device) {
     let mut pair = Pair::<P>::rc(device);
     let stale = device.new_region(HOST, LEN, AccessFlags::LOCAL).unwrap().local().part(0, 8);
-    assert_eq!(pair.run(Opcode::Write, 8, |wr| wr.set_local(stale, None)), Some(WcStatus::LocalProtection));
+    let status = pair.run(Opcode::Write, 8, |wr| wr.set_local(stale, None));
+    // rxe flushes the request that failed along with those behind it.
+    assert!(matches!(status, Some(WcStatus::LocalProtection | WcStatus::Flushed)), "{status:?}");
+    assert_eq!(pair.far.bytes(0, 8), [0; 8]);
 }
 
 fn a_revoked_qp_refuses_and_restarts<P: DataPath>(device: &P::Device) {
