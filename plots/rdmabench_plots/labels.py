@@ -12,6 +12,7 @@ LATENCY_METRICS = ("min", "mean", "p50", "p90", "p99", "p999", "p9999", "max")
 _NAMES = {
     "mtu_bytes": "MTU",
     "qps": "QPs",
+    "api": "API",
     "srq": "SRQ",
     "odp": "ODP",
     "sges": "SGEs",

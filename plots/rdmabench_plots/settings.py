@@ -22,6 +22,7 @@ _USUAL: dict[str, Value] = {
     "wait": "poll",
     "qp_timeout": 14,
     "retry_count": 7,
+    "timestamps": "cpu",
 }
 
 

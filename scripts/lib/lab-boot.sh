@@ -11,7 +11,8 @@ start_guest() {
   local guest=$1 mode=$2 cpus=$((guests == 1 ? 2 : 1)) listens=off options
   case $mode in
     kvm) options=(-accel kvm -cpu host -smp "$cpus") ;;
-    emulated) options=(-accel 'tcg,thread=multi' -cpu max -smp "$cpus") ;;
+    # Under QEMU 7.2 a guest has panicked with garbage in its flags, just after its allocator's cmpxchg16b.
+    emulated) options=(-accel 'tcg,thread=multi' -cpu 'max,-cx16' -smp "$cpus") ;;
     icount) options=(-accel tcg -cpu max -smp 1 -icount 'shift=0,sleep=off') ;;
   esac
   if ((guests == 2)); then

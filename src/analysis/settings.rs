@@ -37,6 +37,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting { heading: "inline", value: |params| number(params.traffic.inline_bytes) },
     Setting { heading: "reads", value: |params| number(params.queues.outstanding_reads) },
     Setting { heading: "receives", value: |params| number(params.queues.recv_depth) },
+    Setting { heading: "API", value: |params| params.data_path.api.map(|api| api.to_string()) },
     Setting {
         heading: "arrivals",
         value: |params| params.load.arrivals.map(|spacing| format!("{spacing:?}").to_lowercase()),
@@ -63,7 +64,7 @@ fn length(length: Length) -> String {
 }
 
 /// The keys of `params` that a table shows in some other place.
-const SHOWN_ELSEWHERE: [&str; 18] = [
+const SHOWN_ELSEWHERE: [&str; 19] = [
     "op",
     "transport",
     "size_bytes",
@@ -82,11 +83,16 @@ const SHOWN_ELSEWHERE: [&str; 18] = [
     "mix",
     "slo",
     "workload",
+    "api",
 ];
 
 /// Every other setting that differs from its default, so that a new one needs no line here.
 fn extras(params: &Params) -> String {
-    static DEFAULTS: LazyLock<Value> = LazyLock::new(|| json!(Params::default()));
+    static DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
+        let mut defaults = json!(Params::default());
+        Params::implied_by_first_release().into_iter().for_each(|(key, implied)| defaults[key] = implied);
+        defaults
+    });
     let Value::Object(settings) = json!(params) else { return String::new() };
     let is_extra = |key: &str| !SHOWN_ELSEWHERE.contains(&key) && !Params::INCIDENTAL.contains(&key);
     let mut changed: Vec<_> =

@@ -44,6 +44,8 @@ fn describe(port: &Port) -> String {
         (limits.atomics, "atomics"),
         (limits.odp, "on-demand paging"),
         (limits.max_srq_depth > 0, "shared receive queues"),
+        (limits.provider.thread_domains, "thread domains"),
+        (limits.provider.timestamps, "completion timestamps"),
     ];
     let queues = format!(
         "{} queue pairs, depth {}, {} completions a queue",
@@ -60,6 +62,7 @@ fn describe(port: &Port) -> String {
         ("link", join(link.into_iter().flatten(), ", ")),
         ("queues", queues),
         ("messages", messages),
+        ("APIs", join(limits.provider.apis(), ", ")),
         ("features", join(features.iter().filter(|(has, _)| *has).map(|(_, name)| name), ", ")),
     ];
     let facts = facts.into_iter().chain(port.gids.iter().map(|gid| ("GID", gid.to_string())));

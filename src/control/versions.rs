@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 use crate::error::{Error, Result, unsupported};
-use crate::plan::Case;
+use crate::plan::{Case, Params};
 use crate::units::{join, printable};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -69,6 +69,11 @@ pub fn fit_to_first_release(case: &mut Case, chosen: &[String]) -> Result<()> {
     let sent = serde_json::json!(case);
     let mut understood = sent.clone();
     keep_first_release_keys(&mut understood);
+    for (key, implied) in Params::implied_by_first_release() {
+        if sent["params"][key] == implied {
+            understood["params"][key] = implied;
+        }
+    }
     let mut unknown = unknown_keys(&sent, &understood);
     // Its workloads send nothing inline.
     let inline_bytes = &mut case.params.traffic.inline_bytes;
@@ -88,7 +93,7 @@ mod tests {
 
     use super::*;
     use crate::control::messages::RunRequest;
-    use crate::plan::{Params, Scenario};
+    use crate::plan::Scenario;
 
     #[test]
     fn a_setting_from_a_later_version_is_found_at_any_depth() {

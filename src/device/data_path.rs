@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{AccessFlags, Connector, Device, Opcode, RemoteBuffer, Sge, Transport, WcError};
+use super::{AccessFlags, Burst, Connector, Device, Opcode, RemoteBuffer, Sge, Transport, WcError};
 use crate::error::Result;
 use crate::memory::HostView;
 
@@ -50,10 +50,18 @@ pub trait DataPath: Sized + Send {
 pub trait SendQueue<Wr> {
     /// Posts the list with one doorbell. A UD request goes to the peer that the queue pair was connected to.
     fn post(&mut self, list: &mut [Wr]) -> Result<()>;
+
+    /// Posts copies of a request, which the burst signals. A data path with no quicker way than [`Self::post`] for this
+    /// kind of request posts nothing, and leaves the burst as it is.
+    #[inline(always)]
+    fn post_burst(&mut self, _wr: &Wr, _burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A send work request, in whatever form its data path posts fastest. Each field stays until it is set again.
 pub trait SendWr: Send {
+    /// If a request fails without being signaled, its completion may have the id of another on its queue pair.
     fn set_id(&mut self, id: u64, signaled: bool);
     /// Set the remote buffer and the operands again afterwards.
     fn set_opcode(&mut self, op: Opcode);
@@ -78,6 +86,11 @@ pub trait WorkCompletion: Copy + Default + Send {
     fn error(&self) -> Option<WcError>;
     fn byte_len(&self) -> usize;
     fn immediate(&self) -> Option<u32>;
+
+    /// On the device's clock, if the spec asked for it.
+    fn timestamp(&self) -> u64 {
+        0
+    }
 }
 
 /// Keeps the memory of an inline request mapped for as long as the request names it.
@@ -101,6 +114,8 @@ impl InlineSource {
 #[derive(Clone, Debug)]
 pub struct QpSpec {
     pub transport: Transport,
+    /// The verbs that they will post. Others may be refused, and leaving them out can shrink each WQE.
+    pub ops: Vec<Opcode>,
     pub count: usize,
     pub send_depth: u32,
     pub recv_depth: u32,
@@ -113,12 +128,25 @@ pub struct QpSpec {
     /// They get a completion channel.
     pub events: bool,
     pub pkey_index: u16,
+    /// They belong to a thread domain, and so the provider takes no locks.
+    pub thread_domain: bool,
+    pub timestamps: bool,
+    /// Without this, a receive's completion may lack its length and immediate value.
+    pub inspects_receives: bool,
+    /// Each message is posted after the one before has arrived, whether or not that was signaled.
+    pub one_in_flight: bool,
 }
 
 impl QpSpec {
+    /// For all the verbs that the transport carries.
+    pub fn on(self, transport: Transport) -> Self {
+        Self { transport, ops: transport.verbs(), ..self }
+    }
+
     pub fn rc(count: usize, send_depth: u32, recv_depth: u32, access: AccessFlags) -> Self {
         Self {
             transport: Transport::Rc,
+            ops: Transport::Rc.verbs(),
             count,
             send_depth,
             recv_depth,
@@ -128,6 +156,10 @@ impl QpSpec {
             access,
             events: false,
             pkey_index: 0,
+            thread_domain: false,
+            timestamps: false,
+            inspects_receives: true,
+            one_in_flight: false,
         }
     }
 }

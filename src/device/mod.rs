@@ -1,11 +1,14 @@
 //! RDMA devices, in three parts. A [`Device`] registers memory, a [`Connector`] connects queue pairs,
 //! and a [`DataPath`] posts to them and polls. The engine is monomorphised over the last.
 
+mod api;
+mod burst;
 #[cfg(test)]
 mod conformance;
 mod connector;
 mod counters;
 mod data_path;
+mod loopback;
 mod mr;
 mod opcode;
 mod port;
@@ -15,10 +18,14 @@ mod status;
 pub mod verbs;
 
 use std::ops::Range;
+use std::sync::Arc;
 
+pub use self::api::{Api, ProviderFeatures};
+pub use self::burst::Burst;
 pub use self::connector::{CmAddress, Connector, Deadline, PathAttr, QpAddress, QpPath};
 pub use self::counters::{CounterKind, Counters, counter_change};
 pub use self::data_path::{DataPath, InlineSource, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
+pub use self::loopback::check_data_path;
 pub use self::mr::{AccessFlags, Lkey, MemoryRegion, MrHandle, QpRanges, RemoteBuffer, Rkey, Sge};
 pub use self::opcode::{Opcode, Transport};
 pub use self::port::{DeviceLimits, Gid, GidType, LinkLayer, Port};
@@ -29,6 +36,15 @@ use crate::memory::{Buffer, MemoryKind};
 
 /// The bytes that a UD receive holds before its payload.
 pub const GRH_BYTES: usize = 40;
+
+/// The free-running counter by which a device stamps its completions.
+#[derive(Clone)]
+pub struct DeviceClock {
+    /// Crosses the bus, and so takes a microsecond or more.
+    pub read: Arc<dyn Fn() -> Result<u64> + Send + Sync>,
+    /// The bits of a stamp that count.
+    pub mask: u64,
+}
 
 /// An open port with one protection domain.
 pub trait Device: Sized + Send + Sync + 'static {
@@ -44,6 +60,10 @@ pub trait Device: Sized + Send + Sync + 'static {
     fn counters(&self) -> Counters;
     /// Fails once the device has reported an event that ends all traffic.
     fn check_health(&self) -> Result<()>;
+
+    fn clock(&self) -> Option<DeviceClock> {
+        None
+    }
 
     /// Allocates, and registers all of it.
     fn new_region(&self, kind: MemoryKind, len: usize, access: AccessFlags) -> Result<MemoryRegion> {

@@ -68,6 +68,16 @@ impl<K: Copy> KeyedRange<K> {
     }
 }
 
+impl Sge {
+    /// Splits it evenly. An empty range has no SGE, since devices take a length of 0 to mean 2 GiB.
+    #[inline]
+    pub(super) fn split(self, most: usize) -> impl ExactSizeIterator<Item = Self> {
+        let count = most.min(self.size());
+        let boundary = move |index: usize| if count == 1 { self.size() * index } else { self.size() * index / count };
+        (0..count).map(move |index| self.part(boundary(index), boundary(index + 1) - boundary(index)))
+    }
+}
+
 impl RemoteBuffer {
     pub const ENCODED_LEN: usize = 20;
 

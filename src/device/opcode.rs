@@ -64,12 +64,18 @@ pub enum Transport {
 }
 
 impl Transport {
+    pub const ALL: [Self; 3] = [Self::Rc, Self::Uc, Self::Ud];
+
     pub fn carries(self, op: Opcode) -> bool {
         match self {
             Self::Rc => true,
             Self::Uc => !op.fetches(),
             Self::Ud => op.is_send(),
         }
+    }
+
+    pub fn verbs(self) -> Vec<Opcode> {
+        Opcode::ALL.into_iter().filter(|op| self.carries(*op)).collect()
     }
 
     pub fn is_reliable(self) -> bool {

@@ -6,6 +6,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ProviderFeatures;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub device: String,
@@ -67,6 +69,8 @@ pub struct DeviceLimits {
     pub pkeys: u16,
     pub atomics: bool,
     pub odp: bool,
+    #[serde(default)]
+    pub provider: ProviderFeatures,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -21,6 +21,6 @@ impl Cancellation {
     /// Also fails after Ctrl-C.
     pub fn check(&self) -> Result<()> {
         signals::check()?;
-        self.cause().map_or(Ok(()), Err)
+        self.0.get().map_or(Ok(()), |cause| Err(cause.clone()))
     }
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::watchdog::Watchdog;
-use super::{Cancellation, PortActivity, Progress};
+use super::{Cancellation, CardClock, PortActivity, Progress};
 use crate::device::DataPath;
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
@@ -44,6 +44,8 @@ pub struct Measurement {
     pub intervals: Intervals,
     /// Every latency in order, if they were asked for.
     pub samples: Vec<u64>,
+    pub empty_polls: u64,
+    pub timestamp_uncertainty_ns: Option<u64>,
 }
 
 impl Measurement {
@@ -60,11 +62,14 @@ pub struct Meter<'a> {
     goal: Option<Length>,
     deadline: Ticks,
     expired: bool,
+    grain_ticks: Ticks,
     tick_at: Ticks,
     ticked_ns: u64,
     messages_at_tick: u64,
     spins_left: u32,
-    empty_polls: u64,
+    /// The count of empty polls when a completion was last timed.
+    empty_polls_before: u64,
+    card_clock: Option<CardClock>,
     armed: bool,
     watchdog: Watchdog<'a>,
     expects_silence: bool,
@@ -80,11 +85,13 @@ impl<'a> Meter<'a> {
             goal: None,
             deadline: Ticks::MAX,
             expired: false,
+            grain_ticks: Clock::get().ticks(Duration::from_nanos(Intervals::GRAIN_NS)),
             tick_at: 0,
             ticked_ns: 0,
             messages_at_tick: 0,
             spins_left: 1,
-            empty_polls: 0,
+            empty_polls_before: 0,
+            card_clock: None,
             armed: false,
             watchdog: Watchdog::new(config.timeout, config.port_activity, config.bytes_per_completion),
             expects_silence: false,
@@ -95,7 +102,7 @@ impl<'a> Meter<'a> {
     /// Returns the time of the start.
     pub fn start(&mut self, goal: Option<Length>) -> Ticks {
         let length = if let Some(Length::Time(time)) = goal { self.clock.ticks(time) } else { Ticks::MAX };
-        let first_tick = length.min(self.clock.ticks(Duration::from_nanos(Intervals::GRAIN_NS)));
+        let first_tick = length.min(self.grain_ticks);
         self.goal = goal;
         #[cfg(test)]
         crate::testing::windows::set_open(true);
@@ -111,6 +118,7 @@ impl<'a> Meter<'a> {
         self.measurement.end = self.clock.now_ordered();
         #[cfg(test)]
         crate::testing::windows::set_open(false);
+        self.measurement.timestamp_uncertainty_ns = self.card_clock.as_ref().map(CardClock::uncertainty_ns);
         self.measurement.intervals.add(self.ticked_ns, self.measurement.messages - self.messages_at_tick);
         self.messages_at_tick = self.measurement.messages;
     }
@@ -167,7 +175,27 @@ impl<'a> Meter<'a> {
     /// a long wait it predicts an empty poll, and the fence would only add its cost to the sample.
     #[inline(always)]
     pub fn completion_time(&mut self) -> Ticks {
-        if std::mem::take(&mut self.empty_polls) >= LONG_WAIT { self.clock.now() } else { self.clock.now_ordered() }
+        let empty_polls = self.measurement.empty_polls;
+        let waited = empty_polls - std::mem::replace(&mut self.empty_polls_before, empty_polls);
+        if waited >= LONG_WAIT { self.clock.now() } else { self.clock.now_ordered() }
+    }
+
+    /// From here on, samples end at the card's stamps.
+    pub fn use_card_clock(&mut self, mut card_clock: CardClock) -> Result<()> {
+        card_clock.renew(false)?;
+        self.card_clock = Some(card_clock);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn has_card_clock(&self) -> bool {
+        self.card_clock.is_some()
+    }
+
+    /// The end of a sample: the time of the poll, or that of the completion's stamp.
+    #[inline(always)]
+    pub fn sample_end(&self, posted: Ticks, polled: Ticks, stamp: impl FnOnce() -> u64) -> Result<Ticks> {
+        self.card_clock.as_ref().map_or(Ok(polled), |card_clock| card_clock.completed_at(stamp(), posted, polled))
     }
 
     /// True once, when the time is up.
@@ -204,7 +232,7 @@ impl<'a> Meter<'a> {
     #[inline(always)]
     pub fn idle_until(&mut self, path: &mut impl DataPath, wake_at: Ticks) -> Result<bool> {
         self.spins_left -= 1;
-        self.empty_polls += 1;
+        self.measurement.empty_polls += 1;
         if self.spins_left > 0 { Ok(false) } else { self.pause(path, wake_at).map(|()| true) }
     }
 
@@ -238,14 +266,15 @@ impl<'a> Meter<'a> {
             self.expired = true;
             self.deadline = Ticks::MAX;
         }
-        let to_next_grain = Duration::from_nanos(Intervals::GRAIN_NS - now_ns % Intervals::GRAIN_NS);
-        self.tick_at = (now + self.clock.ticks(to_next_grain)).min(self.deadline);
+        let to_next_grain = (Intervals::GRAIN_NS - now_ns % Intervals::GRAIN_NS) * self.grain_ticks;
+        self.tick_at = (now + to_next_grain.div_ceil(Intervals::GRAIN_NS)).min(self.deadline);
         if let (Some(progress), Some(goal)) = (self.config.progress, self.goal) {
             progress.set(match goal {
                 Length::Count(count) => self.measurement.messages as f64 / count as f64,
                 Length::Time(time) => now_ns as f64 / time.as_nanos() as f64,
             });
         }
+        self.card_clock.iter_mut().try_for_each(|card_clock| card_clock.keep_in_step(now))?;
         self.config.cancellation.check()?;
         if std::mem::take(&mut self.has_progressed) || new_messages > 0 || self.expects_silence {
             self.watchdog.reset(now_ns);

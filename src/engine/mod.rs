@@ -4,6 +4,7 @@
 //! `qp` is always a queue pair's index within its thread, from 0. Each numbers its messages from 0.
 
 mod cancellation;
+mod card_clock;
 mod fanout;
 mod last_byte;
 mod message_qp;
@@ -21,6 +22,7 @@ mod watchdog;
 mod window;
 
 pub use cancellation::Cancellation;
+pub use card_clock::CardClock;
 pub use fanout::{FanoutCompletion, FanoutSender};
 pub use last_byte::LastBytePoller;
 pub use message_qp::{MessageQp, MessageQpSpec, Operation};

@@ -58,6 +58,8 @@ impl InFlight {
 struct OpenLoopHooks<'a>(&'a mut InFlight, &'a mut SendBuffers);
 
 impl SendHooks for OpenLoopHooks<'_> {
+    const TIMES_EACH: bool = true;
+
     #[inline(always)]
     fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
         let Self(in_flight, send_buffers) = self;

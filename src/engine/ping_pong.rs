@@ -126,7 +126,8 @@ impl PingPong {
         if !is_awaited {
             return Ok(());
         }
-        meter.record(*self.stamps.of(qp, self.settled[qp]), now);
+        let posted = *self.stamps.of(qp, self.settled[qp]);
+        meter.record(posted, meter.sample_end(posted, now, || parts.poller.timestamp(index))?);
         meter.count(1);
         self.settled[qp] += 1;
         self.post_next(parts, qp)

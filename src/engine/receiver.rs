@@ -18,6 +18,10 @@ pub trait ArrivalPoller<P> {
     fn qp(&self, index: usize) -> usize;
     /// The message's last byte, where messages have markers.
     fn marker(&self, index: usize) -> u8;
+    /// The card's stamp, where messages have completions and those were asked to have one.
+    fn timestamp(&self, _index: usize) -> u64 {
+        0
+    }
     fn release(&mut self, path: &mut P, index: usize) -> Result<()>;
 }
 
@@ -216,6 +220,11 @@ impl<P: DataPath> ArrivalPoller<P> for Receiver<P> {
     fn marker(&self, index: usize) -> u8 {
         let last = self.offset(index) + self.slots.layout.size - 1;
         self.marker_view.as_ref().map_or(0, |view| view.byte(last).load(Ordering::Acquire))
+    }
+
+    #[inline(always)]
+    fn timestamp(&self, index: usize) -> u64 {
+        self.batch[index].timestamp()
     }
 
     #[inline(always)]

@@ -14,19 +14,26 @@ const QP_SHIFT: u32 = 32;
 
 /// What a [`Sender`] calls for each message.
 pub trait SendHooks {
+    /// Without this, a request can be posted many times in one go.
+    const PREPARES: bool = true;
+    /// Whether [`Self::retire`] takes samples of its own. Every message must then be timed.
+    const TIMES_EACH: bool = false;
+
     /// Just before the post. `wr` is as its last use left it.
     #[inline(always)]
     fn prepare(&mut self, _qp: usize, _number: u64, _wr: &mut impl SendWr) {}
 
-    /// Once messages have completed. `now` is the time of the poll if it found a timed message, and else 0.
+    /// Once messages have completed. `end` is where their samples end, if the poll found a timed message.
     #[inline(always)]
-    fn retire(&mut self, _qp: usize, _numbers: Range<u64>, _now: Ticks) {}
+    fn retire(&mut self, _qp: usize, _numbers: Range<u64>, _end: Ticks) {}
 }
 
 /// Posts the same requests again and again.
 pub struct NoHooks;
 
-impl SendHooks for NoHooks {}
+impl SendHooks for NoHooks {
+    const PREPARES: bool = false;
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct SenderSpec {
@@ -52,16 +59,24 @@ struct PostTimer {
 }
 
 impl PostTimer {
-    /// Returns the flag for the id of a signaled message that is about to be posted.
+    /// The id of a signaled message that is about to be posted.
     #[inline(always)]
-    fn stamp(&mut self, number: u64) -> u64 {
+    fn id_of(&mut self, plain_id: u64, number: u64) -> u64 {
+        let id = plain_id | u64::from(number as u32);
         if number < self.next {
-            return 0;
+            return id;
         }
+        self.stamp(number);
+        id | TIMED
+    }
+
+    /// Kept out of the loops, since most small messages are not timed.
+    #[cold]
+    #[inline(never)]
+    fn stamp(&mut self, number: u64) {
         self.next = number + self.every;
         let stamp = &mut self.stamps[number as usize & (self.stamps.len() - 1)];
         *stamp = self.clock.now();
-        TIMED
     }
 
     #[inline(always)]
@@ -84,8 +99,23 @@ struct QpSender<P: DataPath> {
 impl<P: DataPath> QpSender<P> {
     /// Posts all that the window allows.
     #[inline(always)]
-    fn fill(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
+    fn fill<H: SendHooks>(&mut self, path: &mut P, hooks: &mut H) -> Result<()> {
+        if !H::PREPARES && self.post_burst(path)? {
+            return Ok(());
+        }
         if self.list.len() == 1 { self.post_singly(path, hooks) } else { self.post_lists(path, hooks) }
+    }
+
+    /// Says whether that was all that could be posted.
+    #[inline(never)]
+    fn post_burst(&mut self, path: &mut P) -> Result<bool> {
+        let Self { qp, window, timer, list, .. } = self;
+        let plain_id = (*qp as u64) << QP_SHIFT;
+        if let Some(mut burst) = window.burst(move |number| timer.id_of(plain_id, number)) {
+            path.send_queue(*qp)?.post_burst(&list[0], &mut burst)?;
+            window.post_burst(&burst);
+        }
+        Ok(window.next_list() == 0)
     }
 
     #[inline(always)]
@@ -100,7 +130,7 @@ impl<P: DataPath> QpSender<P> {
             if window.is_signal_next() {
                 let number = window.post_signaled();
                 hooks.prepare(qp, number, wr);
-                wr.set_id(plain_id | timer.stamp(number) | u64::from(number as u32), true);
+                wr.set_id(timer.id_of(plain_id, number), true);
                 queue.post(std::slice::from_mut(wr))?;
                 continue;
             }
@@ -128,7 +158,7 @@ impl<P: DataPath> QpSender<P> {
             list.iter_mut().zip(first..).for_each(|(wr, number)| hooks.prepare(qp, number, wr));
             window.post_list(len, |number| {
                 let index = (number - first) as usize;
-                list[index].set_id(plain_id | timer.stamp(number) | u64::from(number as u32), true);
+                list[index].set_id(timer.id_of(plain_id, number), true);
                 signaled.push(index);
             });
             queue.post(list)?;
@@ -229,42 +259,41 @@ impl<P: DataPath> Sender<P> {
 
     /// Polls once, and refills the queue pairs that it frees. Returns how many messages completed.
     #[inline(always)]
-    pub fn poll_and_refill(&mut self, path: &mut P, hooks: &mut impl SendHooks, meter: &mut Meter) -> Result<u64> {
+    pub fn poll_and_refill<H: SendHooks>(&mut self, path: &mut P, hooks: &mut H, meter: &mut Meter) -> Result<u64> {
         let found = path.poll_send_cq(&mut self.batch[..])?;
         if found == 0 {
             return Ok(0);
         }
         let batch = &self.batch[..found];
-        let mut any_bits = 0;
-        let mut all_bits = u64::MAX;
         let mut now = 0;
         for completion in batch {
             if let Some(failure) = completion.error() {
                 return Err(failure.explain(&self.op.map_or("request".into(), |op| op.to_string()), qp_of(completion)));
             }
-            any_bits |= completion.id();
-            all_bits &= completion.id();
             if completion.id() & TIMED != 0 {
                 if now == 0 {
                     now = meter.completion_time();
                 }
                 let timer = &self.queues.get(qp_of(completion)).ok_or_else(phantom)?.timer;
-                meter.record(timer.posted_at(completion.id() as u32), now);
+                let posted = timer.posted_at(completion.id() as u32);
+                meter.record(posted, meter.sample_end(posted, now, || completion.timestamp())?);
             }
         }
         meter.observe(now)?;
         // A completion frees all earlier requests of its queue pair, so only the last of a series matters.
-        let one_qp = ((any_bits ^ all_bits) & !TIMED) >> QP_SHIFT == 0;
+        let ends_differ = H::TIMES_EACH && meter.has_card_clock();
+        let one_qp = self.queues.len() == 1;
         let mut completed = 0;
-        for index in if one_qp { found - 1 } else { 0 }..found {
+        for index in if one_qp && !ends_differ { found - 1 } else { 0 }..found {
             let qp = qp_of(&batch[index]);
-            if batch.get(index + 1).is_some_and(|next| qp_of(next) == qp) {
+            if !ends_differ && batch.get(index + 1).is_some_and(|next| qp_of(next) == qp) {
                 continue;
             }
+            let end = if ends_differ { meter.sample_end(0, now, || batch[index].timestamp())? } else { now };
             let queue = self.queues.get_mut(qp).ok_or_else(phantom)?;
             let freed = queue.window.retire(batch[index].id() as u32).ok_or_else(phantom)?;
             completed += freed.end - freed.start;
-            hooks.retire(qp, freed, now);
+            hooks.retire(qp, freed, end);
             queue.fill(path, hooks)?;
         }
         self.remaining -= completed;

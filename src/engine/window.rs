@@ -5,12 +5,16 @@
 
 use std::ops::Range;
 
+use crate::device::Burst;
+
 /// All positions count messages from the queue pair's first.
 #[derive(Clone, Debug)]
 pub struct SendWindow {
     depth: u64,
     every: u64,
     list: u64,
+    /// No list is ever signaled just because the next would not fit.
+    is_regular: bool,
     posted: u64,
     retired: u64,
     signaled: u64,
@@ -22,10 +26,22 @@ pub struct SendWindow {
 impl SendWindow {
     pub fn new(depth: u32, every: u32, list: u32) -> Self {
         assert!((1..=depth).contains(&every) && (1..=depth).contains(&list), "a window that could never drain");
-        let depth = depth.into();
-        let every = every.into();
-        let list = list.into();
-        Self { depth, every, list, posted: 0, retired: 0, signaled: 0, signal_at: 0, end: 0, credit: u64::MAX }
+        let depth = u64::from(depth);
+        let every = u64::from(every);
+        let list = u64::from(list);
+        let is_regular = every + list <= depth + 1 || every % list == 0;
+        Self {
+            depth,
+            every,
+            list,
+            is_regular,
+            posted: 0,
+            retired: 0,
+            signaled: 0,
+            signal_at: 0,
+            end: 0,
+            credit: u64::MAX,
+        }
     }
 
     /// Sets the end `count` messages past those already posted.
@@ -57,6 +73,28 @@ impl SendWindow {
     pub fn next_list(&self) -> usize {
         let len = self.list.min(self.end - self.posted);
         if self.posted + len <= self.limit() { len as usize } else { 0 }
+    }
+
+    /// What may be posted now with no regard to the rules for lists and for the last request.
+    #[inline(always)]
+    pub fn burst<F>(&self, id_of: F) -> Option<Burst<F>> {
+        let end = self.limit().min(self.end.saturating_sub(1));
+        (self.is_regular && self.posted + self.list <= end).then(|| Burst {
+            next: self.posted,
+            end,
+            list_len: self.list,
+            next_signaled: self.signaled + self.every - 1,
+            signal_every: self.every,
+            id_of,
+        })
+    }
+
+    /// Takes the slots of as much of a burst as was posted.
+    #[inline(always)]
+    pub fn post_burst<F>(&mut self, burst: &Burst<F>) {
+        self.posted = burst.next;
+        self.signaled = burst.next_signaled + 1 - self.every;
+        self.signal_at = (self.signaled + self.every).min(self.end);
     }
 
     #[inline(always)]
@@ -143,10 +181,29 @@ mod tests {
     use super::*;
 
     /// Runs a window against a strict queue, and returns the numbers of the signaled messages.
-    fn drain(window: &mut SendWindow, stop_after_polls: Option<usize>, mut batch: impl FnMut() -> usize) -> Vec<u64> {
+    fn drain(window: &mut SendWindow, stop_after_polls: Option<usize>, batch: impl FnMut() -> usize) -> Vec<u64> {
+        drain_with(window, stop_after_polls, true, batch)
+    }
+
+    fn drain_with(
+        window: &mut SendWindow,
+        stop_after_polls: Option<usize>,
+        uses_bursts: bool,
+        mut batch: impl FnMut() -> usize,
+    ) -> Vec<u64> {
         let mut in_flight = VecDeque::<u64>::new();
         let mut signals = Vec::new();
         for polls in 0.. {
+            let before = signals.len();
+            let note_signal = |number| {
+                signals.push(number);
+                number
+            };
+            if let Some(mut burst) = window.burst(note_signal).filter(|_| uses_bursts) {
+                burst.post_nowhere();
+                window.post_burst(&burst);
+            }
+            in_flight.extend(&signals[before..]);
             while let len @ 1.. = window.next_list() {
                 let before = signals.len();
                 if window.list > 1 {
@@ -186,6 +243,22 @@ mod tests {
                         assert_eq!(signals.len() as u64, count.div_ceil(every.into()), "{window:?}");
                     }
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn bursts_signal_the_same_messages_as_single_posts() {
+        for depth in 1..=12 {
+            for (every, list) in (1..=depth).flat_map(|every| (1..=depth).map(move |list| (every, list))) {
+                let [plain, in_bursts] = [false, true].map(|uses_bursts| {
+                    let mut window = SendWindow::new(depth, every, list);
+                    [7, 1, 40].map(|count| {
+                        window.extend(count);
+                        drain_with(&mut window, None, uses_bursts, || 2)
+                    })
+                });
+                assert_eq!(plain, in_bursts, "depth {depth}, every {every}, list {list}");
             }
         }
     }

@@ -163,6 +163,16 @@ static MEMMOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut 
 static MEMSET: unsafe extern "C" fn(*mut c_void, i32, usize) -> *mut c_void = libc::memset;
 static MEMCMP: unsafe extern "C" fn(*const c_void, *const c_void, usize) -> i32 = libc::memcmp;
 
+/// Copies from or to memory that a device may write meanwhile.
+///
+/// # Safety
+/// Both ranges are mapped, and no reference into them exists but atomics.
+#[inline(always)]
+pub unsafe fn copy_racing(destination: *mut u8, source: *const u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { opaque(&MEMMOVE)(destination.cast(), source.cast(), len) };
+}
+
 /// Hides which function is called. The compiler treats its own copies as free of races, and these are not.
 #[inline(always)]
 fn opaque<F: Copy>(function: &F) -> F {

@@ -7,7 +7,7 @@ mod host;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-pub use self::host::{CACHE_LINE, HostMemory, Pages};
+pub use self::host::{CACHE_LINE, HostMemory, Pages, copy_racing};
 use crate::error::{Result, unsupported};
 
 /// The CPU's direct access to a buffer. It keeps the memory mapped.

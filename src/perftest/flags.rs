@@ -248,9 +248,12 @@ pub struct Flags {
     /// Register without relaxed ordering
     #[arg(long, help_heading = "Processor and memory")]
     pub disable_pcie_relaxed: bool,
-    /// Post with ibv_post_send, as rdmabench always does
+    /// Post with ibv_post_send, and not ibv_wr_*
     #[arg(long, help_heading = "Processor and memory")]
     pub use_old_post_send: bool,
+    /// Use a thread domain and single-threaded completion queues, which take no locks
+    #[arg(long, help_heading = "Processor and memory")]
+    pub no_lock: bool,
 
     /// Gb/s in place of MiB/s
     #[arg(long, help_heading = "Output")]

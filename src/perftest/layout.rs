@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::flags::{Figure, Flags};
 use super::translate::MEBIBYTE;
-use crate::device::{LinkLayer, Opcode};
+use crate::device::{Api, LinkLayer, Opcode};
 use crate::plan::Scenario;
 use crate::report::{Host, Outcome, Throughput};
 use crate::stats::Definition;
@@ -69,7 +69,7 @@ impl ResultLayout<'_> {
             ("Connection type ", "Connection_type", json!(params.traffic.transport.to_string().to_uppercase())),
             ("Using SRQ      ", "Using_SRQ", json!(switch(params.queues.srq))),
             ("PCIe relax order", "PCIe_relax_order", json!(switch(params.memory.relaxed_ordering))),
-            ("ibv_wr* API     ", "ibv_wr_API", json!("OFF")),
+            ("ibv_wr* API     ", "ibv_wr_API", json!(switch(params.data_path.api == Some(Api::Wr)))),
             ("TX depth        ", "TX_depth", json!(params.traffic.depth)),
             (
                 "Post List       ",

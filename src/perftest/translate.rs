@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::Program;
 use super::flags::{Atomic, Figure, Flags};
-use crate::device::Opcode;
+use crate::device::{Api, Opcode};
 use crate::error::{Result, require};
 use crate::host::cpu::cores_of_node;
-use crate::plan::PathParams;
 use crate::plan::{Case, Limit, Metric, Params, Plan, Relation, Scenario, Spacing, Wait};
+use crate::plan::{DataPathParams, PathParams};
 use crate::plan::{LoadParams, MemoryParams, QueueParams, RunParams, TrafficParams, TuningParams};
 use crate::units::Length;
 
@@ -128,7 +128,6 @@ impl Flags {
                 relaxed_ordering: !(self.disable_pcie_relaxed || is_lat && op == Opcode::Write),
                 ..Default::default()
             },
-
             tuning: TuningParams {
                 region_per_qp: self.mr_per_qp,
                 poll_batch: self.cqe_poll,
@@ -150,6 +149,11 @@ impl Flags {
                 pkey_index: self.pkey_index,
                 qp_timeout: self.qp_timeout,
                 retry_count: self.retry_count,
+            },
+            data_path: DataPathParams {
+                api: self.use_old_post_send.then_some(Api::Post),
+                thread_domain: Some(self.no_lock),
+                ..Default::default()
             },
             ..Params::default()
         };

@@ -1,5 +1,6 @@
 //! Options or a suite file, turned into validated cases.
 
+mod data_path;
 mod limit;
 pub mod load;
 pub mod options;
@@ -22,7 +23,8 @@ use serde::{Deserialize, Serialize};
 pub use self::limit::{Limit, Metric, Relation};
 pub use self::load::{HIGHEST_RATE, Part, Spacing};
 pub use self::params::{
-    LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, TrafficParams, TuningParams, Wait,
+    DataPathParams, LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, Timestamps, TrafficParams,
+    TuningParams, Wait,
 };
 pub use self::pattern::{Pair, Pattern};
 

@@ -68,6 +68,7 @@ impl Case {
                 "{user} needs memory that the CPU can address; use host memory"
             );
         }
+        super::data_path::check(self)?;
         super::load::check(self.scenario, &self.params)?;
         require!(
             self.params.tuning.gap_ns.is_none() || self.scenario == Scenario::Lat,
@@ -98,10 +99,12 @@ impl Case {
         let mut resolved = Resolved { case: self.clone(), chosen: Vec::new(), idle_options: Vec::new() };
         resolved.drop_idle_options(ports);
         resolved.choose(ports);
+        super::data_path::choose(&mut resolved, ports);
         resolved.case.check()?;
         for (role, port) in owned_ports {
             let owner = format!("the {role}'s {}", port.device);
             check_limits(&resolved.case, port, &owner)?;
+            super::data_path::check_port(&resolved.case.params, port, &owner)?;
         }
         Ok(resolved)
     }
@@ -253,7 +256,7 @@ fn check_ranges(params: &Params) -> Result<()> {
 fn check_verb(params: &Params) -> Result<()> {
     let TrafficParams { op, transport, size_bytes, .. } = params.traffic;
     let sges = params.queues.sges;
-    let carried = join(Opcode::ALL.into_iter().filter(|op| transport.carries(*op)), ", ");
+    let carried = join(transport.verbs(), ", ");
     require!(transport.carries(op), "the {transport} transport cannot carry {op}, only {carried}; use -c rc");
     require!(
         !op.is_atomic() || size_bytes == 8 || !params.load.mix.is_empty(),

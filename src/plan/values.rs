@@ -1,7 +1,7 @@
 //! Parsers of options' values.
 
 use super::MTUS;
-use crate::device::{Opcode, Transport};
+use crate::device::{Api, Opcode, Transport};
 use crate::units::{self, Parsed, Sweep, parse_list, parse_positive, parse_size, parse_sweep};
 
 /// Finds a name whatever its case, and with `_` for `-`.
@@ -20,7 +20,11 @@ pub fn ops(text: &str) -> Parsed<Sweep<Opcode>> {
 }
 
 pub fn transports(text: &str) -> Parsed<Sweep<Transport>> {
-    parse_list(text, |name| parse_name(name, "transport", &[Transport::Rc, Transport::Uc, Transport::Ud]))
+    parse_list(text, |name| parse_name(name, "transport", &Transport::ALL))
+}
+
+pub fn apis(text: &str) -> Parsed<Sweep<Api>> {
+    parse_list(text, |name| parse_name(name, "way to post", &Api::ALL))
 }
 
 pub fn sizes(text: &str) -> Parsed<Sweep<u64>> {

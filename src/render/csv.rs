@@ -44,13 +44,16 @@ pub fn render(report: &Report) -> Result<String> {
     for params in [&Params::default()].into_iter().chain(report.results.iter().map(|outcome| &outcome.params)) {
         present.extend(json!(params).as_object().cloned().unwrap_or_default());
     }
-    let settings: Vec<_> = present.keys().map(String::as_str).collect();
+    // Settings that were added later go last, so that no released column moves.
+    let is_added = |key: &&str| Params::implied_by_first_release().iter().any(|(added, _)| added == key);
+    let (added_settings, settings): (Vec<_>, Vec<_>) = present.keys().map(String::as_str).partition(is_added);
     let latency_headings =
         LATENCY_KEYS.map(|key| if key.ends_with("_ns") { key.to_owned() } else { format!("latency_{key}") });
     let mut headings = [&LEADING_KEYS[..], &settings, &FIGURE_KEYS].concat();
     headings.extend(latency_headings.iter().map(String::as_str).chain(["warnings", "simulated"]));
     headings.extend(LOAD_KEYS.map(|(_, key)| key));
     headings.extend(["client_rank", "server_rank"]);
+    headings.extend(&added_settings);
     let row = |outcome: &Outcome| {
         let whole = json!(outcome);
         let mut cells = LEADING_KEYS.map(|key| cell(&whole[key])).to_vec();
@@ -61,6 +64,7 @@ pub fn render(report: &Report) -> Result<String> {
         cells.push(report.is_simulated().to_string());
         cells.extend(LOAD_KEYS.map(|(parent, key)| cell(&whole[parent][key])));
         cells.extend(["client", "server"].map(|end| cell(&whole["ends"][end]["rank"])));
+        cells.extend(added_settings.iter().map(|key| cell(&whole["params"][key])));
         cells
     };
     let mut writer = csv::Writer::from_writer(Vec::new());

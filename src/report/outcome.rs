@@ -119,6 +119,12 @@ pub struct Details {
     /// Latency is sampled from the first signaled message after each this many.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sample_every: Option<u64>,
+    /// Polls by the initiating threads that found nothing. With few for each message, the CPU set the rate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub empty_polls: Option<u64>,
+    /// With the card's timestamps: how far a sample may be off, from placing them on the CPU's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timestamp_uncertainty_ns: Option<u64>,
     /// Processor time of each end's measuring threads.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cpu_ns: BTreeMap<Role, u64>,

@@ -52,6 +52,10 @@ pub enum WarningKind {
         downtime_ns: u64,
     },
     ReplicasLost(String),
+    CpuBound {
+        is_direct: bool,
+    },
+    TimestampsUncertain(u64),
     Imported,
     VerifyInTiming,
     IdleOption(&'static str),
@@ -139,6 +143,22 @@ impl WarningKind {
                 ),
             ),
             Self::ReplicasLost(losses) => ("replicas_lost", format!("the quorum held, but {losses}")),
+            Self::CpuBound { is_direct } => (
+                "cpu_bound",
+                format!(
+                    "the posting core hardly ever waited for the card, so this is the core's limit; try {}a longer \
+                     --post-list, or more --threads",
+                    if *is_direct { "" } else { "--api mlx5, " }
+                ),
+            ),
+            Self::TimestampsUncertain(nanos) => (
+                "timestamps_uncertain",
+                format!(
+                    "the card's clock could be tied to the CPU's only to within {}, which is more than the median; \
+                     use --timestamps cpu for latencies this short",
+                    format_nanos(*nanos as f64)
+                ),
+            ),
             Self::Imported => (
                 "imported",
                 "these are perftest's own figures, which leave out the slowest samples; measure again for exact ones".into(),

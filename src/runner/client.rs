@@ -120,8 +120,13 @@ impl Client {
 
     /// The case as it will take effect with these servers.
     pub fn resolve(&self, case: &Case) -> Result<Resolved> {
+        let has_first_release = self.link.end.peers.iter().any(|peer| peer.version.is_none());
+        if has_first_release {
+            // Before its device is blamed for what its program lacks.
+            fit_to_first_release(&mut case.clone(), &[])?;
+        }
         let mut resolved = self.link.resolve(case)?;
-        if self.link.end.peers.iter().any(|peer| peer.version.is_none()) {
+        if has_first_release {
             fit_to_first_release(&mut resolved.case, &resolved.chosen)?;
         }
         Ok(resolved)

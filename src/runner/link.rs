@@ -1,19 +1,20 @@
 //! An end's open devices with its peers: how two ends agree on ports, and how a case reaches a data path.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::control::Control;
 use crate::control::messages::{Introduction, PortChoice, PortOffer};
 use crate::control::versions::VERSION;
 use crate::device::route::{PortSelection, pair};
 use crate::device::shm::{ShmDataPath, ShmDevice};
-use crate::device::verbs::{PostDataPath, VerbsDevice};
-use crate::device::{CounterKind, Device, Endpoint};
+use crate::device::verbs::{Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
+use crate::device::{AccessFlags, Api, CounterKind, Device, Endpoint, QpSpec, check_data_path};
 use crate::engine::PortActivity;
 use crate::error::{Result, failed, usage};
 use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
-use crate::plan::{Case, Resolved, Role};
+use crate::plan::{Case, Params, Resolved, Role};
 use crate::report::{Host, Outcome};
 use crate::scenario::{self, CaseContext, End, FileStore, Peer, ServerLimits, StartGate};
 
@@ -185,11 +186,42 @@ impl Link {
     /// The one place that chooses a data path. An error in `admission` refuses the case at both ends.
     pub fn run(&self, case: &Case, admission: Result<()>) -> Result<Outcome> {
         let end = &self.end;
-        match &self.devices {
-            OpenDevices::Verbs(devices) => scenario::run::<PostDataPath>(CaseContext { end, devices, case, admission }),
-            OpenDevices::Shm(devices) => scenario::run::<ShmDataPath>(CaseContext { end, devices, case, admission }),
+        match (&self.devices, case.params.data_path.api) {
+            (OpenDevices::Shm(devices), _) => {
+                scenario::run::<ShmDataPath>(CaseContext { end, devices, case, admission })
+            }
+            (OpenDevices::Verbs(devices), None | Some(Api::Post)) => {
+                scenario::run::<PostDataPath>(CaseContext { end, devices, case, admission })
+            }
+            (OpenDevices::Verbs(devices), Some(Api::Wr)) => {
+                scenario::run::<WrDataPath>(CaseContext { end, devices, case, admission })
+            }
+            (OpenDevices::Verbs(devices), Some(Api::Mlx5)) => {
+                let admission = admission.and_then(|()| check_mlx5(devices, &case.params, end.control().timeout()));
+                scenario::run::<Mlx5DataPath>(CaseContext { end, devices, case, admission })
+            }
         }
     }
+}
+
+/// No provider stands between this data path and the card, so it proves itself before each case.
+fn check_mlx5(devices: &[VerbsDevice], params: &Params, timeout: Duration) -> Result<()> {
+    let like = QpSpec {
+        transport: params.traffic.transport,
+        ops: params.posted_ops(),
+        srq: params.queues.srq,
+        sges: params.queues.sges,
+        pkey_index: params.path.pkey_index,
+        thread_domain: true,
+        one_in_flight: params.traffic.depth == 1,
+        ..QpSpec::rc(1, 1, 1, AccessFlags::LOCAL)
+    };
+    devices.iter().try_for_each(|device| {
+        check_data_path::<Mlx5DataPath>(device, &like, timeout).map_err(|cause| {
+            let name = &device.endpoint().port.device;
+            failed!("--api mlx5 failed its own check on {name}, so nothing was measured: {cause}. Use --api wr, and report this")
+        })
+    })
 }
 
 fn check_match(ours: &Introduction, theirs: Introduction) -> Result<Introduction> {

@@ -1,5 +1,6 @@
 //! The product, tested through its command line. One program, so that all tests share one lab.
 
+mod apis;
 mod compare;
 mod counting;
 mod faults;

@@ -75,7 +75,7 @@ fn a_run_on_the_model_card_is_plotted() {
     let place = here();
     let hosts = TwoHosts::new(&place, "ib");
     assert_plots(&hosts.measure(&format!("bw {VERBS} -s 64,4K -n 200 --verify")), &["bandwidth"]);
-    assert_plots(&hosts.measure(&format!("lat {VERBS} -n 200 --verify")), &["percentiles"]);
+    assert_plots(&hosts.measure(&format!("lat {VERBS} -n 200 --verify")), &["latency-by-percentile"]);
 }
 
 #[test]

@@ -96,7 +96,7 @@ fn the_other_flags_take_effect_on_rxe() {
 }
 
 /// A run on loopback, with the server on a free port.
-fn on_loopback(place: &Place, prefix: &str, command: &str) -> Ran {
+pub fn on_loopback(place: &Place, prefix: &str, command: &str) -> Ran {
     let port = free_port();
     let command = format!("{prefix} rdmabench perftest {command} -p {port} --bind_source_ip 127.0.0.1");
     place.run(&format!(

@@ -37,9 +37,9 @@ fn a_true_latency_is_never_understated_and_barely_overstated() {
 
 #[test]
 fn a_true_bandwidth_reads_true() {
-    let result = on_refnic(&here(), "REFNIC_GBPS=100", "bw write -D 300ms");
-    assert_within(&result["gbits_per_sec"], 0.0, 100.1);
-    assert_within(&json!(median_interval_gbits(&result)), 99.0, 101.0);
+    // All are posted at once, so the thread must be on its core only at the start and at the end of the 2 s.
+    let result = on_refnic(&here(), "REFNIC_GBPS=1", "bw write -s 1M -t 240 -n 240 --warmup 0");
+    assert_within(&result["gbits_per_sec"], 0.98, 1.001);
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn the_same_commands_give_the_same_keys_columns_and_cases() {
         assert_eq!(old["plan_digest"], new["plan_digest"], "{command}");
         assert_has_keys_of(&new, &old, "");
         let headings = |program| place.run(&format!("{program} show {program}.json --format csv | head -1")).stdout;
-        assert_eq!(headings(RELEASED), headings(TODAY));
+        assert!(headings(TODAY).starts_with(&format!("{},", headings(RELEASED).trim_end())));
         for program in [RELEASED, TODAY] {
             let compared = place.run(&format!("{program} compare released.json rdmabench.json --format json")).json();
             let is_paired = |case: &Value| case["baseline_runs"] == case["candidate_runs"];
@@ -148,11 +148,25 @@ fn what_the_release_would_ignore_is_refused() {
 #[test]
 #[ignore = "builds the release; scripts/test runs it"]
 fn a_default_that_moved_is_named() {
-    let measure = "quorum --local -d shm -n 50 --json";
-    here()
-        .run(&format!(
-            "released {measure} old.json && rdmabench {measure} new.json && rdmabench compare old.json new.json"
-        ))
+    let place = here();
+    place.run("released --version").ok();
+    let measure = |program, file| format!("modelcard {program} quorum --local -n 50 --json {file}");
+    place.run(&format!("{} && {}", measure(RELEASED, "old.json"), measure(TODAY, "new.json"))).ok();
+    place
+        .run("rdmabench compare old.json new.json")
         .ok()
-        .says(&["the default of inline_bytes was unset, and is 256"]);
+        .says(&["the default of inline_bytes was unset, and is 256", "the default of api was post, and is wr"]);
+}
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn against_the_release_both_ends_post_as_it_does() {
+    let place = here();
+    place.run("released --version").ok();
+    let (_server, target) = place.serve_with("modelcard released", "");
+    let command = format!("modelcard rdmabench bw send {target} -n 9 --verify --json -");
+    assert_eq!(column(&place.run(&command).ok().json(), "/params/api"), json!(["post"]));
+    for option in ["--api wr", "--api mlx5", "--timestamps card", "--thread-domain"] {
+        place.run(&format!("{command} {option}")).exits(2).says(&["(the first release), does not know"]);
+    }
 }

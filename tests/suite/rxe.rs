@@ -138,5 +138,5 @@ fn a_run_between_two_guests_is_plotted() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     assert_plots(&second.measure(&format!("bw {VERBS} {target} -s 64,4K -n 30 --verify")), &["bandwidth"]);
-    assert_plots(&second.measure(&format!("lat {VERBS} {target} -n 30 --verify")), &["percentiles"]);
+    assert_plots(&second.measure(&format!("lat {VERBS} {target} -n 30 --verify")), &["latency-by-percentile"]);
 }

@@ -11,7 +11,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "accuracy": reference.accuracy,
     "dialect": reference.dialect,
     "footprint": reference.footprint,
-    "mlx5": mlx5.instructions,
+    "mlx5": mlx5.writes,
+    "mlx5-verbs": mlx5.other_verbs,
     "rxe": rxe.rxe,
 }
 

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from .harness import heading, here, perftest_server, row
 
 # One core for the program and the stepper, which take turns, is the quickest.
 COUNT = "taskset -c $(taskset -pc $$ | grep -oE '[0-9]+$') modelcard --count"
+# Callgrind dumps after a fixed amount of work, so a cheaper loop needs more messages.
+DIRECT_FACTOR = 5
 
 
 @dataclass(frozen=True)
@@ -16,18 +18,22 @@ class Case:
     signal_every: int
     post_list: int
     messages: int
+    verb: str = "write"
 
     @property
     def flags(self) -> str:
         post_list = f" -l {self.post_list}" if self.post_list > 1 else ""
         return f"-Q {self.signal_every}{post_list}"
 
-    @property
-    def writes(self) -> str:
-        return f"-s 8 -t 128 -I 0 {self.flags} -n {self.messages}"
+    def options(self, is_direct: bool = False) -> str:
+        inline = "" if self.verb == "read" else "-I 0"
+        messages = self.messages * (DIRECT_FACTOR if is_direct else 1)
+        return f"-s 8 -t 128 {inline} {self.flags} -n {messages}"
 
 
-CASES = [Case(100, 1, 40_000), Case(1, 1, 40_000), Case(16, 16, 320_000)]
+CASES = [Case(100, 1, 40_000), Case(1, 1, 40_000), Case(16, 16, 240_000)]
+# A receiver that ran out of receives would make the sender wait, and waiting would be counted.
+RECEIVES = "-r 8192"
 
 
 def _pair(server: str, client: str) -> str:
@@ -36,40 +42,71 @@ def _pair(server: str, client: str) -> str:
     return f"{start}; {COUNT} {client} 2>&1 || {{ kill $!; exit 1; }}; wait"
 
 
-def rdmabench(case: Case) -> str:
+def _receives(case: Case) -> str:
+    return RECEIVES if case.verb in ("send", "write-imm") else ""
+
+
+def rdmabench(api: str, case: Case) -> str:
+    options = f"{case.options(api == 'mlx5')} {_receives(case)} {api and '--api'} {api}"
     # Its default port is perftest's.
-    return _pair("rdmabench serve --once", f"rdmabench bw write 127.0.0.1 {case.writes}")
+    return _pair("rdmabench serve --once", f"rdmabench bw {case.verb} 127.0.0.1 {options}")
 
 
 def perftest(options: str, case: Case) -> str:
-    command = f"ib_write_bw {case.writes} -F {options}"
+    command = f"ib_{case.verb}_bw {case.options()} {_receives(case)} -F {options}"
     return _pair(command, f"{command} 127.0.0.1")
 
 
 def bare(way: str, case: Case) -> str:
-    # Callgrind dumps after a fixed amount of work, so a cheaper loop needs more messages.
     messages = case.messages * (8 if way == "direct" else 1)
     return f"{COUNT} mlx5-bare {way} {messages} {case.signal_every} {case.post_list} 2>&1"
 
 
-CONTENDERS: dict[str, Callable[[Case], str]] = {
-    "rdmabench": rdmabench,
+Contender = Callable[[Case], str]
+OURS: dict[str, Contender] = {
+    "rdmabench": partial(rdmabench, ""),
+    "rdmabench `--api mlx5`": partial(rdmabench, "mlx5"),
+}
+WRITERS: dict[str, Contender] = {
+    **OURS,
+    "rdmabench `--api post`": partial(rdmabench, "post"),
     "perftest": partial(perftest, ""),
     "perftest with `--use_old_post_send`": partial(perftest, "--use_old_post_send"),
     **{f"`mlx5-bare {way}`": partial(bare, way) for way in ("post", "wr", "wr-td", "direct")},
 }
 
 
-def _count(script: str) -> str:
+def _count(script: str) -> dict[str, str]:
     output = here(script)
-    found = re.search(r"^modelcard: instructions=([\d.]+)", output, re.MULTILINE)
+    found = re.search(r"^modelcard: (instructions=.*)", output, re.MULTILINE)
     if found is None:
         raise SystemExit(f"{script} printed no count:\n{output}")
-    return found[1]
+    return dict(word.split("=") for word in found[1].split())
 
 
-def instructions() -> None:
+def _heading(title: str) -> None:
     here("modelcard --step true")  # Builds the model, which no server should have to wait for.
-    heading("Instructions a message (modelled)", *(f"`{case.flags}`" for case in CASES))
-    for name, script in CONTENDERS.items():
-        row(name, *(_count(script(case)) for case in CASES))
+    heading(title, *(f"`{case.flags}`" for case in CASES))
+
+
+def writes() -> None:
+    _heading("Instructions a write (modelled)")
+    counts = {}
+    for name, script in WRITERS.items():
+        counts[name] = [_count(script(case)) for case in CASES]
+        row(name, *(count["instructions"] for count in counts[name]))
+    _heading("Locked instructions and fences a write (modelled)")
+    for name in [*OURS, "perftest"]:
+        row(name, *(f"{count['locked']} and {count['fences']}" for count in counts[name]))
+
+
+def other_verbs() -> None:
+    _heading("Instructions a message (modelled)")
+    for verb in ("send", "read", "write-imm"):
+        # Debian's perftest has no write with immediate.
+        theirs: dict[str, Contender] = (
+            {} if verb == "write-imm" else {"perftest": WRITERS["perftest"]}
+        )
+        for name, script in (OURS | theirs).items():
+            counts = (_count(script(replace(case, verb=verb))) for case in CASES)
+            row(f"{verb}, {name}", *(count["instructions"] for count in counts))

@@ -13,6 +13,8 @@ pub struct Runs<'a> {
     pub all: Vec<&'a Outcome>,
     /// As they took effect.
     pub settings: Map<String, Value>,
+    /// The keys of those that the user did not give.
+    defaults: Vec<String>,
 }
 
 impl<'a> Runs<'a> {
@@ -22,6 +24,13 @@ impl<'a> Runs<'a> {
         for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
             let Value::Object(mut settings) = json!(outcome.params) else { continue };
             settings.retain(|key, _| !Params::INCIDENTAL.contains(&key.as_str()));
+            let mut defaults = outcome.chosen.clone();
+            for (key, implied) in Params::implied_by_first_release() {
+                if outcome.details.imported_from.is_none() && !settings.contains_key(key) {
+                    settings.insert(key.into(), implied);
+                    defaults.push(key.into());
+                }
+            }
             if outcome.scenario == Scenario::Capacity {
                 settings.shift_remove("rate_per_sec");
             }
@@ -31,7 +40,7 @@ impl<'a> Runs<'a> {
             settings.insert("scenario".into(), json!(outcome.scenario));
             let place = *places.entry((outcome.case, json!(settings).to_string())).or_insert(cases.len());
             if place == cases.len() {
-                cases.push(Self { all: Vec::new(), settings });
+                cases.push(Self { all: Vec::new(), settings, defaults });
             }
             cases[place].all.push(outcome);
         }
@@ -48,11 +57,13 @@ impl<'a> Runs<'a> {
 
     /// How the settings of a case that was paired with this one differ from its own.
     pub fn changed_settings(&self, new: &Self) -> Vec<String> {
+        let is_added = |key: &String| self.defaults.contains(key) && !self.first().chosen.contains(key);
         let describe = |(key, is): (&String, &Value)| {
             let change = Difference::between(key.clone(), self.settings.get(key), Some(is))?;
             // An import lacks the settings that perftest does not print.
-            let is_new_default = new.first().chosen.contains(key) && self.first().details.imported_from.is_none();
+            let is_new_default = new.defaults.contains(key) && self.first().details.imported_from.is_none();
             match (change.baseline.is_null(), is.is_null()) {
+                (false, false) if is_new_default && is_added(key) => Some(format!("the default of {change}")),
                 (false, false) => Some(change.to_string()),
                 (true, _) if is_new_default => Some(format!("the default of {key} was unset, and is {is}")),
                 _ => None,
@@ -68,7 +79,7 @@ impl<'a> Runs<'a> {
     /// Without what the tool chose, so that a link whose MTU has dropped is still compared.
     fn asked(&self) -> String {
         let mut settings = self.settings.clone();
-        settings.retain(|key, value| !value.is_null() && !self.first().chosen.contains(key));
+        settings.retain(|key, value| !value.is_null() && !self.defaults.contains(key));
         json!(settings).to_string()
     }
 }

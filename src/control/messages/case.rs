@@ -84,6 +84,10 @@ pub struct SendSummary {
     pub sample_every: Option<u64>,
     pub threads: Vec<ThreadFigures>,
     pub offered: Option<OfferedLoad>,
+    #[serde(default)]
+    pub empty_polls: Option<u64>,
+    #[serde(default)]
+    pub timestamp_uncertainty_ns: Option<u64>,
 }
 
 /// What an open loop scheduled, and what completed.

@@ -49,6 +49,7 @@ pub fn port() -> Port {
             pkeys: 1,
             atomics: true,
             odp: true,
+            provider: Default::default(),
         },
         gids: Vec::new(),
     }

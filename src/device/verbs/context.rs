@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Owned;
 use super::counters::CounterReader;
-use super::mlx5dv::Mlx5Library;
+use super::mlx5::Mlx5Library;
 use crate::device::Port;
 use crate::error::{Error, Result, failed};
 
@@ -73,6 +73,11 @@ impl Context {
 
     pub fn raw(&self) -> *mut sys::ibv_context {
         self.context.raw()
+    }
+
+    pub fn ops(&self) -> &sys::ibv_context_ops {
+        // SAFETY: the context is open, and its table of functions never changes.
+        unsafe { &(*self.raw()).ops }
     }
 
     /// Ignores events about one queue pair, since the failed completion that comes with them says more.

@@ -66,7 +66,7 @@ fn ports_of(name: &str) -> Result<Vec<Port>> {
             firmware: Some(firmware.clone()).filter(|version| !version.is_empty()),
             numa_node: read_value(folder.join("device/numa_node")).and_then(|node| node.parse().ok()),
             software,
-            limits: limits(&device, &port, super::extended::has_on_demand_paging(&context)),
+            limits: limits(&device, &port, super::extended::query_device(&context).on_demand_paging),
             gids: (0..=u8::MAX)
                 .take(port.gid_tbl_len as usize)
                 .filter_map(|index| gid(&context, number, index))
@@ -89,6 +89,7 @@ fn limits(device: &sys::ibv_device_attr, port: &sys::ibv_port_attr, odp: bool) -
         pkeys: port.pkey_tbl_len,
         atomics: device.atomic_cap != sys::IBV_ATOMIC_NONE,
         odp,
+        provider: Default::default(),
     }
 }
 

@@ -1,15 +1,21 @@
 //! Real devices, through libibverbs. Nothing outside this folder names it.
 
 mod cm;
+mod completion;
 mod context;
 mod counters;
+mod cq;
 mod discover;
 mod extended;
-mod mlx5dv;
+mod mlx5;
 mod pd;
 mod post;
+mod probe;
+mod provider;
 mod qp;
 mod qp_set;
+mod request;
+mod wr;
 
 use std::io;
 use std::ops::Range;
@@ -22,16 +28,18 @@ use sys::ibv_access_flags as RawAccess;
 
 use self::context::Context;
 pub use self::discover::{carries_interface, ports};
+pub use self::mlx5::Mlx5DataPath;
 use self::pd::ProtectionDomain;
 pub use self::post::PostDataPath;
-use super::{AccessFlags, Counters, Device, Endpoint, Lkey, MemoryRegion, MrHandle, Rkey};
+pub use self::wr::WrDataPath;
+use super::{AccessFlags, Counters, Device, DeviceClock, Endpoint, Lkey, MemoryRegion, MrHandle, Rkey};
 use crate::error::{Error, Result, failed, unsupported};
 use crate::host::facts::locked_memory_limit;
 use crate::memory::{Buffer, MemoryKind, Sharing};
 use crate::units::format_bytes;
 
 /// A libibverbs object, released on drop.
-struct Owned<T> {
+pub struct Owned<T> {
     pointer: NonNull<T>,
     release: unsafe extern "C" fn(*mut T) -> i32,
 }
@@ -42,11 +50,12 @@ unsafe trait ThreadSafe {}
 
 macro_rules! thread_safe {
     ($($object:ident),*) => {
-        // SAFETY: libibverbs locks these internally, when they are made without a thread domain.
+        // SAFETY: libibverbs locks these internally. Those in a thread domain may be used by one thread at a
+        // time, and posting and polling take `&mut`.
         $(unsafe impl ThreadSafe for sys::$object {})*
     };
 }
-thread_safe!(ibv_context, ibv_pd, ibv_mr, ibv_cq, ibv_comp_channel, ibv_qp, ibv_srq, ibv_ah);
+thread_safe!(ibv_context, ibv_pd, ibv_mr, ibv_cq, ibv_comp_channel, ibv_qp, ibv_srq, ibv_ah, ibv_td);
 
 // SAFETY: the promise of `ThreadSafe`.
 unsafe impl<T: ThreadSafe> Send for Owned<T> {}
@@ -97,6 +106,10 @@ fn cannot(action: &str, error: &io::Error) -> Error {
     }
 }
 
+fn lacks_data_path() -> Error {
+    failed!("this device's provider lacks the classic verbs data path; choose another with -d")
+}
+
 pub struct VerbsDevice {
     pd: Arc<ProtectionDomain>,
     endpoint: Endpoint,
@@ -111,7 +124,9 @@ impl VerbsDevice {
 impl Device for VerbsDevice {
     fn open(endpoint: Endpoint) -> Result<Self> {
         let mut device = Self::in_context(Arc::new(Context::open(&endpoint.port.device)?), endpoint)?;
-        device.endpoint.port.limits.max_inline_bytes = Some(qp_set::probe_inline(&device.with_new_pd()?.pd)?);
+        let scratch = device.with_new_pd()?;
+        device.endpoint.port.limits.max_inline_bytes = Some(probe::max_inline_bytes(&scratch));
+        device.endpoint.port.limits.provider = probe::provider_features(&scratch);
         Ok(device)
     }
 
@@ -154,6 +169,13 @@ impl Device for VerbsDevice {
 
     fn check_health(&self) -> Result<()> {
         self.pd.context.check_events(&self.endpoint.port)
+    }
+
+    fn clock(&self) -> Option<DeviceClock> {
+        let context = self.pd.context.clone();
+        let mask = extended::query_device(&context).timestamp_mask;
+        let read = move || extended::read_clock(&context).map_err(|error| cannot("read the device's clock", &error));
+        (mask != 0 && read().is_ok()).then(|| DeviceClock { read: Arc::new(read), mask })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use clap::builder::{BoolValueParser, TypedValueParser};
+use clap::builder::{BoolValueParser, BoolishValueParser, TypedValueParser};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
@@ -59,6 +59,13 @@ impl<V: Clone + Send + Sync + 'static> FlagValue for V {}
 impl Flag<bool> {
     pub fn switch(name: &'static str, help: &'static str) -> Self {
         Self::value(name, "", BoolValueParser::new(), help).with(|arg| arg.action(ArgAction::SetTrue).value_name(None))
+    }
+
+    /// A switch that `=false` turns off.
+    pub fn boolean(name: &'static str, help: &'static str) -> Self {
+        Self::value(name, "BOOL", BoolishValueParser::new(), help).with(|arg| {
+            arg.num_args(0..=1).require_equals(true).default_missing_value("true").hide_possible_values(true)
+        })
     }
 }
 

@@ -4,15 +4,15 @@
 //! The order is that of the JSON keys and the CSV columns, and is part of a plan's digest. So a new
 //! setting goes at the end of its group, and is skipped while it has its default.
 
-use clap::builder::{BoolishValueParser, EnumValueParser};
+use clap::builder::EnumValueParser;
 use clap::value_parser;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::flag::scope::{OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
 use super::flag::{BoundFlag, Flag, Heading, declare_params};
-use crate::device::{Opcode, PathAttr, Transport};
-use crate::plan::values::{core_list, count, counts, mtus, nanos, seed, sizes, small_sizes, transports};
+use crate::device::{Api, Opcode, PathAttr, Transport};
+use crate::plan::values::{apis, core_list, count, counts, mtus, nanos, seed, sizes, small_sizes, transports};
 use crate::plan::workload::Workload;
 use crate::plan::{Limit, Part, Spacing};
 use crate::units::{parse_length, parse_positive, parse_size};
@@ -25,6 +25,14 @@ const TIMED: u8 = VERBS | TIMED_WORKLOAD;
 pub enum Wait {
     Poll,
     Event,
+}
+
+/// The clock that ends a latency sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Timestamps {
+    Cpu,
+    Card,
 }
 
 declare_params! {
@@ -132,10 +140,8 @@ declare_params! {
 
     path: PathParams {
         rdma_cm: bool = false
-            => Flag::value("rdma-cm", "BOOL", BoolishValueParser::new(),
-                "Connect through rdma_cm [default: only in getput and copy]")
-                .with(|arg| arg.num_args(0..=1).require_equals(true).default_missing_value("true"))
-                .with(|arg| arg.hide_possible_values(true)).short('R').under(Heading::Run).taken_by(ALL);
+            => Flag::boolean("rdma-cm", "Connect through rdma_cm [default: only in getput and copy]")
+                .short('R').under(Heading::Run).taken_by(ALL);
         service_level: u8 = 0
             => Flag::value("service-level", "N", value_parser!(u8).range(..16), "Service level, 0 to 15 [default: 0]")
                 .advanced().under(Heading::Path).taken_by(ALL);
@@ -203,6 +209,25 @@ declare_params! {
         mix: Vec<Part> = Vec::new();
         #[serde(skip_serializing_if = "Vec::is_empty")]
         slo: Vec<Limit> = Vec::new();
+    }
+
+    data_path: DataPathParams {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        api: Option<Api> = None
+            => Flag::list("api", "NAME", apis,
+                "How to post: post (ibv_post_send), wr (ibv_wr_*) or mlx5 (WQEs written directly) \
+                 [default: wr where both ends have it, else post]").taken_by(ALL);
+        /// The provider takes no locks.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        thread_domain: Option<bool> = None
+            => Flag::boolean("thread-domain",
+                "Put each thread's queues in a thread domain, so that the provider takes no locks \
+                 [default: where both ends can, except with --api post]").advanced().under(Heading::Run).taken_by(ALL);
+        #[serde(skip_serializing_if = "Option::is_none")]
+        timestamps: Option<Timestamps> = None
+            => Flag::value("timestamps", "CLOCK", EnumValueParser::<Timestamps>::new(),
+                "End each latency sample when the CPU polls its completion, or when the card wrote it [default: cpu]")
+                .with(|arg| arg.ignore_case(true)).under(Heading::Run);
     }
 }
 

@@ -5,11 +5,13 @@ mod groups;
 
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 pub use self::flag::{GivenFlags, scope};
 pub use self::groups::*;
 use super::Part;
 use super::workload::Workload;
-use crate::device::Opcode;
+use crate::device::{Api, Opcode};
 use crate::memory::{MemoryKind, Pages};
 use crate::units::{Length, format_size, join};
 
@@ -19,6 +21,11 @@ impl Params {
     /// Settings that say where or for how long a case ran, and not what it is.
     pub const INCIDENTAL: [&str; 8] =
         ["keep_samples", "cpus", "server_cpus", "iters", "duration_ns", "warmup_iters", "warmup_ns", "seed"];
+
+    /// The settings that were added after the first release, each with the value that it always had there.
+    pub fn implied_by_first_release() -> [(&'static str, Value); 3] {
+        [("api", json!(Api::Post)), ("thread_domain", json!(false)), ("timestamps", json!(Timestamps::Cpu))]
+    }
 
     /// What is sent, in a word.
     pub fn subject(&self) -> String {
@@ -77,6 +84,22 @@ impl Params {
             (_, true) => Pages::OnDemand,
             _ => Pages::Normal,
         })
+    }
+
+    /// Every verb that either end posts.
+    pub fn posted_ops(&self) -> Vec<Opcode> {
+        let is_posted = |op: &Opcode| match &self.workload {
+            None | Some(Workload::Quorum(_)) => self.any_op(|part| part == *op),
+            Some(Workload::Migrate(_)) => op.is_write(),
+            Some(Workload::Getput(_)) => [Opcode::Send, self.traffic.op].contains(op),
+            Some(Workload::Copy(_)) => [Opcode::Send, Opcode::Read].contains(op),
+            Some(Workload::Failover(_)) => [Opcode::Write, Opcode::Read].contains(op),
+        };
+        Opcode::ALL.into_iter().filter(is_posted).collect()
+    }
+
+    pub fn has_card_timestamps(&self) -> bool {
+        self.data_path.timestamps == Some(Timestamps::Card)
     }
 
     /// Whether the case posts anything that could be small enough to go inline.

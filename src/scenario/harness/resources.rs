@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::Harness;
-use crate::device::{AccessFlags, DataPath, Device, MemoryRegion, QpSpec};
+use crate::device::{AccessFlags, DataPath, Device, DeviceClock, MemoryRegion, QpSpec};
 use crate::engine::{MessageQp, MessageQpSpec};
-use crate::error::Result;
+use crate::error::{Result, unsupported};
 use crate::memory::{Buffer, MemoryKind, Pages};
 use crate::plan::Wait;
 
@@ -38,10 +38,22 @@ impl<P: DataPath> Harness<'_, P> {
         self.devices[0].new_region(self.params.memory_kind(), len, self.access(granted))
     }
 
-    /// The case decides the partition, and whether there is a completion channel.
+    /// The case decides the verbs, the partition, locking, and whether there is a completion channel.
     pub fn create_qps(&self, port: usize, spec: QpSpec) -> Result<P> {
-        let events = self.wait() == Wait::Event && self.threading != super::Threading::NoThreads;
-        P::create(&self.devices[port], &QpSpec { events, pkey_index: self.params.path.pkey_index, ..spec })
+        let spec = QpSpec {
+            ops: self.params.posted_ops(),
+            events: self.wait() == Wait::Event && self.threading != super::Threading::NoThreads,
+            pkey_index: self.params.path.pkey_index,
+            thread_domain: self.params.data_path.thread_domain == Some(true),
+            ..spec
+        };
+        P::create(&self.devices[port], &spec)
+    }
+
+    pub fn device_clock(&self, port: usize) -> Result<DeviceClock> {
+        self.devices[port]
+            .clock()
+            .ok_or_else(|| unsupported!("the device's clock cannot be read; use --timestamps cpu"))
     }
 
     /// The inline room that a queue pair needs, if the largest message that it sends has this size.

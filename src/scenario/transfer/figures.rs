@@ -3,11 +3,11 @@
 use super::plan::TransferPlan;
 use super::worker::WorkerResult;
 use crate::control::messages::{OfferedLoad, SendSummary, Traffic, TransferSummary};
-use crate::device::CounterKind;
+use crate::device::{Api, CounterKind};
 use crate::engine::Verification;
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
-use crate::plan::{Params, Role};
+use crate::plan::{Params, Role, Scenario, Wait};
 use crate::report::{Direction, Outcome, ThreadFigures, Throughput, WarningKind};
 use crate::scenario::End;
 use crate::scenario::harness::EndSummary;
@@ -71,6 +71,11 @@ impl SendSummary {
             unanswered: sum(|result| result.counts.unanswered),
             sample_every: plan.sample_every(),
             offered: results.iter().map(|result| result.offered.as_ref()).collect(),
+            empty_polls: Some(sum(|result| result.measurement.empty_polls)),
+            timestamp_uncertainty_ns: results
+                .iter()
+                .filter_map(|result| result.measurement.timestamp_uncertainty_ns)
+                .max(),
             threads: if results.len() > 1 { results.iter().map(figures).collect() } else { Vec::new() },
         }
     }
@@ -150,6 +155,8 @@ pub fn describe(
     outcome.details.completions = total(sent().map(|sent| sent.completions));
     outcome.details.received = total(summaries.iter().filter_map(|summary| summary.received));
     outcome.details.sample_every = sent().find_map(|sent| sent.sample_every);
+    outcome.details.empty_polls = total(sent().filter_map(|sent| sent.empty_polls));
+    outcome.details.timestamp_uncertainty_ns = sent().filter_map(|sent| sent.timestamp_uncertainty_ns).max();
     if !plan.is_reliable() {
         let unanswered = total(sent().map(|sent| sent.unanswered)).filter(|_| plan.ping_pong);
         outcome.lost_messages = unanswered.or(outcome.details.received.map(|received| posted.saturating_sub(received)));
@@ -172,8 +179,29 @@ pub fn describe(
         None if !plan.is_reliable() => outcome.warn(WarningKind::LossUnknown),
         _ => {}
     }
+    let median = outcome.latency.as_ref().and_then(|latency| latency.p50_ns);
+    if let Some(uncertainty) = outcome.details.timestamp_uncertainty_ns.filter(|nanos| Some(*nanos) > median) {
+        outcome.warn(WarningKind::TimestampsUncertain(uncertainty));
+    }
     if params.run.verify {
         outcome.warn(WarningKind::VerifyInTiming);
     }
     Ok(())
+}
+
+/// An empty poll takes a fraction of the time of a post, so with fewer than this many for each message the
+/// sender has hardly waited for the card.
+const MOST_EMPTY_POLLS_OF_A_BUSY_CORE: f64 = 0.1;
+/// A shorter run may never have filled its queues.
+const FEWEST_QUEUE_FILLS: u64 = 8;
+
+/// For a run on cards that `--api mlx5` can drive.
+pub fn cpu_bound_warning(plan: &TransferPlan, outcome: &Outcome) -> Option<WarningKind> {
+    let Params { traffic, run, data_path, .. } = plan.params;
+    let posted = outcome.details.posted?;
+    let queue_entries = u64::from(traffic.depth) * u64::from(traffic.qps) * u64::from(plan.params.senders());
+    let is_plain_stream = plan.case.scenario == Scenario::Bw && run.wait == Wait::Poll && !run.verify;
+    let hardly_waited = (outcome.details.empty_polls? as f64) < MOST_EMPTY_POLLS_OF_A_BUSY_CORE * posted as f64;
+    (is_plain_stream && posted >= FEWEST_QUEUE_FILLS * queue_entries && hardly_waited)
+        .then_some(WarningKind::CpuBound { is_direct: data_path.api == Some(Api::Mlx5) })
 }

@@ -89,6 +89,11 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
         figures::describe(&self.plan, &end.client_first(ours, theirs), end.shares_ports(), outcome)?;
         outcome.details.samples_ns = results.into_iter().flat_map(|result| result.measurement.samples).collect();
         let mut ends = end.client_first(own, peer);
+        let is_mlx5 = end.ports.iter().chain(&end.peer().ports).all(|endpoint| endpoint.port.limits.provider.mlx5dv);
+        // A thread that shares its core yields where it would have polled.
+        if is_mlx5 && ends.iter().all(|end| end.shared_core.is_none()) {
+            figures::cpu_bound_warning(&self.plan, outcome).into_iter().for_each(|warning| outcome.warn(warning));
+        }
         if ends.iter().all(|end| end.verification.checked == 0) {
             ends[1].verification.fault.get_or_insert_with(|| "no message arrived".into());
         }

@@ -61,6 +61,10 @@ impl<'a> TransferPlan<'a> {
         self.ping_pong && (self.params.traffic.op == Opcode::Write || !self.is_reliable())
     }
 
+    pub fn uses_card_clock(&self) -> bool {
+        self.initiates && self.params.has_card_timestamps()
+    }
+
     pub fn verifier(&self) -> Option<Verifier> {
         let knows_order = self.is_reliable() && !(self.params.queues.srq && self.qps > 1);
         self.params.run.verify.then(|| Verifier::new(knows_order))
@@ -141,6 +145,9 @@ impl<'a> TransferPlan<'a> {
             srq: params.queues.srq && self.receives(),
             inline_bytes: if self.posts() { params.largest_inline() } else { 0 },
             sges: params.queues.sges,
+            timestamps: self.uses_card_clock(),
+            inspects_receives: params.run.verify,
+            one_in_flight: params.traffic.depth == 1,
             ..QpSpec::rc(self.qps, send_depth, self.recv_depth(), self.granted())
         }
     }

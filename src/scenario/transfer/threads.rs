@@ -9,7 +9,7 @@ use super::plan::TransferPlan;
 use super::worker::{Worker, WorkerResult};
 use crate::control::messages::{OfferedLoad, Posted, PostedCounts};
 use crate::device::DataPath;
-use crate::engine::{ArrivalTimes, Meter, MeterConfig, OpenLoop, PeerTotal};
+use crate::engine::{ArrivalTimes, CardClock, Meter, MeterConfig, OpenLoop, PeerTotal};
 use crate::error::{Error, Kind, Result, failed};
 use crate::host::cpu::{UsageMeter, pin};
 use crate::scenario::harness::{Harness, Pass};
@@ -98,12 +98,14 @@ fn work<P: DataPath>(
     worker.replace_arrival_times((!plan.is_reliable() && !plan.ping_pong).then(ArrivalTimes::default));
     let mut open_loop = OpenLoop::new(plan.params, length, sender_index).filter(|_| plan.initiates);
     meter.keep_samples(plan.kept_samples() as usize);
+    let card_clock = worker.device_clock.clone().map(CardClock::calibrate).transpose()?;
     drop(sync.ready);
     while plan.initiates && !sync.go.load(Ordering::Acquire) {
         config.cancellation.check()?;
         thread::yield_now();
     }
 
+    card_clock.map(|card_clock| meter.use_card_clock(card_clock)).transpose()?;
     let usage_meter = UsageMeter::start();
     if plan.initiates {
         worker.initiate(&mut meter, length, open_loop.as_mut())?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::plan::TransferPlan;
 use crate::control::messages::OfferedLoad;
-use crate::device::{AccessFlags, DataPath, MemoryRegion, Opcode, QpRanges, Rkey};
+use crate::device::{AccessFlags, DataPath, DeviceClock, MemoryRegion, Opcode, QpRanges, Rkey};
 use crate::engine::ping_pong::{PingPong, PingPongParts};
 use crate::engine::{
     ArrivalTimes, LastBytePoller, Measurement, Meter, NoHooks, OpenLoop, PeerTotal, Receiver, SendBuffers,
@@ -51,6 +51,8 @@ pub struct Worker<P: DataPath> {
     // Dropped first, so that no request meets a key that has gone.
     path: P,
     pub placement: Placement,
+    /// Given when latency is taken from the card's stamps.
+    pub device_clock: Option<DeviceClock>,
     /// What the peer's thread has posted on each queue pair, in all passes.
     pub peer_posted: Vec<u64>,
     source: Option<Vec<MemoryRegion>>,
@@ -81,6 +83,7 @@ impl<P: DataPath> Worker<P> {
         Ok(Self {
             path: harness.create_qps(placement.port, plan.qp_spec())?,
             placement,
+            device_clock: plan.uses_card_clock().then(|| harness.device_clock(placement.port)).transpose()?,
             peer_posted: Vec::new(),
             source,
             target,

@@ -35,14 +35,6 @@ pub fn assert_within(value: &Value, low: f64, high: f64) {
     assert!((low..=high).contains(&number(value)), "{value} is not from {low} to {high}");
 }
 
-/// Unlike a mean, it does not move when a busy machine disturbs a few intervals.
-pub fn median_interval_gbits(result: &Value) -> f64 {
-    let mut rates: Vec<_> =
-        result["intervals"].as_array().unwrap().iter().map(|bin| number(&bin["gbits_per_sec"])).collect();
-    rates.sort_by(f64::total_cmp);
-    rates[rates.len() / 2]
-}
-
 /// Draws a report with the plotting package, and finds each of `pictures` in the names of its files.
 #[track_caller]
 pub fn assert_plots(report: &Value, pictures: &[&str]) {

@@ -1,4 +1,4 @@
-/* The core clock, which a program reads through a mapped page. */
+/* The core clock, as the stepper shows it in a mapped page. */
 #include "card/card.h"
 #include "card/dma.h"
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "card/card.h"
+#include "kernel/clock_page.h"
 #include "kernel/device.h"
 #include "kernel/mlx5.h"
 #include "kernel/process.h"
@@ -51,21 +52,6 @@ static void *map_uar(u32 id)
     void *page = map_anonymous(me->stepper ? PROT_READ : PROT_READ | PROT_WRITE);
     if (page != MAP_FAILED) me->uars[id] = (u64)page;
     return page;
-}
-
-/* The card writes to a mapping of its own, since the provider unmaps its view before it closes the device. */
-static void *map_core_clock(int device)
-{
-    static int files[DEVICES];
-    if (!me->clock_pages[device]) {
-        files[device] = memfd_create("modelcard", MFD_CLOEXEC);
-        if (files[device] < 0 || ftruncate(files[device], PAGE)) return MAP_FAILED;
-        void *page = raw_mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, files[device], 0);
-        if (page == MAP_FAILED) return page;
-        me->clock_pages[device] = (u64)page;
-        update_clocks(me);
-    }
-    return raw_mmap(NULL, PAGE, PROT_READ, MAP_SHARED, files[device], 0);
 }
 
 static void *map_clock_info(const struct port *port)

@@ -41,7 +41,6 @@ static bool poll_queues(void)
         cq_notify(cq);
         fabric_unlock();
     }
-    if (!worked) update_clocks(me);
     pthread_mutex_unlock(&lists);
     return worked;
 }

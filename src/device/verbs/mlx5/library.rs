@@ -4,6 +4,9 @@ use std::ffi::{CStr, c_void};
 
 use ibverbs_sys as sys;
 
+use crate::device::verbs::{cannot, status};
+use crate::error::Result;
+
 #[allow(dead_code, non_camel_case_types, non_snake_case, unsafe_op_in_unsafe_fn, clippy::all, reason = "generated")]
 pub mod dv {
     use ibverbs_sys::*;
@@ -20,6 +23,7 @@ type CreateQp = unsafe extern "C" fn(
 #[derive(Clone, Copy)]
 pub struct Mlx5Library {
     create_qp: CreateQp,
+    init_obj: unsafe extern "C" fn(*mut dv::mlx5dv_obj, u64) -> i32,
 }
 
 /// # Safety
@@ -45,7 +49,10 @@ impl Mlx5Library {
             if library.is_null() || !function::<IsSupported>(library, c"mlx5dv_is_supported")?(device) {
                 return None;
             }
-            Some(Self { create_qp: function(library, c"mlx5dv_create_qp")? })
+            Some(Self {
+                create_qp: function(library, c"mlx5dv_create_qp")?,
+                init_obj: function(library, c"mlx5dv_init_obj")?,
+            })
         }
     }
 
@@ -66,4 +73,29 @@ impl Mlx5Library {
         // SAFETY: the caller's promise.
         unsafe { (self.create_qp)(context, init, &mut attributes) }
     }
+}
+
+/// Defines a method that returns where the provider keeps one kind of object.
+macro_rules! describe {
+    ($name:ident, $object:ident, $layout:ident, $kind:ident) => {
+        /// # Safety
+        /// The object is live, and is this provider's.
+        pub(super) unsafe fn $name(&self, object: *mut sys::$object) -> Result<dv::$layout> {
+            let mut layout = dv::$layout::default();
+            let mut request = dv::mlx5dv_obj::default();
+            request.$name.in_ = object;
+            request.$name.out = &mut layout;
+            // SAFETY: the caller's promise. The call fills only `layout`.
+            status(unsafe { (self.init_obj)(&mut request, dv::$kind.into()) })
+                .map_err(|error| cannot("reach a queue through mlx5dv", &error))?;
+            Ok(layout)
+        }
+    };
+}
+
+impl Mlx5Library {
+    describe!(qp, ibv_qp, mlx5dv_qp, MLX5DV_OBJ_QP);
+    describe!(cq, ibv_cq, mlx5dv_cq, MLX5DV_OBJ_CQ);
+    describe!(srq, ibv_srq, mlx5dv_srq, MLX5DV_OBJ_SRQ);
+    describe!(ah, ibv_ah, mlx5dv_ah, MLX5DV_OBJ_AH);
 }

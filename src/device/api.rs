@@ -1,0 +1,62 @@
+//! The ways to post work requests, and which of them a device has.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Opcode, Transport};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    /// `ibv_post_send`.
+    Post,
+    /// `ibv_wr_*`.
+    Wr,
+    /// WQEs and CQEs, written and read directly.
+    Mlx5,
+}
+
+impl Api {
+    pub const ALL: [Self; 3] = [Self::Post, Self::Wr, Self::Mlx5];
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a provider has beyond `ibv_post_send` and `ibv_poll_cq`. Only an open device can tell.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProviderFeatures {
+    /// The verbs that `ibv_wr_*` can post on each transport.
+    pub wr_verbs: Vec<(Transport, Vec<Opcode>)>,
+    /// Whether `ibv_wr_*` can be given a request with several SGEs.
+    pub wr_sge_lists: bool,
+    /// Thread domains and single-threaded CQs, which take no locks.
+    pub thread_domains: bool,
+    pub mlx5dv: bool,
+    /// Completions can carry the time on a clock that the CPU can read.
+    pub timestamps: bool,
+}
+
+impl ProviderFeatures {
+    /// Whether `api` can post these verbs, with this many SGEs each.
+    pub fn can_post(&self, api: Api, transport: Transport, ops: &[Opcode], sges: u32) -> bool {
+        let has_all = |(on, verbs): &(_, Vec<_>)| *on == transport && ops.iter().all(|op| verbs.contains(op));
+        match api {
+            Api::Post => true,
+            Api::Wr => self.wr_verbs.iter().any(has_all) && (sges == 1 || self.wr_sge_lists),
+            Api::Mlx5 => self.mlx5dv,
+        }
+    }
+
+    /// Those that can post anything at all.
+    pub fn apis(&self) -> impl Iterator<Item = Api> + use<> {
+        let has_each = [true, !self.wr_verbs.is_empty(), self.mlx5dv];
+        Api::ALL.into_iter().zip(has_each).filter_map(|(api, has)| has.then_some(api))
+    }
+}

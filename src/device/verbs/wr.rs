@@ -1,0 +1,245 @@
+//! `--api wr`: the `ibv_wr_*` functions, which build a request straight into the send queue.
+
+use ibverbs_sys as sys;
+use sys::ibv_wr_opcode as opcode;
+
+use super::provider::{ProviderDataPath, SendApi, refused};
+use super::qp::{Destination, UD_QKEY};
+use super::qp_set::{QpSet, QpStyle};
+use super::request::VerbsSendWr;
+use crate::device::burst::ListWriter;
+use crate::device::{Burst, Opcode, SendQueue, Transport};
+use crate::error::{Result, unsupported};
+
+pub type WrDataPath = ProviderDataPath<WrApi>;
+
+pub struct WrApi;
+
+/// The verbs that `ibv_wr_*` can post on this queue pair.
+///
+/// # Safety
+/// The queue pair is live.
+pub(super) unsafe fn buildable_verbs(qp: *mut sys::ibv_qp, transport: Transport) -> Vec<Opcode> {
+    // SAFETY: the caller's promise. The result is null, or the same object.
+    let extended = unsafe { sys::ibv_qp_to_qp_ex(qp).as_ref().filter(|extended| std::ptr::eq(&extended.qp_base, qp)) };
+    let Some(qp) = extended else { return Vec::new() };
+    let can_post = qp.wr_start.and(qp.wr_complete).and(qp.wr_abort).is_some();
+    let can_set_data = qp.wr_set_sge.and(qp.wr_set_sge_list).and(qp.wr_set_inline_data).is_some();
+    let can_address = transport != Transport::Ud || qp.wr_set_ud_addr.is_some();
+    let can_build = |op: &Opcode| match op {
+        Opcode::Send => qp.wr_send.is_some(),
+        Opcode::SendImm => qp.wr_send_imm.is_some(),
+        Opcode::Read => qp.wr_rdma_read.is_some(),
+        Opcode::Write => qp.wr_rdma_write.is_some(),
+        Opcode::WriteImm => qp.wr_rdma_write_imm.is_some(),
+        Opcode::FetchAdd => qp.wr_atomic_fetch_add.is_some(),
+        Opcode::CmpSwap => qp.wr_atomic_cmp_swp.is_some(),
+    };
+    transport.verbs().into_iter().filter(|op| can_post && can_set_data && can_address && can_build(op)).collect()
+}
+
+impl SendApi for WrApi {
+    const STYLE: QpStyle = QpStyle::WithSendOps;
+    type Queue<'a> = WrSendQueue<'a>;
+
+    fn check(set: &QpSet) -> Result<()> {
+        let is_complete = set.qps.iter().all(|qp| {
+            // SAFETY: the set keeps it.
+            let verbs = unsafe { buildable_verbs(qp.raw(), set.spec.transport) };
+            !verbs.is_empty() && set.spec.ops.iter().all(|op| verbs.contains(op))
+        });
+        is_complete
+            .then_some(())
+            .ok_or_else(|| unsupported!("this device lacks ibv_wr_* for these verbs; use --api post"))
+    }
+
+    #[inline(always)]
+    unsafe fn queue(set: &mut QpSet, qp: usize) -> Result<WrSendQueue<'_>> {
+        Ok(WrSendQueue { raw: set.qps[qp].raw().cast(), qp, destination: set.destination(qp)? })
+    }
+}
+
+/// Its queue pair has every function that [`buildable_verbs`] asks of all verbs.
+pub struct WrSendQueue<'a> {
+    raw: *mut sys::ibv_qp_ex,
+    qp: usize,
+    destination: Option<&'a Destination>,
+}
+
+impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
+    #[inline(always)]
+    fn post(&mut self, list: &mut [VerbsSendWr]) -> Result<()> {
+        let qp = self.raw;
+        // SAFETY: the queue pair is live and borrowed, and has these functions. A provider may change them
+        // with the queue pair's state, so each is read when it is called.
+        let code = unsafe {
+            (*qp).wr_start.unwrap_unchecked()(qp);
+            for wr in list {
+                if self.build(wr).is_none() {
+                    (*qp).wr_abort.unwrap_unchecked()(qp);
+                    return Err(refused("request", self.qp, libc::EOPNOTSUPP));
+                }
+            }
+            (*qp).wr_complete.unwrap_unchecked()(qp)
+        };
+        self.check(code)
+    }
+
+    #[inline(always)]
+    fn post_burst(&mut self, wr: &VerbsSendWr, burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
+        // SAFETY: as in `post`. The opcode says which member of each union is set.
+        unsafe {
+            let qp = self.raw;
+            let RdmaTarget { rkey, remote_addr } = wr.raw.wr.rdma;
+            let immediate = wr.raw.__bindgen_anon_1.imm_data;
+            let sys::ibv_qp_ex { wr_rdma_write, wr_rdma_read, wr_rdma_write_imm, wr_send, .. } = *qp;
+            match (wr.raw.opcode, wr_rdma_write, wr_rdma_read, wr_rdma_write_imm, wr_send) {
+                (opcode::IBV_WR_RDMA_WRITE, Some(build), ..) | (opcode::IBV_WR_RDMA_READ, _, Some(build), ..) => {
+                    self.burst_of(wr, burst, move |qp| build(qp, rkey, remote_addr))
+                }
+                (opcode::IBV_WR_RDMA_WRITE_WITH_IMM, .., Some(build), _) => {
+                    self.burst_of(wr, burst, move |qp| build(qp, rkey, remote_addr, immediate))
+                }
+                (opcode::IBV_WR_SEND, .., Some(build)) if self.destination.is_none() => {
+                    self.burst_of(wr, burst, move |qp| build(qp))
+                }
+                _ => Ok(()),
+            }
+        }
+    }
+}
+
+type RdmaTarget = sys::ibv_send_wr__bindgen_ty_2__bindgen_ty_1;
+
+impl WrSendQueue<'_> {
+    #[inline(always)]
+    fn check(&self, code: i32) -> Result<()> {
+        if code == 0 { Ok(()) } else { Err(refused("request", self.qp, code)) }
+    }
+
+    /// `None` if the queue pair has no function for it.
+    ///
+    /// # Safety
+    /// Only between `ibv_wr_start` and the call that ends the list.
+    #[inline(always)]
+    unsafe fn build(&self, wr: &VerbsSendWr) -> Option<()> {
+        let qp = self.raw;
+        let raw = &wr.raw;
+        // SAFETY: the caller's promise. The opcode says which member of each union is set. The request
+        // owns its SGEs, and keeps its inline data mapped.
+        unsafe {
+            (*qp).wr_id = raw.wr_id;
+            (*qp).wr_flags = raw.send_flags;
+            let rdma = &raw.wr.rdma;
+            let atomic = &raw.wr.atomic;
+            let immediate = &raw.__bindgen_anon_1.imm_data;
+            match raw.opcode {
+                opcode::IBV_WR_SEND => (*qp).wr_send?(qp),
+                opcode::IBV_WR_SEND_WITH_IMM => (*qp).wr_send_imm?(qp, *immediate),
+                opcode::IBV_WR_RDMA_READ => (*qp).wr_rdma_read?(qp, rdma.rkey, rdma.remote_addr),
+                opcode::IBV_WR_RDMA_WRITE => (*qp).wr_rdma_write?(qp, rdma.rkey, rdma.remote_addr),
+                opcode::IBV_WR_RDMA_WRITE_WITH_IMM => {
+                    (*qp).wr_rdma_write_imm?(qp, rdma.rkey, rdma.remote_addr, *immediate)
+                }
+                opcode::IBV_WR_ATOMIC_FETCH_AND_ADD => {
+                    (*qp).wr_atomic_fetch_add?(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add)
+                }
+                _ => (*qp).wr_atomic_cmp_swp?(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add, atomic.swap),
+            }
+            if let Some(destination) = self.destination {
+                (*qp).wr_set_ud_addr.unwrap_unchecked()(qp, destination.ah.raw(), destination.qpn, UD_QKEY);
+            }
+            match (wr.is_inline(), wr.sges()) {
+                (false, [only]) => (*qp).wr_set_sge.unwrap_unchecked()(qp, only.lkey, only.addr, only.length),
+                (true, [only]) => (*qp).wr_set_inline_data.unwrap_unchecked()(qp, only.addr as _, only.length as usize),
+                (true, sges @ [_, ..]) => (*qp).wr_set_inline_data_list?(qp, sges.len(), wr.inline_list.as_ptr()),
+                (_, sges) => (*qp).wr_set_sge_list.unwrap_unchecked()(qp, sges.len(), sges.as_ptr()),
+            }
+        }
+        Some(())
+    }
+
+    /// # Safety
+    /// `start_wr` calls the queue pair's function for the request's verb.
+    #[inline(always)]
+    unsafe fn burst_of(
+        &self,
+        wr: &VerbsSendWr,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+        start_wr: impl Fn(*mut sys::ibv_qp_ex) + Copy,
+    ) -> Result<()> {
+        let [sys::ibv_sge { addr, length, lkey }] = *wr.sges() else { return Ok(()) };
+        // SAFETY: as in `build`. The writer calls these only within a list.
+        unsafe {
+            if wr.is_inline() {
+                self.run_burst(wr, burst, move |qp| {
+                    start_wr(qp);
+                    (*qp).wr_set_inline_data.unwrap_unchecked()(qp, addr as _, length as usize);
+                })
+            } else {
+                self.run_burst(wr, burst, move |qp| {
+                    start_wr(qp);
+                    (*qp).wr_set_sge.unwrap_unchecked()(qp, lkey, addr, length);
+                })
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn run_burst(
+        &self,
+        wr: &VerbsSendWr,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+        build: impl Fn(*mut sys::ibv_qp_ex) + Copy,
+    ) -> Result<()> {
+        let flags = wr.raw.send_flags & !SIGNALED;
+        burst.post_with(&mut BurstWriter { qp: self.raw, queue: self, id: wr.raw.wr_id, flags, build })
+    }
+}
+
+const SIGNALED: u32 = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
+
+/// The id and the flags stay in the queue pair, so a series of unsignaled requests sets them once.
+#[derive(Clone, Copy)]
+struct BurstWriter<'a, B> {
+    qp: *mut sys::ibv_qp_ex,
+    queue: &'a WrSendQueue<'a>,
+    id: u64,
+    flags: u32,
+    build: B,
+}
+
+// SAFETY, for each block: the queue pair is live and borrowed, and has these functions.
+impl<B: Fn(*mut sys::ibv_qp_ex) + Copy> ListWriter for BurstWriter<'_, B> {
+    #[inline(always)]
+    fn start_list(&mut self) {
+        unsafe { (*self.qp).wr_start.unwrap_unchecked()(self.qp) }
+    }
+
+    #[inline(always)]
+    fn stop_signaling(&mut self) {
+        unsafe {
+            (*self.qp).wr_id = self.id;
+            (*self.qp).wr_flags = self.flags;
+        }
+    }
+
+    #[inline(always)]
+    fn write_unsignaled(&mut self) {
+        (self.build)(self.qp);
+    }
+
+    #[inline(always)]
+    fn write_signaled(&mut self, id: u64) {
+        unsafe {
+            (*self.qp).wr_id = id;
+            (*self.qp).wr_flags = self.flags | SIGNALED;
+        }
+        (self.build)(self.qp);
+    }
+
+    #[inline(always)]
+    fn ring_doorbell(&mut self) -> Result<()> {
+        self.queue.check(unsafe { (*self.qp).wr_complete.unwrap_unchecked()(self.qp) })
+    }
+}

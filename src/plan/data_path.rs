@@ -1,0 +1,65 @@
+//! The rules for `--api`, `--thread-domain` and `--timestamps`.
+
+use super::{Case, DataPathParams, Params, Resolved, Timestamps};
+use crate::device::{Api, Opcode, Port};
+use crate::error::{Result, require};
+use crate::units::join;
+
+fn can_post(api: Api, params: &Params, port: &Port) -> bool {
+    port.limits.provider.can_post(api, params.traffic.transport, &params.posted_ops(), params.queues.sges)
+}
+
+/// Refuses what no device could run.
+pub(super) fn check(case: &Case) -> Result<()> {
+    let params = &case.params;
+    if params.data_path.api == Some(Api::Mlx5) {
+        require!(
+            params.data_path.thread_domain != Some(false),
+            "--api mlx5 needs a doorbell of its own, which only a thread domain has; leave out --thread-domain=false"
+        );
+        require!(
+            !(params.memory.odp && params.queues.srq),
+            "only the provider can recover from a page fault on a shared receive queue; use --api wr with --odp and --srq"
+        );
+    }
+    if params.has_card_timestamps() {
+        require!(params.workload.is_none(), "a workload's steps are timed by the CPU; leave out --timestamps");
+        require!(
+            !(case.is_ping_pong() && params.traffic.op == Opcode::Write),
+            "the answer in `lat write` leaves no completion for the card to stamp; use write-imm, or --timestamps cpu"
+        );
+    }
+    Ok(())
+}
+
+/// Both ends post in the same way, so that one setting describes the run. mlx5 is never chosen.
+pub(super) fn choose(resolved: &mut Resolved, ports: &[&Port]) {
+    let params = &mut resolved.case.params;
+    let has_wr = ports.iter().all(|port| can_post(Api::Wr, params, port));
+    let has_thread_domains = ports.iter().all(|port| port.limits.provider.thread_domains);
+    let DataPathParams { api, thread_domain, timestamps } = &mut params.data_path;
+    let open =
+        [("api", api.is_none()), ("thread_domain", thread_domain.is_none()), ("timestamps", timestamps.is_none())];
+    resolved.chosen.extend(open.into_iter().filter(|(_, is_open)| *is_open).map(|(key, _)| key.into()));
+    let api = *api.get_or_insert(if has_wr { Api::Wr } else { Api::Post });
+    thread_domain.get_or_insert(api == Api::Mlx5 || api == Api::Wr && has_thread_domains);
+    timestamps.get_or_insert(Timestamps::Cpu);
+}
+
+/// `owner` names the port.
+pub(super) fn check_port(params: &Params, port: &Port, owner: &str) -> Result<()> {
+    let provider = &port.limits.provider;
+    let api = params.data_path.api.unwrap_or(Api::Post);
+    let others = join(Api::ALL.into_iter().filter(|api| can_post(*api, params, port)), " and ");
+    let scope = if provider.apis().any(|known| known == api) { " for this verb, transport or --sges" } else { "" };
+    require!(can_post(api, params, port), "{owner} has no --api {api}{scope}; it has {others}");
+    require!(
+        params.data_path.thread_domain != Some(true) || provider.thread_domains,
+        "{owner} has no thread domains, so its provider always locks; leave out --thread-domain (perftest's --no_lock)"
+    );
+    require!(
+        !params.has_card_timestamps() || provider.timestamps,
+        "{owner} has no --timestamps card, since it does not stamp its completions; it has cpu"
+    );
+    Ok(())
+}
