@@ -36,6 +36,8 @@ pub struct ProviderFeatures {
     pub wr_verbs: Vec<(Transport, Vec<Opcode>)>,
     /// Whether `ibv_wr_*` can be given a request with several SGEs.
     pub wr_sge_lists: bool,
+    /// Whether it can be given several requests for one doorbell.
+    pub wr_lists: bool,
     /// Thread domains and single-threaded CQs, which take no locks.
     pub thread_domains: bool,
     pub mlx5dv: bool,
@@ -43,13 +45,22 @@ pub struct ProviderFeatures {
     pub timestamps: bool,
 }
 
+/// What a case will post.
+pub struct PostingNeeds {
+    pub transport: Transport,
+    pub ops: Vec<Opcode>,
+    pub sge_lists: bool,
+    pub lists: bool,
+}
+
 impl ProviderFeatures {
-    /// Whether `api` can post these verbs, with this many SGEs each.
-    pub fn can_post(&self, api: Api, transport: Transport, ops: &[Opcode], sges: u32) -> bool {
-        let has_all = |(on, verbs): &(_, Vec<_>)| *on == transport && ops.iter().all(|op| verbs.contains(op));
+    pub fn can_post(&self, api: Api, needs: &PostingNeeds) -> bool {
+        let has_all =
+            |(on, verbs): &(_, Vec<_>)| *on == needs.transport && needs.ops.iter().all(|op| verbs.contains(op));
+        let has_shapes = (self.wr_sge_lists || !needs.sge_lists) && (self.wr_lists || !needs.lists);
         match api {
             Api::Post => true,
-            Api::Wr => self.wr_verbs.iter().any(has_all) && (sges == 1 || self.wr_sge_lists),
+            Api::Wr => self.wr_verbs.iter().any(has_all) && has_shapes,
             Api::Mlx5 => self.mlx5dv,
         }
     }

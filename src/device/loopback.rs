@@ -11,7 +11,7 @@ const INLINE_BYTES: usize = 150;
 /// Inline in one block and in several, and by SGE. All fit the smallest MTU.
 const SIZES: [usize; 4] = [8, INLINE_BYTES, 24, 200];
 /// Enough to take each queue around its end.
-const MESSAGES: usize = 24;
+const ROUNDS: usize = 24;
 const REGION_BYTES: usize = 256;
 const PATH: PathAttr = PathAttr { service_level: 0, traffic_class: 0, flow_label: 0, qp_timeout: 14, retry_count: 7 };
 
@@ -25,6 +25,7 @@ struct Loopback<P> {
     responder: Side<P>,
     /// The bytes of a receive that come before the payload.
     header: usize,
+    has_events: bool,
     timeout: Duration,
 }
 
@@ -45,48 +46,94 @@ pub fn check_data_path<P: DataPath>(device: &P::Device, like: &QpSpec, timeout: 
         Ok(Side { path: P::create(&device, &spec)?, region })
     };
     let header = if spec.transport == Transport::Ud { GRH_BYTES } else { 0 };
-    let mut loopback = Loopback { requester: side()?, responder: side()?, header, timeout };
+    let mut loopback = Loopback { requester: side()?, responder: side()?, header, has_events: spec.events, timeout };
     let peer = device.endpoint().clone();
     let route = QpPath { mtu: peer.port.mtu_bytes, peer, outstanding_reads: 1, settings: PATH };
     let requester = loopback.requester.path.connector();
     let responder = loopback.responder.path.connector();
     requester.connect(0, &route, &responder.address(0))?;
     responder.connect(0, &route, &requester.address(0))?;
-    spec.ops.iter().try_for_each(|op| (0..MESSAGES).try_for_each(|number| loopback.exchange(*op, number)))
+    for op in spec.ops {
+        for round in 0..ROUNDS {
+            loopback.exchange(op, round, Posting::Alone)?;
+        }
+        for round in 0..ROUNDS {
+            // Each half goes around the queue with one kind of WQE, as a run does.
+            loopback.exchange(op, round, Posting::Burst { list_len: 1 + 2 * round / ROUNDS })?;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Posting {
+    /// One signaled message.
+    Alone,
+    /// A full queue of small messages, every second of which is signaled.
+    Burst { list_len: usize },
 }
 
 impl<P: DataPath> Loopback<P> {
-    fn exchange(&mut self, op: Opcode, number: usize) -> Result<()> {
-        let Self { requester, responder, header, timeout } = self;
-        let size = if op.is_atomic() { 8 } else { SIZES[number % SIZES.len()] };
-        let pattern: Vec<_> = (0..size).map(|at| (number * 31 + at) as u8 | 1).collect();
+    fn exchange(&mut self, op: Opcode, round: usize, posting: Posting) -> Result<()> {
+        let Self { requester, responder, header, has_events, timeout } = self;
+        let (count, size, is_inline) = match posting {
+            Posting::Alone => (1, SIZES[round % SIZES.len()], round % SIZES.len() < 2),
+            Posting::Burst { .. } => (DEPTH.into(), 8, false),
+        };
+        let size = if op.is_atomic() { 8 } else { size };
+        let pattern: Vec<_> = (0..size).map(|at| (round * 31 + at) as u8 | 1).collect();
         let (source, destination) = match op.fetches() {
             true => (responder.region.buffer(), requester.region.buffer()),
             false => (requester.region.buffer(), responder.region.buffer()),
         };
         destination.clear(0, REGION_BYTES)?;
         source.write(0, &pattern)?;
-        let id = number as u64;
-        if op.consumes_receive() {
+        let ids = round as u64 * count..(round as u64 + 1) * count;
+        let receives = || ids.clone().filter(|_| op.consumes_receive());
+        for id in receives() {
             let mut receive = [P::RecvWr::default()];
             receive[0].set(id, responder.region.local());
             responder.path.post_recv(0, &mut receive)?;
         }
-        let mut request = requester.path.new_send_wr(op);
-        let is_inline = !op.fetches() && number % SIZES.len() < 2;
-        request.set_local(requester.region.local().part(0, size), source.host_view().filter(|_| is_inline));
-        request.set_remote(responder.region.remote().part(0, size));
-        request.set_immediate(number as u32);
+        let immediate = if posting == Posting::Alone { round as u32 } else { u32::MAX };
+        let mut request = [requester.path.new_send_wr(op)];
+        let inline = source.host_view().filter(|_| is_inline && !op.fetches());
+        request[0].set_local(requester.region.local().part(0, size), inline);
+        request[0].set_remote(responder.region.remote().part(0, size));
+        request[0].set_immediate(immediate);
         if op.is_atomic() {
-            request.set_operands(0, 0);
+            request[0].set_operands(0, 0);
         }
-        request.set_id(id, true);
-        requester.path.post_send(0, &mut [request])?;
-        await_completion(op, id, *timeout, |found| requester.path.poll_send_cq(found))?;
-        if op.consumes_receive() {
+        let is_signaled = |id: &u64| (ids.end - id) % 2 == 1;
+        let mut posted = ids.start;
+        if *has_events {
+            requester.path.request_event(false)?;
+        }
+        if let Posting::Burst { list_len } = posting {
+            let mut burst = Burst {
+                next: ids.start,
+                end: ids.end,
+                list_len: list_len as u64,
+                next_signaled: ids.start + 1,
+                signal_every: 2,
+                id_of: |id| id,
+            };
+            requester.path.send_queue(0)?.post_burst(&request[0], &mut burst)?;
+            posted = burst.next;
+        }
+        for id in posted..ids.end {
+            request[0].set_id(id, is_signaled(&id));
+            requester.path.post_send(0, &mut request)?;
+        }
+        if *has_events && !requester.path.await_event(*timeout)? {
+            return Err(failed!("a {op} raised no completion event"));
+        }
+        for id in ids.clone().filter(is_signaled) {
+            await_completion(op, id, *timeout, |found| requester.path.poll_send_cq(found))?;
+        }
+        for id in receives() {
             let arrival = await_completion(op, id, *timeout, |found| responder.path.poll_recv_cq(found))?;
-            let immediate = op.has_immediate().then_some(number as u32);
-            if arrival.byte_len() != *header + size || arrival.immediate() != immediate {
+            if arrival.byte_len() != *header + size || arrival.immediate() != op.has_immediate().then_some(immediate) {
                 return Err(failed!("a {op} arrived with the wrong length or immediate value"));
             }
         }

@@ -20,7 +20,7 @@ pub mod verbs;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use self::api::{Api, ProviderFeatures};
+pub use self::api::{Api, PostingNeeds, ProviderFeatures};
 pub use self::burst::Burst;
 pub use self::connector::{CmAddress, Connector, Deadline, PathAttr, QpAddress, QpPath};
 pub use self::counters::{CounterKind, Counters, counter_change};

@@ -5,6 +5,9 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::device::DeviceClock;
 use crate::error::{Error, Result, failed};
 use crate::host::clock::{Clock, Ticks};
@@ -71,6 +74,24 @@ impl Conversion {
     }
 }
 
+/// How well the card's stamps could be placed on the CPU's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TimestampAccuracy {
+    /// The most that a sample may be off.
+    pub uncertainty_ns: u64,
+    /// Stamps that fell before their post or after their poll. Those samples end at the poll.
+    pub misplaced: u64,
+}
+
+impl TimestampAccuracy {
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            uncertainty_ns: self.uncertainty_ns.max(other.uncertainty_ns),
+            misplaced: self.misplaced.saturating_add(other.misplaced),
+        }
+    }
+}
+
 pub struct CardClock {
     device: DeviceClock,
     clock: Clock,
@@ -81,6 +102,7 @@ pub struct CardClock {
     next_anchor_at: Ticks,
     uncertainty: Ticks,
     tolerance: Ticks,
+    misplaced: u64,
 }
 
 fn stands_still() -> Error {
@@ -102,6 +124,7 @@ impl CardClock {
             next_anchor_at: anchor.ticks + (anchor.ticks - earlier.ticks),
             uncertainty: earlier.error.max(anchor.error),
             tolerance: clock.ticks(TOLERANCE),
+            misplaced: 0,
         })
     }
 
@@ -125,19 +148,23 @@ impl CardClock {
         Ok(())
     }
 
-    /// When the card wrote a completion. That must lie between the post and the poll.
+    /// When the card wrote a completion. A stamp that cannot be right gives way to the time of the poll.
     #[inline]
-    pub(super) fn completed_at(&self, stamp: u64, posted: Ticks, polled: Ticks) -> Result<Ticks> {
+    pub(super) fn completed_at(&mut self, stamp: u64, posted: Ticks, polled: Ticks) -> Result<Ticks> {
         let ticks = self.conversion.ticks(stamp);
         let slack = self.uncertainty + self.tolerance;
-        if ticks.saturating_add(slack) < posted || ticks > polled.saturating_add(slack) {
-            return Err(disagrees());
+        if posted < ticks && ticks <= polled {
+            Ok(ticks)
+        } else if ticks.saturating_add(slack) < posted || ticks > polled.saturating_add(slack) {
+            Err(disagrees())
+        } else {
+            self.misplaced += 1;
+            Ok(polled)
         }
-        Ok(ticks)
     }
 
-    pub(super) fn uncertainty_ns(&self) -> u64 {
-        self.clock.nanos(self.uncertainty)
+    pub(super) fn accuracy(&self) -> TimestampAccuracy {
+        TimestampAccuracy { uncertainty_ns: self.clock.nanos(self.uncertainty), misplaced: self.misplaced }
     }
 }
 
@@ -165,10 +192,12 @@ mod tests {
     #[test]
     fn a_stamp_from_another_clock_is_refused() {
         let clock = Clock::get();
-        let card =
+        let mut card =
             CardClock::calibrate(DeviceClock { read: Arc::new(move || Ok(clock.now() / 4)), mask: u64::MAX }).unwrap();
         let now = clock.now();
-        assert!(card.completed_at(now / 4, now, now).is_ok());
+        let soon = now + card.tolerance / 2;
+        assert_eq!(card.completed_at(now / 4, soon, soon + 9), Ok(soon + 9));
+        assert!(card.completed_at(now / 4, 0, soon).is_ok_and(|ticks| ticks < soon) && card.misplaced == 1);
         assert!(card.completed_at(now / 2, now, now).is_err() && card.completed_at(0, now, now).is_err());
     }
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::watchdog::Watchdog;
-use super::{Cancellation, CardClock, PortActivity, Progress};
+use super::{Cancellation, CardClock, PortActivity, Progress, TimestampAccuracy};
 use crate::device::DataPath;
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
@@ -45,7 +45,7 @@ pub struct Measurement {
     /// Every latency in order, if they were asked for.
     pub samples: Vec<u64>,
     pub empty_polls: u64,
-    pub timestamp_uncertainty_ns: Option<u64>,
+    pub timestamps: Option<TimestampAccuracy>,
 }
 
 impl Measurement {
@@ -118,7 +118,7 @@ impl<'a> Meter<'a> {
         self.measurement.end = self.clock.now_ordered();
         #[cfg(test)]
         crate::testing::windows::set_open(false);
-        self.measurement.timestamp_uncertainty_ns = self.card_clock.as_ref().map(CardClock::uncertainty_ns);
+        self.measurement.timestamps = self.card_clock.as_ref().map(CardClock::accuracy);
         self.measurement.intervals.add(self.ticked_ns, self.measurement.messages - self.messages_at_tick);
         self.messages_at_tick = self.measurement.messages;
     }
@@ -187,15 +187,10 @@ impl<'a> Meter<'a> {
         Ok(())
     }
 
-    #[inline(always)]
-    pub fn has_card_clock(&self) -> bool {
-        self.card_clock.is_some()
-    }
-
     /// The end of a sample: the time of the poll, or that of the completion's stamp.
     #[inline(always)]
-    pub fn sample_end(&self, posted: Ticks, polled: Ticks, stamp: impl FnOnce() -> u64) -> Result<Ticks> {
-        self.card_clock.as_ref().map_or(Ok(polled), |card_clock| card_clock.completed_at(stamp(), posted, polled))
+    pub fn sample_end(&mut self, posted: Ticks, polled: Ticks, stamp: impl FnOnce() -> u64) -> Result<Ticks> {
+        self.card_clock.as_mut().map_or(Ok(polled), |card_clock| card_clock.completed_at(stamp(), posted, polled))
     }
 
     /// True once, when the time is up.

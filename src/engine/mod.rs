@@ -22,7 +22,7 @@ mod watchdog;
 mod window;
 
 pub use cancellation::Cancellation;
-pub use card_clock::CardClock;
+pub use card_clock::{CardClock, TimestampAccuracy};
 pub use fanout::{FanoutCompletion, FanoutSender};
 pub use last_byte::LastBytePoller;
 pub use message_qp::{MessageQp, MessageQpSpec, Operation};

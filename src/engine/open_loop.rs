@@ -73,14 +73,16 @@ impl SendHooks for OpenLoopHooks<'_> {
     }
 
     #[inline(always)]
-    fn retire(&mut self, qp: usize, numbers: Range<u64>, now: Ticks) {
-        for number in numbers.clone() {
-            let (due, part) = *self.0.entry(qp, number);
-            let part_results = &mut self.0.part_results[part];
-            part_results.messages += 1;
-            part_results.latency.record(self.0.clock.nanos_between(due, now));
-        }
-        self.1.retire(qp, numbers, now);
+    fn time(&mut self, qp: usize, number: u32, end: Ticks) {
+        let (due, part) = *self.0.entry(qp, number.into());
+        let part_results = &mut self.0.part_results[part];
+        part_results.messages += 1;
+        part_results.latency.record(self.0.clock.nanos_between(due, end));
+    }
+
+    #[inline(always)]
+    fn retire(&mut self, qp: usize, numbers: Range<u64>) {
+        self.1.retire(qp, numbers);
     }
 }
 

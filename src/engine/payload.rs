@@ -228,7 +228,7 @@ impl SendHooks for SendBuffers {
     }
 
     #[inline]
-    fn retire(&mut self, qp: usize, numbers: Range<u64>, _: Ticks) {
+    fn retire(&mut self, qp: usize, numbers: Range<u64>) {
         let Some(verifier) = self.verifier.as_mut().filter(|_| self.op.fetches()) else { return };
         let SlotBuffer { buffer, layout, .. } = &self.local;
         for number in numbers {

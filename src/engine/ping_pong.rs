@@ -127,7 +127,8 @@ impl PingPong {
             return Ok(());
         }
         let posted = *self.stamps.of(qp, self.settled[qp]);
-        meter.record(posted, meter.sample_end(posted, now, || parts.poller.timestamp(index))?);
+        let end = meter.sample_end(posted, now, || parts.poller.timestamp(index))?;
+        meter.record(posted, end);
         meter.count(1);
         self.settled[qp] += 1;
         self.post_next(parts, qp)

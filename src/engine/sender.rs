@@ -16,16 +16,20 @@ const QP_SHIFT: u32 = 32;
 pub trait SendHooks {
     /// Without this, a request can be posted many times in one go.
     const PREPARES: bool = true;
-    /// Whether [`Self::retire`] takes samples of its own. Every message must then be timed.
+    /// Whether [`Self::time`] takes samples of its own. Every message must then be timed.
     const TIMES_EACH: bool = false;
 
     /// Just before the post. `wr` is as its last use left it.
     #[inline(always)]
     fn prepare(&mut self, _qp: usize, _number: u64, _wr: &mut impl SendWr) {}
 
-    /// Once messages have completed. `end` is where their samples end, if the poll found a timed message.
+    /// For a timed message, by the low half of its number. `end` is where its sample ends.
     #[inline(always)]
-    fn retire(&mut self, _qp: usize, _numbers: Range<u64>, _end: Ticks) {}
+    fn time(&mut self, _qp: usize, _number: u32, _end: Ticks) {}
+
+    /// Once messages have completed.
+    #[inline(always)]
+    fn retire(&mut self, _qp: usize, _numbers: Range<u64>) {}
 }
 
 /// Posts the same requests again and again.
@@ -276,24 +280,26 @@ impl<P: DataPath> Sender<P> {
                 }
                 let timer = &self.queues.get(qp_of(completion)).ok_or_else(phantom)?.timer;
                 let posted = timer.posted_at(completion.id() as u32);
-                meter.record(posted, meter.sample_end(posted, now, || completion.timestamp())?);
+                let end = meter.sample_end(posted, now, || completion.timestamp())?;
+                meter.record(posted, end);
+                if H::TIMES_EACH {
+                    hooks.time(qp_of(completion), completion.id() as u32, end);
+                }
             }
         }
         meter.observe(now)?;
         // A completion frees all earlier requests of its queue pair, so only the last of a series matters.
-        let ends_differ = H::TIMES_EACH && meter.has_card_clock();
         let one_qp = self.queues.len() == 1;
         let mut completed = 0;
-        for index in if one_qp && !ends_differ { found - 1 } else { 0 }..found {
+        for index in if one_qp { found - 1 } else { 0 }..found {
             let qp = qp_of(&batch[index]);
-            if !ends_differ && batch.get(index + 1).is_some_and(|next| qp_of(next) == qp) {
+            if batch.get(index + 1).is_some_and(|next| qp_of(next) == qp) {
                 continue;
             }
-            let end = if ends_differ { meter.sample_end(0, now, || batch[index].timestamp())? } else { now };
             let queue = self.queues.get_mut(qp).ok_or_else(phantom)?;
             let freed = queue.window.retire(batch[index].id() as u32).ok_or_else(phantom)?;
             completed += freed.end - freed.start;
-            hooks.retire(qp, freed, end);
+            hooks.retire(qp, freed);
             queue.fill(path, hooks)?;
         }
         self.remaining -= completed;

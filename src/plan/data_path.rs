@@ -1,12 +1,18 @@
 //! The rules for `--api`, `--thread-domain` and `--timestamps`.
 
 use super::{Case, DataPathParams, Params, Resolved, Timestamps};
-use crate::device::{Api, Opcode, Port};
+use crate::device::{Api, Opcode, Port, PostingNeeds};
 use crate::error::{Result, require};
 use crate::units::join;
 
 fn can_post(api: Api, params: &Params, port: &Port) -> bool {
-    port.limits.provider.can_post(api, params.traffic.transport, &params.posted_ops(), params.queues.sges)
+    let needs = PostingNeeds {
+        transport: params.traffic.transport,
+        ops: params.posted_ops(),
+        sge_lists: params.queues.sges > 1,
+        lists: params.traffic.post_list > 1 || params.workload.is_some(),
+    };
+    port.limits.provider.can_post(api, &needs)
 }
 
 /// Refuses what no device could run.
@@ -51,15 +57,34 @@ pub(super) fn check_port(params: &Params, port: &Port, owner: &str) -> Result<()
     let provider = &port.limits.provider;
     let api = params.data_path.api.unwrap_or(Api::Post);
     let others = join(Api::ALL.into_iter().filter(|api| can_post(*api, params, port)), " and ");
-    let scope = if provider.apis().any(|known| known == api) { " for this verb, transport or --sges" } else { "" };
-    require!(can_post(api, params, port), "{owner} has no --api {api}{scope}; it has {others}");
+    let scope =
+        if provider.apis().any(|known| known == api) { " for this verb, transport, --sges or --post-list" } else { "" };
+    let switches = if api == Api::Mlx5 && provider.thread_domains {
+        ". On a ConnectX, unset MLX5_QP_SIGNATURE and MLX5_SRQ_SIGNATURE"
+    } else {
+        ""
+    };
+    require!(can_post(api, params, port), "{owner} has no --api {api}{scope}; it has {others}{switches}");
     require!(
         params.data_path.thread_domain != Some(true) || provider.thread_domains,
         "{owner} has no thread domains, so its provider always locks; leave out --thread-domain (perftest's --no_lock)"
     );
     require!(
         !params.has_card_timestamps() || provider.timestamps,
-        "{owner} has no --timestamps card, since it does not stamp its completions; it has cpu"
+        "{owner} has no --timestamps card, since it stamps no completions or its clock cannot be read; it has cpu"
     );
     Ok(())
+}
+
+#[test]
+fn a_provider_that_cannot_build_lists_gets_them_through_post() {
+    let mut port = crate::device::shm::port();
+    port.limits.provider.wr_verbs = vec![(crate::device::Transport::Rc, vec![Opcode::Write])];
+    for (post_list, api) in [(1, Api::Wr), (4, Api::Post)] {
+        let mut params = Params::default();
+        params.traffic.depth = 8;
+        params.traffic.post_list = post_list;
+        let resolved = Case::new(super::Scenario::Bw, params).resolve(&[(super::Role::Client, &port)]).unwrap();
+        assert_eq!(resolved.case.params.data_path.api, Some(api));
+    }
 }

@@ -166,6 +166,18 @@ impl Plan {
         }
     }
 
+    /// With the first release's values for the settings whose defaults have moved since.
+    pub fn with_first_defaults(&self) -> Self {
+        let mut plan = self.clone();
+        for Case { params, .. } in &mut plan.cases {
+            params.data_path.api.get_or_insert(crate::device::Api::Post);
+            if params.workload.is_some() {
+                params.traffic.inline_bytes.get_or_insert(0);
+            }
+        }
+        plan
+    }
+
     /// Equal for two plans exactly when their runs are the same.
     pub fn digest(&self) -> String {
         let limits: Vec<_> = self.cases.iter().map(|case| &case.limits).collect();

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::mesh::Ends;
 use super::{Capacity, Expectation, Load, Phase, Warning, WarningKind};
 use crate::device::Counters;
+use crate::engine::TimestampAccuracy;
 use crate::error::{Error, Kind};
 use crate::plan::Role;
 use crate::plan::{Case, Params, Scenario};
@@ -122,9 +123,9 @@ pub struct Details {
     /// Polls by the initiating threads that found nothing. With few for each message, the CPU set the rate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub empty_polls: Option<u64>,
-    /// With the card's timestamps: how far a sample may be off, from placing them on the CPU's clock.
+    /// Given with the card's timestamps.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub timestamp_uncertainty_ns: Option<u64>,
+    pub timestamps: Option<TimestampAccuracy>,
     /// Processor time of each end's measuring threads.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cpu_ns: BTreeMap<Role, u64>,
@@ -218,6 +219,11 @@ impl Outcome {
 
     pub fn is_ok(&self) -> bool {
         self.status == Status::Ok
+    }
+
+    /// Every later one settles the API before it runs a case.
+    pub fn is_from_first_release(&self) -> bool {
+        self.params.data_path.api.is_none() && self.details.imported_from.is_none() && self.status != Status::Skipped
     }
 
     pub fn misses(&self) -> impl Iterator<Item = String> {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::device::{CounterKind, Counters};
+use crate::engine::TimestampAccuracy;
 use crate::plan::Role;
 use crate::stats::Latency;
 use crate::units::{format_nanos, format_rate, join};
@@ -55,7 +56,7 @@ pub enum WarningKind {
     CpuBound {
         is_direct: bool,
     },
-    TimestampsUncertain(u64),
+    TimestampsUncertain(TimestampAccuracy),
     Imported,
     VerifyInTiming,
     IdleOption(&'static str),
@@ -151,12 +152,12 @@ impl WarningKind {
                     if *is_direct { "" } else { "--api mlx5, " }
                 ),
             ),
-            Self::TimestampsUncertain(nanos) => (
+            Self::TimestampsUncertain(TimestampAccuracy { uncertainty_ns, misplaced }) => (
                 "timestamps_uncertain",
                 format!(
-                    "the card's clock could be tied to the CPU's only to within {}, which is more than the median; \
-                     use --timestamps cpu for latencies this short",
-                    format_nanos(*nanos as f64)
+                    "the card's clock was tied to the CPU's only to within {}, and {misplaced} samples had to end at \
+                     their poll; use --timestamps cpu for latencies this short",
+                    format_nanos(*uncertainty_ns as f64)
                 ),
             ),
             Self::Imported => (

@@ -14,7 +14,7 @@ use crate::engine::PortActivity;
 use crate::error::{Result, failed, usage};
 use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
-use crate::plan::{Case, Params, Resolved, Role};
+use crate::plan::{Case, Params, Resolved, Role, Wait};
 use crate::report::{Host, Outcome};
 use crate::scenario::{self, CaseContext, End, FileStore, Peer, ServerLimits, StartGate};
 
@@ -213,13 +213,17 @@ fn check_mlx5(devices: &[VerbsDevice], params: &Params, timeout: Duration) -> Re
         sges: params.queues.sges,
         pkey_index: params.path.pkey_index,
         thread_domain: true,
+        events: params.run.wait == Wait::Event || params.workload.is_some(),
         one_in_flight: params.traffic.depth == 1,
         ..QpSpec::rc(1, 1, 1, AccessFlags::LOCAL)
     };
     devices.iter().try_for_each(|device| {
         check_data_path::<Mlx5DataPath>(device, &like, timeout).map_err(|cause| {
             let name = &device.endpoint().port.device;
-            failed!("--api mlx5 failed its own check on {name}, so nothing was measured: {cause}. Use --api wr, and report this")
+            failed!(
+                "--api mlx5 failed its own check on {name}, so nothing was measured: {cause}. Use --api wr. \
+                 Unless the port is a limited member of its partition, and so cannot reach itself, report this"
+            )
         })
     })
 }

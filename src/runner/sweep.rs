@@ -29,6 +29,11 @@ pub fn sweep(
     for listed in plan.cases.iter().map(|case| &case.params.run.cpus).filter(|listed| !listed.is_empty()) {
         Cores::new(Some(listed), None)?;
     }
+    let digest = plan.digest();
+    // A report must not mix the figures of two sets of defaults.
+    let as_begun =
+        journal.report.results.iter().any(Outcome::is_from_first_release).then(|| plan.with_first_defaults());
+    let plan = as_begun.as_ref().unwrap_or(plan);
     let client = Client::connect(client_config, |reason| observer.waiting(reason))?;
     let resolved: Vec<_> = plan.cases.iter().map(|case| client.resolve(case).map(|resolved| resolved.case)).collect();
     if let Some(Err(reason)) = resolved.first().filter(|_| resolved.iter().all(Result::is_err)) {
@@ -43,7 +48,7 @@ pub fn sweep(
     let runs = journal.report.lacks(plan);
     journal.report.set_hosts(client.link.hosts()).inspect_err(|_| client.send_bye())?;
     journal.report.suite = plan.suite.clone();
-    journal.report.plan_digest = Some(plan.digest());
+    journal.report.plan_digest = Some(digest);
     observer.connected(&journal.report, &cases, &runs, client.link.end.progress.clone());
     journal.begin().map_err(|error| client.abort(error))?;
     let endless_runs = (2..=u32::MAX)

@@ -113,7 +113,7 @@ impl<P: DataPath> Leader<'_, P> {
         let replica = &mut self.replicas[qp];
         replica.done = round + 1;
         replica.lag.record(meter.clock.nanos_between(decided_at, now));
-        replica.send_buffers.iter_mut().for_each(|send_buffers| send_buffers.retire(0, round..round + 1, now));
+        replica.send_buffers.iter_mut().for_each(|send_buffers| send_buffers.retire(0, round..round + 1));
         meter.observe(now)?;
         if round == self.decided && self.replicas.iter().filter(|replica| replica.done > round).count() >= self.quorum {
             self.stamp(round)[1] = now;

@@ -154,9 +154,10 @@ fn card_timestamps_are_converted_by_the_cards_own_clock() {
                     (&json!("card"), &json!(60))
                 );
                 // The samples of a closed loop lie end to end within the run.
-                let uncertainty = number(&result["details"]["timestamp_uncertainty_ns"]);
+                let uncertainty = number(&result["details"]["timestamps"]["uncertainty_ns"]);
                 let most = number(&result["elapsed_ns"]) / if command.starts_with("load") { 1.0 } else { 60.0 };
                 assert_within(&result["latency"]["mean_ns"], 1.0, most + uncertainty);
+                assert_within(&result["details"]["timestamps"]["misplaced"], 0.0, 59.0);
             }
         }
     }

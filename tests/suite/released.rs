@@ -170,3 +170,37 @@ fn against_the_release_both_ends_post_as_it_does() {
         place.run(&format!("{command} {option}")).exits(2).says(&["(the first release), does not know"]);
     }
 }
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn a_report_of_the_release_is_resumed_with_its_defaults() {
+    let place = here();
+    place.write("s.toml", "[[case]]\nscenario = 'bw'\nop = 'write'\nsize = [8, 16]\niters = 200");
+    place.run("released --version && modelcard released run s.toml --local --json old.json").ok();
+    let mut report = place.json("old.json");
+    report["results"].as_array_mut().unwrap().pop();
+    report["complete"] = json!(false);
+    place.write("r.json", report.to_string());
+    place.run("modelcard rdmabench run s.toml --local --resume --json r.json").ok();
+    assert_eq!(column(&place.json("r.json"), "/params/api"), json!([null, "post"]));
+    let compared = place.run("rdmabench compare old.json r.json --format json").ok().json();
+    let notes = compared["cases"][1]["notes"].to_string();
+    assert!(compared["cases"][1]["candidate_runs"] == 1 && !notes.contains(" was "), "{notes}");
+}
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn a_baseline_of_the_released_dialect_still_matches() {
+    let place = here();
+    place.run("released --version").ok();
+    for command in
+        ["ib_write_bw -s 64", "ib_write_lat", "ib_send_bw --use_old_post_send", "ib_read_bw --disable_pcie_relaxed"]
+    {
+        for program in [RELEASED, TODAY] {
+            let line =
+                format!("modelcard {program} perftest {command} -n 20 -p {} --bind_source_ip 127.0.0.1", free_port());
+            place.run(&format!("{line} >/dev/null & {line} 127.0.0.1 --json {program}.json && wait")).ok();
+        }
+        place.run("rdmabench compare released.json rdmabench.json").ok().says(&["1 inconclusive"]);
+    }
+}

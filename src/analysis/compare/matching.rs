@@ -77,9 +77,10 @@ impl<'a> Runs<'a> {
     }
 
     /// Without what the tool chose, so that a link whose MTU has dropped is still compared.
-    fn asked(&self) -> String {
+    fn asked(&self, ignored: &[&str]) -> String {
         let mut settings = self.settings.clone();
-        settings.retain(|key, value| !value.is_null() && !self.defaults.contains(key));
+        settings
+            .retain(|key, value| !value.is_null() && !self.defaults.contains(key) && !ignored.contains(&key.as_str()));
         json!(settings).to_string()
     }
 }
@@ -132,7 +133,11 @@ pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
     };
     pair_by(&|case| case.effective() + &case.first().name, false);
     pair_by(&|case| case.effective(), false);
-    pair_by(&|case| case.asked(), false);
+    pair_by(&|case| case.asked(&[]), false);
+    // The dialect gives this one always, where the first release had no such setting.
+    if baseline.iter().any(|case| case.first().is_from_first_release()) {
+        pair_by(&|case| case.asked(&["api", "thread_domain"]), true);
+    }
     if baseline.iter().chain(candidate).any(|case| case.first().details.imported_from.is_some()) {
         (1..=6).rev().for_each(|len| pair_by(&|case| case.outline(len), true));
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::device::{CmAddress, Counters, QpAddress, QpRanges, RemoteBuffer, Rkey};
-use crate::engine::{PartResult, Verification};
+use crate::engine::{PartResult, TimestampAccuracy, Verification};
 use crate::host::cpu::Usage;
 use crate::report::ThreadFigures;
 use crate::stats::{Intervals, Recorder};
@@ -87,7 +87,7 @@ pub struct SendSummary {
     #[serde(default)]
     pub empty_polls: Option<u64>,
     #[serde(default)]
-    pub timestamp_uncertainty_ns: Option<u64>,
+    pub timestamps: Option<TimestampAccuracy>,
 }
 
 /// What an open loop scheduled, and what completed.

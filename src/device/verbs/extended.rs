@@ -41,6 +41,7 @@ unsafe fn extended_context(context: *mut sys::ibv_context, member: usize) -> Opt
 
 #[derive(Default)]
 pub struct ExtendedAttributes {
+    pub vendor_id: u32,
     pub on_demand_paging: bool,
     /// 0 where completions have no timestamps.
     pub timestamp_mask: u64,
@@ -57,6 +58,7 @@ pub fn query_device(context: &Context) -> ExtendedAttributes {
     code.and_then(status).map_or_else(
         |_| ExtendedAttributes::default(),
         |()| ExtendedAttributes {
+            vendor_id: attributes.orig_attr.vendor_id,
             on_demand_paging: attributes.odp_caps.general_caps & u64::from(header::IBV_ODP_SUPPORT) != 0,
             timestamp_mask: attributes.completion_timestamp_mask,
         },

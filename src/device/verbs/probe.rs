@@ -2,9 +2,10 @@
 
 use super::qp_set::{QpSet, QpStyle};
 use super::wr::buildable_verbs;
-use super::{VerbsDevice, mlx5};
+use super::{VerbsDevice, extended, mlx5};
 use crate::device::{AccessFlags, Device, Opcode, ProviderFeatures, QpSpec, Transport};
 
+const BROADCOM: u32 = 0x14e4;
 const MOST_INLINE: u32 = 1024;
 
 fn smallest() -> QpSpec {
@@ -34,6 +35,8 @@ pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {
         wr_verbs: Transport::ALL.into_iter().filter_map(wr_verbs).collect(),
         // rxe's provider adds up the lengths of such a list wrongly, and sends other bytes than it was given.
         wr_sge_lists: !port.software,
+        // Broadcom's provider finishes the header of a list's last WQE only.
+        wr_lists: extended::query_device(&device.pd.context).vendor_id != BROADCOM,
         thread_domains,
         mlx5dv: thread_domains && mlx5::is_usable(&device.pd.context),
         timestamps: device.clock().is_some() && grants(QpSpec { timestamps: true, ..smallest() }),

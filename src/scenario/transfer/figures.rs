@@ -4,7 +4,7 @@ use super::plan::TransferPlan;
 use super::worker::WorkerResult;
 use crate::control::messages::{OfferedLoad, SendSummary, Traffic, TransferSummary};
 use crate::device::{Api, CounterKind};
-use crate::engine::Verification;
+use crate::engine::{TimestampAccuracy, Verification};
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::{Params, Role, Scenario, Wait};
@@ -72,10 +72,10 @@ impl SendSummary {
             sample_every: plan.sample_every(),
             offered: results.iter().map(|result| result.offered.as_ref()).collect(),
             empty_polls: Some(sum(|result| result.measurement.empty_polls)),
-            timestamp_uncertainty_ns: results
+            timestamps: results
                 .iter()
-                .filter_map(|result| result.measurement.timestamp_uncertainty_ns)
-                .max(),
+                .filter_map(|result| result.measurement.timestamps)
+                .reduce(TimestampAccuracy::merge),
             threads: if results.len() > 1 { results.iter().map(figures).collect() } else { Vec::new() },
         }
     }
@@ -156,7 +156,7 @@ pub fn describe(
     outcome.details.received = total(summaries.iter().filter_map(|summary| summary.received));
     outcome.details.sample_every = sent().find_map(|sent| sent.sample_every);
     outcome.details.empty_polls = total(sent().filter_map(|sent| sent.empty_polls));
-    outcome.details.timestamp_uncertainty_ns = sent().filter_map(|sent| sent.timestamp_uncertainty_ns).max();
+    outcome.details.timestamps = sent().filter_map(|sent| sent.timestamps).reduce(TimestampAccuracy::merge);
     if !plan.is_reliable() {
         let unanswered = total(sent().map(|sent| sent.unanswered)).filter(|_| plan.ping_pong);
         outcome.lost_messages = unanswered.or(outcome.details.received.map(|received| posted.saturating_sub(received)));
@@ -179,9 +179,10 @@ pub fn describe(
         None if !plan.is_reliable() => outcome.warn(WarningKind::LossUnknown),
         _ => {}
     }
-    let median = outcome.latency.as_ref().and_then(|latency| latency.p50_ns);
-    if let Some(uncertainty) = outcome.details.timestamp_uncertainty_ns.filter(|nanos| Some(*nanos) > median) {
-        outcome.warn(WarningKind::TimestampsUncertain(uncertainty));
+    let median = outcome.latency.as_ref().and_then(|latency| latency.p50_ns).unwrap_or(0);
+    let is_doubtful = |accuracy: &TimestampAccuracy| accuracy.misplaced > 0 || accuracy.uncertainty_ns > median / 10;
+    if let Some(accuracy) = outcome.details.timestamps.filter(is_doubtful) {
+        outcome.warn(WarningKind::TimestampsUncertain(accuracy));
     }
     if params.run.verify {
         outcome.warn(WarningKind::VerifyInTiming);

@@ -231,13 +231,15 @@ impl Cq {
             let slot = cqes.next;
             // SAFETY: one may always be taken. Its slot is this end's to write until it is given back.
             unsafe {
-                let Some(cqe) = cqes.next() else { return };
+                let Some(cqe) = cqes.next() else { break };
                 if cqe.qpn() == qpn && cqe.kind() != kind::DISCARDED {
                     on_each(cqe);
                     (*slot).kind_and_owner = kind::DISCARDED << 4 | cqes.owner;
                 }
             }
         }
+        // Those stores must land before the slots are given back.
+        barrier::after_writing_wqes();
     }
 
     /// `ibv_req_notify_cq` would give the card the provider's index, which has not moved.

@@ -287,7 +287,7 @@ impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
     }
 }
 
-/// BlueFlame. The stores go in order and eight bytes at a time, which `memcpy` does not promise.
+/// BlueFlame. The stores go in order, which `memcpy` does not promise.
 ///
 /// # Safety
 /// The register's current half holds that many blocks.
@@ -298,6 +298,10 @@ unsafe fn copy_to_register(ring: Ring, positions: std::ops::Range<u64>, mut regi
         let block = ring.segment(position, 0).cast::<u64>();
         // SAFETY: the caller's promise, and the block lies within the ring.
         unsafe {
+            // An Arm core combines a block into one write to the card only if it is one instruction.
+            #[cfg(target_arch = "aarch64")]
+            std::arch::aarch64::vst4q_u64(register, std::arch::aarch64::vld4q_u64(block));
+            #[cfg(not(target_arch = "aarch64"))]
             (0..WORDS).for_each(|word| register.add(word).write_volatile(block.add(word).read()));
             register = register.add(WORDS);
         }
