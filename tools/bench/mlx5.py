@@ -48,8 +48,9 @@ def _receives(case: Case) -> str:
 
 def rdmabench(api: str, case: Case) -> str:
     options = f"{case.options(api == 'mlx5')} {_receives(case)} {api and '--api'} {api}"
-    # Its default port is perftest's.
-    return _pair("rdmabench serve --once", f"rdmabench bw {case.verb} 127.0.0.1 {options}")
+    # Its default port is perftest's. Valgrind runs one thread at a time, and so delays heartbeats.
+    client = f"rdmabench bw {case.verb} 127.0.0.1 --timeout 10min {options}"
+    return _pair("rdmabench serve --once", client)
 
 
 def perftest(options: str, case: Case) -> str:
