@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Starts and stops the lab's QEMU processes. Sourced by rxe-lab, which sets these:
-: "${state?}" "${out?}" "${guests?}" "${icount?}" "${image?}"
+: "${state?}" "${out?}" "${guests?}" "${icount?}" "${driver?}" "${image?}"
 
 qemu_pids=()
 
@@ -24,7 +24,7 @@ start_guest() {
   # Relative paths keep the socket's name short. The parent-death signal covers a SIGKILL of this script.
   (cd "$state" && exec setpriv --pdeathsig KILL qemu-system-x86_64 -nodefaults -display none -no-reboot -m 2G \
     -kernel "$image/vmlinuz" -initrd "$image/initrd" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable GUEST=$guest RXE_LAB=$mode" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable GUEST=$guest DRIVER=$driver RXE_LAB=$mode" \
     -serial "file:console.$guest" -serial "pipe:serial.$guest" \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -virtfs local,path=job,mount_tag=job,security_model=none \

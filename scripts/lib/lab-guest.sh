@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Process 1 of a lab guest: brings up rxe0, then runs the jobs that the host names on the second serial port.
-# GUEST comes from the kernel's command line. If this script ends, the kernel panics and QEMU exits.
+# Process 1 of a lab guest: brings up the device, then runs the jobs that the host names on the second serial port.
+# GUEST and DRIVER come from the kernel's command line. If this script ends, the kernel panics and QEMU exits.
 set -e
 # shellcheck source=/dev/null
 source /run/job/environment
@@ -18,8 +18,9 @@ link set lo up
 address add 192.0.2.$GUEST/24 dev eth0
 link set eth0 mtu 9000 up
 LINK
-rdma link add rxe0 type rxe netdev eth0
-# Added after the device, so that the IPv4 address is GID 1 and this one GID 2.
+rdma link add "${DRIVER}0" type "$DRIVER" netdev eth0
+unset DRIVER
+# Added after the device, so that on rxe the IPv4 address is GID 1 and this one GID 2.
 ip address add "2001:db8::$GUEST/64" dev eth0
 
 run_job() {

@@ -2,7 +2,11 @@
 # Builds and caches the lab's kernel and initramfs. Sourced after setup.sh.
 # Kernel packages are unpacked, never installed: the host's boot files stay as they are.
 
-LAB_MODULES=(virtio_pci virtio_net 9pnet_virtio 9p rdma_rxe rdma_ucm dummy veth
+# shellcheck source=scripts/lib/lab-siw.sh
+source "$REPO/scripts/lib/lab-siw.sh"
+
+declare -A DRIVER_MODULE=([rxe]=rdma_rxe [siw]=siw)
+LAB_MODULES=(virtio_pci virtio_net 9pnet_virtio 9p rdma_ucm dummy veth
   sch_netem sch_tbf sch_prio sch_ingress cls_u32 cls_flower act_gact)
 
 default_kernel() {
@@ -34,21 +38,19 @@ download_kernel() {
   [[ $kernel ]] || kernel=$(default_kernel)
   apt_offers "$kernel" || die "apt offers no package named $kernel"
   mapfile -t packages < <(kernel_packages "$kernel" | sort -u)
-  say "downloading, to unpack and not to install: ${packages[*]}"
-  # apt's own user cannot write to this folder.
-  (cd "$into" && apt-get download -qq -o "APT::Sandbox::User=$(id -un)" "${packages[@]}")
+  download_packages "$into" "${packages[@]}"
 }
 
-# copy_modules TREE INTO: the lab's modules, uncompressed, and the order to load them in.
+# copy_modules TREE INTO DRIVER: the lab's modules, uncompressed, and the order to load them in.
 copy_modules() {
-  local tree=$1 into=$2 version name path options
+  local tree=$1 into=$2 driver=$3 version name path options
   version=$(ls "$tree/lib/modules")
   depmod -b "$tree" "$version"
   local depends=(modprobe -C /dev/null -d "$tree" -S "$version" --show-depends)
   {
     # Older kernels' rxe asks for this at run time; newer ones have no such module.
     "${depends[@]}" crc32_generic 2>/dev/null || true
-    "${depends[@]}" --all "${LAB_MODULES[@]}"
+    "${depends[@]}" --all "${LAB_MODULES[@]}" "${DRIVER_MODULE[$driver]}"
   } | awk '$1 == "insmod" && !seen[$2]++ {sub(/^insmod /, ""); print}' | while read -r path; do
     name=${path##*/}
     name=${name%%.*}.ko
@@ -64,7 +66,7 @@ copy_modules() {
 }
 
 build_image() {
-  local kernel=$1 image=$2 work=$2.part deb vmlinuz
+  local kernel=$1 driver=$2 image=$3 work=$3.part deb vmlinuz
   rm -rf "$work"
   mkdir -p "$work"/{debs,image,tree/usr/lib} "$work"/root/{bin,modules,host}
   if [[ $kernel == *.deb ]]; then cp "$kernel" "$work/debs/"; else download_kernel "$kernel" "$work/debs"; fi
@@ -77,7 +79,8 @@ build_image() {
   vmlinuz=$(find "$work/tree" -type f -name 'vmlinuz*' -print -quit)
   [[ $vmlinuz && -d $work/tree/lib/modules ]] || die "${kernel:-the default package} does not hold both a kernel and its modules"
   cp "$vmlinuz" "$work/image/vmlinuz"
-  copy_modules "$work/tree" "$work/root/modules"
+  [[ $driver != siw ]] || add_siw "$work/tree" "$work/debs" "$work/siw"
+  copy_modules "$work/tree" "$work/root/modules" "$driver"
   cp "$(command -v busybox)" "$work/root/bin/"
   install -m 755 "$REPO/scripts/lib/lab-init.sh" "$work/root/init"
   (cd "$work/root" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/image/initrd"
@@ -85,10 +88,10 @@ build_image() {
   rm -rf "$work"
 }
 
-# prepare_image KERNEL: sets `image` to a folder with vmlinuz and initrd. An empty KERNEL is the default one.
+# prepare_image KERNEL DRIVER: sets `image` to a folder with vmlinuz and initrd. An empty KERNEL is the default one.
 prepare_image() {
-  local kernel=$1 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rxe-lab lock key
-  local inputs=("$REPO"/scripts/lib/lab-{init,image}.sh) name=${kernel##*/}
+  local kernel=$1 driver=$2 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rxe-lab lock key
+  local inputs=("$REPO"/scripts/lib/lab-{init,image,siw}.sh) name=${kernel##*/}
   [[ $(uname -sm) == 'Linux x86_64' ]] || die "the lab needs an x86-64 Linux host, whose programs the guests run"
   if [[ $kernel == *.deb || $kernel == */* ]]; then
     [[ $kernel == *.deb && -f $kernel ]] || die "$kernel is not a .deb file"
@@ -96,10 +99,10 @@ prepare_image() {
   fi
   key=$(cat "${inputs[@]}" | cksum | cut -d' ' -f1)
   mkdir -p "$cache"
-  image=$(realpath "$cache")/${name:-default}-$key
+  image=$(realpath "$cache")/${name:-default}-$driver-$key
   exec {lock}>"$cache/lock"
   flock -w 1800 "$lock" || die "another lab has held $cache/lock for 30 minutes"
   setup_lab_tools || die "the lab's tools are missing"
-  [[ -d $image ]] || build_image "$kernel" "$image" >&2
+  [[ -d $image ]] || build_image "$kernel" "$driver" "$image" >&2
   exec {lock}>&-
 }

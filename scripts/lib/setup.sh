@@ -69,6 +69,13 @@ require_packages() {
     -o DPkg::Lock::Timeout=300 "${missing[@]}" </dev/null >&2
 }
 
+# download_packages INTO PACKAGE...
+download_packages() {
+  say "downloading, to unpack and not to install: ${*:2}"
+  # apt's own user cannot write to this folder.
+  (cd "$1" && apt-get download -qq -o "APT::Sandbox::User=$(id -un)" "${@:2}")
+}
+
 rust_is_ready() {
   local version
   version=$(rustc --version 2>/dev/null | cut -d' ' -f2) &&
@@ -121,6 +128,11 @@ setup_python() {
 setup_lab_tools() {
   require_packages "the Soft-RoCE lab" \
     'qemu-system-x86_64 busybox cpio depmod xz zstd ip rdma dpkg-deb flock setpriv' "${LAB_PACKAGES[@]}"
+}
+
+# setup_module_tools COMPILER: the one that built the kernel, such as gcc-12. The kernel's objtool needs libelf.
+setup_module_tools() {
+  require_packages "the Soft-iWARP module" "make strip $1" make binutils libelf-dev "$1"
 }
 
 setup_test_tools() {
