@@ -1,4 +1,4 @@
-//! The measuring clock: the TSC where the kernel trusts it, else the monotonic clock.
+//! The measuring clock: the processor's counter where the kernel trusts it, else the monotonic clock.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -12,14 +12,14 @@ const FRACTION_BITS: u32 = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
-    tsc: bool,
+    has_counter: bool,
     /// Fixed point, so that converting takes no division.
     nanos_per_tick: u64,
 }
 
-static CLOCK: LazyLock<Clock> = LazyLock::new(|| match tsc::is_trusted() {
-    true => Clock::calibrated_tsc(),
-    false => Clock { tsc: false, nanos_per_tick: 1 << FRACTION_BITS },
+static CLOCK: LazyLock<Clock> = LazyLock::new(|| match counter::is_trusted() {
+    true => Clock::calibrated_counter(),
+    false => Clock { has_counter: false, nanos_per_tick: 1 << FRACTION_BITS },
 });
 
 impl Clock {
@@ -27,10 +27,10 @@ impl Clock {
         *CLOCK
     }
 
-    fn calibrated_tsc() -> Self {
+    fn calibrated_counter() -> Self {
         // The tightest of several brackets is one that nothing interrupted.
         let pair = || {
-            let bracket = || (tsc::read_ordered(), monotonic(), tsc::read_ordered());
+            let bracket = || (counter::read_ordered(), monotonic(), counter::read_ordered());
             let tightest = (0..32).map(|_| bracket()).min_by_key(|(before, _, after)| after.wrapping_sub(*before));
             tightest.map_or((0, 0), |(before, nanos, after)| (before.midpoint(after), nanos))
         };
@@ -38,19 +38,19 @@ impl Clock {
         std::thread::sleep(Duration::from_millis(10));
         let end = pair();
         let nanos_per_tick = (u128::from(end.1 - start.1) << FRACTION_BITS) / u128::from(end.0 - start.0).max(1);
-        Self { tsc: true, nanos_per_tick: nanos_per_tick as u64 }
+        Self { has_counter: true, nanos_per_tick: nanos_per_tick as u64 }
     }
 
     /// For the start of an interval, where a reading taken early can only lengthen it.
     #[inline(always)]
     pub fn now(&self) -> Ticks {
-        if self.tsc { tsc::read() } else { monotonic() }
+        if self.has_counter { counter::read() } else { monotonic() }
     }
 
     /// For the end of an interval: not read until the loads before it are done.
     #[inline(always)]
     pub fn now_ordered(&self) -> Ticks {
-        if self.tsc { tsc::read_ordered() } else { monotonic() }
+        if self.has_counter { counter::read_ordered() } else { monotonic() }
     }
 
     #[inline(always)]
@@ -83,7 +83,7 @@ impl Clock {
     }
 
     pub fn source(&self) -> &'static str {
-        if self.tsc { "tsc" } else { "monotonic" }
+        if self.has_counter { counter::NAME } else { "monotonic" }
     }
 
     pub fn read_cost_nanos(&self) -> f64 {
@@ -112,18 +112,24 @@ fn read_nanos(clock: ClockId) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn kernel_clocksource() -> Option<String> {
+    super::read_value("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+}
+
 #[cfg(target_arch = "x86_64")]
-mod tsc {
+mod counter {
     use std::arch::x86_64::{_mm_lfence, _rdtsc};
 
-    use crate::host::{read_field, read_value};
+    use crate::host::read_field;
+
+    pub const NAME: &str = "tsc";
 
     pub fn is_trusted() -> bool {
         let flags = read_field("/proc/cpuinfo", "flags").unwrap_or_default();
         let invariant =
             ["constant_tsc", "nonstop_tsc"].iter().all(|wanted| flags.split(' ').any(|flag| flag == *wanted));
-        let source = read_value("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-        invariant && source.as_deref() == Some("tsc")
+        invariant && super::kernel_clocksource().as_deref() == Some("tsc")
     }
 
     #[inline(always)]
@@ -140,8 +146,49 @@ mod tsc {
     }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-mod tsc {
+#[cfg(target_arch = "aarch64")]
+mod counter {
+    use std::arch::asm;
+
+    pub const NAME: &str = "cntvct";
+
+    pub fn is_trusted() -> bool {
+        super::kernel_clocksource().is_some_and(|source| is_sound(&source, hertz()))
+    }
+
+    /// The kernel must rely on it too, and a tick must last 10 ns at most.
+    pub fn is_sound(clocksource: &str, hertz: u64) -> bool {
+        clocksource == "arch_sys_counter" && hertz >= 100_000_000
+    }
+
+    pub fn hertz() -> u64 {
+        let hertz;
+        // SAFETY: Linux lets a program read this register, and that touches no memory.
+        unsafe { asm!("mrs {}, cntfrq_el0", out(reg) hertz, options(nomem, nostack, preserves_flags)) };
+        hertz
+    }
+
+    #[inline(always)]
+    pub fn read() -> u64 {
+        let ticks;
+        // SAFETY: as in `hertz`. Without `nomem`, the compiler moves no access across the reading.
+        unsafe { asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nostack, preserves_flags)) };
+        ticks
+    }
+
+    /// `isb` waits for the branch that ended a poll, and so for the load that it tested.
+    #[inline(always)]
+    pub fn read_ordered() -> u64 {
+        // SAFETY: the barrier changes no register and no memory.
+        unsafe { asm!("isb", options(nostack, preserves_flags)) };
+        read()
+    }
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod counter {
+    pub const NAME: &str = "monotonic";
+
     pub fn is_trusted() -> bool {
         false
     }
@@ -170,6 +217,27 @@ mod tests {
         let measured = clock.nanos_since(start);
         let longest = monotonic() - outer;
         assert!((shortest - shortest / 5000..=longest + longest / 5000).contains(&measured), "{measured}");
+    }
+
+    #[test]
+    #[cfg(target_arch = "aarch64")]
+    fn the_virtual_counter_needs_the_kernels_trust_and_a_tick_of_ten_nanoseconds() {
+        assert!(counter::is_sound("arch_sys_counter", 100_000_000));
+        assert!(!counter::is_sound("arch_sys_counter", 99_999_999));
+        assert!(!counter::is_sound("jiffies", 1_000_000_000));
+    }
+
+    /// Emulators do not pass `is_trusted`, so nothing else reads the counter there.
+    #[test]
+    #[cfg(target_arch = "aarch64")]
+    fn the_virtual_counter_runs_at_its_stated_frequency() {
+        let clock = Clock::calibrated_counter();
+        let ratio = clock.ticks_per_nano() * 1e9 / counter::hertz() as f64;
+        assert!((0.99..1.01).contains(&ratio), "{ratio}");
+        let start = clock.now();
+        std::thread::sleep(Duration::from_millis(20));
+        let nanos = clock.nanos_since(start);
+        assert!((19_000_000..10_000_000_000).contains(&nanos), "{nanos}");
     }
 
     #[test]
