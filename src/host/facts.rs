@@ -11,7 +11,22 @@ pub fn kernel() -> String {
 }
 
 pub fn cpu_model() -> Option<String> {
-    read_field("/proc/cpuinfo", "model name")
+    read_field("/proc/cpuinfo", "model name").or_else(|| arm_model(&read_value("/proc/cpuinfo")?))
+}
+
+/// On aarch64 the kernel gives the first core's numbers and no name. They are those of its `cputype.h`.
+fn arm_model(cpuinfo: &str) -> Option<String> {
+    let number = |key: &str| {
+        let (_, value) = cpuinfo.lines().find(|line| line.starts_with(key))?.split_once("0x")?;
+        u32::from_str_radix(value.trim(), 16).ok()
+    };
+    Some(match (number("CPU implementer")?, number("CPU part")?) {
+        (0x41, 0xd0c) => "Arm Neoverse N1".into(),
+        (0x41, 0xd49) => "Arm Neoverse N2".into(),
+        (0x41, 0xd40) => "Arm Neoverse V1".into(),
+        (0x41, 0xd4f) => "Arm Neoverse V2".into(),
+        (implementer, part) => format!("aarch64 implementer {implementer:#04x}, part {part:#05x}"),
+    })
 }
 
 pub fn governor(core: usize) -> Option<String> {
@@ -55,4 +70,24 @@ pub fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_arm_processor_is_named_by_its_implementer_and_part() {
+        let model = |implementer: &str, part: &str| {
+            arm_model(&format!(
+                "processor\t: 0\nBogoMIPS\t: 2000.00\nFeatures\t: fp asimd\nCPU implementer\t: {implementer}\n\
+                 CPU architecture: 8\nCPU variant\t: 0x0\nCPU part\t: {part}\nCPU revision\t: 0\n"
+            ))
+        };
+        assert_eq!(model("0x41", "0xd0c").unwrap(), "Arm Neoverse N1");
+        assert_eq!(model("0x41", "0xd4f").unwrap(), "Arm Neoverse V2");
+        assert_eq!(model("0x46", "0x001").unwrap(), "aarch64 implementer 0x46, part 0x001");
+        assert_eq!(model("0x4e", "0xd4f").unwrap(), "aarch64 implementer 0x4e, part 0xd4f");
+        assert_eq!(model("0x41", "unknown"), None);
+    }
 }
