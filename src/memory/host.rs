@@ -5,6 +5,7 @@
 use std::ffi::c_void;
 use std::fs::File;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -13,12 +14,16 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_
 use super::Allocation;
 use crate::error::{Result, failed};
 use crate::host::facts::available_memory;
-use crate::units::format_bytes;
+use crate::host::read_value;
+use crate::units::{format_bytes, format_size, parse_size};
 
 pub const CACHE_LINE: usize = 64;
-const PAGE: usize = 4096;
-const HUGE_PAGE: usize = 2 << 20;
+/// A buffer up to this size is not worth a look at the free memory.
+const SMALL_BUFFER: usize = 2 << 20;
 const SHARED_NAME: &str = "rdmabench-shm";
+
+/// The kernel's default size, which is the one that `vm.nr_hugepages` reserves. `None` if it has no huge pages.
+static HUGE_PAGE: LazyLock<Option<usize>> = LazyLock::new(|| huge_page_size(&read_value("/proc/meminfo")?));
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Pages {
@@ -41,7 +46,7 @@ impl HostMemory {
     pub fn private(len: usize, pages: Pages) -> Result<Self> {
         let mut options = options(len, pages)?;
         if pages == Pages::Huge {
-            options.huge(Some(HUGE_PAGE.ilog2() as u8));
+            options.huge(None);
         }
         let map = options.map_anon().map_err(|error| cannot_allocate(len, pages, error))?;
         Ok(Self { map: map.into(), file: None })
@@ -50,7 +55,7 @@ impl HostMemory {
     /// Memory that another process of this user can map with [`Self::open_shared`].
     pub fn shared(len: usize, pages: Pages) -> Result<Self> {
         let options = options(len, pages)?;
-        let huge = if pages == Pages::Huge { MemfdFlags::HUGETLB | MemfdFlags::HUGE_2MB } else { MemfdFlags::empty() };
+        let huge = if pages == Pages::Huge { MemfdFlags::HUGETLB } else { MemfdFlags::empty() };
         let create = || {
             let file = File::from(memfd_create(SHARED_NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | huge)?);
             file.set_len(whole_pages(len, pages) as u64)?;
@@ -180,13 +185,19 @@ fn opaque<F: Copy>(function: &F) -> F {
     unsafe { std::ptr::read_volatile(function) }
 }
 
+fn huge_page_size(meminfo: &str) -> Option<usize> {
+    let size = meminfo.lines().find_map(|line| line.strip_prefix("Hugepagesize:"))?;
+    parse_size(size).ok().filter(|size| *size > 0).map(|size| size as usize)
+}
+
 fn whole_pages(len: usize, pages: Pages) -> usize {
-    len.max(1).next_multiple_of(if pages == Pages::Huge { HUGE_PAGE } else { PAGE })
+    let huge_page = if pages == Pages::Huge { *HUGE_PAGE } else { None };
+    len.max(1).next_multiple_of(huge_page.unwrap_or_else(rustix::param::page_size))
 }
 
 fn options(len: usize, pages: Pages) -> Result<MmapOptions> {
     // Touching more than is free would call the out-of-memory killer instead of failing.
-    if pages == Pages::Normal && len > HUGE_PAGE && available_memory().is_some_and(|free| len as u64 > free) {
+    if pages == Pages::Normal && len > SMALL_BUFFER && available_memory().is_some_and(|free| len as u64 > free) {
         return Err(cannot_allocate(len, pages, std::io::ErrorKind::OutOfMemory.into()));
     }
     let mut options = MmapOptions::new();
@@ -200,16 +211,25 @@ fn options(len: usize, pages: Pages) -> Result<MmapOptions> {
 fn cannot_allocate(len: usize, pages: Pages, error: std::io::Error) -> crate::error::Error {
     let size = format_bytes(len as u64);
     match pages {
-        Pages::Huge => failed!(
-            "cannot get {size} of 2 MiB huge pages ({error}); reserve {} more with `sysctl vm.nr_hugepages`, \
-             or leave out --hugepages",
-            len.max(1).div_ceil(HUGE_PAGE)
-        ),
+        Pages::Huge => no_huge_pages(len, *HUGE_PAGE, error),
         _ => failed!(
             "cannot allocate {size} with {} available ({error}); lower the size, depth or queue pairs",
             available_memory().map_or("an unknown amount".into(), format_bytes)
         ),
     }
+}
+
+fn no_huge_pages(len: usize, huge_page: Option<usize>, error: std::io::Error) -> crate::error::Error {
+    let Some(page) = huge_page else {
+        return failed!("this kernel has no huge pages ({error}); leave out --hugepages");
+    };
+    failed!(
+        "cannot get {} of {} huge pages ({error}); reserve {} more with `sysctl vm.nr_hugepages`, \
+         or leave out --hugepages",
+        format_bytes(len as u64),
+        format_size(page as u64),
+        len.max(1).div_ceil(page)
+    )
 }
 
 #[cfg(test)]
@@ -232,6 +252,21 @@ mod tests {
         file.set_len(4096).unwrap();
         let error = HostMemory::open_shared(std::process::id(), file.as_raw_fd()).unwrap_err();
         assert!(error.to_string().contains("not an rdmabench buffer"));
+    }
+
+    #[test]
+    fn the_advice_on_huge_pages_counts_pages_of_the_kernels_size() {
+        let advice = |meminfo| {
+            no_huge_pages(600 << 20, huge_page_size(meminfo), std::io::ErrorKind::OutOfMemory.into()).to_string()
+        };
+        for (meminfo, size, remedy) in [
+            ("HugePages_Surp:        0\nHugepagesize:       2048 kB\n", "of 2 MiB huge", "reserve 300 more"),
+            ("Hugepagesize:     524288 kB\nHugetlb:               0 kB\n", "of 512 MiB huge", "reserve 2 more"),
+            ("MemTotal:        1024 kB\n", "has no huge pages", "leave out --hugepages"),
+        ] {
+            let advice = advice(meminfo);
+            assert!(advice.contains(size) && advice.contains(remedy), "{advice}");
+        }
     }
 
     #[test]
