@@ -13,6 +13,10 @@ demo:
 test:
     scripts/test
 
+# Cross-build for aarch64 and run the unit tests under emulation
+test-aarch64:
+    scripts/test-aarch64
+
 # Compare with perftest and a bare loop: just bench [SECTION...]
 bench *ARGS:
     @scripts/bench "$@"
