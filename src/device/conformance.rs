@@ -386,5 +386,5 @@ fn rxe_conforms() {
 #[should_panic = "inline data outside its buffer"]
 fn inline_data_must_lie_in_the_view_given_for_it() {
     let view = HOST.allocate(LEN, crate::memory::Sharing::Private).unwrap().require_host_view().unwrap();
-    InlineSource::default().hold(&view, Sge { address: view.address() + 1, len: LEN as u64, key: Lkey(0) });
+    InlineSource::default().hold(&view, Sge { address: view.address() + 1, len: view.size() as u64, key: Lkey(0) });
 }
