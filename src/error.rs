@@ -28,12 +28,15 @@ struct Cause {
     kind: Kind,
     message: String,
     host: Option<String>,
+    /// Packets did not get through. What to check depends on the link layer, which is known further up.
+    #[serde(skip)]
+    lacks_path_advice: bool,
 }
 
 impl Error {
     #[cold]
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self(Box::new(Cause { kind, message: message.into(), host: None }))
+        Self(Box::new(Cause { kind, message: message.into(), host: None, lacks_path_advice: false }))
     }
 
     pub fn interrupted() -> Self {
@@ -51,6 +54,19 @@ impl Error {
 
     pub fn with_kind(mut self, kind: Kind) -> Self {
         self.0.kind = kind;
+        self
+    }
+
+    pub fn blaming_the_path(mut self) -> Self {
+        self.0.lacks_path_advice = true;
+        self
+    }
+
+    /// Ends an error that blames the path with `advice`, and leaves any other as it is.
+    pub fn with_path_advice(mut self, advice: &str) -> Self {
+        if std::mem::take(&mut self.0.lacks_path_advice) {
+            self.0.message = format!("{}. {advice}", self.0.message);
+        }
         self
     }
 

@@ -61,3 +61,14 @@ pub mod windows {
     #[global_allocator]
     static ALLOCATOR: Counting = Counting;
 }
+
+/// A made-up sysfs tree, from paths and their contents.
+pub fn tree(files: impl IntoIterator<Item = (String, String)>) -> tempfile::TempDir {
+    let root = tempfile::tempdir().unwrap();
+    for (path, contents) in files {
+        let path = root.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, contents + "\n").unwrap();
+    }
+    root
+}

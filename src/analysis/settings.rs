@@ -94,7 +94,11 @@ fn extras(params: &Params) -> String {
         defaults
     });
     let Value::Object(settings) = json!(params) else { return String::new() };
-    let is_extra = |key: &str| !SHOWN_ELSEWHERE.contains(&key) && !Params::INCIDENTAL.contains(&key);
+    // The default follows the size, and would split a sweep into rows with and without it.
+    let cycles_as_usual = params.memory.working_set_bytes == params.usual_working_set();
+    let is_implied = |key: &str| cycles_as_usual && key == "working_set_bytes";
+    let is_extra =
+        |key: &str| !(SHOWN_ELSEWHERE.contains(&key) || Params::INCIDENTAL.contains(&key) || is_implied(key));
     let mut changed: Vec<_> =
         settings.iter().filter(|(key, value)| is_extra(key) && **value != DEFAULTS[key]).collect();
     changed.sort_by_key(|(_, value)| value.is_number());

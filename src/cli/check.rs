@@ -28,11 +28,19 @@ impl Check {
         let mut printed = Ok(());
         let is_piped = self.json.as_deref() == Some(Path::new("-"));
         let mut show = |step: &Step| {
-            let line = format!("{:<8}{:<20}{}", if step.ok { "ok" } else { "FAILED" }, step.name, step.detail);
+            let verdict = if !step.ok {
+                "FAILED"
+            } else if step.could_tell {
+                "ok"
+            } else {
+                "unknown"
+            };
+            let line = format!("{verdict:<8}{:<20}{}", step.name, step.detail);
             if is_piped { console::note(&line) } else { printed = printed.clone().and(console::print(&(line + "\n"))) }
         };
         signals::catch()?;
         let ending = check_report.run(&client_config, &mut show);
+        check_report.warnings.iter().for_each(|warning| console::note(&format!("warning: {}", warning.message)));
         let saved = match &self.json {
             Some(_) if is_piped => console::print_json(&check_report),
             Some(path) => std::fs::write(path, format!("{:#}\n", serde_json::json!(check_report)))

@@ -2,9 +2,10 @@
 
 use clap::Args;
 
-use crate::device::route::NO_DEVICE;
-use crate::device::verbs::VerbsDevice;
-use crate::device::{Device, Endpoint, Port, shm, verbs};
+use crate::device::endpoint::NO_DEVICE;
+use crate::device::pairing::best_of;
+use crate::device::verbs::{DeviceCall, Discovery, VerbsDevice};
+use crate::device::{Device, Endpoint, LinkLayer, Port, PortSelection, shm, verbs};
 use crate::error::Result;
 use crate::host::console;
 use crate::render::columns;
@@ -17,10 +18,69 @@ pub struct Devices {
     json: bool,
 }
 
-/// With the limit that only an open device can tell.
-fn probed(port: Port) -> Port {
-    let endpoint = Endpoint { port: port.clone(), gid: None, gid_named: false, on_route: false };
-    VerbsDevice::open(endpoint).map_or(port, |device| device.endpoint().port.clone())
+/// With the limits that only an open device can tell. One that cannot be opened is listed without them.
+fn opened(port: Port) -> Port {
+    let endpoint = Endpoint { port: port.clone(), gid: None, needs_grh: false, on_route: false };
+    match DeviceCall::start(&port.device, || VerbsDevice::open(endpoint)).finish(crate::control::DEFAULT_TIMEOUT) {
+        Ok(device) => device.endpoint().port.clone(),
+        Err(error) => {
+            console::note(&format!("note: {error}"));
+            port
+        }
+    }
+}
+
+/// The port that a run with no options tries first, and why.
+fn first_choice(ports: &[Port]) -> Option<(Port, String)> {
+    let candidates = PortSelection::default().narrow(ports.to_vec()).ok()?;
+    let best = &best_of(&candidates).ok()?.port;
+    let active = || ports.iter().filter(|port| port.is_active());
+    let reason = match (active().count(), active().filter(|port| port.link_gbits == best.link_gbits).count()) {
+        (1, _) => "it is the only active port".into(),
+        (_, 1) => "it is the fastest active port; a slower one is taken if it does not reach the peer".into(),
+        (_, equals) => format!(
+            "it is the first of the {equals} fastest ports; another is taken if that one carries the control \
+             connection, or if this one does not reach the peer"
+        ),
+    };
+    Some((best.clone(), reason))
+}
+
+/// The subnets of its addresses, or else the prefix of its InfiniBand fabric.
+fn subnets(port: &Port) -> Vec<String> {
+    let endpoints = PortSelection::default().narrow(vec![port.clone()]).unwrap_or_default();
+    let of_addresses = endpoints.iter().flat_map(Endpoint::addresses).map(|address| address.trunc().to_string());
+    let of_fabric = port.gids.first().filter(|_| port.link_layer == LinkLayer::Infiniband);
+    let of_fabric =
+        of_fabric.and_then(|gid| ipnet::Ipv6Net::new(gid.gid, 64).ok()).map(|prefix| prefix.trunc().to_string());
+    let mut subnets: Vec<_> = of_addresses.chain(of_fabric).collect();
+    subnets.dedup();
+    subnets
+}
+
+fn interfaces(port: &Port) -> Vec<&String> {
+    let mut names: Vec<_> = port.attachment.addresses.iter().map(|own| &own.interface).collect();
+    names.dedup();
+    if names.is_empty() { port.attachment.interfaces.iter().collect() } else { names }
+}
+
+/// One line for each port, to choose by.
+fn overview(ports: &[Port]) -> String {
+    let or_dash = |text: Option<String>| text.unwrap_or("-".into());
+    let row = |port: &Port| {
+        vec![
+            port.name(),
+            port.state.clone(),
+            port.kind(),
+            or_dash(port.attachment.link_width.map(|lanes| format!("{lanes}X"))),
+            or_dash(port.attachment.pcie.map(|slot| slot.trained.to_string())),
+            or_dash(port.numa_node.map(|node| node.to_string())),
+            or_dash(interfaces(port).first().map(ToString::to_string)),
+            or_dash(subnets(port).into_iter().next()),
+        ]
+    };
+    let headings = ["port", "state", "link", "width", "PCIe", "NUMA", "interface", "subnet"].map(String::from).into();
+    columns::align(std::iter::once(headings).chain(ports.iter().map(row)), 0..0)
 }
 
 fn describe(port: &Port) -> String {
@@ -34,8 +94,10 @@ fn describe(port: &Port) -> String {
     };
     let link = [
         Some(format!("{}{kind}", port.link_layer)),
+        port.attachment.iwarp.then(|| "iWARP".into()),
         port.link_gbits.map(|gbits| format!("{gbits} Gbit/s")),
-        Some(format!("MTU {}", port.mtu_bytes)),
+        port.attachment.link_width.map(|lanes| format!("{lanes}X")),
+        (port.mtu_bytes > 0).then(|| format!("MTU {}", port.mtu_bytes)),
         (port.lid != 0).then(|| format!("LID {}", port.lid)),
         port.numa_node.map(|node| format!("NUMA node {node}")),
         port.firmware.as_ref().map(|firmware| format!("firmware {firmware}")),
@@ -58,31 +120,49 @@ fn describe(port: &Port) -> String {
         limits.max_sges,
         limits.max_outstanding_reads
     );
-    let facts = [
+    let shortfall = port.narrow_slot().map(|slot| format!(", which carries only {:.0} Gbit/s", slot.trained.gbits()));
+    let addresses = port.attachment.addresses.iter().map(|own| format!("{} on {}", own.address, own.interface));
+    let attachment = [
         ("link", join(link.into_iter().flatten(), ", ")),
+        ("PCIe", port.attachment.pcie.map_or(String::new(), |slot| format!("{slot}{}", shortfall.unwrap_or_default()))),
+        ("addresses", join(addresses, ", ")),
+    ];
+    let of_open_device = [
         ("queues", queues),
         ("messages", messages),
         ("APIs", join(limits.provider.apis(), ", ")),
         ("features", join(features.iter().filter(|(has, _)| *has).map(|(_, name)| name), ", ")),
     ];
-    let facts = facts.into_iter().chain(port.gids.iter().map(|gid| ("GID", gid.to_string())));
+    let facts = attachment.into_iter().chain(of_open_device.into_iter().filter(|_| port.mtu_bytes > 0));
+    let facts = facts.chain(port.gids.iter().map(|gid| ("GID", gid.to_string())));
     let rows = facts.filter(|(_, text)| !text.is_empty()).map(|(label, text)| vec![format!("  {label}"), text]);
     format!("{} port {}: {}\n{}", port.device, port.port, port.state, columns::align(rows, 0..0))
 }
 
 impl Devices {
     pub fn run(self) -> Result<()> {
-        let mut ports: Vec<_> = verbs::ports()?.into_iter().map(probed).collect();
-        if ports.is_empty() {
-            console::note(&format!("note: {NO_DEVICE}"));
+        let Discovery { ports, faults } = verbs::discover(None)?;
+        match faults.first().filter(|_| ports.is_empty()) {
+            Some(fault) => return Err(fault.clone()),
+            None if ports.is_empty() => console::note(&format!("note: {NO_DEVICE}")),
+            None => faults.iter().for_each(|fault| console::note(&format!("note: {fault}"))),
         }
-        ports.push(shm::port());
+        let real: Vec<_> = ports.into_iter().map(opened).collect();
+        let choice = first_choice(&real);
+        let ports = [real.clone(), vec![shm::port()]].concat();
         if !self.json {
-            return console::print(&join(ports.iter().map(describe), "\n"));
+            // At the end, where a long listing leaves it on the screen.
+            let overview = (!real.is_empty()).then(|| overview(&real));
+            let choice =
+                choice.map(|(port, reason)| format!("With no -d, a run tries {} first: {reason}.\n", port.name()));
+            return console::print(&join(ports.iter().map(describe).chain(overview).chain(choice), "\n"));
         }
         let labelled = ports.iter().map(|port| {
             let mut entry = serde_json::json!(port);
             entry["simulated"] = port.is_simulated().into();
+            entry["subnets"] = subnets(port).into();
+            entry["chosen_because"] =
+                choice.as_ref().filter(|(best, _)| best.is_same(port)).map(|(_, reason)| reason.clone()).into();
             entry
         });
         console::print_json(&labelled.collect::<Vec<_>>())

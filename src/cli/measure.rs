@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::live::Live;
 use crate::control::{Address, DEFAULT_TIMEOUT, Token};
-use crate::device::route::PortSelection;
+use crate::device::PortSelection;
 use crate::error::{Result, usage};
 use crate::host::console;
 use crate::host::signals;
@@ -22,20 +22,25 @@ use crate::units::parse_duration;
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Connection")]
 pub struct DeviceOptions {
-    /// RDMA device; shm is the built-in simulated one [default: the one on the route to the peer]
+    /// RDMA device; shm is the built-in simulated one [default: the fastest that reaches the peer]
     #[arg(short, long, value_name = "NAME")]
     pub device: Option<String>,
-    /// Port of the device [default: the one on the route to the peer]
+    /// Port of the device [default: the fastest that reaches the peer]
     #[arg(short, long, value_name = "N")]
     pub ib_port: Option<u8>,
-    /// GID to send from [default: the one on the route to the peer]
+    /// GID to send from [default: the one that suits the peer's best]
     #[arg(short = 'x', long, value_name = "N")]
     pub gid_index: Option<u8>,
 }
 
 impl DeviceOptions {
     pub fn selection(&self) -> PortSelection {
-        PortSelection { device: self.device.clone(), port: self.ib_port, gid_index: self.gid_index, needs_ipv6: false }
+        PortSelection {
+            device: self.device.clone(),
+            port: self.ib_port,
+            gid_index: self.gid_index,
+            ..Default::default()
+        }
     }
 }
 
@@ -44,6 +49,9 @@ impl DeviceOptions {
 pub struct ConnectionArgs {
     #[command(flatten)]
     pub device: DeviceOptions,
+    /// The server's device, where the server leaves that open [default: the one that matches this end's]
+    #[arg(long, value_name = "NAME")]
+    pub server_device: Option<String>,
     /// The server's TCP port [default: 18515]
     #[arg(short, long, value_parser = clap::value_parser!(u16).range(1..))]
     pub port: Option<u16>,
@@ -65,6 +73,7 @@ impl ConnectionArgs {
         };
         Self {
             device,
+            server_device: self.server_device.or(other.server_device),
             port: self.port.or(other.port),
             timeout: self.timeout.or(other.timeout),
             token_file: self.token_file.or(other.token_file),
@@ -85,7 +94,7 @@ impl ConnectionArgs {
         };
         Ok(ClientConfig {
             targets: targets.into_iter().map(with_port).collect::<Result<_>>()?,
-            selection: self.device.selection(),
+            selection: PortSelection { server_device: self.server_device.clone(), ..self.device.selection() },
             token: self.token_file.as_deref().map(Token::read).transpose()?,
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             store: None,

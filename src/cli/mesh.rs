@@ -64,7 +64,8 @@ struct Fabric {
 impl Fabric {
     fn membership(&self) -> Result<Membership> {
         let given = self.rank.zip(self.ranks).map(|(rank, ranks)| Membership { rank, ranks, place_on_host: None });
-        let membership = if self.rank.or(self.ranks).is_some() { given } else { launcher::membership() };
+        let membership =
+            if self.rank.or(self.ranks).is_some() { given } else { launcher::of_this_process().membership() };
         match (membership, self.pattern.most_ranks()) {
             (None, _) => Err(usage!("start a mesh with srun or mpirun, or give each process both --rank and --ranks")),
             (Some(Membership { ranks, .. }), most) if !(2..=most).contains(&ranks) => {
@@ -102,10 +103,16 @@ impl MeshArgs {
         if let Some(other) = plan.cases.iter().find(|case| !matches!(case.scenario, Scenario::Lat | Scenario::Bw)) {
             return Err(usage!("a mesh runs lat and bw, not {}; choose those cases with --filter", other.scenario));
         }
+        if connection.server_device.is_some() {
+            return Err(usage!(
+                "in a mesh each rank serves on the device that it sends from; use -d in place of --server-device"
+            ));
+        }
         let pattern = self.fabric.pattern;
         let tolerance = self.fabric.tolerance;
         let membership = self.fabric.membership()?;
-        let coordinator = self.fabric.coordinator.or_else(|| Address::parse(&launcher::first_node()?).ok());
+        let coordinator =
+            self.fabric.coordinator.or_else(|| Address::parse(&launcher::of_this_process().first_node()?).ok());
         let coordinator = coordinator
             .ok_or_else(|| usage!("say where rank 0 runs, with --coordinator HOST"))?
             .with_port(connection.port)?;

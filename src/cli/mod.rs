@@ -4,6 +4,7 @@ mod attached;
 mod check;
 mod compare;
 
+mod conformance;
 mod devices;
 mod import;
 mod live;
@@ -79,6 +80,8 @@ enum Command {
     Mesh(Box<mesh::MeshArgs>),
     /// List this host's ports, GIDs and limits
     Devices(devices::Devices),
+    /// Try each way to post on one port, against the rules that the measurements rely on
+    Conformance(conformance::Conformance),
     /// Print a saved report
     Show(show::Show),
     /// Tell whether a report has regressed from a baseline
@@ -109,6 +112,7 @@ impl Command {
             Self::Failover(measure) => measure.run(Scenario::Failover),
             Self::Quorum(replicate) => replicate.run(),
             Self::Devices(devices) => devices.run(),
+            Self::Conformance(conformance) => conformance.run(),
             Self::Show(show) => show.run(),
             Self::Run(run) => run.run(),
             Self::Compare(compare) => compare.run(),
@@ -141,6 +145,7 @@ impl Cli {
 }
 
 pub fn main() -> ExitCode {
+    crate::host::locked_memory::raise_limit();
     let words: Vec<_> = std::env::args_os().collect();
     let ending = match words.first().and_then(|name| crate::perftest::called_as(name.as_ref())) {
         Some(program) => crate::perftest::run(program, &words[1..]),

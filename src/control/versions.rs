@@ -66,6 +66,7 @@ pub fn check_known(unknown_keys: &[String], client_version: Option<&str>) -> Res
 
 /// For a client whose server is the first release. A default that it cannot follow is turned off.
 pub fn fit_to_first_release(case: &mut Case, chosen: &[String]) -> Result<()> {
+    case.params.memory.working_set_bytes.take_if(|bytes| *bytes == 0);
     let sent = serde_json::json!(case);
     let mut understood = sent.clone();
     keep_first_release_keys(&mut understood);

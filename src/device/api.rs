@@ -43,6 +43,8 @@ pub struct ProviderFeatures {
     pub mlx5dv: bool,
     /// Completions can carry the time on a clock that the CPU can read.
     pub timestamps: bool,
+    /// The driver can neither change a connected queue pair's access, nor use the queue pair again after a reset.
+    pub rigid_qps: bool,
 }
 
 /// What a case will post.

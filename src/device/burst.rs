@@ -2,7 +2,83 @@
 
 use std::ops::Range;
 
+use super::Sge;
 use crate::error::Result;
+
+/// Moves each copy of a request on to the next slot, in local and remote memory alike.
+/// Inline data is read from the first slot always, since only the CPU sees where it came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SlotCycle {
+    /// Of the next message, from the first slot.
+    pub(super) offset: u64,
+    pub(super) stride: u64,
+    pub(super) lap_bytes: u64,
+    first_address: u64,
+}
+
+impl SlotCycle {
+    pub const FIXED: Self = Self { offset: 0, stride: 0, lap_bytes: 0, first_address: 0 };
+
+    /// Through as many slots as `memory` holds.
+    pub fn over(memory: Sge, stride: usize) -> Self {
+        let stride = stride as u64;
+        match memory.len.checked_div(stride) {
+            Some(slots @ 2..) => Self { offset: 0, stride, lap_bytes: slots * stride, first_address: memory.address },
+            _ => Self::FIXED,
+        }
+    }
+
+    /// Whether a request for this local range stays within the memory. A provider may copy to its address.
+    #[inline(always)]
+    pub(super) fn is_safe_for(&self, address: u64, len: u64) -> bool {
+        self.stride == 0 || address == self.first_address && len <= self.stride
+    }
+
+    /// The next message's offset.
+    #[inline(always)]
+    pub fn advance(&mut self) -> u64 {
+        let offset = self.offset;
+        self.offset += self.stride;
+        if self.offset == self.lap_bytes {
+            self.offset = 0;
+        }
+        offset
+    }
+
+    /// Calls `post` with the offsets of the next `count` messages. Within a lap that takes no test for its end.
+    #[inline(always)]
+    pub(super) fn for_each(&mut self, count: u64, post: impl Fn(u64)) {
+        let Self { mut offset, stride, lap_bytes, .. } = *self;
+        let end = offset + count * stride;
+        if end > lap_bytes {
+            return (0..count).for_each(|_| post(self.advance()));
+        }
+        self.offset = if end == lap_bytes { 0 } else { end };
+        for _ in 0..count {
+            post(offset);
+            offset += stride;
+            // Otherwise the compiler moves each address on by itself, and runs out of registers.
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            // SAFETY: it has no instruction.
+            unsafe {
+                std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags))
+            };
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn skip(&mut self, messages: u64) {
+        self.offset += messages * self.stride;
+        while self.offset >= self.lap_bytes.max(1) {
+            self.offset -= self.lap_bytes;
+        }
+    }
+
+    /// Whether it is back where it started after this many messages.
+    pub fn repeats_after(&self, messages: u64) -> bool {
+        (messages * self.stride).is_multiple_of(self.lap_bytes)
+    }
+}
 
 /// Messages, by their numbers, that go in full lists and are signaled at even intervals.
 pub struct Burst<F> {
@@ -15,6 +91,8 @@ pub struct Burst<F> {
     /// The next to signal. Posting moves it on.
     pub next_signaled: u64,
     pub signal_every: u64,
+    /// Posting moves it on.
+    pub slots: SlotCycle,
     /// Called for each signaled message, just before it is written to the queue.
     pub id_of: F,
 }
@@ -47,6 +125,9 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
                 Ok(())
             }
             (1, _) => self.post_singly(writer),
+            (len, every) if len == every && self.next_signaled + 1 == self.next + len => {
+                self.post_lists_signaled_last(writer)
+            }
             _ => self.post_lists(writer),
         }
     }
@@ -63,6 +144,21 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
                 post_unsignaled(writer, stop - self.next)?;
                 self.next = stop;
             }
+        }
+        Ok(())
+    }
+
+    /// The usual way to use lists, which needs no search for the signaled requests.
+    #[inline(never)]
+    fn post_lists_signaled_last(&mut self, writer: &mut impl ListWriter) -> Result<()> {
+        while self.next_signaled < self.end {
+            writer.start_list();
+            writer.stop_signaling();
+            writer.write_many_unsignaled(self.list_len - 1);
+            writer.write_signaled((self.id_of)(self.next_signaled));
+            self.next = self.next_signaled + 1;
+            self.next_signaled += self.list_len;
+            writer.ring_doorbell()?;
         }
         Ok(())
     }

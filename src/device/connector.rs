@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::shm::ShmAddress;
@@ -18,7 +19,10 @@ pub trait Connector {
     fn reset(&mut self, qp: usize) -> Result<()>;
     fn set_access(&mut self, qp: usize, access: AccessFlags) -> Result<()>;
 
-    fn cm_listen(&mut self, _address: IpAddr) -> Result<CmAddress> {
+    /// Whether the device promises that a write's last byte lands after its others.
+    fn lands_writes_in_order(&self, qp: usize) -> bool;
+
+    fn cm_listen(&mut self, _address: IpAddr, _: &QpPath) -> Result<CmAddress> {
         Err(lacks_rdma_cm())
     }
 
@@ -78,6 +82,27 @@ pub struct QpPath {
     pub mtu: u32,
     pub outstanding_reads: u8,
     pub settings: PathAttr,
+    /// Once rdma_cm has connected it, on InfiniBand or RoCE.
+    pub in_effect: Option<PathInEffect>,
+}
+
+impl QpPath {
+    /// For a short exchange that needs no settings.
+    pub fn plain(peer: Endpoint, mtu: u32) -> Self {
+        let settings = PathAttr { service_level: 0, traffic_class: 0, flow_label: 0, qp_timeout: 14, retry_count: 7 };
+        Self { peer, mtu, outstanding_reads: 1, settings, in_effect: None }
+    }
+}
+
+/// What a queue pair says of its own path. rdma_cm fills in what the user left at 0.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PathInEffect {
+    pub service_level: u8,
+    /// Null where packets have no global route header.
+    pub traffic_class: Option<u8>,
+    pub flow_label: Option<u32>,
+    pub qp_timeout: u8,
+    pub retry_count: u8,
 }
 
 /// The attributes of a path that the user may set.

@@ -1,71 +1,246 @@
-//! What the port counters of the various drivers mean.
+//! What the port counters of the various drivers mean. The names are those of Linux 6.12.
 
 use std::collections::BTreeMap;
 
 pub type Counters = BTreeMap<String, u64>;
 
-#[derive(Clone, Copy, Debug)]
+/// Added to the name of a counter that has stopped at its maximum.
+const STUCK_SUFFIX: &str = "_stuck";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CounterKind {
     PacketsSent,
     PacketsReceived,
+    /// Headers included.
+    BytesSent,
     /// Signs that a reliable transport had to send again.
     Retransmits,
     ReceiverNotReady,
     LinkErrors,
+    Congestion,
+}
+
+use CounterKind::*;
+
+/// For each driver, the counters of each kind. No name means two things.
+const DRIVERS: &[(&str, &[(CounterKind, &str)])] = &[
+    (
+        "the InfiniBand standard",
+        &[
+            (PacketsSent, "port_xmit_packets"),
+            (PacketsReceived, "port_rcv_packets"),
+            (BytesSent, "port_xmit_data"),
+            (
+                LinkErrors,
+                "symbol_error link_downed link_error_recovery local_link_integrity_errors \
+                 excessive_buffer_overrun_errors port_rcv_errors port_xmit_discards",
+            ),
+            (Congestion, "port_xmit_wait"),
+        ],
+    ),
+    (
+        "mlx5",
+        &[
+            (
+                Retransmits,
+                "duplicate_request packet_seq_err out_of_sequence implied_nak_seq_err local_ack_timeout_err \
+                 roce_adp_retrans",
+            ),
+            (ReceiverNotReady, "rnr_nak_retry_err out_of_buffer"),
+            (LinkErrors, "rx_icrc_encapsulated"),
+            (Congestion, "np_cnp_sent rp_cnp_handled rp_cnp_ignored np_ecn_marked_roce_packets"),
+        ],
+    ),
+    (
+        "mlx4",
+        &[(Retransmits, "rq_num_oos sq_num_oos rq_num_dup sq_num_to"), (ReceiverNotReady, "rq_num_rnr sq_num_rnr")],
+    ),
+    (
+        "rxe",
+        &[
+            (PacketsSent, "sent_pkts"),
+            (PacketsReceived, "rcvd_pkts"),
+            (Retransmits, "completer_retry_err rcvd_seq_err out_of_seq_request"),
+            (ReceiverNotReady, "rcvd_rnr_err send_rnr_err"),
+        ],
+    ),
+    (
+        "bnxt_re and efa",
+        &[
+            (PacketsSent, "tx_pkts"),
+            (PacketsReceived, "rx_pkts"),
+            (BytesSent, "tx_bytes"),
+            (Retransmits, "to_retransmits seq_err_naks_rcvd dup_req oos_drop_count"),
+            (ReceiverNotReady, "rnr_naks_rcvd rx_out_of_buffer"),
+            (LinkErrors, "tx_roce_errors tx_roce_discards rx_roce_errors rx_roce_discards rx_drops"),
+            (Congestion, "tx_cnp_pkts rx_cnp_pkts rx_ecn_marked_pkts"),
+        ],
+    ),
+    (
+        "irdma",
+        &[
+            (PacketsSent, "ip4OutPkts ip6OutPkts"),
+            (PacketsReceived, "ip4InPkts ip6InPkts"),
+            (BytesSent, "ip4OutOctets ip6OutOctets"),
+            (Retransmits, "tcpRetransSegs"),
+            (LinkErrors, "ip4InDiscards ip6InDiscards ip4InTruncatedPkts ip6InTruncatedPkts tcpInProtoErrors"),
+            (Congestion, "cnpSent cnpHandled cnpIgnored RxECNMrkd"),
+        ],
+    ),
+    (
+        "hns",
+        &[
+            (PacketsSent, "tx_pkt"),
+            (PacketsReceived, "rx_pkt"),
+            (LinkErrors, "tx_err_pkt rx_err_pkt"),
+            (Congestion, "tx_cnp_pkt rx_cnp_pkt ecn_doorbell"),
+        ],
+    ),
+    (
+        "cxgb4",
+        &[
+            (PacketsSent, "ip4OutSegs ip6OutSegs"),
+            (PacketsReceived, "ip4InSegs ip6InSegs"),
+            (Retransmits, "ip4RetransSegs ip6RetransSegs"),
+        ],
+    ),
+    (
+        "erdma",
+        &[
+            (PacketsSent, "tx_packets_cnt"),
+            (PacketsReceived, "rx_packets_cnt"),
+            (BytesSent, "tx_bytes_cnt"),
+            (LinkErrors, "tx_disable_drop_cnt rx_disable_drop_cnt"),
+            (Congestion, "tx_bps_limit_drop_cnt tx_pps_limit_drop_cnt rx_bps_limit_drop_cnt rx_pps_limit_drop_cnt"),
+        ],
+    ),
+    ("shm", &[(ReceiverNotReady, "rnr_waits")]),
+];
+
+/// The counters of the InfiniBand standard stop at their maximum, and have this many bits. The last four
+/// have 64 on most cards, and pass this value without stopping.
+const WIDTHS: [(&str, u32); 12] = [
+    ("symbol_error", 16),
+    ("link_error_recovery", 8),
+    ("link_downed", 8),
+    ("port_rcv_errors", 16),
+    ("port_xmit_discards", 16),
+    ("local_link_integrity_errors", 4),
+    ("excessive_buffer_overrun_errors", 4),
+    ("port_xmit_wait", 32),
+    ("port_xmit_data", 32),
+    ("port_rcv_data", 32),
+    ("port_xmit_packets", 32),
+    ("port_rcv_packets", 32),
+];
+
+/// Whether one of an Ethernet interface's statistics counts pause frames. Drivers name them freely.
+pub fn counts_pauses(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["pause", "xoff"].iter().any(|word| name.contains(word))
+        && !["duration", "transition", "storm", "time"].iter().any(|word| name.contains(word))
 }
 
 impl CounterKind {
-    fn names(self) -> &'static [&'static str] {
-        match self {
-            Self::PacketsSent => &["sent_pkts", "port_xmit_packets"],
-            Self::PacketsReceived => &["rcvd_pkts", "port_rcv_packets"],
-            Self::Retransmits => &[
-                "completer_retry_err",
-                "rcvd_seq_err",
-                "out_of_seq_request",
-                "duplicate_request",
-                "packet_seq_err",
-                "out_of_sequence",
-                "implied_nak_seq_err",
-                "local_ack_timeout_err",
-                "roce_adp_retrans",
-                "seq_err_naks_rcvd",
-                "to_retransmits",
-            ],
-            Self::ReceiverNotReady => {
-                &["rcvd_rnr_err", "send_rnr_err", "rnr_nak_retry_err", "out_of_buffer", "rnr_naks_rcvd", "rnr_waits"]
-            }
-            Self::LinkErrors => &[
-                "symbol_error",
-                "link_downed",
-                "link_error_recovery",
-                "local_link_integrity_errors",
-                "excessive_buffer_overrun_errors",
-                "port_rcv_errors",
-                "port_xmit_discards",
-                "rx_icrc_encapsulated",
-            ],
-        }
+    /// The names of each driver that has this kind.
+    fn names(self) -> impl Iterator<Item = std::str::Split<'static, char>> {
+        let rows = DRIVERS.iter().flat_map(|(_, rows)| *rows);
+        rows.filter(move |(kind, _)| *kind == self).map(|(_, names)| names.split(' '))
     }
 
-    /// `None` where the driver counts no such thing. Packets that have two counters count once.
+    fn found(self, counters: &Counters) -> impl Iterator<Item = (&String, &u64)> {
+        let pauses = counters.iter().filter(move |(name, _)| self == Congestion && counts_pauses(name));
+        self.names().flatten().filter_map(|name| counters.get_key_value(name)).chain(pauses)
+    }
+
+    /// `None` where the driver counts no such thing. Traffic that has two sets of counters counts once.
     pub fn total(self, counters: &Counters) -> Option<u64> {
-        let values = self.names().iter().filter_map(|name| counters.get(*name).copied());
-        if matches!(self, Self::PacketsSent | Self::PacketsReceived) {
-            values.max()
-        } else {
-            values.reduce(u64::saturating_add)
+        if !matches!(self, PacketsSent | PacketsReceived | BytesSent) {
+            return self.found(counters).map(|(_, value)| *value).reduce(u64::saturating_add);
         }
+        let value = |name: &str| Some(counters.get(name)?.saturating_mul(if name == "port_xmit_data" { 4 } else { 1 }));
+        self.names().filter_map(|names| names.filter_map(value).reduce(u64::saturating_add)).max()
     }
 
     /// Each counter above 0, with its value.
     pub fn raised(self, counters: &Counters) -> impl Iterator<Item = String> {
-        let values = self.names().iter().filter_map(|name| counters.get_key_value(*name));
-        values.filter(|(_, value)| **value > 0).map(|(name, value)| format!("{name} {value}"))
+        self.found(counters).filter(|(_, value)| **value > 0).map(|(name, value)| format!("{name} {value}"))
+    }
+
+    /// Those that can rise no further.
+    pub fn stuck(self, counters: &Counters) -> impl Iterator<Item = &'static str> {
+        self.names().flatten().filter(|name| counters.contains_key(&format!("{name}{STUCK_SUFFIX}")))
     }
 }
 
-/// A counter that went backwards was reset, and is left out.
+/// A counter that went backwards was reset, and is left out. So is one that was stuck at its maximum
+/// throughout, and an entry with [`STUCK_SUFFIX`] says so.
 pub fn counter_change(before: &Counters, after: &Counters) -> Counters {
-    after.iter().filter_map(|(name, now)| Some((name.clone(), now.checked_sub(*before.get(name)?)?))).collect()
+    let change = |(name, now): (&String, &u64)| match now.checked_sub(*before.get(name)?)? {
+        0 if WIDTHS.iter().any(|(narrow, bits)| narrow == name && *now == (1 << bits) - 1) => {
+            Some((format!("{name}{STUCK_SUFFIX}"), 1))
+        }
+        change => Some((name.clone(), change)),
+    };
+    after.iter().filter_map(change).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn counters(text: &str) -> Counters {
+        let entries = text.split_whitespace().filter_map(|entry| entry.split_once('='));
+        entries.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()
+    }
+
+    #[test]
+    fn each_drivers_names_are_understood() {
+        // Packets sent, bytes sent, retransmits, link errors and congestion.
+        for (driver, listing, expected) in [
+            (
+                "mlx5",
+                "port_xmit_packets=9 unicast_xmit_packets=9 port_xmit_data=25 packet_seq_err=1 symbol_error=2 np_cnp_sent=1 rx_prio3_pause=2 rx_prio3_pause_duration=70",
+                [9, 100, 1, 2, 3].map(Some),
+            ),
+            (
+                "irdma",
+                "ip4OutPkts=4 ip6OutPkts=5 ip4OutOctets=100 tcpRetransSegs=1 ip4InDiscards=2 cnpHandled=1 link_xoff_rx.nic=2",
+                [9, 100, 1, 2, 3].map(Some),
+            ),
+            (
+                "bnxt_re",
+                "tx_pkts=9 tx_roce_only_pkts=9 tx_bytes=100 to_retransmits=1 rx_roce_discards=2 rx_cnp_pkts=3",
+                [9, 100, 1, 2, 3].map(Some),
+            ),
+            ("hns", "tx_pkt=9 tx_rc_pkt=9 rx_err_pkt=2 rx_cnp_pkt=3", [Some(9), None, None, Some(2), Some(3)]),
+            ("cxgb4", "ip4OutSegs=9 ip6OutSegs=0 ip4RetransSegs=1", [Some(9), None, Some(1), None, None]),
+            (
+                "erdma",
+                "tx_packets_cnt=9 tx_bytes_cnt=100 rx_disable_drop_cnt=2 tx_bps_limit_drop_cnt=3",
+                [Some(9), Some(100), None, Some(2), Some(3)],
+            ),
+            ("efa", "tx_pkts=9 tx_bytes=100 send_bytes=90 rx_drops=2", [Some(9), Some(100), None, Some(2), None]),
+        ] {
+            let totals = [PacketsSent, BytesSent, Retransmits, LinkErrors, Congestion]
+                .map(|kind| kind.total(&counters(listing)));
+            assert_eq!(totals, expected, "{driver}");
+        }
+    }
+
+    #[test]
+    fn no_name_is_counted_twice() {
+        let mut names: Vec<_> =
+            DRIVERS.iter().flat_map(|(_, rows)| *rows).flat_map(|(_, names)| names.split(' ')).collect();
+        names.sort_unstable();
+        assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);
+    }
+
+    #[test]
+    fn a_counter_at_its_maximum_does_not_pass_for_a_quiet_one() {
+        let before = counters("symbol_error=65535 link_downed=254 port_rcv_errors=255");
+        let change = counter_change(&before, &counters("symbol_error=65535 link_downed=255 port_rcv_errors=255"));
+        assert_eq!(change, counters("symbol_error_stuck=1 link_downed=1 port_rcv_errors=0"));
+        assert_eq!(Vec::from_iter(LinkErrors.stuck(&change)), ["symbol_error"]);
+    }
 }

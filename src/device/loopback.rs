@@ -13,7 +13,6 @@ const SIZES: [usize; 4] = [8, INLINE_BYTES, 24, 200];
 /// Enough to take each queue around its end.
 const ROUNDS: usize = 24;
 const REGION_BYTES: usize = 256;
-const PATH: PathAttr = PathAttr { service_level: 0, traffic_class: 0, flow_label: 0, qp_timeout: 14, retry_count: 7 };
 
 struct Side<P> {
     path: P,
@@ -47,8 +46,7 @@ pub fn check_data_path<P: DataPath>(device: &P::Device, like: &QpSpec, timeout: 
     };
     let header = if spec.transport == Transport::Ud { GRH_BYTES } else { 0 };
     let mut loopback = Loopback { requester: side()?, responder: side()?, header, has_events: spec.events, timeout };
-    let peer = device.endpoint().clone();
-    let route = QpPath { mtu: peer.port.mtu_bytes, peer, outstanding_reads: 1, settings: PATH };
+    let route = QpPath::plain(device.endpoint().clone(), device.endpoint().port.mtu_bytes);
     let requester = loopback.requester.path.connector();
     let responder = loopback.responder.path.connector();
     requester.connect(0, &route, &responder.address(0))?;
@@ -116,6 +114,7 @@ impl<P: DataPath> Loopback<P> {
                 list_len: list_len as u64,
                 next_signaled: ids.start + 1,
                 signal_every: 2,
+                slots: SlotCycle::FIXED,
                 id_of: |id| id,
             };
             requester.path.send_queue(0)?.post_burst(&request[0], &mut burst)?;

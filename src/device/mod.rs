@@ -3,33 +3,34 @@
 
 mod api;
 mod burst;
-#[cfg(test)]
-mod conformance;
+pub mod conformance;
 mod connector;
 mod counters;
 mod data_path;
+pub mod endpoint;
 mod loopback;
 mod mr;
 mod opcode;
+pub mod pairing;
 mod port;
-pub mod route;
 pub mod shm;
 mod status;
+mod sysfs;
 pub mod verbs;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::api::{Api, PostingNeeds, ProviderFeatures};
-pub use self::burst::Burst;
-pub use self::connector::{CmAddress, Connector, Deadline, PathAttr, QpAddress, QpPath};
+pub use self::burst::{Burst, SlotCycle};
+pub use self::connector::{CmAddress, Connector, Deadline, PathAttr, PathInEffect, QpAddress, QpPath};
 pub use self::counters::{CounterKind, Counters, counter_change};
 pub use self::data_path::{DataPath, InlineSource, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
+pub use self::endpoint::{Endpoint, PortSelection};
 pub use self::loopback::check_data_path;
 pub use self::mr::{AccessFlags, Lkey, MemoryRegion, MrHandle, QpRanges, RemoteBuffer, Rkey, Sge};
 pub use self::opcode::{Opcode, Transport};
-pub use self::port::{DeviceLimits, Gid, GidType, LinkLayer, Port};
-pub use self::route::Endpoint;
+pub use self::port::{Attachment, DeviceLimits, Gid, GidType, InterfaceAddress, LinkLayer, PcieLink, PcieSlot, Port};
 pub use self::status::{WcError, WcStatus};
 use crate::error::Result;
 use crate::memory::{Buffer, MemoryKind};

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
+use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ProviderFeatures;
 
+/// The MTU and the limits are 0 until the device has been opened.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub device: String,
@@ -23,6 +25,73 @@ pub struct Port {
     pub software: bool,
     pub limits: DeviceLimits,
     pub gids: Vec<Gid>,
+    #[serde(flatten)]
+    pub attachment: Attachment,
+}
+
+/// How a port is joined to its host and its network. The first release tells a peer none of this.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attachment {
+    /// RDMA over TCP, on Ethernet.
+    pub iwarp: bool,
+    /// The device's place among its host's, by name.
+    pub position: Option<u32>,
+    /// Lanes.
+    pub link_width: Option<u8>,
+    pub pcie: Option<PcieSlot>,
+    /// The addresses on the port's own interface, and on the bonds, VLANs and partitions above that.
+    pub addresses: Vec<InterfaceAddress>,
+    /// The interfaces at the bottom, which hold the pause counters.
+    pub interfaces: Vec<String>,
+    /// Why rdma_cm cannot use this port. Known once it is open.
+    pub rdma_cm_obstacle: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InterfaceAddress {
+    pub interface: String,
+    pub address: IpNet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PcieSlot {
+    pub trained: PcieLink,
+    /// What the card could do.
+    pub capable: Option<PcieLink>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PcieLink {
+    pub gigatransfers_per_sec: f64,
+    pub width: u8,
+}
+
+impl PcieLink {
+    /// Each way, after the line code and before any header.
+    pub fn gbits(self) -> f64 {
+        let code = match self.gigatransfers_per_sec {
+            ..8.0 => 8.0 / 10.0,
+            8.0..64.0 => 128.0 / 130.0,
+            _ => 242.0 / 256.0,
+        };
+        self.gigatransfers_per_sec * f64::from(self.width) * code
+    }
+}
+
+impl fmt::Display for PcieLink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} GT/s x{}", self.gigatransfers_per_sec, self.width)
+    }
+}
+
+impl fmt::Display for PcieSlot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.trained.fmt(f)?;
+        self.capable
+            .filter(|capable| *capable != self.trained)
+            .map_or(Ok(()), |capable| write!(f, " of the card's {capable}"))
+    }
 }
 
 impl Port {
@@ -34,6 +103,51 @@ impl Port {
 
     pub fn is_simulated(&self) -> bool {
         self.link_layer == LinkLayer::Shm
+    }
+
+    pub fn is_roce(&self) -> bool {
+        self.link_layer == LinkLayer::Ethernet && !self.attachment.iwarp
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.device == other.device && self.port == other.port
+    }
+
+    /// As in "400 Gbit/s InfiniBand".
+    pub fn kind(&self) -> String {
+        let network = match self.link_layer {
+            LinkLayer::Ethernet => if self.attachment.iwarp { "iWARP" } else { "RoCE" }.into(),
+            other => other.to_string(),
+        };
+        self.link_gbits.map_or(network.clone(), |gbits| format!("{gbits} Gbit/s {network}"))
+    }
+
+    /// Most devices have one port, which needs no number.
+    pub fn name(&self) -> String {
+        if self.port == 1 { self.device.clone() } else { format!("{} port {}", self.device, self.port) }
+    }
+
+    /// The slot, if it cannot carry the line rate.
+    pub fn narrow_slot(&self) -> Option<PcieSlot> {
+        self.attachment.pcie.filter(|slot| self.link_gbits.is_some_and(|gbits| slot.trained.gbits() < gbits))
+    }
+
+    /// What to look at when packets do not get through.
+    pub fn path_advice(&self) -> &'static str {
+        match self.link_layer {
+            LinkLayer::Infiniband => {
+                "On InfiniBand, check that both ports are on one fabric and in one partition (`ibstat`, `ibping`), or \
+                 pair others with -d and --server-device"
+            }
+            LinkLayer::Ethernet if self.attachment.iwarp => {
+                "On iWARP, check that the ports' addresses can ping each other, and that no firewall blocks TCP between them"
+            }
+            LinkLayer::Ethernet => {
+                "On RoCE, check that the GIDs' addresses can ping each other, the path's MTU, and any firewall on UDP \
+                 port 4791"
+            }
+            LinkLayer::Shm => "On shm, check that the other end still runs",
+        }
     }
 }
 
@@ -55,16 +169,18 @@ impl fmt::Display for LinkLayer {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeviceLimits {
     pub max_qps: u32,
     pub max_depth: u32,
     pub max_cq_entries: u32,
     pub max_srq_depth: u32,
     pub max_sges: u32,
+    /// Given on iWARP, where it is lower.
+    #[serde(default)]
+    pub max_read_sges: Option<u32>,
     pub max_message_bytes: u64,
     pub max_outstanding_reads: u32,
-    /// Known only once the device is open, since it has to be probed.
     pub max_inline_bytes: Option<u32>,
     pub pkeys: u16,
     pub atomics: bool,

@@ -39,11 +39,9 @@ impl WcStatus {
                 "local protection error",
                 "the device could not reach a registered buffer; check the IOMMU's settings, and look in dmesg",
             ),
-            Self::Flushed => (
-                "work request flushed",
-                "the queue pair had already failed; check the link and any firewall on UDP port 4791 with \
-                 `rdmabench check`, and look in dmesg",
-            ),
+            Self::Flushed => {
+                ("work request flushed", "the queue pair had already failed; run `rdmabench check`, and look in dmesg")
+            }
             Self::BadResponse => {
                 ("bad response", "the peer's device answered out of protocol; compare the firmware of both ends")
             }
@@ -61,8 +59,7 @@ impl WcStatus {
             ),
             Self::RetryExceeded => (
                 "transport retry counter exceeded",
-                "packets or their acknowledgements do not get through; check the link, the GID, the path's MTU and \
-                 any firewall on UDP port 4791, or run `rdmabench check`",
+                "packets or their acknowledgements do not get through; run `rdmabench check`",
             ),
             Self::ReceiverNotReady => (
                 "receiver-not-ready retries exceeded",
@@ -82,6 +79,11 @@ impl WcError {
         let status = if let WcStatus::Other(code) = self.status { format!(", status {code}") } else { String::new() };
         let vendor =
             if self.vendor_code == 0 { String::new() } else { format!(", vendor code {:#x}", self.vendor_code) };
-        failed!("a {what} on queue pair {qp} failed ({cause}{status}{vendor}): {remedy}")
+        let error = failed!("a {what} on queue pair {qp} failed ({cause}{status}{vendor}): {remedy}");
+        if matches!(self.status, WcStatus::Flushed | WcStatus::RetryExceeded) {
+            error.blaming_the_path()
+        } else {
+            error
+        }
     }
 }

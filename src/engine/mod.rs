@@ -5,6 +5,7 @@
 
 mod cancellation;
 mod card_clock;
+mod credits;
 mod fanout;
 mod last_byte;
 mod message_qp;
@@ -23,15 +24,16 @@ mod window;
 
 pub use cancellation::Cancellation;
 pub use card_clock::{CardClock, TimestampAccuracy};
+pub use credits::{CREDIT_QUEUE_DEPTH, CREDIT_VALUES, CreditReader, CreditWriter};
 pub use fanout::{FanoutCompletion, FanoutSender};
 pub use last_byte::LastBytePoller;
 pub use message_qp::{MessageQp, MessageQpSpec, Operation};
 pub use meter::{Measurement, Meter, MeterConfig};
 pub use open_loop::{OpenLoop, PartResult};
-pub use payload::{SendBuffers, SendBuffersSpec, SlotBuffer, SlotLayout};
+pub use payload::{SamePayload, SendBuffers, SendBuffersSpec, SlotBuffer, SlotLayout};
 pub use progress::{PeerTotal, Progress};
 pub use receiver::{ArrivalPoller, ArrivalTimes, Receiver, ReceiverSpec};
-pub use sender::{NoHooks, SendHooks, Sender, SenderSpec};
+pub use sender::{SendHooks, Sender, SenderSpec};
 pub use verifier::{Verification, Verifier};
 pub use watchdog::PortActivity;
 pub use window::SendWindow;

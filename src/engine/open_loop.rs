@@ -84,6 +84,11 @@ impl SendHooks for OpenLoopHooks<'_> {
     fn retire(&mut self, qp: usize, numbers: Range<u64>) {
         self.1.retire(qp, numbers);
     }
+
+    #[inline(always)]
+    fn credits(&mut self) -> Option<&mut super::CreditReader> {
+        self.1.credits()
+    }
 }
 
 impl OpenLoop {
@@ -146,7 +151,7 @@ impl OpenLoop {
             meter.observe(now)?;
             let wake_at = loop {
                 match self.schedule.due().map(|offset| start + offset).filter(|_| now < cut_off) {
-                    Some(_) if !sender.window(qp).has_room() => break Ticks::MAX,
+                    Some(_) if !sender.has_room(qp) => break Ticks::MAX,
                     Some(due) if due > now => break due,
                     Some(due) => {
                         let number = sender.window(qp).posted();

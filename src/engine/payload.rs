@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-use super::{SendHooks, Verifier};
-use crate::device::{Lkey, MemoryRegion, Opcode, QpRanges, Rkey, SendWr};
+use super::{CreditReader, SendHooks, Verifier};
+use crate::device::{Lkey, MemoryRegion, Opcode, QpRanges, Rkey, SendWr, SlotCycle};
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
 use crate::memory::{Buffer, CACHE_LINE, HostView};
@@ -112,6 +112,7 @@ pub struct SendBuffersSpec {
     pub verifier: Option<Verifier>,
     /// The pause before each message.
     pub gap: Ticks,
+    pub credits: Option<CreditReader>,
 }
 
 /// The local and remote slots that a sender's messages cycle through, and what goes into them.
@@ -123,13 +124,14 @@ pub struct SendBuffers {
     marker_view: Option<HostView>,
     pub verifier: Option<Verifier>,
     gap: Ticks,
+    credits: Option<CreditReader>,
     posting: Box<[Cursor]>,
     retiring: Box<[Cursor]>,
 }
 
 impl SendBuffers {
     pub fn new(spec: SendBuffersSpec) -> Result<Self> {
-        let SendBuffersSpec { op, qps, local, remote, inline_bytes, has_markers, verifier, gap } = spec;
+        let SendBuffersSpec { op, qps, local, remote, inline_bytes, has_markers, verifier, gap, credits } = spec;
         if inline_bytes > 0 {
             local.buffer.require_host_view()?;
         }
@@ -143,19 +145,25 @@ impl SendBuffers {
             marker_view,
             verifier,
             gap,
+            credits,
             posting: cursors(),
             retiring: cursors(),
         })
     }
 
-    /// Whether a request needs no change between posts, so that [`super::NoHooks`] will do.
+    /// Whether requests differ in nothing but their slot, so that [`SamePayload`] will do.
     pub fn never_changes(&self) -> bool {
-        self.local.layout.slots == 1 && self.marker_view.is_none() && self.verifier.is_none() && self.gap == 0
+        self.marker_view.is_none() && self.verifier.is_none() && self.gap == 0 && self.credits.is_none()
+    }
+
+    pub fn slot_cycle(&self, qp: usize) -> SlotCycle {
+        let SlotBuffer { ranges, layout, .. } = &self.local;
+        SlotCycle::over(ranges.part(qp, layout.offset(qp, 0), layout.bytes(1)), layout.stride)
     }
 
     #[inline(always)]
     pub fn point_at_slot(&self, qp: usize, slot: usize, wr: &mut impl SendWr) {
-        self.point_at(self.op, qp, slot, self.local.layout.size, wr);
+        self.point_at(self.op, qp, self.local.layout.offset(0, slot), self.local.layout.size, wr);
     }
 
     /// For a mix: gives a request another verb and size, within the first slot.
@@ -165,15 +173,16 @@ impl SendBuffers {
         self.point_at(op, qp, 0, size, wr);
     }
 
+    /// `offset` counts from the queue pair's first slot.
     #[inline(always)]
-    fn point_at(&self, op: Opcode, qp: usize, slot: usize, size: usize, wr: &mut impl SendWr) {
+    fn point_at(&self, op: Opcode, qp: usize, offset: usize, size: usize, wr: &mut impl SendWr) {
         let SlotBuffer { buffer, ranges, layout } = &self.local;
         let inline = buffer.host_view().filter(|_| goes_inline(op, size, self.inline_bytes));
-        wr.set_local(ranges.part(qp, layout.offset(qp, slot), size), inline);
+        wr.set_local(ranges.part(qp, layout.offset(qp, 0) + offset, size), inline);
         if let Some(remote) = &self.remote {
             // Verified atomics all count in one word.
-            let slot = if op.is_atomic() && self.verifier.is_some() { 0 } else { slot };
-            wr.set_remote(remote.part(qp, layout.offset(qp, slot), size));
+            let offset = if op.is_atomic() && self.verifier.is_some() { 0 } else { offset };
+            wr.set_remote(remote.part(qp, layout.offset(qp, 0) + offset, size));
         }
         if op.is_atomic() {
             wr.set_operands((op == Opcode::FetchAdd).into(), 0);
@@ -206,7 +215,24 @@ impl SendBuffers {
     }
 }
 
+/// Sends whatever the slots hold, which lets a data path post in bursts.
+pub struct SamePayload<'a>(pub &'a SendBuffers);
+
+impl SendHooks for SamePayload<'_> {
+    const PREPARES: bool = false;
+
+    #[inline(always)]
+    fn move_to(&self, qp: usize, offset: u64, wr: &mut impl SendWr) {
+        self.0.point_at(self.0.op, qp, offset as usize, self.0.local.layout.size, wr);
+    }
+}
+
 impl SendHooks for SendBuffers {
+    #[inline(always)]
+    fn credits(&mut self) -> Option<&mut CreditReader> {
+        self.credits.as_mut()
+    }
+
     #[inline(always)]
     fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
         if self.gap > 0 {

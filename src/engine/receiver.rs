@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::payload::Cursor;
-use super::{SlotBuffer, Verifier};
+use super::{CreditWriter, SlotBuffer, Verifier};
 use crate::device::{DataPath, Opcode, RecvWr, Sge, WcError, WcStatus, WorkCompletion};
 use crate::error::{Error, Result, failed};
 use crate::host::clock::{Clock, Ticks};
@@ -68,6 +68,7 @@ pub struct Receiver<P: DataPath> {
     received: u64,
     pub verifier: Option<Verifier>,
     pub arrivals: Option<ArrivalTimes>,
+    pub credits: Option<CreditWriter<P>>,
 }
 
 impl<P: DataPath> Receiver<P> {
@@ -80,7 +81,8 @@ impl<P: DataPath> Receiver<P> {
         let recv_queues = (0..spec.recv_queues).map(queue).collect();
         let batch = vec![P::Completion::default(); spec.poll_batch].into();
         let marker_view = spec.has_markers.then(|| slots.buffer.require_host_view()).transpose()?;
-        let mut receiver = Self { spec, slots, marker_view, recv_queues, batch, received: 0, verifier, arrivals: None };
+        let mut receiver =
+            Self { spec, slots, marker_view, recv_queues, batch, received: 0, verifier, arrivals: None, credits: None };
         let mut single = [P::RecvWr::default()];
         for qp in 0..spec.recv_queues {
             for _ in 0..spec.depth {
@@ -247,6 +249,7 @@ impl<P: DataPath> ArrivalPoller<P> for Receiver<P> {
             return Ok(());
         }
         queue.waiting = 0;
-        path.post_recv(qp, list)
+        path.post_recv(qp, list)?;
+        self.credits.as_mut().map_or(Ok(()), |credits| credits.count_receives(qp, list.len()))
     }
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Meter, SendWindow};
-use crate::device::{DataPath, Opcode, SendQueue, SendWr, WorkCompletion};
+use super::{CreditReader, Meter, SendWindow};
+use crate::device::{DataPath, Opcode, SendQueue, SendWr, SlotCycle, WorkCompletion};
 use crate::error::{Error, Result, failed};
 use crate::host::clock::{Clock, Ticks};
 
@@ -23,6 +23,16 @@ pub trait SendHooks {
     #[inline(always)]
     fn prepare(&mut self, _qp: usize, _number: u64, _wr: &mut impl SendWr) {}
 
+    /// In place of [`Self::prepare`], where there is none and a request must move to another slot.
+    #[inline(always)]
+    fn move_to(&self, _qp: usize, _offset: u64, _wr: &mut impl SendWr) {}
+
+    /// On iWARP, what says how many receives the peer has posted.
+    #[inline(always)]
+    fn credits(&mut self) -> Option<&mut CreditReader> {
+        None
+    }
+
     /// For a timed message, by the low half of its number. `end` is where its sample ends.
     #[inline(always)]
     fn time(&mut self, _qp: usize, _number: u32, _end: Ticks) {}
@@ -30,13 +40,6 @@ pub trait SendHooks {
     /// Once messages have completed.
     #[inline(always)]
     fn retire(&mut self, _qp: usize, _numbers: Range<u64>) {}
-}
-
-/// Posts the same requests again and again.
-pub struct NoHooks;
-
-impl SendHooks for NoHooks {
-    const PREPARES: bool = false;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +100,14 @@ struct QpSender<P: DataPath> {
     list: Box<[P::SendWr]>,
     /// The requests of the list that were signaled at its last post. It has room for all.
     signaled: Vec<usize>,
+    /// Stays at the first slot.
+    burst_wr: P::SendWr,
+    slots: SlotCycle,
+    /// A request of the list is for another slot each time that it is posted.
+    list_moves: bool,
+    /// The messages that the scenario allows, and those that the peer has receives for.
+    allowed: u64,
+    granted: u64,
 }
 
 /// Only a signaled request is given an id of its own, so the others are posted without being touched.
@@ -113,10 +124,11 @@ impl<P: DataPath> QpSender<P> {
     /// Says whether that was all that could be posted.
     #[inline(never)]
     fn post_burst(&mut self, path: &mut P) -> Result<bool> {
-        let Self { qp, window, timer, list, .. } = self;
+        let Self { qp, window, timer, burst_wr, slots, .. } = self;
         let plain_id = (*qp as u64) << QP_SHIFT;
-        if let Some(mut burst) = window.burst(move |number| timer.id_of(plain_id, number)) {
-            path.send_queue(*qp)?.post_burst(&list[0], &mut burst)?;
+        if let Some(mut burst) = window.burst(*slots, move |number| timer.id_of(plain_id, number)) {
+            path.send_queue(*qp)?.post_burst(burst_wr, &mut burst)?;
+            *slots = burst.slots;
             window.post_burst(&burst);
         }
         Ok(window.next_list() == 0)
@@ -124,8 +136,9 @@ impl<P: DataPath> QpSender<P> {
 
     #[inline(always)]
     fn post_singly(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
-        let Self { qp, window, timer, list, .. } = self;
+        let Self { qp, window, timer, list, slots, list_moves, .. } = self;
         let qp = *qp;
+        let mut prepare = preparer(hooks, qp, list_moves.then_some(slots));
         let plain_id = (qp as u64) << QP_SHIFT;
         let limit = window.limit();
         let wr = &mut list[0];
@@ -133,14 +146,14 @@ impl<P: DataPath> QpSender<P> {
         while window.posted() < limit {
             if window.is_signal_next() {
                 let number = window.post_signaled();
-                hooks.prepare(qp, number, wr);
+                prepare(number, wr);
                 wr.set_id(timer.id_of(plain_id, number), true);
                 queue.post(std::slice::from_mut(wr))?;
                 continue;
             }
             wr.set_id(plain_id, false);
             for number in window.post_unsignaled(limit) {
-                hooks.prepare(qp, number, wr);
+                prepare(number, wr);
                 queue.post(std::slice::from_mut(wr))?;
             }
         }
@@ -149,8 +162,9 @@ impl<P: DataPath> QpSender<P> {
 
     #[inline(always)]
     fn post_lists(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
-        let Self { qp, window, timer, list, signaled } = self;
+        let Self { qp, window, timer, list, signaled, slots, list_moves, .. } = self;
         let qp = *qp;
+        let mut prepare = preparer(hooks, qp, list_moves.then_some(slots));
         let plain_id = (qp as u64) << QP_SHIFT;
         let mut queue = path.send_queue(qp)?;
         while let len @ 1.. = window.next_list() {
@@ -159,7 +173,7 @@ impl<P: DataPath> QpSender<P> {
             }
             let list = &mut list[..len];
             let first = window.posted();
-            list.iter_mut().zip(first..).for_each(|(wr, number)| hooks.prepare(qp, number, wr));
+            list.iter_mut().zip(first..).for_each(|(wr, number)| prepare(number, wr));
             window.post_list(len, |number| {
                 let index = (number - first) as usize;
                 list[index].set_id(timer.id_of(plain_id, number), true);
@@ -168,6 +182,20 @@ impl<P: DataPath> QpSender<P> {
             queue.post(list)?;
         }
         Ok(())
+    }
+}
+
+/// What is done to each request that is not posted in a burst.
+#[inline(always)]
+fn preparer<H: SendHooks, Wr: SendWr>(
+    hooks: &mut H,
+    qp: usize,
+    mut slots: Option<&mut SlotCycle>,
+) -> impl FnMut(u64, &mut Wr) {
+    move |number, wr| match &mut slots {
+        _ if H::PREPARES => hooks.prepare(qp, number, wr),
+        Some(slots) => hooks.move_to(qp, slots.advance(), wr),
+        None => {}
     }
 }
 
@@ -202,9 +230,44 @@ impl<P: DataPath> Sender<P> {
             },
             list: (0..spec.post_list).map(|_| new_wr(qp)).collect(),
             signaled: Vec::with_capacity(spec.post_list as usize),
+            burst_wr: new_wr(qp),
+            slots: SlotCycle::FIXED,
+            list_moves: false,
+            allowed: u64::MAX,
+            granted: u64::MAX,
         };
         let batch = vec![P::Completion::default(); spec.poll_batch].into();
         Self { op: spec.op, queues: (0..spec.qps).map(new_queue).collect(), batch, remaining: 0, completions: 0 }
+    }
+
+    /// For hooks that do not prepare each message.
+    pub fn cycle_through(&mut self, hooks: &impl SendHooks, slots_of: impl Fn(usize) -> SlotCycle) {
+        for queue in &mut self.queues {
+            queue.slots = slots_of(queue.qp);
+            queue.list_moves = !queue.slots.repeats_after(queue.list.len() as u64);
+            let mut slots = queue.slots;
+            queue.list.iter_mut().for_each(|wr| hooks.move_to(queue.qp, slots.advance(), wr));
+        }
+    }
+
+    /// Whether one more message would be posted at once, if it were allowed.
+    #[inline(always)]
+    pub fn has_room(&self, qp: usize) -> bool {
+        let queue = &self.queues[qp];
+        queue.window.has_room() && queue.window.posted() < queue.granted
+    }
+
+    /// Posts what the peer's new receives make room for.
+    #[inline(never)]
+    pub fn take_credits(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
+        for queue in &mut self.queues {
+            let granted = hooks.credits().map_or(u64::MAX, |credits| credits.granted(queue.qp));
+            if std::mem::replace(&mut queue.granted, granted) != granted {
+                queue.window.allow(queue.allowed.min(granted));
+                queue.fill(path, hooks)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn qps(&self) -> usize {
@@ -252,7 +315,8 @@ impl<P: DataPath> Sender<P> {
     #[inline(always)]
     pub fn allow(&mut self, path: &mut P, hooks: &mut impl SendHooks, qp: usize, credit: u64) -> Result<()> {
         let queue = &mut self.queues[qp];
-        queue.window.allow(credit);
+        queue.allowed = credit;
+        queue.window.allow(credit.min(queue.granted));
         queue.fill(path, hooks)
     }
 
@@ -264,6 +328,9 @@ impl<P: DataPath> Sender<P> {
     /// Polls once, and refills the queue pairs that it frees. Returns how many messages completed.
     #[inline(always)]
     pub fn poll_and_refill<H: SendHooks>(&mut self, path: &mut P, hooks: &mut H, meter: &mut Meter) -> Result<u64> {
+        if hooks.credits().is_some() {
+            self.take_credits(path, hooks)?;
+        }
         let found = path.poll_send_cq(&mut self.batch[..])?;
         if found == 0 {
             return Ok(0);

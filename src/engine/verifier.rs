@@ -80,6 +80,16 @@ impl Verifier {
         }
     }
 
+    /// As [`Self::check`], without keeping the result.
+    pub fn matches(&self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) -> bool {
+        let mut found = [0; BLOCK];
+        let mut is_same = true;
+        let compare = |start, block: &[u8]| {
+            buffer.read(offset + start, &mut found[..block.len()]).map(|()| is_same &= found[..block.len()] == *block)
+        };
+        self.generate(len, qp, number, compare).is_ok() && is_same
+    }
+
     pub fn check_word(&mut self, what: &str, qp: usize, buffer: &Buffer, offset: usize, expected: u64) {
         let read = buffer.read_word(offset).map(|found| self.compare(what, qp, found, expected));
         self.note_copy(read);

@@ -74,10 +74,10 @@ impl<'a> Watchdog<'a> {
         }
         Err(failed!(
             "no message has completed for {}, though the peer is alive: RDMA packets do not get through, or the \
-             device has stopped. Check the link, the path's MTU and any firewall on UDP port 4791 with \
-             `rdmabench check`, or raise --timeout",
+             device has stopped. Run `rdmabench check`, or raise --timeout",
             format_duration(self.timeout)
-        ))
+        )
+        .blaming_the_path())
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::device::Burst;
+use crate::device::{Burst, SlotCycle};
 
 /// All positions count messages from the queue pair's first.
 #[derive(Clone, Debug)]
@@ -77,7 +77,7 @@ impl SendWindow {
 
     /// What may be posted now with no regard to the rules for lists and for the last request.
     #[inline(always)]
-    pub fn burst<F>(&self, id_of: F) -> Option<Burst<F>> {
+    pub fn burst<F>(&self, slots: SlotCycle, id_of: F) -> Option<Burst<F>> {
         let end = self.limit().min(self.end.saturating_sub(1));
         (self.is_regular && self.posted + self.list <= end).then(|| Burst {
             next: self.posted,
@@ -85,6 +85,7 @@ impl SendWindow {
             list_len: self.list,
             next_signaled: self.signaled + self.every - 1,
             signal_every: self.every,
+            slots,
             id_of,
         })
     }
@@ -199,7 +200,7 @@ mod tests {
                 signals.push(number);
                 number
             };
-            if let Some(mut burst) = window.burst(note_signal).filter(|_| uses_bursts) {
+            if let Some(mut burst) = window.burst(SlotCycle::FIXED, note_signal).filter(|_| uses_bursts) {
                 burst.post_nowhere();
                 window.post_burst(&burst);
             }

@@ -30,3 +30,13 @@ pub fn command_line() -> String {
     }
     crate::units::join(words.iter().map(|word| crate::units::shell_word(word)), " ")
 }
+
+/// For what every session of a process would find again.
+pub fn note_once(text: &str) {
+    static SAID: std::sync::Mutex<Vec<String>> = std::sync::Mutex::new(Vec::new());
+    let mut said = SAID.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    if !said.iter().any(|earlier| earlier == text) {
+        note(text);
+        said.push(text.into());
+    }
+}

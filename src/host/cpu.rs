@@ -1,5 +1,6 @@
 //! Choosing cores, and pinning threads to them.
 
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Instant;
 
@@ -7,6 +8,7 @@ use core_affinity::CoreId;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 
+use super::claims::CoreClaims;
 use super::clock::thread_cpu_nanos;
 use super::read_value;
 use crate::error::{Result, failed, usage};
@@ -16,13 +18,15 @@ use crate::units::{join, parse_cpus};
 static ALLOWED: LazyLock<Vec<usize>> =
     LazyLock::new(|| core_affinity::get_core_ids().unwrap_or_default().into_iter().map(|core| core.id).collect());
 
-fn cores_in(path: String) -> Vec<usize> {
+const SYSTEM: &str = "/sys/devices/system";
+
+fn cores_in(path: impl AsRef<Path>) -> Vec<usize> {
     read_value(path).and_then(|list| parse_cpus(&list).ok()).map(|cores| cores.0).unwrap_or_default()
 }
 
 /// Those that this process may use, from the top down.
 pub fn cores_of_node(node: u32) -> Result<Vec<usize>> {
-    let near = cores_in(format!("/sys/devices/system/node/node{node}/cpulist"));
+    let near = cores_in(format!("{SYSTEM}/node/node{node}/cpulist"));
     let usable: Vec<_> = near.into_iter().rev().filter(|core| ALLOWED.contains(core)).collect();
     if usable.is_empty() {
         Err(usage!("NUMA node {node} has no core that this process may use; see `lscpu`"))
@@ -74,10 +78,18 @@ impl Cores {
         if allowed.is_empty() {
             return Err(failed!("cannot read this process's CPU set; check that sched_getaffinity is permitted"));
         }
-        let near = numa_node.map(|node| cores_in(format!("/sys/devices/system/node/node{node}/cpulist")));
-        let siblings = |core| cores_in(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
+        Ok(Self::ranked(Path::new(SYSTEM), allowed, numa_node))
+    }
+
+    /// Near the device first, whole cores before their second hardware threads, and from the top down,
+    /// since interrupts and housekeeping gather on core 0.
+    fn ranked(system: &Path, allowed: &[usize], numa_node: Option<u32>) -> Self {
+        let near = numa_node.map_or(Vec::new(), |node| cores_in(system.join(format!("node/node{node}/cpulist"))));
+        let siblings = |core| cores_in(system.join(format!("cpu/cpu{core}/topology/thread_siblings_list")));
         let is_second_thread = |core| siblings(core).first().is_some_and(|first| *first != core);
-        Ok(Self { order: rank(allowed, &near.unwrap_or_default(), is_second_thread), listed: false })
+        let mut order = allowed.to_vec();
+        order.sort_by_cached_key(|core| (!near.contains(core), is_second_thread(*core), std::cmp::Reverse(*core)));
+        Self { order, listed: false }
     }
 
     pub fn count(&self) -> usize {
@@ -97,14 +109,18 @@ impl Cores {
         }
         order.into_iter().cycle().take(threads).collect()
     }
-}
 
-/// Near the device first, whole cores before their second hardware threads, and from the top down,
-/// since interrupts and housekeeping gather on core 0.
-fn rank(allowed: &[usize], near: &[usize], is_second_thread: impl Fn(usize) -> bool) -> Vec<usize> {
-    let mut order = allowed.to_vec();
-    order.sort_by_cached_key(|core| (!near.contains(core), is_second_thread(*core), std::cmp::Reverse(*core)));
-    order
+    /// As [`Self::assign`], for threads that poll: it also steps around the cores of other processes.
+    pub fn claim(&self, threads: usize, taken: &[usize], claims: &mut CoreClaims) -> Vec<usize> {
+        let order = self.assign(if self.listed { threads } else { self.count() }, taken);
+        let free = order.iter().copied().filter(|core| !taken.contains(core) && claims.claim(*core));
+        let mut cores: Vec<_> = free.take(threads).collect();
+        if self.listed {
+            return order;
+        }
+        cores.extend(order.into_iter().filter(|core| !cores.contains(core)).collect::<Vec<_>>());
+        cores.into_iter().cycle().take(threads).collect()
+    }
 }
 
 /// Keeps the calling thread on one core until dropped.
@@ -191,9 +207,44 @@ fn preemptions() -> u64 {
 mod tests {
     use super::*;
 
+    /// 16 cores on two nodes, where core N + 16 is the second thread of core N.
+    fn made_up_host() -> tempfile::TempDir {
+        let siblings = (0..32).map(|core| {
+            (format!("cpu/cpu{core}/topology/thread_siblings_list"), format!("{},{}", core % 16, core % 16 + 16))
+        });
+        let nodes = [(0, "0-7,16-23"), (1, "8-15,24-31")]
+            .map(|(node, cores)| (format!("node/node{node}/cpulist"), cores.into()));
+        crate::testing::tree(siblings.chain(nodes))
+    }
+
     #[test]
     fn whole_cores_near_the_device_come_first() {
-        assert_eq!(rank(&[0, 1, 2, 4, 5, 6], &[0, 1, 4, 5, 7], |core| core >= 4), [1, 0, 5, 4, 2, 6]);
+        let cores = Cores::ranked(made_up_host().path(), &[0, 1, 8, 16, 17, 24], Some(0));
+        assert_eq!(cores.order, [1, 0, 17, 16, 8, 24]);
+    }
+
+    #[test]
+    fn eight_ends_at_once_each_take_a_whole_core_near_their_card() {
+        let host = made_up_host();
+        let start = std::sync::Barrier::new(8);
+        let take = |card: u32| {
+            let mut claims = CoreClaims::within(host.path().join("cpu"));
+            let cores = Cores::ranked(host.path(), &Vec::from_iter(0..32), Some(card / 4));
+            start.wait();
+            (cores.claim(1, &[], &mut claims)[0], claims)
+        };
+        let mut ends = std::thread::scope(|scope| {
+            let threads = [0, 1, 2, 3, 4, 5, 6, 7].map(|card| scope.spawn(move || take(card)));
+            threads.map(|thread| thread.join().unwrap())
+        });
+        ends.chunks_mut(4).for_each(|node| node.sort_by_key(|(core, _)| *core));
+        assert_eq!(ends.each_ref().map(|(core, _)| *core), [4, 5, 6, 7, 12, 13, 14, 15]);
+
+        let mut late = CoreClaims::within(host.path().join("cpu"));
+        let few = Cores::ranked(host.path(), &[3, 6, 7], Some(0));
+        assert_eq!((few.claim(2, &[], &mut late), late.holds(3), late.holds(7)), (vec![3, 7], true, false));
+        ends[3].1.keep_only(&[]);
+        assert_eq!((few.claim(1, &[], &mut late), late.holds(7)), (vec![7], true));
     }
 
     #[test]

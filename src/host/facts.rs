@@ -55,16 +55,6 @@ fn memory_field(key: &str) -> Option<u64> {
     crate::units::parse_size(&read_field("/proc/meminfo", key)?).ok()
 }
 
-/// The bytes that this process may register, or `None` when nothing limits them.
-pub fn locked_memory_limit() -> Option<u64> {
-    use rustix::thread::{CapabilitySet, capabilities};
-    // The capability lifts the limit only when held in the first user namespace.
-    let in_first_namespace = read_value("/proc/self/uid_map").is_none_or(|map| map.ends_with("4294967295"));
-    let exempt =
-        in_first_namespace && capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
-    rustix::process::getrlimit(rustix::process::Resource::Memlock).current.filter(|_| !exempt)
-}
-
 /// Takes all the descriptors that this process may have.
 pub fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -9,34 +9,55 @@ const LAUNCHERS: [[&str; 3]; 4] = [
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"],
 ];
 
-#[derive(Clone, Copy, Debug)]
+const SLURM: [&str; 3] = LAUNCHERS[3];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Membership {
     pub rank: u32,
     pub ranks: u32,
     pub place_on_host: Option<u32>,
 }
 
-fn number(variable: &str) -> Option<u32> {
-    std::env::var(variable).ok()?.trim().parse().ok()
+/// Only the launcher that gave the rank is believed. Under mpirun, Slurm's variables describe the step
+/// that started mpirun's daemons.
+pub struct Launcher<V>(V);
+
+pub fn of_this_process() -> Launcher<impl Fn(&str) -> Option<String>> {
+    Launcher(|variable: &str| std::env::var(variable).ok())
 }
 
-pub fn membership() -> Option<Membership> {
-    LAUNCHERS.into_iter().find_map(|[rank, ranks, place]| {
-        let ranks = number(ranks).or_else(|| number("SLURM_NTASKS").filter(|_| rank == "SLURM_PROCID"))?;
-        Some(Membership {
-            rank: number(rank)?,
-            ranks,
-            place_on_host: number(place).or_else(|| number("SLURM_LOCALID")),
-        })
-    })
-}
+impl<V: Fn(&str) -> Option<String>> Launcher<V> {
+    fn number(&self, variable: &str) -> Option<u32> {
+        self.0(variable)?.trim().parse().ok()
+    }
 
-/// Where Slurm starts rank 0.
-pub fn first_node() -> Option<String> {
-    ["SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"]
-        .into_iter()
-        .find_map(|variable| std::env::var(variable).ok())
-        .map(|list| first_of(&list))
+    fn told_by(&self, variables: [&str; 3]) -> Option<Membership> {
+        let [rank, ranks, place_on_host] = variables.map(|variable| self.number(variable));
+        let ranks = ranks.or_else(|| self.number("SLURM_NTASKS").filter(|_| variables == SLURM))?;
+        Some(Membership { rank: rank?, ranks, place_on_host })
+    }
+
+    /// Also says whether the launcher is srun, whose PMI plugins repeat its rank and size.
+    fn find(&self) -> Option<(Membership, bool)> {
+        let slurm = self.told_by(SLURM);
+        let is_step = self.number(SLURM[1]).is_some();
+        let repeats_srun = |told: &Membership| {
+            is_step && slurm.is_some_and(|slurm| *told == Membership { place_on_host: None, ..slurm })
+        };
+        let mpi = LAUNCHERS[..3].iter().find_map(|variables| self.told_by(*variables));
+        mpi.filter(|told| !repeats_srun(told)).map(|told| (told, false)).or(slurm.map(|told| (told, true)))
+    }
+
+    pub fn membership(&self) -> Option<Membership> {
+        self.find().map(|(membership, _)| membership)
+    }
+
+    /// Where rank 0 starts in a Slurm job: on the step's first node under srun, and the job's under mpirun.
+    pub fn first_node(&self) -> Option<String> {
+        let is_mpirun = self.find().is_some_and(|(_, is_srun)| !is_srun);
+        let of_step = self.0("SLURM_STEP_NODELIST").filter(|_| !is_mpirun);
+        of_step.or_else(|| self.0("SLURM_JOB_NODELIST")).map(|list| first_of(&list))
+    }
 }
 
 /// Of a list such as `rack[3-4]n[07,09],login`.
@@ -60,4 +81,27 @@ fn first_of(list: &str) -> String {
 fn the_first_node_of_a_list_is_found() {
     let lists = ["a-1", "a,b", "gpu-[007-009,012],x", "rack[3-4]n[07,09]-ib,login"];
     assert_eq!(lists.map(first_of), ["a-1", "a", "gpu-007", "rack3n07-ib"]);
+}
+
+#[test]
+fn only_the_launcher_that_gave_the_rank_is_believed() {
+    let step =
+        "SLURM_JOB_NODELIST=n[1-3] SLURM_STEP_NODELIST=n[2-3] SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_LOCALID=7";
+    for (more, rank, place_on_host, first_node) in [
+        ("", 1, Some(7), "n2"),
+        ("PMI_RANK=1 PMI_SIZE=2", 1, Some(7), "n2"),
+        ("PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=0", 1, Some(0), "n1"),
+        ("PMI_RANK=5 PMI_SIZE=6", 5, None, "n1"),
+        ("OMPI_COMM_WORLD_RANK=4 OMPI_COMM_WORLD_SIZE=6 OMPI_COMM_WORLD_LOCAL_RANK=0", 4, Some(0), "n1"),
+    ] {
+        let settings = || step.split(' ').chain(more.split(' ')).filter_map(|setting| setting.split_once('='));
+        let launcher =
+            Launcher(|wanted: &str| settings().find(|(name, _)| *name == wanted).map(|(_, value)| value.into()));
+        let found = launcher.membership().unwrap();
+        assert_eq!(
+            (found.rank, found.place_on_host, &*launcher.first_node().unwrap()),
+            (rank, place_on_host, first_node),
+            "{more}"
+        );
+    }
 }

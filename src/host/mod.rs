@@ -1,5 +1,6 @@
 //! This machine: its clock, cores, signals, standard streams and facts.
 
+pub mod claims;
 pub mod clock;
 pub mod console;
 pub mod cpu;
@@ -7,7 +8,7 @@ pub mod facts;
 pub mod file;
 pub mod heap;
 pub mod launcher;
-
+pub mod locked_memory;
 pub mod network;
 pub mod signals;
 pub mod text;

@@ -68,7 +68,7 @@ impl ResultLayout<'_> {
             ("Transport type ", "Transport_type", json!("IB")),
             ("Connection type ", "Connection_type", json!(params.traffic.transport.to_string().to_uppercase())),
             ("Using SRQ      ", "Using_SRQ", json!(switch(params.queues.srq))),
-            ("PCIe relax order", "PCIe_relax_order", json!(switch(params.memory.relaxed_ordering))),
+            ("PCIe relax order", "PCIe_relax_order", json!(switch(*params.memory.relaxed_ordering))),
             ("ibv_wr* API     ", "ibv_wr_API", json!(switch(params.data_path.api == Some(Api::Wr)))),
             ("TX depth        ", "TX_depth", json!(params.traffic.depth)),
             (
@@ -82,8 +82,8 @@ impl ResultLayout<'_> {
             ("GID index       ", "GID_index", json!(device.gid_index)),
             ("Max inline data ", "Max_inline_data", json!(params.traffic.inline_bytes)),
             ("Outstand reads  ", "Outstand_reads", json!(params.queues.outstanding_reads)),
-            ("rdma_cm QPs\t ", "rdma_cm_QPs", json!(switch(params.path.rdma_cm))),
-            ("Data ex. method ", "Data_ex_method", json!(if params.path.rdma_cm { "rdma_cm" } else { "Ethernet" })),
+            ("rdma_cm QPs\t ", "rdma_cm_QPs", json!(switch(*params.path.rdma_cm))),
+            ("Data ex. method ", "Data_ex_method", json!(if *params.path.rdma_cm { "rdma_cm" } else { "Ethernet" })),
         ];
         settings.retain(|(.., value)| !value.is_null());
         settings

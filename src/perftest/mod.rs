@@ -17,7 +17,7 @@ use self::printer::Printer;
 pub use self::program::Program;
 use crate::analysis::limits::check_best;
 use crate::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
-use crate::device::route::PortSelection;
+use crate::device::PortSelection;
 use crate::error::{Result, usage};
 use crate::host::{console, signals};
 use crate::plan::{Plan, Role, Scenario};
@@ -44,6 +44,7 @@ pub fn run(program: Program, words: &[OsString]) -> Result<()> {
         port: Some(flags.ib_port),
         gid_index: flags.gid_index,
         needs_ipv6: flags.ipv6,
+        server_device: None,
     };
     let mut journal = Journal::new(Report::new(console::command_line()), flags.json.as_deref())?;
     let mut printer = Printer::new(&flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;

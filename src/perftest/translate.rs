@@ -8,7 +8,7 @@ use crate::device::{Api, Opcode};
 use crate::error::{Result, require};
 use crate::host::cpu::cores_of_node;
 use crate::plan::{Case, Limit, Metric, Params, Plan, Relation, Scenario, Spacing, Wait};
-use crate::plan::{DataPathParams, PathParams};
+use crate::plan::{DataPathParams, Defaults, PathParams, Switch};
 use crate::plan::{LoadParams, MemoryParams, QueueParams, RunParams, TrafficParams, TuningParams};
 use crate::units::Length;
 
@@ -125,7 +125,7 @@ impl Flags {
                 hugepages: self.use_hugepages,
                 odp: self.odp,
                 // A write's arrival is seen in its last byte, which must not overtake the others.
-                relaxed_ordering: !(self.disable_pcie_relaxed || is_lat && op == Opcode::Write),
+                relaxed_ordering: (!(self.disable_pcie_relaxed || is_lat && op == Opcode::Write)).into(),
                 ..Default::default()
             },
             tuning: TuningParams {
@@ -142,7 +142,7 @@ impl Flags {
                 ..Default::default()
             },
             path: PathParams {
-                rdma_cm: self.rdma_cm || self.com_rdma_cm,
+                rdma_cm: if self.rdma_cm || self.com_rdma_cm { true.into() } else { Switch::open(false) },
                 service_level: self.sl,
                 traffic_class: self.tclass.or(self.tos).unwrap_or(0),
                 flow_label: self.flow_label,
@@ -188,7 +188,13 @@ impl Flags {
             if self.all { (1..=23).map(|power| 1 << power).collect() } else { vec![self.size.unwrap_or(usual)] };
         let scenario = if self.rate_limit.is_some() { Scenario::Load } else { program.scenario };
         let size_is_default = !self.all && self.size.is_none() && self.rate_limit.is_none();
-        let case = |size| Ok(Case { size_is_default, ..Case::new(scenario, self.params(program, size)?) });
+        let case = |size| {
+            Ok(Case {
+                size_is_default,
+                defaults: Defaults::Perftest,
+                ..Case::new(scenario, self.params(program, size)?)
+            })
+        };
         Ok(Plan {
             is_endless: self.run_infinitely,
             ..Plan::new(None, sizes.into_iter().map(case).collect::<Result<_>>()?)?

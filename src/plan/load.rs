@@ -229,7 +229,7 @@ pub(super) fn check(scenario: Scenario, params: &Params) -> Result<()> {
         let is_plain = params.traffic.transport.is_reliable()
             && !params.run.verify
             && params.queues.sges == 1
-            && params.memory.working_set_bytes.is_none();
+            && params.memory.working_set_bytes.unwrap_or(0) == 0;
         require!(
             is_plain,
             "a mix runs on rc, and without --verify, --sges or --working-set; run its parts alone for those"

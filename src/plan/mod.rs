@@ -1,6 +1,8 @@
 //! Options or a suite file, turned into validated cases.
 
 mod data_path;
+mod defaults;
+mod iwarp;
 mod limit;
 pub mod load;
 pub mod options;
@@ -23,13 +25,14 @@ use serde::{Deserialize, Serialize};
 pub use self::limit::{Limit, Metric, Relation};
 pub use self::load::{HIGHEST_RATE, Part, Spacing};
 pub use self::params::{
-    DataPathParams, LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, Timestamps, TrafficParams,
-    TuningParams, Wait,
+    DataPathParams, LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, Switch, Timestamps,
+    TrafficParams, TuningParams, Wait,
 };
 pub use self::pattern::{Pair, Pattern};
 
+pub use self::defaults::{Defaults, OpenSettings, Resolved};
 pub use self::role::Role;
-pub use self::rules::{MTUS, Resolved};
+pub use self::rules::MTUS;
 use crate::error::{Result, usage};
 
 /// The most runs, repeats included, that one command takes on.
@@ -91,6 +94,11 @@ pub struct Case {
     /// The size is a default, so it may shrink to what a datagram holds.
     pub size_is_default: bool,
     pub repeats: u32,
+    #[serde(skip)]
+    pub defaults: Defaults,
+    /// `failover`'s method was not given.
+    #[serde(skip)]
+    pub method_is_default: bool,
     /// The client alone judges these.
     #[serde(skip)]
     pub limits: Vec<Limit>,
@@ -120,6 +128,8 @@ impl Case {
             params,
             size_is_default: false,
             repeats: 1,
+            defaults: Defaults::Current,
+            method_is_default: false,
             limits: Vec::new(),
             source: None,
             store: None,
@@ -169,19 +179,30 @@ impl Plan {
     /// With the first release's values for the settings whose defaults have moved since.
     pub fn with_first_defaults(&self) -> Self {
         let mut plan = self.clone();
-        for Case { params, .. } in &mut plan.cases {
-            params.data_path.api.get_or_insert(crate::device::Api::Post);
-            if params.workload.is_some() {
-                params.traffic.inline_bytes.get_or_insert(0);
-            }
+        for case in &mut plan.cases {
+            case.defaults = Defaults::FirstRelease;
+            case.params.data_path.api.get_or_insert(crate::device::Api::Post);
         }
         plan
     }
 
     /// Equal for two plans exactly when their runs are the same.
     pub fn digest(&self) -> String {
+        let is_strict =
+            |case: &Case| !case.params.memory.relaxed_ordering.is_open() && !*case.params.memory.relaxed_ordering;
+        let strict_cases = self.cases.iter().enumerate().filter(|(_, case)| is_strict(case));
+        self.digest_with(&crate::units::join(strict_cases.map(|(place, _)| place), " "))
+    }
+
+    /// There, relaxed ordering was off whether or not that was given.
+    pub fn first_release_digest(&self) -> String {
+        self.digest_with("")
+    }
+
+    fn digest_with(&self, more: &str) -> String {
         let limits: Vec<_> = self.cases.iter().map(|case| &case.limits).collect();
-        let text = serde_json::to_vec(&(&self.cases, limits)).unwrap_or_default();
+        let mut text = serde_json::to_vec(&(&self.cases, limits)).unwrap_or_default();
+        text.extend(more.bytes());
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&text))
     }
 

@@ -1,31 +1,17 @@
-//! Which settings go together, and what those left open become on a given pair of ports.
+//! Which settings go together, and which a port can run.
 //!
 //! The server applies the same rules to what a client sends, so nothing past here meets a value
 //! that they refuse.
 
-use super::{Case, Params, Role, Scenario, TrafficParams, Wait};
-use crate::device::{DeviceLimits, Opcode, Port, Transport};
+use super::workload::{FailoverMethod, Workload};
+use super::{Case, Params, Resolved, Role, Scenario, TrafficParams, Wait};
+use crate::device::{Opcode, Port, Transport};
 use crate::error::{Result, require};
-use crate::memory::CACHE_LINE;
 use crate::units::{Length, format_size, join};
 
 pub const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
-/// Larger messages gain nothing from being copied into the request.
-const DEFAULT_INLINE: u32 = 256;
-const PING_PONG_SIGNAL_EVERY: u32 = 16;
-const CHECKED_RECEIVE_BYTES: u64 = 4 << 20;
 const MOST_THREADS: u32 = 4096;
 const MOST_ITERS: u64 = 1 << 50;
-
-/// A case with nothing left open.
-#[derive(Clone, Debug)]
-pub struct Resolved {
-    pub case: Case,
-    /// The keys of the settings that were left to the tool.
-    pub chosen: Vec<String>,
-    /// Options that were given but cannot affect this case.
-    pub idle_options: Vec<&'static str>,
-}
 
 impl Case {
     /// Each message is answered by the peer's software.
@@ -96,113 +82,16 @@ impl Case {
     pub fn resolve(&self, owned_ports: &[(Role, &Port)]) -> Result<Resolved> {
         self.check()?;
         let ports: &[_] = &owned_ports.iter().map(|(_, port)| *port).collect::<Vec<_>>();
-        let mut resolved = Resolved { case: self.clone(), chosen: Vec::new(), idle_options: Vec::new() };
-        resolved.drop_idle_options(ports);
-        resolved.choose(ports);
+        let mut resolved = Resolved::choose_for(self, owned_ports);
         super::data_path::choose(&mut resolved, ports);
+        let named = || owned_ports.iter().map(|(role, port)| (port, format!("the {role}'s {}", port.device)));
+        named().try_for_each(|(port, owner)| super::iwarp::check(&resolved.case, port, &owner))?;
         resolved.case.check()?;
-        for (role, port) in owned_ports {
-            let owner = format!("the {role}'s {}", port.device);
+        for (port, owner) in named() {
             check_limits(&resolved.case, port, &owner)?;
             super::data_path::check_port(&resolved.case.params, port, &owner)?;
         }
         Ok(resolved)
-    }
-}
-
-impl Resolved {
-    fn drop_idle_options(&mut self, ports: &[&Port]) {
-        let params = &mut self.case.params;
-        let mut note = |given: bool, option| self.idle_options.extend(given.then_some(option));
-        if !params.can_inline() {
-            note(params.traffic.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
-        }
-        if !params.any_op(Opcode::fetches) {
-            note(params.queues.outstanding_reads.take().is_some(), "--outstanding-reads");
-        }
-        if !params.any_op(Opcode::consumes_receive) {
-            note(params.queues.recv_depth.take().is_some(), "--recv-depth");
-            note(params.queues.recv_post_list.take().is_some(), "--recv-post-list");
-            note(std::mem::take(&mut params.queues.srq), "--srq");
-        }
-        if ports.iter().any(|port| port.is_simulated()) {
-            let is_default = matches!(self.case.scenario, Scenario::Getput | Scenario::Copy);
-            note(std::mem::take(&mut params.path.rdma_cm) && !is_default, "--rdma-cm");
-        }
-        let usual = super::PathParams::default();
-        if !params.traffic.transport.is_reliable() {
-            note(params.path.qp_timeout != usual.qp_timeout, "--qp-timeout");
-            note(params.path.retry_count != usual.retry_count, "--retry-count");
-        }
-    }
-
-    fn choose(&mut self, ports: &[&Port]) {
-        let least = |limit: fn(&DeviceLimits) -> u32| ports.iter().map(|port| limit(&port.limits)).min().unwrap_or(0);
-        let is_ping_pong = self.case.is_ping_pong();
-        let is_lat = self.case.scenario == Scenario::Lat;
-        let params = &mut self.case.params;
-        let mut choose = |key: &str, setting: &mut Option<u32>, value: u32| {
-            self.chosen.extend(setting.is_none().then(|| key.to_owned()));
-            *setting.get_or_insert(value)
-        };
-        let mtu = choose(
-            "mtu_bytes",
-            &mut params.traffic.mtu_bytes,
-            ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0),
-        );
-        let largest = match params.traffic.transport {
-            Transport::Ud => mtu,
-            _ => 1 << least(|limits| limits.max_message_bytes.min(1 << 31) as u32).max(1).ilog2(),
-        };
-        let shrinks = self.case.size_is_default && params.traffic.size_bytes > largest.into();
-        if shrinks {
-            params.traffic.size_bytes = largest.into();
-        }
-        let is_plain = params.workload.is_none();
-        let every = match params.traffic.size_bytes {
-            _ if is_ping_pong => PING_PONG_SIGNAL_EVERY,
-            size if size > 8192 || self.case.scenario != Scenario::Bw => 1,
-            _ => (params.traffic.depth / 4)
-                .clamp(1, 64)
-                .next_multiple_of(params.traffic.post_list)
-                .min(params.traffic.depth),
-        };
-        if is_plain {
-            choose("signal_every", &mut params.traffic.signal_every, every);
-        }
-        if params.any_op(Opcode::fetches) {
-            let reads = least(|limits| limits.max_outstanding_reads).min(255);
-            choose("outstanding_reads", &mut params.queues.outstanding_reads, reads);
-        }
-        if params.can_inline() {
-            let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(DEFAULT_INLINE);
-            let inline = if params.memory_kind().has_host_view() { inline } else { 0 };
-            choose("inline_bytes", &mut params.traffic.inline_bytes, inline);
-        }
-        if params.any_op(Opcode::consumes_receive) {
-            let in_flight = params.traffic.depth.saturating_mul(if params.queues.srq { params.traffic.qps } else { 1 });
-            let mut ample = in_flight.saturating_mul(4).max(512);
-            if params.run.verify {
-                // Checked receives each need memory of their own.
-                let affordable =
-                    (CHECKED_RECEIVE_BYTES / params.traffic.size_bytes.max(1) / u64::from(params.traffic.qps)) as u32;
-                ample = affordable.clamp(in_flight.max(8).saturating_mul(2), ample);
-            }
-            let most = least(if params.queues.srq { |limits| limits.max_srq_depth } else { |limits| limits.max_depth });
-            let most = most.min(least(|limits| limits.max_cq_entries));
-            let wanted = ample.max(params.queues.recv_post_list.unwrap_or(1));
-            let depth = choose("recv_depth", &mut params.queues.recv_depth, wanted.min(most));
-            choose(
-                "recv_post_list",
-                &mut params.queues.recv_post_list,
-                if is_lat { 1 } else { (depth / 4).clamp(1, 16) },
-            );
-        }
-        self.chosen.extend(shrinks.then(|| "size_bytes".to_owned()));
-        if params.has_length() {
-            params.set_length(params.length());
-            params.set_warmup(params.warmup());
-        }
     }
 }
 
@@ -243,11 +132,10 @@ fn check_ranges(params: &Params) -> Result<()> {
     if let (Some(list), Some(depth)) = (params.queues.recv_post_list, params.queues.recv_depth) {
         require!(list <= depth, "--recv-post-list {list} is above --recv-depth {depth}, so no list would ever fill");
     }
-    let least_set =
-        params.traffic.size_bytes.max(1).next_multiple_of(CACHE_LINE as u64) * u64::from(params.traffic.qps);
+    let least_set = params.slot_bytes() * u64::from(params.traffic.qps);
     require!(
-        params.memory.working_set_bytes.is_none_or(|bytes| bytes >= least_set),
-        "--working-set must hold one message for each queue pair, which takes {}",
+        params.memory.working_set_bytes.is_none_or(|bytes| bytes == 0 || bytes >= least_set),
+        "--working-set must hold one message for each queue pair, which takes {}; 0 stands for that",
         format_size(least_set)
     );
     Ok(())
@@ -263,11 +151,11 @@ fn check_verb(params: &Params) -> Result<()> {
         "{op} always moves 8 bytes, not {size_bytes}; leave out --size"
     );
     require!(
-        !params.path.rdma_cm || transport.is_reliable(),
+        !*params.path.rdma_cm || transport.is_reliable(),
         "--rdma-cm connects rc only; leave it out for {transport}"
     );
     require!(
-        !params.path.rdma_cm || params.path.pkey_index == 0,
+        !*params.path.rdma_cm || params.path.pkey_index == 0,
         "rdma_cm takes the partition from the address; leave out --pkey-index"
     );
     require!(!op.is_atomic() || sges == 1, "{op} takes one buffer; leave out --sges");
@@ -289,13 +177,13 @@ fn check_ping_pong(params: &Params) -> Result<()> {
         let because = "`lat write` sees a message arrive by polling its last byte";
         require!(params.traffic.size_bytes > 0, "{because}, so --size must be at least 1; write-imm takes 0");
         require!(params.run.wait == Wait::Poll, "{because}, and no event tells of it; use write-imm with --wait event");
-        require!(!params.memory.relaxed_ordering, "{because}, which --relaxed-ordering may land first; use write-imm");
+        require!(!*params.memory.relaxed_ordering, "{because}, which --relaxed-ordering may land first; use write-imm");
     }
     if !params.traffic.transport.is_reliable() {
         let because = "on uc and ud a ping-pong tells late answers from current ones by their last byte";
         require!(params.traffic.size_bytes > 0, "{because}, so --size must be at least 1");
         require!(
-            params.traffic.depth == 1 && params.memory.working_set_bytes.is_none(),
+            params.traffic.depth == 1 && params.memory.working_set_bytes.unwrap_or(0) == 0,
             "{because}; leave out --depth and --working-set"
         );
     }
@@ -335,57 +223,17 @@ fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
         "a ud message is one packet, so --size {size} cannot be above the MTU of {mtu}"
     );
     require!(!params.any_op(Opcode::is_atomic) || limits.atomics, "{owner} has no atomic operations");
+    if let Some(obstacle) = port.attachment.rdma_cm_obstacle.as_ref().filter(|_| *params.path.rdma_cm) {
+        let remedy = if port.attachment.iwarp { "iWARP connects in no other way" } else { "or use --rdma-cm=false" };
+        require!(
+            false,
+            "rdma_cm cannot connect, since {owner} {obstacle}. Put that right (on InfiniBand, an address is IPoIB's); {remedy}"
+        );
+    }
+    require!(
+        !(limits.provider.rigid_qps && params.workload == Some(Workload::Failover(FailoverMethod::QpFlags))),
+        "{owner} cannot change a connected queue pair's access; use --method reregister"
+    );
     require!(!params.memory.odp || limits.odp, "{owner} has no on-demand paging; leave out --odp");
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::device::shm;
-    use crate::plan::QueueParams;
-    use crate::plan::TrafficParams;
-
-    fn resolve(params: Params, server_mtu: u32) -> Result<Resolved> {
-        Case::new(Scenario::Bw, params)
-            .resolve(&[(Role::Client, &shm::port()), (Role::Server, &Port { mtu_bytes: server_mtu, ..shm::port() })])
-    }
-
-    #[test]
-    fn the_lower_mtu_is_chosen_and_a_higher_one_refused() {
-        let resolved = resolve(Params::default(), 1024).unwrap();
-        assert_eq!(resolved.case.params.traffic.mtu_bytes, Some(1024));
-        assert!(resolved.chosen.contains(&"mtu_bytes".into()));
-        let error = resolve(
-            Params { traffic: TrafficParams { mtu_bytes: Some(2048), ..Default::default() }, ..Params::default() },
-            1024,
-        )
-        .unwrap_err();
-        assert_eq!(error.to_string(), "--mtu is 2048, but the server's shm allows at most 1024");
-    }
-
-    #[test]
-    fn an_option_without_effect_is_named() {
-        let params = Params {
-            traffic: TrafficParams { op: Opcode::Read, inline_bytes: Some(64), ..Default::default() },
-            queues: QueueParams { recv_depth: Some(8), ..Default::default() },
-            ..Params::default()
-        };
-        assert_eq!(resolve(params, 4096).unwrap().idle_options, ["--inline", "--recv-depth"]);
-    }
-
-    #[test]
-    fn resolving_twice_changes_nothing() {
-        for (op, depth, post_list) in Opcode::ALL.into_iter().flat_map(|op| [(op, 1, 1), (op, 7, 5), (op, 128, 64)]) {
-            let once = resolve(
-                Params { traffic: TrafficParams { op, depth, post_list, ..Default::default() }, ..Params::default() },
-                4096,
-            )
-            .unwrap()
-            .case
-            .params;
-            let twice = resolve(once.clone(), 4096).unwrap();
-            assert_eq!((twice.case.params, twice.chosen.len(), twice.idle_options.len()), (once, 0, 0));
-        }
-    }
 }

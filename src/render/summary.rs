@@ -3,7 +3,7 @@
 use super::sketch::sketch;
 use super::table::Table;
 use crate::analysis;
-use crate::plan::Scenario;
+use crate::plan::{Role, Scenario};
 use crate::report::{BreakEven, Host, Outcome, Report, Warning};
 use crate::units::{format_nanos, format_size, join, printable};
 
@@ -22,8 +22,24 @@ pub fn ends(report: &Report) -> Vec<String> {
         .into_iter()
         .chain(report.hosts.iter().take(MOST_HOSTS).map(Host::to_string))
         .chain(others)
+        .chain(port_choice(&report.hosts))
         .chain(report.caveat().map(Into::into))
         .collect()
+}
+
+/// Why these ports, and which others there were. Nothing where there was no choice.
+pub fn port_choice(hosts: &[Host]) -> Vec<String> {
+    let why = hosts.iter().filter_map(|host| host.device.chosen_as.as_ref()).map(|why| format!("these are {why}"));
+    let with_others = hosts.iter().filter(|host| !host.device.other_ports.is_empty());
+    let others = with_others.map(|host| {
+        let kinds: Vec<_> =
+            host.device.other_ports.iter().map(|port| port.split_once(" (").unwrap_or((port, ")"))).collect();
+        let alike = kinds.chunk_by(|a, b| a.1 == b.1);
+        let groups = alike.map(|ports| format!("{} ({}", join(ports.iter().map(|(name, _)| name), ", "), ports[0].1));
+        let option = if host.role == Role::Client { "-d" } else { "--server-device" };
+        format!("the {}'s other ports, for {option}: {}", host.role, join(groups, "; "))
+    });
+    why.chain(others).map(|line| printable(&line)).collect()
 }
 
 /// What all rows share. `first` says which cores were used.

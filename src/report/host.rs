@@ -5,9 +5,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::device::{Endpoint, GidType, LinkLayer};
+use crate::device::{Endpoint, GidType, LinkLayer, PcieSlot};
 use crate::host::clock::Clock;
-use crate::host::facts;
+use crate::host::{facts, locked_memory};
 use crate::plan::Role;
 use crate::units::printable;
 
@@ -54,6 +54,19 @@ pub struct DeviceFacts {
     pub simulated: bool,
     /// Soft-RoCE or Soft-iWARP.
     pub software: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub iwarp: bool,
+    /// Lanes.
+    #[serde(default)]
+    pub link_width: Option<u8>,
+    #[serde(default)]
+    pub pcie: Option<PcieSlot>,
+    /// The active ports that this end could have used instead, as in "mlx5_0 (25 Gbit/s RoCE)".
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_ports: Vec<String>,
+    /// At the client, where there was a choice: why this port and the server's were taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_as: Option<String>,
 }
 
 impl Host {
@@ -85,7 +98,7 @@ impl Host {
             cpu_model: facts::cpu_model(),
             governor: facts::governor(core),
             emulated: facts::is_emulated(),
-            locked_memory_bytes: facts::locked_memory_limit(),
+            locked_memory_bytes: locked_memory::limit(),
             clock: Some(ClockFacts { source: clock.source().into(), read_cost_ns: clock.read_cost_nanos() }),
             device: DeviceFacts {
                 name: Some(port.device.clone()),
@@ -101,6 +114,11 @@ impl Host {
                 numa_node: port.numa_node,
                 simulated: port.is_simulated(),
                 software: port.software,
+                iwarp: port.attachment.iwarp,
+                link_width: port.attachment.link_width,
+                pcie: port.attachment.pcie,
+                other_ports: Vec::new(),
+                chosen_as: None,
             },
         }
     }
@@ -114,6 +132,7 @@ impl fmt::Display for Host {
             self.hostname.clone(),
             device.name.clone().map(|name| device.port.map_or(name.clone(), |port| format!("{name} port {port}"))),
             device.gid_type.filter(|kind| *kind != GidType::Ib).map(|kind| kind.to_string()),
+            device.iwarp.then(|| "iWARP".into()),
             device.link_layer.filter(|layer| *layer != LinkLayer::Ethernet).map(|layer| layer.to_string()),
             device.link_gbits.filter(|_| !device.software).map(|gbits| format!("{gbits} Gbit/s")),
             device.lid.map(|lid| format!("LID {lid}")),

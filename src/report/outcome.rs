@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mesh::Ends;
 use super::{Capacity, Expectation, Load, Phase, Warning, WarningKind};
-use crate::device::Counters;
+use crate::device::{Counters, PathInEffect};
 use crate::engine::TimestampAccuracy;
 use crate::error::{Error, Kind};
 use crate::plan::Role;
@@ -126,6 +126,9 @@ pub struct Details {
     /// Given with the card's timestamps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timestamps: Option<TimestampAccuracy>,
+    /// Given with rdma_cm, on InfiniBand and RoCE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathInEffect>,
     /// Processor time of each end's measuring threads.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cpu_ns: BTreeMap<Role, u64>,
@@ -233,6 +236,11 @@ impl Outcome {
 
     pub fn warn(&mut self, warning: WarningKind) {
         self.warnings.push(warning.warning());
+    }
+
+    /// Whether the ports' counters also counted traffic that was not this run's.
+    pub fn shared_its_ports(&self) -> bool {
+        self.warnings.iter().any(|warning| warning.code == WarningKind::OTHER_TRAFFIC)
     }
 
     /// Wrong bytes fail the case. Its figures stay, as evidence.

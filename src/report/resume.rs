@@ -14,7 +14,8 @@ fn run_of(outcome: &Outcome) -> Run {
 impl Report {
     /// Keeps every run that came to its end. One that was cut off is to be run again.
     pub fn resume(mut self, plan: &Plan) -> Parsed<Self> {
-        if self.plan_digest.as_ref() != Some(&plan.digest()) {
+        let first = self.results.iter().any(Outcome::is_from_first_release).then(|| plan.first_release_digest());
+        if !self.plan_digest.as_ref().is_some_and(|digest| *digest == plan.digest() || Some(digest) == first.as_ref()) {
             return Err("it was made by another suite, or with other options; use those, or start afresh".into());
         }
         self.results

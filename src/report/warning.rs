@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::device::{CounterKind, Counters};
+use crate::device::{CounterKind, Counters, PcieSlot};
 use crate::engine::TimestampAccuracy;
 use crate::plan::Role;
 use crate::stats::Latency;
@@ -34,6 +34,20 @@ pub enum WarningKind {
     Retransmits(String),
     ReceiverNotReady(String),
     LinkErrors(String),
+    Congestion(String),
+    CountersStuck(String),
+    /// The ports sent this many times the most that the run can account for.
+    OtherTraffic(f64),
+    NarrowSlot {
+        role: Role,
+        slot: PcieSlot,
+        line_gbits: f64,
+    },
+    /// The pairs of ports that were ranked higher and did not connect.
+    PortsUnreachable(String),
+    /// What a default was changed to, and why.
+    Fallback(String),
+    WriteOrder,
     Loss {
         lost: u64,
         sent: u64,
@@ -63,6 +77,8 @@ pub enum WarningKind {
 }
 
 impl WarningKind {
+    pub const OTHER_TRAFFIC: &str = "other_traffic";
+
     /// A percentile needs ten samples beyond it to be more than a few outliers.
     pub fn about_samples(latency: &Latency) -> Option<Self> {
         let needs = [("p50", 20), ("p90", 100), ("p99", 1_000), ("p99.9", 10_000)];
@@ -81,7 +97,15 @@ impl WarningKind {
         let not_ready = raised(CounterKind::ReceiverNotReady).map(Self::ReceiverNotReady);
         // Waiting for a receive makes the sender repeat itself too, with no packet lost.
         let repeats = not_ready.or_else(|| raised(CounterKind::Retransmits).map(Self::Retransmits));
-        repeats.into_iter().chain(raised(CounterKind::LinkErrors).map(Self::LinkErrors)).collect()
+        let stuck = counters.iter().take(if shares_port { 1 } else { 2 }).flat_map(|(role, counters)| {
+            CounterKind::LinkErrors.stuck(counters).map(move |name| format!("{role} {name}"))
+        });
+        let others = [
+            raised(CounterKind::LinkErrors).map(Self::LinkErrors),
+            raised(CounterKind::Congestion).map(Self::Congestion),
+            Some(join(stuck, ", ")).filter(|names| !names.is_empty()).map(Self::CountersStuck),
+        ];
+        repeats.into_iter().chain(others.into_iter().flatten()).collect()
     }
 
     pub fn warning(&self) -> Warning {
@@ -116,6 +140,43 @@ impl WarningKind {
             Self::LinkErrors(counters) => {
                 ("link_errors", format!("the port counted errors ({counters}); check the cable and the switch port"))
             }
+            Self::Congestion(counters) => (
+                "congestion",
+                format!(
+                    "the network or the receiver held packets back ({counters}); look for other traffic on the path, a \
+                     slower link, or a receiver's slow PCIe slot"
+                ),
+            ),
+            Self::CountersStuck(counters) => (
+                "counters_stuck",
+                format!("error counters have stopped at their maximum ({counters}), and so hide new errors; clear them with `perfquery -R`"),
+            ),
+            Self::OtherTraffic(ratio) => (
+                Self::OTHER_TRAFFIC,
+                format!(
+                    "the ports carried at least {ratio:.1} times what this run sent, so their counters include other \
+                     traffic, which may also have slowed it; measure on an idle port"
+                ),
+            ),
+            Self::NarrowSlot { role, slot, line_gbits } => (
+                "pcie",
+                format!(
+                    "the {role}'s PCIe link runs at {slot}, which carries at most {:.0} of the port's {line_gbits} Gbit/s; \
+                     reseat the card, or move it to a faster slot",
+                    slot.trained.gbits()
+                ),
+            ),
+            Self::PortsUnreachable(pairs) => (
+                "ports_unreachable",
+                format!("this ran on slower ports, since faster ones did not connect ({pairs}); to see why, name those with -d and --server-device"),
+            ),
+            Self::Fallback(what) => ("fallback", what.clone()),
+            Self::WriteOrder => (
+                "write_order",
+                "the device does not promise that a write's last byte lands last, so a message may be answered before \
+                 all of it has arrived; `lat write-imm` waits for all of it"
+                    .into(),
+            ),
             Self::Loss { lost, sent } => (
                 "loss",
                 format!("{lost} of {sent} messages never arrived, and are not counted; lower --depth, raise --recv-depth, or use -c rc"),

@@ -5,17 +5,22 @@ use serde::Serialize;
 use super::client::{Client, ClientConfig, ControlConnections};
 use crate::device::{CounterKind, Opcode};
 use crate::error::{Error, Kind, Result, failed};
-use crate::plan::{Case, MTUS, Params, Scenario, TrafficParams};
-use crate::report::{Host, Outcome, WarningKind};
+use crate::host::locked_memory::REMEDY;
+use crate::plan::{Case, MTUS, Params, Role, Scenario, TrafficParams};
+use crate::render::summary::port_choice;
+use crate::report::{Host, Outcome, Warning, WarningKind};
 use crate::units::{Length, format_bytes, format_size, join};
 
 /// With less, a case with the default settings may not start.
 const LEAST_LOCKED_MEMORY: u64 = 1 << 20;
+const CANNOT_TELL: &str = "cannot tell";
 
 #[derive(Debug, Serialize)]
 pub struct Step {
     pub name: &'static str,
     pub ok: bool,
+    /// False where nothing failed only because the device does not show it.
+    pub could_tell: bool,
     /// What was found, or the cause and its remedy.
     pub detail: String,
 }
@@ -27,6 +32,8 @@ pub struct CheckReport {
     /// The largest packet payload that crossed in both directions.
     pub largest_packet_bytes: Option<u32>,
     pub steps: Vec<Step>,
+    /// What would slow a run down, though the path works.
+    pub warnings: Vec<Warning>,
 }
 
 impl CheckReport {
@@ -38,10 +45,16 @@ impl CheckReport {
             ControlConnections::new(client_config, |_| ()),
             ControlConnections::peer_name,
         )?;
-        let client = steps.take("devices", connections.link(), |client| join(client.link.hosts(), "; "))?;
+        let client = steps.take("devices", connections.link(), |client| {
+            let hosts = client.link.hosts();
+            join(hosts.iter().map(Host::to_string).chain(port_choice(&hosts)), "; ")
+        })?;
         self.hosts = client.link.hosts();
         let ending = examine(&client, &self.hosts, &mut steps, &mut self.largest_packet_bytes);
         client.send_bye();
+        let mut of_ports = Outcome::new(&Case::new(Scenario::Bw, Params::default()));
+        client.link.end.warn_of_ports(&mut of_ports);
+        self.warnings = of_ports.warnings;
         self.ok = ending.is_ok();
         ending
     }
@@ -54,7 +67,8 @@ struct Steps<'a> {
 
 impl Steps<'_> {
     fn take<T>(&mut self, name: &'static str, found: Result<T>, describe: impl FnOnce(&T) -> String) -> Result<T> {
-        let step = Step { name, ok: found.is_ok(), detail: found.as_ref().map_or_else(Error::to_string, describe) };
+        let detail = found.as_ref().map_or_else(Error::to_string, describe);
+        let step = Step { name, ok: found.is_ok(), could_tell: !detail.starts_with(CANNOT_TELL), detail };
         (self.show)(&step);
         self.done.push(step);
         found.map_err(|error| Error::new(error.kind(), format!("the check failed at the step \"{name}\"")))
@@ -86,8 +100,7 @@ fn examine(client: &Client, hosts: &[Host], steps: &mut Steps, largest: &mut Opt
 fn locked_memory(hosts: &[Host]) -> Result<String> {
     let describe = |host: &Host| match host.locked_memory_bytes {
         Some(limit) if limit < LEAST_LOCKED_MEMORY => Err(failed!(
-            "the locked-memory limit is {}, and runs need {} or more. Raise it with `ulimit -l unlimited`, memlock in \
-             /etc/security/limits.conf, or LimitMEMLOCK=infinity for a service",
+            "the locked-memory limit is {}, and runs need {} or more. {REMEDY}",
             format_bytes(limit),
             format_size(LEAST_LOCKED_MEMORY)
         )
@@ -120,6 +133,9 @@ fn probe(client: &Client, op: Opcode, size_bytes: u64, mtu: u32) -> Result<Outco
 }
 
 fn largest_packet(client: &Client, claimed: u32, largest: &mut Option<u32>) -> Result<String> {
+    if client.link.end.ports[0].port.attachment.iwarp {
+        return probe(client, Opcode::Write, 64 << 10, claimed).map(|_| "TCP's full segments pass both ways".into());
+    }
     for mtu in MTUS.into_iter().filter(|mtu| *mtu <= claimed) {
         match (probe(client, Opcode::Write, 2 * u64::from(mtu), mtu), *largest) {
             (Ok(_), _) => *largest = Some(mtu),
@@ -140,12 +156,21 @@ fn error_counters(client: &Client) -> Result<String> {
     let traffic = TrafficParams { size_bytes: 4096, depth: 16, ..Default::default() };
     // A second for each acknowledgement, so that a busy host does not pass for a lossy link.
     let outcome = both_ways(client, traffic, 1000, |params| params.path.qp_timeout = 18)?;
-    let counts = |kind: CounterKind| outcome.counters.values().any(|counters| kind.total(counters).is_some());
-    match WarningKind::about_counters(&outcome.counters, client.link.end.shares_ports()).first() {
+    let mut warnings = WarningKind::about_counters(&outcome.counters, client.link.end.shares_ports());
+    // Full queues both ways congest a healthy path too.
+    warnings.retain(|warning| !matches!(warning, WarningKind::Congestion(_)));
+    let is_blind = |role: &Role| {
+        let counts = |kind: CounterKind| outcome.counters.get(role).and_then(|counters| kind.total(counters)).is_some();
+        !counts(CounterKind::Retransmits) && !counts(CounterKind::LinkErrors)
+    };
+    let blind_ends = join([Role::Client, Role::Server].into_iter().filter(is_blind), " or the ");
+    match warnings.first() {
+        Some(stuck @ WarningKind::CountersStuck(_)) => Ok(format!("{CANNOT_TELL}: {}", stuck.warning().message)),
         Some(warning) => Err(failed!("{}", warning.warning().message)),
-        None if counts(CounterKind::Retransmits) || counts(CounterKind::LinkErrors) => {
-            Ok(format!("none rose during {} writes", outcome.flow.messages.unwrap_or(0)))
-        }
-        None => Ok("this device has none".into()),
+        None if client.link.end.ports[0].port.is_simulated() => Ok("this device has none".into()),
+        None if blind_ends.is_empty() => Ok(format!("none rose during {} writes", outcome.flow.messages.unwrap_or(0))),
+        None => Ok(format!(
+            "{CANNOT_TELL}: no known counter of errors shows at the {blind_ends}; the driver has none, or a container hides them"
+        )),
     }
 }

@@ -10,7 +10,7 @@ use super::ssh::{Login, Remote};
 use crate::control::messages::{Request, RunRequest};
 use crate::control::versions::fit_to_first_release;
 use crate::control::{Address, Control, FramedSocket, PendingClient, Token, handshake};
-use crate::device::route::PortSelection;
+use crate::device::PortSelection;
 use crate::error::{Error, Result, failed};
 use crate::plan::{Case, Resolved};
 use crate::report::{Outcome, Status, WarningKind};
@@ -134,12 +134,12 @@ impl Client {
 
     /// A case that cannot run here comes back as skipped. An error ends the session.
     pub fn run(&self, case: &Case) -> Result<Outcome> {
-        let Resolved { mut case, chosen, idle_options } = match self.resolve(case) {
+        let Resolved { mut case, chosen, idle_options, fallbacks } = match self.resolve(case) {
             Ok(resolved) => resolved,
             Err(reason) => return Ok(Outcome::ended_by(case, Status::Skipped, &reason)),
         };
         let end = &self.link.end;
-        end.place_client(&mut case.params)?;
+        end.place_client(&mut case)?;
         end.progress.set(0.0);
         let request = Request::Run(Box::new(RunRequest { case: case.clone(), unknown_keys: Vec::new() }));
         // A peer that has gone shows in the first exchange, where a quorum can go on without it.
@@ -153,6 +153,7 @@ impl Client {
         };
         outcome.chosen = chosen;
         idle_options.into_iter().for_each(|option| outcome.warn(WarningKind::IdleOption(option)));
+        fallbacks.into_iter().for_each(|what| outcome.warn(WarningKind::Fallback(what)));
         Ok(outcome)
     }
 
@@ -175,7 +176,8 @@ impl Client {
 
 fn start_local(end_config: &EndConfig, timeout: Duration, servers: &mut Vec<LocalServer>) -> Result<Control> {
     let (near, far) = FramedSocket::pair()?;
-    let end_config = end_config.clone();
+    let mut end_config = end_config.clone();
+    end_config.selection.device = end_config.selection.device_of_own_server();
     // Its errors reach the client over the connection.
     let serve = move || {
         _ = PendingClient::receive(far, None, Duration::MAX, timeout)

@@ -1,15 +1,15 @@
-//! An end's open devices with its peers: how two ends agree on ports, and how a case reaches a data path.
+//! An end's open devices with its peers, and how a case reaches a data path.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::port_choice::{self, ChosenPorts};
 use crate::control::Control;
-use crate::control::messages::{Introduction, PortChoice, PortOffer};
+use crate::control::messages::Introduction;
 use crate::control::versions::VERSION;
-use crate::device::route::{PortSelection, pair};
 use crate::device::shm::{ShmDataPath, ShmDevice};
-use crate::device::verbs::{Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
-use crate::device::{AccessFlags, Api, CounterKind, Device, Endpoint, QpSpec, check_data_path};
+use crate::device::verbs::{DeviceCall, Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
+use crate::device::{AccessFlags, Api, CounterKind, Device, Endpoint, PortSelection, QpSpec, check_data_path};
 use crate::engine::PortActivity;
 use crate::error::{Result, failed, usage};
 use crate::host::cpu::Cores;
@@ -36,11 +36,14 @@ macro_rules! with_devices {
 }
 
 impl OpenDevices {
-    fn open(ports: Vec<Endpoint>) -> Result<Self> {
+    fn open(ports: Vec<Endpoint>, timeout: Duration) -> Result<Self> {
         if ports[0].port.is_simulated() {
             ports.into_iter().map(ShmDevice::open).collect::<Result<_>>().map(Self::Shm)
         } else {
-            ports.into_iter().map(VerbsDevice::open).collect::<Result<_>>().map(Self::Verbs)
+            let open = |endpoint: Endpoint| {
+                DeviceCall::start(&endpoint.port.device.clone(), || VerbsDevice::open(endpoint)).finish(timeout)
+            };
+            ports.into_iter().map(open).collect::<Result<_>>().map(Self::Verbs)
         }
     }
 
@@ -63,6 +66,11 @@ impl OpenDevices {
     }
 }
 
+/// With the limits that only an open device can tell.
+pub fn opened(endpoint: Endpoint, timeout: Duration) -> Result<Endpoint> {
+    Ok(OpenDevices::open(vec![endpoint], timeout)?.ports().remove(0))
+}
+
 /// What one end brings to a link.
 #[derive(Clone)]
 pub struct EndConfig {
@@ -83,50 +91,45 @@ pub struct Link {
 impl Link {
     /// The client picks one port of its own, and the best match for it at each server.
     pub fn as_client(controls: Vec<Control>, end_config: EndConfig) -> Result<Self> {
-        let mut ours: Option<Vec<Endpoint>> = None;
-        for control in &controls {
-            let choose = || {
-                let candidates = ours.take().map_or_else(|| end_config.selection.candidates(control.local_ip), Ok)?;
-                let PortOffer(theirs) = control.receive()?;
-                let (own, other) = pair(&candidates, &theirs)?;
-                control.send(&PortChoice(other))?;
-                Ok(vec![candidates[own].clone()])
-            };
-            ours = Some(control.guard(choose)?);
+        let EndConfig { selection, is_local, .. } = &end_config;
+        let choose = |control: &Control, ours: &[_]| {
+            port_choice::as_client(control, ours, selection.server_device.as_deref(), *is_local)
+        };
+        let (first, others) = controls.split_first().ok_or_else(|| usage!("there is no server to run against"))?;
+        let chosen = first.guard(|| choose(first, &selection.candidates(first.local_ip)?))?;
+        for control in others {
+            control.guard(|| choose(control, &chosen.ports))?;
         }
-        let ports = ours.ok_or_else(|| usage!("there is no server to run against"))?;
-        Self::introduce(Role::Client, controls, ports, end_config)
+        Self::introduce(Role::Client, controls, chosen, end_config)
     }
 
     pub fn as_server(control: Control, end_config: EndConfig) -> Result<Self> {
-        let endpoint = control.guard(|| {
-            let candidates = end_config.selection.candidates(control.local_ip)?;
-            control.send(&PortOffer(candidates.clone()))?;
-            candidates
-                .get(control.receive::<PortChoice>()?.0)
-                .cloned()
-                .ok_or_else(|| failed!("the client chose a port that was not offered"))
-        })?;
-        Self::introduce(Role::Server, vec![control], vec![endpoint], end_config)
+        let chosen =
+            control.guard(|| port_choice::as_server(&control, &end_config.selection.candidates(control.local_ip)?))?;
+        Self::introduce(Role::Server, vec![control], chosen, end_config)
     }
 
-    /// Opens `ports`, which is not empty. Each peer must have opened as many.
+    /// Opens the chosen ports, of which there is at least one. Each peer must have opened as many.
     pub(super) fn introduce(
         role: Role,
         controls: Vec<Control>,
-        ports: Vec<Endpoint>,
+        chosen: ChosenPorts,
         config: EndConfig,
     ) -> Result<Self> {
         let EndConfig { listed_cpus, limits, store, gate, is_local, .. } = config;
+        let ChosenPorts { ports, others, chosen_as, unreachable } = chosen;
         let (devices, core) = controls[0].guard(|| {
             let core = Cores::new(listed_cpus.as_deref(), ports[0].port.numa_node)?.assign(1, &[])[0];
-            Ok((OpenDevices::open(ports)?, core))
+            Ok((OpenDevices::open(ports, controls[0].timeout())?, core))
         })?;
         let ports = devices.ports();
+        let mut host = Host::here(role, &ports[0], core);
+        host.device.other_ports = others;
+        host.device.chosen_as = chosen_as;
         let ours = Introduction {
             endpoint: ports[0].clone(),
             more_endpoints: ports[1..].to_vec(),
-            host: Host::here(role, &ports[0], core),
+            host,
             boot_id: boot_id(),
             listed_cpus: listed_cpus.clone().unwrap_or_default(),
             version: Some(VERSION.into()),
@@ -163,6 +166,8 @@ impl Link {
             gate,
             progress,
             port_activity,
+            claims: Default::default(),
+            unreachable_pairs: unreachable,
         };
         Ok(Self { end, devices })
     }
@@ -180,7 +185,27 @@ impl Link {
         let theirs = self.end.peers.iter().flat_map(|peer| &peer.ports);
         let mut ports: Vec<_> = ours.chain(theirs.map(|endpoint| (self.end.role.other(), &endpoint.port))).collect();
         ports.sort_by_key(|(role, _)| *role);
-        case.resolve(&ports)
+        let mut resolved = case.resolve(&ports)?;
+        if resolved.chosen.iter().any(|key| key == "inline_bytes") && self.lacks_room_for_inline(&resolved.case) {
+            resolved.case.params.traffic.inline_bytes = Some(0);
+        }
+        Ok(resolved)
+    }
+
+    /// Room for inline data enlarges every slot of a send queue, and a deep queue may then not fit.
+    fn lacks_room_for_inline(&self, case: &Case) -> bool {
+        const ALWAYS_FITS: u32 = 1024;
+        let params = &case.params;
+        let OpenDevices::Verbs(devices) = &self.devices else { return false };
+        let spec = QpSpec {
+            transport: params.traffic.transport,
+            ops: params.posted_ops(),
+            inline_bytes: params.largest_inline(),
+            sges: params.queues.sges,
+            ..QpSpec::rc(1, case.send_queue_depth(), 1, AccessFlags::LOCAL)
+        };
+        let api = params.data_path.api.unwrap_or(Api::Post);
+        spec.send_depth > ALWAYS_FITS && spec.inline_bytes > 0 && !devices.iter().all(|device| device.fits(&spec, api))
     }
 
     /// The one place that chooses a data path. An error in `admission` refuses the case at both ends.

@@ -5,6 +5,8 @@ mod check;
 mod client;
 mod link;
 pub mod mesh;
+mod port_choice;
+mod probe;
 mod record;
 #[cfg(test)]
 mod seam_tests;

@@ -4,9 +4,10 @@
 use std::time::Duration;
 
 use super::link::{EndConfig, Link};
+use super::port_choice::ChosenPorts;
 use crate::control::messages::{Request, RunRequest};
 use crate::control::{FramedSocket, PendingClient, handshake};
-use crate::device::route::PortSelection;
+use crate::device::PortSelection;
 use crate::device::{Endpoint, Opcode};
 use crate::error::Result;
 use crate::plan::{Case, Params, Role, Scenario};
@@ -42,7 +43,8 @@ fn run(devices: &[&str], case: &Case) -> Result<Outcome> {
             gate: None,
             is_local: true,
         };
-        Link::introduce(role, vec![control], devices.iter().map(|device| endpoint(device)).collect(), config)
+        let ports = devices.iter().map(|device| endpoint(device)).collect();
+        Link::introduce(role, vec![control], ChosenPorts { ports, ..Default::default() }, config)
     };
     let (near, far) = FramedSocket::pair()?;
     std::thread::scope(|scope| {
@@ -53,7 +55,7 @@ fn run(devices: &[&str], case: &Case) -> Result<Outcome> {
         });
         let client = link(Role::Client, handshake(near, None, TIMEOUT)?.unwrap())?;
         let mut case = client.resolve(case)?.case;
-        client.end.place_client(&mut case.params)?;
+        client.end.place_client(&mut case)?;
         let request = RunRequest { case: case.clone(), unknown_keys: Vec::new() };
         client.end.control().send(&Request::Run(Box::new(request)))?;
         client.run(&case, Ok(()))

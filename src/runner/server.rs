@@ -12,7 +12,7 @@ use super::link::{EndConfig, Link};
 use crate::control::messages::{Request, RunRequest};
 use crate::control::versions::check_known;
 use crate::control::{Control, FramedSocket, PendingClient, Token};
-use crate::device::route::PortSelection;
+use crate::device::PortSelection;
 use crate::error::{Error, Result, failed};
 use crate::host::{heap, signals};
 use crate::report::{Host, Outcome};
@@ -161,10 +161,8 @@ pub(super) fn serve_client(control: Control, end_config: EndConfig, log: Log) ->
     let mut failure = None;
     loop {
         let Request::Run(request) = control.guard(|| control.receive())? else { return failure.map_or(Ok(()), Err) };
-        let RunRequest { mut case, unknown_keys } = *request;
+        let RunRequest { case, unknown_keys } = *request;
         let admission = check_known(&unknown_keys, link.end.peer().version.as_deref());
-        // The first release leaves this open in a workload, and means none.
-        case.params.traffic.inline_bytes.get_or_insert(0);
         // A run of a known length was held to the limit beforehand, and needs time to set up and drain.
         let overdue = failed!(
             "the case has run for the server's limit of {}; restart it with a higher --max-time",
@@ -184,5 +182,6 @@ pub(super) fn serve_client(control: Control, end_config: EndConfig, log: Log) ->
             Err(error) => return Err(control.fail(error)),
         }
         control.set_deadline(None);
+        link.end.release_cores();
     }
 }

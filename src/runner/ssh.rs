@@ -68,7 +68,7 @@ impl Login {
         let options = [
             ("attached", Some(format!("{}ms", client_config.timeout.as_millis().max(1)))),
             ("port", Some(self.port.unwrap_or(0).to_string())),
-            ("device", client_config.selection.device.clone()),
+            ("device", client_config.selection.device_of_own_server()),
             ("ib-port", client_config.selection.port.map(|port| port.to_string())),
             ("gid-index", client_config.selection.gid_index.map(|index| index.to_string())),
             ("dir", client_config.store.as_ref().map(|folder| from_home(&folder.to_string_lossy()))),

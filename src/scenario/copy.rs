@@ -228,7 +228,8 @@ pub fn run<'a, P: DataPath>(context: CaseContext<'a, P>, settings: &'a FileCopy)
             signal_every: 1,
             post_list: 1,
             inline_bytes: harness.inline_room(OPENING_LEN),
-            messages: SlotLayout::new(OPENING_LEN, 16),
+            // Each count frees or fills a slot, so a receive for each means that none ever has to wait.
+            messages: SlotLayout::new(OPENING_LEN, (layout.slots + 2).max(16)),
         };
         Ok(PipelinedCopy { qp: harness.message_qp(spec, granted)?, settings, ring, source, destination })
     })

@@ -1,15 +1,16 @@
 //! What one end knows for as long as it is connected: its ports, its peers, its cores and its limits.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{FileStore, ServerLimits};
 use crate::control::Control;
 use crate::device::{Endpoint, QpPath};
 use crate::engine::{PortActivity, Progress};
 use crate::error::Result;
+use crate::host::claims::CoreClaims;
 use crate::host::cpu::Cores;
-use crate::plan::{CoreSlot, Params, Role};
-use crate::report::Host;
+use crate::plan::{Case, CoreSlot, Params, Role};
+use crate::report::{Host, Outcome, WarningKind};
 
 /// The other end of one control connection.
 pub struct Peer {
@@ -44,6 +45,9 @@ pub struct End {
     pub progress: Arc<Progress>,
     pub port_activity: Arc<PortActivity>,
     pub gate: Option<StartGate>,
+    pub claims: Mutex<CoreClaims>,
+    /// Pairs of ports that were faster than the chosen one, and did not connect.
+    pub unreachable_pairs: Vec<String>,
 }
 
 /// Where one thread of a case runs.
@@ -74,10 +78,22 @@ impl End {
 
     /// Both ends send through the same ports, and so read the same counters.
     pub fn shares_ports(&self) -> bool {
-        let is_same = |(ours, theirs): (&Endpoint, &Endpoint)| {
-            ours.port.device == theirs.port.device && ours.port.port == theirs.port.port
-        };
+        let is_same = |(ours, theirs): (&Endpoint, &Endpoint)| ours.port.is_same(&theirs.port);
         self.peer().shares_kernel && self.ports.iter().zip(&self.peer().ports).all(is_same)
+    }
+
+    /// What is wrong with the ports, whatever runs on them.
+    pub fn warn_of_ports(&self, outcome: &mut Outcome) {
+        let narrow_of =
+            |ports: &[Endpoint]| ports.iter().find_map(|end| end.port.narrow_slot().zip(end.port.link_gbits));
+        let [client, server] = self.client_first(narrow_of(&self.ports), narrow_of(&self.peer().ports));
+        let server = server.filter(|_| !(self.shares_ports() && server == client));
+        for (role, narrow) in [(Role::Client, client), (Role::Server, server)] {
+            narrow.inspect(|&(slot, line_gbits)| outcome.warn(WarningKind::NarrowSlot { role, slot, line_gbits }));
+        }
+        if !self.unreachable_pairs.is_empty() {
+            outcome.warn(WarningKind::PortsUnreachable(self.unreachable_pairs.join(", ")));
+        }
     }
 
     pub fn path_to(&self, peer: &Peer, port: usize, params: &Params) -> QpPath {
@@ -89,6 +105,7 @@ impl End {
             mtu: params.traffic.mtu_bytes.unwrap_or(ours.mtu_bytes),
             outstanding_reads: params.queues.outstanding_reads.unwrap_or(most_reads).min(255) as u8,
             settings: params.path.attr(),
+            in_effect: None,
         }
     }
 
@@ -99,32 +116,60 @@ impl End {
         (0..ports).flat_map(move |port| std::iter::repeat_n(port, threads))
     }
 
+    fn claims(&self) -> MutexGuard<'_, CoreClaims> {
+        self.claims.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    pub fn release_cores(&self) {
+        self.claims().keep_only(&[]);
+    }
+
+    /// Threads that poll take cores that no other process has claimed, where there are any.
+    fn take(&self, cores: &Cores, threads: usize, taken: &[usize], polls: bool) -> Vec<usize> {
+        if polls { cores.claim(threads, taken, &mut self.claims()) } else { cores.assign(threads, taken) }
+    }
+
     /// A core for each thread, near its port and away from those that are `taken`.
-    fn choose_cores(&self, params: &Params, listed: Option<&[usize]>, taken: &[usize]) -> Result<Vec<usize>> {
+    fn choose_cores(
+        &self,
+        params: &Params,
+        listed: Option<&[usize]>,
+        taken: &[usize],
+        polls: bool,
+    ) -> Result<Vec<usize>> {
         let ports: Vec<_> = self.thread_ports(params).collect();
         if listed.is_some() {
-            return Ok(Cores::new(listed, None)?.assign(ports.len(), taken));
+            return Ok(self.take(&Cores::new(listed, None)?, ports.len(), taken, polls));
         }
         let mut busy = taken.to_vec();
         for threads in ports.chunk_by(|a, b| a == b) {
-            let cores = Cores::new(None, self.ports[threads[0]].port.numa_node)?.assign(threads.len(), &busy);
-            busy.extend(cores);
+            let near = Cores::new(None, self.ports[threads[0]].port.numa_node)?;
+            busy.extend(self.take(&near, threads.len(), &busy, polls));
         }
         Ok(busy.split_off(taken.len()))
     }
 
-    /// Replaces the client's list of cores with one core for each of its threads.
-    pub fn place_client(&self, params: &mut Params) -> Result<()> {
+    /// Replaces the client's list of cores with one core for each of its threads. It keeps them between cases.
+    pub fn place_client(&self, case: &mut Case) -> Result<()> {
+        // A mesh shares out the cores itself.
+        let polls = case.core_slots.is_none() && case.polling_ends()[0];
+        let params = &mut case.params;
         let listed = std::mem::take(&mut params.run.cpus);
         let neighbours = self.peers.iter().filter(|peer| peer.shares_kernel);
         let taken: Vec<_> = neighbours.flat_map(|peer| peer.listed_cpus.clone()).collect();
-        params.run.cpus = self.choose_cores(params, (!listed.is_empty()).then_some(&listed), &taken)?;
+        params.run.cpus = self.choose_cores(params, (!listed.is_empty()).then_some(&listed), &taken, polls)?;
+        self.claims().keep_only(if polls { &params.run.cpus } else { &[] });
         params.run.server_cpus = if self.is_local { listed } else { Vec::new() };
         Ok(())
     }
 
-    /// Also says whether a mesh has more polling threads on this host than it has cores.
-    pub fn place_threads(&self, params: &Params, slots: Option<[CoreSlot; 2]>) -> Result<(Vec<Placement>, bool)> {
+    /// Also gives one of the cores that another process polls on too, if there is one.
+    pub fn place_threads(
+        &self,
+        params: &Params,
+        slots: Option<[CoreSlot; 2]>,
+        polls: bool,
+    ) -> Result<(Vec<Placement>, Option<usize>)> {
         let threads = self.thread_ports(params).count();
         let taken: &[_] = if self.peer().shares_kernel { &params.run.cpus } else { &[] };
         let mut is_oversubscribed = false;
@@ -137,12 +182,14 @@ impl End {
             }
             (None, Role::Client) => params.run.cpus.clone(),
             (None, Role::Server) if self.is_local && !params.run.server_cpus.is_empty() => {
-                Cores::new(Some(&params.run.server_cpus), None)?.shared().assign(threads, taken)
+                self.take(&Cores::new(Some(&params.run.server_cpus), None)?.shared(), threads, taken, polls)
             }
-            (None, Role::Server) => self.choose_cores(params, self.listed_cpus.as_deref(), taken)?,
+            (None, Role::Server) => self.choose_cores(params, self.listed_cpus.as_deref(), taken, polls)?,
         };
+        let is_contested = |core: &usize| is_oversubscribed || polls && slots.is_none() && !self.claims().claim(*core);
+        let contested = cores.iter().rev().copied().find(is_contested);
         let placements = self.thread_ports(params).zip(cores).map(|(port, core)| Placement { port, core });
-        Ok((placements.collect(), is_oversubscribed))
+        Ok((placements.collect(), contested))
     }
 
     /// A core that two of the given threads would poll on.

@@ -238,6 +238,7 @@ impl<P: DataPath> Leader<'_, P> {
                 has_markers: false,
                 verifier: params.run.verify.then(|| Verifier::new(true)),
                 gap: 0,
+                credits: None,
             })?;
             buffers.point_at_slot(0, 0, self.sender.wr(qp));
             self.replicas[qp].send_buffers = Some(buffers);

@@ -3,8 +3,11 @@
 mod apis;
 mod compare;
 mod counting;
+mod defaults;
 mod faults;
+mod hosts;
 mod import;
+mod iwarp;
 mod load;
 mod mesh;
 mod modelcard;
@@ -19,4 +22,5 @@ mod setup;
 mod ssh;
 mod suites;
 mod support;
+mod trial;
 mod workloads;

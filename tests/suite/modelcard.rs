@@ -14,7 +14,12 @@ pub struct TwoHosts<'a> {
 
 impl<'a> TwoHosts<'a> {
     pub fn new(place: &'a Place, devices: &'a str) -> Self {
-        let program = format!("MODELCARD_HOST=1 MODELCARD_DEVICES='{devices}' modelcard rdmabench");
+        Self::unlike(place, devices, devices)
+    }
+
+    /// With the client's devices, and the server's.
+    pub fn unlike(place: &'a Place, devices: &'a str, of_server: &str) -> Self {
+        let program = format!("MODELCARD_HOST=1 MODELCARD_DEVICES='{of_server}' modelcard rdmabench");
         let (server, target) = place.serve_with(&program, "");
         Self { place, devices, target, _server: server }
     }
@@ -22,12 +27,22 @@ impl<'a> TwoHosts<'a> {
     /// The card must find no fault with the client.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> Ran {
+        self.run_with("", arguments)
+    }
+
+    /// With more settings for the client's card.
+    #[track_caller]
+    pub fn run_with(&self, settings: &str, arguments: &str) -> Ran {
         let Self { place, devices, target, .. } = self;
         place.write("witness", "");
-        let settings = format!("MODELCARD_WITNESS=witness MODELCARD_DEVICES='{devices}'");
+        let settings = format!("{settings} MODELCARD_WITNESS=witness MODELCARD_DEVICES='{devices}'");
         let ran = place.run(&format!("{settings} modelcard rdmabench {arguments} {target} --json -"));
-        // In a failover, a refused write is the experiment.
-        assert!(arguments.starts_with("failover") || self.witnessed("fault").is_empty(), "{}", place.read("witness"));
+        // In a failover, a refused write is the experiment, and so is a probe between separate networks.
+        assert!(
+            arguments.starts_with("failover") || devices.contains("net=") || self.witnessed("fault").is_empty(),
+            "{}",
+            place.read("witness")
+        );
         ran
     }
 
@@ -91,9 +106,10 @@ fn each_option_reaches_the_card() {
         ("--mtu 512", "rts", "mtu", json!(4096), json!(512)),
         ("--outstanding-reads 2", "rts", "max_rd_atomic", json!(16), json!(2)),
         ("--sges 3", "qp", "send_sges", json!(1), json!(3)),
-        ("--relaxed-ordering", "mr", "relaxed_ordering", json!(false), json!(true)),
+        ("--relaxed-ordering=false", "mr", "relaxed_ordering", json!(true), json!(false)),
         ("--odp", "mr", "on_demand", json!(false), json!(true)),
-        ("--working-set 1K", "totals", "remote_addresses", json!(1), json!(16)),
+        ("--working-set 1K", "totals", "remote_addresses", json!(20), json!(16)),
+        ("--working-set 0", "totals", "remote_addresses", json!(20), json!(1)),
     ] {
         for (options, expected) in [("", without), (options, with)] {
             hosts.measure(&format!("bw read -s 64 -n 20 --warmup 0 {options}"));

@@ -96,12 +96,50 @@ fn the_same_commands_give_the_same_keys_columns_and_cases() {
         assert_has_keys_of(&new, &old, "");
         let headings = |program| place.run(&format!("{program} show {program}.json --format csv | head -1")).stdout;
         assert!(headings(TODAY).starts_with(&format!("{},", headings(RELEASED).trim_end())));
-        for program in [RELEASED, TODAY] {
-            let compared = place.run(&format!("{program} compare released.json rdmabench.json --format json")).json();
-            let is_paired = |case: &Value| case["baseline_runs"] == case["candidate_runs"];
-            assert!(compared["cases"].as_array().unwrap().iter().all(is_paired), "{compared}");
-        }
+        place.run("released show rdmabench.json").ok();
+        let compared = place.run("rdmabench compare released.json rdmabench.json --format json").json();
+        let is_paired = |case: &Value| case["baseline_runs"] == case["candidate_runs"];
+        assert!(compared["cases"].as_array().unwrap().iter().all(is_paired), "{compared}");
     }
+}
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn an_old_baseline_matches_and_is_told_which_defaults_moved() {
+    let place = here();
+    let pair = |program: &str| {
+        let command =
+            format!("{program} perftest ib_write_bw -d shm -s 8 -n 50 -p {} --bind_source_ip 127.0.0.1", free_port());
+        format!("{command} & {command} 127.0.0.1 --json {program}-dialect.json && wait $!")
+    };
+    place.write("strict.toml", "[[case]]\nscenario = 'bw'\nop = 'write'\niters = 9\nrelaxed_ordering = false\n");
+    for program in [RELEASED, TODAY] {
+        place
+            .run(&format!(
+                "{program} bw write -s 8 -n 50 --local -d shm --json {program}-plain.json && {}",
+                pair(program)
+            ))
+            .ok();
+        place.run(&format!("{program} run strict.toml --local -d shm --json {program}-strict.json")).ok();
+    }
+    let cycles = "the default of working_set_bytes was unset, and is 4096";
+    for (kind, notes) in [
+        ("plain", &["the default of relaxed_ordering was false, and is true", cycles][..]),
+        ("dialect", &["the default of inline_bytes was 256, and is 0", cycles]),
+        ("strict", &[]),
+    ] {
+        place
+            .run(&format!("rdmabench compare released-{kind}.json rdmabench-{kind}.json --exact-only"))
+            .ok()
+            .says(notes);
+    }
+    place
+        .run("rdmabench run strict.toml --local -d shm --resume released-strict.json")
+        .ok()
+        .says(&["0 of 1 runs are left"]);
+    place
+        .run("sed -i /relaxed/d strict.toml; rdmabench run strict.toml --local -d shm --resume rdmabench-strict.json")
+        .exits(2);
 }
 
 /// Which warnings and intervals a run has is chance.

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Starts sshd on the first guest. `ssh node1` on the second then logs in there, by the configuration in its folder.
-fn with_sshd<'a>(first: &'a Place, second: &Place) -> Job<'a> {
+pub fn with_sshd<'a>(first: &'a Place, second: &Place) -> Job<'a> {
     let root = unpacked_sshd();
     first.run("ssh-keygen -qt ed25519 -N '' -f key").ok();
     second.write("key", first.read("key"));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::report::Report;
 
-const HOST_FACTS: [&str; 14] = [
+const HOST_FACTS: [&str; 16] = [
     "hostname",
     "kernel",
     "cpu_model",
@@ -16,6 +16,8 @@ const HOST_FACTS: [&str; 14] = [
     "device/firmware",
     "device/link_layer",
     "device/link_gbits",
+    "device/link_width",
+    "device/pcie/trained",
     "device/gid_type",
     "device/mtu_bytes",
     "device/numa_node",
@@ -61,6 +63,10 @@ pub fn differences(baseline: &Report, candidate: &Report) -> Vec<Difference> {
         found.extend(HOST_FACTS.iter().filter_map(|fact| {
             let what = format!("{role} {}", fact.replace(['/', '_'], " "));
             let pointer = format!("/{fact}");
+            // The first release did not look at these.
+            let is_added = ["device/link_width", "device/pcie/trained"].contains(fact);
+            let is_known = |host: &Value| host.pointer(&pointer).is_some_and(|value| !value.is_null());
+            Some(()).filter(|()| !is_added || is_known(&old) && is_known(&new))?;
             Difference::between(what, old.pointer(&pointer), new.pointer(&pointer))
         }));
     }

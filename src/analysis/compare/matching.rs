@@ -31,6 +31,9 @@ impl<'a> Runs<'a> {
                     defaults.push(key.into());
                 }
             }
+            if outcome.is_from_first_release() && !*outcome.params.memory.relaxed_ordering {
+                defaults.push("relaxed_ordering".into());
+            }
             if outcome.scenario == Scenario::Capacity {
                 settings.shift_remove("rate_per_sec");
             }
@@ -57,13 +60,16 @@ impl<'a> Runs<'a> {
 
     /// How the settings of a case that was paired with this one differ from its own.
     pub fn changed_settings(&self, new: &Self) -> Vec<String> {
-        let is_added = |key: &String| self.defaults.contains(key) && !self.first().chosen.contains(key);
+        let has_moved = |key: &String| {
+            let was_chosen_alike = self.first().chosen.contains(key) && key != "inline_bytes";
+            self.first().is_from_first_release() && self.defaults.contains(key) && !was_chosen_alike
+        };
         let describe = |(key, is): (&String, &Value)| {
             let change = Difference::between(key.clone(), self.settings.get(key), Some(is))?;
             // An import lacks the settings that perftest does not print.
             let is_new_default = new.defaults.contains(key) && self.first().details.imported_from.is_none();
             match (change.baseline.is_null(), is.is_null()) {
-                (false, false) if is_new_default && is_added(key) => Some(format!("the default of {change}")),
+                (false, false) if is_new_default && has_moved(key) => Some(format!("the default of {change}")),
                 (false, false) => Some(change.to_string()),
                 (true, _) if is_new_default => Some(format!("the default of {key} was unset, and is {is}")),
                 _ => None,
@@ -134,9 +140,10 @@ pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
     pair_by(&|case| case.effective() + &case.first().name, false);
     pair_by(&|case| case.effective(), false);
     pair_by(&|case| case.asked(&[]), false);
-    // The dialect gives this one always, where the first release had no such setting.
+    // The first release did not record whether these were given.
     if baseline.iter().any(|case| case.first().is_from_first_release()) {
         pair_by(&|case| case.asked(&["api", "thread_domain"]), true);
+        pair_by(&|case| case.asked(&["api", "thread_domain", "relaxed_ordering"]), true);
     }
     if baseline.iter().chain(candidate).any(|case| case.first().details.imported_from.is_some()) {
         (1..=6).rev().for_each(|len| pair_by(&|case| case.outline(len), true));

@@ -258,8 +258,12 @@ impl CaseComparison {
             self.notes.push(obstacle);
         }
         for (metric, [before, after]) in Metric::EXACT.map(|metric| (metric, figures(metric))) {
+            let is_of_ports = matches!(metric, Metric::PacketsPerMessage | Metric::Retransmits);
             match FigureCheck::of_counts(metric, &before, &after) {
                 _ if before.is_empty() || after.is_empty() => {}
+                _ if is_of_ports && old.ok().chain(new.ok()).any(Outcome::shared_its_ports) => {
+                    self.notes.push(format!("{metric} is not compared, since the ports carried other traffic too"))
+                }
                 Some(check) => self.checks.push(check),
                 None => self.notes.push(format!("{metric} is not compared, since the baseline has some too")),
             }

@@ -62,6 +62,9 @@ pub struct TransferSummary {
     pub usages: Vec<Usage>,
     #[serde(rename = "crowded_core")]
     pub shared_core: Option<usize>,
+    /// This end polls for writes, and its device does not promise that their last byte lands last.
+    #[serde(default)]
+    pub may_reorder_writes: bool,
 }
 
 /// The messages of all an end's threads, by that end's clock.

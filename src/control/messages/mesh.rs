@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::plan::{Case, CoreSlot};
+use crate::plan::{Case, CoreSlot, OpenSettings};
 use crate::report::{Host, Outcome};
 
 /// A member's first message.
@@ -25,7 +25,13 @@ pub struct RankHello {
 /// A member answers a step twice: when its flows are ready, and, after `Go`, with their outcomes.
 #[derive(Serialize, Deserialize)]
 pub enum MeshCommand {
-    Step { case: Box<Case>, flows: Vec<FlowOrder>, is_brief: bool },
+    Step {
+        case: Box<Case>,
+        flows: Vec<FlowOrder>,
+        is_brief: bool,
+        #[serde(default)]
+        open: OpenSettings,
+    },
     Go,
     End,
 }

@@ -36,7 +36,7 @@ macro_rules! messages {
 }
 
 messages! {
-    Greeting, Hello, PortOffer, PortChoice, Introduction, Request,
+    Greeting, Hello, PortOffer, PortChoice, ProbeTarget, Introduction, Request,
     Ready, PollingCores, PollingCore, TargetMemory, RemoteBuffers, QpOffer, PostedCounts, TransferSummary,
     WorkloadSummary<Details>, CopyCheck, NextCycle, RestartedQp, ReplicaCount, ReplicaRounds,
     RankHello, MeshCommand, FlowResults,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::control::versions::unknown_keys;
-use crate::device::Endpoint;
+use crate::device::{Endpoint, RemoteBuffer};
 use crate::error::Error;
 use crate::plan::Case;
 use crate::report::Host;
@@ -33,11 +33,34 @@ pub struct Hello {
 
 /// The ports and GIDs that the server could use.
 #[derive(Serialize, Deserialize)]
-pub struct PortOffer(pub Vec<Endpoint>);
+pub struct PortOffer(pub Vec<OfferedPort>);
+
+#[derive(Serialize, Deserialize)]
+pub struct OfferedPort {
+    #[serde(flatten)]
+    pub endpoint: Endpoint,
+    /// False in the first release.
+    #[serde(default)]
+    pub takes_probes: bool,
+}
 
 /// An index into the [`PortOffer`].
 #[derive(Serialize, Deserialize)]
-pub struct PortChoice(pub usize);
+#[serde(untagged)]
+pub enum PortChoice {
+    Final(usize),
+    /// The two ends try whether this port is reached, and the client then chooses again.
+    Probe {
+        probe: usize,
+    },
+}
+
+/// A port that was opened for a probe, and the memory to write to.
+#[derive(Serialize, Deserialize)]
+pub struct ProbeTarget {
+    pub endpoint: Endpoint,
+    pub memory: RemoteBuffer,
+}
 
 /// What an end says of itself once its devices are open.
 #[derive(Clone, Serialize, Deserialize)]

@@ -158,6 +158,10 @@ impl ShmDataPath {
 }
 
 impl Connector for ShmDataPath {
+    fn lands_writes_in_order(&self, _qp: usize) -> bool {
+        true
+    }
+
     fn address(&self, qp: usize) -> QpAddress {
         let location =
             ShmAddress { pid: std::process::id(), qps_fd: self.shared.descriptor(), keys_fd: self.keys.descriptor() };

@@ -43,6 +43,7 @@ pub fn port() -> Port {
             max_cq_entries: 1 << 20,
             max_srq_depth: 16_384,
             max_sges: MAX_SGES as u32,
+            max_read_sges: None,
             max_message_bytes: 1 << 30,
             max_outstanding_reads: 16,
             max_inline_bytes: Some(256),
@@ -52,6 +53,7 @@ pub fn port() -> Port {
             provider: Default::default(),
         },
         gids: Vec::new(),
+        attachment: Default::default(),
     }
 }
 

@@ -75,11 +75,15 @@ fn call(action: &str, code: i32) -> Result<()> {
 
 fn no_device(address: IpAddr, endpoint: &Endpoint) -> Error {
     failed!(
-        "rdma_cm does not find {} port {} at {address}; use an address of its interface (IPoIB on InfiniBand), or \
-         connect with --rdma-cm=false",
+        "rdma_cm does not find {} port {} at its address {address}; check that the interface is up, or connect with \
+         --rdma-cm=false",
         endpoint.port.device,
         endpoint.port.port
     )
+}
+
+pub fn is_loaded() -> bool {
+    std::path::Path::new("/dev/infiniband/rdma_cm").exists()
 }
 
 impl ConnectionManager {
@@ -91,13 +95,18 @@ impl ConnectionManager {
         Ok(Self { connections: Vec::new(), listener: None, channel })
     }
 
-    fn bound_id(&self, address: IpAddr, endpoint: &Endpoint) -> Result<CmId> {
+    fn bound_id(&self, (address, endpoint): (IpAddr, &Endpoint), path: &QpPath) -> Result<CmId> {
         let mut raw = null_mut();
         let local = SockAddr::from(SocketAddr::new(address, 0));
         // SAFETY: the channel outlives the id, the address is only read, and a bound id's context is open.
         unsafe {
             call("make an id", cm::rdma_create_id(self.channel.raw(), &mut raw, null_mut(), cm::RDMA_PS_TCP))?;
             let id = Owned::new(raw, disconnect).map_err(|error| cannot("make an rdma_cm id", &error))?;
+            // The route is chosen for it: on RoCE it decides the VLAN priority, and on InfiniBand the service level.
+            if let mut class @ 1.. = path.settings.traffic_class {
+                let (level, name) = (cm::RDMA_OPTION_ID as i32, cm::RDMA_OPTION_ID_TOS as i32);
+                call("set the traffic class", cm::rdma_set_option(raw, level, name, (&raw mut class).cast(), 1))?;
+            }
             let is_bound = cm::rdma_bind_addr(raw, local.as_ptr().cast_mut().cast()) == 0 && !(*raw).verbs.is_null();
             let name = is_bound.then(|| ibverbs::Device::from(&(*(*raw).verbs).device).name().map(ToOwned::to_owned));
             let is_ours = name.flatten().is_some_and(|name| name.to_bytes() == endpoint.port.device.as_bytes());
@@ -137,10 +146,7 @@ impl ConnectionManager {
                 return Ok(event);
             }
         }
-        Err(failed!(
-            "rdma_cm waited for {what} for {}; check that RDMA packets get through, with `rdmabench check`",
-            format_duration(deadline.timeout)
-        ))
+        Err(failed!("rdma_cm waited for {what} for {}", format_duration(deadline.timeout)).blaming_the_path())
     }
 
     /// Tries again until the timeout, since a neighbour may not be known at first.
@@ -167,8 +173,8 @@ impl ConnectionManager {
         }
     }
 
-    pub fn listen(&mut self, address: IpAddr, endpoint: &Endpoint) -> Result<CmAddress> {
-        let id = self.bound_id(address, endpoint)?;
+    pub fn listen(&mut self, at: (IpAddr, &Endpoint), path: &QpPath) -> Result<CmAddress> {
+        let id = self.bound_id(at, path)?;
         // SAFETY: the id is live and bound.
         let port = unsafe {
             call("listen", cm::rdma_listen(id.raw(), 16))?;
@@ -176,7 +182,7 @@ impl ConnectionManager {
         };
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|error| failed!("cannot get random bytes: {error}"))?;
-        Ok(self.listener.insert((id, CmAddress { address: SocketAddr::new(address, port), secret })).1)
+        Ok(self.listener.insert((id, CmAddress { address: SocketAddr::new(at.0, port), secret })).1)
     }
 
     /// Returns the path as it took effect.
@@ -188,7 +194,7 @@ impl ConnectionManager {
         path: &QpPath,
         deadline: &Deadline,
     ) -> Result<QpPath> {
-        let id = self.bound_id(from.0, from.1)?;
+        let id = self.bound_id(from, path)?;
         let remote = SockAddr::from(to.address);
         // SAFETY, for each call below: the id is live, and its other arguments are only read.
         let find_address =
@@ -212,19 +218,18 @@ impl ConnectionManager {
         let answer =
             self.await_event(&format!("an answer from {}", to.address), deadline, |event| event.id == id.raw())?;
         let refusal = match (answer.kind, answer.status) {
-            (cm::RDMA_CM_EVENT_CONNECT_RESPONSE, _) => None,
+            (cm::RDMA_CM_EVENT_CONNECT_RESPONSE | cm::RDMA_CM_EVENT_ESTABLISHED, _) => None,
             (cm::RDMA_CM_EVENT_REJECTED, REJECTED_BY_PEER) => Some("was rejected by the program there".into()),
             (cm::RDMA_CM_EVENT_REJECTED, reason) => Some(format!("was rejected, with reason {reason}")),
             _ => Some("got no answer".to_owned()),
         };
         if let Some(refusal) = refusal {
-            return Err(failed!(
-                "the rdma_cm connection to {} {refusal}; check the path with `rdmabench check`",
-                to.address
-            ));
+            return Err(failed!("the rdma_cm connection to {} {refusal}", to.address).blaming_the_path());
         }
         let agreed = make_ready(&id, qp, path, answer.outstanding_reads)?;
-        call("complete the connection", unsafe { cm::rdma_establish(id.raw()) })?;
+        if answer.kind == cm::RDMA_CM_EVENT_CONNECT_RESPONSE {
+            call("complete the connection", unsafe { cm::rdma_establish(id.raw()) })?;
+        }
         self.connections.push(id);
         Ok(agreed)
     }
@@ -250,9 +255,7 @@ impl ConnectionManager {
         call("accept", unsafe { cm::rdma_accept(id.raw(), &mut conn_param(qp, &agreed, &[])) })?;
         let ending = self.await_event("a confirmation", deadline, |event| event.id == id.raw() || reject(event))?;
         if ending.kind != cm::RDMA_CM_EVENT_ESTABLISHED {
-            return Err(failed!(
-                "the client did not confirm its rdma_cm connection; check the path with `rdmabench check`"
-            ));
+            return Err(failed!("the client did not confirm its rdma_cm connection").blaming_the_path());
         }
         self.connections.push(id);
         Ok(agreed)
@@ -275,6 +278,10 @@ fn conn_param(qp: &QueuePair, path: &QpPath, private_data: &[u8]) -> cm::rdma_co
 /// Takes the route from rdma_cm, and lays the user's own path settings over it.
 fn make_ready(id: &CmId, qp: &QueuePair, path: &QpPath, their_reads: u8) -> Result<QpPath> {
     let mut agreed = QpPath { outstanding_reads: path.outstanding_reads.min(their_reads), ..path.clone() };
+    if path.peer.port.attachment.iwarp {
+        // The driver makes the queue pair ready when its TCP connection is. MPA version 1 tells no read depth.
+        return Ok(if their_reads == 0 { path.clone() } else { agreed });
+    }
     let settings = path.settings;
     for qp_state in [state::IBV_QPS_INIT, state::IBV_QPS_RTR, state::IBV_QPS_RTS] {
         let mut attributes = sys::ibv_qp_attr { qp_state, ..Default::default() };
@@ -294,5 +301,5 @@ fn make_ready(id: &CmId, qp: &QueuePair, path: &QpPath, their_reads: u8) -> Resu
         qp.modify(super::qp::with_path(attributes, &agreed), mask)
             .map_err(|error| cannot("put a queue pair on rdma_cm's route", &error))?;
     }
-    Ok(agreed)
+    Ok(QpPath { in_effect: qp.path_in_effect(), ..agreed })
 }

@@ -75,6 +75,11 @@ impl Context {
         self.context.raw()
     }
 
+    pub fn is_iwarp(&self) -> bool {
+        // SAFETY: the context is open, and keeps its device.
+        unsafe { (*(*self.raw()).device).transport_type == sys::IBV_TRANSPORT_IWARP }
+    }
+
     pub fn ops(&self) -> &sys::ibv_context_ops {
         // SAFETY: the context is open, and its table of functions never changes.
         unsafe { &(*self.raw()).ops }

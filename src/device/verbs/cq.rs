@@ -7,9 +7,12 @@ use sys::ibv_wc_status::IBV_WC_SUCCESS;
 
 use super::completion::{VerbsCompletion, WITH_IMMEDIATE};
 use super::context::Context;
-use super::{Owned, cannot, extended, lacks_data_path};
+use super::{Owned, cannot_pin, extended, lacks_data_path};
 use crate::device::QpSpec;
 use crate::error::{Result, failed};
+
+/// The most that a provider pins for an entry, with its rounding up.
+const ENTRY_BYTES: u64 = 256;
 
 type PollCq = unsafe extern "C" fn(*mut sys::ibv_cq, i32, *mut sys::ibv_wc) -> i32;
 
@@ -83,7 +86,13 @@ impl CompletionQueues {
                     }
                 }
             };
-            cq.map_err(|error| cannot(&format!("create a completion queue of {entries} entries"), &error))
+            cq.map_err(|error| {
+                cannot_pin(
+                    &format!("create a completion queue of {entries} entries"),
+                    &error,
+                    entries as u64 * ENTRY_BYTES,
+                )
+            })
         };
         let queues = (0..qps.div_ceil(qps_each)).map(create).collect::<Result<_>>()?;
         Ok(Self { queues, qps_each, next: 0, polling })

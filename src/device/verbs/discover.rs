@@ -1,96 +1,202 @@
-//! Listing the host's ports.
+//! Listing the host's ports. Sysfs says enough to choose one, so only the chosen device is opened.
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::net::Ipv6Addr;
-use std::path::Path;
+use std::sync::{Mutex, MutexGuard, mpsc};
+use std::time::{Duration, Instant};
 
 use ibverbs_sys as sys;
 
 use super::context::{Context, DeviceList};
 use super::{cannot, status};
-use crate::device::{DeviceLimits, Gid, GidType, LinkLayer, Port};
-use crate::error::Result;
-use crate::host::read_value;
+use crate::device::sysfs::{Sysfs, state_name};
+use crate::device::{Attachment, DeviceLimits, Endpoint, Gid, GidType, LinkLayer, Port};
+use crate::error::{Error, Result, failed};
+use crate::host::signals;
+use crate::units::format_duration;
 
-/// One broken device does not hide the others.
-pub fn ports() -> Result<Vec<Port>> {
-    let mut ports = Vec::new();
-    let mut first_error = None;
-    for (name, _) in DeviceList::get()?.entries() {
-        match ports_of(&name) {
-            Ok(found) => ports.extend(found),
-            Err(error) => first_error = first_error.or(Some(error)),
+/// A healthy device answers within milliseconds, and a wedged one not for a minute or more.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// `IBV_QPF_GRH_REQUIRED`, which InfiniBand virtual functions set.
+const GRH_REQUIRED: u8 = 1;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The ports that could be read, and why other devices could not.
+#[derive(Default)]
+pub struct Discovery {
+    pub ports: Vec<Port>,
+    pub faults: Vec<Error>,
+}
+
+/// The devices that still owe an answer that was given up on. They are not asked again until then.
+fn overdue() -> MutexGuard<'static, BTreeSet<String>> {
+    static OVERDUE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    OVERDUE.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+/// A call that a wedged device may block, and so runs on a thread that can be left behind.
+pub struct DeviceCall<T> {
+    device: String,
+    started: Instant,
+    answer: mpsc::Receiver<Result<T>>,
+}
+
+impl<T: Send + 'static> DeviceCall<T> {
+    pub fn start(device: &str, call: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        let (sender, answer) = mpsc::channel();
+        if !overdue().contains(device) {
+            let device = device.to_owned();
+            let own_sender = sender.clone();
+            let run = move || {
+                let _ = own_sender.send(call());
+                overdue().remove(&device);
+            };
+            if let Err(error) = std::thread::Builder::new().name("device".into()).spawn(run) {
+                let _ = sender.send(Err(failed!("cannot start a thread: {error}")));
+            }
         }
+        Self { device: device.into(), started: Instant::now(), answer }
     }
-    match first_error {
-        Some(error) if ports.is_empty() => Err(error),
-        _ => Ok(ports),
+
+    pub fn finish(self, timeout: Duration) -> Result<T> {
+        let timeout = timeout.max(ANSWER_TIMEOUT);
+        loop {
+            match self.answer.recv_timeout(POLL_INTERVAL) {
+                Ok(answer) => return answer,
+                Err(mpsc::RecvTimeoutError::Timeout) if self.started.elapsed() < timeout => signals::check()?,
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    // The thread takes this lock after it has answered.
+                    let mut overdue = overdue();
+                    if let Ok(answer) = self.answer.try_recv() {
+                        return answer;
+                    }
+                    overdue.insert(self.device.clone());
+                    break;
+                }
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        Err(failed!(
+            "{} has not answered for {}; look in dmesg, and reload its driver",
+            self.device,
+            format_duration(timeout)
+        ))
     }
 }
 
-/// Whether a network interface, such as IPoIB's `ib0`, belongs to this port.
-pub fn carries_interface(port: &Port, interface: &str) -> bool {
-    let folder = Path::new("/sys/class/net").join(interface);
-    let number = read_value(folder.join("dev_port")).and_then(|text| text.parse::<u32>().ok());
-    folder.join("device/infiniband").join(&port.device).exists() && number.map(|n| n + 1) == Some(port.port.into())
+/// In the order that a person would count them: mlx5_9 before mlx5_10.
+pub fn device_names() -> Result<Vec<String>> {
+    let mut names: Vec<_> = DeviceList::get()?.entries().map(|(name, _)| name).collect();
+    names.sort_by_cached_key(|name| {
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        (stem.to_owned(), name.len(), name.clone())
+    });
+    Ok(names)
 }
 
-fn ports_of(name: &str) -> Result<Vec<Port>> {
-    let context = Context::open(name)?;
-    let mut device = sys::ibv_device_attr::default();
-    // SAFETY: the context is open, and the call fills `device`, ending the firmware text with a NUL.
-    let firmware = unsafe {
-        status(sys::ibv_query_device(context.raw(), &mut device))
-            .map_err(|error| cannot(&format!("query {name}"), &error))?;
-        CStr::from_ptr(device.fw_ver.as_ptr()).to_string_lossy().into_owned()
-    };
-    let folder = Path::new("/sys/class/infiniband").join(name);
-    let describe = |number: u8| {
-        let mut port = sys::ibv_port_attr::default();
-        // SAFETY: the older structure that this entry point fills is a prefix of the newer one.
-        status(unsafe { sys::ibv_query_port(context.raw(), number, (&raw mut port).cast()) })
-            .map_err(|error| cannot(&format!("query {name} port {number}"), &error))?;
-        let is_ethernet = u32::from(port.link_layer) == sys::IBV_LINK_LAYER_ETHERNET;
-        let software = folder.join("parent").exists();
-        let rate = read_value(folder.join(format!("ports/{number}/rate")))
-            .and_then(|text| text.split(' ').next()?.parse().ok());
-        Ok(Port {
-            device: name.to_owned(),
-            port: number,
-            state: state_name(port.state).to_owned(),
-            link_layer: if is_ethernet { LinkLayer::Ethernet } else { LinkLayer::Infiniband },
-            // A software device makes its rate up.
-            link_gbits: rate.or(link_gbits(port.active_width, port.active_speed)).filter(|_| !software),
-            mtu_bytes: 128 << port.active_mtu.clamp(sys::IBV_MTU_256, sys::IBV_MTU_4096),
-            lid: port.lid,
-            firmware: Some(firmware.clone()).filter(|version| !version.is_empty()),
-            numa_node: read_value(folder.join("device/numa_node")).and_then(|node| node.parse().ok()),
-            software,
-            limits: limits(&device, &port, super::extended::query_device(&context).on_demand_paging),
-            gids: (0..=u8::MAX)
-                .take(port.gid_tbl_len as usize)
-                .filter_map(|index| gid(&context, number, index))
-                .collect(),
+/// Of every device, or of the one that is named. One broken device does not hide the others.
+pub fn discover(only: Option<&str>) -> Result<Discovery> {
+    let sysfs = Sysfs::of_this_host();
+    let wanted = device_names()?.into_iter().zip(0..).filter(|(name, _)| only.is_none_or(|only| only == name));
+    let ask = |(name, position): (String, u32)| {
+        let sysfs = sysfs.clone();
+        DeviceCall::start(&name.clone(), move || {
+            let mut ports =
+                Some(sysfs.ports(&name)).filter(|ports| !ports.is_empty()).map_or_else(|| queried_ports(&name), Ok)?;
+            ports.iter_mut().for_each(|port| port.attachment.position = Some(position));
+            Ok(ports)
         })
     };
-    (1..=device.phys_port_cnt).map(describe).collect()
+    let mut found = Discovery::default();
+    for call in wanted.map(ask).collect::<Vec<_>>() {
+        match call.finish(ANSWER_TIMEOUT) {
+            Ok(ports) => found.ports.extend(ports),
+            Err(fault) => found.faults.push(fault),
+        }
+    }
+    signals::check().map(|()| found)
 }
 
-fn limits(device: &sys::ibv_device_attr, port: &sys::ibv_port_attr, odp: bool) -> DeviceLimits {
-    DeviceLimits {
+fn query_device(context: &Context, name: &str) -> Result<sys::ibv_device_attr> {
+    let mut device = sys::ibv_device_attr::default();
+    // SAFETY: the context is open, and the call fills only `device`.
+    status(unsafe { sys::ibv_query_device(context.raw(), &mut device) })
+        .map_err(|error| cannot(&format!("query {name}"), &error))?;
+    Ok(device)
+}
+
+fn query_port(context: &Context, name: &str, number: u8) -> Result<sys::ibv_port_attr> {
+    let mut port = sys::ibv_port_attr::default();
+    // SAFETY: the older structure that this entry point fills is a prefix of the newer one.
+    status(unsafe { sys::ibv_query_port(context.raw(), number, (&raw mut port).cast()) })
+        .map_err(|error| cannot(&format!("query {name} port {number}"), &error))?;
+    Ok(port)
+}
+
+/// Adds what only the open device can tell.
+pub(super) fn complete(context: &Context, endpoint: &mut Endpoint) -> Result<()> {
+    let name = &endpoint.port.device;
+    let device = query_device(context, name)?;
+    let port = query_port(context, name, endpoint.port.port)?;
+    endpoint.needs_grh |= port.flags & GRH_REQUIRED != 0;
+    endpoint.port.mtu_bytes = 128 << port.active_mtu.clamp(sys::IBV_MTU_256, sys::IBV_MTU_4096);
+    endpoint.port.lid = port.lid;
+    endpoint.port.limits = DeviceLimits {
         max_qps: device.max_qp as u32,
         max_depth: device.max_qp_wr as u32,
         max_cq_entries: device.max_cqe as u32,
         max_srq_depth: device.max_srq_wr as u32,
         max_sges: device.max_sge as u32,
+        max_read_sges: endpoint.port.attachment.iwarp.then_some(device.max_sge_rd.max(1) as u32),
         max_message_bytes: port.max_msg_sz.into(),
         max_outstanding_reads: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom) as u32,
-        max_inline_bytes: None,
         pkeys: port.pkey_tbl_len,
         atomics: device.atomic_cap != sys::IBV_ATOMIC_NONE,
-        odp,
-        provider: Default::default(),
-    }
+        odp: super::extended::query_device(context).on_demand_paging,
+        ..DeviceLimits::default()
+    };
+    // A port that is opened only to be listed has no GID yet.
+    let has_address = endpoint.addresses().next().is_some() || endpoint.gid.is_none() && endpoint.port.is_roce();
+    endpoint.port.attachment.rdma_cm_obstacle = match has_address {
+        false => Some("has no IP address".into()),
+        true => (!super::cm::is_loaded()).then(|| "has no rdma_cm until `modprobe rdma_ucm`".into()),
+    };
+    Ok(())
+}
+
+/// For a device that sysfs does not show.
+fn queried_ports(name: &str) -> Result<Vec<Port>> {
+    let context = Context::open(name)?;
+    let device = query_device(&context, name)?;
+    // SAFETY: the query ends the text with a NUL.
+    let firmware = unsafe { CStr::from_ptr(device.fw_ver.as_ptr()) }.to_string_lossy().into_owned();
+    let describe = |number: u8| {
+        let port = query_port(&context, name, number)?;
+        let is_ethernet = u32::from(port.link_layer) == sys::IBV_LINK_LAYER_ETHERNET;
+        // Both are codes with one bit set.
+        let lanes = [1, 4, 8, 12, 2].get(port.active_width.trailing_zeros() as usize).copied();
+        let per_lane = [2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0].get(port.active_speed.trailing_zeros() as usize);
+        Ok(Port {
+            device: name.to_owned(),
+            port: number,
+            state: state_name(port.state).to_owned(),
+            link_layer: if is_ethernet { LinkLayer::Ethernet } else { LinkLayer::Infiniband },
+            link_gbits: lanes.zip(per_lane).map(|(lanes, gbits)| f64::from(lanes) * gbits),
+            mtu_bytes: 0,
+            lid: port.lid,
+            firmware: Some(firmware.clone()).filter(|version| !version.is_empty()),
+            numa_node: None,
+            software: false,
+            limits: DeviceLimits::default(),
+            gids: (0..=u8::MAX)
+                .take(port.gid_tbl_len as usize)
+                .filter_map(|index| gid(&context, number, index))
+                .collect(),
+            attachment: Attachment { link_width: lanes, iwarp: context.is_iwarp(), ..Attachment::default() },
+        })
+    };
+    (1..=device.phys_port_cnt).map(describe).collect()
 }
 
 fn gid(context: &Context, port: u8, index: u8) -> Option<Gid> {
@@ -106,20 +212,4 @@ fn gid(context: &Context, port: u8, index: u8) -> Option<Gid> {
     };
     let gid = Ipv6Addr::from_bits(u128::from(gid.subnet_prefix()) << 64 | u128::from(gid.interface_id()));
     (!gid.is_unspecified()).then_some(Gid { index, gid, gid_type })
-}
-
-fn state_name(state: sys::ibv_port_state::Type) -> &'static str {
-    match state {
-        sys::ibv_port_state::IBV_PORT_ACTIVE | sys::ibv_port_state::IBV_PORT_ACTIVE_DEFER => Port::ACTIVE,
-        sys::ibv_port_state::IBV_PORT_INIT => "initialising",
-        sys::ibv_port_state::IBV_PORT_ARMED => "armed",
-        _ => "down",
-    }
-}
-
-/// Both arguments are codes with one bit set.
-fn link_gbits(width: u8, speed: u8) -> Option<f64> {
-    let lanes = [1.0, 4.0, 8.0, 12.0, 2.0].get(width.trailing_zeros() as usize)?;
-    let per_lane = [2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0].get(speed.trailing_zeros() as usize)?;
-    Some(lanes * per_lane)
 }

@@ -131,3 +131,19 @@ pub unsafe fn create_qp(context: &Context, attributes: &mut sys::ibv_qp_init_att
         }
     }
 }
+
+/// `ibv_query_qp_data_in_order`, which came with rdma-core 36. Without it nothing is promised.
+///
+/// # Safety
+/// The queue pair is live.
+pub unsafe fn lands_writes_in_order(qp: *mut sys::ibv_qp) -> bool {
+    type Query = unsafe extern "C" fn(*mut sys::ibv_qp, sys::ibv_wr_opcode::Type, u32) -> i32;
+    // SAFETY: the symbol is null, or that function. It reads the library's own part of the context.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_query_qp_data_in_order".as_ptr());
+        let query = std::mem::transmute::<*mut std::ffi::c_void, Option<Query>>(symbol);
+        let context = extended_context((*qp).context, offset_of!(header::verbs_context, priv_));
+        let query = query.filter(|_| context.is_some_and(|context| !(*context).priv_.is_null()));
+        query.is_some_and(|query| query(qp, sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0) == 1)
+    }
+}

@@ -7,6 +7,7 @@ mod counters;
 mod cq;
 mod discover;
 mod extended;
+mod iwarp;
 mod mlx5;
 mod pd;
 mod post;
@@ -27,14 +28,14 @@ use ibverbs_sys as sys;
 use sys::ibv_access_flags as RawAccess;
 
 use self::context::Context;
-pub use self::discover::{carries_interface, ports};
+pub use self::discover::{DeviceCall, Discovery, device_names, discover};
 pub use self::mlx5::Mlx5DataPath;
 use self::pd::ProtectionDomain;
 pub use self::post::PostDataPath;
 pub use self::wr::WrDataPath;
-use super::{AccessFlags, Counters, Device, DeviceClock, Endpoint, Lkey, MemoryRegion, MrHandle, Rkey};
+use super::{AccessFlags, Api, Counters, Device, DeviceClock, Endpoint, Lkey, MemoryRegion, MrHandle, QpSpec, Rkey};
 use crate::error::{Error, Result, failed, unsupported};
-use crate::host::facts::locked_memory_limit;
+use crate::host::locked_memory;
 use crate::memory::{Buffer, MemoryKind, Sharing};
 use crate::units::format_bytes;
 
@@ -93,16 +94,22 @@ fn status(code: i32) -> io::Result<()> {
     }
 }
 
-/// Locked memory is by far the commonest thing for a device to run out of.
 fn cannot(action: &str, error: &io::Error) -> Error {
-    let exhausted = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN));
-    match locked_memory_limit() {
-        Some(limit) if exhausted => failed!(
-            "cannot {action} ({error}): the locked-memory limit is {}. Raise it with `ulimit -l unlimited`, \
-             memlock in /etc/security/limits.conf, or LimitMEMLOCK=infinity for a service",
-            format_bytes(limit)
-        ),
-        _ => failed!("cannot {action} ({error}); compare the settings with `rdmabench devices`, and look in dmesg"),
+    failed!("cannot {action} ({error}); compare the settings with `rdmabench devices`, and look in dmesg")
+}
+
+/// For a call that pins about this many bytes. The limit on those is blamed only if they would pass it.
+fn cannot_pin(action: &str, error: &io::Error, bytes: u64) -> Error {
+    let is_exhausted = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN));
+    match locked_memory::limit_passed_by(bytes).filter(|_| is_exhausted) {
+        Some(limit) => {
+            failed!(
+                "cannot {action} ({error}): the locked-memory limit is {}. {}",
+                format_bytes(limit),
+                locked_memory::REMEDY
+            )
+        }
+        None => cannot(action, error),
     }
 }
 
@@ -119,11 +126,29 @@ impl VerbsDevice {
     fn in_context(context: Arc<Context>, endpoint: Endpoint) -> Result<Self> {
         Ok(Self { pd: Arc::new(ProtectionDomain::new(context)?), endpoint })
     }
+
+    /// Enough for `--api post`, without the many trial queues of [`Device::open`].
+    pub fn open_plainly(mut endpoint: Endpoint) -> Result<Self> {
+        let context = Context::open(&endpoint.port.device)?;
+        discover::complete(&context, &mut endpoint)?;
+        Self::in_context(Arc::new(context), endpoint)
+    }
+
+    #[cfg(test)]
+    pub fn with_rigid_qps(mut self) -> Self {
+        self.endpoint.port.limits.provider.rigid_qps = true;
+        self
+    }
+
+    /// Whether a send queue as deep as the spec's has room for its inline data and SGEs.
+    pub fn fits(&self, spec: &QpSpec, api: Api) -> bool {
+        self.with_new_pd().is_ok_and(|scratch| probe::fits(&scratch, spec, api.into()))
+    }
 }
 
 impl Device for VerbsDevice {
     fn open(endpoint: Endpoint) -> Result<Self> {
-        let mut device = Self::in_context(Arc::new(Context::open(&endpoint.port.device)?), endpoint)?;
+        let mut device = Self::open_plainly(endpoint)?;
         let scratch = device.with_new_pd()?;
         device.endpoint.port.limits.max_inline_bytes = Some(probe::max_inline_bytes(&scratch));
         device.endpoint.port.limits.provider = probe::provider_features(&scratch);
@@ -156,7 +181,9 @@ impl Device for VerbsDevice {
                 };
                 Owned::new(mr, sys::ibv_dereg_mr)
             };
-            let mr = mr.map_err(|error| cannot(&format!("register {} of memory", format_bytes(len as u64)), &error))?;
+            let mr = mr.map_err(|error| {
+                cannot_pin(&format!("register {} of memory", format_bytes(len as u64)), &error, len as u64)
+            })?;
             self.pd.keep(buffer)?;
             Ok(VerbsMr { mr, _pd: self.pd.clone() })
         };
@@ -230,4 +257,20 @@ impl MrHandle for VerbsMr {
             error => Err(cannot("change a region's access", &error)),
         }
     }
+}
+
+#[test]
+fn the_locked_memory_limit_is_blamed_only_for_what_would_pass_it() {
+    crate::testing::rerun_under("modelcard", || {
+        use rustix::process::{Resource, Rlimit, setrlimit};
+        use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+        let mut sets = capabilities(None).unwrap();
+        sets.effective -= CapabilitySet::IPC_LOCK;
+        set_capabilities(None, sets).unwrap();
+        setrlimit(Resource::Memlock, Rlimit { current: Some(60 << 10), maximum: Some(64 << 10) }).unwrap();
+        locked_memory::raise_limit();
+        let message = |code, bytes| cannot_pin("register", &io::Error::from_raw_os_error(code), bytes).to_string();
+        assert!(message(libc::ENOMEM, 1 << 20).contains(&format!("limit is {}", format_bytes(64 << 10))));
+        assert!(!message(libc::ENOMEM, 4096).contains("limit") && !message(libc::EINVAL, 1 << 20).contains("limit"));
+    });
 }

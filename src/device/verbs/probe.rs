@@ -4,27 +4,62 @@ use super::qp_set::{QpSet, QpStyle};
 use super::wr::buildable_verbs;
 use super::{VerbsDevice, extended, mlx5};
 use crate::device::{AccessFlags, Device, Opcode, ProviderFeatures, QpSpec, Transport};
+use crate::error::{Error, unsupported};
 
 const BROADCOM: u32 = 0x14e4;
+const INTEL: u32 = 0x8086;
 const MOST_INLINE: u32 = 1024;
 
 fn smallest() -> QpSpec {
     QpSpec::rc(1, 1, 1, AccessFlags::LOCAL)
 }
 
+/// The largest number up to `most` that is granted, or 0.
+fn largest(most: u32, grants: impl Fn(u32) -> bool) -> u32 {
+    let (mut low, mut high) = (0, most);
+    while low < high {
+        let middle = (low + high).div_ceil(2);
+        if grants(middle) { low = middle } else { high = middle - 1 }
+    }
+    low
+}
+
 pub fn max_inline_bytes(device: &VerbsDevice) -> u32 {
-    let grants = |inline_bytes| QpSet::create(device, &QpSpec { inline_bytes, ..smallest() }, QpStyle::Classic).is_ok();
-    let sizes: Vec<u32> = (1..=MOST_INLINE).collect();
-    sizes.partition_point(|size| grants(*size)) as u32
+    largest(MOST_INLINE, |inline_bytes| fits(device, &QpSpec { inline_bytes, ..smallest() }, QpStyle::Classic))
+}
+
+/// Whether one queue pair with the spec's send queue can be made.
+pub fn fits(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> bool {
+    let lone = QpSpec { count: 1, recv_depth: 1, srq: false, events: false, ..spec.clone() };
+    QpSet::create_unexplained(device, &lone, style).is_ok()
+}
+
+/// Every slot of a send queue has room for the inline data and the SGEs, so those limit its depth.
+/// `None` if the send queue is not the trouble.
+pub fn explain_misfit(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> Option<Error> {
+    let QpSpec { send_depth: asked, inline_bytes, sges, .. } = *spec;
+    let depth = largest(asked, |send_depth| fits(device, &QpSpec { send_depth, ..spec.clone() }, style));
+    let with_inline = |inline_bytes| fits(device, &QpSpec { inline_bytes, ..spec.clone() }, style);
+    let other_way = match (1..asked).contains(&depth).then(|| inline_bytes > 0 && with_inline(0))? {
+        true => format!(", or --inline to {}", largest(inline_bytes, with_inline)),
+        false if sges > 1 => ", or lower --sges".into(),
+        false => String::new(),
+    };
+    Some(unsupported!(
+        "{} cannot make a send queue of {asked} with {inline_bytes} bytes inline and {sges} SGE in each request; the \
+         most is {depth}. Lower --depth to fit that{other_way}",
+        device.endpoint.port.device
+    ))
 }
 
 pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {
     let port = &device.endpoint.port;
-    let grants = |spec| QpSet::create(device, &spec, QpStyle::Classic).is_ok();
+    let grants = |spec| fits(device, &spec, QpStyle::Classic);
+    let vendor = extended::query_device(&device.pd.context).vendor_id;
     let wr_verbs = |transport: Transport| {
         let mut spec = smallest().on(transport);
         spec.ops.retain(|op| port.limits.atomics || !op.is_atomic());
-        let set = QpSet::create(device, &spec, QpStyle::WithSendOps).ok()?;
+        let set = QpSet::create_unexplained(device, &spec, QpStyle::WithSendOps).ok()?;
         // SAFETY: the set keeps the queue pair.
         let mut verbs: Vec<Opcode> = unsafe { buildable_verbs(set.qps[0].raw(), transport) };
         verbs.retain(|op| spec.ops.contains(op));
@@ -36,7 +71,9 @@ pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {
         // rxe's provider adds up the lengths of such a list wrongly, and sends other bytes than it was given.
         wr_sge_lists: !port.software,
         // Broadcom's provider finishes the header of a list's last WQE only.
-        wr_lists: extended::query_device(&device.pd.context).vendor_id != BROADCOM,
+        wr_lists: vendor != BROADCOM,
+        // irdma only ever adds rights, tells the card of them only with a change of state, and takes RESET for ERROR.
+        rigid_qps: vendor == INTEL,
         thread_domains,
         mlx5dv: thread_domains && mlx5::is_usable(&device.pd.context),
         timestamps: device.clock().is_some() && grants(QpSpec { timestamps: true, ..smallest() }),

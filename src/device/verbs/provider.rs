@@ -59,7 +59,7 @@ impl<A: SendApi> DataPath for ProviderDataPath<A> {
     }
 
     fn new_send_wr(&self, op: Opcode) -> VerbsSendWr {
-        VerbsSendWr::new(op, self.set.spec.sges)
+        VerbsSendWr::new(op, self.set.spec.sges, self.set.must_fence_after_reads())
     }
 
     #[inline(always)]

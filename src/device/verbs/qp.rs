@@ -5,7 +5,7 @@ use sys::ibv_qp_attr_mask as Mask;
 use sys::ibv_qp_state as state;
 
 use super::{Owned, ProtectionDomain, cannot, remote_flags, status};
-use crate::device::{AccessFlags, Endpoint, QpAddress, QpPath, QpSpec, Transport};
+use crate::device::{AccessFlags, Endpoint, PathInEffect, QpAddress, QpPath, QpSpec, Transport};
 use crate::error::{Result, failed};
 
 pub const UD_QKEY: u32 = 0x1111_1111;
@@ -48,6 +48,24 @@ impl QueuePair {
         status(unsafe { sys::ibv_modify_qp(self.raw(), &mut attributes, mask.0 as i32) })
     }
 
+    /// `None` if the driver will not say.
+    pub fn path_in_effect(&self) -> Option<PathInEffect> {
+        let mut attributes = sys::ibv_qp_attr::default();
+        let mask = Mask::IBV_QP_AV | Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT;
+        // SAFETY: the queue pair is live, and the call fills only these two.
+        status(unsafe { sys::ibv_query_qp(self.raw(), &mut attributes, mask.0 as i32, &mut Default::default()) })
+            .ok()?;
+        let route = attributes.ah_attr;
+        let header = (route.is_global != 0).then_some(route.grh);
+        Some(PathInEffect {
+            service_level: route.sl,
+            traffic_class: header.map(|header| header.traffic_class),
+            flow_label: header.map(|header| header.flow_label),
+            qp_timeout: attributes.timeout,
+            retry_count: attributes.retry_cnt,
+        })
+    }
+
     pub fn initialise(&self, endpoint: &Endpoint, spec: &QpSpec) -> Result<()> {
         let attributes = sys::ibv_qp_attr {
             qp_state: state::IBV_QPS_INIT,
@@ -57,6 +75,16 @@ impl QueuePair {
             qp_access_flags: remote_flags(spec.access),
             ..Default::default()
         };
+        if endpoint.port.attachment.iwarp {
+            // It has no partitions, and the answer to a read arrives as a write. The regions still limit access.
+            let qp_access_flags = remote_flags(AccessFlags { read: true, write: true, ..spec.access });
+            return self
+                .modify(
+                    sys::ibv_qp_attr { qp_access_flags, ..attributes },
+                    Mask::IBV_QP_STATE | Mask::IBV_QP_ACCESS_FLAGS,
+                )
+                .map_err(|error| cannot("initialise a queue pair", &error));
+        }
         let entry = if spec.transport == Transport::Ud { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
         self.modify(attributes, Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX | entry)
             .map_err(|error| cannot("initialise a queue pair", &error))
@@ -85,13 +113,7 @@ impl QueuePair {
         path: &QpPath,
         remote: &QpAddress,
     ) -> Result<()> {
-        let unreachable = |error| {
-            failed!(
-                "cannot reach {} from {local} ({error}); check that the two addresses can ping each other, or \
-                 choose others with -d and -x",
-                path.peer
-            )
-        };
+        let unreachable = |error| failed!("cannot reach {} from {local} ({error})", path.peer).blaming_the_path();
         let route = sys::ibv_qp_attr {
             qp_state: state::IBV_QPS_RTR,
             ah_attr: address_vector(local, path),

@@ -12,11 +12,12 @@ use super::cm::ConnectionManager;
 use super::context::{Context, is_readable};
 use super::cq::{Completes, CompletionQueues};
 use super::qp::{Destination, QueuePair};
-use super::{Owned, ProtectionDomain, VerbsDevice, cannot, extended, lacks_data_path, status};
+use super::{Owned, ProtectionDomain, VerbsDevice, cannot, cannot_pin, extended, lacks_data_path, probe, status};
 use crate::device::{
-    AccessFlags, CmAddress, Connector, Deadline, Endpoint, Opcode, QpAddress, QpPath, QpSpec, Transport,
+    AccessFlags, Api, CmAddress, Connector, Deadline, Endpoint, Opcode, QpAddress, QpPath, QpSpec, Transport,
 };
 use crate::error::{Error, Result, failed};
+use crate::host::locked_memory;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum QpStyle {
@@ -24,6 +25,12 @@ pub enum QpStyle {
     Classic,
     /// With `send_ops_flags`, which name the verbs and make `ibv_wr_*` available.
     WithSendOps,
+}
+
+impl From<Api> for QpStyle {
+    fn from(api: Api) -> Self {
+        if api == Api::Post { Self::Classic } else { Self::WithSendOps }
+    }
 }
 
 /// Fields are dropped in this order, which is the order that the device needs.
@@ -38,6 +45,7 @@ pub struct QpSet {
     pd: Arc<ProtectionDomain>,
     endpoint: Endpoint,
     pub spec: QpSpec,
+    style: QpStyle,
 }
 
 /// Queues made in its parent domain take no locks, and have a doorbell register of their own.
@@ -61,6 +69,14 @@ impl ThreadDomain {
 
 impl QpSet {
     pub fn create(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> Result<Self> {
+        Self::create_unexplained(device, spec, style).map_err(|error| {
+            // The limit on locked memory is the first thing to raise.
+            let is_locked_out = locked_memory::limit_passed_by(queue_bytes(spec)).is_some();
+            (!is_locked_out).then(|| probe::explain_misfit(device, spec, style)).flatten().unwrap_or(error)
+        })
+    }
+
+    pub(super) fn create_unexplained(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> Result<Self> {
         let pd = device.pd.clone();
         let endpoint = &device.endpoint;
         // SAFETY: the context outlives the channel.
@@ -83,18 +99,31 @@ impl QpSet {
             pd,
             endpoint: endpoint.clone(),
             spec: spec.clone(),
+            style,
         };
         set.srq = spec.srq.then(|| set.create_srq()).transpose()?;
         for index in 0..spec.count {
-            let qp = set.create_qp(index, style).map_err(|error| {
-                let QpSpec { send_depth, recv_depth, inline_bytes, .. } = spec;
-                let sizes = format!("{send_depth} sends, {recv_depth} receives and {inline_bytes} bytes inline");
-                cannot(&format!("create queue pair {index} with {sizes}"), &error)
-            })?;
-            set.qps.push(QueuePair::new(qp));
-            set.qps[index].initialise(endpoint, spec)?;
+            let qp = set.new_qp(index)?;
+            set.qps.push(qp);
         }
         Ok(set)
+    }
+
+    /// In INIT.
+    fn new_qp(&self, index: usize) -> Result<QueuePair> {
+        let qp = QueuePair::new(self.create_qp(index).map_err(|error| {
+            let QpSpec { send_depth, recv_depth, inline_bytes, .. } = self.spec;
+            let sizes = format!("{send_depth} sends, {recv_depth} receives and {inline_bytes} bytes inline");
+            cannot_pin(&format!("create queue pair {index} with {sizes}"), &error, queue_bytes(&self.spec))
+        })?);
+        qp.initialise(&self.endpoint, &self.spec).map(|()| qp)
+    }
+
+    /// Soft-iWARP completes a send or a write once it has left, ahead of earlier reads. A completion would then
+    /// not stand for all the requests before it.
+    pub fn must_fence_after_reads(&self) -> bool {
+        let port = &self.endpoint.port;
+        port.software && port.attachment.iwarp && self.spec.ops.contains(&Opcode::Read)
     }
 
     pub fn context(&self) -> &Context {
@@ -112,11 +141,14 @@ impl QpSet {
         let mut init = sys::ibv_srq_init_attr { srq_context: null_mut(), attr };
         // SAFETY: the domain outlives the queue.
         let srq = unsafe { Owned::new(sys::ibv_create_srq(self.queue_domain(), &mut init), sys::ibv_destroy_srq) };
-        srq.map_err(|error| cannot(&format!("create a shared receive queue of {depth}"), &error))
+        srq.map_err(|error| {
+            cannot_pin(&format!("create a shared receive queue of {depth}"), &error, queue_bytes(&self.spec))
+        })
     }
 
-    fn create_qp(&self, index: usize, style: QpStyle) -> io::Result<Owned<sys::ibv_qp>> {
+    fn create_qp(&self, index: usize) -> io::Result<Owned<sys::ibv_qp>> {
         let spec = &self.spec;
+        let style = self.style;
         let cap = sys::ibv_qp_cap {
             max_send_wr: spec.send_depth.max(1),
             max_recv_wr: if spec.srq { 0 } else { spec.recv_depth.max(1) },
@@ -196,6 +228,12 @@ impl QpSet {
     }
 }
 
+/// About what a provider pins for one queue pair.
+fn queue_bytes(spec: &QpSpec) -> u64 {
+    let send = 256 + u64::from(spec.inline_bytes) + 16 * u64::from(spec.sges);
+    (u64::from(spec.send_depth) * send).next_power_of_two() + u64::from(spec.recv_depth) * 128
+}
+
 fn send_op_flag(op: Opcode) -> u32 {
     match op {
         Opcode::Send => sys::IBV_QP_EX_WITH_SEND,
@@ -227,8 +265,8 @@ impl Connector for QpSet {
         self.qps[qp].connect(&self.pd, &self.endpoint, self.spec.transport, path, remote)
     }
 
-    fn cm_listen(&mut self, address: IpAddr) -> Result<CmAddress> {
-        started_cm(&mut self.cm)?.listen(address, &self.endpoint)
+    fn cm_listen(&mut self, address: IpAddr, path: &QpPath) -> Result<CmAddress> {
+        started_cm(&mut self.cm)?.listen((address, &self.endpoint), path)
     }
 
     fn cm_connect(
@@ -239,7 +277,11 @@ impl Connector for QpSet {
         path: &QpPath,
         deadline: &Deadline,
     ) -> Result<QpPath> {
-        started_cm(&mut self.cm)?.connect(&self.qps[qp], (from, &self.endpoint), to, path, deadline)
+        let agreed = started_cm(&mut self.cm)?.connect(&self.qps[qp], (from, &self.endpoint), to, path, deadline)?;
+        if self.endpoint.port.attachment.iwarp {
+            super::iwarp::send_first(&self.qps[qp], self.send_cqs.of(qp), deadline)?;
+        }
+        Ok(agreed)
     }
 
     fn cm_accept(&mut self, qp: usize, path: &QpPath, deadline: &Deadline) -> Result<QpPath> {
@@ -247,8 +289,16 @@ impl Connector for QpSet {
     }
 
     fn reset(&mut self, qp: usize) -> Result<()> {
+        if self.endpoint.port.limits.provider.rigid_qps {
+            return self.new_qp(qp).map(|new| self.qps[qp] = new);
+        }
         self.qps[qp].reset()?;
         self.qps[qp].initialise(&self.endpoint, &self.spec)
+    }
+
+    fn lands_writes_in_order(&self, qp: usize) -> bool {
+        // SAFETY: the set keeps the queue pair.
+        unsafe { extended::lands_writes_in_order(self.qps[qp].raw()) }
     }
 
     fn set_access(&mut self, qp: usize, access: AccessFlags) -> Result<()> {

@@ -11,6 +11,8 @@ pub struct VerbsSendWr {
     pub(super) raw: sys::ibv_send_wr,
     /// All but the signaled flag.
     flags: u32,
+    /// Unless it is a read itself, it waits for the reads before it.
+    follows_reads: bool,
     /// Never resized, since `raw` points to it.
     sges: Vec<sys::ibv_sge>,
     /// The same ranges, as `ibv_wr_set_inline_data_list` takes them.
@@ -22,15 +24,18 @@ pub struct VerbsSendWr {
 unsafe impl Send for VerbsSendWr {}
 
 impl VerbsSendWr {
-    pub(super) fn new(op: Opcode, sges: u32) -> Self {
+    pub(super) fn new(op: Opcode, sges: u32, follows_reads: bool) -> Self {
         let mut sges = vec![sys::ibv_sge::default(); sges.max(1) as usize];
-        Self {
-            raw: sys::ibv_send_wr { sg_list: sges.as_mut_ptr(), opcode: opcode(op), ..Default::default() },
+        let mut request = Self {
+            raw: sys::ibv_send_wr { sg_list: sges.as_mut_ptr(), ..Default::default() },
             flags: 0,
+            follows_reads,
             inline_list: vec![sys::ibv_data_buf::default(); sges.len()],
             sges,
             inline_source: InlineSource::default(),
-        }
+        };
+        request.set_opcode(op);
+        request
     }
 
     /// Those in use.
@@ -61,6 +66,9 @@ impl SendWr for VerbsSendWr {
     #[inline]
     fn set_opcode(&mut self, op: Opcode) {
         self.raw.opcode = opcode(op);
+        if self.follows_reads {
+            self.set_flag(SendFlags::IBV_SEND_FENCE, op != Opcode::Read);
+        }
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use super::qp::{Destination, UD_QKEY};
 use super::qp_set::{QpSet, QpStyle};
 use super::request::VerbsSendWr;
 use crate::device::burst::ListWriter;
-use crate::device::{Burst, Opcode, SendQueue, Transport};
+use crate::device::{Burst, Opcode, SendQueue, SlotCycle, Transport};
 use crate::error::{Result, unsupported};
 
 pub type WrDataPath = ProviderDataPath<WrApi>;
@@ -95,13 +95,15 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
             let sys::ibv_qp_ex { wr_rdma_write, wr_rdma_read, wr_rdma_write_imm, wr_send, .. } = *qp;
             match (wr.raw.opcode, wr_rdma_write, wr_rdma_read, wr_rdma_write_imm, wr_send) {
                 (opcode::IBV_WR_RDMA_WRITE, Some(build), ..) | (opcode::IBV_WR_RDMA_READ, _, Some(build), ..) => {
-                    self.burst_of(wr, burst, move |qp| build(qp, rkey, remote_addr))
+                    self.burst_of(wr, burst, move |qp, offset| build(qp, rkey, remote_addr.wrapping_add(offset)))
                 }
                 (opcode::IBV_WR_RDMA_WRITE_WITH_IMM, .., Some(build), _) => {
-                    self.burst_of(wr, burst, move |qp| build(qp, rkey, remote_addr, immediate))
+                    self.burst_of(wr, burst, move |qp, offset| {
+                        build(qp, rkey, remote_addr.wrapping_add(offset), immediate)
+                    })
                 }
                 (opcode::IBV_WR_SEND, .., Some(build)) if self.destination.is_none() => {
-                    self.burst_of(wr, burst, move |qp| build(qp))
+                    self.burst_of(wr, burst, move |qp, _| build(qp))
                 }
                 _ => Ok(()),
             }
@@ -160,26 +162,29 @@ impl WrSendQueue<'_> {
     }
 
     /// # Safety
-    /// `start_wr` calls the queue pair's function for the request's verb.
+    /// `start_wr` calls the queue pair's function for the request's verb, with the slot's offset.
     #[inline(always)]
     unsafe fn burst_of(
         &self,
         wr: &VerbsSendWr,
         burst: &mut Burst<impl FnMut(u64) -> u64>,
-        start_wr: impl Fn(*mut sys::ibv_qp_ex) + Copy,
+        start_wr: impl Fn(*mut sys::ibv_qp_ex, u64) + Copy,
     ) -> Result<()> {
         let [sys::ibv_sge { addr, length, lkey }] = *wr.sges() else { return Ok(()) };
+        if !burst.slots.is_safe_for(addr, length.into()) {
+            return Ok(());
+        }
         // SAFETY: as in `build`. The writer calls these only within a list.
         unsafe {
             if wr.is_inline() {
-                self.run_burst(wr, burst, move |qp| {
-                    start_wr(qp);
+                self.run_burst(wr, burst, move |qp, offset| {
+                    start_wr(qp, offset);
                     (*qp).wr_set_inline_data.unwrap_unchecked()(qp, addr as _, length as usize);
                 })
             } else {
-                self.run_burst(wr, burst, move |qp| {
-                    start_wr(qp);
-                    (*qp).wr_set_sge.unwrap_unchecked()(qp, lkey, addr, length);
+                self.run_burst(wr, burst, move |qp, offset| {
+                    start_wr(qp, offset);
+                    (*qp).wr_set_sge.unwrap_unchecked()(qp, lkey, addr + offset, length);
                 })
             }
         }
@@ -190,10 +195,13 @@ impl WrSendQueue<'_> {
         &self,
         wr: &VerbsSendWr,
         burst: &mut Burst<impl FnMut(u64) -> u64>,
-        build: impl Fn(*mut sys::ibv_qp_ex) + Copy,
+        build: impl Fn(*mut sys::ibv_qp_ex, u64) + Copy,
     ) -> Result<()> {
         let flags = wr.raw.send_flags & !SIGNALED;
-        burst.post_with(&mut BurstWriter { qp: self.raw, queue: self, id: wr.raw.wr_id, flags, build })
+        let mut writer = BurstWriter { qp: self.raw, queue: self, id: wr.raw.wr_id, flags, slots: burst.slots, build };
+        let posted = burst.post_with(&mut writer);
+        burst.slots = writer.slots;
+        posted
     }
 }
 
@@ -206,11 +214,12 @@ struct BurstWriter<'a, B> {
     queue: &'a WrSendQueue<'a>,
     id: u64,
     flags: u32,
+    slots: SlotCycle,
     build: B,
 }
 
 // SAFETY, for each block: the queue pair is live and borrowed, and has these functions.
-impl<B: Fn(*mut sys::ibv_qp_ex) + Copy> ListWriter for BurstWriter<'_, B> {
+impl<B: Fn(*mut sys::ibv_qp_ex, u64) + Copy> ListWriter for BurstWriter<'_, B> {
     #[inline(always)]
     fn start_list(&mut self) {
         unsafe { (*self.qp).wr_start.unwrap_unchecked()(self.qp) }
@@ -226,7 +235,13 @@ impl<B: Fn(*mut sys::ibv_qp_ex) + Copy> ListWriter for BurstWriter<'_, B> {
 
     #[inline(always)]
     fn write_unsignaled(&mut self) {
-        (self.build)(self.qp);
+        (self.build)(self.qp, self.slots.advance());
+    }
+
+    #[inline(always)]
+    fn write_many_unsignaled(&mut self, count: u64) {
+        let Self { qp, build, .. } = *self;
+        self.slots.for_each(count, |offset| build(qp, offset));
     }
 
     #[inline(always)]
@@ -235,7 +250,7 @@ impl<B: Fn(*mut sys::ibv_qp_ex) + Copy> ListWriter for BurstWriter<'_, B> {
             (*self.qp).wr_id = id;
             (*self.qp).wr_flags = self.flags | SIGNALED;
         }
-        (self.build)(self.qp);
+        (self.build)(self.qp, self.slots.advance());
     }
 
     #[inline(always)]

@@ -83,8 +83,8 @@ impl Record {
                 srq: self.is_on("usingsrq"),
                 ..Default::default()
             },
-            memory: MemoryParams { relaxed_ordering: self.is_on("pcierelaxorder"), ..Default::default() },
-            path: PathParams { rdma_cm: self.is_on("rdmacmqps"), ..Default::default() },
+            memory: MemoryParams { relaxed_ordering: self.is_on("pcierelaxorder").into(), ..Default::default() },
+            path: PathParams { rdma_cm: self.is_on("rdmacmqps").into(), ..Default::default() },
             ..Params::default()
         };
         Ok(Case::new(scenario, params))

@@ -9,6 +9,7 @@ use clap::value_parser;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Switch;
 use super::flag::scope::{OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
 use super::flag::{BoundFlag, Flag, Heading, declare_params};
 use crate::device::{Api, Opcode, PathAttr, Transport};
@@ -127,20 +128,23 @@ declare_params! {
         /// The memory that each thread's messages cycle through.
         working_set_bytes: Option<u64> = None
             => Flag::value("working-set", "BYTES", parse_size,
-                "Memory for each thread's messages to cycle through [default: one message a queue pair]");
+                "Memory for each thread's messages to cycle through; 0 for one address a queue pair \
+                 [default: 4K a queue pair in a stream of messages up to 2K, otherwise 0]");
         hugepages: bool = false
             => Flag::switch("hugepages", "Put buffers in huge pages, on both ends").under(Heading::Run).taken_by(ALL);
         odp: bool = false
             => Flag::switch("odp", "Register memory for on-demand paging").under(Heading::Run).taken_by(ALL);
-        relaxed_ordering: bool = false
-            => Flag::switch("relaxed-ordering", "Let the device reorder its writes to memory").advanced();
+        relaxed_ordering: Switch = Switch::open(false)
+            => Flag::boolean("relaxed-ordering",
+                "Let the device reorder its writes to memory [default: on, except in lat write]")
+                .advanced().under(Heading::Run).taken_by(ALL);
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         dmabuf_stand_in if test: bool = false;
     }
 
     path: PathParams {
-        rdma_cm: bool = false
-            => Flag::boolean("rdma-cm", "Connect through rdma_cm [default: only in getput and copy]")
+        rdma_cm: Switch = Switch::open(false)
+            => Flag::boolean("rdma-cm", "Connect through rdma_cm [default: on iWARP, and in getput and copy]")
                 .short('R').under(Heading::Run).taken_by(ALL);
         service_level: u8 = 0
             => Flag::value("service-level", "N", value_parser!(u8).range(..16), "Service level, 0 to 15 [default: 0]")

@@ -2,6 +2,7 @@
 
 mod flag;
 mod groups;
+mod switch;
 
 use std::time::Duration;
 
@@ -9,13 +10,16 @@ use serde_json::{Value, json};
 
 pub use self::flag::{GivenFlags, scope};
 pub use self::groups::*;
+pub use self::switch::Switch;
 use super::Part;
 use super::workload::Workload;
 use crate::device::{Api, Opcode};
-use crate::memory::{MemoryKind, Pages};
+use crate::memory::{CACHE_LINE, MemoryKind, Pages};
 use crate::units::{Length, format_size, join};
 
 const POLL_BATCH: u32 = 64;
+/// Small messages to one address queue up in the card and in the cache, so they take turns over this much.
+const CYCLE_BYTES: u64 = 4096;
 
 impl Params {
     /// Settings that say where or for how long a case ran, and not what it is.
@@ -67,6 +71,23 @@ impl Params {
 
     pub fn poll_batch(&self) -> usize {
         self.tuning.poll_batch.unwrap_or(POLL_BATCH) as usize
+    }
+
+    /// The memory that one message takes, in whole cache lines.
+    pub fn slot_bytes(&self) -> u64 {
+        self.traffic.size_bytes.max(1).checked_next_multiple_of(CACHE_LINE as u64).unwrap_or(u64::MAX)
+    }
+
+    /// For a stream. As in perftest, the requests of a list keep their addresses.
+    pub fn usual_working_set(&self) -> Option<u64> {
+        let slots = CYCLE_BYTES / self.slot_bytes();
+        let slots = if self.traffic.post_list > 1 { slots.min(self.traffic.post_list.into()) } else { slots };
+        (slots > 1).then(|| slots * self.slot_bytes() * u64::from(self.traffic.qps))
+    }
+
+    /// On iWARP, how many receives a receiver posts anew before it tells the sender.
+    pub fn receives_per_grant(&self) -> u32 {
+        (self.queues.recv_depth.unwrap_or(0) / 4).max(1)
     }
 
     /// How many samples each thread keeps.

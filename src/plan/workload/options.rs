@@ -12,7 +12,7 @@ use crate::error::{Result, usage};
 use crate::plan::options::{CaseGrid, CaseOptions, SharedOptions};
 use crate::plan::params::scope;
 use crate::plan::values::{count, counts, parse_name, sizes};
-use crate::plan::{Case, Params, Scenario, TrafficParams};
+use crate::plan::{Case, Params, Scenario, Switch, TrafficParams};
 use crate::units::{Parsed, Sweep, parse_duration, parse_list, parse_percent, parse_size};
 
 const TIMED: u8 = scope::WORKLOAD | scope::TIMED_WORKLOAD;
@@ -34,7 +34,7 @@ impl<const SCOPE: u8> WorkloadOptions<SCOPE> {
         let scenario = workload.scenario();
         let mut params = Params { traffic, workload: Some(workload), ..Params::default() };
         params.run.verify = self.verify.unwrap_or(true);
-        params.path.rdma_cm = matches!(scenario, Scenario::Getput | Scenario::Copy);
+        params.path.rdma_cm = Switch::open(matches!(scenario, Scenario::Getput | Scenario::Copy));
         self.shared.grid(scenario, params)
     }
 }
@@ -239,9 +239,9 @@ fn methods(text: &str) -> Parsed<Sweep<FailoverMethod>> {
 
 #[derive(Args, Clone)]
 pub struct FailoverOptions {
-    /// How the permission moves: qp-flags, rereg or reregister; takes a list
-    #[arg(long, value_parser = methods, default_value = "qp-flags")]
-    method: Sweep<FailoverMethod>,
+    /// How the permission moves: qp-flags, rereg or reregister; takes a list [default: qp-flags, where the driver can]
+    #[arg(long, value_parser = methods)]
+    method: Option<Sweep<FailoverMethod>>,
     /// Bytes of the log that the leaders write; takes a list
     #[arg(short, long, value_parser = sizes, value_name = "BYTES", default_value = "4K")]
     size: Sweep<u64>,
@@ -252,8 +252,9 @@ pub struct FailoverOptions {
 impl CaseOptions for FailoverOptions {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let grid = self.shared.grid(Workload::Failover(FailoverMethod::QpFlags), TrafficParams::default())?;
-        let grid =
-            grid.sweep(Some(&self.method), |case, method| case.params.workload = Some(Workload::Failover(method)))?;
+        let mut grid =
+            grid.sweep(self.method.as_ref(), |case, method| case.params.workload = Some(Workload::Failover(method)))?;
+        grid.0.iter_mut().for_each(|case| case.method_is_default = self.method.is_none());
         Ok(grid.sweep(Some(&self.size), set_size)?.0)
     }
 }

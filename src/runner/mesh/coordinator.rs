@@ -100,8 +100,15 @@ fn run_step(ranks: &mut Ranks, case: &Case, pairs: &[Pair], is_brief: bool) -> R
         }
     }
     for (rank, (_, flows)) in &mut orders {
-        ranks
-            .send(*rank, &MeshCommand::Step { case: Box::new(case.clone()), flows: std::mem::take(flows), is_brief })?;
+        ranks.send(
+            *rank,
+            &MeshCommand::Step {
+                case: Box::new(case.clone()),
+                flows: std::mem::take(flows),
+                is_brief,
+                open: case.open_settings(),
+            },
+        )?;
     }
     orders.keys().try_for_each(|rank| ranks.receive::<Ready>(*rank).map(drop))?;
     orders.keys().try_for_each(|rank| ranks.send(*rank, &MeshCommand::Go))?;

@@ -6,7 +6,8 @@ use std::sync::{Arc, RwLock, mpsc};
 use super::MeshConfig;
 use crate::control::messages::{FlowOrder, FlowResults, MeshCommand, RankHello, Ready};
 use crate::control::{Address, Control, listen};
-use crate::device::route::pair;
+use crate::device::PortSelection;
+use crate::device::pairing::best_of;
 use crate::error::{Result, failed};
 use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
@@ -14,6 +15,7 @@ use crate::plan::Case;
 use crate::plan::Role;
 use crate::report::{Host, Outcome, Status};
 use crate::runner::client::ControlConnections;
+use crate::runner::link::opened;
 use crate::runner::{ClientConfig, Server, Target};
 use crate::scenario::ServerLimits;
 
@@ -27,22 +29,26 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
     let (listener, bound) = listen(own_address.map(|address| (address, 0).into()), 0)?;
     let cpus = config.plan.cases.iter().map(|case| case.params.run.cpus.clone()).find(|listed| !listed.is_empty());
     let describe = || {
-        let candidates = selection.candidates(control.local_ip)?;
-        let endpoint = &candidates[pair(&candidates, &candidates)?.0];
+        let endpoint = opened(best_of(&selection.candidates(control.local_ip)?)?.clone(), *timeout)?;
         let cores = Cores::new(cpus.as_deref(), endpoint.port.numa_node)?;
         Ok((
-            Host::here(Role::Client, endpoint, cores.assign(1, &[])[0]),
+            Host::here(Role::Client, &endpoint, cores.assign(1, &[])[0]),
             format!("{} {:?}", boot_id(), cores.assign(cores.count(), &[])),
         ))
     };
     let described: Result<_> = describe();
     let host = described.clone().map(|(host, _)| host);
     let cores = described.map(|(_, cores)| cores).unwrap_or_default();
+    // A rank keeps to the port that it announced, so that a dead link shows and is not gone around.
+    let announced =
+        |host: &Host| PortSelection { device: host.device.name.clone(), port: host.device.port, ..selection.clone() };
+    let selection = host.as_ref().map_or(selection.clone(), announced);
+    let client_config = ClientConfig { selection: selection.clone(), ..config.client_config.clone() };
     let server = Server {
         cpus: cpus.clone(),
         token: token.clone(),
         is_shared: true,
-        ..Server::new(selection.clone(), ServerLimits::NONE)
+        ..Server::new(selection, ServerLimits::NONE)
     };
     // It ends with the process.
     let serving = std::thread::Builder::new().name("server".into()).spawn(move || server.serve(&listener, &|_| ()));
@@ -55,8 +61,9 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
             cores,
             host,
         })?;
-        while let MeshCommand::Step { case, flows, is_brief } = control.await_end()? {
-            let outcomes = run_flows(&config.client_config, &control, &case, &flows, &cpus)?;
+        while let MeshCommand::Step { mut case, flows, is_brief, open } = control.await_end()? {
+            case.reopen(open);
+            let outcomes = run_flows(&client_config, &control, &case, &flows, &cpus)?;
             control.send(&FlowResults(
                 outcomes.into_iter().map(|outcome| if is_brief { brief(outcome) } else { outcome }).collect(),
             ))?;

@@ -110,7 +110,9 @@ pub fn run<'a, P: DataPath, S: ScenarioSteps<P>>(
 ) -> Result<Outcome> {
     let harness = Harness::admit(context, &requirements)?;
     let mut scenario = set_up(&harness)?;
-    let mut measure = || harness.measure(&mut scenario, requirements.warms_up);
+    let advice = harness.end.ports[0].port.path_advice();
+    let mut measure =
+        || harness.measure(&mut scenario, requirements.warms_up).map_err(|error| error.with_path_advice(advice));
     match harness.end.peers.as_slice() {
         // The peer must have the cause before the queue pairs go, or it would blame their loss.
         [only] => only.control.guard(measure),
@@ -124,12 +126,13 @@ impl<'a, P: DataPath> Harness<'a, P> {
         let params = &case.params;
         let control = end.control();
         let threading = requirements.threading;
-        let admitted = admission.and_then(|()| end.place_threads(params, case.core_slots)).and_then(|placed| {
+        let polls = matches!(threading, Threading::Workers | Threading::Caller);
+        let admitted = admission.and_then(|()| end.place_threads(params, case.core_slots, polls)).and_then(|placed| {
             let threads = placed.0.len();
             end.limits.admit(params, threads as u32, requirements.memory.saturating_mul(threads as u64))?;
             Ok(placed)
         });
-        let (placements, is_oversubscribed) = admitted.map_err(|cause| match requirements.first_step {
+        let (placements, contested_core) = admitted.map_err(|cause| match requirements.first_step {
             // Its servers are waiting for another message, so the session cannot go on.
             FirstStep::OwnExchange if end.is_client() => cause.with_kind(Kind::Usage),
             _ => control.refuse(cause),
@@ -141,7 +144,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
             FirstStep::Ready => control.exchange(Ok(Ready)).map(|Ready| Vec::new())?,
             FirstStep::OwnExchange => Vec::new(),
         };
-        let shared_core = end.shared_core(&cores, &peer_cores).or(cores.last().copied().filter(|_| is_oversubscribed));
+        let shared_core = end.shared_core(&cores, &peer_cores).or(contested_core.filter(|_| !cores.is_empty()));
         let runs_on_caller = matches!(threading, Threading::Caller | Threading::SleepingCaller);
         Ok(Self {
             end,
@@ -166,6 +169,10 @@ impl<'a, P: DataPath> Harness<'a, P> {
         let usage = UsageMeter::start_blocking();
         let measured = scenario.run(self, Pass { length: self.params.length(), is_measured: true })?;
         let usage = usage.read();
+        if !self.end.is_client() {
+            // Before the client can go on, since its next case may want them.
+            self.end.release_cores();
+        }
         let counters =
             counters_before.iter().zip(self.port_counters()).map(|(before, after)| counter_change(before, &after));
         let own = self.own_summary(counters.collect(), usage);
@@ -174,6 +181,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
         connection.describe(&mut outcome);
         let summaries = scenario.finish(self, measured, own, &mut outcome)?;
         summary::describe(&summaries, self.end.shares_ports(), &mut outcome);
+        self.end.warn_of_ports(&mut outcome);
         Ok(outcome)
     }
 

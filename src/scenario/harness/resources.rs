@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Harness;
-use crate::device::{AccessFlags, DataPath, Device, DeviceClock, MemoryRegion, QpSpec};
+use crate::device::{AccessFlags, DataPath, Device, DeviceClock, MemoryRegion, Opcode, QpSpec};
 use crate::engine::{MessageQp, MessageQpSpec};
 use crate::error::{Result, unsupported};
 use crate::memory::{Buffer, MemoryKind, Pages};
@@ -16,9 +16,13 @@ impl<P: DataPath> Harness<'_, P> {
 
     /// Adds the case's own flags to what the peer is `granted`.
     pub fn access(&self, granted: AccessFlags) -> AccessFlags {
+        // On iWARP the answer to a read is a write to its destination.
+        let may_take_reads =
+            self.end.ports[0].port.attachment.iwarp && self.params.posted_ops().contains(&Opcode::Read);
         AccessFlags {
+            write: granted.write || may_take_reads,
             on_demand: self.params.memory.odp,
-            relaxed_ordering: self.params.memory.relaxed_ordering,
+            relaxed_ordering: *self.params.memory.relaxed_ordering,
             ..granted
         }
     }
@@ -50,6 +54,16 @@ impl<P: DataPath> Harness<'_, P> {
         P::create(&self.devices[port], &spec)
     }
 
+    /// For bytes that the CPU polls or composes, and so in host memory with strict ordering.
+    pub fn new_control_region(&self, port: usize, len: usize, granted: AccessFlags) -> Result<MemoryRegion> {
+        self.devices[port].new_region(MemoryKind::Host(Pages::Normal), len, granted)
+    }
+
+    /// One queue pair, for writes that are no part of the case's traffic.
+    pub fn create_control_qp(&self, port: usize, depth: u32, granted: AccessFlags) -> Result<P> {
+        P::create(&self.devices[port], &QpSpec { ops: vec![Opcode::Write], ..QpSpec::rc(1, depth, 1, granted) })
+    }
+
     pub fn device_clock(&self, port: usize) -> Result<DeviceClock> {
         self.devices[port]
             .clock()
@@ -63,8 +77,7 @@ impl<P: DataPath> Harness<'_, P> {
 
     /// A queue pair for a workload's protocol, on the first port.
     pub fn message_qp(&self, spec: MessageQpSpec, granted: AccessFlags) -> Result<MessageQp<P>> {
-        let host_memory = MemoryKind::Host(Pages::Normal);
-        let region = || self.devices[0].new_region(host_memory, spec.messages.bytes(1), AccessFlags::LOCAL);
+        let region = || self.new_control_region(0, spec.messages.bytes(1), AccessFlags::LOCAL);
         let regions = [region()?, region()?];
         let qp = QpSpec {
             inline_bytes: spec.inline_bytes,

@@ -102,6 +102,7 @@ pub fn summarise(
         verification,
         usages: results.iter().map(|result| result.usage).collect(),
         shared_core: own.shared_core,
+        may_reorder_writes: false,
     }
 }
 
@@ -162,12 +163,17 @@ pub fn describe(
         outcome.lost_messages = unanswered.or(outcome.details.received.map(|received| posted.saturating_sub(received)));
     }
     let ports = &summaries[..if shares_port { 1 } else { 2 }];
-    let packets = ports
-        .iter()
-        .map(|summary| CounterKind::PacketsSent.total(&summary.counters))
-        .collect::<Option<Vec<_>>>()
-        .and_then(total);
-    outcome.details.packets_per_message = packets.map(|packets| packets as f64 / posted.max(1) as f64);
+    let counted = |kind: CounterKind| {
+        ports.iter().map(|summary| kind.total(&summary.counters)).collect::<Option<Vec<_>>>().and_then(total)
+    };
+    outcome.details.packets_per_message =
+        counted(CounterKind::PacketsSent).map(|packets| packets as f64 / posted.max(1) as f64);
+    if let Some(ratio) = other_traffic(plan, posted, counted) {
+        outcome.warn(WarningKind::OtherTraffic(ratio));
+    }
+    if summaries.iter().any(|summary| summary.may_reorder_writes) {
+        outcome.warn(WarningKind::WriteOrder);
+    }
     if all.messages == 0 {
         return Err(failed!("none of {posted} messages arrived; check the path with `rdmabench check`"));
     }
@@ -188,6 +194,27 @@ pub fn describe(
         outcome.warn(WarningKind::VerifyInTiming);
     }
     Ok(())
+}
+
+/// The most that Ethernet, a VLAN, IPv6, UDP or TCP, and RDMA's own headers add to a packet.
+const MOST_HEADER_BYTES: f64 = 150.0;
+/// Management traffic, and what is still in flight from the warm-up.
+const STRAY_PACKETS: f64 = 200.0;
+
+/// How many times the most that this run can explain the ports sent, if that is clearly more.
+fn other_traffic(plan: &TransferPlan, posted: u64, counted: impl Fn(CounterKind) -> Option<u64>) -> Option<f64> {
+    let traffic = &plan.params.traffic;
+    // TCP cuts its own segments.
+    let mtu = if plan.is_iwarp { 512 } else { traffic.mtu_bytes? };
+    // Each of these may have a whole queue sent again.
+    let repeats: u64 = [CounterKind::Retransmits, CounterKind::ReceiverNotReady].into_iter().filter_map(&counted).sum();
+    let messages = (posted as f64 + repeats as f64 * f64::from(traffic.depth)) * if plan.ping_pong { 2.0 } else { 1.0 };
+    // At worst every packet is acknowledged.
+    let packets = messages * 2.0 * traffic.size_bytes.div_ceil(mtu.into()).max(1) as f64 + STRAY_PACKETS;
+    let bytes = messages * traffic.size_bytes as f64 + packets * MOST_HEADER_BYTES;
+    let ratios = [(CounterKind::PacketsSent, packets), (CounterKind::BytesSent, bytes)];
+    let ratio = ratios.into_iter().filter_map(|(kind, most)| Some(counted(kind)? as f64 / most)).reduce(f64::max)?;
+    (ratio >= 1.1).then_some(ratio)
 }
 
 /// An empty poll takes a fraction of the time of a post, so with fewer than this many for each message the

@@ -1,5 +1,6 @@
 //! The scenarios that run plain verbs: `lat`, `bw` and `load`.
 
+mod credits;
 mod figures;
 mod offered;
 mod plan;
@@ -25,8 +26,7 @@ struct Transfer<'a, P: DataPath> {
 }
 
 pub fn run<P: DataPath>(context: CaseContext<P>) -> Result<Outcome> {
-    let is_software = context.end.ports.iter().any(|endpoint| endpoint.port.software);
-    let plan = TransferPlan::new(context.case, context.end.role, is_software);
+    let plan = TransferPlan::new(context.case, context.end.role, &context.end.ports);
     let requirements = Requirements {
         memory: plan.memory(),
         threading: if plan.has_threads() { Threading::Workers } else { Threading::NoThreads },
@@ -82,7 +82,8 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
         outcome: &mut Outcome,
     ) -> Result<Vec<EndSummary>> {
         let end = harness.end;
-        let ours = figures::summarise(end, &self.plan, &results, &own, self.verification());
+        let mut ours = figures::summarise(end, &self.plan, &results, &own, self.verification());
+        ours.may_reorder_writes = self.workers.iter().any(Worker::may_reorder_writes);
         let theirs = harness.control().exchange(Ok(ours.clone()))?;
         let own = EndSummary { port_counters: own.port_counters, ..end_summary(end.role, own.cores, &ours) };
         let peer = end_summary(end.role.other(), harness.peer_cores.clone(), &theirs);

@@ -1,6 +1,6 @@
 //! What one end needs for a case: its part in the traffic, its memory and its queues.
 
-use crate::device::{AccessFlags, GRH_BYTES, Opcode, QpSpec, Transport};
+use crate::device::{AccessFlags, Endpoint, GRH_BYTES, Opcode, QpSpec, Transport};
 use crate::engine::{ReceiverSpec, SenderSpec, SlotLayout, Verifier};
 use crate::plan::Role;
 use crate::plan::{Case, Params, Scenario, TrafficParams};
@@ -21,17 +21,33 @@ pub struct TransferPlan<'a> {
     /// The peer's messages land in this end's memory, or read from it.
     pub is_target: bool,
     is_software: bool,
+    pub is_iwarp: bool,
+    /// A stream of sends on iWARP, where the receiver must pace the sender.
+    pub uses_credits: bool,
     /// For each thread.
     pub qps: usize,
 }
 
 impl<'a> TransferPlan<'a> {
-    pub fn new(case: &'a Case, role: Role, is_software: bool) -> Self {
+    pub fn new(case: &'a Case, role: Role, ports: &[Endpoint]) -> Self {
         let params = &case.params;
         let ping_pong = case.is_ping_pong();
         let initiates = params.run.bidirectional || (role == Role::Client) != params.run.reversed;
         let is_target = params.run.bidirectional || ping_pong || !initiates;
-        Self { case, params, ping_pong, initiates, is_target, is_software, qps: params.traffic.qps as usize }
+        let is_software = ports.iter().any(|endpoint| endpoint.port.software);
+        let is_iwarp = ports[0].port.attachment.iwarp;
+        let uses_credits = is_iwarp && !ping_pong && params.any_op(Opcode::consumes_receive);
+        Self {
+            case,
+            params,
+            ping_pong,
+            initiates,
+            is_target,
+            is_software,
+            is_iwarp,
+            uses_credits,
+            qps: params.traffic.qps as usize,
+        }
     }
 
     pub fn posts(&self) -> bool {
@@ -78,6 +94,7 @@ impl<'a> TransferPlan<'a> {
         // A slot whose bytes matter must not be used again while its message is in flight.
         let least = match self.ping_pong {
             true if !self.is_reliable() => 1,
+            true if !verify && self.has_markers() && self.params.memory.working_set_bytes == Some(0) => depth,
             true if verify || self.has_markers() => 2 * depth,
             false if verify => depth,
             _ => 1,
@@ -132,9 +149,9 @@ impl<'a> TransferPlan<'a> {
         if self.initiates { self.params.kept_samples() } else { 0 }
     }
 
-    /// What the peer may do to this end's target memory.
-    pub fn granted(&self) -> AccessFlags {
-        AccessFlags::for_ops(self.params.parts().iter().map(|part| part.op).filter(|_| self.is_target))
+    /// What every region is registered with, as in perftest. The queue pairs admit only what this end is a target of.
+    pub fn region_access(&self) -> AccessFlags {
+        AccessFlags::for_ops(self.params.parts().iter().map(|part| part.op))
     }
 
     pub fn qp_spec(&self) -> QpSpec {
@@ -148,7 +165,12 @@ impl<'a> TransferPlan<'a> {
             timestamps: self.uses_card_clock(),
             inspects_receives: params.run.verify,
             one_in_flight: params.traffic.depth == 1,
-            ..QpSpec::rc(self.qps, send_depth, self.recv_depth(), self.granted())
+            ..QpSpec::rc(
+                self.qps,
+                send_depth,
+                self.recv_depth(),
+                if self.is_target { self.region_access() } else { AccessFlags::LOCAL },
+            )
         }
     }
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::plan::TransferPlan;
 use crate::control::messages::OfferedLoad;
-use crate::device::{AccessFlags, DataPath, DeviceClock, MemoryRegion, Opcode, QpRanges, Rkey};
+use crate::device::{DataPath, DeviceClock, MemoryRegion, Opcode, QpRanges, Rkey};
 use crate::engine::ping_pong::{PingPong, PingPongParts};
 use crate::engine::{
-    ArrivalTimes, LastBytePoller, Measurement, Meter, NoHooks, OpenLoop, PeerTotal, Receiver, SendBuffers,
-    SendBuffersSpec, SendHooks, Sender, SlotBuffer, SlotLayout, Verification, stream,
+    ArrivalTimes, CreditWriter, LastBytePoller, Measurement, Meter, OpenLoop, PeerTotal, Receiver, SamePayload,
+    SendBuffers, SendBuffersSpec, SendHooks, Sender, SlotBuffer, SlotLayout, Verification, stream,
 };
 use crate::error::{Result, failed};
 use crate::host::clock::Clock;
@@ -59,6 +59,8 @@ pub struct Worker<P: DataPath> {
     target: Option<Vec<MemoryRegion>>,
     sending: Option<(Sender<P>, SendBuffers)>,
     receiver: Option<Receiver<P>>,
+    /// At an end that only sends, this keeps the queue pair that its credits come through.
+    idle_credit_writer: Option<CreditWriter<P>>,
     last_byte: Option<LastBytePoller>,
     ping_pong: Option<PingPong>,
 }
@@ -67,7 +69,8 @@ impl<P: DataPath> Worker<P> {
     /// Allocates from the worker's core, so that the memory is near it.
     pub fn new(harness: &Harness<P>, plan: &TransferPlan, placement: Placement) -> Result<Self> {
         let _pinned = pin(placement.core)?;
-        let new_regions = |layout: SlotLayout, qps: usize, granted| {
+        let new_regions = |layout: SlotLayout, qps: usize| {
+            let granted = plan.region_access();
             let buffer = harness.allocate(layout.bytes(qps))?;
             let count = if plan.params.tuning.region_per_qp { qps } else { 1 };
             let each = layout.bytes(qps) / count;
@@ -75,8 +78,8 @@ impl<P: DataPath> Worker<P> {
             (0..count).map(register).collect::<Result<Vec<_>>>()
         };
         let (target_layout, target_qps) = plan.target_layout();
-        let source = plan.posts().then(|| new_regions(plan.layout(), plan.qps, AccessFlags::LOCAL)).transpose()?;
-        let target = plan.is_target.then(|| new_regions(target_layout, target_qps, plan.granted())).transpose()?;
+        let source = plan.posts().then(|| new_regions(plan.layout(), plan.qps)).transpose()?;
+        let target = plan.is_target.then(|| new_regions(target_layout, target_qps)).transpose()?;
         if let (Some(target), Some(verifier), Opcode::Read) = (&target, plan.verifier(), plan.params.traffic.op) {
             SlotBuffer::over(target, target_layout).fill_for_reads(target_qps, &verifier)?;
         }
@@ -89,6 +92,7 @@ impl<P: DataPath> Worker<P> {
             target,
             sending: None,
             receiver: None,
+            idle_credit_writer: None,
             last_byte: None,
             ping_pong: plan.ping_pong.then(|| PingPong::new(plan.qps, plan.params.traffic.depth, plan.is_reliable())),
         })
@@ -118,10 +122,15 @@ impl<P: DataPath> Worker<P> {
                 self.receiver = Some(Receiver::new(&mut self.path, plan.receiver(), slots, plan.verifier())?);
             }
             Some(slots) if plan.ping_pong => {
-                self.last_byte = Some(LastBytePoller::new(slots, plan.qps, plan.is_reliable(), plan.verifier())?);
+                let mut poller = LastBytePoller::new(slots, plan.qps, plan.is_reliable(), plan.verifier())?;
+                poller.is_in_order = layout.size == 1 || self.path.connector().lands_writes_in_order(0);
+                self.last_byte = Some(poller);
             }
             _ => {}
         }
+        let credits = plan.uses_credits.then(|| super::credits::connect(harness, plan, self.placement.port));
+        let (credits, writer) = credits.transpose()?.unzip();
+        *self.receiver.as_mut().map_or(&mut self.idle_credit_writer, |receiver| &mut receiver.credits) = writer;
         if let Some(source) = &self.source {
             let gap_ns = plan.params.tuning.gap_ns.filter(|_| plan.initiates).unwrap_or(0);
             let mut buffers = SendBuffers::new(SendBuffersSpec {
@@ -133,14 +142,21 @@ impl<P: DataPath> Worker<P> {
                 has_markers: plan.has_markers(),
                 verifier: plan.verifier(),
                 gap: Clock::get().ticks(Duration::from_nanos(gap_ns)),
+                credits,
             })?;
             let mut sender = Sender::new(&self.path, plan.sender(), |qp, wr| buffers.point_at_slot(qp, 0, wr));
+            sender.cycle_through(&SamePayload(&buffers), |qp| buffers.slot_cycle(qp));
+            sender.take_credits(&mut self.path, &mut buffers)?;
             if !plan.initiates {
                 (0..plan.qps).try_for_each(|qp| sender.allow(&mut self.path, &mut buffers, qp, 0))?;
             }
             self.sending = Some((sender, buffers));
         }
         Ok(connection)
+    }
+
+    pub fn may_reorder_writes(&self) -> bool {
+        self.last_byte.as_ref().is_some_and(|poller| !poller.is_in_order)
     }
 
     /// Since the queue pairs were made.
@@ -182,7 +198,7 @@ impl<P: DataPath> Worker<P> {
                 ping_pong.ping(PingPongParts { path, sender, send_buffers, poller }, meter, length)
             }
             (_, receiver, _) if send_buffers.never_changes() => {
-                send_stream(path, sender, &mut NoHooks, receiver, meter, length)
+                send_stream(path, sender, &mut SamePayload(send_buffers), receiver, meter, length)
             }
             (_, receiver, _) => send_stream(path, sender, send_buffers, receiver, meter, length),
         }

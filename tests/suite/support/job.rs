@@ -26,7 +26,7 @@ pub struct Ran {
 }
 
 #[track_caller]
-fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + DEADLINE;
     while Instant::now() < deadline {
         if let Some(found) = attempt() {

@@ -3,8 +3,8 @@
 mod job;
 mod place;
 
-pub use job::{Job, Ran};
-pub use place::{Place, guests, here};
+pub use job::{Job, Ran, eventually};
+pub use place::{Place, guests, here, iwarp_guests};
 pub use serde_json::{Value, json};
 
 pub fn number(value: &Value) -> f64 {

@@ -15,17 +15,30 @@ struct Lab {
     _process: Child,
 }
 
-static LAB: LazyLock<Lab> = LazyLock::new(|| {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lab");
-    let _ = std::fs::remove_dir_all(&folder);
-    std::fs::create_dir_all(&folder).unwrap();
-    let mut lab = Command::new(format!("{ROOT}/scripts/rxe-lab"));
-    let mut process = lab.arg("--stand").arg(&folder).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let mut answer = String::new();
-    BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut answer).unwrap();
-    assert_eq!(answer.trim(), "ready", "these tests need the rxe lab; see docs/lab.md");
-    Lab { folder, _process: process }
-});
+static RXE: LazyLock<Lab> = LazyLock::new(|| Lab::stand("rxe"));
+static SIW: LazyLock<Lab> = LazyLock::new(|| Lab::stand("siw"));
+
+impl Lab {
+    fn stand(driver: &str) -> Self {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("lab-{driver}"));
+        let _ = std::fs::remove_dir_all(&folder);
+        std::fs::create_dir_all(&folder).unwrap();
+        let mut lab = Command::new(format!("{ROOT}/scripts/rxe-lab"));
+        lab.args(["--driver", driver, "--stand"]).arg(&folder);
+        let mut process = lab.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut answer = String::new();
+        BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut answer).unwrap();
+        assert_eq!(answer.trim(), "ready", "these tests need the {driver} lab; see docs/lab.md");
+        Self { folder, _process: process }
+    }
+
+    fn guests(&'static self) -> (Place, Place) {
+        let folder = || TempDir::new_in(self.folder.join("out")).unwrap();
+        let first = Place { _turn: take_turn(), folder: folder(), guest: Some((self, 1)) };
+        let second = Place { _turn: None, folder: folder(), guest: Some((self, 2)) };
+        (first, second)
+    }
+}
 
 /// Pinned pollers of two tests would measure each other.
 static TURN: Mutex<()> = Mutex::new(());
@@ -34,7 +47,7 @@ static TURN: Mutex<()> = Mutex::new(());
 /// project in `$ROOT`.
 pub struct Place {
     folder: TempDir,
-    guest: Option<u8>,
+    guest: Option<(&'static Lab, u8)>,
     _turn: Option<MutexGuard<'static, ()>>,
 }
 
@@ -48,10 +61,12 @@ pub fn here() -> Place {
 
 /// 192.0.2.1 and 192.0.2.2, with a healthy link between them.
 pub fn guests() -> (Place, Place) {
-    let folder = || TempDir::new_in(LAB.folder.join("out")).unwrap();
-    let first = Place { _turn: take_turn(), folder: folder(), guest: Some(1) };
-    let second = Place { _turn: None, folder: folder(), guest: Some(2) };
-    (first, second)
+    RXE.guests()
+}
+
+/// The same, with Soft-iWARP in place of Soft-RoCE.
+pub fn iwarp_guests() -> (Place, Place) {
+    SIW.guests()
 }
 
 impl Place {
@@ -81,9 +96,9 @@ impl Place {
         let mut command =
             Command::new(if self.guest.is_some() { format!("{ROOT}/scripts/rxe-lab") } else { "bash".into() });
         match self.guest {
-            Some(guest) => {
+            Some((lab, guest)) => {
                 let script = format!("cd $OUT/{}\n{script}", self.folder.path().file_name().unwrap().display());
-                command.args(["--timeout", "300", "--exec"]).arg(&LAB.folder).arg(guest.to_string()).arg(script)
+                command.args(["--timeout", "300", "--exec"]).arg(&lab.folder).arg(guest.to_string()).arg(script)
             }
             None => command.current_dir(self.folder.path()).arg("-c").arg(script),
         };
@@ -118,7 +133,8 @@ impl Place {
         let server = self.start(&format!("{program} serve -p 0 {place} {options}"));
         let banner = server.await_text("limits:");
         let port = banner.split_whitespace().nth(2).unwrap().rsplit(':').next().unwrap().trim_end_matches(',');
-        let target = self.guest.map_or(format!("127.0.0.1:{port}{device}"), |guest| format!("192.0.2.{guest}:{port}"));
+        let target =
+            self.guest.map_or(format!("127.0.0.1:{port}{device}"), |(_, guest)| format!("192.0.2.{guest}:{port}"));
         (server, target)
     }
 

@@ -13,10 +13,10 @@ enum { HOSTS = 16, DEVICES = 32, PROCESSES = 256, OBJECTS = 1 << 17, UARS = 256,
 
 /* A device and its only port. */
 struct port {
-    bool ethernet, grh_required;
+    bool ethernet, grh_required, wedged;
     u8 state, mtu, gid_count;
     u16 lid;
-    int gbits, numa, part, clock_khz, net, max_qp_wr;
+    int gbits, numa, part, clock_khz, net, max_qp_wr, pcie_speed, pcie_width;
     char netdev[IF_NAMESIZE];
     u8 gid[4][16];
 };

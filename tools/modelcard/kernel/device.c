@@ -39,20 +39,24 @@ static bool parse_field(struct item *item, const char *field)
     else if (!strcmp(field, "down")) port->state = IBV_PORT_DOWN;
     else if (!strcmp(field, "init")) port->state = IBV_PORT_INIT;
     else if (!strcmp(field, "grh")) port->grh_required = true;
+    else if (!strcmp(field, "wedged")) port->wedged = true;
     else if (!strncmp(field, "ip=", 3)) return inet_pton(AF_INET, field + 3, &item->ip) == 1;
     else
         return sscanf(field, "rate=%d", &port->gbits) == 1 || sscanf(field, "numa=%d", &port->numa) == 1 ||
                sscanf(field, "count=%d", &item->count) == 1 || sscanf(field, "mtu=%d", &item->mtu) == 1 ||
                sscanf(field, "part=%d", &port->part) == 1 || sscanf(field, "khz=%d", &port->clock_khz) == 1 ||
                sscanf(field, "net=%d", &port->net) == 1 || sscanf(field, "netdev=%15s", port->netdev) == 1 ||
-               sscanf(field, "max_qp_wr=%d", &port->max_qp_wr) == 1;
+               sscanf(field, "max_qp_wr=%d", &port->max_qp_wr) == 1 ||
+               sscanf(field, "pcie=%dx%d", &port->pcie_speed, &port->pcie_width) == 2;
     return true;
 }
 
 static struct item parse_item(char *text)
 {
     struct item item = {
-        .port = {.state = IBV_PORT_ACTIVE, .gbits = 400, .part = 4129, .clock_khz = 1000000}, .count = 1};
+        .port = {.state = IBV_PORT_ACTIVE, .gbits = 400, .part = 4129, .clock_khz = 1000000,
+                 .pcie_speed = 32, .pcie_width = 16},
+        .count = 1};
     for (const char *field; (field = strsep(&text, ","));)
         if (!parse_field(&item, field))
             die("MODELCARD_DEVICES has \"%s\", which is no field; see docs/modelcard.md", field);

@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/witness.h"
 #include "kernel/device.h"
 #include "kernel/file.h"
 #include "kernel/mlx5.h"
@@ -41,10 +42,14 @@ static int fail(int error)
 
 static int open_path(int folder, const char *path, int flags, mode_t mode)
 {
+    const int error = wedged_device_error(path);
+    if (error) return fail(error);
     sysfs_refresh(path);
     const int fd = NEXT(openat)(folder, REDIRECT(path), flags, mode);
     const int device = uverbs_device(path);
-    if (fd >= 0 && device >= 0) file_add_uverbs(fd, device);
+    if (fd < 0 || device < 0) return fd;
+    file_add_uverbs(fd, device);
+    witness(getpid(), "open", "\"device\":\"mlx5_%d\"", device);
     return fd;
 }
 

@@ -86,9 +86,9 @@ static void put_device(int device)
     put(folder, "device/modalias", "pci:v000015B3d%08Xsv000015B3sd00000001bc02sc07i00", port->part);
     put(folder, "device/numa_node", "%d", port->numa);
     put(folder, "device/local_cpulist", "%s", format_cpulist(text, port->numa));
-    put(folder, "device/current_link_speed", "32.0 GT/s PCIe");
+    put(folder, "device/current_link_speed", "%d.0 GT/s PCIe", port->pcie_speed);
     put(folder, "device/max_link_speed", "32.0 GT/s PCIe");
-    put(folder, "device/current_link_width", "16");
+    put(folder, "device/current_link_width", "%d", port->pcie_width);
     put(folder, "device/max_link_width", "16");
 }
 
@@ -111,6 +111,8 @@ static void put_port(int device)
         put(folder, name, "%s", format_id(text, port->gid[index], 16));
         sprintf(name, "gid_attrs/types/%d", index);
         put(folder, name, index % 2 ? "RoCE v2" : "IB/RoCE v1");
+        sprintf(name, "gid_attrs/ndevs/%d", index);
+        if (port->ethernet && *port->netdev) put(folder, name, "%s", port->netdev);
     }
     for (size_t index = 0; index < LEN(counter_names); index++) {
         sprintf(name, "%s/%s", index < FIRST_HW_COUNTER ? "counters" : "hw_counters", counter_names[index]);
@@ -188,6 +190,22 @@ const char *sysfs_redirect(const char *path, char *buffer)
     const bool modelled = rdma || ((net || numa_nodes > 1) && raw_exists(buffer));
     errno = error;
     return modelled ? buffer : path;
+}
+
+/* Reading a port's state or rate is a command to the firmware, and so is opening the device. */
+int wedged_device_error(const char *path)
+{
+    enum { COMMAND_TIMEOUT_SECONDS = 60 };
+    char name[16];
+    int device = uverbs_device(path);
+    if (device < 0) {
+        if (!path || sscanf(path, "/sys/class/infiniband/mlx5_%d/ports/1/%15s", &device, name) != 2) return 0;
+        if (strcmp(name, "state") && strcmp(name, "rate")) return 0;
+        make_tree_once();
+    }
+    if (device < 0 || device >= port_count || !ports[device].wedged) return 0;
+    for (unsigned left = COMMAND_TIMEOUT_SECONDS; left;) left = sleep(left);
+    return ETIMEDOUT;
 }
 
 static bool is_ticking(const char *counter)

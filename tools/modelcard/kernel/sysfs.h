@@ -9,3 +9,6 @@ void sysfs_refresh(const char *path);
 
 /* The device whose node in /dev is `path`, or -1. */
 int uverbs_device(const char *path);
+
+/* 0, or the error with which opening `path` fails after a long wait, if it needs a device that is wedged. */
+int wedged_device_error(const char *path);

@@ -1,37 +1,70 @@
 //! Bursts of WQEs that take one block each.
 //!
-//! They differ only in their control segments. So the rest is written on the first lap of the ring, and is
-//! still there on every later one.
+//! From one lap of the ring to the next they differ only in their control segments, if a whole number of
+//! slot cycles fits the ring. The rest is then written on the first lap, and is still there on every later one.
 
 use std::ops::Range;
 
 use super::sq::{Doorbell, Ring, Sq};
 use super::wqe::{self, BLOCK_BYTES, BLOCK_SEGMENTS, Mlx5SendWr, Segment};
-use crate::device::Burst;
 use crate::device::burst::ListWriter;
+use crate::device::{Burst, SlotCycle};
 use crate::error::Result;
 
 type Block = [Segment; BLOCK_SEGMENTS];
 
+/// A WQE for the first slot: unsignaled, without an index, and with zeros after its last segment.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Template(Block);
+
+impl Template {
+    /// With its addresses moved on to another slot.
+    #[inline(always)]
+    fn at(self, offset: u64, wr: &Mlx5SendWr) -> Block {
+        let Self(mut block) = self;
+        let shift = |address: &mut u64| *address = u64::from_be(*address).wrapping_add(offset).to_be();
+        if !wr.op.is_send() {
+            shift(&mut block[1][0]);
+        }
+        let first_data = 1 + usize::from(!wr.op.is_send()) + usize::from(wr.op.is_atomic());
+        let end = if wr.is_inline { first_data } else { wqe::segments(block[0]) as usize };
+        block[first_data..end].iter_mut().for_each(|[_, address]| shift(address));
+        block
+    }
+}
+
 /// What earlier bursts have left in a ring. Any other post empties `positions`.
 #[derive(Default)]
 pub struct RingContents {
-    /// Unsignaled, without an index, and with zeros after its last segment.
-    block: Block,
-    /// Where it was written. That stops at one lap, which is the whole ring.
+    template: Template,
+    /// Where it was written.
     pub positions: Range<u64>,
+    /// From here on, the ring already holds it.
+    complete_at: u64,
+    /// As it stands at the end of `positions`.
+    filling: SlotCycle,
+    /// As the last burst left it.
+    posting: SlotCycle,
 }
 
 impl RingContents {
-    /// Makes sure that the free blocks at `wanted` hold `block`.
+    /// Makes sure that the free blocks at `wanted` hold the template, each for its slot.
     #[inline(always)]
-    fn fill(&mut self, ring: Ring, block: &Block, wanted: Range<u64>) {
-        if self.positions.is_empty() || self.block != *block {
-            *self = Self { block: *block, positions: wanted.start..wanted.start };
+    fn fill(&mut self, ring: Ring, template: Template, wr: &Mlx5SendWr, slots: SlotCycle, wanted: Range<u64>) {
+        if self.positions.is_empty() || self.template != template || self.posting != slots {
+            let complete_at = if slots.repeats_after(ring.blocks()) { wanted.start + ring.blocks() } else { u64::MAX };
+            *self =
+                Self { template, positions: wanted.start..wanted.start, complete_at, filling: slots, posting: slots };
         }
-        while self.positions.end < wanted.end.min(self.positions.start + ring.blocks()) {
-            // SAFETY: the block lies within the ring.
-            unsafe { ring.segment(self.positions.end, 0).cast::<Block>().write(*block) };
+        // SAFETY: a block lies within the ring.
+        let write =
+            |position, offset| unsafe { ring.segment(position, 0).cast::<Block>().write(template.at(offset, wr)) };
+        // The template was made in this block.
+        if slots.offset != 0 {
+            write(wanted.start, slots.offset);
+        }
+        while self.positions.end < wanted.end.min(self.complete_at) {
+            write(self.positions.end, self.filling.advance());
             self.positions.end += 1;
         }
     }
@@ -46,7 +79,11 @@ pub fn post(
     burst: &mut Burst<impl FnMut(u64) -> u64>,
 ) -> Result<()> {
     let count = burst.end.saturating_sub(burst.next);
-    if count == 0 || sq.one_in_flight || !sq.has_room_for(count) {
+    if count == 0
+        || sq.one_in_flight
+        || !sq.has_room_for(count)
+        || !burst.slots.is_safe_for(wr.local.address, wr.local.len)
+    {
         return Ok(());
     }
     let ring = sq.ring;
@@ -61,10 +98,12 @@ pub fn post(
     let control = [control[0] ^ wqe::index_field(position), control[1] & !wqe::SIGNALED];
     // SAFETY: as above.
     let [_, second, third, fourth] = unsafe { first.read() };
-    sq.contents.fill(ring, &[control, second, third, fourth], position..position + count);
+    sq.contents.fill(ring, Template([control, second, third, fourth]), wr, burst.slots, position..position + count);
     sq.any_id = wr.id;
     let mut writer = ControlWriter { ring, record: sq.record, doorbell: *doorbell, position, control };
     let posted = burst.post_with(&mut writer);
+    burst.slots.skip(writer.position - position);
+    sq.contents.posting = burst.slots;
     sq.posted = writer.position;
     *doorbell = writer.doorbell;
     posted

@@ -188,8 +188,12 @@ impl Connector for Mlx5DataPath {
         self.set.set_access(qp, access)
     }
 
-    fn cm_listen(&mut self, address: IpAddr) -> Result<CmAddress> {
-        self.set.cm_listen(address)
+    fn cm_listen(&mut self, address: IpAddr, path: &QpPath) -> Result<CmAddress> {
+        self.set.cm_listen(address, path)
+    }
+
+    fn lands_writes_in_order(&self, qp: usize) -> bool {
+        self.set.lands_writes_in_order(qp)
     }
 
     fn cm_connect(&mut self, qp: usize, from: IpAddr, to: &CmAddress, path: &QpPath, by: &Deadline) -> Result<QpPath> {

@@ -4,9 +4,11 @@ use std::time::Instant;
 
 use super::wqe::{BLOCK_BYTES, INLINE_FLAG, SEGMENT_BYTES};
 use super::*;
-use crate::device::route::PortSelection;
+use crate::device::PortSelection;
 use crate::device::verbs::PostDataPath;
-use crate::device::{Burst, Device, MemoryRegion, PathAttr, RecvWr, SendQueue, SendWr, Transport, WorkCompletion};
+use crate::device::{
+    Burst, Device, MemoryRegion, PathAttr, RecvWr, SendQueue, SendWr, SlotCycle, Transport, WorkCompletion,
+};
 use crate::memory::{MemoryKind, Pages};
 use crate::testing::rerun_under;
 
@@ -70,7 +72,8 @@ impl<P: DataPath<Device = VerbsDevice>> Requester<P> {
         let mut path = P::create(device, spec).unwrap();
         let mut responder = PostDataPath::create(device, spec).unwrap();
         let settings = PathAttr { service_level: 2, traffic_class: 0, flow_label: 7, qp_timeout: 14, retry_count: 7 };
-        let route = QpPath { peer: device.endpoint().clone(), mtu: 1024, outstanding_reads: 8, settings };
+        let route =
+            QpPath { peer: device.endpoint().clone(), mtu: 1024, outstanding_reads: 8, settings, in_effect: None };
         path.connector().connect(0, &route, &responder.connector().address(0)).unwrap();
         responder.connector().connect(0, &route, &path.connector().address(0)).unwrap();
         // SAFETY: the path keeps its queue pair.
@@ -101,6 +104,7 @@ impl<P: DataPath<Device = VerbsDevice>> Requester<P> {
             list_len: 1,
             next_signaled: requests.iter().position(|request| request.is_signaled).unwrap() as u64,
             signal_every: 2,
+            slots: SlotCycle::FIXED,
             id_of: |number| requests[number as usize].numbers[0],
         };
         if is_burst {

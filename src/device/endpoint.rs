@@ -1,0 +1,177 @@
+//! The ports and GIDs of this host that a run could use.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{Gid, LinkLayer, Port, shm, verbs};
+use crate::error::{Result, failed, usage};
+use crate::units::join;
+
+/// Bounds what one end tells the other, on hosts with hundreds of virtual functions.
+const MOST_CANDIDATES: usize = 128;
+
+pub const NO_DEVICE: &str = "this host has no RDMA device. Load your card's driver and install ibverbs-providers; \
+    or make a Soft-RoCE device with `sudo rdma link add rxe0 type rxe netdev INTERFACE`; \
+    or pass `-d shm` to try the tool on its simulated device";
+
+/// What the user fixed with `-d`, `-i` and `-x`.
+#[derive(Clone, Debug, Default)]
+pub struct PortSelection {
+    pub device: Option<String>,
+    pub port: Option<u8>,
+    pub gid_index: Option<u8>,
+    /// On RoCE, only IPv6 GIDs will do.
+    pub needs_ipv6: bool,
+    /// At a client, `--server-device`.
+    pub server_device: Option<String>,
+}
+
+/// A port with one of its GIDs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub port: Port,
+    pub gid: Option<Gid>,
+    /// On InfiniBand, packets get a global route header: the user named the GID, or the port requires one.
+    #[serde(rename = "gid_named")]
+    pub needs_grh: bool,
+    /// The control connection runs through this port.
+    pub on_route: bool,
+}
+
+impl Endpoint {
+    pub fn is_global(&self) -> bool {
+        self.port.is_roce() || self.needs_grh && self.port.link_layer == LinkLayer::Infiniband
+    }
+
+    /// Those that rdma_cm could bind to, each with its subnet. On RoCE that is the GID alone.
+    pub fn addresses(&self) -> impl Iterator<Item = IpNet> {
+        let of_port = || self.port.attachment.addresses.iter().map(|own| own.address);
+        let of_gid = self.gid.as_ref().filter(|_| self.port.is_roce()).map(Gid::ip);
+        let of_gid = of_gid.map(|ip| of_port().find(|own| own.addr() == ip).unwrap_or(ip.into()));
+        let all = of_gid.into_iter().chain(of_port().filter(|_| !self.port.is_roce()));
+        all.filter(|own| !matches!(own.addr(), IpAddr::V6(ip) if ip.is_unicast_link_local()))
+    }
+
+    /// This port's address for reaching `peer`. `control` is that of the control connection.
+    pub fn address_towards(&self, peer: &Self, control: Option<IpAddr>) -> Option<IpAddr> {
+        let fit = |own: &IpNet| {
+            let is_ipv4 = own.addr().is_ipv4();
+            (
+                // The first release names no addresses, and uses that of the control connection.
+                Some(own.addr()) == control && peer.on_route,
+                peer.addresses().any(|theirs| own.contains(&theirs.addr())),
+                peer.addresses().any(|theirs| theirs.addr().is_ipv4() == is_ipv4),
+                is_ipv4,
+                Reverse(own.addr()),
+            )
+        };
+        self.addresses().max_by_key(fit).map(|own| own.addr())
+    }
+
+    pub fn shares_subnet(&self, peer: &Self) -> bool {
+        self.addresses().any(|own| peer.addresses().any(|theirs| own.contains(&theirs.addr())))
+    }
+
+    /// For sorting. A software device has no rate, and comes last.
+    pub fn mbits(&self) -> u64 {
+        (self.port.link_gbits.unwrap_or(0.0) * 1000.0) as u64
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {}", self.port.device, self.port.port)?;
+        if self.port.link_layer == LinkLayer::Infiniband {
+            write!(f, ", LID {}", self.port.lid)?;
+        }
+        match &self.gid {
+            Some(gid) if self.is_global() => write!(f, ", GID {gid}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl PortSelection {
+    /// The endpoints of this host that fit: those with the control connection's `address` first, and then
+    /// the fastest. A device that does not answer is left out.
+    pub fn candidates(&self, address: Option<IpAddr>) -> Result<Vec<Endpoint>> {
+        let mut candidates = self.narrow(self.ports()?)?;
+        for candidate in &mut candidates {
+            let is_its_gid =
+                candidate.port.is_roce() && candidate.gid.as_ref().is_some_and(|gid| Some(gid.ip()) == address);
+            let is_on_route = is_its_gid || candidate.addresses().any(|own| Some(own.addr()) == address);
+            candidate.on_route = is_on_route;
+        }
+        candidates.sort_by_key(|candidate| Reverse((candidate.on_route, candidate.mbits())));
+        candidates.truncate(MOST_CANDIDATES);
+        Ok(candidates)
+    }
+
+    /// For a server that the client starts.
+    pub fn device_of_own_server(&self) -> Option<String> {
+        self.server_device.clone().or(self.device.clone())
+    }
+
+    /// Never empty.
+    fn ports(&self) -> Result<Vec<Port>> {
+        if self.device.as_deref() == Some(shm::NAME) {
+            return Ok(vec![shm::port()]);
+        }
+        let verbs::Discovery { ports, mut faults } = verbs::discover(self.device.as_deref())?;
+        if !ports.is_empty() {
+            faults.iter().for_each(|fault| crate::host::console::note_once(&format!("note: {fault}. It is left out")));
+            return Ok(ports);
+        }
+        Err(match (faults.pop(), &self.device, join(verbs::device_names()?, ", ")) {
+            (Some(fault), ..) => fault,
+            (_, None, _) => failed!("{NO_DEVICE}"),
+            (_, Some(name), all) if all.is_empty() => usage!("there is no device {name:?}: {NO_DEVICE}"),
+            (_, Some(name), all) => usage!("there is no device {name:?}; this host has {all}, and the simulated shm"),
+        })
+    }
+
+    pub fn narrow(&self, mut ports: Vec<Port>) -> Result<Vec<Endpoint>> {
+        let describe =
+            |ports: &[Port]| join(ports.iter().map(|p| format!("{} port {} ({})", p.device, p.port, p.state)), ", ");
+        let all = describe(&ports);
+        if let Some(number) = self.port {
+            ports.retain(|port| port.port == number);
+            if ports.is_empty() {
+                return Err(usage!("there is no port {number} (--ib-port); this host has {all}"));
+            }
+        }
+        if !ports.iter().any(Port::is_active) {
+            return Err(failed!(
+                "no port is active: {}; check the cable and `ip link`, and on InfiniBand the subnet manager",
+                describe(&ports)
+            ));
+        }
+        ports.retain(Port::is_active);
+        let endpoints: Vec<_> = ports.iter().flat_map(|port| self.endpoints_of(port)).collect();
+        let gids =
+            || join(ports.iter().flat_map(|port| port.gids.iter().map(|gid| format!("{} {gid}", port.device))), ", ");
+        match self.gid_index {
+            _ if !endpoints.is_empty() => Ok(endpoints),
+            Some(index) if gids().is_empty() => Err(usage!("there is no GID index {index}: {all} has no GIDs")),
+            Some(index) => Err(usage!("there is no GID index {index}; choose from {}, or leave out -x", gids())),
+            None => Err(failed!("{} has no GID; give its interface an IP address", describe(&ports))),
+        }
+    }
+
+    fn endpoints_of(&self, port: &Port) -> Vec<Endpoint> {
+        let gids: Vec<_> = match (self.gid_index, port.is_roce()) {
+            (Some(index), _) => port.gids.iter().filter(|gid| gid.index == index).map(Some).collect(),
+            (None, true) => port.gids.iter().filter(|gid| !self.needs_ipv6 || gid.ip().is_ipv6()).map(Some).collect(),
+            (None, _) => vec![port.gids.first()],
+        };
+        let port = Port { gids: Vec::new(), ..port.clone() };
+        let needs_grh = self.gid_index.is_some();
+        gids.into_iter()
+            .map(|gid| Endpoint { port: port.clone(), gid: gid.cloned(), needs_grh, on_route: false })
+            .collect()
+    }
+}

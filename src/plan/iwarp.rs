@@ -1,0 +1,47 @@
+//! What iWARP cannot run.
+
+use super::{Case, Scenario, Wait};
+use crate::device::{Opcode, Port};
+use crate::error::{Result, require};
+
+/// `owner` names the port.
+pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
+    if !port.attachment.iwarp {
+        return Ok(());
+    }
+    let params = &case.params;
+    let traffic = &params.traffic;
+    let because = format!("{owner} is iWARP, which");
+    require!(traffic.transport.is_reliable(), "{because} has no {} transport; use -c rc", traffic.transport);
+    require!(*params.path.rdma_cm, "{because} connects only through rdma_cm; leave out --rdma-cm=false");
+    require!(case.scenario != Scenario::Migrate, "{because} has no write-imm, and migrate ends with one; try copy");
+    require!(
+        case.scenario != Scenario::Failover,
+        "{because} cannot restart a queue pair after a refused write, as failover does"
+    );
+    if let Some(op) = params.posted_ops().into_iter().find(|op| op.has_immediate()) {
+        require!(false, "{because} has no immediate data, and so no {op}; use send, read or write");
+    }
+    let most_sges = port.limits.max_read_sges.unwrap_or(1);
+    require!(
+        params.queues.sges <= most_sges || !params.any_op(|op| op == Opcode::Read),
+        "{because} reads into at most {most_sges} SGE; lower --sges"
+    );
+    let Some(recv_depth) = params.queues.recv_depth else { return Ok(()) };
+    let because = format!("{because} ends the connection when a send finds no receive");
+    let unposted = params.queues.recv_post_list.unwrap_or(1) - 1;
+    let least = if case.is_ping_pong() {
+        2 * traffic.depth + unposted
+    } else {
+        let paced = "so the receiver paces the sender by writing to its memory";
+        require!(params.run.wait == Wait::Poll, "{because}, {paced}, which raises no event; use --wait poll");
+        require!(params.load.mix.is_empty(), "{because}, {paced}, which a mix cannot follow; run its sends alone");
+        require!(
+            !params.queues.srq || traffic.qps == 1,
+            "{because}, {paced}, for each queue pair; leave out --srq or --qps"
+        );
+        traffic.post_list + unposted + params.receives_per_grant() - 1
+    };
+    require!(recv_depth >= least, "{because}; raise --recv-depth above {least}");
+    Ok(())
+}

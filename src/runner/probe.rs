@@ -1,0 +1,79 @@
+//! Proving with one write that two ports reach each other.
+
+use std::time::{Duration, Instant};
+
+use crate::control::Control;
+use crate::control::messages::{ProbeTarget, Ready};
+use crate::device::verbs::{DeviceCall, PostDataPath, VerbsDevice};
+use crate::device::{
+    AccessFlags, DataPath, Device, Endpoint, MemoryRegion, Opcode, QpPath, QpSpec, SendWr, WorkCompletion,
+};
+use crate::error::{Error, Kind, Result, failed};
+use crate::memory::{MemoryKind, Pages};
+use crate::plan::{MTUS, Role};
+use crate::scenario::QpLink;
+
+const BYTES: usize = 8;
+/// With the usual 67 ms for each, the device gives up after about a third of a second.
+const RETRIES: u8 = 3;
+/// For rdma_cm, and for a device that never gives up.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Fields are dropped in this order.
+struct ProbeEnd {
+    path: PostDataPath,
+    region: MemoryRegion,
+    device: VerbsDevice,
+}
+
+impl ProbeEnd {
+    fn open(endpoint: Endpoint) -> Result<Self> {
+        let name = endpoint.port.device.clone();
+        let device = DeviceCall::start(&name, move || VerbsDevice::open_plainly(endpoint)).finish(TIMEOUT)?;
+        let region = device.new_region(MemoryKind::Host(Pages::Normal), BYTES, AccessFlags::WRITE)?;
+        Ok(Self { path: PostDataPath::create(&device, &QpSpec::rc(1, 1, 1, AccessFlags::WRITE))?, region, device })
+    }
+
+    fn write_to(&mut self, target: &ProbeTarget) -> Result<()> {
+        let mut request = [self.path.new_send_wr(Opcode::Write)];
+        request[0].set_local(self.region.local(), None);
+        request[0].set_remote(target.memory);
+        request[0].set_id(0, true);
+        self.path.post_send(0, &mut request)?;
+        let mut completion = [Default::default()];
+        let deadline = Instant::now() + TIMEOUT;
+        while self.path.poll_send_cq(&mut completion)? == 0 && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        let is_done = Instant::now() < deadline && completion[0].error().is_none();
+        is_done.then_some(()).ok_or_else(|| failed!("a write was not acknowledged"))
+    }
+}
+
+/// Any failure of a step goes to the peer as a refusal, which keeps the two ends in step.
+fn as_refusal<T>(step: Result<T>) -> Result<T> {
+    step.map_err(|error| if error.kind() == Kind::Interrupted { error } else { error.with_kind(Kind::Unsupported) })
+}
+
+fn try_write(control: &Control, role: Role, endpoint: Endpoint) -> Result<()> {
+    let target_of =
+        |end: &ProbeEnd| ProbeTarget { endpoint: end.device.endpoint().clone(), memory: end.region.remote() };
+    let (mut end, target) = control.exchange_part(as_refusal(ProbeEnd::open(endpoint)), target_of)?;
+    let local = end.device.endpoint().clone();
+    let mut path = QpPath::plain(target.endpoint.clone(), MTUS[0]);
+    path.settings.retry_count = RETRIES;
+    let uses_cm = local.port.attachment.iwarp;
+    let mut link = QpLink { control, role, local: &local, path, uses_cm, connector: end.path.connector(), qps: 0..1 };
+    let theirs = control.exchange(as_refusal(link.offer()))?;
+    control.exchange(as_refusal(link.connect(&theirs, TIMEOUT).map(|_| Ready)))?;
+    let written = if role == Role::Client { end.write_to(&target) } else { Ok(()) };
+    control.exchange(as_refusal(written.map(|()| Ready))).map(drop)
+}
+
+/// Both ends call this together. Returns why the ports do not connect, if they do not. An error ends the session.
+pub fn probe(control: &Control, role: Role, endpoint: Endpoint) -> Result<Option<Error>> {
+    match try_write(control, role, endpoint) {
+        Err(error) if control.take_refusal() => Ok(Some(error)),
+        ending => ending.map(|()| None),
+    }
+}

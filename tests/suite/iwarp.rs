@@ -1,0 +1,62 @@
+//! Soft-iWARP, between two guests.
+
+use crate::hosts::management_network;
+use crate::support::*;
+
+#[test]
+#[ignore = "needs the siw lab; scripts/test runs it"]
+fn the_main_commands_verify_with_no_options() {
+    let (first, second) = iwarp_guests();
+    let _networks = [(&first, 1), (&second, 2)].map(|(guest, number)| management_network(guest, number));
+    let (_server, target) = first.serve("");
+    second.run(&format!("rdmabench check {target}")).ok().says(&["iWARP", "unknown error counters      cannot tell"]);
+    for (command, count) in [
+        ("lat send,read,write -n 50 --verify", 3),
+        ("bw send,read,write -n 50 --verify", 3),
+        ("bw send,read,write -n 50 -s 100 --reversed -q 2 --verify", 3),
+        ("load send,read --rate 200 -n 50 --verify", 2),
+        ("getput --mode get,put -s 64,64K --batch 4 -n 9", 4),
+        ("copy --bytes 3M", 1),
+        ("quorum --op write,read --replicas 2 -n 9", 2),
+    ] {
+        // The host is reached on a network that has no RDMA device.
+        let report = second.measure(&format!("{command} {}", target.replace("192.0.2.", "198.51.100.")));
+        assert_all_verified(&report, count);
+        assert_eq!(column(&report, "/params/rdma_cm"), json!(vec![true; count]));
+    }
+    let mixed = second.measure(&format!("load read:64K+write:64 --rate 2k -n 200 {target}"));
+    assert_eq!(results(&mixed)[0]["messages"], 200);
+}
+
+/// Without credits, a send that finds no receive would end the connection.
+#[test]
+#[ignore = "needs the siw lab; scripts/test runs it"]
+fn a_sender_never_outruns_a_few_receives() {
+    let (first, second) = iwarp_guests();
+    let (_server, target) = first.serve("");
+    for (options, messages) in [("", 1500), ("-b -q 2 -l 2 --verify", 6000)] {
+        let report = second.measure(&format!("bw send -s 8 -r 8 -n 1500 {options} {target}"));
+        assert_eq!(results(&report)[0]["details"]["received"], messages);
+    }
+}
+
+#[test]
+#[ignore = "needs the siw lab; scripts/test runs it"]
+fn what_iwarp_lacks_is_refused_by_name() {
+    let (first, second) = iwarp_guests();
+    let (_server, target) = first.serve("");
+    for (command, reason) in [
+        ("lat write-imm", "iWARP, which has no immediate data"),
+        ("bw send -c ud", "iWARP, which has no ud transport"),
+        ("lat fetch-add", "no atomic operations"),
+        ("bw write --rdma-cm=false", "connects only through rdma_cm"),
+        ("bw read --sges 2", "at most 1 SGE"),
+        ("bw send --wait event", "use --wait poll"),
+        ("bw send -r 4 -l 8", "raise --recv-depth"),
+        ("migrate", "no write-imm"),
+        ("failover", "cannot restart a queue pair"),
+    ] {
+        second.run(&format!("rdmabench {command} {target}")).exits(2).says(&[reason]);
+    }
+    second.run(&format!("rdmabench bw write -n 9 -m 512 {target}")).ok().says(&["--mtu has no effect"]);
+}
