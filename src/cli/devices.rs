@@ -35,14 +35,15 @@ fn first_choice(ports: &[Port]) -> Option<(Port, String)> {
     let candidates = PortSelection::default().narrow(ports.to_vec()).ok()?;
     let best = &best_of(&candidates).ok()?.port;
     let active = || ports.iter().filter(|port| port.is_active());
-    let reason = match (active().count(), active().filter(|port| port.link_gbits == best.link_gbits).count()) {
-        (1, _) => "it is the only active port".into(),
-        (_, 1) => "it is the fastest active port; a slower one is taken if it does not reach the peer".into(),
-        (_, equals) => format!(
-            "it is the first of the {equals} fastest ports; another is taken if that one carries the control \
+    let reason =
+        match (active().count(), active().filter(|port| port.gbits_for_one_qp() == best.gbits_for_one_qp()).count()) {
+            (1, _) => "it is the only active port".into(),
+            (_, 1) => "it is the fastest active port; a slower one is taken if it does not reach the peer".into(),
+            (_, equals) => format!(
+                "it is the first of the {equals} fastest ports; another is taken if that one carries the control \
              connection, or if this one does not reach the peer"
-        ),
-    };
+            ),
+        };
     Some((best.clone(), reason))
 }
 

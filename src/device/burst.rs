@@ -6,7 +6,7 @@ use super::Sge;
 use crate::error::Result;
 
 /// Moves each copy of a request on to the next slot, in local and remote memory alike.
-/// Inline data is read from the first slot always, since only the CPU sees where it came from.
+/// A burst reads inline data from the first slot alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SlotCycle {
     /// Of the next message, from the first slot.
@@ -28,10 +28,13 @@ impl SlotCycle {
         }
     }
 
-    /// Whether a request for this local range stays within the memory. A provider may copy to its address.
+    /// Whether a burst may move a request for this local range. It must stay within the memory, since a provider
+    /// may copy to its address. Where inline data comes from shows only if the cycle outgrows the nearest cache.
     #[inline(always)]
-    pub(super) fn is_safe_for(&self, address: u64, len: u64) -> bool {
-        self.stride == 0 || address == self.first_address && len <= self.stride
+    pub(super) fn admits(&self, address: u64, len: u64, is_inline: bool) -> bool {
+        const CACHED_BYTES: u64 = 4096;
+        self.stride == 0
+            || address == self.first_address && len <= self.stride && (!is_inline || self.lap_bytes <= CACHED_BYTES)
     }
 
     /// The next message's offset.

@@ -28,6 +28,16 @@ pub struct PortSelection {
     pub needs_ipv6: bool,
     /// At a client, `--server-device`.
     pub server_device: Option<String>,
+    /// At a client, how ports are to be tried.
+    pub probing: Probing,
+}
+
+/// A probe connects as the cases will, since a port may be usable in one partition or by one method alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Probing {
+    pub pkey_index: u16,
+    pub rdma_cm: bool,
 }
 
 /// A port with one of its GIDs.
@@ -78,7 +88,7 @@ impl Endpoint {
 
     /// For sorting. A software device has no rate, and comes last.
     pub fn mbits(&self) -> u64 {
-        (self.port.link_gbits.unwrap_or(0.0) * 1000.0) as u64
+        (self.port.gbits_for_one_qp().unwrap_or(0.0) * 1000.0) as u64
     }
 }
 

@@ -26,7 +26,7 @@ pub use self::burst::{Burst, SlotCycle};
 pub use self::connector::{CmAddress, Connector, Deadline, PathAttr, PathInEffect, QpAddress, QpPath};
 pub use self::counters::{CounterKind, Counters, counter_change};
 pub use self::data_path::{DataPath, InlineSource, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
-pub use self::endpoint::{Endpoint, PortSelection};
+pub use self::endpoint::{Endpoint, PortSelection, Probing};
 pub use self::loopback::check_data_path;
 pub use self::mr::{AccessFlags, Lkey, MemoryRegion, MrHandle, QpRanges, RemoteBuffer, Rkey, Sge};
 pub use self::opcode::{Opcode, Transport};

@@ -39,6 +39,8 @@ pub struct Attachment {
     pub position: Option<u32>,
     /// Lanes.
     pub link_width: Option<u8>,
+    /// Where the rate is a bond's, that of one member.
+    pub member_gbits: Option<f64>,
     pub pcie: Option<PcieSlot>,
     /// The addresses on the port's own interface, and on the bonds, VLANs and partitions above that.
     pub addresses: Vec<InterfaceAddress>,
@@ -127,9 +129,14 @@ impl Port {
         if self.port == 1 { self.device.clone() } else { format!("{} port {}", self.device, self.port) }
     }
 
+    /// A queue pair uses one member of a bond.
+    pub fn gbits_for_one_qp(&self) -> Option<f64> {
+        self.attachment.member_gbits.or(self.link_gbits)
+    }
+
     /// The slot, if it cannot carry the line rate.
     pub fn narrow_slot(&self) -> Option<PcieSlot> {
-        self.attachment.pcie.filter(|slot| self.link_gbits.is_some_and(|gbits| slot.trained.gbits() < gbits))
+        self.attachment.pcie.filter(|slot| self.gbits_for_one_qp().is_some_and(|gbits| slot.trained.gbits() < gbits))
     }
 
     /// What to look at when packets do not get through.

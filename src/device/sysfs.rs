@@ -104,13 +104,14 @@ impl Sysfs {
         let rate = read_value(folder.join("rate")).filter(|_| !software).unwrap_or_default();
         let bond_gbits =
             layers.iter().filter(|_| is_ethernet && !software).find_map(|layer| self.bond_gbits(layer, device));
+        let own_gbits = rate.split(' ').next().and_then(|gbits| gbits.parse().ok());
         layers.retain(|layer| self.lower(layer).is_empty() && !self.belongs_to_other(layer, device));
         Some(Port {
             device: device.into(),
             port: number,
             state: state.into(),
             link_layer: if is_ethernet { LinkLayer::Ethernet } else { LinkLayer::Infiniband },
-            link_gbits: bond_gbits.or_else(|| rate.split(' ').next()?.parse().ok()),
+            link_gbits: bond_gbits.or(own_gbits),
             mtu_bytes: 0,
             lid: read_value(folder.join("lid"))
                 .and_then(|lid| u16::from_str_radix(lid.strip_prefix("0x")?, 16).ok())
@@ -123,6 +124,7 @@ impl Sysfs {
             attachment: Attachment {
                 iwarp,
                 link_width: rate.split(['(', 'X']).nth(1).and_then(|width| width.parse().ok()),
+                member_gbits: bond_gbits.and(own_gbits),
                 pcie: pcie_slot(&node.join("device")),
                 addresses,
                 interfaces: layers,
@@ -229,6 +231,7 @@ mod tests {
             (&bonded.attachment.interfaces, bonded.gids[0].gid_type),
             (&vec!["eth1".into(), "eth2".into()], GidType::RoceV2)
         );
+        assert_eq!(bonded.gbits_for_one_qp(), Some(200.0));
         let apart = port(&format!("{files}\nnet/eth2/device/infiniband/dev1/node_type=1: CA"), &[]);
         assert_eq!((apart.link_gbits, apart.attachment.interfaces), (Some(200.0), vec!["eth1".into()]));
     }

@@ -91,9 +91,10 @@ fn loopback_holds_its_address() {
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_drivers_statistics_are_read() {
     crate::testing::rerun_under("rxe-lab", || {
-        let kicks = || statistics("eth0").into_iter().find(|(name, _)| name.ends_with("tx_kicks")).unwrap().1;
-        let before = kicks();
-        std::net::UdpSocket::bind("0.0.0.0:0").unwrap().send_to(b"", "192.0.2.77:9").unwrap();
-        assert!((1..100).contains(&(kicks() - before)));
+        let made =
+            std::process::Command::new("ip").args("link add near type veth peer name far index 77".split(' ')).status();
+        assert!(made.unwrap().success());
+        let found = statistics("near");
+        assert!(found.contains(&("peer_ifindex".into(), 77)) && found.len() > 1, "{found:?}");
     });
 }

@@ -44,7 +44,7 @@ pub fn run(program: Program, words: &[OsString]) -> Result<()> {
         port: Some(flags.ib_port),
         gid_index: flags.gid_index,
         needs_ipv6: flags.ipv6,
-        server_device: None,
+        ..Default::default()
     };
     let mut journal = Journal::new(Report::new(console::command_line()), flags.json.as_deref())?;
     let mut printer = Printer::new(&flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;

@@ -33,6 +33,7 @@ pub use self::pattern::{Pair, Pattern};
 pub use self::defaults::{Defaults, OpenSettings, Resolved};
 pub use self::role::Role;
 pub use self::rules::MTUS;
+use crate::device::Probing;
 use crate::error::{Result, usage};
 
 /// The most runs, repeats included, that one command takes on.
@@ -173,6 +174,14 @@ impl Plan {
             None => Err(usage!("there is no case to run")),
             Some(Err(error)) if cases.iter().all(|case| case.check().is_err()) => Err(error),
             Some(_) => Ok(Self { suite, cases, is_endless: false }),
+        }
+    }
+
+    pub fn probing(&self) -> Probing {
+        let paths = || self.cases.iter().map(|case| &case.params.path);
+        Probing {
+            pkey_index: paths().next().map_or(0, |path| path.pkey_index),
+            rdma_cm: paths().all(|path| *path.rdma_cm && !path.rdma_cm.is_open()),
         }
     }
 

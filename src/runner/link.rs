@@ -92,9 +92,7 @@ impl Link {
     /// The client picks one port of its own, and the best match for it at each server.
     pub fn as_client(controls: Vec<Control>, end_config: EndConfig) -> Result<Self> {
         let EndConfig { selection, is_local, .. } = &end_config;
-        let choose = |control: &Control, ours: &[_]| {
-            port_choice::as_client(control, ours, selection.server_device.as_deref(), *is_local)
-        };
+        let choose = |control: &Control, ours: &[_]| port_choice::as_client(control, ours, selection, *is_local);
         let (first, others) = controls.split_first().ok_or_else(|| usage!("there is no server to run against"))?;
         let chosen = first.guard(|| choose(first, &selection.candidates(first.local_ip)?))?;
         for control in others {

@@ -3,8 +3,8 @@
 use super::probe::probe;
 use crate::control::Control;
 use crate::control::messages::{OfferedPort, PortChoice, PortOffer};
-use crate::device::Endpoint;
 use crate::device::pairing::{EndpointPair, rank};
+use crate::device::{Endpoint, PortSelection};
 use crate::error::{Result, failed, usage};
 use crate::plan::Role;
 use crate::units::{join, printable};
@@ -41,13 +41,14 @@ fn abridged(mut pairs: Vec<String>) -> Vec<String> {
     pairs
 }
 
-/// `server_device` is the one that the user named. With `is_local`, both ends take the same port.
+/// With `is_local`, both ends take the same port.
 pub fn as_client(
     control: &Control,
     ours: &[Endpoint],
-    server_device: Option<&str>,
+    selection: &PortSelection,
     is_local: bool,
 ) -> Result<ChosenPorts> {
+    let (server_device, how) = (selection.server_device.as_deref(), selection.probing);
     let PortOffer(offer) = control.receive()?;
     let takes_probes = offer.iter().all(|offered| offered.takes_probes);
     let offered = offer.iter().map(|offered| offered.endpoint.clone()).enumerate();
@@ -76,8 +77,8 @@ pub fn as_client(
         }
         _ => {
             for pair in &pairs {
-                control.send(&PortChoice::Probe { probe: places[pair.server] })?;
-                let Some(cause) = probe(control, Role::Client, ends(pair).0.clone())? else { break };
+                control.send(&PortChoice::Probe { probe: places[pair.server], how })?;
+                let Some(cause) = probe(control, Role::Client, ends(pair).0.clone(), how)? else { break };
                 failures.push((*pair, cause));
             }
             let Some(connected) = pairs.get(failures.len()) else {
@@ -108,8 +109,8 @@ pub fn as_server(control: &Control, ours: &[Endpoint]) -> Result<ChosenPorts> {
     for _ in 0..MOST_PROBES {
         match control.receive()? {
             PortChoice::Final(place) if place < ours.len() => return Ok(ChosenPorts::of(ours, place)),
-            PortChoice::Probe { probe: place } if place < ours.len() => {
-                _ = probe(control, Role::Server, ours[place].clone())?
+            PortChoice::Probe { probe: place, how } if place < ours.len() => {
+                _ = probe(control, Role::Server, ours[place].clone(), how)?
             }
             _ => return Err(failed!("the client chose a port that was not offered")),
         }

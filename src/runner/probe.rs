@@ -6,7 +6,7 @@ use crate::control::Control;
 use crate::control::messages::{ProbeTarget, Ready};
 use crate::device::verbs::{DeviceCall, PostDataPath, VerbsDevice};
 use crate::device::{
-    AccessFlags, DataPath, Device, Endpoint, MemoryRegion, Opcode, QpPath, QpSpec, SendWr, WorkCompletion,
+    AccessFlags, DataPath, Device, Endpoint, MemoryRegion, Opcode, Probing, QpPath, QpSpec, SendWr, WorkCompletion,
 };
 use crate::error::{Error, Kind, Result, failed};
 use crate::memory::{MemoryKind, Pages};
@@ -27,11 +27,17 @@ struct ProbeEnd {
 }
 
 impl ProbeEnd {
-    fn open(endpoint: Endpoint) -> Result<Self> {
+    fn open(endpoint: Endpoint, pkey_index: u16) -> Result<Self> {
         let name = endpoint.port.device.clone();
         let device = DeviceCall::start(&name, move || VerbsDevice::open_plainly(endpoint)).finish(TIMEOUT)?;
+        // An index that the port lacks is refused with the case, which can say more.
+        let pkey_index = if pkey_index < device.endpoint().port.limits.pkeys { pkey_index } else { 0 };
         let region = device.new_region(MemoryKind::Host(Pages::Normal), BYTES, AccessFlags::WRITE)?;
-        Ok(Self { path: PostDataPath::create(&device, &QpSpec::rc(1, 1, 1, AccessFlags::WRITE))?, region, device })
+        Ok(Self {
+            path: PostDataPath::create(&device, &QpSpec { pkey_index, ..QpSpec::rc(1, 1, 1, AccessFlags::WRITE) })?,
+            region,
+            device,
+        })
     }
 
     fn write_to(&mut self, target: &ProbeTarget) -> Result<()> {
@@ -55,14 +61,14 @@ fn as_refusal<T>(step: Result<T>) -> Result<T> {
     step.map_err(|error| if error.kind() == Kind::Interrupted { error } else { error.with_kind(Kind::Unsupported) })
 }
 
-fn try_write(control: &Control, role: Role, endpoint: Endpoint) -> Result<()> {
+fn try_write(control: &Control, role: Role, endpoint: Endpoint, how: Probing) -> Result<()> {
     let target_of =
         |end: &ProbeEnd| ProbeTarget { endpoint: end.device.endpoint().clone(), memory: end.region.remote() };
-    let (mut end, target) = control.exchange_part(as_refusal(ProbeEnd::open(endpoint)), target_of)?;
+    let (mut end, target) = control.exchange_part(as_refusal(ProbeEnd::open(endpoint, how.pkey_index)), target_of)?;
     let local = end.device.endpoint().clone();
     let mut path = QpPath::plain(target.endpoint.clone(), MTUS[0]);
     path.settings.retry_count = RETRIES;
-    let uses_cm = local.port.attachment.iwarp;
+    let uses_cm = how.rdma_cm || local.port.attachment.iwarp;
     let mut link = QpLink { control, role, local: &local, path, uses_cm, connector: end.path.connector(), qps: 0..1 };
     let theirs = control.exchange(as_refusal(link.offer()))?;
     control.exchange(as_refusal(link.connect(&theirs, TIMEOUT).map(|_| Ready)))?;
@@ -71,8 +77,8 @@ fn try_write(control: &Control, role: Role, endpoint: Endpoint) -> Result<()> {
 }
 
 /// Both ends call this together. Returns why the ports do not connect, if they do not. An error ends the session.
-pub fn probe(control: &Control, role: Role, endpoint: Endpoint) -> Result<Option<Error>> {
-    match try_write(control, role, endpoint) {
+pub fn probe(control: &Control, role: Role, endpoint: Endpoint, how: Probing) -> Result<Option<Error>> {
+    match try_write(control, role, endpoint, how) {
         Err(error) if control.take_refusal() => Ok(Some(error)),
         ending => ending.map(|()| None),
     }

@@ -34,7 +34,9 @@ pub fn sweep(
     let as_begun =
         journal.report.results.iter().any(Outcome::is_from_first_release).then(|| plan.with_first_defaults());
     let plan = as_begun.as_ref().unwrap_or(plan);
-    let client = Client::connect(client_config, |reason| observer.waiting(reason))?;
+    let mut client_config = client_config.clone();
+    client_config.selection.probing = plan.probing();
+    let client = Client::connect(&client_config, |reason| observer.waiting(reason))?;
     let resolved: Vec<_> = plan.cases.iter().map(|case| client.resolve(case).map(|resolved| resolved.case)).collect();
     if let Some(Err(reason)) = resolved.first().filter(|_| resolved.iter().all(Result::is_err)) {
         client.send_bye();

@@ -85,7 +85,7 @@ impl End {
     /// What is wrong with the ports, whatever runs on them.
     pub fn warn_of_ports(&self, outcome: &mut Outcome) {
         let narrow_of =
-            |ports: &[Endpoint]| ports.iter().find_map(|end| end.port.narrow_slot().zip(end.port.link_gbits));
+            |ports: &[Endpoint]| ports.iter().find_map(|end| end.port.narrow_slot().zip(end.port.gbits_for_one_qp()));
         let [client, server] = self.client_first(narrow_of(&self.ports), narrow_of(&self.peer().ports));
         let server = server.filter(|_| !(self.shares_ports() && server == client));
         for (role, narrow) in [(Role::Client, client), (Role::Server, server)] {

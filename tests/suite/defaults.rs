@@ -37,6 +37,11 @@ fn small_messages_cycle_through_a_page_on_every_api() {
             hosts.measure(&format!("bw write --api {api} -n 700 {options}"));
             assert_eq!(hosts.last("totals")["remote_addresses"], addresses + own, "{api} {options}");
         }
+        // Its WQE has an address vector where others have the address of their data.
+        assert_eq!(
+            results(&hosts.measure(&format!("bw send -c ud -s 0 --api {api} -n 400 --warmup 0")))[0]["lost_messages"],
+            0
+        );
     }
 }
 

@@ -45,6 +45,14 @@ fn a_port_is_paired_with_the_one_on_its_rail() {
 }
 
 #[test]
+fn ports_are_tried_as_the_run_will_connect() {
+    let place = here();
+    let hosts = TwoHosts::new(&place, "ib,count=2");
+    hosts.run(&format!("{QUICK} --pkey-index 1")).exits(2).says(&["--pkey-index is 1"]);
+    hosts.run(&format!("{QUICK} -R")).exits(1).says(&["no pair of ports connects", "rdma_cm needs an IP address"]);
+}
+
+#[test]
 fn a_fall_to_slower_ports_is_a_warning() {
     let place = here();
     let hosts = TwoHosts::unlike(&place, "roce,rate=25 ib,net=1", "roce,rate=25 ib,net=2");

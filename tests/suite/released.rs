@@ -72,6 +72,7 @@ fn a_mesh_may_mix_both() {
             rank.wait().ok();
         }
         assert_all_verified(&place.json("r.json"), 6);
+        assert_eq!(column(&place.json("r.json"), "/params/relaxed_ordering"), json!(vec![false; 6]));
     }
 }
 
@@ -133,6 +134,12 @@ fn an_old_baseline_matches_and_is_told_which_defaults_moved() {
             .ok()
             .says(notes);
     }
+    let as_before =
+        "rdmabench bw write -s 8 -n 50 --local -d shm --working-set 0 --relaxed-ordering=false --json same.json";
+    place
+        .run(&format!("{as_before} && rdmabench compare released-plain.json same.json --exact-only"))
+        .ok()
+        .says(&["1 unchanged"]);
     place
         .run("rdmabench run strict.toml --local -d shm --resume released-strict.json")
         .ok()

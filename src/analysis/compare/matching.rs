@@ -24,6 +24,9 @@ impl<'a> Runs<'a> {
         for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
             let Value::Object(mut settings) = json!(outcome.params) else { continue };
             settings.retain(|key, _| !Params::INCIDENTAL.contains(&key.as_str()));
+            if outcome.params.memory.working_set_bytes == Some(0) {
+                settings.insert("working_set_bytes".into(), Value::Null);
+            }
             let mut defaults = outcome.chosen.clone();
             for (key, implied) in Params::implied_by_first_release() {
                 if outcome.details.imported_from.is_none() && !settings.contains_key(key) {

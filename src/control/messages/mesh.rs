@@ -11,6 +11,9 @@ use crate::report::{Host, Outcome};
 /// A member's first message.
 #[derive(Serialize, Deserialize)]
 pub struct RankHello {
+    /// The first release leaves this out.
+    #[serde(default)]
+    pub version: Option<String>,
     pub rank: u32,
     /// Equal among ranks that were started alike.
     #[serde(rename = "intent")]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::control::versions::unknown_keys;
-use crate::device::{Endpoint, RemoteBuffer};
+use crate::device::{Endpoint, Probing, RemoteBuffer};
 use crate::error::Error;
 use crate::plan::Case;
 use crate::report::Host;
@@ -52,6 +52,7 @@ pub enum PortChoice {
     /// The two ends try whether this port is reached, and the client then chooses again.
     Probe {
         probe: usize,
+        how: Probing,
     },
 }
 

@@ -171,7 +171,7 @@ impl WrSendQueue<'_> {
         start_wr: impl Fn(*mut sys::ibv_qp_ex, u64) + Copy,
     ) -> Result<()> {
         let [sys::ibv_sge { addr, length, lkey }] = *wr.sges() else { return Ok(()) };
-        if !burst.slots.is_safe_for(addr, length.into()) {
+        if !burst.slots.admits(addr, length.into(), wr.is_inline()) {
             return Ok(());
         }
         // SAFETY: as in `build`. The writer calls these only within a list.

@@ -20,7 +20,12 @@ use crate::runner::Observer;
 pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observer: &mut impl Observer) -> Result<()> {
     let mut ranks = Ranks::gather(config, listener)?;
     let mut kept_results = MeshResults::new(config);
-    let plan = &config.plan;
+    // Flows are held against each other, and so must all have the same settings.
+    let as_first = ranks.has_first_release().then(|| config.plan.with_first_defaults());
+    if as_first.is_some() {
+        crate::host::console::note("note: some ranks run the first release, so all use its defaults");
+    }
+    let plan = as_first.as_ref().unwrap_or(&config.plan);
     let runs = plan.runs();
     let steps = config.pattern.steps(config.membership.ranks);
     journal.report.hosts = ranks.hosts();

@@ -56,6 +56,7 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
     control.guard(|| {
         control.send(&RankHello {
             rank: config.membership.rank,
+            version: Some(crate::control::versions::VERSION.into()),
             plan_key: config.plan_key(),
             port: bound.port(),
             cores,

@@ -71,6 +71,10 @@ impl Ranks {
             .collect()
     }
 
+    pub fn has_first_release(&self) -> bool {
+        self.0.iter().filter_map(|entry| entry.arrival.as_ref()).any(|(_, hello)| hello.version.is_none())
+    }
+
     pub fn member(&self, rank: u32) -> Member {
         Member { rank, hostname: self.host(rank).and_then(|host| host.hostname.clone()) }
     }

@@ -27,7 +27,8 @@ impl Template {
             shift(&mut block[1][0]);
         }
         let first_data = 1 + usize::from(!wr.op.is_send()) + usize::from(wr.op.is_atomic());
-        let end = if wr.is_inline { first_data } else { wqe::segments(block[0]) as usize };
+        // An empty datagram fills its block with the address vector.
+        let end = if wr.is_inline || wr.local.len == 0 { first_data } else { wqe::segments(block[0]) as usize };
         block[first_data..end].iter_mut().for_each(|[_, address]| shift(address));
         block
     }
@@ -82,7 +83,7 @@ pub fn post(
     if count == 0
         || sq.one_in_flight
         || !sq.has_room_for(count)
-        || !burst.slots.is_safe_for(wr.local.address, wr.local.len)
+        || !burst.slots.admits(wr.local.address, wr.local.len, wr.is_inline)
     {
         return Ok(());
     }
