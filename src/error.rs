@@ -28,15 +28,35 @@ struct Cause {
     kind: Kind,
     message: String,
     host: Option<String>,
-    /// Packets did not get through. What to check depends on the link layer, which is known further up.
     #[serde(skip)]
-    lacks_path_advice: bool,
+    doubt: Option<Doubt>,
+}
+
+/// Ends an error that `check` could say more of. `check` itself leaves it out.
+pub const RUN_CHECK: &str = ". `rdmabench check` may tell more";
+
+/// What the remedy depends on, which only the harness knows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Doubt {
+    /// Packets did not get through.
+    Path,
+    /// From this byte on, the message blames settings, which would have failed the first request too.
+    Settings { remedy_at: usize },
+}
+
+/// What was seen of a run before it failed.
+pub struct Evidence<'a> {
+    /// What to check on this link layer.
+    pub path_advice: &'a str,
+    pub completed: u64,
+    /// The counters of lost packets and of link errors that rose.
+    pub losses: &'a str,
 }
 
 impl Error {
     #[cold]
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self(Box::new(Cause { kind, message: message.into(), host: None, lacks_path_advice: false }))
+        Self(Box::new(Cause { kind, message: message.into(), host: None, doubt: None }))
     }
 
     pub fn interrupted() -> Self {
@@ -58,15 +78,41 @@ impl Error {
     }
 
     pub fn blaming_the_path(mut self) -> Self {
-        self.0.lacks_path_advice = true;
+        self.0.doubt = Some(Doubt::Path);
         self
     }
 
-    /// Ends an error that blames the path with `advice`, and leaves any other as it is.
-    pub fn with_path_advice(mut self, advice: &str) -> Self {
-        if std::mem::take(&mut self.0.lacks_path_advice) {
-            self.0.message = format!("{}. {advice}", self.0.message);
+    pub fn blaming_settings(mut self, remedy: &str) -> Self {
+        self.0.doubt = Some(Doubt::Settings { remedy_at: self.0.message.len() });
+        self.0.message += &format!(": {remedy}");
+        self
+    }
+
+    /// Gives an error whose cause was in doubt the advice that the evidence bears out.
+    pub fn weigh(mut self, Evidence { path_advice, completed, losses }: Evidence) -> Self {
+        let counted = format!(". The port counted lost packets or errors ({losses})");
+        let counted = if losses.is_empty() { "" } else { &counted };
+        let message = &mut self.0.message;
+        match self.0.doubt.take() {
+            Some(Doubt::Path) => *message += &format!("{counted}. {path_advice}{RUN_CHECK}"),
+            Some(Doubt::Settings { remedy_at }) if completed > 0 || !losses.is_empty() => {
+                message.truncate(remedy_at);
+                let remedy = if losses.is_empty() {
+                    "Look in both hosts' dmesg"
+                } else {
+                    "Check the cable, congestion and flow control"
+                };
+                *message += &format!(
+                    " after {completed} messages had completed, so the settings are unlikely to be the cause{counted}. {remedy}{RUN_CHECK}"
+                );
+            }
+            _ => {}
         }
+        self
+    }
+
+    pub fn without_check_advice(mut self) -> Self {
+        self.0.message = self.0.message.replace(RUN_CHECK, "");
         self
     }
 

@@ -50,13 +50,13 @@ fn report(bytes: &[u8]) {
     let Ok(report) = Report::parse(&decode(bytes)) else { return };
     let planning = analysis::planning(&report, None);
     assert!(
-        !render::text::render(&report, &planning).contains('\x1b')
+        !render::text::render(&report, &planning, Some(80)).contains('\x1b')
             && !render::markdown::render(&report, &planning).contains('<')
     );
     let _ = (render::csv::render(&report), render::hlog::render(&report));
     let rules = Rules { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
     if let Ok(comparison) = Comparison::new(&report, &report, rules) {
-        let _ = (render::compare::text(&comparison), render::compare::junit(&comparison));
+        let _ = (render::compare::text(&comparison, Some(80)), render::compare::junit(&comparison));
     }
 }
 
@@ -64,7 +64,7 @@ fn perftest(bytes: &[u8]) {
     let hints = Hints { unit: Some(Unit::Mib), ..Hints::default() };
     if let Ok(imported) = import(&[("log".into(), decode(bytes))], hints, String::new()) {
         assert!(Report::parse(&serde_json::json!(imported).to_string()).is_ok());
-        assert!(!render::text::render(&imported, &analysis::planning(&imported, None)).contains('\x1b'));
+        assert!(!render::text::render(&imported, &analysis::planning(&imported, None), None).contains('\x1b'));
     }
 }
 

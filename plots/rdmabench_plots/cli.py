@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import io
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -37,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         help="folder for the plots and the page; made if absent",
     )
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _plot(args.reports, args.out)
     except ReportError as error:

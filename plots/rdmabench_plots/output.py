@@ -1,5 +1,6 @@
 """Saving the pictures, under safe and distinct names, and the page."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -45,7 +46,13 @@ def _stem(plot: Plot) -> str:
 
 
 def _slug(text: str) -> str:
-    return re.sub(r"[\W_]+", "-", unicodedata.normalize("NFKC", text).lower()).strip("-")
+    text = unicodedata.normalize("NFKC", text).lower()
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        # This locale's file names cannot hold it.
+        text = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.sub(r"[\W_]+", "-", text).strip("-")
 
 
 def _unused(stem: str, taken: set[str]) -> str:

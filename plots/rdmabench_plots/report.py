@@ -1,6 +1,7 @@
 """Reports and their results, as the JSON has them. `rdmabench schema` describes the keys."""
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +13,9 @@ from . import histogram, settings
 from .node import Node, ReportError
 
 SCHEMA_VERSION = 1
+# As in rdmabench itself.
+LARGEST_BYTES = 2 << 30
+_HEAD_BYTES = 64 << 10
 
 
 class Report(Node):
@@ -95,15 +99,36 @@ def read_reports(paths: Sequence[Path]) -> list[Report]:
 
 def _read(path: Path, label: str) -> Report:
     try:
-        data = path.read_bytes()
+        data = _bytes_of(path)
         # Lenient, so that a file cut inside a character is still diagnosed as truncated.
         return Report(path, label, data.decode(json.detect_encoding(data), "replace").strip())
     except OSError as error:
         raise ReportError(f"{path}: cannot be read: {error.strerror}") from error
+    except MemoryError as error:
+        raise ReportError(f"{path}: there is not enough memory to read it") from error
     except RecursionError as error:
         raise ReportError(f"{path}: not an rdmabench report: it is nested too deeply") from error
     except ValueError as error:
         raise ReportError(f"{path}: {error}") from error
+
+
+def _bytes_of(path: Path) -> bytes:
+    """Only the start of a file that is plainly no report, which is enough to refuse it."""
+    too_large = ValueError("it is larger than 2 GiB, the limit for a report; is it the right file?")
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > LARGEST_BYTES:
+            raise too_large
+        parts = [file.read(_HEAD_BYTES)]
+        start = parts[0].decode(json.detect_encoding(parts[0]), "replace")
+        if "\0" in start:
+            raise ValueError("not an rdmabench report: it is not text")
+        size = len(parts[0])
+        while start.lstrip()[:1] in "{" and parts[-1]:
+            parts.append(file.read(1 << 24))
+            size += len(parts[-1])
+            if size > LARGEST_BYTES:
+                raise too_large
+    return b"".join(parts)
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -97,9 +97,10 @@ def test_a_missing_report_exits_2(tmp_path, capsys):
     assert "gone.json: cannot be read" in capsys.readouterr().err
 
 
-def test_with_nothing_to_plot_the_page_is_still_written(tmp_path, capsys):
-    assert run(tmp_path, [result(status="failed")]) == 0
-    assert "not plotted: 1 failed" in capsys.readouterr().err
+@pytest.mark.parametrize("status", ["failed", "interrupted"])
+def test_broken_runs_are_not_drawn_and_the_page_is_still_written(tmp_path, capsys, status):
+    assert run(tmp_path, [result(status=status, depth=depth) for depth in (1, 2)]) == 0
+    assert f"not plotted: 2 {status}" in capsys.readouterr().err
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["report.html"]
 
 
@@ -107,3 +108,24 @@ def test_an_unusable_folder_exits_1(tmp_path, capsys):
     (tmp_path / "out").touch()
     assert run(tmp_path, [result()]) == 1
     assert "cannot write plots to" in capsys.readouterr().err
+
+
+def plot_in_shell(tmp_path, preamble, report_path):
+    script = Path(__file__).parents[1] / "plot.py"
+    command = f"{preamble} {sys.executable} {script} {report_path} --out out"
+    return subprocess.run(["/bin/bash", "-c", command], cwd=tmp_path, capture_output=True)
+
+
+def test_an_accented_name_is_drawn_in_an_ascii_locale(tmp_path):
+    save(tmp_path / "r.json", report([result(name=n, depth=d) for n in "éø" for d in (1, 2)]))
+    done = plot_in_shell(tmp_path, "LC_ALL=C PYTHONUTF8=0 PYTHONCOERCECLOCALE=0", "r.json")
+    assert done.returncode == 0, done.stderr
+    assert "é" in "".join(map(svg_text, tmp_path.glob("out/*.svg")))
+
+
+@pytest.mark.parametrize(("name", "cause"), [("/dev/zero", b"not text"), ("big", b"2 GiB")])
+def test_a_huge_file_is_refused_under_a_cap_on_memory_and_time(tmp_path, name, cause):
+    with (tmp_path / "big").open("wb") as file:
+        file.truncate((2 << 30) + 1)
+    done = plot_in_shell(tmp_path, "ulimit -v 2000000 -t 10; OPENBLAS_NUM_THREADS=1", name)
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr

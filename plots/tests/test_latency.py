@@ -50,13 +50,22 @@ def test_a_search_is_one_curve_with_its_objective_and_answer(draw):
     (axes,) = figure.axes
     assert [(100, 2000), (200, 3500)] in points(axes)
     assert points(axes)[-2:] == [[(0, 5000), (1, 5000)], [(200, 0), (200, 1)]]
-    assert words(axes) == "p99 ≤ 5 µs capacity 200 /s"
+    assert words(axes) == "capacity 200 /s"
+
+
+def test_no_words_cover_the_points_of_a_search(draw):
+    (figure,) = draw(r=report(search(200))).values()
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    assert "objective: p99 ≤ 5 µs" in legend(figure)
+    for label in [*axes.texts, axes.get_legend()]:
+        assert not label.get_window_extent().overlaps(axes.get_window_extent())
 
 
 def test_a_search_with_no_answer_says_so(draw):
     (figure,) = draw(r=report(search(None))).values()
     assert "no rate met the objective" in words(figure.axes[0])
-    assert legend(figure) == ["p50", "p99", "hollow: not sustained", "latency objective"]
+    assert legend(figure) == ["p50", "p99", "hollow: not sustained", "objective: p99 ≤ 5 µs"]
 
 
 def test_searches_of_two_reports_are_overlaid(draw):
@@ -92,6 +101,17 @@ def test_the_least_steady_runs_are_drawn_through_time(draw):
     assert figure.axes[0].get_title("left") == "depth 5"
     assert points(figure.axes[0])[0][:5] == [(0, 8), (10, 8), (10, 0), (20, 0), (20, 8)]
     assert "4 least steady of 6" in words(figure)
+
+
+def test_stalls_are_shaded_through_time(draw):
+    intervals = [
+        {"start_ns": 10 * n, "elapsed_ns": 10, "messages": 8, "gbits_per_sec": 8} for n in range(10)
+    ]
+    stalls = [{"start_ns": 12, "length_ns": 5}, {"start_ns": 60, "length_ns": 20}]
+    figures = draw(r=report([result() | {"intervals": intervals, "stalls": stalls}]))
+    figure = figures["bw: Throughput through time"]
+    assert [(s.get_x(), s.get_width()) for s in figure.axes[0].patches] == [(12, 5), (60, 20)]
+    assert legend(figure) == ["shaded: stall"]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::error::{Error, Kind, Result, failed, unsupported};
 use crate::plan::Limit;
-use crate::report::{Outcome, Report, Status};
+use crate::report::{Outcome, Report};
 use crate::units::{join, printable};
 
 pub fn refusal(outcome: &Outcome) -> Error {
@@ -13,7 +13,7 @@ pub fn refusal(outcome: &Outcome) -> Error {
 
 pub fn verdict(report: &Report) -> Result<()> {
     let results = &report.results;
-    let mut failures = results.iter().filter(|outcome| outcome.status == Status::Failed);
+    let mut failures = results.iter().filter(|outcome| outcome.is_broken());
     match (failures.next().and_then(|first| first.error.as_ref()), failures.count()) {
         (Some(error), 0) => Err(failed!("{error}")),
         (Some(error), others) => Err(failed!("{} runs failed; the first: {error}", others + 1)),

@@ -5,20 +5,21 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::plan::Params;
-use crate::report::Outcome;
+use crate::device::Opcode;
+use crate::plan::{Params, Scenario};
+use crate::report::{Outcome, Status};
 use crate::units::{Length, format_duration, format_size, join};
 
 /// A setting that a table shows as a column where it varies, and above the table where it does not.
 pub struct Setting {
     pub heading: &'static str,
     /// `None` where it does not apply.
-    pub value: fn(&Params) -> Option<String>,
+    pub value: fn(&Outcome) -> Option<String>,
 }
 
 impl Setting {
     pub fn describe(&self, case: &Outcome) -> Option<String> {
-        (self.value)(&case.params).filter(|value| !value.is_empty()).map(|value| format!("{} {value}", self.heading))
+        (self.value)(case).filter(|value| !value.is_empty()).map(|value| format!("{} {value}", self.heading))
     }
 }
 
@@ -27,33 +28,33 @@ fn number(value: impl Into<Option<u32>>) -> Option<String> {
 }
 
 pub const SETTINGS: &[Setting] = &[
-    Setting { heading: "transport", value: |params| Some(params.traffic.transport.to_string()) },
-    Setting { heading: "MTU", value: |params| number(params.traffic.mtu_bytes) },
-    Setting { heading: "threads", value: |params| number(params.traffic.threads) },
-    Setting { heading: "QPs", value: |params| number(params.traffic.qps) },
-    Setting { heading: "depth", value: |params| number(params.traffic.depth) },
-    Setting { heading: "signal", value: |params| number(params.traffic.signal_every) },
-    Setting { heading: "list", value: |params| number(params.traffic.post_list) },
-    Setting { heading: "inline", value: |params| number(params.traffic.inline_bytes) },
-    Setting { heading: "reads", value: |params| number(params.queues.outstanding_reads) },
-    Setting { heading: "receives", value: |params| number(params.queues.recv_depth) },
-    Setting { heading: "API", value: |params| params.data_path.api.map(|api| api.to_string()) },
+    Setting { heading: "transport", value: |Outcome { params, .. }| Some(params.traffic.transport.to_string()) },
+    Setting { heading: "MTU", value: |Outcome { params, .. }| number(params.traffic.mtu_bytes) },
+    Setting { heading: "threads", value: |Outcome { params, .. }| number(params.traffic.threads) },
+    Setting { heading: "QPs", value: |Outcome { params, .. }| number(params.traffic.qps) },
+    Setting { heading: "depth", value: |Outcome { params, .. }| number(params.traffic.depth) },
+    Setting { heading: "signal", value: |Outcome { params, .. }| number(params.traffic.signal_every) },
+    Setting { heading: "list", value: |Outcome { params, .. }| number(params.traffic.post_list) },
+    Setting { heading: "inline", value: |Outcome { params, .. }| number(params.traffic.inline_bytes) },
+    Setting { heading: "reads", value: |Outcome { params, .. }| number(params.queues.outstanding_reads) },
+    Setting { heading: "receives", value: |Outcome { params, .. }| number(params.queues.recv_depth) },
+    Setting { heading: "API", value: |Outcome { params, .. }| params.data_path.api.map(|api| api.to_string()) },
     Setting {
         heading: "arrivals",
-        value: |params| params.load.arrivals.map(|spacing| format!("{spacing:?}").to_lowercase()),
+        value: |Outcome { params, .. }| params.load.arrivals.map(|spacing| format!("{spacing:?}").to_lowercase()),
     },
     Setting {
         heading: "objective",
-        value: |params| Some(join(&params.load.slo, " and ")).filter(|slo| !slo.is_empty()),
+        value: |Outcome { params, .. }| Some(join(&params.load.slo, " and ")).filter(|slo| !slo.is_empty()),
     },
     Setting {
         heading: "length",
-        value: |params| {
+        value: |Outcome { params, .. }| {
             (params.length.iters.is_some() || params.length.duration_ns.is_some()).then(|| length(params.length()))
         },
     },
-    Setting { heading: "workload", value: |params| params.workload.as_ref().map(ToString::to_string) },
-    Setting { heading: "with", value: |params| Some(extras(params)) },
+    Setting { heading: "workload", value: |Outcome { params, .. }| params.workload.as_ref().map(ToString::to_string) },
+    Setting { heading: "with", value: |case| Some(extras(case)) },
 ];
 
 fn length(length: Length) -> String {
@@ -87,20 +88,23 @@ const SHOWN_ELSEWHERE: [&str; 19] = [
 ];
 
 /// Every other setting that differs from its default, so that a new one needs no line here.
-fn extras(params: &Params) -> String {
+fn extras(case: &Outcome) -> String {
     static DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
         let mut defaults = json!(Params::default());
         Params::implied_by_first_release().into_iter().for_each(|(key, implied)| defaults[key] = implied);
         defaults
     });
+    let params = case.identifying_params();
     let Value::Object(settings) = json!(params) else { return String::new() };
     // The default follows the size, and would split a sweep into rows with and without it.
     let cycles_as_usual = params.memory.working_set_bytes == params.usual_working_set();
     let is_implied = |key: &str| cycles_as_usual && key == "working_set_bytes";
     let is_extra =
         |key: &str| !(SHOWN_ELSEWHERE.contains(&key) || Params::INCIDENTAL.contains(&key) || is_implied(key));
-    let mut changed: Vec<_> =
-        settings.iter().filter(|(key, value)| is_extra(key) && **value != DEFAULTS[key]).collect();
+    let polls_memory = case.scenario == Scenario::Lat && params.traffic.op == Opcode::Write;
+    let is_usually_relaxed = json!(has_defaults(case) && params.data_path.api.is_some() && !polls_memory);
+    let default = |key: &str| if key == "relaxed_ordering" { &is_usually_relaxed } else { &DEFAULTS[key] };
+    let mut changed: Vec<_> = settings.iter().filter(|(key, value)| is_extra(key) && *value != default(key)).collect();
     changed.sort_by_key(|(_, value)| value.is_number());
     let describe = |(key, value): (&String, &Value)| {
         let name = key.replace('_', "-");
@@ -115,12 +119,21 @@ fn extras(params: &Params) -> String {
     join(changed.into_iter().map(describe), " ")
 }
 
+/// A case that was never set up lacks the defaults that depend on its ports.
+fn has_defaults(case: &Outcome) -> bool {
+    case.status != Status::Skipped
+        && case.params.traffic.mtu_bytes.is_some()
+        && !case.params.memory.relaxed_ordering.is_open()
+}
+
 /// The settings that differ among `cases`, and the others in words.
 pub fn split<'a>(cases: impl Iterator<Item = &'a Outcome> + Clone) -> (Vec<&'static Setting>, String) {
     let mut varied = Vec::new();
     let mut constant = Vec::new();
+    let any_has_defaults = cases.clone().any(has_defaults);
     for setting in SETTINGS {
-        let mut values = cases.clone().filter_map(|case| (setting.value)(&case.params));
+        let counts = |case: &&Outcome| setting.heading != "with" || has_defaults(case) || !any_has_defaults;
+        let mut values = cases.clone().filter(counts).filter_map(setting.value);
         match values.next() {
             Some(first) if values.any(|value| value != first) => varied.push(setting),
             Some(first) if !first.is_empty() => constant.push(format!("{} {first}", setting.heading)),

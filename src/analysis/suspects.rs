@@ -1,8 +1,8 @@
 //! Which hosts and links of a mesh are to blame for its slow flows.
 
 use crate::plan::{Case, Metric, Pair, Pattern, Scenario};
+use crate::report::Outcome;
 use crate::report::mesh::{Mesh, MeshCase, SlowHost, SlowLink};
-use crate::report::{Outcome, Status};
 
 /// The most links that a summary lists for a case.
 const MOST_LINKS: usize = 1000;
@@ -52,8 +52,8 @@ impl FlowMatrix {
 
     pub fn add(&mut self, (from, to): Pair, outcome: &Outcome) {
         let cell = &mut self.cells[from as usize * self.ranks + to as usize];
-        cell.has_failed |= outcome.status == Status::Failed;
-        if let Some(figure) = outcome.figure(self.metric).filter(|_| outcome.is_ok()) {
+        cell.has_failed |= outcome.is_broken();
+        if let Some(figure) = outcome.figure(self.metric) {
             cell.sum += figure as f32;
             cell.runs += 1;
             self.size_bytes = outcome.params.traffic.size_bytes;

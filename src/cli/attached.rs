@@ -42,6 +42,6 @@ pub fn serve(server: Server, port: u16, time_limit: Duration) -> Result<()> {
         std::thread::Builder::new().spawn(await_hang_up).and_then(|_| std::thread::Builder::new().spawn(await_client));
     started.map_err(|error| failed!("cannot start a thread: {error}"))?;
     signals::catch()?;
-    console::print(&format!("{ANNOUNCEMENT}{bound}\n"))?;
+    console::print_verbatim(&format!("{ANNOUNCEMENT}{bound}\n"))?;
     server.serve(&listener, &|event| _ = HAS_CLIENT.fetch_or(matches!(event, Event::Admitted(..)), Ordering::Relaxed))
 }

@@ -52,12 +52,12 @@ impl Compare {
             Rules { threshold: self.threshold, strict: self.strict, exact_only: self.exact_only, metrics: self.metric };
         let comparison = Comparison::new(&Report::read(&self.baseline)?, &Report::read(&self.candidate)?, rules)?;
         match self.format {
-            Format::Table => console::print(&render::text(&comparison)),
-            Format::Markdown => console::print(&render::markdown(&comparison)),
+            Format::Table => console::print(&render::text(&comparison, console::width(false))),
+            Format::Markdown => console::print_verbatim(&render::markdown(&comparison)),
             Format::Json => console::print_json(&comparison),
-            Format::Junit => {
-                console::print(&render::junit(&comparison).map_err(|error| failed!("cannot write XML: {error}"))?)
-            }
+            Format::Junit => console::print_verbatim(
+                &render::junit(&comparison).map_err(|error| failed!("cannot write XML: {error}"))?,
+            ),
         }?;
         comparison.outcome()
     }

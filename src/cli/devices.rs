@@ -72,7 +72,7 @@ fn overview(ports: &[Port]) -> String {
         vec![
             port.name(),
             port.state.clone(),
-            port.kind(),
+            port.kind().replace(" Gbit/s", "G").replace("InfiniBand", "IB"),
             or_dash(port.attachment.link_width.map(|lanes| format!("{lanes}X"))),
             or_dash(port.attachment.pcie.map(|slot| slot.trained.to_string())),
             or_dash(port.numa_node.map(|node| node.to_string())),
@@ -81,7 +81,7 @@ fn overview(ports: &[Port]) -> String {
         ]
     };
     let headings = ["port", "state", "link", "width", "PCIe", "NUMA", "interface", "subnet"].map(String::from).into();
-    columns::align(std::iter::once(headings).chain(ports.iter().map(row)), 0..0)
+    columns::fit(std::iter::once(headings).chain(ports.iter().map(row)).collect(), 0..0, console::width(false))
 }
 
 fn describe(port: &Port) -> String {

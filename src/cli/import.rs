@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::measure::Output;
-use crate::error::{Result, usage};
+use crate::error::Result;
 use crate::host::console;
-use crate::host::text;
+use crate::host::text::{self, FileKind};
 use crate::perftest::Program;
-use crate::perftest::import::{Hints, Unit, import};
+use crate::perftest::import::{Hints, Unit, check_output, import};
 use crate::render;
-use crate::report::Journal;
 use crate::units::parse_size;
 
 #[derive(Args)]
@@ -34,19 +33,17 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let destination = self.output.json.as_ref().and_then(|path| path.canonicalize().ok());
-        if destination.is_some() && self.files.iter().any(|file| file.canonicalize().ok() == destination) {
-            return Err(usage!("--json names one of the files to import, which it would replace; choose another"));
-        }
         let files = self
             .files
             .iter()
-            .map(|path| Ok((path.display().to_string(), text::read(path)?)))
+            .map(|path| Ok((path.display().to_string(), text::read(path, FileKind::Log)?)))
             .collect::<Result<Vec<_>>>()?;
+        // Before any complaint about the other files.
+        self.output.json.iter().filter(|_| !self.output.takes_stdout()).try_for_each(|path| check_output(path))?;
         let report =
             import(&files, Hints { unit: self.unit, program: self.program, size: self.size }, console::command_line())?;
-        let table = render::text::render(&report, &[]);
-        Journal::new(report, self.output.json.as_deref())?.end(true, crate::analysis::summarise)?;
+        let table = render::text::render(&report, &[], console::width(self.output.takes_stdout()));
+        self.output.journal_of(report)?.end(true, crate::analysis::summarise)?;
         if self.output.takes_stdout() {
             console::note(table.trim_end());
             Ok(())

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::host::console;
 use crate::plan::workload::Workload;
 use crate::plan::{Case, Run};
+use crate::render::listing::Listing;
 use crate::render::summary;
 use crate::render::table::Table;
 use crate::report::mesh::{Ends, Member};
@@ -68,7 +69,7 @@ impl Bar {
 pub struct Live {
     /// Standard output is kept for the report.
     keeps_off_stdout: bool,
-    table: Option<Table>,
+    table: Option<Listing>,
     has_headings: bool,
     bar: Option<Bar>,
     printed: Result<()>,
@@ -92,14 +93,20 @@ impl Live {
         self.printed = self.printed.clone().and(printed);
     }
 
+    fn print_lines(&mut self, lines: Vec<String>) {
+        lines.iter().for_each(|line| self.print(&format!("{line}\n")));
+    }
+
     pub fn end(mut self, report: &Report) -> Result<()> {
         if let Some(Bar { bar, .. }) = self.bar.take() {
             bar.finish_and_clear();
         }
+        let footnotes = self.table.iter().flat_map(|table| table.footnotes(&report.results));
+        self.print_lines(footnotes.collect());
         if let Some(sketch) = summary::lone_sketch(report).filter(|_| std::io::stdout().is_terminal()) {
             self.print(&format!("\n{sketch}"));
         }
-        summary::conclusions(report).iter().for_each(|line| self.print(&format!("{line}\n")));
+        self.print_lines(summary::conclusions(report));
         summary::warnings(report).iter().for_each(|warning| console::note(warning));
         self.printed
     }
@@ -115,8 +122,9 @@ impl Observer for Live {
         let ends =
             report.hosts.iter().any(|host| host.rank.is_some()).then(|| Ends { client: anyone(), server: anyone() });
         let blanks: Vec<_> = cases.iter().map(|case| Outcome { ends: ends.clone(), ..Outcome::new(case) }).collect();
-        self.table = Some(Table::new(&blanks, cases.iter().any(|case| case.repeats > 1)));
-        self.print(&summary::ends(report).into_iter().map(|line| line + "\n").collect::<String>());
+        let table = Table::new(&blanks, cases.iter().any(|case| case.repeats > 1));
+        self.table = Some(Listing::new(table, &blanks, console::width(self.keeps_off_stdout)));
+        self.print_lines(summary::ends(report));
         if std::io::stderr().is_terminal() {
             self.bar = Bar::start(runs.iter().map(|run| weight(&cases[run.case])).sum(), progress);
         }
@@ -136,10 +144,10 @@ impl Observer for Live {
     }
 
     fn finished(&mut self, outcome: &Outcome) {
-        let Some(table) = &self.table else { return };
+        let Some(table) = &mut self.table else { return };
         let mut text = table.lines(outcome);
         if !std::mem::replace(&mut self.has_headings, true) {
-            text = format!("{}\n\n{}{text}", summary::settings(table, outcome), table.line(&table.headings()));
+            text = format!("{}\n\n{}{text}", summary::settings(&table.table, outcome), table.headings());
         }
         self.print(&text);
     }

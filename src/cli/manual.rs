@@ -18,7 +18,7 @@ impl Completions {
     pub fn run(self) -> Result<()> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "rdmabench", &mut script);
-        console::print(&String::from_utf8_lossy(&script))
+        console::print_verbatim(&String::from_utf8_lossy(&script))
     }
 }
 
@@ -38,6 +38,6 @@ impl Man {
             None => clap_mangen::Man::new(Cli::command()).render(&mut page),
         };
         written.map_err(|error| failed!("cannot write the manual: {error}"))?;
-        console::print(&String::from_utf8_lossy(&page))
+        console::print_verbatim(&String::from_utf8_lossy(&page))
     }
 }

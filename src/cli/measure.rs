@@ -11,6 +11,7 @@ use crate::device::PortSelection;
 use crate::error::{Result, usage};
 use crate::host::console;
 use crate::host::signals;
+use crate::perftest::import::check_output;
 use crate::plan::options::CaseOptions;
 use crate::plan::workload::options::QuorumOptions;
 use crate::plan::{Case, Plan, Scenario};
@@ -164,7 +165,13 @@ pub struct Output {
 
 impl Output {
     pub fn journal(&self) -> Result<Journal> {
-        Journal::new(Report::new(console::command_line()), self.json.as_deref())
+        self.journal_of(Report::new(console::command_line()))
+    }
+
+    /// Call this once the inputs have been read.
+    pub fn journal_of(&self, report: Report) -> Result<Journal> {
+        self.json.iter().filter(|_| !self.takes_stdout()).try_for_each(|path| check_output(path))?;
+        Journal::new(report, self.json.as_deref())
     }
 
     pub fn takes_stdout(&self) -> bool {

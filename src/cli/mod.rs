@@ -16,6 +16,7 @@ mod run;
 mod serve;
 mod show;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -122,7 +123,7 @@ impl Command {
             Self::Completions(completions) => completions.run(),
             Self::Man(man) => man.run(),
             Self::Mesh(mesh) => mesh.run(),
-            Self::Schema => console::print(&Report::json_schema()),
+            Self::Schema => console::print_verbatim(&Report::json_schema()),
         }
     }
 }
@@ -144,12 +145,20 @@ impl Cli {
     }
 }
 
+/// A word that is refused is quoted in the error, and may be a file's name with any bytes in it.
+fn parse(words: &[OsString]) -> Cli {
+    Cli::try_parse_from(words).unwrap_or_else(|error| {
+        let harmless = words.iter().map(|word| crate::units::printable(&word.to_string_lossy()));
+        Cli::try_parse_from(harmless).err().unwrap_or(error).exit()
+    })
+}
+
 pub fn main() -> ExitCode {
     crate::host::locked_memory::raise_limit();
     let words: Vec<_> = std::env::args_os().collect();
     let ending = match words.first().and_then(|name| crate::perftest::called_as(name.as_ref())) {
         Some(program) => crate::perftest::run(program, &words[1..]),
-        None => Cli::parse().command.run(),
+        None => parse(&words).command.run(),
     };
     match ending {
         Ok(()) => ExitCode::SUCCESS,

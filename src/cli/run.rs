@@ -7,11 +7,12 @@ use clap::Args;
 
 use super::measure::{ConnectionArgs, Output, Where};
 use crate::error::{Result, usage};
-use crate::host::console;
+use crate::host::{console, file};
 use crate::plan::suite::{Overrides, Suite, built_in_names};
 use crate::plan::{Case, Plan};
+use crate::render::listing::Listing;
 use crate::render::table::Table;
-use crate::report::{Journal, Outcome, Report, Status};
+use crate::report::{Outcome, Report, Status};
 use crate::units::{format_duration, join, printable};
 
 /// Roughly what making queue pairs and reading counters adds to each run.
@@ -81,6 +82,7 @@ impl RunArgs {
                     earlier.lacks(&plan).len(),
                     plan.runs().len()
                 ));
+                file::allow_replacing(&path);
                 self.output.json.get_or_insert(path);
                 earlier
             }
@@ -89,7 +91,7 @@ impl RunArgs {
             return console::print(&preview(&plan, &report));
         }
         let client_config = connection.client_config(vec![self.place.target()?])?;
-        self.output.run(&plan, &client_config, Journal::new(report, self.output.json.as_deref())?)
+        self.output.run(&plan, &client_config, self.output.journal_of(report)?)
     }
 }
 
@@ -98,7 +100,7 @@ fn preview(plan: &Plan, report: &Report) -> String {
         case.check().map_or_else(|reason| Outcome::ended_by(case, Status::Skipped, &reason), |()| Outcome::new(case))
     };
     let blanks: Vec<_> = plan.cases.iter().map(blank).collect();
-    let table = Table::new(&blanks, false).without_figures();
+    let mut table = Listing::new(Table::new(&blanks, false).without_figures(), &blanks, console::width(false));
     let rows: String = blanks.iter().map(|blank| table.lines(blank)).collect();
     let runs: Vec<_> = report
         .lacks(plan)
@@ -113,10 +115,10 @@ fn preview(plan: &Plan, report: &Report) -> String {
         counted => format!("at least {time}: {counted} of them end by count, so their time depends on the link"),
     };
     let name = printable(plan.suite.as_deref().unwrap_or_default());
-    let headings = table.line(&table.headings());
+    let headings = table.headings();
     format!(
         "suite: {name}\n{}\n\n{headings}{rows}\n{} cases, {} runs, {estimate}\n",
-        table.constant,
+        table.table.constant,
         blanks.len(),
         runs.len()
     )

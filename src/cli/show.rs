@@ -53,11 +53,11 @@ impl Show {
             return Err(usage!("--demand needs a result of bw or capacity, and this report has none"));
         }
         match self.format {
-            Format::Table => console::print(&render::text::render(&report, &planning)),
-            Format::Markdown => console::print(&render::markdown::render(&report, &planning)),
-            Format::Html => console::print(&render::html::render(&report, &planning)),
-            Format::Csv => console::print(&render::csv::render(&report)?),
-            Format::Hlog => console::print(&render::hlog::render(&report)?),
+            Format::Table => console::print(&render::text::render(&report, &planning, console::width(false))),
+            Format::Markdown => console::print_verbatim(&render::markdown::render(&report, &planning)),
+            Format::Html => console::print_verbatim(&render::html::render(&report, &planning)),
+            Format::Csv => console::print_verbatim(&render::csv::render(&report)?),
+            Format::Hlog => console::print_verbatim(&render::hlog::render(&report)?),
             Format::Json => console::print_json(
                 &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": analysis::break_even(&report), "mesh": report.mesh }),
             ),

@@ -11,6 +11,7 @@ use super::messages::{Greeting, Hello, Nonce};
 use super::{Control, FramedSocket};
 use crate::error::{Error, Result, failed, usage};
 use crate::host::facts::hostname;
+use crate::host::text::{self, FileKind};
 use crate::plan::Role;
 
 /// A shared secret. Only proofs of knowing it cross the network.
@@ -19,7 +20,7 @@ pub struct Token(String);
 
 impl Token {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::new(&crate::host::text::read(path)?).map_err(|error| usage!("{}: {error}", path.display()))
+        Self::new(&text::read(path, FileKind::Token)?).map_err(|error| usage!("{}: {error}", path.display()))
     }
 
     pub fn new(secret: &str) -> Result<Self> {

@@ -24,6 +24,8 @@ use crate::units::format_duration;
 const QUEUE: usize = 8;
 /// How long an end that has failed waits for the other's abort.
 const ABORT_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long it then waits for what the other had measured.
+const LAST_TIMEOUT: Duration = Duration::from_secs(3);
 /// A live peer may need this long to register much memory, whatever the timeout.
 const MIN_REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Long, since each wake-up may take a core from a measuring thread.
@@ -47,6 +49,8 @@ struct Shared {
     peer_exit: OnceLock<PeerExit>,
     /// The cause that this end has sent to the peer.
     abort_sent: OnceLock<Error>,
+    /// Set once the listener has ended, with the peer's last message if it sent one.
+    last: OnceLock<Option<Frame>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -75,7 +79,8 @@ impl Shared {
                 match frame.kind {
                     FrameKind::Heartbeat => {}
                     FrameKind::Abort => return frame.decode_as("an abort").map(Error::received_from_peer),
-                    FrameKind::Data => {
+                    FrameKind::Data | FrameKind::Last => {
+                        self.cancellation.unread.fetch_add(1, Ordering::Relaxed);
                         inbox.try_send(frame).map_err(|_| failed!("it sends control messages out of turn"))?
                     }
                 }
@@ -106,6 +111,18 @@ impl Shared {
     }
 }
 
+fn await_last(socket: &mut FramedSocket) -> Option<Frame> {
+    let deadline = Instant::now() + LAST_TIMEOUT;
+    while Instant::now() < deadline {
+        match socket.take_frame().ok()? {
+            Some(frame) if frame.kind == FrameKind::Last => return Some(frame),
+            Some(_) => {}
+            None => _ = socket.fill(deadline).ok()?,
+        }
+    }
+    None
+}
+
 pub struct Control {
     shared: Arc<Shared>,
     inbox: Mutex<mpsc::Receiver<Frame>>,
@@ -131,6 +148,7 @@ impl Control {
             deadline: Mutex::new(None),
             peer_exit: OnceLock::new(),
             abort_sent: OnceLock::new(),
+            last: OnceLock::new(),
         });
         let for_listener = shared.clone();
         let listen = move || {
@@ -146,6 +164,9 @@ impl Control {
                 PeerExit::Lost(cause.clone())
             });
             shared.cancellation.cancel(cause);
+            // Waits end on the cause at once, and not when they next look.
+            drop(sender);
+            let _ = shared.last.set(ending.ok().and_then(|_| await_last(&mut socket)));
         };
         let listener = std::thread::Builder::new().name("control".into()).spawn(listen);
         let listener = Some(listener.map_err(|error| failed!("cannot start a thread: {error}"))?);
@@ -210,8 +231,13 @@ impl Control {
     }
 
     fn frame_within(&self, time: Duration) -> Result<Option<Frame>> {
+        // A peer that always answers at once must not keep Ctrl-C from being noticed.
+        crate::host::signals::check()?;
         match lock(&self.inbox).recv_timeout(time) {
-            Ok(frame) => Ok(Some(frame)),
+            Ok(frame) => {
+                self.cancellation().unread.fetch_sub(1, Ordering::Relaxed);
+                Ok(Some(frame))
+            }
             Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
                 self.cancellation().check().map(|()| None)
             }
@@ -259,7 +285,7 @@ impl Control {
         self.exchange_json::<serde_json::Value>(Err(cause.clone()), "a first step").err().unwrap_or(cause)
     }
 
-    /// Whether the last error was a refusal that both ends know of, so that the next case can run.
+    /// Whether the last error was a refusal that both ends know of, so that the next case can run. Forgets it.
     pub fn take_refusal(&self) -> bool {
         self.refused.swap(false, Ordering::Relaxed)
     }
@@ -284,9 +310,40 @@ impl Control {
         }
     }
 
+    /// As [`Self::fail`], without waiting for the peer's cause.
+    pub fn abort(&self, error: Error) {
+        self.shared.send_abort(&error.on(&self.own_name));
+    }
+
+    /// Once the session has failed, tells the peer what this end had measured.
+    pub fn send_last(&self, message: &impl Message) {
+        if self.shared.abort_sent.get().is_some() {
+            let _ = self.shared.write(FrameKind::Last, message, ABORT_TIMEOUT);
+        }
+    }
+
+    /// What the peer sent with [`Self::send_last`], or had sent in turn just before. `None` if it has
+    /// gone without, or `deadline` passes.
+    pub fn receive_last<T: Message>(&self, deadline: Instant) -> Option<T> {
+        while self.shared.last.get().is_none() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let unread = lock(&self.inbox).try_iter().find_map(|frame| frame.decode().ok());
+        unread.or_else(|| self.shared.last.get()?.as_ref()?.decode().ok())
+    }
+
+    /// How long to wait for last messages, from now.
+    pub fn last_deadline(&self) -> Instant {
+        Instant::now() + LAST_TIMEOUT.min(self.timeout())
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.refused.load(Ordering::Relaxed)
+    }
+
     /// Runs a step that has live queues around it. See [`Self::fail`].
     pub fn guard<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
-        step().map_err(|error| if self.refused.load(Ordering::Relaxed) { error } else { self.fail(error) })
+        step().map_err(|error| if self.is_refused() { error } else { self.fail(error) })
     }
 }
 

@@ -27,6 +27,8 @@ pub enum FrameKind {
     Heartbeat,
     Abort,
     Data,
+    /// What an end had measured. It follows the aborts, after which the first release reads nothing.
+    Last,
 }
 
 #[derive(Debug, PartialEq)]
@@ -62,7 +64,8 @@ impl Frame {
         let Some(([a, b, c, d, kind], rest)) = pending.split_first_chunk::<HEADER_LEN>() else { return Ok(None) };
         let len = u32::from_be_bytes([*a, *b, *c, *d]) as usize;
         check_length(len, largest)?;
-        let kind = [FrameKind::Heartbeat, FrameKind::Abort, FrameKind::Data].get(usize::from(*kind)).copied();
+        let kind =
+            [FrameKind::Heartbeat, FrameKind::Abort, FrameKind::Data, FrameKind::Last].get(usize::from(*kind)).copied();
         let kind = kind.ok_or_else(|| failed!("the peer sent a control message of an unknown kind"))?;
         let frame = rest.get(..len).map(|body| Self { kind, body: body.to_vec() });
         if frame.is_some() {

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::error::{Error, Result, unsupported};
+use crate::error::{Error, Result, require, unsupported};
 use crate::plan::{Case, Params};
 use crate::units::{join, printable};
 
@@ -66,6 +66,10 @@ pub fn check_known(unknown_keys: &[String], client_version: Option<&str>) -> Res
 
 /// For a client whose server is the first release. A default that it cannot follow is turned off.
 pub fn fit_to_first_release(case: &mut Case, chosen: &[String]) -> Result<()> {
+    require!(
+        case.file_mode.take().is_none_or(|mode| mode & 0o044 == 0o044),
+        "the server's rdmabench, {FIRST_RELEASE}, would let everyone read this file, which its own mode does not; update the server"
+    );
     case.params.memory.working_set_bytes.take_if(|bytes| *bytes == 0);
     let sent = serde_json::json!(case);
     let mut understood = sent.clone();

@@ -39,9 +39,7 @@ impl WcStatus {
                 "local protection error",
                 "the device could not reach a registered buffer; check the IOMMU's settings, and look in dmesg",
             ),
-            Self::Flushed => {
-                ("work request flushed", "the queue pair had already failed; run `rdmabench check`, and look in dmesg")
-            }
+            Self::Flushed => ("work request flushed", "the queue pair had already failed; look in dmesg"),
             Self::BadResponse => {
                 ("bad response", "the peer's device answered out of protocol; compare the firmware of both ends")
             }
@@ -57,10 +55,9 @@ impl WcStatus {
                 "remote operation error",
                 "the peer's device could not carry out the request; look in the peer's dmesg",
             ),
-            Self::RetryExceeded => (
-                "transport retry counter exceeded",
-                "packets or their acknowledgements do not get through; run `rdmabench check`",
-            ),
+            Self::RetryExceeded => {
+                ("transport retry counter exceeded", "packets or their acknowledgements do not get through")
+            }
             Self::ReceiverNotReady => (
                 "receiver-not-ready retries exceeded",
                 "the peer had no receive posted; raise --recv-depth or lower --depth",
@@ -79,11 +76,29 @@ impl WcError {
         let status = if let WcStatus::Other(code) = self.status { format!(", status {code}") } else { String::new() };
         let vendor =
             if self.vendor_code == 0 { String::new() } else { format!(", vendor code {:#x}", self.vendor_code) };
-        let error = failed!("a {what} on queue pair {qp} failed ({cause}{status}{vendor}): {remedy}");
-        if matches!(self.status, WcStatus::Flushed | WcStatus::RetryExceeded) {
-            error.blaming_the_path()
-        } else {
-            error
+        let fact = format!("a {what} on queue pair {qp} failed ({cause}{status}{vendor})");
+        match self.status {
+            WcStatus::Flushed | WcStatus::RetryExceeded => failed!("{fact}: {remedy}").blaming_the_path(),
+            WcStatus::RemoteInvalidRequest
+            | WcStatus::BadResponse
+            | WcStatus::LocalLength
+            | WcStatus::LocalOperation => failed!("{fact}").blaming_settings(remedy),
+            _ => failed!("{fact}: {remedy}"),
         }
     }
+}
+
+#[test]
+fn the_peers_settings_are_blamed_only_for_a_first_request() {
+    let error = WcError { status: WcStatus::RemoteInvalidRequest, vendor_code: 0 }.explain("read", 0);
+    let advice = |completed, losses| {
+        error.clone().weigh(crate::error::Evidence { path_advice: "", completed, losses }).to_string()
+    };
+    assert!(advice(0, "").contains("does not allow this verb"));
+    let lossy = advice(731, "rcvd_seq_err 9");
+    assert!(
+        lossy.contains("after 731 messages") && lossy.contains("rcvd_seq_err 9") && !lossy.contains("allow"),
+        "{lossy}"
+    );
+    assert!(advice(731, "").contains("dmesg"));
 }

@@ -31,6 +31,10 @@ impl Operation {
         Self { inline: inline.cloned(), ..self }
     }
 
+    pub fn size(&self) -> usize {
+        self.local.size()
+    }
+
     pub fn solicited(self) -> Self {
         Self { solicited: true, ..self }
     }
@@ -77,7 +81,7 @@ pub struct MessageQp<P: DataPath> {
     frees_at: VecDeque<(usize, u64)>,
     receiver: Receiver<P>,
     unread: std::ops::Range<usize>,
-    /// This end only answers, so it leaves a stopped run to the peer's watchdog.
+    /// This end only answers, so it leaves a stopped run to the peer's watchdog, until the peer has finished.
     is_responder: bool,
     _regions: [MemoryRegion; 2],
 }
@@ -138,7 +142,7 @@ impl<P: DataPath> MessageQp<P> {
     pub fn poll(&mut self, meter: &mut Meter) -> Result<()> {
         let completed = self.sender.poll_and_refill(&mut self.path, &mut self.operations, meter)?;
         self.completed += completed;
-        meter.expect_silence(self.is_responder && self.completed == self.queued);
+        meter.expect_silence(self.is_responder && self.completed == self.queued && !meter.is_peer_waiting());
         if completed > 0 { meter.note_progress() } else { meter.idle(&mut self.path).map(drop) }
     }
 

@@ -3,6 +3,7 @@
 //! The loops pass in the clock readings that they take anyway. All slow work is done at the first
 //! reading in each millisecond, which is called a tick here.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use super::watchdog::Watchdog;
@@ -11,7 +12,7 @@ use crate::device::DataPath;
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::Wait;
-use crate::stats::{Intervals, Recorder};
+use crate::stats::{Intervals, Recorder, StallFinder, Stalls};
 use crate::units::Length;
 
 /// Empty polls between two readings of the clock.
@@ -32,6 +33,10 @@ pub struct MeterConfig<'a> {
     /// The most that has to cross the link between two completions.
     pub bytes_per_completion: u64,
     pub progress: Option<&'a Progress>,
+    /// Gets what was measured, however the run ends.
+    pub keeper: Option<&'a Mutex<Vec<Measurement>>>,
+    /// To look for stalls: how many times the mean time for a message two completions may be apart.
+    pub messages_per_completion: Option<f64>,
 }
 
 /// What one thread measured between a meter's start and its stop.
@@ -46,6 +51,7 @@ pub struct Measurement {
     pub samples: Vec<u64>,
     pub empty_polls: u64,
     pub timestamps: Option<TimestampAccuracy>,
+    pub stalls: Stalls,
 }
 
 impl Measurement {
@@ -73,11 +79,15 @@ pub struct Meter<'a> {
     armed: bool,
     watchdog: Watchdog<'a>,
     expects_silence: bool,
+    has_watchdog: bool,
     has_progressed: bool,
+    stall_finder: Option<StallFinder>,
 }
 
 impl<'a> Meter<'a> {
     pub fn new(config: MeterConfig<'a>) -> Self {
+        let longest_step =
+            2 * Intervals::GRAIN_NS + if config.wait == Wait::Event { LONGEST_SLEEP.as_nanos() as u64 } else { 0 };
         Self {
             clock: Clock::get(),
             config,
@@ -95,7 +105,9 @@ impl<'a> Meter<'a> {
             armed: false,
             watchdog: Watchdog::new(config.timeout, config.port_activity, config.bytes_per_completion),
             expects_silence: false,
+            has_watchdog: true,
             has_progressed: false,
+            stall_finder: config.messages_per_completion.map(|messages| StallFinder::new(messages, longest_step)),
         }
     }
 
@@ -120,16 +132,32 @@ impl<'a> Meter<'a> {
         crate::testing::windows::set_open(false);
         self.measurement.timestamps = self.card_clock.as_ref().map(CardClock::accuracy);
         self.measurement.intervals.add(self.ticked_ns, self.measurement.messages - self.messages_at_tick);
+        if let Some(mut finder) = self.stall_finder.take() {
+            finder.end_silence(self.messages_at_tick);
+            self.measurement.stalls = finder.finish(self.measurement.elapsed_ns(), self.measurement.messages);
+        }
         self.messages_at_tick = self.measurement.messages;
     }
 
-    pub fn into_measurement(self) -> Measurement {
-        self.measurement
+    pub fn into_measurement(mut self) -> Measurement {
+        let samples = std::mem::take(&mut self.measurement.samples);
+        Measurement { samples, ..self.measurement.clone() }
     }
 
     pub fn finish(mut self) -> Measurement {
         self.stop();
-        self.measurement
+        self.into_measurement()
+    }
+
+    /// For a loop with deadlines of its own.
+    pub fn without_watchdog(mut self) -> Self {
+        self.has_watchdog = false;
+        self
+    }
+
+    /// Whether the peer has sent a control message that this end has yet to read, and so sends nothing else.
+    pub fn is_peer_waiting(&self) -> bool {
+        self.config.cancellation.is_peer_waiting()
     }
 
     /// For progress that is not a counted message.
@@ -255,6 +283,12 @@ impl<'a> Meter<'a> {
         let now_ns = self.clock.nanos_between(self.measurement.start, now);
         let new_messages = self.measurement.messages - self.messages_at_tick;
         self.measurement.intervals.add(self.ticked_ns, new_messages);
+        let is_content = std::mem::take(&mut self.has_progressed) || new_messages > 0 || self.expects_silence;
+        match &mut self.stall_finder {
+            Some(finder) if is_content => finder.end_silence(self.messages_at_tick),
+            Some(finder) => finder.note_silence(self.ticked_ns, now_ns),
+            None => {}
+        }
         self.messages_at_tick = self.measurement.messages;
         self.ticked_ns = now_ns;
         if now >= self.deadline {
@@ -271,9 +305,22 @@ impl<'a> Meter<'a> {
         }
         self.card_clock.iter_mut().try_for_each(|card_clock| card_clock.keep_in_step(now))?;
         self.config.cancellation.check()?;
-        if std::mem::take(&mut self.has_progressed) || new_messages > 0 || self.expects_silence {
+        if is_content || !self.has_watchdog {
             self.watchdog.reset(now_ns);
         }
         self.watchdog.check(now_ns)
+    }
+}
+
+impl Drop for Meter<'_> {
+    fn drop(&mut self) {
+        if self.measurement.start == 0 {
+            return;
+        } else if self.measurement.end == 0 {
+            self.stop();
+        }
+        if let Some(Ok(mut kept)) = self.config.keeper.map(Mutex::lock) {
+            kept.push(std::mem::take(&mut self.measurement));
+        }
     }
 }

@@ -87,14 +87,17 @@ impl SlotBuffer {
     }
 
     /// Checks what `count` writes or atomics must have left. Of writes, only the last in each slot is there.
-    pub fn check_final_contents(&self, op: Opcode, qp: usize, count: u64, verifier: &mut Verifier) {
+    pub fn check_final_contents(&self, op: Opcode, qp: usize, count: u64, verifier: &mut Verifier, may_be_lost: bool) {
         let Self { buffer, layout, .. } = self;
         if op.is_atomic() {
             verifier.check_word("the final value", qp, buffer, layout.offset(qp, 0), count);
         } else if op.is_write() {
             for number in count.saturating_sub(layout.slots as u64)..count {
                 let slot = (number % layout.slots as u64) as usize;
-                verifier.check(buffer, layout.offset(qp, slot), layout.size, qp, number);
+                let offset = layout.offset(qp, slot);
+                if !(may_be_lost && verifier.is_cut_off(buffer, offset, layout.size, qp, number)) {
+                    verifier.check(buffer, offset, layout.size, qp, number);
+                }
             }
         }
     }

@@ -90,6 +90,22 @@ impl Verifier {
         self.generate(len, qp, number, compare).is_ok() && is_same
     }
 
+    /// Whether the bytes are as a lost write leaves them: right up to the start of a packet, and untouched after it.
+    pub fn is_cut_off(&self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) -> bool {
+        const SMALLEST_PACKET: usize = 256;
+        let mut found = [0; BLOCK];
+        let (mut is_cut, mut is_damaged) = (false, false);
+        let compare = |start, block: &[u8]| {
+            buffer.read(offset + start, &mut found[..block.len()])?;
+            for (found, sent) in found[..block.len()].chunks(SMALLEST_PACKET).zip(block.chunks(SMALLEST_PACKET)) {
+                is_cut |= found != sent;
+                is_damaged |= is_cut && found.iter().any(|byte| *byte != 0);
+            }
+            Ok(())
+        };
+        self.generate(len, qp, number, compare).is_ok() && is_cut && !is_damaged
+    }
+
     pub fn check_word(&mut self, what: &str, qp: usize, buffer: &Buffer, offset: usize, expected: u64) {
         let read = buffer.read_word(offset).map(|found| self.compare(what, qp, found, expected));
         self.note_copy(read);

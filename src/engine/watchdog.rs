@@ -74,7 +74,7 @@ impl<'a> Watchdog<'a> {
         }
         Err(failed!(
             "no message has completed for {}, though the peer is alive: RDMA packets do not get through, or the \
-             device has stopped. Run `rdmabench check`, or raise --timeout",
+             device has stopped. If it is only slow, raise --timeout",
             format_duration(self.timeout)
         )
         .blaming_the_path())

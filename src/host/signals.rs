@@ -1,9 +1,9 @@
-//! Ctrl-C and SIGTERM: the first asks for an orderly end, and the second exits at once.
+//! Ctrl-C, SIGTERM and a closed terminal: the first asks for an orderly end, and the second exits at once.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::error::{Error, Result, failed};
@@ -16,7 +16,19 @@ pub fn catch() -> Result<()> {
             .and_then(|_| flag::register(signal, INTERRUPTED.clone()))
             .map_err(|error| failed!("cannot handle signal {signal}: {error}"))?;
     }
+    // A terminal that closes sends it more than once, and `nohup` asks for it to be ignored.
+    if !is_ignored(SIGHUP) {
+        flag::register(SIGHUP, INTERRUPTED.clone()).map_err(|error| failed!("cannot handle SIGHUP: {error}"))?;
+    }
     Ok(())
+}
+
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 pub fn check() -> Result<()> {

@@ -1,29 +1,78 @@
 //! Text files as people save them.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::error::{Result, usage};
+use crate::units::format_size;
 
-/// Far above any real file, and an end to reading a device by mistake.
-const LARGEST: u64 = 2 << 30;
+/// Enough to tell text from other data.
+const HEAD_BYTES: u64 = 64 << 10;
+
+/// Each limit is above any real file of its kind. `docs/usage.md` states them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileKind {
+    Report,
+    Log,
+    Suite,
+    Token,
+}
+
+impl FileKind {
+    fn limit(self) -> (u64, &'static str) {
+        match self {
+            Self::Report => (2 << 30, "a report"),
+            Self::Log => (256 << 20, "a log"),
+            Self::Suite => (16 << 20, "a suite"),
+            Self::Token => (1 << 20, "a token"),
+        }
+    }
+}
 
 /// `-` is standard input.
-pub fn read(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = match path.to_str() {
-        Some("-") => std::io::stdin().take(LARGEST).read_to_end(&mut bytes),
-        _ => std::fs::File::open(path).and_then(|file| file.take(LARGEST).read_to_end(&mut bytes)),
+pub fn read(path: &Path, kind: FileKind) -> Result<String> {
+    let (largest, name) = kind.limit();
+    let too_large = || {
+        usage!(
+            "{} is larger than {}, the limit for {name}; is it the right file?",
+            path.display(),
+            format_size(largest)
+        )
     };
-    match read {
-        Ok(len) if len as u64 == LARGEST => {
-            Err(usage!("{} is larger than 2 GiB; is it the right file?", path.display()))
-        }
-        Ok(_) => Ok(decode(&bytes)),
-        Err(error) => Err(usage!("cannot read {}: {error}", path.display())),
+    let unreadable = |error: io::Error| usage!("cannot read {}: {error}", path.display());
+    let file = super::file::open_input(path).map_err(unreadable)?;
+    let len = file.metadata().map_or(0, |metadata| metadata.len());
+    if len > largest {
+        return Err(too_large());
     }
+    let mut bytes = Vec::new();
+    (&file).take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
+    // A log that was truncated while it was open starts with zeros, and a token may be any bytes.
+    if matches!(kind, FileKind::Report | FileKind::Suite) && bytes.windows(4).any(|four| four == [0; 4]) {
+        return Err(usage!("{} is not text, and so is not {name}; is it the right file?", path.display()));
+    } else if kind == FileKind::Report
+        && !decode(&bytes).trim_start().starts_with('{')
+        && !decode(&bytes).trim().is_empty()
+    {
+        // That is enough for the parser to refuse it.
+        return Ok(decode(&bytes));
+    }
+    let left = largest + 1 - bytes.len() as u64;
+    bytes.try_reserve_exact((len as usize).saturating_sub(bytes.len())).map_err(|error| unreadable(error.into()))?;
+    file.take(left).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() as u64 > largest {
+        return Err(too_large());
+    }
+    // Most files need no change, and so no copy.
+    let is_plain =
+        |text: &String| !text.starts_with('\u{feff}') && !text.ends_with('\u{1a}') && !text.contains(['\r', '\0']);
+    Ok(match String::from_utf8(bytes) {
+        Ok(text) if is_plain(&text) => text,
+        Ok(text) => decode(text.as_bytes()),
+        Err(error) => decode(error.as_bytes()),
+    })
 }
 
 /// From UTF-8, UTF-16 or Windows-1252, with any line ends, to plain lines.

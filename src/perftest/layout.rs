@@ -140,17 +140,31 @@ impl ResultLayout<'_> {
         nanos / if is_halved { 2000.0 } else { 1000.0 }
     }
 
-    /// The best tenth of the run.
+    /// The best stretch of the run. Completions come in batches, and late after a preemption, so a stretch
+    /// counts only the messages that must have been both posted and carried within it.
     fn peak(&self) -> f64 {
-        let Outcome { intervals, params, flow, .. } = self.outcome;
+        let Outcome { intervals, params, flow, details, .. } = self.outcome;
         if self.flags.no_peak || params.length.iters.is_none_or(|iters| iters > MOST_ITERS_FOR_PEAK) {
             return 0.0;
         }
-        let tenths = intervals.chunks(intervals.len().div_ceil(10).max(1)).map(|tenth| {
-            let total = |figure: fn(&crate::stats::Interval) -> u64| tenth.iter().map(figure).sum::<u64>() as f64;
-            total(|bin| bin.messages) * params.traffic.size_bytes as f64 * 8.0 / total(|bin| bin.elapsed_ns).max(1.0)
-        });
-        self.in_unit(tenths.fold(flow.gbits_per_sec.unwrap_or(0.0), f64::max))
+        let queues = u64::from(params.traffic.qps) * u64::from(params.senders());
+        // On UC and UD it is the receiver that counts.
+        let receives = params.queues.recv_depth.filter(|_| !params.traffic.transport.is_reliable());
+        let in_flight = u64::from(params.traffic.depth.max(receives.unwrap_or(0))) * queues;
+        // The clock is read only for a message that is timed.
+        let untimed = (details.sample_every.unwrap_or(1) - 1) * queues;
+        let best_from = |first: usize| {
+            let unsure = untimed + if first == 0 { 0 } else { in_flight };
+            let stretches = intervals[first..].iter().scan((0, 0), |(messages, nanos), bin| {
+                (*messages, *nanos) = (*messages + bin.messages, *nanos + bin.elapsed_ns);
+                Some(
+                    u64::saturating_sub(*messages, unsure) as f64 * params.traffic.size_bytes as f64 * 8.0
+                        / (*nanos).max(1) as f64,
+                )
+            });
+            stretches.fold(0.0, f64::max)
+        };
+        self.in_unit((0..intervals.len()).map(best_from).fold(flow.gbits_per_sec.unwrap_or(0.0), f64::max))
     }
 
     pub fn figure(&self, figure: Figure) -> f64 {

@@ -33,7 +33,7 @@ pub fn called_as(name: &Path) -> Option<Program> {
 pub fn run(program: Program, words: &[OsString]) -> Result<()> {
     let flags = Flags::read(program, words)?;
     if flags.version {
-        return console::print(&format!("Version: {} (rdmabench)\n", env!("CARGO_PKG_VERSION")));
+        return console::print_verbatim(&format!("Version: {} (rdmabench)\n", env!("CARGO_PKG_VERSION")));
     }
     let plan = flags.plan(program)?;
     if program.scenario == Scenario::Lat && flags.tx_depth.is_some_and(|depth| depth > 1) {
@@ -46,6 +46,7 @@ pub fn run(program: Program, words: &[OsString]) -> Result<()> {
         needs_ipv6: flags.ipv6,
         ..Default::default()
     };
+    flags.json.iter().try_for_each(|path| import::check_output(path))?;
     let mut journal = Journal::new(Report::new(console::command_line()), flags.json.as_deref())?;
     let mut printer = Printer::new(&flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;
     signals::catch()?;
@@ -83,7 +84,7 @@ fn serve(
     let port = flags.port.unwrap_or(DEFAULT_PORT);
     let (listener, _) = listen(flags.bind_source_ip.map(|ip| SocketAddr::new(ip, port)), port)?;
     if flags.output.is_none() {
-        console::print(&format!("\n{0}\n* Waiting for client to connect... *\n{0}\n", "*".repeat(36)))?;
+        console::print_verbatim(&format!("\n{0}\n* Waiting for client to connect... *\n{0}\n", "*".repeat(36)))?;
     }
     runner::record(&server, &listener, plan, journal, printer)
 }

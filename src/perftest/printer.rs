@@ -66,7 +66,7 @@ impl<'a> Printer<'a> {
             None if std::mem::replace(&mut self.has_preamble, true) => layout.body(),
             None => layout.preamble() + &layout.body(),
         };
-        console::print(&text)?;
+        console::print_verbatim(&text)?;
         if let Some(path) = self.flags.json_path() {
             std::fs::write(&path, layout.json())
                 .map_err(|error| failed!("cannot write {}: {error}", path.display()))?;
@@ -74,7 +74,7 @@ impl<'a> Printer<'a> {
         self.flags.report_counters.iter().try_for_each(|path| {
             let name = path.rsplit('/').next().unwrap_or_default();
             let change = outcome.counters.get(&self.role).and_then(|counters| counters.get(name));
-            console::print(&format!(
+            console::print_verbatim(&format!(
                 "\t{path}={}\n",
                 change.ok_or_else(|| usage!("this port has no counter {path}; leave it out of -W"))?
             ))
@@ -83,7 +83,7 @@ impl<'a> Printer<'a> {
 
     pub fn end(self, report: &Report) -> Result<()> {
         if self.has_preamble {
-            console::print(RULE)?;
+            console::print_verbatim(RULE)?;
         }
         summary::warnings(report).iter().for_each(|warning| console::note(warning));
         self.printed

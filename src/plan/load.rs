@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::options::{CaseGrid, CaseOptions, SharedOptions};
 use super::params::scope;
-use super::values::{count, parse_op};
+use super::values::{count, parse_op, warn_of_separators};
 use super::{Case, Limit, Params, Scenario};
 use crate::device::Opcode;
 use crate::error::{Result, require};
@@ -58,7 +58,7 @@ fn rates(text: &str) -> Parsed<Sweep<Rate>> {
         let doubled = std::iter::successors(Some(first), |rate| Some(rate * 2.0));
         Ok(doubled.take_while(|rate| *rate < last).chain([last]).map(unit).collect::<Vec<_>>())
     };
-    Ok(Sweep(parse_list(text, range)?.0.concat()))
+    Ok(Sweep(parse_list(text, range).inspect(|_| warn_of_separators(text))?.0.concat()))
 }
 
 fn objectives(text: &str) -> Parsed<Sweep<Limit>> {
@@ -164,7 +164,7 @@ impl Params {
         is(self.traffic.op) || self.load.mix.iter().any(|part| is(part.op))
     }
 
-    fn mean_size(&self) -> f64 {
+    pub fn mean_size(&self) -> f64 {
         let total =
             |value: fn(&Part) -> f64| self.parts().iter().map(|part| f64::from(part.weight) * value(part)).sum::<f64>();
         total(|part| part.size_bytes as f64) / total(|_| 1.0)

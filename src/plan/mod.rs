@@ -33,8 +33,9 @@ pub use self::pattern::{Pair, Pattern};
 pub use self::defaults::{Defaults, OpenSettings, Resolved};
 pub use self::role::Role;
 pub use self::rules::MTUS;
-use crate::device::Probing;
+use crate::device::{Opcode, Probing};
 use crate::error::{Result, usage};
+use crate::stats::Definition;
 
 /// The most runs, repeats included, that one command takes on.
 pub const MOST_RUNS: u64 = 100_000;
@@ -69,6 +70,16 @@ impl Scenario {
     /// The name of a case that was given none.
     pub fn title(self, params: &Params) -> String {
         format!("{self} {}", params.subject()).trim_end().to_owned()
+    }
+
+    /// What its samples span, with this verb.
+    pub fn latency_definition(self, op: Opcode) -> Definition {
+        match self {
+            Self::Lat if !op.fetches() => Definition::RoundTrip,
+            Self::Lat | Self::Bw | Self::Quorum => Definition::PostToCompletion,
+            Self::Load | Self::Capacity => Definition::DueToCompletion,
+            Self::Migrate | Self::Getput | Self::Copy | Self::Failover => Definition::Step,
+        }
     }
 
     pub fn is_workload(self) -> bool {
@@ -106,6 +117,9 @@ pub struct Case {
     /// The file to copy. A path is never sent to the server.
     #[serde(skip)]
     pub source: Option<PathBuf>,
+    /// Its permissions. They are set only as the case is sent, and so are no part of a plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file_mode: Option<u32>,
     /// The folder for a server that the client starts.
     #[serde(skip)]
     pub store: Option<PathBuf>,
@@ -133,6 +147,7 @@ impl Case {
             method_is_default: false,
             limits: Vec::new(),
             source: None,
+            file_mode: None,
             store: None,
             core_slots: None,
         }

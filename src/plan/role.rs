@@ -13,6 +13,8 @@ pub enum Role {
 }
 
 impl Role {
+    pub const BOTH: [Self; 2] = [Self::Client, Self::Server];
+
     pub fn other(self) -> Self {
         if self == Self::Client { Self::Server } else { Self::Client }
     }

@@ -7,6 +7,7 @@ use super::workload::{FailoverMethod, Workload};
 use super::{Case, Params, Resolved, Role, Scenario, TrafficParams, Wait};
 use crate::device::{Opcode, Port, Transport};
 use crate::error::{Result, require};
+use crate::stats::Definition;
 use crate::units::{Length, format_size, join};
 
 pub const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
@@ -17,6 +18,10 @@ impl Case {
     /// Each message is answered by the peer's software.
     pub fn is_ping_pong(&self) -> bool {
         self.scenario == Scenario::Lat && !self.params.traffic.op.fetches()
+    }
+
+    pub fn latency_definition(&self) -> Definition {
+        self.scenario.latency_definition(self.params.traffic.op)
     }
 
     /// Whether the client and the server each need a core.

@@ -2,6 +2,7 @@
 
 use super::MTUS;
 use crate::device::{Api, Opcode, Transport};
+use crate::host::console;
 use crate::units::{self, Parsed, Sweep, parse_list, parse_positive, parse_size, parse_sweep};
 
 /// Finds a name whatever its case, and with `_` for `-`.
@@ -27,8 +28,18 @@ pub fn apis(text: &str) -> Parsed<Sweep<Api>> {
     parse_list(text, |name| parse_name(name, "way to post", &Api::ALL))
 }
 
+/// Call this for each list of numbers.
+pub fn warn_of_separators(text: &str) {
+    if let Some(number) = units::as_one_number(text) {
+        let spaced = text.trim().replace(',', ", ");
+        console::note_once(&format!(
+            "warning: {text:?} is taken as a list. For one number, write {number}; for a list without this warning, {spaced:?}"
+        ));
+    }
+}
+
 pub fn sizes(text: &str) -> Parsed<Sweep<u64>> {
-    parse_sweep(text, parse_size)
+    parse_sweep(text, parse_size).inspect(|_| warn_of_separators(text))
 }
 
 fn narrow(value: u64) -> Parsed<u32> {
@@ -44,7 +55,7 @@ pub fn count(text: &str) -> Parsed<u32> {
 }
 
 pub fn counts(text: &str) -> Parsed<Sweep<u32>> {
-    narrow_all(parse_sweep(text, parse_positive)?)
+    narrow_all(parse_sweep(text, parse_positive)?).inspect(|_| warn_of_separators(text))
 }
 
 pub fn small_sizes(text: &str) -> Parsed<Sweep<u32>> {

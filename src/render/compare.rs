@@ -55,13 +55,27 @@ fn summary(comparison: &Comparison) -> String {
     format!("{}; {same} of {} exact checks unchanged.{timed}", comparison.counts(), exact.count())
 }
 
-pub fn text(comparison: &Comparison) -> String {
+/// A comparison that passes for want of evidence must not be taken for one that found nothing wrong.
+fn caution(comparison: &Comparison) -> Option<String> {
+    let count = |verdict| comparison.cases.iter().filter(|case| case.verdict == verdict).count();
+    let (open, all) = (count(CaseVerdict::Inconclusive), comparison.cases.len());
+    let what = if open + count(CaseVerdict::New) == all {
+        "Nothing could be judged".into()
+    } else {
+        format!("{open} of {all} cases could not be judged")
+    };
+    let how = "To gate on this, measure both sides with --repeat 5 or more, and compare with --strict.";
+    (open > 0 && comparison.passed).then(|| format!("{what}. {how}\n"))
+}
+
+/// `width` is the terminal's, if there is one.
+pub fn text(comparison: &Comparison, width: Option<usize>) -> String {
     let preface: String = preface(comparison).into_iter().map(|line| line + "\n").collect();
-    let table = columns::align(
-        [HEADINGS.map(Into::into).into()].into_iter().chain(comparison.cases.iter().flat_map(rows)),
-        2..6,
-    );
-    format!("{preface}\n{table}\n{}\n", summary(comparison)).trim_start().to_owned()
+    let rows = [HEADINGS.map(Into::into).into()].into_iter().chain(comparison.cases.iter().flat_map(rows));
+    let table = columns::fit(rows.collect(), 2..6, width);
+    format!("{preface}\n{table}\n{}\n{}", summary(comparison), caution(comparison).unwrap_or_default())
+        .trim_start()
+        .to_owned()
 }
 
 pub fn markdown(comparison: &Comparison) -> String {
@@ -69,8 +83,9 @@ pub fn markdown(comparison: &Comparison) -> String {
     let rows: String = comparison.cases.iter().flat_map(rows).map(markdown_row).collect();
     let summary = escape_markdown(&summary(comparison));
     let preface = markdown_list(&preface(comparison));
+    let caution = caution(comparison).map_or(String::new(), |caution| format!("\n{caution}"));
     format!(
-        "**{}:** {summary}\n\n{}{rule}{rows}\n{preface}",
+        "**{}:** {summary}\n\n{}{rule}{rows}\n{preface}{caution}",
         if comparison.passed { "Passed" } else { "Failed" },
         markdown_row(HEADINGS)
     )

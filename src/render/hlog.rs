@@ -33,7 +33,7 @@ fn write_log(report: &Report) -> Result<String, Box<dyn std::error::Error>> {
         .with_max_value_divisor(NANOS_PER_MILLI)
         .begin_log_with(&mut log, &mut serializer)?;
     let mut start = Duration::ZERO;
-    for outcome in &report.results {
+    for outcome in report.results.iter().filter(|outcome| outcome.is_ok()) {
         let Some(histogram) = outcome.latency.as_ref().and_then(|latency| latency.decode()) else { continue };
         let name = outcome.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let tag = format!("{name}_{}B_case{}_run{}", outcome.params.traffic.size_bytes, outcome.case, outcome.repeat);

@@ -5,6 +5,7 @@ pub mod compare;
 pub mod csv;
 pub mod hlog;
 pub mod html;
+pub mod listing;
 pub mod markdown;
 mod mesh;
 mod phases;

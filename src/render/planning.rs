@@ -1,6 +1,7 @@
 //! The table of the planning summary.
 
 use super::columns::used_columns;
+use super::summary::mix_size;
 use crate::report::Planning;
 use crate::units::{format_gbits, format_number, format_rate, format_size, join, printable};
 
@@ -13,7 +14,7 @@ fn cells(summary: &Planning) -> [(&'static str, Option<String>); 9] {
         ("peak", Some(format_gbits(summary.peak_gbits_per_sec))),
         ("of line rate", summary.share_of_line_rate.map(|share| format!("{:.1}%", share * 100.0))),
         ("messages", Some(format_rate(summary.messages_per_sec))),
-        ("of size", Some(format_size(summary.size_bytes))),
+        ("of size", Some(if summary.is_mix { mix_size(summary.size_bytes) } else { format_size(summary.size_bytes) })),
         ("half from", summary.half_peak_size_bytes.map(format_size)),
         ("90% from depth", summary.depth_for_90_percent.map(|depth| depth.to_string())),
         ("links needed", summary.links_needed.map(|links| links.to_string())),

@@ -5,7 +5,7 @@ use super::table::Table;
 use crate::analysis;
 use crate::plan::{Role, Scenario};
 use crate::report::{BreakEven, Host, Outcome, Report, Warning};
-use crate::units::{format_nanos, format_size, join, printable};
+use crate::units::{format_bytes, format_nanos, format_size, join, printable};
 
 const MOST_HOSTS: usize = 16;
 
@@ -85,13 +85,20 @@ pub fn lone_sketch(report: &Report) -> Option<String> {
     sketch(outcome.latency.as_ref().filter(|_| outcome.scenario == Scenario::Lat)?)
 }
 
+pub fn mix_size(mean_bytes: u64) -> String {
+    format!("a mix of {} on average", format_bytes(mean_bytes))
+}
+
 /// The answers of searches, migrations, rendezvous and meshes.
 pub fn conclusions(report: &Report) -> Vec<String> {
     let line = |outcome: &Outcome| {
         Some(format!(
             "{}, {}: {}",
             outcome.name,
-            format_size(outcome.params.traffic.size_bytes),
+            match outcome.params.load.mix.is_empty() {
+                true => format_size(outcome.params.traffic.size_bytes),
+                false => mix_size(outcome.params.mean_size().round() as u64),
+            },
             outcome.capacity.as_ref()?.conclusion()
         ))
     };

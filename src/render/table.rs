@@ -1,6 +1,5 @@
 //! The table of results. Its columns follow from the cases, so rows can be printed as they come.
 
-use super::{columns, phases};
 use crate::analysis::settings::{self, Setting};
 use crate::plan::Scenario;
 use crate::report::{Expectation, Outcome, Report, Throughput};
@@ -9,18 +8,18 @@ use crate::units::{format_gbits, format_nanos, format_rate, format_size, printab
 
 type Cell = Box<dyn Fn(&Outcome) -> Option<String> + Send>;
 
-struct Column {
-    heading: &'static str,
-    width: usize,
-    is_text: bool,
-    cell: Cell,
+pub(super) struct Column {
+    pub heading: &'static str,
+    pub width: usize,
+    pub is_text: bool,
+    pub cell: Cell,
 }
 
 pub struct Table {
-    columns: Vec<Column>,
+    pub(super) columns: Vec<Column>,
     /// The columns before this one say which case a row is.
-    first_figure: usize,
-    names_workloads: bool,
+    pub(super) first_figure: usize,
+    pub(super) names_workloads: bool,
     /// The settings that all rows share.
     pub constant: String,
 }
@@ -61,8 +60,7 @@ impl Table {
             let kind = |outcome: &Outcome| Some(outcome.scenario.title(&outcome.params));
             columns.push(Column { is_text: true, ..fitted("test", Box::new(kind)) });
         }
-        let of_setting =
-            |setting: &'static Setting| fitted(setting.heading, Box::new(|outcome| (setting.value)(&outcome.params)));
+        let of_setting = |setting: &'static Setting| fitted(setting.heading, Box::new(setting.value));
         columns.extend(varied.into_iter().map(of_setting));
         columns.push(fitted("size", Box::new(|outcome| Some(format_size(outcome.params.traffic.size_bytes)))));
         let is_open_loop = any(|case| case.scenario.is_open_loop());
@@ -126,6 +124,7 @@ impl Table {
         let remark = error
             .into_iter()
             .chain(outcome.expectations.iter().filter_map(Expectation::miss).map(|miss| format!("MISSED: {miss}")))
+            .chain(outcome.shortfall())
             .reduce(|all, next| format!("{all}; {next}"));
         let has_figures = outcome.flow != Throughput::default() || outcome.latency.is_some();
         let columns = &self.columns[..if has_figures { self.columns.len() } else { self.first_figure }];
@@ -166,25 +165,5 @@ impl Table {
         cells.extend(figures.map(|column| (column.cell)(&part).unwrap_or_default()));
         cells.push(label.to_owned());
         Row { cells, remark: None }
-    }
-
-    pub fn line(&self, row: &Row) -> String {
-        let padded = self.columns.iter().zip(&row.cells).map(|(Column { width, is_text, .. }, cell)| match is_text {
-            true => format!("{cell:<width$}"),
-            false => format!("{cell:>width$}"),
-        });
-        format!("{}\n", crate::units::join(padded.chain(row.remark.clone()), "  ").trim_end())
-    }
-
-    pub fn lines(&self, outcome: &Outcome) -> String {
-        let rows: String = self.rows(outcome).iter().map(|row| self.line(row)).collect();
-        let workload = outcome.params.workload.iter().filter(|_| self.names_workloads).map(ToString::to_string);
-        let phases = Some(phases::table(&outcome.details.phases))
-            .filter(|rows| !rows.is_empty())
-            .map(|rows| columns::align(rows, 1..9));
-        let beneath = workload
-            .chain(phases)
-            .flat_map(|text| text.lines().map(|line| format!("    {line}\n")).collect::<Vec<_>>());
-        rows + &beneath.collect::<String>()
     }
 }

@@ -24,7 +24,11 @@ impl Expectation {
 }
 
 impl Outcome {
+    /// `None` for a run that did not end well, whatever it had measured by then.
     pub fn figure(&self, metric: Metric) -> Option<f64> {
+        if !self.is_ok() {
+            return None;
+        }
         let latency = self.latency.as_ref();
         let details = &self.details;
         let whole = match metric {
@@ -52,7 +56,7 @@ impl Outcome {
 
     pub fn judge(&self, limits: &[Limit]) -> Vec<Expectation> {
         let judge = |limit: &Limit| {
-            let measured = self.figure(limit.metric).filter(|_| self.is_ok());
+            let measured = self.figure(limit.metric);
             let met = self.is_ok().then(|| measured.is_some_and(|value| limit.admits(value)));
             Expectation { limit: *limit, measured, met }
         };

@@ -26,6 +26,9 @@ pub struct Journal {
     /// The document up to the end of the results so far. It only ever grows.
     body: Vec<u8>,
     encoded: usize,
+    /// The results that are as safe as they will be, and those that were handed out for showing.
+    saved: usize,
+    shown: usize,
 }
 
 enum Destination {
@@ -56,7 +59,8 @@ impl Journal {
             Some(path) if path == Path::new("-") => Destination::Stream(Box::new(io::stdout())),
             Some(path) => Destination::at(path).map_err(|error| unwritable(path, &error))?,
         };
-        Ok(Self { report, destination, body: Vec::new(), encoded: 0 })
+        let earlier = report.results.len();
+        Ok(Self { report, destination, body: Vec::new(), encoded: 0, saved: earlier, shown: earlier })
     }
 
     /// Call this once all but the results is known.
@@ -76,10 +80,16 @@ impl Journal {
         self.save(false)
     }
 
+    /// The results to show now. None is shown before it is in the file, unless saving has failed or ended.
+    pub fn newly_saved(&mut self) -> &[Outcome] {
+        &self.report.results[std::mem::replace(&mut self.shown, self.saved)..self.saved]
+    }
+
     /// Keeps a run without end in constant memory, unless its report is wanted.
     pub fn forget_unsaved(&mut self) {
         if matches!(self.destination, Destination::Nowhere) {
             self.report.results.drain(..self.report.results.len().saturating_sub(1));
+            (self.saved, self.shown) = (self.report.results.len(), self.report.results.len());
         }
     }
 
@@ -91,6 +101,11 @@ impl Journal {
     }
 
     fn save(&mut self, is_last: bool) -> Result<()> {
+        let is_put_off = |file: &ReportFile| !is_last && file.next_save_at.is_some_and(|until| Instant::now() < until);
+        if matches!(&self.destination, Destination::File(file) if is_put_off(file)) {
+            return Ok(());
+        }
+        self.saved = self.report.results.len();
         if matches!(self.destination, Destination::Nowhere) {
             return Ok(());
         }
@@ -101,9 +116,7 @@ impl Journal {
                 .try_for_each(|part| stream.write_all(part))
                 .and_then(|()| stream.flush())
                 .map_err(|error| failed!("cannot write the report: {error}")),
-            Destination::File(report_file)
-                if is_last || report_file.next_save_at.is_none_or(|until| Instant::now() >= until) =>
-            {
+            Destination::File(report_file) => {
                 report_file.replace(&self.body, &tail).map_err(|error| unwritable(&report_file.path, &error))
             }
             _ => Ok(()),

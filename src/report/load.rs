@@ -57,6 +57,17 @@ impl Capacity {
 }
 
 impl Outcome {
+    /// Why a search did not take this rate, unless its objective alone says so.
+    pub fn shortfall(&self) -> Option<String> {
+        let load = self.load.as_ref().filter(|load| load.slo_met == Some(false) && !load.sustained)?;
+        let reason = match (load.unsent_messages, self.lost_messages) {
+            (unsent @ 1.., _) => format!("{unsent} messages were left unsent"),
+            (_, Some(lost @ 1..)) => format!("{lost} messages were lost"),
+            _ => "the run ended late".into(),
+        };
+        Some(format!("not sustained: {reason}"))
+    }
+
     /// A rate that a search tried on its way.
     pub fn is_search_step(&self) -> bool {
         self.scenario == Scenario::Capacity && self.capacity.is_none() && self.is_ok()

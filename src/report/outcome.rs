@@ -10,10 +10,10 @@ use super::mesh::Ends;
 use super::{Capacity, Expectation, Load, Phase, Warning, WarningKind};
 use crate::device::{Counters, PathInEffect};
 use crate::engine::TimestampAccuracy;
-use crate::error::{Error, Kind};
+use crate::error::{Error, Kind, RUN_CHECK};
 use crate::plan::Role;
 use crate::plan::{Case, Params, Scenario};
-use crate::stats::{Interval, Latency};
+use crate::stats::{Interval, Latency, Stall, Stalls};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -42,6 +42,12 @@ pub struct Outcome {
     /// In a mesh.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends: Option<Ends>,
+    /// RFC 3339, in UTC, with its set-up and warm-up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<String>,
+    /// A run that failed or was interrupted has its figures up to its end. They are evidence, and no result.
     pub status: Status,
     pub error: Option<String>,
     pub params: Params,
@@ -55,6 +61,9 @@ pub struct Outcome {
     pub latency: Option<Latency>,
     #[serde(default)]
     pub intervals: Vec<Interval>,
+    /// The longest 100, in order of time.
+    #[serde(default)]
+    pub stalls: Vec<Stall>,
     /// How each end's port counters changed over the measured window.
     #[serde(default)]
     pub counters: BTreeMap<Role, Counters>,
@@ -117,7 +126,7 @@ pub struct Details {
     /// Messages whose bytes were checked, those of the warm-up included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verified_messages: Option<u64>,
-    /// Latency is sampled from the first signaled message after each this many.
+    /// One message in this many is timed. Only a signaled one can be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sample_every: Option<u64>,
     /// Polls by the initiating threads that found nothing. With few for each message, the CPU set the rate.
@@ -126,6 +135,14 @@ pub struct Details {
     /// Given with the card's timestamps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timestamps: Option<TimestampAccuracy>,
+    /// Given where there were any, listed or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall_count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub longest_stall_ns: Option<u64>,
+    /// The run ended before its measured window, and the figures are those of its warm-up.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ended_in_warmup: bool,
     /// Given with rdma_cm, on InfiniBand and RoCE.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<PathInEffect>,
@@ -197,6 +214,8 @@ impl Outcome {
             case: 0,
             repeat: 1,
             ends: None,
+            started_at: None,
+            ended_at: None,
             status: Status::Ok,
             error: None,
             params: case.params.clone(),
@@ -205,6 +224,7 @@ impl Outcome {
             lost_messages: None,
             latency: None,
             intervals: Vec::new(),
+            stalls: Vec::new(),
             counters: BTreeMap::new(),
             verified: None,
             load: None,
@@ -216,8 +236,40 @@ impl Outcome {
     }
 
     pub fn ended_by(case: &Case, status: Status, error: &Error) -> Self {
+        Self::new(case).cut_short(status, error)
+    }
+
+    pub fn cut_short(self, status: Status, error: &Error) -> Self {
         let status = if error.kind() == Kind::Interrupted { Status::Interrupted } else { status };
-        Self { status, error: Some(error.to_string()), ..Self::new(case) }
+        Self { status, error: Some(error.to_string()), ..self }
+    }
+
+    /// It failed, or was interrupted.
+    pub fn is_broken(&self) -> bool {
+        matches!(self.status, Status::Failed | Status::Interrupted)
+    }
+
+    pub fn set_stalls(&mut self, stalls: &Stalls) {
+        self.stalls = stalls.in_order();
+        self.details.longest_stall_ns = self.stalls.iter().map(|stall| stall.length_ns).max();
+        self.details.stall_count = self.details.longest_stall_ns.map(|_| stalls.count());
+        if let Some(longest_ns) = self.details.longest_stall_ns {
+            self.warn(WarningKind::Stalls { count: stalls.count(), longest_ns });
+        }
+    }
+
+    /// Without what rdma_cm chose for this one connection, which does not tell one case from another.
+    pub fn identifying_params(&self) -> Params {
+        let mut params = self.params.clone();
+        for key in &self.chosen {
+            match key.as_str() {
+                "service_level" => params.path.service_level = 0,
+                "traffic_class" => params.path.traffic_class = 0,
+                "flow_label" => params.path.flow_label = 0,
+                _ => {}
+            }
+        }
+        params
     }
 
     pub fn is_ok(&self) -> bool {
@@ -250,7 +302,7 @@ impl Outcome {
             let fault = crate::units::printable(&fault);
             self.status = Status::Failed;
             self.error = Some(format!(
-                "verification failed: {fault}. The data was damaged or never moved; run `rdmabench check`"
+                "verification failed: {fault}. The data was damaged or never moved; suspect the card, its firmware or the IOMMU{RUN_CHECK}"
             ));
         }
     }

@@ -17,7 +17,10 @@ pub struct Planning {
     pub peak_gbits_per_sec: f64,
     /// This, the size and the depth are those of the case with the highest bandwidth.
     pub messages_per_sec: f64,
+    /// For a mix, the mean.
     pub size_bytes: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_mix: bool,
     pub depth: u32,
     /// Null where the device has no line rate.
     pub share_of_line_rate: Option<f64>,

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{Report, SCHEMA_PREFIX, SCHEMA_VERSION};
 use crate::error::{Result, usage};
+use crate::host::text::{self, FileKind};
 use crate::units::{Parsed, printable};
 
 #[derive(Deserialize)]
@@ -15,7 +16,7 @@ struct Label {
 
 impl Report {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&crate::host::text::read(path)?)
+        Self::parse(&text::read(path, FileKind::Report)?)
             .map_err(|reason| usage!("{}: {}", path.display(), printable(&reason)))
     }
 

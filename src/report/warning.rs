@@ -48,6 +48,10 @@ pub enum WarningKind {
     /// What a default was changed to, and why.
     Fallback(String),
     WriteOrder,
+    Stalls {
+        count: u64,
+        longest_ns: u64,
+    },
     Loss {
         lost: u64,
         sent: u64,
@@ -169,6 +173,15 @@ impl WarningKind {
             Self::PortsUnreachable(pairs) => (
                 "ports_unreachable",
                 format!("this ran on slower ports, since faster ones did not connect ({pairs}); to see why, name those with -d and --server-device"),
+            ),
+            Self::Stalls { count, longest_ns } => (
+                "stalls",
+                format!(
+                    "the link stalled {} for up to {}, with requests out and none completing; look for pause frames, \
+                     retransmission timeouts, or a peer that was off its core",
+                    if *count == 1 { "once".into() } else { format!("{count} times") },
+                    format_nanos(*longest_ns as f64)
+                ),
             ),
             Self::Fallback(what) => ("fallback", what.clone()),
             Self::WriteOrder => (

@@ -1,9 +1,10 @@
 //! The search for the highest rate that meets an objective. To the server it is a series of loads.
 
 use super::Client;
+use super::client::CutShort;
 use crate::error::Result;
 use crate::plan::{Case, HIGHEST_RATE, Scenario};
-use crate::report::{Capacity, Outcome};
+use crate::report::{Capacity, Outcome, Status};
 
 /// The runs in a row that a rate must pass.
 const CONFIRMATIONS: u32 = 3;
@@ -41,12 +42,16 @@ fn search<E>(peak: f64, floor: f64, mut passes: impl FnMut(f64) -> Result<bool, 
 
 /// Why a search ended early: its session broke, or a run gave no figures to go by.
 enum Halt {
-    Broken(crate::error::Error),
+    Broken(Box<CutShort>),
     Unusable(Box<Outcome>),
 }
 
 /// `keep` gets each rate tried but the last, which is returned with the answer.
-pub fn find(client: &Client, case: &Case, keep: &mut dyn FnMut(Outcome) -> Result<()>) -> Result<Outcome> {
+pub fn find(
+    client: &Client,
+    case: &Case,
+    keep: &mut dyn FnMut(Outcome) -> Result<()>,
+) -> Result<Outcome, Box<CutShort>> {
     let mut tries = 0;
     let mut offer = |rate: f64| {
         tries += 1;
@@ -69,7 +74,10 @@ pub fn find(client: &Client, case: &Case, keep: &mut dyn FnMut(Outcome) -> Resul
         let least = f64::from(case.params.senders()) / seconds;
         let floor = (peak / 1024.0).max(FEWEST_MESSAGES / seconds).min(peak / 2.0).max(least);
         let passes = |rate: f64| {
-            last.take().map(&mut *keep).transpose().map_err(Halt::Broken)?;
+            last.take().map(&mut *keep).transpose().map_err(|error| {
+                let cause = client.abort(error);
+                Halt::Broken(Box::new(CutShort { outcome: Outcome::ended_by(case, Status::Failed, &cause), cause }))
+            })?;
             let outcome = last.insert(offer(rate.max(least))?);
             let is_within = outcome.judge(&case.params.load.slo).iter().all(|objective| objective.met == Some(true));
             Ok(outcome.load.as_mut().is_some_and(|load| *load.slo_met.insert(is_within && load.sustained)))
@@ -87,7 +95,10 @@ pub fn find(client: &Client, case: &Case, keep: &mut dyn FnMut(Outcome) -> Resul
     match found {
         Ok(outcome) => Ok(outcome),
         Err(Halt::Unusable(outcome)) => Ok(*outcome),
-        Err(Halt::Broken(error)) => Err(error),
+        Err(Halt::Broken(mut cut)) => {
+            cut.outcome.scenario = Scenario::Capacity;
+            Err(cut)
+        }
     }
 }
 

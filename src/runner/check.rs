@@ -67,6 +67,7 @@ struct Steps<'a> {
 
 impl Steps<'_> {
     fn take<T>(&mut self, name: &'static str, found: Result<T>, describe: impl FnOnce(&T) -> String) -> Result<T> {
+        let found = found.map_err(Error::without_check_advice);
         let detail = found.as_ref().map_or_else(Error::to_string, describe);
         let step = Step { name, ok: found.is_ok(), could_tell: !detail.starts_with(CANNOT_TELL), detail };
         (self.show)(&step);
@@ -118,7 +119,7 @@ fn both_ways(client: &Client, traffic: TrafficParams, iters: u64, adjust: fn(&mu
     params.set_warmup(Length::Count(0));
     adjust(&mut params);
     let case = Case::new(Scenario::Bw, params);
-    let outcome = client.run(&case).map_err(|error| client.abort(error))?;
+    let outcome = client.run(&case).map_err(|cut| cut.cause)?;
     outcome.error.clone().map_or(Ok(outcome), |error| Err(failed!("{error}")))
 }
 

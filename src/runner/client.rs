@@ -1,5 +1,6 @@
 //! The end that holds the plan.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use crate::control::versions::fit_to_first_release;
 use crate::control::{Address, Control, FramedSocket, PendingClient, Token, handshake};
 use crate::device::PortSelection;
 use crate::error::{Error, Result, failed};
+use crate::host::signals;
 use crate::plan::{Case, Resolved};
 use crate::report::{Outcome, Status, WarningKind};
 use crate::scenario::{FileStore, ServerLimits};
@@ -51,6 +53,16 @@ pub struct Client {
     pub link: Link,
     _local_servers: Vec<LocalServer>,
     _remotes: Vec<Remote>,
+}
+
+/// A run that ended its session, with what it had measured by then.
+pub struct CutShort {
+    pub cause: Error,
+    pub outcome: Outcome,
+}
+
+fn timestamp() -> String {
+    humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
 }
 
 /// Control connections, before any device is chosen.
@@ -126,6 +138,8 @@ impl Client {
             fit_to_first_release(&mut case.clone(), &[])?;
         }
         let mut resolved = self.link.resolve(case)?;
+        resolved.case.file_mode =
+            case.source.as_ref().and_then(|path| path.metadata().ok()).map(|file| file.mode() & 0o777);
         if has_first_release {
             fit_to_first_release(&mut resolved.case, &resolved.chosen)?;
         }
@@ -133,28 +147,45 @@ impl Client {
     }
 
     /// A case that cannot run here comes back as skipped. An error ends the session.
-    pub fn run(&self, case: &Case) -> Result<Outcome> {
+    pub fn run(&self, case: &Case) -> Result<Outcome, Box<CutShort>> {
+        let started_at = timestamp();
+        let timed = |outcome| Outcome { started_at: Some(started_at), ended_at: Some(timestamp()), ..outcome };
         let Resolved { mut case, chosen, idle_options, fallbacks } = match self.resolve(case) {
             Ok(resolved) => resolved,
             Err(reason) => return Ok(Outcome::ended_by(case, Status::Skipped, &reason)),
         };
         let end = &self.link.end;
-        end.place_client(&mut case)?;
+        let (mut outcome, cause) = match self.run_resolved(&mut case) {
+            Ok(outcome) => (outcome, None),
+            Err(reason) if end.peers.len() == 1 && end.control().take_refusal() => {
+                (Outcome::ended_by(&case, Status::Skipped, &reason), None)
+            }
+            Err(error) => {
+                let cause = self.abort(error);
+                (
+                    end.take_partial().unwrap_or_else(|| Outcome::new(&case)).cut_short(Status::Failed, &cause),
+                    Some(cause),
+                )
+            }
+        };
+        outcome.chosen.splice(..0, chosen);
+        idle_options.into_iter().for_each(|option| outcome.warn(WarningKind::IdleOption(option)));
+        fallbacks.into_iter().for_each(|what| outcome.warn(WarningKind::Fallback(what)));
+        match cause {
+            None => Ok(timed(outcome)),
+            Some(cause) => Err(Box::new(CutShort { cause, outcome: timed(outcome) })),
+        }
+    }
+
+    fn run_resolved(&self, case: &mut Case) -> Result<Outcome> {
+        let end = &self.link.end;
+        signals::check()?;
+        end.place_client(case)?;
         end.progress.set(0.0);
         let request = Request::Run(Box::new(RunRequest { case: case.clone(), unknown_keys: Vec::new() }));
         // A peer that has gone shows in the first exchange, where a quorum can go on without it.
         end.peers.iter().for_each(|peer| _ = peer.control.send(&request));
-        let mut outcome = match self.link.run(&case, Ok(())) {
-            Ok(outcome) => outcome,
-            Err(reason) if end.peers.len() == 1 && end.control().take_refusal() => {
-                Outcome::ended_by(&case, Status::Skipped, &reason)
-            }
-            Err(error) => return Err(error),
-        };
-        outcome.chosen = chosen;
-        idle_options.into_iter().for_each(|option| outcome.warn(WarningKind::IdleOption(option)));
-        fallbacks.into_iter().for_each(|what| outcome.warn(WarningKind::Fallback(what)));
-        Ok(outcome)
+        self.link.run(case, Ok(()))
     }
 
     /// All is measured by now, so a server that has gone takes nothing from the run.
@@ -164,13 +195,7 @@ impl Client {
 
     /// Ends the session, and returns the cause that all ends report.
     pub fn abort(&self, error: Error) -> Error {
-        match self.link.end.peers.as_slice() {
-            [only] => only.control.fail(error),
-            peers => {
-                peers.iter().for_each(|peer| _ = peer.control.fail(error.clone()));
-                error
-            }
-        }
+        self.link.end.fail(error)
     }
 }
 

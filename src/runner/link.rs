@@ -164,6 +164,7 @@ impl Link {
             gate,
             progress,
             port_activity,
+            partial: Default::default(),
             claims: Default::default(),
             unreachable_pairs: unreachable,
         };

@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use socket2::Socket;
 
+use super::sweep::{close, show_saved};
 use super::{Event, Observer, Server};
-use crate::analysis::summarise;
 use crate::error::Result;
 use crate::host::console;
 use crate::plan::Plan;
@@ -20,7 +20,7 @@ pub fn record(
     observer: &mut (impl Observer + Send),
 ) -> Result<()> {
     let mut saved = Ok(());
-    let shared = Mutex::new((&mut *journal, observer, &mut saved));
+    let shared = Mutex::new((&mut *journal, &mut *observer, &mut saved));
     let ending = server.serve(listener, &|event| {
         let Ok(mut shared) = shared.lock() else { return };
         let (journal, observer, saved) = &mut *shared;
@@ -31,10 +31,10 @@ pub fn record(
                 observer.connected(&journal.report, &plan.cases, &plan.runs(), Default::default());
             }
             Event::Measured(outcome) => {
-                observer.finished(outcome);
                 let size = outcome.params.traffic.size_bytes;
                 let case = plan.cases.iter().position(|case| case.params.traffic.size_bytes == size).unwrap_or(0);
                 **saved = saved.clone().and(journal.add(Outcome { case, ..outcome.clone() }));
+                show_saved(journal, *observer);
                 if plan.is_endless {
                     journal.forget_unsaved();
                 }
@@ -42,6 +42,6 @@ pub fn record(
             Event::Ended(..) => {}
         }
     });
-    let closed = if journal.report.results.is_empty() { Ok(()) } else { journal.end(ending.is_ok(), summarise) };
+    let closed = if journal.report.results.is_empty() { Ok(()) } else { close(journal, observer, ending.is_ok()) };
     ending.and(closed).and(saved)
 }

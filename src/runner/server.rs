@@ -15,7 +15,7 @@ use crate::control::{Control, FramedSocket, PendingClient, Token};
 use crate::device::PortSelection;
 use crate::error::{Error, Result, failed};
 use crate::host::{heap, signals};
-use crate::report::{Host, Outcome};
+use crate::report::{Host, Outcome, Status};
 use crate::scenario::{FileStore, ServerLimits};
 use crate::units::format_duration;
 
@@ -179,7 +179,13 @@ pub(super) fn serve_client(control: Control, end_config: EndConfig, log: Log) ->
                 log(Event::Measured(&outcome));
             }
             Err(_) if control.take_refusal() => {}
-            Err(error) => return Err(control.fail(error)),
+            Err(error) => {
+                let cause = control.fail(error);
+                link.end
+                    .take_partial()
+                    .inspect(|partial| log(Event::Measured(&partial.clone().cut_short(Status::Failed, &cause))));
+                return Err(cause);
+            }
         }
         control.set_deadline(None);
         link.end.release_cores();

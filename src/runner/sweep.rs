@@ -7,7 +7,6 @@ use crate::analysis::limits::{refusal, verdict};
 use crate::engine::Progress;
 use crate::error::Result;
 use crate::host::cpu::Cores;
-use crate::host::signals;
 use crate::plan::{Case, Plan, Run, Scenario};
 use crate::report::{Journal, Outcome, Report, Status};
 
@@ -64,28 +63,35 @@ pub fn sweep(
         let case = plan.cases[run.case].for_repeat(run.repeat);
         let mut keep = |outcome: Outcome| {
             let expectations = if outcome.is_search_step() { Vec::new() } else { outcome.judge(&case.limits) };
-            let outcome = Outcome { case: run.case, repeat: run.repeat, expectations, ..outcome };
-            observer.finished(&outcome);
-            journal.add(outcome)
+            let saved = journal.add(Outcome { case: run.case, repeat: run.repeat, expectations, ..outcome });
+            show_saved(journal, observer);
+            saved
         };
-        let measured = signals::check().and_then(|()| match case.scenario {
+        let measured = match case.scenario {
             Scenario::Capacity => capacity::find(&client, &case, &mut keep),
             _ => client.run(&case),
-        });
+        };
         match measured {
             Ok(outcome) if plan.cases.len() == 1 && outcome.status == Status::Skipped => {
                 client.send_bye();
                 return Err(refusal(&outcome));
             }
             Ok(outcome) => keep(outcome).map_err(|error| client.abort(error))?,
-            Err(error) => {
-                let fault = client.abort(error);
-                let saved = keep(Outcome::ended_by(&cases[run.case], Status::Failed, &fault));
-                return saved.and_then(|()| journal.end(false, crate::analysis::summarise)).and(Err(fault));
-            }
+            Err(cut) => return keep(cut.outcome).and_then(|()| close(journal, observer, false)).and(Err(cut.cause)),
         }
     }
     client.send_bye();
-    journal.end(true, crate::analysis::summarise)?;
+    close(journal, observer, true)?;
     verdict(&journal.report)
+}
+
+/// So that a row that was printed is in the file, however the process ends.
+pub(super) fn show_saved(journal: &mut Journal, observer: &mut impl Observer) {
+    journal.newly_saved().iter().for_each(|outcome| observer.finished(outcome));
+}
+
+pub(super) fn close(journal: &mut Journal, observer: &mut impl Observer, is_complete: bool) -> Result<()> {
+    let saved = journal.end(is_complete, crate::analysis::summarise);
+    show_saved(journal, observer);
+    saved
 }

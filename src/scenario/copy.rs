@@ -15,7 +15,7 @@ use super::harness::{
     self, CaseContext, Connection, EndSummary, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading,
 };
 use super::store::IncomingFile;
-use crate::control::messages::{CopyCheck, CopyDetails, CopyTimes, Ready};
+use crate::control::messages::{CopyCheck, CopyDetails, CopyTimes, PartialResult, Ready};
 use crate::device::{AccessFlags, DataPath, MemoryRegion, Opcode, RemoteBuffer};
 use crate::engine::{Measurement, MessageQp, MessageQpSpec, Meter, Operation, SlotLayout, Verification};
 use crate::error::{Result, failed, unsupported, usage};
@@ -104,6 +104,9 @@ impl ChunkRing {
             }
             meter.count(returned - meter.messages());
         }
+        if file.is_some_and(|mut file| file.read(&mut [0]).is_ok_and(|len| len > 0)) {
+            return Err(failed!("the file has grown, so nothing was stored; copy it when nothing writes to it"));
+        }
         qp.drain(meter)
     }
 
@@ -176,7 +179,7 @@ fn open_files<'a>(end: &'a End, case: &Case, copy: &FileCopy) -> Result<(Option<
         (Some(path), ..) => File::open(path)
             .map(|file| (Some(file), None))
             .map_err(|error| usage!("cannot read {}: {error}", path.display())),
-        (None, Some(name), Some(store)) => Ok((None, Some(store.receive(name, copy.total_bytes)?))),
+        (None, Some(name), Some(store)) => Ok((None, Some(store.receive(name, copy.total_bytes, case.file_mode)?))),
         (None, Some(_), None) => {
             Err(unsupported!("the server stores no files; start it with --dir FOLDER, or use --bytes"))
         }
@@ -253,6 +256,10 @@ impl<P: DataPath> ScenarioSteps<P> for PipelinedCopy<'_, P> {
             self.ring.pull(&mut self.qp, &mut meter, self.destination.as_mut())?;
         }
         Ok(meter.finish())
+    }
+
+    fn adjust_partial(&mut self, _: &Harness<P>, part: &mut PartialResult) {
+        part.bytes = part.bytes.min(self.settings.total_bytes);
     }
 
     fn finish(

@@ -6,7 +6,7 @@ use super::{FileStore, ServerLimits};
 use crate::control::Control;
 use crate::device::{Endpoint, QpPath};
 use crate::engine::{PortActivity, Progress};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::claims::CoreClaims;
 use crate::host::cpu::Cores;
 use crate::plan::{Case, CoreSlot, Params, Role};
@@ -45,6 +45,8 @@ pub struct End {
     pub progress: Arc<Progress>,
     pub port_activity: Arc<PortActivity>,
     pub gate: Option<StartGate>,
+    /// What was measured of a case that was cut short.
+    pub partial: Mutex<Option<Outcome>>,
     pub claims: Mutex<CoreClaims>,
     /// Pairs of ports that were faster than the chosen one, and did not connect.
     pub unreachable_pairs: Vec<String>,
@@ -71,6 +73,21 @@ impl End {
         self.role == Role::Client
     }
 
+    /// Ends the session, and returns the cause that all ends report.
+    pub fn fail(&self, error: Error) -> Error {
+        match self.peers.as_slice() {
+            [only] => only.control.fail(error),
+            peers => {
+                peers.iter().for_each(|peer| _ = peer.control.fail(error.clone()));
+                error
+            }
+        }
+    }
+
+    pub fn take_partial(&self) -> Option<Outcome> {
+        self.partial.lock().ok()?.take()
+    }
+
     /// The client's and the server's, given this end's and the peer's.
     pub fn client_first<T>(&self, ours: T, theirs: T) -> [T; 2] {
         if self.is_client() { [ours, theirs] } else { [theirs, ours] }
@@ -88,7 +105,7 @@ impl End {
             |ports: &[Endpoint]| ports.iter().find_map(|end| end.port.narrow_slot().zip(end.port.gbits_for_one_qp()));
         let [client, server] = self.client_first(narrow_of(&self.ports), narrow_of(&self.peer().ports));
         let server = server.filter(|_| !(self.shares_ports() && server == client));
-        for (role, narrow) in [(Role::Client, client), (Role::Server, server)] {
+        for (role, narrow) in Role::BOTH.into_iter().zip([client, server]) {
             narrow.inspect(|&(slot, line_gbits)| outcome.warn(WarningKind::NarrowSlot { role, slot, line_gbits }));
         }
         if !self.unreachable_pairs.is_empty() {

@@ -4,6 +4,7 @@
 use super::harness::{
     self, CaseContext, Connection, EndSummary, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading,
 };
+use crate::control::messages::{PartialResult, Traffic};
 use crate::device::{AccessFlags, DataPath, MemoryRegion, Opcode, RemoteBuffer};
 use crate::engine::{Measurement, MessageQp, MessageQpSpec, Meter, Operation, SlotLayout, Verifier};
 use crate::error::{Result, failed};
@@ -251,6 +252,17 @@ impl<P: DataPath> ScenarioSteps<P> for Getput<P> {
         } else {
             self.advertise(harness).map(|()| None)
         }
+    }
+
+    fn adjust_partial(&mut self, _: &Harness<P>, part: &mut PartialResult) {
+        // The meter counts transfers, each of a whole batch.
+        let batch = self.batch.layout.slots as u64;
+        part.traffic = Traffic {
+            messages: part.traffic.messages * batch,
+            intervals: part.traffic.intervals.times(batch),
+            ..part.traffic
+        };
+        part.bytes *= batch;
     }
 
     fn finish(

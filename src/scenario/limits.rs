@@ -7,6 +7,9 @@ use crate::host::facts;
 use crate::plan::Params;
 use crate::units::{format_bytes, format_duration};
 
+/// A run as long as the limit may still have the usual warm-up.
+const WARMUP_ALLOWANCE: Duration = Duration::from_millis(200);
+
 /// The most that a client may ask of a server in one case.
 #[derive(Clone, Debug)]
 pub struct ServerLimits {
@@ -34,7 +37,11 @@ impl ServerLimits {
         require!(qps <= self.qps, "{}", refusal(format!("{qps} queue pairs"), self.qps.to_string(), "--max-qps"));
         let time = params.known_time();
         let needed = format!("{} of memory", format_bytes(memory));
-        require!(time <= self.time, "{}", refusal(format_duration(time), format_duration(self.time), "--max-time"));
+        require!(
+            time <= self.time.saturating_add(WARMUP_ALLOWANCE),
+            "{}",
+            refusal(format_duration(time), format_duration(self.time), "--max-time")
+        );
         require!(memory <= self.memory, "{}", refusal(needed, format_bytes(self.memory), "--max-memory"));
         let available = facts::available_memory().unwrap_or(u64::MAX);
         require!(

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::harness::{
     self, CaseContext, Connection, EndSummary, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading,
 };
-use crate::control::messages::{MigrationDetails, RemoteBuffers};
+use crate::control::messages::{MigrationDetails, PartialResult, RemoteBuffers};
 use crate::device::{AccessFlags, DataPath, MemoryRegion, Opcode, RemoteBuffer, Sge};
 use crate::engine::{Cancellation, MessageQp, MessageQpSpec, Operation, SlotLayout, Verification};
 use crate::error::{Result, failed};
@@ -122,6 +122,8 @@ struct Migrate<'a, P: DataPath> {
     image: Image,
     targets: Vec<RemoteBuffer>,
     random: fastrand::Rng,
+    /// At the source, as far as they have come.
+    rounds: Vec<Phase>,
 }
 
 pub fn run<P: DataPath>(context: CaseContext<P>, migration: &Migration) -> Result<Outcome> {
@@ -151,43 +153,48 @@ pub fn run<P: DataPath>(context: CaseContext<P>, migration: &Migration) -> Resul
             inline_bytes: 0,
             messages: SlotLayout::new(8, 1),
         };
-        Ok(Migrate { qp: harness.message_qp(spec, granted)?, migration, image, targets, random })
+        Ok(Migrate { qp: harness.message_qp(spec, granted)?, migration, image, targets, random, rounds: Vec::new() })
     })
 }
 
 impl<P: DataPath> Migrate<'_, P> {
-    fn send_rounds(&mut self, harness: &Harness<P>) -> Result<Vec<Phase>> {
-        let mut rounds = Vec::new();
+    fn send_rounds(&mut self, harness: &Harness<P>) -> Result<()> {
         let mut is_dirty = vec![true; self.image.page_count()];
         let last = self.migration.rounds + 1;
         for round in 0..=last {
             let writes = self.image.writes(&is_dirty, &self.targets, harness.params.traffic.size_bytes as usize);
-            let messages = writes.len() as u64;
-            let pages = is_dirty.iter().filter(|is_dirty| **is_dirty).count() as u64;
+            let sizes: Vec<_> = writes.iter().map(Operation::size).collect();
+            let completed_before = self.qp.completed();
             let wake = Operation::new(Opcode::WriteImm, Sge::default(), self.targets[0]).solicited();
             writes.into_iter().chain((round == last).then_some(wake)).for_each(|write| _ = self.qp.push(write));
             let mut meter = harness.start_meter(None);
-            self.qp.drain(&mut meter)?;
+            let drained = self.qp.drain(&mut meter);
             let elapsed_ns = meter.finish().elapsed_ns();
+            let done = &sizes[..sizes.len().min((self.qp.completed() - completed_before) as usize)];
+            let bytes = done.iter().sum::<usize>() as u64;
             let name = match round {
                 0 => "full pass".into(),
                 _ if round == last => "final round".into(),
                 _ => format!("round {round}"),
             };
-            let flow = Throughput::new(messages, pages * self.migration.page_bytes, elapsed_ns);
-            rounds.push(Phase { name, flow, pages: Some(pages), latency: None });
+            let flow = Throughput::new(done.len() as u64, bytes, elapsed_ns);
+            self.rounds.push(Phase { name, flow, pages: Some(bytes / self.migration.page_bytes), latency: None });
+            drained?;
+            harness.control().cancellation().check()?;
             harness.end.progress.set(f64::from(round + 1) / f64::from(last + 1));
             if round < last {
                 is_dirty = self.image.dirty(self.migration.dirty, elapsed_ns, &mut self.random);
             }
         }
-        Ok(rounds)
+        Ok(())
     }
 
     /// Polls only once the event has come. The source's watchdog bounds the wait.
     fn await_last_write(&mut self, harness: &Harness<P>) -> Result<()> {
-        while !self.qp.path.await_event(POLL_INTERVAL)? {
-            harness.control().cancellation().check()?;
+        let cancellation = harness.control().cancellation();
+        // Once the source has finished, the meter's watchdog takes over.
+        while !self.qp.path.await_event(POLL_INTERVAL)? && !cancellation.is_peer_waiting() {
+            cancellation.check()?;
         }
         let mut meter = harness.start_meter(None);
         self.qp.receive(&mut meter, &mut [])?;
@@ -197,8 +204,7 @@ impl<P: DataPath> Migrate<'_, P> {
 }
 
 impl<P: DataPath> ScenarioSteps<P> for Migrate<'_, P> {
-    /// The rounds, at the source.
-    type Measured = Vec<Phase>;
+    type Measured = ();
 
     fn connect(&mut self, harness: &Harness<P>) -> Result<Connection> {
         let sizes = self.image.regions.iter().map(|region| region.local().size());
@@ -211,19 +217,20 @@ impl<P: DataPath> ScenarioSteps<P> for Migrate<'_, P> {
         harness.connect_timed(harness.end.peer(), &mut self.qp.path, 0..1)
     }
 
-    fn run(&mut self, harness: &Harness<P>, _: Pass) -> Result<Vec<Phase>> {
+    fn run(&mut self, harness: &Harness<P>, _: Pass) -> Result<()> {
         harness.control().barrier()?;
-        if harness.end.is_client() {
-            self.send_rounds(harness)
-        } else {
-            self.await_last_write(harness).map(|()| Vec::new())
-        }
+        if harness.end.is_client() { self.send_rounds(harness) } else { self.await_last_write(harness) }
+    }
+
+    fn adjust_partial(&mut self, _: &Harness<P>, part: &mut PartialResult) {
+        [part.traffic.messages, part.bytes, part.traffic.elapsed_ns] = totals(&self.rounds);
+        part.phases.clone_from(&self.rounds);
     }
 
     fn finish(
         &mut self,
         harness: &Harness<P>,
-        rounds: Self::Measured,
+        (): (),
         own: EndSummary,
         outcome: &mut Outcome,
     ) -> Result<Vec<EndSummary>> {
@@ -234,7 +241,7 @@ impl<P: DataPath> ScenarioSteps<P> for Migrate<'_, P> {
             Phase::lasting("register at the client", source.registration_ns),
             Phase::lasting("register at the server", target.registration_ns),
         ]);
-        describe(outcome, self.migration, rounds);
+        describe(outcome, self.migration, self.rounds.clone());
         outcome.details.checksum = source.hash.map(|hash| format!("{hash:032x}"));
         ends[0].verification = Verification {
             checked: outcome.flow.messages.unwrap_or(0),
@@ -244,11 +251,16 @@ impl<P: DataPath> ScenarioSteps<P> for Migrate<'_, P> {
     }
 }
 
+/// Messages, bytes and nanoseconds.
+fn totals(rounds: &[Phase]) -> [u64; 3] {
+    let total = |figure: fn(&Throughput) -> Option<u64>| rounds.iter().filter_map(|round| figure(&round.flow)).sum();
+    [total(|flow| flow.messages), total(|flow| flow.bytes), total(|flow| flow.elapsed_ns)]
+}
+
 fn describe(outcome: &mut Outcome, migration: &Migration, rounds: Vec<Phase>) {
     let Some(downtime_ns) = rounds.last().and_then(|round| round.flow.elapsed_ns) else { return };
-    let total = |figure: fn(&Throughput) -> Option<u64>| rounds.iter().filter_map(|round| figure(&round.flow)).sum();
-    outcome.flow =
-        Throughput::new(total(|flow| flow.messages), total(|flow| flow.bytes), total(|flow| flow.elapsed_ns));
+    let [messages, bytes, elapsed_ns] = totals(&rounds);
+    outcome.flow = Throughput::new(messages, bytes, elapsed_ns);
     outcome.details.downtime_ns = Some(downtime_ns);
     outcome.details.converged = Some(downtime_ns <= migration.max_downtime_ns);
     outcome.details.phases.extend(rounds);

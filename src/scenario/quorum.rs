@@ -145,8 +145,8 @@ impl<P: DataPath> Leader<'_, P> {
         Ok(())
     }
 
-    fn lead(&mut self, mut meter: Meter, length: Length, depth: u64) -> Result<Measurement> {
-        meter.expect_silence(true);
+    fn lead(&mut self, meter: Meter, length: Length, depth: u64) -> Result<Measurement> {
+        let mut meter = meter.without_watchdog();
         let mut is_over = false;
         while !is_over || self.everywhere < self.begun {
             if !is_over && self.decided == self.begun && self.begun - self.everywhere < depth {
@@ -251,6 +251,7 @@ impl<P: DataPath> Leader<'_, P> {
         outcome.flow = Throughput::new(measurement.messages, measurement.messages * size, measurement.elapsed_ns());
         outcome.intervals = measurement.intervals.series(measurement.elapsed_ns().max(1), size as f64);
         outcome.latency = measurement.latency.summary(Definition::PostToCompletion);
+        outcome.set_stalls(&measurement.stalls);
         let phases = &mut outcome.details.phases;
         phases.extend([Phase::repeated("to quorum", &measurement.latency), Phase::repeated("to all", &self.to_all)]);
         phases.extend(

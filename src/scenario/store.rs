@@ -48,8 +48,8 @@ impl FileStore {
         Ok(Self { folder, may_overwrite, own: Mutex::default() })
     }
 
-    /// `name` has passed the plan's check, so it is one plain name.
-    pub fn receive(&self, name: &str, bytes: u64) -> Result<IncomingFile<'_>> {
+    /// `name` has passed the plan's check, so it is one plain name. The file gets no permission that `mode` lacks.
+    pub fn receive(&self, name: &str, bytes: u64, mode: Option<u32>) -> Result<IncomingFile<'_>> {
         let destination = self.folder.join(name);
         let may_overwrite = self.may_overwrite || self.own.lock().is_ok_and(|own| own.contains(&destination));
         if let Ok(existing) = destination.symlink_metadata() {
@@ -72,7 +72,7 @@ impl FileStore {
         );
         let file = tempfile::Builder::new()
             .prefix(".rdmabench-")
-            .permissions(Permissions::from_mode(0o666))
+            .permissions(Permissions::from_mode(mode.unwrap_or(u32::MAX) & 0o666))
             .tempfile_in(&self.folder);
         Ok(IncomingFile { file: file.map_err(|error| cannot_store(&error))?, destination, may_overwrite, store: self })
     }

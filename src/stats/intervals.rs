@@ -56,6 +56,14 @@ impl Intervals {
         self.bins[bin] = self.bins[bin].saturating_add(messages);
     }
 
+    pub fn times(&self, factor: u64) -> Self {
+        Self { bins: self.bins.iter().map(|messages| messages.saturating_mul(factor)).collect(), ..*self }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bins.iter().all(|messages| *messages == 0)
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.add(other.width_ns() * (BINS as u64 - 1), 0);
         for (bin, messages) in other.bins.iter().take(BINS).enumerate() {

@@ -4,7 +4,9 @@ mod change;
 mod histogram;
 mod intervals;
 mod recorder;
+mod stalls;
 
 pub use change::{Criteria, MOST_REPEATS, Verdict};
 pub use intervals::{Interval, Intervals};
 pub use recorder::{Definition, Latency, Recorder};
+pub use stalls::{Stall, StallFinder, Stalls};

@@ -66,9 +66,16 @@ pub fn shell_word(word: &str) -> String {
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
-/// Text from a peer or a file, made harmless to a terminal and kept to one line.
+/// Text from a peer or a file, made harmless to a terminal and to XML, and kept to one line.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+    let harmless = |c: char| match c {
+        // Separators of lines, and the marks that turn the rest of a line around.
+        '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => ' ',
+        '\u{fffe}' | '\u{ffff}' => char::REPLACEMENT_CHARACTER,
+        _ if c.is_control() => ' ',
+        _ => c,
+    };
+    text.chars().map(harmless).collect()
 }
 
 #[cfg(test)]

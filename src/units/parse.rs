@@ -144,6 +144,14 @@ pub fn parse_sweep(text: &str, item: fn(&str) -> Parsed<u64>) -> Parsed<Sweep<u6
     Ok(Sweep(ranges.0.concat()))
 }
 
+/// The number that a list such as `65,536` may have been meant as. Powers of two, as in `64,128`, are a list.
+pub fn as_one_number(text: &str) -> Option<String> {
+    let groups: Vec<_> = text.trim().trim_end_matches(|c: char| !c.is_ascii_digit()).split(',').collect();
+    let numbers = groups.iter().map(|group| group.parse::<u16>().ok()).collect::<Option<Vec<_>>>()?;
+    let is_grouped = groups.len() > 1 && groups[0].len() <= 3 && groups[1..].iter().all(|group| group.len() == 3);
+    (is_grouped && !numbers.iter().all(|number| number.is_power_of_two())).then(|| text.trim().replace(',', ""))
+}
+
 /// Cores as Linux lists them: `0,2-5`.
 pub fn parse_cpus(text: &str) -> Parsed<Sweep<usize>> {
     let core = |part: &str| match part.trim().parse::<u16>() {
@@ -170,7 +178,9 @@ pub enum Rate {
 pub fn parse_rate(text: &str) -> Parsed<Rate> {
     let quantity = Quantity::parse(text)?;
     let suffix = quantity.suffix.strip_suffix("/s").unwrap_or(&quantity.suffix);
-    let in_bits = ["bits", "bit", "bps"].iter().find_map(|unit| suffix.strip_suffix(unit));
+    // `Gb/s` is bits, and `GB/s` would be bytes.
+    let units: &[_] = if text.trim().ends_with("b/s") { &["b"] } else { &["bits", "bit", "bps"] };
+    let in_bits = units.iter().find_map(|unit| suffix.strip_suffix(unit));
     let factor = decimal_factor(in_bits.unwrap_or(suffix)).ok_or_else(|| {
         format!("unknown rate suffix {:?}; write messages a second as 100k, or bits as 40Gbit/s", quantity.suffix)
     })?;
@@ -232,7 +242,7 @@ mod tests {
         assert_eq!(parse_length("0s"), Ok(Length::Count(0)));
         assert_eq!(parse_length("5ms"), Ok(Length::Time(Duration::from_millis(5))));
         assert_eq!(parse_rate("100k"), Ok(Rate::Messages(1e5)));
-        assert_eq!(parse_rate("40Gbit/s"), Ok(Rate::Bits(4e10)));
+        assert_eq!(["40Gbit/s", "40Gb/s", "40 gbps"].map(parse_rate), [const { Ok(Rate::Bits(4e10)) }; 3]);
     }
 
     #[test]

@@ -83,7 +83,7 @@ fn cases_match_by_their_settings_and_not_by_name_or_by_what_was_chosen() {
 fn every_format_carries_the_verdict() {
     let place = here();
     variation(&place, |_, run| run["gbits_per_sec"] = json!(50));
-    place.run(r#"sed -i 's/"bw write"/"<a|\&\\u0001>"/g' old.json"#).ok();
+    place.run(r#"sed -i 's/"bw write"/"<a|\&\\u0001>\\uffff"/g' old.json"#).ok();
     assert_eq!(place.run(&format!("{COMPARE} --format json")).exits(3).json()["cases"][1]["verdict"], "regressed");
     place.run(&format!("{COMPARE} --format markdown")).exits(3).says(&["**Failed:**", r"| &lt;a\|&amp; &gt;"]);
     let count = "import sys, xml.etree.ElementTree as x; print(len(x.parse(sys.stdin).findall('testcase/failure')))";
@@ -114,4 +114,21 @@ fn cases_that_differ_only_in_length_are_not_repeats() {
         .run("rdmabench run s.toml --local -d shm --json r.json && rdmabench compare r.json r.json")
         .ok()
         .says(&["2 inconclusive"]);
+}
+
+#[test]
+fn a_comparison_that_could_judge_nothing_ends_by_saying_so() {
+    let place = here();
+    let mut report = place.measure("bw write --local -d shm -n 100");
+    place.write("old.json", report.to_string());
+    report["results"][0]["gbits_per_sec"] = json!(number(&report["results"][0]["gbits_per_sec"]) * 0.28);
+    place.write("new.json", report.to_string());
+    for format in ["table", "markdown"] {
+        let printed = place.run(&format!("{COMPARE} --format {format}")).ok().stdout;
+        let last = printed.lines().last().unwrap();
+        assert!(
+            ["Nothing could be judged", "--repeat", "--strict"].iter().all(|part| last.contains(part)),
+            "{printed}"
+        );
+    }
 }

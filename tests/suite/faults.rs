@@ -179,3 +179,14 @@ fn twenty_random_deaths_on_rxe() {
     let (first, second) = guests();
     strike_at_random(&first, &second, 20, 1500, "2s");
 }
+
+#[test]
+fn loss_on_uc_is_counted_and_what_arrived_is_verified() {
+    let place = here();
+    let command = "rdmabench bw write-imm --local -d shm -c uc -s 7 -t 128 --verify -n 62 --warmup 0 --json -";
+    let report = place.run(&format!("{command} -r 8")).ok().json();
+    assert_all_verified(&report, 1);
+    assert!(warns(&report["results"][0], "loss"));
+    let damaged = place.run(&format!("RDMABENCH_SHM_FAULT=corrupt:write-imm:2 {command} -r 8")).exits(1).json();
+    assert_eq!(damaged["results"][0]["verified"], false);
+}

@@ -103,8 +103,8 @@ fn devices_shows_what_to_choose_by() {
         let line = listing.stdout.lines().rfind(|line| line.starts_with(name)).unwrap();
         line.split_whitespace().collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(row("mlx5_0"), "mlx5_0 active 25 Gbit/s RoCE 1X 32 GT/s x16 0 lo 127.0.0.0/8");
-    assert_eq!(row("mlx5_3"), "mlx5_3 active 400 Gbit/s InfiniBand 4X 16 GT/s x8 1 - fe80::/64");
+    assert_eq!(row("mlx5_0"), "mlx5_0 active 25G RoCE 1X 32 GT/s x16 0 lo 127.0.0.0/8");
+    assert_eq!(row("mlx5_3"), "mlx5_3 active 400G IB 4X 16 GT/s x8 1 - fe80::/64");
     let ports = place.run(&format!("{devices} --json")).ok().json();
     let is_chosen = |port: &Value| port["chosen_because"].is_string();
     assert_eq!(Vec::from_iter(ports.as_array().unwrap().iter().map(is_chosen)), [false, false, true, false, false]);
@@ -190,6 +190,12 @@ fn rdma_cm_applies_the_traffic_class_and_reports_the_path_in_effect() {
     let in_effect = path("--traffic-class 96 --qp-timeout 17 --flow-label 5");
     assert_eq!(["traffic_class", "qp_timeout", "flow_label"].map(|key| number(&in_effect[key])), [96.0, 17.0, 5.0]);
     assert!(number(&marked()) >= 50.0);
+    for options in ["", "--flow-label 5 --service-level 2"] {
+        let result = &second.measure(&format!("bw write {target} -R -s 64 -n 5 {options}"))["results"][0];
+        for key in ["service_level", "traffic_class", "flow_label"] {
+            assert_eq!(result["params"][key], result["details"]["path"][key], "{key} with {options:?}");
+        }
+    }
 }
 
 #[test]

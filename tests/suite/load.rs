@@ -128,3 +128,25 @@ fn the_summary_reads_the_sweeps() {
     assert_eq!(summary["cpu_seconds_per_gigabyte"], json!({"client": 0.25, "server": 0.0}));
     place.run(show).ok().says(&["links needed", "80.0%"]);
 }
+
+#[test]
+fn a_list_that_reads_as_one_number_draws_a_warning() {
+    let place = here();
+    place.write("s.toml", "[[case]]\nscenario = 'bw'\nop = 'write'\nsize = '65,536'");
+    place.run("rdmabench run s.toml --dry-run").ok().says(&["taken as a list", "65536"]);
+    place.run("rdmabench load write --local -d shm --rate 9,500 -n 1").ok().says(&["taken as a list", "9500"]);
+    let plain = place.run("rdmabench load write --local -d shm --rate 10Gb/s -s 64,128 -n 9 --json -").ok();
+    assert!(!plain.stderr.contains("list"));
+    assert_eq!(plain.json()["results"][0]["params"]["rate_per_sec"], 10e9 / 8.0 / 64.0);
+}
+
+#[test]
+fn a_search_names_the_mean_size_of_a_mix_and_why_a_rate_missed() {
+    let place = here();
+    let mut report = place.measure("capacity read:1K:3+write:1M:1 --local -d shm --slo 'p99<10s' -D 10ms");
+    let load = &mut report["results"][0]["load"];
+    (load["slo_met"], load["sustained"], load["unsent_messages"]) = (json!(false), json!(false), json!(77));
+    place.write("r.json", report.to_string());
+    let shown = place.run("rdmabench show r.json").ok().says(&["not sustained: 77 messages were left unsent"]).stdout;
+    assert_eq!(shown.matches("a mix of 256.8 KiB on average").count(), 2, "{shown}");
+}

@@ -96,7 +96,7 @@ fn ranks_that_die_or_never_come_are_named_and_the_rest_go_on() {
         coordinator.wait().exits(1).says(&["lost rank 2 (", "lost rank 4: it did not arrive"]);
         [one, three].into_iter().for_each(|rank| _ = rank.wait().ok());
         let report = place.json("r.json");
-        assert_eq!((results(&report).len(), &report["complete"]), (20, &json!(true)));
+        assert_eq!((results(&report).len(), &report["complete"]), (20, &json!(false)));
         for result in results(&report) {
             let has = |rank: u64| ["client", "server"].iter().any(|end| result["ends"][end]["rank"] == rank);
             assert!(has(2) || result["status"] == if has(4) { "failed" } else { "ok" }, "{result}");
@@ -124,4 +124,33 @@ fn a_total_counts_the_size_that_took_effect() {
     let report = place.json("r.json");
     let total: f64 = results(&report).iter().map(|result| number(&result["gbits_per_sec"])).sum();
     assert_within(&report["mesh"]["cases"][0]["total_gbits_per_sec"], total * 0.999, total * 1.001);
+}
+
+fn rank_on_shm(port: u16, rank: u32, options: &str) -> String {
+    format!(
+        "rdmabench mesh bw write -d shm --timeout 2s --coordinator 127.0.0.1:{port} --ranks 2 --rank {rank} {options}"
+    )
+}
+
+#[test]
+fn a_refused_rank_is_named_with_the_cause() {
+    let place = here();
+    place.run("echo one secret of some length >a; echo another secret of some length >b").ok();
+    for (own, other, cause) in [("-n 5", "-n 6", "other options"), ("--token-file a", "--token-file b", "token")] {
+        let port = free_port();
+        let refused = place.start(&rank_on_shm(port, 1, other));
+        let ran = place.run(&rank_on_shm(port, 0, own)).exits(1).says(&[cause]);
+        assert!(!ran.stderr.contains("--timeout"), "{ran:#?}");
+        assert_ne!(refused.wait().says(&[cause]).status, 0);
+    }
+}
+
+#[test]
+fn silent_connections_hold_up_no_rank() {
+    let place = here();
+    let port = free_port();
+    let coordinator = place.start(&rank_on_shm(port, 0, "-n 5"));
+    let _silent = [(); 4].map(|()| eventually(|| std::net::TcpStream::connect(("127.0.0.1", port)).ok()).unwrap());
+    place.run(&rank_on_shm(port, 1, "-n 5")).ok();
+    coordinator.wait().ok();
 }

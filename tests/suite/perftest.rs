@@ -140,6 +140,17 @@ fn limits_fail_the_run_and_an_endless_one_goes_on() {
 }
 
 #[test]
+fn the_peak_is_never_above_what_the_link_carried() {
+    let place = here();
+    let _rivals = [(); 2].map(|()| place.start("sh -c 'while :; do :; done'"));
+    for options in ["-s 8388608 -n 20", "-s 8388608 -n 200 -t 4", "-s 65536 -n 5000", "-s 4096 -n 20000"] {
+        let ran = on_loopback(&place, "REFNIC_GBPS=100 refnic", &format!("ib_write_bw {options} --report_gbits")).ok();
+        let [_, _, peak, average, _] = table(&ran.stdout).1[0][..] else { panic!("{ran:#?}") };
+        assert!(average <= peak && peak <= 100.1, "{}", ran.stdout);
+    }
+}
+
+#[test]
 fn what_is_lacking_or_misplaced_is_refused_by_name() {
     let place = here();
     for (command, said) in [

@@ -75,3 +75,19 @@ fn completions_that_fail_or_stop_end_the_run_and_keep_its_results() {
         assert_eq!((column(&report, "/status"), &report["complete"]), (json!(["ok", "failed"]), &json!(false)));
     }
 }
+
+#[test]
+fn the_samples_of_lat_are_those_that_the_report_announces() {
+    let place = here();
+    for (options, every, samples) in [("", 1, 1000), ("-t 64", 1, 1000), ("-t 64 -Q 64", 64, 16)] {
+        let result = on_refnic(&place, "", &format!("lat read -n 1000 {options}"));
+        let said = result["details"]["sample_every"].as_u64().unwrap_or(1);
+        assert_eq!((said, &result["latency"]["count"]), (every, &json!(samples)), "{options}");
+    }
+}
+
+#[test]
+fn a_failed_check_gives_the_next_step() {
+    let ran = here().run("REFNIC_FAIL_AFTER=0 refnic rdmabench check --local").exits(1).says(&["FAILED"]);
+    assert!(!(ran.stdout.clone() + &ran.stderr).contains("rdmabench check"), "{ran:#?}");
+}

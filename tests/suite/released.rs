@@ -97,6 +97,8 @@ fn the_same_commands_give_the_same_keys_columns_and_cases() {
         assert_has_keys_of(&new, &old, "");
         let headings = |program| place.run(&format!("{program} show {program}.json --format csv | head -1")).stdout;
         assert!(headings(TODAY).starts_with(&format!("{},", headings(RELEASED).trim_end())));
+        let columns = |program| place.run(&format!("{program} show {program}.json | grep -m1 '^case ' | xargs")).stdout;
+        assert_eq!(columns(TODAY), columns(RELEASED), "{command}");
         place.run("released show rdmabench.json").ok();
         let compared = place.run("rdmabench compare released.json rdmabench.json --format json").json();
         let is_paired = |case: &Value| case["baseline_runs"] == case["candidate_runs"];
@@ -188,6 +190,25 @@ fn what_the_release_would_ignore_is_refused() {
         .exits(2)
         .says(&["does not know --inline in getput"]);
     assert_eq!(column(&place.measure(&format!("getput {target} -s 64 -n 5")), "/params/inline_bytes"), json!([0]));
+    place.run(&format!("umask 077; echo secret >own; rdmabench copy {target} --file own")).exits(2).says(&["everyone"]);
+}
+
+#[test]
+#[ignore = "builds the release; scripts/test runs it"]
+fn either_may_be_interrupted_and_the_server_goes_on() {
+    let place = here();
+    place.run("released --version").ok();
+    for (server, client) in [(RELEASED, TODAY), (TODAY, RELEASED)] {
+        let (_server, target) = place.serve_with(server, "");
+        let job = place.start(&format!("{client} bw send {target} -D 10min --warmup 0 --json {client}.json"));
+        job.await_text("server:");
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        job.signal("TERM");
+        job.wait().exits(130);
+        place.run(&format!("{client} lat send {target} -n 5")).ok();
+    }
+    assert!(number(&place.json("rdmabench.json")["results"][0]["messages"]) > 0.0);
+    place.run("released show rdmabench.json").ok();
 }
 
 #[test]

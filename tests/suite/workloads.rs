@@ -279,3 +279,25 @@ fn every_scenario_stops_at_the_servers_first_signal() {
         server.wait();
     }
 }
+
+#[test]
+fn a_run_as_long_as_the_servers_time_limit_is_taken() {
+    let place = here();
+    let (_server, target) = place.serve("--max-time 1s");
+    assert_all_verified(&place.measure(&format!("copy {target} --bytes 4K")), 1);
+    place.measure(&format!("bw write {target} -D 1s"));
+    place.run(&format!("rdmabench bw write {target} -D 2s")).exits(2).says(&["--max-time"]);
+}
+
+#[test]
+fn a_lost_last_message_ends_at_the_timeout() {
+    let place = here();
+    for (victim, command) in [
+        ("send:11", "getput -s 1K -n 5 --warmup 0"),
+        ("write-imm:1", "migrate --memory 1M"),
+        ("send:2", "copy --bytes 1M"),
+    ] {
+        let command = format!("rdmabench {command} --local -d shm --timeout 300ms");
+        place.run(&format!("RDMABENCH_SHM_FAULT=drop:{victim} {command}")).exits(1).says(&["for 300ms"]);
+    }
+}

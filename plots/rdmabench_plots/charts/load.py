@@ -84,8 +84,8 @@ def _draw(metrics: Sequence[str], canvas: Canvas) -> Legend:
 
     for (metric, bound), text in _objectives([series for _, series in lines]).items():
         if metric in metrics:
-            legend["latency objective"] = axes.axhline(bound, color="black", linewidth=1.1)
-            _tag(axes, text, bound)
+            # Its words go in the legend, where they cover no data.
+            legend[f"objective: {text}"] = axes.axhline(bound, color="black", linewidth=1.1)
     for row, (label, series) in enumerate(lines):
         if answers := [result for result in series.results if result.capacity]:
             colour = style.MUTED if by_metric else canvas.look(label)["color"]
@@ -94,7 +94,7 @@ def _draw(metrics: Sequence[str], canvas: Canvas) -> Legend:
     results = [result for series in canvas.page for result in series.results]
     values = [ns for r in results for m in metrics if (ns := r.latency_ns(m)) is not None]
     bounds = [bound for metric, bound in _objectives(canvas.page) if metric in metrics]
-    # Room above the objective for its label.
+    # Room above the objective.
     value_axis(axes, [*values, *bounds, *(bound * 1.3 for bound in bounds)], labels.duration)
     name = "Latency" if by_metric else f"{labels.metric(metrics[0])} latency"
     axes.set_ylabel(defined(name, canvas.panel))
@@ -116,14 +116,6 @@ def _draw_runs(axes: Axes, results: Sequence[Result], metric: str, look: dict[st
     for found, change in ((kept, {"linestyle": "none"}), (lost, _OVERLOADED)):
         axes.plot([x for x, _ in found], [y for _, y in found], **look | change)
     return Line2D([], [], **look)
-
-
-def _tag(axes: Axes, text: str, bound: float) -> None:
-    coordinates = axes.get_yaxis_transform()
-    # Latency rises to the right, so the space under the line is free there.
-    axes.annotate(
-        text, (1, bound), (-5, -3), coordinates, "offset points", size=9, ha="right", va="top"
-    )
 
 
 def _draw_capacity(axes: Axes, answers: Series, colour: str, row: int) -> Legend:

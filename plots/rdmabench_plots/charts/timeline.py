@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from statistics import fmean
 
-from .. import labels
+from matplotlib.axes import Axes
+
+from .. import labels, style
 from ..axes import linear_x_axis, value_axis
 from ..drawing import Canvas, Legend, Plot
 from ..layout import Panel, arrange
@@ -58,6 +60,16 @@ def _worst(panel: Panel) -> float:
     return max(_unsteadiness(result) for _, series in panel.lines for result in series.results)
 
 
+def _mark_stalls(axes: Axes, result: Result) -> Legend:
+    legend = Legend()
+    for stall in result.children("stalls"):
+        start = stall.required_number("start_ns")
+        end = start + stall.required_number("length_ns")
+        # The edge keeps a stall in sight that is narrower than a pixel.
+        legend["shaded: stall"] = axes.axvspan(start, end, color=style.MUTED, alpha=0.25, lw=0.8)
+    return legend
+
+
 def _draw(measure: Measure, canvas: Canvas) -> Legend:
     axes, legend, values, end = canvas.axes, Legend(), [], 0.0
     for label, series in canvas.panel.lines:
@@ -74,6 +86,8 @@ def _draw(measure: Measure, canvas: Canvas) -> Legend:
             (line,) = axes.plot(xs, ys, **look)
             legend.setdefault(label, line)
             values += ys
+            if index == 0:
+                legend |= _mark_stalls(axes, result)
             end = max(end, *xs)
     value_axis(axes, values, measure.tick, logarithmic=False)
     axes.set_ylabel(measure.axis_label)

@@ -21,13 +21,15 @@ impl<'a> Runs<'a> {
     pub fn of(report: &'a Report) -> Vec<Self> {
         let mut cases = Vec::<Self>::new();
         let mut places = HashMap::new();
+        let mut first_places = HashMap::new();
         for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
-            let Value::Object(mut settings) = json!(outcome.params) else { continue };
+            let Value::Object(mut settings) = json!(outcome.identifying_params()) else { continue };
             settings.retain(|key, _| !Params::INCIDENTAL.contains(&key.as_str()));
             if outcome.params.memory.working_set_bytes == Some(0) {
                 settings.insert("working_set_bytes".into(), Value::Null);
             }
             let mut defaults = outcome.chosen.clone();
+            defaults.retain(|key| !["service_level", "traffic_class", "flow_label"].contains(&key.as_str()));
             for (key, implied) in Params::implied_by_first_release() {
                 if outcome.details.imported_from.is_none() && !settings.contains_key(key) {
                     settings.insert(key.into(), implied);
@@ -44,7 +46,13 @@ impl<'a> Runs<'a> {
                 outcome.ends.as_ref().map(|ends| ("ranks".into(), json!([ends.client.rank, ends.server.rank]))),
             );
             settings.insert("scenario".into(), json!(outcome.scenario));
-            let place = *places.entry((outcome.case, json!(settings).to_string())).or_insert(cases.len());
+            // A run that broke before it was set up lacks the defaults that its repeats have.
+            let flow = (outcome.case, outcome.ends.as_ref().map(|ends| [ends.client.rank, ends.server.rank]));
+            let first_place = *first_places.entry(flow).or_insert(cases.len());
+            let place = match outcome.is_broken() {
+                true => first_place,
+                false => *places.entry((outcome.case, json!(settings).to_string())).or_insert(cases.len()),
+            };
             if place == cases.len() {
                 cases.push(Self { all: Vec::new(), settings, defaults });
             }

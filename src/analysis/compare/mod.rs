@@ -203,7 +203,7 @@ impl Comparison {
 
 impl CaseComparison {
     fn note_failure(&mut self, runs: &Runs, whose: &str) -> bool {
-        let Some(failure) = runs.all.iter().find(|run| run.status == Status::Failed) else { return false };
+        let Some(failure) = runs.all.iter().find(|run| run.is_broken()) else { return false };
         self.notes.push(format!("{whose}{}", failure.error.as_deref().unwrap_or_default()));
         self.verdict = CaseVerdict::Failed;
         true
@@ -211,7 +211,11 @@ impl CaseComparison {
 
     fn compare_runs(&mut self, old: &Runs, new: &Runs, rules: &Rules, risk: f64) {
         self.candidate_runs = new.ok().count();
-        if self.note_failure(new, "") || self.baseline_runs == 0 && self.note_failure(old, "in the baseline: ") {
+        if self.note_failure(new, "")
+            || self.baseline_runs == 0
+                && old.first().status == Status::Failed
+                && self.note_failure(old, "in the baseline: ")
+        {
             return;
         } else if self.candidate_runs == 0 {
             return self

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::device::{CmAddress, Counters, QpAddress, QpRanges, RemoteBuffer, Rkey};
 use crate::engine::{PartResult, TimestampAccuracy, Verification};
 use crate::host::cpu::Usage;
-use crate::report::ThreadFigures;
-use crate::stats::{Intervals, Recorder};
+use crate::report::{Phase, ThreadFigures};
+use crate::stats::{Intervals, Recorder, Stalls};
 
 /// This end has come as far as the step.
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,6 +91,21 @@ pub struct SendSummary {
     pub empty_polls: Option<u64>,
     #[serde(default)]
     pub timestamps: Option<TimestampAccuracy>,
+    #[serde(default)]
+    pub stalls: Stalls,
+}
+
+/// What one end had measured when its run was cut short.
+#[derive(Default, Serialize, Deserialize)]
+pub struct PartialResult {
+    pub counters: Counters,
+    pub is_of_warmup: bool,
+    /// Of the messages that this end started.
+    pub traffic: Traffic,
+    pub bytes: u64,
+    pub latency: Recorder,
+    pub stalls: Stalls,
+    pub phases: Vec<Phase>,
 }
 
 /// What an open loop scheduled, and what completed.

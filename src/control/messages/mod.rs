@@ -38,7 +38,7 @@ macro_rules! messages {
 messages! {
     Greeting, Hello, PortOffer, PortChoice, ProbeTarget, Introduction, Request,
     Ready, PollingCores, PollingCore, TargetMemory, RemoteBuffers, QpOffer, PostedCounts, TransferSummary,
-    WorkloadSummary<Details>, CopyCheck, NextCycle, RestartedQp, ReplicaCount, ReplicaRounds,
+    WorkloadSummary<Details>, CopyCheck, NextCycle, RestartedQp, ReplicaCount, ReplicaRounds, PartialResult,
     RankHello, MeshCommand, FlowResults,
 }
 

@@ -16,6 +16,7 @@ use super::values::parse_name;
 use super::workload::options::{CopyOptions, FailoverOptions, GetputOptions, MigrateOptions, QuorumOptions};
 use super::{Case, Scenario, check_run_count, load};
 use crate::error::{Error, Result, usage};
+use crate::host::text::{self, FileKind};
 use crate::units::{join, printable};
 
 macro_rules! built_in {
@@ -60,7 +61,7 @@ impl<C: Args> Suite<C> {
             None if origin != "-" && !path.exists() => {
                 Err(usage!("there is no suite file {origin}; the built-in suites are {}", built_in_names()))
             }
-            None => Self::parse(&origin, &crate::host::text::read(path)?, overrides),
+            None => Self::parse(&origin, &text::read(path, FileKind::Suite)?, overrides),
         }
     }
 

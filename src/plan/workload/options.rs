@@ -1,6 +1,7 @@
 //! The options of each workload.
 
-use std::path::PathBuf;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -9,6 +10,7 @@ use clap::builder::BoolishValueParser;
 use super::{DirtyModel, FailoverMethod, FileCopy, Migration, RegistrationMode, Rendezvous, Replication, Workload};
 use crate::device::Opcode;
 use crate::error::{Result, usage};
+use crate::host::file as files;
 use crate::plan::options::{CaseGrid, CaseOptions, SharedOptions};
 use crate::plan::params::scope;
 use crate::plan::values::{count, counts, parse_name, sizes};
@@ -179,6 +181,19 @@ pub struct CopyOptions {
     shared: WorkloadOptions<{ scope::WORKLOAD }>,
 }
 
+/// A file under `/proc` or `/sys` is made as it is read, and its size says nothing.
+fn check_length(path: &Path, len: u64) -> Result<()> {
+    let file = files::open_input(path).map_err(|error| usage!("cannot read {}: {error}", path.display()))?;
+    let has_byte_at = |offset| file.read_at(&mut [0], offset).is_ok_and(|read| read == 1);
+    if has_byte_at(len) || len > 0 && !has_byte_at(len - 1) {
+        return Err(usage!(
+            "{} does not hold the {len} bytes that it claims to; save it with cat, and copy that",
+            path.display()
+        ));
+    }
+    Ok(())
+}
+
 impl CaseOptions for CopyOptions {
     fn cases(&self, _: Scenario) -> Result<Vec<Case>> {
         let mut copy = FileCopy { total_bytes: self.bytes.unwrap_or(256 << 20), name: None };
@@ -187,6 +202,7 @@ impl CaseOptions for CopyOptions {
             if !metadata.is_file() {
                 return Err(usage!("{} is not a regular file; give --file one", path.display()));
             }
+            check_length(path, metadata.len())?;
             let own_name = || path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             copy =
                 FileCopy { total_bytes: metadata.len(), name: Some(self.file_name.clone().unwrap_or_else(own_name)) };

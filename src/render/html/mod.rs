@@ -116,7 +116,7 @@ impl<'a> Runs<'a> {
     }
 
     fn workload(&self, outcome: &Outcome) -> String {
-        self.workload.and_then(|setting| (setting.value)(&outcome.params)).unwrap_or_default()
+        self.workload.and_then(|setting| (setting.value)(outcome)).unwrap_or_default()
     }
 
     /// A table in which each row is a run's name, then one text, then any figures. A run is named once.

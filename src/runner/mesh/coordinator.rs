@@ -16,6 +16,7 @@ use crate::plan::{Case, CoreSlot, Pair};
 use crate::report::mesh::Ends;
 use crate::report::{Journal, Outcome, Status};
 use crate::runner::Observer;
+use crate::runner::sweep::{close, show_saved};
 
 pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observer: &mut impl Observer) -> Result<()> {
     let mut ranks = Ranks::gather(config, listener)?;
@@ -38,12 +39,12 @@ pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observe
         for (run, step) in runs.iter().flat_map(|run| (0..steps).map(move |step| (run, step))) {
             let case = plan.cases[run.case].for_repeat(run.repeat);
             observer.starting(&case);
-            let mut results = run_step(
+            let (mut results, ending) = run_step(
                 &mut ranks,
                 &case,
                 &config.pattern.step(config.membership.ranks, step),
                 kept_results.is_brief(),
-            )?;
+            );
             for ((from, to), outcome) in &mut results {
                 outcome.case = run.case;
                 outcome.repeat = run.repeat;
@@ -52,29 +53,34 @@ pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observe
                 // Other flows move the same port's counters.
                 outcome.details.packets_per_message = None;
             }
-            let kept = kept_results.add(run.case, step == 0, results);
-            kept.iter().for_each(|outcome| observer.finished(outcome));
-            unsaved.extend(kept);
+            unsaved.extend(kept_results.add(run.case, step == 0, results));
+            ending?;
             // A large mesh's matrices take long to write, so that gets a twentieth of the time at most.
             let now = Instant::now();
             if now >= save_at {
                 journal.report.mesh = Some(kept_results.summary(ranks.lost_ranks()));
                 journal.add_all(unsaved.drain(..))?;
+                show_saved(journal, observer);
                 save_at = now + 20 * now.elapsed();
             }
         }
         Ok(())
     };
     let ending: Result<()> = run_steps();
-    ranks.note_losses();
+    match &ending {
+        Ok(()) => {
+            ranks.note_losses();
+            ranks.send_to_all(&MeshCommand::End);
+        }
+        Err(error) => ranks.abort_all(error),
+    }
     let lost_ranks = ranks.lost_ranks();
-    ranks.send_to_all(&MeshCommand::End);
     let first_loss = lost_ranks.first().map(|first| {
         failed!("{} of the ranks were lost; the first is {}: {}", lost_ranks.len(), first.member, first.reason)
     });
     journal.report.mesh = Some(kept_results.summary(lost_ranks));
     journal.report.results.extend(unsaved);
-    journal.end(ending.is_ok(), crate::analysis::summarise)?;
+    close(journal, observer, ending.is_ok() && first_loss.is_none())?;
     ending.and(first_loss.map_or_else(|| verdict(&journal.report), Err))
 }
 
@@ -91,8 +97,8 @@ fn core_slots(ranks: &Ranks, case: &Case, pairs: &[Pair]) -> Vec<[CoreSlot; 2]> 
     places.into_iter().map(|ends| ends.map(|(rank, place)| CoreSlot { place, of: counts[ranks.cores(rank)] })).collect()
 }
 
-/// One step: every flow gets an outcome, whatever becomes of its ranks.
-fn run_step(ranks: &mut Ranks, case: &Case, pairs: &[Pair], is_brief: bool) -> Result<Vec<(Pair, Outcome)>> {
+/// One step: every flow gets an outcome, whatever becomes of its ranks. Only a signal ends the mesh.
+fn run_step(ranks: &mut Ranks, case: &Case, pairs: &[Pair], is_brief: bool) -> (Vec<(Pair, Outcome)>, Result<()>) {
     ranks.note_losses();
     let live: Vec<_> =
         pairs.iter().copied().filter(|(from, to)| ranks.loss(*from).or(ranks.loss(*to)).is_none()).collect();
@@ -104,34 +110,44 @@ fn run_step(ranks: &mut Ranks, case: &Case, pairs: &[Pair], is_brief: bool) -> R
             flows.push(FlowOrder { server, core_slots });
         }
     }
-    for (rank, (_, flows)) in &mut orders {
-        ranks.send(
-            *rank,
-            &MeshCommand::Step {
-                case: Box::new(case.clone()),
-                flows: std::mem::take(flows),
-                is_brief,
-                open: case.open_settings(),
-            },
-        )?;
+    let mut received = HashMap::new();
+    let mut talk = || {
+        for (rank, (_, flows)) in &mut orders {
+            let flows = std::mem::take(flows);
+            ranks.send(
+                *rank,
+                &MeshCommand::Step { case: Box::new(case.clone()), flows, is_brief, open: case.open_settings() },
+            )?;
+        }
+        orders.keys().try_for_each(|rank| ranks.receive::<Ready>(*rank).map(drop))?;
+        orders.keys().try_for_each(|rank| ranks.send(*rank, &MeshCommand::Go))?;
+        for rank in orders.keys() {
+            received.extend(ranks.receive::<FlowResults>(*rank)?.map(|results| (*rank, results)));
+        }
+        Ok(())
+    };
+    let ending = talk();
+    match &ending {
+        Ok(()) => ranks.note_losses(),
+        Err(error) => ranks.abort_all(error),
     }
-    orders.keys().try_for_each(|rank| ranks.receive::<Ready>(*rank).map(drop))?;
-    orders.keys().try_for_each(|rank| ranks.send(*rank, &MeshCommand::Go))?;
-    let mut outcomes = HashMap::new();
-    for (rank, (servers, _)) in &orders {
-        let received = ranks.receive(*rank)?.map_or(Vec::new(), |FlowResults(outcomes)| outcomes);
-        outcomes.extend(servers.iter().map(|server| (*rank, *server)).zip(received));
-    }
-    crate::host::signals::check()?;
-    ranks.note_losses();
+    let silent: Vec<_> = orders.keys().copied().filter(|rank| !received.contains_key(rank)).collect();
+    received.extend(ranks.last_results(&silent));
+    let of_rank =
+        |(rank, FlowResults(outcomes))| orders[&rank].0.iter().map(move |server| (rank, *server)).zip(outcomes);
+    let mut outcomes: HashMap<_, _> = received.into_iter().flat_map(of_rank).collect();
     let result = |pair: &Pair| {
-        let outcome = match (outcomes.remove(pair), ranks.loss(pair.0).or(ranks.loss(pair.1))) {
-            (Some(outcome), loss) if outcome.is_ok() || loss.is_none() => outcome,
-            (_, loss) => {
-                Outcome::ended_by(case, Status::Failed, &loss.unwrap_or_else(|| failed!("its client gave no result")))
+        let cause = ending.clone().err().or(ranks.loss(pair.0)).or(ranks.loss(pair.1));
+        let outcome = match (outcomes.remove(pair), cause) {
+            (Some(outcome), _) if !outcome.is_broken() => outcome,
+            (Some(outcome), Some(cause)) => outcome.cut_short(Status::Failed, &cause),
+            // Another rank's Ctrl-C is this mesh's failure.
+            (Some(outcome), None) => Outcome { status: Status::Failed, ..outcome },
+            (None, cause) => {
+                Outcome::ended_by(case, Status::Failed, &cause.unwrap_or_else(|| failed!("its client gave no result")))
             }
         };
         (*pair, outcome)
     };
-    Ok(pairs.iter().map(result).collect())
+    (pairs.iter().map(result).collect(), ending)
 }

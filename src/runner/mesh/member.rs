@@ -1,7 +1,8 @@
 //! One rank: a server for the others, and the client of its own flows.
 
-use std::collections::HashSet;
 use std::sync::{Arc, RwLock, mpsc};
+use std::thread::ScopedJoinHandle;
+use std::time::Duration;
 
 use super::MeshConfig;
 use crate::control::messages::{FlowOrder, FlowResults, MeshCommand, RankHello, Ready};
@@ -11,6 +12,7 @@ use crate::device::pairing::best_of;
 use crate::error::{Result, failed};
 use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
+use crate::host::signals;
 use crate::plan::Case;
 use crate::plan::Role;
 use crate::report::{Host, Outcome, Status};
@@ -18,6 +20,8 @@ use crate::runner::client::ControlConnections;
 use crate::runner::link::opened;
 use crate::runner::{ClientConfig, Server, Target};
 use crate::scenario::ServerLimits;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn take_part(config: &MeshConfig) -> Result<()> {
     let ClientConfig { selection, token, timeout, .. } = &config.client_config;
@@ -53,7 +57,8 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
     // It ends with the process.
     let serving = std::thread::Builder::new().name("server".into()).spawn(move || server.serve(&listener, &|_| ()));
     serving.map_err(|error| failed!("cannot start a thread: {error}"))?;
-    control.guard(|| {
+    let mut unsent = FlowResults(Vec::new());
+    let ending = control.guard(|| {
         control.send(&RankHello {
             rank: config.membership.rank,
             version: Some(crate::control::versions::VERSION.into()),
@@ -64,20 +69,29 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
         })?;
         while let MeshCommand::Step { mut case, flows, is_brief, open } = control.await_end()? {
             case.reopen(open);
-            let outcomes = run_flows(&client_config, &control, &case, &flows, &cpus)?;
-            control.send(&FlowResults(
-                outcomes.into_iter().map(|outcome| if is_brief { brief(outcome) } else { outcome }).collect(),
-            ))?;
+            let (outcomes, ending) = run_flows(&client_config, &control, &case, &flows, &cpus);
+            unsent.0 = outcomes.into_iter().map(|outcome| if is_brief { brief(outcome) } else { outcome }).collect();
+            ending.and_then(|()| control.cancellation().check())?;
+            control.send(&FlowResults(std::mem::take(&mut unsent.0)))?;
         }
         Ok(())
-    })
+    });
+    control.send_last(&unsent);
+    ending
 }
 
 fn brief(mut outcome: Outcome) -> Outcome {
     outcome.latency.iter_mut().for_each(|latency| latency.histogram = None);
-    (outcome.intervals, outcome.counters) = Default::default();
+    (outcome.intervals, outcome.counters, outcome.stalls) = Default::default();
     (outcome.details.threads, outcome.details.directions) = Default::default();
     outcome
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Stage {
+    Starting,
+    AtGate,
+    Ended,
 }
 
 /// Each flow sets up and warms up, and then waits at a gate that the coordinator's `Go` opens.
@@ -87,7 +101,7 @@ fn run_flows(
     case: &Case,
     flows: &[FlowOrder],
     cpus: &Option<Vec<usize>>,
-) -> Result<Vec<Outcome>> {
+) -> (Vec<Outcome>, Result<()>) {
     let gate = Arc::new(RwLock::new(()));
     let (arrived, arrivals) = mpsc::channel();
     let failure = |error| Outcome::ended_by(case, Status::Failed, &error);
@@ -105,7 +119,7 @@ fn run_flows(
             let at_gate = arrived.clone();
             let at_end = arrived.clone();
             let wait = move || {
-                let _ = at_gate.send(place);
+                let _ = at_gate.send((place, Stage::AtGate));
                 drop(gate.read());
             };
             let run = move || {
@@ -114,10 +128,10 @@ fn run_flows(
                     connections.end_config.listed_cpus = cpus.clone();
                     connections.end_config.gate = Some(Arc::new(wait));
                     let client = connections.link()?;
-                    client.run(&case).inspect(|_| client.send_bye()).map_err(|error| client.abort(error))
+                    Ok(client.run(&case).inspect(|_| client.send_bye()).unwrap_or_else(|cut| cut.outcome))
                 };
                 let outcome = measure();
-                let _ = at_end.send(place);
+                let _ = at_end.send((place, Stage::Ended));
                 outcome
             };
             std::thread::Builder::new()
@@ -125,19 +139,30 @@ fn run_flows(
                 .spawn_scoped(scope, run)
                 .map_err(|error| failed!("cannot start a thread: {error}"))
         };
-        let threads = flows.iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
-        drop(arrived);
-        // Each flow's own deadlines bound this wait.
-        let mut awaited: HashSet<_> = (0..flows.len()).collect();
-        while let Some(Ok(place)) = (!awaited.is_empty()).then(|| arrivals.recv()) {
-            awaited.remove(&place);
-        }
-        control.send(&Ready)?;
-        let command: MeshCommand = control.await_end()?;
+        let threads: Vec<_> = flows.iter().enumerate().map(start).collect();
+        // The flows' own deadlines bound each wait. If the coordinator ends the run, they stop as on a signal.
+        let mut stages = vec![Stage::Starting; flows.len()];
+        let mut await_all = |stage: Stage| {
+            while stages
+                .iter()
+                .zip(&threads)
+                .any(|(reached, thread)| *reached < stage && thread.as_ref().is_ok_and(|thread| !thread.is_finished()))
+            {
+                arrivals.recv_timeout(POLL_INTERVAL).into_iter().for_each(|(place, reached)| stages[place] = reached);
+                control.cancellation().cause().inspect(|_| signals::interrupt());
+            }
+        };
+        await_all(Stage::AtGate);
+        let ending = control.send(&Ready).and_then(|()| match control.await_end()? {
+            MeshCommand::Go => Ok(()),
+            _ => Err(failed!("the coordinator ended the run")),
+        });
+        ending.as_ref().err().inspect(|_| signals::interrupt());
         drop(closed);
-        let joined =
-            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(failed!("a flow's thread failed"))));
-        let outcomes = joined.map(|outcome| outcome.unwrap_or_else(failure)).collect();
-        if matches!(command, MeshCommand::Go) { Ok(outcomes) } else { Err(failed!("the coordinator ended the run")) }
+        await_all(Stage::Ended);
+        let join = |thread: Result<ScopedJoinHandle<_>>| {
+            thread?.join().unwrap_or_else(|_| Err(failed!("a flow's thread failed")))
+        };
+        (threads.into_iter().map(|thread| join(thread).unwrap_or_else(failure)).collect(), ending)
     })
 }

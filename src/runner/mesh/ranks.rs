@@ -1,18 +1,21 @@
 //! The coordinator's connections: who came, and who has been lost since.
 
 use std::net::SocketAddr;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
 use super::MeshConfig;
-use crate::control::messages::{Message, RankHello};
-use crate::control::{Control, FramedSocket, PendingClient};
+use crate::control::messages::{FlowResults, Message, RankHello};
+use crate::control::{Control, FramedSocket, PendingClient, Token};
 use crate::error::{Error, Kind, Result, failed, usage};
 use crate::host::signals;
 use crate::report::Host;
 use crate::report::mesh::{LostRank, Member};
 use crate::units::format_duration;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 struct Entry {
     arrival: Option<(Control, RankHello)>,
@@ -21,43 +24,76 @@ struct Entry {
 
 pub struct Ranks(Vec<Entry>);
 
+/// Takes one connection as far as its rank's hello. `None` for one that never spoke the protocol.
+fn greet(socket: Socket, token: Option<&Token>, timeout: Duration) -> Option<Result<(Control, RankHello)>> {
+    match PendingClient::receive(FramedSocket::new(socket), token, Duration::MAX, PendingClient::TIMEOUT) {
+        Err(refusal) if refusal.message().contains("token") || refusal.message().contains("protocol version") => {
+            Some(Err(refusal))
+        }
+        visitor => {
+            let control = visitor.and_then(PendingClient::admit).ok()?;
+            let hello = control.receive_within(timeout).ok()??;
+            Some(Ok((control, hello)))
+        }
+    }
+}
+
 impl Ranks {
     /// Goes on without those that have not come a timeout after the last that did.
     pub fn gather(config: &MeshConfig, listener: Socket) -> Result<Self> {
-        let ranks = config.membership.ranks as usize;
         let timeout = config.client_config.timeout;
-        let absent = failed!(
-            "it did not arrive within {}; if it is only slow to start, raise --timeout",
-            format_duration(timeout)
-        );
-        let mut entries: Vec<_> = (0..ranks).map(|_| Entry { arrival: None, lost: Some(absent.clone()) }).collect();
-        let mut arrived = 0;
+        let mut entries: Vec<_> = (0..config.membership.ranks).map(|_| Entry { arrival: None, lost: None }).collect();
+        let mut awaited = entries.len();
+        let mut refusal = None;
         let mut deadline = Instant::now() + timeout;
-        while arrived < ranks && Instant::now() < deadline {
+        let (greeted, visitors) = mpsc::channel();
+        listener.set_nonblocking(true).map_err(|error| failed!("cannot listen for ranks: {error}"))?;
+        while awaited > 0 && Instant::now() < deadline {
             signals::check()?;
-            let Ok((socket, _)) = listener.accept() else { continue };
-            let visitor = PendingClient::receive(
-                FramedSocket::new(socket),
-                config.client_config.token.as_ref(),
-                Duration::MAX,
-                PendingClient::TIMEOUT,
-            );
-            let Ok(control) = visitor.and_then(PendingClient::admit) else { continue };
-            let Ok(Some(hello)) = control.receive_within::<RankHello>(timeout) else { continue };
-            let Some(entry) = entries
-                .get_mut(hello.rank as usize)
-                .filter(|entry| entry.arrival.is_none() && hello.plan_key == config.plan_key())
-            else {
-                control.fail(usage!("rank {} is taken, or was started with other options than rank 0", hello.rank));
-                continue;
+            // Each has a thread, so that a connection that says nothing holds up no other.
+            while let Ok((socket, _)) = listener.accept() {
+                let (greeted, token) = (greeted.clone(), config.client_config.token.clone());
+                let pass_on = move || greet(socket, token.as_ref(), timeout).map(|visitor| _ = greeted.send(visitor));
+                let _ = std::thread::Builder::new().spawn(pass_on);
+            }
+            let (control, hello) = match visitors.recv_timeout(POLL_INTERVAL) {
+                Ok(Ok(visitor)) => visitor,
+                Ok(Err(cause)) => {
+                    refusal = Some(cause);
+                    continue;
+                }
+                Err(_) => continue,
             };
-            *entry = Entry {
-                lost: hello.host.clone().err().map(Error::received_from_peer),
-                arrival: Some((control, hello)),
-            };
-            arrived += 1;
+            let rank = hello.rank;
+            match entries.get_mut(rank as usize).filter(|entry| entry.arrival.is_none()) {
+                None => _ = control.fail(usage!("rank {rank} is taken, or is not below the {} ranks", entries.len())),
+                Some(entry) if hello.plan_key != config.plan_key() => {
+                    let cause =
+                        usage!("rank {rank} was started with other options than rank 0; give every rank the same");
+                    control.fail(cause.clone());
+                    awaited -= usize::from(entry.lost.replace(cause).is_none());
+                }
+                Some(entry) => {
+                    awaited -= usize::from(entry.lost.is_none());
+                    *entry = Entry {
+                        lost: hello.host.clone().err().map(Error::received_from_peer),
+                        arrival: Some((control, hello)),
+                    };
+                }
+            }
             deadline = Instant::now() + timeout;
         }
+        let absent = match refusal {
+            Some(refusal) => failed!("it did not join, and a rank was refused: {}", refusal.message()),
+            None => failed!(
+                "it did not arrive within {}; if it is only slow to start, raise --timeout",
+                format_duration(timeout)
+            ),
+        };
+        entries
+            .iter_mut()
+            .filter(|entry| entry.arrival.is_none())
+            .for_each(|entry| _ = entry.lost.get_or_insert(absent.clone()));
         Ok(Self(entries))
     }
 
@@ -127,6 +163,20 @@ impl Ranks {
     /// The member's own deadlines bound the wait, and its heartbeats show that it lives.
     pub fn receive<T: Message>(&mut self, rank: u32) -> Result<Option<T>> {
         self.with(rank, Control::await_end)
+    }
+
+    pub fn abort_all(&self, error: &Error) {
+        self.0.iter().filter_map(|entry| entry.arrival.as_ref()).for_each(|(control, _)| control.abort(error.clone()));
+    }
+
+    /// What these ranks had measured when they were stopped, where they could still say.
+    pub fn last_results(&self, ranks: &[u32]) -> Vec<(u32, FlowResults)> {
+        let mut deadline = None;
+        let of_rank = |rank: &u32| {
+            let (control, _) = self.0[*rank as usize].arrival.as_ref()?;
+            Some((*rank, control.receive_last(*deadline.get_or_insert_with(|| control.last_deadline()))?))
+        };
+        ranks.iter().filter_map(of_rank).collect()
     }
 
     /// Reaches those too that could not take part, and have waited so as not to end the job.

@@ -3,8 +3,8 @@
 use super::MeshConfig;
 use crate::analysis::suspects::{FlowMatrix, is_slow, typical};
 use crate::plan::Pair;
+use crate::report::Outcome;
 use crate::report::mesh::{LostRank, Mesh};
-use crate::report::{Outcome, Status};
 
 /// Beyond this many results, each loses its histogram, intervals and counters.
 const MOST_WHOLE: u64 = 2_000;
@@ -37,15 +37,13 @@ impl<'a> MeshResults<'a> {
         let matrix = &mut self.matrices[case];
         let count = results.len() as u64;
         results.iter().for_each(|(pair, outcome)| matrix.add(*pair, outcome));
-        let figure = |outcome: &Outcome| outcome.figure(matrix.metric).filter(|_| outcome.is_ok());
+        let figure = |outcome: &Outcome| outcome.figure(matrix.metric);
         let typical = typical(matrix.metric, results.iter().filter_map(|(_, outcome)| figure(outcome)).collect());
         let stands_out = |outcome: &Outcome| {
             let is_slow = figure(outcome)
                 .zip(typical)
                 .is_some_and(|(figure, typical)| is_slow(matrix.metric, figure, typical, self.config.tolerance));
-            is_slow && self.kept < MOST_KEPT / 2
-                || outcome.status == Status::Failed
-                || outcome.misses().next().is_some()
+            is_slow && self.kept < MOST_KEPT / 2 || outcome.is_broken() || outcome.misses().next().is_some()
         };
         let wanted = results.into_iter().enumerate().filter(|(place, (_, outcome))| {
             self.expected <= MOST_KEPT || is_first && *place == 0 || stands_out(outcome)

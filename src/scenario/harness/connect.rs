@@ -69,7 +69,13 @@ impl Connection {
         ] {
             if asked != 0 && asked != agreed {
                 outcome.warn(WarningKind::Negotiated { setting, asked, agreed });
+            } else if asked != agreed {
+                outcome.chosen.push(setting.replace(' ', "_"));
             }
         }
+        let path = &mut outcome.params.path;
+        path.service_level = in_effect.service_level;
+        path.traffic_class = in_effect.traffic_class.unwrap_or(0);
+        path.flow_label = in_effect.flow_label.unwrap_or(0);
     }
 }

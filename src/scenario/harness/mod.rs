@@ -2,20 +2,22 @@
 //! cancellation, warnings and the result. A scenario adds only its own [`ScenarioSteps`].
 
 mod connect;
+mod partial;
 mod resources;
 mod summary;
 
 pub use self::connect::Connection;
+use self::partial::PassRecord;
 pub use self::summary::EndSummary;
 use super::End;
 use super::end::Placement;
 use crate::control::Control;
-use crate::control::messages::{Message, PollingCore, PollingCores, Ready};
-use crate::device::{Counters, DataPath, Device, counter_change};
+use crate::control::messages::{Message, PartialResult, PollingCore, PollingCores, Ready};
+use crate::device::{Counters, DataPath, Device};
 use crate::engine::{Cancellation, Meter, MeterConfig};
 use crate::error::{Kind, Result};
 use crate::host::cpu::{Pinned, UsageMeter, pin};
-use crate::plan::{Case, Params, Wait};
+use crate::plan::{Case, Params, Scenario, Wait};
 use crate::report::Outcome;
 use crate::units::Length;
 
@@ -85,6 +87,9 @@ pub trait ScenarioSteps<P: DataPath> {
         own: EndSummary,
         outcome: &mut Outcome,
     ) -> Result<Vec<EndSummary>>;
+
+    /// For a run that was cut short. `part` has what the meters counted, as messages of the case's size.
+    fn adjust_partial(&mut self, _harness: &Harness<P>, _part: &mut PartialResult) {}
 }
 
 /// One end's surroundings for one case.
@@ -99,6 +104,7 @@ pub struct Harness<'a, P: DataPath> {
     devices: Vec<P::Device>,
     threading: Threading,
     shared_core: Option<usize>,
+    pass: PassRecord,
     _pinned: Option<Pinned>,
 }
 
@@ -110,14 +116,10 @@ pub fn run<'a, P: DataPath, S: ScenarioSteps<P>>(
 ) -> Result<Outcome> {
     let harness = Harness::admit(context, &requirements)?;
     let mut scenario = set_up(&harness)?;
-    let advice = harness.end.ports[0].port.path_advice();
-    let mut measure =
-        || harness.measure(&mut scenario, requirements.warms_up).map_err(|error| error.with_path_advice(advice));
-    match harness.end.peers.as_slice() {
-        // The peer must have the cause before the queue pairs go, or it would blame their loss.
-        [only] => only.control.guard(measure),
-        _ => measure(),
-    }
+    harness.measure(&mut scenario, requirements.warms_up).map_err(|error| match harness.end.peers.as_slice() {
+        [only] if only.control.is_refused() => error,
+        _ => harness.cut_short(&mut scenario, error),
+    })
 }
 
 impl<'a, P: DataPath> Harness<'a, P> {
@@ -156,15 +158,17 @@ impl<'a, P: DataPath> Harness<'a, P> {
             placements,
             peer_cores,
             threading,
+            pass: PassRecord::default(),
         })
     }
 
     fn measure<S: ScenarioSteps<P>>(&self, scenario: &mut S, warms_up: bool) -> Result<Outcome> {
         let connection = scenario.connect(self)?;
         if warms_up && self.params.has_length() && self.params.warmup() != Length::Count(0) {
+            self.begin_pass(true);
             scenario.run(self, Pass { length: self.params.warmup(), is_measured: false })?;
         }
-        let counters_before = self.port_counters();
+        self.begin_pass(false);
         self.end.gate.iter().for_each(|gate| gate());
         let usage = UsageMeter::start_blocking();
         let measured = scenario.run(self, Pass { length: self.params.length(), is_measured: true })?;
@@ -173,14 +177,12 @@ impl<'a, P: DataPath> Harness<'a, P> {
             // Before the client can go on, since its next case may want them.
             self.end.release_cores();
         }
-        let counters =
-            counters_before.iter().zip(self.port_counters()).map(|(before, after)| counter_change(before, &after));
-        let own = self.own_summary(counters.collect(), usage);
+        let own = self.own_summary(self.counter_changes(), usage);
 
         let mut outcome = Outcome::new(self.case);
         connection.describe(&mut outcome);
         let summaries = scenario.finish(self, measured, own, &mut outcome)?;
-        summary::describe(&summaries, self.end.shares_ports(), &mut outcome);
+        summary::describe(&summaries, self.end, &mut outcome);
         self.end.warn_of_ports(&mut outcome);
         Ok(outcome)
     }
@@ -204,7 +206,8 @@ impl<'a, P: DataPath> Harness<'a, P> {
         if self.threading == Threading::SleepingCaller { Wait::Event } else { self.params.run.wait }
     }
 
-    pub fn meter_config(&self, shows_progress: bool) -> MeterConfig<'a> {
+    /// With a `pass`, for a meter that times that pass.
+    pub fn meter_config(&self, pass: Option<Pass>) -> MeterConfig<'_> {
         let traffic = &self.params.traffic;
         let in_flight = u64::from(traffic.depth) * u64::from(traffic.qps) * u64::from(traffic.threads);
         MeterConfig {
@@ -214,22 +217,33 @@ impl<'a, P: DataPath> Harness<'a, P> {
             shares_core: self.shared_core.is_some(),
             port_activity: &self.end.port_activity,
             bytes_per_completion: traffic.size_bytes.saturating_mul(in_flight),
-            progress: shows_progress.then_some(&self.end.progress),
+            progress: pass.is_some_and(|pass| pass.is_measured).then_some(&self.end.progress),
+            keeper: pass.map(|_| &self.pass.measurements),
+            messages_per_completion: pass.and(self.messages_per_completion()),
         }
     }
 
+    /// `None` where a wait is not for the link: for a disk, the peer's own work, or a ping that was lost.
+    fn messages_per_completion(&self) -> Option<f64> {
+        let Params { traffic, workload, .. } = self.params;
+        let waits_for_link = match workload {
+            None => traffic.transport.is_reliable() || !self.case.is_ping_pong(),
+            Some(_) => self.case.scenario == Scenario::Quorum,
+        };
+        let signaled = if self.case.is_ping_pong() { 1 } else { traffic.signal_every.unwrap_or(1) };
+        // The queue pairs share the link, and so may all complete at once.
+        let messages = f64::from(signaled) * f64::from(traffic.qps);
+        waits_for_link.then(|| messages * (traffic.size_bytes as f64 / self.params.mean_size()).max(1.0))
+    }
+
     /// A meter that has started. With a `pass`, it ends a timed one and moves the progress bar.
-    pub fn start_meter(&self, pass: Option<Pass>) -> Meter<'a> {
+    pub fn start_meter(&self, pass: Option<Pass>) -> Meter<'_> {
         self.start_meter_with(self.control().cancellation(), pass)
     }
 
     /// For an end that goes on when one of its peers fails.
-    pub fn start_meter_with<'m>(&self, cancellation: &'m Cancellation, pass: Option<Pass>) -> Meter<'m>
-    where
-        'a: 'm,
-    {
-        let mut meter =
-            Meter::new(MeterConfig { cancellation, ..self.meter_config(pass.is_some_and(|pass| pass.is_measured)) });
+    pub fn start_meter_with<'m>(&'m self, cancellation: &'m Cancellation, pass: Option<Pass>) -> Meter<'m> {
+        let mut meter = Meter::new(MeterConfig { cancellation, ..self.meter_config(pass) });
         meter.start(pass.map(|pass| pass.length));
         meter
     }

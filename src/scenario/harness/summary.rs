@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::host::cpu::Usage;
 use crate::plan::{Role, Wait};
 use crate::report::{Outcome, WarningKind};
+use crate::scenario::End;
 
 /// Less time off the core than this is the kernel's ordinary housekeeping.
 const TOLERATED_SHARE_OFF_CORE: f64 = 0.01;
@@ -29,14 +30,18 @@ pub struct EndSummary {
     pub verification: Verification,
 }
 
+pub(super) fn sum_of(port_counters: &[Counters]) -> Counters {
+    let mut total = Counters::new();
+    for (name, change) in port_counters.iter().flatten() {
+        let sum: &mut u64 = total.entry(name.clone()).or_default();
+        *sum = sum.saturating_add(*change);
+    }
+    total
+}
+
 impl EndSummary {
     pub fn total_counters(&self) -> Counters {
-        let mut total = Counters::new();
-        for (name, change) in self.port_counters.iter().flatten() {
-            let sum: &mut u64 = total.entry(name.clone()).or_default();
-            *sum = sum.saturating_add(*change);
-        }
-        total
+        sum_of(&self.port_counters)
     }
 
     pub fn to_message<Details>(&self, details: Details) -> WorkloadSummary<Details> {
@@ -85,7 +90,7 @@ impl<P: DataPath> Harness<'_, P> {
 }
 
 /// Of several servers, the first stands for all, except in the verification.
-pub(super) fn describe(summaries: &[EndSummary], shares_ports: bool, outcome: &mut Outcome) {
+pub(super) fn describe(summaries: &[EndSummary], own_end: &End, outcome: &mut Outcome) {
     let ends = || summaries.chunk_by(|a, b| a.role == b.role).map(|same_role| &same_role[0]);
     for end in ends() {
         let run = &mut outcome.params.run;
@@ -98,9 +103,11 @@ pub(super) fn describe(summaries: &[EndSummary], shares_ports: bool, outcome: &m
         outcome.details.verified_messages = Some(verification.checked);
         outcome.set_verdict(verification.fault);
     }
-    let mut warnings = WarningKind::about_counters(&outcome.counters, shares_ports);
+    let mut warnings = WarningKind::about_counters(&outcome.counters, own_end.shares_ports());
     match ends().find_map(|end| end.shared_core) {
         Some(core) => warnings.push(WarningKind::SharedCore(core)),
+        // A software device does its work on the polling thread's core, which is no disturbance.
+        None if own_end.ports[0].port.software => {}
         None if outcome.params.run.wait == Wait::Poll => warnings.extend(ends().filter_map(preemption)),
         None => {}
     }

@@ -4,14 +4,14 @@ use super::plan::TransferPlan;
 use super::worker::WorkerResult;
 use crate::control::messages::{OfferedLoad, SendSummary, Traffic, TransferSummary};
 use crate::device::{Api, CounterKind};
-use crate::engine::{TimestampAccuracy, Verification};
+use crate::engine::{Measurement, TimestampAccuracy, Verification};
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::{Params, Role, Scenario, Wait};
 use crate::report::{Direction, Outcome, ThreadFigures, Throughput, WarningKind};
 use crate::scenario::End;
 use crate::scenario::harness::EndSummary;
-use crate::stats::{Definition, Intervals, Latency, Recorder};
+use crate::stats::{Intervals, Latency, Recorder, Stalls};
 
 impl Traffic {
     /// From the earliest start to the latest end.
@@ -28,6 +28,17 @@ impl Traffic {
         Self { elapsed_ns: Clock::get().nanos_between(first.min(last), last), ..all }
     }
 
+    pub(in crate::scenario) fn measured<'a>(measurements: impl Iterator<Item = &'a Measurement>) -> Self {
+        Self::of(measurements.map(|each| (each.messages, each.start, each.end, &each.intervals)))
+    }
+
+    /// The other direction, which ran at the same time.
+    pub(in crate::scenario) fn add(&mut self, other: &Self) {
+        self.messages = self.messages.saturating_add(other.messages);
+        self.elapsed_ns = self.elapsed_ns.max(other.elapsed_ns);
+        self.intervals.merge(&other.intervals);
+    }
+
     fn flow(&self, params: &Params, offered: Option<&OfferedLoad>) -> Throughput {
         let mixed =
             offered.filter(|_| !params.load.mix.is_empty()).map(|offered| offered.sum(params, |part| part.size_bytes));
@@ -41,19 +52,15 @@ impl Traffic {
 
 /// In an open loop, the latency that counts is that from when a message was due.
 fn latency(plan: &TransferPlan, measured: &Recorder, offered: Option<&OfferedLoad>) -> Option<Latency> {
-    match offered {
-        Some(offered) => offered.latency().summary(Definition::DueToCompletion),
-        None => measured.summary(if plan.ping_pong { Definition::RoundTrip } else { Definition::PostToCompletion }),
-    }
+    let definition = plan.case.latency_definition();
+    offered.map_or_else(|| measured.summary(definition), |offered| offered.latency().summary(definition))
 }
 
 impl SendSummary {
     fn of(end: &End, plan: &TransferPlan, results: &[WorkerResult]) -> Self {
-        let traffic = |results: &[WorkerResult]| {
-            Traffic::of(results.iter().map(|WorkerResult { measurement, .. }| {
-                (measurement.messages, measurement.start, measurement.end, &measurement.intervals)
-            }))
-        };
+        let traffic = |results: &[WorkerResult]| Traffic::measured(results.iter().map(|result| &result.measurement));
+        let mut stalls = Stalls::default();
+        results.iter().for_each(|result| stalls.merge(&result.measurement.stalls));
         let figures = |result: &WorkerResult| ThreadFigures {
             role: end.role,
             cpu: result.placement.core,
@@ -65,11 +72,14 @@ impl SendSummary {
         let sum = |count: fn(&WorkerResult) -> u64| results.iter().map(count).sum();
         Self {
             traffic: traffic(results),
+            stalls,
             latency: results.iter().map(|result| &result.measurement.latency).collect(),
             posted: sum(|result| result.counts.posted),
             completions: sum(|result| result.counts.completions),
             unanswered: sum(|result| result.counts.unanswered),
-            sample_every: plan.sample_every(),
+            sample_every: plan
+                .sample_every()
+                .map(|every| every.next_multiple_of(plan.params.traffic.signal_every.unwrap_or(1).into())),
             offered: results.iter().map(|result| result.offered.as_ref()).collect(),
             empty_polls: Some(sum(|result| result.measurement.empty_polls)),
             timestamps: results
@@ -125,6 +135,7 @@ pub fn describe(
         return Err(failed!("the peer's summary of the run does not fit the case"));
     }
     let mut all = Traffic::default();
+    let mut stalls = Stalls::default();
     for (from, sent, to) in &ways {
         // Only what arrived counts, and over no less time than it took to send.
         let slowest = |arrivals: &Traffic| Traffic {
@@ -132,9 +143,8 @@ pub fn describe(
             ..arrivals.clone()
         };
         let carried = to.arrivals.as_ref().map_or_else(|| sent.traffic.clone(), slowest);
-        all.messages = all.messages.saturating_add(carried.messages);
-        all.elapsed_ns = all.elapsed_ns.max(carried.elapsed_ns);
-        all.intervals.merge(&carried.intervals);
+        all.add(&carried);
+        stalls.merge(&sent.stalls);
         outcome.details.threads.extend(sent.threads.iter().cloned());
         if params.run.bidirectional {
             outcome.details.directions.push(Direction {
@@ -151,6 +161,7 @@ pub fn describe(
     let mean_size = outcome.flow.bytes.unwrap_or(0) as f64 / all.messages.max(1) as f64;
     outcome.intervals = all.intervals.series(all.elapsed_ns.max(1), mean_size);
     outcome.latency = latency(plan, &measured, offered.as_ref());
+    outcome.set_stalls(&stalls);
     let posted = total(sent().map(|sent| sent.posted)).unwrap_or(0);
     outcome.details.posted = Some(posted);
     outcome.details.completions = total(sent().map(|sent| sent.completions));
@@ -175,7 +186,7 @@ pub fn describe(
         outcome.warn(WarningKind::WriteOrder);
     }
     if all.messages == 0 {
-        return Err(failed!("none of {posted} messages arrived; check the path with `rdmabench check`"));
+        return Err(failed!("none of {posted} messages arrived").blaming_the_path());
     }
     if let Some(offered) = offered {
         offered.describe(outcome, &measured);

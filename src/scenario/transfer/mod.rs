@@ -12,7 +12,7 @@ use self::worker::{Worker, WorkerResult};
 use super::harness::{
     self, CaseContext, Connection, EndSummary, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading,
 };
-use crate::control::messages::{TargetMemory, TransferSummary};
+use crate::control::messages::{OfferedLoad, PartialResult, TargetMemory, TransferSummary};
 use crate::device::DataPath;
 use crate::engine::Verification;
 use crate::engine::stream::LOSS_TIMEOUT;
@@ -72,6 +72,15 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
 
     fn run(&mut self, harness: &Harness<P>, pass: Pass) -> Result<Vec<WorkerResult>> {
         threads::run(harness, &self.plan, &mut self.workers, pass)
+    }
+
+    fn adjust_partial(&mut self, _: &Harness<P>, part: &mut PartialResult) {
+        let offered: Vec<_> = self.workers.iter().filter_map(|worker| worker.offered.as_ref()).collect();
+        if !offered.is_empty() {
+            let offered: OfferedLoad = offered.into_iter().collect();
+            part.latency = offered.latency();
+            part.bytes = offered.sum(self.plan.params, |part| part.size_bytes);
+        }
     }
 
     fn finish(

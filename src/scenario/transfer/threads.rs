@@ -33,7 +33,7 @@ pub fn run<P: DataPath>(
     pass: Pass,
 ) -> Result<Vec<WorkerResult>> {
     let control = harness.control();
-    let config = harness.meter_config(pass.is_measured);
+    let config = harness.meter_config(Some(pass));
     let go = AtomicBool::new(false);
     let (ready, all_ready) = mpsc::channel();
     let peer_totals: Vec<_> = workers.iter().map(|_| PeerTotal::default()).collect();
@@ -93,8 +93,9 @@ fn work<P: DataPath>(
 ) -> Result<WorkerResult> {
     let _pinned = pin(worker.placement.core)?;
     let before = worker.counts();
+    worker.offered = None;
     let mut meter = Meter::new(config);
-    let mut response_meter = Meter::new(config);
+    let mut response_meter = Meter::new(MeterConfig { keeper: None, messages_per_completion: None, ..config });
     worker.replace_arrival_times((!plan.is_reliable() && !plan.ping_pong).then(ArrivalTimes::default));
     let mut open_loop = OpenLoop::new(plan.params, length, sender_index).filter(|_| plan.initiates);
     meter.keep_samples(plan.kept_samples() as usize);
@@ -107,11 +108,11 @@ fn work<P: DataPath>(
 
     card_clock.map(|card_clock| meter.use_card_clock(card_clock)).transpose()?;
     let usage_meter = UsageMeter::start();
-    if plan.initiates {
-        worker.initiate(&mut meter, length, open_loop.as_mut())?;
-    }
+    let initiated = if plan.initiates { worker.initiate(&mut meter, length, open_loop.as_mut()) } else { Ok(()) };
     let offered = open_loop
         .map(|open_loop| OfferedLoad { scheduled: open_loop.scheduled, part_results: open_loop.into_part_results() });
+    worker.offered.clone_from(&offered);
+    initiated?;
     if plan.initiates {
         let of_mix = offered.as_ref().map(|offered| offered.sum(plan.params, |part| part.op.consumes_receive().into()));
         let to_receive = of_mix.unwrap_or(worker.counts().posted - before.posted);

@@ -55,6 +55,8 @@ pub struct Worker<P: DataPath> {
     pub device_clock: Option<DeviceClock>,
     /// What the peer's thread has posted on each queue pair, in all passes.
     pub peer_posted: Vec<u64>,
+    /// What its open loop did in the last pass, however that ended.
+    pub offered: Option<OfferedLoad>,
     source: Option<Vec<MemoryRegion>>,
     target: Option<Vec<MemoryRegion>>,
     sending: Option<(Sender<P>, SendBuffers)>,
@@ -88,6 +90,7 @@ impl<P: DataPath> Worker<P> {
             placement,
             device_clock: plan.uses_card_clock().then(|| harness.device_clock(placement.port)).transpose()?,
             peer_posted: Vec::new(),
+            offered: None,
             source,
             target,
             sending: None,
@@ -223,8 +226,12 @@ impl<P: DataPath> Worker<P> {
         let mut final_check = plan.verifier();
         if let (Some(verifier), Some(target), false) = (&mut final_check, &self.target, plan.ping_pong) {
             let slots = SlotBuffer::over(target, plan.target_layout().0);
+            let all_arrived = self.receiver.as_ref().is_some_and(|receiver| {
+                receiver.received() == self.peer_posted.iter().fold(0, |sum: u64, count| sum.saturating_add(*count))
+            });
+            let may_be_lost = !plan.is_reliable() && !all_arrived;
             for (qp, count) in self.peer_posted.iter().enumerate().take(plan.qps) {
-                slots.check_final_contents(plan.params.traffic.op, qp, *count, verifier);
+                slots.check_final_contents(plan.params.traffic.op, qp, *count, verifier, may_be_lost);
             }
         }
         let verifiers = [

@@ -1,3 +1,4 @@
+use std::cell::RefCell;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -13,7 +14,7 @@ pub struct Job<'a> {
     place: &'a Place,
     name: String,
     script: String,
-    child: Child,
+    child: RefCell<Child>,
 }
 
 /// A finished script.
@@ -42,7 +43,7 @@ impl<'a> Job<'a> {
         static JOBS: AtomicU32 = AtomicU32::new(0);
         let name = format!(".job{}", JOBS.fetch_add(1, Ordering::Relaxed));
         let wrapped = format!("exec >{name}.out 2>{name}.err; echo $BASHPID >{name}.pid\n{script}");
-        Self { child: place.shell(&wrapped).spawn().unwrap(), place, name, script: script.into() }
+        Self { child: place.shell(&wrapped).spawn().unwrap().into(), place, name, script: script.into() }
     }
 
     fn file(&self, kind: &str) -> String {
@@ -61,7 +62,12 @@ impl<'a> Job<'a> {
     #[track_caller]
     pub fn await_count(&self, text: &str, count: usize) -> String {
         let printed = || self.file("err") + &self.file("out");
-        let found = eventually(|| Some(printed()).filter(|printed| printed.matches(text).count() >= count));
+        let look = || {
+            let has_ended = self.child.borrow_mut().try_wait().unwrap().is_some();
+            let found = Some(printed()).filter(|printed| printed.matches(text).count() >= count);
+            (found.is_some() || has_ended).then_some(found)
+        };
+        let found = eventually(look).flatten();
         found.unwrap_or_else(|| panic!("`{}` never said {text:?}, only:\n{}", self.script, printed()))
     }
 
@@ -72,7 +78,7 @@ impl<'a> Job<'a> {
 
     #[track_caller]
     pub fn wait(mut self) -> Ran {
-        let status = eventually(|| self.child.try_wait().unwrap());
+        let status = eventually(|| self.child.get_mut().try_wait().unwrap());
         let status = status.unwrap_or_else(|| panic!("`{}` hangs, after:\n{}", self.script, self.file("err")));
         let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap();
         let ran = Ran { script: self.script.clone(), status, stdout: self.file("out"), stderr: self.file("err") };
@@ -83,9 +89,9 @@ impl<'a> Job<'a> {
 
 impl Drop for Job<'_> {
     fn drop(&mut self) {
-        if let Ok(None) = self.child.try_wait() {
+        if let Ok(None) = self.child.get_mut().try_wait() {
             self.signal("KILL");
-            let _ = self.child.wait();
+            let _ = self.child.get_mut().wait();
         }
     }
 }

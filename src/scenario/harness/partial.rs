@@ -1,0 +1,117 @@
+//! What is kept of a run that fails or is interrupted: its figures up to then, and both ends' counters.
+
+use std::sync::{Mutex, MutexGuard};
+
+use super::{Harness, ScenarioSteps};
+use crate::control::messages::{PartialResult, Traffic};
+use crate::device::{CounterKind, Counters, DataPath, counter_change};
+use crate::engine::Measurement;
+use crate::error::{Error, Evidence};
+use crate::report::{Outcome, Throughput, WarningKind};
+use crate::stats::{Recorder, Stalls};
+use crate::units::join;
+
+/// The pass that is running, or ran last.
+#[derive(Default)]
+pub struct PassRecord {
+    /// Each meter that times the pass leaves its measurement here.
+    pub measurements: Mutex<Vec<Measurement>>,
+    start: Mutex<PassStart>,
+}
+
+#[derive(Default)]
+struct PassStart {
+    /// One set for each port.
+    counters: Vec<Counters>,
+    is_warmup: bool,
+    /// In the passes before.
+    earlier_messages: u64,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+impl<P: DataPath> Harness<'_, P> {
+    pub(super) fn begin_pass(&self, is_warmup: bool) {
+        let earlier_messages = lock(&self.pass.measurements).drain(..).map(|measurement| measurement.messages).sum();
+        *lock(&self.pass.start) = PassStart { counters: self.port_counters(), is_warmup, earlier_messages };
+    }
+
+    /// Since the pass began.
+    pub(super) fn counter_changes(&self) -> Vec<Counters> {
+        let start = lock(&self.pass.start);
+        start.counters.iter().zip(self.port_counters()).map(|(before, after)| counter_change(before, &after)).collect()
+    }
+
+    fn own_part<S: ScenarioSteps<P>>(&self, scenario: &mut S) -> PartialResult {
+        let measurements = std::mem::take(&mut *lock(&self.pass.measurements));
+        let traffic = Traffic::measured(measurements.iter());
+        let mut part = PartialResult {
+            counters: super::summary::sum_of(&self.counter_changes()),
+            is_of_warmup: lock(&self.pass.start).is_warmup,
+            bytes: traffic.messages.saturating_mul(self.params.traffic.size_bytes),
+            traffic,
+            latency: measurements.iter().map(|measurement| &measurement.latency).collect(),
+            ..PartialResult::default()
+        };
+        measurements.iter().for_each(|measurement| part.stalls.merge(&measurement.stalls));
+        scenario.adjust_partial(self, &mut part);
+        part
+    }
+
+    /// Ends the session, and leaves what was measured with the end. Returns the cause that all ends report.
+    /// The peer must have that before the queue pairs go, or it would blame their loss.
+    pub(super) fn cut_short<S: ScenarioSteps<P>>(&self, scenario: &mut S, error: Error) -> Error {
+        let control = self.control();
+        let own = self.own_part(scenario);
+        let losses = [CounterKind::Retransmits, CounterKind::LinkErrors].map(|kind| kind.raised(&own.counters));
+        let error = error.weigh(Evidence {
+            path_advice: self.end.ports[0].port.path_advice(),
+            completed: own.traffic.messages + lock(&self.pass.start).earlier_messages,
+            losses: &join(losses.into_iter().flatten(), ", "),
+        });
+        let cause = self.end.fail(error);
+        control.send_last(&own);
+        let theirs = self.end.peer().version.as_ref().and_then(|_| control.receive_last(control.last_deadline()));
+        let parts = self.end.client_first(Some(own), theirs);
+        *lock(&self.end.partial) = Some(self.describe_partial(&parts));
+        cause
+    }
+
+    fn describe_partial(&self, parts: &[Option<PartialResult>; 2]) -> Outcome {
+        let mut outcome = Outcome::new(self.case);
+        let with_counters = parts
+            .iter()
+            .zip(crate::plan::Role::BOTH)
+            .filter_map(|(part, role)| Some((role, part.as_ref()?.counters.clone())));
+        outcome.counters = with_counters.collect();
+        WarningKind::about_counters(&outcome.counters, self.end.shares_ports())
+            .into_iter()
+            .for_each(|warning| outcome.warn(warning));
+        let timed = || parts.iter().flatten().filter(|part| part.traffic.elapsed_ns > 0);
+        // One end may have begun its measured pass just before the other was stopped.
+        let is_of_warmup = timed().all(|part| part.is_of_warmup);
+        let mut all = Traffic::default();
+        let mut bytes = 0u64;
+        let mut latency = Recorder::default();
+        let mut stalls = Stalls::default();
+        for part in timed().filter(|part| part.is_of_warmup == is_of_warmup) {
+            all.add(&part.traffic);
+            bytes = bytes.saturating_add(part.bytes);
+            latency.merge(&part.latency);
+            stalls.merge(&part.stalls);
+            outcome.details.phases.extend(part.phases.iter().cloned());
+            outcome.details.ended_in_warmup = is_of_warmup;
+        }
+        if all.elapsed_ns > 0 {
+            outcome.flow = Throughput::new(all.messages, bytes, all.elapsed_ns);
+            outcome.latency = latency.summary(self.case.latency_definition());
+            outcome.intervals = all.intervals.series(all.elapsed_ns, bytes as f64 / all.messages.max(1) as f64);
+            // A scenario that keeps no intervals leaves them all empty.
+            outcome.intervals.retain(|_| !all.intervals.is_empty() || all.messages == 0);
+            outcome.set_stalls(&stalls);
+        }
+        outcome
+    }
+}
