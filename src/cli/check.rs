@@ -24,7 +24,7 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<()> {
         let client_config = self.connection.client_config(vec![self.place.target()?])?;
-        self.json.iter().try_for_each(|path| crate::perftest::import::check_output(path))?;
+        self.json.iter().try_for_each(|path| crate::perftest::outputs::check_output(path))?;
         let mut check_report = CheckReport::default();
         let mut printed = Ok(());
         let is_piped = self.json.as_deref() == Some(Path::new("-"));

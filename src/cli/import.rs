@@ -9,7 +9,8 @@ use crate::error::Result;
 use crate::host::console;
 use crate::host::text::{self, FileKind};
 use crate::perftest::Program;
-use crate::perftest::import::{Hints, Unit, check_output, import};
+use crate::perftest::import::{Hints, Unit, import};
+use crate::perftest::outputs::check_import_output;
 use crate::render;
 use crate::units::parse_size;
 
@@ -39,7 +40,11 @@ impl Import {
             .map(|path| Ok((path.display().to_string(), text::read(path, FileKind::Log)?)))
             .collect::<Result<Vec<_>>>()?;
         // Before any complaint about the other files.
-        self.output.json.iter().filter(|_| !self.output.takes_stdout()).try_for_each(|path| check_output(path))?;
+        self.output
+            .json
+            .iter()
+            .filter(|_| !self.output.takes_stdout())
+            .try_for_each(|path| check_import_output(path))?;
         let report =
             import(&files, Hints { unit: self.unit, program: self.program, size: self.size }, console::command_line())?;
         let table = render::text::render(&report, &[], console::width(self.output.takes_stdout()));

@@ -11,7 +11,7 @@ use crate::device::PortSelection;
 use crate::error::{Result, usage};
 use crate::host::console;
 use crate::host::signals;
-use crate::perftest::import::check_output;
+use crate::perftest::outputs::check_output;
 use crate::plan::options::CaseOptions;
 use crate::plan::workload::options::QuorumOptions;
 use crate::plan::{Case, Plan, Scenario};

@@ -12,7 +12,7 @@ use crate::device::DataPath;
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::Wait;
-use crate::stats::{Intervals, Recorder, StallFinder, Stalls};
+use crate::stats::{Intervals, Recorder, StallCriteria, StallFinder, Stalls};
 use crate::units::Length;
 
 /// Empty polls between two readings of the clock.
@@ -35,8 +35,8 @@ pub struct MeterConfig<'a> {
     pub progress: Option<&'a Progress>,
     /// Gets what was measured, however the run ends.
     pub keeper: Option<&'a Mutex<Vec<Measurement>>>,
-    /// To look for stalls: how many times the mean time for a message two completions may be apart.
-    pub messages_per_completion: Option<f64>,
+    /// `None` where stalls are not looked for.
+    pub stall_criteria: Option<StallCriteria>,
 }
 
 /// What one thread measured between a meter's start and its stop.
@@ -107,7 +107,7 @@ impl<'a> Meter<'a> {
             expects_silence: false,
             has_watchdog: true,
             has_progressed: false,
-            stall_finder: config.messages_per_completion.map(|messages| StallFinder::new(messages, longest_step)),
+            stall_finder: config.stall_criteria.map(|criteria| StallFinder::new(criteria, longest_step)),
         }
     }
 
@@ -285,7 +285,10 @@ impl<'a> Meter<'a> {
         self.measurement.intervals.add(self.ticked_ns, new_messages);
         let is_content = std::mem::take(&mut self.has_progressed) || new_messages > 0 || self.expects_silence;
         match &mut self.stall_finder {
-            Some(finder) if is_content => finder.end_silence(self.messages_at_tick),
+            Some(finder) if is_content => {
+                finder.end_silence(self.messages_at_tick);
+                finder.note_idle(if self.expects_silence { now_ns - self.ticked_ns } else { 0 });
+            }
             Some(finder) => finder.note_silence(self.ticked_ns, now_ns),
             None => {}
         }

@@ -160,6 +160,7 @@ impl OpenLoop {
                         self.schedule.advance();
                         qp = if qp + 1 < sender.qps() { qp + 1 } else { 0 };
                         posted += 1;
+                        meter.expect_silence(false);
                     }
                     None if now < end => break end,
                     None if posted == meter.messages() => break 'run,

@@ -1,7 +1,7 @@
 //! Ctrl-C, SIGTERM and a closed terminal: the first asks for an orderly end, and the second exits at once.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -9,6 +9,7 @@ use signal_hook::flag;
 use crate::error::{Error, Result, failed};
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static OTHER_CAUSE: OnceLock<Error> = OnceLock::new();
 
 pub fn catch() -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
@@ -32,10 +33,22 @@ fn is_ignored(signal: i32) -> bool {
 }
 
 pub fn check() -> Result<()> {
-    if INTERRUPTED.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
+    if INTERRUPTED.load(Ordering::Relaxed) {
+        Err(OTHER_CAUSE.get().cloned().unwrap_or_else(Error::interrupted))
+    } else {
+        Ok(())
+    }
 }
 
 /// As if the first signal had come.
 pub fn interrupt() {
     INTERRUPTED.store(true, Ordering::Relaxed);
+}
+
+/// Ends every wait of the process as a signal would, but with this cause. A signal that came first stands.
+pub fn stop_for(cause: &Error) {
+    if check().is_ok() {
+        let _ = OTHER_CAUSE.set(cause.clone());
+        interrupt();
+    }
 }

@@ -65,6 +65,9 @@ pub fn read(path: &Path, kind: FileKind) -> Result<String> {
     if bytes.len() as u64 > largest {
         return Err(too_large());
     }
+    if kind == FileKind::Log && bytes.starts_with(&[0; 4]) {
+        bytes = bytes.split_off(bytes.iter().position(|byte| *byte != 0).unwrap_or(bytes.len()));
+    }
     // Most files need no change, and so no copy.
     let is_plain =
         |text: &String| !text.starts_with('\u{feff}') && !text.ends_with('\u{1a}') && !text.contains(['\r', '\0']);

@@ -4,6 +4,7 @@
 mod flags;
 pub mod import;
 mod layout;
+pub mod outputs;
 mod printer;
 mod program;
 mod translate;
@@ -46,7 +47,7 @@ pub fn run(program: Program, words: &[OsString]) -> Result<()> {
         needs_ipv6: flags.ipv6,
         ..Default::default()
     };
-    flags.json.iter().try_for_each(|path| import::check_output(path))?;
+    flags.json.iter().try_for_each(|path| outputs::check_output(path))?;
     let mut journal = Journal::new(Report::new(console::command_line()), flags.json.as_deref())?;
     let mut printer = Printer::new(&flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;
     signals::catch()?;

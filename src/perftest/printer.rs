@@ -36,6 +36,10 @@ impl Flags {
 impl<'a> Printer<'a> {
     /// Fails now if perftest's JSON could not be written later.
     pub fn new(flags: &'a Flags, plan: &'a Plan, role: Role) -> Result<Self> {
+        flags
+            .json_path()
+            .iter()
+            .try_for_each(|path| super::outputs::check_perftest_json(path, flags.json.as_deref()))?;
         crate::report::Journal::new(Report::new(String::new()), flags.json_path().as_deref())?;
         Ok(Self {
             flags,
@@ -45,7 +49,6 @@ impl<'a> Printer<'a> {
             load: HostLoad::now(),
             has_preamble: false,
             has_compared_flags: false,
-
             printed: Ok(()),
         })
     }

@@ -72,12 +72,20 @@ impl Journal {
     }
 
     pub fn add(&mut self, outcome: Outcome) -> Result<()> {
-        self.add_all([outcome])
+        self.report.results.push(outcome);
+        self.save_before(Duration::ZERO)
     }
 
-    pub fn add_all(&mut self, outcomes: impl IntoIterator<Item = Outcome>) -> Result<()> {
-        self.report.results.extend(outcomes);
-        self.save(false)
+    /// Saves any new results, unless saving is put off until after a wait of this length.
+    pub fn save_before(&mut self, wait: Duration) -> Result<()> {
+        let is_put_off = |file: &ReportFile| {
+            file.next_save_at.is_some_and(|until| wait < until.saturating_duration_since(Instant::now()))
+        };
+        match &self.destination {
+            Destination::File(file) if is_put_off(file) => Ok(()),
+            _ if self.saved == self.report.results.len() && self.report.mesh.is_none() => Ok(()),
+            _ => self.save(false),
+        }
     }
 
     /// The results to show now. None is shown before it is in the file, unless saving has failed or ended.
@@ -101,10 +109,6 @@ impl Journal {
     }
 
     fn save(&mut self, is_last: bool) -> Result<()> {
-        let is_put_off = |file: &ReportFile| !is_last && file.next_save_at.is_some_and(|until| Instant::now() < until);
-        if matches!(&self.destination, Destination::File(file) if is_put_off(file)) {
-            return Ok(());
-        }
         self.saved = self.report.results.len();
         if matches!(self.destination, Destination::Nowhere) {
             return Ok(());
@@ -266,6 +270,20 @@ mod tests {
         assert_eq!(Report::read(&path).unwrap(), journal.report);
         drop(journal);
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_save_that_was_put_off_is_made_before_a_long_run() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("report.json");
+        let mut journal = Journal::new(Report::new(String::new()), Some(&path)).unwrap();
+        let Destination::File(file) = &mut journal.destination else { panic!("no file") };
+        file.next_save_at = Some(Instant::now() + Duration::from_secs(1000));
+        journal.add(large_outcome()).unwrap();
+        journal.save_before(Duration::from_secs(1)).unwrap();
+        assert!(!path.exists() && journal.newly_saved().is_empty());
+        journal.save_before(Duration::from_secs(2000)).unwrap();
+        assert_eq!((Report::read(&path).unwrap().results.len(), journal.newly_saved().len()), (1, 1));
     }
 
     #[test]

@@ -59,6 +59,8 @@ pub fn sweep(
         if plan.is_endless {
             journal.forget_unsaved();
         }
+        journal.save_before(cases[run.case].expected_time()).map_err(|error| client.abort(error))?;
+        show_saved(journal, observer);
         observer.starting(&cases[run.case]);
         let case = plan.cases[run.case].for_repeat(run.repeat);
         let mut keep = |outcome: Outcome| {

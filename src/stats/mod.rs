@@ -9,4 +9,4 @@ mod stalls;
 pub use change::{Criteria, MOST_REPEATS, Verdict};
 pub use intervals::{Interval, Intervals};
 pub use recorder::{Definition, Latency, Recorder};
-pub use stalls::{Stall, StallFinder, Stalls};
+pub use stalls::{Stall, StallCriteria, StallFinder, Stalls};

@@ -9,6 +9,8 @@ const MOST_LISTED: usize = 100;
 const SHORTEST_NS: u64 = 10_000_000;
 /// A stall is at least this many times the usual gap between completions.
 const TIMES_THE_USUAL: f64 = 10.0;
+/// Queue pairs share the link, and so may all complete at once. A stall is at least this many such rounds.
+const ROUNDS: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Stall {
@@ -71,23 +73,49 @@ struct Gap {
     watched_ns: u64,
 }
 
+/// What makes a gap between completions ordinary in one case.
+#[derive(Clone, Copy)]
+pub struct StallCriteria {
+    pub signal_every: u32,
+    pub qps: u32,
+    /// The largest message over the mean one. Above 1 for a mix.
+    pub size_ratio: f64,
+    /// A pause before each message, in which no request is out.
+    pub pause_ns: u64,
+}
+
+impl StallCriteria {
+    /// The shortest stall, in mean times for a message.
+    fn messages(&self) -> f64 {
+        f64::from(self.signal_every) * self.size_ratio * TIMES_THE_USUAL.max(ROUNDS * f64::from(self.qps))
+    }
+}
+
 /// Is told at each of a meter's ticks whether anything has completed since the last.
 pub struct StallFinder {
-    /// How many times the mean time for a message two completions may be apart, with nothing wrong.
-    messages_per_completion: f64,
+    criteria: StallCriteria,
     /// Ticks that are further apart than this mean that the thread was off its core.
     longest_step_ns: u64,
     gap: Option<Gap>,
     /// The gap before the first completion, which is judged once the usual one is known.
     first_gap: Option<Gap>,
-    stalled_ns: u64,
+    /// The time that says nothing of how long a message takes: stalls, and time with no request out.
+    excluded_ns: u64,
     found: Stalls,
 }
 
 impl StallFinder {
-    pub fn new(messages_per_completion: f64, longest_step_ns: u64) -> Self {
+    pub fn new(criteria: StallCriteria, longest_step_ns: u64) -> Self {
         let found = Stalls { listed: Vec::with_capacity(MOST_LISTED), unlisted: 0 };
-        Self { messages_per_completion, longest_step_ns, gap: None, first_gap: None, stalled_ns: 0, found }
+        Self { criteria, longest_step_ns, gap: None, first_gap: None, excluded_ns: 0, found }
+    }
+
+    /// For this long, no request was out.
+    pub fn note_idle(&mut self, length_ns: u64) {
+        // A mix's largest message may be yet to come, and only the offered rate bounds its time.
+        if self.criteria.size_ratio <= 1.0 {
+            self.excluded_ns += length_ns;
+        }
     }
 
     /// From `from_ns` to `to_ns`, requests were out and none completed.
@@ -111,11 +139,12 @@ impl StallFinder {
     }
 
     fn judge(&mut self, gap: Gap, other_ns: u64, messages: u64) {
-        let first_ns = self.first_gap.map_or(0, |first| first.stall.length_ns).min(other_ns / 2);
-        let usual =
-            other_ns.saturating_sub(self.stalled_ns + first_ns) as f64 / messages as f64 * self.messages_per_completion;
-        if gap.watched_ns >= SHORTEST_NS && gap.stall.length_ns as f64 >= TIMES_THE_USUAL * usual {
-            self.stalled_ns += gap.stall.length_ns;
+        let excluded_ns = self.excluded_ns.saturating_add(self.criteria.pause_ns.saturating_mul(messages));
+        let busy_ns = other_ns.saturating_sub(excluded_ns);
+        let first_ns = self.first_gap.map_or(0, |first| first.stall.length_ns).min(busy_ns / 2);
+        let shortest_ns = (busy_ns - first_ns) as f64 / messages as f64 * self.criteria.messages();
+        if gap.watched_ns >= SHORTEST_NS && gap.stall.length_ns as f64 >= shortest_ns {
+            self.excluded_ns += gap.stall.length_ns;
             self.found.add(gap.stall);
         }
     }
@@ -123,9 +152,7 @@ impl StallFinder {
     pub fn finish(mut self, elapsed_ns: u64, messages: u64) -> Stalls {
         self.end_silence(messages);
         // A few messages that took long say nothing of what is usual.
-        if let Some(first) =
-            self.first_gap.take().filter(|_| messages as f64 > TIMES_THE_USUAL * self.messages_per_completion)
-        {
+        if let Some(first) = self.first_gap.take().filter(|_| messages as f64 > self.criteria.messages()) {
             self.judge(first, elapsed_ns.saturating_sub(first.stall.length_ns), messages);
         }
         self.found
@@ -140,7 +167,11 @@ mod tests {
 
     /// The starts and lengths found, in ms. In each ms the thread is off its core, or sees this many complete.
     fn found(length: u64, completed: impl Fn(u64) -> Option<u64>) -> (Vec<[u64; 2]>, u64) {
-        let mut finder = StallFinder::new(1.0, 2 * MS);
+        found_among(1, length, completed)
+    }
+
+    fn found_among(qps: u32, length: u64, completed: impl Fn(u64) -> Option<u64>) -> (Vec<[u64; 2]>, u64) {
+        let mut finder = StallFinder::new(StallCriteria { signal_every: 1, qps, size_ratio: 1.0, pause_ns: 0 }, 2 * MS);
         let (mut messages, mut ticked) = (0, 0);
         for (ms, count) in (0..length).filter_map(|ms| Some((ms, completed(ms)?))) {
             if count == 0 {
@@ -168,6 +199,12 @@ mod tests {
         assert_eq!(found(3000, |ms| (ms % 500 >= 200).then_some(if ms % 500 < 203 { 0 } else { 50 })).1, 0);
         assert_eq!(found(3000, |ms| Some((ms % 300 == 299).into())).1, 0);
         assert_eq!(found(3000, |ms| Some((ms == 2999).into())).1, 0);
+    }
+
+    #[test]
+    fn queue_pairs_that_complete_together_hide_no_stall_and_are_none() {
+        let completed = |ms: u64| Some(if ms % 30 == 29 && !(600..780).contains(&ms) { 32 } else { 0 });
+        assert_eq!(found_among(32, 3000, completed).0, [[600, 209]]);
     }
 
     #[test]

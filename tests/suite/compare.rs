@@ -73,6 +73,15 @@ fn missing_failed_and_miscounted_cases_fail() {
 }
 
 #[test]
+fn a_case_that_the_baseline_never_finished_is_not_new() {
+    let place = here();
+    for status in ["failed", "interrupted"] {
+        variation(&place, |place, run| run["status"] = json!(if place % 2 == 0 { status } else { "ok" }));
+        place.run("rdmabench compare new.json old.json").exits(3).says(&["1 failed", "in the baseline"]);
+    }
+}
+
+#[test]
 fn cases_match_by_their_settings_and_not_by_name_or_by_what_was_chosen() {
     let place = here();
     variation(&place, |_, run| (run["name"], run["params"]["mtu_bytes"]) = (json!("other"), json!(1024)));

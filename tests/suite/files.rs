@@ -32,6 +32,13 @@ fn no_output_replaces_an_input_or_a_log_of_perftest() {
         place.run(&format!("rdmabench {command}")).exits(2).says(&["--json", "replace"]);
         assert_eq!(contents(), before, "{command}");
     }
+    place.write("0.log", "Couldn't connect to node1:18515");
+    place.run("rdmabench import --json *.log").exits(2).says(&["would replace 0.log"]);
+    for outputs in ["--out_json_file a.log", "--out_json_file new --json ./new"] {
+        let command = format!("rdmabench perftest ib_write_bw -d shm 127.0.0.1 --out_json {outputs}");
+        place.run(&command).exits(2).says(&["--out_json_file would replace"]);
+    }
+    assert_eq!((contents(), place.run("head -c 8 0.log").stdout), (before, "Couldn't".into()));
     place.run("for _ in 1 2; do rdmabench import b.log --json r.json || exit; done").ok();
 }
 
@@ -69,5 +76,7 @@ fn each_kind_of_file_has_the_limit_that_the_manual_states() {
         capped(&command.replace("FILE", "big")).says(&[&format!("larger than {limit}, the limit for a {kind}")]);
         capped(&command.replace("FILE", "/dev/zero")).says(&["is it the right file?"]);
     }
+    place.run("truncate -s 255M zeros").ok();
+    capped("import zeros").says(&["holds no result"]);
     capped("show - < <(yes)").says(&["not an rdmabench report"]);
 }

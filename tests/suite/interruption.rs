@@ -97,10 +97,12 @@ fn a_run_that_fails_keeps_all_that_the_device_completed() {
 }
 
 /// What must hold however a command ended. `printed` is the number of rows that it showed.
+/// Says whether a run that was cut short has figures.
 #[track_caller]
-fn assert_true_to_its_end(place: &Place, ran: &Ran, planned: usize, printed: usize) {
+fn assert_true_to_its_end(place: &Place, ran: &Ran, planned: usize, printed: usize) -> bool {
     if !place.path("r.json").exists() {
-        return assert!(ran.status != 0 && printed == 0, "{ran:#?}");
+        assert!(ran.status != 0 && printed == 0, "{ran:#?}");
+        return false;
     }
     place.run("rdmabench show r.json").ok();
     let report = place.json("r.json");
@@ -115,6 +117,7 @@ fn assert_true_to_its_end(place: &Place, ran: &Ran, planned: usize, printed: usi
             "{result}"
         );
     }
+    results(&report).iter().any(|result| result["status"] != "ok" && result["messages"].as_u64() > Some(0))
 }
 
 #[test]
@@ -123,8 +126,10 @@ fn signals_at_seeded_moments_leave_a_true_report() {
     const REPEATS: usize = 6;
     let place = here();
     let mut random = fastrand::Rng::with_seed(15);
+    let mut with_figures = 0;
     for command in ENDLESS.iter().flat_map(|command| [command; 12]) {
-        let short = command.replace("50min", "15ms").replace("1000T", "4M").replace("16M --rounds 1000", "1M");
+        let short =
+            command.replace("50min", "40ms --warmup 0").replace("1000T", "4M").replace("16M --rounds 1000", "1M");
         let (server, target) = place.serve_with("--default-signal rdmabench", "");
         let client = start_client(&place, &format!("{short} {target} --repeat {REPEATS} --timeout 1s"));
         client.pid();
@@ -133,8 +138,10 @@ fn signals_at_seeded_moments_leave_a_true_report() {
         let ran = client.wait();
         let name = command.split(' ').next().unwrap();
         let rows = ran.stdout.lines().filter(|line| line.starts_with(name) && !line.contains(": ")).count();
-        assert_true_to_its_end(&place, &ran, REPEATS, rows);
+        with_figures += usize::from(assert_true_to_its_end(&place, &ran, REPEATS, rows));
     }
+    // The other signals came before, between or after the runs.
+    assert!(with_figures >= 2 * ENDLESS.len(), "only {with_figures} runs kept figures");
 }
 
 fn start_mesh<'a>(place: &'a Place, options: &str) -> Vec<Job<'a>> {
@@ -151,15 +158,18 @@ fn mesh_rows(ran: &Ran) -> usize {
 fn signals_at_seeded_moments_leave_a_true_report_of_a_mesh() {
     let place = here();
     let mut random = fastrand::Rng::with_seed(15);
+    let mut with_figures = 0;
     for (pattern, flows) in [("incast", 2), ("ring", 3), ("pairs", 6)].into_iter().flat_map(|one| [one; 8]) {
-        let ranks = start_mesh(&place, &format!("-s 4K -D 10ms --repeat 5 --timeout 1s --pattern {pattern}"));
+        let ranks =
+            start_mesh(&place, &format!("-s 4K -D 50ms --warmup 0 --repeat 5 --timeout 1s --pattern {pattern}"));
         let victim = &ranks[random.usize(..3)];
         victim.pid();
         std::thread::sleep(Duration::from_millis(random.u64(..500)));
         victim.signal(random.choice(["INT", "TERM"]).unwrap());
         let ended: Vec<_> = ranks.into_iter().map(Job::wait).collect();
-        assert_true_to_its_end(&place, &ended[0], 5 * flows, mesh_rows(&ended[0]));
+        with_figures += usize::from(assert_true_to_its_end(&place, &ended[0], 5 * flows, mesh_rows(&ended[0])));
     }
+    assert!(with_figures >= 3, "only {with_figures} meshes kept the figures of a flow that was cut short");
 }
 
 #[test]
@@ -186,6 +196,22 @@ fn a_printed_row_is_a_saved_row() {
         let ran = ranks.remove(0).wait();
         assert_true_to_its_end(&place, &ran, 3000, mesh_rows(&ran));
     }
+}
+
+#[test]
+fn a_short_case_is_saved_before_a_long_one_and_the_ranks_say_that_rank_0_has_gone() {
+    let place = here();
+    let case = "[[case]]\nscenario = 'bw'\nop = 'write'\nsize = 64\nwarmup = 0\n";
+    place.write("s.toml", format!("{case}iters = 1\nrepeat = 1\n{case}duration = '50min'"));
+    let mesh = format!("mesh run s.toml -d shm --coordinator 127.0.0.1:{} --ranks 3", free_port());
+    let ranks: Vec<_> = (0..3).map(|rank| start_client(&place, &format!("{mesh} --rank {rank}"))).collect();
+    ranks[0].await_count("\nbw write ", 6);
+    std::thread::sleep(Duration::from_millis(500));
+    ranks[0].signal("KILL");
+    for ran in ranks.into_iter().map(Job::wait).skip(1) {
+        assert!(ran.status == 1 && !ran.stderr.contains("signal"), "{ran:#?}");
+    }
+    assert_eq!(column(&place.json("r.json"), "/status"), json!(vec!["ok"; 6]));
 }
 
 #[test]

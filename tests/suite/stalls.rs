@@ -30,6 +30,16 @@ fn a_stall_is_found_in_each_scenario_that_waits_only_for_the_link() {
 }
 
 #[test]
+fn neither_a_low_rate_nor_many_queue_pairs_hide_a_stall() {
+    let place = here();
+    for command in ["load write --rate 40", "lat read --gap 30ms", "bw write -s 1M -q 32 -t 4"] {
+        let settings = "REFNIC_GBPS=10 REFNIC_STALL_MS=200 REFNIC_STALL_EVERY_MS=500";
+        let result = on_refnic(&place, settings, &format!("{command} -D 1200ms --warmup 0"));
+        assert_within(&result["details"]["longest_stall_ns"], 100e6, 250e6);
+    }
+}
+
+#[test]
 #[ignore = "slow; scripts/test runs it"]
 fn a_busy_loop_on_the_same_core_is_no_stall() {
     let place = here();
@@ -49,6 +59,8 @@ fn large_messages_on_a_slow_link_and_a_low_rate_are_no_stalls() {
         "bw write -s 1M -Q 32 -n 100",
         "lat read -n 5 --gap 100ms",
         "load write --rate 10 -n 8",
+        "load write -s 2M --rate 20 -n 12 --wait event",
+        "bw write -s 256K -q 32 -t 4 -n 8",
     ] {
         assert_eq!(
             on_refnic(&place, "REFNIC_GBPS=1", &format!("{command} --warmup 0"))["stalls"],

@@ -211,11 +211,7 @@ impl CaseComparison {
 
     fn compare_runs(&mut self, old: &Runs, new: &Runs, rules: &Rules, risk: f64) {
         self.candidate_runs = new.ok().count();
-        if self.note_failure(new, "")
-            || self.baseline_runs == 0
-                && old.first().status == Status::Failed
-                && self.note_failure(old, "in the baseline: ")
-        {
+        if self.note_failure(new, "") || self.baseline_runs == 0 && self.note_failure(old, "in the baseline: ") {
             return;
         } else if self.candidate_runs == 0 {
             return self

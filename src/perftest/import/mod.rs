@@ -1,16 +1,12 @@
 //! perftest's results as a report. Each figure keeps perftest's own definition.
 
 mod record;
-mod scan;
+pub(super) mod scan;
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 
 use crate::device::shm;
 use crate::error::{Result, usage};
-use crate::host::{file, text};
 use crate::perftest::Program;
 use crate::plan::Role;
 use crate::report::{DeviceFacts, Host, Outcome, Report};
@@ -34,36 +30,6 @@ pub struct Hints {
     pub unit: Option<Unit>,
     pub program: Option<Program>,
     pub size: Option<u64>,
-}
-
-/// Refuses an output that would replace something precious. Call this once the inputs have been read.
-pub fn check_output(path: &Path) -> Result<()> {
-    /// Of a log, and of a report, whose first key says what it is.
-    const LOOKED_AT: u64 = 64 << 20;
-    const REPORT_HEAD: u64 = 64;
-    if file::is_input(path) {
-        return Err(usage!(
-            "--json names {}, which this command reads and would replace; choose another",
-            path.display()
-        ));
-    }
-    let head = |len| {
-        let mut bytes = Vec::new();
-        let file = path.is_file().then(|| File::open(path).ok()).flatten();
-        file.and_then(|file| file.take(len).read_to_end(&mut bytes).ok());
-        text::decode(&bytes)
-    };
-    let is_perftests = |text: String| {
-        text.contains("#bytes") && text.contains("#iterations")
-            || scan::scan(&text).is_ok_and(|records| !records.is_empty())
-    };
-    if !head(REPORT_HEAD).contains("\"rdmabench/") && is_perftests(head(LOOKED_AT)) {
-        return Err(usage!(
-            "--json would replace {}, which holds perftest's output; put a new file's name right after --json",
-            path.display()
-        ));
-    }
-    Ok(())
 }
 
 /// `files` are names with their text. Runs with equal settings become repeats of one case.

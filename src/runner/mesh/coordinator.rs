@@ -1,8 +1,7 @@
 //! Rank 0's other job: starting each step, and writing the one report.
 
 use std::collections::{BTreeMap, HashMap};
-
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
@@ -36,7 +35,7 @@ pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observe
     let mut save_at = Instant::now();
     let mut run_steps = || {
         journal.begin()?;
-        for (run, step) in runs.iter().flat_map(|run| (0..steps).map(move |step| (run, step))) {
+        for ((place, run), step) in runs.iter().enumerate().flat_map(|run| (0..steps).map(move |step| (run, step))) {
             let case = plan.cases[run.case].for_repeat(run.repeat);
             observer.starting(&case);
             let (mut results, ending) = run_step(
@@ -57,9 +56,12 @@ pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observe
             ending?;
             // A large mesh's matrices take long to write, so that gets a twentieth of the time at most.
             let now = Instant::now();
-            if now >= save_at {
+            // Another case's steps may be far longer, and these results must not wait for one.
+            let ends_case = step + 1 == steps && runs.get(place + 1).is_some_and(|next| next.case != run.case);
+            if now >= save_at || ends_case {
                 journal.report.mesh = Some(kept_results.summary(ranks.lost_ranks()));
-                journal.add_all(unsaved.drain(..))?;
+                journal.report.results.append(&mut unsaved);
+                journal.save_before(Duration::MAX)?;
                 show_saved(journal, observer);
                 save_at = now + 20 * now.elapsed();
             }
@@ -137,7 +139,7 @@ fn run_step(ranks: &mut Ranks, case: &Case, pairs: &[Pair], is_brief: bool) -> (
         |(rank, FlowResults(outcomes))| orders[&rank].0.iter().map(move |server| (rank, *server)).zip(outcomes);
     let mut outcomes: HashMap<_, _> = received.into_iter().flat_map(of_rank).collect();
     let result = |pair: &Pair| {
-        let cause = ending.clone().err().or(ranks.loss(pair.0)).or(ranks.loss(pair.1));
+        let cause = ranks.loss(pair.0).or(ranks.loss(pair.1)).or(ending.clone().err());
         let outcome = match (outcomes.remove(pair), cause) {
             (Some(outcome), _) if !outcome.is_broken() => outcome,
             (Some(outcome), Some(cause)) => outcome.cut_short(Status::Failed, &cause),

@@ -149,7 +149,7 @@ fn run_flows(
                 .any(|(reached, thread)| *reached < stage && thread.as_ref().is_ok_and(|thread| !thread.is_finished()))
             {
                 arrivals.recv_timeout(POLL_INTERVAL).into_iter().for_each(|(place, reached)| stages[place] = reached);
-                control.cancellation().cause().inspect(|_| signals::interrupt());
+                control.cancellation().cause().inspect(signals::stop_for);
             }
         };
         await_all(Stage::AtGate);
@@ -157,7 +157,7 @@ fn run_flows(
             MeshCommand::Go => Ok(()),
             _ => Err(failed!("the coordinator ended the run")),
         });
-        ending.as_ref().err().inspect(|_| signals::interrupt());
+        ending.as_ref().err().inspect(|cause| signals::stop_for(cause));
         drop(closed);
         await_all(Stage::Ended);
         let join = |thread: Result<ScopedJoinHandle<_>>| {

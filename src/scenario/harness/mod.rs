@@ -19,6 +19,7 @@ use crate::error::{Kind, Result};
 use crate::host::cpu::{Pinned, UsageMeter, pin};
 use crate::plan::{Case, Params, Scenario, Wait};
 use crate::report::Outcome;
+use crate::stats::StallCriteria;
 use crate::units::Length;
 
 /// One case, and the end that is to run it.
@@ -219,21 +220,23 @@ impl<'a, P: DataPath> Harness<'a, P> {
             bytes_per_completion: traffic.size_bytes.saturating_mul(in_flight),
             progress: pass.is_some_and(|pass| pass.is_measured).then_some(&self.end.progress),
             keeper: pass.map(|_| &self.pass.measurements),
-            messages_per_completion: pass.and(self.messages_per_completion()),
+            stall_criteria: pass.and(self.stall_criteria()),
         }
     }
 
     /// `None` where a wait is not for the link: for a disk, the peer's own work, or a ping that was lost.
-    fn messages_per_completion(&self) -> Option<f64> {
-        let Params { traffic, workload, .. } = self.params;
+    fn stall_criteria(&self) -> Option<StallCriteria> {
+        let Params { traffic, tuning, workload, .. } = self.params;
         let waits_for_link = match workload {
             None => traffic.transport.is_reliable() || !self.case.is_ping_pong(),
             Some(_) => self.case.scenario == Scenario::Quorum,
         };
-        let signaled = if self.case.is_ping_pong() { 1 } else { traffic.signal_every.unwrap_or(1) };
-        // The queue pairs share the link, and so may all complete at once.
-        let messages = f64::from(signaled) * f64::from(traffic.qps);
-        waits_for_link.then(|| messages * (traffic.size_bytes as f64 / self.params.mean_size()).max(1.0))
+        waits_for_link.then(|| StallCriteria {
+            signal_every: if self.case.is_ping_pong() { 1 } else { traffic.signal_every.unwrap_or(1) },
+            qps: traffic.qps,
+            size_ratio: (traffic.size_bytes as f64 / self.params.mean_size()).max(1.0),
+            pause_ns: tuning.gap_ns.filter(|_| traffic.depth == 1 && traffic.qps == 1).unwrap_or(0),
+        })
     }
 
     /// A meter that has started. With a `pass`, it ends a timed one and moves the progress bar.

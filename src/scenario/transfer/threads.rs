@@ -95,7 +95,7 @@ fn work<P: DataPath>(
     let before = worker.counts();
     worker.offered = None;
     let mut meter = Meter::new(config);
-    let mut response_meter = Meter::new(MeterConfig { keeper: None, messages_per_completion: None, ..config });
+    let mut response_meter = Meter::new(MeterConfig { keeper: None, stall_criteria: None, ..config });
     worker.replace_arrival_times((!plan.is_reliable() && !plan.ping_pong).then(ArrivalTimes::default));
     let mut open_loop = OpenLoop::new(plan.params, length, sender_index).filter(|_| plan.initiates);
     meter.keep_samples(plan.kept_samples() as usize);
