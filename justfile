@@ -9,9 +9,13 @@ default:
 demo:
     scripts/demo
 
-# Run the linters and every test
+# Run the linters and the tests
 test:
     scripts/test
+
+# Run the tests that take a minute or so each
+test-long:
+    scripts/test long
 
 # Cross-build for aarch64 and run the unit tests under emulation
 test-aarch64:

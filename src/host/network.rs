@@ -91,8 +91,9 @@ fn loopback_holds_its_address() {
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_drivers_statistics_are_read() {
     crate::testing::rerun_under("rxe-lab", || {
-        let made =
-            std::process::Command::new("ip").args("link add near type veth peer name far index 77".split(' ')).status();
+        let made = std::process::Command::new("ip")
+            .args("link add near index 76 type veth peer name far index 77".split(' '))
+            .status();
         assert!(made.unwrap().success());
         let found = statistics("near");
         assert!(found.contains(&("peer_ifindex".into(), 77)) && found.len() > 1, "{found:?}");

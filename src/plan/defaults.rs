@@ -169,6 +169,7 @@ impl Resolved {
         let is_ping_pong = self.case.is_ping_pong();
         let is_lat = self.case.scenario == Scenario::Lat;
         let usual_inline = self.case.usual_inline();
+        let signals_all = ports.iter().any(|port| super::iwarp::must_signal_all(&self.case, port));
         let params = &mut self.case.params;
         let mut choose = |key: &str, setting: &mut Option<u32>, value: u32| {
             self.chosen.extend(setting.is_none().then(|| key.to_owned()));
@@ -190,7 +191,7 @@ impl Resolved {
         let is_plain = params.workload.is_none();
         let every = match params.traffic.size_bytes {
             _ if is_ping_pong => PING_PONG_SIGNAL_EVERY,
-            size if size > 8192 || self.case.scenario != Scenario::Bw => 1,
+            size if size > 8192 || self.case.scenario != Scenario::Bw || signals_all => 1,
             _ => (params.traffic.depth / 4)
                 .clamp(1, 64)
                 .next_multiple_of(params.traffic.post_list)

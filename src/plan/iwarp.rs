@@ -4,6 +4,16 @@ use super::{Case, Scenario, Wait};
 use crate::device::{Opcode, Port};
 use crate::error::{Result, require};
 
+/// Soft-iWARP hands TCP the pages of an unsignaled request of a page or more, and does not wait for them to be sent.
+/// A stream that verifies would write the next message over them.
+pub(super) fn must_signal_all(case: &Case, port: &Port) -> bool {
+    const SMALLEST_PAGE: u64 = 4096;
+    let params = &case.params;
+    let rewrites_slots = params.run.verify && params.workload.is_none() && !case.is_ping_pong();
+    let sends_pages = params.traffic.size_bytes >= SMALLEST_PAGE && params.any_op(|op| !op.fetches());
+    port.attachment.iwarp && port.software && rewrites_slots && sends_pages
+}
+
 /// `owner` names the port.
 pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
     if !port.attachment.iwarp {
@@ -22,6 +32,10 @@ pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
     if let Some(op) = params.posted_ops().into_iter().find(|op| op.has_immediate()) {
         require!(false, "{because} has no immediate data, and so no {op}; use send, read or write");
     }
+    require!(
+        traffic.signal_every.is_none_or(|every| every == 1) || !must_signal_all(case, port),
+        "{owner} is Soft-iWARP, which reads an unsignaled message after it has completed; verify with --signal-every 1"
+    );
     let most_sges = port.limits.max_read_sges.unwrap_or(1);
     require!(
         params.queues.sges <= most_sges || !params.any_op(|op| op == Opcode::Read),

@@ -80,6 +80,10 @@ pub enum WarningKind {
     IdleOption(&'static str),
 }
 
+fn how_often(times: u64) -> String {
+    if times == 1 { "once".into() } else { format!("{times} times") }
+}
+
 impl WarningKind {
     pub const OTHER_TRAFFIC: &str = "other_traffic";
 
@@ -128,9 +132,10 @@ impl WarningKind {
             Self::Preempted { role, share, times } => (
                 "preempted",
                 format!(
-                    "a thread of the {role} was off its core for {:.1}% of the run (preempted {times} times); stop \
+                    "a thread of the {role} was off its core for {:.1}% of the run (preempted {}); stop \
                      other work, or choose a quiet core with --cpu",
-                    share * 100.0
+                    share * 100.0,
+                    how_often(*times)
                 ),
             ),
             Self::Retransmits(counters) => (
@@ -179,7 +184,7 @@ impl WarningKind {
                 format!(
                     "the link stalled {} for up to {}, with requests out and none completing; look for pause frames, \
                      retransmission timeouts, or a peer that was off its core",
-                    if *count == 1 { "once".into() } else { format!("{count} times") },
+                    how_often(*count),
                     format_nanos(*longest_ns as f64)
                 ),
             ),

@@ -59,10 +59,14 @@ impl Batch {
     /// Making the bytes takes longer than moving them, so the client waits for it before it starts timing.
     fn fill<P: DataPath>(&self, qp: &mut MessageQp<P>, meter: &mut Meter) -> Result<()> {
         let Some(verifier) = &self.verifier else { return Ok(()) };
+        // First, since Soft-iWARP reads an unsignaled write's bytes until the server has them.
+        if self.is_client {
+            qp.receive(meter, &mut [0])?;
+        }
         for (slot, offset) in self.offsets().filter(|_| self.is_source) {
             verifier.fill(&self.buffer, offset, self.layout.size, slot, self.transfers)?;
         }
-        if self.is_client { qp.receive(meter, &mut [0]) } else { qp.send(meter, &[DONE]) }
+        if self.is_client { Ok(()) } else { qp.send(meter, &[DONE]) }
     }
 
     /// Ends a transfer.

@@ -167,15 +167,15 @@ fn strike_at_random(server_place: &Place, client_place: &Place, strikes: u32, wi
 }
 
 #[test]
-#[ignore = "slow; scripts/test runs it"]
-fn two_hundred_random_deaths_on_shm() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_two_hundred_random_deaths_on_shm() {
     let place = here();
     strike_at_random(&place, &place, 200, 120, "250ms");
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn twenty_random_deaths_on_rxe() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_twenty_random_deaths_on_rxe() {
     let (first, second) = guests();
     strike_at_random(&first, &second, 20, 1500, "2s");
 }
@@ -184,9 +184,11 @@ fn twenty_random_deaths_on_rxe() {
 fn loss_on_uc_is_counted_and_what_arrived_is_verified() {
     let place = here();
     let command = "rdmabench bw write-imm --local -d shm -c uc -s 7 -t 128 --verify -n 62 --warmup 0 --json -";
-    let report = place.run(&format!("{command} -r 8")).ok().json();
-    assert_all_verified(&report, 1);
-    assert!(warns(&report["results"][0], "loss"));
+    // On one core the sender outruns the receiver, unless it is preempted within these few messages.
+    let one_core = "taskset -c $(taskset -pc $$ | grep -oE '[0-9]+$')";
+    let report = place.run(&format!("{one_core} {command} -r 8 --repeat 10")).ok().json();
+    assert_all_verified(&report, 10);
+    assert!(results(&report).iter().any(|result| warns(result, "loss")));
     let damaged = place.run(&format!("RDMABENCH_SHM_FAULT=corrupt:write-imm:2 {command} -r 8")).exits(1).json();
     assert_eq!(damaged["results"][0]["verified"], false);
 }

@@ -63,8 +63,8 @@ fn every_scenario_keeps_its_figures_on_shm() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn every_scenario_keeps_both_ends_counters_on_rxe() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_every_scenario_keeps_both_ends_counters_on_rxe() {
     let (first, second) = guests();
     for result in interrupt_every_scenario(&first, &second, Duration::from_secs(3)) {
         for end in ["client", "server"] {

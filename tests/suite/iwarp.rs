@@ -14,6 +14,7 @@ fn the_main_commands_verify_with_no_options() {
         ("lat send,read,write -n 50 --verify", 3),
         ("bw send,read,write -n 50 --verify", 3),
         ("bw send,read,write -n 50 -s 100 --reversed -q 2 --verify", 3),
+        ("bw send,write -n 300 -s 8K -t 8 --verify", 2),
         ("load send,read --rate 200 -n 50 --verify", 2),
         ("getput --mode get,put -s 64,64K --batch 4 -n 9", 4),
         ("copy --bytes 3M", 1),
@@ -53,6 +54,7 @@ fn what_iwarp_lacks_is_refused_by_name() {
         ("bw read --sges 2", "at most 1 SGE"),
         ("bw send --wait event", "use --wait poll"),
         ("bw send -r 4 -l 8", "raise --recv-depth"),
+        ("bw write -s 4K -Q 2 --verify", "verify with --signal-every 1"),
         ("migrate", "no write-imm"),
         ("failover", "cannot restart a queue pair"),
     ] {

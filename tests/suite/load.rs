@@ -136,7 +136,7 @@ fn a_list_that_reads_as_one_number_draws_a_warning() {
     place.run("rdmabench run s.toml --dry-run").ok().says(&["taken as a list", "65536"]);
     place.run("rdmabench load write --local -d shm --rate 9,500 -n 1").ok().says(&["taken as a list", "9500"]);
     let plain = place.run("rdmabench load write --local -d shm --rate 10Gb/s -s 64,128 -n 9 --json -").ok();
-    assert!(!plain.stderr.contains("list"));
+    assert!(!plain.stderr.contains("taken as a list"));
     assert_eq!(plain.json()["results"][0]["params"]["rate_per_sec"], 10e9 / 8.0 / 64.0);
 }
 

@@ -50,8 +50,8 @@ fn every_scenario_runs_against_the_release_on_shm() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn every_scenario_runs_against_the_release_on_rxe() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_every_scenario_runs_against_the_release_on_rxe() {
     // A guest cannot build it.
     here().run("released --version").ok();
     let (first, second) = guests();

@@ -25,8 +25,8 @@ fn assert_no_growth(before: [u64; 3], after: [u64; 3]) {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn memory_is_released_after_each_client_on_rxe() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_memory_is_released_after_each_client_on_rxe() {
     let (first, second) = guests();
     let (server, target) = first.serve("");
     second.measure(&format!("bw send,write {target} -n 2 -s 64"));
@@ -183,8 +183,8 @@ fn a_second_client_waits_and_does_not_disturb() {
 }
 
 #[test]
-#[ignore = "slow; scripts/test runs it"]
-fn a_thousand_clients_leave_nothing_behind() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_thousand_clients_leave_nothing_behind() {
     let place = here();
     let (server, target) = place.serve("");
     let misdeeds = [b"hello\n".to_vec(), admitted_then(&frame("[]")), admitted_then(b"\xff\xff\xff\xff\x02")];

@@ -80,7 +80,7 @@ fn what_a_device_lacks_is_named_with_what_it_has() {
     let (guest, _) = guests();
     for (options, said) in [
         ("-x 77", ["there is no GID index 77", "192.0.2.1"]),
-        ("-d mlx5_9", ["there is no device \"mlx5_9\"", "rxe0 port 1"]),
+        ("-d mlx5_9", ["there is no device \"mlx5_9\"", "this host has rxe0"]),
         ("-i 2", ["there is no port 2", "rxe0 port 1"]),
         ("-t 2M", ["--depth is 2000000", "at most 1048576"]),
         ("-t 40k", ["the completion queue", "at most 32767"]),

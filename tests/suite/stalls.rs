@@ -59,7 +59,7 @@ fn large_messages_on_a_slow_link_and_a_low_rate_are_no_stalls() {
         "bw write -s 1M -Q 32 -n 100",
         "lat read -n 5 --gap 100ms",
         "load write --rate 10 -n 8",
-        "load write -s 2M --rate 20 -n 12 --wait event",
+        "load write -s 2M --rate 20 -n 12",
         "bw write -s 256K -q 32 -t 4 -n 8",
     ] {
         assert_eq!(

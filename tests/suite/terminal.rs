@@ -13,6 +13,15 @@ fn on_terminal(place: &Place, command: &str) -> Vec<String> {
     lines
 }
 
+/// Any long line is wrapped to fit, so its length alone does not show that a table was laid out.
+#[track_caller]
+fn assert_headings_are_one_line(place: &Place, lines: &[String]) {
+    let piped = place.run("rdmabench show r.json").ok().stdout;
+    let headings: Vec<_> = piped.lines().find(|line| line.contains("  p50")).unwrap().split_whitespace().collect();
+    let is_headings = |line: &&String| !line.is_empty() && line.split_whitespace().all(|word| headings.contains(&word));
+    assert_eq!(lines.iter().filter(is_headings).count(), 1, "{lines:#?}");
+}
+
 const MEASURING: [&str; 12] = [
     "lat send,read -s 8,4K -n 50 --verify --repeat 2",
     "bw send,write -s 8,1M -t 4,16 -Q 1,8 -c rc,ud -q 1,2 -n 9",
@@ -35,6 +44,9 @@ fn every_table_fits_and_so_does_its_report() {
         for command in [&format!("{command} --local -d shm --json r.json"), "show r.json", "compare r.json r.json"] {
             let lines = on_terminal(&place, &format!("rdmabench {command}"));
             assert!(!lines.iter().any(|line| line.starts_with("error")), "{lines:#?}");
+            if !command.starts_with("compare") {
+                assert_headings_are_one_line(&place, &lines);
+            }
         }
     }
 }

@@ -16,8 +16,8 @@ fn assert_complete(file: &str, apis: &[&str], secrets: &[&str]) {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn it_runs_between_two_guests_and_names_neither() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_trial_between_two_guests_names_neither() {
     let (first, second) = guests();
     let _sshd = with_sshd(&first, &second);
     second.run("PATH=$PWD:$PATH try-hardware --remote-bin '~/a $(touch made) b' root@node1").ok();

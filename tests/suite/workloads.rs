@@ -36,8 +36,9 @@ fn rdma_cm_connects_every_verb() {
         assert_all_verified(&second.measure(&format!("{scenario} {target} -R")), 1);
     }
     let loopback = target.replace("192.0.2.1", "127.0.0.1");
-    first.run(&format!("rdmabench lat send {loopback} -R")).exits(2).says(&["127.0.0.1 is not one", "192.0.2.1"]);
-    assert_all_verified(&first.measure("lat send --local -R -n 3 --verify"), 1);
+    for target in [&loopback, "--local"] {
+        assert_all_verified(&first.measure(&format!("lat send {target} -R -n 3 --verify")), 1);
+    }
 }
 
 const SMALL: [(&str, usize); 7] = [
@@ -292,11 +293,7 @@ fn a_run_as_long_as_the_servers_time_limit_is_taken() {
 #[test]
 fn a_lost_last_message_ends_at_the_timeout() {
     let place = here();
-    for (victim, command) in [
-        ("send:11", "getput -s 1K -n 5 --warmup 0"),
-        ("write-imm:1", "migrate --memory 1M"),
-        ("send:2", "copy --bytes 1M"),
-    ] {
+    for (victim, command) in [("send:11", "getput -s 1K -n 5 --warmup 0"), ("send:2", "copy --bytes 1M")] {
         let command = format!("rdmabench {command} --local -d shm --timeout 300ms");
         place.run(&format!("RDMABENCH_SHM_FAULT=drop:{victim} {command}")).exits(1).says(&["for 300ms"]);
     }

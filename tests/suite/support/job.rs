@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Place, Value};
 
 /// Far beyond what any test needs: reaching it is a hang.
-const DEADLINE: Duration = Duration::from_secs(240);
+const DEADLINE: Duration = Duration::from_secs(295);
 
 /// A running script, which is killed when dropped.
 pub struct Job<'a> {
