@@ -27,16 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="Exit status: 0 success; 1 a file could not be written; 2 wrong usage or a bad "
         "report; 130 interrupted.",
     )
-    parser.add_argument(
-        "reports", metavar="REPORT", type=Path, nargs="+", help="written by rdmabench's --json"
-    )
-    parser.add_argument(
-        "--out",
-        metavar="DIR",
-        type=Path,
-        required=True,
-        help="folder for the plots and the page; made if absent",
-    )
+    add = parser.add_argument
+    add("reports", metavar="REPORT", type=Path, nargs="+", help="written by rdmabench's --json")
+    add("--out", metavar="DIR", type=Path, required=True, help="where to write; made if absent")
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 
 import numpy as np
 from hdrh.histogram import HdrHistogram
@@ -59,12 +60,9 @@ def percentile_steps(histogram: Histogram) -> tuple[list[float], list[int]]:
     That scale puts p90 at 10 and p99 at 100. The curve ends with the maximum, at no higher a
     percentile than the number of samples supports.
     """
-    total = remaining = sum(histogram.values())
-    latencies = sorted(histogram)
-    starts = []
-    for latency in latencies:
-        starts.append(total / remaining)
-        remaining -= histogram[latency]
+    total, latencies = sum(histogram.values()), sorted(histogram)
+    faster = accumulate((histogram[latency] for latency in latencies), initial=0)
+    starts = [total / (total - count) for count in faster if count < total]
     if starts and starts[-1] < total:
         starts.append(total)
         latencies.append(latencies[-1])

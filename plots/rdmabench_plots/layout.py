@@ -54,7 +54,8 @@ def thin(series: Sequence[Series], others: int) -> tuple[list[Series], str]:
     keys = sorted(varying(series), key=lambda key: -combinations(series, [key]))
     limit = MAX_LINES
     for key in keys:
-        values = sorted({v for one in kept if _is_number(v := one.settings.get(key))}, key=_rank)
+        found = (one.settings.get(key) for one in kept)
+        values = sorted({value for value in found if type(value) in (int, float)}, key=_rank)
         if len(values) > limit and len(kept) > MAX_LINES:
             picked = {values[round(n * (len(values) - 1) / (limit - 1))] for n in range(limit)}
             dropped = set(values) - picked
@@ -67,10 +68,6 @@ def thin(series: Sequence[Series], others: int) -> tuple[list[Series], str]:
 def even_parts(items: list[T], limit: int) -> list[list[T]]:
     length = math.ceil(len(items) / math.ceil(len(items) / limit)) if items else 1
     return [items[start : start + length] for start in range(0, len(items), length)]
-
-
-def _is_number(value: Value) -> bool:
-    return type(value) in (int, float)
 
 
 def _rank(value: Value) -> float:

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 
 from . import figures, page, style
@@ -56,8 +57,5 @@ def _slug(text: str) -> str:
 
 
 def _unused(stem: str, taken: set[str]) -> str:
-    candidate, copy = stem, 1
-    while candidate in taken:
-        copy += 1
-        candidate = f"{stem}_{copy}"
-    return candidate
+    numbered = (f"{stem}_{copy}" if copy > 1 else stem for copy in count(1))
+    return next(name for name in numbered if name not in taken)

@@ -86,9 +86,6 @@ class Result(Node):
     def misses(self) -> list[Node]:
         return [one for one in self.children("expectations") if one.get("met", bool) is False]
 
-    def latency_ns(self, metric: str) -> float | None:
-        return self.latency.number(f"{metric}_ns")
-
 
 def read_reports(paths: Sequence[Path]) -> list[Report]:
     """Read each file once, labelled by its stem, or by its path where stems clash."""

@@ -37,6 +37,8 @@ _SETTINGS: dict[str, Any] = {
     "ytick.labelsize": 9,
     "lines.linewidth": 1.7,
     "lines.markersize": 5,
+    "image.aspect": "auto",
+    "image.interpolation": "none",
     "legend.fontsize": 9,
     "legend.frameon": False,
     "legend.handlelength": 3.2,

@@ -1,6 +1,7 @@
 """The kinds of chart. Each proposes the plots that a subject's results allow, often none."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from ..drawing import Plot
 from ..series import Subject
@@ -11,12 +12,12 @@ CHARTS: tuple[Callable[[Subject], Iterable[Plot]], ...] = (
     load.plots,
     rendezvous.plots,
     phases.plots,
-    sweep.headline_plots,
+    partial(sweep.plots, slice(1)),
     heatmap.plots,
     bars.plots,
     percentiles.plots,
     mix.plots,
     repeats.plots,
     timeline.plots,
-    sweep.further_plots,
+    partial(sweep.plots, slice(1, None)),
 )

@@ -60,29 +60,22 @@ def _draw(x: Parameter, y: Parameter, measure: Measure, canvas: Canvas) -> Legen
     low, high = min(values), max(values)
     logarithmic = measure.logarithmic and 0 < 10 * low < high
     norm = LogNorm(low, high) if logarithmic else Normalize(0, high or 1)
-    image = axes.imshow(
-        grid, cmap=style.HEAT, norm=norm, origin="lower", aspect="auto", interpolation="none"
-    )
+    image = axes.imshow(grid, cmap=style.HEAT, norm=norm, origin="lower")
     bar = axes.figure.colorbar(image, ax=axes, pad=0.02)
     value_ticks(bar.ax.yaxis, low, high, measure.tick)
     bar.set_label(defined(measure.axis_label, canvas.panel))
 
     roomy = len(canvas.page) == 1
-    if (
-        len(columns) <= _MAX_WRITTEN_COLUMNS * (2 if roomy else 1)
-        and len(rows) <= _MAX_WRITTEN_ROWS
-    ):
+    most_columns = _MAX_WRITTEN_COLUMNS * (2 if roomy else 1)
+    if len(columns) <= most_columns and len(rows) <= _MAX_WRITTEN_ROWS:
         font = 9 if len(columns) <= (12 if roomy else 6) else 6.5
         for (column, row), value in cells.items():
             text = _short(measure, value)
             write_cell(axes, columns.index(column), rows.index(row), text, font, norm(value) > 0.55)
-    across, up = (
-        range(0, len(columns), 1 + len(columns) // 25),
-        range(0, len(rows), 1 + len(rows) // 15),
-    )
-    slanted = len(across) > (10 if roomy else 6)
+    across = range(0, len(columns), 1 + len(columns) // 25)
+    up = range(0, len(rows), 1 + len(rows) // 15)
     axes.set_xticks(across, [x.tick(columns[n]) for n in across])
-    if slanted:
+    if len(across) > (10 if roomy else 6):
         for tick in axes.get_xticklabels():
             tick.set(rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(up, [y.tick(rows[n]) for n in up])

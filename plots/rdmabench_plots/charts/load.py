@@ -13,7 +13,7 @@ from .. import labels, style
 from ..axes import defined, linear_x_axis, value_axis
 from ..drawing import Canvas, Legend, Plot
 from ..layout import MAX_PANELS, Panel, arrange, thin
-from ..measures import CAPACITY
+from ..measures import CAPACITY, latency
 from ..report import Result
 from ..series import Series, Subject, curves_only, group_by
 
@@ -30,12 +30,8 @@ def plots(subject: Subject) -> Iterator[Plot]:
     panels = arrange(series, ["report", "definition"] if subject.scenario == "capacity" else None)
     if all(len(panel.lines) == 1 for panel in panels):
         wanted = bounded | {"p50", "p99", "p999"}
-        results = [result for one in series for result in one.results]
-        metrics = [
-            metric
-            for metric in labels.LATENCY_METRICS
-            if metric in wanted and any(r.latency_ns(metric) is not None for r in results)
-        ] or ["mean"]
+        present = {m for m in wanted if any(one.values(latency(m)) for one in series)}
+        metrics = [metric for metric in labels.LATENCY_METRICS if metric in present] or ["mean"]
         # The legend is taken by the percentiles, so the title names the case.
         panels = [_titled(panel) for panel in panels]
         yield Plot(subject, "Latency by offered load", panels, partial(_draw, metrics), notes)
@@ -91,8 +87,7 @@ def _draw(metrics: Sequence[str], canvas: Canvas) -> Legend:
             colour = style.MUTED if by_metric else canvas.look(label)["color"]
             legend |= _draw_capacity(axes, Series({}, answers), colour, row)
 
-    results = [result for series in canvas.page for result in series.results]
-    values = [ns for r in results for m in metrics if (ns := r.latency_ns(m)) is not None]
+    values = [ns for one in canvas.page for m in metrics for ns in one.values(latency(m))]
     bounds = [bound for metric, bound in _objectives(canvas.page) if metric in metrics]
     # Room above the objective.
     value_axis(axes, [*values, *bounds, *(bound * 1.3 for bound in bounds)], labels.duration)
@@ -106,7 +101,7 @@ def _draw_runs(axes: Axes, results: Sequence[Result], metric: str, look: dict[st
     runs = [
         (_offered(result), ns, result.sustained)
         for result in results
-        if (ns := result.latency_ns(metric)) is not None
+        if (ns := latency(metric).of(result)) is not None
     ]
     kept = [(x, y) for x, y, sustained in runs if sustained]
     lost = [(x, y) for x, y, sustained in runs if not sustained]
@@ -130,18 +125,10 @@ def _draw_capacity(axes: Axes, answers: Series, colour: str, row: int) -> Legend
         if len(answers.results) > 1:
             text += f" (median; {len(rates)} of {len(answers.results)} searches found one)"
     # One line for each report, with the title above them.
-    place = (0, 4 + 12 * row)
-    axes.annotate(
-        text,
-        (1, 1),
-        place,
-        xycoords="axes fraction",
-        textcoords="offset points",
-        ha="right",
-        size=9,
-        color=colour,
-    )
-    axes.set_title(axes.get_title("left"), y=1, pad=place[1] + 16)
+    rise = 4 + 12 * row
+    corner: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
+    axes.annotate(text, (1, 1), (0, rise), ha="right", size=9, color=colour, **corner)
+    axes.set_title(axes.get_title("left"), y=1, pad=rise + 16)
     return legend
 
 

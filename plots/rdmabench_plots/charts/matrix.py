@@ -119,17 +119,10 @@ def _draw(report: Report, case: Node, matrix: Matrix, block: int, canvas: Canvas
         norm = Normalize(low * 0.95, max(high, 2 * low) or 1)
     else:
         norm = Normalize(0, high * 1.02 or 1)
-    colours = matplotlib.colormaps[style.HEAT + "_r" * measure.is_latency]
+    colours = matplotlib.colormaps[style.HEAT + "_r" * measure.is_latency].with_extremes(bad=_BLANK)
     grid = _worst(matrix, block, measure.is_latency)
     edge = len(grid) * block - 0.5
-    image = axes.imshow(
-        grid,
-        cmap=colours.with_extremes(bad=_BLANK),
-        norm=norm,
-        extent=(-0.5, edge, edge, -0.5),
-        aspect="auto",
-        interpolation="none",
-    )
+    image = axes.imshow(grid, colours, norm, extent=(-0.5, edge, edge, -0.5))
     bar = axes.figure.colorbar(image, ax=axes, pad=0.03, aspect=30)
     value_ticks(bar.ax.yaxis, low, high, measure.tick)
     bar.set_label(_bar_label(report, case, measure))

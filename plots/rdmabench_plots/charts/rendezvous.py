@@ -9,7 +9,7 @@ from ..measures import P50, latency
 from ..node import Node
 from ..report import Result
 from ..series import Subject, points
-from .sweep import REPEATS_NOTE, draw_sweep
+from .sweep import draw_sweep, repeats_note
 
 _SIZE = PARAMETERS[0]
 
@@ -25,8 +25,7 @@ _PLAIN = latency("p50", _plain_sends)
 def plots(subject: Subject) -> Iterator[Plot]:
     found = subject.measured(_PLAIN, [_SIZE.key])
     series = [one for one in found if len(points(one, _SIZE.key, _PLAIN)) > 1]
-    repeated = any(len(one.results) > len(points(one, _SIZE.key, _PLAIN)) for one in series)
-    notes = ["The lower line is the quicker.", REPEATS_NOTE if repeated else ""]
+    notes = ["The lower line is the quicker.", repeats_note(series, _SIZE, _PLAIN)]
     yield Plot(subject, "Rendezvous against plain send by size", arrange(series, []), _draw, notes)
 
 

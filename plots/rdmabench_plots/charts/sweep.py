@@ -15,14 +15,6 @@ from ..series import Series, Subject, curves_only, points
 REPEATS_NOTE = "Median of the repeats, with their range from lowest to highest."
 
 
-def headline_plots(subject: Subject) -> Iterator[Plot]:
-    return _plots(subject, subject.measures[:1])
-
-
-def further_plots(subject: Subject) -> Iterator[Plot]:
-    return _plots(subject, subject.measures[1:])
-
-
 def swept(subject: Subject) -> list[Parameter]:
     """Those that take several values. Only `curves` knows whether all else stayed the same."""
     each = [] if subject.is_pool else [Node(r.params, f"{r.where}params.") for r in subject.finals]
@@ -39,16 +31,20 @@ def overload_note(subject: Subject) -> str:
     return f"Runs that did not sustain their load are left out: {overloaded}." if overloaded else ""
 
 
-def _plots(subject: Subject, measures: list[Measure]) -> Iterator[Plot]:
+def repeats_note(series: list[Series], parameter: Parameter, measure: Measure) -> str:
+    repeated = any(len(one.results) > len(points(one, parameter.key, measure)) for one in series)
+    return REPEATS_NOTE if repeated else ""
+
+
+def plots(measures: slice, subject: Subject) -> Iterator[Plot]:
     for parameter in swept(subject):
-        for measure in measures:
+        for measure in subject.measures[measures]:
             # At one size, the message rate is the bandwidth in another unit.
             restated = measure is MESSAGE_RATE and BANDWIDTH in subject.measures
             if restated and parameter.key != "size_bytes":
                 continue
             series, thinned = thin(curves(subject, parameter, measure), MAX_PANELS)
-            repeated = any(len(s.results) > len(points(s, parameter.key, measure)) for s in series)
-            notes = [REPEATS_NOTE if repeated else "", thinned, overload_note(subject)]
+            notes = [repeats_note(series, parameter, measure), thinned, overload_note(subject)]
             title = f"{measure.title} by {parameter.title}"
             draw = partial(draw_sweep, parameter, {"": measure})
             yield Plot(subject, title, arrange(series), draw, notes)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from statistics import fmean
-
-from matplotlib.axes import Axes
+from typing import Any
 
 from .. import labels, style
 from ..axes import linear_x_axis, value_axis
@@ -19,6 +18,8 @@ from ..series import Subject
 _FEWEST_INTERVALS = 10
 _MAX_CASES = 4
 _MAX_REPEATS = 3
+# The edge keeps a stall in sight that is narrower than a pixel.
+_SHADE: dict[str, Any] = {"color": style.MUTED, "alpha": 0.25, "linewidth": 0.8}
 
 
 def plots(subject: Subject) -> Iterator[Plot]:
@@ -60,14 +61,9 @@ def _worst(panel: Panel) -> float:
     return max(_unsteadiness(result) for _, series in panel.lines for result in series.results)
 
 
-def _mark_stalls(axes: Axes, result: Result) -> Legend:
-    legend = Legend()
-    for stall in result.children("stalls"):
-        start = stall.required_number("start_ns")
-        end = start + stall.required_number("length_ns")
-        # The edge keeps a stall in sight that is narrower than a pixel.
-        legend["shaded: stall"] = axes.axvspan(start, end, color=style.MUTED, alpha=0.25, lw=0.8)
-    return legend
+def _span(node: Node, length_key: str) -> tuple[float, float]:
+    start = node.required_number("start_ns")
+    return start, start + node.required_number(length_key)
 
 
 def _draw(measure: Measure, canvas: Canvas) -> Legend:
@@ -76,18 +72,15 @@ def _draw(measure: Measure, canvas: Canvas) -> Legend:
         results = sorted(series.results, key=_unsteadiness, reverse=True)[:_MAX_REPEATS]
         for index, result in enumerate(results):
             found = _intervals(result)
-            spans = [
-                (i.required_number("start_ns"), i.required_number("elapsed_ns")) for i in found
-            ]
-            xs = [x for start, length in spans for x in (start, start + length)]
+            xs = [x for interval in found for x in _span(interval, "elapsed_ns")]
             ys = [_value(interval, measure) for interval in found for _ in range(2)]
             look = canvas.look(label)
             look.update(marker="", linewidth=0.8 if index else 1.7, alpha=0.45 if index else 1)
             (line,) = axes.plot(xs, ys, **look)
             legend.setdefault(label, line)
             values += ys
-            if index == 0:
-                legend |= _mark_stalls(axes, result)
+            for stall in [] if index else result.children("stalls"):
+                legend["shaded: stall"] = axes.axvspan(*_span(stall, "length_ns"), **_SHADE)
             end = max(end, *xs)
     value_axis(axes, values, measure.tick, logarithmic=False)
     axes.set_ylabel(measure.axis_label)
