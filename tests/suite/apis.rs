@@ -25,6 +25,7 @@ fn every_api_verifies_every_verb_on_every_transport() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn the_newer_apis_verify_with_every_shape_of_queue_and_message() {
     let place = here();
     let hosts = TwoHosts::new(&place, "ib");
@@ -129,6 +130,7 @@ fn blueflame_is_for_a_message_that_is_alone_in_flight() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn a_core_that_never_waits_for_the_card_is_told_so() {
     let place = here();
     let advice = |arguments: &str| {

@@ -20,6 +20,7 @@ fn ordering_is_relaxed_wherever_no_memory_is_polled() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn small_messages_cycle_through_a_page_on_every_api() {
     let place = here();
     let hosts = TwoHosts::new(&place, "ib");

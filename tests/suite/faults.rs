@@ -181,6 +181,7 @@ fn long_twenty_random_deaths_on_rxe() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn loss_on_uc_is_counted_and_what_arrived_is_verified() {
     let place = here();
     let command = "rdmabench bw write-imm --local -d shm -c uc -s 7 -t 128 --verify -n 62 --warmup 0 --json -";

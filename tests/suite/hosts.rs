@@ -29,6 +29,7 @@ fn the_fastest_pair_that_connects_is_taken_and_the_others_are_named() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn a_port_is_paired_with_the_one_on_its_rail() {
     let place = here();
     let alike = TwoHosts::new(&place, RAILS);
@@ -62,6 +63,7 @@ fn a_fall_to_slower_ports_is_a_warning() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn a_wedged_device_is_left_out_and_is_not_touched_unless_needed() {
     let place = here();
     let hosts = TwoHosts::unlike(&place, "ib,wedged ib,count=29", "ib");

@@ -57,6 +57,7 @@ fn interrupt_every_scenario(server_place: &Place, client_place: &Place, pause: D
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn every_scenario_keeps_its_figures_on_shm() {
     let place = here();
     interrupt_every_scenario(&place, &place, Duration::from_millis(600));
@@ -74,6 +75,7 @@ fn long_every_scenario_keeps_both_ends_counters_on_rxe() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn each_way_to_post_keeps_its_figures_on_the_model_card() {
     let place = here();
     let (_server, target) = place.serve_with("modelcard rdmabench", "");

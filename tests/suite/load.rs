@@ -4,6 +4,7 @@ use crate::reference::on_refnic;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn a_stall_delays_every_message_that_was_due_in_it() {
     let settings = "REFNIC_LATENCY_NS=2000 REFNIC_STALL_MS=50";
     let result = on_refnic(&here(), settings, "load read --rate 100k --arrivals uniform -D 3s");

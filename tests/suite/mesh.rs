@@ -81,6 +81,7 @@ fn a_slow_link_between_two_guests_is_named() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn ranks_that_die_or_never_come_are_named_and_the_rest_go_on() {
     let place = here();
     let port = free_port();

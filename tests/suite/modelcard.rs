@@ -64,6 +64,7 @@ impl<'a> TwoHosts<'a> {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn the_model_objects_to_mistakes_and_keeps_the_drivers_limits() {
     let place = here();
     place.run("cc -O2 -o bare $ROOT/tools/mlx5-bare.c -libverbs -lmlx5 && modelcard ./bare selftest").ok();

@@ -82,6 +82,7 @@ fn admitted_then(rest: &[u8]) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn strangers_are_logged_and_dropped() {
     let place = here();
     let (server, target) = place.serve("");

@@ -8,6 +8,7 @@ fn stalls(result: &Value) -> &[Value] {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn each_stall_is_found_with_its_length() {
     let place = here();
     let result = on_refnic(&place, "REFNIC_STALL_MS=200", "bw write -D 5");
@@ -20,6 +21,7 @@ fn each_stall_is_found_with_its_length() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn a_stall_is_found_in_each_scenario_that_waits_only_for_the_link() {
     let place = here();
     for command in ["lat read", "bw read", "bw write --threads 2 -q 2", "load write --rate 5k"] {
@@ -30,6 +32,7 @@ fn a_stall_is_found_in_each_scenario_that_waits_only_for_the_link() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn neither_a_low_rate_nor_many_queue_pairs_hide_a_stall() {
     let place = here();
     for command in ["load write --rate 40", "lat read --gap 30ms", "bw write -s 1M -q 32 -t 4"] {
@@ -52,6 +55,7 @@ fn a_busy_loop_on_the_same_core_is_no_stall() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn large_messages_on_a_slow_link_and_a_low_rate_are_no_stalls() {
     let place = here();
     for command in [

@@ -38,6 +38,7 @@ const MEASURING: [&str; 12] = [
 ];
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn every_table_fits_and_so_does_its_report() {
     let place = here();
     for command in MEASURING {

@@ -52,6 +52,7 @@ const SMALL: [(&str, usize); 7] = [
 ];
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn every_workload_verifies_on_shm() {
     let place = here();
     let (_server, target) = place.serve("");
@@ -215,6 +216,7 @@ fn quorum_loses_replicas(servers: &Place, client: &Place) {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn a_quorum_outlives_one_replica_of_three_and_not_two() {
     let place = here();
     quorum_loses_replicas(&place, &place);
@@ -259,6 +261,7 @@ const ENDLESS: [&str; 7] = [
 ];
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn every_scenario_stops_at_the_servers_time_limit() {
     let place = here();
     let (_server, target) = place.serve("--max-time 300ms");
