@@ -83,6 +83,23 @@ impl SlotCycle {
     }
 }
 
+/// What a request names as it was last set, from which [`super::SendWr::move_to_next_slot`] counts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct FirstSlot {
+    pub local: Sge,
+    pub is_inline: bool,
+    pub remote_address: u64,
+}
+
+impl FirstSlot {
+    /// The local offset and the remote address of the cycle's next slot, if the cycle admits this request.
+    #[inline(always)]
+    pub fn next_of(&self, slots: &mut SlotCycle) -> Option<(u64, u64)> {
+        let offset = slots.admits(self.local.address, self.local.len, self.is_inline).then(|| slots.advance())?;
+        Some((if self.is_inline { 0 } else { offset }, self.remote_address.wrapping_add(offset)))
+    }
+}
+
 /// Messages, by their numbers, that go in full lists and are signaled at even intervals.
 pub struct Burst<F> {
     /// The next to post. Posting moves it on.
@@ -110,6 +127,8 @@ pub(super) trait ListWriter: Copy {
     fn write_many_unsignaled(&mut self, count: u64) {
         (0..count).for_each(|_| self.write_unsignaled());
     }
+    /// Comes before each series of signaled requests.
+    fn start_signaling(&mut self) {}
     fn write_signaled(&mut self, id: u64);
     fn ring_doorbell(&mut self) -> Result<()>;
 }
@@ -158,6 +177,7 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
             writer.start_list();
             writer.stop_signaling();
             writer.write_many_unsignaled(self.list_len - 1);
+            writer.start_signaling();
             writer.write_signaled((self.id_of)(self.next_signaled));
             self.next = self.next_signaled + 1;
             self.next_signaled += self.list_len;
@@ -178,6 +198,7 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
                 }
                 self.next = stop;
                 if stop < list_end {
+                    writer.start_signaling();
                     writer.write_signaled((self.id_of)(stop));
                     self.next += 1;
                     self.next_signaled += self.signal_every;
@@ -193,6 +214,7 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
 #[inline(never)]
 fn post_signaled(writer: &mut impl ListWriter, numbers: Range<u64>, id_of: &mut impl FnMut(u64) -> u64) -> Result<()> {
     let mut copy = *writer;
+    copy.start_signaling();
     for number in numbers {
         let id = id_of(number);
         copy.start_list();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{AccessFlags, Burst, Connector, Device, Opcode, RemoteBuffer, Sge, Transport, WcError};
+use super::{AccessFlags, Burst, Connector, Device, Opcode, RemoteBuffer, Sge, SlotCycle, Transport, WcError};
 use crate::error::Result;
 use crate::memory::HostView;
 
@@ -69,6 +69,9 @@ pub trait SendWr: Send {
     /// copies the bytes into the queue at each post.
     fn set_local(&mut self, local: Sge, inline: Option<&HostView>);
     fn set_remote(&mut self, remote: RemoteBuffer);
+    /// For a request whose ranges were set to the cycle's first slot. It is much cheaper than setting them again.
+    /// Returns false, and changes nothing, where the cycle does not admit the request.
+    fn move_to_next_slot(&mut self, slots: &mut SlotCycle) -> bool;
     fn set_solicited(&mut self, solicited: bool);
     fn set_immediate(&mut self, value: u32);
     /// For atomics only.

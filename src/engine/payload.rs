@@ -224,7 +224,7 @@ pub struct SamePayload<'a>(pub &'a SendBuffers);
 impl SendHooks for SamePayload<'_> {
     const PREPARES: bool = false;
 
-    #[inline(always)]
+    #[inline(never)]
     fn move_to(&self, qp: usize, offset: u64, wr: &mut impl SendWr) {
         self.0.point_at(self.0.op, qp, offset as usize, self.0.local.layout.size, wr);
     }

@@ -23,7 +23,7 @@ pub trait SendHooks {
     #[inline(always)]
     fn prepare(&mut self, _qp: usize, _number: u64, _wr: &mut impl SendWr) {}
 
-    /// In place of [`Self::prepare`], where there is none and a request must move to another slot.
+    /// In place of [`Self::prepare`], where there is none and a request cannot move to another slot by itself.
     #[inline(always)]
     fn move_to(&self, _qp: usize, _offset: u64, _wr: &mut impl SendWr) {}
 
@@ -138,7 +138,7 @@ impl<P: DataPath> QpSender<P> {
     fn post_singly(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
         let Self { qp, window, timer, list, slots, list_moves, .. } = self;
         let qp = *qp;
-        let mut prepare = preparer(hooks, qp, list_moves.then_some(slots));
+        let mut slots = list_moves.then_some(slots);
         let plain_id = (qp as u64) << QP_SHIFT;
         let limit = window.limit();
         let wr = &mut list[0];
@@ -146,14 +146,14 @@ impl<P: DataPath> QpSender<P> {
         while window.posted() < limit {
             if window.is_signal_next() {
                 let number = window.post_signaled();
-                prepare(number, wr);
+                prepare(hooks, qp, number, slots.as_deref_mut(), wr);
                 wr.set_id(timer.id_of(plain_id, number), true);
                 queue.post(std::slice::from_mut(wr))?;
                 continue;
             }
             wr.set_id(plain_id, false);
             for number in window.post_unsignaled(limit) {
-                prepare(number, wr);
+                prepare(hooks, qp, number, slots.as_deref_mut(), wr);
                 queue.post(std::slice::from_mut(wr))?;
             }
         }
@@ -164,7 +164,7 @@ impl<P: DataPath> QpSender<P> {
     fn post_lists(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
         let Self { qp, window, timer, list, signaled, slots, list_moves, .. } = self;
         let qp = *qp;
-        let mut prepare = preparer(hooks, qp, list_moves.then_some(slots));
+        let mut slots = list_moves.then_some(slots);
         let plain_id = (qp as u64) << QP_SHIFT;
         let mut queue = path.send_queue(qp)?;
         while let len @ 1.. = window.next_list() {
@@ -173,7 +173,9 @@ impl<P: DataPath> QpSender<P> {
             }
             let list = &mut list[..len];
             let first = window.posted();
-            list.iter_mut().zip(first..).for_each(|(wr, number)| prepare(number, wr));
+            for (wr, number) in list.iter_mut().zip(first..) {
+                prepare(hooks, qp, number, slots.as_deref_mut(), wr);
+            }
             window.post_list(len, |number| {
                 let index = (number - first) as usize;
                 list[index].set_id(timer.id_of(plain_id, number), true);
@@ -187,15 +189,18 @@ impl<P: DataPath> QpSender<P> {
 
 /// What is done to each request that is not posted in a burst.
 #[inline(always)]
-fn preparer<H: SendHooks, Wr: SendWr>(
-    hooks: &mut H,
-    qp: usize,
-    mut slots: Option<&mut SlotCycle>,
-) -> impl FnMut(u64, &mut Wr) {
-    move |number, wr| match &mut slots {
+fn prepare<H: SendHooks>(hooks: &mut H, qp: usize, number: u64, slots: Option<&mut SlotCycle>, wr: &mut impl SendWr) {
+    match slots {
         _ if H::PREPARES => hooks.prepare(qp, number, wr),
-        Some(slots) => hooks.move_to(qp, slots.advance(), wr),
+        Some(slots) => move_to_next_slot(hooks, qp, slots, wr),
         None => {}
+    }
+}
+
+#[inline(always)]
+fn move_to_next_slot(hooks: &impl SendHooks, qp: usize, slots: &mut SlotCycle, wr: &mut impl SendWr) {
+    if !wr.move_to_next_slot(slots) {
+        hooks.move_to(qp, slots.advance(), wr);
     }
 }
 
@@ -246,7 +251,7 @@ impl<P: DataPath> Sender<P> {
             queue.slots = slots_of(queue.qp);
             queue.list_moves = !queue.slots.repeats_after(queue.list.len() as u64);
             let mut slots = queue.slots;
-            queue.list.iter_mut().for_each(|wr| hooks.move_to(queue.qp, slots.advance(), wr));
+            queue.list.iter_mut().for_each(|wr| move_to_next_slot(hooks, queue.qp, &mut slots, wr));
         }
     }
 

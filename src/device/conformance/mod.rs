@@ -31,6 +31,7 @@ fn try_rules<P: DataPath>(subject: &Subject<P>, most_sges: u32, observer: Observ
     try_rule("writes and reads move exactly their bytes", &|| {
         writes_and_reads_move_exactly_their_bytes(subject, HOST, most_sges)
     });
+    try_rule("a request moves through its slots", &|| a_request_moves_through_its_slots(subject, most_sges));
     try_each!(
         inline_data_arrives,
         an_inline_request_keeps_its_memory,

@@ -124,6 +124,38 @@ pub fn a_burst_moves_through_its_slots<P: DataPath>(subject: &Subject<P>) {
     }
 }
 
+pub fn a_request_moves_through_its_slots<P: DataPath>(subject: &Subject<P>, most_sges: u32) {
+    const STRIDE: usize = 64;
+    for (op, sges, is_inline) in
+        [(Opcode::Write, most_sges, false), (Opcode::Write, 1, true), (Opcode::FetchAdd, 1, false)]
+    {
+        let mut pair = Pair::<P>::new(&subject.device, &QpSpec { sges, ..subject.base.clone() }, HOST, ALL);
+        let memory = pair.near.memory.local();
+        let mut list = [pair.wr(op, 8, true)];
+        list[0].set_local(memory.part(0, 8), pair.near.memory.buffer().host_view().filter(|_| is_inline));
+        if op.is_atomic() {
+            list[0].set_operands(7, 0);
+        }
+        let mut elsewhere = SlotCycle::over(memory.part(STRIDE, 3 * STRIDE), STRIDE);
+        assert!(!list[0].move_to_next_slot(&mut elsewhere), "{op} left its memory");
+        let mut slots = SlotCycle::over(memory.part(0, 3 * STRIDE), STRIDE);
+        for start in [0, 1, 2, 0, 1].map(|slot| slot * STRIDE) {
+            pair.far.memory.buffer().clear(0, LEN).unwrap();
+            assert!(list[0].move_to_next_slot(&mut slots));
+            pair.near.path.post_send(0, &mut list).unwrap();
+            assert_eq!(pair.near.sent().error(), None);
+            let mut expected = vec![0; LEN];
+            if op.is_atomic() {
+                assert_eq!(pair.near.bytes(start, 8), [0; 8], "the fetched value at {start}");
+                expected[start..start + 8].copy_from_slice(&7u64.to_ne_bytes());
+            } else {
+                expected[start..start + 8].copy_from_slice(&pair.near.bytes(if is_inline { 0 } else { start }, 8));
+            }
+            assert!(pair.far.bytes(0, LEN) == expected, "{op} at {start} with {sges} SGEs");
+        }
+    }
+}
+
 pub fn keys_bounds_and_access_are_checked_and_errors_flush<P: DataPath>(subject: &Subject<P>) {
     type Spoil = fn(RemoteBuffer) -> RemoteBuffer;
     let wrong_key: Spoil = |remote| RemoteBuffer { key: Rkey(remote.key.0 ^ 0x1_0001), ..remote };

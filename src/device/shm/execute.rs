@@ -7,7 +7,8 @@ use super::fault::{Damage, InjectedFault};
 use super::keys::{KeyView, ShmRange, access_bits};
 use super::shared::{QpState, RecvResult, SharedQps};
 use super::{MAX_SGES, ShmAddress};
-use crate::device::{AccessFlags, GRH_BYTES, Opcode, RemoteBuffer, SendWr, Sge, Transport, WcStatus};
+use crate::device::burst::FirstSlot;
+use crate::device::{AccessFlags, GRH_BYTES, Opcode, RemoteBuffer, SendWr, Sge, SlotCycle, Transport, WcStatus};
 use crate::memory::{HostMemory, HostView};
 
 /// Posting copies it, as a device would.
@@ -24,6 +25,7 @@ pub struct ShmSendWr {
     immediate: u32,
     add_or_compare: u64,
     swap: u64,
+    first_slot: FirstSlot,
 }
 
 impl ShmSendWr {
@@ -40,6 +42,7 @@ impl ShmSendWr {
             immediate: 0,
             add_or_compare: 0,
             swap: 0,
+            first_slot: FirstSlot::default(),
         }
     }
 
@@ -67,10 +70,19 @@ impl SendWr for ShmSendWr {
     fn set_local(&mut self, local: Sge, inline: Option<&HostView>) {
         self.local = ShmRange { address: local.address, len: local.len, key: local.key.0 };
         self.inline = inline.is_some();
+        self.first_slot = FirstSlot { local, is_inline: self.inline, ..self.first_slot };
     }
 
     fn set_remote(&mut self, remote: RemoteBuffer) {
         self.remote = remote;
+        self.first_slot.remote_address = remote.address;
+    }
+
+    fn move_to_next_slot(&mut self, slots: &mut SlotCycle) -> bool {
+        let Some((offset, remote_address)) = self.first_slot.next_of(slots) else { return false };
+        self.local.address = self.first_slot.local.address + offset;
+        self.remote.address = remote_address;
+        true
     }
 
     fn set_solicited(&mut self, solicited: bool) {

@@ -8,8 +8,9 @@ use super::lacks_data_path;
 use super::provider::{ProviderDataPath, SendApi, refused};
 use super::qp::{Destination, UD_QKEY};
 use super::qp_set::{QpSet, QpStyle};
-use super::request::VerbsSendWr;
-use crate::device::SendQueue;
+use super::request::{SIGNALED, VerbsSendWr};
+use crate::device::burst::ListWriter;
+use crate::device::{Burst, SendQueue, SlotCycle};
 use crate::error::Result;
 
 type PostSend = unsafe extern "C" fn(*mut sys::ibv_qp, *mut sys::ibv_send_wr, *mut *mut sys::ibv_send_wr) -> i32;
@@ -43,6 +44,13 @@ pub struct PostSendQueue<'a> {
     bad: *mut sys::ibv_send_wr,
 }
 
+impl PostSendQueue<'_> {
+    #[inline(always)]
+    fn check(&self, code: i32, bad: *mut sys::ibv_send_wr) -> Result<()> {
+        if code != 0 || !bad.is_null() { Err(refused("request", self.qp, code)) } else { Ok(()) }
+    }
+}
+
 impl SendQueue<VerbsSendWr> for PostSendQueue<'_> {
     #[inline(always)]
     fn post(&mut self, list: &mut [VerbsSendWr]) -> Result<()> {
@@ -60,6 +68,97 @@ impl SendQueue<VerbsSendWr> for PostSendQueue<'_> {
         // SAFETY: the list was just linked, and is borrowed for the call. Each request owns its SGEs, and
         // keeps its inline data mapped. A datagram has the queue pair's live address handle.
         let code = unsafe { (self.post_send)(self.raw, first, &mut self.bad) };
-        if code != 0 || !self.bad.is_null() { Err(refused("request", self.qp, code)) } else { Ok(()) }
+        self.check(code, self.bad)
+    }
+
+    /// Leaves lists, whose requests must all exist at once, and datagrams.
+    #[inline(always)]
+    fn post_burst(&mut self, wr: &VerbsSendWr, burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
+        let (&[sge], 1, None) = (wr.sges(), burst.list_len, self.destination) else { return Ok(()) };
+        if !burst.slots.admits(sge.addr, sge.length.into(), wr.is_inline()) {
+            return Ok(());
+        }
+        let mut request = BurstRequest { raw: sys::ibv_send_wr { next: null_mut(), ..wr.raw }, sge, bad: null_mut() };
+        let request = &raw mut request;
+        // SAFETY: it is on the stack. An atomic has its address where a read or a write does, and a send has none.
+        let remote_address = unsafe {
+            (*request).raw.sg_list = &raw mut (*request).sge;
+            wr.raw.wr.rdma.remote_addr
+        };
+        let mut writer = BurstWriter {
+            queue: self,
+            request,
+            id: wr.raw.wr_id,
+            flags: wr.raw.send_flags & !SIGNALED,
+            local_address: sge.addr,
+            local_mask: if wr.is_inline() { 0 } else { u64::MAX },
+            remote_address,
+            slots: burst.slots,
+        };
+        let posted = burst.post_with(&mut writer);
+        burst.slots = writer.slots;
+        posted
+    }
+}
+
+struct BurstRequest {
+    raw: sys::ibv_send_wr,
+    sge: sys::ibv_sge,
+    bad: *mut sys::ibv_send_wr,
+}
+
+/// Changes one request in place, and so writes lists of one.
+#[derive(Clone, Copy)]
+struct BurstWriter<'a> {
+    queue: &'a PostSendQueue<'a>,
+    request: *mut BurstRequest,
+    id: u64,
+    flags: u32,
+    local_address: u64,
+    /// Keeps inline data at the first slot.
+    local_mask: u64,
+    remote_address: u64,
+    slots: SlotCycle,
+}
+
+// SAFETY, for each block: the request outlives the writer, the queue pair is live and borrowed, and the cycle
+// admitted the SGE.
+impl ListWriter for BurstWriter<'_> {
+    #[inline(always)]
+    fn start_list(&mut self) {}
+
+    #[inline(always)]
+    fn stop_signaling(&mut self) {
+        unsafe {
+            (*self.request).raw.wr_id = self.id;
+            (*self.request).raw.send_flags = self.flags;
+        }
+    }
+
+    #[inline(always)]
+    fn write_unsignaled(&mut self) {
+        let offset = self.slots.advance();
+        unsafe {
+            (*self.request).sge.addr = self.local_address + (offset & self.local_mask);
+            (*self.request).raw.wr.rdma.remote_addr = self.remote_address.wrapping_add(offset);
+        }
+    }
+
+    #[inline(always)]
+    fn start_signaling(&mut self) {
+        unsafe { (*self.request).raw.send_flags = self.flags | SIGNALED };
+    }
+
+    #[inline(always)]
+    fn write_signaled(&mut self, id: u64) {
+        unsafe { (*self.request).raw.wr_id = id };
+        self.write_unsignaled();
+    }
+
+    #[inline(always)]
+    fn ring_doorbell(&mut self) -> Result<()> {
+        let Self { queue, request, .. } = *self;
+        let code = unsafe { (queue.post_send)(queue.raw, &raw mut (*request).raw, &raw mut (*request).bad) };
+        queue.check(code, unsafe { (*request).bad })
     }
 }

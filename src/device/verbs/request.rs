@@ -4,8 +4,11 @@ use ibverbs_sys as sys;
 use sys::ibv_send_flags as SendFlags;
 use sys::ibv_wr_opcode as wr;
 
-use crate::device::{InlineSource, Opcode, RecvWr, RemoteBuffer, SendWr, Sge};
+use crate::device::burst::FirstSlot;
+use crate::device::{InlineSource, Opcode, RecvWr, RemoteBuffer, SendWr, Sge, SlotCycle};
 use crate::memory::HostView;
+
+pub(super) const SIGNALED: u32 = SendFlags::IBV_SEND_SIGNALED.0;
 
 pub struct VerbsSendWr {
     pub(super) raw: sys::ibv_send_wr,
@@ -18,6 +21,9 @@ pub struct VerbsSendWr {
     /// The same ranges, as `ibv_wr_set_inline_data_list` takes them.
     pub(super) inline_list: Vec<sys::ibv_data_buf>,
     inline_source: InlineSource,
+    first_slot: FirstSlot,
+    /// How far the SGEs have moved from there.
+    local_offset: u64,
 }
 
 // SAFETY: `sg_list` points into the request's own allocation, and the other pointers are set anew at each post.
@@ -33,6 +39,8 @@ impl VerbsSendWr {
             inline_list: vec![sys::ibv_data_buf::default(); sges.len()],
             sges,
             inline_source: InlineSource::default(),
+            first_slot: FirstSlot::default(),
+            local_offset: 0,
         };
         request.set_opcode(op);
         request
@@ -52,7 +60,7 @@ impl VerbsSendWr {
     #[inline(always)]
     fn set_flag(&mut self, flag: SendFlags, is_set: bool) {
         self.flags = self.flags & !flag.0 | if is_set { flag.0 } else { 0 };
-        self.raw.send_flags = self.raw.send_flags & SendFlags::IBV_SEND_SIGNALED.0 | self.flags;
+        self.raw.send_flags = self.raw.send_flags & SIGNALED | self.flags;
     }
 }
 
@@ -60,7 +68,7 @@ impl SendWr for VerbsSendWr {
     #[inline(always)]
     fn set_id(&mut self, id: u64, signaled: bool) {
         self.raw.wr_id = id;
-        self.raw.send_flags = self.flags | if signaled { SendFlags::IBV_SEND_SIGNALED.0 } else { 0 };
+        self.raw.send_flags = self.flags | if signaled { SIGNALED } else { 0 };
     }
 
     #[inline]
@@ -75,6 +83,8 @@ impl SendWr for VerbsSendWr {
     fn set_local(&mut self, local: Sge, inline: Option<&HostView>) {
         inline.inspect(|view| self.inline_source.hold(view, local));
         self.set_flag(SendFlags::IBV_SEND_INLINE, inline.is_some());
+        self.first_slot = FirstSlot { local, is_inline: inline.is_some(), ..self.first_slot };
+        self.local_offset = 0;
         let parts = local.split(self.sges.len());
         self.raw.num_sge = parts.len() as i32;
         for ((sge, inline_part), part) in self.sges.iter_mut().zip(&mut self.inline_list).zip(parts) {
@@ -86,6 +96,7 @@ impl SendWr for VerbsSendWr {
 
     #[inline]
     fn set_remote(&mut self, remote: RemoteBuffer) {
+        self.first_slot.remote_address = remote.address;
         if matches!(self.raw.opcode, wr::IBV_WR_ATOMIC_FETCH_AND_ADD | wr::IBV_WR_ATOMIC_CMP_AND_SWP) {
             self.raw.wr.atomic.remote_addr = remote.address;
             self.raw.wr.atomic.rkey = remote.key.0;
@@ -93,6 +104,20 @@ impl SendWr for VerbsSendWr {
             self.raw.wr.rdma.remote_addr = remote.address;
             self.raw.wr.rdma.rkey = remote.key.0;
         }
+    }
+
+    #[inline(always)]
+    fn move_to_next_slot(&mut self, slots: &mut SlotCycle) -> bool {
+        let Some((offset, remote_address)) = self.first_slot.next_of(slots) else { return false };
+        let step = offset.wrapping_sub(std::mem::replace(&mut self.local_offset, offset));
+        match &mut self.sges[..] {
+            [only] => only.addr = only.addr.wrapping_add(step),
+            sges => sges.iter_mut().for_each(|sge| sge.addr = sge.addr.wrapping_add(step)),
+        }
+        self.raw.sg_list = self.sges.as_mut_ptr();
+        // An atomic has its address in the same place.
+        self.raw.wr.rdma.remote_addr = remote_address;
+        true
     }
 
     #[inline]

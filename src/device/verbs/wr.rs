@@ -6,7 +6,7 @@ use sys::ibv_wr_opcode as opcode;
 use super::provider::{ProviderDataPath, SendApi, refused};
 use super::qp::{Destination, UD_QKEY};
 use super::qp_set::{QpSet, QpStyle};
-use super::request::VerbsSendWr;
+use super::request::{SIGNALED, VerbsSendWr};
 use crate::device::burst::ListWriter;
 use crate::device::{Burst, Opcode, SendQueue, SlotCycle, Transport};
 use crate::error::{Result, unsupported};
@@ -205,9 +205,7 @@ impl WrSendQueue<'_> {
     }
 }
 
-const SIGNALED: u32 = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
-
-/// The id and the flags stay in the queue pair, so a series of unsignaled requests sets them once.
+/// The id and the flags stay in the queue pair, so a series of like requests sets them once.
 #[derive(Clone, Copy)]
 struct BurstWriter<'a, B> {
     qp: *mut sys::ibv_qp_ex,
@@ -245,11 +243,13 @@ impl<B: Fn(*mut sys::ibv_qp_ex, u64) + Copy> ListWriter for BurstWriter<'_, B> {
     }
 
     #[inline(always)]
+    fn start_signaling(&mut self) {
+        unsafe { (*self.qp).wr_flags = self.flags | SIGNALED };
+    }
+
+    #[inline(always)]
     fn write_signaled(&mut self, id: u64) {
-        unsafe {
-            (*self.qp).wr_id = id;
-            (*self.qp).wr_flags = self.flags | SIGNALED;
-        }
+        unsafe { (*self.qp).wr_id = id };
         (self.build)(self.qp, self.slots.advance());
     }
 

@@ -1,6 +1,7 @@
 //! A send work request, and the segments of its WQE. All of a WQE is big-endian.
 
-use crate::device::{InlineSource, Opcode, RemoteBuffer, SendWr, Sge};
+use crate::device::burst::FirstSlot;
+use crate::device::{InlineSource, Opcode, RemoteBuffer, SendWr, Sge, SlotCycle};
 use crate::memory::HostView;
 
 /// A WQE is made of segments of 16 bytes, and starts at a block of 64.
@@ -53,6 +54,7 @@ pub struct Mlx5SendWr {
     pub(super) remote: Segment,
     pub(super) operands: Segment,
     inline_source: InlineSource,
+    first_slot: FirstSlot,
 }
 
 impl Mlx5SendWr {
@@ -69,6 +71,7 @@ impl Mlx5SendWr {
             remote: Segment::default(),
             operands: Segment::default(),
             inline_source: InlineSource::default(),
+            first_slot: FirstSlot::default(),
         }
     }
 
@@ -123,11 +126,21 @@ impl SendWr for Mlx5SendWr {
         inline.inspect(|view| self.inline_source.hold(view, local));
         self.is_inline = inline.is_some() && local.len > 0;
         self.local = local;
+        self.first_slot = FirstSlot { local, is_inline: self.is_inline, ..self.first_slot };
     }
 
     #[inline]
     fn set_remote(&mut self, remote: RemoteBuffer) {
         self.remote = [remote.address.to_be(), pair(remote.key.0, 0)];
+        self.first_slot.remote_address = remote.address;
+    }
+
+    #[inline(always)]
+    fn move_to_next_slot(&mut self, slots: &mut SlotCycle) -> bool {
+        let Some((offset, remote_address)) = self.first_slot.next_of(slots) else { return false };
+        self.local.address = self.first_slot.local.address + offset;
+        self.remote[0] = remote_address.to_be();
+        true
     }
 
     #[inline]
