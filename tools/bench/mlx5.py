@@ -19,6 +19,7 @@ class Case:
     post_list: int
     messages: int
     verb: str = "write"
+    shape: str = "-s 8 -I 0"
 
     @property
     def flags(self) -> str:
@@ -26,12 +27,20 @@ class Case:
         return f"-Q {self.signal_every}{post_list}"
 
     def options(self, is_direct: bool = False) -> str:
-        inline = "" if self.verb == "read" else "-I 0"
         messages = self.messages * (DIRECT_FACTOR if is_direct else 1)
-        return f"-s 8 -t 128 {inline} {self.flags} -n {messages}"
+        return f"{self.shape} -t 128 {self.flags} -n {messages}"
 
 
 CASES = [Case(100, 1, 40_000), Case(1, 1, 40_000), Case(16, 16, 240_000)]
+# Each kind of request has its own way through a data path: its verb, and its options.
+OTHER_REQUESTS = {
+    "send": ("send", "-s 8 -I 0"),
+    "read": ("read", "-s 8"),
+    "write-imm": ("write-imm", "-s 8 -I 0"),
+    "fetch-add": ("fetch-add", "-s 8"),
+    "UD send": ("send", "-s 8 -I 0 -c UD"),
+    "inline write of 64 B": ("write", "-s 64 -I 64"),
+}
 # A receiver that ran out of receives would make the sender wait, and waiting would be counted.
 RECEIVES = "-r 8192"
 
@@ -54,7 +63,8 @@ def rdmabench(api: str, case: Case) -> str:
 
 
 def perftest(options: str, case: Case) -> str:
-    command = f"ib_{case.verb}_bw {case.options()} {_receives(case)} -F {options}"
+    program = "atomic" if case.verb == "fetch-add" else case.verb
+    command = f"ib_{program}_bw {case.options()} {_receives(case)} -F {options}"
     return _pair(command, f"{command} 127.0.0.1")
 
 
@@ -103,11 +113,11 @@ def writes() -> None:
 
 def other_verbs() -> None:
     _heading("Instructions a message (modelled)")
-    for verb in ("send", "read", "write-imm"):
+    for request, (verb, shape) in OTHER_REQUESTS.items():
         # Debian's perftest has no write with immediate.
         theirs: dict[str, Contender] = (
             {} if verb == "write-imm" else {"perftest": WRITERS["perftest"]}
         )
         for name, script in (OURS | theirs).items():
-            counts = (_count(script(replace(case, verb=verb))) for case in CASES)
-            row(f"{verb}, {name}", *(count["instructions"] for count in counts))
+            counts = (_count(script(replace(case, verb=verb, shape=shape))) for case in CASES)
+            row(f"{request}, {name}", *(count["instructions"] for count in counts))
