@@ -92,18 +92,35 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
             let qp = self.raw;
             let RdmaTarget { rkey, remote_addr } = wr.raw.wr.rdma;
             let immediate = wr.raw.__bindgen_anon_1.imm_data;
-            let sys::ibv_qp_ex { wr_rdma_write, wr_rdma_read, wr_rdma_write_imm, wr_send, .. } = *qp;
-            match (wr.raw.opcode, wr_rdma_write, wr_rdma_read, wr_rdma_write_imm, wr_send) {
-                (opcode::IBV_WR_RDMA_WRITE, Some(build), ..) | (opcode::IBV_WR_RDMA_READ, _, Some(build), ..) => {
-                    self.burst_of(wr, burst, move |qp, offset| build(qp, rkey, remote_addr.wrapping_add(offset)))
+            let AtomicTarget { compare_add, swap, rkey: atomic_rkey, .. } = wr.raw.wr.atomic;
+            let at = move |offset| remote_addr.wrapping_add(offset);
+            match (wr.raw.opcode, self.destination, &*qp) {
+                (opcode::IBV_WR_RDMA_WRITE, None, &Functions { wr_rdma_write: Some(build), .. })
+                | (opcode::IBV_WR_RDMA_READ, None, &Functions { wr_rdma_read: Some(build), .. }) => {
+                    self.burst_of(wr, burst, move |qp, offset| build(qp, rkey, at(offset)))
                 }
-                (opcode::IBV_WR_RDMA_WRITE_WITH_IMM, .., Some(build), _) => {
-                    self.burst_of(wr, burst, move |qp, offset| {
-                        build(qp, rkey, remote_addr.wrapping_add(offset), immediate)
-                    })
+                (opcode::IBV_WR_RDMA_WRITE_WITH_IMM, None, &Functions { wr_rdma_write_imm: Some(build), .. }) => {
+                    self.burst_of(wr, burst, move |qp, offset| build(qp, rkey, at(offset), immediate))
                 }
-                (opcode::IBV_WR_SEND, .., Some(build)) if self.destination.is_none() => {
+                (opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, None, &Functions { wr_atomic_fetch_add: Some(build), .. }) => {
+                    self.burst_of(wr, burst, move |qp, offset| build(qp, atomic_rkey, at(offset), compare_add))
+                }
+                (opcode::IBV_WR_ATOMIC_CMP_AND_SWP, None, &Functions { wr_atomic_cmp_swp: Some(build), .. }) => {
+                    self.burst_of(wr, burst, move |qp, offset| build(qp, atomic_rkey, at(offset), compare_add, swap))
+                }
+                (opcode::IBV_WR_SEND, None, &Functions { wr_send: Some(build), .. }) => {
                     self.burst_of(wr, burst, move |qp, _| build(qp))
+                }
+                (
+                    opcode::IBV_WR_SEND,
+                    Some(to),
+                    &Functions { wr_send: Some(build), wr_set_ud_addr: Some(address), .. },
+                ) => {
+                    let (ah, qpn) = (to.ah.raw(), to.qpn);
+                    self.burst_of(wr, burst, move |qp, _| {
+                        build(qp);
+                        address(qp, ah, qpn, UD_QKEY);
+                    })
                 }
                 _ => Ok(()),
             }
@@ -111,6 +128,8 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
     }
 }
 
+type Functions = sys::ibv_qp_ex;
+type AtomicTarget = sys::ibv_send_wr__bindgen_ty_2__bindgen_ty_2;
 type RdmaTarget = sys::ibv_send_wr__bindgen_ty_2__bindgen_ty_1;
 
 impl WrSendQueue<'_> {
