@@ -41,6 +41,7 @@ fn try_rules<P: DataPath>(subject: &Subject<P>, most_sges: u32, observer: Observ
         a_list_posts_just_its_own_requests_and_only_signaled_ones_complete,
         a_burst_signals_the_requests_that_it_names,
         a_burst_moves_through_its_slots,
+        a_burst_of_atomics_keeps_its_operands,
         keys_bounds_and_access_are_checked_and_errors_flush,
         an_unsignaled_request_completes_if_it_fails,
         memory_that_has_gone_is_an_error_and_no_crash,

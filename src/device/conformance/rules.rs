@@ -124,6 +124,29 @@ pub fn a_burst_moves_through_its_slots<P: DataPath>(subject: &Subject<P>) {
     }
 }
 
+pub fn a_burst_of_atomics_keeps_its_operands<P: DataPath>(subject: &Subject<P>) {
+    const STRIDE: usize = 64;
+    let mut pair = Pair::<P>::rc(subject);
+    for (op, operands, old, new) in [(Opcode::FetchAdd, (5, 0), 0u64, 5u64), (Opcode::CmpSwap, (5, 9), 5, 9)] {
+        let mut list = [pair.wr(op, 8, false)];
+        list[0].set_operands(operands.0, operands.1);
+        let slots = SlotCycle::over(pair.near.memory.local().part(0, 2 * STRIDE), STRIDE);
+        let mut burst =
+            Burst { next: 0, end: 2, list_len: 1, next_signaled: 1, signal_every: 2, slots, id_of: |id| id };
+        pair.near.path.send_queue(0).unwrap().post_burst(&list[0], &mut burst).unwrap();
+        for number in burst.next..2 {
+            assert!(list[0].move_to_next_slot(&mut burst.slots));
+            list[0].set_id(number, number == 1);
+            pair.near.path.post_send(0, &mut list).unwrap();
+        }
+        assert_eq!(pair.near.sent().error(), None);
+        for start in [0, STRIDE] {
+            let found = [pair.near.bytes(start, 8), pair.far.bytes(start, 8)];
+            assert_eq!(found, [old.to_ne_bytes(), new.to_ne_bytes()], "{op} at {start}");
+        }
+    }
+}
+
 pub fn a_request_moves_through_its_slots<P: DataPath>(subject: &Subject<P>, most_sges: u32) {
     const STRIDE: usize = 64;
     for (op, sges, is_inline) in
