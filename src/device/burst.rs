@@ -6,7 +6,7 @@ use super::Sge;
 use crate::error::Result;
 
 /// Moves each copy of a request on to the next slot, in local and remote memory alike.
-/// A burst reads inline data from the first slot alone.
+/// Inline data is read from the first slot alone, where the cycle admits the request.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SlotCycle {
     /// Of the next message, from the first slot.
@@ -28,7 +28,7 @@ impl SlotCycle {
         }
     }
 
-    /// Whether a burst may move a request for this local range. It must stay within the memory, since a provider
+    /// Whether the cycle may move a request for this local range. It must stay within the memory, since a provider
     /// may copy to its address. Where inline data comes from shows only if the cycle outgrows the nearest cache.
     #[inline(always)]
     pub(super) fn admits(&self, address: u64, len: u64, is_inline: bool) -> bool {
