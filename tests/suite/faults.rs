@@ -26,19 +26,11 @@ fn assert_first_result_kept(place: &Place) {
     assert_eq!((&report["results"][0]["status"], &report["complete"]), (&json!("ok"), &json!(false)));
 }
 
-#[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn a_killed_or_stopped_end_is_named_by_the_other() {
+const CLOSED: &str = "the control connection was closed";
+
+fn signal_each_end(cases: &[(&str, &str, &str, &str)]) {
     let (first, second) = guests();
-    let closed = "the control connection was closed";
-    let silent = "nothing was heard for 3s";
-    for (scenario, op, signal, cause) in [
-        ("bw", "send", "KILL", closed),
-        ("bw", "read", "KILL", closed),
-        ("lat", "write", "KILL", closed),
-        ("lat", "write-imm", "KILL", closed),
-        ("bw", "write", "STOP", silent),
-    ] {
+    for &(scenario, op, signal, cause) in cases {
         let (server, target) = first.serve("");
         let client = busy_client(&second, scenario, op, &target);
         client.signal(signal);
@@ -51,6 +43,22 @@ fn a_killed_or_stopped_end_is_named_by_the_other() {
         client.wait().exits(1).says(&[&format!("on the server (guest1): {cause}")]);
         assert_first_result_kept(&second);
     }
+}
+
+#[test]
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_killed_or_stopped_end_is_named_by_the_other() {
+    signal_each_end(&[("bw", "send", "KILL", CLOSED), ("bw", "write", "STOP", "nothing was heard for 3s")]);
+}
+
+#[test]
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_killed_end_is_named_with_the_other_verbs() {
+    signal_each_end(&[
+        ("bw", "read", "KILL", CLOSED),
+        ("lat", "write", "KILL", CLOSED),
+        ("lat", "write-imm", "KILL", CLOSED),
+    ]);
 }
 
 #[test]

@@ -45,8 +45,8 @@ fn every_pattern_runs_under_mpirun_on_shm() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn a_suite_runs_under_mpirun_on_rxe() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_suite_runs_under_mpirun_on_rxe() {
     let (guest, _) = guests();
     guest.write("s.toml", "[defaults]\niters = 10\nverify = true\n[[case]]\nscenario = 'lat'\nop = 'send'\n[[case]]\nscenario = 'bw'\nop = 'read'\nsize = '4K'");
     guest.run(&format!("{MPIRUN} rdmabench mesh run s.toml --coordinator 192.0.2.1 --json r.json")).ok();

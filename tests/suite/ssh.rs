@@ -38,7 +38,21 @@ const FAR_END: &str = "--ssh root@node1 --remote-bin '~/a $(touch made) b'";
 
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
-fn ssh_starts_a_server_that_ends_with_its_client() {
+fn ssh_starts_a_server_or_says_why_not() {
+    let (first, second) = guests();
+    let _sshd = with_sshd(&first, &second);
+    assert_all_verified(&second.run(&format!("{CLIENT} lat send {FAR_END} -n 5 --verify --json -")).ok().json(), 1);
+    assert!(!first.path("made").exists());
+    second
+        .run(&format!("{CLIENT} lat send --ssh root@node1 --remote-bin absent"))
+        .exits(1)
+        .says(&["cannot run \"absent\"", "--remote-bin"]);
+    second.run(&format!("{CLIENT} lat send --ssh 192.0.2.1")).exits(1).says(&["ssh cannot log in"]);
+}
+
+#[test]
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_server_started_by_ssh_ends_with_its_client() {
     let (first, second) = guests();
     let _sshd = with_sshd(&first, &second);
     let await_none = |guest: &Place, word: &str| {
@@ -48,7 +62,6 @@ fn ssh_starts_a_server_that_ends_with_its_client() {
             ))
             .ok();
     };
-    assert_all_verified(&second.run(&format!("{CLIENT} lat send {FAR_END} -n 5 --verify --json -")).ok().json(), 1);
     for signal in ["INT", "KILL"] {
         let client = second.start(&format!("--default-signal {CLIENT} bw send {FAR_END} -D 10min"));
         client.await_text("server: guest1");
@@ -58,12 +71,6 @@ fn ssh_starts_a_server_that_ends_with_its_client() {
         await_none(&first, "--attache[d]");
         await_none(&second, "ConnectTimeou[t]");
     }
-    assert!(!first.path("made").exists());
-    second
-        .run(&format!("{CLIENT} lat send --ssh root@node1 --remote-bin absent"))
-        .exits(1)
-        .says(&["cannot run \"absent\"", "--remote-bin"]);
-    second.run(&format!("{CLIENT} lat send --ssh 192.0.2.1")).exits(1).says(&["ssh cannot log in"]);
 }
 
 #[test]

@@ -223,8 +223,8 @@ fn a_quorum_outlives_one_replica_of_three_and_not_two() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn a_quorum_outlives_one_replica_on_rxe() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_quorum_outlives_one_replica_on_rxe() {
     let (first, second) = guests();
     quorum_loses_replicas(&first, &second);
 }
