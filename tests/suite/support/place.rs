@@ -102,6 +102,10 @@ impl Place {
             }
             None => command.current_dir(self.folder.path()).arg("-c").arg(script),
         };
+        // These would colour or lay out the output differently on a build server.
+        for variable in ["CI", "CLICOLOR", "CLICOLOR_FORCE", "NO_COLOR", "COLUMNS", "LINES"] {
+            command.env_remove(variable);
+        }
         command.stdin(Stdio::null());
         command
     }
