@@ -48,14 +48,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _plot(paths: Sequence[Path], folder: Path) -> int:
     reports = read_reports(paths)
     contents = [page.contents(report) for report in reports]
+    plots, left_out = select(reports)
+    # A run with a failed rail is drawn all the same.
+    drawn = {result for plot in plots for result in plot.subject.results}
     for one in contents:
-        statuses = Counter(result.status for result in one.report.results if result.status != "ok")
+        unseen = (result for result in one.report.results if result not in drawn)
+        statuses = Counter(result.status for result in unseen if result.status != "ok")
         if statuses:
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
             _say(f"note: {one.report.label}: on the page but not plotted: {counts}")
         if not one.sections:
             _say(f"note: {one.report.label}: {PAGE_NAME} has no tables: {one.why_no_tables}")
-    plots, left_out = select(reports)
     if left_out:
         _say(f"note: {len(left_out)} more plots were left out; {PAGE_NAME} says which")
     if not plots:

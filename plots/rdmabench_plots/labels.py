@@ -17,6 +17,8 @@ _NAMES = {
     "odp": "ODP",
     "sges": "SGEs",
     "rdma_cm": "rdma_cm",
+    "gpu_registration": "by",
+    "server_gpu_registration": "server by",
 }
 _METRICS = {
     "p999": "p99.9",
@@ -102,6 +104,10 @@ def setting(key: str, value: Value) -> str:
         return f"offered {rate(value)}"
     if key == "arrivals":
         return f"{'Poisson' if value == 'poisson' else value} arrivals"
+    if key == "gpu":
+        return f"{value} memory"
+    if key == "rails":
+        return f"{value} rail{'s' * (value != 1)}"
     if key == "transport":
         return str(value).upper()
     if key == "definition":

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .charts import CHARTS, matrix
+from .charts import CHARTS, matrix, rails
 from .drawing import Plot
 from .report import Report
 from .series import group_by, subjects
@@ -14,9 +14,11 @@ def select(reports: Sequence[Report]) -> tuple[list[Plot], list[Plot]]:
     """The plots to draw, and those left out. No case and no long plot crowds out the rest."""
     meshes = [report for report in reports if report.child("mesh")]
     possible = [plot for report in meshes for plot in matrix.plots(report, len(meshes) > 1)]
+    results = [result for report in reports for result in report.results]
+    possible += rails.plots(results)
     possible += [
         sheet
-        for subject in subjects(result for report in reports for result in report.results)
+        for subject in subjects(results)
         for chart in CHARTS
         for plot in chart(subject)
         for sheet in plot.sheets()

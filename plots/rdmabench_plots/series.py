@@ -43,7 +43,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Subject:
-    """The successful results that may share a picture."""
+    """The results that may share a picture."""
 
     scenario: str
     # The user's name for the case; empty for generated names, and for a pool.
@@ -113,8 +113,12 @@ def _cases_apart(series: Series) -> list[Series]:
 
 def subjects(results: Iterable[Result]) -> list[Subject]:
     # The pairs of a mesh are not repeats of each other, and its matrices draw them.
-    successful = (one for one in results if one.status == "ok" and not one.child("ends"))
-    groups = group_by(successful, lambda result: (result.scenario, _case_name(result)))
+    return grouped(one for one in results if one.status == "ok" and not one.child("ends"))
+
+
+def grouped(results: Iterable[Result]) -> list[Subject]:
+    """By scenario and case name, whatever their status."""
+    groups = group_by(results, lambda result: (result.scenario, _case_name(result)))
     merged = group_by(
         groups.items(),
         lambda item: (item[0][0], None) if item[0][1] and _is_one_case(item[1]) else item[0],

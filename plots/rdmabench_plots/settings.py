@@ -23,6 +23,8 @@ _USUAL: dict[str, Value] = {
     "qp_timeout": 14,
     "retry_count": 7,
     "timestamps": "cpu",
+    "gpu": "host",
+    "rails": 1,
 }
 
 
@@ -32,11 +34,23 @@ def flat(params: Node) -> dict[str, Value]:
     found: dict[str, Value] = dict.fromkeys(_LEADING)
     found |= workload | {key: _value(params, key) for key in params.raw} | workload
     found |= {"workload": None, "slo": labels.limits(params.children("slo")) or None}
+    found |= _memory(params)
     if "getput" in params.child("workload").raw:
         found["op"] = _GETPUT_MODES.get(params.text("op"), params.text("op"))
     if mix := params.children("mix"):
         # A mix's own `op` and `size_bytes` describe only one of its parts.
         found |= {"op": " + ".join(map(labels.part, mix)), "size_bytes": None, "mix": None}
+    return found
+
+
+def _memory(params: Node) -> dict[str, Value]:
+    """The server is named only where it differs, since one option sets both ends."""
+    kinds = (params.text(key) for key in ("gpu", "server_gpu"))
+    client, server = ("host" if kind in ("", "none") else kind for kind in kinds)
+    both = client if client == server else f"client {client}, server {server}"
+    found: dict[str, Value] = {"gpu": both, "server_gpu": None}
+    if params.text("server_gpu_registration") == params.text("gpu_registration"):
+        found["server_gpu_registration"] = None
     return found
 
 

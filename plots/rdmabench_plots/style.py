@@ -9,6 +9,7 @@ import matplotlib.style
 
 MUTED = "#555555"
 CAVEAT = "#9a3c00"
+FAILED = "#999999"
 # Ordered by lightness alone, so it reads the same with any colour vision.
 HEAT = "cividis"
 
