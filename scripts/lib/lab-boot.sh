@@ -8,7 +8,7 @@ qemu_pids=()
 kvm_is_usable() { [[ -r /dev/kvm && -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
 
 start_guest() {
-  local guest=$1 mode=$2 cpus=$((guests == 1 ? 2 : 1)) listens=off options
+  local guest=$1 mode=$2 cpus=$((guests == 1 ? 2 : 1)) listens=off options link
   case $mode in
     kvm) options=(-accel kvm -cpu host -smp "$cpus") ;;
     # Under QEMU 7.2 a guest has panicked with garbage in its flags, just after its allocator's cmpxchg16b.
@@ -17,8 +17,11 @@ start_guest() {
   esac
   if ((guests == 2)); then
     ((guest == 2)) || listens=on
-    options+=(-device "virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:00:0$guest"
-      -netdev "stream,id=link,server=$listens,addr.type=unix,addr.path=link")
+    # eth1 stays down until a second rail is wanted. A macvlan would not do: rxe0 would list its addresses as GIDs.
+    for link in 0 1; do
+      options+=(-device "virtio-net-pci,netdev=link$link,romfile=,mac=52:54:00:00:0$link:0$guest"
+        -netdev "stream,id=link$link,server=$listens,addr.type=unix,addr.path=link.$link")
+    done
   fi
   mkfifo "$state/serial.$guest".{in,out}
   # Relative paths keep the socket's name short. The parent-death signal covers a SIGKILL of this script.
@@ -58,13 +61,13 @@ show_consoles() { (cd "$state" && tail -v -n 20 qemu.* console.*) >&2 || true; }
 # boot_as MODE SECONDS
 boot_as() {
   local mode=$1 deadline=$((SECONDS + $2))
-  rm -rf "$state"/{job,link,serial.*,console.*,qemu.*}
+  rm -rf "$state"/{job,link.*,serial.*,console.*,qemu.*}
   mkdir "$state/job" &&
     cp "$REPO/scripts/lib/lab-guest.sh" "$state/job/guest.sh" &&
     printf 'export PATH=%q\ncd %q\n' "$PATH" "$PWD" >"$state/job/environment" || return
   start_guest 1 "$mode"
   if ((guests == 2)); then
-    await_file "$state/link" "$deadline" || return
+    await_file "$state/link.0" "$deadline" && await_file "$state/link.1" "$deadline" || return
     start_guest 2 "$mode"
   fi
   await_file "$state/job/up.1" "$deadline" && await_file "$state/job/up.$guests" "$deadline"
