@@ -8,6 +8,9 @@ source "$REPO/scripts/lib/lab-siw.sh"
 declare -A DRIVER_MODULE=([rxe]=rdma_rxe [siw]=siw)
 LAB_MODULES=(virtio_pci virtio_net 9pnet_virtio 9p rdma_ucm dummy veth
   sch_netem sch_tbf sch_prio sch_ingress cls_u32 cls_flower act_gact)
+# Large families that no guest loads. depmod would decompress every one of them.
+UNUSED_MODULES=(sound drivers/{gpu,hid,hwmon,iio,input,media,scsi,staging,usb} drivers/net/{ethernet,wireless}
+  drivers/infiniband/hw)
 
 default_kernel() {
   local name
@@ -74,7 +77,8 @@ build_image() {
   # Packages and kmod each use /lib or /usr/lib, depending on their age.
   ln -s usr/lib "$work/tree/lib"
   for deb in "$work"/debs/*.deb; do
-    dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$work/tree"
+    dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$work/tree" \
+      "${UNUSED_MODULES[@]/#/--exclude=kernel/}"
   done
   vmlinuz=$(find "$work/tree" -type f -name 'vmlinuz*' -print -quit)
   [[ $vmlinuz && -d $work/tree/lib/modules ]] || die "${kernel:-the default package} does not hold both a kernel and its modules"
