@@ -39,9 +39,10 @@ add_siw() {
   say "building siw for Linux $release"
   xz -dc -T0 "$work/usr/src/$source.tar.xz" |
     tar -x -C "$work/siw" --strip-components=5 "$source/drivers/infiniband/sw/siw"
-  # The headers expect to be installed. Without BTF the build needs no pahole.
+  # The headers expect to be installed. Without BTF the build needs no pahole, and no debugging information.
   sed -i "s|/usr/src/|$work/usr/src/|" "$headers/Makefile"
-  make -s -j"$(nproc)" -C "$headers" M="$work/siw" CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules ||
+  make -s -j"$(nproc)" -C "$headers" M="$work/siw" CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= \
+    KCFLAGS=-g0 modules ||
     die "siw did not build for Linux $release"
   strip --strip-debug -o "$tree/lib/modules/$release/kernel/siw.ko" "$work/siw/siw.ko"
 }

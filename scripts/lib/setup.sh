@@ -9,6 +9,8 @@ RUST_MINIMUM=1.88
 BUILD_PACKAGES=(build-essential cmake clang libclang-dev pkg-config libnl-3-dev libnl-route-3-dev
   libibverbs-dev librdmacm-dev ibverbs-providers python3 python3-venv)
 LAB_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers)
+# The kernel's objtool needs libelf.
+MODULE_PACKAGES=(make binutils libelf-dev)
 TEST_PACKAGES=(perftest ibverbs-utils valgrind binutils mawk iproute2 shellcheck time openssh-client
   libwrap0 openmpi-bin)
 
@@ -24,7 +26,8 @@ as_root() {
   if ((EUID == 0)); then
     "$@"
   elif have sudo; then
-    sudo "$@"
+    # In the background, a password prompt would wait for ever.
+    sudo ${UNATTENDED:+-n} "$@"
   else
     say "this needs root, and there is no sudo: $*"
     return 1
@@ -33,8 +36,9 @@ as_root() {
 
 # One unreachable source fails the update, though the packages wanted may still be there.
 apt_update() {
-  [[ -z ${apt_updated:-} ]] || return 0
-  apt_updated=1
+  [[ -z ${APT_UPDATED:-} ]] || return 0
+  # Exported, so that the scripts that this one runs do not update again.
+  export APT_UPDATED=1
   as_root apt-get update -qq >&2 || say "going on with the package lists as they are"
 }
 
@@ -130,9 +134,9 @@ setup_lab_tools() {
     'qemu-system-x86_64 busybox cpio depmod xz zstd ip rdma dpkg-deb flock setpriv' "${LAB_PACKAGES[@]}"
 }
 
-# setup_module_tools COMPILER: the one that built the kernel, such as gcc-12. The kernel's objtool needs libelf.
+# setup_module_tools COMPILER: the one that built the kernel, such as gcc-12.
 setup_module_tools() {
-  require_packages "the Soft-iWARP module" "make strip $1" make binutils libelf-dev "$1"
+  require_packages "the Soft-iWARP module" "make strip $1" "${MODULE_PACKAGES[@]}" "$1"
 }
 
 setup_test_tools() {
