@@ -5,6 +5,7 @@ bool mkey_translate(struct sgl *sgl, const struct object *queue, u32 key, u64 ad
     const struct object *mr = find((key >> 8) - 1, MR);
     if (!mr || mkey_of(mr) != key || mr->pd != queue->pd || (mr->mr.access & access) != access) return false;
     if (address < mr->mr.iova || length > mr->mr.length || address - mr->mr.iova > mr->mr.length - length) return false;
+    if (mr->mr.unpageable) return false;
     sgl_add(sgl, mr->buffer + (address - mr->mr.iova), length);
     return true;
 }

@@ -7,7 +7,7 @@
 #include <rdma/ib_user_verbs.h>
 
 #include "common/counters.h"
-#include "common/util.h"
+#include "common/pci_place.h"
 
 enum { HOSTS = 16, DEVICES = 32, PROCESSES = 256, OBJECTS = 1 << 17, UARS = 256, FIRST_QPN = 0x100 };
 
@@ -16,7 +16,8 @@ struct port {
     bool ethernet, grh_required, wedged;
     u8 state, mtu, gid_count;
     u16 lid;
-    int gbits, numa, part, clock_khz, net, max_qp_wr, pcie_speed, pcie_width;
+    int gbits, part, clock_khz, net, max_qp_wr;
+    struct pci_place pci;
     char netdev[IF_NAMESIZE];
     u8 gid[4][16];
 };
@@ -37,8 +38,9 @@ struct process {
 
 struct mr {
     u64 iova, length;
-    u64 mapped; /* The length of the model's own mapping of a dma-buf, or 0. */
+    u64 mapped; /* The length of the model's own mapping of a dma-buf or of GPU memory, or 0. */
     u32 access;
+    bool unpageable; /* On demand, over GPU memory, so every page fault fails. */
 };
 
 struct cq {

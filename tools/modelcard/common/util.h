@@ -15,8 +15,10 @@ typedef uint64_t u64;
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define PTR(address) ((void *)(uintptr_t)(address))
 #define PRINTF(format_at) __attribute__((format(printf, format_at, format_at + 1)))
+#define EXPORT __attribute__((visibility("default")))
 
 enum { PAGE = 4096 };
+static inline u64 page_up(u64 bytes) { return (bytes + PAGE - 1) & -PAGE; }
 
 /* Exits with 125, which tells a failure of the model from one of the program. */
 PRINTF(1) _Noreturn void die(const char *format, ...);

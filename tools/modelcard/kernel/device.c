@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "kernel/pci.h"
 
 #define DEFAULT_IP 0xc6120001u /* 198.18.0.1, in the range that is reserved for benchmarks. */
 
@@ -18,6 +21,17 @@ struct item {
 };
 
 u64 device_guid(int device) { return 0x0002c90300000000ull | (host + 1) << 16 | (device + 1) << 4; }
+
+char *format_cpulist(char *text, int node)
+{
+    const int cores = sysconf(_SC_NPROCESSORS_CONF);
+    const int first = node < 0 ? 0 : node * cores / numa_nodes;
+    const int last = (node < 0 ? cores : (node + 1) * cores / numa_nodes) - 1;
+    *text = 0;
+    if (first < last) sprintf(text, "%d-%d", first, last);
+    if (first == last) sprintf(text, "%d", first);
+    return text;
+}
 
 const struct link *link_of(const struct port *port)
 {
@@ -42,27 +56,25 @@ static bool parse_field(struct item *item, const char *field)
     else if (!strcmp(field, "wedged")) port->wedged = true;
     else if (!strncmp(field, "ip=", 3)) return inet_pton(AF_INET, field + 3, &item->ip) == 1;
     else
-        return sscanf(field, "rate=%d", &port->gbits) == 1 || sscanf(field, "numa=%d", &port->numa) == 1 ||
+        return sscanf(field, "rate=%d", &port->gbits) == 1 || pci_parse_field(&port->pci, field) ||
                sscanf(field, "count=%d", &item->count) == 1 || sscanf(field, "mtu=%d", &item->mtu) == 1 ||
                sscanf(field, "part=%d", &port->part) == 1 || sscanf(field, "khz=%d", &port->clock_khz) == 1 ||
                sscanf(field, "net=%d", &port->net) == 1 || sscanf(field, "netdev=%15s", port->netdev) == 1 ||
-               sscanf(field, "max_qp_wr=%d", &port->max_qp_wr) == 1 ||
-               sscanf(field, "pcie=%dx%d", &port->pcie_speed, &port->pcie_width) == 2;
+               sscanf(field, "max_qp_wr=%d", &port->max_qp_wr) == 1;
     return true;
 }
 
 static struct item parse_item(char *text)
 {
     struct item item = {
-        .port = {.state = IBV_PORT_ACTIVE, .gbits = 400, .part = 4129, .clock_khz = 1000000,
-                 .pcie_speed = 32, .pcie_width = 16},
+        .port = {.state = IBV_PORT_ACTIVE, .gbits = 400, .part = 4129, .clock_khz = 1000000, .pci = FULL_SLOT},
         .count = 1};
     for (const char *field; (field = strsep(&text, ","));)
         if (!parse_field(&item, field))
             die("MODELCARD_DEVICES has \"%s\", which is no field; see docs/modelcard.md", field);
     if (!item.mtu) item.mtu = item.port.ethernet ? 1024 : 4096;
     if (item.mtu < 256 || item.mtu > 4096 || item.mtu & (item.mtu - 1)) die("an MTU is 256, 512, 1024, 2048 or 4096");
-    if (item.port.clock_khz < 1 || item.port.numa > 63) die("khz must be positive, and numa at most 63");
+    if (item.port.clock_khz < 1) die("khz must be positive");
     item.port.mtu = __builtin_ctz(item.mtu) - 7;
     return item;
 }
@@ -88,7 +100,7 @@ void devices_parse(void)
     for (char *text; (text = strsep(&rest, " \t\n;"));) {
         if (!*text) continue;
         const struct item item = parse_item(text);
-        if (item.port.numa >= numa_nodes) numa_nodes = item.port.numa + 1;
+        if (item.port.pci.numa >= numa_nodes) numa_nodes = item.port.pci.numa + 1;
         for (int copy = 0; copy < item.count; copy++) {
             const u32 ip = item.ip.s_addr ? be32toh(item.ip.s_addr) + copy : DEFAULT_IP + (port_count << 8) + host;
             add_device(item.port, ip);

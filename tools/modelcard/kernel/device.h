@@ -5,12 +5,15 @@
 
 enum { FW_MAJOR = 28, FW_MINOR = 39, FW_SUBMINOR = 1002 };
 
-/* Valid after devices_parse. */
+/* Valid after pci_enumerate. */
 extern struct port ports[DEVICES];
 extern int port_count, host, numa_nodes;
 
 void devices_parse(void);
 u64 device_guid(int device);
+
+/* The cores of a NUMA node, or all of them for a node below 0. */
+char *format_cpulist(char *text, int node);
 
 /* A rate as lanes and speed, in the codes of a port query. */
 struct link {

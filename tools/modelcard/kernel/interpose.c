@@ -1,4 +1,4 @@
-/* The libc functions that the preloaded library replaces. They are all that it exports. */
+/* The libc functions that the preloaded library replaces. */
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
@@ -7,6 +7,7 @@
 #include <linux/netlink.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -22,8 +23,6 @@
 #include "kernel/process.h"
 #include "kernel/sysfs.h"
 #include "kernel/uverbs.h"
-
-#define EXPORT __attribute__((visibility("default")))
 
 /* libc's own function of that name. */
 #define NEXT(name) ({ static __typeof__(name) *next; next ? next : (next = dlsym(RTLD_NEXT, #name)); })
@@ -78,6 +77,19 @@ EXPORT int lstat64(const char *path, struct stat64 *out) { return NEXT(lstat64)(
 EXPORT int statx(int folder, const char *path, int flags, unsigned mask, struct statx *out)
 {
     return NEXT(statx)(folder, REDIRECT(path), flags, mask, out);
+}
+
+EXPORT ssize_t readlink(const char *path, char *out, size_t room) { return NEXT(readlink)(REDIRECT(path), out, room); }
+
+/* dlsym may give libc's oldest realpath, which needs a buffer. */
+EXPORT char *realpath(const char *path, char *out)
+{
+    char resolved[PATH_MAX];
+    const bool is_device = uverbs_device(path) >= 0;
+    const char *redirected = is_device ? path : REDIRECT(path);
+    if (!NEXT(realpath)(redirected, out ? out : resolved)) return NULL;
+    if (redirected != path) sysfs_restore(out ? out : resolved);
+    return out ? out : strdup(resolved);
 }
 
 /* A kernel lists its devices in order, and programs take the first. A folder's order is arbitrary. */

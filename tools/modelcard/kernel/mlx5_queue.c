@@ -95,9 +95,9 @@ int mlx5_create_qp(int fd, const struct ib_uverbs_ex_create_qp *in, const struct
     };
     witness(self, "qp",
             "\"handle\":%u,\"device\":\"mlx5_%d\",\"sends\":%u,\"send_blocks\":%u,\"inline_bytes\":%u,"
-            "\"receives\":%u,\"uar\":%u,\"send_sges\":%u,\"srq\":%u",
+            "\"receives\":%u,\"uar\":%u,\"send_sges\":%u,\"srq\":%u,\"scatter_to_cqe\":%s",
             handle_of(qp), qp->device, in->max_send_wr, qp->qp.sq_wqebbs, in->max_inline_data, qp->qp.rq_wqes,
-            qp->qp.uar, in->max_send_sge, in->is_srq);
+            qp->qp.uar, in->max_send_sge, in->is_srq, json_bool(scatter));
     return 0;
 }
 

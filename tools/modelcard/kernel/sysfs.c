@@ -1,51 +1,20 @@
 #include "kernel/sysfs.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <rdma/mlx5-abi.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "kernel/device.h"
+#include "kernel/gpu.h"
+#include "kernel/pci.h"
 #include "kernel/process.h"
-
-static char root[PATH_MAX / 2];
+#include "kernel/tree.h"
 
 static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
-
-static void make_parents(char *path)
-{
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = 0;
-        mkdir(path, 0700);
-        *slash = '/';
-    }
-}
-
-/* Writes root/folder/name. It never truncates, since another process may be reading or writing the same. */
-PRINTF(3) static void put(const char *folder, const char *name, const char *format, ...)
-{
-    char path[PATH_MAX], text[256];
-    snprintf(path, sizeof path, "%s/%s/%s", root, folder, name);
-    int fd = raw_open(path, O_WRONLY | O_CREAT);
-    if (fd < 0) {
-        make_parents(path);
-        fd = raw_open(path, O_WRONLY | O_CREAT);
-    }
-    if (fd < 0) die("cannot make %s: %m", path);
-    va_list args;
-    va_start(args, format);
-    int length = vsnprintf(text, sizeof text - 1, format, args);
-    va_end(args);
-    text[length] = '\n';
-    raw_write(fd, text, length + 1);
-    raw_close(fd);
-}
 
 /* A GUID or a GID, as groups of four hex digits. */
 static char *format_id(char *text, const u8 *bytes, int length)
@@ -53,17 +22,6 @@ static char *format_id(char *text, const u8 *bytes, int length)
     for (int index = 0; index < length; index += 2)
         sprintf(text + index / 2 * 5, "%02x%02x:", bytes[index], bytes[index + 1]);
     text[length / 2 * 5 - 1] = 0;
-    return text;
-}
-
-static char *format_cpulist(char *text, int node)
-{
-    const int cores = sysconf(_SC_NPROCESSORS_CONF);
-    const int first = node < 0 ? 0 : node * cores / numa_nodes;
-    const int last = (node < 0 ? cores : (node + 1) * cores / numa_nodes) - 1;
-    *text = 0;
-    if (first < last) sprintf(text, "%d-%d", first, last);
-    if (first == last) sprintf(text, "%d", first);
     return text;
 }
 
@@ -83,13 +41,6 @@ static void put_device(int device)
     put(folder, "fw_ver", "%d.%d.%d", FW_MAJOR, FW_MINOR, FW_SUBMINOR);
     put(folder, "board_id", "MODELCARD");
     put(folder, "hca_type", "MT%d", port->part);
-    put(folder, "device/modalias", "pci:v000015B3d%08Xsv000015B3sd00000001bc02sc07i00", port->part);
-    put(folder, "device/numa_node", "%d", port->numa);
-    put(folder, "device/local_cpulist", "%s", format_cpulist(text, port->numa));
-    put(folder, "device/current_link_speed", "%d.0 GT/s PCIe", port->pcie_speed);
-    put(folder, "device/max_link_speed", "32.0 GT/s PCIe");
-    put(folder, "device/current_link_width", "%d", port->pcie_width);
-    put(folder, "device/max_link_width", "16");
 }
 
 static void put_port(int device)
@@ -139,15 +90,35 @@ static void put_numa_nodes(void)
     put("devices/system/node", "online", numa_nodes > 1 ? "0-%d" : "%d", numa_nodes - 1);
 }
 
-/* Processes with the same host and devices share a tree. Its last file says that it is whole. */
+/* These are the files by which NCCL and RCCL tell that peer memory works. */
+static void put_peer_memory(void)
+{
+    for (const struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {
+        if (gpu->vendor == CUDA) put("module/nvidia_peermem", "version", "575.57.08");
+        else put("kernel/mm/memory_peers/amdkfd", "version", "1.0");
+    }
+}
+
+static u64 hash_settings(void)
+{
+    static const char *const names[] = {
+        "MODELCARD_DEVICES", "MODELCARD_GPUS", "MODELCARD_PEERMEM", "MODELCARD_ACS", "MODELCARD_IOMMU"};
+    u64 hash = 14695981039346656037ull; /* FNV-1a, with each text's final NUL. */
+    for (size_t index = 0; index < LEN(names); index++) {
+        const char *c = setting(names[index], "");
+        do hash = (hash ^ *c) * 1099511628211ull;
+        while (*c++);
+    }
+    return hash;
+}
+
+/* Processes with the same host and settings share a tree. Its last file says that it is whole. */
 static void make_tree(void)
 {
-    devices_parse();
-    u64 hash = 14695981039346656037ull; /* FNV-1a */
-    for (const char *c = setting("MODELCARD_DEVICES", ""); *c; c++) hash = (hash ^ *c) * 1099511628211ull;
-    snprintf(root, sizeof root, "%s/sys-%s-%d-%lx", fabric_directory(), BUILD_ID, host, hash);
+    pci_enumerate();
+    snprintf(tree_root, sizeof tree_root, "%s/sys-%s-%d-%lx", fabric_directory(), BUILD_ID, host, hash_settings());
     char last[PATH_MAX];
-    snprintf(last, sizeof last, "%s/class/infiniband_verbs/abi_version", root);
+    snprintf(last, sizeof last, "%s/class/infiniband_verbs/abi_version", tree_root);
     if (raw_exists(last)) return;
 
     for (int device = 0; device < port_count; device++) {
@@ -155,7 +126,9 @@ static void make_tree(void)
         put_port(device);
         if (*ports[device].netdev) put_netdev(device);
     }
+    put_pci_tree();
     put_numa_nodes();
+    if (peer_memory_is_loaded()) put_peer_memory();
     put("class/infiniband_verbs", "abi_version", "%d", IB_USER_VERBS_ABI_VERSION);
 }
 
@@ -176,20 +149,43 @@ int uverbs_device(const char *path)
     return device >= 0 && device < port_count ? device : -1;
 }
 
+/* The parts of /sys that are the model's alone. */
+static bool is_replaced(const char *path)
+{
+    static const char *const prefixes[] = {"/sys/class/infiniband", "/sys/bus/pci/devices", "/sys/kernel/iommu_groups",
+                                           "/sys/module/nvidia_peermem", "/sys/kernel/mm/memory_peers"};
+    for (size_t index = 0; index < LEN(prefixes); index++)
+        if (starts_with(path, prefixes[index])) return true;
+    return false;
+}
+
 const char *sysfs_redirect(const char *path, char *buffer)
 {
     if (!path) return path;
     if (uverbs_device(path) >= 0) return "/dev/null";
-    const bool rdma = starts_with(path, "/sys/class/infiniband");
+    if (!starts_with(path, "/sys/")) return path;
+    const bool replaced = is_replaced(path), pci = starts_with(path, "/sys/devices/pci");
     const bool net = starts_with(path, "/sys/class/net/");
-    if (!rdma && !net && !starts_with(path, "/sys/devices/system/node/")) return path;
+    if (!replaced && !pci && !net && !starts_with(path, "/sys/devices/system/node/")) return path;
     make_tree_once();
-    snprintf(buffer, PATH_MAX, "%s%s", root, path + strlen("/sys"));
-    /* The host's own interfaces and nodes show through wherever the model has none. */
+    snprintf(buffer, PATH_MAX, "%s%s", tree_root, path + strlen("/sys"));
+    /* The host's own root complexes, interfaces and nodes show through wherever the model has none. */
+    char complex[PATH_MAX];
+    snprintf(complex, sizeof complex, "%s%.19s", tree_root, path + strlen("/sys")); /* /devices/pciDDDD:BB */
     const int error = errno;
-    const bool modelled = rdma || ((net || numa_nodes > 1) && raw_exists(buffer));
+    const bool modelled = replaced || (pci ? raw_exists(complex) : (net || numa_nodes > 1) && raw_exists(buffer));
     errno = error;
     return modelled ? buffer : path;
+}
+
+void sysfs_restore(char *resolved)
+{
+    const char *name = strrchr(tree_root, '/');
+    const char *found = name ? strstr(resolved, name) : NULL;
+    if (!found) return;
+    const char *below = found + strlen(name);
+    memmove(resolved + strlen("/sys"), below, strlen(below) + 1);
+    memcpy(resolved, "/sys", strlen("/sys"));
 }
 
 /* Reading a port's state or rate is a command to the firmware, and so is opening the device. */

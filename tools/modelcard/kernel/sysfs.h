@@ -4,6 +4,9 @@
 /* The path to use in place of `path`, which may be NULL. `buffer` has room for PATH_MAX bytes. */
 const char *sysfs_redirect(const char *path, char *buffer);
 
+/* Turns a resolved path in the model's folder back into the one under /sys. */
+void sysfs_restore(char *resolved);
+
 /* If `path` is a port's counter, brings its file up to date. */
 void sysfs_refresh(const char *path);
 

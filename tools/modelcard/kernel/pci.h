@@ -1,0 +1,28 @@
+/* The host's PCI tree: a root complex for each NUMA node, and its root ports, switches, cards and GPUs. */
+#pragma once
+#include "common/pci_place.h"
+
+enum pci_role { ROOT_PORT, UPSTREAM_PORT, DOWNSTREAM_PORT, ENDPOINT };
+
+struct pci_function {
+    enum pci_role role;
+    char path[96];          /* Below /sys. It ends with the address. */
+    struct pci_place place; /* A bridge has the node and the link of what is behind it. */
+    u16 vendor, device;
+    u32 class;
+    u8 first_bus, last_bus; /* Those behind a bridge. */
+    int card;               /* The RDMA device, or -1. */
+};
+
+/* pci.c */
+extern struct pci_function pci_functions[];
+extern int pci_function_count;
+
+/* Takes a field that cards and GPUs share. */
+bool pci_parse_field(struct pci_place *place, const char *field);
+
+/* Reads the host's cards and GPUs from the settings and gives them their addresses, once. */
+void pci_enumerate(void);
+
+/* pci_sysfs.c */
+void put_pci_tree(void);

@@ -1,0 +1,94 @@
+/* The PCI tree's files in sysfs. */
+#include <linux/pci_regs.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "kernel/device.h"
+#include "kernel/pci.h"
+#include "kernel/tree.h"
+
+static void set16(u8 *at, u16 value) { memcpy(at, &value, sizeof value); }
+static void set32(u8 *at, u32 value) { memcpy(at, &value, sizeof value); }
+
+static u32 extended_header(u16 id, u16 next) { return id | 1 << 16 | next << 20; }
+
+/* ACS is not the first extended capability, so a program has to follow the list. */
+static void put_config(const struct pci_function *function)
+{
+    enum { EXPRESS = 0x40, AER = PCI_CFG_SPACE_SIZE, ACS = AER + 0x48 };
+    enum { ACS_ON = PCI_ACS_SV | PCI_ACS_RR | PCI_ACS_CR | PCI_ACS_UF };
+    static const u8 types[] = {[ROOT_PORT] = PCI_EXP_TYPE_ROOT_PORT, [UPSTREAM_PORT] = PCI_EXP_TYPE_UPSTREAM,
+                               [DOWNSTREAM_PORT] = PCI_EXP_TYPE_DOWNSTREAM, [ENDPOINT] = PCI_EXP_TYPE_ENDPOINT};
+    const char *acs = setting("MODELCARD_ACS", "0");
+    const bool hidden = !strcmp(acs, "hidden"), redirects = !strcmp(acs, "1");
+    const bool has_acs = function->role == ROOT_PORT || function->role == DOWNSTREAM_PORT;
+    if (!hidden && !redirects && strcmp(acs, "0")) die("MODELCARD_ACS is 0, 1 or hidden");
+
+    u8 config[PCI_CFG_SPACE_EXP_SIZE] = {[PCI_CAPABILITY_LIST] = EXPRESS, [EXPRESS] = PCI_CAP_ID_EXP};
+    set16(config + PCI_VENDOR_ID, function->vendor);
+    set16(config + PCI_DEVICE_ID, function->device);
+    set16(config + PCI_COMMAND, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER);
+    set16(config + PCI_STATUS, PCI_STATUS_CAP_LIST);
+    set32(config + PCI_CLASS_REVISION, function->class << 8);
+    if (function->role != ENDPOINT) {
+        config[PCI_HEADER_TYPE] = PCI_HEADER_TYPE_BRIDGE;
+        config[PCI_PRIMARY_BUS] = function->place.bus;
+        config[PCI_SECONDARY_BUS] = function->first_bus;
+        config[PCI_SUBORDINATE_BUS] = function->last_bus;
+    }
+    set16(config + EXPRESS + PCI_EXP_FLAGS, 2 | types[function->role] << 4);
+    set32(config + AER, extended_header(PCI_EXT_CAP_ID_ERR, has_acs ? ACS : 0));
+    if (has_acs) {
+        set32(config + ACS, extended_header(PCI_EXT_CAP_ID_ACS, 0));
+        set16(config + ACS + PCI_ACS_CAP, ACS_ON | PCI_ACS_TB);
+        set16(config + ACS + PCI_ACS_CTRL, redirects && function->role == DOWNSTREAM_PORT ? ACS_ON : 0);
+    }
+    put_bytes(function->path, "config", config, hidden ? PCI_STD_HEADER_SIZEOF : sizeof config);
+}
+
+static void put_iommu_group(const struct pci_function *function, const char *address)
+{
+    const char *type = setting("MODELCARD_IOMMU", NULL);
+    if (!type) return;
+    char group[64], name[64];
+    sprintf(group, "kernel/iommu_groups/%d", (int)(function - pci_functions));
+    sprintf(name, "devices/%.12s", address);
+    put(group, "type", "%.32s", type);
+    put_link(group, name, function->path);
+    put_link(function->path, "iommu_group", group);
+}
+
+static void put_card(const struct pci_function *function)
+{
+    char folder[64];
+    sprintf(folder, "class/infiniband/mlx5_%d", function->card);
+    put_link(folder, "device", function->path);
+    put_link(function->path, folder + strlen("class/"), folder);
+}
+
+static void put_function(const struct pci_function *function)
+{
+    const char *folder = function->path, *address = strrchr(folder, '/') + 1;
+    const u32 class = function->class;
+    char text[64];
+    put(folder, "class", "0x%06x", class);
+    put(folder, "vendor", "0x%04x", function->vendor);
+    put(folder, "device", "0x%04x", function->device);
+    put(folder, "modalias", "pci:v%08Xd%08Xsv%08Xsd00000001bc%02Xsc%02Xi00", function->vendor, function->device,
+        function->vendor, class >> 16, class >> 8 & 0xff);
+    put(folder, "numa_node", "%d", function->place.numa);
+    put(folder, "local_cpulist", "%s", format_cpulist(text, function->place.numa));
+    put(folder, "current_link_speed", "%d.0 GT/s PCIe", function->place.speed);
+    put(folder, "max_link_speed", "32.0 GT/s PCIe");
+    put(folder, "current_link_width", "%d", function->place.width);
+    put(folder, "max_link_width", "16");
+    put_config(function);
+    put_iommu_group(function, address);
+    put_link("bus/pci/devices", address, folder);
+    if (function->card >= 0) put_card(function);
+}
+
+void put_pci_tree(void)
+{
+    for (int index = 0; index < pci_function_count; index++) put_function(&pci_functions[index]);
+}
