@@ -2,7 +2,7 @@
 #include "card/card.h"
 #include "card/event.h"
 #include "card/mlx5.h"
-#include "card/transport.h"
+#include "card/pace.h"
 #include "common/witness.h"
 
 enum { PREFETCH_WQEBBS = 8 };
@@ -22,6 +22,7 @@ void qp_read_doorbell(struct object *qp)
 {
     const u16 posted = read_dbrec(qp, MLX5_SND_DBR);
     if (!qp->qp.sq_wqebbs || posted == qp->qp.sq_doorbell) return;
+    if (qp->qp.sq_next == qp->qp.sq_doorbell) pace_wake(qp);
     qp->qp.sq_doorbell = posted;
     if (!owner(qp)->stepper) owner(qp)->totals.doorbells++;
     if (qp->qp.state < IBV_QPS_RTS) witness_fault(qp, "send posted before RTS");
@@ -76,6 +77,7 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
     if (qp->qp.state == IBV_QPS_ERR) outcome = IBV_WC_WR_FLUSH_ERR;
     else if (control_is_valid(qp, control, wqebbs)) outcome = wqe_execute(qp, wqe, wqe_size(control), &cqe);
     else outcome = reject(qp, "bad size, index or queue number in a control segment", IBV_WC_LOC_QP_OP_ERR);
+    if (outcome == IN_FLIGHT) return false;
     if (outcome < 0 && qp->qp.type == IBV_QPT_RC) {
         outcome = transport_retry(qp, outcome);
         if (!outcome) return false;
@@ -87,6 +89,7 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
 
     struct totals *totals = &owner(qp)->totals;
     qp->qp.sq_next += wqebbs;
+    pace_next(qp);
     qp->qp.retries = 0;
     qp->qp.retry_at = 0;
     if (outcome || signaled) qp->qp.sq_completed = qp->qp.sq_next;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "card/mlx5.h"
-#include "card/transport.h"
+#include "card/pace.h"
 
 enum { GRH_BYTES = 40 };
 
@@ -181,6 +181,7 @@ int wqe_execute(struct object *qp, const u8 *wqe, u32 size, struct mlx5_cqe64 *c
     struct sgl remote;
     outcome = transport_check(qp, &request, &peer, &remote);
     if (outcome) return outcome;
+    if (pace_holds(qp, peer, &request)) return IN_FLIGHT;
 
     if (has_response(request.operation)) outcome = dma_outcome(qp, peer, respond(qp, control, &request, &remote, cqe));
     else if (opcode_of(control) != MLX5_OPCODE_RDMA_WRITE) outcome = deliver(qp, peer, control, &request, &remote);

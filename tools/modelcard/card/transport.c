@@ -36,6 +36,7 @@ static u32 mtu_of(const struct object *qp)
 static bool reaches(const struct port *from, const struct ib_uverbs_qp_dest *path, const struct port *to)
 {
     if (from->state != IBV_PORT_ACTIVE || to->state != IBV_PORT_ACTIVE) return false;
+    if (!from->messages_left || !to->messages_left) return false;
     if (from->ethernet != to->ethernet || from->net != to->net) return false;
     if (!from->ethernet && path->dlid != to->lid) return false;
     if (!from->ethernet && !path->is_global) return !to->grh_required;
@@ -137,6 +138,7 @@ void transport_account(struct object *qp, struct object *peer, const struct requ
     const u64 packets = length > mtu ? (length + mtu - 1) / mtu : 1;
     qp->qp.attr.sq_psn += packets;
     peer->qp.attr.rq_psn += packets;
+    port_of(qp)->messages_left--;
     if (operation == READ) {
         count_packets(qp, peer, 0, 1);
         count_packets(peer, qp, length, packets);

@@ -17,6 +17,7 @@ static inline bool is_atomic(enum operation operation) { return operation == COM
 
 /* An outcome is an ibv_wc_status, or one of these, after which RC retries and the others drop the message. */
 enum { NO_ACK = -1, RNR_NAK = -2 };
+enum { IN_FLIGHT = -3 }; /* Or this, for a request that a paced link has yet to carry. */
 
 /* Tells the witness why a request failed, on its first try only, and returns `outcome`. */
 int reject(struct object *qp, const char *why, int outcome);

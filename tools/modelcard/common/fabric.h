@@ -18,6 +18,8 @@ struct port {
     u16 lid;
     int gbits, part, clock_khz, net, max_qp_wr;
     struct pci_place pci;
+    double ns_per_byte; /* 0 if the port is not paced. */
+    u64 messages_left;  /* Those that this process may send before the link dies. */
     char netdev[IF_NAMESIZE];
     u8 gid[4][16];
 };
@@ -56,6 +58,12 @@ struct srq {
     u16 head, taken;
 };
 
+struct pace {
+    u64 ready_at;  /* When the newest booking ends, or 0 if the next starts afresh. */
+    u64 landed_at; /* When the card really carried a request out. */
+    bool booked;   /* The request at the head of the SQ has its booking. */
+};
+
 struct qp {
     u8 type, state, retries;
     bool sq_sig_all;
@@ -66,6 +74,7 @@ struct qp {
     u16 rq_next;
     u32 send_cq, recv_cq, srq, user_index, uar, sq_wqebbs, rq_wqes, rq_wqe_shift;
     u64 retry_at;
+    struct pace pace;
     struct ib_uverbs_modify_qp attr;
 };
 
@@ -86,10 +95,16 @@ struct object {
     };
 };
 
+/* When each direction of a paced port is free of its bookings. */
+struct wire {
+    u64 out_free_at, in_free_at;
+};
+
 struct fabric {
     u32 ready, waiters, highest, free_hint;
     pthread_mutex_t lock;
     u64 counters[HOSTS][DEVICES][LEN(counter_names)];
+    struct wire wires[HOSTS][DEVICES];
     struct process processes[PROCESSES];
     struct object objects[OBJECTS];
 };
@@ -111,6 +126,7 @@ static inline u32 qpn_of(const struct object *qp) { return handle_of(qp) + FIRST
 static inline struct process *owner(const struct object *o) { return &fabric->processes[o->process]; }
 static inline struct port *port_of(const struct object *o) { return &owner(o)->ports[o->device]; }
 static inline u64 *counters_of(const struct object *o) { return fabric->counters[owner(o)->host][o->device]; }
+static inline struct wire *wire_of(const struct object *o) { return &fabric->wires[owner(o)->host][o->device]; }
 static inline u64 core_clock(const struct port *port) { return (unsigned __int128)now() * port->clock_khz / 1000000; }
 
 static inline struct object *find(u32 handle, enum kind kind)

@@ -13,6 +13,7 @@ typedef uint64_t u64;
 
 #define LEN(array) (sizeof(array) / sizeof *(array))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define PTR(address) ((void *)(uintptr_t)(address))
 #define PRINTF(format_at) __attribute__((format(printf, format_at, format_at + 1)))
 #define EXPORT __attribute__((visibility("default")))

@@ -17,6 +17,7 @@ int port_count, host, numa_nodes = 1;
 struct item {
     struct port port;
     int count, mtu;
+    double percent_carried;
     struct in_addr ip;
 };
 
@@ -45,6 +46,14 @@ const struct link *link_of(const struct port *port)
     die("a rate is 10, 25, 40, 50, 56, 100, 200, 400 or 800");
 }
 
+double pace_divisor(void)
+{
+    char *end;
+    const double divisor = strtod(setting("MODELCARD_PACE", "0"), &end);
+    if (*end || !(divisor >= 0)) die("MODELCARD_PACE must be a positive number");
+    return divisor;
+}
+
 static bool parse_field(struct item *item, const char *field)
 {
     struct port *port = &item->port;
@@ -60,21 +69,27 @@ static bool parse_field(struct item *item, const char *field)
                sscanf(field, "count=%d", &item->count) == 1 || sscanf(field, "mtu=%d", &item->mtu) == 1 ||
                sscanf(field, "part=%d", &port->part) == 1 || sscanf(field, "khz=%d", &port->clock_khz) == 1 ||
                sscanf(field, "net=%d", &port->net) == 1 || sscanf(field, "netdev=%15s", port->netdev) == 1 ||
-               sscanf(field, "max_qp_wr=%d", &port->max_qp_wr) == 1;
+               sscanf(field, "max_qp_wr=%d", &port->max_qp_wr) == 1 ||
+               sscanf(field, "carries=%lf", &item->percent_carried) == 1 ||
+               sscanf(field, "dies=%lu", &port->messages_left) == 1;
     return true;
 }
 
 static struct item parse_item(char *text)
 {
     struct item item = {
-        .port = {.state = IBV_PORT_ACTIVE, .gbits = 400, .part = 4129, .clock_khz = 1000000, .pci = FULL_SLOT},
-        .count = 1};
+        .port = {.state = IBV_PORT_ACTIVE, .gbits = 400, .part = 4129, .clock_khz = 1000000, .pci = FULL_SLOT,
+                 .messages_left = UINT64_MAX},
+        .count = 1,
+        .percent_carried = 100};
     for (const char *field; (field = strsep(&text, ","));)
         if (!parse_field(&item, field))
             die("MODELCARD_DEVICES has \"%s\", which is no field; see docs/modelcard.md", field);
     if (!item.mtu) item.mtu = item.port.ethernet ? 1024 : 4096;
     if (item.mtu < 256 || item.mtu > 4096 || item.mtu & (item.mtu - 1)) die("an MTU is 256, 512, 1024, 2048 or 4096");
     if (item.port.clock_khz < 1) die("khz must be positive");
+    if (!(item.percent_carried > 0 && item.percent_carried <= 100)) die("carries must be above 0, and at most 100");
+    item.port.ns_per_byte = pace_divisor() * 8 / (item.port.gbits * item.percent_carried / 100);
     item.port.mtu = __builtin_ctz(item.mtu) - 7;
     return item;
 }

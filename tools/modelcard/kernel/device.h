@@ -11,6 +11,7 @@ extern int port_count, host, numa_nodes;
 
 void devices_parse(void);
 u64 device_guid(int device);
+double pace_divisor(void); /* 0 if nothing is paced. */
 
 /* The cores of a NUMA node, or all of them for a node below 0. */
 char *format_cpulist(char *text, int node);

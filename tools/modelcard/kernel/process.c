@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "card/card.h"
@@ -12,6 +13,7 @@
 #include "kernel/device.h"
 
 enum { SHORT_SLEEP_NS = 20000, LONG_SLEEP_NS = 500000, LONG_IDLE_NS = 20000000 };
+enum { PACED_SLEEP_NS = 250000, PACED_NICE = -10 };
 
 struct process *me;
 
@@ -22,18 +24,20 @@ static int commands_waiting;
 /* Taken before the program can pin itself, so that the card does not share its core. */
 static cpu_set_t card_affinity;
 
-/* One pass over this process's queues. Returns whether any QP had work. */
-static bool poll_queues(void)
+/* One pass over this process's queues. Returns whether a QP had work, and sets `in_flight` if a paced link is busy. */
+static bool poll_queues(bool *in_flight)
 {
     bool worked = false;
     pthread_mutex_lock(&lists);
     EACH(qp, me->first_qp) {
-        if (!qp_has_work(qp)) continue;
-        fabric_lock();
-        qp_read_doorbell(qp);
-        qp_process(qp);
-        fabric_unlock();
-        worked = true;
+        if (qp_has_work(qp)) {
+            fabric_lock();
+            qp_read_doorbell(qp);
+            qp_process(qp);
+            fabric_unlock();
+            worked = true;
+        }
+        *in_flight |= qp->qp.pace.booked && !qp->qp.retries;
     }
     EACH(cq, me->first_armable_cq) {
         if (!cq_event_is_due(cq)) continue;
@@ -59,15 +63,19 @@ static void *run_card(void *started)
         CPU_SET(atoi(cpu), &card_affinity);
     }
     sched_setaffinity(0, sizeof card_affinity, &card_affinity);
+    /* A real card does not compete with polling threads for a core. Without the privilege this does nothing. */
+    if (pace_divisor()) setpriority(PRIO_PROCESS, gettid(), PACED_NICE);
     const u64 spin_ns = 1000 * atol(setting("MODELCARD_SPIN_US", "5"));
     for (u64 worked_at = 0;;) {
-        const bool worked = poll_queues();
+        bool in_flight = false;
+        const bool worked = poll_queues(&in_flight);
         const u64 time = now();
         if (worked) worked_at = time;
         const u64 idle = time - worked_at;
         const bool others_wait = __atomic_load_n(&commands_waiting, __ATOMIC_RELAXED) ||
                                  (worked && __atomic_exchange_n(&fabric->waiters, 0, __ATOMIC_RELAXED));
-        if (idle > spin_ns || others_wait)
+        if (in_flight) nanosleep(&(struct timespec){0, PACED_SLEEP_NS}, NULL);
+        else if (idle > spin_ns || others_wait)
             nanosleep(&(struct timespec){0, idle < LONG_IDLE_NS ? SHORT_SLEEP_NS : LONG_SLEEP_NS}, NULL);
     }
     return NULL;

@@ -107,6 +107,7 @@ int modify_qp(int fd, const struct ib_uverbs_modify_qp *in)
         qp->qp.sq_next = qp->qp.sq_doorbell = qp->qp.sq_completed = qp->qp.rq_next = 0;
         qp->qp.retries = 0;
         qp->qp.retry_at = 0;
+        qp->qp.pace = (struct pace){0};
         /* The provider clears the record later, and until then the card would take it for a doorbell. */
         memset(PTR(qp->dbrec), 0, 8);
     }

@@ -1,0 +1,48 @@
+/* A message books its time on the sending and the receiving port, and lands when both have passed. Bookings may lie
+ * in the past, so the rate holds on average although the card and the program are often kept off their cores. */
+#include "card/pace.h"
+
+enum {
+    CREDIT_NS = 40000000,   /* What a program may make up for when it has let its SQ run dry. */
+    PAUSE_NS = 200000000,   /* A longer gap was meant, and earns nothing. */
+    MAX_LAG_NS = 500000000, /* What the card may make up for when it was late itself. */
+};
+
+void pace_wake(struct object *qp)
+{
+    struct pace *pace = &qp->qp.pace;
+    if (!pace->ready_at) return;
+    const u64 time = now();
+    pace->ready_at = time - pace->landed_at > PAUSE_NS ? 0 : MAX(pace->ready_at, time - CREDIT_NS);
+}
+
+static u64 book(u64 *free_at, u64 start, const struct port *port, u64 bytes)
+{
+    return port->ns_per_byte ? *free_at = start + (u64)(bytes * port->ns_per_byte) : start;
+}
+
+bool pace_holds(struct object *qp, const struct object *peer, const struct request *request)
+{
+    struct pace *pace = &qp->qp.pace;
+    if (!port_of(qp)->ns_per_byte && !port_of(peer)->ns_per_byte) return false;
+    const u64 time = now();
+    if (!pace->booked) {
+        const struct object *from = request->operation == READ ? peer : qp, *to = from == qp ? peer : qp;
+        u64 *out = &wire_of(from)->out_free_at, *in = &wire_of(to)->in_free_at;
+        const u64 ready_at = pace->ready_at ? MAX(pace->ready_at, time - MAX_LAG_NS) : time;
+        const u64 start = MAX(ready_at, MAX(*out, *in));
+        const u64 sent_at = book(out, start, port_of(from), request->local.length);
+        const u64 received_at = book(in, start, port_of(to), request->local.length);
+        pace->ready_at = MAX(sent_at, received_at);
+        pace->booked = true;
+    }
+    if (time < pace->ready_at) qp->qp.retry_at = pace->ready_at;
+    else pace->landed_at = time;
+    return time < pace->ready_at;
+}
+
+void pace_next(struct object *qp)
+{
+    qp->qp.pace.booked = false;
+    if (qp->qp.retries) qp->qp.pace.ready_at = 0; /* Time spent on retries is lost. */
+}
