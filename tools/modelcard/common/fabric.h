@@ -13,7 +13,7 @@ enum { HOSTS = 16, DEVICES = 32, PROCESSES = 256, OBJECTS = 1 << 17, UARS = 256,
 
 /* A device and its only port. */
 struct port {
-    bool ethernet, grh_required, wedged;
+    bool ethernet, grh_required, wedged, data_direct;
     u8 state, mtu, gid_count;
     u16 lid;
     int gbits, part, clock_khz, net, max_qp_wr;

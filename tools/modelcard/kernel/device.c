@@ -63,6 +63,7 @@ static bool parse_field(struct item *item, const char *field)
     else if (!strcmp(field, "init")) port->state = IBV_PORT_INIT;
     else if (!strcmp(field, "grh")) port->grh_required = true;
     else if (!strcmp(field, "wedged")) port->wedged = true;
+    else if (!strcmp(field, "data-direct")) port->data_direct = true;
     else if (!strncmp(field, "ip=", 3)) return inet_pton(AF_INET, field + 3, &item->ip) == 1;
     else
         return sscanf(field, "rate=%d", &port->gbits) == 1 || pci_parse_field(&port->pci, field) ||

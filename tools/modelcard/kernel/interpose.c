@@ -13,6 +13,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/witness.h"
@@ -73,6 +74,13 @@ EXPORT int stat(const char *path, struct stat *out) { return NEXT(stat)(REDIRECT
 EXPORT int stat64(const char *path, struct stat64 *out) { return NEXT(stat64)(REDIRECT(path), out); }
 EXPORT int lstat(const char *path, struct stat *out) { return NEXT(lstat)(REDIRECT(path), out); }
 EXPORT int lstat64(const char *path, struct stat64 *out) { return NEXT(lstat64)(REDIRECT(path), out); }
+
+/* A library that was built against a glibc before 2.33 calls this for stat. */
+EXPORT int __xstat(int version, const char *path, struct stat *out)
+{
+    (void)version;
+    return syscall(SYS_stat, REDIRECT(path), out);
+}
 
 EXPORT int statx(int folder, const char *path, int flags, unsigned mask, struct statx *out)
 {

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 
 #include "common/witness.h"
+#include "kernel/device.h"
+#include "kernel/file.h"
 #include "kernel/gpu.h"
 #include "kernel/object.h"
 #include "kernel/verbs.h"
@@ -12,7 +14,7 @@
 struct backing {
     u64 address; /* Where the card reaches it. */
     u64 mapped;  /* The length of a mapping that was made for it, or 0. */
-    bool dmabuf;
+    bool dmabuf, data_direct;
     const struct gpu *gpu;
 };
 
@@ -42,7 +44,7 @@ static void witness_mr(const struct object *mr, const struct backing *backing)
             "\"device\":\"mlx5_%d\",\"bytes\":%lu,\"access\":%u,\"relaxed_ordering\":%s,\"on_demand\":%s,\"dmabuf\":%s,"
             "\"gpu\":%s,\"data_direct\":%s",
             mr->device, mr->mr.length, access, json_bool(access & IBV_ACCESS_RELAXED_ORDERING),
-            json_bool(access & IBV_ACCESS_ON_DEMAND), json_bool(backing->dmabuf), gpu, json_bool(false));
+            json_bool(access & IBV_ACCESS_ON_DEMAND), json_bool(backing->dmabuf), gpu, json_bool(backing->data_direct));
 }
 
 static int create_mr(int fd, const struct mr_request *request, const struct backing *backing, struct object **out)
@@ -103,13 +105,16 @@ int register_dmabuf_mr(int fd, int dmabuf, const struct mr_request *request, str
                   IBV_ACCESS_RELAXED_ORDERING
     };
     const u64 first_page = request->start & -PAGE, length = mapped_length(request);
+    struct backing backing = {.dmabuf = true, .data_direct = request->data_direct};
     struct gpu_dmabuf range;
-    if (request->access & ~ALLOWED) return EINVAL;
+    if (request->access & ~ALLOWED || (request->start ^ request->iova) % PAGE) return EINVAL;
+    if (request->data_direct && request->iova % PAGE) return EOPNOTSUPP;
+    if (request->data_direct && !ports[file_get(fd, UVERBS_FILE)->device].data_direct) return EINVAL;
     if (!gpu_dmabuf_read(dmabuf, &range)) {
         u8 *mapping = raw_mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, dmabuf, first_page);
-        return create_mapped_mr(fd, request, mapping, (struct backing){.dmabuf = true}, out);
+        return create_mapped_mr(fd, request, mapping, backing, out);
     }
     if (!gpu_dmabuf_is_live(&range) || !range_holds(0, range.size, request->start, request->length)) return EINVAL;
-    u8 *mapping = gpu_map(range.address + first_page, length);
-    return create_mapped_mr(fd, request, mapping, (struct backing){.dmabuf = true, .gpu = range.gpu}, out);
+    backing.gpu = range.gpu;
+    return create_mapped_mr(fd, request, gpu_map(range.address + first_page, length), backing, out);
 }

@@ -9,14 +9,16 @@
 /* The first buses have letters in their numbers, which shows up a program that minds their case. */
 enum { FIRST_BUS = 0x19, LAST_BUS = 0xff, ENDPOINTS = DEVICES + GPUS };
 enum { INTEL = 0x8086, BROADCOM = 0x1000, MELLANOX = 0x15b3, NVIDIA = 0x10de, AMD = 0x1002 };
-enum { XEON_ROOT_PORT = 0x352a, PEX89000 = 0xc030, H100 = 0x2330, MI300X = 0x74a1 };
+enum { XEON_ROOT_PORT = 0x352a, PEX89000 = 0xc030, H100 = 0x2330, MI300X = 0x74a1, DATA_DIRECT = 0x2100 };
+enum { DMA_CONTROLLER = 0x080100, SECOND_FUNCTION = 32 };
 enum { ETHERNET = 0x020000, INFINIBAND = 0x020700, DISPLAY_3D = 0x030200, BRIDGE = 0x060400, ACCELERATOR = 0x120000 };
 
-struct pci_function pci_functions[4 * ENDPOINTS];
+struct pci_function pci_functions[4 * ENDPOINTS + DEVICES];
 int pci_function_count;
 
 /* The cards, and then the GPUs. One that has no bus yet is still to be placed. */
 static struct pci_place *places[ENDPOINTS];
+static const struct pci_function *data_directs[DEVICES];
 static int place_count, next_bus = FIRST_BUS;
 
 bool pci_parse_field(struct pci_place *place, const char *field)
@@ -56,6 +58,17 @@ static struct pci_function *add_bridge(enum pci_role role, const char *parent, u
     return bridge;
 }
 
+static void add_data_direct(const struct pci_function *bridge, int card)
+{
+    struct pci_function *function = add(ENDPOINT, bridge->path, bridge->first_bus, SECOND_FUNCTION, ports[card].pci);
+    function->vendor = MELLANOX;
+    function->device = DATA_DIRECT;
+    function->class = DMA_CONTROLLER;
+    data_directs[card] = function;
+}
+
+const struct pci_function *pci_data_direct_of(int card) { return data_directs[card]; }
+
 static void add_endpoint(const struct pci_function *bridge, int index)
 {
     places[index]->bus = bridge->first_bus;
@@ -65,6 +78,7 @@ static void add_endpoint(const struct pci_function *bridge, int index)
         function->vendor = MELLANOX;
         function->device = ports[index].part;
         function->class = ports[index].ethernet ? ETHERNET : INFINIBAND;
+        if (ports[index].data_direct) add_data_direct(bridge, index);
     } else {
         const bool cuda = gpus[index - port_count].vendor == CUDA;
         function->vendor = cuda ? NVIDIA : AMD;

@@ -24,5 +24,8 @@ bool pci_parse_field(struct pci_place *place, const char *field);
 /* Reads the host's cards and GPUs from the settings and gives them their addresses, once. */
 void pci_enumerate(void);
 
+/* The function through which a card reaches GPU memory directly, or NULL. */
+const struct pci_function *pci_data_direct_of(int card);
+
 /* pci_sysfs.c */
 void put_pci_tree(void);

@@ -82,6 +82,9 @@ static void put_function(const struct pci_function *function)
     put(folder, "max_link_speed", "32.0 GT/s PCIe");
     put(folder, "current_link_width", "%d", function->place.width);
     put(folder, "max_link_width", "16");
+    /* libpci, which perftest uses, exits without these. */
+    put(folder, "irq", "0");
+    put(folder, "resource", "0x%016x 0x%016x 0x%016x", 0, 0, 0);
     put_config(function);
     put_iommu_group(function, address);
     put_link("bus/pci/devices", address, folder);

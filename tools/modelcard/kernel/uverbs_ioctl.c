@@ -1,12 +1,14 @@
 /* Decodes the commands that exist only as an ioctl. For the others, EPROTONOSUPPORT sends libibverbs to write().
  * The ABI's numbers are spelled out, since the kernel headers of older distributions lack some. */
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "card/mkey.h"
 #include "kernel/device.h"
 #include "kernel/file.h"
 #include "kernel/mlx5.h"
+#include "kernel/pci.h"
 #include "kernel/uverbs.h"
 #include "kernel/verbs.h"
 
@@ -28,6 +30,7 @@ enum { DRIVER_IDS = 0x1000, VALID_OUTPUT = 2 };
 enum {
     GET_CONTEXT = METHOD(0, 3),
     QUERY_GID_ENTRY = METHOD(0, 6),
+    GET_DATA_DIRECT_PATH = METHOD(0, DRIVER_IDS + 1),
     REG_DMABUF_MR = METHOD(7, 4),
     ASYNC_EVENT_ALLOC = METHOD(16, 0),
     UAR_ALLOC = METHOD(DRIVER_IDS + 8, DRIVER_IDS),
@@ -95,13 +98,16 @@ static int query_gid_entry(const struct file *file, struct call *call)
 
 static int reg_dmabuf_mr(int fd, struct call *call)
 {
-    enum { HANDLE, PD_HANDLE, OFFSET, LENGTH, IOVA, DMABUF, ACCESS, LKEY, RKEY };
+    enum { HANDLE, PD_HANDLE, OFFSET, LENGTH, IOVA, DMABUF, ACCESS, LKEY, RKEY, MLX5_ACCESS = DRIVER_IDS };
+    enum { DATA_DIRECT = 1 };
+    if ((u32)input(call, MLX5_ACCESS) & ~DATA_DIRECT) return EINVAL;
     const struct mr_request request = {
         .pd = input(call, PD_HANDLE),
         .access = input(call, ACCESS),
         .start = input(call, OFFSET),
         .length = input(call, LENGTH),
         .iova = input(call, IOVA),
+        .data_direct = input(call, MLX5_ACCESS) & DATA_DIRECT,
     };
     struct object *mr;
     const int error = register_dmabuf_mr(fd, input(call, DMABUF), &request, &mr);
@@ -109,6 +115,20 @@ static int reg_dmabuf_mr(int fd, struct call *call)
     output_handle(call, HANDLE, handle_of(mr));
     output_number(call, LKEY, mkey_of(mr));
     output_number(call, RKEY, mkey_of(mr));
+    return 0;
+}
+
+static int get_data_direct_path(const struct file *file, struct call *call)
+{
+    enum { PATH = DRIVER_IDS };
+    const struct attribute *room = find_attribute(call, PATH);
+    const struct pci_function *function = pci_data_direct_of(file->device);
+    char path[sizeof function->path + 1];
+    if (!room) return EINVAL;
+    if (!function) return ENODEV;
+    const int length = sprintf(path, "/%s", function->path) + 1;
+    if (length > room->length) return ENOSPC;
+    output(call, PATH, path, length);
     return 0;
 }
 
@@ -141,6 +161,7 @@ int uverbs_ioctl(int fd, void *command)
     case GET_CONTEXT: return get_context(call);
     case ASYNC_EVENT_ALLOC: return async_event_alloc(file, call);
     case QUERY_GID_ENTRY: return query_gid_entry(file, call);
+    case GET_DATA_DIRECT_PATH: return get_data_direct_path(file, call);
     case REG_DMABUF_MR: return reg_dmabuf_mr(fd, call);
     case UAR_ALLOC: return uar_alloc(fd, call);
     case UAR_DESTROY: return uar_destroy(call);

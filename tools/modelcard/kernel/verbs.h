@@ -11,6 +11,7 @@ struct mr_request {
     u32 pd, access;
     u64 start; /* An address, or an offset into a dma-buf. */
     u64 length, iova;
+    bool data_direct;
 };
 int register_mr(int fd, const struct mr_request *request, struct object **out);
 int register_dmabuf_mr(int fd, int dmabuf, const struct mr_request *request, struct object **out);
