@@ -320,7 +320,8 @@ static void other_hosts(void)
     EXPECT(RUN_AS("small_send", peermem, "MLX5_SCATTER_TO_CQE=0"), 0);
     EXPECT(RUN_AS("no_dmabuf", "MODELCARD_GPUS=cuda,nodmabuf rocm,nodmabuf"), 0);
     EXPECT(RUN_AS("none_visible", "CUDA_VISIBLE_DEVICES=", "HIP_VISIBLE_DEVICES=-1"), 0);
-    EXPECT(RUN_AS("some_visible", four, "CUDA_VISIBLE_DEVICES=1,7,0", "ROCR_VISIBLE_DEVICES=1,0", "HIP_VISIBLE_DEVICES=1,0"), 0);
+    EXPECT(RUN_AS("some_visible", four, "CUDA_VISIBLE_DEVICES=1,7,0", "ROCR_VISIBLE_DEVICES=1,0",
+                  "HIP_VISIBLE_DEVICES=1,0"), 0);
     EXPECT(RUN_AS("pci_tree", card, gpu, iommu, "MODELCARD_ACS=0"), 0);
     EXPECT(RUN_AS("pci_tree", card, gpu, iommu, "MODELCARD_ACS=1"), 0);
     EXPECT(RUN_AS("pci_tree", card, gpu, iommu, "MODELCARD_ACS=hidden"), 0);
