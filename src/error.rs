@@ -77,6 +77,11 @@ impl Error {
         self
     }
 
+    /// A refusal goes to the peer in turn, which keeps the two ends in step.
+    pub fn into_refusal(self) -> Self {
+        if self.kind() == Kind::Interrupted { self } else { self.with_kind(Kind::Unsupported) }
+    }
+
     pub fn blaming_the_path(mut self) -> Self {
         self.0.doubt = Some(Doubt::Path);
         self

@@ -4,6 +4,7 @@ mod break_even;
 pub mod compare;
 pub mod limits;
 mod planning;
+pub mod rails;
 pub mod settings;
 pub mod suspects;
 

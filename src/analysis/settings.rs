@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::device::Opcode;
-use crate::plan::{Params, Scenario};
+use crate::memory::gpu::GpuChoice;
+use crate::plan::{Params, Role, Scenario};
 use crate::report::{Outcome, Status};
 use crate::units::{Length, format_duration, format_size, join};
 
@@ -19,8 +20,12 @@ pub struct Setting {
 
 impl Setting {
     pub fn describe(&self, case: &Outcome) -> Option<String> {
-        (self.value)(case).filter(|value| !value.is_empty()).map(|value| format!("{} {value}", self.heading))
+        (self.value)(case).filter(|value| is_worth_saying(value)).map(|value| format!("{} {value}", self.heading))
     }
+}
+
+fn is_worth_saying(value: &str) -> bool {
+    !["", "none"].contains(&value)
 }
 
 fn number(value: impl Into<Option<u32>>) -> Option<String> {
@@ -39,6 +44,8 @@ pub const SETTINGS: &[Setting] = &[
     Setting { heading: "reads", value: |Outcome { params, .. }| number(params.queues.outstanding_reads) },
     Setting { heading: "receives", value: |Outcome { params, .. }| number(params.queues.recv_depth) },
     Setting { heading: "API", value: |Outcome { params, .. }| params.data_path.api.map(|api| api.to_string()) },
+    Setting { heading: "rails", value: |Outcome { params, .. }| number(params.data_path.rails) },
+    Setting { heading: "GPU", value: |Outcome { params, .. }| Some(gpus(params)) },
     Setting {
         heading: "arrivals",
         value: |Outcome { params, .. }| params.load.arrivals.map(|spacing| format!("{spacing:?}").to_lowercase()),
@@ -57,6 +64,13 @@ pub const SETTINGS: &[Setting] = &[
     Setting { heading: "with", value: |case| Some(extras(case)) },
 ];
 
+/// The client's, and the server's where that differs.
+fn gpus(params: &Params) -> String {
+    let mut ends = Role::BOTH.map(|role| GpuChoice(params.gpu_of(role))).to_vec();
+    ends.dedup();
+    join(ends, "/")
+}
+
 fn length(length: Length) -> String {
     match length {
         Length::Count(count) => format!("{count} msgs"),
@@ -65,7 +79,7 @@ fn length(length: Length) -> String {
 }
 
 /// The keys of `params` that a table shows in some other place.
-const SHOWN_ELSEWHERE: [&str; 19] = [
+const SHOWN_ELSEWHERE: [&str; 24] = [
     "op",
     "transport",
     "size_bytes",
@@ -85,6 +99,11 @@ const SHOWN_ELSEWHERE: [&str; 19] = [
     "slo",
     "workload",
     "api",
+    "rails",
+    "gpu",
+    "server_gpu",
+    "gpu_registration",
+    "server_gpu_registration",
 ];
 
 /// Every other setting that differs from its default, so that a new one needs no line here.
@@ -136,7 +155,7 @@ pub fn split<'a>(cases: impl Iterator<Item = &'a Outcome> + Clone) -> (Vec<&'sta
         let mut values = cases.clone().filter(counts).filter_map(setting.value);
         match values.next() {
             Some(first) if values.any(|value| value != first) => varied.push(setting),
-            Some(first) if !first.is_empty() => constant.push(format!("{} {first}", setting.heading)),
+            Some(first) if is_worth_saying(&first) => constant.push(format!("{} {first}", setting.heading)),
             _ => {}
         }
     }

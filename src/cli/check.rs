@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::measure::{ConnectionArgs, Where};
-use crate::error::{Result, failed};
+use crate::error::{Result, failed, usage};
 use crate::host::console;
 use crate::host::signals;
 use crate::runner::{CheckReport, Step};
@@ -23,6 +23,11 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<()> {
+        if self.connection.rails.is_some() {
+            return Err(usage!(
+                "check follows one path; name it with -d, or try every rail with `bw write --rails all --verify`"
+            ));
+        }
         let client_config = self.connection.client_config(vec![self.place.target()?])?;
         self.json.iter().try_for_each(|path| crate::perftest::outputs::check_output(path))?;
         let mut check_report = CheckReport::default();

@@ -2,6 +2,7 @@
 
 use clap::Args;
 
+use super::topology::{self, Surroundings};
 use crate::device::endpoint::NO_DEVICE;
 use crate::device::pairing::best_of;
 use crate::device::verbs::{DeviceCall, Discovery, VerbsDevice};
@@ -150,16 +151,21 @@ impl Devices {
         }
         let real: Vec<_> = ports.into_iter().map(opened).collect();
         let choice = first_choice(&real);
+        let surroundings = Surroundings::of(&real);
         let ports = [real.clone(), vec![shm::port()]].concat();
         if !self.json {
             // At the end, where a long listing leaves it on the screen.
             let overview = (!real.is_empty()).then(|| overview(&real));
             let choice =
                 choice.map(|(port, reason)| format!("With no -d, a run tries {} first: {reason}.\n", port.name()));
-            return console::print(&join(ports.iter().map(describe).chain(overview).chain(choice), "\n"));
+            return console::print(&join(
+                ports.iter().map(describe).chain(topology::table(&real, &surroundings)).chain(overview).chain(choice),
+                "\n",
+            ));
         }
-        let labelled = ports.iter().map(|port| {
+        let labelled = ports.iter().enumerate().map(|(at, port)| {
             let mut entry = serde_json::json!(port);
+            entry["topology"] = serde_json::json!(surroundings.get(at));
             entry["simulated"] = port.is_simulated().into();
             entry["subnets"] = subnets(port).into();
             entry["chosen_because"] =

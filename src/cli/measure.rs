@@ -8,6 +8,7 @@ use clap::Args;
 use super::live::Live;
 use crate::control::{Address, DEFAULT_TIMEOUT, Token};
 use crate::device::PortSelection;
+use crate::device::rails::RailChoice;
 use crate::error::{Result, usage};
 use crate::host::console;
 use crate::host::signals;
@@ -53,6 +54,9 @@ pub struct ConnectionArgs {
     /// The server's device, where the server leaves that open [default: the one that matches this end's]
     #[arg(long, value_name = "NAME")]
     pub server_device: Option<String>,
+    /// Run on several ports at once: all, for the fastest, or a list of devices [default: one port]
+    #[arg(long, value_parser = RailChoice::parse, value_name = "DEVICES")]
+    pub rails: Option<RailChoice>,
     /// The server's TCP port [default: 18515]
     #[arg(short, long, value_parser = clap::value_parser!(u16).range(1..))]
     pub port: Option<u16>,
@@ -66,7 +70,13 @@ pub struct ConnectionArgs {
 
 impl ConnectionArgs {
     /// Takes from `other` what this leaves open.
-    pub fn or(self, other: Self) -> Self {
+    pub fn or(self, mut other: Self) -> Self {
+        // Each of these ways to choose ports replaces the other.
+        if self.rails.is_some() {
+            (other.device.device, other.server_device) = (None, None);
+        } else if self.device.device.is_some() || self.server_device.is_some() {
+            other.rails = None;
+        }
         let device = DeviceOptions {
             device: self.device.device.or(other.device.device),
             ib_port: self.device.ib_port.or(other.device.ib_port),
@@ -75,6 +85,7 @@ impl ConnectionArgs {
         Self {
             device,
             server_device: self.server_device.or(other.server_device),
+            rails: self.rails.or(other.rails),
             port: self.port.or(other.port),
             timeout: self.timeout.or(other.timeout),
             token_file: self.token_file.or(other.token_file),
@@ -82,6 +93,9 @@ impl ConnectionArgs {
     }
 
     pub fn client_config(&self, targets: Vec<Target>) -> Result<ClientConfig> {
+        if self.rails.is_some() && (self.device.device.is_some() || self.server_device.is_some()) {
+            return Err(usage!("--rails chooses the devices at both ends; leave out -d and --server-device"));
+        }
         let with_port = |target| match target {
             Target::Host(address) => address.with_port(self.port).map(Target::Host),
             Target::Local if self.port.is_some() || self.token_file.is_some() => {
@@ -95,7 +109,11 @@ impl ConnectionArgs {
         };
         Ok(ClientConfig {
             targets: targets.into_iter().map(with_port).collect::<Result<_>>()?,
-            selection: PortSelection { server_device: self.server_device.clone(), ..self.device.selection() },
+            selection: PortSelection {
+                server_device: self.server_device.clone(),
+                rails: self.rails.clone(),
+                ..self.device.selection()
+            },
             token: self.token_file.as_deref().map(Token::read).transpose()?,
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             store: None,
@@ -185,7 +203,10 @@ impl Output {
     pub fn run(&self, plan: &Plan, client_config: &ClientConfig, mut journal: Journal) -> Result<()> {
         let mut folders = plan.cases.iter().filter_map(|case| case.store.clone());
         let client_config = ClientConfig { store: folders.next(), ..client_config.clone() };
-        if client_config.store.is_some() && client_config.targets.iter().any(|target| matches!(target, Target::Host(_)))
+        if client_config.selection.rails.is_some() && plan.cases.iter().all(|case| case.scenario.is_workload()) {
+            return Err(usage!("a workload runs on one port; use -d in place of --rails"));
+        } else if client_config.store.is_some()
+            && client_config.targets.iter().any(|target| matches!(target, Target::Host(_)))
         {
             return Err(usage!("--dir is for a server that this command starts; give it to `rdmabench serve` instead"));
         } else if folders.any(|folder| Some(folder) != client_config.store) {

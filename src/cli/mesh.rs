@@ -108,6 +108,11 @@ impl MeshArgs {
                 "in a mesh each rank serves on the device that it sends from; use -d in place of --server-device"
             ));
         }
+        if connection.rails.is_some() {
+            return Err(usage!(
+                "in a mesh each rank has one port; in place of --rails, start a rank for each and list them in -d"
+            ));
+        }
         let pattern = self.fabric.pattern;
         let tolerance = self.fabric.tolerance;
         let membership = self.fabric.membership()?;

@@ -15,6 +15,7 @@ mod perftest;
 mod run;
 mod serve;
 mod show;
+mod topology;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

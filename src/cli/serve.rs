@@ -59,6 +59,9 @@ struct Guards {
     /// Memory for one case [default: half of this host's]
     #[arg(long, value_parser = parse_size, value_name = "BYTES")]
     max_memory: Option<u64>,
+    /// Memory on each GPU for one case; 0 lends none
+    #[arg(long, value_parser = parse_size, value_name = "BYTES", default_value = "2G")]
+    max_gpu_memory: u64,
     /// Threads for one case
     #[arg(long, value_parser = count, value_name = "N", default_value = "256")]
     max_threads: u32,
@@ -84,8 +87,15 @@ impl Serve {
         let server = Server {
             selection: device.selection(),
             cpus: cpu.map(|cores| cores.0),
-            limits: ServerLimits { memory, threads: guards.max_threads, qps: guards.max_qps, time: guards.max_time },
+            limits: ServerLimits {
+                memory,
+                gpu_memory: guards.max_gpu_memory,
+                threads: guards.max_threads,
+                qps: guards.max_qps,
+                time: guards.max_time,
+            },
             store: guards.dir.map(|folder| FileStore::new(&folder, guards.overwrite)).transpose()?,
+            gpu: None,
             allowed: guards.allow,
             token: guards.token_file.as_deref().map(Token::read).transpose()?,
             once,
@@ -126,8 +136,9 @@ fn policy(server: &Server) -> String {
             format!("{}{}", join(networks, ", "), if token.is_some() { ", with the token" } else { "" })
         }
     };
-    let ServerLimits { memory, threads, qps, time } = server.limits;
+    let ServerLimits { memory, gpu_memory, threads, qps, time } = server.limits;
     let memory = format_bytes(memory);
+    let gpu_memory = format_bytes(gpu_memory);
     let time = format_duration(time);
     let waiting = Server::MOST_WAITING;
     let store = server.store.as_ref().map(|FileStore { folder, may_overwrite, .. }| {
@@ -139,7 +150,7 @@ fn policy(server: &Server) -> String {
     });
     let store = store.unwrap_or_default();
     format!(
-        "who may connect: {who}{store}\nlimits: {memory} of memory, {threads} threads, {qps} queue pairs and {time} for a case; one \
+        "who may connect: {who}{store}\nlimits: {memory} of memory, {gpu_memory} on each GPU, {threads} threads, {qps} queue pairs and {time} for a case; one \
          client at a time, and {waiting} waiting connections"
     )
 }

@@ -187,6 +187,10 @@ impl Control {
         &self.shared.peer_name
     }
 
+    pub fn own_name(&self) -> &str {
+        &self.own_name
+    }
+
     /// Cancels the session when `probe`, which is called with each heartbeat, fails.
     pub fn watch(&self, probe: impl Fn() -> Result<()> + Send + 'static) {
         *lock(&self.shared.probe) = Some(Box::new(probe));

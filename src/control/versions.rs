@@ -103,19 +103,19 @@ mod tests {
     #[test]
     fn a_setting_from_a_later_version_is_found_at_any_depth() {
         let mut sent = json!(Case::new(Scenario::Load, Params::default()));
-        sent["params"]["mix"] = json!([{ "op": "read", "size_bytes": 8, "weight": 1, "gpu": "cuda" }]);
-        sent["params"]["rails"] = json!(2);
+        sent["params"]["mix"] = json!([{ "op": "read", "size_bytes": 8, "weight": 1, "tier": "far" }]);
+        sent["params"]["planes"] = json!(2);
         sent["params"]["unset"] = Value::Null;
         sent["background"] = json!({ "op": "write" });
-        assert_eq!(RunRequest::try_from(sent).unwrap().unknown_keys, ["gpu", "rails", "background"]);
+        assert_eq!(RunRequest::try_from(sent).unwrap().unknown_keys, ["tier", "planes", "background"]);
     }
 
     #[test]
     fn a_setting_that_the_first_release_lacks_is_refused_for_it() {
         let mut case = Case::new(Scenario::Bw, Params::default());
         assert_eq!(fit_to_first_release(&mut case, &[]), Ok(()));
-        case.params.memory.dmabuf_stand_in = true;
+        case.params.gpu.gpu = "cuda".parse().ok();
         let refusal = fit_to_first_release(&mut case, &[]).unwrap_err().to_string();
-        assert!(refusal.contains("(the first release), does not know dmabuf_stand_in,"), "{refusal}");
+        assert!(refusal.contains("(the first release), does not know gpu,"), "{refusal}");
     }
 }

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::rails::{RailChoice, UnusablePort};
 use super::{Gid, LinkLayer, Port, shm, verbs};
 use crate::error::{Result, failed, usage};
 use crate::units::join;
@@ -28,6 +29,8 @@ pub struct PortSelection {
     pub needs_ipv6: bool,
     /// At a client, `--server-device`.
     pub server_device: Option<String>,
+    /// At a client, `--rails`.
+    pub rails: Option<RailChoice>,
     /// At a client, how ports are to be tried.
     pub probing: Probing,
 }
@@ -126,12 +129,45 @@ impl PortSelection {
         self.server_device.clone().or(self.device.clone())
     }
 
+    /// The devices that the user named, if any.
+    fn named_devices(&self) -> Option<Vec<String>> {
+        match &self.rails {
+            Some(RailChoice::Devices(names)) => Some(names.clone()),
+            _ => self.device.clone().map(|name| vec![name]),
+        }
+    }
+
+    /// The ports that fit, and are not among the `candidates`.
+    pub fn unusable(&self, candidates: &[Endpoint]) -> Result<Vec<UnusablePort>> {
+        let named = self.named_devices();
+        let ports = verbs::discover(named.as_deref())?.ports;
+        let mut silent = verbs::device_names()?;
+        silent.retain(|name| named.as_ref().is_none_or(|named| named.contains(name)));
+        silent.retain(|name| !ports.iter().any(|port| port.device == *name));
+        let is_unusable = |port: &&Port| {
+            self.port.is_none_or(|number| number == port.port) && !candidates.iter().any(|end| end.port.is_same(port))
+        };
+        let describe = |port: &Port| UnusablePort {
+            name: port.name(),
+            state: if port.is_active() { "without a usable GID".into() } else { port.state.clone() },
+        };
+        let silent = silent.into_iter().map(|name| UnusablePort { name, state: "not answering".into() });
+        Ok(ports.iter().filter(is_unusable).map(describe).chain(silent).collect())
+    }
+
     /// Never empty.
     fn ports(&self) -> Result<Vec<Port>> {
         if self.device.as_deref() == Some(shm::NAME) {
             return Ok(vec![shm::port()]);
         }
-        let verbs::Discovery { ports, mut faults } = verbs::discover(self.device.as_deref())?;
+        if let Some(RailChoice::Devices(names)) = &self.rails {
+            let all = verbs::device_names()?;
+            if let Some(name) = names.iter().find(|name| !all.contains(name)) {
+                let all = if all.is_empty() { "none".into() } else { all.join(", ") };
+                return Err(usage!("--rails names {name:?}, which is not an RDMA device of this host; it has {all}"));
+            }
+        }
+        let verbs::Discovery { ports, mut faults } = verbs::discover(self.named_devices().as_deref())?;
         if !ports.is_empty() {
             faults.iter().for_each(|fault| crate::host::console::note_once(&format!("note: {fault}. It is left out")));
             return Ok(ports);

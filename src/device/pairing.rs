@@ -75,8 +75,8 @@ fn port_fit(ours: &Endpoint, theirs: &Endpoint, gids: &GidFit) -> PortFit {
     }
 }
 
-/// The pairs to try, the best first, with the best GIDs for each two ports. Never empty.
-pub fn rank(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<EndpointPair>> {
+/// Each two ports that fit, with their best GIDs. Never empty.
+fn fitting(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<(Reverse<PortFit>, EndpointPair)>> {
     let all = (0..client.len()).flat_map(|client| (0..server.len()).map(move |server| EndpointPair { client, server }));
     let mut fitting: Vec<_> =
         all.filter_map(|pair| Some((gid_fit(&client[pair.client], &server[pair.server])?, pair))).collect();
@@ -89,11 +89,7 @@ pub fn rank(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<EndpointPair
             ranked.push((Reverse(port_fit(ours, theirs, &gids)), pair));
         }
     }
-    ranked.sort();
-    let of_each_rate = ranked.chunk_by(|a, b| a.0.0.mbits == b.0.0.mbits);
-    let pairs: Vec<_> =
-        of_each_rate.flat_map(|pairs| pairs.iter().take(MOST_PAIRS_OF_A_RATE)).map(|(_, pair)| *pair).collect();
-    if pairs.is_empty() {
+    if ranked.is_empty() {
         let list =
             |ends: &[Endpoint]| join(ends.iter().take(8).map(|end| format!("{end} on {}", end.port.kind())), "; ");
         return Err(usage!(
@@ -103,7 +99,23 @@ pub fn rank(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<EndpointPair
             list(server)
         ));
     }
-    Ok(pairs)
+    Ok(ranked)
+}
+
+/// The pairs to try for one link, the best first. Never empty.
+pub fn rank(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<EndpointPair>> {
+    let mut ranked = fitting(client, server)?;
+    ranked.sort();
+    let of_each_rate = ranked.chunk_by(|a, b| a.0.0.mbits == b.0.0.mbits);
+    Ok(of_each_rate.flat_map(|pairs| pairs.iter().take(MOST_PAIRS_OF_A_RATE)).map(|(_, pair)| *pair).collect())
+}
+
+/// Every pair, whatever its rate, since a rail that has trained down still has the same partner.
+pub fn by_likelihood(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<EndpointPair>> {
+    let mut ranked = fitting(client, server)?;
+    ranked.iter_mut().for_each(|(fit, _)| fit.0.mbits = 0);
+    ranked.sort();
+    Ok(ranked.into_iter().map(|(_, pair)| pair).collect())
 }
 
 /// The one that would be tried first with a peer that is like this host.

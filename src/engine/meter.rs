@@ -3,13 +3,13 @@
 //! The loops pass in the clock readings that they take anyway. All slow work is done at the first
 //! reading in each millisecond, which is called a tick here.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use super::watchdog::Watchdog;
 use super::{Cancellation, CardClock, PortActivity, Progress, TimestampAccuracy};
 use crate::device::DataPath;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::Wait;
 use crate::stats::{Intervals, Recorder, StallCriteria, StallFinder, Stalls};
@@ -30,6 +30,8 @@ pub struct MeterConfig<'a> {
     /// Another polling thread has the same core, so this one yields instead of spinning.
     pub shares_core: bool,
     pub port_activity: &'a PortActivity,
+    /// Ends the waits on one port, as `cancellation` does on all.
+    pub port_fault: &'a OnceLock<Error>,
     /// The most that has to cross the link between two completions.
     pub bytes_per_completion: u64,
     pub progress: Option<&'a Progress>,
@@ -139,7 +141,15 @@ impl<'a> Meter<'a> {
         self.messages_at_tick = self.measurement.messages;
     }
 
+    /// For a run that ended in an error.
+    fn stop_if_running(&mut self) {
+        if self.measurement.start != 0 && self.measurement.end == 0 {
+            self.stop();
+        }
+    }
+
     pub fn into_measurement(mut self) -> Measurement {
+        self.stop_if_running();
         let samples = std::mem::take(&mut self.measurement.samples);
         Measurement { samples, ..self.measurement.clone() }
     }
@@ -308,6 +318,7 @@ impl<'a> Meter<'a> {
         }
         self.card_clock.iter_mut().try_for_each(|card_clock| card_clock.keep_in_step(now))?;
         self.config.cancellation.check()?;
+        self.config.port_fault.get().map_or(Ok(()), |fault| Err(fault.clone()))?;
         if is_content || !self.has_watchdog {
             self.watchdog.reset(now_ns);
         }
@@ -319,9 +330,8 @@ impl Drop for Meter<'_> {
     fn drop(&mut self) {
         if self.measurement.start == 0 {
             return;
-        } else if self.measurement.end == 0 {
-            self.stop();
         }
+        self.stop_if_running();
         if let Some(Ok(mut kept)) = self.config.keeper.map(Mutex::lock) {
             kept.push(std::mem::take(&mut self.measurement));
         }

@@ -6,6 +6,8 @@ use crate::error::Result;
 use crate::memory::Buffer;
 
 const BLOCK: usize = 1024;
+/// For a GPU, where each copy costs microseconds whatever its size.
+const COPIED_BLOCK: usize = 1 << 20;
 
 /// The result of checking data.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,35 +39,41 @@ impl Verifier {
         Self { ordered, result: Verification::default() }
     }
 
-    /// Calls `take` with each block of a message and its offset. No word of it is 0, as untouched memory is.
+    /// Calls `take` with each block of a message, its offset, and as much room to read into. No word of a message
+    /// is 0, as untouched memory is.
     fn generate(
         &self,
+        buffer: &Buffer,
         len: usize,
-        qp: usize,
-        number: u64,
-        mut take: impl FnMut(usize, &[u8]) -> Result<()>,
+        (qp, number): (usize, u64),
+        mut take: impl FnMut(usize, &[u8], &mut [u8]) -> Result<()>,
     ) -> Result<()> {
         let seed = if self.ordered { (qp as u64) << 48 ^ number } else { 0 };
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut block = [0; BLOCK];
-        (0..len).step_by(BLOCK).try_for_each(|start| {
-            let used = BLOCK.min(len - start);
-            for word in block[..used.next_multiple_of(8)].chunks_exact_mut(8) {
-                word.copy_from_slice(&(random.u64(..) | 2).to_le_bytes());
-            }
-            take(start, &block[..used])
-        })
+        let mut in_blocks = |room: &mut [u8]| {
+            let (block, found) = room.split_at_mut(room.len() / 2);
+            (0..len).step_by(block.len()).try_for_each(|start| {
+                let used = block.len().min(len - start);
+                for word in block[..used.next_multiple_of(8)].chunks_exact_mut(8) {
+                    word.copy_from_slice(&(random.u64(..) | 2).to_le_bytes());
+                }
+                take(start, &block[..used], &mut found[..used])
+            })
+        };
+        if buffer.host_view().is_some() || len <= BLOCK {
+            in_blocks(&mut [0; 2 * BLOCK])
+        } else {
+            in_blocks(&mut vec![0; 2 * len.next_multiple_of(BLOCK).min(COPIED_BLOCK)])
+        }
     }
 
     pub fn fill(&self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) -> Result<()> {
-        self.generate(len, qp, number, |start, block| buffer.write(offset + start, block))
+        self.generate(buffer, len, (qp, number), |start, block, _| buffer.write(offset + start, block))
     }
 
     pub fn check(&mut self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) {
-        let mut found = [0; BLOCK];
         let mut wrong = None;
-        let read = self.generate(len, qp, number, |start, block| {
-            let found = &mut found[..block.len()];
+        let read = self.generate(buffer, len, (qp, number), |start, block, found| {
             buffer.read(offset + start, found)?;
             if wrong.is_none() && found != block {
                 wrong =
@@ -82,28 +90,26 @@ impl Verifier {
 
     /// As [`Self::check`], without keeping the result.
     pub fn matches(&self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) -> bool {
-        let mut found = [0; BLOCK];
         let mut is_same = true;
-        let compare = |start, block: &[u8]| {
-            buffer.read(offset + start, &mut found[..block.len()]).map(|()| is_same &= found[..block.len()] == *block)
+        let compare = |start, block: &[u8], found: &mut [u8]| {
+            buffer.read(offset + start, found).map(|()| is_same &= found == block)
         };
-        self.generate(len, qp, number, compare).is_ok() && is_same
+        self.generate(buffer, len, (qp, number), compare).is_ok() && is_same
     }
 
     /// Whether the bytes are as a lost write leaves them: right up to the start of a packet, and untouched after it.
     pub fn is_cut_off(&self, buffer: &Buffer, offset: usize, len: usize, qp: usize, number: u64) -> bool {
         const SMALLEST_PACKET: usize = 256;
-        let mut found = [0; BLOCK];
         let (mut is_cut, mut is_damaged) = (false, false);
-        let compare = |start, block: &[u8]| {
-            buffer.read(offset + start, &mut found[..block.len()])?;
-            for (found, sent) in found[..block.len()].chunks(SMALLEST_PACKET).zip(block.chunks(SMALLEST_PACKET)) {
+        let compare = |start, block: &[u8], found: &mut [u8]| {
+            buffer.read(offset + start, found)?;
+            for (found, sent) in found.chunks(SMALLEST_PACKET).zip(block.chunks(SMALLEST_PACKET)) {
                 is_cut |= found != sent;
                 is_damaged |= is_cut && found.iter().any(|byte| *byte != 0);
             }
             Ok(())
         };
-        self.generate(len, qp, number, compare).is_ok() && is_cut && !is_damaged
+        self.generate(buffer, len, (qp, number), compare).is_ok() && is_cut && !is_damaged
     }
 
     pub fn check_word(&mut self, what: &str, qp: usize, buffer: &Buffer, offset: usize, expected: u64) {

@@ -24,6 +24,11 @@ fn cores_in(path: impl AsRef<Path>) -> Vec<usize> {
     read_value(path).and_then(|list| parse_cpus(&list).ok()).map(|cores| cores.0).unwrap_or_default()
 }
 
+/// As sysfs lists them, as in "0-55,112-167".
+pub fn core_list_of_node(node: u32) -> Option<String> {
+    read_value(format!("{SYSTEM}/node/node{node}/cpulist"))
+}
+
 /// Those that this process may use, from the top down.
 pub fn cores_of_node(node: u32) -> Result<Vec<usize>> {
     let near = cores_in(format!("{SYSTEM}/node/node{node}/cpulist"));
@@ -83,7 +88,7 @@ impl Cores {
 
     /// Near the device first, whole cores before their second hardware threads, and from the top down,
     /// since interrupts and housekeeping gather on core 0.
-    fn ranked(system: &Path, allowed: &[usize], numa_node: Option<u32>) -> Self {
+    pub(super) fn ranked(system: &Path, allowed: &[usize], numa_node: Option<u32>) -> Self {
         let near = numa_node.map_or(Vec::new(), |node| cores_in(system.join(format!("node/node{node}/cpulist"))));
         let siblings = |core| cores_in(system.join(format!("cpu/cpu{core}/topology/thread_siblings_list")));
         let is_second_thread = |core| siblings(core).first().is_some_and(|first| *first != core);

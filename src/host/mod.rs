@@ -9,7 +9,9 @@ pub mod file;
 pub mod heap;
 pub mod launcher;
 pub mod locked_memory;
+pub mod nearest;
 pub mod network;
+pub mod pci;
 pub mod signals;
 pub mod text;
 

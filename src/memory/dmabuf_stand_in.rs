@@ -1,9 +1,7 @@
 //! Memory that, like a GPU's, is reached only by descriptor and by copies. It lets the tests show that
 //! nothing relies on a host view.
 
-use std::os::fd::RawFd;
-
-use super::{Allocation, HostMemory, Pages};
+use super::{Allocation, DmaBuf, HostMemory, Pages};
 use crate::error::Result;
 
 /// No process can map this, so code that takes it for a pointer crashes.
@@ -26,8 +24,8 @@ impl Allocation for DmaBufStandIn {
         self.0.size()
     }
 
-    fn dmabuf(&self) -> Option<RawFd> {
-        self.0.descriptor()
+    fn dmabuf(&self) -> Option<DmaBuf> {
+        self.0.descriptor().map(|descriptor| DmaBuf { descriptor, offset: 0, is_data_direct: false })
     }
 
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
@@ -36,5 +34,9 @@ impl Allocation for DmaBufStandIn {
 
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         Allocation::read(&self.0, offset, bytes)
+    }
+
+    fn clear(&self, offset: usize, len: usize) -> Result<()> {
+        Allocation::clear(&self.0, offset, len)
     }
 }

@@ -162,6 +162,11 @@ impl Allocation for HostMemory {
         self.read(offset, bytes);
         Ok(())
     }
+
+    fn clear(&self, offset: usize, len: usize) -> Result<()> {
+        self.clear(offset, len);
+        Ok(())
+    }
 }
 
 static MEMMOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void = libc::memmove;

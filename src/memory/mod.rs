@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod dmabuf_stand_in;
+pub mod gpu;
 mod host;
 
 use std::os::fd::RawFd;
@@ -13,19 +14,30 @@ use crate::error::{Result, unsupported};
 /// The CPU's direct access to a buffer. It keeps the memory mapped.
 pub type HostView = Arc<HostMemory>;
 
+/// Memory that is registered by descriptor, and not by address.
+#[derive(Clone, Copy)]
+pub struct DmaBuf {
+    pub descriptor: RawFd,
+    /// Where in the dma-buf the buffer starts.
+    pub offset: u64,
+    /// The card reaches it through its data-direct function.
+    pub is_data_direct: bool,
+}
+
 /// One allocation of some kind of memory. It starts zeroed. Access outside it panics.
 pub trait Allocation: Send + Sync {
     /// What an SGE calls its first byte.
     fn address(&self) -> u64;
     fn size(&self) -> usize;
-    /// Given for memory that is registered by descriptor and not by address. It starts at the first byte.
-    fn dmabuf(&self) -> Option<RawFd> {
+    fn dmabuf(&self) -> Option<DmaBuf> {
         None
     }
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()>;
+    fn clear(&self, offset: usize, len: usize) -> Result<()>;
 }
 
+/// The kinds that need no GPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MemoryKind {
     Host(Pages),
@@ -41,11 +53,6 @@ pub enum Sharing {
 }
 
 impl MemoryKind {
-    /// Inline data and polling for written bytes both need one.
-    pub fn has_host_view(self) -> bool {
-        matches!(self, Self::Host(_))
-    }
-
     pub fn allocate(self, len: usize, sharing: Sharing) -> Result<Buffer> {
         match self {
             Self::Host(pages) if sharing == Sharing::Shared => HostMemory::shared(len, pages).map(Buffer::from),
@@ -85,7 +92,7 @@ impl Buffer {
         Arc::ptr_eq(&self.allocation, &other.allocation)
     }
 
-    pub fn dmabuf(&self) -> Option<RawFd> {
+    pub fn dmabuf(&self) -> Option<DmaBuf> {
         self.allocation.dmabuf()
     }
 
@@ -121,13 +128,6 @@ impl Buffer {
     }
 
     pub fn clear(&self, offset: usize, len: usize) -> Result<()> {
-        static ZEROS: [u8; 4096] = [0; 4096];
-        if let Some(view) = &self.host_view {
-            view.clear(offset, len);
-            return Ok(());
-        }
-        (0..len)
-            .step_by(ZEROS.len())
-            .try_for_each(|done| self.write(offset + done, &ZEROS[..ZEROS.len().min(len - done)]))
+        self.allocation.clear(offset, len)
     }
 }

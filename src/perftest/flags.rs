@@ -10,6 +10,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use crate::control::Address;
 use crate::device::Transport;
 use crate::error::{Result, usage};
+use crate::host::pci::PciAddress;
 use crate::perftest::Program;
 use crate::plan::values::{count, parse_name};
 use crate::units::{Parsed, Sweep, parse_cpus, parse_duration, parse_positive, parse_size};
@@ -17,18 +18,8 @@ use crate::units::{Parsed, Sweep, parse_cpus, parse_duration, parse_positive, pa
 /// How flags that are refused begin, and what they are for.
 const LACKING: [(&[&str], &str); 5] = [
     (
-        &[
-            "--use_cuda",
-            "--cuda",
-            "--use_rocm",
-            "--use_neuron",
-            "--use_hl",
-            "--use_mlu",
-            "--use_musa",
-            "--use_opencl",
-            "--gpu",
-        ],
-        "GPU memory",
+        &["--cuda", "--use_neuron", "--use_hl", "--use_mlu", "--use_musa", "--use_opencl", "--gpu"],
+        "another kind of accelerator memory",
     ),
     (
         &[
@@ -254,6 +245,24 @@ pub struct Flags {
     /// Use a thread domain and single-threaded completion queues, which take no locks
     #[arg(long, help_heading = "Processor and memory")]
     pub no_lock: bool,
+    /// Put this end's buffers on that NVIDIA GPU
+    #[arg(long, value_name = "N", group = "gpu", help_heading = "GPU memory")]
+    pub use_cuda: Option<u32>,
+    /// The same, by its PCI address
+    #[arg(long, value_name = "ADDRESS", group = "gpu", help_heading = "GPU memory")]
+    pub use_cuda_bus_id: Option<PciAddress>,
+    /// Register it as a dma-buf, and not as peer memory
+    #[arg(long, help_heading = "GPU memory")]
+    pub use_cuda_dmabuf: bool,
+    /// Register that dma-buf for the card's data-direct function
+    #[arg(long, requires = "use_cuda_dmabuf", help_heading = "GPU memory")]
+    pub use_data_direct: bool,
+    /// Put this end's buffers on that AMD GPU
+    #[arg(long, value_name = "N", group = "gpu", help_heading = "GPU memory")]
+    pub use_rocm: Option<u32>,
+    /// Register it as a dma-buf, and not as peer memory
+    #[arg(long, help_heading = "GPU memory")]
+    pub use_rocm_dmabuf: bool,
 
     /// Gb/s in place of MiB/s
     #[arg(long, help_heading = "Output")]

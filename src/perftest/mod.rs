@@ -18,7 +18,7 @@ use self::printer::Printer;
 pub use self::program::Program;
 use crate::analysis::limits::check_best;
 use crate::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
-use crate::device::PortSelection;
+use crate::device::{PortSelection, near_gpu};
 use crate::error::{Result, usage};
 use crate::host::{console, signals};
 use crate::plan::{Plan, Role, Scenario};
@@ -80,8 +80,12 @@ fn serve(
     journal: &mut Journal,
     printer: &mut Printer,
 ) -> Result<()> {
-    selection.candidates(None)?;
-    let server = Server { cpus: flags.cores()?, once: true, ..Server::new(selection, ServerLimits::NONE) };
+    let candidates = selection.candidates(None)?;
+    if let Some((driver, which)) = flags.gpu().and_then(|own| own.gpu.0) {
+        near_gpu::choose(&[&candidates[0].port], driver, which)?;
+    }
+    let server =
+        Server { cpus: flags.cores()?, gpu: flags.gpu(), once: true, ..Server::new(selection, ServerLimits::NONE) };
     let port = flags.port.unwrap_or(DEFAULT_PORT);
     let (listener, _) = listen(flags.bind_source_ip.map(|ip| SocketAddr::new(ip, port)), port)?;
     if flags.output.is_none() {

@@ -7,8 +7,9 @@ use super::flags::{Atomic, Figure, Flags};
 use crate::device::{Api, Opcode};
 use crate::error::{Result, require};
 use crate::host::cpu::cores_of_node;
+use crate::memory::gpu::{GpuChoice, GpuDriver, GpuRegistration, WhichGpu};
 use crate::plan::{Case, Limit, Metric, Params, Plan, Relation, Scenario, Spacing, Wait};
-use crate::plan::{DataPathParams, Defaults, PathParams, Switch};
+use crate::plan::{DataPathParams, Defaults, GpuParams, PathParams, ServerGpu, Switch};
 use crate::plan::{LoadParams, MemoryParams, QueueParams, RunParams, TrafficParams, TuningParams};
 use crate::units::Length;
 
@@ -17,6 +18,26 @@ pub const MEBIBYTE: f64 = 1_048_576.0;
 impl Flags {
     pub fn cores(&self) -> Result<Option<Vec<usize>>> {
         Ok(self.numa_node.map(cores_of_node).transpose()?.or(self.pin_cores.clone().map(|cores| cores.0)))
+    }
+
+    /// As in perftest, each end's own flags say where its buffers are.
+    pub fn gpu(&self) -> Option<ServerGpu> {
+        let cuda = self.use_cuda.map(WhichGpu::Numbered).or(self.use_cuda_bus_id.map(WhichGpu::At));
+        let rocm = self.use_rocm.map(|number| (GpuDriver::Rocm, WhichGpu::Numbered(number)));
+        let gpu = cuda.map(|which| (GpuDriver::Cuda, which)).or(rocm)?;
+        let registration = match (self.use_data_direct, self.use_cuda_dmabuf || self.use_rocm_dmabuf) {
+            (true, _) => GpuRegistration::DataDirect,
+            (_, true) => GpuRegistration::Dmabuf,
+            _ => GpuRegistration::Peermem,
+        };
+        Some(ServerGpu { gpu: GpuChoice(Some(gpu)), registration })
+    }
+
+    fn gpu_params(&self) -> GpuParams {
+        let own = self.gpu();
+        let ends = [own.map(|own| own.gpu), own.map(|_| GpuChoice::NONE)];
+        let [gpu, server_gpu] = if self.host.is_some() { ends } else { [ends[1], ends[0]] };
+        GpuParams { gpu, server_gpu, gpu_registration: own.map(|own| own.registration), ..Default::default() }
     }
 
     pub fn lists_samples(&self) -> bool {
@@ -41,6 +62,11 @@ impl Flags {
         ] {
             require!(!is_given || fits, "{flag} is for the {owners} programs, not for {program}");
         }
+        require!(
+            !self.use_cuda_dmabuf || self.use_cuda.is_some() || self.use_cuda_bus_id.is_some(),
+            "--use_cuda_dmabuf needs a GPU; add --use_cuda=N"
+        );
+        require!(!self.use_rocm_dmabuf || self.use_rocm.is_some(), "--use_rocm_dmabuf needs a GPU; add --use_rocm=N");
         let is_timed = self.duration.is_some() || self.run_infinitely;
         require!(!(is_timed && self.iters.is_some()), "-n cannot go with -D or --run_infinitely; keep one");
         require!(
@@ -155,6 +181,7 @@ impl Flags {
                 thread_domain: Some(self.no_lock),
                 ..Default::default()
             },
+            gpu: self.gpu_params(),
             ..Params::default()
         };
         let (length, warmup) = self.lengths(program, depth)?;

@@ -43,7 +43,7 @@ pub(super) fn choose(resolved: &mut Resolved, ports: &[&Port]) {
     let params = &mut resolved.case.params;
     let has_wr = ports.iter().all(|port| can_post(Api::Wr, params, port));
     let has_thread_domains = ports.iter().all(|port| port.limits.provider.thread_domains);
-    let DataPathParams { api, thread_domain, timestamps } = &mut params.data_path;
+    let DataPathParams { api, thread_domain, timestamps, .. } = &mut params.data_path;
     let open =
         [("api", api.is_none()), ("thread_domain", thread_domain.is_none()), ("timestamps", timestamps.is_none())];
     resolved.chosen.extend(open.into_iter().filter(|(_, is_open)| *is_open).map(|(key, _)| key.into()));

@@ -168,7 +168,7 @@ impl Resolved {
         let least = |limit: fn(&DeviceLimits) -> u32| ports.iter().map(|port| limit(&port.limits)).min().unwrap_or(0);
         let is_ping_pong = self.case.is_ping_pong();
         let is_lat = self.case.scenario == Scenario::Lat;
-        let usual_inline = self.case.usual_inline();
+        let usual_inline = if self.case.posts_from_a_gpu() { 0 } else { self.case.usual_inline() };
         let signals_all = ports.iter().any(|port| super::iwarp::must_signal_all(&self.case, port));
         let params = &mut self.case.params;
         let mut choose = |key: &str, setting: &mut Option<u32>, value: u32| {
@@ -206,7 +206,6 @@ impl Resolved {
         }
         if params.can_inline() {
             let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(usual_inline);
-            let inline = if params.memory_kind().has_host_view() { inline } else { 0 };
             choose("inline_bytes", &mut params.traffic.inline_bytes, inline);
         }
         if params.any_op(Opcode::consumes_receive) {

@@ -170,9 +170,10 @@ impl Params {
         total(|part| part.size_bytes as f64) / total(|_| 1.0)
     }
 
-    /// The threads, of both ends, that share the rate.
+    /// The threads, of both ends and all rails, that share the rate.
     pub fn senders(&self) -> u32 {
-        self.traffic.threads.saturating_mul(1 + u32::from(self.run.bidirectional))
+        let each_rail = self.traffic.threads.saturating_mul(1 + u32::from(self.run.bidirectional));
+        each_rail.saturating_mul(self.data_path.rails.unwrap_or(1).max(1))
     }
 
     /// The messages that each sender has in its schedule, and the time that they span.

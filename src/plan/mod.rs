@@ -2,6 +2,7 @@
 
 mod data_path;
 mod defaults;
+mod gpu;
 mod iwarp;
 mod limit;
 pub mod load;
@@ -25,12 +26,13 @@ use serde::{Deserialize, Serialize};
 pub use self::limit::{Limit, Metric, Relation};
 pub use self::load::{HIGHEST_RATE, Part, Spacing};
 pub use self::params::{
-    DataPathParams, LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, Switch, Timestamps,
-    TrafficParams, TuningParams, Wait,
+    DataPathParams, GpuParams, LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, Switch,
+    Timestamps, TrafficParams, TuningParams, Wait,
 };
 pub use self::pattern::{Pair, Pattern};
 
 pub use self::defaults::{Defaults, OpenSettings, Resolved};
+pub use self::gpu::ServerGpu;
 pub use self::role::Role;
 pub use self::rules::MTUS;
 use crate::device::{Opcode, Probing};

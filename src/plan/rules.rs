@@ -37,28 +37,11 @@ impl Case {
         if self.is_ping_pong() { depth.max(signal_every.unwrap_or(1)).saturating_mul(2) } else { depth }
     }
 
-    /// What makes the CPU itself read or write the messages' memory, if anything does.
-    fn host_view_user(&self) -> Option<&'static str> {
-        let TrafficParams { op, transport, inline_bytes, .. } = self.params.traffic;
-        let users = [
-            (inline_bytes > Some(0), "--inline"),
-            (self.is_ping_pong() && op == Opcode::Write, "`lat write`"),
-            (self.is_ping_pong() && !transport.is_reliable(), "a ping-pong on uc or ud"),
-            (self.scenario.is_workload(), "a workload"),
-        ];
-        users.into_iter().find_map(|(applies, user)| applies.then_some(user))
-    }
-
     /// Refuses what no device could run.
     pub fn check(&self) -> Result<()> {
         check_ranges(&self.params)?;
         check_verb(&self.params)?;
-        if let Some(user) = self.host_view_user() {
-            require!(
-                self.params.memory_kind().has_host_view(),
-                "{user} needs memory that the CPU can address; use host memory"
-            );
-        }
+        super::gpu::check(self)?;
         super::data_path::check(self)?;
         super::load::check(self.scenario, &self.params)?;
         require!(
@@ -68,6 +51,10 @@ impl Case {
         let workload = self.params.workload.as_ref();
         let fits = workload.map_or(!self.scenario.is_workload(), |workload| workload.scenario() == self.scenario);
         require!(fits, "the workload's settings do not fit the scenario");
+        require!(
+            workload.is_none() || self.params.data_path.rails.is_none(),
+            "a workload runs on one port; use -d in place of --rails"
+        );
         workload.map_or(Ok(()), |workload| workload.check(&self.params))?;
         let TrafficParams { depth, post_list, .. } = self.params.traffic;
         require!(post_list <= depth, "--post-list {post_list} is above --depth {depth}, so no list would ever fit");
@@ -89,10 +76,12 @@ impl Case {
         let ports: &[_] = &owned_ports.iter().map(|(_, port)| *port).collect::<Vec<_>>();
         let mut resolved = Resolved::choose_for(self, owned_ports);
         super::data_path::choose(&mut resolved, ports);
+        super::gpu::choose(&mut resolved);
         let named = || owned_ports.iter().map(|(role, port)| (port, format!("the {role}'s {}", port.device)));
         named().try_for_each(|(port, owner)| super::iwarp::check(&resolved.case, port, &owner))?;
         resolved.case.check()?;
-        for (port, owner) in named() {
+        for ((role, _), (port, owner)) in owned_ports.iter().zip(named()) {
+            super::gpu::check_port(&resolved.case.params, *role, port, &owner)?;
             check_limits(&resolved.case, port, &owner)?;
             super::data_path::check_port(&resolved.case.params, port, &owner)?;
         }

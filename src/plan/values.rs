@@ -3,6 +3,7 @@
 use super::MTUS;
 use crate::device::{Api, Opcode, Transport};
 use crate::host::console;
+use crate::memory::gpu::GpuChoice;
 use crate::units::{self, Parsed, Sweep, parse_list, parse_positive, parse_size, parse_sweep};
 
 /// Finds a name whatever its case, and with `_` for `-`.
@@ -26,6 +27,10 @@ pub fn transports(text: &str) -> Parsed<Sweep<Transport>> {
 
 pub fn apis(text: &str) -> Parsed<Sweep<Api>> {
     parse_list(text, |name| parse_name(name, "way to post", &Api::ALL))
+}
+
+pub fn gpus(text: &str) -> Parsed<Sweep<GpuChoice>> {
+    parse_list(text, str::parse)
 }
 
 /// Call this for each list of numbers.

@@ -30,13 +30,18 @@ pub fn ends(report: &Report) -> Vec<String> {
 /// Why these ports, and which others there were. Nothing where there was no choice.
 pub fn port_choice(hosts: &[Host]) -> Vec<String> {
     let why = hosts.iter().filter_map(|host| host.device.chosen_as.as_ref()).map(|why| format!("these are {why}"));
-    let with_others = hosts.iter().filter(|host| !host.device.other_ports.is_empty());
+    let can_be_chosen = |host: &&Host| host.devices.len() < 2 || host.role == Role::Client;
+    let with_others = hosts.iter().filter(can_be_chosen).filter(|host| !host.device.other_ports.is_empty());
     let others = with_others.map(|host| {
         let kinds: Vec<_> =
             host.device.other_ports.iter().map(|port| port.split_once(" (").unwrap_or((port, ")"))).collect();
         let alike = kinds.chunk_by(|a, b| a.1 == b.1);
         let groups = alike.map(|ports| format!("{} ({}", join(ports.iter().map(|(name, _)| name), ", "), ports[0].1));
-        let option = if host.role == Role::Client { "-d" } else { "--server-device" };
+        let option = match host.role {
+            _ if host.devices.len() > 1 => "--rails",
+            Role::Client => "-d",
+            Role::Server => "--server-device",
+        };
         format!("the {}'s other ports, for {option}: {}", host.role, join(groups, "; "))
     });
     why.chain(others).map(|line| printable(&line)).collect()
@@ -89,7 +94,14 @@ pub fn mix_size(mean_bytes: u64) -> String {
     format!("a mix of {} on average", format_bytes(mean_bytes))
 }
 
-/// The answers of searches, migrations, rendezvous and meshes.
+/// Each GPU that was used, once. A mesh has too many, and has them in its results.
+fn gpus(report: &Report) -> Vec<String> {
+    let all = report.results.iter().filter(|outcome| outcome.ends.is_none()).flat_map(|outcome| &outcome.gpus);
+    let mut seen = std::collections::HashSet::new();
+    all.map(ToString::to_string).filter(|line| seen.insert(line.clone())).collect()
+}
+
+/// The GPUs, and the answers of searches, migrations, rendezvous and meshes.
 pub fn conclusions(report: &Report) -> Vec<String> {
     let line = |outcome: &Outcome| {
         Some(format!(
@@ -111,7 +123,9 @@ pub fn conclusions(report: &Report) -> Vec<String> {
         ))
     };
     let of_results = report.results.iter().filter_map(|outcome| line(outcome).or_else(|| downtime(outcome)));
-    of_results
+    gpus(report)
+        .into_iter()
+        .chain(of_results)
         .chain(analysis::break_even(report).iter().map(break_even_line))
         .chain(report.mesh.iter().flat_map(|mesh| super::mesh::conclusions(mesh, &report.hosts)))
         .map(|line| printable(&line))

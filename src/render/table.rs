@@ -2,7 +2,7 @@
 
 use crate::analysis::settings::{self, Setting};
 use crate::plan::Scenario;
-use crate::report::{Expectation, Outcome, Report, Throughput};
+use crate::report::{Expectation, Outcome, Report, Status, Throughput};
 use crate::stats::{Definition, Latency};
 use crate::units::{format_gbits, format_nanos, format_rate, format_size, printable};
 
@@ -118,7 +118,7 @@ impl Table {
         self.columns.iter().map(|column| column.is_text)
     }
 
-    /// A result's row, and one for each of its directions and threads.
+    /// A result's row, and one for each of its rails, directions and threads.
     pub fn rows(&self, outcome: &Outcome) -> Vec<Row> {
         let error = outcome.error.as_ref().map(|error| format!("{}: {}", outcome.status, printable(error)));
         let remark = error
@@ -143,8 +143,19 @@ impl Table {
         let posted = posted.map(|load| {
             (Definition::PostToCompletion.label().to_owned(), Throughput::default(), &load.post_to_completion)
         });
+        let rails = outcome.rails.iter().map(|rail| {
+            let note = if rail.status == Status::Failed {
+                " FAILED"
+            } else if rail.lags {
+                " LAGS"
+            } else {
+                ""
+            };
+            (printable(&rail.name()) + note, rail.flow, &rail.latency)
+        });
         let parts = posted
             .chain(mix)
+            .chain(rails)
             .chain(directions)
             .chain(threads)
             .map(|(label, flow, latency)| self.part(outcome, &label, flow, latency));

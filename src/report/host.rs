@@ -26,7 +26,11 @@ pub struct Host {
     /// The most that may be registered. Null where nothing limits it.
     pub locked_memory_bytes: Option<u64>,
     pub clock: Option<ClockFacts>,
+    /// The first port in use.
     pub device: DeviceFacts,
+    /// Every port in use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DeviceFacts>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,14 +86,13 @@ impl Host {
             locked_memory_bytes: None,
             clock: None,
             device,
+            devices: Vec::new(),
         }
     }
 
     /// This machine, measuring on `core`.
-    pub fn here(role: Role, endpoint: &Endpoint, core: usize) -> Self {
+    pub fn here(role: Role, ports: &[Endpoint], core: usize) -> Self {
         let clock = Clock::get();
-        let port = &endpoint.port;
-        let gid = endpoint.gid.as_ref().filter(|_| endpoint.is_global());
         Self {
             role,
             rank: None,
@@ -100,26 +103,45 @@ impl Host {
             emulated: facts::is_emulated(),
             locked_memory_bytes: locked_memory::limit(),
             clock: Some(ClockFacts { source: clock.source().into(), read_cost_ns: clock.read_cost_nanos() }),
-            device: DeviceFacts {
-                name: Some(port.device.clone()),
-                port: Some(port.port),
-                firmware: port.firmware.clone(),
-                link_layer: Some(port.link_layer),
-                link_gbits: port.link_gbits,
-                gid: gid.map(|gid| gid.gid.to_string()),
-                gid_index: gid.map(|gid| gid.index),
-                gid_type: gid.map(|gid| gid.gid_type),
-                lid: (port.link_layer == LinkLayer::Infiniband).then_some(port.lid),
-                mtu_bytes: Some(port.mtu_bytes),
-                numa_node: port.numa_node,
-                simulated: port.is_simulated(),
-                software: port.software,
-                iwarp: port.attachment.iwarp,
-                link_width: port.attachment.link_width,
-                pcie: port.attachment.pcie,
-                other_ports: Vec::new(),
-                chosen_as: None,
-            },
+            device: DeviceFacts::of(&ports[0]),
+            devices: ports.iter().map(DeviceFacts::of).collect(),
+        }
+    }
+}
+
+impl DeviceFacts {
+    fn port_name(&self) -> String {
+        let name = self.name.clone().unwrap_or_default();
+        self.port.filter(|port| *port != 1).map_or(name.clone(), |port| format!("{name} port {port}"))
+    }
+
+    fn kind(&self) -> String {
+        let rate = self.link_gbits.filter(|_| !self.software).map(|gbits| format!("{gbits} Gbit/s "));
+        rate.unwrap_or_default() + &self.link_layer.map(|layer| layer.to_string()).unwrap_or_default()
+    }
+
+    fn of(endpoint: &Endpoint) -> Self {
+        let port = &endpoint.port;
+        let gid = endpoint.gid.as_ref().filter(|_| endpoint.is_global());
+        Self {
+            name: Some(port.device.clone()),
+            port: Some(port.port),
+            firmware: port.firmware.clone(),
+            link_layer: Some(port.link_layer),
+            link_gbits: port.link_gbits,
+            gid: gid.map(|gid| gid.gid.to_string()),
+            gid_index: gid.map(|gid| gid.index),
+            gid_type: gid.map(|gid| gid.gid_type),
+            lid: (port.link_layer == LinkLayer::Infiniband).then_some(port.lid),
+            mtu_bytes: Some(port.mtu_bytes),
+            numa_node: port.numa_node,
+            simulated: port.is_simulated(),
+            software: port.software,
+            iwarp: port.attachment.iwarp,
+            link_width: port.attachment.link_width,
+            pcie: port.attachment.pcie,
+            other_ports: Vec::new(),
+            chosen_as: None,
         }
     }
 }
@@ -138,6 +160,17 @@ impl fmt::Display for Host {
             device.lid.map(|lid| format!("LID {lid}")),
             gid.zip(device.gid_index).map(|(gid, index)| format!("GID {index} ({gid})")),
         ];
+        let mut facts = Vec::from(facts);
+        if self.devices.len() > 1 {
+            facts.truncate(1);
+            facts.extend(self.devices.chunk_by(|a, b| a.kind() == b.kind()).map(|alike| {
+                Some(format!(
+                    "{} ({})",
+                    crate::units::join(alike.iter().map(DeviceFacts::port_name), ", "),
+                    alike[0].kind()
+                ))
+            }));
+        }
         write!(
             f,
             "{}: {}",

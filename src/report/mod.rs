@@ -1,6 +1,7 @@
 //! The report: its schema and its file.
 
 mod figure;
+mod gpu;
 mod host;
 mod journal;
 mod load;
@@ -8,6 +9,7 @@ pub mod mesh;
 mod outcome;
 mod phase;
 mod planning;
+mod rail;
 mod read;
 mod resume;
 mod warning;
@@ -18,12 +20,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::figure::Expectation;
+pub use self::gpu::GpuFacts;
 pub use self::host::{DeviceFacts, Host};
 pub use self::journal::Journal;
 pub use self::load::{Capacity, Load, PartFigures};
 pub use self::outcome::{Direction, Outcome, Status, ThreadFigures, Throughput};
 pub use self::phase::{BreakEven, Phase};
 pub use self::planning::Planning;
+pub use self::rail::Rail;
 pub use self::warning::{Warning, WarningKind};
 
 use crate::plan::Params;

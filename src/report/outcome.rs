@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mesh::Ends;
-use super::{Capacity, Expectation, Load, Phase, Warning, WarningKind};
+use super::{Capacity, Expectation, GpuFacts, Load, Phase, Rail, Warning, WarningKind};
 use crate::device::{Counters, PathInEffect};
 use crate::engine::TimestampAccuracy;
 use crate::error::{Error, Kind, RUN_CHECK};
@@ -73,6 +73,12 @@ pub struct Outcome {
     pub load: Option<Load>,
     /// For the last result of a `capacity` search.
     pub capacity: Option<Capacity>,
+    /// With `--rails`. The result's own figures are the sum of those that ran to the end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rails: Vec<Rail>,
+    /// One for each port that used GPU memory, the client's first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuFacts>,
     #[serde(default)]
     pub details: Details,
     /// The limits that a suite set.
@@ -229,6 +235,8 @@ impl Outcome {
             verified: None,
             load: None,
             capacity: None,
+            rails: Vec::new(),
+            gpus: Vec::new(),
             details: Details::default(),
             expectations: Vec::new(),
             warnings: Vec::new(),

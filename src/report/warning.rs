@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::{CounterKind, Counters, PcieSlot};
 use crate::engine::TimestampAccuracy;
+use crate::host::pci::PcieDistance;
 use crate::plan::Role;
 use crate::stats::Latency;
 use crate::units::{format_nanos, format_rate, join};
@@ -48,6 +49,27 @@ pub enum WarningKind {
     /// What a default was changed to, and why.
     Fallback(String),
     WriteOrder,
+    FarGpu {
+        card: String,
+        gpu: String,
+        distance: PcieDistance,
+        nearer: Option<String>,
+    },
+    Acs {
+        card: String,
+        bridges: String,
+    },
+    Iommu {
+        card: String,
+    },
+    RailLags {
+        rails: String,
+        typical: String,
+    },
+    /// From first start to last end, the rails carried this share of the sum of their rates.
+    RailsApart(f64),
+    /// Ports that `--rails all` could not use, each with its state.
+    PortsLeftOut(String),
     Stalls {
         count: u64,
         longest_ns: u64,
@@ -187,6 +209,45 @@ impl WarningKind {
                     how_often(*count),
                     format_nanos(*longest_ns as f64)
                 ),
+            ),
+            Self::FarGpu { card, gpu, distance, nearer } => (
+                "far_gpu",
+                format!(
+                    "{gpu} is far from {card} ({distance}), which may limit the bandwidth; {}",
+                    nearer.as_ref().map_or("move the card or the GPU, so that they share a PCIe switch or a socket".into(), |nearer| {
+                        format!("the GPU at {nearer} is nearer, so leave out the GPU's number and let the driver show that one")
+                    })
+                ),
+            ),
+            Self::Acs { card, bridges } => (
+                "acs",
+                format!(
+                    "ACS on {bridges} sends the traffic between {card} and its GPU through the root complex, and not \
+                     across the switch; turn it off in the firmware or with `setpci`, unless virtual machines need it"
+                ),
+            ),
+            Self::Iommu { card } => (
+                "iommu",
+                format!("an IOMMU translates the DMA of {card}, which can slow or break its access to a GPU; boot with iommu=pt"),
+            ),
+            Self::RailLags { rails, typical } => (
+                "rail_lags",
+                format!(
+                    "{rails}, where the typical rail has {typical}; run it alone with -d, and check its link rate, \
+                     cable and PCIe slot in `rdmabench devices` at both ends"
+                ),
+            ),
+            Self::RailsApart(share) => (
+                "rails_apart",
+                format!(
+                    "the rails did not all run at the same time: from first start to last end they carried only {:.0}% of \
+                     their sum, which may hide a limit that they share; measure with a longer --duration",
+                    share * 100.0
+                ),
+            ),
+            Self::PortsLeftOut(ports) => (
+                "ports_left_out",
+                format!("some ports were left out ({ports}); list the devices in --rails to have a missing one fail the run"),
             ),
             Self::Fallback(what) => ("fallback", what.clone()),
             Self::WriteOrder => (

@@ -53,7 +53,7 @@ impl CheckReport {
         let ending = examine(&client, &self.hosts, &mut steps, &mut self.largest_packet_bytes);
         client.send_bye();
         let mut of_ports = Outcome::new(&Case::new(Scenario::Bw, Params::default()));
-        client.link.end.warn_of_ports(&mut of_ports);
+        client.link.end.warn_of_ports(0..1, &mut of_ports);
         self.warnings = of_ports.warnings;
         self.ok = ending.is_ok();
         ending

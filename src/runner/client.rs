@@ -90,6 +90,7 @@ impl ControlConnections {
             store,
             gate: None,
             is_local,
+            server_gpu: None,
         };
         let mut local_servers = Vec::new();
         let mut remotes = Vec::new();
@@ -202,6 +203,7 @@ impl Client {
 fn start_local(end_config: &EndConfig, timeout: Duration, servers: &mut Vec<LocalServer>) -> Result<Control> {
     let (near, far) = FramedSocket::pair()?;
     let mut end_config = end_config.clone();
+    end_config.selection.rails = None;
     end_config.selection.device = end_config.selection.device_of_own_server();
     // Its errors reach the client over the connection.
     let serve = move || {

@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::port_choice::{self, ChosenPorts};
+use super::rail_choice;
 use crate::control::Control;
 use crate::control::messages::Introduction;
 use crate::control::versions::VERSION;
 use crate::device::shm::{ShmDataPath, ShmDevice};
 use crate::device::verbs::{DeviceCall, Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
 use crate::device::{AccessFlags, Api, CounterKind, Device, Endpoint, PortSelection, QpSpec, check_data_path};
-use crate::engine::PortActivity;
 use crate::error::{Result, failed, usage};
 use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
-use crate::plan::{Case, Params, Resolved, Role, Wait};
+use crate::plan::{Case, Params, Resolved, Role, ServerGpu, Wait};
 use crate::report::{Host, Outcome};
-use crate::scenario::{self, CaseContext, End, FileStore, Peer, ServerLimits, StartGate};
+use crate::scenario::{self, CaseContext, End, FileStore, Peer, PortState, ServerLimits, StartGate};
 
 /// One for each of an end's ports.
 #[derive(Clone)]
@@ -52,17 +52,26 @@ impl OpenDevices {
         with_devices!(self, |devices| devices.iter().map(|device| device.endpoint().clone()).collect())
     }
 
-    fn check_health(&self) -> Result<()> {
-        with_devices!(self, |devices| devices.iter().try_for_each(Device::check_health))
+    fn check_health(&self, port: usize) -> Result<()> {
+        with_devices!(self, |devices| devices[port].check_health())
     }
 
-    fn packets_received(&self) -> Option<u64> {
-        with_devices!(self, |devices| {
-            devices
-                .iter()
-                .filter_map(|device| CounterKind::PacketsReceived.total(&device.counters()))
-                .reduce(u64::wrapping_add)
-        })
+    fn packets_received(&self, port: usize) -> Option<u64> {
+        with_devices!(self, |devices| CounterKind::PacketsReceived.total(&devices[port].counters()))
+    }
+
+    /// Called with each heartbeat. With rails, a port's fault is its own until all have one.
+    fn watch(&self, states: &[PortState], has_rails: bool, own_name: &str) -> Result<()> {
+        let mut health = Vec::new();
+        for (port, state) in states.iter().enumerate() {
+            state.activity.sample(|| self.packets_received(port));
+            let own = self.check_health(port);
+            if let (Err(fault), true) = (&own, has_rails) {
+                let _ = state.fault.set(fault.clone().on(own_name));
+            }
+            health.push(own);
+        }
+        health.into_iter().reduce(|first, next| next.or(first)).unwrap_or(Ok(()))
     }
 }
 
@@ -80,6 +89,7 @@ pub struct EndConfig {
     pub store: Option<FileStore>,
     pub gate: Option<StartGate>,
     pub is_local: bool,
+    pub server_gpu: Option<ServerGpu>,
 }
 
 /// An end that is ready to run cases.
@@ -89,10 +99,13 @@ pub struct Link {
 }
 
 impl Link {
-    /// The client picks one port of its own, and the best match for it at each server.
+    /// The client picks its own ports, and the best match for them at each server.
     pub fn as_client(controls: Vec<Control>, end_config: EndConfig) -> Result<Self> {
         let EndConfig { selection, is_local, .. } = &end_config;
-        let choose = |control: &Control, ours: &[_]| port_choice::as_client(control, ours, selection, *is_local);
+        let choose = |control: &Control, ours: &[_]| match &selection.rails {
+            Some(rails) => rail_choice::as_client(control, ours, selection, rails, *is_local),
+            None => port_choice::as_client(control, ours, selection, *is_local),
+        };
         let (first, others) = controls.split_first().ok_or_else(|| usage!("there is no server to run against"))?;
         let chosen = first.guard(|| choose(first, &selection.candidates(first.local_ip)?))?;
         for control in others {
@@ -102,26 +115,20 @@ impl Link {
     }
 
     pub fn as_server(control: Control, end_config: EndConfig) -> Result<Self> {
-        let chosen =
-            control.guard(|| port_choice::as_server(&control, &end_config.selection.candidates(control.local_ip)?))?;
+        let chosen = control.guard(|| port_choice::as_server(&control, &end_config.selection))?;
         Self::introduce(Role::Server, vec![control], chosen, end_config)
     }
 
     /// Opens the chosen ports, of which there is at least one. Each peer must have opened as many.
-    pub(super) fn introduce(
-        role: Role,
-        controls: Vec<Control>,
-        chosen: ChosenPorts,
-        config: EndConfig,
-    ) -> Result<Self> {
-        let EndConfig { listed_cpus, limits, store, gate, is_local, .. } = config;
-        let ChosenPorts { ports, others, chosen_as, unreachable } = chosen;
+    fn introduce(role: Role, controls: Vec<Control>, chosen: ChosenPorts, config: EndConfig) -> Result<Self> {
+        let EndConfig { listed_cpus, limits, store, gate, is_local, server_gpu, .. } = config;
+        let ChosenPorts { ports, others, chosen_as, unreachable, rails } = chosen;
         let (devices, core) = controls[0].guard(|| {
             let core = Cores::new(listed_cpus.as_deref(), ports[0].port.numa_node)?.assign(1, &[])[0];
             Ok((OpenDevices::open(ports, controls[0].timeout())?, core))
         })?;
         let ports = devices.ports();
-        let mut host = Host::here(role, &ports[0], core);
+        let mut host = Host::here(role, &ports, core);
         host.device.other_ports = others;
         host.device.chosen_as = chosen_as;
         let ours = Introduction {
@@ -131,16 +138,18 @@ impl Link {
             boot_id: boot_id(),
             listed_cpus: listed_cpus.clone().unwrap_or_default(),
             version: Some(VERSION.into()),
+            server_gpu,
         };
-        let port_activity = Arc::<PortActivity>::default();
+        let port_states: Arc<[PortState]> = ports.iter().map(|_| PortState::default()).collect();
+        let has_rails = rails.is_some();
+        let mut server_gpu = server_gpu;
         let introduce_to = |control: Control| {
             let theirs = control.guard(|| check_match(&ours, control.exchange(Ok(ours.clone()))?))?;
             let devices = devices.clone();
-            let activity = port_activity.clone();
-            control.watch(move || {
-                activity.sample(|| devices.packets_received());
-                devices.check_health()
-            });
+            let states = port_states.clone();
+            let own_name = control.own_name().to_owned();
+            control.watch(move || devices.watch(&states, has_rails, &own_name));
+            server_gpu = server_gpu.or(theirs.server_gpu.filter(|_| role == Role::Client));
             Ok(Peer {
                 control,
                 ports: [vec![theirs.endpoint], theirs.more_endpoints].concat(),
@@ -163,7 +172,10 @@ impl Link {
             store,
             gate,
             progress,
-            port_activity,
+            port_states,
+            rails,
+            server_gpu,
+            gpus: Default::default(),
             partial: Default::default(),
             claims: Default::default(),
             unreachable_pairs: unreachable,
@@ -184,6 +196,10 @@ impl Link {
         let theirs = self.end.peers.iter().flat_map(|peer| &peer.ports);
         let mut ports: Vec<_> = ours.chain(theirs.map(|endpoint| (self.end.role.other(), &endpoint.port))).collect();
         ports.sort_by_key(|(role, _)| *role);
+        let mut case = case.clone();
+        case.params.data_path.rails =
+            self.end.rails.as_ref().map(|rails| (self.end.ports.len() + rails.absent.len()) as u32);
+        self.end.server_gpu.map(|own| case.take_server_gpu(own)).transpose()?;
         let mut resolved = case.resolve(&ports)?;
         if resolved.chosen.iter().any(|key| key == "inline_bytes") && self.lacks_room_for_inline(&resolved.case) {
             resolved.case.params.traffic.inline_bytes = Some(0);
@@ -221,7 +237,7 @@ impl Link {
                 scenario::run::<WrDataPath>(CaseContext { end, devices, case, admission })
             }
             (OpenDevices::Verbs(devices), Some(Api::Mlx5)) => {
-                let admission = admission.and_then(|()| check_mlx5(devices, &case.params, end.control().timeout()));
+                let admission = admission.and_then(|()| check_mlx5(end, devices, &case.params));
                 scenario::run::<Mlx5DataPath>(CaseContext { end, devices, case, admission })
             }
         }
@@ -229,7 +245,7 @@ impl Link {
 }
 
 /// No provider stands between this data path and the card, so it proves itself before each case.
-fn check_mlx5(devices: &[VerbsDevice], params: &Params, timeout: Duration) -> Result<()> {
+fn check_mlx5(end: &End, devices: &[VerbsDevice], params: &Params) -> Result<()> {
     let like = QpSpec {
         transport: params.traffic.transport,
         ops: params.posted_ops(),
@@ -241,14 +257,20 @@ fn check_mlx5(devices: &[VerbsDevice], params: &Params, timeout: Duration) -> Re
         one_in_flight: params.traffic.depth == 1,
         ..QpSpec::rc(1, 1, 1, AccessFlags::LOCAL)
     };
-    devices.iter().try_for_each(|device| {
-        check_data_path::<Mlx5DataPath>(device, &like, timeout).map_err(|cause| {
+    let mut running = devices.iter().zip(&*end.port_states).filter(|(_, state)| state.fault.get().is_none());
+    running.try_for_each(|(device, state)| {
+        let checked = check_data_path::<Mlx5DataPath>(device, &like, end.control().timeout()).map_err(|cause| {
             let name = &device.endpoint().port.device;
             failed!(
                 "--api mlx5 failed its own check on {name}, so nothing was measured: {cause}. Use --api wr. \
                  Unless the port is a limited member of its partition, and so cannot reach itself, report this"
             )
-        })
+        });
+        match checked {
+            Err(fault) if end.rails.is_some() => _ = state.fault.set(fault.on(end.control().own_name())),
+            checked => checked?,
+        }
+        Ok(())
     })
 }
 

@@ -7,9 +7,8 @@ mod link;
 pub mod mesh;
 mod port_choice;
 mod probe;
+mod rail_choice;
 mod record;
-#[cfg(test)]
-mod seam_tests;
 mod server;
 pub mod ssh;
 mod sweep;

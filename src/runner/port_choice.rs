@@ -2,8 +2,9 @@
 
 use super::probe::probe;
 use crate::control::Control;
-use crate::control::messages::{OfferedPort, PortChoice, PortOffer};
+use crate::control::messages::{OfferedPort, PortChoice, PortOffer, UnusablePorts};
 use crate::device::pairing::{EndpointPair, rank};
+use crate::device::rails::Unpaired;
 use crate::device::{Endpoint, PortSelection};
 use crate::error::{Result, failed, usage};
 use crate::plan::Role;
@@ -13,7 +14,7 @@ use crate::units::{join, printable};
 const MOST_PROBES: usize = 256;
 const MOST_NAMED_PAIRS: usize = 4;
 
-/// One end's port, and what a person should know of how it was chosen.
+/// One end's ports, and what a person should know of how they were chosen.
 #[derive(Default)]
 pub struct ChosenPorts {
     pub ports: Vec<Endpoint>,
@@ -21,16 +22,18 @@ pub struct ChosenPorts {
     pub chosen_as: Option<String>,
     /// Pairs that were faster, and did not connect.
     pub unreachable: Vec<String>,
+    /// Given with `--rails`.
+    pub rails: Option<Unpaired>,
 }
 
 impl ChosenPorts {
-    fn of(candidates: &[Endpoint], chosen: usize) -> Self {
+    pub(super) fn of(candidates: &[Endpoint], chosen: &[usize]) -> Self {
         let mut others: Vec<_> = candidates.iter().map(|endpoint| &endpoint.port).collect();
-        others.retain(|port| !port.is_same(&candidates[chosen].port));
+        others.retain(|port| !chosen.iter().any(|at| port.is_same(&candidates[*at].port)));
         others.sort_by_key(|port| (port.attachment.position, port.port));
         others.dedup_by(|a, b| a.is_same(b));
         let others = others.iter().map(|port| format!("{} ({})", port.name(), port.kind())).collect();
-        Self { ports: vec![candidates[chosen].clone()], others, ..Self::default() }
+        Self { ports: chosen.iter().map(|at| candidates[*at].clone()).collect(), others, ..Self::default() }
     }
 }
 
@@ -77,8 +80,9 @@ pub fn as_client(
         }
         _ => {
             for pair in &pairs {
-                control.send(&PortChoice::Probe { probe: places[pair.server], how })?;
-                let Some(cause) = probe(control, Role::Client, ends(pair).0.clone(), how)? else { break };
+                control.send(&PortChoice::Probes { probes: vec![places[pair.server]], how })?;
+                let faults = probe(control, Role::Client, [ends(pair).0.clone()].into_iter(), how)?;
+                let Some(cause) = faults.into_iter().flatten().next() else { break };
                 failures.push((*pair, cause));
             }
             let Some(connected) = pairs.get(failures.len()) else {
@@ -93,7 +97,7 @@ pub fn as_client(
         }
     };
     control.send(&PortChoice::Final(places[chosen.server]))?;
-    let choice = ChosenPorts::of(ours, chosen.client);
+    let choice = ChosenPorts::of(ours, &[chosen.client]);
     let had_choice = !choice.others.is_empty() || pairs.len() > 1;
     let faster = failures.iter().filter(|(pair, _)| mbits(pair) > mbits(&chosen));
     Ok(ChosenPorts {
@@ -103,17 +107,25 @@ pub fn as_client(
     })
 }
 
-pub fn as_server(control: &Control, ours: &[Endpoint]) -> Result<ChosenPorts> {
+pub fn as_server(control: &Control, selection: &PortSelection) -> Result<ChosenPorts> {
+    let ours = &selection.candidates(control.local_ip)?;
+    let were_offered =
+        |places: &[usize]| (1..=ours.len()).contains(&places.len()) && places.iter().all(|place| *place < ours.len());
     let offered = |endpoint: &Endpoint| OfferedPort { endpoint: endpoint.clone(), takes_probes: true };
     control.send(&PortOffer(ours.iter().map(offered).collect()))?;
     for _ in 0..MOST_PROBES {
         match control.receive()? {
-            PortChoice::Final(place) if place < ours.len() => return Ok(ChosenPorts::of(ours, place)),
-            PortChoice::Probe { probe: place, how } if place < ours.len() => {
-                _ = probe(control, Role::Server, ours[place].clone(), how)?
+            PortChoice::Final(place) if place < ours.len() => return Ok(ChosenPorts::of(ours, &[place])),
+            PortChoice::Rails { rails, absent } if were_offered(&rails) => {
+                let unpaired = Unpaired { absent, left_out: Vec::new() };
+                return Ok(ChosenPorts { rails: Some(unpaired), ..ChosenPorts::of(ours, &rails) });
             }
+            PortChoice::Probes { probes, how } if were_offered(&probes) => {
+                _ = probe(control, Role::Server, probes.iter().map(|place| ours[*place].clone()), how)?
+            }
+            PortChoice::ListUnusable { .. } => control.send(&UnusablePorts(selection.unusable(ours)?))?,
             _ => return Err(failed!("the client chose a port that was not offered")),
         }
     }
-    Err(failed!("the client tried {MOST_PROBES} pairs of ports, and chose none"))
+    Err(failed!("the client tried ports {MOST_PROBES} times, and chose none"))
 }

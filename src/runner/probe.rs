@@ -1,4 +1,5 @@
-//! Proving with one write that two ports reach each other.
+//! Proving with one write that two ports reach each other. Several pairs are tried at once, since a
+//! failure takes the device a while to find.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use crate::device::verbs::{DeviceCall, PostDataPath, VerbsDevice};
 use crate::device::{
     AccessFlags, DataPath, Device, Endpoint, MemoryRegion, Opcode, Probing, QpPath, QpSpec, SendWr, WorkCompletion,
 };
-use crate::error::{Error, Kind, Result, failed};
+use crate::error::{Error, Result, failed};
 use crate::memory::{MemoryKind, Pages};
 use crate::plan::{MTUS, Role};
 use crate::scenario::QpLink;
@@ -40,28 +41,32 @@ impl ProbeEnd {
         })
     }
 
-    fn write_to(&mut self, target: &ProbeTarget) -> Result<()> {
+    fn post_write(&mut self, target: &ProbeTarget) -> Result<()> {
         let mut request = [self.path.new_send_wr(Opcode::Write)];
         request[0].set_local(self.region.local(), None);
         request[0].set_remote(target.memory);
         request[0].set_id(0, true);
-        self.path.post_send(0, &mut request)?;
+        self.path.post_send(0, &mut request)
+    }
+
+    fn await_write(&mut self, deadline: Instant) -> Result<()> {
         let mut completion = [Default::default()];
-        let deadline = Instant::now() + TIMEOUT;
-        while self.path.poll_send_cq(&mut completion)? == 0 && Instant::now() < deadline {
+        let mut polled = self.path.poll_send_cq(&mut completion)?;
+        while polled == 0 && Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(200));
+            polled = self.path.poll_send_cq(&mut completion)?;
         }
-        let is_done = Instant::now() < deadline && completion[0].error().is_none();
+        let is_done = polled > 0 && completion[0].error().is_none();
         is_done.then_some(()).ok_or_else(|| failed!("a write was not acknowledged"))
     }
 }
 
-/// Any failure of a step goes to the peer as a refusal, which keeps the two ends in step.
 fn as_refusal<T>(step: Result<T>) -> Result<T> {
-    step.map_err(|error| if error.kind() == Kind::Interrupted { error } else { error.with_kind(Kind::Unsupported) })
+    step.map_err(Error::into_refusal)
 }
 
-fn try_write(control: &Control, role: Role, endpoint: Endpoint, how: Probing) -> Result<()> {
+/// At the client, the write has been posted.
+fn start(control: &Control, role: Role, endpoint: Endpoint, how: Probing) -> Result<ProbeEnd> {
     let target_of =
         |end: &ProbeEnd| ProbeTarget { endpoint: end.device.endpoint().clone(), memory: end.region.remote() };
     let (mut end, target) = control.exchange_part(as_refusal(ProbeEnd::open(endpoint, how.pkey_index)), target_of)?;
@@ -72,14 +77,28 @@ fn try_write(control: &Control, role: Role, endpoint: Endpoint, how: Probing) ->
     let mut link = QpLink { control, role, local: &local, path, uses_cm, connector: end.path.connector(), qps: 0..1 };
     let theirs = control.exchange(as_refusal(link.offer()))?;
     control.exchange(as_refusal(link.connect(&theirs, TIMEOUT).map(|_| Ready)))?;
-    let written = if role == Role::Client { end.write_to(&target) } else { Ok(()) };
-    control.exchange(as_refusal(written.map(|()| Ready))).map(drop)
+    let posted = if role == Role::Client { end.post_write(&target) } else { Ok(()) };
+    control.exchange(as_refusal(posted.map(|()| Ready))).map(|Ready| end)
 }
 
-/// Both ends call this together. Returns why the ports do not connect, if they do not. An error ends the session.
-pub fn probe(control: &Control, role: Role, endpoint: Endpoint, how: Probing) -> Result<Option<Error>> {
-    match try_write(control, role, endpoint, how) {
-        Err(error) if control.take_refusal() => Ok(Some(error)),
-        ending => ending.map(|()| None),
-    }
+/// Both ends call this together. Returns why each pair of ports does not connect, if it does not. An error ends
+/// the session.
+pub fn probe(
+    control: &Control,
+    role: Role,
+    endpoints: impl Iterator<Item = Endpoint>,
+    how: Probing,
+) -> Result<Vec<Option<Error>>> {
+    let fault = |error: Error| if control.take_refusal() { Ok(error) } else { Err(error) };
+    let start = |endpoint| start(control, role, endpoint, how).map(Ok).or_else(|error| fault(error).map(Err));
+    let started = endpoints.map(start).collect::<Result<Vec<_>>>()?;
+    let deadline = Instant::now() + TIMEOUT;
+    let finish = |started: Result<ProbeEnd>| match started {
+        Ok(mut end) => {
+            let written = if role == Role::Client { end.await_write(deadline) } else { Ok(()) };
+            control.exchange(as_refusal(written.map(|()| Ready))).err().map(fault).transpose()
+        }
+        Err(cause) => Ok(Some(cause)),
+    };
+    started.into_iter().map(finish).collect()
 }

@@ -15,6 +15,7 @@ use crate::control::{Control, FramedSocket, PendingClient, Token};
 use crate::device::PortSelection;
 use crate::error::{Error, Result, failed};
 use crate::host::{heap, signals};
+use crate::plan::ServerGpu;
 use crate::report::{Host, Outcome, Status};
 use crate::scenario::{FileStore, ServerLimits};
 use crate::units::format_duration;
@@ -33,6 +34,8 @@ pub struct Server {
     pub selection: PortSelection,
     pub cpus: Option<Vec<usize>>,
     pub limits: ServerLimits,
+    /// Every case uses this, whatever its client does.
+    pub gpu: Option<ServerGpu>,
     pub store: Option<FileStore>,
     /// Empty for anyone.
     pub allowed: Vec<IpNet>,
@@ -54,6 +57,7 @@ impl Server {
             selection,
             cpus: None,
             limits,
+            gpu: None,
             store: None,
             allowed: Vec::new(),
             token: None,
@@ -130,6 +134,7 @@ impl Server {
             store: self.store.clone(),
             gate: None,
             is_local: false,
+            server_gpu: self.gpu,
         };
         let ending = client.admit().and_then(|control| serve_client(control, end_config, log));
         heap::release_free_heap();

@@ -1,15 +1,18 @@
 //! What one end knows for as long as it is connected: its ports, its peers, its cores and its limits.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::{FileStore, ServerLimits};
 use crate::control::Control;
+use crate::device::rails::Unpaired;
 use crate::device::{Endpoint, QpPath};
 use crate::engine::{PortActivity, Progress};
 use crate::error::{Error, Result};
 use crate::host::claims::CoreClaims;
 use crate::host::cpu::Cores;
-use crate::plan::{Case, CoreSlot, Params, Role};
+use crate::memory::gpu::Gpu;
+use crate::plan::{Case, CoreSlot, Params, Role, ServerGpu};
 use crate::report::{Host, Outcome, WarningKind};
 
 /// The other end of one control connection.
@@ -26,13 +29,23 @@ pub struct Peer {
     pub listed_cpus: Vec<usize>,
 }
 
+/// What an end's threads learn of one of its ports while they run.
+#[derive(Default)]
+pub struct PortState {
+    pub activity: PortActivity,
+    /// With rails, why this one has failed. Its threads stop when they see it.
+    pub fault: OnceLock<Error>,
+    /// The same, once both ends know it. Only this may decide which messages they exchange.
+    pub agreed_fault: OnceLock<Error>,
+}
+
 /// Returns when the measured run may start.
 pub type StartGate = Arc<dyn Fn() + Send + Sync>;
 
 /// This process's end of a connection, as client or as server.
 pub struct End {
     pub role: Role,
-    /// Never empty. Plain verbs run their threads on each, and a workload uses the first.
+    /// Never empty, and one unless there are rails.
     pub ports: Vec<Endpoint>,
     pub host: Host,
     /// Never empty. Only a quorum's leader has several.
@@ -43,7 +56,13 @@ pub struct End {
     pub limits: ServerLimits,
     pub store: Option<FileStore>,
     pub progress: Arc<Progress>,
-    pub port_activity: Arc<PortActivity>,
+    /// One for each port.
+    pub port_states: Arc<[PortState]>,
+    /// Given with `--rails`.
+    pub rails: Option<Unpaired>,
+    pub server_gpu: Option<ServerGpu>,
+    /// Kept open between cases, since opening one takes about a second.
+    pub gpus: Mutex<Vec<Arc<Gpu>>>,
     pub gate: Option<StartGate>,
     /// What was measured of a case that was cut short.
     pub partial: Mutex<Option<Outcome>>,
@@ -100,9 +119,10 @@ impl End {
     }
 
     /// What is wrong with the ports, whatever runs on them.
-    pub fn warn_of_ports(&self, outcome: &mut Outcome) {
-        let narrow_of =
-            |ports: &[Endpoint]| ports.iter().find_map(|end| end.port.narrow_slot().zip(end.port.gbits_for_one_qp()));
+    pub fn warn_of_ports(&self, which: Range<usize>, outcome: &mut Outcome) {
+        let narrow_of = |ports: &[Endpoint]| {
+            ports[which.clone()].iter().find_map(|end| end.port.narrow_slot().zip(end.port.gbits_for_one_qp()))
+        };
         let [client, server] = self.client_first(narrow_of(&self.ports), narrow_of(&self.peer().ports));
         let server = server.filter(|_| !(self.shares_ports() && server == client));
         for (role, narrow) in Role::BOTH.into_iter().zip([client, server]) {
@@ -128,9 +148,8 @@ impl End {
 
     /// The port of each of a case's threads.
     fn thread_ports(&self, params: &Params) -> impl Iterator<Item = usize> + use<> {
-        let ports = if params.workload.is_some() { 1 } else { self.ports.len() };
         let threads = params.traffic.threads as usize;
-        (0..ports).flat_map(move |port| std::iter::repeat_n(port, threads))
+        (0..self.ports.len()).flat_map(move |port| std::iter::repeat_n(port, threads))
     }
 
     fn claims(&self) -> MutexGuard<'_, CoreClaims> {

@@ -14,13 +14,27 @@ const WARMUP_ALLOWANCE: Duration = Duration::from_millis(200);
 #[derive(Clone, Debug)]
 pub struct ServerLimits {
     pub memory: u64,
+    /// On each GPU.
+    pub gpu_memory: u64,
     pub threads: u32,
     pub qps: u32,
     pub time: Duration,
 }
 
 impl ServerLimits {
-    pub const NONE: Self = Self { memory: u64::MAX, threads: u32::MAX, qps: u32::MAX, time: Duration::MAX };
+    pub const NONE: Self =
+        Self { memory: u64::MAX, gpu_memory: u64::MAX, threads: u32::MAX, qps: u32::MAX, time: Duration::MAX };
+
+    pub fn admit_gpu_memory(&self, bytes: u64) -> Result<()> {
+        require!(
+            bytes <= self.gpu_memory,
+            "this case needs {} of a GPU's memory, and the server allows {}; ask for less, or restart it with a \
+             higher --max-gpu-memory",
+            format_bytes(bytes),
+            format_bytes(self.gpu_memory)
+        );
+        Ok(())
+    }
 
     pub fn admit(&self, params: &Params, threads: u32, memory: u64) -> Result<()> {
         let qps = threads.saturating_mul(params.traffic.qps);

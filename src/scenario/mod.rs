@@ -13,7 +13,7 @@ mod replica;
 mod store;
 mod transfer;
 
-pub use self::end::{End, Peer, StartGate};
+pub use self::end::{End, Peer, PortState, StartGate};
 pub use self::harness::CaseContext;
 pub use self::limits::ServerLimits;
 pub use self::qp_link::QpLink;

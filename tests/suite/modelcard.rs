@@ -8,6 +8,7 @@ const VERBS: &str = "send,read,write,write-imm";
 pub struct TwoHosts<'a> {
     place: &'a Place,
     devices: &'a str,
+    settings: String,
     target: String,
     _server: Job<'a>,
 }
@@ -19,9 +20,14 @@ impl<'a> TwoHosts<'a> {
 
     /// With the client's devices, and the server's.
     pub fn unlike(place: &'a Place, devices: &'a str, of_server: &str) -> Self {
-        let program = format!("MODELCARD_HOST=1 MODELCARD_DEVICES='{of_server}' modelcard rdmabench");
+        Self::with(place, "", devices, of_server)
+    }
+
+    /// With more settings for both cards.
+    pub fn with(place: &'a Place, settings: &str, devices: &'a str, of_server: &str) -> Self {
+        let program = format!("{settings} MODELCARD_HOST=1 MODELCARD_DEVICES='{of_server}' modelcard rdmabench");
         let (server, target) = place.serve_with(&program, "");
-        Self { place, devices, target, _server: server }
+        Self { place, devices, settings: settings.into(), target, _server: server }
     }
 
     /// The card must find no fault with the client.
@@ -35,7 +41,7 @@ impl<'a> TwoHosts<'a> {
     pub fn run_with(&self, settings: &str, arguments: &str) -> Ran {
         let Self { place, devices, target, .. } = self;
         place.write("witness", "");
-        let settings = format!("{settings} MODELCARD_WITNESS=witness MODELCARD_DEVICES='{devices}'");
+        let settings = format!("{} {settings} MODELCARD_WITNESS=witness MODELCARD_DEVICES='{devices}'", self.settings);
         let ran = place.run(&format!("{settings} modelcard rdmabench {arguments} {target} --json -"));
         // In a failover, a refused write is the experiment, and so is a probe between separate networks.
         assert!(
@@ -69,6 +75,9 @@ fn the_model_objects_to_mistakes_and_keeps_the_drivers_limits() {
     let place = here();
     place.run("cc -O2 -o bare $ROOT/tools/mlx5-bare.c -libverbs -lmlx5 && modelcard ./bare selftest").ok();
     place.run("cc -O2 -o limits $ROOT/tools/modelcard/tests/limits.c -libverbs && modelcard ./limits").ok();
+    place
+        .run("cc -o gpu $ROOT/tools/modelcard/tests/gpu.c -libverbs -ldl && MODELCARD_GPUS='cuda rocm' modelcard ./gpu")
+        .ok();
 }
 
 #[test]

@@ -111,6 +111,16 @@ def writes() -> None:
         row(name, *(f"{count['locked']} and {count['fences']}" for count in counts[name]))
 
 
+def gpus_and_rails() -> None:
+    _heading("Instructions a write, with GPU memory and with rails (modelled)")
+    host = "export MODELCARD_DEVICES=ib,count=2 MODELCARD_GPUS=cuda,count=2"
+    for api in ("wr", "mlx5"):
+        for options in ("-d mlx5_0", "-d mlx5_0 --gpu cuda", "--rails all"):
+            cases = (replace(case, shape=f"{case.shape} {options}") for case in CASES)
+            counts = (_count(f"{host}; {rdmabench(api, case)}") for case in cases)
+            row(f"`--api {api} {options}`", *(count["instructions"] for count in counts))
+
+
 def other_verbs() -> None:
     _heading("Instructions a message (modelled)")
     for request, (verb, shape) in OTHER_REQUESTS.items():

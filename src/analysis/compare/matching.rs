@@ -36,6 +36,9 @@ impl<'a> Runs<'a> {
                     defaults.push(key.into());
                 }
             }
+            // Host memory on one port is what a case without these keys has always meant.
+            let is_absent = |value: &Value| value.is_null() || value == "none";
+            settings.retain(|key, value| !((key.contains("gpu") || key == "rails") && is_absent(value)));
             if outcome.is_from_first_release() && !*outcome.params.memory.relaxed_ordering {
                 defaults.push("relaxed_ordering".into());
             }

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::{CmAddress, Counters, QpAddress, QpRanges, RemoteBuffer, Rkey};
 use crate::engine::{PartResult, TimestampAccuracy, Verification};
+use crate::error::Error;
 use crate::host::cpu::Usage;
-use crate::report::{Phase, ThreadFigures};
+use crate::report::{GpuFacts, Phase, ThreadFigures};
 use crate::stats::{Intervals, Recorder, Stalls};
 
 /// This end has come as far as the step.
@@ -47,7 +48,14 @@ pub struct Posted {
     pub totals: Vec<u64>,
     /// The messages of this run that consume a receive.
     pub to_receive: u64,
+    /// Its rail has failed, and the counts say nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Error>,
 }
+
+/// For each rail, why it has failed, if this end knows that it has.
+#[derive(Serialize, Deserialize)]
+pub struct RailFaults(pub Vec<Option<Error>>);
 
 /// What one end measured in a case of plain verbs.
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,6 +73,8 @@ pub struct TransferSummary {
     /// This end polls for writes, and its device does not promise that their last byte lands last.
     #[serde(default)]
     pub may_reorder_writes: bool,
+    #[serde(default)]
+    pub gpus: Vec<GpuFacts>,
 }
 
 /// The messages of all an end's threads, by that end's clock.
@@ -106,6 +116,12 @@ pub struct PartialResult {
     pub latency: Recorder,
     pub stalls: Stalls,
     pub phases: Vec<Phase>,
+    pub gpus: Vec<GpuFacts>,
+    /// The same for each rail.
+    pub rails: Vec<PartialResult>,
+    /// The ports of this end that it covers.
+    #[serde(skip)]
+    pub ports: Vec<usize>,
 }
 
 /// What an open loop scheduled, and what completed.

@@ -36,8 +36,8 @@ macro_rules! messages {
 }
 
 messages! {
-    Greeting, Hello, PortOffer, PortChoice, ProbeTarget, Introduction, Request,
-    Ready, PollingCores, PollingCore, TargetMemory, RemoteBuffers, QpOffer, PostedCounts, TransferSummary,
+    Greeting, Hello, PortOffer, PortChoice, ProbeTarget, UnusablePorts, Introduction, Request,
+    Ready, PollingCores, PollingCore, TargetMemory, RemoteBuffers, QpOffer, PostedCounts, RailFaults, TransferSummary,
     WorkloadSummary<Details>, CopyCheck, NextCycle, RestartedQp, ReplicaCount, ReplicaRounds, PartialResult,
     RankHello, MeshCommand, FlowResults,
 }

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::control::versions::unknown_keys;
+use crate::device::rails::{AbsentRail, UnusablePort};
 use crate::device::{Endpoint, Probing, RemoteBuffer};
 use crate::error::Error;
-use crate::plan::Case;
+use crate::plan::{Case, ServerGpu};
 use crate::report::Host;
 
 pub type Nonce = [u8; 16];
@@ -49,12 +50,24 @@ pub struct OfferedPort {
 #[serde(untagged)]
 pub enum PortChoice {
     Final(usize),
-    /// The two ends try whether this port is reached, and the client then chooses again.
-    Probe {
-        probe: usize,
+    /// The two ends try whether each of these ports is reached, and the client then chooses again.
+    Probes {
+        probes: Vec<usize>,
         how: Probing,
     },
+    /// The server sends its [`UnusablePorts`], and the client then chooses again.
+    ListUnusable {
+        list_unusable: bool,
+    },
+    /// As `Final`, with a port for each rail.
+    Rails {
+        rails: Vec<usize>,
+        absent: Vec<AbsentRail>,
+    },
 }
+
+#[derive(Serialize, Deserialize)]
+pub struct UnusablePorts(pub Vec<UnusablePort>);
 
 /// A port that was opened for a probe, and the memory to write to.
 #[derive(Serialize, Deserialize)]
@@ -76,6 +89,8 @@ pub struct Introduction {
     /// The first release leaves this out.
     #[serde(default)]
     pub version: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_gpu: Option<ServerGpu>,
 }
 
 /// What a client asks of a server.

@@ -58,7 +58,7 @@ impl KeyTable {
         let row =
             (0..ROWS).find(claim).ok_or_else(|| failed!("shm has no more than {ROWS} memory regions; use fewer"))?;
         let key = (self.uses.fetch_add(1, Relaxed) % 0xffff + 1) << 16 | row as u32;
-        let descriptor = buffer.dmabuf().or_else(|| buffer.host_view()?.descriptor());
+        let descriptor = buffer.dmabuf().map(|dmabuf| dmabuf.descriptor).or_else(|| buffer.host_view()?.descriptor());
         for (column, value) in [
             (Column::AccessFlags, access_bits(access)),
             (Column::Descriptor, descriptor.unwrap_or(-1) as u64),

@@ -95,10 +95,10 @@ pub fn device_names() -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Of every device, or of the one that is named. One broken device does not hide the others.
-pub fn discover(only: Option<&str>) -> Result<Discovery> {
+/// Of every device, or of those that are named. One broken device does not hide the others.
+pub fn discover(only: Option<&[String]>) -> Result<Discovery> {
     let sysfs = Sysfs::of_this_host();
-    let wanted = device_names()?.into_iter().zip(0..).filter(|(name, _)| only.is_none_or(|only| only == name));
+    let wanted = device_names()?.into_iter().zip(0..).filter(|(name, _)| only.is_none_or(|only| only.contains(name)));
     let ask = |(name, position): (String, u32)| {
         let sysfs = sysfs.clone();
         DeviceCall::start(&name.clone(), move || {

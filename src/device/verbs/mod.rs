@@ -30,13 +30,14 @@ use sys::ibv_access_flags as RawAccess;
 use self::context::Context;
 pub use self::discover::{DeviceCall, Discovery, device_names, discover};
 pub use self::mlx5::Mlx5DataPath;
+use self::mlx5::{DATA_DIRECT, RegDataDirect};
 use self::pd::ProtectionDomain;
 pub use self::post::PostDataPath;
 pub use self::wr::WrDataPath;
 use super::{AccessFlags, Api, Counters, Device, DeviceClock, Endpoint, Lkey, MemoryRegion, MrHandle, QpSpec, Rkey};
 use crate::error::{Error, Result, failed, unsupported};
 use crate::host::locked_memory;
-use crate::memory::{Buffer, MemoryKind, Sharing};
+use crate::memory::{Buffer, DmaBuf, MemoryKind, Sharing};
 use crate::units::format_bytes;
 
 /// A libibverbs object, released on drop.
@@ -124,7 +125,7 @@ pub struct VerbsDevice {
 
 impl VerbsDevice {
     fn in_context(context: Arc<Context>, endpoint: Endpoint) -> Result<Self> {
-        Ok(Self { pd: Arc::new(ProtectionDomain::new(context)?), endpoint })
+        Ok(Self { pd: Arc::new(ProtectionDomain::new(context, &endpoint.port.device)?), endpoint })
     }
 
     /// Enough for `--api post`, without the many trial queues of [`Device::open`].
@@ -138,6 +139,11 @@ impl VerbsDevice {
     pub fn with_rigid_qps(mut self) -> Self {
         self.endpoint.port.limits.provider.rigid_qps = true;
         self
+    }
+
+    fn reg_data_direct(&self) -> Result<RegDataDirect> {
+        let function = self.pd.context.mlx5.and_then(|mlx5| mlx5.reg_dmabuf_mr);
+        function.ok_or_else(|| unsupported!("the provider lacks mlx5dv_reg_dmabuf_mr, which came with rdma-core 54"))
     }
 
     /// Whether a send queue as deep as the spec's has room for its inline data and SGEs.
@@ -175,14 +181,29 @@ impl Device for VerbsDevice {
             // SAFETY: the range lies in the buffer, which the region keeps for as long as it is registered.
             let mr = unsafe {
                 let mr = match buffer.dmabuf() {
-                    Some(fd) => reg_dmabuf_mr()?(pd, range.start as u64, len, address, fd, flags as i32),
+                    Some(DmaBuf { descriptor, offset, is_data_direct }) => {
+                        let offset = offset + range.start as u64;
+                        match is_data_direct {
+                            true => {
+                                self.reg_data_direct()?(pd, offset, len, address, descriptor, flags as i32, DATA_DIRECT)
+                            }
+                            false => reg_dmabuf_mr()?(pd, offset, len, address, descriptor, flags as i32),
+                        }
+                    }
                     // Only this entry point drops optional flags, such as relaxed ordering, on older kernels.
                     None => sys::ibv_reg_mr_iova2(pd, address as _, len, address, flags),
                 };
                 Owned::new(mr, sys::ibv_dereg_mr)
             };
             let mr = mr.map_err(|error| {
-                cannot_pin(&format!("register {} of memory", format_bytes(len as u64)), &error, len as u64)
+                let action = format!("register {} of memory", format_bytes(len as u64));
+                match (buffer.host_view(), error.raw_os_error()) {
+                    (Some(_), _) => cannot_pin(&action, &error, len as u64),
+                    (None, Some(libc::ENOMEM)) => unsupported!(
+                        "cannot {action} ({error}), of which the GPU's BAR may have too little; lower --size or --depth"
+                    ),
+                    (None, _) => unsupported!("the card's driver refuses it ({error})"),
+                }
             })?;
             self.pd.keep(buffer)?;
             Ok(VerbsMr { mr, _pd: self.pd.clone() })

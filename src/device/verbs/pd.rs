@@ -25,10 +25,10 @@ struct RegisteredMemory {
 }
 
 impl ProtectionDomain {
-    pub fn new(context: Arc<Context>) -> Result<Self> {
+    pub fn new(context: Arc<Context>, device: &str) -> Result<Self> {
         // SAFETY: the context is open, and the domain keeps it so.
         let handle = unsafe { Owned::new(sys::ibv_alloc_pd(context.raw()), sys::ibv_dealloc_pd) }
-            .map_err(|error| cannot("allocate a protection domain", &error))?;
+            .map_err(|error| cannot(&format!("allocate a protection domain on {device}"), &error))?;
         Ok(Self { handle, context, memory: Mutex::default() })
     }
 

@@ -25,6 +25,7 @@ pub enum Heading {
     Arrivals,
     Messages,
     Run,
+    Gpu,
     Path,
     Traffic,
 }
@@ -35,6 +36,7 @@ impl Heading {
             Self::Arrivals => "Arrivals",
             Self::Messages => "Messages (each takes a list, as in 64,4K, or a doubling range, as in 2..8M)",
             Self::Run => "Run",
+            Self::Gpu => "GPU memory",
             Self::Path => "Path",
             Self::Traffic => "Traffic",
         }
@@ -196,7 +198,7 @@ macro_rules! declare_params {
     ($(
         $(#[$group_meta:meta])*
         $group:ident: $Group:ident {
-            $($(#[$meta:meta])* $field:ident $(if $cfg:ident)?: $type:ty = $default:expr $(=> $flag:expr)?;)*
+            $($(#[$meta:meta])* $field:ident: $type:ty = $default:expr $(=> $flag:expr)?;)*
         }
     )*) => {
         /// The settings that took effect. One that does not apply, or was never settled, is null.
@@ -219,12 +221,12 @@ macro_rules! declare_params {
             #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
             #[serde(default)]
             pub struct $Group {
-                $($(#[$meta])* $(#[cfg($cfg)])? pub $field: $type,)*
+                $($(#[$meta])* pub $field: $type,)*
             }
 
             impl Default for $Group {
                 fn default() -> Self {
-                    Self { $($(#[cfg($cfg)])? $field: $default,)* }
+                    Self { $($field: $default,)* }
                 }
             }
         )*

@@ -13,7 +13,8 @@ use super::Switch;
 use super::flag::scope::{OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
 use super::flag::{BoundFlag, Flag, Heading, declare_params};
 use crate::device::{Api, Opcode, PathAttr, Transport};
-use crate::plan::values::{apis, core_list, count, counts, mtus, nanos, seed, sizes, small_sizes, transports};
+use crate::memory::gpu::{GpuChoice, GpuRegistration};
+use crate::plan::values::{apis, core_list, count, counts, gpus, mtus, nanos, seed, sizes, small_sizes, transports};
 use crate::plan::workload::Workload;
 use crate::plan::{Limit, Part, Spacing};
 use crate::units::{parse_length, parse_positive, parse_size};
@@ -138,8 +139,6 @@ declare_params! {
             => Flag::boolean("relaxed-ordering",
                 "Let the device reorder its writes to memory [default: on, except in lat write]")
                 .advanced().under(Heading::Run).taken_by(ALL);
-        #[serde(skip_serializing_if = "std::ops::Not::not")]
-        dmabuf_stand_in if test: bool = false;
     }
 
     path: PathParams {
@@ -232,6 +231,30 @@ declare_params! {
             => Flag::value("timestamps", "CLOCK", EnumValueParser::<Timestamps>::new(),
                 "End each latency sample when the CPU polls its completion, or when the card wrote it [default: cpu]")
                 .with(|arg| arg.ignore_case(true)).under(Heading::Run);
+        /// With `--rails`, how many there are. Those that could not run count too.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rails: Option<u32> = None;
+    }
+
+    gpu: GpuParams {
+        /// Whose memory holds the client's messages.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        gpu: Option<GpuChoice> = None
+            => Flag::list("gpu", "GPU", gpus,
+                "Put both ends' buffers on a GPU: none, cuda or rocm for the one nearest each port, or cuda:N or \
+                 rocm:N; takes a list [default: none]").under(Heading::Gpu);
+        #[serde(skip_serializing_if = "Option::is_none")]
+        server_gpu: Option<GpuChoice> = None
+            => Flag::list("server-gpu", "GPU", gpus, "The same for the server alone [default: as --gpu]")
+                .under(Heading::Gpu);
+        #[serde(skip_serializing_if = "Option::is_none")]
+        gpu_registration: Option<GpuRegistration> = None
+            => Flag::value("gpu-registration", "WAY", EnumValueParser::<GpuRegistration>::new(),
+                "How the card is given GPU memory [default: dmabuf if it works, else peermem, and reported]")
+                .with(|arg| arg.ignore_case(true)).under(Heading::Gpu);
+        /// Given where it differs from `gpu_registration`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        server_gpu_registration: Option<GpuRegistration> = None;
     }
 }
 

@@ -14,6 +14,7 @@ pub use self::switch::Switch;
 use super::Part;
 use super::workload::Workload;
 use crate::device::{Api, Opcode};
+use crate::memory::gpu::GpuChoice;
 use crate::memory::{CACHE_LINE, MemoryKind, Pages};
 use crate::units::{Length, format_size, join};
 
@@ -27,8 +28,17 @@ impl Params {
         ["keep_samples", "cpus", "server_cpus", "iters", "duration_ns", "warmup_iters", "warmup_ns", "seed"];
 
     /// The settings that were added after the first release, each with the value that it always had there.
-    pub fn implied_by_first_release() -> [(&'static str, Value); 3] {
-        [("api", json!(Api::Post)), ("thread_domain", json!(false)), ("timestamps", json!(Timestamps::Cpu))]
+    pub fn implied_by_first_release() -> [(&'static str, Value); 8] {
+        [
+            ("api", json!(Api::Post)),
+            ("thread_domain", json!(false)),
+            ("timestamps", json!(Timestamps::Cpu)),
+            ("rails", Value::Null),
+            ("gpu", json!(GpuChoice::NONE)),
+            ("server_gpu", json!(GpuChoice::NONE)),
+            ("gpu_registration", Value::Null),
+            ("server_gpu_registration", Value::Null),
+        ]
     }
 
     /// What is sent, in a word.
@@ -95,11 +105,8 @@ impl Params {
         self.length.iters.filter(|_| self.tuning.keep_samples).unwrap_or(0).saturating_mul(self.traffic.qps.into())
     }
 
+    /// For an end that uses no GPU.
     pub fn memory_kind(&self) -> MemoryKind {
-        #[cfg(test)]
-        if self.memory.dmabuf_stand_in {
-            return MemoryKind::DmaBufStandIn;
-        }
         MemoryKind::Host(match (self.memory.hugepages, self.memory.odp) {
             (true, _) => Pages::Huge,
             (_, true) => Pages::OnDemand,

@@ -36,7 +36,7 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
         let endpoint = opened(best_of(&selection.candidates(control.local_ip)?)?.clone(), *timeout)?;
         let cores = Cores::new(cpus.as_deref(), endpoint.port.numa_node)?;
         Ok((
-            Host::here(Role::Client, &endpoint, cores.assign(1, &[])[0]),
+            Host::here(Role::Client, &[endpoint], cores.assign(1, &[])[0]),
             format!("{} {:?}", boot_id(), cores.assign(cores.count(), &[])),
         ))
     };
@@ -83,7 +83,7 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
 fn brief(mut outcome: Outcome) -> Outcome {
     outcome.latency.iter_mut().for_each(|latency| latency.histogram = None);
     (outcome.intervals, outcome.counters, outcome.stalls) = Default::default();
-    (outcome.details.threads, outcome.details.directions) = Default::default();
+    (outcome.details.threads, outcome.details.directions, outcome.gpus) = Default::default();
     outcome
 }
 

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::Harness;
+use crate::control::messages::Ready;
 use crate::device::{DataPath, QpPath};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::report::{Outcome, Phase, WarningKind};
 use crate::scenario::{Peer, QpLink};
 
@@ -29,9 +30,15 @@ impl<P: DataPath> Harness<'_, P> {
             connector: data_path.connector(),
             qps,
         };
-        let theirs = control.exchange(link.offer())?;
-        let path = link.connect(&theirs, control.timeout())?;
-        Ok(Connection { path, elapsed_ns: None })
+        let theirs = control.exchange(
+            link.offer().map_err(|error| if self.end.rails.is_some() { error.into_refusal() } else { error }),
+        )?;
+        let mut path = link.connect(&theirs, control.timeout());
+        if self.end.rails.is_some() {
+            // The other rails go on, so both ends must leave this one at the same step.
+            path = control.exchange_part(path.map_err(Error::into_refusal), |_| Ready).map(|(path, _)| path);
+        }
+        Ok(Connection { path: path?, elapsed_ns: None })
     }
 
     /// As [`Self::connect`] on the first port, timed between two barriers.

@@ -3,8 +3,11 @@
 
 mod connect;
 mod partial;
+mod rails;
 mod resources;
 mod summary;
+
+use std::ops::Range;
 
 pub use self::connect::Connection;
 use self::partial::PassRecord;
@@ -159,7 +162,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
             placements,
             peer_cores,
             threading,
-            pass: PassRecord::default(),
+            pass: PassRecord::new(devices.len()),
         })
     }
 
@@ -183,9 +186,15 @@ impl<'a, P: DataPath> Harness<'a, P> {
         let mut outcome = Outcome::new(self.case);
         connection.describe(&mut outcome);
         let summaries = scenario.finish(self, measured, own, &mut outcome)?;
-        summary::describe(&summaries, self.end, &mut outcome);
-        self.end.warn_of_ports(&mut outcome);
+        self.describe_ends(&summaries, 0..self.devices.len(), &mut outcome);
+        self.judge_rails(&mut outcome);
         Ok(outcome)
+    }
+
+    /// Adds what every scenario reports. `summaries` are of these ports.
+    pub fn describe_ends(&self, summaries: &[EndSummary], ports: Range<usize>, outcome: &mut Outcome) {
+        summary::describe(summaries, self.end, outcome);
+        self.end.warn_of_ports(ports, outcome);
     }
 
     /// One set for each port.
@@ -208,7 +217,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
     }
 
     /// With a `pass`, for a meter that times that pass.
-    pub fn meter_config(&self, pass: Option<Pass>) -> MeterConfig<'_> {
+    pub fn meter_config(&self, port: usize, pass: Option<Pass>) -> MeterConfig<'_> {
         let traffic = &self.params.traffic;
         let in_flight = u64::from(traffic.depth) * u64::from(traffic.qps) * u64::from(traffic.threads);
         MeterConfig {
@@ -216,10 +225,11 @@ impl<'a, P: DataPath> Harness<'a, P> {
             timeout: self.control().timeout(),
             wait: self.wait(),
             shares_core: self.shared_core.is_some(),
-            port_activity: &self.end.port_activity,
+            port_activity: &self.end.port_states[port].activity,
+            port_fault: &self.end.port_states[port].fault,
             bytes_per_completion: traffic.size_bytes.saturating_mul(in_flight),
             progress: pass.is_some_and(|pass| pass.is_measured).then_some(&self.end.progress),
-            keeper: pass.map(|_| &self.pass.measurements),
+            keeper: pass.map(|_| &self.pass.measurements[port]),
             stall_criteria: pass.and(self.stall_criteria()),
         }
     }
@@ -246,7 +256,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
 
     /// For an end that goes on when one of its peers fails.
     pub fn start_meter_with<'m>(&'m self, cancellation: &'m Cancellation, pass: Option<Pass>) -> Meter<'m> {
-        let mut meter = Meter::new(MeterConfig { cancellation, ..self.meter_config(pass) });
+        let mut meter = Meter::new(MeterConfig { cancellation, ..self.meter_config(0, pass) });
         meter.start(pass.map(|pass| pass.length));
         meter
     }

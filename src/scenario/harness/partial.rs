@@ -1,22 +1,29 @@
 //! What is kept of a run that fails or is interrupted: its figures up to then, and both ends' counters.
 
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 
 use super::{Harness, ScenarioSteps};
+use crate::analysis;
 use crate::control::messages::{PartialResult, Traffic};
 use crate::device::{CounterKind, Counters, DataPath, counter_change};
 use crate::engine::Measurement;
 use crate::error::{Error, Evidence};
-use crate::report::{Outcome, Throughput, WarningKind};
+use crate::report::{Outcome, Status, Throughput, WarningKind};
 use crate::stats::{Recorder, Stalls};
 use crate::units::join;
 
 /// The pass that is running, or ran last.
-#[derive(Default)]
 pub struct PassRecord {
-    /// Each meter that times the pass leaves its measurement here.
-    pub measurements: Mutex<Vec<Measurement>>,
+    /// Each meter that times the pass leaves its measurement here, under its port.
+    pub measurements: Vec<Mutex<Vec<Measurement>>>,
     start: Mutex<PassStart>,
+}
+
+impl PassRecord {
+    pub fn new(ports: usize) -> Self {
+        Self { measurements: (0..ports).map(|_| Mutex::default()).collect(), start: Mutex::default() }
+    }
 }
 
 #[derive(Default)]
@@ -24,8 +31,8 @@ struct PassStart {
     /// One set for each port.
     counters: Vec<Counters>,
     is_warmup: bool,
-    /// In the passes before.
-    earlier_messages: u64,
+    /// On each port, in the pass before.
+    earlier_messages: Vec<u64>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -34,7 +41,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl<P: DataPath> Harness<'_, P> {
     pub(super) fn begin_pass(&self, is_warmup: bool) {
-        let earlier_messages = lock(&self.pass.measurements).drain(..).map(|measurement| measurement.messages).sum();
+        let take_count = |kept: &Mutex<Vec<Measurement>>| lock(kept).drain(..).map(|each| each.messages).sum();
+        let earlier_messages = self.pass.measurements.iter().map(take_count).collect();
         *lock(&self.pass.start) = PassStart { counters: self.port_counters(), is_warmup, earlier_messages };
     }
 
@@ -44,11 +52,34 @@ impl<P: DataPath> Harness<'_, P> {
         start.counters.iter().zip(self.port_counters()).map(|(before, after)| counter_change(before, &after)).collect()
     }
 
-    fn own_part<S: ScenarioSteps<P>>(&self, scenario: &mut S) -> PartialResult {
-        let measurements = std::mem::take(&mut *lock(&self.pass.measurements));
+    /// Gives an error whose cause is in doubt the advice that these ports' counts bear out.
+    pub fn with_evidence(&self, error: Error, ports: Range<usize>) -> Error {
+        let counters = super::summary::sum_of(self.counter_changes().get(ports.clone()).unwrap_or_default());
+        let losses = [CounterKind::Retransmits, CounterKind::LinkErrors].map(|kind| kind.raised(&counters));
+        let completed = |port: usize| {
+            let earlier = lock(&self.pass.start).earlier_messages.get(port).copied().unwrap_or(0);
+            earlier + lock(&self.pass.measurements[port]).iter().map(|each| each.messages).sum::<u64>()
+        };
+        error.weigh(Evidence {
+            path_advice: self.end.ports[ports.start].port.path_advice(),
+            completed: ports.map(completed).sum(),
+            losses: &join(losses.into_iter().flatten(), ", "),
+        })
+    }
+
+    /// `changes` are those of every port's counters.
+    fn own_part<S: ScenarioSteps<P>>(
+        &self,
+        scenario: &mut S,
+        ports: Vec<usize>,
+        changes: &[Counters],
+    ) -> PartialResult {
+        let measurements: Vec<_> = ports.iter().flat_map(|port| lock(&self.pass.measurements[*port]).clone()).collect();
+        let changes: Vec<_> = ports.iter().filter_map(|port| changes.get(*port).cloned()).collect();
         let traffic = Traffic::measured(measurements.iter());
         let mut part = PartialResult {
-            counters: super::summary::sum_of(&self.counter_changes()),
+            counters: super::summary::sum_of(&changes),
+            ports,
             is_of_warmup: lock(&self.pass.start).is_warmup,
             bytes: traffic.messages.saturating_mul(self.params.traffic.size_bytes),
             traffic,
@@ -64,27 +95,36 @@ impl<P: DataPath> Harness<'_, P> {
     /// The peer must have that before the queue pairs go, or it would blame their loss.
     pub(super) fn cut_short<S: ScenarioSteps<P>>(&self, scenario: &mut S, error: Error) -> Error {
         let control = self.control();
-        let own = self.own_part(scenario);
-        let losses = [CounterKind::Retransmits, CounterKind::LinkErrors].map(|kind| kind.raised(&own.counters));
-        let error = error.weigh(Evidence {
-            path_advice: self.end.ports[0].port.path_advice(),
-            completed: own.traffic.messages + lock(&self.pass.start).earlier_messages,
-            losses: &join(losses.into_iter().flatten(), ", "),
-        });
+        let ports = 0..self.devices.len();
+        let changes = self.counter_changes();
+        let have_all_failed = ports.clone().all(|port| self.fault(port).is_some());
+        let running: Vec<_> = ports.clone().filter(|port| have_all_failed || self.fault(*port).is_none()).collect();
+        let mut own = self.own_part(scenario, running.clone(), &changes);
+        let rails = ports.clone().filter(|_| self.end.rails.is_some());
+        own.rails = rails.map(|port| self.own_part(scenario, vec![port], &changes)).collect();
+        let error = self.with_evidence(error, ports);
         let cause = self.end.fail(error);
         control.send_last(&own);
         let theirs = self.end.peer().version.as_ref().and_then(|_| control.receive_last(control.last_deadline()));
         let parts = self.end.client_first(Some(own), theirs);
-        *lock(&self.end.partial) = Some(self.describe_partial(&parts));
+        let mut outcome = self.describe_partial(parts.each_ref().map(Option::as_ref));
+        for port in (0..self.devices.len()).filter(|_| self.end.rails.is_some()) {
+            let of_rail = parts.each_ref().map(|part| part.as_ref()?.rails.get(port));
+            outcome.rails.push(self.rail(port, self.describe_partial(of_rail).cut_short(Status::Failed, &cause)));
+        }
+        analysis::rails::add_up(&mut outcome, &running);
+        self.add_absent_rails(&mut outcome);
+        *lock(&self.end.partial) = Some(outcome);
         cause
     }
 
-    fn describe_partial(&self, parts: &[Option<PartialResult>; 2]) -> Outcome {
+    fn describe_partial(&self, parts: [Option<&PartialResult>; 2]) -> Outcome {
         let mut outcome = Outcome::new(self.case);
         let with_counters = parts
             .iter()
             .zip(crate::plan::Role::BOTH)
             .filter_map(|(part, role)| Some((role, part.as_ref()?.counters.clone())));
+        outcome.set_gpus(parts.iter().flatten().flat_map(|part| part.gpus.clone()).collect());
         outcome.counters = with_counters.collect();
         WarningKind::about_counters(&outcome.counters, self.end.shares_ports())
             .into_iter()

@@ -34,7 +34,15 @@ impl<P: DataPath> Harness<'_, P> {
         range: Range<usize>,
         granted: AccessFlags,
     ) -> Result<MemoryRegion> {
-        self.devices[port].register(buffer, range, self.access(granted))
+        let access = self.access(granted);
+        let on_demand = access.on_demand && buffer.host_view().is_some();
+        self.devices[port].register(buffer, range, AccessFlags { on_demand, ..access })
+    }
+
+    /// In a protection domain of its own, so that the buffer is not kept.
+    pub fn try_registering(&self, port: usize, buffer: &Buffer) -> Result<()> {
+        let access = AccessFlags { on_demand: false, ..self.access(AccessFlags::WRITE) };
+        self.devices[port].with_new_pd()?.register(buffer, 0..buffer.size(), access).map(drop)
     }
 
     /// Allocates, and registers all of it on the first port.

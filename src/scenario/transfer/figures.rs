@@ -29,7 +29,8 @@ impl Traffic {
     }
 
     pub(in crate::scenario) fn measured<'a>(measurements: impl Iterator<Item = &'a Measurement>) -> Self {
-        Self::of(measurements.map(|each| (each.messages, each.start, each.end, &each.intervals)))
+        let started = measurements.filter(|each| each.start != 0);
+        Self::of(started.map(|each| (each.messages, each.start, each.end, &each.intervals)))
     }
 
     /// The other direction, which ran at the same time.
@@ -57,11 +58,11 @@ fn latency(plan: &TransferPlan, measured: &Recorder, offered: Option<&OfferedLoa
 }
 
 impl SendSummary {
-    fn of(end: &End, plan: &TransferPlan, results: &[WorkerResult]) -> Self {
-        let traffic = |results: &[WorkerResult]| Traffic::measured(results.iter().map(|result| &result.measurement));
+    fn of(end: &End, plan: &TransferPlan, results: &[&WorkerResult]) -> Self {
+        let traffic = |results: &[&WorkerResult]| Traffic::measured(results.iter().map(|result| &result.measurement));
         let mut stalls = Stalls::default();
         results.iter().for_each(|result| stalls.merge(&result.measurement.stalls));
-        let figures = |result: &WorkerResult| ThreadFigures {
+        let figures = |result: &&WorkerResult| ThreadFigures {
             role: end.role,
             cpu: result.placement.core,
             device: (end.ports.len() > 1).then(|| end.ports[result.placement.port].port.device.clone()),
@@ -69,7 +70,7 @@ impl SendSummary {
             latency: latency(plan, &result.measurement.latency, result.offered.as_ref())
                 .map(|latency| Latency { histogram: None, ..latency }),
         };
-        let sum = |count: fn(&WorkerResult) -> u64| results.iter().map(count).sum();
+        let sum = |count: fn(&WorkerResult) -> u64| results.iter().copied().map(count).sum();
         Self {
             traffic: traffic(results),
             stalls,
@@ -80,13 +81,17 @@ impl SendSummary {
             sample_every: plan
                 .sample_every()
                 .map(|every| every.next_multiple_of(plan.params.traffic.signal_every.unwrap_or(1).into())),
-            offered: results.iter().map(|result| result.offered.as_ref()).collect(),
+            offered: results
+                .iter()
+                .map(|result| result.offered.as_ref())
+                .collect::<Option<_>>()
+                .filter(|_| !results.is_empty()),
             empty_polls: Some(sum(|result| result.measurement.empty_polls)),
             timestamps: results
                 .iter()
                 .filter_map(|result| result.measurement.timestamps)
                 .reduce(TimestampAccuracy::merge),
-            threads: if results.len() > 1 { results.iter().map(figures).collect() } else { Vec::new() },
+            threads: if plan.params.traffic.threads > 1 { results.iter().map(figures).collect() } else { Vec::new() },
         }
     }
 }
@@ -95,7 +100,7 @@ impl SendSummary {
 pub fn summarise(
     end: &End,
     plan: &TransferPlan,
-    results: &[WorkerResult],
+    results: &[&WorkerResult],
     own: &EndSummary,
     verification: Verification,
 ) -> TransferSummary {
@@ -113,6 +118,7 @@ pub fn summarise(
         usages: results.iter().map(|result| result.usage).collect(),
         shared_core: own.shared_core,
         may_reorder_writes: false,
+        gpus: Vec::new(),
     }
 }
 
@@ -234,11 +240,12 @@ const MOST_EMPTY_POLLS_OF_A_BUSY_CORE: f64 = 0.1;
 /// A shorter run may never have filled its queues.
 const FEWEST_QUEUE_FILLS: u64 = 8;
 
-/// For a run on cards that `--api mlx5` can drive.
-pub fn cpu_bound_warning(plan: &TransferPlan, outcome: &Outcome) -> Option<WarningKind> {
+/// For a run on so many `ports` of cards that `--api mlx5` can drive.
+pub fn cpu_bound_warning(plan: &TransferPlan, ports: usize, outcome: &Outcome) -> Option<WarningKind> {
     let Params { traffic, run, data_path, .. } = plan.params;
     let posted = outcome.details.posted?;
-    let queue_entries = u64::from(traffic.depth) * u64::from(traffic.qps) * u64::from(plan.params.senders());
+    let senders = u64::from(plan.params.senders() / data_path.rails.unwrap_or(1)) * ports as u64;
+    let queue_entries = u64::from(traffic.depth) * u64::from(traffic.qps) * senders;
     let is_plain_stream = plan.case.scenario == Scenario::Bw && run.wait == Wait::Poll && !run.verify;
     let hardly_waited = (outcome.details.empty_polls? as f64) < MOST_EMPTY_POLLS_OF_A_BUSY_CORE * posted as f64;
     (is_plain_stream && posted >= FEWEST_QUEUE_FILLS * queue_entries && hardly_waited)

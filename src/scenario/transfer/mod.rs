@@ -2,53 +2,134 @@
 
 mod credits;
 mod figures;
+mod gpu;
 mod offered;
 mod plan;
 mod threads;
 mod worker;
 
+use self::gpu::PortGpu;
 use self::plan::TransferPlan;
 use self::worker::{Worker, WorkerResult};
+use super::end::Placement;
 use super::harness::{
     self, CaseContext, Connection, EndSummary, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading,
 };
+use crate::analysis::rails;
 use crate::control::messages::{OfferedLoad, PartialResult, TargetMemory, TransferSummary};
 use crate::device::DataPath;
-use crate::engine::Verification;
 use crate::engine::stream::LOSS_TIMEOUT;
 use crate::error::{Result, failed};
-use crate::report::Outcome;
+use crate::plan::Role;
+use crate::report::{GpuFacts, Outcome, Rail, Status, Throughput};
 
 struct Transfer<'a, P: DataPath> {
     plan: TransferPlan<'a>,
     workers: Vec<Worker<P>>,
+    gpus: Vec<PortGpu>,
     peer_memory: TargetMemory,
 }
 
 pub fn run<P: DataPath>(context: CaseContext<P>) -> Result<Outcome> {
     let plan = TransferPlan::new(context.case, context.end.role, &context.end.ports);
     let requirements = Requirements {
-        memory: plan.memory(),
+        memory: plan.host_memory(),
         threading: if plan.has_threads() { Threading::Workers } else { Threading::NoThreads },
         first_step: FirstStep::PollingCores,
         warms_up: true,
     };
     harness::run(context, requirements, |harness| {
-        let workers = harness.placements.iter().map(|placement| Worker::new(harness, &plan, *placement)).collect();
-        let offer =
-            |workers: &Vec<Worker<P>>| TargetMemory(workers.iter().map(|worker| worker.target(&plan)).collect());
-        let (workers, peer_memory) = harness.control().exchange_part(workers, offer)?;
-        Ok(Transfer { plan, workers, peer_memory })
+        let set_up = gpu::prepare(harness, &plan).and_then(|gpus| {
+            let worker = |placement: &Placement| Worker::new(harness, &plan, *placement, gpus.get(placement.port));
+            Ok((harness.placements.iter().map(worker).collect::<Result<Vec<_>>>()?, gpus))
+        });
+        let offer = |(workers, _): &(Vec<Worker<P>>, _)| {
+            TargetMemory(workers.iter().map(|worker| worker.target(&plan)).collect())
+        };
+        let ((workers, gpus), peer_memory) = harness.control().exchange_part(set_up, offer)?;
+        Ok(Transfer { plan, workers, gpus, peer_memory })
     })
 }
 
+/// What an end measured on some of its ports, and what its peer did on theirs.
+struct Summaries {
+    ports: Vec<usize>,
+    /// The client's first, in both.
+    messages: [TransferSummary; 2],
+    ends: [EndSummary; 2],
+}
+
 impl<P: DataPath> Transfer<'_, P> {
-    fn verification(&self) -> Verification {
-        if self.plan.params.run.verify && !self.plan.is_reliable() && !self.plan.has_threads() {
-            // Nothing tells of an unreliable write's arrival.
-            std::thread::sleep(LOSS_TIMEOUT);
+    fn workers_on(&self, ports: &[usize]) -> impl Iterator<Item = &Worker<P>> {
+        self.workers.iter().filter(|worker| ports.contains(&worker.placement.port))
+    }
+
+    fn gpus_on(&self, ports: &[usize]) -> Vec<GpuFacts> {
+        ports.iter().filter_map(|port| Some(self.gpus.get(*port)?.facts.clone())).collect()
+    }
+
+    /// Both ends call this together. `own` is of all the ports.
+    fn exchange_summaries(
+        &self,
+        harness: &Harness<P>,
+        ports: Vec<usize>,
+        results: &[WorkerResult],
+        own: &EndSummary,
+    ) -> Result<Summaries> {
+        let end = harness.end;
+        let on_ports = |cores: &[usize]| {
+            let placed = cores.iter().zip(&harness.placements);
+            placed.filter(|(_, placement)| ports.contains(&placement.port)).map(|(core, _)| *core).collect()
+        };
+        let port_counters = ports.iter().map(|port| own.port_counters[*port].clone()).collect();
+        let own = EndSummary { port_counters, cores: on_ports(&own.cores), ..own.clone() };
+        let results: Vec<_> = results.iter().filter(|result| ports.contains(&result.placement.port)).collect();
+        let verification = self.workers_on(&ports).map(|worker| worker.verification.clone()).collect();
+        let ours = TransferSummary {
+            may_reorder_writes: self.workers_on(&ports).any(Worker::may_reorder_writes),
+            gpus: self.gpus_on(&ports),
+            ..figures::summarise(end, &self.plan, &results, &own, verification)
+        };
+        let theirs = harness.control().exchange(Ok(ours.clone()))?;
+        let own = EndSummary { port_counters: own.port_counters, ..end_summary(end.role, own.cores, &ours) };
+        let peer = end_summary(end.role.other(), on_ports(&harness.peer_cores), &theirs);
+        let mut ends = end.client_first(own, peer);
+        if ends.iter().all(|end| end.verification.checked == 0) {
+            ends[1].verification.fault.get_or_insert_with(|| "no message arrived".into());
         }
-        self.workers.iter().map(|worker| worker.verification(&self.plan)).collect()
+        Ok(Summaries { ports, messages: end.client_first(ours, theirs), ends })
+    }
+
+    fn describe(&self, harness: &Harness<P>, summaries: &Summaries, outcome: &mut Outcome) -> Result<()> {
+        let end = harness.end;
+        outcome.set_gpus(summaries.messages.iter().flat_map(|message| message.gpus.clone()).collect());
+        figures::describe(&self.plan, &summaries.messages, end.shares_ports(), outcome)?;
+        let is_mlx5 = end.ports.iter().chain(&end.peer().ports).all(|endpoint| endpoint.port.limits.provider.mlx5dv);
+        // A thread that shares its core yields where it would have polled.
+        if is_mlx5 && summaries.ends.iter().all(|end| end.shared_core.is_none()) {
+            let warning = figures::cpu_bound_warning(&self.plan, summaries.ports.len(), outcome);
+            warning.into_iter().for_each(|warning| outcome.warn(warning));
+        }
+        Ok(())
+    }
+
+    fn rail(&self, harness: &Harness<P>, port: usize, results: &[WorkerResult], own: &EndSummary) -> Result<Rail> {
+        let summaries = self.exchange_summaries(harness, vec![port], results, own)?;
+        let mut outcome = Outcome::new(harness.case);
+        let described = self.describe(harness, &summaries, &mut outcome);
+        harness.describe_ends(&summaries.ends, port..port + 1, &mut outcome);
+        if let Err(error) = described {
+            outcome = outcome.cut_short(Status::Failed, &harness.with_evidence(error, port..port + 1));
+        }
+        if harness.fault(port).is_some() {
+            // What was in flight when it failed is not wrong data.
+            outcome.verified = None;
+            outcome.warnings.clear();
+            if outcome.flow.messages == Some(0) {
+                outcome.flow = Throughput::default();
+            }
+        }
+        Ok(harness.rail(port, outcome))
     }
 }
 
@@ -62,11 +143,29 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
         if self.peer_memory.0.len() != self.workers.len() {
             return Err(mismatch());
         }
+        let has_rails = harness.end.rails.is_some();
+        if has_rails {
+            harness.agree_on_faults()?;
+        }
         let mut connection = None;
         for (worker, remote) in self.workers.iter_mut().zip(&self.peer_memory.0) {
-            connection = Some(worker.connect(harness, &self.plan, remote.clone())?);
+            let port = worker.placement.port;
+            if harness.fault(port).is_some() {
+                continue;
+            }
+            match worker.connect(harness, &self.plan, remote.clone()) {
+                Ok(made) => connection = Some(made),
+                Err(error) if !has_rails => return Err(error),
+                Err(error) => {
+                    harness.control().take_refusal();
+                    harness.confine(port, error)?;
+                }
+            }
+            if has_rails {
+                harness.agree_on_faults()?;
+            }
         }
-        harness.control().barrier()?;
+        harness.agree_on_faults()?;
         connection.ok_or_else(mismatch)
     }
 
@@ -75,7 +174,8 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
     }
 
     fn adjust_partial(&mut self, _: &Harness<P>, part: &mut PartialResult) {
-        let offered: Vec<_> = self.workers.iter().filter_map(|worker| worker.offered.as_ref()).collect();
+        part.gpus = self.gpus_on(&part.ports);
+        let offered: Vec<_> = self.workers_on(&part.ports).filter_map(|worker| worker.offered.as_ref()).collect();
         if !offered.is_empty() {
             let offered: OfferedLoad = offered.into_iter().collect();
             part.latency = offered.latency();
@@ -90,28 +190,25 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
         own: EndSummary,
         outcome: &mut Outcome,
     ) -> Result<Vec<EndSummary>> {
-        let end = harness.end;
-        let mut ours = figures::summarise(end, &self.plan, &results, &own, self.verification());
-        ours.may_reorder_writes = self.workers.iter().any(Worker::may_reorder_writes);
-        let theirs = harness.control().exchange(Ok(ours.clone()))?;
-        let own = EndSummary { port_counters: own.port_counters, ..end_summary(end.role, own.cores, &ours) };
-        let peer = end_summary(end.role.other(), harness.peer_cores.clone(), &theirs);
-        figures::describe(&self.plan, &end.client_first(ours, theirs), end.shares_ports(), outcome)?;
+        if self.plan.params.run.verify && !self.plan.is_reliable() && !self.plan.has_threads() {
+            // Nothing tells of an unreliable write's arrival.
+            std::thread::sleep(LOSS_TIMEOUT);
+        }
+        self.workers.iter_mut().for_each(|worker| worker.verify(&self.plan));
+        let ports = 0..harness.end.ports.len();
+        for port in ports.clone().filter(|_| harness.end.rails.is_some()) {
+            outcome.rails.push(self.rail(harness, port, &results, &own)?);
+        }
+        let finished = ports.filter(|port| harness.fault(*port).is_none()).collect();
+        let summaries = self.exchange_summaries(harness, finished, &results, &own)?;
+        self.describe(harness, &summaries, outcome)?;
+        rails::add_up(outcome, &summaries.ports);
         outcome.details.samples_ns = results.into_iter().flat_map(|result| result.measurement.samples).collect();
-        let mut ends = end.client_first(own, peer);
-        let is_mlx5 = end.ports.iter().chain(&end.peer().ports).all(|endpoint| endpoint.port.limits.provider.mlx5dv);
-        // A thread that shares its core yields where it would have polled.
-        if is_mlx5 && ends.iter().all(|end| end.shared_core.is_none()) {
-            figures::cpu_bound_warning(&self.plan, outcome).into_iter().for_each(|warning| outcome.warn(warning));
-        }
-        if ends.iter().all(|end| end.verification.checked == 0) {
-            ends[1].verification.fault.get_or_insert_with(|| "no message arrived".into());
-        }
-        Ok(ends.into())
+        Ok(summaries.ends.into())
     }
 }
 
-fn end_summary(role: crate::plan::Role, cores: Vec<usize>, message: &TransferSummary) -> EndSummary {
+fn end_summary(role: Role, cores: Vec<usize>, message: &TransferSummary) -> EndSummary {
     EndSummary {
         role,
         cores,

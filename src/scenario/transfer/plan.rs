@@ -2,6 +2,7 @@
 
 use crate::device::{AccessFlags, Endpoint, GRH_BYTES, Opcode, QpSpec, Transport};
 use crate::engine::{ReceiverSpec, SenderSpec, SlotLayout, Verifier};
+use crate::memory::gpu::Gpu;
 use crate::plan::Role;
 use crate::plan::{Case, Params, Scenario, TrafficParams};
 
@@ -21,6 +22,7 @@ pub struct TransferPlan<'a> {
     /// The peer's messages land in this end's memory, or read from it.
     pub is_target: bool,
     is_software: bool,
+    uses_gpu: bool,
     pub is_iwarp: bool,
     /// A stream of sends on iWARP, where the receiver must pace the sender.
     pub uses_credits: bool,
@@ -44,6 +46,7 @@ impl<'a> TransferPlan<'a> {
             initiates,
             is_target,
             is_software,
+            uses_gpu: params.gpu_of(role).is_some(),
             is_iwarp,
             uses_credits,
             qps: params.traffic.qps as usize,
@@ -131,18 +134,26 @@ impl<'a> TransferPlan<'a> {
         (SlotLayout::new(layout.size + self.header(), slots), self.recv_queues())
     }
 
-    /// For each thread.
-    pub fn memory(&self) -> u64 {
+    /// The sizes of each thread's buffers.
+    fn buffers(&self) -> impl Iterator<Item = u64> {
         let (target, target_qps) = self.target_layout();
-        let source = if self.posts() { self.layout().bytes(self.qps) as u64 } else { 0 };
-        let target = if self.is_target { target.bytes(target_qps) as u64 } else { 0 };
+        let source = self.posts().then(|| self.layout().bytes(self.qps));
+        source.into_iter().chain(self.is_target.then(|| target.bytes(target_qps))).map(|bytes| bytes as u64)
+    }
+
+    /// For each thread of an end that uses a GPU.
+    pub fn gpu_memory(&self) -> u64 {
+        self.buffers().map(Gpu::footprint).fold(0, u64::saturating_add)
+    }
+
+    /// For each thread.
+    pub fn host_memory(&self) -> u64 {
         let qp_spec = self.qp_spec();
         let entry_bytes = ENTRY_BYTES + u64::from(qp_spec.inline_bytes) + 32 * u64::from(qp_spec.sges);
         let entries =
             u64::from(qp_spec.send_depth) * self.qps as u64 + u64::from(qp_spec.recv_depth) * self.recv_queues() as u64;
-        let parts =
-            [source, target, entries.saturating_mul(entry_bytes), self.kept_samples().saturating_mul(32), THREAD_BYTES];
-        parts.into_iter().fold(0, u64::saturating_add)
+        let parts = [entries.saturating_mul(entry_bytes), self.kept_samples().saturating_mul(32), THREAD_BYTES];
+        self.buffers().filter(|_| !self.uses_gpu).chain(parts).fold(0, u64::saturating_add)
     }
 
     pub fn kept_samples(&self) -> u64 {

@@ -21,11 +21,11 @@ struct ThreadSync<'a> {
     ready: mpsc::Sender<()>,
     go: &'a AtomicBool,
     /// Gets what the thread posted, once its own messages have completed.
-    done: mpsc::Sender<Posted>,
+    done: &'a mpsc::Sender<Posted>,
     peer_total: &'a PeerTotal,
 }
 
-/// Returns once both ends have drained.
+/// Returns once both ends have drained. A thread of a rail that fails gives what it had measured by then.
 pub fn run<P: DataPath>(
     harness: &Harness<P>,
     plan: &TransferPlan,
@@ -33,27 +33,38 @@ pub fn run<P: DataPath>(
     pass: Pass,
 ) -> Result<Vec<WorkerResult>> {
     let control = harness.control();
-    let config = harness.meter_config(Some(pass));
+    let cancellation = control.cancellation();
     let go = AtomicBool::new(false);
     let (ready, all_ready) = mpsc::channel();
     let peer_totals: Vec<_> = workers.iter().map(|_| PeerTotal::default()).collect();
+    let state_of = |thread: usize| &harness.end.port_states[harness.placements[thread].port];
     // An open loop numbers the senders of both ends, the client's first.
     let first_sender = if plan.params.run.bidirectional && !harness.end.is_client() { workers.len() } else { 0 };
     let cancel = |error: Error| {
-        config.cancellation.cancel(error.clone());
-        config.cancellation.cause().filter(|_| error.kind() != Kind::Interrupted).unwrap_or(error)
+        cancellation.cancel(error.clone());
+        cancellation.cause().filter(|_| error.kind() != Kind::Interrupted).unwrap_or(error)
     };
     let (results, peer_posted) = thread::scope(|scope| {
         let mut threads = Vec::new();
         let mut posted = Vec::new();
         for (index, worker) in workers.iter_mut().enumerate().filter(|_| plan.has_threads()) {
+            let port = worker.placement.port;
             let (done, counts) = mpsc::channel();
-            let sync = ThreadSync { ready: ready.clone(), go: &go, done, peer_total: &peer_totals[index] };
-            let sender_index = (first_sender + index) as u32;
-            let work = move || work(worker, plan, config, pass.length, sender_index, sync).map_err(cancel);
+            posted.push(counts);
+            if harness.fault(port).is_some() {
+                continue;
+            }
+            let (ready, go, peer_total) = (ready.clone(), &go, &peer_totals[index]);
+            let config = harness.meter_config(port, Some(pass));
+            // `done` outlives the handling of an error, so that the main thread knows the cause when it wakes.
+            let work = move || {
+                let sync = ThreadSync { ready, go, done: &done, peer_total };
+                let (result, ending) = work(worker, plan, config, pass.length, (first_sender + index) as u32, sync);
+                let confine = |error| harness.confine(port, error).map(|()| worker.stop_qps(plan));
+                ending.or_else(confine).map(|()| result).map_err(cancel)
+            };
             let thread = thread::Builder::new().name("measure".into()).spawn_scoped(scope, work);
             threads.push(thread.map_err(|error| cancel(failed!("cannot start a thread ({error}); lower --threads")))?);
-            posted.push(counts);
         }
         drop(ready);
         // These waits end with the threads, which have their own watchdogs.
@@ -61,12 +72,16 @@ pub fn run<P: DataPath>(
         let coordinate = || {
             control.barrier()?;
             go.store(true, Ordering::Release);
-            let ours = PostedCounts(posted.iter().map(|counts| counts.recv().unwrap_or_default()).collect());
-            config.cancellation.check()?;
-            control.send(&ours)?;
+            let mut ours: Vec<Posted> = posted.iter().map(|counts| counts.recv().unwrap_or_default()).collect();
+            ours.iter_mut().enumerate().for_each(|(index, posted)| posted.fault = state_of(index).fault.get().cloned());
+            cancellation.check()?;
+            control.send(&PostedCounts(ours))?;
             let PostedCounts(theirs) = control.await_end()?;
             for (index, total) in peer_totals.iter().enumerate() {
-                total.set(theirs.get(index).map_or(0, |posted| posted.to_receive));
+                match theirs.get(index).and_then(|posted| posted.fault.clone()) {
+                    Some(fault) => _ = state_of(index).fault.set(fault.received_from_peer()),
+                    None => total.set(theirs.get(index).map_or(0, |posted| posted.to_receive)),
+                }
             }
             Ok(theirs)
         };
@@ -79,7 +94,7 @@ pub fn run<P: DataPath>(
         Ok((results.into_iter().collect::<Result<Vec<_>>>()?, peer_posted))
     })?;
     workers.iter_mut().zip(peer_posted).for_each(|(worker, posted)| worker.peer_posted = posted.totals);
-    control.barrier()?;
+    harness.agree_on_faults()?;
     Ok(results)
 }
 
@@ -90,8 +105,8 @@ fn work<P: DataPath>(
     length: Length,
     sender_index: u32,
     sync: ThreadSync,
-) -> Result<WorkerResult> {
-    let _pinned = pin(worker.placement.core)?;
+) -> (WorkerResult, Result<()>) {
+    let pinned = pin(worker.placement.core);
     let before = worker.counts();
     worker.offered = None;
     let mut meter = Meter::new(config);
@@ -99,39 +114,51 @@ fn work<P: DataPath>(
     worker.replace_arrival_times((!plan.is_reliable() && !plan.ping_pong).then(ArrivalTimes::default));
     let mut open_loop = OpenLoop::new(plan.params, length, sender_index).filter(|_| plan.initiates);
     meter.keep_samples(plan.kept_samples() as usize);
-    let card_clock = worker.device_clock.clone().map(CardClock::calibrate).transpose()?;
-    drop(sync.ready);
-    while plan.initiates && !sync.go.load(Ordering::Acquire) {
-        config.cancellation.check()?;
-        thread::yield_now();
-    }
+    let mut usage = Default::default();
+    let measure = || {
+        pinned.as_ref().map_err(Error::clone)?;
+        let card_clock = worker.device_clock.clone().map(CardClock::calibrate).transpose()?;
+        drop(sync.ready);
+        while plan.initiates && !sync.go.load(Ordering::Acquire) {
+            config.cancellation.check()?;
+            thread::yield_now();
+        }
 
-    card_clock.map(|card_clock| meter.use_card_clock(card_clock)).transpose()?;
-    let usage_meter = UsageMeter::start();
-    let initiated = if plan.initiates { worker.initiate(&mut meter, length, open_loop.as_mut()) } else { Ok(()) };
-    let offered = open_loop
-        .map(|open_loop| OfferedLoad { scheduled: open_loop.scheduled, part_results: open_loop.into_part_results() });
-    worker.offered.clone_from(&offered);
-    initiated?;
-    if plan.initiates {
-        let of_mix = offered.as_ref().map(|offered| offered.sum(plan.params, |part| part.op.consumes_receive().into()));
-        let to_receive = of_mix.unwrap_or(worker.counts().posted - before.posted);
-        let _ = sync.done.send(Posted { totals: worker.posted_by_qp(), to_receive });
-    }
-    drop(sync.done);
-    let usage_while_initiating = usage_meter.read();
+        card_clock.map(|card_clock| meter.use_card_clock(card_clock)).transpose()?;
+        let usage_meter = UsageMeter::start();
+        let initiated = if plan.initiates { worker.initiate(&mut meter, length, open_loop.as_mut()) } else { Ok(()) };
+        worker.offered = open_loop.map(|open_loop| OfferedLoad {
+            scheduled: open_loop.scheduled,
+            part_results: open_loop.into_part_results(),
+        });
+        initiated?;
+        let mut posted = Posted::default();
+        if plan.initiates {
+            let of_mix = |offered: &OfferedLoad| offered.sum(plan.params, |part| part.op.consumes_receive().into());
+            posted.to_receive = worker.offered.as_ref().map_or(worker.counts().posted - before.posted, of_mix);
+            posted.totals = worker.posted_by_qp();
+        }
+        let _ = sync.done.send(posted);
+        usage = usage_meter.read();
 
-    if !(plan.initiates && plan.ping_pong) {
-        response_meter.start(Some(length).filter(|length| !plan.initiates && matches!(length, Length::Time(_))));
-        worker.respond(&mut response_meter, sync.peer_total, before.received)?;
-        response_meter.stop();
-    }
-    Ok(WorkerResult {
-        usage: if plan.initiates { usage_while_initiating } else { usage_meter.read() },
+        if !(plan.initiates && plan.ping_pong) {
+            response_meter.start(Some(length).filter(|length| !plan.initiates && matches!(length, Length::Time(_))));
+            worker.respond(&mut response_meter, sync.peer_total, before.received)?;
+            response_meter.stop();
+        }
+        if !plan.initiates {
+            usage = usage_meter.read();
+        }
+        Ok(())
+    };
+    let ending = measure();
+    let result = WorkerResult {
+        usage,
         placement: worker.placement,
         measurement: meter.into_measurement(),
         counts: worker.counts().since(before),
         arrivals: worker.replace_arrival_times(None),
-        offered,
-    })
+        offered: worker.offered.clone(),
+    };
+    (result, ending)
 }

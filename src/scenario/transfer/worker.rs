@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::gpu::PortGpu;
 use super::plan::TransferPlan;
 use crate::control::messages::OfferedLoad;
 use crate::device::{DataPath, DeviceClock, MemoryRegion, Opcode, QpRanges, Rkey};
@@ -57,6 +58,8 @@ pub struct Worker<P: DataPath> {
     pub peer_posted: Vec<u64>,
     /// What its open loop did in the last pass, however that ended.
     pub offered: Option<OfferedLoad>,
+    /// Of all its passes, once [`Self::verify`] has been called.
+    pub verification: Verification,
     source: Option<Vec<MemoryRegion>>,
     target: Option<Vec<MemoryRegion>>,
     sending: Option<(Sender<P>, SendBuffers)>,
@@ -69,13 +72,14 @@ pub struct Worker<P: DataPath> {
 
 impl<P: DataPath> Worker<P> {
     /// Allocates from the worker's core, so that the memory is near it.
-    pub fn new(harness: &Harness<P>, plan: &TransferPlan, placement: Placement) -> Result<Self> {
+    pub fn new(harness: &Harness<P>, plan: &TransferPlan, placement: Placement, gpu: Option<&PortGpu>) -> Result<Self> {
         let _pinned = pin(placement.core)?;
         let new_regions = |layout: SlotLayout, qps: usize| {
             let granted = plan.region_access();
-            let buffer = harness.allocate(layout.bytes(qps))?;
+            let bytes = layout.bytes(qps);
+            let buffer = gpu.map_or_else(|| harness.allocate(bytes), |gpu| gpu.allocate(bytes))?;
             let count = if plan.params.tuning.region_per_qp { qps } else { 1 };
-            let each = layout.bytes(qps) / count;
+            let each = bytes / count;
             let register = |part| harness.register(placement.port, &buffer, part * each..(part + 1) * each, granted);
             (0..count).map(register).collect::<Result<Vec<_>>>()
         };
@@ -91,6 +95,7 @@ impl<P: DataPath> Worker<P> {
             device_clock: plan.uses_card_clock().then(|| harness.device_clock(placement.port)).transpose()?,
             peer_posted: Vec::new(),
             offered: None,
+            verification: Verification::default(),
             source,
             target,
             sending: None,
@@ -222,7 +227,12 @@ impl<P: DataPath> Worker<P> {
         }
     }
 
-    pub fn verification(&self, plan: &TransferPlan) -> Verification {
+    /// After a failure, so that the peer's requests fail too, and do not wait for a receive.
+    pub fn stop_qps(&mut self, plan: &TransferPlan) {
+        (0..plan.qps).for_each(|qp| _ = self.path.connector().reset(qp));
+    }
+
+    pub fn verify(&mut self, plan: &TransferPlan) {
         let mut final_check = plan.verifier();
         if let (Some(verifier), Some(target), false) = (&mut final_check, &self.target, plan.ping_pong) {
             let slots = SlotBuffer::over(target, plan.target_layout().0);
@@ -240,7 +250,7 @@ impl<P: DataPath> Worker<P> {
             self.last_byte.as_ref().and_then(|last_byte| last_byte.verifier.as_ref()),
             final_check.as_ref(),
         ];
-        verifiers.into_iter().flatten().map(|verifier| verifier.result.clone()).collect()
+        self.verification = verifiers.into_iter().flatten().map(|verifier| verifier.result.clone()).collect();
     }
 }
 

@@ -20,8 +20,14 @@ type CreateQp = unsafe extern "C" fn(
     *mut dv::mlx5dv_qp_init_attr,
 ) -> *mut sys::ibv_qp;
 
+/// `mlx5dv_reg_dmabuf_mr`, which is `ibv_reg_dmabuf_mr` with flags of the provider's own.
+pub type RegDataDirect = unsafe extern "C" fn(*mut sys::ibv_pd, u64, usize, u64, i32, i32, i32) -> *mut sys::ibv_mr;
+/// `MLX5DV_REG_DMABUF_ACCESS_DATA_DIRECT`, which older headers lack.
+pub const DATA_DIRECT: i32 = 1;
+
 #[derive(Clone, Copy)]
 pub struct Mlx5Library {
+    pub reg_dmabuf_mr: Option<RegDataDirect>,
     create_qp: CreateQp,
     init_obj: unsafe extern "C" fn(*mut dv::mlx5dv_obj, u64) -> i32,
 }
@@ -50,6 +56,7 @@ impl Mlx5Library {
                 return None;
             }
             Some(Self {
+                reg_dmabuf_mr: function(library, c"mlx5dv_reg_dmabuf_mr"),
                 create_qp: function(library, c"mlx5dv_create_qp")?,
                 init_obj: function(library, c"mlx5dv_init_obj")?,
             })

@@ -15,7 +15,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use self::cq::Cq;
-pub(super) use self::library::Mlx5Library;
+pub(super) use self::library::{DATA_DIRECT, Mlx5Library, RegDataDirect};
 use self::poll::{QpnTable, poll_receives, poll_sends};
 use self::rq::{Mlx5RecvWr, Rq};
 use self::sq::{AddressVector, Doorbell, Mlx5SendQueue, Sq};

@@ -1,0 +1,93 @@
+//! What `devices` says of the cores and the GPU that are nearest to each port.
+
+use serde::Serialize;
+
+use crate::device::{Port, near_gpu};
+use crate::host::console;
+use crate::host::cpu::core_list_of_node;
+use crate::host::pci::{PciFunction, PciTree, PciePath};
+use crate::memory::gpu::GpuDriver;
+use crate::render::columns;
+
+#[derive(Serialize)]
+pub struct Surroundings {
+    pci_address: Option<String>,
+    /// Those of its NUMA node.
+    cores: Option<String>,
+    iommu_translates: bool,
+    /// The one that `--rails all --gpu` gives it.
+    gpu: Option<NearGpu>,
+}
+
+#[derive(Serialize)]
+struct NearGpu {
+    /// As `--gpu` takes it.
+    id: String,
+    pci_address: Option<String>,
+    pcie_path: Option<PciePath>,
+}
+
+/// The GPUs that a driver shows, or else those in sysfs. A driver is started only on a host that has its GPUs.
+fn gpus(tree: &PciTree) -> Vec<(String, Option<PciFunction>)> {
+    let mut unreached = Vec::new();
+    for driver in GpuDriver::ALL {
+        let in_sysfs = tree.gpus(driver.pci_vendor());
+        match (!in_sysfs.is_empty()).then(|| near_gpu::visible_gpus(driver)) {
+            Some(Ok(visible)) => {
+                return visible.iter().map(|gpu| (gpu.to_string(), near_gpu::function_of(gpu))).collect();
+            }
+            Some(Err(error)) => console::note(&format!("note: {error}")),
+            None => {}
+        }
+        unreached.extend(in_sysfs.into_iter().map(|gpu| (format!("{driver}:{}", gpu.address), Some(gpu))));
+    }
+    unreached
+}
+
+impl Surroundings {
+    /// One for each port.
+    pub fn of(ports: &[Port]) -> Vec<Self> {
+        let tree = PciTree::of_this_host();
+        let (ids, functions): (Vec<_>, Vec<_>) =
+            if ports.is_empty() { Vec::new() } else { gpus(&tree) }.into_iter().unzip();
+        let describe = |(port, nearest): (&Port, usize)| {
+            let card = tree.card(&port.device);
+            let gpu = ids.get(nearest).zip(functions.get(nearest)).filter(|_| !port.software);
+            Self {
+                pci_address: card.as_ref().map(|card| card.address.to_string()),
+                cores: port.numa_node.and_then(core_list_of_node),
+                iommu_translates: card.as_ref().is_some_and(PciFunction::is_translated),
+                gpu: gpu.map(|(id, function)| NearGpu {
+                    id: id.clone(),
+                    pci_address: function.as_ref().map(|gpu| gpu.address.to_string()),
+                    pcie_path: card.as_ref().zip(function.as_ref()).map(|(card, gpu)| card.path_to(gpu)),
+                }),
+            }
+        };
+        ports.iter().zip(near_gpu::share_out(ports, &functions)).map(describe).collect()
+    }
+}
+
+/// `None` where sysfs says nothing of any port.
+pub fn table(ports: &[Port], surroundings: &[Surroundings]) -> Option<String> {
+    let row = |(port, around): (&Port, &Surroundings)| {
+        let gpu = around.gpu.as_ref();
+        let path = gpu.and_then(|gpu| gpu.pcie_path.as_ref());
+        let acs = path.map(|path| path.acs_redirects.as_ref().map(Vec::len)).and_then(|redirects| match redirects {
+            None => Some("ACS unknown"),
+            Some(0) => None,
+            Some(_) => Some("ACS"),
+        });
+        let obstacles = acs.into_iter().chain(gpu.filter(|_| around.iommu_translates).map(|_| "IOMMU"));
+        [
+            ("port", Some(port.name())),
+            ("PCI address", around.pci_address.clone()),
+            ("cores", around.cores.clone()),
+            ("GPU", gpu.map(|gpu| gpu.id.clone())),
+            ("distance", path.map(|path| path.distance.to_string())),
+            ("in the way", Some(crate::units::join(obstacles, ", ")).filter(|text| !text.is_empty())),
+        ]
+    };
+    let rows = columns::used_columns(&Vec::from_iter(ports.iter().zip(surroundings).map(row)));
+    (rows.first()?.len() > 1).then(|| columns::fit(rows, 0..0, console::width(false)))
+}

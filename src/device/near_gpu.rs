@@ -1,0 +1,76 @@
+//! Which GPU each port uses.
+
+use std::time::Duration;
+
+use super::Port;
+use super::verbs::{self, DeviceCall};
+use crate::error::{Result, unsupported};
+use crate::host::nearest::{Card, assign, nearest};
+use crate::host::pci::{PciFunction, PciTree};
+use crate::memory::gpu::{self, GpuDriver, GpuInfo, WhichGpu};
+use crate::units::join;
+
+/// Without persistence mode, a driver takes seconds for each of its GPUs. The peer waits a little longer than this.
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(50);
+
+/// For a call that a GPU which has fallen off the bus may block.
+pub fn call_driver<T: Send + 'static>(
+    driver: GpuDriver,
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    DeviceCall::start(&format!("a {driver} GPU"), call).finish(DRIVER_TIMEOUT)
+}
+
+/// Never empty.
+pub fn visible_gpus(driver: GpuDriver) -> Result<Vec<GpuInfo>> {
+    call_driver(driver, move || gpu::list(driver))
+}
+
+pub fn function_of(gpu: &GpuInfo) -> Option<PciFunction> {
+    PciTree::of_this_host().function(gpu.address?)
+}
+
+fn card(port: &Port) -> Card {
+    let gbits = port.gbits_for_one_qp().filter(|_| port.is_active()).unwrap_or(0.0);
+    Card { function: PciTree::of_this_host().card(&port.device), mbits: gbits as u64 * 1000 }
+}
+
+/// An index into `gpus` for each port.
+pub fn share_out<'a>(ports: impl IntoIterator<Item = &'a Port>, gpus: &[Option<PciFunction>]) -> Vec<usize> {
+    assign(&Vec::from_iter(ports.into_iter().map(card)), gpus)
+}
+
+/// A lone port takes what it would get among all the host's, so that a process for each card shares no GPU.
+fn nearest_gpus(ports: &[&Port], gpus: &[Option<PciFunction>]) -> Result<Vec<usize>> {
+    if let [only] = ports
+        && nearest(&card(only), gpus).len() > 1
+    {
+        let all = verbs::discover(None)?.ports;
+        if let Some(place) = all.iter().position(|port| port.is_same(only)) {
+            return Ok(vec![share_out(&all, gpus)[place]]);
+        }
+    }
+    Ok(share_out(ports.iter().copied(), gpus))
+}
+
+/// One for each port.
+pub fn choose(ports: &[&Port], driver: GpuDriver, which: WhichGpu) -> Result<Vec<GpuInfo>> {
+    let visible = visible_gpus(driver)?;
+    let named = match which {
+        WhichGpu::Nearest => {
+            let places = nearest_gpus(ports, &Vec::from_iter(visible.iter().map(function_of)))?;
+            return Ok(places.into_iter().map(|place| visible[place].clone()).collect());
+        }
+        WhichGpu::Numbered(index) => visible.iter().find(|gpu| gpu.index == index),
+        WhichGpu::At(address) => visible.iter().find(|gpu| gpu.address == Some(address)),
+    };
+    let with_address = |gpu: &GpuInfo| gpu.address.map_or(gpu.to_string(), |address| format!("{gpu} at {address}"));
+    named.map(|gpu| vec![gpu.clone(); ports.len()]).ok_or_else(|| {
+        unsupported!(
+            "there is no GPU {}; the driver shows {}. Choose one of those, or check {}",
+            gpu::GpuChoice(Some((driver, which))),
+            join(visible.iter().map(with_address), ", "),
+            driver.visibility_variable()
+        )
+    })
+}

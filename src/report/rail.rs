@@ -1,0 +1,79 @@
+//! One rail's part in a run on several.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, Status, Throughput, Warning};
+use crate::device::Counters;
+use crate::device::rails::AbsentRail;
+use crate::plan::Role;
+use crate::stats::Latency;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rail {
+    /// With its port's number where that is not 1. Null for an end that was never found.
+    pub client_device: Option<String>,
+    pub server_device: Option<String>,
+    /// A rail that failed has its figures up to then.
+    pub status: Status,
+    pub error: Option<String>,
+    /// It is much worse than the typical rail of this run.
+    pub lags: bool,
+    #[serde(flatten)]
+    pub flow: Throughput,
+    pub lost_messages: Option<u64>,
+    /// Without its histogram.
+    pub latency: Option<Latency>,
+    pub counters: BTreeMap<Role, Counters>,
+    pub verified: Option<bool>,
+    pub warnings: Vec<Warning>,
+}
+
+impl Rail {
+    /// `outcome` is of this rail alone.
+    pub fn of([client, server]: [String; 2], outcome: Outcome) -> Self {
+        let Outcome { status, error, flow, lost_messages, latency, counters, verified, warnings, .. } = outcome;
+        Self {
+            client_device: Some(client),
+            server_device: Some(server),
+            status,
+            error,
+            lags: false,
+            flow,
+            lost_messages,
+            latency: latency.map(|latency| Latency { histogram: None, ..latency }),
+            counters,
+            verified,
+            warnings,
+        }
+    }
+
+    pub fn is_ok(&self) -> bool {
+        self.status == Status::Ok
+    }
+
+    pub fn name(&self) -> String {
+        let [client, server] = [&self.client_device, &self.server_device].map(|end| end.as_deref().unwrap_or("?"));
+        format!("{client} to {server}")
+    }
+}
+
+impl From<&AbsentRail> for Rail {
+    fn from(absent: &AbsentRail) -> Self {
+        Self {
+            client_device: absent.client.clone(),
+            server_device: absent.server.clone(),
+            status: Status::Failed,
+            error: Some(absent.cause.clone()),
+            lags: false,
+            flow: Throughput::default(),
+            lost_messages: None,
+            latency: None,
+            counters: BTreeMap::new(),
+            verified: None,
+            warnings: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! How the two ends agree on their rails: each port with the one that it reaches.
+
+use super::port_choice::ChosenPorts;
+use super::probe::probe;
+use crate::control::Control;
+use crate::control::messages::{PortChoice, PortOffer, UnusablePorts};
+use crate::device::rails::{RailChoice, RailPairing, Unpaired};
+use crate::device::{Endpoint, PortSelection};
+use crate::error::{Result, failed, require};
+use crate::plan::Role;
+use crate::units::{join, printable};
+
+pub fn as_client(
+    control: &Control,
+    ours: &[Endpoint],
+    selection: &PortSelection,
+    choice: &RailChoice,
+    is_local: bool,
+) -> Result<ChosenPorts> {
+    let PortOffer(offer) = control.receive()?;
+    require!(
+        offer.iter().all(|offered| offered.takes_probes),
+        "the server's rdmabench is the first release, which runs on one port; update it, or leave out --rails"
+    );
+    let theirs: Vec<_> = offer.into_iter().map(|offered| offered.endpoint).collect();
+    let mut pairing = RailPairing::new(ours, &theirs, choice, is_local)?;
+    let mut first_fault = None;
+    while let round @ [_, ..] = &pairing.next_round()[..] {
+        let how = selection.probing;
+        control.send(&PortChoice::Probes { probes: round.iter().map(|pair| pair.server).collect(), how })?;
+        let faults = probe(control, Role::Client, round.iter().map(|pair| ours[pair.client].clone()), how)?;
+        pairing.connected.extend(round.iter().zip(&faults).filter(|(_, fault)| fault.is_none()).map(|(pair, _)| pair));
+        first_fault = first_fault.or(faults.into_iter().flatten().next());
+    }
+    control.send(&PortChoice::ListUnusable { list_unusable: true })?;
+    let UnusablePorts(mut unusable) = control.receive()?;
+    unusable.retain(|_| !is_local);
+    let Unpaired { absent, left_out } = pairing.unpaired([selection.unusable(ours)?, unusable]);
+    let mut pairs = pairing.connected;
+    if pairs.is_empty() {
+        let causes = first_fault.map(|fault| fault.message().to_owned()).into_iter();
+        let causes = causes.chain(absent.first().map(|rail| rail.cause.clone())).chain(left_out);
+        return Err(failed!("no rail connects: {}", printable(&join(causes, "; "))));
+    }
+    let listed_at = |end: &Endpoint| match choice {
+        RailChoice::All => None,
+        RailChoice::Devices(names) => names.iter().position(|name| *name == end.port.device),
+    };
+    pairs.sort_by_key(|pair| {
+        let end = &ours[pair.client];
+        (listed_at(end), end.port.attachment.position, end.port.port)
+    });
+    control
+        .send(&PortChoice::Rails { rails: pairs.iter().map(|pair| pair.server).collect(), absent: absent.clone() })?;
+    let places: Vec<_> = pairs.iter().map(|pair| pair.client).collect();
+    Ok(ChosenPorts { rails: Some(Unpaired { absent, left_out }), ..ChosenPorts::of(ours, &places) })
+}

@@ -1,0 +1,114 @@
+//! The GPU of each port: opening it, holding it to its limits, and finding a way to register its memory.
+
+use std::sync::Arc;
+
+use super::plan::TransferPlan;
+use crate::device::near_gpu::{self, call_driver, function_of};
+use crate::device::{DataPath, Port};
+use crate::error::{Result, require, unsupported};
+use crate::host::pci::{PciFunction, PciTree};
+use crate::memory::Buffer;
+use crate::memory::gpu::{Gpu, GpuDriver, GpuInfo, GpuRegistration};
+use crate::report::GpuFacts;
+use crate::scenario::End;
+use crate::scenario::harness::Harness;
+use crate::units::format_bytes;
+
+pub struct PortGpu {
+    gpu: Arc<Gpu>,
+    pub facts: GpuFacts,
+}
+
+impl PortGpu {
+    pub fn allocate(&self, len: usize) -> Result<Buffer> {
+        self.gpu.allocate(len, self.facts.registration)
+    }
+}
+
+/// One for each port, or none where this end uses host memory.
+pub fn prepare<P: DataPath>(harness: &Harness<P>, plan: &TransferPlan) -> Result<Vec<PortGpu>> {
+    let end = harness.end;
+    let Some((driver, which)) = plan.params.gpu_of(end.role) else { return Ok(Vec::new()) };
+    let each_port = plan.gpu_memory().saturating_mul(plan.params.traffic.threads.into());
+    // Before the driver is started for a client that can have nothing.
+    end.limits.admit_gpu_memory(each_port)?;
+    let ports: Vec<_> = end.ports.iter().map(|endpoint| &endpoint.port).collect();
+    let chosen = near_gpu::choose(&ports, driver, which)?;
+    let for_port = |(port, info): (usize, &GpuInfo)| {
+        let needed = each_port.saturating_mul(chosen.iter().filter(|other| *other == info).count() as u64);
+        end.limits.admit_gpu_memory(needed)?;
+        let gpu = open(end, info)?;
+        let free = gpu.free_bytes()?;
+        require!(
+            needed <= free,
+            "this case needs about {} on {info}, more than the {} that is free; lower --size or --depth, or stop what else uses it",
+            format_bytes(needed),
+            format_bytes(free)
+        );
+        let registration = find_registration(harness, port, &gpu)?;
+        Ok(PortGpu { facts: facts(end, ports[port], info, registration), gpu })
+    };
+    chosen.iter().enumerate().map(for_port).collect()
+}
+
+fn open(end: &End, info: &GpuInfo) -> Result<Arc<Gpu>> {
+    let mut gpus = end.gpus.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    if let Some(gpu) = gpus.iter().find(|gpu| gpu.info == *info) {
+        return Ok(gpu.clone());
+    }
+    let info = info.clone();
+    call_driver(info.driver, move || Gpu::open(info)).inspect(|gpu| gpus.push(gpu.clone()))
+}
+
+fn what_it_needs(driver: GpuDriver, way: GpuRegistration) -> &'static str {
+    match (way, driver) {
+        (GpuRegistration::Dmabuf, GpuDriver::Cuda) => "NVIDIA's open kernel driver, Linux 5.12 and rdma-core 34",
+        (GpuRegistration::Dmabuf, GpuDriver::Rocm) => {
+            "a ROCm that exports dma-bufs, a kernel with CONFIG_PCI_P2PDMA and rdma-core 34"
+        }
+        (GpuRegistration::Peermem, GpuDriver::Cuda) => {
+            "`modprobe nvidia-peermem`, over DOCA-OFED's or MLNX_OFED's drivers"
+        }
+        (GpuRegistration::Peermem, GpuDriver::Rocm) => "AMD's own amdgpu driver, over RDMA drivers with peer memory",
+        (GpuRegistration::DataDirect, _) => "a ConnectX-8 with its data-direct function, and an NVIDIA GPU",
+    }
+}
+
+/// Only a trial tells, since the GPU's driver, the kernel and the card's provider must all agree.
+fn find_registration<P: DataPath>(harness: &Harness<P>, port: usize, gpu: &Arc<Gpu>) -> Result<GpuRegistration> {
+    let given = harness.params.gpu_registration_of(harness.end.role);
+    let mut failures = Vec::new();
+    for way in given.map_or(vec![GpuRegistration::Dmabuf, GpuRegistration::Peermem], |way| vec![way]) {
+        match gpu.allocate(1, way).and_then(|buffer| harness.try_registering(port, &buffer)) {
+            Ok(()) => return Ok(way),
+            Err(cause) => {
+                failures.push(format!("By {way}: {cause}; that needs {}", what_it_needs(gpu.info.driver, way)))
+            }
+        }
+    }
+    let card = &harness.end.ports[port].port.device;
+    Err(unsupported!("{card} cannot register the memory of {}. {}", gpu.info, failures.join(". ")))
+}
+
+fn facts(end: &End, port: &Port, info: &GpuInfo, registration: GpuRegistration) -> GpuFacts {
+    let tree = PciTree::of_this_host();
+    let card = tree.card(&port.device);
+    let function = function_of(info);
+    let ends = card.as_ref().zip(function.as_ref());
+    let nearer = |(card, used): (&PciFunction, &PciFunction)| {
+        let nearest = tree.gpus(info.driver.pci_vendor()).into_iter().min_by_key(|gpu| card.remoteness(gpu))?;
+        (card.remoteness(&nearest).0 < card.remoteness(used).0).then(|| nearest.address.to_string())
+    };
+    GpuFacts {
+        role: end.role,
+        device: port.name(),
+        driver: info.driver,
+        index: info.index,
+        name: info.name.clone(),
+        pci_address: info.address.map(|address| address.to_string()),
+        registration,
+        pcie_path: ends.map(|(card, gpu)| card.path_to(gpu)),
+        nearer_gpu: ends.and_then(nearer),
+        iommu_translates: card.is_some_and(|card| card.is_translated()),
+    }
+}
