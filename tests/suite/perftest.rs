@@ -154,7 +154,7 @@ fn the_peak_is_never_above_what_the_link_carried() {
 fn what_is_lacking_or_misplaced_is_refused_by_name() {
     let place = here();
     for (command, said) in [
-        ("ib_write_bw --use_cuda=0", "--use_cuda is for GPU memory"),
+        ("ib_write_bw --use_neuron=0", "--use_neuron is for another kind of accelerator memory"),
         ("ib_send_bw -g", "-g is for multicast"),
         ("ib_write_bw -c XRC", "\"XRC\" is not a transport that rdmabench has"),
         ("ib_write_bw --mmap=file", "rdmabench has no --mmap"),
