@@ -18,6 +18,11 @@ LARGEST_BYTES = 2 << 30
 _HEAD_BYTES = 64 << 10
 
 
+def _ports(host: Node) -> str:
+    count = len(host.children("devices"))
+    return f"{count} ports" if count > 1 else host.child("device").text("name")
+
+
 class Report(Node):
     def __init__(self, path: Path, label: str, source: str) -> None:
         super().__init__(_parse(source), f"{path}: ")
@@ -47,7 +52,7 @@ class Report(Node):
         if mesh or any(host.number("rank") is not None for host in hosts):
             size = f"mesh of {mesh.number('ranks') or len(hosts):,.0f} ranks"
             return ", ".join(filter(None, [size, mesh.text("pattern")]))
-        ends = [(host.text("hostname"), host.child("device").text("name")) for host in hosts]
+        ends = [(host.text("hostname"), _ports(host)) for host in hosts]
         names = [f"{host} ({port})" if host and port else host or port for host, port in ends]
         return " → ".join(dict.fromkeys(filter(None, names)))
 

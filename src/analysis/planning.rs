@@ -27,11 +27,15 @@ fn median(runs: &[&Outcome], figure: impl Fn(&Outcome) -> Option<f64>) -> Option
 
 fn traffic(outcome: &Outcome) -> String {
     let params = &outcome.params;
+    let gpus = super::settings::gpus(params);
+    let rails = params.data_path.rails.unwrap_or(1);
     let unusual = [
         (!params.traffic.transport.is_reliable(), format!("on {}", params.traffic.transport)),
         (params.run.bidirectional, "both ways".into()),
         (params.run.reversed, "reversed".into()),
         (params.run.verify, "verified".into()),
+        (gpus != "none", format!("in {gpus} memory")),
+        (rails > 1, format!("on {rails} rails")),
     ];
     join([params.subject()].into_iter().chain(unusual.into_iter().filter_map(|(is, word)| is.then_some(word))), " ")
 }
@@ -52,8 +56,12 @@ pub fn planning(report: &Report, demand: Option<Demand>) -> Vec<Planning> {
             _ => {}
         }
     }
-    let rates = report.hosts.iter().map(|host| host.device.link_gbits).collect::<Option<Vec<_>>>();
-    let line_rate = rates.and_then(|rates| rates.into_iter().reduce(f64::min)).filter(|rate| *rate > 0.0);
+    let of_rail = |rail: usize| {
+        let rates = report.hosts.iter().map(|host| host.devices.get(rail).unwrap_or(&host.device).link_gbits);
+        rates.collect::<Option<Vec<_>>>()?.into_iter().reduce(f64::min)
+    };
+    let rails = report.hosts.first().map_or(1, |host| host.devices.len().max(1));
+    let line_rate = (0..rails).map(of_rail).sum::<Option<f64>>().filter(|rate| *rate > 0.0);
     sweeps.into_values().chain(searches).filter_map(|cases| summarise(&cases, line_rate, demand)).collect()
 }
 
@@ -87,6 +95,8 @@ fn summarise(cases: &[CaseRuns], line_rate: Option<f64>, demand: Option<Demand>)
         half_peak_size_bytes: least_to_reach(0.5, |run| run.params.traffic.size_bytes),
         depth_for_90_percent: least_to_reach(0.9, |run| run.params.traffic.depth.into()).map(|depth| depth as u32),
         cpu_seconds_per_gigabyte: [Role::Client, Role::Server].into_iter().filter_map(cpu).collect(),
-        links_needed: demand.map(|demand| (links(demand) - 1e-9).ceil().max(1.0) as u64),
+        links_needed: demand.map(|demand| {
+            (links(demand) * f64::from(params.data_path.rails.unwrap_or(1)) - 1e-9).ceil().max(1.0) as u64
+        }),
     })
 }

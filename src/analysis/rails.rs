@@ -10,18 +10,34 @@ const TOLERANCE: f64 = 0.25;
 /// The sum of the rails' rates may be this much above their rate from first start to last end.
 const MOST_SUM_OVER_SPAN: f64 = 1.1;
 
+/// `whole` has the messages of `parts` already. Its time becomes the mean of theirs, by which its rates are the sum.
+fn sum_of(whole: Throughput, parts: impl Iterator<Item = Throughput>) -> Throughput {
+    let sum: f64 = parts.filter_map(|part| part.messages_per_sec).sum();
+    match whole.messages.zip(whole.bytes).filter(|_| sum > 0.0) {
+        Some((messages, bytes)) => Throughput::new(messages, bytes, (messages as f64 * 1e9 / sum).round() as u64),
+        None => whole,
+    }
+}
+
 /// Makes the result's rates the sum of those of the rails at `places`, whose messages it has counted already.
 pub fn add_up(outcome: &mut Outcome, places: &[usize]) {
-    let sum: f64 = places.iter().filter_map(|at| outcome.rails.get(*at)?.flow.messages_per_sec).sum();
-    let Throughput { messages: Some(messages), bytes: Some(bytes), messages_per_sec: Some(over_span), .. } =
-        outcome.flow
-    else {
+    let rails: Vec<_> = places.iter().filter_map(|at| outcome.rails.get(*at)).collect();
+    let over_span = outcome.flow.messages_per_sec;
+    outcome.flow = sum_of(outcome.flow, rails.iter().map(|rail| rail.flow));
+    for (at, way) in outcome.details.directions.iter_mut().enumerate() {
+        way.flow = sum_of(way.flow, rails.iter().filter_map(|rail| Some(rail.directions.get(at)?.flow)));
+    }
+    let Some((sum, over_span)) = outcome.flow.messages_per_sec.zip(over_span).filter(|_| !rails.is_empty()) else {
         return;
     };
-    if sum > 0.0 {
-        // The mean of the rails' times, by which the rates still follow from the counts.
-        outcome.flow = Throughput::new(messages, bytes, (messages as f64 * 1e9 / sum).round() as u64);
-        outcome.load.iter_mut().for_each(|load| load.achieved_per_sec = outcome.flow.messages_per_sec.unwrap_or(sum));
+    if let Some(load) = &mut outcome.load {
+        load.achieved_per_sec = sum;
+        let renewed = load.shortfall_warning().warning();
+        outcome
+            .warnings
+            .iter_mut()
+            .filter(|known| known.code == renewed.code)
+            .for_each(|known| *known = renewed.clone());
     }
     if sum > over_span * MOST_SUM_OVER_SPAN && outcome.scenario != Scenario::Lat {
         outcome.warn(WarningKind::RailsApart(over_span / sum));

@@ -65,7 +65,7 @@ pub const SETTINGS: &[Setting] = &[
 ];
 
 /// The client's, and the server's where that differs.
-fn gpus(params: &Params) -> String {
+pub(super) fn gpus(params: &Params) -> String {
     let mut ends = Role::BOTH.map(|role| GpuChoice(params.gpu_of(role))).to_vec();
     ends.dedup();
     join(ends, "/")

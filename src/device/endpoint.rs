@@ -147,12 +147,8 @@ impl PortSelection {
         let is_unusable = |port: &&Port| {
             self.port.is_none_or(|number| number == port.port) && !candidates.iter().any(|end| end.port.is_same(port))
         };
-        let describe = |port: &Port| UnusablePort {
-            name: port.name(),
-            state: if port.is_active() { "without a usable GID".into() } else { port.state.clone() },
-        };
-        let silent = silent.into_iter().map(|name| UnusablePort { name, state: "not answering".into() });
-        Ok(ports.iter().filter(is_unusable).map(describe).chain(silent).collect())
+        let silent = silent.into_iter().map(UnusablePort::not_answering);
+        Ok(ports.iter().filter(is_unusable).map(UnusablePort::of).chain(silent).collect())
     }
 
     /// Never empty.

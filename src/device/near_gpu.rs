@@ -1,5 +1,6 @@
 //! Which GPU each port uses.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Port;
@@ -40,17 +41,19 @@ pub fn share_out<'a>(ports: impl IntoIterator<Item = &'a Port>, gpus: &[Option<P
     assign(&Vec::from_iter(ports.into_iter().map(card)), gpus)
 }
 
-/// A lone port takes what it would get among all the host's, so that a process for each card shares no GPU.
+/// A port takes what it would get among all the host's, so that it has the same GPU in every run and a process
+/// for each card shares none. That gives way where these ports would then share one needlessly.
 fn nearest_gpus(ports: &[&Port], gpus: &[Option<PciFunction>]) -> Result<Vec<usize>> {
-    if let [only] = ports
-        && nearest(&card(only), gpus).len() > 1
-    {
-        let all = verbs::discover(None)?.ports;
-        if let Some(place) = all.iter().position(|port| port.is_same(only)) {
-            return Ok(vec![share_out(&all, gpus)[place]]);
-        }
+    let among_themselves = share_out(ports.iter().copied(), gpus);
+    if ports.iter().all(|port| nearest(&card(port), gpus).len() == 1) {
+        return Ok(among_themselves);
     }
-    Ok(share_out(ports.iter().copied(), gpus))
+    let all = verbs::discover(None)?.ports;
+    let of_all = share_out(&all, gpus);
+    let usual: Option<Vec<_>> =
+        ports.iter().map(|port| Some(of_all[all.iter().position(|other| other.is_same(port))?])).collect();
+    let count = |places: &[usize]| BTreeSet::from_iter(places).len();
+    Ok(usual.filter(|usual| count(usual) >= count(&among_themselves)).unwrap_or(among_themselves))
 }
 
 /// One for each port.

@@ -88,7 +88,7 @@ impl<'a> Printer<'a> {
         if self.has_preamble {
             console::print_verbatim(RULE)?;
         }
-        summary::warnings(report).iter().for_each(|warning| console::note(warning));
+        summary::gpus(report).iter().chain(&summary::warnings(report)).for_each(|line| console::note(line));
         self.printed
     }
 }

@@ -95,10 +95,10 @@ pub fn mix_size(mean_bytes: u64) -> String {
 }
 
 /// Each GPU that was used, once. A mesh has too many, and has them in its results.
-fn gpus(report: &Report) -> Vec<String> {
+pub fn gpus(report: &Report) -> Vec<String> {
     let all = report.results.iter().filter(|outcome| outcome.ends.is_none()).flat_map(|outcome| &outcome.gpus);
     let mut seen = std::collections::HashSet::new();
-    all.map(ToString::to_string).filter(|line| seen.insert(line.clone())).collect()
+    all.map(ToString::to_string).filter(|line| seen.insert(line.clone())).map(|line| printable(&line)).collect()
 }
 
 /// The GPUs, and the answers of searches, migrations, rendezvous and meshes.

@@ -143,6 +143,15 @@ impl Table {
         let posted = posted.map(|load| {
             (Definition::PostToCompletion.label().to_owned(), Throughput::default(), &load.post_to_completion)
         });
+        let part = |flow: Throughput, latency: &Option<Latency>| Outcome {
+            flow,
+            latency: latency.clone(),
+            lost_messages: None,
+            verified: None,
+            load: None,
+            ..outcome.clone()
+        };
+        let row = |(label, flow, latency): (String, _, _)| self.part(&label, &part(flow, latency));
         let rails = outcome.rails.iter().map(|rail| {
             let note = if rail.status == Status::Failed {
                 " FAILED"
@@ -151,29 +160,21 @@ impl Table {
             } else {
                 ""
             };
-            (printable(&rail.name()) + note, rail.flow, &rail.latency)
+            let figures = Outcome {
+                lost_messages: rail.lost_messages,
+                verified: rail.verified,
+                ..part(rail.flow, &rail.latency)
+            };
+            self.part(&(printable(&rail.name()) + note), &figures)
         });
-        let parts = posted
-            .chain(mix)
-            .chain(rails)
-            .chain(directions)
-            .chain(threads)
-            .map(|(label, flow, latency)| self.part(outcome, &label, flow, latency));
+        let parts = posted.chain(mix).map(row).chain(rails).chain(directions.chain(threads).map(row));
         std::iter::once(Row { cells, remark }).chain(parts).collect()
     }
 
-    fn part(&self, whole: &Outcome, label: &str, flow: Throughput, latency: &Option<Latency>) -> Row {
-        let part = Outcome {
-            flow,
-            latency: latency.clone(),
-            lost_messages: None,
-            verified: None,
-            load: None,
-            ..whole.clone()
-        };
+    fn part(&self, label: &str, part: &Outcome) -> Row {
         let figures = self.columns[self.first_figure..self.columns.len() - 1].iter();
         let mut cells = vec![String::new(); self.first_figure];
-        cells.extend(figures.map(|column| (column.cell)(&part).unwrap_or_default()));
+        cells.extend(figures.map(|column| (column.cell)(part).unwrap_or_default()));
         cells.push(label.to_owned());
         Row { cells, remark: None }
     }

@@ -73,3 +73,11 @@ impl Outcome {
         self.scenario == Scenario::Capacity && self.capacity.is_none() && self.is_ok()
     }
 }
+
+impl Load {
+    /// For a rate that was not sustained.
+    pub fn shortfall_warning(&self) -> super::WarningKind {
+        let Self { offered_per_sec: offered, achieved_per_sec: achieved, unsent_messages: unsent, .. } = *self;
+        super::WarningKind::RateNotReached { offered, achieved, unsent }
+    }
+}

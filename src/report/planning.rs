@@ -10,7 +10,7 @@ use crate::plan::Role;
 /// What the link carries of one kind of traffic. Each figure is the median of its case's repeats.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Planning {
-    /// The verb, with its transport and direction where those are unusual.
+    /// The verb, with its transport, direction, memory and rails where those are unusual.
     pub traffic: String,
     /// Set when the figures are a search's answer, and not the best of a sweep.
     pub objective: Option<String>,
@@ -30,6 +30,6 @@ pub struct Planning {
     pub depth_for_90_percent: Option<u32>,
     /// Of the measuring threads, for 10^9 bytes. Polling counts.
     pub cpu_seconds_per_gigabyte: BTreeMap<Role, f64>,
-    /// For the demand given to `show`.
+    /// For the demand given to `show`. Each rail is a link.
     pub links_needed: Option<u64>,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Status, Throughput, Warning};
+use super::{Direction, Outcome, Status, Throughput, Warning};
 use crate::device::Counters;
 use crate::device::rails::AbsentRail;
 use crate::plan::Role;
@@ -28,13 +28,18 @@ pub struct Rail {
     pub latency: Option<Latency>,
     pub counters: BTreeMap<Role, Counters>,
     pub verified: Option<bool>,
+    /// Given when both ends send.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub directions: Vec<Direction>,
     pub warnings: Vec<Warning>,
 }
 
 impl Rail {
     /// `outcome` is of this rail alone.
     pub fn of([client, server]: [String; 2], outcome: Outcome) -> Self {
-        let Outcome { status, error, flow, lost_messages, latency, counters, verified, warnings, .. } = outcome;
+        let Outcome { status, error, flow, lost_messages, latency, counters, verified, details, warnings, .. } =
+            outcome;
+        let brief = |latency: Option<Latency>| latency.map(|latency| Latency { histogram: None, ..latency });
         Self {
             client_device: Some(client),
             server_device: Some(server),
@@ -43,9 +48,14 @@ impl Rail {
             lags: false,
             flow,
             lost_messages,
-            latency: latency.map(|latency| Latency { histogram: None, ..latency }),
+            latency: brief(latency),
             counters,
             verified,
+            directions: details
+                .directions
+                .into_iter()
+                .map(|way| Direction { latency: brief(way.latency), ..way })
+                .collect(),
             warnings,
         }
     }
@@ -73,6 +83,7 @@ impl From<&AbsentRail> for Rail {
             latency: None,
             counters: BTreeMap::new(),
             verified: None,
+            directions: Vec::new(),
             warnings: Vec::new(),
         }
     }

@@ -18,8 +18,9 @@ impl Report {
         if !self.plan_digest.as_ref().is_some_and(|digest| *digest == plan.digest() || Some(digest) == first.as_ref()) {
             return Err("it was made by another suite, or with other options; use those, or start afresh".into());
         }
-        self.results
-            .retain(|outcome| matches!(outcome.status, Status::Ok | Status::Skipped) || outcome.verified.is_some());
+        self.results.retain(|outcome| {
+            matches!(outcome.status, Status::Ok | Status::Skipped) || outcome.verified == Some(false)
+        });
         let ended: HashSet<_> = self.results.iter().filter(|outcome| !outcome.is_search_step()).map(run_of).collect();
         self.results.retain(|outcome| ended.contains(&run_of(outcome)));
         self.complete = false;

@@ -23,7 +23,9 @@ pub fn as_client(
         "the server's rdmabench is the first release, which runs on one port; update it, or leave out --rails"
     );
     let theirs: Vec<_> = offer.into_iter().map(|offered| offered.endpoint).collect();
-    let mut pairing = RailPairing::new(ours, &theirs, choice, is_local)?;
+    control.send(&PortChoice::ListUnusable { list_unusable: true })?;
+    let UnusablePorts(unusable) = control.receive()?;
+    let mut pairing = RailPairing::new([ours, &theirs], [selection.unusable(ours)?, unusable], choice, is_local)?;
     let mut first_fault = None;
     while let round @ [_, ..] = &pairing.next_round()[..] {
         let how = selection.probing;
@@ -32,15 +34,15 @@ pub fn as_client(
         pairing.connected.extend(round.iter().zip(&faults).filter(|(_, fault)| fault.is_none()).map(|(pair, _)| pair));
         first_fault = first_fault.or(faults.into_iter().flatten().next());
     }
-    control.send(&PortChoice::ListUnusable { list_unusable: true })?;
-    let UnusablePorts(mut unusable) = control.receive()?;
-    unusable.retain(|_| !is_local);
-    let Unpaired { absent, left_out } = pairing.unpaired([selection.unusable(ours)?, unusable]);
+    let Unpaired { absent, left_out } = pairing.unpaired();
     let mut pairs = pairing.connected;
     if pairs.is_empty() {
         let causes = first_fault.map(|fault| fault.message().to_owned()).into_iter();
         let causes = causes.chain(absent.first().map(|rail| rail.cause.clone())).chain(left_out);
-        return Err(failed!("no rail connects: {}", printable(&join(causes, "; "))));
+        return Err(failed!(
+            "no rail connects: {}. To measure other ports, list them in --rails",
+            printable(&join(causes, "; "))
+        ));
     }
     let listed_at = |end: &Endpoint| match choice {
         RailChoice::All => None,

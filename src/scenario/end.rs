@@ -74,6 +74,8 @@ pub struct End {
 /// Where one thread of a case runs.
 #[derive(Clone, Copy, Debug)]
 pub struct Placement {
+    /// Its place among its end's threads.
+    pub thread: usize,
     /// An index into [`End::ports`].
     pub port: usize,
     pub core: usize,
@@ -224,7 +226,11 @@ impl End {
         };
         let is_contested = |core: &usize| is_oversubscribed || polls && slots.is_none() && !self.claims().claim(*core);
         let contested = cores.iter().rev().copied().find(is_contested);
-        let placements = self.thread_ports(params).zip(cores).map(|(port, core)| Placement { port, core });
+        let placements = self.thread_ports(params).zip(cores).enumerate().map(|(thread, (port, core))| Placement {
+            thread,
+            port,
+            core,
+        });
         Ok((placements.collect(), contested))
     }
 

@@ -89,6 +89,7 @@ fn a_sweep_shows_both_kinds_of_memory_and_they_are_never_compared() {
     let report = ran.json();
     assert_eq!(column(&report, "/params/server_gpu"), json!(["none", "cuda"]));
     assert_eq!(column(&report, "/params/gpu_registration"), json!([null, "dmabuf"]));
+    assert_eq!(report["planning"][1]["traffic"], "write verified in cuda memory");
     place.write("host.json", hosts.run(QUICK).ok().stdout);
     place.write("gpu.json", hosts.run(&format!("{QUICK} --gpu cuda")).ok().stdout);
     assert!(!place.run("rdmabench show host.json").ok().stdout.contains("GPU"));
@@ -129,6 +130,8 @@ fn peer_memory_is_the_fallback_and_host_memory_never_is() {
     let borrow = |size| place.run(&format!("modelcard rdmabench bw write {target} -n 9 --server-gpu cuda -s {size}"));
     borrow("2M").exits(2).says(&["on the server", "--max-gpu-memory"]);
     borrow("512K").ok();
+    let swept = hosts.run(&format!("{QUICK} --gpu none,cuda:1")).exits(2).says(&["no GPU cuda:1"]).json();
+    assert_eq!(column(&swept, "/status"), json!(["ok", "failed"]));
     hosts.run("lat write --server-gpu cuda").exits(2).says(&["lat write-imm"]);
     hosts.run("lat send -c ud --gpu cuda").exits(2).says(&["-c rc"]);
     place.run("rdmabench bw write --local -d shm --gpu cuda").exits(2).says(&["moves data with the CPU"]);
@@ -156,6 +159,11 @@ fn a_card_gets_its_nearest_gpu_and_what_is_in_the_way_is_a_warning() {
         let hops = topology["gpu"]["pcie_path"]["hops"].as_array().unwrap();
         assert_eq!((hops.len(), &hops[0], &hops[4]), (5, &topology["pci_address"], &result["gpus"][0]["pci_address"]));
     }
+    assert_eq!(gpus_of(&measure("", "--gpu cuda --rails mlx5_1,mlx5_2"), "/index"), json!([2, 0, 2, 0]));
+    let full = "MODELCARD_GPUS='cuda,switch=2,numa=1,memory=1 cuda,switch=1,count=2'";
+    let ran = hosts.run_with(full, &format!("{QUICK} -s 512K --gpu cuda --rails all")).exits(1);
+    let report = ran.says(&["1 of 3 rails failed (mlx5_2 to mlx5_2)", "that is free"]).json();
+    assert_eq!(json!([column(&report, "/messages"), column(&report, "/verified")]), json!([[40], [true]]));
     assert_eq!(warnings(&measure("", "--gpu cuda:0")), [true, false, false]);
     assert_eq!(warnings(&measure("CUDA_VISIBLE_DEVICES=0", "--gpu cuda")), [true, false, false]);
     assert_eq!(warnings(&measure("MODELCARD_ACS=1", "--gpu cuda")), [false, true, false]);

@@ -76,6 +76,12 @@ fn each_rail_has_its_own_counts_in_every_scenario() {
             );
         }
     }
+    let swept = hosts.measure("bw write -b -s 4K,8K -n 40 --rails all");
+    let ways = results(&swept)[0]["details"]["directions"].as_array().unwrap();
+    let from_server = sum(&of_rails(&results(&swept)[0], "/directions/1/gbits_per_sec"));
+    assert_within(&ways[1]["gbits_per_sec"], from_server * 0.9999, from_server * 1.0001);
+    let share = number(&swept["planning"][0]["peak_gbits_per_sec"]) / (2.0 * 3.0 * 400.0);
+    assert_within(&swept["planning"][0]["share_of_line_rate"], share * 0.9999, share * 1.0001);
     // The rate is that of all the rails together.
     assert_eq!(
         of_rails(&results(&hosts.measure("load write --rate 3k -D 20ms --rails all"))[0], "/messages"),
@@ -113,6 +119,21 @@ fn a_rail_that_fails_is_named_and_the_others_finish() {
         }
         assert_eq!(results(&report)[1]["rails"][1]["messages"], Value::Null);
     }
+    // On UD the sender sees no error, and on UC a plain write leaves only its bytes.
+    for (command, said) in [("bw send -c ud", "none of 40 messages arrived"), ("bw write -c uc", "no message arrived")]
+    {
+        let hosts = TwoHosts::unlike(&place, &dying, THREE);
+        let report =
+            hosts.run(&format!("{command} {QUICK} --warmup 30")).exits(1).says(&["(mlx5_1 to mlx5_1)", said]).json();
+        assert_eq!(of_rails(&results(&report)[0], "/status"), json!(["ok", "failed", "ok"]));
+    }
+    place.write("s.toml", "[[case]]\nscenario = 'bw'\nop = 'write'\n");
+    let resume = |client: &str, more: &str| {
+        let run = format!("modelcard rdmabench run s.toml --local {QUICK} --warmup 0 --json r.json {more}");
+        place.run(&format!("MODELCARD_DEVICES='{client}' {run}"))
+    };
+    resume(&dying, "").exits(1);
+    resume(THREE, "--resume").ok();
     let all_dying = TwoHosts::unlike(&place, "ib,net=1,dies=20 ib,net=2,dies=20", THREE);
     let report =
         all_dying.run(&format!("bw write {QUICK} --warmup 0")).exits(1).says(&["retry counter exceeded"]).json();
@@ -139,6 +160,11 @@ fn a_rail_that_is_down_or_reaches_nothing_is_named() {
             hosts.run(&format!("bw write -n 9 --rails {rails}")).exits(1).says(&["1 of 3 rails failed", said]).json();
         assert_eq!(of_rails(&results(&report)[0], "/messages"), json!([9, 9, null]));
     }
+    let no_manager = format!("ib,init,count=2 {MANAGEMENT}");
+    TwoHosts::new(&place, &no_manager)
+        .run("bw write --rails all")
+        .exits(1)
+        .says(&["no rail connects", "subnet manager"]);
     let hosts = TwoHosts::new(&place, &down);
     hosts
         .run("bw write -n 9 --rails all")

@@ -58,6 +58,7 @@ pub fn differences(baseline: &Report, candidate: &Report) -> Vec<Difference> {
     found.extend(whole("number of hosts", |report| json!(report.hosts.len())));
     for (old, new) in baseline.hosts.iter().zip(&candidate.hosts) {
         let role = old.rank.map_or(old.role.to_string(), |rank| format!("rank {rank}"));
+        let rails = old.devices.len().min(new.devices.len());
         let old = json!(old);
         let new = json!(new);
         found.extend(HOST_FACTS.iter().filter_map(|fact| {
@@ -69,6 +70,24 @@ pub fn differences(baseline: &Report, candidate: &Report) -> Vec<Difference> {
             Some(()).filter(|()| !is_added || is_known(&old) && is_known(&new))?;
             Difference::between(what, old.pointer(&pointer), new.pointer(&pointer))
         }));
+        let of_devices = HOST_FACTS.iter().filter_map(|fact| fact.strip_prefix("device/"));
+        found.extend(of_devices.flat_map(|fact| (1..rails).map(move |rail| (rail, fact))).filter_map(
+            |(rail, fact)| {
+                let what = format!("{role} rail {} {}", rail + 1, fact.replace(['/', '_'], " "));
+                let pointer = format!("/devices/{rail}/{fact}");
+                Difference::between(what, old.pointer(&pointer), new.pointer(&pointer))
+            },
+        ));
     }
+    found.extend(
+        whole("the list of GPUs", |report| json!(gpus(report)))
+            .filter(|change| change.baseline != "" && change.candidate != ""),
+    );
     found
+}
+
+/// Those of the first result that has any.
+fn gpus(report: &Report) -> String {
+    let first = report.results.iter().find(|outcome| !outcome.gpus.is_empty());
+    crate::units::join(first.into_iter().flat_map(|outcome| &outcome.gpus), "; ")
 }

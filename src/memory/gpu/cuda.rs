@@ -44,13 +44,20 @@ pub(super) fn list() -> Result<Vec<GpuInfo>> {
          its GPUs, or use --gpu none"
     );
     if let Some(missing) = FUNCTIONS.split(' ').find(|function| !has(function)) {
-        return Err(unsupported!("this libcuda lacks {missing}; update NVIDIA's driver"));
+        return Err(unsupported!(
+            "this libcuda lacks {missing}; update NVIDIA's driver, or take another libcuda.so out of LD_LIBRARY_PATH"
+        ));
     }
     let mut count = 0;
     // SAFETY: each call fills only what it is given.
     unsafe {
         match sys::cuInit(0) {
             CUresult::CUDA_ERROR_NO_DEVICE => return Ok(Vec::new()),
+            CUresult::CUDA_ERROR_STUB_LIBRARY => {
+                return Err(unsupported!(
+                    "the libcuda.so that was found is the toolkit's stub; take its stubs folder out of LD_LIBRARY_PATH"
+                ));
+            }
             code => checked("cuInit", code).map_err(|error| {
                 unsupported!("the CUDA driver does not start: {error}; see whether `nvidia-smi` works")
             })?,

@@ -20,7 +20,16 @@ pub fn render(report: &Report) -> String {
         (host.rank.is_some_and(|rank| slow.contains(&rank)), hardware, system)
     };
     let all: Vec<_> = report.hosts.iter().collect();
-    let hosts: Vec<_> = fair_share(&all, MOST_HOSTS, kind).into_iter().map(|host| facts("", &json!(host))).collect();
+    // A host with rails has a row for each port.
+    let ports = |host: &Host| {
+        let devices = if host.devices.len() > 1 { host.devices.clone() } else { vec![host.device.clone()] };
+        Vec::from_iter(
+            devices.into_iter().map(|device| facts("", &json!(Host { device, devices: Vec::new(), ..host.clone() }))),
+        )
+    };
+    let shown = fair_share(&all, MOST_HOSTS, kind);
+    let omitted = omission("Hosts", shown.len(), all.len());
+    let hosts: Vec<_> = shown.into_iter().flat_map(ports).collect();
 
     let mut seen = HashSet::new();
     let names: Vec<_> =
@@ -35,12 +44,7 @@ pub fn render(report: &Report) -> String {
     }
     let mut shared = vec![vec!["fact".to_owned(), "value".to_owned()]];
     shared.extend(names.iter().filter(|name| is_shared(name)).map(|name| vec![name.clone(), hosts[0][name].clone()]));
-    [
-        omission("Hosts", hosts.len(), all.len()),
-        table(&each, |_| false),
-        titled("The same on each", table(&shared, |_| false)),
-    ]
-    .concat()
+    [omitted, table(&each, |_| false), titled("The same on each", table(&shared, |_| false))].concat()
 }
 
 fn facts(key: &str, value: &Value) -> Vec<(String, String)> {

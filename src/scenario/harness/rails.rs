@@ -6,6 +6,7 @@ use crate::control::messages::RailFaults;
 use crate::device::{DataPath, Device};
 use crate::error::{Error, Kind, Result, failed};
 use crate::report::{Outcome, Rail, Status, WarningKind};
+use crate::units::join;
 
 impl<P: DataPath> Harness<'_, P> {
     /// With rails, an error of one port stops that port's threads and no others. Any other is returned.
@@ -29,17 +30,30 @@ impl<P: DataPath> Harness<'_, P> {
         let states = &self.end.port_states;
         let ours: Vec<_> = states.iter().map(|state| state.fault.get().cloned()).collect();
         let RailFaults(theirs) = self.control().exchange(Ok(RailFaults(ours.clone())))?;
-        for (port, (state, ours)) in states.iter().zip(ours).enumerate() {
+        for (port, ours) in ours.into_iter().enumerate() {
             let theirs = theirs.get(port).cloned().flatten().map(Error::received_from_peer);
             let cause = match self.end.client_first(ours, theirs) {
                 [Some(client), Some(server)] if client != server => failed!("{client}; and {server}"),
                 [Some(only), _] | [_, Some(only)] => only,
                 [None, None] => continue,
             };
-            let _ = state.fault.set(state.agreed_fault.get_or_init(|| cause).clone());
+            self.set_agreed_fault(port, cause);
         }
-        match (0..states.len()).map(|port| self.fault(port)).collect::<Option<Vec<_>>>() {
-            Some(faults) => Err(faults[0].clone().with_kind(Kind::Failed)),
+        self.check_a_rail_is_left()
+    }
+
+    /// For a fault that the peer is known to have too.
+    pub fn set_agreed_fault(&self, port: usize, cause: Error) {
+        let state = &self.end.port_states[port];
+        let _ = state.fault.set(state.agreed_fault.get_or_init(|| cause).clone());
+    }
+
+    pub fn check_a_rail_is_left(&self) -> Result<()> {
+        match (0..self.devices.len()).map(|port| self.fault(port)).collect::<Option<Vec<_>>>() {
+            Some(faults) => {
+                let names = join(self.end.ports.iter().map(|endpoint| endpoint.port.name()), ", ");
+                Err(failed!("every rail has failed ({names}). Of the first: {}", faults[0]))
+            }
             None => Ok(()),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::plan::TransferPlan;
 use crate::device::near_gpu::{self, call_driver, function_of};
 use crate::device::{DataPath, Port};
-use crate::error::{Result, require, unsupported};
+use crate::error::{Error, Kind, Result, require, unsupported};
 use crate::host::pci::{PciFunction, PciTree};
 use crate::memory::Buffer;
 use crate::memory::gpu::{Gpu, GpuDriver, GpuInfo, GpuRegistration};
@@ -20,35 +20,44 @@ pub struct PortGpu {
 }
 
 impl PortGpu {
+    pub fn prepare<P: DataPath>(harness: &Harness<P>, port: usize, info: &GpuInfo, needed: u64) -> Result<Self> {
+        let end = harness.end;
+        let gpu = open(end, info).map_err(unusable)?;
+        let free = gpu.free_bytes().map_err(unusable)?;
+        require!(
+            needed <= free,
+            "this case needs about {} on {info}, more than the {} that is free; lower --size or --depth, or stop \
+             what else uses it",
+            format_bytes(needed),
+            format_bytes(free)
+        );
+        let registration = find_registration(harness, port, &gpu).map_err(unusable)?;
+        Ok(Self { facts: facts(end, &end.ports[port].port, info, registration), gpu })
+    }
+
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
         self.gpu.allocate(len, self.facts.registration)
     }
 }
 
-/// One for each port, or none where this end uses host memory.
-pub fn prepare<P: DataPath>(harness: &Harness<P>, plan: &TransferPlan) -> Result<Vec<PortGpu>> {
-    let end = harness.end;
+/// A sweep skips a case that is too large, but a GPU that cannot be used at all ends it.
+fn unusable(error: Error) -> Error {
+    if error.kind() == Kind::Unsupported { error.with_kind(Kind::Usage) } else { error }
+}
+
+/// Each port's GPU with the bytes that the case takes of it, or none where this end uses host memory.
+pub fn choose(end: &End, plan: &TransferPlan) -> Result<Vec<(GpuInfo, u64)>> {
     let Some((driver, which)) = plan.params.gpu_of(end.role) else { return Ok(Vec::new()) };
     let each_port = plan.gpu_memory().saturating_mul(plan.params.traffic.threads.into());
     // Before the driver is started for a client that can have nothing.
     end.limits.admit_gpu_memory(each_port)?;
     let ports: Vec<_> = end.ports.iter().map(|endpoint| &endpoint.port).collect();
-    let chosen = near_gpu::choose(&ports, driver, which)?;
-    let for_port = |(port, info): (usize, &GpuInfo)| {
+    let chosen = near_gpu::choose(&ports, driver, which).map_err(unusable)?;
+    let admit = |info: &GpuInfo| {
         let needed = each_port.saturating_mul(chosen.iter().filter(|other| *other == info).count() as u64);
-        end.limits.admit_gpu_memory(needed)?;
-        let gpu = open(end, info)?;
-        let free = gpu.free_bytes()?;
-        require!(
-            needed <= free,
-            "this case needs about {} on {info}, more than the {} that is free; lower --size or --depth, or stop what else uses it",
-            format_bytes(needed),
-            format_bytes(free)
-        );
-        let registration = find_registration(harness, port, &gpu)?;
-        Ok(PortGpu { facts: facts(end, ports[port], info, registration), gpu })
+        end.limits.admit_gpu_memory(needed).map(|()| (info.clone(), needed))
     };
-    chosen.iter().enumerate().map(for_port).collect()
+    chosen.iter().map(admit).collect()
 }
 
 fn open(end: &End, info: &GpuInfo) -> Result<Arc<Gpu>> {

@@ -11,7 +11,6 @@ mod worker;
 use self::gpu::PortGpu;
 use self::plan::TransferPlan;
 use self::worker::{Worker, WorkerResult};
-use super::end::Placement;
 use super::harness::{
     self, CaseContext, Connection, EndSummary, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading,
 };
@@ -19,14 +18,18 @@ use crate::analysis::rails;
 use crate::control::messages::{OfferedLoad, PartialResult, TargetMemory, TransferSummary};
 use crate::device::DataPath;
 use crate::engine::stream::LOSS_TIMEOUT;
-use crate::error::{Result, failed};
+use crate::error::{Error, Kind, Result, failed};
 use crate::plan::Role;
-use crate::report::{GpuFacts, Outcome, Rail, Status, Throughput};
+use crate::report::{GpuFacts, Outcome, Rail, Throughput};
+
+/// One for each port.
+type PortGpus = Vec<Option<PortGpu>>;
 
 struct Transfer<'a, P: DataPath> {
     plan: TransferPlan<'a>,
+    /// A rail that had failed by then has none.
     workers: Vec<Worker<P>>,
-    gpus: Vec<PortGpu>,
+    gpus: PortGpus,
     peer_memory: TargetMemory,
 }
 
@@ -39,16 +42,41 @@ pub fn run<P: DataPath>(context: CaseContext<P>) -> Result<Outcome> {
         warms_up: true,
     };
     harness::run(context, requirements, |harness| {
-        let set_up = gpu::prepare(harness, &plan).and_then(|gpus| {
-            let worker = |placement: &Placement| Worker::new(harness, &plan, *placement, gpus.get(placement.port));
-            Ok((harness.placements.iter().map(worker).collect::<Result<Vec<_>>>()?, gpus))
-        });
         let offer = |(workers, _): &(Vec<Worker<P>>, _)| {
-            TargetMemory(workers.iter().map(|worker| worker.target(&plan)).collect())
+            let mut targets = vec![None; harness.placements.len()];
+            workers.iter().for_each(|worker| targets[worker.placement.thread] = worker.target(&plan));
+            TargetMemory(targets)
         };
-        let ((workers, gpus), peer_memory) = harness.control().exchange_part(set_up, offer)?;
+        let ((workers, gpus), peer_memory) = harness.control().exchange_part(set_up(harness, &plan), offer)?;
         Ok(Transfer { plan, workers, gpus, peer_memory })
     })
+}
+
+/// A rail that cannot be set up has failed, unless none can: then it is the case that cannot run.
+fn set_up<P: DataPath>(harness: &Harness<P>, plan: &TransferPlan) -> Result<(Vec<Worker<P>>, PortGpus)> {
+    let chosen = gpu::choose(harness.end, plan)?;
+    let mut workers = Vec::new();
+    let mut gpus = Vec::new();
+    let mut errors = Vec::new();
+    for (port, state) in harness.end.port_states.iter().enumerate() {
+        let on_port = || {
+            let gpu =
+                chosen.get(port).map(|(info, needed)| PortGpu::prepare(harness, port, info, *needed)).transpose()?;
+            let placements = harness.placements.iter().filter(|placement| placement.port == port);
+            let own = placements.map(|placement| Worker::new(harness, plan, *placement, gpu.as_ref()));
+            workers.extend(own.collect::<Result<Vec<_>>>()?);
+            Ok(gpu)
+        };
+        let made = state.fault.get().is_none().then(on_port).transpose();
+        gpus.push(made.map_err(|error: Error| errors.push((port, error))).ok().flatten().flatten());
+    }
+    for (port, error) in errors {
+        if workers.is_empty() || error.kind() == Kind::Interrupted {
+            return Err(error);
+        }
+        harness.confine(port, error.with_kind(Kind::Failed))?;
+    }
+    Ok((workers, gpus))
 }
 
 /// What an end measured on some of its ports, and what its peer did on theirs.
@@ -65,7 +93,7 @@ impl<P: DataPath> Transfer<'_, P> {
     }
 
     fn gpus_on(&self, ports: &[usize]) -> Vec<GpuFacts> {
-        ports.iter().filter_map(|port| Some(self.gpus.get(*port)?.facts.clone())).collect()
+        ports.iter().filter_map(|port| Some(self.gpus[*port].as_ref()?.facts.clone())).collect()
     }
 
     /// Both ends call this together. `own` is of all the ports.
@@ -116,10 +144,13 @@ impl<P: DataPath> Transfer<'_, P> {
     fn rail(&self, harness: &Harness<P>, port: usize, results: &[WorkerResult], own: &EndSummary) -> Result<Rail> {
         let summaries = self.exchange_summaries(harness, vec![port], results, own)?;
         let mut outcome = Outcome::new(harness.case);
+        let rails = outcome.params.data_path.rails.take().unwrap_or(1);
+        outcome.params.load.rate_per_sec.iter_mut().for_each(|rate| *rate /= f64::from(rails));
         let described = self.describe(harness, &summaries, &mut outcome);
         harness.describe_ends(&summaries.ends, port..port + 1, &mut outcome);
         if let Err(error) = described {
-            outcome = outcome.cut_short(Status::Failed, &harness.with_evidence(error, port..port + 1));
+            // Both ends find this, from the same summaries.
+            harness.set_agreed_fault(port, harness.with_evidence(error, port..port + 1));
         }
         if harness.fault(port).is_some() {
             // What was in flight when it failed is not wrong data.
@@ -140,7 +171,7 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
         let mismatch = || {
             failed!("the peer has {} threads where {} were agreed", self.peer_memory.0.len(), harness.placements.len())
         };
-        if self.peer_memory.0.len() != self.workers.len() {
+        if self.peer_memory.0.len() != harness.placements.len() {
             return Err(mismatch());
         }
         let has_rails = harness.end.rails.is_some();
@@ -148,7 +179,8 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
             harness.agree_on_faults()?;
         }
         let mut connection = None;
-        for (worker, remote) in self.workers.iter_mut().zip(&self.peer_memory.0) {
+        for worker in &mut self.workers {
+            let remote = &self.peer_memory.0[worker.placement.thread];
             let port = worker.placement.port;
             if harness.fault(port).is_some() {
                 continue;
@@ -170,6 +202,10 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
     }
 
     fn run(&mut self, harness: &Harness<P>, pass: Pass) -> Result<Vec<WorkerResult>> {
+        if pass.is_measured && self.plan.must_forget_warmup() {
+            std::thread::sleep(LOSS_TIMEOUT);
+            self.workers.iter().try_for_each(Worker::clear_target)?;
+        }
         threads::run(harness, &self.plan, &mut self.workers, pass)
     }
 
@@ -199,6 +235,7 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
         for port in ports.clone().filter(|_| harness.end.rails.is_some()) {
             outcome.rails.push(self.rail(harness, port, &results, &own)?);
         }
+        harness.check_a_rail_is_left()?;
         let finished = ports.filter(|port| harness.fault(*port).is_none()).collect();
         let summaries = self.exchange_summaries(harness, finished, &results, &own)?;
         self.describe(harness, &summaries, outcome)?;

@@ -4,7 +4,7 @@ use crate::control::messages::OfferedLoad;
 
 use crate::engine::PartResult;
 use crate::plan::{Params, Part};
-use crate::report::{Load, Outcome, PartFigures, Throughput, WarningKind};
+use crate::report::{Load, Outcome, PartFigures, Throughput};
 use crate::stats::{Definition, Recorder};
 
 /// A run that ends later than this share of its length, beyond a typical message's time, has fallen behind.
@@ -64,11 +64,7 @@ impl OfferedLoad {
             parts: params.load.mix.iter().zip(&self.part_results).map(figures).collect(),
         };
         if !load.sustained {
-            outcome.warn(WarningKind::RateNotReached {
-                offered: load.offered_per_sec,
-                achieved: load.achieved_per_sec,
-                unsent: unsent_messages,
-            });
+            outcome.warn(load.shortfall_warning());
         }
         outcome.load = Some(load);
     }

@@ -5,6 +5,7 @@ use crate::engine::{ReceiverSpec, SenderSpec, SlotLayout, Verifier};
 use crate::memory::gpu::Gpu;
 use crate::plan::Role;
 use crate::plan::{Case, Params, Scenario, TrafficParams};
+use crate::units::Length;
 
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
 const SPARSE_SAMPLING: u64 = 61;
@@ -78,6 +79,12 @@ impl<'a> TransferPlan<'a> {
     /// Whether the last byte is a marker: of a write's arrival, or of which ping an answer belongs to.
     pub fn has_markers(&self) -> bool {
         self.ping_pong && (self.params.traffic.op == Opcode::Write || !self.is_reliable())
+    }
+
+    /// Unreliable writes all have the same bytes and leave no other trace, so the warm-up's would pass for the run's.
+    pub fn must_forget_warmup(&self) -> bool {
+        let is_unseen = self.is_target && !self.is_reliable() && !self.ping_pong && !self.receives();
+        is_unseen && self.params.run.verify && self.params.warmup() != Length::Count(0)
     }
 
     pub fn uses_card_clock(&self) -> bool {

@@ -12,6 +12,7 @@ use crate::device::DataPath;
 use crate::engine::{ArrivalTimes, CardClock, Meter, MeterConfig, OpenLoop, PeerTotal};
 use crate::error::{Error, Kind, Result, failed};
 use crate::host::cpu::{UsageMeter, pin};
+use crate::scenario::end::Placement;
 use crate::scenario::harness::{Harness, Pass};
 use crate::units::Length;
 
@@ -36,10 +37,10 @@ pub fn run<P: DataPath>(
     let cancellation = control.cancellation();
     let go = AtomicBool::new(false);
     let (ready, all_ready) = mpsc::channel();
-    let peer_totals: Vec<_> = workers.iter().map(|_| PeerTotal::default()).collect();
+    let peer_totals: Vec<_> = harness.placements.iter().map(|_| PeerTotal::default()).collect();
     let state_of = |thread: usize| &harness.end.port_states[harness.placements[thread].port];
     // An open loop numbers the senders of both ends, the client's first.
-    let first_sender = if plan.params.run.bidirectional && !harness.end.is_client() { workers.len() } else { 0 };
+    let first_sender = if plan.params.run.bidirectional && !harness.end.is_client() { peer_totals.len() } else { 0 };
     let cancel = |error: Error| {
         cancellation.cancel(error.clone());
         cancellation.cause().filter(|_| error.kind() != Kind::Interrupted).unwrap_or(error)
@@ -47,13 +48,12 @@ pub fn run<P: DataPath>(
     let (results, peer_posted) = thread::scope(|scope| {
         let mut threads = Vec::new();
         let mut posted = Vec::new();
-        for (index, worker) in workers.iter_mut().enumerate().filter(|_| plan.has_threads()) {
-            let port = worker.placement.port;
+        for worker in
+            workers.iter_mut().filter(|worker| plan.has_threads() && harness.fault(worker.placement.port).is_none())
+        {
+            let Placement { thread: index, port, .. } = worker.placement;
             let (done, counts) = mpsc::channel();
-            posted.push(counts);
-            if harness.fault(port).is_some() {
-                continue;
-            }
+            posted.push((index, counts));
             let (ready, go, peer_total) = (ready.clone(), &go, &peer_totals[index]);
             let config = harness.meter_config(port, Some(pass));
             // `done` outlives the handling of an error, so that the main thread knows the cause when it wakes.
@@ -72,7 +72,8 @@ pub fn run<P: DataPath>(
         let coordinate = || {
             control.barrier()?;
             go.store(true, Ordering::Release);
-            let mut ours: Vec<Posted> = posted.iter().map(|counts| counts.recv().unwrap_or_default()).collect();
+            let mut ours = vec![Posted::default(); if plan.has_threads() { peer_totals.len() } else { 0 }];
+            posted.iter().for_each(|(index, counts)| ours[*index] = counts.recv().unwrap_or_default());
             ours.iter_mut().enumerate().for_each(|(index, posted)| posted.fault = state_of(index).fault.get().cloned());
             cancellation.check()?;
             control.send(&PostedCounts(ours))?;
@@ -93,7 +94,10 @@ pub fn run<P: DataPath>(
         let peer_posted = peer_posted?;
         Ok((results.into_iter().collect::<Result<Vec<_>>>()?, peer_posted))
     })?;
-    workers.iter_mut().zip(peer_posted).for_each(|(worker, posted)| worker.peer_posted = posted.totals);
+    for worker in workers {
+        worker.peer_posted =
+            peer_posted.get(worker.placement.thread).map_or(Vec::new(), |posted| posted.totals.clone());
+    }
     harness.agree_on_faults()?;
     Ok(results)
 }

@@ -227,6 +227,11 @@ impl<P: DataPath> Worker<P> {
         }
     }
 
+    pub fn clear_target(&self) -> Result<()> {
+        let buffer = self.target.as_ref().map(|regions| regions[0].buffer());
+        buffer.map_or(Ok(()), |buffer| buffer.clear(0, buffer.size()))
+    }
+
     /// After a failure, so that the peer's requests fail too, and do not wait for a receive.
     pub fn stop_qps(&mut self, plan: &TransferPlan) {
         (0..plan.qps).for_each(|qp| _ = self.path.connector().reset(qp));

@@ -1,7 +1,10 @@
 //! Which ports are a host's rails, and which of the server's each should be tried with.
 
+mod network;
+
 use serde::{Deserialize, Serialize};
 
+use self::network::RailNetwork;
 use super::pairing::{EndpointPair, by_likelihood};
 use super::{Endpoint, LinkLayer, Port};
 use crate::error::{Result, usage};
@@ -33,6 +36,29 @@ pub struct UnusablePort {
     pub name: String,
     /// As in "down".
     pub state: String,
+    /// `None` for a device that does not answer.
+    pub link_layer: Option<LinkLayer>,
+    /// `None` where its rate says nothing.
+    pub mbits: Option<u64>,
+}
+
+impl UnusablePort {
+    const DOWN: &str = "down";
+
+    pub fn of(port: &Port) -> Self {
+        // A port with no link shows a stand-in rate, such as 10 or 40 Gbit/s.
+        let gbits = port.gbits_for_one_qp().filter(|gbits| port.state != Self::DOWN || *gbits >= 100.0);
+        Self {
+            name: port.name(),
+            state: if port.is_active() { "without a usable GID".into() } else { port.state.clone() },
+            link_layer: Some(port.link_layer),
+            mbits: gbits.map(|gbits| (gbits * 1000.0) as u64),
+        }
+    }
+
+    pub fn not_answering(name: String) -> Self {
+        Self { name, state: "not answering".into(), link_layer: None, mbits: None }
+    }
 }
 
 /// A rail that cannot run at all. An end that is not known has no name.
@@ -51,15 +77,14 @@ pub struct Unpaired {
     pub left_out: Vec<String>,
 }
 
-fn network(port: &Port) -> (LinkLayer, bool) {
-    (port.link_layer, port.attachment.iwarp)
-}
-
 /// The pairing of rails, as rounds of probes find out which ports reach each other.
 pub struct RailPairing<'a> {
     client: &'a [Endpoint],
     server: &'a [Endpoint],
     is_listed: bool,
+    network: RailNetwork,
+    /// Those of the client and of the server that could be rails.
+    unusable: [Vec<UnusablePort>; 2],
     /// For each endpoint of the client and of the server, whether it is meant to be a rail.
     is_rail: [Vec<bool>; 2],
     /// The likeliest first.
@@ -68,31 +93,34 @@ pub struct RailPairing<'a> {
 }
 
 impl<'a> RailPairing<'a> {
-    /// With `is_local`, each port is paired with itself.
-    pub fn new(client: &'a [Endpoint], server: &'a [Endpoint], choice: &RailChoice, is_local: bool) -> Result<Self> {
-        let mut untried = by_likelihood(client, server)?;
-        untried.retain(|pair| !is_local || client[pair.client].port.is_same(&server[pair.server].port));
-        let mbits = |pair: &EndpointPair| client[pair.client].mbits().min(server[pair.server].mbits());
-        let top = untried.iter().map(mbits).max().unwrap_or(0);
-        let of_top = || untried.iter().filter(|pair| mbits(pair) == top).map(|pair| network(&client[pair.client].port));
-        let usual = of_top().rev().max_by_key(|kind| of_top().filter(|other| other == kind).count());
+    /// With `is_local`, each port is paired with itself. `unusable` are the client's and the server's.
+    pub fn new(
+        [client, server]: [&'a [Endpoint]; 2],
+        mut unusable: [Vec<UnusablePort>; 2],
+        choice: &RailChoice,
+        is_local: bool,
+    ) -> Result<Self> {
         let is_listed = *choice != RailChoice::All;
-        // A link that trained at half its rate is a rail with a fault. A slower port that carries the control
-        // connection is the management network's.
-        let may_be_rail = |end: &Endpoint| Some(network(&end.port)) == usual && !(end.on_route && end.mbits() < top);
-        let is_fast = |end: &Endpoint| may_be_rail(end) && 2 * end.mbits() >= top;
-        let ends = |pair: &EndpointPair| [&client[pair.client], &server[pair.server]];
-        untried
-            .retain(|pair| is_listed || ends(pair).into_iter().all(may_be_rail) && ends(pair).into_iter().any(is_fast));
-        untried.sort_by_key(|pair| is_fast(ends(pair)[0]) != is_fast(ends(pair)[1]));
         if is_listed && client.iter().any(|end| end.port.attachment.iwarp != client[0].port.attachment.iwarp) {
             return Err(usage!("iWARP connects in its own way, so --rails cannot mix it with others; run them apart"));
         }
+        let mut untried = by_likelihood(client, server)?;
+        let network = RailNetwork::between([client, server], &unusable).ok_or_else(|| usage!("there is no port"))?;
+        unusable[1].retain(|_| !is_local);
+        unusable.iter_mut().for_each(|ports| ports.retain(|port| is_listed || network.may_have(port)));
+        // A slow port is taken for a rail that has trained down, unless its host has one that is down altogether.
+        let fits =
+            |side: usize, end: &Endpoint| network.is_rail(end) || network.may_be_rail(end) && unusable[side].is_empty();
+        untried.retain(|pair| {
+            let (ours, theirs) = (&client[pair.client], &server[pair.server]);
+            let is_rail = fits(0, ours) && fits(1, theirs) && (network.is_rail(ours) || network.is_rail(theirs));
+            (is_listed || is_rail) && (!is_local || ours.port.is_same(&theirs.port))
+        });
         let is_rail = [
-            client.iter().map(|end| is_listed || is_fast(end)).collect(),
-            server.iter().map(|end| !is_listed && is_fast(end)).collect(),
+            client.iter().map(|end| is_listed || network.is_rail(end)).collect(),
+            server.iter().map(|end| !is_listed && network.is_rail(end)).collect(),
         ];
-        Ok(Self { client, server, is_listed, is_rail, untried, connected: Vec::new() })
+        Ok(Self { client, server, is_listed, network, unusable, is_rail, untried, connected: Vec::new() })
     }
 
     fn overlap(&self, a: &EndpointPair, b: &EndpointPair) -> bool {
@@ -130,18 +158,21 @@ impl<'a> RailPairing<'a> {
         ports.into_iter().map(Port::name).collect()
     }
 
-    /// A port that is down may just have no cable. It is a rail if it was listed, or if the other end has
-    /// a rail to spare. `unusable` are the client's and the server's.
-    pub fn unpaired(&self, mut unusable: [Vec<UnusablePort>; 2]) -> Unpaired {
+    /// A port that is down may just have no cable. It is a rail if it was listed, if the other end has
+    /// a rail to spare, or if it does have a link of the rails' rate.
+    pub fn unpaired(&self) -> Unpaired {
         const ENDS: [&str; 2] = ["client", "server"];
         let mut alone = [0, 1].map(|side| self.alone(side));
+        let mut unusable = self.unusable.clone();
         let mut found = Unpaired::default();
         let mut add = |side: usize, own: Option<String>, other: Option<String>, cause: String| {
             let (client, server) = if side == 0 { (own, other) } else { (other, own) };
             found.absent.push(AbsentRail { client, server, cause });
         };
         let state = |side: usize, port: &UnusablePort| format!("the {}'s {} is {}", ENDS[side], port.name, port.state);
-        let cause = |side, port: &UnusablePort| state(side, port) + "; check its cable, its switch port and `ibstat`";
+        let cause = |side, port: &UnusablePort| {
+            state(side, port) + "; check its cable and its switch port, and on InfiniBand the subnet manager"
+        };
         // Names say most, and after them a port's being down.
         for needs_same_name in [true, false] {
             for side in [0, 1] {
@@ -161,11 +192,17 @@ impl<'a> RailPairing<'a> {
             let cause = format!("{name} reaches none of the server's free ports. {advice}");
             add(0, Some(name), at.map(|at| theirs.remove(at)), cause);
         }
-        if self.is_listed {
-            unusable[0].iter().for_each(|port| add(0, Some(port.name.clone()), None, cause(0, port)));
-            return found;
-        }
+        let has_link = |port: &UnusablePort| {
+            port.state != UnusablePort::DOWN && port.mbits.is_some_and(|mbits| self.network.is_fast(mbits))
+        };
         for side in [0, 1] {
+            let is_rail = |port: &mut UnusablePort| if self.is_listed { side == 0 } else { has_link(port) };
+            for port in Vec::from_iter(unusable[side].extract_if(.., is_rail)) {
+                let partner = unusable[1 - side].extract_if(.., |other| other.name == port.name).next();
+                add(side, Some(port.name.clone()), partner.map(|partner| partner.name), cause(side, &port));
+            }
+        }
+        for side in [0, 1].into_iter().filter(|_| !self.is_listed) {
             found.left_out.extend(unusable[side].iter().map(|port| state(side, port)));
             found.left_out.extend(alone[side].iter().map(|name| format!("the {}'s {name} has no partner", ENDS[side])));
         }
@@ -181,7 +218,7 @@ mod tests {
     use crate::device::{Attachment, PortSelection, shm};
 
     /// Ports of the given rates, named by their place. The LID stands for the network that each is on.
-    fn host(ports: &[(u32, u16)]) -> Vec<Endpoint> {
+    fn all_ports(ports: &[(u32, u16)]) -> Vec<Port> {
         let port = |(position, (gbits, lid)): (u32, &(u32, u16))| Port {
             device: format!("p{position}"),
             link_layer: LinkLayer::Infiniband,
@@ -191,13 +228,16 @@ mod tests {
             attachment: Attachment { position: Some(position), ..Attachment::default() },
             ..shm::port()
         };
-        PortSelection::default().narrow((0..).zip(ports).map(port).collect()).unwrap()
+        (0..).zip(ports).map(port).collect()
     }
 
     /// The pairs by name, what is left, and the number of rounds.
     fn paired(client: &[(u32, u16)], server: &[(u32, u16)]) -> (Vec<String>, Unpaired, usize) {
-        let (ours, theirs) = (host(client), host(server));
-        let mut pairing = RailPairing::new(&ours, &theirs, &RailChoice::All, false).unwrap();
+        let [ours, theirs] = [client, server].map(|ports| PortSelection::default().narrow(all_ports(ports)).unwrap());
+        let down = [client, server].map(|ports| {
+            Vec::from_iter(all_ports(ports).iter().filter(|port| !port.is_active()).map(UnusablePort::of))
+        });
+        let mut pairing = RailPairing::new([&ours, &theirs], down, &RailChoice::All, false).unwrap();
         let mut rounds = 0;
         while let round @ [_, ..] = &pairing.next_round()[..] {
             rounds += 1;
@@ -209,11 +249,7 @@ mod tests {
             |pair: &EndpointPair| format!("{}-{}", ours[pair.client].port.device, theirs[pair.server].port.device);
         let mut names: Vec<_> = pairing.connected.iter().map(name).collect();
         names.sort();
-        let down = [client, server].map(|ports| {
-            let places = (0..ports.len()).filter(|at| ports[*at].0 == 0);
-            places.map(|at| UnusablePort { name: format!("p{at}"), state: "down".into() }).collect()
-        });
-        (names, pairing.unpaired(down), rounds)
+        (names, pairing.unpaired(), rounds)
     }
 
     #[test]
@@ -223,6 +259,20 @@ mod tests {
         assert_eq!((pairs, left), (["p1-p1", "p2-p2", "p3-p0"].map(String::from).into(), Unpaired::default()));
         let (pairs, ..) = paired(&[(100, 0), (400, 1), (400, 2)], &[(100, 0), (400, 1), (100, 2)]);
         assert_eq!(pairs, ["p1-p1", "p2-p2"]);
+    }
+
+    #[test]
+    fn a_slow_network_never_stands_in_for_rails_that_are_down() {
+        let (pairs, left, _) = paired(&[(400, 0), (0, 0), (25, 0)], &[(400, 0), (400, 0), (25, 0)]);
+        assert_eq!((pairs, left.absent.len()), (vec!["p0-p0".into()], 1));
+        let (pairs, left, _) = paired(&[(0, 0), (0, 0), (25, 0)], &[(400, 0), (400, 0), (25, 0)]);
+        assert_eq!((pairs.len(), left.absent.len()), (0, 2));
+    }
+
+    #[test]
+    fn one_faster_port_does_not_hide_the_rails() {
+        let host = [(100, 0), (100, 1), (100, 2), (100, 3), (400, 4)];
+        assert_eq!(paired(&host, &host).0.len(), 5);
     }
 
     #[test]
