@@ -195,8 +195,8 @@ fn the_dialect_locks_and_posts_as_perftest_does() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn rxe_has_post_and_wr_and_needs_no_libmlx5() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_rxe_has_post_and_wr_and_needs_no_libmlx5() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let _hidden = second.change(

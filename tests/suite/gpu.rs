@@ -66,7 +66,7 @@ fn each_command_and_shape_of_queue_takes_a_gpu() {
         assert_all_verified(&report, count);
         assert_eq!(gpus_of(&results(&report)[0], "/driver"), json!(["cuda", "cuda"]));
     }
-    let searched = hosts.run("capacity read --slo 'p50<1s' -D 2ms --gpu cuda");
+    let searched = hosts.run("capacity read --slo 'p50<1s' -D 30ms --gpu cuda");
     assert!(
         [0, 3].contains(&searched.status) && column(&searched.json(), "/gpus/1/role")[0] == "server",
         "{searched:?}"

@@ -123,8 +123,8 @@ fn assert_true_to_its_end(place: &Place, ran: &Ran, planned: usize, printed: usi
 }
 
 #[test]
-#[ignore = "slow; scripts/test runs it"]
-fn signals_at_seeded_moments_leave_a_true_report() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_signals_at_seeded_moments_leave_a_true_report() {
     const REPEATS: usize = 6;
     let place = here();
     let mut random = fastrand::Rng::with_seed(15);
@@ -156,8 +156,8 @@ fn mesh_rows(ran: &Ran) -> usize {
 }
 
 #[test]
-#[ignore = "slow; scripts/test runs it"]
-fn signals_at_seeded_moments_leave_a_true_report_of_a_mesh() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_signals_at_seeded_moments_leave_a_true_report_of_a_mesh() {
     let place = here();
     let mut random = fastrand::Rng::with_seed(15);
     let mut with_figures = 0;

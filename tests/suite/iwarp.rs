@@ -31,8 +31,8 @@ fn the_main_commands_verify_with_no_options() {
 
 /// Without credits, a send that finds no receive would end the connection.
 #[test]
-#[ignore = "needs the siw lab; scripts/test runs it"]
-fn a_sender_never_outruns_a_few_receives() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_sender_never_outruns_a_few_receives() {
     let (first, second) = iwarp_guests();
     let (_server, target) = first.serve("");
     for (options, messages) in [("", 1500), ("-b -q 2 -l 2 --verify", 6000)] {
@@ -42,8 +42,8 @@ fn a_sender_never_outruns_a_few_receives() {
 }
 
 #[test]
-#[ignore = "needs the siw lab; scripts/test runs it"]
-fn what_iwarp_lacks_is_refused_by_name() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_what_iwarp_lacks_is_refused_by_name() {
     let (first, second) = iwarp_guests();
     let (_server, target) = first.serve("");
     for (command, reason) in [

@@ -92,8 +92,8 @@ fn an_objective_that_no_rate_meets_exits_with_3() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn load_and_capacity_run_between_two_guests() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_load_and_capacity_run_between_two_guests() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     assert_all_verified(

@@ -65,8 +65,8 @@ fn a_slow_rank_is_named() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn a_slow_link_between_two_guests_is_named() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_slow_link_between_two_guests_is_named() {
     let (first, second) = guests();
     let _slow = second.change(&format!("{} netem rate 2mbit", crate::faults::ROCE_ONLY), crate::faults::HEAL);
     let command = |rank| {

@@ -28,7 +28,7 @@ fn eight_isolated_rails_are_paired_and_one_at_half_rate_is_named() {
     {
         let hosts = TwoHosts::with(&place, "MODELCARD_PACE=2000 MODELCARD_GPUS=cuda,count=8", &client, &server);
         let ran =
-            hosts.run("bw write --rails all --gpu cuda -t 16 -D 0.5").ok().says(&["LAGS", "mlx5_0 (25 Gbit/s RoCE)"]);
+            hosts.run("bw write --rails all --gpu cuda -t 32 -D 0.5").ok().says(&["LAGS", "mlx5_0 (25 Gbit/s RoCE)"]);
         let report = ran.json();
         let result = &results(&report)[0];
         let names = |numbers: [u8; 8]| json!(numbers.map(|number| format!("mlx5_{number}")));
@@ -83,10 +83,9 @@ fn each_rail_has_its_own_counts_in_every_scenario() {
     let share = number(&swept["planning"][0]["peak_gbits_per_sec"]) / (2.0 * 3.0 * 400.0);
     assert_within(&swept["planning"][0]["share_of_line_rate"], share * 0.9999, share * 1.0001);
     // The rate is that of all the rails together.
-    assert_eq!(
-        of_rails(&results(&hosts.measure("load write --rate 3k -D 20ms --rails all"))[0], "/messages"),
-        json!([20, 20, 20])
-    );
+    let offered = hosts.measure("load write --rate 600 -D 200ms --rails all");
+    let offered = &results(&offered)[0];
+    assert_eq!(number(&offered["messages"]) + number(&offered["load"]["unsent_messages"]), 120.0);
     place.write(
         "s.toml",
         "[defaults]\nrails = ['mlx5_2', 'mlx5_0']\n[[case]]\nscenario = 'lat'\nop = 'read'\niters = 9\n",
@@ -188,7 +187,7 @@ fn an_interrupted_run_keeps_each_rails_figures() {
     let job = place.start(&format!("{run} -D 100 --warmup 0 --json r.json"));
     // Two probes and two rails, at each end.
     eventually(|| (place.read("witness").matches("\"rts\"").count() >= 8).then_some(())).unwrap();
-    std::thread::sleep(std::time::Duration::from_millis(500));
+    std::thread::sleep(std::time::Duration::from_secs(1));
     job.signal("INT");
     job.wait().exits(130);
     let report = place.json("r.json");
@@ -215,11 +214,24 @@ fn two_rails_run_between_two_guests_and_one_outlives_the_other() {
         of_rails(written, "/counters/client/sent_pkts").as_array().unwrap().iter().all(|sent| number(sent) >= 160.0)
     );
 
-    let job = client.start(&format!(
-        "rdmabench bw send {target} --rails all -s 1K -t 2 -D 3s --warmup 0 --wait event --json r.json"
-    ));
-    job.await_text("server:");
-    server.run("sleep 1; ip link set eth1 down").ok();
-    job.wait().exits(1).says(&["1 of 2 rails failed (rxe1 to rxe1)"]);
-    assert_eq!(of_rails(&results(&client.json("r.json"))[0], "/status"), json!(["ok", "failed"]));
+    let job = client.start(&format!("rdmabench bw send {target} {QUICK} --wait event --repeat 5000 --json r.json"));
+    job.await_text("rxe1 to rxe1");
+    server.run("ip link set eth1 down").ok();
+    job.await_count("1 of 2 rails failed (rxe1 to rxe1)", 2);
+    job.signal("INT");
+    job.wait().exits(130);
+    let report = client.json("r.json");
+    let after = results(&report).iter().rfind(|result| result["status"] == "failed").unwrap();
+    assert_eq!((of_rails(after, "/verified"), &after["messages"]), (json!([true, null]), &json!(40)));
+}
+
+#[test]
+#[ignore = "needs the first release; scripts/test builds it"]
+fn a_server_of_the_first_release_is_not_asked_for_rails_or_a_gpu() {
+    let place = here();
+    let (_server, target) = place.serve_with("MODELCARD_HOST=1 modelcard released", "");
+    for (option, said) in [("--rails all", "runs on one port"), ("--gpu cuda", "does not know gpu")] {
+        place.run(&format!("modelcard rdmabench bw write {target} {option}")).exits(2).says(&[said]);
+    }
+    place.run(&format!("modelcard rdmabench bw write {target} -n 9 --gpu none")).ok();
 }

@@ -133,8 +133,8 @@ fn the_traffic_class_is_on_the_wire() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn a_run_between_two_guests_is_plotted() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_run_between_two_guests_is_plotted() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     assert_plots(&second.measure(&format!("bw {VERBS} {target} -s 64,4K -n 30 --verify")), &["bandwidth"]);

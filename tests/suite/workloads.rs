@@ -14,8 +14,8 @@ fn phase<'a>(result: &'a Value, name: &str) -> &'a Value {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn rdma_cm_connects_every_verb() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_rdma_cm_connects_every_verb() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let options = format!("send,read,write,write-imm {target} -R -n 10 -s 3000 --verify");
