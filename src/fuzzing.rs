@@ -4,7 +4,7 @@
 use clap::Parser;
 
 use crate::analysis::compare::{Comparison, Rules};
-use crate::cli::{Cli, ConnectionArgs};
+use crate::cli::{Cli, RunSettings};
 use crate::control::messages::{Request, SendSummary, TransferSummary};
 use crate::control::{Frame, LARGEST_FRAME};
 use crate::device::shm;
@@ -41,7 +41,7 @@ fn resolve(case: &Case) {
 }
 
 fn suite(bytes: &[u8]) {
-    if let Ok(suite) = Suite::<ConnectionArgs>::parse("suite", &decode(bytes), &Overrides::default()) {
+    if let Ok(suite) = Suite::<RunSettings>::parse("suite", &decode(bytes), &Overrides::default()) {
         suite.cases.iter().take(20).for_each(resolve);
     }
 }
@@ -53,7 +53,7 @@ fn report(bytes: &[u8]) {
         !render::text::render(&report, &planning, Some(80)).contains('\x1b')
             && !render::markdown::render(&report, &planning).contains('<')
     );
-    let _ = (render::csv::render(&report), render::hlog::render(&report));
+    let _ = (render::csv::render(&report), render::hlog::render(&report), render::junit::render(&report));
     let rules = Rules { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
     if let Ok(comparison) = Comparison::new(&report, &report, rules) {
         let _ = (render::compare::text(&comparison, Some(80)), render::compare::junit(&comparison));

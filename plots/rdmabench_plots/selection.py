@@ -4,17 +4,25 @@ from collections.abc import Sequence
 
 from .charts import CHARTS, matrix, rails
 from .drawing import Plot
-from .report import Report
+from .report import Report, Result
 from .series import group_by, subjects
 
 MAX_PICTURES = 40
+
+
+def _worth_drawing(report: Report) -> Sequence[Result]:
+    """A mesh's verdict has its own grid, and a link's short cases only check or prepare."""
+    if not report.child("verdict"):
+        return report.results
+    timed = (one for one in report.results if one.name.startswith(("bandwidth", "latency")))
+    return [one for one in timed if not one.child("ends")]
 
 
 def select(reports: Sequence[Report]) -> tuple[list[Plot], list[Plot]]:
     """The plots to draw, and those left out. No case and no long plot crowds out the rest."""
     meshes = [report for report in reports if report.child("mesh")]
     possible = [plot for report in meshes for plot in matrix.plots(report, len(meshes) > 1)]
-    results = [result for report in reports for result in report.results]
+    results = [result for report in reports for result in _worth_drawing(report)]
     possible += rails.plots(results)
     possible += [
         sheet

@@ -31,6 +31,13 @@ def test_the_page_tells_all_that_went_wrong_and_counts_a_search_once(html):
     assert "name it in RDMABENCH" in found
 
 
+def test_a_verdict_leads_the_page(html):
+    finding = {"code": "slow", "hostname": "<n>", "device": "mlx5_1", "message": "too low"}
+    found = html(r=report([result()]) | {"verdict": {"passed": False, "findings": [finding]}})
+    assert items(found)[0] == "slow: <n> mlx5_1: too low"
+    assert '<p class="verdict fail">FAIL</p>' in found
+
+
 def test_text_is_escaped_and_nothing_is_fetched(html):
     text = '<script>alert("x")</script>'
     one = result(name=text, status=text) | {"error": text + "\ud800"}

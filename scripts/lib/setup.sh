@@ -143,13 +143,14 @@ setup_test_tools() {
   require_packages "the tests" 'ib_write_bw ibv_devinfo valgrind objdump awk ip shellcheck' "${TEST_PACKAGES[@]}"
 }
 
-# Prints the folder that holds openssh-server's files. Installing it would start a server on this machine.
-unpacked_sshd() {
-  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/rxe-lab/sshd
-  if [[ ! -x $folder/usr/sbin/sshd ]]; then
-    say "unpacking openssh-server into $folder, for the lab guests"
-    apt_offers openssh-server || apt_update
-    mkdir -p "$folder" && (cd "$folder" && apt-get download -qq openssh-server && dpkg-deb -x ./*.deb .) >&2 || return
+# unpacked PACKAGE: prints the folder that holds its files. Installing a server would start it on this machine.
+unpacked() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/rxe-lab/unpacked/$1
+  if [[ ! -e $folder/complete ]]; then
+    say "unpacking $1 into $folder, for the tests"
+    apt_offers "$1" || apt_update
+    mkdir -p "$folder" &&
+      (cd "$folder" && apt-get download -qq "$1" && dpkg-deb -x ./*.deb . && rm ./*.deb && touch complete) >&2 || return
   fi
   echo "$folder"
 }

@@ -1,11 +1,14 @@
 //! Pure functions of reports.
 
+pub mod acceptance;
 mod break_even;
 pub mod compare;
+pub mod fabric;
 pub mod limits;
 mod planning;
 pub mod rails;
 pub mod settings;
+pub mod soak;
 pub mod suspects;
 
 pub use self::break_even::break_even;

@@ -20,9 +20,7 @@ struct CaseRuns<'a> {
 }
 
 fn median(runs: &[&Outcome], figure: impl Fn(&Outcome) -> Option<f64>) -> Option<f64> {
-    let mut values: Vec<_> = runs.iter().filter_map(|run| figure(run)).collect();
-    values.sort_by(f64::total_cmp);
-    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
+    crate::stats::median(runs.iter().filter_map(|run| figure(run)).collect())
 }
 
 fn traffic(outcome: &Outcome) -> String {
@@ -41,6 +39,10 @@ fn traffic(outcome: &Outcome) -> String {
 }
 
 pub fn planning(report: &Report, demand: Option<Demand>) -> Vec<Planning> {
+    // Most of a verdict's cases are too short to plan by.
+    if report.verdict.is_some() {
+        return Vec::new();
+    }
     let mut sweeps = BTreeMap::<_, Vec<_>>::new();
     let mut searches = Vec::new();
     for case in Runs::of(report).into_iter().filter(|case| case.first().ends.is_none()) {

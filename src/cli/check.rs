@@ -24,9 +24,7 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<()> {
         if self.connection.rails.is_some() {
-            return Err(usage!(
-                "check follows one path; name it with -d, or try every rail with `bw write --rails all --verify`"
-            ));
+            return Err(usage!("check follows one path; name it with -d, or try every rail with `rdmabench accept`"));
         }
         let client_config = self.connection.client_config(vec![self.place.target()?])?;
         self.json.iter().try_for_each(|path| crate::perftest::outputs::check_output(path))?;
@@ -46,6 +44,11 @@ impl Check {
         };
         signals::catch()?;
         let ending = check_report.run(&client_config, &mut show);
+        match check_report.figures_in_words() {
+            _ if ending.is_err() => {}
+            figures if is_piped => console::note(&figures),
+            figures => printed = printed.and(console::print(&(figures + "\n"))),
+        }
         check_report.warnings.iter().for_each(|warning| console::note(&format!("warning: {}", warning.message)));
         let saved = match &self.json {
             Some(_) if is_piped => console::print_json(&check_report),

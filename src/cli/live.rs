@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::soak::SoakOutputs;
 use crate::engine::Progress;
 use crate::error::Result;
+use crate::host::background_writer::BackgroundWriter;
 use crate::host::console;
 use crate::plan::workload::Workload;
 use crate::plan::{Case, Run};
 use crate::render::listing::Listing;
-use crate::render::summary;
 use crate::render::table::Table;
+use crate::render::{intervals, summary, verdict};
 use crate::report::mesh::{Ends, Member};
-use crate::report::{Outcome, Report};
+use crate::report::{IntervalRecord, Outcome, Report};
 use crate::runner::Observer;
 use crate::units::{format_gbits, format_size, printable};
 
@@ -69,26 +71,54 @@ impl Bar {
 pub struct Live {
     /// Standard output is kept for the report.
     keeps_off_stdout: bool,
+    has_rows: bool,
     table: Option<Listing>,
     has_headings: bool,
     bar: Option<Bar>,
+    /// In a soak, all printing goes through this writer.
+    soak: Option<(BackgroundWriter, SoakOutputs)>,
     printed: Result<()>,
+}
+
+fn print_to(keeps_off_stdout: bool, text: &str) -> Result<()> {
+    if keeps_off_stdout {
+        console::note(text.strip_suffix('\n').unwrap_or(text));
+        return Ok(());
+    }
+    console::print(text)
 }
 
 impl Live {
     pub fn new(keeps_off_stdout: bool) -> Self {
-        Self { keeps_off_stdout, table: None, has_headings: false, bar: None, printed: Ok(()) }
+        Self {
+            keeps_off_stdout,
+            has_rows: true,
+            table: None,
+            has_headings: false,
+            bar: None,
+            soak: None,
+            printed: Ok(()),
+        }
+    }
+
+    /// For a run whose verdict has its own table.
+    pub fn without_rows(self) -> Self {
+        Self { has_rows: false, ..self }
+    }
+
+    pub fn for_soak(self, outputs: SoakOutputs) -> Result<Self> {
+        let keeps_off_stdout = self.keeps_off_stdout;
+        let print = move |text: &str| print_to(keeps_off_stdout, text).map_err(|error| error.to_string());
+        let name = if keeps_off_stdout { "standard error" } else { "standard output" };
+        Ok(Self { soak: Some((BackgroundWriter::start(name.into(), print)?, outputs)), ..self })
     }
 
     /// A failure to print must not cost the results, so it is kept for the end.
     fn print(&mut self, text: &str) {
-        let print = || match self.keeps_off_stdout {
-            true => {
-                console::note(text.strip_suffix('\n').unwrap_or(text));
-                Ok(())
-            }
-            false => console::print(text),
-        };
+        if let Some((writer, _)) = &self.soak {
+            return writer.write(text.into());
+        }
+        let print = || print_to(self.keeps_off_stdout, text);
         let printed = self.bar.as_ref().map_or_else(print, |Bar { bar, .. }| bar.suspend(print));
         self.printed = self.printed.clone().and(printed);
     }
@@ -101,6 +131,10 @@ impl Live {
         if let Some(Bar { bar, .. }) = self.bar.take() {
             bar.finish_and_clear();
         }
+        if let Some((writer, outputs)) = self.soak.take() {
+            // The report is saved by now, and a reader of the rows may take its time, as with any output.
+            self.printed = outputs.finish().and(writer.finish(Duration::MAX));
+        }
         let footnotes = self.table.iter().flat_map(|table| table.footnotes(&report.results));
         self.print_lines(footnotes.collect());
         if let Some(sketch) = summary::lone_sketch(report).filter(|_| std::io::stdout().is_terminal()) {
@@ -108,6 +142,9 @@ impl Live {
         }
         self.print_lines(summary::conclusions(report));
         summary::warnings(report).iter().for_each(|warning| console::note(warning));
+        if let Some(found) = &report.verdict {
+            self.print(&format!("\n{}", verdict::text(found, console::width(self.keeps_off_stdout))));
+        }
         self.printed
     }
 }
@@ -118,14 +155,14 @@ impl Observer for Live {
     }
 
     fn connected(&mut self, report: &Report, cases: &[Case], runs: &[Run], progress: Arc<Progress>) {
-        let anyone = || Member { rank: 0, hostname: None };
+        let anyone = || Member::of(0, None);
         let ends =
             report.hosts.iter().any(|host| host.rank.is_some()).then(|| Ends { client: anyone(), server: anyone() });
         let blanks: Vec<_> = cases.iter().map(|case| Outcome { ends: ends.clone(), ..Outcome::new(case) }).collect();
         let table = Table::new(&blanks, cases.iter().any(|case| case.repeats > 1));
-        self.table = Some(Listing::new(table, &blanks, console::width(self.keeps_off_stdout)));
+        self.table = self.has_rows.then(|| Listing::new(table, &blanks, console::width(self.keeps_off_stdout)));
         self.print_lines(summary::ends(report));
-        if std::io::stderr().is_terminal() {
+        if std::io::stderr().is_terminal() && self.soak.is_none() {
             self.bar = Bar::start(runs.iter().map(|run| weight(&cases[run.case])).sum(), progress);
         }
     }
@@ -143,11 +180,25 @@ impl Observer for Live {
         }
     }
 
+    fn interval(&mut self, records: &[IntervalRecord]) {
+        if records.iter().all(|record| record.interval == 0) {
+            self.print(&intervals::headings(records));
+            self.has_headings = false;
+        }
+        self.print(&intervals::row(records));
+        self.soak.iter_mut().for_each(|(_, outputs)| outputs.record(records));
+    }
+
+    fn progress(&mut self, line: &str) {
+        self.print(&format!("{}\n", printable(line)));
+    }
+
     fn finished(&mut self, outcome: &Outcome) {
         let Some(table) = &mut self.table else { return };
         let mut text = table.lines(outcome);
         if !std::mem::replace(&mut self.has_headings, true) {
-            text = format!("{}\n\n{}{text}", summary::settings(&table.table, outcome), table.headings());
+            let gap = if self.soak.is_some() { "\n" } else { "" };
+            text = format!("{gap}{}\n\n{}{text}", summary::settings(&table.table, outcome), table.headings());
         }
         self.print(&text);
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::live::Live;
+use super::soak::SoakArgs;
 use crate::control::{Address, DEFAULT_TIMEOUT, Token};
 use crate::device::PortSelection;
 use crate::device::rails::RailChoice;
@@ -15,7 +16,7 @@ use crate::host::signals;
 use crate::perftest::outputs::check_output;
 use crate::plan::options::CaseOptions;
 use crate::plan::workload::options::QuorumOptions;
-use crate::plan::{Case, Plan, Scenario};
+use crate::plan::{Case, ExpectOptions, Plan, Scenario};
 use crate::report::{Journal, Report};
 use crate::runner::ssh::{self, Login};
 use crate::runner::{self, ClientConfig, Target};
@@ -121,6 +122,22 @@ impl ConnectionArgs {
     }
 }
 
+/// What holds for a whole run. A suite may set it in `[defaults]`.
+#[derive(Args, Clone, Debug)]
+pub struct RunSettings {
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
+    #[command(flatten)]
+    pub soak: SoakArgs,
+}
+
+impl RunSettings {
+    /// Takes from `other` what this leaves open.
+    pub fn or(self, other: Self) -> Self {
+        Self { connection: self.connection.or(other.connection), soak: self.soak.or(other.soak) }
+    }
+}
+
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = None::<&str>)]
 pub struct Where {
@@ -200,7 +217,7 @@ impl Output {
         Live::new(self.takes_stdout())
     }
 
-    pub fn run(&self, plan: &Plan, client_config: &ClientConfig, mut journal: Journal) -> Result<()> {
+    pub fn run(&self, plan: &Plan, client_config: &ClientConfig, soak: &SoakArgs, mut journal: Journal) -> Result<()> {
         let mut folders = plan.cases.iter().filter_map(|case| case.store.clone());
         let client_config = ClientConfig { store: folders.next(), ..client_config.clone() };
         if client_config.selection.rails.is_some() && plan.cases.iter().all(|case| case.scenario.is_workload()) {
@@ -213,7 +230,7 @@ impl Output {
             return Err(usage!("a server has one folder; give every case the same dir"));
         }
         signals::catch()?;
-        let mut live = self.live();
+        let mut live = soak.live(self)?;
         let ending = runner::sweep(plan, &client_config, &mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)
@@ -227,7 +244,9 @@ pub struct Measure<R: CaseOptions> {
     #[command(flatten)]
     place: Where,
     #[command(flatten)]
-    connection: ConnectionArgs,
+    expect: ExpectOptions,
+    #[command(flatten)]
+    settings: RunSettings,
     #[command(flatten)]
     output: Output,
 }
@@ -238,9 +257,11 @@ impl<R: CaseOptions> Measure<R> {
     }
 
     pub fn run(self, scenario: Scenario) -> Result<()> {
-        let plan = Plan::new(None, self.cases(scenario)?)?;
-        let client_config = self.connection.client_config(vec![self.place.target()?])?;
-        self.output.run(&plan, &client_config, self.output.journal()?)
+        let mut plan = Plan::new(None, self.cases(scenario)?)?;
+        plan.expect(&self.expect.expect);
+        self.settings.soak.apply(&mut plan)?;
+        let client_config = self.settings.connection.client_config(vec![self.place.target()?])?;
+        self.output.run(&plan, &client_config, &self.settings.soak, self.output.journal()?)
     }
 }
 
@@ -255,6 +276,8 @@ pub struct Replicate {
     #[command(flatten)]
     own: OwnServer,
     #[command(flatten)]
+    expect: ExpectOptions,
+    #[command(flatten)]
     connection: ConnectionArgs,
     #[command(flatten)]
     output: Output,
@@ -266,8 +289,9 @@ impl Replicate {
         if !self.own.local {
             self.options.replicas.get_or_insert(targets.len() as u32);
         }
-        let plan = Plan::new(None, self.options.cases(Scenario::Quorum)?)?;
+        let mut plan = Plan::new(None, self.options.cases(Scenario::Quorum)?)?;
+        plan.expect(&self.expect.expect);
         let client_config = self.connection.client_config(targets)?;
-        self.output.run(&plan, &client_config, self.output.journal()?)
+        self.output.run(&plan, &client_config, &SoakArgs::default(), self.output.journal()?)
     }
 }

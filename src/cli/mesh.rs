@@ -2,16 +2,20 @@
 
 use clap::{Args, Subcommand};
 
-use super::measure::{ConnectionArgs, Output};
+use super::measure::{ConnectionArgs, Output, RunSettings};
+use super::mesh_accept::{MeshAcceptOptions, preview};
 use super::run::SuiteChoice;
 use crate::control::Address;
+use crate::device::rails::RailChoice;
 use crate::error::{Result, usage};
 use crate::host::launcher::{self, Membership};
-use crate::host::{facts, signals};
+use crate::host::{console, facts, signals};
 use crate::plan::options::{CaseOptions, TransferOptions};
-use crate::plan::{Pattern, Plan, Scenario};
-use crate::runner::mesh::MeshConfig;
+use crate::plan::{ExpectOptions, Pattern, Plan, Scenario};
+use crate::runner::mesh::{Job, MeshConfig};
 use crate::units::parse_percent;
+
+const USUAL_TOLERANCE: f64 = 0.25;
 
 #[derive(Args)]
 pub struct MeshArgs {
@@ -23,6 +27,8 @@ pub struct MeshArgs {
 
 #[derive(Subcommand)]
 enum What {
+    /// Is this fabric fit for service? Ends in PASS or FAIL, with the ports to replace
+    Accept(AcceptEverywhere),
     /// Latency between the ranks
     Lat(Everywhere<TransferOptions>),
     /// Bandwidth between the ranks
@@ -36,6 +42,19 @@ struct Everywhere<A: Args> {
     #[command(flatten)]
     cases: A,
     #[command(flatten)]
+    settings: RunSettings,
+    #[command(flatten)]
+    expect: ExpectOptions,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+#[command(after_help = "Start one process for each host. Exit status of rank 0: 0 PASS; 3 FAIL.")]
+struct AcceptEverywhere {
+    #[command(flatten)]
+    options: MeshAcceptOptions,
+    #[command(flatten)]
     connection: ConnectionArgs,
     #[command(flatten)]
     output: Output,
@@ -44,15 +63,15 @@ struct Everywhere<A: Args> {
 #[derive(Args)]
 #[command(next_help_heading = "Mesh")]
 struct Fabric {
-    /// Which ranks run against which
-    #[arg(long, global = true, ignore_case = true, default_value = "pairs")]
-    pattern: Pattern,
+    /// Which ranks run against which [default: pairs]
+    #[arg(long, global = true, ignore_case = true)]
+    pattern: Option<Pattern>,
     /// Rank 0's host, by the address that the others should use [default: Slurm's first node]
     #[arg(long, global = true, value_parser = Address::parse, value_name = "HOST[:PORT]")]
     coordinator: Option<Address>,
-    /// A flow that is this much worse than the typical one is slow
-    #[arg(long, global = true, value_parser = parse_percent, value_name = "SHARE", default_value = "25%")]
-    tolerance: f64,
+    /// A flow that is this much worse than the typical one is slow [default: 25%, or 7% in accept]
+    #[arg(long, global = true, value_parser = parse_percent, value_name = "SHARE")]
+    tolerance: Option<f64>,
     /// This process's rank, where no launcher says it
     #[arg(long, global = true, value_name = "N")]
     rank: Option<u32>,
@@ -66,7 +85,7 @@ impl Fabric {
         let given = self.rank.zip(self.ranks).map(|(rank, ranks)| Membership { rank, ranks, place_on_host: None });
         let membership =
             if self.rank.or(self.ranks).is_some() { given } else { launcher::of_this_process().membership() };
-        match (membership, self.pattern.most_ranks()) {
+        match (membership, self.pattern.unwrap_or(Pattern::Pairs).most_ranks()) {
             (None, _) => Err(usage!("start a mesh with srun or mpirun, or give each process both --rank and --ranks")),
             (Some(Membership { ranks, .. }), most) if !(2..=most).contains(&ranks) => {
                 Err(usage!("this pattern takes from 2 to {most} ranks, not {ranks}"))
@@ -76,6 +95,25 @@ impl Fabric {
             }
             (Some(membership), _) => Ok(membership),
         }
+    }
+
+    /// Also readies this process to be a rank.
+    fn config(self, job: Job, plan: Plan, mut connection: ConnectionArgs) -> Result<MeshConfig> {
+        if connection.server_device.is_some() {
+            return Err(usage!(
+                "in a mesh each rank serves on the device that it sends from; use -d in place of --server-device"
+            ));
+        }
+        let membership = self.membership()?;
+        let coordinator = self.coordinator.or_else(|| Address::parse(&launcher::of_this_process().first_node()?).ok());
+        let coordinator = coordinator
+            .ok_or_else(|| usage!("say where rank 0 runs, with --coordinator HOST"))?
+            .with_port(connection.port)?;
+        connection.device.device = connection.device.device.map(|list| own_device(&list, membership)).transpose()?;
+        let client_config = connection.client_config(Vec::new())?;
+        facts::raise_file_limit();
+        signals::catch()?;
+        Ok(MeshConfig { membership, coordinator, job, plan, client_config })
     }
 }
 
@@ -91,54 +129,74 @@ fn own_device(list: &str, membership: Membership) -> Result<String> {
 impl MeshArgs {
     pub fn run(self) -> Result<()> {
         let plain = |command: Everywhere<TransferOptions>, scenario| {
-            Ok((Plan::new(None, command.cases.cases(scenario)?)?, command.connection, command.output))
+            let plan = Plan::new(None, command.cases.cases(scenario)?)?;
+            Ok((plan, command.settings, command.expect, command.output))
         };
-        let (plan, mut connection, output) = match self.what {
+        let (mut plan, settings, expect, output) = match self.what {
             What::Lat(command) => plain(command, Scenario::Lat),
             What::Bw(command) => plain(command, Scenario::Bw),
-            What::Run(command) => {
-                command.cases.plan(command.connection).map(|(plan, connection)| (plan, connection, command.output))
-            }
+            What::Run(command) => command
+                .cases
+                .plan(command.settings)
+                .map(|(plan, settings)| (plan, settings, command.expect, command.output)),
+            What::Accept(command) => return command.run(self.fabric),
         }?;
         if let Some(other) = plan.cases.iter().find(|case| !matches!(case.scenario, Scenario::Lat | Scenario::Bw)) {
             return Err(usage!("a mesh runs lat and bw, not {}; choose those cases with --filter", other.scenario));
         }
-        if connection.server_device.is_some() {
-            return Err(usage!(
-                "in a mesh each rank serves on the device that it sends from; use -d in place of --server-device"
-            ));
-        }
-        if connection.rails.is_some() {
-            return Err(usage!(
-                "in a mesh each rank has one port; in place of --rails, start a rank for each and list them in -d"
-            ));
-        }
-        let pattern = self.fabric.pattern;
-        let tolerance = self.fabric.tolerance;
-        let membership = self.fabric.membership()?;
-        let coordinator =
-            self.fabric.coordinator.or_else(|| Address::parse(&launcher::of_this_process().first_node()?).ok());
-        let coordinator = coordinator
-            .ok_or_else(|| usage!("say where rank 0 runs, with --coordinator HOST"))?
-            .with_port(connection.port)?;
-        connection.device.device = connection.device.device.map(|list| own_device(&list, membership)).transpose()?;
-        let config = MeshConfig {
-            membership,
-            coordinator,
-            pattern,
-            tolerance,
-            plan,
-            client_config: connection.client_config(Vec::new())?,
-        };
-        facts::raise_file_limit();
-        signals::catch()?;
-        if membership.rank > 0 {
+        plan.expect(&expect.expect);
+        settings.soak.apply(&mut plan)?;
+        let pattern = self.fabric.pattern.unwrap_or(Pattern::Pairs);
+        let job = Job::Measure { pattern, tolerance: self.fabric.tolerance.unwrap_or(USUAL_TOLERANCE) };
+        let config = self.fabric.config(job, plan, settings.connection)?;
+        if config.membership.rank > 0 {
             return config.take_part();
         }
         let mut journal = output.journal()?;
-        let mut live = output.live();
+        let mut live = settings.soak.live(&output)?;
         let ending = config.coordinate(&mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)
+    }
+}
+
+impl AcceptEverywhere {
+    fn run(mut self, fabric: Fabric) -> Result<()> {
+        if fabric.pattern.is_some() {
+            return Err(usage!(
+                "mesh accept chooses its own pairs; leave out --pattern, or give --thorough for every pair"
+            ));
+        } else if self.connection.device.device.as_ref().is_some_and(|name| name.contains(',')) {
+            return Err(usage!(
+                "mesh accept takes one process for each host; list its devices in --rails, and not in -d"
+            ));
+        } else if self.connection.device.device.is_none() {
+            self.connection.rails.get_or_insert(RailChoice::All);
+        }
+        let membership = fabric.membership();
+        let is_coordinator = membership.as_ref().map_or(true, |membership| membership.rank == 0);
+        let acceptance = self.options.fabric(fabric.tolerance, is_coordinator)?;
+        if self.options.dry_run {
+            let listed = fabric.ranks.or(acceptance.topology.as_ref().map(|tree| tree.hosts() as u32));
+            let as_listed = |ranks| Fabric { rank: Some(0), ranks: Some(ranks), ..fabric }.membership();
+            let ranks = membership.or_else(|error| listed.map_or(Err(error), as_listed))?.ranks;
+            self.options.check_size(ranks)?;
+            return if is_coordinator { console::print(&preview(&acceptance, ranks)) } else { Ok(()) };
+        }
+        self.options.check_size(membership?.ranks)?;
+        let plan = acceptance.acceptance.plan()?;
+        let config = fabric.config(Job::Accept(Box::new(acceptance)), plan, self.connection)?;
+        if !is_coordinator {
+            return config.take_part();
+        }
+        self.options.check_exclude_file(self.output.json.as_deref())?;
+        let mut journal = self.output.journal()?;
+        let mut live = self.output.live();
+        let ending = config.coordinate(&mut journal, &mut live);
+        // An unfinished run's suspects have not been retested.
+        let verdict = journal.report.verdict.as_ref().filter(|_| journal.report.complete);
+        let written = verdict.map_or(Ok(()), |verdict| self.options.write_exclude_file(verdict));
+        let printed = live.end(&journal.report);
+        written.and(ending).and(printed)
     }
 }

@@ -1,5 +1,6 @@
 //! Arguments and printing.
 
+mod accept;
 mod attached;
 mod check;
 mod compare;
@@ -11,10 +12,13 @@ mod live;
 mod manual;
 mod measure;
 mod mesh;
+mod mesh_accept;
+mod metrics_server;
 mod perftest;
 mod run;
 mod serve;
 mod show;
+mod soak;
 mod topology;
 
 use std::ffi::OsString;
@@ -22,9 +26,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-#[cfg(any(test, feature = "internals"))]
-pub use self::measure::ConnectionArgs;
 use self::measure::Measure;
+#[cfg(any(test, feature = "internals"))]
+pub use self::measure::RunSettings;
 use crate::error::Result;
 use crate::host::console;
 use crate::plan::Scenario;
@@ -37,12 +41,13 @@ const EXAMPLES: &str = "\
 Examples:
   rdmabench serve                                on one host
   rdmabench check node1                          on the other
+  rdmabench accept node1                         PASS or FAIL
   rdmabench lat send node1
   rdmabench bw write node1 -s 64..1M --json r.json
   rdmabench bw write --local -d shm              with no RDMA at all
 
 Exit status: 0 success; 1 a run failed; 2 wrong usage or a bad input file;
-3 a regression, or a limit or objective not met; 130 interrupted.";
+3 a regression, a FAIL, or a limit or objective not met; 130 interrupted.";
 
 /// Measures the latency and bandwidth of RDMA links
 #[derive(Parser)]
@@ -58,6 +63,8 @@ enum Command {
     Serve(serve::Serve),
     /// Is this path healthy? If not, why?
     Check(check::Check),
+    /// Is this link fit for service? Ends in PASS or FAIL
+    Accept(accept::Accept),
     /// Measure latency, one message at a time
     Lat(Measure<TransferOptions>),
     /// Measure bandwidth with a full queue, and latency under that load
@@ -119,6 +126,7 @@ impl Command {
             Self::Run(run) => run.run(),
             Self::Compare(compare) => compare.run(),
             Self::Check(check) => check.run(),
+            Self::Accept(accept) => accept.run(),
             Self::Import(import) => import.run(),
             Self::Perftest(perftest) => perftest.run(),
             Self::Completions(completions) => completions.run(),
@@ -164,7 +172,9 @@ pub fn main() -> ExitCode {
     match ending {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            console::note(&format!("error: {error}"));
+            if !error.message().is_empty() {
+                console::note(&format!("error: {error}"));
+            }
             ExitCode::from(error.exit_status())
         }
     }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::measure::{ConnectionArgs, Output, Where};
+use super::measure::{Output, RunSettings, Where};
 use crate::error::{Result, usage};
 use crate::host::{console, file};
 use crate::plan::suite::{Overrides, Suite, built_in_names};
-use crate::plan::{Case, Plan};
+use crate::plan::{Case, ExpectOptions, Plan};
 use crate::render::listing::Listing;
 use crate::render::table::Table;
 use crate::report::{Outcome, Report, Status};
@@ -31,8 +31,8 @@ pub struct SuiteChoice {
 }
 
 impl SuiteChoice {
-    /// `given` wins over the suite's own connection settings.
-    pub fn plan(&self, given: ConnectionArgs) -> Result<(Plan, ConnectionArgs)> {
+    /// `given` wins over the suite's own settings.
+    pub fn plan(&self, given: RunSettings) -> Result<(Plan, RunSettings)> {
         let Suite { name, connection, mut cases } = Suite::open(&self.suite, &self.overrides)?;
         let matches = |case: &Case, text: &String| {
             let names = [case.name.clone(), case.scenario.title(&case.params)];
@@ -63,14 +63,18 @@ pub struct RunArgs {
     #[arg(long, value_name = "REPORT", help_heading = None::<&str>)]
     resume: Option<Option<PathBuf>>,
     #[command(flatten)]
-    connection: ConnectionArgs,
+    expect: ExpectOptions,
+    #[command(flatten)]
+    settings: RunSettings,
     #[command(flatten)]
     output: Output,
 }
 
 impl RunArgs {
     pub fn run(mut self) -> Result<()> {
-        let (plan, connection) = self.chosen.plan(self.connection.clone())?;
+        let (mut plan, RunSettings { connection, soak }) = self.chosen.plan(self.settings.clone())?;
+        plan.expect(&self.expect.expect);
+        soak.apply(&mut plan)?;
         let report = match self.resume.clone().map(|path| path.or(self.output.json.clone())) {
             None => Report::new(console::command_line()),
             Some(None) => return Err(usage!("--resume needs the report: give its file, or --json FILE")),
@@ -91,7 +95,7 @@ impl RunArgs {
             return console::print(&preview(&plan, &report));
         }
         let client_config = connection.client_config(vec![self.place.target()?])?;
-        self.output.run(&plan, &client_config, self.output.journal_of(report)?)
+        self.output.run(&plan, &client_config, &soak, self.output.journal_of(report)?)
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use crate::analysis::{self, Demand};
-use crate::error::{Result, usage};
+use crate::error::{Result, failed, usage};
 use crate::host::console;
 use crate::render;
 use crate::report::Report;
@@ -20,6 +20,8 @@ enum Format {
     Csv,
     /// An HdrHistogram log, in nanoseconds
     Hlog,
+    /// For CI systems: a test for each result, or for each port and finding of a verdict
+    Junit,
     /// The summary alone
     Json,
 }
@@ -47,7 +49,7 @@ impl Show {
         let report = Report::read(&self.report)?;
         let demand = self.demand.map(|rate| Demand { rate, headroom: self.headroom.unwrap_or(0.0) });
         let planning = analysis::planning(&report, demand);
-        if demand.is_some() && matches!(self.format, Format::Csv | Format::Hlog) {
+        if demand.is_some() && matches!(self.format, Format::Csv | Format::Hlog | Format::Junit) {
             return Err(usage!("that format has no summary for --demand; use table, markdown, html or json"));
         } else if demand.is_some() && planning.is_empty() {
             return Err(usage!("--demand needs a result of bw or capacity, and this report has none"));
@@ -58,8 +60,11 @@ impl Show {
             Format::Html => console::print_verbatim(&render::html::render(&report, &planning)),
             Format::Csv => console::print_verbatim(&render::csv::render(&report)?),
             Format::Hlog => console::print_verbatim(&render::hlog::render(&report)?),
+            Format::Junit => console::print_verbatim(
+                &render::junit::render(&report).map_err(|error| failed!("cannot write XML: {error}"))?,
+            ),
             Format::Json => console::print_json(
-                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": analysis::break_even(&report), "mesh": report.mesh }),
+                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": analysis::break_even(&report), "mesh": report.mesh, "verdict": report.verdict }),
             ),
         }
     }

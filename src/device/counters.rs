@@ -114,7 +114,7 @@ const DRIVERS: &[(&str, &[(CounterKind, &str)])] = &[
             (Congestion, "tx_bps_limit_drop_cnt tx_pps_limit_drop_cnt rx_bps_limit_drop_cnt rx_pps_limit_drop_cnt"),
         ],
     ),
-    ("shm", &[(ReceiverNotReady, "rnr_waits")]),
+    ("shm", &[(ReceiverNotReady, super::shm::RNR_WAITS)]),
 ];
 
 /// The counters of the InfiniBand standard stop at their maximum, and have this many bits. The last four
@@ -171,6 +171,15 @@ impl CounterKind {
     pub fn stuck(self, counters: &Counters) -> impl Iterator<Item = &'static str> {
         self.names().flatten().filter(|name| counters.contains_key(&format!("{name}{STUCK_SUFFIX}")))
     }
+}
+
+pub fn sum_of<'a>(sets: impl IntoIterator<Item = &'a Counters>) -> Counters {
+    let mut total = Counters::new();
+    for (name, change) in sets.into_iter().flatten() {
+        let sum: &mut u64 = total.entry(name.clone()).or_default();
+        *sum = sum.saturating_add(*change);
+    }
+    total
 }
 
 /// A counter that went backwards was reset, and is left out. So is one that was stuck at its maximum

@@ -29,8 +29,12 @@ pub struct PortSelection {
     pub needs_ipv6: bool,
     /// At a client, `--server-device`.
     pub server_device: Option<String>,
+    /// At a client in a mesh, the port of that device.
+    pub server_port: Option<u8>,
     /// At a client, `--rails`.
     pub rails: Option<RailChoice>,
+    /// The rails are a default, which a server of the first release need not follow.
+    pub may_take_one_port: bool,
     /// At a client, how ports are to be tried.
     pub probing: Probing,
 }

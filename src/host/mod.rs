@@ -1,5 +1,6 @@
 //! This machine: its clock, cores, signals, standard streams and facts.
 
+pub mod background_writer;
 pub mod claims;
 pub mod clock;
 pub mod console;

@@ -18,6 +18,7 @@ pub enum FileKind {
     Log,
     Suite,
     Token,
+    Topology,
 }
 
 impl FileKind {
@@ -27,6 +28,7 @@ impl FileKind {
             Self::Log => (256 << 20, "a log"),
             Self::Suite => (16 << 20, "a suite"),
             Self::Token => (1 << 20, "a token"),
+            Self::Topology => (16 << 20, "a topology"),
         }
     }
 }
@@ -50,7 +52,9 @@ pub fn read(path: &Path, kind: FileKind) -> Result<String> {
     let mut bytes = Vec::new();
     (&file).take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
     // A log that was truncated while it was open starts with zeros, and a token may be any bytes.
-    if matches!(kind, FileKind::Report | FileKind::Suite) && bytes.windows(4).any(|four| four == [0; 4]) {
+    if matches!(kind, FileKind::Report | FileKind::Suite | FileKind::Topology)
+        && bytes.windows(4).any(|four| four == [0; 4])
+    {
         return Err(usage!("{} is not text, and so is not {name}; is it the right file?", path.display()));
     } else if kind == FileKind::Report
         && !decode(&bytes).trim_start().starts_with('{')

@@ -197,8 +197,7 @@ impl Flags {
             (Metric::GbitsPerSec, self.limit_bw.map(|bandwidth| bandwidth * gbits_per_unit)),
             (Metric::MessagesPerSec, self.limit_msgrate.map(|millions| millions * 1e6)),
         ];
-        let at_least =
-            |(metric, bound): (Metric, Option<f64>)| Some(Limit { metric, relation: Relation::AtLeast, bound: bound? });
+        let at_least = |(metric, bound): (Metric, Option<f64>)| Some(Limit::new(metric, Relation::AtLeast, bound?));
         bounds.into_iter().filter_map(at_least).collect()
     }
 
@@ -223,6 +222,7 @@ impl Flags {
             })
         };
         Ok(Plan {
+            soak: None,
             is_endless: self.run_infinitely,
             ..Plan::new(None, sizes.into_iter().map(case).collect::<Result<_>>()?)?
         })

@@ -1,4 +1,4 @@
-//! Limits on a result's figures: a suite's `expect`, and a search's objective.
+//! Limits on a result's figures: `--expect`, a suite's `expect`, and a search's objective.
 
 use std::fmt;
 
@@ -110,9 +110,38 @@ pub struct Limit {
     pub relation: Relation,
     /// In the metric's unit.
     pub bound: f64,
+    /// Given where the bound is this share of what the line allows after headers. Until that is known, it is 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line_share: Option<f64>,
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct ExpectOptions {
+    /// A limit, such as 'p99<=10us' or 'gbits_per_sec>=90%' of the line rate; a miss exits with 3; may be repeated
+    #[arg(long, value_parser = Limit::parse_whole, value_name = "LIMIT", help_heading = "Checks")]
+    pub expect: Vec<Limit>,
 }
 
 impl Limit {
+    pub fn new(metric: Metric, relation: Relation, bound: f64) -> Self {
+        Self { metric, relation, bound, line_share: None }
+    }
+
+    pub fn of_line(relation: Relation, share: f64) -> Self {
+        Self { line_share: Some(share), ..Self::new(Metric::GbitsPerSec, relation, 0.0) }
+    }
+
+    /// With its bound on a line that allows this much. `None` for a share of a line that is not known.
+    pub fn on_line(&self, line_gbits: Option<f64>) -> Option<Self> {
+        self.line_share.map_or(Some(*self), |share| Some(Self { bound: share * line_gbits?, ..*self }))
+    }
+
+    fn parse_whole(text: &str) -> Parsed<Self> {
+        let at = text.find(['<', '>', '=', '≤', '≥']);
+        let at = at.ok_or("write a limit as 'p99<=10us', in quotes, since a shell takes < and > for its own")?;
+        Self::parse(&text[..at], &text[at..])
+    }
+
     /// `condition` is such as `<= 500us`.
     pub fn parse(metric: &str, condition: &str) -> Parsed<Self> {
         let metric = Metric::parse(metric)?;
@@ -122,7 +151,11 @@ impl Limit {
             .into_iter()
             .find_map(|relation| Some((relation, condition.strip_prefix(&relation.to_string())?)))
             .ok_or_else(|| format!("start the limit with one of {}, as in \">= 20\"", join(relations, " ")))?;
-        Ok(Self { metric, relation, bound: metric.parse_value(bound)? })
+        match (metric, bound.trim().ends_with('%')) {
+            (Metric::GbitsPerSec, true) => Ok(Self::of_line(relation, units::parse_percent(bound)?)),
+            (_, true) => Err(format!("only gbits_per_sec can be a share of the line rate; give {metric} its value")),
+            _ => Ok(Self::new(metric, relation, metric.parse_value(bound)?)),
+        }
     }
 
     pub fn admits(&self, value: f64) -> bool {
@@ -138,7 +171,8 @@ impl Limit {
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.metric, self.relation, self.metric.format(self.bound))
+        let share = self.line_share.map(|share| format!("{}% of the line rate", (share * 1e4).round() / 100.0));
+        write!(f, "{} {} {}", self.metric, self.relation, share.unwrap_or_else(|| self.metric.format(self.bound)))
     }
 }
 
@@ -153,6 +187,9 @@ mod tests {
         assert_eq!(bound("gbits_per_sec", "> 500Mbit/s"), Ok(0.5));
         assert_eq!(bound("messages_per_sec", ">= 1.5M"), Ok(1_500_000.0));
         assert_eq!(bound("retransmits", "== 0"), Ok(0.0));
+        let share = Limit::parse_whole(" gbits_per_sec ≥ 90 %").unwrap();
+        assert_eq!((share.on_line(Some(50.0)).unwrap().bound, share.on_line(None)), (45.0, None));
+        assert!(bound("p99", "< 5%").is_err() && Limit::parse_whole("p99").is_err());
         for (metric, unclear) in
             [("p99", "< 500"), ("gbits_per_sec", "> 20G"), ("gbits_per_sec", "20"), ("max", "< nan")]
         {

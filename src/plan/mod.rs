@@ -1,8 +1,10 @@
 //! Options or a suite file, turned into validated cases.
 
+pub mod acceptance;
 mod data_path;
 mod defaults;
 mod gpu;
+mod hostlist;
 mod iwarp;
 mod limit;
 pub mod load;
@@ -12,7 +14,9 @@ mod pattern;
 
 mod role;
 mod rules;
+mod soak;
 pub mod suite;
+pub mod topology;
 pub mod values;
 pub mod workload;
 
@@ -23,7 +27,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::limit::{Limit, Metric, Relation};
+pub use self::limit::{ExpectOptions, Limit, Metric, Relation};
 pub use self::load::{HIGHEST_RATE, Part, Spacing};
 pub use self::params::{
     DataPathParams, GpuParams, LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, Switch,
@@ -35,6 +39,7 @@ pub use self::defaults::{Defaults, OpenSettings, Resolved};
 pub use self::gpu::ServerGpu;
 pub use self::role::Role;
 pub use self::rules::MTUS;
+pub use self::soak::Soak;
 use crate::device::{Opcode, Probing};
 use crate::error::{Result, usage};
 use crate::stats::Definition;
@@ -182,6 +187,8 @@ pub struct Plan {
     pub cases: Vec<Case>,
     /// The cases repeat until a signal ends the run.
     pub is_endless: bool,
+    /// Each case runs in intervals.
+    pub soak: Option<Soak>,
 }
 
 impl Plan {
@@ -190,7 +197,15 @@ impl Plan {
         match cases.first().map(Case::check) {
             None => Err(usage!("there is no case to run")),
             Some(Err(error)) if cases.iter().all(|case| case.check().is_err()) => Err(error),
-            Some(_) => Ok(Self { suite, cases, is_endless: false }),
+            Some(_) => Ok(Self { suite, cases, is_endless: false, soak: None }),
+        }
+    }
+
+    /// These replace the limits that the cases have on the same figures.
+    pub fn expect(&mut self, limits: &[Limit]) {
+        for case in &mut self.cases {
+            case.limits.retain(|own| limits.iter().all(|limit| limit.metric != own.metric));
+            case.limits.extend(limits);
         }
     }
 

@@ -1,13 +1,11 @@
 //! A comparison for people, and for CI systems.
 
-use quick_xml::Writer;
-use quick_xml::events::{BytesDecl, BytesText, Event};
-
 use super::columns;
+use super::junit::{self, Ending, TestCase};
 use super::markdown::{escape_markdown, markdown_list, markdown_row};
 use crate::analysis::compare::{CaseComparison, CaseVerdict, Comparison, FigureCheck};
 use crate::stats::Verdict;
-use crate::units::{join, printable};
+use crate::units::printable;
 
 const HEADINGS: [&str; 8] = ["case", "figure", "baseline", "candidate", "change", "interval", "verdict", "note"];
 
@@ -92,41 +90,15 @@ pub fn markdown(comparison: &Comparison) -> String {
 }
 
 pub fn junit(comparison: &Comparison) -> std::io::Result<String> {
-    let fails = |case: &CaseComparison| case.verdict.fails(&comparison.rules);
-    let is_open =
-        |case: &CaseComparison| !fails(case) && matches!(case.verdict, CaseVerdict::Inconclusive | CaseVerdict::New);
-    let count =
-        |is: &dyn Fn(&CaseComparison) -> bool| comparison.cases.iter().filter(|case| is(case)).count().to_string();
-    let write_case = |writer: &mut Writer<Vec<u8>>, case: &CaseComparison| {
-        let evidence = join(
-            case.checks.iter().map(|check| cells(check).join(" ")).chain(case.notes.iter().map(|note| printable(note))),
-            "\n",
-        );
-        let element = [(fails(case), "failure"), (is_open(case), "skipped")].into_iter().find(|(applies, _)| *applies);
-        let class = format!("rdmabench.{}", case.scenario);
-        let name = printable(&case.label);
-        let test = writer.create_element("testcase").with_attributes([("classname", &*class), ("name", &*name)]);
-        test.write_inner_content(|writer| {
-            let inner = match element {
-                Some((_, tag)) => writer.create_element(tag).with_attribute(("message", &*case.verdict.to_string())),
-                None => writer.create_element("system-out"),
-            };
-            inner.write_text_content(BytesText::new(&evidence)).map(drop)
-        })
-        .map(drop)
+    let test_case = |case: &CaseComparison| TestCase {
+        class: case.scenario.to_string(),
+        name: case.label.clone(),
+        ending: match case.verdict {
+            verdict if verdict.fails(&comparison.rules) => Ending::Failed(verdict.to_string()),
+            verdict @ (CaseVerdict::Inconclusive | CaseVerdict::New) => Ending::Skipped(verdict.to_string()),
+            _ => Ending::Passed,
+        },
+        evidence: case.checks.iter().map(|check| cells(check).join(" ")).chain(case.notes.iter().cloned()).collect(),
     };
-    let mut writer = Writer::new_with_indent(Vec::new(), ' ', 2);
-    writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
-    let tests = count(&|_| true);
-    let failures = count(&fails);
-    let skipped = count(&is_open);
-    let suite = [("name", "rdmabench"), ("tests", &tests), ("failures", &failures), ("skipped", &skipped)];
-    writer.create_element("testsuite").with_attributes(suite).write_inner_content(|writer| {
-        comparison.cases.iter().try_for_each(|case| write_case(writer, case))?;
-        writer
-            .create_element("system-out")
-            .write_text_content(BytesText::new(&preface(comparison).join("\n")))
-            .map(drop)
-    })?;
-    Ok(String::from_utf8_lossy(&writer.into_inner()).into_owned() + "\n")
+    junit::document(&Vec::from_iter(comparison.cases.iter().map(test_case)), &preface(comparison))
 }

@@ -2,8 +2,8 @@
 
 use super::summary::{notes, preface};
 use super::table::{Row, Table};
-use super::{phases, planning};
-use crate::report::{Outcome, Planning, Report};
+use super::{phases, planning, verdict};
+use crate::report::{Outcome, Planning, Report, Verdict};
 use crate::units::{format_size, join, printable};
 
 /// Keeps people's text from being read as markup.
@@ -34,6 +34,15 @@ pub fn markdown_table(rows: &[Vec<String>]) -> String {
         + &body.iter().map(markdown_row).collect::<String>()
 }
 
+fn verdict_section(found: &Verdict) -> String {
+    let parts = [
+        format!("**{}**\n", escape_markdown(&verdict::headline(found))),
+        markdown_list(&[verdict::findings(found), verdict::notes(found)].concat()),
+        markdown_table(&verdict::port_table(found)),
+    ];
+    parts.join("\n")
+}
+
 pub fn render(report: &Report, planning: &[Planning]) -> String {
     let table = Table::of(report);
     let width = table.are_text().count();
@@ -54,6 +63,7 @@ pub fn render(report: &Report, planning: &[Planning]) -> String {
     let rule = markdown_row(table.are_text().map(|is_text| if is_text { ":--" } else { "--:" }));
     let rows: String = report.results.iter().flat_map(|outcome| table.rows(outcome)).map(row).collect();
     let parts = [
+        report.verdict.as_ref().map(verdict_section).unwrap_or_default(),
         markdown_list(&preface(report, &table)),
         row(table.headings()) + &rule + &rows,
         join(report.results.iter().filter_map(phase_table), "\n"),

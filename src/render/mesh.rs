@@ -8,10 +8,7 @@ use crate::units::{format_gbits, format_size, join};
 const MOST_NAMED: usize = 20;
 
 pub fn conclusions(mesh: &Mesh, hosts: &[Host]) -> Vec<String> {
-    let member = |rank| Member {
-        rank,
-        hostname: hosts.iter().find(|host| host.rank == Some(rank)).and_then(|host| host.hostname.clone()),
-    };
+    let member = |rank| Member::of(rank, hosts.iter().find(|host| host.rank == Some(rank)));
     let mut lines: Vec<_> =
         mesh.lost_ranks.iter().map(|lost| format!("lost {}: {}", lost.member, lost.reason)).collect();
     for case in &mesh.cases {
@@ -25,7 +22,7 @@ pub fn conclusions(mesh: &Mesh, hosts: &[Host]) -> Vec<String> {
             case.fairness.map(|fairness| format!("fairness {fairness:.3}")),
             (case.failed_flows > 0).then(|| format!("{} flows failed", case.failed_flows)),
             (case.slow_hosts.is_empty() && case.slow_links.is_empty() && case.typical.is_some())
-                .then(|| "no host or link stands out".into()),
+                .then(|| format!("no host or link stands out by {:.0}%", mesh.tolerance * 100.0)),
         ];
         lines.push(format!(
             "{}, {}: {}",
@@ -49,5 +46,7 @@ pub fn conclusions(mesh: &Mesh, hosts: &[Host]) -> Vec<String> {
         }));
         lines.extend((case.slow_links.len() > MOST_NAMED).then(|| "  more slow links are in the report".into()));
     }
+    lines
+        .push("`rdmabench mesh accept` also looks for smaller shortfalls, stalls and loss, and gives a verdict".into());
     lines
 }

@@ -4,10 +4,13 @@ use super::sketch::sketch;
 use super::table::Table;
 use crate::analysis;
 use crate::plan::{Role, Scenario};
-use crate::report::{BreakEven, Host, Outcome, Report, Warning};
+use crate::report::{BreakEven, Expectation, Host, Outcome, Report, Warning};
 use crate::units::{format_bytes, format_nanos, format_size, join, printable};
 
 const MOST_HOSTS: usize = 16;
+const MOST_LIMITS: usize = 20;
+const BESIDE_A_VERDICT: [&str; 8] =
+    ["ports_left_out", "ports_unreachable", "idle_option", "fallback", "negotiated", "far_gpu", "acs", "iommu"];
 
 /// What was measured on.
 pub fn ends(report: &Report) -> Vec<String> {
@@ -65,10 +68,12 @@ pub fn preface(report: &Report, table: &Table) -> Vec<String> {
 
 /// The first warning of each kind, with how many results have one.
 pub fn warnings(report: &Report) -> Vec<String> {
+    // A verdict has judged what these would warn of, and its short cases are not meant to be quoted.
+    let is_worth_saying = |warning: &Warning| report.verdict.is_none() || BESIDE_A_VERDICT.contains(&&*warning.code);
     let mut kinds: Vec<(&Outcome, &Warning, usize)> = Vec::new();
     let is_same = |a: &Warning, b: &Warning| a.code == b.code && (a.code != "idle_option" || a == b);
     for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
-        for (place, warning) in outcome.warnings.iter().enumerate() {
+        for (place, warning) in outcome.warnings.iter().enumerate().filter(|(_, warning)| is_worth_saying(warning)) {
             match kinds.iter_mut().find(|(_, known, _)| is_same(known, warning)) {
                 Some(_) if outcome.warnings[..place].iter().any(|earlier| is_same(earlier, warning)) => {}
                 Some((.., others)) => *others += 1,
@@ -76,10 +81,14 @@ pub fn warnings(report: &Report) -> Vec<String> {
             }
         }
     }
-    let line = |(outcome, warning, others): (&Outcome, &Warning, usize)| match others {
-        _ if report.results.len() == 1 => format!("warning: {}", warning.message),
-        0 => format!("warning: {}: {}", outcome.name, warning.message),
-        _ => format!("warning: {} (and {others} more): {}", outcome.name, warning.message),
+    let line = |(outcome, warning, others): (&Outcome, &Warning, usize)| {
+        let ends = outcome.ends.as_ref().map(|ends| format!(", from {} to {}", ends.client, ends.server));
+        let name = format!("{}{}", outcome.name, ends.unwrap_or_default());
+        match others {
+            _ if report.results.len() == 1 && outcome.ends.is_none() => format!("warning: {}", warning.message),
+            0 => format!("warning: {name}: {}", warning.message),
+            _ => format!("warning: {name} (and {others} more): {}", warning.message),
+        }
     };
     kinds.into_iter().map(line).map(|line| printable(&line)).collect()
 }
@@ -99,6 +108,46 @@ pub fn gpus(report: &Report) -> Vec<String> {
     let all = report.results.iter().filter(|outcome| outcome.ends.is_none()).flat_map(|outcome| &outcome.gpus);
     let mut seen = std::collections::HashSet::new();
     all.map(ToString::to_string).filter(|line| seen.insert(line.clone())).map(|line| printable(&line)).collect()
+}
+
+/// For each case and limit, whether it was met.
+fn limits(report: &Report) -> Vec<String> {
+    let mut groups: Vec<(String, Vec<&Expectation>)> = Vec::new();
+    for outcome in &report.results {
+        for expectation in &outcome.expectations {
+            let title = format!("{}: {}", outcome.name, expectation.limit);
+            match groups.iter().position(|(known, _)| *known == title) {
+                Some(at) => groups[at].1.push(expectation),
+                None if groups.len() <= MOST_LIMITS => groups.push((title, vec![expectation])),
+                None => {}
+            }
+        }
+    }
+    let line = |(title, all): &(String, Vec<&Expectation>)| {
+        let count = |met| all.iter().filter(|expectation| expectation.met == Some(met)).count();
+        let figures = || all.iter().filter_map(|expectation| expectation.measured);
+        let ends = [figures().reduce(f64::min), figures().reduce(f64::max)].into_iter().flatten();
+        let mut ends: Vec<_> = ends.map(|figure| all[0].limit.metric.format(figure)).collect();
+        ends.dedup();
+        let range = if ends.is_empty() { String::new() } else { format!(", at {}", ends.join(" to ")) };
+        match (count(true), count(false)) {
+            (0, 0) => format!("limit not judged: {title}, since no run ended well"),
+            (_, 0) => format!("limit met: {title}{range}"),
+            (0, _) => format!("limit MISSED: {title}{range}"),
+            (met, missed) => format!("limit MISSED in {missed} of {} runs: {title}{range}", met + missed),
+        }
+    };
+    let more = (groups.len() > MOST_LIMITS).then(|| "more limits are in the report".into());
+    groups.iter().take(MOST_LIMITS).map(line).chain(more).collect()
+}
+
+fn outages(outcome: &Outcome) -> impl Iterator<Item = String> {
+    let ends =
+        outcome.ends.as_ref().map(|ends| format!(" from {} to {}", ends.client, ends.server)).unwrap_or_default();
+    outcome.outages.iter().take(MOST_LIMITS).map(move |outage| {
+        let end = outage.ended_at.as_deref().unwrap_or("the end");
+        format!("outage of {}{ends}, between {} and {end}: {}", outcome.name, outage.started_at, outage.error)
+    })
 }
 
 /// The GPUs, and the answers of searches, migrations, rendezvous and meshes.
@@ -126,6 +175,8 @@ pub fn conclusions(report: &Report) -> Vec<String> {
     gpus(report)
         .into_iter()
         .chain(of_results)
+        .chain(report.results.iter().flat_map(outages))
+        .chain(limits(report))
         .chain(analysis::break_even(report).iter().map(break_even_line))
         .chain(report.mesh.iter().flat_map(|mesh| super::mesh::conclusions(mesh, &report.hosts)))
         .map(|line| printable(&line))

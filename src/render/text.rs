@@ -18,6 +18,7 @@ pub fn render(report: &Report, planning: &[Planning], width: Option<usize>) -> S
         lone_sketch(report).unwrap_or_default(),
         if planning.is_empty() { String::new() } else { columns::fit(planning::table(planning), 1..9, width) },
         paragraph(notes(report)),
+        report.verdict.as_ref().map(|verdict| super::verdict::text(verdict, width)).unwrap_or_default(),
     ];
     join(parts.iter().filter(|part| !part.is_empty()), "\n")
 }

@@ -19,7 +19,9 @@ pub struct Expectation {
 impl Expectation {
     pub fn miss(&self) -> Option<String> {
         let measured = self.measured.map_or("not measured".into(), |value| self.limit.metric.format(value));
-        (self.met == Some(false)).then(|| format!("expected {}, but it was {measured}", self.limit))
+        let bound = Some(self.limit).filter(|limit| limit.line_share.is_some() && limit.bound > 0.0);
+        let bound = bound.map(|limit| format!(" ({})", limit.metric.format(limit.bound))).unwrap_or_default();
+        (self.met == Some(false)).then(|| format!("expected {}{bound}, but it was {measured}", self.limit))
     }
 }
 
@@ -56,9 +58,11 @@ impl Outcome {
 
     pub fn judge(&self, limits: &[Limit]) -> Vec<Expectation> {
         let judge = |limit: &Limit| {
-            let measured = self.figure(limit.metric);
+            let on_line = limit.on_line(self.details.line_gbits_per_sec);
+            let measured = on_line.and(self.figure(limit.metric));
+            let limit = on_line.unwrap_or(*limit);
             let met = self.is_ok().then(|| measured.is_some_and(|value| limit.admits(value)));
-            Expectation { limit: *limit, measured, met }
+            Expectation { limit, measured, met }
         };
         limits.iter().map(judge).collect()
     }

@@ -60,6 +60,9 @@ pub struct DeviceFacts {
     pub software: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub iwarp: bool,
+    /// Where `link_gbits` is a bond's, the rate of one member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_gbits: Option<f64>,
     /// Lanes.
     #[serde(default)]
     pub link_width: Option<u8>,
@@ -90,6 +93,10 @@ impl Host {
         }
     }
 
+    pub fn ports(&self) -> &[DeviceFacts] {
+        if self.devices.is_empty() { std::slice::from_ref(&self.device) } else { &self.devices }
+    }
+
     /// This machine, measuring on `core`.
     pub fn here(role: Role, ports: &[Endpoint], core: usize) -> Self {
         let clock = Clock::get();
@@ -110,7 +117,7 @@ impl Host {
 }
 
 impl DeviceFacts {
-    fn port_name(&self) -> String {
+    pub fn port_name(&self) -> String {
         let name = self.name.clone().unwrap_or_default();
         self.port.filter(|port| *port != 1).map_or(name.clone(), |port| format!("{name} port {port}"))
     }
@@ -120,7 +127,7 @@ impl DeviceFacts {
         rate.unwrap_or_default() + &self.link_layer.map(|layer| layer.to_string()).unwrap_or_default()
     }
 
-    fn of(endpoint: &Endpoint) -> Self {
+    pub fn of(endpoint: &Endpoint) -> Self {
         let port = &endpoint.port;
         let gid = endpoint.gid.as_ref().filter(|_| endpoint.is_global());
         Self {
@@ -138,6 +145,7 @@ impl DeviceFacts {
             simulated: port.is_simulated(),
             software: port.software,
             iwarp: port.attachment.iwarp,
+            member_gbits: port.attachment.member_gbits,
             link_width: port.attachment.link_width,
             pcie: port.attachment.pcie,
             other_ports: Vec::new(),

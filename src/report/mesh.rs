@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Host;
 use crate::plan::{Metric, Pattern};
 use crate::units::printable;
 
@@ -10,12 +11,23 @@ use crate::units::printable;
 pub struct Member {
     pub rank: u32,
     pub hostname: Option<String>,
+    /// Given where the rank has one port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+}
+
+impl Member {
+    pub fn of(rank: u32, host: Option<&Host>) -> Self {
+        let device = host.filter(|host| host.ports().len() == 1).map(|host| host.device.port_name());
+        Self { rank, hostname: host.and_then(|host| host.hostname.clone()), device }
+    }
 }
 
 impl std::fmt::Display for Member {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "rank {}", self.rank)?;
-        self.hostname.iter().try_for_each(|name| write!(f, " ({})", printable(name)))
+        self.hostname.iter().try_for_each(|name| write!(f, " ({})", printable(name)))?;
+        self.device.iter().try_for_each(|name| write!(f, " {}", printable(name)))
     }
 }
 

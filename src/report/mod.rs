@@ -3,6 +3,7 @@
 mod figure;
 mod gpu;
 mod host;
+mod interval;
 mod journal;
 mod load;
 pub mod mesh;
@@ -12,6 +13,7 @@ mod planning;
 mod rail;
 mod read;
 mod resume;
+mod verdict;
 mod warning;
 
 use std::time::SystemTime;
@@ -22,12 +24,14 @@ use serde::{Deserialize, Serialize};
 pub use self::figure::Expectation;
 pub use self::gpu::GpuFacts;
 pub use self::host::{DeviceFacts, Host};
+pub use self::interval::{IntervalEnd, IntervalRecord, Outage};
 pub use self::journal::Journal;
 pub use self::load::{Capacity, Load, PartFigures};
-pub use self::outcome::{Direction, Outcome, Status, ThreadFigures, Throughput};
+pub use self::outcome::{Details, Direction, Outcome, Status, ThreadFigures, Throughput};
 pub use self::phase::{BreakEven, Phase};
 pub use self::planning::Planning;
 pub use self::rail::Rail;
+pub use self::verdict::{Finding, FindingCode, Place, PortFigures, Verdict};
 pub use self::warning::{Warning, WarningKind};
 
 use crate::plan::Params;
@@ -62,6 +66,9 @@ pub struct Report {
     /// Likewise, for a mesh.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mesh: Option<mesh::Mesh>,
+    /// From `accept` and `mesh accept`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
     /// False until the last case has ended.
     pub complete: bool,
 }
@@ -85,6 +92,7 @@ impl Report {
             planning: Vec::new(),
             break_even: Vec::new(),
             mesh: None,
+            verdict: None,
             complete: false,
         }
     }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mesh::Ends;
-use super::{Capacity, Expectation, GpuFacts, Load, Phase, Rail, Warning, WarningKind};
+use super::{Capacity, Expectation, GpuFacts, Load, Outage, Phase, Rail, Warning, WarningKind};
 use crate::device::{Counters, PathInEffect};
 use crate::engine::TimestampAccuracy;
 use crate::error::{Error, Kind, RUN_CHECK};
@@ -64,6 +64,9 @@ pub struct Outcome {
     /// The longest 100, in order of time.
     #[serde(default)]
     pub stalls: Vec<Stall>,
+    /// With `--keep-going`, the first 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outages: Vec<Outage>,
     /// How each end's port counters changed over the measured window.
     #[serde(default)]
     pub counters: BTreeMap<Role, Counters>,
@@ -81,7 +84,7 @@ pub struct Outcome {
     pub gpus: Vec<GpuFacts>,
     #[serde(default)]
     pub details: Details,
-    /// The limits that a suite set.
+    /// The limits of `--expect` or of a suite.
     #[serde(default)]
     pub expectations: Vec<Expectation>,
     #[serde(default)]
@@ -185,6 +188,15 @@ pub struct Details {
     /// perftest's `BW peak`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak_gbits_per_sec: Option<f64>,
+    /// The most payload that the lines allow after headers, over all rails and directions. Software has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line_gbits_per_sec: Option<f64>,
+    /// In a soak, the intervals that this result is the sum of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak_intervals: Option<u64>,
+    /// Given where there were any, listed or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage_count: Option<u64>,
     #[serde(skip)]
     pub samples_ns: Vec<u64>,
 }
@@ -231,6 +243,7 @@ impl Outcome {
             latency: None,
             intervals: Vec::new(),
             stalls: Vec::new(),
+            outages: Vec::new(),
             counters: BTreeMap::new(),
             verified: None,
             load: None,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Direction, Outcome, Status, Throughput, Warning};
+use super::{Details, Direction, Outcome, Status, Throughput, Warning};
 use crate::device::Counters;
 use crate::device::rails::AbsentRail;
 use crate::plan::Role;
@@ -31,6 +31,14 @@ pub struct Rail {
     /// Given when both ends send.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub directions: Vec<Direction>,
+    /// The most payload that its line allows after headers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line_gbits_per_sec: Option<f64>,
+    /// Given where there were any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall_count: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub longest_stall_ns: Option<u64>,
     pub warnings: Vec<Warning>,
 }
 
@@ -56,6 +64,9 @@ impl Rail {
                 .into_iter()
                 .map(|way| Direction { latency: brief(way.latency), ..way })
                 .collect(),
+            line_gbits_per_sec: details.line_gbits_per_sec,
+            stall_count: details.stall_count,
+            longest_stall_ns: details.longest_stall_ns,
             warnings,
         }
     }
@@ -67,6 +78,30 @@ impl Rail {
     pub fn name(&self) -> String {
         let [client, server] = [&self.client_device, &self.server_device].map(|end| end.as_deref().unwrap_or("?"));
         format!("{client} to {server}")
+    }
+}
+
+impl Outcome {
+    /// As if this rail had run alone. A run that has no such rail is the same on all.
+    pub fn of_rail(&self, place: usize) -> Self {
+        let Some(rail) = self.rails.get(place).cloned() else { return self.clone() };
+        let Rail { status, error, flow, lost_messages, latency, counters, verified, warnings, .. } = rail;
+        let Rail { line_gbits_per_sec, stall_count, longest_stall_ns, directions, .. } = rail;
+        let details = Details { line_gbits_per_sec, stall_count, longest_stall_ns, directions, ..Details::default() };
+        let rails = Vec::new();
+        Self {
+            status,
+            error,
+            flow,
+            lost_messages,
+            latency,
+            counters,
+            verified,
+            warnings,
+            details,
+            rails,
+            ..self.clone()
+        }
     }
 }
 
@@ -84,6 +119,9 @@ impl From<&AbsentRail> for Rail {
             counters: BTreeMap::new(),
             verified: None,
             directions: Vec::new(),
+            line_gbits_per_sec: None,
+            stall_count: None,
+            longest_stall_ns: None,
             warnings: Vec::new(),
         }
     }

@@ -1,18 +1,24 @@
 //! Is this path healthy? Each step needs the ones before it, so the first failure is the cause.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
+use super::acceptance::AcceptanceRun;
 use super::client::{Client, ClientConfig, ControlConnections};
+use crate::analysis::acceptance::Reading;
 use crate::device::{CounterKind, Opcode};
 use crate::error::{Error, Kind, Result, failed};
 use crate::host::locked_memory::REMEDY;
+use crate::plan::acceptance::{Acceptance, Check};
 use crate::plan::{Case, MTUS, Params, Role, Scenario, TrafficParams};
 use crate::render::summary::port_choice;
 use crate::report::{Host, Outcome, Warning, WarningKind};
-use crate::units::{Length, format_bytes, format_size, join};
+use crate::units::{Length, format_bytes, format_gbits, format_nanos, format_size, join};
 
 /// With less, a case with the default settings may not start.
 const LEAST_LOCKED_MEMORY: u64 = 1 << 20;
+const FIGURES_TIME: Duration = Duration::from_millis(200);
 const CANNOT_TELL: &str = "cannot tell";
 
 #[derive(Debug, Serialize)]
@@ -34,6 +40,12 @@ pub struct CheckReport {
     pub steps: Vec<Step>,
     /// What would slow a run down, though the path works.
     pub warnings: Vec<Warning>,
+    /// From a short run of writes to the server. These figures are not judged.
+    pub gbits_per_sec: Option<f64>,
+    /// What the line allows after headers.
+    pub line_gbits_per_sec: Option<f64>,
+    /// Of a read.
+    pub p50_ns: Option<u64>,
 }
 
 impl CheckReport {
@@ -51,12 +63,39 @@ impl CheckReport {
         })?;
         self.hosts = client.link.hosts();
         let ending = examine(&client, &self.hosts, &mut steps, &mut self.largest_packet_bytes);
+        if ending.is_ok() {
+            self.take_figures(&client);
+        }
         client.send_bye();
         let mut of_ports = Outcome::new(&Case::new(Scenario::Bw, Params::default()));
         client.link.end.warn_of_ports(0..1, &mut of_ports);
         self.warnings = of_ports.warnings;
         self.ok = ending.is_ok();
-        ending
+        ending.and(crate::host::signals::check())
+    }
+
+    /// A failure here leaves them out, and is for `accept` to explain.
+    fn take_figures(&mut self, client: &Client) {
+        let mut watch = |_: &Case, _: Option<&Outcome>| Ok(());
+        let acceptance = Acceptance::new(FIGURES_TIME, vec![Check::Data]);
+        let mut run = AcceptanceRun::new(&acceptance, client, None, &mut watch);
+        let _ = run.check_data_and_latency(client, false).and_then(|()| run.measure_bandwidth(client, false));
+        let reading = Reading::of(&run.acceptance, &run.runs);
+        self.gbits_per_sec = reading.gbits;
+        self.line_gbits_per_sec = reading.line_gbits;
+        self.p50_ns = reading.p50_ns;
+    }
+
+    pub fn figures_in_words(&self) -> String {
+        let share = self.gbits_per_sec.zip(self.line_gbits_per_sec);
+        let share = share.map(|(gbits, line)| format!(" ({:.0}% of what the line allows)", 100.0 * gbits / line));
+        let unknown = || "an unknown time".to_owned();
+        format!(
+            "The path works: writes carry {}{}, and a read takes {}. `rdmabench accept` says whether that is fit for service.",
+            self.gbits_per_sec.map_or("an unknown rate".into(), format_gbits),
+            share.unwrap_or_default(),
+            self.p50_ns.map_or_else(unknown, |nanos| format_nanos(nanos as f64))
+        )
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::control::messages::{Request, RunRequest};
 use crate::control::versions::fit_to_first_release;
 use crate::control::{Address, Control, FramedSocket, PendingClient, Token, handshake};
 use crate::device::PortSelection;
-use crate::error::{Error, Result, failed};
+use crate::error::{Error, Result, failed, unsupported};
 use crate::host::signals;
 use crate::plan::{Case, Resolved};
 use crate::report::{Outcome, Status, WarningKind};
@@ -53,6 +54,7 @@ pub struct Client {
     pub link: Link,
     _local_servers: Vec<LocalServer>,
     _remotes: Vec<Remote>,
+    has_ended: AtomicBool,
 }
 
 /// A run that ended its session, with what it had measured by then.
@@ -61,7 +63,7 @@ pub struct CutShort {
     pub outcome: Outcome,
 }
 
-fn timestamp() -> String {
+pub(super) fn timestamp() -> String {
     humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
 }
 
@@ -120,6 +122,7 @@ impl ControlConnections {
             link: Link::as_client(self.controls, self.end_config)?,
             _local_servers: self.local_servers,
             _remotes: self.remotes,
+            has_ended: AtomicBool::new(false),
         })
     }
 }
@@ -129,6 +132,22 @@ impl Client {
         // A fault on this side should not have to wait for the other.
         client_config.selection.candidates(None)?;
         ControlConnections::new(client_config, on_wait)?.link()
+    }
+
+    /// Whether the session has ended, or goes on without a rail that a new one might have.
+    pub fn is_spoiled(&self) -> bool {
+        let end = &self.link.end;
+        let lacks_rail = end.rails.as_ref().is_some_and(|rails| !rails.absent.is_empty())
+            || end.port_states.iter().any(|state| state.fault.get().is_some());
+        self.has_ended.load(Ordering::Relaxed) || end.control().cancellation().cause().is_some() || lacks_rail
+    }
+
+    pub fn reconnect(&mut self, client_config: &ClientConfig) -> Result<()> {
+        if !self.has_ended.swap(true, Ordering::Relaxed) {
+            self.send_bye();
+        }
+        self.link.end.release_cores();
+        Self::connect(client_config, |_| ()).map(|client| *self = client)
     }
 
     /// The case as it will take effect with these servers.
@@ -144,7 +163,18 @@ impl Client {
         if has_first_release {
             fit_to_first_release(&mut resolved.case, &resolved.chosen)?;
         }
-        Ok(resolved)
+        let has_line = self.link.line_gbits(&resolved.case.params).iter().all(Option::is_some);
+        match case.limits.iter().find(|limit| limit.line_share.is_some() && !has_line) {
+            Some(limit) => Err(unsupported!(
+                "this device has no true line rate, so {limit} cannot be judged; give a figure, as in 'gbits_per_sec>=0.1'"
+            )),
+            None => Ok(resolved),
+        }
+    }
+
+    pub fn has_software_port(&self) -> bool {
+        let end = &self.link.end;
+        end.ports.iter().chain(&end.peer().ports).any(|end| end.port.software || end.port.is_simulated())
     }
 
     /// A case that cannot run here comes back as skipped. An error ends the session.
@@ -169,6 +199,9 @@ impl Client {
                 )
             }
         };
+        let lines = self.link.line_gbits(&case.params);
+        outcome.details.line_gbits_per_sec = lines.iter().copied().sum();
+        outcome.rails.iter_mut().zip(lines).for_each(|(rail, line)| rail.line_gbits_per_sec = line);
         outcome.chosen.splice(..0, chosen);
         idle_options.into_iter().for_each(|option| outcome.warn(WarningKind::IdleOption(option)));
         fallbacks.into_iter().for_each(|what| outcome.warn(WarningKind::Fallback(what)));
@@ -196,6 +229,7 @@ impl Client {
 
     /// Ends the session, and returns the cause that all ends report.
     pub fn abort(&self, error: Error) -> Error {
+        self.has_ended.store(true, Ordering::Relaxed);
         self.link.end.fail(error)
     }
 }

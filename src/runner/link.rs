@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::port_choice::{self, ChosenPorts};
 use super::rail_choice;
 use crate::control::Control;
-use crate::control::messages::Introduction;
+use crate::control::messages::{Introduction, PortOffer};
 use crate::control::versions::VERSION;
 use crate::device::shm::{ShmDataPath, ShmDevice};
 use crate::device::verbs::{DeviceCall, Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
@@ -102,9 +102,13 @@ impl Link {
     /// The client picks its own ports, and the best match for them at each server.
     pub fn as_client(controls: Vec<Control>, end_config: EndConfig) -> Result<Self> {
         let EndConfig { selection, is_local, .. } = &end_config;
-        let choose = |control: &Control, ours: &[_]| match &selection.rails {
-            Some(rails) => rail_choice::as_client(control, ours, selection, rails, *is_local),
-            None => port_choice::as_client(control, ours, selection, *is_local),
+        let choose = |control: &Control, ours: &[_]| {
+            let offer: PortOffer = control.receive()?;
+            let has_rails = !selection.may_take_one_port || offer.0.iter().all(|offered| offered.takes_probes);
+            match selection.rails.as_ref().filter(|_| has_rails) {
+                Some(rails) => rail_choice::as_client(control, offer, ours, selection, rails, *is_local),
+                None => port_choice::as_client(control, offer, ours, selection, *is_local),
+            }
         };
         let (first, others) = controls.split_first().ok_or_else(|| usage!("there is no server to run against"))?;
         let chosen = first.guard(|| choose(first, &selection.candidates(first.local_ip)?))?;
@@ -205,6 +209,16 @@ impl Link {
             resolved.case.params.traffic.inline_bytes = Some(0);
         }
         Ok(resolved)
+    }
+
+    /// For each port, the most payload that the line allows in a resolved case.
+    pub fn line_gbits(&self, params: &Params) -> Vec<Option<f64>> {
+        let allowed = |end: &Endpoint| {
+            end.payload_gbits(params.traffic.mtu_bytes.unwrap_or(end.port.mtu_bytes), params.mean_size())
+        };
+        let directions = if params.run.bidirectional { 2.0 } else { 1.0 };
+        let of_pair = |(ours, theirs)| Some(allowed(ours)?.min(allowed(theirs)?) * directions);
+        self.end.ports.iter().zip(&self.end.peer().ports).map(of_pair).collect()
     }
 
     /// Room for inline data enlarges every slot of a send queue, and a deep queue may then not fit.

@@ -1,5 +1,6 @@
 //! Negotiating, connecting and running. The one place that chooses a device.
 
+mod acceptance;
 mod capacity;
 mod check;
 mod client;
@@ -10,9 +11,11 @@ mod probe;
 mod rail_choice;
 mod record;
 mod server;
+mod soak;
 pub mod ssh;
 mod sweep;
 
+pub use self::acceptance::accept;
 pub use self::check::{CheckReport, Step};
 pub use self::client::{Client, ClientConfig, Target};
 

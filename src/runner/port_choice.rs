@@ -47,14 +47,15 @@ fn abridged(mut pairs: Vec<String>) -> Vec<String> {
 /// With `is_local`, both ends take the same port.
 pub fn as_client(
     control: &Control,
+    PortOffer(offer): PortOffer,
     ours: &[Endpoint],
     selection: &PortSelection,
     is_local: bool,
 ) -> Result<ChosenPorts> {
     let (server_device, how) = (selection.server_device.as_deref(), selection.probing);
-    let PortOffer(offer) = control.receive()?;
     let takes_probes = offer.iter().all(|offered| offered.takes_probes);
     let offered = offer.iter().map(|offered| offered.endpoint.clone()).enumerate();
+    let offered = offered.filter(|(_, end)| selection.server_port.is_none_or(|port| end.port.port == port));
     let (places, theirs): (Vec<_>, Vec<_>) =
         offered.filter(|(_, end)| server_device.is_none_or(|name| end.port.device == name)).unzip();
     if let (Some(name), []) = (server_device, &*theirs) {

@@ -12,12 +12,12 @@ use crate::units::{join, printable};
 
 pub fn as_client(
     control: &Control,
+    PortOffer(offer): PortOffer,
     ours: &[Endpoint],
     selection: &PortSelection,
     choice: &RailChoice,
     is_local: bool,
 ) -> Result<ChosenPorts> {
-    let PortOffer(offer) = control.receive()?;
     require!(
         offer.iter().all(|offered| offered.takes_probes),
         "the server's rdmabench is the first release, which runs on one port; update it, or leave out --rails"

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Client, ClientConfig, capacity};
+use super::{Client, ClientConfig, capacity, soak};
 use crate::analysis::limits::{refusal, verdict};
 use crate::engine::Progress;
 use crate::error::Result;
 use crate::host::cpu::Cores;
 use crate::plan::{Case, Plan, Run, Scenario};
-use crate::report::{Journal, Outcome, Report, Status};
+use crate::report::{IntervalRecord, Journal, Outcome, Report, Status};
 
 /// Whoever shows the run to a person.
 pub trait Observer {
@@ -17,6 +17,10 @@ pub trait Observer {
     fn connected(&mut self, report: &Report, cases: &[Case], runs: &[Run], progress: Arc<Progress>);
     fn starting(&mut self, case: &Case);
     fn finished(&mut self, outcome: &Outcome);
+    /// In a soak, with one record for each flow. It must not wait.
+    fn interval(&mut self, _records: &[IntervalRecord]) {}
+    /// In place of rows.
+    fn progress(&mut self, _line: &str) {}
 }
 
 pub fn sweep(
@@ -35,7 +39,7 @@ pub fn sweep(
     let plan = as_begun.as_ref().unwrap_or(plan);
     let mut client_config = client_config.clone();
     client_config.selection.probing = plan.probing();
-    let client = Client::connect(&client_config, |reason| observer.waiting(reason))?;
+    let mut client = Client::connect(&client_config, |reason| observer.waiting(reason))?;
     let resolved: Vec<_> = plan.cases.iter().map(|case| client.resolve(case).map(|resolved| resolved.case)).collect();
     if let Some(Err(reason)) = resolved.first().filter(|_| resolved.iter().all(Result::is_err)) {
         client.send_bye();
@@ -52,6 +56,7 @@ pub fn sweep(
     journal.report.plan_digest = Some(digest);
     observer.connected(&journal.report, &cases, &runs, client.link.end.progress.clone());
     journal.begin().map_err(|error| client.abort(error))?;
+    let reconnection = soak::pinned(&client_config, &client);
     let endless_runs = (2..=u32::MAX)
         .take_while(|_| plan.is_endless)
         .flat_map(|repeat| (0..plan.cases.len()).map(move |case| Run { case, repeat }));
@@ -63,14 +68,16 @@ pub fn sweep(
         show_saved(journal, observer);
         observer.starting(&cases[run.case]);
         let case = plan.cases[run.case].for_repeat(run.repeat);
+        let soaked = plan.soak.map(|soak| soak::soak_link(soak, (&case, run), &mut client, &reconnection, observer));
         let mut keep = |outcome: Outcome| {
             let expectations = if outcome.is_search_step() { Vec::new() } else { outcome.judge(&case.limits) };
             let saved = journal.add(Outcome { case: run.case, repeat: run.repeat, expectations, ..outcome });
             show_saved(journal, observer);
             saved
         };
-        let measured = match case.scenario {
-            Scenario::Capacity => capacity::find(&client, &case, &mut keep),
+        let measured = match (soaked, case.scenario) {
+            (Some(measured), _) => measured,
+            (_, Scenario::Capacity) => capacity::find(&client, &case, &mut keep),
             _ => client.run(&case),
         };
         match measured {

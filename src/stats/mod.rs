@@ -10,3 +10,8 @@ pub use change::{Criteria, MOST_REPEATS, Verdict};
 pub use intervals::{Interval, Intervals};
 pub use recorder::{Definition, Latency, Recorder};
 pub use stalls::{Stall, StallCriteria, StallFinder, Stalls};
+
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    Some(values.get(values.len().checked_sub(1)? / 2)?.midpoint(values[values.len() / 2]))
+}

@@ -60,6 +60,34 @@ impl Latency {
     pub fn decode(&self) -> Option<Histogram<u64>> {
         histogram::decode(self.histogram.as_ref()?)
     }
+
+    /// Of both sets of samples. Percentiles need both histograms, and are null without.
+    pub fn merged(&self, other: &Self) -> Self {
+        let count = self.count.saturating_add(other.count);
+        let parts =
+            [self, other].map(|part| (part.count as f64, part.mean_ns.unwrap_or(0.0), part.stdev_ns.unwrap_or(0.0)));
+        let mean = parts.iter().map(|(count, mean, _)| count * mean).sum::<f64>() / count.max(1) as f64;
+        let squares: f64 =
+            parts.iter().map(|(count, own, stdev)| (count - 1.0) * stdev.powi(2) + count * (own - mean).powi(2)).sum();
+        let (min_ns, max_ns) = (self.min_ns.into_iter().chain(other.min_ns).min(), self.max_ns.max(other.max_ns));
+        let histogram = self.decode().zip(other.decode()).and_then(|(mut all, more)| all.add(more).ok().map(|()| all));
+        let percentile = |quantile| Some(histogram.as_ref()?.value_at_quantile(quantile).max(min_ns?).min(max_ns?));
+        Self {
+            definition: self.definition,
+            count,
+            overflows: self.overflows.saturating_add(other.overflows),
+            min_ns,
+            mean_ns: Some(mean),
+            stdev_ns: (count > 1).then(|| (squares / (count - 1) as f64).sqrt()),
+            p50_ns: percentile(0.5),
+            p90_ns: percentile(0.9),
+            p99_ns: percentile(0.99),
+            p999_ns: percentile(0.999),
+            p9999_ns: percentile(0.9999),
+            max_ns,
+            histogram: histogram.as_ref().and_then(histogram::encode),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -176,6 +204,15 @@ mod tests {
         merged.merge(&recorded(70_000..70_100));
         let together = recorded((1..500).chain(70_000..70_100));
         assert_eq!(merged.summary(Definition::RoundTrip), together.summary(Definition::RoundTrip));
+        let [low, high, all] =
+            [recorded(1..500), recorded(70_000..70_100), together].map(|it| it.summary(Definition::RoundTrip).unwrap());
+        let merged = low.merged(&high);
+        assert!(
+            (merged.mean_ns.unwrap() - all.mean_ns.unwrap()).abs()
+                + (merged.stdev_ns.unwrap() - all.stdev_ns.unwrap()).abs()
+                < 1e-6
+        );
+        assert_eq!(Latency { mean_ns: all.mean_ns, stdev_ns: all.stdev_ns, ..merged }, all);
     }
 
     #[test]

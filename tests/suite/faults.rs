@@ -76,9 +76,9 @@ fn a_link_that_goes_down_ends_both_sides() {
     second.measure(&format!("lat send {target} -n 3"));
 }
 
-const LINK_DOWN: &str = "echo 1 >/proc/sys/net/ipv6/conf/eth0/keep_addr_on_down; ip link set eth0 down";
+pub const LINK_DOWN: &str = "echo 1 >/proc/sys/net/ipv6/conf/eth0/keep_addr_on_down; ip link set eth0 down";
 /// After a link has gone down, rxe's own queue pair for rdma_cm stays broken, so the device is made anew.
-const LINK_UP: &str = "rdma link delete rxe0; ip link set eth0 up
+pub const LINK_UP: &str = "rdma link delete rxe0; ip link set eth0 up
     while ip addr | grep -qE 'tentative|NO-CARRIER'; do sleep 0.2; done; rdma link add rxe0 type rxe netdev eth0";
 
 #[test]

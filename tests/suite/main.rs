@@ -1,5 +1,6 @@
 //! The product, tested through its command line. One program, so that all tests share one lab.
 
+mod accept;
 mod apis;
 mod compare;
 mod counting;
@@ -13,6 +14,7 @@ mod interruption;
 mod iwarp;
 mod load;
 mod mesh;
+mod mesh_accept;
 mod modelcard;
 mod options;
 mod perftest;
@@ -23,6 +25,7 @@ mod reports;
 mod rxe;
 mod server;
 mod setup;
+mod soak;
 mod ssh;
 mod stalls;
 mod suites;

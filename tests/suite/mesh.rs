@@ -5,7 +5,7 @@ use crate::support::*;
 const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --bind-to none -n 4";
 
 /// mpirun listens on every address, so it gets a network of its own.
-fn isolated(place: &Place, script: &str) -> Ran {
+pub fn isolated(place: &Place, script: &str) -> Ran {
     place.write("job.sh", format!("ip link set lo up\n{script}"));
     place.run("PATH=$PATH:/usr/sbin unshare --map-root-user --net bash job.sh")
 }

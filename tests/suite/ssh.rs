@@ -27,7 +27,7 @@ pub fn with_sshd<'a>(first: &'a Place, second: &Place) -> Job<'a> {
 }
 
 fn unpacked_sshd() -> String {
-    let setup = concat!("source '", env!("CARGO_MANIFEST_DIR"), "/scripts/lib/setup.sh'; unpacked_sshd");
+    let setup = concat!("source '", env!("CARGO_MANIFEST_DIR"), "/scripts/lib/setup.sh'; unpacked openssh-server");
     let output = std::process::Command::new("bash").args(["-c", setup]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().to_owned()

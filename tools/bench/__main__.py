@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from . import gate, mlx5, queueing, reference, rxe, workloads
+from . import gate, mesh, mlx5, queueing, reference, rxe, workloads
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "instructions": reference.instructions,
@@ -21,6 +21,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
 # These run only when named.
 EXPERIMENTS: dict[str, Callable[[], None]] = {
     "gate": gate.trial,
+    "mesh": mesh.coordinator,
     "queueing": queueing.queueing,
     "workloads": workloads.workloads,
 }

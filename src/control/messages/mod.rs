@@ -39,7 +39,7 @@ messages! {
     Greeting, Hello, PortOffer, PortChoice, ProbeTarget, UnusablePorts, Introduction, Request,
     Ready, PollingCores, PollingCore, TargetMemory, RemoteBuffers, QpOffer, PostedCounts, RailFaults, TransferSummary,
     WorkloadSummary<Details>, CopyCheck, NextCycle, RestartedQp, ReplicaCount, ReplicaRounds, PartialResult,
-    RankHello, MeshCommand, FlowResults,
+    RankHello, MeshCommand, FlowResults, RailPairs, FlowReadings,
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use self::network::RailNetwork;
 use super::pairing::{EndpointPair, by_likelihood};
 use super::{Endpoint, LinkLayer, Port};
-use crate::error::{Result, usage};
+use crate::error::{Result, failed, usage};
 use crate::units::{Parsed, parse_list};
 
 /// What `--rails` says.
@@ -207,6 +207,19 @@ impl<'a> RailPairing<'a> {
             found.left_out.extend(alone[side].iter().map(|name| format!("the {}'s {name} has no partner", ENDS[side])));
         }
         found
+    }
+}
+
+/// A host's rails, as they would be with a peer that is like it. Never empty.
+pub fn own_rails(ours: &[Endpoint], unusable: &[UnusablePort], choice: &RailChoice) -> Result<Vec<Endpoint>> {
+    let mut pairing = RailPairing::new([ours, ours], [unusable.to_vec(), unusable.to_vec()], choice, true)?;
+    let mut rails: Vec<_> = pairing.next_round().into_iter().map(|pair| ours[pair.client].clone()).collect();
+    rails.sort_by_key(|end| (end.port.attachment.position, end.port.port));
+    let states = crate::units::join(unusable.iter().map(|port| format!("{} is {}", port.name, port.state)), ", ");
+    if rails.is_empty() {
+        Err(failed!("no rail is up ({states}); check the cables and the switches"))
+    } else {
+        Ok(rails)
     }
 }
 

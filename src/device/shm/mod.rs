@@ -22,6 +22,8 @@ use super::{AccessFlags, Counters, Device, DeviceLimits, Endpoint, LinkLayer, Me
 use crate::error::Result;
 use crate::memory::{Buffer, MemoryKind, Sharing};
 
+/// Its only counter.
+pub const RNR_WAITS: &str = "rnr_waits";
 pub const NAME: &str = "shm";
 const MAX_SGES: usize = 8;
 
@@ -100,7 +102,7 @@ impl Device for ShmDevice {
     }
 
     fn counters(&self) -> Counters {
-        Counters::from([("rnr_waits".into(), self.rnr_waits.load(Ordering::Relaxed))])
+        Counters::from([(RNR_WAITS.into(), self.rnr_waits.load(Ordering::Relaxed))])
     }
 
     fn check_health(&self) -> Result<()> {

@@ -17,6 +17,8 @@ pub mod scope {
     pub const WORKLOAD: u8 = 4;
     /// A workload that runs for a count or a time.
     pub const TIMED_WORKLOAD: u8 = 8;
+    /// `accept`, which chooses the traffic itself.
+    pub const ACCEPT: u8 = 16;
 }
 
 /// The sections of `--help`, in order.

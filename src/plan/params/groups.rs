@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Switch;
-use super::flag::scope::{OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
+use super::flag::scope::{ACCEPT, OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
 use super::flag::{BoundFlag, Flag, Heading, declare_params};
 use crate::device::{Api, Opcode, PathAttr, Transport};
 use crate::memory::gpu::{GpuChoice, GpuRegistration};
@@ -19,7 +19,7 @@ use crate::plan::workload::Workload;
 use crate::plan::{Limit, Part, Spacing};
 use crate::units::{parse_length, parse_positive, parse_size};
 
-const ALL: u8 = VERBS | WORKLOAD;
+const ALL: u8 = VERBS | WORKLOAD | ACCEPT;
 const TIMED: u8 = VERBS | TIMED_WORKLOAD;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -62,7 +62,7 @@ declare_params! {
         inline_bytes: Option<u32> = None
             => Flag::list("inline", "BYTES", small_sizes,
                 "Largest message to send inline [default: what both devices allow, up to 256]")
-                .short('I').taken_by(ALL);
+                .short('I').taken_by(VERBS | WORKLOAD);
         /// Queue pairs for each thread.
         qps: u32 = 1
             => Flag::list("qps", "N", counts, "Queue pairs for each thread [default: 1]").short('q');
@@ -242,16 +242,16 @@ declare_params! {
         gpu: Option<GpuChoice> = None
             => Flag::list("gpu", "GPU", gpus,
                 "Put both ends' buffers on a GPU: none, cuda or rocm for the one nearest each port, or cuda:N or \
-                 rocm:N; takes a list [default: none]").under(Heading::Gpu);
+                 rocm:N; takes a list [default: none]").under(Heading::Gpu).taken_by(VERBS | ACCEPT);
         #[serde(skip_serializing_if = "Option::is_none")]
         server_gpu: Option<GpuChoice> = None
             => Flag::list("server-gpu", "GPU", gpus, "The same for the server alone [default: as --gpu]")
-                .under(Heading::Gpu);
+                .under(Heading::Gpu).taken_by(VERBS | ACCEPT);
         #[serde(skip_serializing_if = "Option::is_none")]
         gpu_registration: Option<GpuRegistration> = None
             => Flag::value("gpu-registration", "WAY", EnumValueParser::<GpuRegistration>::new(),
                 "How the card is given GPU memory [default: dmabuf if it works, else peermem, and reported]")
-                .with(|arg| arg.ignore_case(true)).under(Heading::Gpu);
+                .with(|arg| arg.ignore_case(true)).under(Heading::Gpu).taken_by(VERBS | ACCEPT);
         /// Given where it differs from `gpu_registration`.
         #[serde(skip_serializing_if = "Option::is_none")]
         server_gpu_registration: Option<GpuRegistration> = None;

@@ -4,6 +4,7 @@
 
 mod hosts;
 mod markup;
+mod verdict;
 
 use self::markup::{element, fair_share, list, omission, paragraph, table, titled};
 use super::table::{Row, Table};
@@ -54,7 +55,7 @@ fn overview(runs: &Runs, planning: &[Planning], has_warnings: bool) -> String {
     let misses = |outcome: &Outcome| Some(join(outcome.misses(), "; ")).filter(|misses| !misses.is_empty());
     let advice = has_warnings.then(|| paragraph("", "Some runs have warnings. Read them before using the figures."));
     [
-        counts(report),
+        report.verdict.as_ref().map_or_else(|| counts(report), verdict::render),
         omitted.collect(),
         advice.unwrap_or_default(),
         titled("Findings", list(&summary::conclusions(report), MOST_CONCLUSIONS)),

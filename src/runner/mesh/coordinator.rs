@@ -8,18 +8,50 @@ use socket2::Socket;
 use super::MeshConfig;
 use super::ranks::Ranks;
 use super::results::MeshResults;
+use super::rounds::Rounds;
 use crate::analysis::limits::verdict;
-use crate::control::messages::{FlowOrder, FlowResults, MeshCommand, Ready};
-use crate::error::{Result, failed};
-use crate::plan::{Case, CoreSlot, Pair};
-use crate::report::mesh::Ends;
+use crate::control::messages::{FlowOrder, FlowResults, MeshCommand};
+use crate::error::{Result, failed, usage};
+use crate::plan::{Case, Pair, Pattern};
+use crate::report::mesh::{Ends, Mesh};
 use crate::report::{Journal, Outcome, Status};
 use crate::runner::Observer;
+use crate::runner::soak::soak_flows;
 use crate::runner::sweep::{close, show_saved};
 
-pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observer: &mut impl Observer) -> Result<()> {
+pub fn run(
+    config: &MeshConfig,
+    (pattern, tolerance): (Pattern, f64),
+    listener: Socket,
+    journal: &mut Journal,
+    observer: &mut impl Observer,
+) -> Result<()> {
     let mut ranks = Ranks::gather(config, listener)?;
-    let mut kept_results = MeshResults::new(config);
+    journal.report.hosts = ranks.hosts();
+    let rounds = Rounds::new(pattern, config.membership.ranks, &journal.report.hosts);
+    // A rank that was lost explains a lone one, and is named in any case.
+    if let Some(rank) = rounds.alone().next().filter(|_| ranks.lost_ranks().is_empty()) {
+        let error = usage!(
+            "no other host has a rank on the rail of {}; give every host the same list in -d",
+            ranks.member(rank)
+        );
+        ranks.abort_all(&error);
+        return Err(error);
+    } else if rounds.rails() > 1 {
+        crate::host::console::note(&format!(
+            "note: the ranks are on {} rails, and are paired only within each",
+            rounds.rails()
+        ));
+    }
+    let shape = Mesh {
+        pattern,
+        ranks: config.membership.ranks,
+        tolerance,
+        omitted_results: 0,
+        lost_ranks: Vec::new(),
+        cases: Vec::new(),
+    };
+    let mut kept_results = MeshResults::new(shape, &config.plan, &rounds);
     // Flows are held against each other, and so must all have the same settings.
     let as_first = ranks.has_first_release().then(|| config.plan.with_first_defaults());
     if as_first.is_some() {
@@ -27,8 +59,7 @@ pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observe
     }
     let plan = as_first.as_ref().unwrap_or(&config.plan);
     let runs = plan.runs();
-    let steps = config.pattern.steps(config.membership.ranks);
-    journal.report.hosts = ranks.hosts();
+    let steps = rounds.steps();
     journal.report.suite = plan.suite.clone();
     observer.connected(&journal.report, &plan.cases, &runs.repeat(steps as usize), Default::default());
     let mut unsaved = Vec::new();
@@ -38,20 +69,26 @@ pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observe
         for ((place, run), step) in runs.iter().enumerate().flat_map(|run| (0..steps).map(move |step| (run, step))) {
             let case = plan.cases[run.case].for_repeat(run.repeat);
             observer.starting(&case);
-            let (mut results, ending) = run_step(
-                &mut ranks,
-                &case,
-                &config.pattern.step(config.membership.ranks, step),
-                kept_results.is_brief(),
-            );
-            for ((from, to), outcome) in &mut results {
-                outcome.case = run.case;
-                outcome.repeat = run.repeat;
-                outcome.expectations = outcome.judge(&case.limits);
-                outcome.ends = Some(Ends { client: ranks.member(*from), server: ranks.member(*to) });
-                // Other flows move the same port's counters.
-                outcome.details.packets_per_message = None;
-            }
+            let mut measure = |case: &Case, pairs: &[Pair], is_brief| {
+                let (mut results, ending) = run_step(&mut ranks, case, pairs, is_brief);
+                for ((from, to), outcome) in &mut results {
+                    outcome.case = run.case;
+                    outcome.repeat = run.repeat;
+                    outcome.ends = Some(Ends { client: ranks.member(*from), server: ranks.member(*to) });
+                    // Other flows move the same port's counters.
+                    outcome.details.packets_per_message = None;
+                }
+                (results, ending)
+            };
+            let (mut results, ending) = match plan.soak {
+                None => measure(&case, &rounds.step(step), kept_results.is_brief()),
+                Some(soak) => {
+                    soak_flows(soak, &case, rounds.step(step), &journal.report.hosts, observer, |case, pairs| {
+                        measure(case, pairs, false)
+                    })
+                }
+            };
+            results.iter_mut().for_each(|(_, outcome)| outcome.expectations = outcome.judge(&case.limits));
             unsaved.extend(kept_results.add(run.case, step == 0, results));
             ending?;
             // A large mesh's matrices take long to write, so that gets a twentieth of the time at most.
@@ -69,13 +106,7 @@ pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observe
         Ok(())
     };
     let ending: Result<()> = run_steps();
-    match &ending {
-        Ok(()) => {
-            ranks.note_losses();
-            ranks.send_to_all(&MeshCommand::End);
-        }
-        Err(error) => ranks.abort_all(error),
-    }
+    ranks.dismiss(&ending);
     let lost_ranks = ranks.lost_ranks();
     let first_loss = lost_ranks.first().map(|first| {
         failed!("{} of the ranks were lost; the first is {}: {}", lost_ranks.len(), first.member, first.reason)
@@ -86,49 +117,23 @@ pub fn run(config: &MeshConfig, listener: Socket, journal: &mut Journal, observe
     ending.and(first_loss.map_or_else(|| verdict(&journal.report), Err))
 }
 
-/// Gives each polling end of a step a place among those that share its cores.
-fn core_slots(ranks: &Ranks, case: &Case, pairs: &[Pair]) -> Vec<[CoreSlot; 2]> {
-    let polls = case.polling_ends();
-    let mut counts = HashMap::<&str, u32>::new();
-    let mut take = |rank, polls: bool| {
-        let count = counts.entry(ranks.cores(rank)).or_default();
-        std::mem::replace(count, *count + u32::from(polls))
-    };
-    let places: Vec<_> =
-        pairs.iter().map(|(from, to)| [(*from, take(*from, polls[0])), (*to, take(*to, polls[1]))]).collect();
-    places.into_iter().map(|ends| ends.map(|(rank, place)| CoreSlot { place, of: counts[ranks.cores(rank)] })).collect()
-}
-
 /// One step: every flow gets an outcome, whatever becomes of its ranks. Only a signal ends the mesh.
 fn run_step(ranks: &mut Ranks, case: &Case, pairs: &[Pair], is_brief: bool) -> (Vec<(Pair, Outcome)>, Result<()>) {
     ranks.note_losses();
     let live: Vec<_> =
         pairs.iter().copied().filter(|(from, to)| ranks.loss(*from).or(ranks.loss(*to)).is_none()).collect();
     let mut orders = BTreeMap::<u32, (Vec<u32>, Vec<FlowOrder>)>::new();
-    for ((from, to), core_slots) in live.iter().zip(core_slots(ranks, case, &live)) {
+    for ((from, to), core_slots) in live.iter().zip(ranks.core_slots(case.polling_ends(), &live)) {
         if let Some(server) = ranks.address(*from, *to) {
             let (servers, flows) = orders.entry(*from).or_default();
             servers.push(*to);
-            flows.push(FlowOrder { server, core_slots });
+            flows.push(FlowOrder { server, core_slots, ports: None });
         }
     }
+    let step = |flows| MeshCommand::Step { case: Box::new(case.clone()), flows, is_brief, open: case.open_settings() };
+    let commands = orders.iter_mut().map(|(rank, (_, flows))| (*rank, step(std::mem::take(flows)))).collect();
     let mut received = HashMap::new();
-    let mut talk = || {
-        for (rank, (_, flows)) in &mut orders {
-            let flows = std::mem::take(flows);
-            ranks.send(
-                *rank,
-                &MeshCommand::Step { case: Box::new(case.clone()), flows, is_brief, open: case.open_settings() },
-            )?;
-        }
-        orders.keys().try_for_each(|rank| ranks.receive::<Ready>(*rank).map(drop))?;
-        orders.keys().try_for_each(|rank| ranks.send(*rank, &MeshCommand::Go))?;
-        for rank in orders.keys() {
-            received.extend(ranks.receive::<FlowResults>(*rank)?.map(|results| (*rank, results)));
-        }
-        Ok(())
-    };
-    let ending = talk();
+    let ending = ranks.start_together(commands, &mut received);
     match &ending {
         Ok(()) => ranks.note_losses(),
         Err(error) => ranks.abort_all(error),

@@ -1,27 +1,59 @@
 //! One rank: a server for the others, and the client of its own flows.
 
-use std::sync::{Arc, RwLock, mpsc};
-use std::thread::ScopedJoinHandle;
-use std::time::Duration;
+use std::net::IpAddr;
 
 use super::MeshConfig;
-use crate::control::messages::{FlowOrder, FlowResults, MeshCommand, RankHello, Ready};
-use crate::control::{Address, Control, listen};
-use crate::device::PortSelection;
+use super::flows::Flows;
+use super::results::brief;
+use crate::analysis::acceptance::Reading;
+use crate::control::listen;
+use crate::control::messages::{FlowOrder, FlowReadings, FlowResults, MeshCommand, RailPairs, RankHello, SparePorts};
 use crate::device::pairing::best_of;
-use crate::error::{Result, failed};
+use crate::device::rails::own_rails;
+use crate::device::{Endpoint, PortSelection};
+use crate::error::{Error, Kind, Result, failed};
 use crate::host::cpu::Cores;
-use crate::host::facts::boot_id;
-use crate::host::signals;
-use crate::plan::Case;
-use crate::plan::Role;
-use crate::report::{Host, Outcome, Status};
-use crate::runner::client::ControlConnections;
+use crate::host::facts::{boot_id, hostname};
+use crate::plan::acceptance::{Acceptance, Purpose};
+use crate::plan::{Case, Role};
+use crate::report::{DeviceFacts, FindingCode, Host, Outcome, Status};
+use crate::runner::acceptance::AcceptanceRun;
 use crate::runner::link::opened;
-use crate::runner::{ClientConfig, Server, Target};
-use crate::scenario::ServerLimits;
+use crate::runner::{Client, ClientConfig, Server};
+use crate::scenario::{ServerLimits, StartGate};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// What a rank says of itself.
+struct Description {
+    host: Host,
+    cores: String,
+    spare_ports: SparePorts,
+}
+
+fn describe(config: &ClientConfig, address: Option<IpAddr>, cpus: Option<&[usize]>) -> Result<Description> {
+    let candidates = config.selection.candidates(address)?;
+    let mut spare_ports = SparePorts::default();
+    let own = match &config.selection.rails {
+        None => vec![best_of(&candidates)?.clone()],
+        Some(choice) => {
+            spare_ports.unusable = config.selection.unusable(&candidates)?;
+            let rails = own_rails(&candidates, &spare_ports.unusable, choice)?;
+            let mut others: Vec<&Endpoint> = Vec::new();
+            for end in &candidates {
+                let is_known = rails.iter().chain(others.iter().copied()).any(|known| known.port.is_same(&end.port));
+                others.extend((!is_known).then_some(end));
+            }
+            spare_ports.active = others.into_iter().map(DeviceFacts::of).collect();
+            rails
+        }
+    };
+    let ports = own.into_iter().map(|endpoint| opened(endpoint, config.timeout)).collect::<Result<Vec<_>>>()?;
+    let cores = Cores::new(cpus, ports[0].port.numa_node)?;
+    Ok(Description {
+        host: Host::here(Role::Client, &ports, cores.assign(1, &[])[0]),
+        cores: format!("{} {:?}", boot_id(), cores.assign(cores.count(), &[])),
+        spare_ports,
+    })
+}
 
 pub fn take_part(config: &MeshConfig) -> Result<()> {
     let ClientConfig { selection, token, timeout, .. } = &config.client_config;
@@ -32,21 +64,15 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
     let own_address = control.local_ip.filter(|_| !config.listens_everywhere());
     let (listener, bound) = listen(own_address.map(|address| (address, 0).into()), 0)?;
     let cpus = config.plan.cases.iter().map(|case| case.params.run.cpus.clone()).find(|listed| !listed.is_empty());
-    let describe = || {
-        let endpoint = opened(best_of(&selection.candidates(control.local_ip)?)?.clone(), *timeout)?;
-        let cores = Cores::new(cpus.as_deref(), endpoint.port.numa_node)?;
-        Ok((
-            Host::here(Role::Client, &[endpoint], cores.assign(1, &[])[0]),
-            format!("{} {:?}", boot_id(), cores.assign(cores.count(), &[])),
-        ))
+    let (host, cores, spare_ports) = match describe(&config.client_config, control.local_ip, cpus.as_deref()) {
+        Ok(Description { host, cores, spare_ports }) => (Ok(host), cores, spare_ports),
+        Err(error) => (Err(error), String::new(), SparePorts::default()),
     };
-    let described: Result<_> = describe();
-    let host = described.clone().map(|(host, _)| host);
-    let cores = described.map(|(_, cores)| cores).unwrap_or_default();
     // A rank keeps to the port that it announced, so that a dead link shows and is not gone around.
     let announced =
         |host: &Host| PortSelection { device: host.device.name.clone(), port: host.device.port, ..selection.clone() };
-    let selection = host.as_ref().map_or(selection.clone(), announced);
+    let mut selection = host.as_ref().ok().filter(|_| selection.rails.is_none()).map_or(selection.clone(), announced);
+    selection.probing = config.plan.probing();
     let client_config = ClientConfig { selection: selection.clone(), ..config.client_config.clone() };
     let server = Server {
         cpus: cpus.clone(),
@@ -57,6 +83,7 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
     // It ends with the process.
     let serving = std::thread::Builder::new().name("server".into()).spawn(move || server.serve(&listener, &|_| ()));
     serving.map_err(|error| failed!("cannot start a thread: {error}"))?;
+    let own_flows = Flows { client_config: &client_config, control: &control, listed_cpus: &cpus };
     let mut unsent = FlowResults(Vec::new());
     let ending = control.guard(|| {
         control.send(&RankHello {
@@ -66,103 +93,72 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
             port: bound.port(),
             cores,
             host,
+            hostname: Some(hostname()),
+            spare_ports,
         })?;
-        while let MeshCommand::Step { mut case, flows, is_brief, open } = control.await_end()? {
-            case.reopen(open);
-            let (outcomes, ending) = run_flows(&client_config, &control, &case, &flows, &cpus);
-            unsent.0 = outcomes.into_iter().map(|outcome| if is_brief { brief(outcome) } else { outcome }).collect();
-            ending.and_then(|()| control.cancellation().check())?;
-            control.send(&FlowResults(std::mem::take(&mut unsent.0)))?;
+        loop {
+            match (control.await_end()?, config.acceptance()) {
+                (MeshCommand::Step { mut case, flows, is_brief, open }, _) => {
+                    case.reopen(open);
+                    let (outcomes, ending) =
+                        own_flows.run(&flows, |client, flow, gate| run_case(client, &case, flow, gate));
+                    let outcomes = outcomes.into_iter().map(|outcome| {
+                        outcome.unwrap_or_else(|error| Outcome::ended_by(&case, Status::Failed, &error))
+                    });
+                    unsent.0 = outcomes.map(|outcome| if is_brief { brief(outcome) } else { outcome }).collect();
+                    ending.and_then(|()| control.cancellation().check())?;
+                    control.send(&FlowResults(std::mem::take(&mut unsent.0)))?;
+                }
+                (MeshCommand::FindRails(flow), _) => control.send(&find_rails(&own_flows, &flow))?,
+                (MeshCommand::Accept { flows, keeps_results }, Some(acceptance)) => {
+                    let (readings, ending) =
+                        own_flows.run(&flows, |client, flow, gate| check(client, acceptance, flow, gate));
+                    ending.and_then(|()| control.cancellation().check())?;
+                    let kept = |(reading, outcome): (Reading, Option<Outcome>)| {
+                        (reading, outcome.filter(|_| keeps_results).map(brief))
+                    };
+                    let readings = readings
+                        .into_iter()
+                        .map(|reading| reading.map_or_else(|error| (unmeasured(&error), None), kept));
+                    control.send(&FlowReadings(readings.collect()))?;
+                }
+                _ => return Ok(()),
+            }
         }
-        Ok(())
     });
     control.send_last(&unsent);
     ending
 }
 
-fn brief(mut outcome: Outcome) -> Outcome {
-    outcome.latency.iter_mut().for_each(|latency| latency.histogram = None);
-    (outcome.intervals, outcome.counters, outcome.stalls) = Default::default();
-    (outcome.details.threads, outcome.details.directions, outcome.gpus) = Default::default();
-    outcome
+fn run_case(mut client: Client, case: &Case, flow: &FlowOrder, gate: StartGate) -> Outcome {
+    client.link.end.gate = Some(gate);
+    let case = Case { core_slots: Some(flow.core_slots), ..case.clone() };
+    client.run(&case).inspect(|_| client.send_bye()).unwrap_or_else(|cut| cut.outcome)
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Stage {
-    Starting,
-    AtGate,
-    Ended,
+/// What keeps every rail from connecting shows again in the flows, which can name it.
+fn find_rails(own_flows: &Flows, flow: &FlowOrder) -> RailPairs {
+    let Ok(client) = own_flows.connect(flow) else { return RailPairs(Vec::new()) };
+    client.send_bye();
+    let end = &client.link.end;
+    RailPairs(
+        end.ports.iter().zip(&end.peer().ports).map(|(ours, theirs)| [ours.port.name(), theirs.port.name()]).collect(),
+    )
 }
 
-/// Each flow sets up and warms up, and then waits at a gate that the coordinator's `Go` opens.
-fn run_flows(
-    client_config: &ClientConfig,
-    control: &Control,
-    case: &Case,
-    flows: &[FlowOrder],
-    cpus: &Option<Vec<usize>>,
-) -> (Vec<Outcome>, Result<()>) {
-    let gate = Arc::new(RwLock::new(()));
-    let (arrived, arrivals) = mpsc::channel();
-    let failure = |error| Outcome::ended_by(case, Status::Failed, &error);
-    std::thread::scope(|scope| {
-        let closed = gate.write();
-        let start = |(place, flow): (usize, &FlowOrder)| {
-            let target = Target::Host(Address {
-                host: flow.server.ip().to_string(),
-                port: Some(flow.server.port()),
-                source: None,
-            });
-            let client_config = ClientConfig { targets: vec![target], ..client_config.clone() };
-            let case = Case { core_slots: Some(flow.core_slots), ..case.clone() };
-            let gate = gate.clone();
-            let at_gate = arrived.clone();
-            let at_end = arrived.clone();
-            let wait = move || {
-                let _ = at_gate.send((place, Stage::AtGate));
-                drop(gate.read());
-            };
-            let run = move || {
-                let measure = || {
-                    let mut connections = ControlConnections::new(&client_config, |_| ())?;
-                    connections.end_config.listed_cpus = cpus.clone();
-                    connections.end_config.gate = Some(Arc::new(wait));
-                    let client = connections.link()?;
-                    Ok(client.run(&case).inspect(|_| client.send_bye()).unwrap_or_else(|cut| cut.outcome))
-                };
-                let outcome = measure();
-                let _ = at_end.send((place, Stage::Ended));
-                outcome
-            };
-            std::thread::Builder::new()
-                .name("flow".into())
-                .spawn_scoped(scope, run)
-                .map_err(|error| failed!("cannot start a thread: {error}"))
-        };
-        let threads: Vec<_> = flows.iter().enumerate().map(start).collect();
-        // The flows' own deadlines bound each wait. If the coordinator ends the run, they stop as on a signal.
-        let mut stages = vec![Stage::Starting; flows.len()];
-        let mut await_all = |stage: Stage| {
-            while stages
-                .iter()
-                .zip(&threads)
-                .any(|(reached, thread)| *reached < stage && thread.as_ref().is_ok_and(|thread| !thread.is_finished()))
-            {
-                arrivals.recv_timeout(POLL_INTERVAL).into_iter().for_each(|(place, reached)| stages[place] = reached);
-                control.cancellation().cause().inspect(signals::stop_for);
-            }
-        };
-        await_all(Stage::AtGate);
-        let ending = control.send(&Ready).and_then(|()| match control.await_end()? {
-            MeshCommand::Go => Ok(()),
-            _ => Err(failed!("the coordinator ended the run")),
-        });
-        ending.as_ref().err().inspect(|cause| signals::stop_for(cause));
-        drop(closed);
-        await_all(Stage::Ended);
-        let join = |thread: Result<ScopedJoinHandle<_>>| {
-            thread?.join().unwrap_or_else(|_| Err(failed!("a flow's thread failed")))
-        };
-        (threads.into_iter().map(|thread| join(thread).unwrap_or_else(failure)).collect(), ending)
-    })
+fn unmeasured(error: &Error) -> Reading {
+    let code = if error.kind() == Kind::Unsupported { FindingCode::NotMeasured } else { FindingCode::Unreachable };
+    Reading::failed(code, error.to_string())
+}
+
+/// The other checks come before the gate, so that no flow's full rate disturbs another's latency.
+fn check(mut client: Client, acceptance: &Acceptance, flow: &FlowOrder, gate: StartGate) -> (Reading, Option<Outcome>) {
+    let mut watch = |_: &Case, _: Option<&Outcome>| Ok(());
+    let mut run = AcceptanceRun::new(acceptance, &client, Some(flow.core_slots), &mut watch);
+    let bandwidth = run.check_data_and_latency(&client, false).and_then(|()| run.fit_bandwidth(&client, false));
+    client.link.end.gate = Some(gate);
+    if bandwidth.and_then(|case| run.run(&client, Purpose::Bandwidth, case)).is_ok() {
+        client.send_bye();
+    }
+    (Reading::of(&run.acceptance, &run.runs), run.runs.pop().map(|(_, outcome)| outcome))
 }

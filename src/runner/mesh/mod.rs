@@ -1,25 +1,45 @@
 //! Many hosts at once. Every rank is a member, which serves the others and runs the flows that it is
 //! told to. Rank 0 is the coordinator too, and talks to its own member as to any other.
 
+mod accept;
 mod coordinator;
+mod flows;
 mod member;
 mod ranks;
 mod results;
+mod rounds;
 
 use std::net::IpAddr;
 
 use super::{ClientConfig, Observer};
+use crate::analysis::fabric::Strategy;
 use crate::control::{Address, listen};
 use crate::error::{Result, failed};
 use crate::host::launcher::Membership;
+use crate::plan::acceptance::Acceptance;
+use crate::plan::topology::Topology;
 use crate::plan::{Pattern, Plan};
 use crate::report::Journal;
+
+pub enum Job {
+    /// Runs the plan's cases.
+    Measure {
+        pattern: Pattern,
+        tolerance: f64,
+    },
+    Accept(Box<FabricAcceptance>),
+}
+
+pub struct FabricAcceptance {
+    pub acceptance: Acceptance,
+    pub strategy: Strategy,
+    pub topology: Option<Topology>,
+}
 
 pub struct MeshConfig {
     pub membership: Membership,
     pub coordinator: Address,
-    pub pattern: Pattern,
-    pub tolerance: f64,
+    pub job: Job,
     pub plan: Plan,
     /// Without targets.
     pub client_config: ClientConfig,
@@ -27,7 +47,12 @@ pub struct MeshConfig {
 
 impl MeshConfig {
     fn plan_key(&self) -> String {
-        format!("{} {:?} {}", self.membership.ranks, self.pattern, self.plan.digest())
+        let job = match &self.job {
+            Job::Measure { pattern, .. } => format!("{pattern:?}"),
+            Job::Accept(fabric) => fabric.acceptance.key(),
+        };
+        let rails = if self.client_config.selection.rails.is_some() { " rails" } else { "" };
+        format!("{} {job} {}{rails}", self.membership.ranks, self.plan.digest())
     }
 
     /// A name may stand for loopback on its own host, and for another address everywhere else.
@@ -37,6 +62,13 @@ impl MeshConfig {
 
     pub fn take_part(&self) -> Result<()> {
         member::take_part(self)
+    }
+
+    fn acceptance(&self) -> Option<&Acceptance> {
+        match &self.job {
+            Job::Accept(fabric) => Some(&fabric.acceptance),
+            Job::Measure { .. } => None,
+        }
     }
 
     /// For rank 0.
@@ -49,7 +81,14 @@ impl MeshConfig {
             // Its failure shows as the loss of rank 0.
             let own = std::thread::Builder::new().name("member".into()).spawn_scoped(scope, || self.take_part());
             own.map_err(|error| failed!("cannot start a thread: {error}"))?;
-            coordinator::run(self, listener, journal, observer)
+            match &self.job {
+                Job::Measure { pattern, tolerance } => {
+                    coordinator::run(self, (*pattern, *tolerance), listener, journal, observer)
+                }
+                Job::Accept(fabric) => {
+                    accept::run(self, fabric, listener, journal, &mut |line| observer.progress(line))
+                }
+            }
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The coordinator's connections: who came, and who has been lost since.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -7,10 +8,11 @@ use std::time::{Duration, Instant};
 use socket2::Socket;
 
 use super::MeshConfig;
-use crate::control::messages::{FlowResults, Message, RankHello};
+use crate::control::messages::{FlowResults, MeshCommand, Message, RankHello, Ready, SparePorts};
 use crate::control::{Control, FramedSocket, PendingClient, Token};
 use crate::error::{Error, Kind, Result, failed, usage};
 use crate::host::signals;
+use crate::plan::{CoreSlot, Pair};
 use crate::report::Host;
 use crate::report::mesh::{LostRank, Member};
 use crate::units::format_duration;
@@ -112,10 +114,31 @@ impl Ranks {
     }
 
     pub fn member(&self, rank: u32) -> Member {
-        Member { rank, hostname: self.host(rank).and_then(|host| host.hostname.clone()) }
+        let member = Member::of(rank, self.host(rank));
+        let said = self.0[rank as usize].arrival.as_ref().and_then(|(_, hello)| hello.hostname.clone());
+        Member { hostname: member.hostname.or(said), ..member }
     }
 
-    pub fn cores(&self, rank: u32) -> &str {
+    pub fn spare_ports(&self, rank: u32) -> SparePorts {
+        self.0[rank as usize].arrival.as_ref().map(|(_, hello)| hello.spare_ports.clone()).unwrap_or_default()
+    }
+
+    /// Gives each polling end of a step a place among those that share its cores. `polls` is for the client and the server.
+    pub fn core_slots(&self, polls: [bool; 2], pairs: &[Pair]) -> Vec<[CoreSlot; 2]> {
+        let mut counts = HashMap::<&str, u32>::new();
+        let mut take = |rank, polls: bool| {
+            let count = counts.entry(self.cores(rank)).or_default();
+            std::mem::replace(count, *count + u32::from(polls))
+        };
+        let places: Vec<_> =
+            pairs.iter().map(|(from, to)| [(*from, take(*from, polls[0])), (*to, take(*to, polls[1]))]).collect();
+        places
+            .into_iter()
+            .map(|ends| ends.map(|(rank, place)| CoreSlot { place, of: counts[self.cores(rank)] }))
+            .collect()
+    }
+
+    fn cores(&self, rank: u32) -> &str {
         self.0[rank as usize].arrival.as_ref().map_or("", |(_, hello)| &hello.cores)
     }
 
@@ -165,6 +188,33 @@ impl Ranks {
         self.with(rank, Control::await_end)
     }
 
+    /// Gives each rank its command, and starts all once all are ready. `received` gets their answers.
+    pub fn start_together<T: Message>(
+        &mut self,
+        commands: Vec<(u32, MeshCommand)>,
+        received: &mut HashMap<u32, T>,
+    ) -> Result<()> {
+        commands.iter().try_for_each(|(rank, command)| self.send(*rank, command))?;
+        commands.iter().try_for_each(|(rank, _)| self.receive::<Ready>(*rank).map(drop))?;
+        commands.iter().try_for_each(|(rank, _)| self.send(*rank, &MeshCommand::Go))?;
+        for (rank, _) in commands {
+            received.extend(self.receive(rank)?.map(|answer| (rank, answer)));
+        }
+        Ok(())
+    }
+
+    /// Reaches those too that could not take part, and have waited so as not to end the job.
+    pub fn dismiss(&mut self, ending: &Result<()>) {
+        if let Err(error) = ending {
+            return self.abort_all(error);
+        }
+        self.note_losses();
+        self.0
+            .iter()
+            .filter_map(|entry| entry.arrival.as_ref())
+            .for_each(|(control, _)| _ = control.send(&MeshCommand::End));
+    }
+
     pub fn abort_all(&self, error: &Error) {
         self.0.iter().filter_map(|entry| entry.arrival.as_ref()).for_each(|(control, _)| control.abort(error.clone()));
     }
@@ -177,10 +227,5 @@ impl Ranks {
             Some((*rank, control.receive_last(*deadline.get_or_insert_with(|| control.last_deadline()))?))
         };
         ranks.iter().filter_map(of_rank).collect()
-    }
-
-    /// Reaches those too that could not take part, and have waited so as not to end the job.
-    pub fn send_to_all(&self, message: &impl Message) {
-        self.0.iter().filter_map(|entry| entry.arrival.as_ref()).for_each(|(control, _)| _ = control.send(message));
     }
 }

@@ -1,8 +1,8 @@
 //! What a mesh keeps of its results, which grow with the square of its size.
 
-use super::MeshConfig;
+use super::rounds::Rounds;
 use crate::analysis::suspects::{FlowMatrix, is_slow, typical};
-use crate::plan::Pair;
+use crate::plan::{Pair, Plan};
 use crate::report::Outcome;
 use crate::report::mesh::{LostRank, Mesh};
 
@@ -11,8 +11,18 @@ const MOST_WHOLE: u64 = 2_000;
 /// Beyond this many, only those that stand out are kept, and no more than this many. All are in the matrices.
 const MOST_KEPT: u64 = 20_000;
 
+pub fn brief(mut outcome: Outcome) -> Outcome {
+    outcome.latency.iter_mut().for_each(|latency| latency.histogram = None);
+    (outcome.intervals, outcome.counters, outcome.stalls) = Default::default();
+    (outcome.details.threads, outcome.details.directions, outcome.gpus) = Default::default();
+    outcome.rails.iter_mut().for_each(|rail| rail.counters.clear());
+    outcome
+}
+
 pub struct MeshResults<'a> {
-    config: &'a MeshConfig,
+    /// Without any result.
+    shape: Mesh,
+    plan: &'a Plan,
     matrices: Vec<FlowMatrix>,
     expected: u64,
     kept: u64,
@@ -20,12 +30,10 @@ pub struct MeshResults<'a> {
 }
 
 impl<'a> MeshResults<'a> {
-    pub fn new(config: &'a MeshConfig) -> Self {
-        let ranks = config.membership.ranks;
-        let pattern = config.pattern;
-        let flows = u64::from(pattern.steps(ranks)) * pattern.step(ranks, 0).len() as u64;
-        let matrices = config.plan.cases.iter().map(|case| FlowMatrix::new(ranks, case)).collect();
-        Self { config, matrices, expected: flows * config.plan.runs().len() as u64, kept: 0, omitted: 0 }
+    pub fn new(shape: Mesh, plan: &'a Plan, rounds: &Rounds) -> Self {
+        let flows = u64::from(rounds.steps()) * rounds.step(0).len() as u64;
+        let matrices = plan.cases.iter().map(|case| FlowMatrix::new(shape.ranks, case)).collect();
+        Self { shape, plan, matrices, expected: flows * plan.runs().len() as u64, kept: 0, omitted: 0 }
     }
 
     pub fn is_brief(&self) -> bool {
@@ -34,6 +42,7 @@ impl<'a> MeshResults<'a> {
 
     /// Takes one step's results, and returns those for the report. A case's first shows its settings.
     pub fn add(&mut self, case: usize, is_first: bool, results: Vec<(Pair, Outcome)>) -> Vec<Outcome> {
+        let is_brief = self.is_brief();
         let matrix = &mut self.matrices[case];
         let count = results.len() as u64;
         results.iter().for_each(|(pair, outcome)| matrix.add(*pair, outcome));
@@ -42,33 +51,27 @@ impl<'a> MeshResults<'a> {
         let stands_out = |outcome: &Outcome| {
             let is_slow = figure(outcome)
                 .zip(typical)
-                .is_some_and(|(figure, typical)| is_slow(matrix.metric, figure, typical, self.config.tolerance));
+                .is_some_and(|(figure, typical)| is_slow(matrix.metric, figure, typical, self.shape.tolerance));
             is_slow && self.kept < MOST_KEPT / 2 || outcome.is_broken() || outcome.misses().next().is_some()
         };
         let wanted = results.into_iter().enumerate().filter(|(place, (_, outcome))| {
             self.expected <= MOST_KEPT || is_first && *place == 0 || stands_out(outcome)
         });
-        let kept: Vec<_> =
-            wanted.map(|(_, (_, outcome))| outcome).take(MOST_KEPT.saturating_sub(self.kept) as usize).collect();
+        let kept: Vec<_> = wanted
+            .map(|(_, (_, outcome))| if is_brief { brief(outcome) } else { outcome })
+            .take(MOST_KEPT.saturating_sub(self.kept) as usize)
+            .collect();
         self.kept += kept.len() as u64;
         self.omitted = self.omitted + count - kept.len() as u64;
         kept
     }
 
     pub fn summary(&self, lost_ranks: Vec<LostRank>) -> Mesh {
-        let MeshConfig { membership, pattern, tolerance, plan, .. } = self.config;
-        let mesh = Mesh {
-            pattern: *pattern,
-            ranks: membership.ranks,
-            tolerance: *tolerance,
-            omitted_results: self.omitted,
-            lost_ranks,
-            cases: Vec::new(),
-        };
+        let mesh = Mesh { omitted_results: self.omitted, lost_ranks, ..self.shape.clone() };
         let cases = self
             .matrices
             .iter()
-            .zip(&plan.cases)
+            .zip(&self.plan.cases)
             .enumerate()
             .map(|(place, (matrix, case))| matrix.summary(place, case, &mesh))
             .collect();
@@ -79,30 +82,22 @@ impl<'a> MeshResults<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::control::Address;
-    use crate::host::launcher::Membership;
-    use crate::plan::{Case, Params, Pattern, Plan, Scenario};
+    use crate::plan::{Case, Params, Pattern, Scenario};
     use crate::report::Throughput;
-    use crate::runner::ClientConfig;
 
     #[test]
     fn a_thousand_ranks_make_a_report_that_can_be_opened() {
         let case = Case::new(Scenario::Bw, Params::default());
-        let config = MeshConfig {
-            membership: Membership { rank: 0, ranks: 1024, place_on_host: None },
-            coordinator: Address::parse("localhost").unwrap(),
+        let plan = Plan::new(None, vec![case.clone()]).unwrap();
+        let shape = Mesh {
             pattern: Pattern::Pairs,
+            ranks: 1024,
             tolerance: 0.25,
-            plan: Plan::new(None, vec![case.clone()]).unwrap(),
-            client_config: ClientConfig {
-                targets: Vec::new(),
-                selection: Default::default(),
-                token: None,
-                timeout: Default::default(),
-                store: None,
-            },
+            omitted_results: 0,
+            lost_ranks: Vec::new(),
+            cases: Vec::new(),
         };
-        let mut kept_results = MeshResults::new(&config);
+        let mut kept_results = MeshResults::new(shape, &plan, &Rounds::new(Pattern::Pairs, 1024, &[]));
         let mut kept = 0;
         let mut random = fastrand::Rng::with_seed(1);
         for step in 0..Pattern::Pairs.steps(1024) {

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 use super::{Harness, ScenarioSteps};
 use crate::analysis;
 use crate::control::messages::{PartialResult, Traffic};
-use crate::device::{CounterKind, Counters, DataPath, counter_change};
+use crate::device::{CounterKind, Counters, DataPath, counter_change, sum_of};
 use crate::engine::Measurement;
 use crate::error::{Error, Evidence};
 use crate::report::{Outcome, Status, Throughput, WarningKind};
@@ -54,7 +54,7 @@ impl<P: DataPath> Harness<'_, P> {
 
     /// Gives an error whose cause is in doubt the advice that these ports' counts bear out.
     pub fn with_evidence(&self, error: Error, ports: Range<usize>) -> Error {
-        let counters = super::summary::sum_of(self.counter_changes().get(ports.clone()).unwrap_or_default());
+        let counters = sum_of(self.counter_changes().get(ports.clone()).unwrap_or_default());
         let losses = [CounterKind::Retransmits, CounterKind::LinkErrors].map(|kind| kind.raised(&counters));
         let completed = |port: usize| {
             let earlier = lock(&self.pass.start).earlier_messages.get(port).copied().unwrap_or(0);
@@ -78,7 +78,7 @@ impl<P: DataPath> Harness<'_, P> {
         let changes: Vec<_> = ports.iter().filter_map(|port| changes.get(*port).cloned()).collect();
         let traffic = Traffic::measured(measurements.iter());
         let mut part = PartialResult {
-            counters: super::summary::sum_of(&changes),
+            counters: sum_of(&changes),
             ports,
             is_of_warmup: lock(&self.pass.start).is_warmup,
             bytes: traffic.messages.saturating_mul(self.params.traffic.size_bytes),

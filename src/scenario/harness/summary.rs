@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Harness, Threading, polling_cores};
 use crate::control::messages::WorkloadSummary;
-use crate::device::{Counters, DataPath};
+use crate::device::{Counters, DataPath, sum_of};
 use crate::engine::Verification;
 use crate::error::Result;
 use crate::host::cpu::Usage;
@@ -28,15 +28,6 @@ pub struct EndSummary {
     pub usages: Vec<Usage>,
     pub shared_core: Option<usize>,
     pub verification: Verification,
-}
-
-pub(super) fn sum_of(port_counters: &[Counters]) -> Counters {
-    let mut total = Counters::new();
-    for (name, change) in port_counters.iter().flatten() {
-        let sum: &mut u64 = total.entry(name.clone()).or_default();
-        *sum = sum.saturating_add(*change);
-    }
-    total
 }
 
 impl EndSummary {

@@ -1,0 +1,250 @@
+//! The options of a soak, and where its intervals go.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+
+use super::live::Live;
+use super::measure::Output;
+use super::metrics_server;
+use crate::control::Address;
+use crate::error::{Error, Result, failed, usage};
+use crate::host::background_writer::BackgroundWriter;
+use crate::host::{console, file};
+use crate::plan::{Plan, Soak};
+use crate::render::metrics::Metrics;
+use crate::report::IntervalRecord;
+use crate::units::{Parsed, parse_duration};
+
+/// How long a file may take for what is still waiting at the end.
+const LAST_WRITES: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+enum MetricsTarget {
+    File(PathBuf),
+    Http(Address),
+}
+
+impl MetricsTarget {
+    fn parse(text: &str) -> Parsed<Self> {
+        match text.rsplit_once(':').filter(|_| !text.contains('/')) {
+            Some(("", port)) => {
+                let port = port.parse().map_err(|_| format!("{port:?} is not a port from 1 to 65535"))?;
+                Ok(Self::Http(Address { host: String::new(), port: Some(port), source: None }))
+            }
+            Some(_) => Address::parse(text).and_then(|address| {
+                address
+                    .port
+                    .map(|_| Self::Http(address))
+                    .ok_or("write an address with its port, as in [::1]:9400".into())
+            }),
+            None if text.is_empty()
+                || text == "-"
+                || text.parse::<u16>().is_ok()
+                || text.parse::<std::net::IpAddr>().is_ok() =>
+            {
+                Err("write a file's name, or an address with its port, as in 127.0.0.1:9400 or :9400".into())
+            }
+            None => Ok(Self::File(text.into())),
+        }
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Soak")]
+pub struct SoakArgs {
+    /// Run lat, bw or load in intervals, and print a row for each [default: 1s, with another of these options]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    interval: Option<Duration>,
+    /// Append a JSON object for each interval; - is standard output
+    #[arg(long, value_name = "FILE")]
+    jsonl: Option<PathBuf>,
+    /// Keep metrics in a textfile for node_exporter, or serve them as /metrics
+    #[arg(long, value_parser = MetricsTarget::parse, value_name = "FILE|ADDR:PORT")]
+    prometheus: Option<MetricsTarget>,
+    /// After a failure, connect again and go on until the duration ends
+    #[arg(long)]
+    keep_going: bool,
+}
+
+impl SoakArgs {
+    /// Takes from `other` what this leaves open.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            interval: self.interval.or(other.interval),
+            jsonl: self.jsonl.or(other.jsonl),
+            prometheus: self.prometheus.or(other.prometheus),
+            keep_going: self.keep_going || other.keep_going,
+        }
+    }
+
+    /// The first of these options that was given.
+    fn given(&self) -> Option<&'static str> {
+        let options = [
+            (self.interval.is_some(), "--interval"),
+            (self.jsonl.is_some(), "--jsonl"),
+            (self.prometheus.is_some(), "--prometheus"),
+            (self.keep_going, "--keep-going"),
+        ];
+        options.into_iter().find_map(|(is_given, option)| is_given.then_some(option))
+    }
+
+    pub fn apply(&self, plan: &mut Plan) -> Result<()> {
+        let Some(option) = self.given() else { return Ok(()) };
+        let soak = Soak { interval: self.interval.unwrap_or(Soak::USUAL_INTERVAL), keeps_going: self.keep_going };
+        plan.soak = Some(soak);
+        soak.check(plan, option)
+    }
+
+    /// Fails now if an output could not be written later. Call this once the inputs have been read.
+    pub fn live(&self, output: &Output) -> Result<Live> {
+        if self.given().is_none() {
+            return Ok(output.live());
+        }
+        let is_stdout = |path: &Path| ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name);
+        let takes_stdout = self.jsonl.as_deref().is_some_and(is_stdout);
+        if takes_stdout && output.takes_stdout() {
+            return Err(usage!("--json and --jsonl cannot both go to standard output; give one of them a file"));
+        }
+        let textfile = if let Some(MetricsTarget::File(path)) = &self.prometheus { Some(path) } else { None };
+        let files: Vec<_> =
+            [("--json", output.json.as_ref()), ("--jsonl", self.jsonl.as_ref()), ("--prometheus", textfile)]
+                .into_iter()
+                .filter_map(|(option, path)| Some((option, path.filter(|path| !is_stdout(path))?)))
+                .collect();
+        for (place, (option, path)) in files.iter().enumerate().filter(|(_, (option, _))| *option != "--json") {
+            let is_taken = file::is_input(path) || files[..place].iter().any(|(_, other)| file::is_same(path, other));
+            if is_taken || !starts_with(path, if *option == "--jsonl" { "{\"" } else { "# HELP rdmabench_" }) {
+                return Err(usage!(
+                    "{option} would spoil {}, which holds something else; name another file",
+                    path.display()
+                ));
+            }
+        }
+        let jsonl =
+            self.jsonl.as_deref().map(|path| if takes_stdout { to_stdout() } else { appender(path) }).transpose()?;
+        let metrics = self.prometheus.as_ref().map(MetricsOutput::start).transpose()?;
+        Live::new(takes_stdout || output.takes_stdout()).for_soak(SoakOutputs { jsonl, metrics })
+    }
+}
+
+/// True too of what is empty, absent or no plain file.
+fn starts_with(path: &Path, start: &str) -> bool {
+    let mut head = Vec::new();
+    let file = path.is_file().then(|| File::open(path).ok()).flatten();
+    file.and_then(|file| file.take(start.len() as u64).read_to_end(&mut head).ok());
+    start.as_bytes().starts_with(&head)
+}
+
+fn unwritable(option: &str, path: &Path, error: &io::Error) -> Error {
+    failed!(
+        "cannot write {} ({}); make room or the folder, or give {option} another path",
+        path.display(),
+        error.kind()
+    )
+}
+
+fn to_stdout() -> Result<BackgroundWriter> {
+    BackgroundWriter::start("standard output".into(), |text| {
+        console::print_verbatim(text).map_err(|error| error.to_string())
+    })
+}
+
+/// The file is opened for each write, so that it can be rotated. A line is written whole or not at all.
+fn appender(path: &Path) -> Result<BackgroundWriter> {
+    let path = path.to_owned();
+    let open = |path: &Path| File::options().append(true).create(true).open(path);
+    // Opening a pipe waits for its reader, and closing it would tell the reader that all has come.
+    let is_pipe = path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo());
+    if !is_pipe {
+        open(&path).map_err(|error| unwritable("--jsonl", &path, &error))?;
+    }
+    let name = path.display().to_string();
+    let mut pipe = None;
+    let mut append = move |text: &str| {
+        let mut file = pipe.take().map_or_else(|| open(&path), Ok)?;
+        let length = file.metadata()?.len();
+        let written = file.write_all(text.as_bytes()).inspect_err(|_| _ = file.set_len(length));
+        pipe = is_pipe.then_some(file);
+        written
+    };
+    BackgroundWriter::start(name, move |text| append(text).map_err(|error| error.kind().to_string()))
+}
+
+type FlowKey = [Option<u32>; 2];
+
+struct MetricsOutput {
+    metrics: Metrics,
+    textfile: Option<BackgroundWriter>,
+    /// Those that each running flow has had.
+    rails: HashMap<FlowKey, Vec<[Option<String>; 2]>>,
+}
+
+impl MetricsOutput {
+    fn start(target: &MetricsTarget) -> Result<Self> {
+        let metrics = Metrics::new().map_err(|error| failed!("cannot set up the metrics: {error}"))?;
+        let textfile = match target.clone() {
+            MetricsTarget::Http(address) => {
+                console::note(&format!(
+                    "metrics: http://{}/metrics",
+                    metrics_server::start(&address, metrics.clone())?
+                ));
+                None
+            }
+            MetricsTarget::File(path) => {
+                file::check_replaceable(&path).map_err(|error| unwritable("--prometheus", &path, &error))?;
+                let name = path.display().to_string();
+                let replace =
+                    move |text: &str| file::replace(&path, text.as_bytes()).map_err(|error| error.kind().to_string());
+                Some(BackgroundWriter::start(name, replace)?)
+            }
+        };
+        Ok(Self { metrics, textfile, rails: HashMap::new() })
+    }
+
+    fn record(&mut self, records: &[IntervalRecord]) {
+        if records.iter().all(|record| record.interval == 0) {
+            self.metrics.begin_flows();
+            self.rails.clear();
+        }
+        for record in records {
+            let known = self.rails.entry([record.client.rank, record.server.rank]).or_default();
+            for rail in &record.rails {
+                let is_new = known.iter().all(|[client, _]| *client != rail.client_device);
+                known.extend(is_new.then(|| [rail.client_device.clone(), rail.server_device.clone()]));
+            }
+            self.metrics.record(record, known);
+        }
+        self.textfile.iter().for_each(|textfile| textfile.write(self.metrics.text()));
+    }
+}
+
+pub struct SoakOutputs {
+    jsonl: Option<BackgroundWriter>,
+    metrics: Option<MetricsOutput>,
+}
+
+impl SoakOutputs {
+    pub fn record(&mut self, records: &[IntervalRecord]) {
+        if let Some(jsonl) = &self.jsonl {
+            jsonl.write(
+                records
+                    .iter()
+                    .filter_map(|record| serde_json::to_string(record).ok())
+                    .map(|line| line + "\n")
+                    .collect(),
+            );
+        }
+        self.metrics.iter_mut().for_each(|metrics| metrics.record(records));
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let writers = [self.jsonl, self.metrics.and_then(|metrics| metrics.textfile)];
+        writers.into_iter().flatten().map(|writer| writer.finish(LAST_WRITES)).fold(Ok(()), Result::and)
+    }
+}
