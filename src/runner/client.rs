@@ -2,7 +2,6 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -54,7 +53,6 @@ pub struct Client {
     pub link: Link,
     _local_servers: Vec<LocalServer>,
     _remotes: Vec<Remote>,
-    has_ended: AtomicBool,
 }
 
 /// A run that ended its session, with what it had measured by then.
@@ -122,7 +120,6 @@ impl ControlConnections {
             link: Link::as_client(self.controls, self.end_config)?,
             _local_servers: self.local_servers,
             _remotes: self.remotes,
-            has_ended: AtomicBool::new(false),
         })
     }
 }
@@ -132,22 +129,6 @@ impl Client {
         // A fault on this side should not have to wait for the other.
         client_config.selection.candidates(None)?;
         ControlConnections::new(client_config, on_wait)?.link()
-    }
-
-    /// Whether the session has ended, or goes on without a rail that a new one might have.
-    pub fn is_spoiled(&self) -> bool {
-        let end = &self.link.end;
-        let lacks_rail = end.rails.as_ref().is_some_and(|rails| !rails.absent.is_empty())
-            || end.port_states.iter().any(|state| state.fault.get().is_some());
-        self.has_ended.load(Ordering::Relaxed) || end.control().cancellation().cause().is_some() || lacks_rail
-    }
-
-    pub fn reconnect(&mut self, client_config: &ClientConfig) -> Result<()> {
-        if !self.has_ended.swap(true, Ordering::Relaxed) {
-            self.send_bye();
-        }
-        self.link.end.release_cores();
-        Self::connect(client_config, |_| ()).map(|client| *self = client)
     }
 
     /// The case as it will take effect with these servers.
@@ -229,7 +210,6 @@ impl Client {
 
     /// Ends the session, and returns the cause that all ends report.
     pub fn abort(&self, error: Error) -> Error {
-        self.has_ended.store(true, Ordering::Relaxed);
         self.link.end.fail(error)
     }
 }

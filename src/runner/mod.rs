@@ -11,6 +11,7 @@ mod probe;
 mod rail_choice;
 mod record;
 mod server;
+mod session;
 mod soak;
 pub mod ssh;
 mod sweep;

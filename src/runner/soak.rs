@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::client::{CutShort, timestamp};
-use super::{Client, ClientConfig, Observer};
+use super::session::Session;
+use super::{Client, Observer};
 use crate::analysis::soak::SoakTotal;
-use crate::device::rails::RailChoice;
 use crate::error::{Kind, Result};
 use crate::host::signals;
 use crate::plan::{Case, Pair, Run, Soak};
@@ -74,59 +74,33 @@ impl<'a> Slots<'a> {
     }
 }
 
-/// The same ports again, so that a dead link is not gone around.
-pub fn pinned(client_config: &ClientConfig, client: &Client) -> ClientConfig {
-    let mut config = client_config.clone();
-    let end = &client.link.end;
-    let selection = &mut config.selection;
-    match &end.rails {
-        Some(unpaired) => {
-            let absent = unpaired.absent.iter().filter_map(|rail| rail.client.as_deref()?.split(' ').next());
-            let names = end.ports.iter().map(|own| own.port.device.as_str()).chain(absent);
-            selection.rails = RailChoice::parse(&crate::units::join(names, ",")).ok();
-        }
-        None => {
-            let (ours, theirs) = (&end.ports[0].port, &end.peer().ports[0].port);
-            selection.device = Some(ours.device.clone());
-            selection.server_device = Some(theirs.device.clone());
-            selection.server_port = Some(theirs.port);
-            // `-i` is passed on to a server that this end starts.
-            selection.port = selection.port.or(Some(ours.port).filter(|port| *port == theirs.port));
-        }
-    }
-    config
-}
-
-/// `reconnection` is for a new session, once a failure has spoiled the client's.
 pub fn soak_link(
     soak: Soak,
     (case, run): (&Case, Run),
-    client: &mut Client,
-    reconnection: &ClientConfig,
+    session: &mut Session,
     observer: &mut impl Observer,
 ) -> Result<Outcome, Box<CutShort>> {
-    let hosts = client.link.hosts();
     let mut slots = Slots::new(case, soak);
     let mut total = SoakTotal::default();
     let mut ending = None;
     while let Some(part) = slots.next() {
-        let connected = if soak.keeps_going && client.is_spoiled() { client.reconnect(reconnection) } else { Ok(()) };
-        let measured = match connected {
-            Ok(()) => client.run(&part),
-            Err(cause) => Err(Box::new(CutShort { outcome: Outcome::ended_by(&part, Status::Failed, &cause), cause })),
-        };
+        let measured = session.run(&part, Client::run);
         let (outcome, cause) = measured.map_or_else(|cut| (cut.outcome, Some(cut.cause)), |outcome| (outcome, None));
         let mut outcome = Outcome { case: run.case, repeat: run.repeat, ..outcome };
         if outcome.status == Status::Skipped && slots.number == 0 {
             return Ok(outcome);
         }
         slots.stamp(&mut outcome);
-        observer.interval(&[IntervalRecord::new(slots.number, &outcome, &hosts)]);
+        observer.interval(&[IntervalRecord::new(slots.number, &outcome, &session.hosts)]);
         let went_well = outcome.is_ok();
         total.add(outcome);
         if !went_well && !soak.keeps_going || cause.as_ref().is_some_and(|cause| cause.kind() == Kind::Interrupted) {
             ending = cause;
             break;
+        }
+        if !went_well {
+            // A rail that has failed stays out for the rest of its session.
+            session.close();
         }
         slots.end(went_well);
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::session::Session;
 use super::{Client, ClientConfig, capacity, soak};
 use crate::analysis::limits::{refusal, verdict};
 use crate::engine::Progress;
@@ -39,7 +40,7 @@ pub fn sweep(
     let plan = as_begun.as_ref().unwrap_or(plan);
     let mut client_config = client_config.clone();
     client_config.selection.probing = plan.probing();
-    let mut client = Client::connect(&client_config, |reason| observer.waiting(reason))?;
+    let client = Client::connect(&client_config, |reason| observer.waiting(reason))?;
     let resolved: Vec<_> = plan.cases.iter().map(|case| client.resolve(case).map(|resolved| resolved.case)).collect();
     if let Some(Err(reason)) = resolved.first().filter(|_| resolved.iter().all(Result::is_err)) {
         client.send_bye();
@@ -56,7 +57,7 @@ pub fn sweep(
     journal.report.plan_digest = Some(digest);
     observer.connected(&journal.report, &cases, &runs, client.link.end.progress.clone());
     journal.begin().map_err(|error| client.abort(error))?;
-    let reconnection = soak::pinned(&client_config, &client);
+    let mut session = Session::new(client, client_config);
     let endless_runs = (2..=u32::MAX)
         .take_while(|_| plan.is_endless)
         .flat_map(|repeat| (0..plan.cases.len()).map(move |case| Run { case, repeat }));
@@ -64,11 +65,11 @@ pub fn sweep(
         if plan.is_endless {
             journal.forget_unsaved();
         }
-        journal.save_before(cases[run.case].expected_time()).map_err(|error| client.abort(error))?;
+        journal.save_before(cases[run.case].expected_time()).map_err(|error| session.abort(error))?;
         show_saved(journal, observer);
         observer.starting(&cases[run.case]);
         let case = plan.cases[run.case].for_repeat(run.repeat);
-        let soaked = plan.soak.map(|soak| soak::soak_link(soak, (&case, run), &mut client, &reconnection, observer));
+        let soaked = plan.soak.map(|soak| soak::soak_link(soak, (&case, run), &mut session, observer));
         let mut keep = |outcome: Outcome| {
             let expectations = if outcome.is_search_step() { Vec::new() } else { outcome.judge(&case.limits) };
             let saved = journal.add(Outcome { case: run.case, repeat: run.repeat, expectations, ..outcome });
@@ -77,19 +78,19 @@ pub fn sweep(
         };
         let measured = match (soaked, case.scenario) {
             (Some(measured), _) => measured,
-            (_, Scenario::Capacity) => capacity::find(&client, &case, &mut keep),
-            _ => client.run(&case),
+            (_, Scenario::Capacity) => session.run(&case, |client, case| capacity::find(client, case, &mut keep)),
+            _ => session.run(&case, Client::run),
         };
         match measured {
             Ok(outcome) if plan.cases.len() == 1 && outcome.status == Status::Skipped => {
-                client.send_bye();
+                session.send_bye();
                 return Err(refusal(&outcome));
             }
-            Ok(outcome) => keep(outcome).map_err(|error| client.abort(error))?,
+            Ok(outcome) => keep(outcome).map_err(|error| session.abort(error))?,
             Err(cut) => return keep(cut.outcome).and_then(|()| close(journal, observer, false)).and(Err(cut.cause)),
         }
     }
-    client.send_bye();
+    session.send_bye();
     close(journal, observer, true)?;
     verdict(&journal.report)
 }
