@@ -1,6 +1,7 @@
 //! Adding a soak's intervals up to one result, in constant memory.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::device::{Counters, sum_of};
 use crate::plan::{Case, Role};
@@ -52,7 +53,7 @@ impl SoakTotal {
         match (self.is_down, self.outages.last_mut()) {
             (false, _) if has_failed => {
                 self.outage_count += 1;
-                let outage = Outage { started_at: next.started_at.clone().unwrap_or_default(), ended_at: None, error };
+                let outage = Outage { started_at: last_traffic(next), ended_at: None, error };
                 self.outages.extend((self.outages.len() < MOST_LISTED).then_some(outage));
             }
             (true, Some(last)) if next.is_ok() => last.ended_at = last.ended_at.take().or(next.started_at.clone()),
@@ -87,6 +88,15 @@ impl SoakTotal {
         }
         total
     }
+}
+
+/// When messages last completed in an interval that failed, to a fiftieth of its time and no later than that.
+fn last_traffic(failed: &Outcome) -> String {
+    let started_at = failed.started_at.clone().unwrap_or_default();
+    let last = failed.intervals.iter().rfind(|part| part.messages > 0);
+    let time = humantime::parse_rfc3339(&started_at).ok().zip(last);
+    let time = time.and_then(|(start, last)| start.checked_add(Duration::from_nanos(last.start_ns)));
+    time.map_or(started_at, |time| humantime::format_rfc3339_millis(time).to_string())
 }
 
 fn renew_warnings(total: &mut Outcome) {
@@ -290,6 +300,20 @@ mod tests {
         assert!(
             total.intervals.iter().all(|each| each.elapsed_ns < 10_000 && (each.gbits_per_sec - 80.0).abs() < 1e-9)
         );
+    }
+
+    #[test]
+    fn an_outage_starts_when_the_traffic_stopped() {
+        let part = |second: u64, messages| Interval {
+            start_ns: second * 1_000_000_000,
+            elapsed_ns: 1,
+            messages,
+            gbits_per_sec: 0.0,
+        };
+        let mut failed = Outcome::new(&Case::new(Scenario::Bw, Params::default()));
+        failed.started_at = Some("2026-01-01T00:00:00.000Z".into());
+        failed.intervals = vec![part(0, 9), part(70, 9), part(140, 0)];
+        assert_eq!(last_traffic(&failed), "2026-01-01T00:01:10.000Z");
     }
 
     #[test]

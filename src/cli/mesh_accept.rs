@@ -77,7 +77,7 @@ impl MeshAcceptOptions {
 
     pub fn write_exclude_file(&self, verdict: &Verdict) -> Result<()> {
         let Some(path) = &self.exclude_file else { return Ok(()) };
-        let lines: String = verdict.hosts_to_drain().into_iter().map(|name| printable(name) + "\n").collect();
+        let lines: String = verdict.hosts_to_drain.iter().map(|name| printable(name) + "\n").collect();
         file::replace(path, lines.as_bytes()).map_err(|error| unwritable(path, &error))
     }
 }

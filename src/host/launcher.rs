@@ -52,11 +52,16 @@ impl<V: Fn(&str) -> Option<String>> Launcher<V> {
         self.find().map(|(membership, _)| membership)
     }
 
-    /// Where rank 0 starts in a Slurm job: on the step's first node under srun, and the job's under mpirun.
+    /// Where rank 0 starts in a Slurm job.
     pub fn first_node(&self) -> Option<String> {
+        self.node_list().map(|list| first_of(&list))
+    }
+
+    /// In a Slurm job: the step's nodes under srun, and the job's under mpirun.
+    pub fn node_list(&self) -> Option<String> {
         let is_mpirun = self.find().is_some_and(|(_, is_srun)| !is_srun);
         let of_step = self.0("SLURM_STEP_NODELIST").filter(|_| !is_mpirun);
-        of_step.or_else(|| self.0("SLURM_JOB_NODELIST")).map(|list| first_of(&list))
+        of_step.or_else(|| self.0("SLURM_JOB_NODELIST"))
     }
 }
 

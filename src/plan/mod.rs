@@ -4,7 +4,7 @@ pub mod acceptance;
 mod data_path;
 mod defaults;
 mod gpu;
-mod hostlist;
+pub mod hostlist;
 mod iwarp;
 mod limit;
 pub mod load;

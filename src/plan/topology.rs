@@ -55,13 +55,7 @@ impl Entry {
                 _ => return Err(format!("{word:?} is not SwitchName=, Nodes=, Switches= or LinkSpeed=")),
             }
         }
-        match entry {
-            Self { ref name, .. } if name.is_empty() => Err("the line needs a SwitchName=".into()),
-            Self { ref nodes, ref switches, .. } if nodes.is_empty() && switches.is_empty() => {
-                Err("the line needs Nodes= or Switches=".into())
-            }
-            entry => Ok(entry),
-        }
+        if entry.name.is_empty() { Err("the line needs a SwitchName=".into()) } else { Ok(entry) }
     }
 }
 

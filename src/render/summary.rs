@@ -9,8 +9,8 @@ use crate::units::{format_bytes, format_nanos, format_size, join, printable};
 
 const MOST_HOSTS: usize = 16;
 const MOST_LIMITS: usize = 20;
-const BESIDE_A_VERDICT: [&str; 8] =
-    ["ports_left_out", "ports_unreachable", "idle_option", "fallback", "negotiated", "far_gpu", "acs", "iommu"];
+const BESIDE_A_VERDICT: [&str; 7] =
+    ["ports_unreachable", "idle_option", "fallback", "negotiated", "far_gpu", "acs", "iommu"];
 
 /// What was measured on.
 pub fn ends(report: &Report) -> Vec<String> {

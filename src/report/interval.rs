@@ -13,7 +13,7 @@ use crate::stats::Latency;
 /// A stretch in which every interval failed. Its times are RFC 3339, in UTC.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Outage {
-    /// The start of the first interval that failed.
+    /// About when messages last completed, or else the start of the first interval that failed.
     pub started_at: String,
     /// The start of the next that did not. Null if none came.
     pub ended_at: Option<String>,

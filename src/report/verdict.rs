@@ -14,6 +14,9 @@ pub struct Verdict {
     /// On a link, the cases that ran. In a mesh, the sets of flows that started together.
     pub steps: u32,
     pub findings: Vec<Finding>,
+    /// In a mesh, the hosts that have a finding of their own.
+    #[serde(default)]
+    pub hosts_to_drain: Vec<String>,
     /// The checks that were waived.
     pub skipped: Vec<Check>,
     /// The limits that applied, and what this run could not see.
@@ -60,7 +63,7 @@ pub struct Finding {
 pub struct Place {
     pub hostname: Option<String>,
     pub rank: Option<u32>,
-    /// With its port's number where that is not 1. For a switch, the rail.
+    /// With its port's number where that is not 1. Without a host, the rail.
     pub device: Option<String>,
     /// Given in place of a host, for a switch or its uplinks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -78,7 +81,8 @@ impl fmt::Display for Place {
             (Some(switch), ..) => format!("switch {switch}"),
             (_, Some(host), Some(device)) => format!("{host} {device}"),
             (_, Some(host), None) => host,
-            (_, None, _) => "every port".into(),
+            (_, None, Some(rail)) => format!("the rail of {rail}"),
+            (_, None, None) => "the fabric".into(),
         };
         let far_end = self.path_to.as_ref().map(|port| format!(" to {port}")).unwrap_or_default();
         f.write_str(&crate::units::printable(&(text + &far_end)))
@@ -100,15 +104,4 @@ pub struct PortFigures {
     pub p50_ns: Option<u64>,
     /// Of the findings about it, or about its switch.
     pub codes: Vec<FindingCode>,
-}
-
-impl Verdict {
-    /// A host whose only finding is about a path, a switch or every port alike stays in service.
-    pub fn hosts_to_drain(&self) -> Vec<&str> {
-        let own = self.findings.iter().filter(|finding| finding.place.path_to.is_none());
-        let mut names: Vec<_> = own.filter_map(|finding| finding.place.hostname.as_deref()).collect();
-        names.sort_unstable();
-        names.dedup();
-        names
-    }
 }

@@ -36,6 +36,10 @@ impl<'a> AcceptanceRun<'a> {
         (self.watch)(&case, None)?;
         let (outcome, ending) = match client.run(&case) {
             Ok(outcome) => (outcome, Ok(())),
+            // Settings that cannot run here say nothing of the link.
+            Err(cut) if matches!(cut.cause.kind(), Kind::Usage | Kind::Unsupported) => {
+                (Outcome { status: Status::Skipped, ..cut.outcome }, Err(cut.cause))
+            }
             Err(cut) => (cut.outcome, Err(cut.cause)),
         };
         let watched = (self.watch)(&case, Some(&outcome));
@@ -85,7 +89,13 @@ pub fn accept(
     let client = match connections.link() {
         Err(error) if error.kind() == Kind::Failed => {
             let device = client_config.selection.device.clone();
-            let place = Place { hostname: Some(hostname()), device, ..Place::default() };
+            // An error of the server's names it so.
+            let of_server = error
+                .to_string()
+                .strip_prefix("on the server (")
+                .and_then(|rest| Some(rest.split_once("): ")?.0.to_owned()));
+            let device = device.filter(|_| of_server.is_none());
+            let place = Place { hostname: of_server.or_else(|| Some(hostname())), device, ..Place::default() };
             journal.report.verdict = Some(unmeasured_verdict(acceptance, place, error.to_string()));
             close(journal, observer, true)?;
             return journal.report.verdict.iter().try_for_each(check_passed);
@@ -117,7 +127,8 @@ pub fn accept(
     let ending = run
         .check_data_and_latency(&client, true)
         .and_then(|()| [false, true].into_iter().try_for_each(|back| run.measure_bandwidth(&client, back)));
-    let verdict = link_verdict(&run.acceptance, &client.link.hosts(), &run.runs);
+    let unpaired = client.link.end.rails.clone().unwrap_or_default();
+    let verdict = link_verdict(&run.acceptance, &client.link.hosts(), &unpaired, &run.runs);
     client.send_bye();
     fault_of_setup.map_or(Ok(()), Err)?;
     let passed = check_passed(&verdict);

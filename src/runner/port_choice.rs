@@ -118,7 +118,7 @@ pub fn as_server(control: &Control, selection: &PortSelection) -> Result<ChosenP
         match control.receive()? {
             PortChoice::Final(place) if place < ours.len() => return Ok(ChosenPorts::of(ours, &[place])),
             PortChoice::Rails { rails, absent } if were_offered(&rails) => {
-                let unpaired = Unpaired { absent, left_out: Vec::new() };
+                let unpaired = Unpaired { absent, ..Unpaired::default() };
                 return Ok(ChosenPorts { rails: Some(unpaired), ..ChosenPorts::of(ours, &rails) });
             }
             PortChoice::Probes { probes, how } if were_offered(&probes) => {

@@ -26,6 +26,7 @@ pub fn as_client(
     control.send(&PortChoice::ListUnusable { list_unusable: true })?;
     let UnusablePorts(unusable) = control.receive()?;
     let mut pairing = RailPairing::new([ours, &theirs], [selection.unusable(ours)?, unusable], choice, is_local)?;
+    pairing.keep_to(&selection.known_rails);
     let mut first_fault = None;
     while let round @ [_, ..] = &pairing.next_round()[..] {
         let how = selection.probing;
@@ -34,7 +35,7 @@ pub fn as_client(
         pairing.connected.extend(round.iter().zip(&faults).filter(|(_, fault)| fault.is_none()).map(|(pair, _)| pair));
         first_fault = first_fault.or(faults.into_iter().flatten().next());
     }
-    let Unpaired { absent, left_out } = pairing.unpaired();
+    let Unpaired { absent, left_out, alone } = pairing.unpaired();
     let mut pairs = pairing.connected;
     if pairs.is_empty() {
         let causes = first_fault.map(|fault| fault.message().to_owned()).into_iter();
@@ -55,5 +56,5 @@ pub fn as_client(
     control
         .send(&PortChoice::Rails { rails: pairs.iter().map(|pair| pair.server).collect(), absent: absent.clone() })?;
     let places: Vec<_> = pairs.iter().map(|pair| pair.client).collect();
-    Ok(ChosenPorts { rails: Some(Unpaired { absent, left_out }), ..ChosenPorts::of(ours, &places) })
+    Ok(ChosenPorts { rails: Some(Unpaired { absent, left_out, alone }), ..ChosenPorts::of(ours, &places) })
 }

@@ -24,6 +24,14 @@ impl Session {
                 let absent = unpaired.absent.iter().filter_map(|rail| rail.client.as_deref()?.split(' ').next());
                 let names = end.ports.iter().map(|own| own.port.device.as_str()).chain(absent);
                 selection.rails = RailChoice::parse(&crate::units::join(names, ",")).ok();
+                let paired = end
+                    .ports
+                    .iter()
+                    .zip(&end.peer().ports)
+                    .map(|(ours, theirs)| [ours.port.name(), theirs.port.name()]);
+                let absent =
+                    unpaired.absent.iter().filter_map(|rail| Some([rail.client.clone()?, rail.server.clone()?]));
+                selection.known_rails = paired.chain(absent).collect();
             }
             None => {
                 let (ours, theirs) = (&end.ports[0].port, &end.peer().ports[0].port);

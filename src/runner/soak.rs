@@ -13,6 +13,7 @@ use crate::plan::{Case, Pair, Run, Soak};
 use crate::report::{Host, IntervalRecord, Outcome, Status};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Each interval measures until its slot ends, less the time that setting up and ending took last time.
 struct Slots<'a> {
@@ -59,7 +60,7 @@ impl<'a> Slots<'a> {
         outcome.ended_at = Some(timestamp());
     }
 
-    /// A failure that is found at once is tried again in the next slot, and no sooner.
+    /// A failure that is found at once is tried again in the next slot, or within a long one.
     fn end(&mut self, went_well: bool) {
         let (began, length) = self.current;
         // The first has the warm-up too.
@@ -69,6 +70,9 @@ impl<'a> Slots<'a> {
             self.overhead = began.elapsed().saturating_sub(length + warmup);
         }
         while !went_well && self.began.elapsed() < self.slot_end && signals::check().is_ok() {
+            if began.elapsed() >= LONGEST_RETRY_PAUSE {
+                self.slot_end = self.began.elapsed();
+            }
             std::thread::sleep(POLL_INTERVAL);
         }
     }

@@ -73,6 +73,8 @@ fn every_rail_is_judged_and_a_bad_one_stops_no_other() {
     assert!(number(&place.json("r.json")["verdict"]["ports"][0]["received_gbits_per_sec"]) > 0.001);
 
     let good = host(0, "ib,net=0 ib,net=1");
+    assert_eq!(verdict_of(&place, &format!("{good} accept {target} {options}"), 3), ["unreachable"]);
+    place.run("rdmabench show r.json").ok().says(&["no port for the server's mlx5_2, mlx5_3"]);
     assert_eq!(
         verdict_of(&place, &format!("{good} accept {target} {options} --gpu cuda --rails mlx5_0,mlx5_1"), 0),
         [""; 0]
@@ -82,6 +84,16 @@ fn every_rail_is_judged_and_a_bad_one_stops_no_other() {
     assert_eq!(verdict_of(&place, &noisy, 3), ["link_errors mlx5_0"]);
     let elsewhere = format!("{} accept {target}", host(0, "ib,net=9"));
     assert_eq!(verdict_of(&place, &elsewhere, 3), ["unreachable"]);
+}
+
+#[test]
+fn a_port_that_is_down_at_the_server_is_the_servers_finding() {
+    let place = here();
+    let (_server, target) =
+        place.serve_with("MODELCARD_HOST=1 MODELCARD_DEVICES='ib ib,rate=25 ib,down' modelcard rdmabench", "");
+    let options = "-D 50ms --skip stalls,latency,data --expect 'gbits_per_sec>=0'";
+    let accept = format!("MODELCARD_DEVICES=ib,count=2 modelcard rdmabench accept {target} {options}");
+    assert_eq!(verdict_of(&place, &accept, 3), ["unreachable mlx5_2"]);
 }
 
 #[test]
@@ -122,6 +134,14 @@ fn what_cannot_be_judged_is_refused() {
     ] {
         place.run(&format!("rdmabench {command} --local -d shm")).exits(2).says(&[said]);
     }
+    assert!(
+        !place
+            .run("modelcard rdmabench accept --local --gpu cuda")
+            .exits(2)
+            .says(&["no CUDA driver"])
+            .stdout
+            .contains("FAIL")
+    );
 }
 
 #[test]

@@ -74,8 +74,34 @@ fn long_with_a_topology_a_switch_is_named_and_no_host_is_drained() {
         (findings(&place.json("r.json")), place.read("drain")),
         (vec!["unreachable b mlx5_1".into()], String::new())
     );
+    on_hosts(&place, 8, "d=(ib,net=0 ib,net=1); ((r < 4)) || d[1]+=,down", &accept).exits(3);
+    assert_eq!(
+        (findings(&place.json("r.json")), place.read("drain")),
+        (vec!["unreachable b mlx5_1".into()], String::new())
+    );
     place.write("topology.conf", "SwitchName=a Nodes=node0");
     assert_ne!(on_hosts(&place, 2, "d=(ib)", &accept).says(&["has no host node1"]).status, 0);
+}
+
+#[test]
+#[ignore = "needs mpirun; scripts/test runs it"]
+fn what_every_host_shares_drains_none() {
+    let place = here();
+    place.write("drain", "as it was");
+    for (options, said) in [("--rails mlx5_9", "no rank can take part"), ("--gpu cuda", "no flow can run")] {
+        assert_ne!(
+            on_hosts(&place, 2, "d=(ib)", &format!("accept {options} --exclude-file drain")).says(&[said]).status,
+            0
+        );
+        assert_eq!(place.read("drain"), "as it was");
+    }
+    on_hosts(&place, 4, "d=(ib ib,init)", &format!("accept {UNTIMED} --exclude-file drain"))
+        .exits(3)
+        .says(&["the rail of mlx5_1"]);
+    assert_eq!(
+        (findings(&place.json("r.json")), place.read("drain")),
+        (vec!["unreachable mlx5_1".into()], String::new())
+    );
 }
 
 #[test]
@@ -119,6 +145,17 @@ fn a_rank_that_dies_fails_the_fabric_and_no_other() {
     coordinator.wait().exits(3).says(&["rank 2 was lost"]);
     let found = &place.json("r.json")["verdict"]["findings"];
     assert!(found.as_array().unwrap().iter().all(|finding| finding["rank"] == 2), "{found}");
+}
+
+#[test]
+fn a_rank_that_never_comes_has_its_name_from_slurm() {
+    let place = here();
+    let job = format!(
+        "SLURM_JOB_NODELIST=$(hostname -s),absent rdmabench mesh accept -d shm --timeout 500ms --ranks 2 --rank 0 --coordinator 127.0.0.1:{}",
+        free_port()
+    );
+    place.run(&format!("{job} --exclude-file drain")).exits(3).says(&["unreachable: absent: rank 1 was lost"]);
+    assert_eq!(place.read("drain"), "absent\n");
 }
 
 #[test]

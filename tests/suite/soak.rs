@@ -132,6 +132,25 @@ fn a_soak_outlives_its_server_only_when_told_to() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
+fn a_soak_does_not_go_around_a_dead_rail() {
+    let place = here();
+    let port = free_port();
+    let serve = |devices| {
+        place.start(&format!(
+            "MODELCARD_HOST=1 MODELCARD_DEVICES='{devices}' modelcard rdmabench serve --bind 127.0.0.1:{port}"
+        ))
+    };
+    let server = serve("ib ib ib,rate=25");
+    let soak = format!("bw write 127.0.0.1:{port} --rails all -D 5min --interval 100ms --keep-going");
+    let client = place.start(&format!("MODELCARD_DEVICES='ib ib' modelcard rdmabench {soak}"));
+    client.await_text("Z  ");
+    drop(server);
+    let _server = serve("ib ib,down ib,rate=25");
+    client.await_count("the server's mlx5_1 is down", 2);
+}
+
+#[test]
 #[ignore = "long; `just test-long` runs it"]
 fn long_a_soak_on_rxe_lives_through_its_link_going_down() {
     let (first, second) = guests();

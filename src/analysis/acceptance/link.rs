@@ -1,6 +1,7 @@
 //! The verdict on the rails between two hosts.
 
 use super::{Reading, conclude, training_findings};
+use crate::device::rails::Unpaired;
 use crate::plan::Role;
 use crate::plan::acceptance::{Acceptance, Purpose};
 use crate::report::{Finding, FindingCode, Host, Outcome, Place, PortFigures, Verdict};
@@ -12,7 +13,12 @@ pub fn unmeasured_verdict(acceptance: &Acceptance, place: Place, message: String
 }
 
 /// `hosts` are the client and the server. There is at least one run.
-pub fn link_verdict(acceptance: &Acceptance, hosts: &[Host], runs: &[(Purpose, Outcome)]) -> Verdict {
+pub fn link_verdict(
+    acceptance: &Acceptance,
+    hosts: &[Host],
+    unpaired: &Unpaired,
+    runs: &[(Purpose, Outcome)],
+) -> Verdict {
     let rails = runs.iter().map(|(_, outcome)| &outcome.rails).max_by_key(|rails| rails.len());
     let names: Vec<[Option<String>; 2]> = match rails.filter(|rails| !rails.is_empty()) {
         Some(rails) => rails.iter().map(|rail| [rail.client_device.clone(), rail.server_device.clone()]).collect(),
@@ -37,7 +43,12 @@ pub fn link_verdict(acceptance: &Acceptance, hosts: &[Host], runs: &[(Purpose, O
             // Every later case fails for the same cause.
             let cause = found.remove(first);
             found.retain(|finding| finding.code != FindingCode::Unreachable);
-            found.push(cause);
+            let absent = unpaired.absent.iter().find(|rail| [&rail.client, &rail.server] == names.each_ref());
+            found.push(absent.map_or(cause, |rail| Finding {
+                code: FindingCode::Unreachable,
+                place: places[usize::from(rail.is_servers)].clone(),
+                message: rail.cause.clone(),
+            }));
         } else if found.is_empty() && readings.iter().any(|reading| reading.gbits.is_none()) {
             let message = "the run ended before the bandwidth was measured each way".into();
             found.push(Finding { code: FindingCode::NotMeasured, place: places[0].clone(), message });
@@ -57,12 +68,28 @@ pub fn link_verdict(acceptance: &Acceptance, hosts: &[Host], runs: &[(Purpose, O
             });
         }
     }
+    for (end, names) in unpaired.alone.iter().enumerate().filter(|(_, names)| !names.is_empty()) {
+        let message = format!(
+            "it has no port for the {}'s {}; look for a missing card in lspci and dmesg. If the hosts are meant to differ, \
+             list the rails in --rails",
+            hosts[end].role,
+            names.join(", ")
+        );
+        let place = Place { hostname: hosts[1 - end].hostname.clone(), ..Place::default() };
+        findings.push(Finding { code: FindingCode::Unreachable, place, message });
+    }
     findings.extend(training_findings(acceptance, &facts));
     let mut verdict = conclude(acceptance, findings, runs.len() as u32);
     for port in &mut ports {
         port.codes =
             verdict.findings.iter().filter(|found| found.place == port.place).map(|found| found.code).collect();
         port.codes.dedup();
+    }
+    if !unpaired.left_out.is_empty() {
+        verdict.notes.push(format!(
+            "Not tested: {}. To have such a port fail, list every rail in --rails.",
+            unpaired.left_out.join(", ")
+        ));
     }
     let is_of_either_end = |finding: &Finding| {
         use FindingCode::*;

@@ -16,6 +16,9 @@ const LEAST_NOISE: f64 = 0.005;
 const FEWEST_FLOWS: usize = 3;
 /// A node that had one bad flow gets this many more, since its fault may come and go.
 const EXTRA_FLOWS: usize = 3;
+/// When so many flows between good nodes are slow, and this share of them, the fault is the network's between them.
+const FEWEST_CONGESTED: usize = 8;
+const CONGESTED_SHARE: f64 = 0.05;
 const HIGHEST_SCORE: f64 = 1e3;
 
 /// A node as the sender, which is 0, or as the receiver.
@@ -45,6 +48,8 @@ pub struct Evidence<'a> {
     /// For each node and side.
     flows: Vec<[Vec<usize>; 2]>,
     is_proven: Vec<[bool; 2]>,
+    /// Slow flows that are held against no node, in order.
+    pub congested: Vec<usize>,
     pub standings: Vec<[Standing; 2]>,
 }
 
@@ -85,6 +90,7 @@ impl<'a> Evidence<'a> {
             noise,
             flows,
             is_proven: Vec::new(),
+            congested: Vec::new(),
             standings: Vec::new(),
         };
         let score = |flow: &Flow, gbits: f64| (gbits / evidence.least_gbits(flow)).min(HIGHEST_SCORE);
@@ -96,11 +102,16 @@ impl<'a> Evidence<'a> {
         evidence.noise *= evidence.typical_score.min(1.0 / (1.0 - Strategy::TOLERANCE));
         let nodes = || 0..tier.nodes.len();
         evidence.is_proven = nodes().map(|node| [0, 1].map(|side| evidence.proves_good((node, side)))).collect();
+        let joined: Vec<_> = (0..tier.flows.len()).filter(|flow| evidence.joins_proven(*flow)).collect();
+        let slow = evidence.showing(&joined, FindingCode::Slow);
+        if slow.len() >= FEWEST_CONGESTED && slow.len() as f64 > CONGESTED_SHARE * joined.len() as f64 {
+            evidence.congested = slow;
+        }
         evidence.standings = nodes().map(|node| [0, 1].map(|side| evidence.judge((node, side)))).collect();
         for flow in Vec::from_iter(evidence.unexplained().filter(|flow| evidence.joins_proven(*flow))) {
             for (side, node) in tier.flows[flow].ends.into_iter().enumerate() {
-                let most = strategy.rounds(tier) as usize + EXTRA_FLOWS;
-                evidence.standings[node][side].needs_retest |= evidence.flows[node][side].len() < most;
+                let later = evidence.flows[node][side].iter().filter(|other| **other > flow).count();
+                evidence.standings[node][side].needs_retest |= later < EXTRA_FLOWS;
             }
         }
         evidence
@@ -134,6 +145,7 @@ impl<'a> Evidence<'a> {
     /// What was wrong with a flow. It is slow here only beyond the noise.
     pub fn codes(&self, flow: usize) -> impl Iterator<Item = FindingCode> {
         let is_slow = self.scores[flow].is_some_and(|score| score < 1.0 - self.noise);
+        let is_slow = is_slow && self.congested.binary_search(&flow).is_err();
         let symptoms = self.tier.flows[flow].reading.symptoms.iter().map(|symptom| symptom.code);
         symptoms.chain(is_slow.then_some(FindingCode::Slow))
     }
@@ -215,7 +227,11 @@ impl<'a> Evidence<'a> {
                 .push((FindingCode::Slow, flows.iter().copied().filter(|flow| self.scores[*flow].is_some()).collect()));
         }
         let is_clear = has_symptom || score.is_some_and(|score| (score - 1.0).abs() > self.margin(scores.len()));
-        let is_settled = has_good_partners && flows.len() >= FEWEST_FLOWS && is_clear;
+        // One flow that was good, and far above its others, suggests that those met congestion.
+        let best = all.iter().filter_map(|flow| self.scores[*flow]).fold(0.0, f64::max);
+        let is_uneven = !has_symptom
+            && score.is_some_and(|score| best > 1.0 - self.margin(1) && best - score > 2.0 * self.margin(1));
+        let is_settled = has_good_partners && flows.len() >= FEWEST_FLOWS && is_clear && !is_uneven;
         let needs_retest = !is_proven && !is_settled && !self.tier.nodes[node].ports.is_empty();
         Standing { faults, flows, has_good_partners, needs_retest }
     }
@@ -246,6 +262,34 @@ impl<'a> Evidence<'a> {
         (0..self.tier.flows.len()).filter(move |flow| {
             self.codes(*flow).next().is_some() && self.tier.flows[*flow].ends.iter().all(is_innocent)
         })
+    }
+
+    /// Whether later flows have shown this one's fault to have passed: those of the same pair, or else of each end.
+    pub fn has_passed(&self, flow: usize) -> bool {
+        let ends = self.tier.flows[flow].ends;
+        let is_later_and_clean = |other: usize| other > flow && self.codes(other).next().is_none();
+        let of_end = |side: usize| self.flows[ends[side]][side].iter().copied().any(is_later_and_clean);
+        self.between(ends).any(is_later_and_clean) || (0..2).all(of_end)
+    }
+
+    pub fn bad_flows_between(&self, ends: [usize; 2]) -> usize {
+        self.between(ends).filter(|flow| self.codes(*flow).next().is_some()).count()
+    }
+
+    /// A flow that looked good and has run once, of a side that is in doubt.
+    pub fn promising_flow(&self, (node, side): Side) -> Option<[usize; 2]> {
+        let is_promising = |flow: &usize| {
+            let Flow { ends, reading } = &self.tier.flows[*flow];
+            let is_good = reading.symptoms.is_empty() && self.scores[*flow] >= Some(1.0);
+            is_good && self.between(*ends).count() == 1
+        };
+        let is_in_doubt = !self.is_proven((node, side)) && self.standings[node][side].needs_retest;
+        self.flows[node][side]
+            .iter()
+            .copied()
+            .filter(|_| is_in_doubt)
+            .find(is_promising)
+            .map(|flow| self.tier.flows[flow].ends)
     }
 
     /// Every flow between these two, in this direction.

@@ -5,19 +5,21 @@
 
 mod evidence;
 mod findings;
+mod grouping;
 mod rails;
 mod schedule;
 #[cfg(test)]
 mod simulation;
 mod tier;
+mod wording;
 
 use std::collections::BTreeMap;
 
 use self::evidence::Evidence;
-pub use self::findings::blind_spots;
 pub use self::rails::{FabricPort, HostPorts, RailMap};
 pub use self::schedule::{MOST_RETESTS, Strategy};
 use self::tier::{Flow, Node, Tier};
+pub use self::wording::blind_spots;
 use super::acceptance::{Reading, Symptom};
 use crate::plan::Role;
 use crate::plan::topology::Topology;
@@ -28,7 +30,9 @@ pub struct Step {
     pub purpose: String,
     pub is_retest: bool,
     pub flows: Vec<[usize; 2]>,
-    /// For each pair of the tier's nodes, how many of the flows are theirs. Empty for the bisection.
+    /// The tier's. The bisection has none.
+    height: Option<usize>,
+    /// For each pair of the tier's nodes, how many of the flows are theirs.
     node_pairs: Vec<([usize; 2], usize)>,
 }
 
@@ -81,29 +85,34 @@ impl<'a> Survey<'a> {
     /// `None` once all is decided, or the steps are used up.
     pub fn next_step(&mut self) -> Option<Step> {
         while !self.has_tested_tiers {
-            let height = self.tiers.len() - 1;
-            let tier = &mut self.tiers[height];
-            let Some((stage, pairs)) = schedule::next(tier, &self.strategy) else {
-                let above = self.tier_above();
-                self.has_tested_tiers = above.is_none();
-                self.tiers.extend(above);
-                continue;
-            };
-            let subject = if height == 0 { "ports".into() } else { format!("uplinks of tier {height}") };
-            let mut step = Step {
-                purpose: format!("{subject}, {stage}"),
-                is_retest: tier.retests > 0,
-                flows: Vec::new(),
-                node_pairs: Vec::new(),
-            };
-            for pair in pairs {
-                let [from, to] = pair.map(|node| &tier.nodes[node].ports);
-                step.flows.extend(from.iter().zip(to).map(|(from, to)| [*from, *to]));
-                step.node_pairs.push((pair, from.len().min(to.len())));
+            if let Some(step) = self.step_of_tier(self.tiers.len() - 1) {
+                return Some(step);
             }
-            return Some(step);
+            let above = self.tier_above();
+            self.has_tested_tiers = above.is_none();
+            self.tiers.extend(above);
         }
-        self.bisection_step()
+        // A port may have failed while the switches were tested.
+        self.bisection_step().or_else(|| self.step_of_tier(0))
+    }
+
+    fn step_of_tier(&mut self, height: usize) -> Option<Step> {
+        let tier = &mut self.tiers[height];
+        let (stage, pairs) = schedule::next(tier, &self.strategy)?;
+        let subject = if height == 0 { "ports".into() } else { format!("uplinks of tier {height}") };
+        let mut step = Step {
+            purpose: format!("{subject}, {stage}"),
+            is_retest: tier.retests > 0,
+            flows: Vec::new(),
+            height: Some(height),
+            node_pairs: Vec::new(),
+        };
+        for pair in pairs {
+            let [from, to] = pair.map(|node| &tier.nodes[node].ports);
+            step.flows.extend(from.iter().zip(to).map(|(from, to)| [*from, *to]));
+            step.node_pairs.push((pair, from.len().min(to.len())));
+        }
+        Some(step)
     }
 
     /// One reading for each of the step's flows. One whose rank was lost has none.
@@ -118,16 +127,33 @@ impl<'a> Survey<'a> {
                 self.own_symptoms.entry((port, symptom.code, subject)).or_insert(symptom);
             }
         }
-        if step.node_pairs.is_empty() {
-            return self.bisection_gbits.push(readings.iter().flatten().filter_map(|reading| reading.gbits).sum());
+        let mut flows =
+            step.flows.iter().zip(readings).map(|(ends, reading)| Some(Flow { ends: *ends, reading: reading? }));
+        let Some(height) = step.height else {
+            let flows: Vec<_> = flows.flatten().collect();
+            self.bisection_gbits
+                .push(flows.iter().filter_map(|flow| flow.reading.gbits).fold(0.0, |sum, gbits| sum + gbits));
+            let is_sound = self.sound_ports();
+            let is_news =
+                |flow: &Flow| !flow.reading.symptoms.is_empty() && flow.ends.iter().all(|port| is_sound[*port]);
+            return self.suspect_ports(flows.into_iter().filter(is_news));
+        };
+        for (ends, count) in &step.node_pairs {
+            let mut own: Vec<_> = flows.by_ref().take(*count).flatten().collect();
+            let has_symptom = |flow: &Flow| !flow.reading.symptoms.is_empty();
+            // What only some of a switch's ports show is not known to be the switch's.
+            if 2 * own.iter().filter(|flow| has_symptom(flow)).count() <= own.len() {
+                self.suspect_ports(Vec::from_iter(own.extract_if(.., |flow| has_symptom(flow))).into_iter());
+            }
+            self.tiers[height].flows.extend(Flow::of(*ends, own.into_iter().map(|flow| flow.reading).collect()));
         }
-        let mut readings = readings.into_iter();
-        let flows = step
-            .node_pairs
-            .iter()
-            .filter_map(|(ends, count)| Flow::of(*ends, readings.by_ref().take(*count).flatten()));
-        if let Some(tier) = self.tiers.last_mut() {
-            tier.flows.extend(flows);
+    }
+
+    /// These ports were good, and get their retests anew.
+    fn suspect_ports(&mut self, flows: impl Iterator<Item = Flow>) {
+        for flow in flows {
+            self.tiers[0].flows.push(flow);
+            self.tiers[0].retests = 0;
         }
     }
 
@@ -193,6 +219,7 @@ impl<'a> Survey<'a> {
             purpose: "bisection".into(),
             is_retest: false,
             flows,
+            height: None,
             node_pairs: Vec::new(),
         })
     }

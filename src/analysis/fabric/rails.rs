@@ -3,7 +3,7 @@
 //! One host's ports define the rails. Every other host probes one that is mapped already, and what does
 //! not connect is placed by its name.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::device::rails::UnusablePort;
 use crate::report::{DeviceFacts, Place};
@@ -44,6 +44,8 @@ pub struct RailMap {
     pub hosts: Vec<HostPorts>,
     /// The host whose ports define the rails.
     reference: usize,
+    /// Its names for them.
+    usual: Vec<String>,
     /// For each host that is mapped, the name of its port on each rail.
     names: Vec<Option<Vec<Option<String>>>>,
 }
@@ -59,13 +61,21 @@ impl RailMap {
         hosts.iter().for_each(|host| *counts.entry(host.rails.len()).or_default() += 1);
         let weight = |at: &usize| {
             let (length, count) = (hosts[*at].rails.len(), counts[&hosts[*at].rails.len()]);
-            (if 4 * count >= hosts.len() { length } else { 0 }, count)
+            let is_common = 4 * count >= hosts.len() && (count > 1 || hosts.len() == 2);
+            (if is_common { length } else { 0 }, count, length)
         };
         let reference = (0..hosts.len()).rev().max_by_key(weight).unwrap_or(0);
-        let mut map = Self { names: vec![None; hosts.len()], hosts, reference };
-        map.names[reference] = Some(names_of(&map.hosts[reference].rails).into_iter().map(Some).collect());
+        let mut usual = names_of(&hosts[reference].rails);
+        // A port that is down may have no cable. It is a rail if it is one elsewhere, or if it has a link.
+        let anywhere: HashSet<_> = hosts.iter().flat_map(|host| names_of(&host.rails)).collect();
+        let slowest = hosts[reference].rails.iter().filter_map(|port| port.link_gbits).reduce(f64::min).unwrap_or(0.0);
+        let is_rail =
+            |port: &&UnusablePort| anywhere.contains(&port.name) || port.has_link_of((slowest * 500.0) as u64);
+        usual.extend(hosts[reference].unusable.iter().filter(is_rail).map(|port| port.name.clone()));
+        let mut map = Self { names: vec![None; hosts.len()], hosts, reference, usual };
+        map.names[reference] = Some(map.usual.iter().cloned().map(Some).collect());
         if map.hosts.iter().all(|host| host.rails.len() == 1) {
-            (0..map.hosts.len()).for_each(|host| map.record([host, reference], &[]));
+            (0..map.hosts.len()).filter(|host| *host != reference).for_each(|host| map.record([host, reference], &[]));
         }
         map
     }
@@ -80,7 +90,7 @@ impl RailMap {
     /// `connected` has the names of the host's ports and of the server's that they reached.
     pub fn record(&mut self, [at, server]: [usize; 2], connected: &[[String; 2]]) {
         let host = &self.hosts[at];
-        let usual = names_of(&self.hosts[self.reference].rails);
+        let usual = &self.usual;
         let mut free = names_of(&host.rails);
         let mut spare = names_of(&host.others);
         spare.extend(host.unusable.iter().map(|port| port.name.clone()));
@@ -90,7 +100,7 @@ impl RailMap {
             take(&mut free, own).or_else(|| take(&mut spare, own))
         };
         let mut names: Vec<_> = self.names[server].iter().flatten().take(usual.len()).map(&mut reached).collect();
-        for (name, usual) in names.iter_mut().zip(&usual).filter(|(name, _)| name.is_none()) {
+        for (name, usual) in names.iter_mut().zip(usual).filter(|(name, _)| name.is_none()) {
             *name = take(&mut free, usual).or_else(|| take(&mut spare, usual));
         }
         free.reverse();
@@ -100,7 +110,7 @@ impl RailMap {
     }
 
     pub fn ports(&self) -> Vec<FabricPort> {
-        let usual = names_of(&self.hosts[self.reference].rails);
+        let usual = &self.usual;
         let mut ports = Vec::new();
         for (host, names) in self.hosts.iter().zip(&self.names) {
             for (rail, name) in names.iter().flatten().enumerate() {
@@ -131,7 +141,7 @@ impl RailMap {
 
     /// What a person should know of the rails.
     pub fn notes(&self) -> Vec<String> {
-        let usual = names_of(&self.hosts[self.reference].rails);
+        let usual = &self.usual;
         let ports = self.ports();
         let is_crossed = |port: &&FabricPort| {
             usual.contains(&port.name) && usual.get(port.rail).is_some_and(|name| *name != port.name)
@@ -153,7 +163,7 @@ impl RailMap {
                 move |text: &String| names.iter().flatten().flatten().any(|name| text.split(" (").next() == Some(name));
             all.filter(move |text| !is_rail(text))
         });
-        let left_out: std::collections::BTreeSet<_> = left_out.collect();
+        let left_out: BTreeSet<_> = left_out.collect();
         let left_out = (!left_out.is_empty()).then(|| {
             let names = crate::units::join(left_out.iter().take(16), ", ");
             format!("These ports were not taken for rails, and were not tested: {names}. To test them, list every rail in --rails.")
@@ -207,6 +217,13 @@ mod tests {
             ["01!2", "012", "120", "012!", "012", "21!0"]
         );
         assert_eq!(mapped(&["xbc", "abc", "acb"]).0, ["012", "012", "021"]);
+    }
+
+    #[test]
+    fn a_rail_that_is_down_on_most_hosts_is_still_one_and_a_lone_card_is_not() {
+        assert_eq!(mapped(&["aB", "aB", "aB", "aB", "ab"]).0, ["01!", "01!", "01!", "01!", "01"]);
+        assert_eq!(mapped(&["aB", "aB"]).0, ["0", "0"]);
+        assert_eq!(mapped(&["abc", "ab", "ab", "ab"]).0, ["012", "01", "01", "01"]);
     }
 
     #[test]

@@ -50,9 +50,10 @@ pub fn next(tier: &mut Tier, strategy: &Strategy) -> Option<(String, Pairs)> {
             return Some((format!("round {} of {rounds}", step / 2 + 1), pairs));
         }
     }
+    let pairs =
+        (tier.retests < MOST_RETESTS).then(|| Retest::plan(tier, strategy)).filter(|pairs| !pairs.is_empty())?;
     tier.retests += 1;
-    let pairs = (tier.retests <= MOST_RETESTS).then(|| Retest::plan(tier, strategy));
-    Some((format!("retest {}", tier.retests), pairs.filter(|pairs| !pairs.is_empty())?))
+    Some((format!("retest {}", tier.retests), pairs))
 }
 
 /// The first round pairs neighbours, which are likely to share a switch, and the second anyone.
@@ -92,6 +93,7 @@ impl Retest<'_> {
         tier.nodes.iter().enumerate().for_each(|(at, node)| rails.entry(node.rail).or_default().push(at));
         for mut rail in rails.into_values() {
             rail.sort_by_cached_key(|node| strategy.shuffled_place(tier.retests, tier.nodes[*node].order));
+            retest.repeat_promising(&rail);
             let alone = retest.pair_with_good(&rail);
             retest.pair_with_each_other(&rail, alone);
         }
@@ -110,8 +112,19 @@ impl Retest<'_> {
         let evidence = &self.evidence;
         let pairs = evidence.unexplained().filter(|flow| evidence.joins_proven(*flow));
         let pairs = pairs.map(|flow| (flow, evidence.tier.flows[flow].ends));
-        let once: Vec<_> = pairs.filter(|(_, pair)| evidence.between(*pair).count() == 1).collect();
-        once.into_iter().for_each(|(_, pair)| self.add(pair));
+        let is_new = |(flow, pair): &(usize, [usize; 2])| {
+            evidence.bad_flows_between(*pair) == 1 && evidence.between(*pair).last() == Some(*flow)
+        };
+        Vec::from_iter(pairs.filter(is_new)).into_iter().for_each(|(_, pair)| self.add(pair));
+    }
+
+    /// A suspect that had one good flow clears itself by having it again. On a fabric that cannot carry all
+    /// its ports at once, only neighbours can.
+    fn repeat_promising(&mut self, rail: &[usize]) {
+        for node in rail {
+            let flow = (0..2).find_map(|side| self.evidence.promising_flow((*node, side)));
+            flow.into_iter().for_each(|pair| self.add(pair));
+        }
     }
 
     /// The side in doubt that has had fewer flows.
@@ -126,13 +139,15 @@ impl Retest<'_> {
         if self.side_to_test(suspect) == 0 { [suspect, partner] } else { [partner, suspect] }
     }
 
-    /// One that the suspect has not met in this direction, if there is any.
+    /// One that the suspect has not met in this direction, or else the one that it has failed with least.
     fn take_partner(&self, suspect: usize, candidates: &mut Vec<usize>) -> Option<usize> {
         while candidates.pop_if(|partner| self.is_busy[*partner]).is_some() {}
         let is_free = |partner: &usize| !self.is_busy[*partner];
         let is_new = |partner: &usize| !self.evidence.has_met((suspect, self.side_to_test(suspect)), *partner);
         let at = candidates.iter().rposition(|partner| is_free(partner) && is_new(partner));
-        Some(candidates.remove(at.or(candidates.len().checked_sub(1))?))
+        let failures = |at: &usize| self.evidence.bad_flows_between(self.pair_of(suspect, candidates[*at]));
+        let least_bad = || (0..candidates.len()).rev().filter(|at| is_free(&candidates[*at])).min_by_key(failures);
+        Some(candidates.remove(at.or_else(least_bad)?))
     }
 
     /// Returns the suspects that are left without a partner.

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::{FabricPort, Strategy, Survey};
 use crate::analysis::acceptance::Reading;
+use crate::plan::Role;
 use crate::plan::acceptance::Acceptance;
 use crate::plan::topology::Topology;
-use crate::report::{FindingCode, Verdict};
+use crate::report::{DeviceFacts, FindingCode, Host, Journal, Report, Verdict};
 
 const RAILS: usize = 8;
 const LINE_GBITS: f64 = 397.0;
@@ -47,6 +48,13 @@ struct Fabric {
     /// A leaf and a rail.
     bad_uplinks: Option<([usize; 2], Fault)>,
     bad_path: Option<[usize; 2]>,
+    /// A port, and the step from which it is dead.
+    dies: Option<(usize, u32)>,
+    /// What flows between leaves get, when most ports send at once.
+    uplink_share: f64,
+    is_loaded: bool,
+    /// Readings go through JSON, and the suspects are listed after each step.
+    is_like_a_coordinator: bool,
     good_gbits: f64,
     random: fastrand::Rng,
 }
@@ -55,7 +63,19 @@ impl Fabric {
     fn new(hosts: usize, seed: u64) -> Self {
         let (faults, random) = (BTreeMap::new(), fastrand::Rng::with_seed(seed));
         let leaf_size = (hosts / 4).clamp(4, 32);
-        Self { hosts, leaf_size, faults, bad_uplinks: None, bad_path: None, good_gbits: GOOD_GBITS, random }
+        Self {
+            hosts,
+            leaf_size,
+            faults,
+            bad_uplinks: None,
+            bad_path: None,
+            dies: None,
+            uplink_share: 1.0,
+            is_loaded: false,
+            is_like_a_coordinator: false,
+            good_gbits: GOOD_GBITS,
+            random,
+        }
     }
 
     fn any_fault(&mut self) -> Fault {
@@ -99,6 +119,9 @@ impl Fabric {
         let mut reading =
             Reading { line_gbits: Some(LINE_GBITS), least_gbits: Some(0.9 * LINE_GBITS), ..Reading::default() };
         let mut share = if self.bad_path == Some(ends) { 0.5_f64 } else { 1.0 };
+        if places[0] != places[1] && self.is_loaded {
+            share = share.min(self.uplink_share);
+        }
         for (side, fault) in (0..2).filter_map(|side| Some((side, of_side(side)?))) {
             match (fault, side) {
                 (Fault::Dead, _) => return Reading::failed(FindingCode::Unreachable, "dead".into()),
@@ -125,9 +148,17 @@ impl Fabric {
         };
         let mut survey = Survey::new((0..self.hosts * RAILS).map(port).collect(), topology, strategy);
         while let Some(step) = survey.next_step() {
+            self.faults
+                .extend(self.dies.filter(|(_, step)| *step == survey.steps).map(|(port, _)| (port, Fault::Dead)));
+            self.is_loaded = 4 * step.flows.len() > self.hosts * RAILS;
             let mut busy = HashSet::new();
             assert!(step.flows.iter().flatten().all(|port| busy.insert(*port)), "a port is in two flows");
-            survey.record(&step, step.flows.iter().map(|ends| Some(self.measure(*ends))).collect());
+            let mut readings: Vec<_> = step.flows.iter().map(|ends| Some(self.measure(*ends))).collect();
+            if self.is_like_a_coordinator {
+                readings = serde_json::from_value(serde_json::json!(readings)).unwrap();
+                assert!(survey.steps == 0 || !survey.suspects().is_empty());
+            }
+            survey.record(&step, readings);
         }
         survey.verdict(&Acceptance::new(Duration::from_secs(1), Vec::new()), Vec::new())
     }
@@ -204,7 +235,7 @@ fn with_a_topology_a_switch_or_its_uplinks_are_named_and_no_host() {
         let of_switch =
             planted.map(|([leaf, rail], fault)| format!("switch leaf{leaf}, on the rail of p{rail}: {}", fault.code()));
         assert_names(&verdict, &of_switch.map_or(fabric.planted(), |name| [name].into()), &format!("seed {seed}"));
-        assert_eq!(verdict.hosts_to_drain().is_empty(), planted.is_some());
+        assert_eq!(verdict.hosts_to_drain.is_empty(), planted.is_some());
         assert_eq!(verdict.findings[0].message.contains("uplinks"), seed % 3 == 1);
     }
 }
@@ -245,7 +276,43 @@ fn only_a_thorough_run_finds_a_fault_of_one_path_and_it_drains_no_host() {
     assert!(fabric.survey(None, QUICK).passed);
     let verdict = fabric.survey(None, Strategy { is_thorough: true, ..QUICK });
     assert_eq!(
-        (Vec::from_iter(named(&verdict)), verdict.hosts_to_drain().len()),
+        (Vec::from_iter(named(&verdict)), verdict.hosts_to_drain.len()),
         (vec!["n3 p0 to n14 p0: slow".into()], 0)
     );
+}
+
+#[test]
+fn a_port_that_dies_in_any_step_is_named_and_no_switch() {
+    let steps = Fabric::new(16, 1).survey(Some(&Fabric::new(16, 1).topology()), QUICK).steps;
+    // In a retest it may have no flow, and then the next step finds it.
+    for step in 0..steps {
+        let mut fabric = Fabric { dies: Some((5 * RAILS + 2, step)), ..Fabric::new(16, 1) };
+        let verdict = fabric.survey(Some(&fabric.topology()), QUICK);
+        assert_names(&verdict, &["n5 p2: unreachable".into()].into(), &format!("step {step}"));
+    }
+}
+
+#[test]
+fn an_oversubscribed_fabric_is_one_finding_beside_its_bad_ports() {
+    let mut fabric = Fabric { uplink_share: 0.5, ..Fabric::new(128, seeds(1).start) };
+    fabric.faults = [(77, Fault::SlowToSend), (300, Fault::Dead), (901, Fault::Slow)].into();
+    let planted = fabric.planted().into_iter().chain(["the fabric: congestion".into()]).collect();
+    assert_names(&fabric.survey(None, QUICK), &planted, "two to one");
+}
+
+#[test]
+#[ignore = "long; `just test-long` runs it"]
+fn long_the_largest_fabric_makes_a_report_that_can_be_opened() {
+    let mut fabric = Fabric { is_like_a_coordinator: true, ..Fabric::new(4096, 1) };
+    fabric.spoil_ports(0.05);
+    let host = |rank: u32| {
+        let devices =
+            (0..RAILS).map(|rail| DeviceFacts { name: Some(format!("p{rail}")), ..Default::default() }).collect();
+        Host { rank: Some(rank), devices, ..Host::with_only(Role::Client, DeviceFacts::default()) }
+    };
+    let verdict = Some(fabric.survey(None, QUICK));
+    let report = Report { hosts: (0..4096).map(host).collect(), verdict, ..Report::new(String::new()) };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Journal::new(report, Some(file.path())).unwrap().end(true, |_| ()).unwrap();
+    assert_names(&Report::read(file.path()).unwrap().verdict.unwrap(), &fabric.planted(), "as saved");
 }

@@ -23,8 +23,7 @@ pub struct Flow {
 
 impl Flow {
     /// The flows between the ports of two nodes, as one with their mean figures and all their symptoms.
-    pub fn of(ends: [usize; 2], readings: impl Iterator<Item = Reading>) -> Option<Self> {
-        let readings: Vec<_> = readings.collect();
+    pub fn of(ends: [usize; 2], readings: Vec<Reading>) -> Option<Self> {
         let mean = |figure: fn(&Reading) -> Option<f64>| {
             let count = readings.iter().filter_map(figure).count();
             (count > 0).then(|| readings.iter().filter_map(figure).sum::<f64>() / count as f64)

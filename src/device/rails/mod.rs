@@ -56,6 +56,11 @@ impl UnusablePort {
         }
     }
 
+    /// It is cabled at this rate or more, though it is not active.
+    pub fn has_link_of(&self, least_mbits: u64) -> bool {
+        self.state != Self::DOWN && self.mbits.is_some_and(|mbits| mbits >= least_mbits)
+    }
+
     pub fn not_answering(name: String) -> Self {
         Self { name, state: "not answering".into(), link_layer: None, mbits: None }
     }
@@ -67,14 +72,19 @@ pub struct AbsentRail {
     pub client: Option<String>,
     pub server: Option<String>,
     pub cause: String,
+    /// The cause is at the server.
+    #[serde(default)]
+    pub is_servers: bool,
 }
 
 /// What became of the ports that got no partner.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Unpaired {
     pub absent: Vec<AbsentRail>,
     /// Those that may be meant to stay unused, each with its state.
     pub left_out: Vec<String>,
+    /// Of those, the client's and the server's that are active rails.
+    pub alone: [Vec<String>; 2],
 }
 
 /// The pairing of rails, as rounds of probes find out which ports reach each other.
@@ -123,6 +133,14 @@ impl<'a> RailPairing<'a> {
         Ok(Self { client, server, is_listed, network, unusable, is_rail, untried, connected: Vec::new() })
     }
 
+    /// A port that is in one of these pairs of names is tried with no other partner.
+    pub fn keep_to(&mut self, pairs: &[[String; 2]]) {
+        self.untried.retain(|pair| {
+            let names = [&self.client[pair.client], &self.server[pair.server]].map(|end| end.port.name());
+            pairs.iter().all(|kept| (kept[0] == names[0]) == (kept[1] == names[1]))
+        });
+    }
+
     fn overlap(&self, a: &EndpointPair, b: &EndpointPair) -> bool {
         self.client[a.client].port.is_same(&self.client[b.client].port)
             || self.server[a.server].port.is_same(&self.server[b.server].port)
@@ -165,9 +183,9 @@ impl<'a> RailPairing<'a> {
         let mut alone = [0, 1].map(|side| self.alone(side));
         let mut unusable = self.unusable.clone();
         let mut found = Unpaired::default();
-        let mut add = |side: usize, own: Option<String>, other: Option<String>, cause: String| {
+        let mut add = |side: usize, own: Option<String>, other: Option<String>, cause: String, faulty: usize| {
             let (client, server) = if side == 0 { (own, other) } else { (other, own) };
-            found.absent.push(AbsentRail { client, server, cause });
+            found.absent.push(AbsentRail { client, server, cause, is_servers: faulty == 1 });
         };
         let state = |side: usize, port: &UnusablePort| format!("the {}'s {} is {}", ENDS[side], port.name, port.state);
         let cause = |side, port: &UnusablePort| {
@@ -179,7 +197,7 @@ impl<'a> RailPairing<'a> {
                 alone[side].retain(|name| {
                     let at = unusable[1 - side].iter().position(|port| !needs_same_name || port.name == *name);
                     let Some(down) = at.map(|at| unusable[1 - side].remove(at)) else { return true };
-                    add(side, Some(name.clone()), Some(down.name.clone()), cause(1 - side, &down));
+                    add(side, Some(name.clone()), Some(down.name.clone()), cause(1 - side, &down), 1 - side);
                     false
                 });
             }
@@ -190,7 +208,7 @@ impl<'a> RailPairing<'a> {
             let name = ours.remove(0);
             let at = theirs.iter().position(|other| *other == name).or((!theirs.is_empty()).then_some(0));
             let cause = format!("{name} reaches none of the server's free ports. {advice}");
-            add(0, Some(name), at.map(|at| theirs.remove(at)), cause);
+            add(0, Some(name), at.map(|at| theirs.remove(at)), cause, 0);
         }
         let has_link = |port: &UnusablePort| {
             port.state != UnusablePort::DOWN && port.mbits.is_some_and(|mbits| self.network.is_fast(mbits))
@@ -199,12 +217,13 @@ impl<'a> RailPairing<'a> {
             let is_rail = |port: &mut UnusablePort| if self.is_listed { side == 0 } else { has_link(port) };
             for port in Vec::from_iter(unusable[side].extract_if(.., is_rail)) {
                 let partner = unusable[1 - side].extract_if(.., |other| other.name == port.name).next();
-                add(side, Some(port.name.clone()), partner.map(|partner| partner.name), cause(side, &port));
+                add(side, Some(port.name.clone()), partner.map(|partner| partner.name), cause(side, &port), side);
             }
         }
         for side in [0, 1].into_iter().filter(|_| !self.is_listed) {
             found.left_out.extend(unusable[side].iter().map(|port| state(side, port)));
             found.left_out.extend(alone[side].iter().map(|name| format!("the {}'s {name} has no partner", ENDS[side])));
+            found.alone[side].clone_from(&alone[side]);
         }
         found
     }
@@ -292,7 +311,7 @@ mod tests {
     fn a_port_without_a_partner_is_a_fault_only_where_one_was_meant() {
         let three = [(400, 0), (400, 1), (400, 2)];
         let causes = |client: &[_], server: &[_]| {
-            let Unpaired { absent, left_out } = paired(client, server).1;
+            let Unpaired { absent, left_out, .. } = paired(client, server).1;
             (
                 crate::units::join(absent.iter().map(|rail| rail.cause.split([';', '.']).next().unwrap()), ", "),
                 left_out.join(", "),

@@ -9,8 +9,9 @@ use super::{FabricAcceptance, MeshConfig};
 use crate::analysis::acceptance::{Reading, check_passed};
 use crate::analysis::fabric::{FabricPort, HostPorts, RailMap, Step, Survey};
 use crate::control::messages::{FlowOrder, FlowReadings, MeshCommand, RailPairs};
-use crate::error::{Result, failed, usage};
-use crate::plan::CoreSlot;
+use crate::error::{Error, Kind, Result, failed, unsupported, usage};
+use crate::host::launcher;
+use crate::plan::{CoreSlot, hostlist};
 use crate::report::mesh::{Ends, LostRank, Member};
 use crate::report::{Finding, FindingCode, Journal, Outcome, Place};
 use crate::units::{join, printable};
@@ -30,8 +31,7 @@ pub fn run(
     journal.report.hosts = ranks.hosts();
     let map = hosts_of(&ranks, fabric).and_then(|hosts| journal.begin().and_then(|()| map_rails(&mut ranks, hosts)));
     let map = map.inspect_err(|error| ranks.abort_all(error))?;
-    let mut survey =
-        Survey::new(map.as_ref().map(RailMap::ports).unwrap_or_default(), fabric.topology.as_ref(), fabric.strategy);
+    let mut survey = Survey::new(map.ports(), fabric.topology.as_ref(), fabric.strategy);
     let rails = survey.ports.iter().map(|port| port.rail + 1).max().unwrap_or(0);
     say(&format!(
         "{} hosts, with {rails} {} each",
@@ -42,7 +42,10 @@ pub fn run(
     let ending = run_steps(&mut ranks, &mut survey, fabric, journal, say);
     ranks.dismiss(&ending);
 
-    let mut of_hosts: Vec<_> = ranks.lost_ranks().into_iter().map(lost).collect();
+    if survey.steps == 0 && ending.as_ref().is_err_and(|cause| cause.kind() == Kind::Unsupported) {
+        return ending;
+    }
+    let mut of_hosts = lost_findings(&ranks, config.membership.ranks);
     of_hosts.extend(ending.as_ref().err().map(|cause| Finding {
         code: FindingCode::NotMeasured,
         place: Place::default(),
@@ -50,16 +53,33 @@ pub fn run(
     }));
     let is_software = survey.ports.iter().flat_map(|port| &port.facts).any(|facts| facts.software || facts.simulated);
     let mut verdict = survey.verdict(&fabric.acceptance.on(is_software), of_hosts);
-    verdict.notes.extend(map.iter().flat_map(RailMap::notes));
+    verdict.notes.extend(map.notes());
     let passed = check_passed(&verdict);
     journal.report.verdict = Some(verdict);
     journal.end(ending.is_ok(), |_| ())?;
     ending.and(passed)
 }
 
-fn lost(LostRank { member, reason }: LostRank) -> Finding {
-    let place = Place { hostname: member.hostname, rank: Some(member.rank), ..Place::default() };
-    Finding { code: FindingCode::Unreachable, place, message: format!("rank {} was lost: {reason}", member.rank) }
+/// A rank that never came has its name from Slurm, if that put one rank on each node in order.
+fn lost_findings(ranks: &Ranks, count: u32) -> Vec<Finding> {
+    let listed =
+        launcher::of_this_process().node_list().and_then(|list| hostlist::expand(&list).ok()).unwrap_or_default();
+    let agrees = |(rank, name): (u32, &String)| {
+        ranks.member(rank).hostname.is_none_or(|own| own.split('.').next() == Some(name))
+    };
+    let is_in_order = listed.len() == count as usize && (0..).zip(&listed).all(agrees);
+    let finding = |LostRank { member, reason }| {
+        let hostname = member.hostname.or_else(|| listed.get(member.rank as usize).filter(|_| is_in_order).cloned());
+        let unnamed =
+            if hostname.is_none() { ". Its host's name is not known, and so is not among those to drain" } else { "" };
+        let message = format!("rank {} was lost: {reason}{unnamed}", member.rank);
+        Finding {
+            code: FindingCode::Unreachable,
+            place: Place { hostname, rank: Some(member.rank), ..Place::default() },
+            message,
+        }
+    };
+    ranks.lost_ranks().into_iter().map(finding).collect()
 }
 
 fn hosts_of(ranks: &Ranks, fabric: &FabricAcceptance) -> Result<Vec<HostPorts>> {
@@ -89,12 +109,16 @@ fn hosts_of(ranks: &Ranks, fabric: &FabricAcceptance) -> Result<Vec<HostPorts>> 
             unusable: spare.unusable,
         });
     }
-    Ok(hosts)
+    // Then it is the options or the job that is wrong, and not each host.
+    match ranks.cause_of_loss(0).filter(|_| hosts.is_empty()) {
+        Some(cause) => Err(Error::new(cause.kind(), format!("no rank can take part. Of rank 0: {}", cause.message()))),
+        None if hosts.is_empty() => Err(failed!("no rank can take part")),
+        None => Ok(hosts),
+    }
 }
 
-/// `None` if no rank has a port.
-fn map_rails(ranks: &mut Ranks, hosts: Vec<HostPorts>) -> Result<Option<RailMap>> {
-    let Some(mut map) = (!hosts.is_empty()).then(|| RailMap::new(hosts)) else { return Ok(None) };
+fn map_rails(ranks: &mut Ranks, hosts: Vec<HostPorts>) -> Result<RailMap> {
+    let mut map = RailMap::new(hosts);
     while let wave @ [_, ..] = &map.next_wave()[..] {
         for [host, server] in wave.iter().map(|pair| pair.map(|host| map.hosts[host].rank)) {
             let server = ranks.address(host, server).ok_or_else(|| failed!("rank {server} has no address"))?;
@@ -106,7 +130,7 @@ fn map_rails(ranks: &mut Ranks, hosts: Vec<HostPorts>) -> Result<Option<RailMap>
             map.record(*pair, &connected.map_or(Vec::new(), |RailPairs(pairs)| pairs));
         }
     }
-    Ok(Some(map))
+    Ok(map)
 }
 
 fn run_steps(
@@ -128,6 +152,9 @@ fn run_steps(
         }
         let Some(step) = survey.next_step() else { return Ok(()) };
         let (readings, outcomes) = run_step(ranks, &survey.ports, &step, keeps_results)?;
+        if let Some(refusal) = refusal_of_all(&readings).filter(|_| survey.steps == 0) {
+            return Err(refusal);
+        }
         survey.record(&step, readings);
         journal.report.results.extend(outcomes.into_iter().map(|outcome| Outcome { repeat: survey.steps, ..outcome }));
         journal.save_before(std::time::Duration::MAX)?;
@@ -144,6 +171,16 @@ fn run_steps(
         let flows = if step.flows.len() == 1 { "1 flow".into() } else { format!("{} flows", step.flows.len()) };
         say(&format!("step {}: {}, {flows}{suspects}", survey.steps, step.purpose));
     }
+}
+
+/// Settings that no flow can run with say nothing of any host.
+fn refusal_of_all(readings: &[Option<Reading>]) -> Option<Error> {
+    let refusal = |reading: &Reading| {
+        let first =
+            reading.symptoms.first().filter(|first| first.code == FindingCode::NotMeasured && reading.gbits.is_none());
+        first.map(|first| unsupported!("no flow can run: {}", first.text))
+    };
+    readings.iter().flatten().map(refusal).reduce(|first, next| next.and(first))?
 }
 
 /// A flow has no reading if one of its ranks is lost.

@@ -11,7 +11,7 @@ use super::results::MeshResults;
 use super::rounds::Rounds;
 use crate::analysis::limits::verdict;
 use crate::control::messages::{FlowOrder, FlowResults, MeshCommand};
-use crate::error::{Result, failed, usage};
+use crate::error::{Result, failed};
 use crate::plan::{Case, Pair, Pattern};
 use crate::report::mesh::{Ends, Mesh};
 use crate::report::{Journal, Outcome, Status};
@@ -29,15 +29,7 @@ pub fn run(
     let mut ranks = Ranks::gather(config, listener)?;
     journal.report.hosts = ranks.hosts();
     let rounds = Rounds::new(pattern, config.membership.ranks, &journal.report.hosts);
-    // A rank that was lost explains a lone one, and is named in any case.
-    if let Some(rank) = rounds.alone().next().filter(|_| ranks.lost_ranks().is_empty()) {
-        let error = usage!(
-            "no other host has a rank on the rail of {}; give every host the same list in -d",
-            ranks.member(rank)
-        );
-        ranks.abort_all(&error);
-        return Err(error);
-    } else if rounds.rails() > 1 {
+    if rounds.rails() > 1 {
         crate::host::console::note(&format!(
             "note: the ranks are on {} rails, and are paired only within each",
             rounds.rails()

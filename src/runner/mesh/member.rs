@@ -147,7 +147,11 @@ fn find_rails(own_flows: &Flows, flow: &FlowOrder) -> RailPairs {
 }
 
 fn unmeasured(error: &Error) -> Reading {
-    let code = if error.kind() == Kind::Unsupported { FindingCode::NotMeasured } else { FindingCode::Unreachable };
+    let code = if matches!(error.kind(), Kind::Unsupported | Kind::Usage) {
+        FindingCode::NotMeasured
+    } else {
+        FindingCode::Unreachable
+    };
     Reading::failed(code, error.to_string())
 }
 

@@ -151,6 +151,10 @@ impl Ranks {
         Some((address?, hello.port).into())
     }
 
+    pub fn cause_of_loss(&self, rank: u32) -> Option<&Error> {
+        self.0[rank as usize].lost.as_ref()
+    }
+
     pub fn loss(&self, rank: u32) -> Option<Error> {
         self.0[rank as usize].lost.as_ref().map(|cause| failed!("{} was lost: {}", self.member(rank), cause.message()))
     }

@@ -30,16 +30,15 @@ impl Rounds {
             let place = devices[&host.hostname].iter().position(|own| *own == name).filter(|_| are_alike);
             rails.entry(place.ok_or(name)).or_default().extend(host.rank);
         }
+        // A rank that is alone on its rail would not be measured, unless it is a lost one that it lacks.
+        if rails.values().any(|rail| rail.len() == 1) && hosts.len() == ranks as usize {
+            return Self { pattern, rails: vec![(0..ranks).collect()] };
+        }
         Self { pattern, rails: rails.into_values().collect() }
     }
 
     pub fn rails(&self) -> usize {
         self.rails.len()
-    }
-
-    /// Those that no other rank shares a rail with.
-    pub fn alone(&self) -> impl Iterator<Item = u32> {
-        self.rails.iter().filter(|rail| rail.len() == 1).map(|rail| rail[0])
     }
 
     fn steps_of(&self, rail: &[u32]) -> u32 {
@@ -75,7 +74,7 @@ fn ranks_meet_only_those_of_their_rail() {
         Rounds::new(Pattern::Ring, ranks.len() as u32, &Vec::from_iter((0..).zip(ranks).map(host))).step(0)
     };
     assert_eq!(ring(&["a0", "a1", "b7", "b6"]), [(0, 2), (2, 0), (1, 3), (3, 1)]);
-    assert_eq!(ring(&["a0", "a1", "b1"]), [(1, 2), (2, 1)]);
+    assert_eq!(ring(&["a0", "a1", "b1"]), [(0, 1), (1, 2), (2, 0)]);
     assert_eq!(ring(&["a0", "a1"]), [(0, 1), (1, 0)]);
     assert_eq!(ring(&["a0", "b1"]), [(0, 1), (1, 0)]);
 }
