@@ -9,7 +9,7 @@ use crate::control::messages::{Request, SendSummary, TransferSummary};
 use crate::control::{Frame, LARGEST_FRAME};
 use crate::device::shm;
 use crate::host::text::decode;
-use crate::perftest::import::{Hints, Unit, import};
+use crate::perftest::import::{Hints, Imported, Unit, import};
 use crate::plan::suite::{Overrides, Suite};
 use crate::plan::{Case, Role};
 use crate::report::Report;
@@ -62,7 +62,7 @@ fn report(bytes: &[u8]) {
 
 fn perftest(bytes: &[u8]) {
     let hints = Hints { unit: Some(Unit::Mib), ..Hints::default() };
-    if let Ok(imported) = import(&[("log".into(), decode(bytes))], hints, String::new()) {
+    if let Ok(Imported { report: imported, .. }) = import(&[("log".into(), decode(bytes))], hints, String::new()) {
         assert!(Report::parse(&serde_json::json!(imported).to_string()).is_ok());
         assert!(!render::text::render(&imported, &analysis::planning(&imported, None), None).contains('\x1b'));
     }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::compare::Runs;
+use crate::device::Transport;
 use crate::plan::{Role, Scenario};
 use crate::report::{Outcome, Planning, Report};
-use crate::units::{Rate, join};
+use crate::units::{Rate, join, printable};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Demand {
@@ -23,17 +24,22 @@ fn median(runs: &[&Outcome], figure: impl Fn(&Outcome) -> Option<f64>) -> Option
     crate::stats::median(runs.iter().filter_map(|run| figure(run)).collect())
 }
 
-fn traffic(outcome: &Outcome) -> String {
+/// `names_origin` is for a report that was imported from several hosts or devices.
+fn traffic(outcome: &Outcome, names_origin: bool) -> String {
     let params = &outcome.params;
     let gpus = super::settings::gpus(params);
     let rails = params.data_path.rails.unwrap_or(1);
+    let origin = outcome.details.origin.clone().unwrap_or_default();
+    let place = printable(&join(origin.host.iter().chain(&origin.device), " "));
     let unusual = [
-        (!params.traffic.transport.is_reliable(), format!("on {}", params.traffic.transport)),
+        (params.traffic.transport != Transport::Rc, format!("on {}", params.traffic.transport)),
         (params.run.bidirectional, "both ways".into()),
         (params.run.reversed, "reversed".into()),
         (params.run.verify, "verified".into()),
         (gpus != "none", format!("in {gpus} memory")),
         (rails > 1, format!("on {rails} rails")),
+        (origin.other_memory.is_some(), format!("in {} memory", printable(&origin.other_memory.unwrap_or_default()))),
+        (names_origin && !place.is_empty(), format!("at {place}")),
     ];
     join([params.subject()].into_iter().chain(unusual.into_iter().filter_map(|(is, word)| is.then_some(word))), " ")
 }
@@ -43,6 +49,7 @@ pub fn planning(report: &Report, demand: Option<Demand>) -> Vec<Planning> {
     if report.verdict.is_some() {
         return Vec::new();
     }
+    let names_origin = report.results.windows(2).any(|two| two[0].details.origin != two[1].details.origin);
     let mut sweeps = BTreeMap::<_, Vec<_>>::new();
     let mut searches = Vec::new();
     for case in Runs::of(report).into_iter().filter(|case| case.first().ends.is_none()) {
@@ -52,7 +59,7 @@ pub fn planning(report: &Report, demand: Option<Demand>) -> Vec<Planning> {
         });
         match (case.first().scenario, gbits.filter(|gbits| *gbits > 0.0)) {
             (Scenario::Bw, Some(gbits)) => {
-                sweeps.entry(traffic(case.first())).or_default().push(CaseRuns { runs, gbits })
+                sweeps.entry(traffic(case.first(), names_origin)).or_default().push(CaseRuns { runs, gbits })
             }
             (Scenario::Capacity, Some(gbits)) => searches.push(vec![CaseRuns { runs, gbits }]),
             _ => {}
@@ -64,10 +71,19 @@ pub fn planning(report: &Report, demand: Option<Demand>) -> Vec<Planning> {
     };
     let rails = report.hosts.first().map_or(1, |host| host.devices.len().max(1));
     let line_rate = (0..rails).map(of_rail).sum::<Option<f64>>().filter(|rate| *rate > 0.0);
-    sweeps.into_values().chain(searches).filter_map(|cases| summarise(&cases, line_rate, demand)).collect()
+    sweeps
+        .into_values()
+        .chain(searches)
+        .filter_map(|cases| summarise(&cases, names_origin, line_rate, demand))
+        .collect()
 }
 
-fn summarise(cases: &[CaseRuns], line_rate: Option<f64>, demand: Option<Demand>) -> Option<Planning> {
+fn summarise(
+    cases: &[CaseRuns],
+    names_origin: bool,
+    line_rate: Option<f64>,
+    demand: Option<Demand>,
+) -> Option<Planning> {
     let CaseRuns { runs, gbits: peak } = cases.iter().max_by(|a, b| a.gbits.total_cmp(&b.gbits))?;
     let best = runs[0];
     let params = &runs[0].params;
@@ -86,7 +102,7 @@ fn summarise(cases: &[CaseRuns], line_rate: Option<f64>, demand: Option<Demand>)
         Rate::Messages(count) => count / messages_per_sec / (1.0 - headroom),
     };
     Some(Planning {
-        traffic: traffic(best),
+        traffic: traffic(best, names_origin),
         objective: best.capacity.as_ref().map(|found| join(&found.slo, " and ")),
         peak_gbits_per_sec: *peak,
         messages_per_sec,

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use crate::device::Opcode;
 use crate::memory::gpu::GpuChoice;
 use crate::plan::{Params, Role, Scenario};
-use crate::report::{Outcome, Status};
-use crate::units::{Length, format_duration, format_size, join};
+use crate::report::{Origin, Outcome, Status};
+use crate::units::{Length, format_duration, format_size, join, printable};
 
 /// A setting that a table shows as a column where it varies, and above the table where it does not.
 pub struct Setting {
@@ -32,7 +32,14 @@ fn number(value: impl Into<Option<u32>>) -> Option<String> {
     value.into().map(|value| value.to_string())
 }
 
+fn of_origin(case: &Outcome, part: fn(&Origin) -> &Option<String>) -> Option<String> {
+    case.details.origin.as_ref().map(|origin| printable(part(origin).as_deref().unwrap_or_default()))
+}
+
 pub const SETTINGS: &[Setting] = &[
+    Setting { heading: "host", value: |case| of_origin(case, |origin| &origin.host) },
+    Setting { heading: "device", value: |case| of_origin(case, |origin| &origin.device) },
+    Setting { heading: "memory", value: |case| of_origin(case, |origin| &origin.other_memory) },
     Setting { heading: "transport", value: |Outcome { params, .. }| Some(params.traffic.transport.to_string()) },
     Setting { heading: "MTU", value: |Outcome { params, .. }| number(params.traffic.mtu_bytes) },
     Setting { heading: "threads", value: |Outcome { params, .. }| number(params.traffic.threads) },

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::host::console;
 use crate::host::text::{self, FileKind};
 use crate::perftest::Program;
-use crate::perftest::import::{Hints, Unit, import};
+use crate::perftest::import::{Hints, Imported, Unit, import};
 use crate::perftest::outputs::check_import_output;
 use crate::render;
 use crate::units::parse_size;
@@ -45,8 +45,9 @@ impl Import {
             .iter()
             .filter(|_| !self.output.takes_stdout())
             .try_for_each(|path| check_import_output(path))?;
-        let report =
+        let Imported { report, notes } =
             import(&files, Hints { unit: self.unit, program: self.program, size: self.size }, console::command_line())?;
+        notes.iter().for_each(|note| console::note(note));
         let table = render::text::render(&report, &[], console::width(self.output.takes_stdout()));
         self.output.journal_of(report)?.end(true, crate::analysis::summarise)?;
         if self.output.takes_stdout() {

@@ -61,9 +61,14 @@ pub enum Transport {
     Rc,
     Uc,
     Ud,
+    // These three are only in results imported from perftest.
+    Xrc,
+    Dc,
+    Srd,
 }
 
 impl Transport {
+    /// Those that run.
     pub const ALL: [Self; 3] = [Self::Rc, Self::Uc, Self::Ud];
 
     pub fn carries(self, op: Opcode) -> bool {
@@ -71,6 +76,7 @@ impl Transport {
             Self::Rc => true,
             Self::Uc => !op.fetches(),
             Self::Ud => op.is_send(),
+            Self::Xrc | Self::Dc | Self::Srd => false,
         }
     }
 

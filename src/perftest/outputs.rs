@@ -33,7 +33,7 @@ fn refusal(flag: &str, path: &Path, which: &str) -> Error {
 
 /// For `--json`. Call this once the inputs have been read.
 pub fn check_output(path: &Path) -> Result<()> {
-    let is_perftests = |text: String| has_table(&text) || scan::scan(&text).is_ok_and(|records| !records.is_empty());
+    let is_perftests = |text: String| has_table(&text) || scan::holds_results(&text);
     if file::is_input(path) {
         Err(refusal("--json", path, "this command reads"))
     } else if !is_report(path) && is_perftests(head(path, LOG_HEAD)) {

@@ -54,6 +54,9 @@ pub fn render(report: &Report) -> Result<String> {
     headings.extend(LOAD_KEYS.map(|(_, key)| key));
     headings.extend(["client_rank", "server_rank"]);
     headings.extend(&added_settings);
+    let is_imported = report.results.iter().any(|outcome| outcome.details.origin.is_some());
+    let origin_keys: &[&str] = if is_imported { &["host", "device", "other_memory"] } else { &[] };
+    headings.extend(origin_keys);
     let row = |outcome: &Outcome| {
         let whole = json!(outcome);
         let mut cells = LEADING_KEYS.map(|key| cell(&whole[key])).to_vec();
@@ -65,6 +68,7 @@ pub fn render(report: &Report) -> Result<String> {
         cells.extend(LOAD_KEYS.map(|(parent, key)| cell(&whole[parent][key])));
         cells.extend(["client", "server"].map(|end| cell(&whole["ends"][end]["rank"])));
         cells.extend(added_settings.iter().map(|key| cell(&whole["params"][key])));
+        cells.extend(origin_keys.iter().map(|key| cell(&whole["details"]["origin"][key])));
         cells
     };
     let mut writer = csv::Writer::from_writer(Vec::new());

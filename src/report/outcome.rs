@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mesh::Ends;
-use super::{Capacity, Expectation, GpuFacts, Load, Outage, Phase, Rail, Warning, WarningKind};
+use super::{Capacity, Expectation, GpuFacts, Load, Origin, Outage, Phase, Rail, Warning, WarningKind};
 use crate::device::{Counters, PathInEffect};
 use crate::engine::TimestampAccuracy;
 use crate::error::{Error, Kind, RUN_CHECK};
@@ -185,6 +185,9 @@ pub struct Details {
     /// The file and line of a result of perftest's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported_from: Option<String>,
+    /// Where that result was measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     /// perftest's `BW peak`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak_gbits_per_sec: Option<f64>,

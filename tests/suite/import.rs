@@ -93,8 +93,8 @@ fn what_a_file_does_not_say_is_asked_for() {
         ("rdmabench import number --program ib_write_bw", "--size"),
         ("rdmabench import number --program ib_write_bw --size 8", "--unit"),
         ("head -c 90 r.json | rdmabench import -", "cut short"),
-        ("sed s/1000.00/1000,00/ log | rdmabench import -", "line 11: \"1000,00\" is not a number"),
-        ("sed 's/ 92.50.*//' log | rdmabench import -", "line 24: this row has 3 of its 5 columns"),
+        ("sed s/1000.00/1000,00/ log | head -n 11 | rdmabench import -", "line 11: \"1000,00\" is not a number"),
+        ("echo hello >other; rdmabench import log other", "other holds no result"),
         ("echo hello | rdmabench import -", "holds no result"),
         ("rdmabench import r.json --unit gbit --json ./r.json", "would replace"),
     ] {
@@ -144,4 +144,165 @@ fn an_imported_case_meets_the_one_with_its_own_mtu() {
             .stdout
             .contains("mtu_bytes was")
     );
+}
+
+/// A place with the logs of `tests/fixtures/perftest-logs`.
+fn with_logs() -> Place {
+    let place = here();
+    place.run("cp -r $ROOT/tests/fixtures/perftest-logs/* .").ok();
+    place
+}
+
+fn picked(report: &Value, pointers: &[&str]) -> Value {
+    let of = |result: &Value| json!(Vec::from_iter(pointers.iter().map(|pointer| result.pointer(pointer))));
+    results(report).iter().map(of).collect()
+}
+
+const HOST: &str = "/details/origin/host";
+
+#[test]
+fn each_result_keeps_its_host() {
+    let place = with_logs();
+    let report = place.measure("import pdsh-write-and-read.log");
+    assert_eq!(
+        picked(&report, &["/name", HOST, "/gbits_per_sec"]),
+        json!([["bw write", "node1", 0.12884901888], ["bw read", "node2", 0.16701718528]])
+    );
+    assert_eq!(report["hosts"][1]["hostname"], "node2");
+    assert_eq!(
+        picked(&place.measure("import ansible.log"), &["/name", HOST, "/repeat"]),
+        json!([["lat write", "node1", 1], ["bw write", "node2", 1], ["bw write", "node3", 1]])
+    );
+    assert_eq!(
+        picked(&place.measure("import prefixed-json.log --unit mib"), &[HOST, "/messages_per_sec"]),
+        json!([["node1", 177.0]])
+    );
+    place.write("numbers", "node1: Disabling dynamic polling\nnode2: 91.500000\nnode1: 92.500000\n");
+    assert_eq!(
+        picked(&place.measure("import numbers --program ib_write_bw --size 8 --unit gbit"), &[HOST, "/gbits_per_sec"]),
+        json!([["node2", 91.5], ["node1", 92.5]])
+    );
+    // Without a prefix, the address tells.
+    place.run("sed s/192:00:02:02/192:00:02:07/ tput-colour.log >other.log").ok();
+    assert_eq!(
+        picked(&place.measure("import tput-colour.log other.log tput-colour.log"), &[HOST, "/repeat", "/messages"]),
+        json!([["192.0.2.2", 1, 200], ["192.0.2.7", 1, 200], ["192.0.2.2", 2, 200]])
+    );
+}
+
+#[test]
+fn both_ends_of_a_run_are_one_run() {
+    let place = with_logs();
+    for age in ["old", "new"] {
+        place.run(&format!("rdmabench import both-ends-{age}.txt --json {age}.json")).ok().says(&["counts once"]);
+    }
+    assert_eq!(picked(&place.json("old.json"), &["/gbits_per_sec", "/params/depth"]), json!([[90.0, 128]]));
+    place.run("rdmabench compare old.json new.json").ok().says(&["1 inconclusive", "single runs"]);
+    place.run("head -n 21 both-ends-old.txt | sed s/90.00/89.00/g >server; tail -n +22 both-ends-old.txt >client").ok();
+    for files in ["server client", "client server"] {
+        assert_eq!(column(&place.measure(&format!("import {files}")), "/gbits_per_sec"), json!([90.0]));
+    }
+    let both = "rdmabench perftest ib_write_bw -d shm -n 5 --bind_source_ip 127.0.0.1";
+    let both = format!("{both} -p {}", free_port());
+    place
+        .run(&format!("{both} >a.log & {both} 127.0.0.1 --out_json >b.log && wait $!; cat perftest_out.json >>b.log"))
+        .ok();
+    assert_eq!(column(&place.measure("import a.log b.log"), "/messages"), json!([5]));
+}
+
+#[test]
+fn other_memory_devices_and_transports_are_other_cases() {
+    let place = with_logs();
+    let cases = |files: &str, setting: &str| {
+        picked(&place.measure(&format!("import {files}")), &["/case", setting, "/gbits_per_sec"])
+    };
+    assert_eq!(cases("host-then-gpu.txt", "/params/gpu"), json!([[0, null, 200.0], [1, "cuda:0", 150.0]]));
+    assert_eq!(cases("rc-then-srd.txt", "/params/transport"), json!([[0, "rc", 90.0], [1, "srd", 80.0]]));
+    assert_eq!(cases("tos.txt", "/params/traffic_class"), json!([[0, 96, 90.0]]));
+    let tos = place.read("tos.txt");
+    place.write("rocm", format!("Using ROCm Device with ID: 3, Name: a\n{tos}{tos}"));
+    assert_eq!(cases("rocm", "/params/gpu"), json!([[0, "rocm:3", 90.0], [1, null, 90.0]]));
+    place.write("musa", format!("{tos}initializing MUSA\n{tos}"));
+    assert_eq!(cases("musa", "/details/origin/other_memory"), json!([[0, null, 90.0], [1, "musa", 90.0]]));
+    place.write("nic1", tos.replace("nic0", "nic1"));
+    assert_eq!(cases("tos.txt nic1", "/details/origin/device"), json!([[0, "nic0", 90.0], [1, "nic1", 90.0]]));
+    place.run("rdmabench import rc-then-srd.txt --json r.json >/dev/null; rdmabench show r.json").ok().says(&["srd"]);
+    place.run("rdmabench bw write --local -d shm -c srd").exits(2).says(&["rc"]);
+    place
+        .run("rdmabench import rocm --json gpu.json; rdmabench import tos.txt --json host.json; rdmabench compare gpu.json host.json")
+        .says(&["1 missing", "rocm:3"]);
+}
+
+#[test]
+fn hosts_are_compared_each_with_itself() {
+    let place = with_logs();
+    let tos = place.read("tos.txt");
+    let import = |name: &str, hosts: &[(&str, &str)]| {
+        let of_host = |(host, gbits): &(&str, &str)| {
+            String::from_iter(tos.replace("90.00", gbits).lines().map(|line| format!("{host}: {line}\n")))
+        };
+        place.write("log", String::from_iter(hosts.iter().map(of_host)));
+        place.run(&format!("rdmabench import log --json {name}")).ok();
+    };
+    let compared = |files: &str| {
+        let comparison = place.run(&format!("rdmabench compare {files} --format json")).json();
+        let case = |case: &Value| {
+            json!([
+                case["label"],
+                case["verdict"],
+                case.pointer("/checks/0/candidate").map(|gbits| number(gbits).round())
+            ])
+        };
+        Value::from_iter(comparison["cases"].as_array().unwrap().iter().map(case))
+    };
+    import("old.json", &[("a", "90.00"), ("b", "80.00"), ("c", "70.00")]);
+    import("new.json", &[("d<i>", "60.00"), ("b", "81.00"), ("a", "91.00")]);
+    assert_eq!(
+        compared("old.json new.json"),
+        json!([
+            ["bw write, 64 KiB, host a", "inconclusive", 91.0],
+            ["bw write, 64 KiB, host b", "inconclusive", 81.0],
+            ["bw write, 64 KiB, host c", "missing", null],
+            ["bw write, 64 KiB, host d<i", "new", null],
+        ])
+    );
+    assert!(!place.run("rdmabench show new.json --format markdown").ok().stdout.contains('<'));
+    place.run("rdmabench show old.json --format csv").ok().says(&[",host,device,", ",c,nic0,"]);
+    place.run("rdmabench show old.json").ok().says(&["write at c nic0"]);
+    import("a.json", &[("a", "90.00")]);
+    import("b.json", &[("b", "90.00")]);
+    place.run("rdmabench compare a.json b.json").ok().says(&["1 inconclusive", "host was a, and is b"]);
+}
+
+#[test]
+fn no_row_is_left_out_in_silence() {
+    let place = with_logs();
+    place.write("log", LOG);
+    for (filter, kept, said) in [
+        ("sed s/1000.00/1000,00/ log", 4, "line 11: \"1000,00\" is not a number"),
+        ("sed 's/ 92.50.*//' log", 4, "line 24: this row has 3 of its 5 columns"),
+        ("sed 's/^ 2048/oops&/' log", 4, "line 13: this row does not start with a size"),
+        ("cut -c 1-80 recorded/master-write_lat.txt", 1, "this row has more figures than its heading names"),
+        ("(sed '17,$d' tos.txt; sed s/nic0/nic1/ tos.txt; tail -n 2 tos.txt; cat log)", 5, "line 33: two runs printed"),
+        ("sed 10d log", 3, "line 12: this row is under no heading"),
+        ("sed 11,13d log", 3, "line 3: this run has no row"),
+        ("sed s/usec/cycles/g log", 3, "line 20: these latencies are in cycles"),
+        ("sed s/UC/RawEth/ log", 3, "line 13: a report has no place for a run on the transport \"RawEth\""),
+        ("(head -n 9 prefixed-json.log; cat log)", 5, "line 1: this JSON is cut short"),
+        ("(cat tos.txt; echo 91.500000)", 1, "line 19: a bare number among tables"),
+        ("sed '/^node2.*[#T]/d' pdsh-write-and-read.log", 1, "this row is under no heading"),
+        ("(cut -c 8- pdsh-write-and-read.log; cat tos.txt)", 1, "line 52: two runs printed at once"),
+    ] {
+        let ran = place.run(&format!("{filter} | rdmabench import - --json -")).ok();
+        assert!(ran.stderr.contains(said), "{filter}: {}", ran.stderr);
+        assert_eq!(results(&ran.json()).len(), kept, "{filter}");
+    }
+    let cut = place.run("rdmabench import cut-mid-number.log --json -").ok();
+    assert_eq!(picked(&cut.json(), &["/latency/p99_ns", "/latency/p999_ns"]), json!([[9_684_970, null]]));
+    cut.says(&["cut-mid-number.log, line 24: this row is cut short"]);
+    let whole = column(&place.measure("import recorded/debian-send_lat-all.txt"), "/latency");
+    for fold in ["fold -w 80", "fold -s -w 80", "fold -b -w 80"] {
+        let ran = place.run(&format!("{fold} recorded/debian-send_lat-all.txt | rdmabench import - --json -")).ok();
+        assert_eq!(column(&ran.json(), "/latency"), whole, "{fold}");
+    }
 }

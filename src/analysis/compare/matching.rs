@@ -1,11 +1,11 @@
 //! Finding each case of one report in another, by its settings and not by its name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
 use super::environment::Difference;
-use crate::plan::{Params, Scenario};
+use crate::plan::{Params, Role, Scenario};
 use crate::report::{Outcome, Report};
 
 /// The runs of one case. Never empty.
@@ -48,6 +48,9 @@ impl<'a> Runs<'a> {
             settings.extend(
                 outcome.ends.as_ref().map(|ends| ("ranks".into(), json!([ends.client.rank, ends.server.rank]))),
             );
+            if let Value::Object(origin) = json!(outcome.details.origin) {
+                settings.extend(origin);
+            }
             settings.insert("scenario".into(), json!(outcome.scenario));
             // A run that broke before it was set up lacks the defaults that its repeats have.
             let flow = (outcome.case, outcome.ends.as_ref().map(|ends| [ends.client.rank, ends.server.rank]));
@@ -116,7 +119,9 @@ impl Runs<'_> {
             params.traffic.size_bytes,
             params.traffic.qps,
             params.traffic.threads,
-            params.run.bidirectional
+            params.run.bidirectional,
+            Role::BOTH.into_iter().find_map(|role| params.gpu_of(role)).map(|(driver, _)| driver),
+            self.settings.get("other_memory")
         ]);
         let signaling = params.traffic.signal_every.filter(|_| *scenario != Scenario::Lat);
         json!(
@@ -160,7 +165,15 @@ pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
         pair_by(&|case| case.asked(&["api", "thread_domain", "relaxed_ordering"]), true);
     }
     if baseline.iter().chain(candidate).any(|case| case.first().details.imported_from.is_some()) {
-        (1..=6).rev().for_each(|len| pair_by(&|case| case.outline(len), true));
+        // One host may be weighed against another. Among several, one that is gone is missing.
+        let has_several = |cases: &[Runs], key: &str| {
+            cases.iter().filter_map(|case| case.settings.get(key)?.as_str()).collect::<HashSet<_>>().len() > 1
+        };
+        let (kept, ignored): (Vec<_>, Vec<_>) =
+            ["host", "device"].into_iter().partition(|key| has_several(baseline, key) && has_several(candidate, key));
+        let place = |case: &Runs| json!(Vec::from_iter(kept.iter().map(|key| case.settings.get(*key)))).to_string();
+        pair_by(&|case| case.asked(&ignored), true);
+        (1..=6).rev().for_each(|len| pair_by(&|case| case.outline(len) + &place(case), true));
     }
     partners
 }

@@ -165,6 +165,7 @@ impl QpSet {
                 Transport::Rc => sys::ibv_qp_type::IBV_QPT_RC,
                 Transport::Uc => sys::ibv_qp_type::IBV_QPT_UC,
                 Transport::Ud => sys::ibv_qp_type::IBV_QPT_UD,
+                Transport::Xrc | Transport::Dc | Transport::Srd => return Err(std::io::ErrorKind::Unsupported.into()),
             },
             comp_mask: sys::IBV_QP_INIT_ATTR_PD,
             pd: self.queue_domain(),

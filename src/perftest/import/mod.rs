@@ -1,10 +1,25 @@
 //! perftest's results as a report. Each figure keeps perftest's own definition.
 
+mod ends;
+mod json;
+mod landmark;
+mod lines;
+mod prefix;
 mod record;
+mod run;
 pub(super) mod scan;
+mod source;
+mod stamp;
+mod table;
+#[cfg(test)]
+mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use serde_json::json;
+
+use self::record::{Fault, Record};
+use self::run::Remark;
 use crate::device::shm;
 use crate::error::{Result, usage};
 use crate::perftest::Program;
@@ -32,36 +47,72 @@ pub struct Hints {
     pub size: Option<u64>,
 }
 
-/// `files` are names with their text. Runs with equal settings become repeats of one case.
-pub fn import(files: &[(String, String)], hints: Hints, command: String) -> Result<Report> {
+pub struct Imported {
+    pub report: Report,
+    /// For standard error: each row that was left out, and why.
+    pub notes: Vec<String>,
+}
+
+/// `files` are names with their text. Runs with equal settings on one host and device become repeats of one case.
+pub fn import(files: &[(String, String)], hints: Hints, command: String) -> Result<Imported> {
+    let blame = |file: usize, (line, cause): &Remark| printable(&format!("{}, line {line}: {cause}", files[file].0));
+    let scans = files.iter().enumerate().map(|(file, (_, text))| scan::scan(file, text));
+    let (runs, mut remarks): (Vec<_>, Vec<_>) = scans.map(|scan| (scan.runs, scan.remarks)).unzip();
+    let mut has_results: Vec<_> = runs.iter().map(|runs| !runs.is_empty()).collect();
+    let runs = ends::join_ends(runs.into_iter().flatten().collect());
+
     let mut report = Report::new(command);
-    let mut devices = Vec::<DeviceFacts>::new();
     let mut cases = HashMap::new();
-    for (name, text) in files {
-        let blame = |(line, reason): scan::LogError| usage!("{name}, line {line}: {}", printable(&reason));
-        let records = scan::scan(text).map_err(blame)?;
-        if records.is_empty() {
-            return Err(usage!("{name} holds no result of perftest; give its standard output, or its --out_json file"));
-        }
-        for record in records {
-            let mut outcome = record.outcome(hints).map_err(|reason| blame((record.line, reason)))?;
-            let next = cases.len();
-            let (case, repeats) =
-                cases.entry(serde_json::json!([outcome.scenario, outcome.params]).to_string()).or_insert((next, 0));
-            *repeats += 1;
-            outcome.details.imported_from = Some(format!("{name}, line {}", record.line));
-            report.results.push(Outcome { case: *case, repeat: *repeats, ..outcome });
-            devices.extend(Some(record.device()).filter(|device| device.name.is_some() && !devices.contains(device)));
-        }
+    let mut hosts = HashSet::new();
+    for (run, row) in runs.iter().flat_map(|run| run.rows.iter().map(move |row| (run, row))) {
+        let record = Record { run, row };
+        let mut outcome = match record.outcome(hints) {
+            Ok(outcome) => outcome,
+            Err(Fault::NeedsOption(cause)) => return Err(usage!("{}", blame(row.file, &(row.line, cause.into())))),
+            Err(Fault::Unreadable(cause)) => {
+                remarks[row.file].push((row.line, cause));
+                continue;
+            }
+        };
+        let next = cases.len();
+        let identity = json!([outcome.name, outcome.params, outcome.details.origin]).to_string();
+        let (case, repeats) = cases.entry(identity).or_insert((next, 0));
+        *repeats += 1;
+        outcome.details.imported_from = Some(format!("{}, line {}", files[row.file].0, row.line));
+        report.results.push(Outcome { case: *case, repeat: *repeats, ..outcome });
+        report
+            .hosts
+            .extend(record.host().filter(|host| hosts.insert((host.hostname.clone(), host.device.name.clone()))));
     }
-    if devices.iter().any(|device| device.simulated) && !devices.iter().all(|device| device.simulated) {
+    remarks.iter_mut().for_each(|remarks| remarks.sort());
+    if report.results.is_empty() {
+        has_results.fill(false);
+    }
+    // A damaged log does not hold up the others, but a file that is no log at all is a mistake.
+    let is_fatal = |file: &usize| !has_results[*file] && (report.results.is_empty() || remarks[*file].is_empty());
+    if let Some(file) = (0..files.len()).find(is_fatal) {
+        let name = &files[file].0;
+        return Err(match remarks[file].first() {
+            Some(remark) => usage!("{}", blame(file, remark)),
+            None => usage!("{name} holds no result of perftest; give its standard output, or its --out_json file"),
+        });
+    }
+    let devices = || report.hosts.iter().map(|host| &host.device).filter(|device| device.name.is_some());
+    if devices().any(|device| device.simulated) && !devices().all(|device| device.simulated) {
         return Err(usage!("some of these results are from the simulated {} device; import those apart", shm::NAME));
+    } else if report.hosts.is_empty() {
+        report.hosts.push(Host::with_only(Role::Client, DeviceFacts::default()));
     }
-    // perftest describes only the end that printed.
-    report.hosts = if devices.is_empty() { vec![DeviceFacts::default()] } else { devices }
-        .into_iter()
-        .map(|device| Host::with_only(Role::Client, device))
-        .collect();
+    // Hosts print in any order, and `compare` sets them side by side.
+    report.hosts.sort_by(|a, b| a.hostname.cmp(&b.hostname));
     report.complete = true;
-    Ok(report)
+
+    let of_files = remarks.iter().enumerate().flat_map(|(file, remarks)| remarks.iter().map(move |one| (file, one)));
+    let mut notes: Vec<_> = of_files.map(|(file, remark)| format!("warning: {}", blame(file, remark))).collect();
+    let joined = runs.iter().filter(|run| run.server.is_some()).count();
+    notes.extend((joined > 0).then(|| {
+        let runs = if joined == 1 { "1 run".into() } else { format!("{joined} runs") };
+        format!("note: both ends printed {runs}; a run counts once, with the client's figures")
+    }));
+    Ok(Imported { report, notes })
 }
