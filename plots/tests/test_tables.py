@@ -45,7 +45,7 @@ def test_the_summary_has_counts_misses_and_failures(html):
     failed = {"name": "rpc", "status": "failed", "error": "the peer left"}
     summary = section(html(r=with_results(missed, failed, {})), "summary")
     counts = ["2 ok", "1 failed", "0 skipped", "0 interrupted", "0 limits met", "1 limits missed"]
-    assert items(summary) == counts
+    assert items(summary) == [*counts, "limit MISSED: bulk: p99 <= 5.000 µs, at 7.500 µs"]
     assert summary.count('class="bad"') == 2
     assert has_row(summary, "rpc", "failed: the peer left")
     assert any("bulk" in row and "7.500 µs" in row[-1] for row in rows(summary))
@@ -83,7 +83,7 @@ def test_a_wide_mesh_names_its_suspects_and_keeps_the_odd_hosts(html):
     page = html(r=document | {"hosts": hosts})
     findings = items(section(page, "summary"))
     assert "lost rank 5 (n5): it left" in findings
-    assert "slow host: rank 119 (n119), as the client: failed" in findings
+    assert "slow host: rank 119 (n119) shm, as the client: failed" in findings
     assert "in no count or table: 7." in page
     facts = section(page, "hosts")
     assert "Hosts left out: 20 of 120" in facts
