@@ -116,6 +116,13 @@ impl Error {
         self
     }
 
+    /// Adds a sentence.
+    pub fn followed_by(mut self, advice: &str) -> Self {
+        self.0.message += &format!(". {advice}");
+        self.0.doubt = None;
+        self
+    }
+
     pub fn without_check_advice(mut self) -> Self {
         self.0.message = self.0.message.replace(RUN_CHECK, "");
         self

@@ -118,6 +118,7 @@ impl ConnectionArgs {
             token: self.token_file.as_deref().map(Token::read).transpose()?,
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             store: None,
+            perftest: None,
         })
     }
 }
@@ -127,14 +128,35 @@ impl ConnectionArgs {
 pub struct RunSettings {
     #[command(flatten)]
     pub connection: ConnectionArgs,
+    /// In lat and bw: the far end is a stock perftest server. This prints the command to start there
+    #[arg(long, ignore_case = true, value_name = "PROGRAM", help_heading = "Connection")]
+    pub peer: Option<PeerProgram>,
     #[command(flatten)]
     pub soak: SoakArgs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum PeerProgram {
+    Rdmabench,
+    Perftest,
 }
 
 impl RunSettings {
     /// Takes from `other` what this leaves open.
     pub fn or(self, other: Self) -> Self {
-        Self { connection: self.connection.or(other.connection), soak: self.soak.or(other.soak) }
+        Self {
+            connection: self.connection.or(other.connection),
+            peer: self.peer.or(other.peer),
+            soak: self.soak.or(other.soak),
+        }
+    }
+
+    pub fn client_config(&self, plan: &Plan, target: Target) -> Result<ClientConfig> {
+        let mut config = self.connection.client_config(vec![target])?;
+        if self.peer == Some(PeerProgram::Perftest) {
+            config.perftest = Some(crate::perftest::ask_for_server(plan, &config)?);
+        }
+        Ok(config)
     }
 }
 
@@ -260,7 +282,7 @@ impl<R: CaseOptions> Measure<R> {
         let mut plan = Plan::new(None, self.cases(scenario)?)?;
         plan.expect(&self.expect.expect);
         self.settings.soak.apply(&mut plan)?;
-        let client_config = self.settings.connection.client_config(vec![self.place.target()?])?;
+        let client_config = self.settings.client_config(&plan, self.place.target()?)?;
         self.output.run(&plan, &client_config, &self.settings.soak, self.output.journal()?)
     }
 }

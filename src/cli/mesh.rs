@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 
-use super::measure::{ConnectionArgs, Output, RunSettings};
+use super::measure::{ConnectionArgs, Output, PeerProgram, RunSettings};
 use super::mesh_accept::{MeshAcceptOptions, preview};
 use super::run::SuiteChoice;
 use crate::control::Address;
@@ -143,6 +143,9 @@ impl MeshArgs {
         }?;
         if let Some(other) = plan.cases.iter().find(|case| !matches!(case.scenario, Scenario::Lat | Scenario::Bw)) {
             return Err(usage!("a mesh runs lat and bw, not {}; choose those cases with --filter", other.scenario));
+        }
+        if settings.peer == Some(PeerProgram::Perftest) {
+            return Err(usage!("every rank of a mesh is rdmabench; leave out --peer"));
         }
         plan.expect(&expect.expect);
         settings.soak.apply(&mut plan)?;

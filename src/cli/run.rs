@@ -72,9 +72,9 @@ pub struct RunArgs {
 
 impl RunArgs {
     pub fn run(mut self) -> Result<()> {
-        let (mut plan, RunSettings { connection, soak }) = self.chosen.plan(self.settings.clone())?;
+        let (mut plan, settings) = self.chosen.plan(self.settings.clone())?;
         plan.expect(&self.expect.expect);
-        soak.apply(&mut plan)?;
+        settings.soak.apply(&mut plan)?;
         let report = match self.resume.clone().map(|path| path.or(self.output.json.clone())) {
             None => Report::new(console::command_line()),
             Some(None) => return Err(usage!("--resume needs the report: give its file, or --json FILE")),
@@ -94,8 +94,8 @@ impl RunArgs {
         if self.dry_run {
             return console::print(&preview(&plan, &report));
         }
-        let client_config = connection.client_config(vec![self.place.target()?])?;
-        self.output.run(&plan, &client_config, &soak, self.output.journal_of(report)?)
+        let client_config = settings.client_config(&plan, self.place.target()?)?;
+        self.output.run(&plan, &client_config, &settings.soak, self.output.journal_of(report)?)
     }
 }
 

@@ -85,6 +85,7 @@ impl Serve {
         let Self { bind, port, once, attached, cpu, device, guards } = self;
         let memory = guards.max_memory.or(facts::total_memory().map(|total| total / 2)).unwrap_or(1 << 30);
         let server = Server {
+            perftest: None,
             selection: device.selection(),
             cpus: cpu.map(|cores| cores.0),
             limits: ServerLimits {

@@ -19,6 +19,15 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Short enough to notice Ctrl-C, and to get to a host's other addresses.
 const ATTEMPT: Duration = Duration::from_secs(1);
 
+/// What came of one connection.
+pub(super) enum Attempt<T> {
+    Made(T),
+    /// Connect to the same address at once.
+    Again,
+    Busy,
+    Failed(String),
+}
+
 /// A name or an address, perhaps with a port.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
@@ -74,30 +83,42 @@ impl Address {
     }
 
     /// Tries until `timeout`, since the server may be starting or busy. `on_wait` is told each new reason.
-    pub fn connect_to(
+    pub fn connect_to(&self, token: Option<&Token>, timeout: Duration, on_wait: impl FnMut(&str)) -> Result<Control> {
+        let absent = "nothing listens there; start `rdmabench serve` on that host";
+        self.dial(timeout, absent, on_wait, |_, socket| match socket {
+            Ok(socket) => Ok(handshake(socket, token, timeout)?.map_or(Attempt::Busy, Attempt::Made)),
+            Err(reason) => Ok(Attempt::Failed(reason)),
+        })
+    }
+
+    /// `attempt` is given each TCP connection, or why there is none. `absent` is the reason where nothing listens.
+    pub(super) fn dial<T>(
         &self,
-        token: Option<&Token>,
         timeout: Duration,
+        absent: &str,
         mut on_wait: impl FnMut(&str),
-    ) -> Result<Control> {
+        mut attempt: impl FnMut(SocketAddr, Result<FramedSocket, String>) -> Result<Attempt<T>>,
+    ) -> Result<T> {
         let deadline = Instant::now() + timeout;
         let addresses = self.resolve(timeout)?;
         let mut reason = String::new();
         loop {
             let mut reasons = Vec::new();
-            for address in &addresses {
+            let mut left_to_try = addresses.iter().peekable();
+            while let Some(address) = left_to_try.peek() {
                 signals::check()?;
                 let left = deadline.saturating_duration_since(Instant::now()).clamp(RETRY_PAUSE, ATTEMPT);
-                match self.connect(*address, left) {
-                    Ok(socket) => match handshake(socket, token, timeout)? {
-                        Some(control) => return Ok(control),
-                        None => reasons.insert(0, "it is busy with another client".into()),
-                    },
-                    Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                        reasons.push("nothing listens there; start `rdmabench serve` on that host".into());
-                    }
-                    Err(error) => reasons.push(format!("{error}; check the address, the route and any firewall")),
+                let socket = self.connect(**address, left).map_err(|error| match error.kind() {
+                    ErrorKind::ConnectionRefused => absent.into(),
+                    _ => format!("{error}; check the address, the route and any firewall"),
+                });
+                match attempt(**address, socket)? {
+                    Attempt::Made(made) => return Ok(made),
+                    Attempt::Again => continue,
+                    Attempt::Busy => reasons.insert(0, "it is busy with another client".into()),
+                    Attempt::Failed(reason) => reasons.push(reason),
                 }
+                left_to_try.next();
             }
             if Instant::now() >= deadline {
                 return Err(failed!(

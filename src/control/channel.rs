@@ -40,7 +40,8 @@ enum PeerExit {
 }
 
 struct Shared {
-    writer: Mutex<FramedSocket>,
+    /// `None` where the peer is perftest.
+    writer: Option<Mutex<FramedSocket>>,
     cancellation: Cancellation,
     timeout: Duration,
     peer_name: String,
@@ -58,9 +59,34 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
+    fn new(writer: Option<FramedSocket>, peer_name: String, timeout: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            writer: writer.map(Mutex::new),
+            cancellation: Cancellation::default(),
+            timeout,
+            peer_name,
+            probe: Mutex::new(None),
+            deadline: Mutex::new(None),
+            peer_exit: OnceLock::new(),
+            abort_sent: OnceLock::new(),
+            last: OnceLock::new(),
+        })
+    }
+
+    fn heartbeat(&self) -> Duration {
+        (self.timeout / 4).min(Duration::from_secs(1))
+    }
+
+    fn run_probe(&self) {
+        if let Some(Err(error)) = lock(&self.probe).as_ref().map(|probe| probe()) {
+            self.cancellation.cancel(error);
+        }
+    }
+
     fn write(&self, kind: FrameKind, message: &impl Serialize, time_limit: Duration) -> Result<()> {
         let frame = Frame::new(kind, message)?;
-        lock(&self.writer).write(&frame, Instant::now() + time_limit).map_err(|error| error.on(&self.peer_name))
+        let writer = self.writer.as_ref().ok_or_else(|| failed!("perftest takes no such message"))?;
+        lock(writer).write(&frame, Instant::now() + time_limit).map_err(|error| error.on(&self.peer_name))
     }
 
     fn send_abort(&self, cause: &Error) {
@@ -71,7 +97,7 @@ impl Shared {
 
     /// Returns the cause that the peer gave for stopping.
     fn listen(&self, socket: &mut FramedSocket, inbox: &mpsc::SyncSender<Frame>) -> Result<Error> {
-        let heartbeat = (self.timeout / 4).min(Duration::from_secs(1));
+        let heartbeat = self.heartbeat();
         let mut received_at = Instant::now();
         let mut heartbeat_at = Instant::now() + heartbeat;
         loop {
@@ -98,9 +124,7 @@ impl Shared {
                 heartbeat_at = Instant::now() + heartbeat;
                 // A failure shows on the reading side, which can say more.
                 let _ = self.write(FrameKind::Heartbeat, &(), heartbeat);
-                if let Some(Err(error)) = lock(&self.probe).as_ref().map(|probe| probe()) {
-                    self.cancellation.cancel(error);
-                }
+                self.run_probe();
                 if let Some((_, error)) = lock(&self.deadline).take_if(|(deadline, _)| Instant::now() >= *deadline) {
                     self.cancellation.cancel(error.clone());
                     // This ends even a scenario that never checks for cancellation.
@@ -127,6 +151,8 @@ pub struct Control {
     shared: Arc<Shared>,
     inbox: Mutex<mpsc::Receiver<Frame>>,
     listener: Option<JoinHandle<()>>,
+    /// Ends a thread that has no socket to wait on.
+    stop: Option<mpsc::Sender<()>>,
     role: Role,
     own_name: String,
     refused: AtomicBool,
@@ -139,17 +165,8 @@ impl Control {
         let local_ip = socket.local_ip();
         let peer_ip = socket.peer_ip();
         let (sender, inbox) = mpsc::sync_channel(QUEUE);
-        let shared = Arc::new(Shared {
-            writer: Mutex::new(socket.writer()?),
-            cancellation: Cancellation::default(),
-            timeout,
-            peer_name: role.other().on(&peer_hostname.chars().take(64).collect::<String>()),
-            probe: Mutex::new(None),
-            deadline: Mutex::new(None),
-            peer_exit: OnceLock::new(),
-            abort_sent: OnceLock::new(),
-            last: OnceLock::new(),
-        });
+        let peer_name = role.other().on(&peer_hostname.chars().take(64).collect::<String>());
+        let shared = Shared::new(Some(socket.writer()?), peer_name, timeout);
         let for_listener = shared.clone();
         let listen = move || {
             let shared = for_listener;
@@ -168,11 +185,47 @@ impl Control {
             drop(sender);
             let _ = shared.last.set(ending.ok().and_then(|_| await_last(&mut socket)));
         };
+        Self::with_thread(shared, inbox, role, [local_ip, peer_ip], listen)
+    }
+
+    /// For a peer that is perftest, with which a [`super::perftest::Wire`] speaks. This only cancels the session: when
+    /// the ports fail, or `check_peer` has failed twice. perftest may leave before its last message has been seen.
+    pub fn beside_perftest(
+        role: Role,
+        ips: [Option<IpAddr>; 2],
+        timeout: Duration,
+        check_peer: impl Fn() -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let shared = Shared::new(None, role.other().on(&ips[1].map(|ip| ip.to_string()).unwrap_or_default()), timeout);
+        let _ = shared.last.set(None);
+        let (stop, stopped) = mpsc::channel();
+        let for_watcher = shared.clone();
+        let watch = move || {
+            let mut earlier = Ok(());
+            while stopped.recv_timeout(for_watcher.heartbeat()) == Err(RecvTimeoutError::Timeout) {
+                for_watcher.run_probe();
+                if let Err(cause) = std::mem::replace(&mut earlier, check_peer()) {
+                    for_watcher.cancellation.cancel(cause);
+                }
+            }
+        };
+        let mut control = Self::with_thread(shared, mpsc::channel().1, role, ips, watch)?;
+        control.stop = Some(stop);
+        Ok(control)
+    }
+
+    fn with_thread(
+        shared: Arc<Shared>,
+        inbox: mpsc::Receiver<Frame>,
+        role: Role,
+        [local_ip, peer_ip]: [Option<IpAddr>; 2],
+        listen: impl FnOnce() + Send + 'static,
+    ) -> Result<Self> {
         let listener = std::thread::Builder::new().name("control".into()).spawn(listen);
         let listener = Some(listener.map_err(|error| failed!("cannot start a thread: {error}"))?);
         let inbox = Mutex::new(inbox);
         let own_name = role.on(&hostname());
-        Ok(Self { shared, inbox, listener, role, own_name, refused: AtomicBool::new(false), local_ip, peer_ip })
+        Ok(Self { shared, inbox, listener, stop: None, role, own_name, refused: AtomicBool::new(false), local_ip, peer_ip })
     }
 
     pub fn cancellation(&self) -> &Cancellation {
@@ -300,6 +353,9 @@ impl Control {
         // A port that has gone down explains whatever failed on it.
         let health = lock(&self.shared.probe).as_ref().filter(|_| error.kind() == Kind::Failed).map(|probe| probe());
         let ours = health.and_then(Result::err).unwrap_or(error).on(&self.own_name);
+        if self.shared.writer.is_none() {
+            return ours;
+        }
         self.shared.send_abort(&ours);
         let deadline = Instant::now() + ABORT_TIMEOUT;
         while self.shared.peer_exit.get().is_none() && Instant::now() < deadline {
@@ -353,7 +409,8 @@ impl Control {
 
 impl Drop for Control {
     fn drop(&mut self) {
-        lock(&self.shared.writer).close();
+        self.stop = None;
+        self.shared.writer.iter().for_each(|writer| lock(writer).close());
         if let Some(listener) = self.listener.take() {
             let _ = listener.join();
         }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::messages::Message;
+use super::perftest::messages::Version;
 use crate::error::{Error, Result, failed};
 use crate::host::signals;
 use crate::units::{format_bytes, printable};
@@ -94,11 +95,12 @@ fn check_preamble(preamble: &[u8]) -> Result<()> {
         )),
         None => {
             let text = String::from_utf8_lossy(preamble.split(|byte| *byte == 0).next().unwrap_or_default());
-            Err(match text.contains('.') && text.parse::<f32>().is_ok() {
-                true => {
-                    failed!("the peer is perftest {text}, which has a protocol of its own; run rdmabench on both ends")
-                }
-                false => failed!("the peer is not rdmabench: it sent {text:?}. Check the host and --port"),
+            Err(match Version::decode(preamble) {
+                Some(version) => failed!(
+                    "the peer is perftest {version}, which has a protocol of its own; add --peer perftest to lat or bw, \
+                     or run `rdmabench perftest PROGRAM` with its flags"
+                ),
+                None => failed!("the peer is not rdmabench: it sent {text:?}. Check the host and --port"),
             })
         }
     }
@@ -143,7 +145,7 @@ impl FramedSocket {
         self.write_bytes(&frame.encode(), deadline)
     }
 
-    fn write_bytes(&self, mut bytes: &[u8], deadline: Instant) -> Result<()> {
+    pub(super) fn write_bytes(&self, mut bytes: &[u8], deadline: Instant) -> Result<()> {
         while !bytes.is_empty() {
             self.socket.set_write_timeout(Some(slice_until(deadline))).map_err(broken)?;
             match self.socket.send_with_flags(bytes, libc::MSG_NOSIGNAL) {
@@ -173,6 +175,24 @@ impl FramedSocket {
         }
     }
 
+    /// Waits a moment only if nothing has come yet.
+    pub(super) fn take_bytes(&mut self, deadline: Instant) -> Result<Vec<u8>> {
+        if self.pending.is_empty() {
+            self.fill(deadline)?;
+        }
+        Ok(self.take_pending())
+    }
+
+    pub(super) fn take_pending(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.pending)
+    }
+
+    /// For a peer that sends no heartbeats: the connection breaks once its host has been silent this long.
+    pub(super) fn keep_alive(&self, timeout: Duration) {
+        let step = Duration::from_secs((timeout / 4).as_secs().clamp(1, 60));
+        let _ = self.socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(step).with_interval(step).with_retries(3));
+    }
+
     pub fn take_frame(&mut self) -> Result<Option<Frame>> {
         Frame::split_from(&mut self.pending, LARGEST_FRAME)
     }
@@ -196,15 +216,18 @@ impl FramedSocket {
         self.write_bytes(&[&MAGIC[..], &PROTOCOL.to_be_bytes()].concat(), deadline)
     }
 
-    pub fn read_preamble(&mut self, deadline: Instant) -> Result<()> {
+    /// The peer's first bytes, which stay to be read.
+    pub(super) fn peek_preamble(&mut self, deadline: Instant) -> Result<Vec<u8>> {
         self.await_with(deadline, |pending| {
             let is_stray_line = pending.contains(&b'\n') && !pending.starts_with(MAGIC);
-            if pending.len() < PREAMBLE_LEN && !is_stray_line {
-                return Ok(None);
-            }
-            let preamble: Vec<_> = pending.drain(..pending.len().min(PREAMBLE_LEN)).collect();
-            check_preamble(&preamble).map(Some)
+            Ok((pending.len() >= PREAMBLE_LEN || is_stray_line).then(|| pending[..pending.len().min(PREAMBLE_LEN)].into()))
         })
+    }
+
+    pub fn read_preamble(&mut self, deadline: Instant) -> Result<()> {
+        let preamble = self.peek_preamble(deadline)?;
+        self.pending.drain(..preamble.len());
+        check_preamble(&preamble)
     }
 
     pub fn write_greeting(&self, message: &impl Message, deadline: Instant) -> Result<()> {

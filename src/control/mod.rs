@@ -5,6 +5,7 @@ mod admission;
 mod channel;
 mod framing;
 pub mod messages;
+pub mod perftest;
 pub mod versions;
 
 pub use self::address::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};

@@ -22,7 +22,7 @@ pub trait Connector {
     /// Whether the device promises that a write's last byte lands after its others.
     fn lands_writes_in_order(&self, qp: usize) -> bool;
 
-    fn cm_listen(&mut self, _address: IpAddr, _: &QpPath) -> Result<CmAddress> {
+    fn cm_listen(&mut self, _: CmListening, _: &QpPath) -> Result<CmAddress> {
         Err(lacks_rdma_cm())
     }
 
@@ -31,7 +31,12 @@ pub trait Connector {
         Err(lacks_rdma_cm())
     }
 
-    /// The listening end's part of [`Self::cm_connect`].
+    /// Sends a UD queue pair's number to its peer, as immediate data. rdma_cm tells only the client of the other's.
+    fn send_own_qpn(&mut self, _qp: usize, _: &Deadline) -> Result<()> {
+        Err(lacks_rdma_cm())
+    }
+
+    /// The listening end's part of [`Self::cm_connect`]. A UD queue pair still needs [`Self::connect`] afterwards.
     fn cm_accept(&mut self, _qp: usize, _: &QpPath, _: &Deadline) -> Result<QpPath> {
         Err(lacks_rdma_cm())
     }
@@ -58,6 +63,25 @@ pub struct CmAddress {
     pub(super) secret: [u8; 16],
 }
 
+impl CmAddress {
+    /// Lets a listener tell rdmabench from perftest, which ignores private data.
+    pub(super) const OWN_NAME: [u8; 16] = *b"rdmabench\0\0\0\0\0\0\0";
+
+    /// A port that the user chose. Its listener takes no secret, and may not be there yet.
+    pub fn well_known(address: SocketAddr) -> Self {
+        Self { address, secret: Self::OWN_NAME }
+    }
+}
+
+/// Where to listen, and whom to admit.
+#[derive(Clone, Copy)]
+pub enum CmListening {
+    /// On any free port, for whoever has the secret.
+    WithSecret(IpAddr),
+    /// For a client that knows no secrets.
+    WellKnown { address: SocketAddr, client: IpAddr },
+}
+
 /// Ends a wait at a given time, or sooner if `check` fails.
 pub struct Deadline<'a> {
     pub(super) timeout: Duration,
@@ -71,7 +95,11 @@ impl<'a> Deadline<'a> {
     }
 
     pub(super) fn has_passed(&self) -> bool {
-        self.start.elapsed() >= self.timeout
+        !self.leaves(Duration::ZERO)
+    }
+
+    pub(super) fn leaves(&self, time: Duration) -> bool {
+        self.start.elapsed() + time < self.timeout
     }
 }
 
@@ -81,6 +109,8 @@ pub struct QpPath {
     pub peer: Endpoint,
     pub mtu: u32,
     pub outstanding_reads: u8,
+    /// The reads that the peer was told that it may have in flight, where that is more.
+    pub promised_reads: u8,
     pub settings: PathAttr,
     /// Once rdma_cm has connected it, on InfiniBand or RoCE.
     pub in_effect: Option<PathInEffect>,
@@ -90,7 +120,7 @@ impl QpPath {
     /// For a short exchange that needs no settings.
     pub fn plain(peer: Endpoint, mtu: u32) -> Self {
         let settings = PathAttr { service_level: 0, traffic_class: 0, flow_label: 0, qp_timeout: 14, retry_count: 7 };
-        Self { peer, mtu, outstanding_reads: 1, settings, in_effect: None }
+        Self { peer, mtu, outstanding_reads: 1, promised_reads: 0, settings, in_effect: None }
     }
 }
 

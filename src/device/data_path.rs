@@ -12,7 +12,7 @@ use crate::memory::HostView;
 ///
 /// Posting is safe for any request. The device checks each SGE against its key, and memory that was
 /// registered stays mapped for as long as the data path. An [`InlineSource`] does that for inline data.
-pub trait DataPath: Sized + Send {
+pub trait DataPath: Sized + Send + 'static {
     type Device: Device;
     type SendQueue<'a>: SendQueue<Self::SendWr>
     where

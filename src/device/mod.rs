@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 pub use self::api::{Api, PostingNeeds, ProviderFeatures};
 pub use self::burst::{Burst, SlotCycle};
-pub use self::connector::{CmAddress, Connector, Deadline, PathAttr, PathInEffect, QpAddress, QpPath};
+pub use self::connector::{CmAddress, CmListening, Connector, Deadline, PathAttr, PathInEffect, QpAddress, QpPath};
 pub use self::counters::{CounterKind, Counters, counter_change, sum_of};
 pub use self::data_path::{DataPath, InlineSource, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
 pub use self::endpoint::{Endpoint, PortSelection, Probing};

@@ -81,6 +81,14 @@ impl Sge {
 impl RemoteBuffer {
     pub const ENCODED_LEN: usize = 20;
 
+    pub fn new(address: u64, len: usize, rkey: u32) -> Self {
+        Self { address, len: len as u64, key: Rkey(rkey) }
+    }
+
+    pub fn address_and_rkey(self) -> (u64, u32) {
+        (self.address, self.key.0)
+    }
+
     /// For sending to the peer inside an RDMA message.
     pub fn encode(self) -> [u8; Self::ENCODED_LEN] {
         let mut bytes = [0; Self::ENCODED_LEN];
@@ -101,6 +109,9 @@ impl RemoteBuffer {
 pub struct QpRanges<K> {
     whole: KeyedRange<K>,
     keys: Vec<K>,
+    /// How far each part really lies from its place in the whole. Empty where the parts follow each other.
+    #[serde(skip)]
+    shifts: Vec<u64>,
 }
 
 impl<K: Copy + Default> QpRanges<K> {
@@ -109,7 +120,15 @@ impl<K: Copy + Default> QpRanges<K> {
         let parts: Vec<_> = parts.into_iter().collect();
         let len = parts.iter().map(|part| part.len).sum();
         let whole = KeyedRange { len, ..parts.first().copied().unwrap_or_default() };
-        Self { whole, keys: parts.iter().map(|part| part.key).collect() }
+        Self { whole, keys: parts.iter().map(|part| part.key).collect(), shifts: Vec::new() }
+    }
+
+    /// Each queue pair's part lies anywhere, and counts as `each` bytes of the whole. Panics if one has fewer.
+    pub fn scattered(parts: impl IntoIterator<Item = KeyedRange<K>>, each: usize) -> Self {
+        let parts: Vec<_> = parts.into_iter().map(|part| part.part(0, each)).collect();
+        let joined = Self::of(parts.iter().copied());
+        let place = |qp: usize| joined.whole.address.wrapping_add((qp * each) as u64);
+        Self { shifts: parts.iter().enumerate().map(|(qp, part)| part.address.wrapping_sub(place(qp))).collect(), ..joined }
     }
 
     pub fn size(&self) -> usize {
@@ -119,7 +138,9 @@ impl<K: Copy + Default> QpRanges<K> {
     /// `offset` counts from the start of the whole.
     #[inline]
     pub fn part(&self, qp: usize, offset: usize, len: usize) -> KeyedRange<K> {
-        KeyedRange { key: self.keys.get(qp).copied().unwrap_or(self.whole.key), ..self.whole.part(offset, len) }
+        let KeyedRange { address, len, key } = self.whole.part(offset, len);
+        let address = self.shifts.get(qp).map_or(address, |shift| address.wrapping_add(*shift));
+        KeyedRange { address, len, key: self.keys.get(qp).copied().unwrap_or(key) }
     }
 }
 

@@ -36,6 +36,11 @@ impl LastBytePoller {
         let states = vec![QpState::default(); qps].into();
         Ok(Self { slots, view, reliable, is_in_order: true, states, found: Vec::with_capacity(qps), verifier })
     }
+
+    /// Before the first message: its markers count from 1.
+    pub fn count_in_markers(&mut self) {
+        self.states.iter_mut().for_each(|state| state.cursor = Cursor::COUNTING);
+    }
 }
 
 impl<P> ArrivalPoller<P> for LastBytePoller {

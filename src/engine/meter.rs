@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::watchdog::Watchdog;
 use super::{Cancellation, CardClock, PortActivity, Progress, TimestampAccuracy};
 use crate::device::DataPath;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failed};
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::Wait;
 use crate::stats::{Intervals, Recorder, StallCriteria, StallFinder, Stalls};
@@ -70,6 +70,8 @@ pub struct Meter<'a> {
     goal: Option<Length>,
     deadline: Ticks,
     expired: bool,
+    cut_off_at: Ticks,
+    is_cut_off: bool,
     grain_ticks: Ticks,
     tick_at: Ticks,
     ticked_ns: u64,
@@ -97,6 +99,8 @@ impl<'a> Meter<'a> {
             goal: None,
             deadline: Ticks::MAX,
             expired: false,
+            cut_off_at: Ticks::MAX,
+            is_cut_off: false,
             grain_ticks: Clock::get().ticks(Duration::from_nanos(Intervals::GRAIN_NS)),
             tick_at: 0,
             ticked_ns: 0,
@@ -157,6 +161,15 @@ impl<'a> Meter<'a> {
     pub fn finish(mut self) -> Measurement {
         self.stop();
         self.into_measurement()
+    }
+
+    /// For a peer that stops taking part at this time. The loop then ends in an error, with its messages in flight.
+    pub fn cut_off_at(&mut self, time: Ticks) {
+        self.cut_off_at = time;
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off
     }
 
     /// For a loop with deadlines of its own.
@@ -315,6 +328,10 @@ impl<'a> Meter<'a> {
                 Length::Count(count) => self.measurement.messages as f64 / count as f64,
                 Length::Time(time) => now_ns as f64 / time.as_nanos() as f64,
             });
+        }
+        if now >= self.cut_off_at {
+            self.is_cut_off = true;
+            return Err(failed!("the peer's time is up"));
         }
         self.card_clock.iter_mut().try_for_each(|card_clock| card_clock.keep_in_step(now))?;
         self.config.cancellation.check()?;

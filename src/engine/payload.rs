@@ -39,25 +39,35 @@ impl SlotLayout {
 }
 
 /// A queue pair's current slot, tracked without a division.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Cursor {
     pub slot: usize,
     lap: u8,
+    marker_bits: u8,
+}
+
+impl Default for Cursor {
+    fn default() -> Self {
+        Self { slot: 0, lap: 0, marker_bits: 0x80 }
+    }
 }
 
 impl Cursor {
+    /// Its markers count from 1, as perftest's do.
+    pub const COUNTING: Self = Self { slot: 0, lap: 1, marker_bits: 0 };
+
     #[inline(always)]
     pub fn advance(&mut self, layout: &SlotLayout) {
         self.slot += 1;
         if self.slot == layout.slots {
-            *self = Self { slot: 0, lap: self.lap.wrapping_add(1) };
+            *self = Self { slot: 0, lap: self.lap.wrapping_add(1), ..*self };
         }
     }
 
     /// Differs from what the slot held a lap ago, and from untouched memory.
     #[inline(always)]
     pub fn marker(&self) -> u8 {
-        self.lap | 0x80
+        self.lap | self.marker_bits
     }
 }
 
@@ -76,7 +86,9 @@ impl SlotBuffer {
 
     /// One region for all queue pairs, or one for each, in one buffer.
     pub fn over(regions: &[MemoryRegion], layout: SlotLayout) -> Self {
-        let ranges = QpRanges::of(regions.iter().map(MemoryRegion::local));
+        let parts = regions.iter().map(MemoryRegion::local);
+        let has_gaps = regions.len() > 1 && regions[0].local().size() > layout.bytes(1);
+        let ranges = if has_gaps { QpRanges::scattered(parts, layout.bytes(1)) } else { QpRanges::of(parts) };
         Self { buffer: regions[0].buffer().clone(), ranges, layout }
     }
 
@@ -152,6 +164,11 @@ impl SendBuffers {
             posting: cursors(),
             retiring: cursors(),
         })
+    }
+
+    /// Before the first message: its markers count from 1.
+    pub fn count_in_markers(&mut self) {
+        self.posting.fill(Cursor::COUNTING);
     }
 
     /// Whether requests differ in nothing but their slot, so that [`SamePayload`] will do.

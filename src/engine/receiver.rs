@@ -98,6 +98,11 @@ impl<P: DataPath> Receiver<P> {
         self.received
     }
 
+    /// The payload of a message of the last poll that found any. The queue pairs must inspect their receives.
+    pub fn last_len(&self) -> usize {
+        self.batch[0].byte_len().saturating_sub(self.spec.header)
+    }
+
     /// Where a message that was found lies, until it is released.
     pub fn payload_offset(&self, index: usize) -> usize {
         self.offset(index) + self.spec.header

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Meter, PeerTotal, Receiver, SendHooks, Sender};
+use super::{ArrivalPoller, Meter, PeerTotal, Receiver, SendHooks, Sender};
 use crate::device::DataPath;
 use crate::error::{Result, failed};
+use crate::host::clock::Ticks;
 use crate::units::Length;
 
 /// How long a message may take, on a transport that loses them, before it counts as lost.
@@ -99,4 +100,52 @@ pub fn receive<P: DataPath>(
         }
         _ => Ok(()),
     }
+}
+
+/// Waits for a peer that does not say when it starts. Returns how many messages it took, and a time before they came.
+/// None can have come before `since`.
+pub fn await_arrival<P: DataPath>(
+    path: &mut P,
+    poller: &mut impl ArrivalPoller<P>,
+    meter: &mut Meter,
+    since: Ticks,
+) -> Result<(usize, Ticks)> {
+    let mut empty_at = since;
+    meter.start(None);
+    loop {
+        let polled_at = meter.clock.now();
+        if let found @ 1.. = poller.poll(path)? {
+            return (0..found).try_for_each(|index| poller.release(path, index)).map(|()| (found, empty_at));
+        }
+        empty_at = polled_at;
+        meter.idle(path)?;
+    }
+}
+
+/// Counts what a peer sends that does not say how much. It ends at `length`, or in a silence for which `has_ended`
+/// holds, which is told how many have come in all. Returns the time of the last arrival.
+pub fn count_arrivals<P: DataPath>(
+    path: &mut P,
+    receiver: &mut Receiver<P>,
+    meter: &mut Meter,
+    length: Length,
+    mut has_ended: impl FnMut(u64) -> bool,
+) -> Result<Ticks> {
+    let silence = meter.clock.ticks(LOSS_TIMEOUT);
+    let mut received_at = meter.start(Some(length));
+    let mut asked_at = received_at;
+    while meter.has_more(length) {
+        if let found @ 1.. = receiver.poll_and_release(path)? {
+            received_at = meter.clock.now();
+            meter.observe(received_at)?;
+            meter.count(found as u64);
+        } else if meter.idle(path)? && meter.clock.now() > received_at.max(asked_at) + silence {
+            asked_at = meter.clock.now();
+            if has_ended(receiver.received()) {
+                break;
+            }
+        }
+    }
+    meter.stop();
+    Ok(received_at)
 }

@@ -14,8 +14,6 @@ use crate::stats::Definition;
 use crate::units::{join, printable};
 
 pub const RULE: &str = "---------------------------------------------------------------------------------------\n";
-/// perftest gives no peak for a longer run.
-const MOST_ITERS_FOR_PEAK: u64 = 20_000;
 
 /// One result, as the end `hosts[0]` prints it.
 pub struct ResultLayout<'a> {
@@ -140,31 +138,10 @@ impl ResultLayout<'_> {
         nanos / if is_halved { 2000.0 } else { 1000.0 }
     }
 
-    /// The best stretch of the run. Completions come in batches, and late after a preemption, so a stretch
-    /// counts only the messages that must have been both posted and carried within it.
     fn peak(&self) -> f64 {
-        let Outcome { intervals, params, flow, details, .. } = self.outcome;
-        if self.flags.no_peak || params.length.iters.is_none_or(|iters| iters > MOST_ITERS_FOR_PEAK) {
-            return 0.0;
-        }
-        let queues = u64::from(params.traffic.qps) * u64::from(params.senders());
-        // On UC and UD it is the receiver that counts.
-        let receives = params.queues.recv_depth.filter(|_| !params.traffic.transport.is_reliable());
-        let in_flight = u64::from(params.traffic.depth.max(receives.unwrap_or(0))) * queues;
-        // The clock is read only for a message that is timed.
-        let untimed = (details.sample_every.unwrap_or(1) - 1) * queues;
-        let best_from = |first: usize| {
-            let unsure = untimed + if first == 0 { 0 } else { in_flight };
-            let stretches = intervals[first..].iter().scan((0, 0), |(messages, nanos), bin| {
-                (*messages, *nanos) = (*messages + bin.messages, *nanos + bin.elapsed_ns);
-                Some(
-                    u64::saturating_sub(*messages, unsure) as f64 * params.traffic.size_bytes as f64 * 8.0
-                        / (*nanos).max(1) as f64,
-                )
-            });
-            stretches.fold(0.0, f64::max)
-        };
-        self.in_unit((0..intervals.len()).map(best_from).fold(flow.gbits_per_sec.unwrap_or(0.0), f64::max))
+        let own = || self.outcome.peak_gbits(self.outcome.params.senders());
+        let peak = self.outcome.details.peak_gbits_per_sec.or_else(own).filter(|_| !self.flags.no_peak);
+        self.in_unit(peak.unwrap_or(0.0))
     }
 
     pub fn figure(&self, figure: Figure) -> f64 {

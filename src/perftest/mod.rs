@@ -5,24 +5,28 @@ mod flags;
 pub mod import;
 mod layout;
 pub mod outputs;
+mod peer;
 mod printer;
 mod program;
 mod translate;
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use self::flags::Flags;
+pub use self::peer::ask_for_server;
 use self::printer::Printer;
 pub use self::program::Program;
 use crate::analysis::limits::check_best;
+use crate::control::perftest::PerftestListener;
 use crate::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
 use crate::device::{PortSelection, near_gpu};
 use crate::error::{Result, usage};
 use crate::host::{console, signals};
 use crate::plan::{Plan, Role, Scenario};
 use crate::report::{Journal, Report};
+use crate::runner::perftest::PerftestPeer;
 use crate::runner::{self, ClientConfig, Server, Target};
 use crate::scenario::ServerLimits;
 
@@ -50,14 +54,16 @@ pub fn run(program: Program, words: &[OsString]) -> Result<()> {
     flags.json.iter().try_for_each(|path| outputs::check_output(path))?;
     let mut journal = Journal::new(Report::new(console::command_line()), flags.json.as_deref())?;
     let mut printer = Printer::new(&flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;
+    let perftest = Some(PerftestPeer { run: flags.shared(program), may_be_rdmabench: true });
+    let config =
+        ClientConfig { targets: Vec::new(), selection, token: None, timeout: DEFAULT_TIMEOUT, store: None, perftest };
     signals::catch()?;
     let ending = match &flags.host {
         Some(host) => {
             let targets = vec![Target::Host(address(&flags, host.clone())?)];
-            let client_config = ClientConfig { targets, selection, token: None, timeout: DEFAULT_TIMEOUT, store: None };
-            runner::sweep(&plan, &client_config, &mut journal, &mut printer)
+            runner::sweep(&plan, &ClientConfig { targets, ..config }, &mut journal, &mut printer)
         }
-        None => serve(&flags, &plan, selection, &mut journal, &mut printer),
+        None => serve(&flags, &plan, config, &mut journal, &mut printer),
     };
     let printed = printer.end(&journal.report);
     ending.and(printed).and_then(|()| check_best(&journal.report, &flags.limits()))
@@ -76,20 +82,33 @@ fn address(flags: &Flags, host: Address) -> Result<Address> {
 fn serve(
     flags: &Flags,
     plan: &Plan,
-    selection: PortSelection,
+    config: ClientConfig,
     journal: &mut Journal,
     printer: &mut Printer,
 ) -> Result<()> {
+    let selection = &config.selection;
     let candidates = selection.candidates(None)?;
     if let Some((driver, which)) = flags.gpu().and_then(|own| own.gpu.0) {
         near_gpu::choose(&[&candidates[0].port], driver, which)?;
     }
-    let server =
-        Server { cpus: flags.cores()?, gpu: flags.gpu(), once: true, ..Server::new(selection, ServerLimits::NONE) };
     let port = flags.port.unwrap_or(DEFAULT_PORT);
     let (listener, _) = listen(flags.bind_source_ip.map(|ip| SocketAddr::new(ip, port)), port)?;
+    let any = if flags.ipv6_addr { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+    let cm_address = (flags.rdma_cm || flags.com_rdma_cm).then(|| SocketAddr::new(flags.bind_source_ip.unwrap_or(any), port));
+    let server = Server {
+        cpus: flags.cores()?,
+        gpu: flags.gpu(),
+        once: true,
+        perftest: Some(PerftestListener::new(cm_address)),
+        ..Server::new(selection.clone(), ServerLimits::NONE)
+    };
     if flags.output.is_none() {
         console::print_verbatim(&format!("\n{0}\n* Waiting for client to connect... *\n{0}\n", "*".repeat(36)))?;
     }
-    runner::record(&server, &listener, plan, journal, printer)
+    let has_served = runner::record(&server, &listener, plan, journal, printer)?;
+    drop(listener);
+    let (Some(waiting), Some(peer), false) = (server.perftest, &config.perftest, has_served) else { return Ok(()) };
+    let wire = waiting.admit(&|ip| runner::perftest::cm_port(selection, ip), config.timeout)?;
+    let (client, fitted) = runner::perftest::open(wire, Role::Server, &peer.run, plan, selection, port)?;
+    runner::sweep_with(client, (&fitted, plan.digest()), config, journal, printer)
 }

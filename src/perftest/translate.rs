@@ -8,6 +8,7 @@ use crate::device::{Api, Opcode};
 use crate::error::{Result, require};
 use crate::host::cpu::cores_of_node;
 use crate::memory::gpu::{GpuChoice, GpuDriver, GpuRegistration, WhichGpu};
+use crate::plan::perftest::{CmUse, PerftestRun, Sizes, all_sizes};
 use crate::plan::{Case, Limit, Metric, Params, Plan, Relation, Scenario, Spacing, Wait};
 use crate::plan::{DataPathParams, Defaults, GpuParams, PathParams, ServerGpu, Switch};
 use crate::plan::{LoadParams, MemoryParams, QueueParams, RunParams, TrafficParams, TuningParams};
@@ -92,10 +93,9 @@ impl Flags {
     /// What is measured, and the warm-up. The closing margin is not run, since nothing would look at it.
     fn lengths(&self, program: Program, depth: u32) -> Result<(Length, Length)> {
         let warmup = Length::Count(if self.perform_warm_up { depth.into() } else { 0 });
-        let usual = if (program.op, program.scenario) == (Opcode::Write, Scenario::Bw) { 5000 } else { 1000 };
         match self.duration {
             time if self.run_infinitely => Ok((Length::Time(time.unwrap_or(Duration::from_secs(5))), warmup)),
-            None => Ok((Length::Count(self.iters.unwrap_or(usual)), warmup)),
+            None => Ok((Length::Count(self.iters(program)), warmup)),
             Some(time) => {
                 let margin = self.margin.unwrap_or(time / 4);
                 require!(2 * margin < time, "-f leaves nothing of -D to measure; make it less than half");
@@ -119,6 +119,7 @@ impl Flags {
             _ => limit * 1e9 / 8.0 / size_bytes as f64,
         });
         let receives = |given: Option<u32>, usual| given.or(op.consumes_receive().then_some(usual));
+        let uses_cm = (self.rdma_cm || self.com_rdma_cm) && self.connection.is_reliable();
         let mut params = Params {
             traffic: TrafficParams {
                 op,
@@ -168,7 +169,7 @@ impl Flags {
                 ..Default::default()
             },
             path: PathParams {
-                rdma_cm: if self.rdma_cm || self.com_rdma_cm { true.into() } else { Switch::open(false) },
+                rdma_cm: if uses_cm { true.into() } else { Switch::open(false) },
                 service_level: self.sl,
                 traffic_class: self.tclass.or(self.tos).unwrap_or(0),
                 flow_label: self.flow_label,
@@ -201,17 +202,50 @@ impl Flags {
         bounds.into_iter().filter_map(at_least).collect()
     }
 
+    fn sizes(&self, program: Program) -> Vec<u64> {
+        match program.scenario {
+            _ if self.all => all_sizes().collect(),
+            _ if program.op.is_atomic() => vec![self.size.unwrap_or(8)],
+            Scenario::Lat => vec![self.size.unwrap_or(2)],
+            _ => vec![self.size.unwrap_or(65536)],
+        }
+    }
+
+    fn iters(&self, program: Program) -> u64 {
+        self.iters.unwrap_or(if (program.op, program.scenario) == (Opcode::Write, Scenario::Bw) { 5000 } else { 1000 })
+    }
+
+    /// What a stock perftest at the far end must have been given too.
+    pub fn shared(&self, program: Program) -> PerftestRun {
+        PerftestRun {
+            is_lat: program.scenario == Scenario::Lat,
+            op: self.op(program),
+            transport: self.connection,
+            sizes: match (self.all, self.run_infinitely) {
+                (_, true) => Sizes::Endless,
+                (true, _) => Sizes::All,
+                _ => Sizes::One,
+            },
+            size_bytes: self.sizes(program).pop().unwrap_or(0),
+            size_is_given: !self.all && self.size.is_some(),
+            iters: if self.duration.is_some() { 0 } else { self.iters(program) },
+            duration: self.duration,
+            qps: self.qp,
+            bidirectional: self.bidirectional,
+            reversed: self.reversed,
+            in_gbits: self.report_gbits,
+            cm: match (self.rdma_cm, self.com_rdma_cm) {
+                (true, _) => CmUse::ControlAndData,
+                (_, true) => CmUse::Control,
+                _ => CmUse::Nothing,
+            },
+            mtu_bytes: self.mtu,
+        }
+    }
+
     pub fn plan(&self, program: Program) -> Result<Plan> {
         self.check(program)?;
-        let usual = if program.op.is_atomic() {
-            8
-        } else if program.scenario == Scenario::Lat {
-            2
-        } else {
-            65536
-        };
-        let sizes =
-            if self.all { (1..=23).map(|power| 1 << power).collect() } else { vec![self.size.unwrap_or(usual)] };
+        let sizes = self.sizes(program);
         let scenario = if self.rate_limit.is_some() { Scenario::Load } else { program.scenario };
         let size_is_default = !self.all && self.size.is_none() && self.rate_limit.is_none();
         let case = |size| {

@@ -11,6 +11,7 @@ pub mod load;
 pub mod options;
 mod params;
 mod pattern;
+pub mod perftest;
 
 mod role;
 mod rules;

@@ -18,6 +18,9 @@ pub struct Host {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
     pub hostname: Option<String>,
+    /// Given where this end is not rdmabench, as in "perftest 6.06".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
     pub kernel: Option<String>,
     pub cpu_model: Option<String>,
     pub governor: Option<String>,
@@ -82,6 +85,7 @@ impl Host {
             role,
             rank: None,
             hostname: None,
+            program: None,
             kernel: None,
             cpu_model: None,
             governor: None,
@@ -104,6 +108,7 @@ impl Host {
             role,
             rank: None,
             hostname: Some(facts::hostname()),
+            program: None,
             kernel: Some(facts::kernel()),
             cpu_model: facts::cpu_model(),
             governor: facts::governor(core),
@@ -160,6 +165,7 @@ impl fmt::Display for Host {
         let gid = device.gid.as_ref().map(|gid| gid.strip_prefix("::ffff:").unwrap_or(gid));
         let facts = [
             self.hostname.clone(),
+            self.program.clone(),
             device.name.clone().map(|name| device.port.map_or(name.clone(), |port| format!("{name} port {port}"))),
             device.gid_type.filter(|kind| *kind != GidType::Ib).map(|kind| kind.to_string()),
             device.iwarp.then(|| "iWARP".into()),

@@ -9,6 +9,7 @@ mod load;
 pub mod mesh;
 mod origin;
 mod outcome;
+mod peak;
 mod phase;
 mod planning;
 mod rail;

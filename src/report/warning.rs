@@ -79,6 +79,8 @@ pub enum WarningKind {
         sent: u64,
     },
     LossUnknown,
+    /// The peer is perftest.
+    LossUntold,
     RateNotReached {
         offered: f64,
         achieved: f64,
@@ -260,6 +262,12 @@ impl WarningKind {
                 "loss",
                 format!("{lost} of {sent} messages never arrived, and are not counted; lower --depth, raise --recv-depth, or use -c rc"),
             ),
+            Self::LossUntold => (
+                "loss_unknown",
+                "this transport may lose messages, and perftest does not tell how many, so the figures are those of one \
+                 end; run rdmabench at both ends to count the loss"
+                    .into(),
+            ),
             Self::LossUnknown => (
                 "loss_unknown",
                 "a plain write on uc leaves no trace at the receiver, so this is the rate of sending; write-imm counts arrivals".into(),
@@ -274,7 +282,7 @@ impl WarningKind {
                 ),
             ),
             Self::Negotiated { setting, asked, agreed } => {
-                ("negotiated", format!("rdma_cm settled on {agreed} for the {setting}, not {asked}; check the route's settings"))
+                ("negotiated", format!("connecting settled on {agreed} for the {setting}, not {asked}; check the route's and the peer's settings"))
             }
             Self::NotConverged { downtime_ns } => (
                 "not_converged",

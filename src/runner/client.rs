@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::link::{EndConfig, Link};
+use super::perftest::PerftestPeer;
 use super::server::serve_client;
 use super::ssh::{Login, Remote};
 use crate::control::messages::{Request, RunRequest};
@@ -37,6 +38,8 @@ pub struct ClientConfig {
     pub timeout: Duration,
     /// The folder for a server that this end starts.
     pub store: Option<PathBuf>,
+    /// Only a sweep looks at this.
+    pub perftest: Option<PerftestPeer>,
 }
 
 /// Ends once its connection has closed.
@@ -129,6 +132,19 @@ impl Client {
         // A fault on this side should not have to wait for the other.
         client_config.selection.candidates(None)?;
         ControlConnections::new(client_config, on_wait)?.link()
+    }
+
+    /// With a server that has admitted this end.
+    pub(super) fn over(control: Control, client_config: &ClientConfig) -> Result<Self> {
+        let no_targets = ClientConfig { targets: Vec::new(), ..client_config.clone() };
+        let mut connections = ControlConnections::new(&no_targets, |_| ())?;
+        connections.end_config.is_local = false;
+        connections.controls.push(control);
+        connections.link()
+    }
+
+    pub(super) fn of(link: Link) -> Self {
+        Self { link, _local_servers: Vec::new(), _remotes: Vec::new() }
     }
 
     /// The case as it will take effect with these servers.

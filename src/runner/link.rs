@@ -7,6 +7,7 @@ use super::port_choice::{self, ChosenPorts};
 use super::rail_choice;
 use crate::control::Control;
 use crate::control::messages::{Introduction, PortOffer};
+use crate::control::perftest::messages::Keys;
 use crate::control::versions::VERSION;
 use crate::device::shm::{ShmDataPath, ShmDevice};
 use crate::device::verbs::{DeviceCall, Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
@@ -20,7 +21,7 @@ use crate::scenario::{self, CaseContext, End, FileStore, Peer, PortState, Server
 
 /// One for each of an end's ports.
 #[derive(Clone)]
-enum OpenDevices {
+pub(super) enum OpenDevices {
     Verbs(Arc<[VerbsDevice]>),
     Shm(Arc<[ShmDevice]>),
 }
@@ -35,8 +36,30 @@ macro_rules! with_devices {
     };
 }
 
+/// The one place that chooses a data path. It calls a function that is generic over that.
+macro_rules! with_data_path {
+    ($link:expr, $case:expr, $admission:expr, $($function:ident)::+ $(, $argument:expr)*) => {{
+        let (end, case, admission) = (&$link.end, $case, $admission);
+        match (&$link.devices, case.params.data_path.api) {
+            (OpenDevices::Shm(devices), _) => {
+                $($function)::+::<ShmDataPath>(CaseContext { end, devices, case, admission } $(, $argument)*)
+            }
+            (OpenDevices::Verbs(devices), None | Some(Api::Post)) => {
+                $($function)::+::<PostDataPath>(CaseContext { end, devices, case, admission } $(, $argument)*)
+            }
+            (OpenDevices::Verbs(devices), Some(Api::Wr)) => {
+                $($function)::+::<WrDataPath>(CaseContext { end, devices, case, admission } $(, $argument)*)
+            }
+            (OpenDevices::Verbs(devices), Some(Api::Mlx5)) => {
+                let admission = admission.and_then(|()| check_mlx5(end, devices, &case.params));
+                $($function)::+::<Mlx5DataPath>(CaseContext { end, devices, case, admission } $(, $argument)*)
+            }
+        }
+    }};
+}
+
 impl OpenDevices {
-    fn open(ports: Vec<Endpoint>, timeout: Duration) -> Result<Self> {
+    pub(super) fn open(ports: Vec<Endpoint>, timeout: Duration) -> Result<Self> {
         if ports[0].port.is_simulated() {
             ports.into_iter().map(ShmDevice::open).collect::<Result<_>>().map(Self::Shm)
         } else {
@@ -48,7 +71,7 @@ impl OpenDevices {
     }
 
     /// With the limits that only an open device can tell.
-    fn ports(&self) -> Vec<Endpoint> {
+    pub(super) fn ports(&self) -> Vec<Endpoint> {
         with_devices!(self, |devices| devices.iter().map(|device| device.endpoint().clone()).collect())
     }
 
@@ -61,7 +84,7 @@ impl OpenDevices {
     }
 
     /// Called with each heartbeat. With rails, a port's fault is its own until all have one.
-    fn watch(&self, states: &[PortState], has_rails: bool, own_name: &str) -> Result<()> {
+    pub(super) fn watch(&self, states: &[PortState], has_rails: bool, own_name: &str) -> Result<()> {
         let mut health = Vec::new();
         for (port, state) in states.iter().enumerate() {
             state.activity.sample(|| self.packets_received(port));
@@ -95,7 +118,7 @@ pub struct EndConfig {
 /// An end that is ready to run cases.
 pub struct Link {
     pub end: End,
-    devices: OpenDevices,
+    pub(super) devices: OpenDevices,
 }
 
 impl Link {
@@ -175,6 +198,7 @@ impl Link {
             limits,
             store,
             gate,
+            perftest: None,
             progress,
             port_states,
             rails,
@@ -237,24 +261,13 @@ impl Link {
         spec.send_depth > ALWAYS_FITS && spec.inline_bytes > 0 && !devices.iter().all(|device| device.fits(&spec, api))
     }
 
-    /// The one place that chooses a data path. An error in `admission` refuses the case at both ends.
+    /// An error in `admission` refuses the case at both ends.
     pub fn run(&self, case: &Case, admission: Result<()>) -> Result<Outcome> {
-        let end = &self.end;
-        match (&self.devices, case.params.data_path.api) {
-            (OpenDevices::Shm(devices), _) => {
-                scenario::run::<ShmDataPath>(CaseContext { end, devices, case, admission })
-            }
-            (OpenDevices::Verbs(devices), None | Some(Api::Post)) => {
-                scenario::run::<PostDataPath>(CaseContext { end, devices, case, admission })
-            }
-            (OpenDevices::Verbs(devices), Some(Api::Wr)) => {
-                scenario::run::<WrDataPath>(CaseContext { end, devices, case, admission })
-            }
-            (OpenDevices::Verbs(devices), Some(Api::Mlx5)) => {
-                let admission = admission.and_then(|()| check_mlx5(end, devices, &case.params));
-                scenario::run::<Mlx5DataPath>(CaseContext { end, devices, case, admission })
-            }
-        }
+        with_data_path!(self, case, admission, scenario::run)
+    }
+
+    pub(super) fn connect_perftest(&self, largest: &Case, runs: &[Case]) -> Result<Keys> {
+        with_data_path!(self, largest, Result::Ok(()), scenario::connect_perftest, runs)
     }
 }
 

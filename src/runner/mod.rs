@@ -6,6 +6,7 @@ mod check;
 mod client;
 mod link;
 pub mod mesh;
+pub mod perftest;
 mod port_choice;
 mod probe;
 mod rail_choice;
@@ -22,4 +23,4 @@ pub use self::client::{Client, ClientConfig, Target};
 
 pub use self::record::record;
 pub use self::server::{Event, Server};
-pub use self::sweep::{Observer, sweep};
+pub use self::sweep::{Observer, sweep, sweep_with};

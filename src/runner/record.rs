@@ -11,14 +11,15 @@ use crate::host::console;
 use crate::plan::Plan;
 use crate::report::{Journal, Outcome};
 
-/// `plan` is what this end expects. It only numbers the results: the client's plan is what runs.
+/// `plan` is what this end expects. It only numbers the results: the client's plan is what runs. Says
+/// whether it has served one, and not stopped for a perftest client.
 pub fn record(
     server: &Server,
     listener: &Socket,
     plan: &Plan,
     journal: &mut Journal,
     observer: &mut (impl Observer + Send),
-) -> Result<()> {
+) -> Result<bool> {
     let mut saved = Ok(());
     let shared = Mutex::new((&mut *journal, &mut *observer, &mut saved));
     let ending = server.serve(listener, &|event| {
@@ -43,5 +44,5 @@ pub fn record(
         }
     });
     let closed = if journal.report.results.is_empty() { Ok(()) } else { close(journal, observer, ending.is_ok()) };
-    ending.and(closed).and(saved)
+    ending.and(closed).and(saved).map(|()| !journal.report.hosts.is_empty())
 }

@@ -10,6 +10,7 @@ use socket2::Socket;
 
 use super::link::{EndConfig, Link};
 use crate::control::messages::{Request, RunRequest};
+use crate::control::perftest::PerftestListener;
 use crate::control::versions::check_known;
 use crate::control::{Control, FramedSocket, PendingClient, Token};
 use crate::device::PortSelection;
@@ -43,6 +44,8 @@ pub struct Server {
     pub once: bool,
     /// It serves any number of clients at a time.
     pub is_shared: bool,
+    /// A perftest client ends the serving, and is left with this.
+    pub perftest: Option<PerftestListener>,
 }
 
 type Log<'a> = &'a (dyn Fn(Event) + Sync);
@@ -63,6 +66,7 @@ impl Server {
             token: None,
             once: false,
             is_shared: false,
+            perftest: None,
         }
     }
 
@@ -82,6 +86,12 @@ impl Server {
                     return Result::clone(ending);
                 }
                 signals::check()?;
+                if let (Some(perftest), Ok(_idle)) = (self.perftest_listener(), busy.try_lock())
+                    && ending.get().is_none()
+                    && perftest.has_client()?
+                {
+                    return ending.get_or_init(|| Ok(())).clone();
+                }
                 let socket = match listener.accept() {
                     Ok((socket, _)) => FramedSocket::new(socket),
                     Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => continue,
@@ -113,8 +123,22 @@ impl Server {
         })
     }
 
+    /// perftest knows no token, so a server that has one admits none.
+    fn perftest_listener(&self) -> Option<&PerftestListener> {
+        self.perftest.as_ref().filter(|_| self.token.is_none())
+    }
+
     fn handle(&self, socket: FramedSocket, busy: &Mutex<()>, last_ending: &OnceLock<Result<()>>, log: Log) {
         let from = socket.peer_ip();
+        let screened = match self.perftest_listener() {
+            Some(perftest) => perftest.screen(socket),
+            None => Ok(Some(socket)),
+        };
+        let socket = match screened {
+            Ok(Some(socket)) => socket,
+            Ok(None) => return,
+            Err(error) => return log(Event::Dropped(from, &error)),
+        };
         let longest_timeout = self.limits.time.max(Duration::from_secs(60));
         let client = match PendingClient::receive(socket, self.token.as_ref(), longest_timeout, PendingClient::TIMEOUT)
         {

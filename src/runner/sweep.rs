@@ -40,7 +40,22 @@ pub fn sweep(
     let plan = as_begun.as_ref().unwrap_or(plan);
     let mut client_config = client_config.clone();
     client_config.selection.probing = plan.probing();
-    let client = Client::connect(&client_config, |reason| observer.waiting(reason))?;
+    let on_wait = |reason: &str| observer.waiting(reason);
+    let (client, plan) = match &client_config.perftest {
+        Some(peer) => super::perftest::connect(peer, plan, &client_config, on_wait)?,
+        None => (Client::connect(&client_config, on_wait)?, plan.clone()),
+    };
+    sweep_with(client, (&plan, digest), client_config, journal, observer)
+}
+
+/// The same, once connected. The digest is that of the plan as it was given.
+pub fn sweep_with(
+    client: Client,
+    (plan, digest): (&Plan, String),
+    client_config: ClientConfig,
+    journal: &mut Journal,
+    observer: &mut impl Observer,
+) -> Result<()> {
     let resolved: Vec<_> = plan.cases.iter().map(|case| client.resolve(case).map(|resolved| resolved.case)).collect();
     if let Some(Err(reason)) = resolved.first().filter(|_| resolved.iter().all(Result::is_err)) {
         client.send_bye();

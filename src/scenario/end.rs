@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use super::{FileStore, ServerLimits};
+use super::{FileStore, PerftestSession, ServerLimits};
 use crate::control::Control;
 use crate::device::rails::Unpaired;
 use crate::device::{Endpoint, QpPath};
@@ -64,6 +64,8 @@ pub struct End {
     /// Kept open between cases, since opening one takes about a second.
     pub gpus: Mutex<Vec<Arc<Gpu>>>,
     pub gate: Option<StartGate>,
+    /// Given where the peer is a stock perftest.
+    pub perftest: Option<PerftestSession>,
     /// What was measured of a case that was cut short.
     pub partial: Mutex<Option<Outcome>>,
     pub claims: Mutex<CoreClaims>,
@@ -143,6 +145,7 @@ impl End {
             peer: theirs.clone(),
             mtu: params.traffic.mtu_bytes.unwrap_or(ours.mtu_bytes),
             outstanding_reads: params.queues.outstanding_reads.unwrap_or(most_reads).min(255) as u8,
+            promised_reads: 0,
             settings: params.path.attr(),
             in_effect: None,
         }
@@ -189,6 +192,11 @@ impl End {
 
     /// Replaces the client's list of cores with one core for each of its threads. It keeps them between cases.
     pub fn place_client(&self, case: &mut Case) -> Result<()> {
+        if !self.is_client() {
+            // perftest's server holds its own plan, and places its threads as any server does.
+            case.params.run.cpus.clear();
+            return Ok(());
+        }
         // A mesh shares out the cores itself.
         let polls = case.core_slots.is_none() && case.polling_ends()[0];
         let params = &mut case.params;

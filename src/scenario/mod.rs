@@ -18,6 +18,7 @@ pub use self::harness::CaseContext;
 pub use self::limits::ServerLimits;
 pub use self::qp_link::QpLink;
 pub use self::store::FileStore;
+pub use self::transfer::perftest::{PerftestSession, connect_perftest};
 use crate::device::DataPath;
 use crate::error::Result;
 use crate::plan::workload::Workload;
@@ -25,6 +26,9 @@ use crate::report::Outcome;
 
 /// Runs a resolved case to its end, in step with the peer.
 pub fn run<P: DataPath>(context: CaseContext<P>) -> Result<Outcome> {
+    if let Some(session) = &context.end.perftest {
+        return transfer::perftest::run(context, session);
+    }
     match &context.case.params.workload {
         None => transfer::run(context),
         Some(Workload::Migrate(migration)) => migrate::run(context, migration),

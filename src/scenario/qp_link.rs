@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::control::Control;
 use crate::control::messages::QpOffer;
-use crate::device::{Connector, Deadline, Endpoint, QpPath};
+use crate::device::{CmListening, Connector, Deadline, Endpoint, QpPath};
 use crate::error::{Result, failed, unsupported};
 use crate::plan::Role;
 
@@ -34,7 +34,7 @@ impl QpLink<'_> {
 
     pub fn offer(&mut self) -> Result<QpOffer> {
         let listen_at = self.cm_source()?.filter(|_| self.role == Role::Server);
-        let cm_address = listen_at.map(|address| self.connector.cm_listen(address, &self.path)).transpose()?;
+        let cm_address = listen_at.map(|address| self.connector.cm_listen(CmListening::WithSecret(address), &self.path)).transpose()?;
         Ok(QpOffer { addresses: self.qps.clone().map(|qp| self.connector.address(qp)).collect(), cm_address })
     }
 

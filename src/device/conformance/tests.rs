@@ -39,7 +39,7 @@ fn rdma_cm_rejects_strangers_and_agrees_on_the_lower_read_depth(device: &VerbsDe
     let near = near.connector();
     let path = |outstanding_reads| QpPath { outstanding_reads, ..QpPath::plain(device.endpoint().clone(), 2048) };
     let deadline = |timeout| Deadline::after(timeout, &|| Ok(()));
-    let listener = far.connector().cm_listen(address, &path(3)).unwrap();
+    let listener = far.connector().cm_listen(crate::device::CmListening::WithSecret(address), &path(3)).unwrap();
     std::thread::scope(|scope| {
         let accepted = scope.spawn(|| far.connector().cm_accept(0, &path(3), &deadline(TIMEOUT)).unwrap());
         let stranger =

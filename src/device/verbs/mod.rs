@@ -1,13 +1,15 @@
 //! Real devices, through libibverbs. Nothing outside this folder names it.
 
 mod cm;
+mod cm_event;
+mod cm_stream;
 mod completion;
 mod context;
 mod counters;
 mod cq;
 mod discover;
 mod extended;
-mod iwarp;
+mod first_message;
 mod mlx5;
 mod pd;
 mod post;
@@ -27,6 +29,7 @@ use std::sync::Arc;
 use ibverbs_sys as sys;
 use sys::ibv_access_flags as RawAccess;
 
+pub use self::cm_stream::{CmRequest, CmStream, CmStreamListener};
 use self::context::Context;
 pub use self::discover::{DeviceCall, Discovery, device_names, discover};
 pub use self::mlx5::Mlx5DataPath;

@@ -6,7 +6,7 @@ use ibverbs_sys as sys;
 
 use super::lacks_data_path;
 use super::provider::{ProviderDataPath, SendApi, refused};
-use super::qp::{Destination, UD_QKEY};
+use super::qp::Destination;
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{SIGNALED, VerbsSendWr};
 use crate::device::burst::ListWriter;
@@ -60,7 +60,7 @@ impl SendQueue<VerbsSendWr> for PostSendQueue<'_> {
             if let Some(destination) = self.destination {
                 wr.raw.wr.ud.ah = destination.ah.raw();
                 wr.raw.wr.ud.remote_qpn = destination.qpn;
-                wr.raw.wr.ud.remote_qkey = UD_QKEY;
+                wr.raw.wr.ud.remote_qkey = destination.qkey;
             }
             wr.raw.next = first;
             first = &raw mut wr.raw;

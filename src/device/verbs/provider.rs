@@ -16,7 +16,7 @@ use crate::error::{Error, Result, failed};
 type PostRecv<Q> = unsafe extern "C" fn(*mut Q, *mut sys::ibv_recv_wr, *mut *mut sys::ibv_recv_wr) -> i32;
 
 /// One of libibverbs' two ways to post a send.
-pub trait SendApi {
+pub trait SendApi: 'static {
     const STYLE: QpStyle;
     type Queue<'a>: SendQueue<VerbsSendWr>;
 

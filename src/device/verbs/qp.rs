@@ -8,7 +8,7 @@ use super::{Owned, ProtectionDomain, cannot, remote_flags, status};
 use crate::device::{AccessFlags, Endpoint, PathInEffect, QpAddress, QpPath, QpSpec, Transport};
 use crate::error::{Result, failed};
 
-pub const UD_QKEY: u32 = 0x1111_1111;
+const UD_QKEY: u32 = 0x1111_1111;
 /// 0.64 ms between tries while the receiver has nothing posted.
 const RNR_TIMER: u8 = 12;
 /// 7 means no limit. The watchdog bounds the wait.
@@ -19,6 +19,8 @@ const PSN_RANGE: u32 = 1 << 24;
 pub struct QueuePair {
     qp: Owned<sys::ibv_qp>,
     psn: u32,
+    /// On UD, its own and its peer's.
+    qkey: u32,
     pub destination: Option<Destination>,
 }
 
@@ -26,11 +28,12 @@ pub struct QueuePair {
 pub struct Destination {
     pub ah: Owned<sys::ibv_ah>,
     pub qpn: u32,
+    pub qkey: u32,
 }
 
 impl QueuePair {
     pub fn new(qp: Owned<sys::ibv_qp>) -> Self {
-        Self { qp, psn: fastrand::u32(..PSN_RANGE), destination: None }
+        Self { qp, psn: fastrand::u32(..PSN_RANGE), qkey: UD_QKEY, destination: None }
     }
 
     #[inline(always)]
@@ -71,7 +74,7 @@ impl QueuePair {
             qp_state: state::IBV_QPS_INIT,
             port_num: endpoint.port.port,
             pkey_index: spec.pkey_index,
-            qkey: UD_QKEY,
+            qkey: self.qkey,
             qp_access_flags: remote_flags(spec.access),
             ..Default::default()
         };
@@ -97,6 +100,16 @@ impl QueuePair {
             .map_err(|error| cannot("reset a queue pair", &error))
     }
 
+    /// For a UD queue pair in INIT.
+    pub fn set_qkey(&mut self, qkey: u32) -> Result<()> {
+        self.qkey = qkey;
+        self.modify(
+            sys::ibv_qp_attr { qp_state: state::IBV_QPS_INIT, qkey, ..Default::default() },
+            Mask::IBV_QP_STATE | Mask::IBV_QP_QKEY,
+        )
+        .map_err(|error| cannot("change a queue pair's Q_Key", &error))
+    }
+
     pub fn set_access(&self, access: AccessFlags) -> Result<()> {
         self.modify(
             sys::ibv_qp_attr { qp_access_flags: remote_flags(access), ..Default::default() },
@@ -105,6 +118,7 @@ impl QueuePair {
         .map_err(|error| cannot("change a queue pair's access", &error))
     }
 
+    /// `route` is rdma_cm's, where that has found one.
     pub fn connect(
         &mut self,
         pd: &ProtectionDomain,
@@ -112,11 +126,12 @@ impl QueuePair {
         transport: Transport,
         path: &QpPath,
         remote: &QpAddress,
+        route: Option<sys::ibv_ah_attr>,
     ) -> Result<()> {
         let unreachable = |error| failed!("cannot reach {} from {local} ({error})", path.peer).blaming_the_path();
         let route = sys::ibv_qp_attr {
             qp_state: state::IBV_QPS_RTR,
-            ah_attr: address_vector(local, path),
+            ah_attr: route.unwrap_or_else(|| address_vector(local, path)),
             dest_qp_num: remote.qpn,
             rq_psn: remote.psn,
             sq_psn: self.psn,
@@ -129,7 +144,7 @@ impl QueuePair {
             // SAFETY: the protection domain outlives the handle, and the call only reads the vector.
             let handle =
                 unsafe { Owned::new(sys::ibv_create_ah(pd.raw(), &mut attributes.ah_attr), sys::ibv_destroy_ah) };
-            self.destination = Some(Destination { ah: handle.map_err(unreachable)?, qpn: remote.qpn });
+            self.destination = Some(Destination { ah: handle.map_err(unreachable)?, qpn: remote.qpn, qkey: self.qkey });
         } else {
             to_receive |= Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
         }
@@ -149,7 +164,7 @@ pub fn with_path(route: sys::ibv_qp_attr, path: &QpPath) -> sys::ibv_qp_attr {
     sys::ibv_qp_attr {
         path_mtu: path.mtu.ilog2() - 7,
         max_rd_atomic: path.outstanding_reads,
-        max_dest_rd_atomic: path.outstanding_reads,
+        max_dest_rd_atomic: path.outstanding_reads.max(path.promised_reads),
         min_rnr_timer: RNR_TIMER,
         rnr_retry: RNR_RETRIES,
         timeout: path.settings.qp_timeout,

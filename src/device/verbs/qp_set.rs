@@ -12,9 +12,9 @@ use super::cm::ConnectionManager;
 use super::context::{Context, is_readable};
 use super::cq::{Completes, CompletionQueues};
 use super::qp::{Destination, QueuePair};
-use super::{Owned, ProtectionDomain, VerbsDevice, cannot, cannot_pin, extended, lacks_data_path, probe, status};
+use super::{Owned, ProtectionDomain, VerbsDevice, cannot, cannot_pin, extended, first_message, lacks_data_path, probe, status};
 use crate::device::{
-    AccessFlags, Api, CmAddress, Connector, Deadline, Endpoint, Opcode, QpAddress, QpPath, QpSpec, Transport,
+    AccessFlags, Api, CmAddress, CmListening, Connector, Deadline, Endpoint, Opcode, QpAddress, QpPath, QpSpec, Transport,
 };
 use crate::error::{Error, Result, failed};
 use crate::host::locked_memory;
@@ -35,7 +35,7 @@ impl From<Api> for QpStyle {
 
 /// Fields are dropped in this order, which is the order that the device needs.
 pub struct QpSet {
-    cm: Option<ConnectionManager>,
+    pub cm: Option<ConnectionManager>,
     pub qps: Vec<QueuePair>,
     pub srq: Option<Owned<sys::ibv_srq>>,
     pub send_cqs: CompletionQueues,
@@ -247,8 +247,8 @@ fn send_op_flag(op: Opcode) -> u32 {
     }
 }
 
-fn started_cm(cm: &mut Option<ConnectionManager>) -> Result<&mut ConnectionManager> {
-    let running = cm.take().map_or_else(ConnectionManager::new, Ok)?;
+fn started_cm(cm: &mut Option<ConnectionManager>, transport: Transport) -> Result<&mut ConnectionManager> {
+    let running = cm.take().map_or_else(|| ConnectionManager::new(transport), Ok)?;
     Ok(cm.insert(running))
 }
 
@@ -263,11 +263,11 @@ impl Connector for QpSet {
     }
 
     fn connect(&mut self, qp: usize, path: &QpPath, remote: &QpAddress) -> Result<()> {
-        self.qps[qp].connect(&self.pd, &self.endpoint, self.spec.transport, path, remote)
+        self.qps[qp].connect(&self.pd, &self.endpoint, self.spec.transport, path, remote, None)
     }
 
-    fn cm_listen(&mut self, address: IpAddr, path: &QpPath) -> Result<CmAddress> {
-        started_cm(&mut self.cm)?.listen((address, &self.endpoint), path)
+    fn cm_listen(&mut self, listening: CmListening, path: &QpPath) -> Result<CmAddress> {
+        started_cm(&mut self.cm, self.spec.transport)?.listen(listening, &self.endpoint, path)
     }
 
     fn cm_connect(
@@ -278,15 +278,26 @@ impl Connector for QpSet {
         path: &QpPath,
         deadline: &Deadline,
     ) -> Result<QpPath> {
-        let agreed = started_cm(&mut self.cm)?.connect(&self.qps[qp], (from, &self.endpoint), to, path, deadline)?;
+        let cm = started_cm(&mut self.cm, self.spec.transport)?;
+        let (own, from) = (&mut self.qps[qp], (from, &self.endpoint));
+        if self.spec.transport == Transport::Ud {
+            let (route, remote) = cm.find_datagram_peer(own, from, to, path, deadline)?;
+            own.connect(&self.pd, &self.endpoint, Transport::Ud, path, &remote, Some(route))?;
+            return Ok(path.clone());
+        }
+        let agreed = cm.connect(own, from, to, path, deadline)?;
         if self.endpoint.port.attachment.iwarp {
-            super::iwarp::send_first(&self.qps[qp], self.send_cqs.of(qp), deadline)?;
+            first_message::empty_write(own, self.send_cqs.of(qp), deadline)?;
         }
         Ok(agreed)
     }
 
+    fn send_own_qpn(&mut self, qp: usize, deadline: &Deadline) -> Result<()> {
+        first_message::own_qpn(&self.qps[qp], self.send_cqs.of(qp), deadline)
+    }
+
     fn cm_accept(&mut self, qp: usize, path: &QpPath, deadline: &Deadline) -> Result<QpPath> {
-        started_cm(&mut self.cm)?.accept(&self.qps[qp], path, deadline)
+        started_cm(&mut self.cm, self.spec.transport)?.accept(&mut self.qps[qp], path, deadline)
     }
 
     fn reset(&mut self, qp: usize) -> Result<()> {

@@ -4,7 +4,7 @@ use ibverbs_sys as sys;
 use sys::ibv_wr_opcode as opcode;
 
 use super::provider::{ProviderDataPath, SendApi, refused};
-use super::qp::{Destination, UD_QKEY};
+use super::qp::Destination;
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{SIGNALED, VerbsSendWr};
 use crate::device::burst::ListWriter;
@@ -116,10 +116,10 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
                     Some(to),
                     &Functions { wr_send: Some(build), wr_set_ud_addr: Some(address), .. },
                 ) => {
-                    let (ah, qpn) = (to.ah.raw(), to.qpn);
+                    let (ah, qpn, qkey) = (to.ah.raw(), to.qpn, to.qkey);
                     self.burst_of(wr, burst, move |qp, _| {
                         build(qp);
-                        address(qp, ah, qpn, UD_QKEY);
+                        address(qp, ah, qpn, qkey);
                     })
                 }
                 _ => Ok(()),
@@ -168,7 +168,7 @@ impl WrSendQueue<'_> {
                 _ => (*qp).wr_atomic_cmp_swp?(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add, atomic.swap),
             }
             if let Some(destination) = self.destination {
-                (*qp).wr_set_ud_addr.unwrap_unchecked()(qp, destination.ah.raw(), destination.qpn, UD_QKEY);
+                (*qp).wr_set_ud_addr.unwrap_unchecked()(qp, destination.ah.raw(), destination.qpn, destination.qkey);
             }
             match (wr.is_inline(), wr.sges()) {
                 (false, [only]) => (*qp).wr_set_sge.unwrap_unchecked()(qp, only.lkey, only.addr, only.length),

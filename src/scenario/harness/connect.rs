@@ -52,6 +52,10 @@ impl<P: DataPath> Harness<'_, P> {
 }
 
 impl Connection {
+    pub fn along(path: QpPath) -> Self {
+        Self { path, elapsed_ns: None }
+    }
+
     /// rdma_cm may have agreed on less than the case asked for.
     pub(super) fn describe(&self, outcome: &mut Outcome) {
         outcome.details.phases.extend(self.elapsed_ns.map(|nanos| Phase::lasting("connect", nanos)));

@@ -126,6 +126,15 @@ pub fn run<'a, P: DataPath, S: ScenarioSteps<P>>(
     })
 }
 
+/// For queue pairs that outlast a case.
+pub fn prepare<P: DataPath, T>(
+    context: CaseContext<P>,
+    requirements: Requirements,
+    set_up: impl FnOnce(&Harness<P>) -> Result<T>,
+) -> Result<T> {
+    set_up(&Harness::admit(context, &requirements)?)
+}
+
 impl<'a, P: DataPath> Harness<'a, P> {
     fn admit(context: CaseContext<'a, P>, requirements: &Requirements) -> Result<Self> {
         let CaseContext { end, devices, case, admission } = context;
@@ -140,7 +149,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
         });
         let (placements, contested_core) = admitted.map_err(|cause| match requirements.first_step {
             // Its servers are waiting for another message, so the session cannot go on.
-            FirstStep::OwnExchange if end.is_client() => cause.with_kind(Kind::Usage),
+            FirstStep::OwnExchange if end.is_client() || end.perftest.is_some() => cause.with_kind(Kind::Usage),
             _ => control.refuse(cause),
         })?;
         let cores = polling_cores(&placements, threading);
@@ -198,7 +207,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
     }
 
     /// One set for each port.
-    fn port_counters(&self) -> Vec<Counters> {
+    pub fn port_counters(&self) -> Vec<Counters> {
         self.devices.iter().map(Device::counters).collect()
     }
 

@@ -47,7 +47,7 @@ impl<P: DataPath> Harness<'_, P> {
     }
 
     /// Since the pass began.
-    pub(super) fn counter_changes(&self) -> Vec<Counters> {
+    pub fn counter_changes(&self) -> Vec<Counters> {
         let start = lock(&self.pass.start);
         start.counters.iter().zip(self.port_counters()).map(|(before, after)| counter_change(before, &after)).collect()
     }

@@ -40,7 +40,7 @@ impl Traffic {
         self.intervals.merge(&other.intervals);
     }
 
-    fn flow(&self, params: &Params, offered: Option<&OfferedLoad>) -> Throughput {
+    pub(super) fn flow(&self, params: &Params, offered: Option<&OfferedLoad>) -> Throughput {
         let mixed =
             offered.filter(|_| !params.load.mix.is_empty()).map(|offered| offered.sum(params, |part| part.size_bytes));
         Throughput::new(
@@ -52,7 +52,7 @@ impl Traffic {
 }
 
 /// In an open loop, the latency that counts is that from when a message was due.
-fn latency(plan: &TransferPlan, measured: &Recorder, offered: Option<&OfferedLoad>) -> Option<Latency> {
+pub(super) fn latency(plan: &TransferPlan, measured: &Recorder, offered: Option<&OfferedLoad>) -> Option<Latency> {
     let definition = plan.case.latency_definition();
     offered.map_or_else(|| measured.summary(definition), |offered| offered.latency().summary(definition))
 }

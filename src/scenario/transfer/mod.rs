@@ -4,6 +4,7 @@ mod credits;
 mod figures;
 mod gpu;
 mod offered;
+pub mod perftest;
 mod plan;
 mod threads;
 mod worker;

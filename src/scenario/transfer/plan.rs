@@ -29,6 +29,15 @@ pub struct TransferPlan<'a> {
     pub uses_credits: bool,
     /// For each thread.
     pub qps: usize,
+    /// Given where the peer is perftest.
+    pub lasting: Option<LastingRoom>,
+}
+
+/// perftest keeps its queue pairs and memory for all its sizes, so they have room for each.
+#[derive(Clone, Copy)]
+pub struct LastingRoom {
+    pub bytes_per_qp: usize,
+    pub inline_bytes: u32,
 }
 
 impl<'a> TransferPlan<'a> {
@@ -51,7 +60,23 @@ impl<'a> TransferPlan<'a> {
             is_iwarp,
             uses_credits,
             qps: params.traffic.qps as usize,
+            lasting: None,
         }
+    }
+
+    /// In perftest's ping-pong, both ends time their own messages.
+    pub fn against_perftest(self, room: LastingRoom) -> Self {
+        Self { initiates: self.initiates || self.ping_pong, lasting: Some(room), ..self }
+    }
+
+    /// Whether a ping-pong goes on after a lost message. perftest's cannot.
+    pub fn survives_loss(&self) -> bool {
+        !self.is_reliable() && self.lasting.is_none()
+    }
+
+    /// The memory of the requests that this end posts.
+    pub fn source_layout(&self) -> SlotLayout {
+        self.lasting.map_or_else(|| self.layout(), |room| SlotLayout::new(room.bytes_per_qp, 1))
     }
 
     pub fn posts(&self) -> bool {
@@ -78,7 +103,7 @@ impl<'a> TransferPlan<'a> {
 
     /// Whether the last byte is a marker: of a write's arrival, or of which ping an answer belongs to.
     pub fn has_markers(&self) -> bool {
-        self.ping_pong && (self.params.traffic.op == Opcode::Write || !self.is_reliable())
+        self.ping_pong && (self.params.traffic.op == Opcode::Write || self.survives_loss())
     }
 
     /// Unreliable writes all have the same bytes and leave no other trace, so the warm-up's would pass for the run's.
@@ -129,7 +154,7 @@ impl<'a> TransferPlan<'a> {
 
     /// Where the peer's messages land or come from, and how many queue pairs or receive queues divide it.
     pub fn target_layout(&self) -> (SlotLayout, usize) {
-        let layout = self.layout();
+        let layout = self.source_layout();
         if self.is_one_sided() {
             return (layout, self.qps);
         }
@@ -144,7 +169,7 @@ impl<'a> TransferPlan<'a> {
     /// The sizes of each thread's buffers.
     fn buffers(&self) -> impl Iterator<Item = u64> {
         let (target, target_qps) = self.target_layout();
-        let source = self.posts().then(|| self.layout().bytes(self.qps));
+        let source = self.posts().then(|| self.source_layout().bytes(self.qps));
         source.into_iter().chain(self.is_target.then(|| target.bytes(target_qps))).map(|bytes| bytes as u64)
     }
 
@@ -175,13 +200,14 @@ impl<'a> TransferPlan<'a> {
     pub fn qp_spec(&self) -> QpSpec {
         let params = self.params;
         let send_depth = if self.posts() { self.case.send_queue_depth() } else { 1 };
+        let inline_bytes = self.lasting.map_or_else(|| params.largest_inline(), |room| room.inline_bytes);
         QpSpec {
             transport: params.traffic.transport,
             srq: params.queues.srq && self.receives(),
-            inline_bytes: if self.posts() { params.largest_inline() } else { 0 },
+            inline_bytes: if self.posts() { inline_bytes } else { 0 },
             sges: params.queues.sges,
             timestamps: self.uses_card_clock(),
-            inspects_receives: params.run.verify,
+            inspects_receives: params.run.verify || self.lasting.is_some(),
             one_in_flight: params.traffic.depth == 1,
             ..QpSpec::rc(
                 self.qps,

@@ -8,11 +8,11 @@ use crate::control::messages::OfferedLoad;
 use crate::device::{DataPath, DeviceClock, MemoryRegion, Opcode, QpRanges, Rkey};
 use crate::engine::ping_pong::{PingPong, PingPongParts};
 use crate::engine::{
-    ArrivalTimes, CreditWriter, LastBytePoller, Measurement, Meter, OpenLoop, PeerTotal, Receiver, SamePayload,
+    ArrivalTimes, CreditReader, CreditWriter, LastBytePoller, Measurement, Meter, OpenLoop, PeerTotal, Receiver, SamePayload,
     SendBuffers, SendBuffersSpec, SendHooks, Sender, SlotBuffer, SlotLayout, Verification, stream,
 };
 use crate::error::{Result, failed};
-use crate::host::clock::Clock;
+use crate::host::clock::{Clock, Ticks};
 use crate::host::cpu::{Usage, pin};
 use crate::scenario::end::Placement;
 use crate::scenario::harness::{Connection, Harness};
@@ -50,7 +50,7 @@ pub struct WorkerResult {
 /// The state of one measuring thread, which lasts from the warm-up into the measured run.
 pub struct Worker<P: DataPath> {
     // Dropped first, so that no request meets a key that has gone.
-    path: P,
+    pub path: P,
     pub placement: Placement,
     /// Given when latency is taken from the card's stamps.
     pub device_clock: Option<DeviceClock>,
@@ -63,7 +63,7 @@ pub struct Worker<P: DataPath> {
     source: Option<Vec<MemoryRegion>>,
     target: Option<Vec<MemoryRegion>>,
     sending: Option<(Sender<P>, SendBuffers)>,
-    receiver: Option<Receiver<P>>,
+    pub receiver: Option<Receiver<P>>,
     /// At an end that only sends, this keeps the queue pair that its credits come through.
     idle_credit_writer: Option<CreditWriter<P>>,
     last_byte: Option<LastBytePoller>,
@@ -84,7 +84,7 @@ impl<P: DataPath> Worker<P> {
             (0..count).map(register).collect::<Result<Vec<_>>>()
         };
         let (target_layout, target_qps) = plan.target_layout();
-        let source = plan.posts().then(|| new_regions(plan.layout(), plan.qps)).transpose()?;
+        let source = plan.posts().then(|| new_regions(plan.source_layout(), plan.qps)).transpose()?;
         let target = plan.is_target.then(|| new_regions(target_layout, target_qps)).transpose()?;
         if let (Some(target), Some(verifier), Opcode::Read) = (&target, plan.verifier(), plan.params.traffic.op) {
             SlotBuffer::over(target, target_layout).fill_for_reads(target_qps, &verifier)?;
@@ -102,7 +102,7 @@ impl<P: DataPath> Worker<P> {
             receiver: None,
             idle_credit_writer: None,
             last_byte: None,
-            ping_pong: plan.ping_pong.then(|| PingPong::new(plan.qps, plan.params.traffic.depth, plan.is_reliable())),
+            ping_pong: None,
         })
     }
 
@@ -125,26 +125,47 @@ impl<P: DataPath> Worker<P> {
             return Err(failed!("the peer offers less memory than was agreed"));
         }
         let connection = harness.connect(harness.end.peer(), self.placement.port, &mut self.path, 0..plan.qps)?;
-        match self.target.as_ref().map(|regions| SlotBuffer::over(regions, plan.target_layout().0)) {
-            Some(slots) if plan.receives() => {
+        self.start_receiving(plan)?;
+        let credits = plan.uses_credits.then(|| super::credits::connect(harness, plan, self.placement.port));
+        let (credits, writer) = credits.transpose()?.unzip();
+        *self.receiver.as_mut().map_or(&mut self.idle_credit_writer, |receiver| &mut receiver.credits) = writer;
+        self.start_sending(plan, remote, credits).map(|()| connection)
+    }
+
+    /// Receives that an earlier size has posted stay.
+    pub fn start_receiving(&mut self, plan: &TransferPlan) -> Result<()> {
+        match &self.target {
+            Some(regions) if plan.receives() && self.receiver.is_none() => {
+                let slots = SlotBuffer::over(regions, plan.target_layout().0);
                 self.receiver = Some(Receiver::new(&mut self.path, plan.receiver(), slots, plan.verifier())?);
             }
-            Some(slots) if plan.ping_pong => {
-                let mut poller = LastBytePoller::new(slots, plan.qps, plan.is_reliable(), plan.verifier())?;
-                poller.is_in_order = layout.size == 1 || self.path.connector().lands_writes_in_order(0);
+            Some(regions) if plan.ping_pong && !plan.receives() => {
+                let slots = SlotBuffer::over(regions, plan.layout());
+                let mut poller = LastBytePoller::new(slots, plan.qps, !plan.survives_loss(), plan.verifier())?;
+                poller.is_in_order = plan.layout().size == 1 || self.path.connector().lands_writes_in_order(0);
+                plan.lasting.inspect(|_| poller.count_in_markers());
                 self.last_byte = Some(poller);
             }
             _ => {}
         }
-        let credits = plan.uses_credits.then(|| super::credits::connect(harness, plan, self.placement.port));
-        let (credits, writer) = credits.transpose()?.unzip();
-        *self.receiver.as_mut().map_or(&mut self.idle_credit_writer, |receiver| &mut receiver.credits) = writer;
+        Ok(())
+    }
+
+    /// Nothing may be in flight.
+    pub fn start_sending(
+        &mut self,
+        plan: &TransferPlan,
+        remote: Option<QpRanges<Rkey>>,
+        credits: Option<CreditReader>,
+    ) -> Result<()> {
+        let depth = plan.params.traffic.depth;
+        self.ping_pong = plan.ping_pong.then(|| PingPong::new(plan.qps, depth, !plan.survives_loss()));
         if let Some(source) = &self.source {
             let gap_ns = plan.params.tuning.gap_ns.filter(|_| plan.initiates).unwrap_or(0);
             let mut buffers = SendBuffers::new(SendBuffersSpec {
                 op: plan.params.traffic.op,
                 qps: plan.qps,
-                local: SlotBuffer::over(source, layout),
+                local: SlotBuffer::over(source, plan.layout()),
                 remote,
                 inline_bytes: plan.params.traffic.inline_bytes.unwrap_or(0),
                 has_markers: plan.has_markers(),
@@ -152,6 +173,7 @@ impl<P: DataPath> Worker<P> {
                 gap: Clock::get().ticks(Duration::from_nanos(gap_ns)),
                 credits,
             })?;
+            plan.lasting.inspect(|_| buffers.count_in_markers());
             let mut sender = Sender::new(&self.path, plan.sender(), |qp, wr| buffers.point_at_slot(qp, 0, wr));
             sender.cycle_through(&SamePayload(&buffers), |qp| buffers.slot_cycle(qp));
             sender.take_credits(&mut self.path, &mut buffers)?;
@@ -160,7 +182,7 @@ impl<P: DataPath> Worker<P> {
             }
             self.sending = Some((sender, buffers));
         }
-        Ok(connection)
+        Ok(())
     }
 
     pub fn may_reorder_writes(&self) -> bool {
@@ -210,6 +232,22 @@ impl<P: DataPath> Worker<P> {
             }
             (_, receiver, _) => send_stream(path, sender, send_buffers, receiver, meter, length),
         }
+    }
+
+    /// The peer's first messages: how many, and a time before they came.
+    pub fn await_arrival(&mut self, meter: &mut Meter, since: Ticks) -> Result<(usize, Ticks)> {
+        match (&mut self.receiver, &mut self.last_byte) {
+            (Some(poller), _) => stream::await_arrival(&mut self.path, poller, meter, since),
+            (_, Some(poller)) => stream::await_arrival(&mut self.path, poller, meter, since),
+            _ => Ok((0, since)),
+        }
+    }
+
+    /// The last message of a ping-pong, which gets no answer.
+    pub fn send_unanswered(&mut self, meter: &mut Meter) -> Result<()> {
+        let Self { path, sending: Some((sender, send_buffers)), .. } = self else { return Ok(()) };
+        sender.allow(path, send_buffers, 0, u64::MAX)?;
+        send_stream(path, sender, send_buffers, &mut None, meter, Length::Count(1))
     }
 
     /// The peer's messages, until it has finished. `already` had arrived before this run.

@@ -25,9 +25,8 @@ use super::completion::VerbsCompletion;
 use super::context::Context;
 use super::cq::{CompletionQueues, poll_in_turn};
 use super::provider::refused;
-use super::qp::UD_QKEY;
 use super::qp_set::{QpSet, QpStyle};
-use crate::device::{AccessFlags, CmAddress, Connector, DataPath, Deadline, Opcode, QpAddress, QpPath, QpSpec};
+use crate::device::{AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Opcode, QpAddress, QpPath, QpSpec};
 use crate::error::{Error, Result, failed, unsupported};
 
 /// In a datagram's remote QPN: the address vector has its full 48 bytes.
@@ -165,7 +164,7 @@ impl Connector for Mlx5DataPath {
             let mut vector =
                 unsafe { self.library.ah(destination.ah.raw())?.av.cast::<AddressVector>().read_unaligned() };
             let [key, qpn] = &mut vector[0];
-            *key = pair(UD_QKEY, u64::from_be(*key) as u32);
+            *key = pair(destination.qkey, u64::from_be(*key) as u32);
             *qpn = pair(destination.qpn | EXTENDED_VECTOR, u64::from_be(*qpn) as u32);
             self.sqs[qp].address_vector = Some(vector);
         }
@@ -188,8 +187,8 @@ impl Connector for Mlx5DataPath {
         self.set.set_access(qp, access)
     }
 
-    fn cm_listen(&mut self, address: IpAddr, path: &QpPath) -> Result<CmAddress> {
-        self.set.cm_listen(address, path)
+    fn cm_listen(&mut self, listening: CmListening, path: &QpPath) -> Result<CmAddress> {
+        self.set.cm_listen(listening, path)
     }
 
     fn lands_writes_in_order(&self, qp: usize) -> bool {
