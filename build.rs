@@ -20,7 +20,10 @@ fn main() {
         builder.allowlist_type(types).blocklist_type("ibv_.*")
     });
     generate("rdma_cm.rs", "rdma/rdma_cma.h", |builder| {
-        builder.allowlist_function("rdma_.*").allowlist_var("RDMA_OPTION_.*").blocklist_type("ibv_context|ibv_qp_attr|ibv_ah_attr")
+        builder
+            .allowlist_function("rdma_.*")
+            .allowlist_var("RDMA_OPTION_.*")
+            .blocklist_type("ibv_context|ibv_qp_attr|ibv_ah_attr")
     });
     println!("cargo::rustc-link-lib=rdmacm");
 }

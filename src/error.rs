@@ -116,6 +116,12 @@ impl Error {
         self
     }
 
+    pub fn reworded(mut self, reword: fn(&str) -> String) -> Self {
+        self.0.message = reword(&self.0.message);
+        self.0.doubt = None;
+        self
+    }
+
     /// Adds a sentence.
     pub fn followed_by(mut self, advice: &str) -> Self {
         self.0.message += &format!(". {advice}");

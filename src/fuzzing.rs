@@ -1,15 +1,21 @@
 //! Each parser of outside input, with all that is done to its result before a device is touched.
 //! Whatever the bytes, none may panic.
 
+use std::sync::LazyLock;
+
 use clap::Parser;
 
 use crate::analysis::compare::{Comparison, Rules};
 use crate::cli::{Cli, RunSettings};
 use crate::control::messages::{Request, SendSummary, TransferSummary};
+use crate::control::perftest::messages::Keys;
+use crate::control::perftest::replay::replay;
 use crate::control::{Frame, LARGEST_FRAME};
 use crate::device::shm;
 use crate::host::text::decode;
 use crate::perftest::import::{Hints, Imported, Unit, import};
+use crate::perftest::{parse_payload, shared_flags};
+use crate::plan::perftest::PerftestRun;
 use crate::plan::suite::{Overrides, Suite};
 use crate::plan::{Case, Role};
 use crate::report::Report;
@@ -18,8 +24,14 @@ use crate::{analysis, render};
 
 pub type FuzzTarget = fn(&[u8]);
 
-pub const TARGETS: &[(&str, FuzzTarget)] =
-    &[("options", options), ("suite", suite), ("report", report), ("frame", frame), ("perftest", perftest)];
+pub const TARGETS: &[(&str, FuzzTarget)] = &[
+    ("options", options),
+    ("suite", suite),
+    ("report", report),
+    ("frame", frame),
+    ("perftest", perftest),
+    ("perftest-wire", perftest_wire),
+];
 
 fn options(bytes: &[u8]) {
     let text = decode(bytes);
@@ -66,6 +78,28 @@ fn perftest(bytes: &[u8]) {
         assert!(Report::parse(&serde_json::json!(imported).to_string()).is_ok());
         assert!(!render::text::render(&imported, &analysis::planning(&imported, None), None).contains('\x1b'));
     }
+}
+
+/// Messages are parted by a line feed that follows another.
+fn perftest_wire(bytes: &[u8]) {
+    static RUN: LazyLock<PerftestRun> = LazyLock::new(|| shared_flags("ib_write_bw"));
+    let mut messages = vec![Vec::new()];
+    for (byte, before) in bytes.iter().zip([0].iter().chain(bytes)) {
+        if [*before, *byte] == *b"\n\n" && messages.last_mut().and_then(Vec::pop).is_some() {
+            messages.push(Vec::new());
+        } else if let Some(last) = messages.last_mut() {
+            last.push(*byte);
+        }
+    }
+    for keys in messages.iter().filter_map(|message| Keys::from_binary(message).ok()) {
+        assert_eq!(Keys::from_text(&keys.to_text()), Ok(keys));
+    }
+    for played in Role::BOTH.into_iter().filter_map(|role| replay(&RUN, role, messages.clone()).ok()) {
+        assert!(played.keys.iter().all(|keys| Keys::from_binary(&keys.to_binary(64)) == Ok(*keys)));
+        assert!(played.rows.iter().filter_map(|row| row.check().ok()).all(|(elapsed_ns, _)| elapsed_ns > 0));
+        assert!(played.sent.iter().all(|message| message.len() <= bytes.len().max(320)));
+    }
+    let _ = parse_payload(&decode(bytes));
 }
 
 fn frame(bytes: &[u8]) {

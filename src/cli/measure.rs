@@ -118,6 +118,7 @@ impl ConnectionArgs {
             token: self.token_file.as_deref().map(Token::read).transpose()?,
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             store: None,
+            own: Default::default(),
             perftest: None,
         })
     }

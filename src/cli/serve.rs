@@ -86,6 +86,7 @@ impl Serve {
         let memory = guards.max_memory.or(facts::total_memory().map(|total| total / 2)).unwrap_or(1 << 30);
         let server = Server {
             perftest: None,
+            own: Default::default(),
             selection: device.selection(),
             cpus: cpu.map(|cores| cores.0),
             limits: ServerLimits {

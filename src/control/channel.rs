@@ -225,7 +225,17 @@ impl Control {
         let listener = Some(listener.map_err(|error| failed!("cannot start a thread: {error}"))?);
         let inbox = Mutex::new(inbox);
         let own_name = role.on(&hostname());
-        Ok(Self { shared, inbox, listener, stop: None, role, own_name, refused: AtomicBool::new(false), local_ip, peer_ip })
+        Ok(Self {
+            shared,
+            inbox,
+            listener,
+            stop: None,
+            role,
+            own_name,
+            refused: AtomicBool::new(false),
+            local_ip,
+            peer_ip,
+        })
     }
 
     pub fn cancellation(&self) -> &Cancellation {

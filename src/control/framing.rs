@@ -220,7 +220,8 @@ impl FramedSocket {
     pub(super) fn peek_preamble(&mut self, deadline: Instant) -> Result<Vec<u8>> {
         self.await_with(deadline, |pending| {
             let is_stray_line = pending.contains(&b'\n') && !pending.starts_with(MAGIC);
-            Ok((pending.len() >= PREAMBLE_LEN || is_stray_line).then(|| pending[..pending.len().min(PREAMBLE_LEN)].into()))
+            Ok((pending.len() >= PREAMBLE_LEN || is_stray_line)
+                .then(|| pending[..pending.len().min(PREAMBLE_LEN)].into()))
         })
     }
 

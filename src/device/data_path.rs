@@ -130,6 +130,7 @@ pub struct QpSpec {
     pub access: AccessFlags,
     /// They get a completion channel.
     pub events: bool,
+    pub completion_vector: u32,
     pub pkey_index: u16,
     /// They belong to a thread domain, and so the provider takes no locks.
     pub thread_domain: bool,
@@ -158,6 +159,7 @@ impl QpSpec {
             sges: 1,
             access,
             events: false,
+            completion_vector: 0,
             pkey_index: 0,
             thread_domain: false,
             timestamps: false,

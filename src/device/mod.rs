@@ -65,6 +65,11 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Fails once the device has reported an event that ends all traffic.
     fn check_health(&self) -> Result<()>;
 
+    /// A region that reads as zeroes and drops what is written, in place of this range. `None` if the device has none.
+    fn null_region(&self, _: &Buffer, _: Range<usize>) -> Option<Result<MemoryRegion>> {
+        None
+    }
+
     fn clock(&self) -> Option<DeviceClock> {
         None
     }

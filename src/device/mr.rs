@@ -128,7 +128,10 @@ impl<K: Copy + Default> QpRanges<K> {
         let parts: Vec<_> = parts.into_iter().map(|part| part.part(0, each)).collect();
         let joined = Self::of(parts.iter().copied());
         let place = |qp: usize| joined.whole.address.wrapping_add((qp * each) as u64);
-        Self { shifts: parts.iter().enumerate().map(|(qp, part)| part.address.wrapping_sub(place(qp))).collect(), ..joined }
+        Self {
+            shifts: parts.iter().enumerate().map(|(qp, part)| part.address.wrapping_sub(place(qp))).collect(),
+            ..joined
+        }
     }
 
     pub fn size(&self) -> usize {

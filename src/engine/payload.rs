@@ -92,6 +92,13 @@ impl SlotBuffer {
         Self { buffer: regions[0].buffer().clone(), ranges, layout }
     }
 
+    /// Each slot starts with the pattern, and repeats it.
+    pub fn fill_with(&self, qps: usize, pattern: &[u8]) -> Result<()> {
+        let Self { buffer, layout, .. } = self;
+        let bytes = Vec::from_iter(pattern.iter().copied().cycle().take(layout.size));
+        (0..qps * layout.slots).try_for_each(|slot| buffer.write(layout.offset(0, slot), &bytes))
+    }
+
     pub fn fill_for_reads(&self, qps: usize, verifier: &Verifier) -> Result<()> {
         let Self { buffer, layout, .. } = self;
         let mut slots = (0..qps).flat_map(|qp| (0..layout.slots).map(move |slot| (qp, slot)));

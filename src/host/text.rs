@@ -19,6 +19,7 @@ pub enum FileKind {
     Suite,
     Token,
     Topology,
+    Payload,
 }
 
 impl FileKind {
@@ -29,6 +30,7 @@ impl FileKind {
             Self::Suite => (16 << 20, "a suite"),
             Self::Token => (1 << 20, "a token"),
             Self::Topology => (16 << 20, "a topology"),
+            Self::Payload => (64 << 20, "a payload"),
         }
     }
 }

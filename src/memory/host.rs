@@ -5,6 +5,7 @@
 use std::ffi::c_void;
 use std::fs::File;
 use std::os::fd::{AsRawFd, RawFd};
+use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
@@ -12,7 +13,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
 
 use super::Allocation;
-use crate::error::{Result, failed};
+use crate::error::{Result, failed, usage};
 use crate::host::facts::available_memory;
 use crate::host::read_value;
 use crate::units::{format_bytes, format_size, parse_size};
@@ -63,6 +64,28 @@ impl HostMemory {
             Ok(Self { map: options.map_raw(&file)?, file: Some(file) })
         };
         create().map_err(|error| cannot_allocate(len, pages, error))
+    }
+
+    /// Part of a file or of a device's BAR, which this overwrites.
+    pub fn of_file(path: &Path, offset: u64, len: usize) -> Result<Self> {
+        let cannot = |reason: String| {
+            usage!("cannot map {} of {} at {offset}: {reason}", format_bytes(len as u64), path.display())
+        };
+        let file = File::options().read(true).write(true).open(path).map_err(|error| cannot(error.to_string()))?;
+        let size = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+        if let Some(size) = size.filter(|size| *size < offset.saturating_add(len as u64)) {
+            return Err(cannot(format!("it has {}; give a larger file, or lower the size", format_bytes(size))));
+        } else if !offset.is_multiple_of(rustix::param::page_size() as u64) {
+            return Err(cannot("give an offset that is a multiple of the page size".into()));
+        }
+        let map = MmapOptions::new()
+            .offset(offset)
+            .len(len.max(1))
+            .map_raw(&file)
+            .map_err(|error| cannot(error.to_string()))?;
+        let memory = Self { map, file: None };
+        memory.clear(0, len);
+        Ok(memory)
     }
 
     /// A peer names the descriptor, so anything but a buffer of ours that cannot shrink is refused.

@@ -4,45 +4,13 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, ValueEnum, value_parser};
 
 use crate::control::Address;
 use crate::device::Transport;
-use crate::error::{Result, usage};
 use crate::host::pci::PciAddress;
-use crate::perftest::Program;
 use crate::plan::values::{count, parse_name};
-use crate::units::{Parsed, Sweep, parse_cpus, parse_duration, parse_positive, parse_size};
-
-/// How flags that are refused begin, and what they are for.
-const LACKING: [(&[&str], &str); 5] = [
-    (
-        &["--cuda", "--use_neuron", "--use_hl", "--use_mlu", "--use_musa", "--use_opencl", "--gpu"],
-        "another kind of accelerator memory",
-    ),
-    (
-        &[
-            "-B",
-            "-E",
-            "-J",
-            "-K",
-            "-j",
-            "-k",
-            "-X",
-            "-Y",
-            "--source_mac",
-            "--dest_",
-            "--vlan",
-            "--promiscuous",
-            "--raw_",
-        ],
-        "raw Ethernet",
-    ),
-    (&["-g", "-M", "--mcg", "--MGID"], "multicast"),
-    (&["--log_dci", "--log_active_dci"], "the DC transport"),
-    (&["-O", "--dualport", "--report-per-port"], "two ports at once"),
-];
+use crate::units::{Parsed, Sweep, parse_cpus, parse_duration, parse_list, parse_positive, parse_size};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -67,6 +35,38 @@ fn margin(text: &str) -> Parsed<Duration> {
     if text == "0" { Ok(Duration::ZERO) } else { parse_duration(text) }
 }
 
+fn flow_labels(text: &str) -> Parsed<Sweep<u32>> {
+    parse_list(text, |label| {
+        u32::try_from(number(label)?).ok().filter(|label| *label < 1 << 20).ok_or("a flow label has 20 bits".into())
+    })
+}
+
+/// In decimal, or in hexadecimal after 0x.
+fn number(text: &str) -> Parsed<u64> {
+    let hexadecimal = text.strip_prefix("0x").map(|digits| u64::from_str_radix(digits, 16));
+    hexadecimal.unwrap_or_else(|| text.parse()).map_err(|_| format!("{text:?} is not a number"))
+}
+
+fn lid(text: &str) -> Parsed<u16> {
+    number(text)?.try_into().map_err(|_| "a LID has 16 bits".into())
+}
+
+/// A number as C reads it, with whatever follows it.
+#[derive(Clone)]
+pub struct Leading {
+    pub value: f64,
+    pub ignored: String,
+}
+
+fn leading(text: &str) -> Parsed<Leading> {
+    let read =
+        |(end, _): (usize, char)| Some(Leading { value: text[..end].parse().ok()?, ignored: text[end..].into() });
+    let longest = text.char_indices().take(64).chain([(text.len(), ' ')]).filter_map(read).last();
+    longest
+        .filter(|number| (0.0..f64::INFINITY).contains(&number.value))
+        .ok_or_else(|| "it is not a number of 0 or more".into())
+}
+
 /// rdmabench, with perftest's flags and output. With no host it serves one run
 #[derive(Parser)]
 #[command(rename_all = "verbatim", infer_long_args = true, args_override_self = true, max_term_width = 120)]
@@ -78,7 +78,7 @@ pub struct Flags {
     /// TCP port [default: 18515]
     #[arg(short, long, value_parser = value_parser!(u16).range(1..))]
     pub port: Option<u16>,
-    /// Device [default: the one on the route to the peer]
+    /// Device [default: the fastest that reaches the peer, or the first if that is perftest]
     #[arg(short, long = "ib-dev")]
     pub device: Option<String>,
     /// Port of the device
@@ -88,7 +88,7 @@ pub struct Flags {
     #[arg(short = 'x', long = "gid-index")]
     pub gid_index: Option<u8>,
     /// RC, UC or UD
-    #[arg(short, long, value_parser = transport, default_value = "RC")]
+    #[arg(short, long, value_parser = transport, value_name = "RC/UC/UD", default_value = "RC")]
     pub connection: Transport,
     /// 256 to 4096 [default: the ports']
     #[arg(short, long, value_parser = count)]
@@ -97,7 +97,7 @@ pub struct Flags {
     #[arg(short = 'R', long)]
     pub rdma_cm: bool,
     /// Exchange the queue pairs' numbers through rdma_cm
-    #[arg(short = 'z', long, alias = "comm_rdma_cm")]
+    #[arg(short = 'z', long, visible_alias = "comm_rdma_cm")]
     pub com_rdma_cm: bool,
     /// Wait 4.096 µs times 2 to this power for an acknowledgement
     #[arg(short = 'u', long = "qp-timeout", default_value = "14")]
@@ -109,14 +109,26 @@ pub struct Flags {
     #[arg(short = 'S', long, default_value = "0")]
     pub sl: u8,
     /// Traffic class
-    #[arg(long, conflicts_with = "tos")]
+    #[arg(long)]
     pub tclass: Option<u8>,
     /// Type of service, with -R
     #[arg(short = 'T', long, requires = "rdma_cm")]
     pub tos: Option<u8>,
-    /// Flow label
-    #[arg(long, default_value = "0")]
-    pub flow_label: u32,
+    /// Flow labels, which the queue pairs take in turn [default: 0]
+    #[arg(long, value_parser = flow_labels)]
+    pub flow_label: Option<Sweep<u32>>,
+    /// Send to this LID, and not to the peer's own
+    #[arg(long, value_parser = lid)]
+    pub dlid: Option<u16>,
+    /// IB or Ethernet. The port's own is used, and Ethernet gives InfiniBand's packets a global route header
+    #[arg(long = "force-link", value_parser = ["IB", "Ethernet"], ignore_case = true, hide_possible_values = true)]
+    pub force_link: Option<String>,
+    /// Run on both ports of the card
+    #[arg(short = 'O', long)]
+    pub dualport: bool,
+    /// Has no effect
+    #[arg(long)]
+    pub dont_xchg_versions: bool,
     /// Index of the partition key
     #[arg(long, default_value = "0")]
     pub pkey_index: u16,
@@ -131,7 +143,7 @@ pub struct Flags {
     pub bind_source_ip: Option<IpAddr>,
 
     /// Bytes in each message [default: 65536 for bw, 2 for lat, 8 for atomics]
-    #[arg(short, long, value_parser = parse_size, conflicts_with = "all", help_heading = "Work")]
+    #[arg(short, long, value_parser = parse_size, help_heading = "Work")]
     pub size: Option<u64>,
     /// Every size from 2 bytes to 8 MiB
     #[arg(short, long, help_heading = "Work")]
@@ -143,10 +155,10 @@ pub struct Flags {
     #[arg(short = 'D', long, value_parser = parse_duration, help_heading = "Work")]
     pub duration: Option<Duration>,
     /// Seconds at each end of -D that are not measured [default: a quarter of it]
-    #[arg(short = 'f', long, value_parser = margin, requires = "duration", help_heading = "Work")]
+    #[arg(short = 'f', long, value_parser = margin, help_heading = "Work")]
     pub margin: Option<Duration>,
     /// Print a result every -D seconds (5), without end
-    #[arg(long, conflicts_with_all = ["all", "margin"], help_heading = "Work")]
+    #[arg(long, help_heading = "Work")]
     pub run_infinitely: bool,
     /// Both directions at once
     #[arg(short, long, help_heading = "Work")]
@@ -194,24 +206,51 @@ pub struct Flags {
     #[arg(long, help_heading = "Work")]
     pub perform_warm_up: bool,
     /// The most to send, in --rate_units
-    #[arg(long, help_heading = "Work")]
-    pub rate_limit: Option<f64>,
+    #[arg(long, value_parser = leading, help_heading = "Work")]
+    pub rate_limit: Option<Leading>,
     /// M (MiB/s), g (Gb/s) or p (messages a second) [default: g]
-    #[arg(long, value_parser = ["M", "g", "p"], requires = "rate_limit", hide_possible_values = true, help_heading = "Work")]
+    #[arg(long, value_parser = ["M", "g", "p"], hide_possible_values = true, help_heading = "Work")]
     pub rate_units: Option<String>,
-    /// SW, the only kind here
-    #[arg(long, value_parser = ["SW"], requires = "rate_limit", hide_possible_values = true, help_heading = "Work")]
+    /// SW, or HW, for which SW stands in
+    #[arg(long, value_parser = ["SW", "HW", "PP"], hide_possible_values = true, help_heading = "Work")]
     pub rate_limit_type: Option<String>,
     /// Messages in each burst [default: the depth]
-    #[arg(long, value_parser = count, requires = "rate_limit", help_heading = "Work")]
+    #[arg(long, help_heading = "Work")]
     pub burst_size: Option<u32>,
     /// Microseconds to wait before each message
     #[arg(long, help_heading = "Work")]
     pub latency_gap: Option<u32>,
+    /// Fill messages with this file's pattern, as in 0xaaaaaaaa,0xbbbbbbbb
+    #[arg(long, value_name = "FILE", help_heading = "Work")]
+    pub payload_file_path: Option<PathBuf>,
+    /// Seconds to wait before exiting
+    #[arg(long, value_parser = margin, help_heading = "Work")]
+    pub wait_destroy: Option<Duration>,
 
     /// Sleep on completion events
     #[arg(short, long, help_heading = "Processor and memory")]
     pub events: bool,
+    /// The completion vector of those events
+    #[arg(short = 'X', long, requires = "events", help_heading = "Processor and memory")]
+    pub vector: Option<u32>,
+    /// Always so: each poll takes up to --cqe_poll completions
+    #[arg(long, help_heading = "Processor and memory")]
+    pub disable_dynamic_polling: bool,
+    /// Has no effect
+    #[arg(long, help_heading = "Processor and memory")]
+    pub disable_numa: bool,
+    /// Use the card's null region, so that no payload crosses PCIe
+    #[arg(long = "use-null-mr", conflicts_with = "data_validation", help_heading = "Processor and memory")]
+    pub use_null_mr: bool,
+    /// Put this end's buffers in this file, which is overwritten
+    #[arg(long, value_name = "FILE", group = "gpu", help_heading = "Processor and memory")]
+    pub mmap: Option<PathBuf>,
+    /// Where in that file
+    #[arg(long = "mmap-offset", value_parser = number, help_heading = "Processor and memory")]
+    pub mmap_offset: Option<u64>,
+    /// Has no effect
+    #[arg(long, help_heading = "Processor and memory")]
+    pub data_validation_debug: bool,
     /// Do not warn of a changing CPU frequency, which never affects this clock
     #[arg(short = 'F', long = "CPU-freq", help_heading = "Processor and memory")]
     pub cpu_freq: bool,
@@ -257,6 +296,12 @@ pub struct Flags {
     /// Register that dma-buf for the card's data-direct function
     #[arg(long, requires = "use_cuda_dmabuf", help_heading = "GPU memory")]
     pub use_data_direct: bool,
+    /// Map that dma-buf over PCIe
+    #[arg(long, requires = "use_cuda_dmabuf", help_heading = "GPU memory")]
+    pub use_cuda_pcie_mapping: bool,
+    /// 0 for the GPU's own memory, or 2 to 4 for the host's
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(..5), help_heading = "GPU memory")]
+    pub cuda_mem_type: Option<u8>,
     /// Put this end's buffers on that AMD GPU
     #[arg(long, value_name = "N", group = "gpu", help_heading = "GPU memory")]
     pub use_rocm: Option<u32>,
@@ -274,22 +319,28 @@ pub struct Flags {
     #[arg(long, help_heading = "Output")]
     pub out_json: bool,
     /// Its file [default: perftest_out.json]
-    #[arg(long, requires = "out_json", help_heading = "Output")]
+    #[arg(long, help_heading = "Output")]
     pub out_json_file: Option<PathBuf>,
     /// Write rdmabench's full report
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub json: Option<PathBuf>,
     /// Print every latency, sorted
-    #[arg(short = 'H', long = "report-histogram", help_heading = "Output")]
+    #[arg(short = 'H', long = "report-histogram", alias = "report-histogrm", help_heading = "Output")]
     pub report_histogram: bool,
     /// Print every latency, in order
     #[arg(short = 'U', long = "report-unsorted", help_heading = "Output")]
     pub report_unsorted: bool,
+    /// Latencies in ticks of the processor's clock
+    #[arg(short = 'C', long = "report-cycles", help_heading = "Output")]
+    pub report_cycles: bool,
+    /// Add each port's figures, with -O
+    #[arg(long = "report-per-port", requires = "dualport", help_heading = "Output")]
+    pub report_per_port: bool,
     /// Leave out the peak
     #[arg(short = 'N', long = "noPeak", help_heading = "Output")]
     pub no_peak: bool,
     /// Print each direction too
-    #[arg(long = "report-both", requires = "bidirectional", help_heading = "Output")]
+    #[arg(long = "report-both", help_heading = "Output")]
     pub report_both: bool,
     /// Add a column with how busy this host was
     #[arg(long, help_heading = "Output")]
@@ -298,27 +349,12 @@ pub struct Flags {
     #[arg(short = 'W', long = "report-counters", value_delimiter = ',', help_heading = "Output")]
     pub report_counters: Vec<String>,
     /// Fail unless the bandwidth reaches this
-    #[arg(short = 'w', long, help_heading = "Output")]
-    pub limit_bw: Option<f64>,
+    #[arg(short = 'w', long, value_parser = leading, help_heading = "Output")]
+    pub limit_bw: Option<Leading>,
     /// Fail unless the message rate reaches this many millions a second
-    #[arg(short = 'y', long, help_heading = "Output")]
-    pub limit_msgrate: Option<f64>,
+    #[arg(short = 'y', long, value_parser = leading, help_heading = "Output")]
+    pub limit_msgrate: Option<Leading>,
     /// Print the version
     #[arg(short = 'V', long, help_heading = "Output")]
     pub version: bool,
-}
-
-impl Flags {
-    pub fn read(program: Program, words: &[std::ffi::OsString]) -> Result<Self> {
-        Self::try_parse_from([program.to_string().into()].iter().chain(words)).map_err(|error| {
-            if error.kind() != ErrorKind::UnknownArgument {
-                error.exit();
-            }
-            let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-            match LACKING.iter().find(|(starts, _)| starts.iter().any(|start| flag.starts_with(start))) {
-                Some((_, feature)) => usage!("{flag} is for {feature}, which rdmabench lacks; use perftest for that"),
-                None => usage!("rdmabench has no {flag}; `{program} --help` lists the flags that it takes"),
-            }
-        })
-    }
 }

@@ -8,8 +8,10 @@ use serde_json::{Map, Value, json};
 use super::flags::{Figure, Flags};
 use super::translate::MEBIBYTE;
 use crate::device::{Api, LinkLayer, Opcode};
+use crate::host::clock::Clock;
+use crate::memory::gpu::GpuDriver;
 use crate::plan::Scenario;
-use crate::report::{Host, Outcome, Throughput};
+use crate::report::{Host, Outcome, Rail, Throughput};
 use crate::stats::Definition;
 use crate::units::{join, printable};
 
@@ -31,6 +33,14 @@ fn switch(is_on: bool) -> &'static str {
 impl ResultLayout<'_> {
     fn is_lat(&self) -> bool {
         self.outcome.scenario == Scenario::Lat
+    }
+
+    fn is_ping_pong(&self) -> bool {
+        self.is_lat() && !self.outcome.params.traffic.op.fetches()
+    }
+
+    fn is_against_perftest(&self) -> bool {
+        self.hosts[1].program.is_some()
     }
 
     fn is_timed(&self) -> bool {
@@ -59,8 +69,10 @@ impl ResultLayout<'_> {
         let device = &self.hosts[0].device;
         let link =
             device.link_layer.map(|layer| if layer == LinkLayer::Infiniband { "IB".into() } else { layer.to_string() });
+        let uses_cm =
+            *params.path.rdma_cm || self.is_against_perftest() && (self.flags.rdma_cm || self.flags.com_rdma_cm);
         let mut settings = vec![
-            ("Dual-port       ", "Dual_port", json!("OFF")),
+            ("Dual-port       ", "Dual_port", json!(switch(self.flags.dualport))),
             ("Device         ", "Device", json!(device.name)),
             ("Number of qps   ", "Number_of_qps", json!(params.traffic.qps)),
             ("Transport type ", "Transport_type", json!("IB")),
@@ -80,15 +92,31 @@ impl ResultLayout<'_> {
             ("GID index       ", "GID_index", json!(device.gid_index)),
             ("Max inline data ", "Max_inline_data", json!(params.traffic.inline_bytes)),
             ("Outstand reads  ", "Outstand_reads", json!(params.queues.outstanding_reads)),
-            ("rdma_cm QPs\t ", "rdma_cm_QPs", json!(switch(*params.path.rdma_cm))),
-            ("Data ex. method ", "Data_ex_method", json!(if *params.path.rdma_cm { "rdma_cm" } else { "Ethernet" })),
+            (
+                "rdma_cm QPs\t ",
+                "rdma_cm_QPs",
+                json!(switch(*params.path.rdma_cm || self.is_against_perftest() && self.flags.rdma_cm)),
+            ),
+            ("Data ex. method ", "Data_ex_method", json!(if uses_cm { "rdma_cm" } else { "Ethernet" })),
+            ("\tTOS    ", "TOS", json!(self.flags.tos.map(|_| params.path.traffic_class))),
         ];
         settings.retain(|(.., value)| !value.is_null());
         settings
     }
 
+    /// By these, scripts and `import` tell a run in GPU memory.
+    fn memory_lines(&self) -> String {
+        match self.outcome.gpus.iter().find(|gpu| gpu.role == self.hosts[0].role) {
+            Some(gpu) if gpu.driver == GpuDriver::Cuda => {
+                format!("initializing CUDA\nPicking device No. {}\n", gpu.index)
+            }
+            Some(gpu) => format!("Using ROCm Device with ID: {}\n", gpu.index),
+            None => String::new(),
+        }
+    }
+
     pub fn preamble(&self) -> String {
-        let mut text = format!("{RULE}                    {}\n", self.title());
+        let mut text = format!("{}{RULE}                    {}\n", self.memory_lines(), self.title());
         for (place, (label, key, value)) in self.settings().into_iter().enumerate() {
             let unit = if ["Mtu", "Max_inline_data"].contains(&key) { "[B]" } else { "" };
             // The first six stand in two columns.
@@ -99,6 +127,9 @@ impl ResultLayout<'_> {
             } else {
                 ("", "\n")
             };
+            if key == "TOS" {
+                text.pop();
+            }
             let _ =
                 write!(text, "{before}{label}: {}{unit}{after}", value.as_str().map_or(value.to_string(), printable));
         }
@@ -110,10 +141,10 @@ impl ResultLayout<'_> {
                 let _ = writeln!(text, " GID: {}", join(gid.octets().map(|byte| format!("{byte:02}")), ":"));
             }
         }
-        text + RULE + &self.headings()
+        text + RULE
     }
 
-    fn headings(&self) -> String {
+    pub fn headings(&self) -> String {
         let unit = if self.flags.report_gbits { "Gb/sec" } else { "MiB/sec" };
         let headings = match (self.is_lat(), self.is_timed()) {
             (false, _) => format!(" #bytes     #iterations    BW peak[{unit}]    BW average[{unit}]   MsgRate[Mpps]"),
@@ -124,6 +155,9 @@ impl ResultLayout<'_> {
                     .into()
             }
         };
+        let of_port = |port| format!("   BW Port{port}[{unit}]   MsgRate Port{port}[Mpps]");
+        let headings =
+            headings + &String::from_iter([1, 2].map(of_port).into_iter().filter(|_| self.flags.report_per_port));
         headings + if self.flags.cpu_util { "    CPU_Util[%]\n" } else { "\n" }
     }
 
@@ -131,15 +165,17 @@ impl ResultLayout<'_> {
         if self.flags.report_gbits { gbits } else { gbits * 1e9 / 8.0 / MEBIBYTE }
     }
 
-    /// A ping-pong's is half of its round trip.
+    /// A ping-pong's is half of its round trip. With `-C` it is in ticks.
     fn micros(&self, nanos: f64) -> f64 {
         let is_halved =
             self.outcome.latency.as_ref().is_some_and(|latency| latency.definition == Definition::RoundTrip);
-        nanos / if is_halved { 2000.0 } else { 1000.0 }
+        let per_unit = if self.flags.report_cycles { 1.0 / Clock::get().ticks_per_nano() } else { 1000.0 };
+        nanos / per_unit / if is_halved { 2.0 } else { 1.0 }
     }
 
     fn peak(&self) -> f64 {
-        let own = || self.outcome.peak_gbits(self.outcome.params.senders());
+        // An end that only receives takes a backlog faster than the link carried it.
+        let own = || self.outcome.latency.as_ref().and_then(|_| self.outcome.peak_gbits(self.outcome.params.senders()));
         let peak = self.outcome.details.peak_gbits_per_sec.or_else(own).filter(|_| !self.flags.no_peak);
         self.in_unit(peak.unwrap_or(0.0))
     }
@@ -157,7 +193,10 @@ impl ResultLayout<'_> {
     /// This end's own, where both send.
     fn iterations(&self) -> u64 {
         let own = self.outcome.details.directions.iter().find(|direction| direction.from == self.hosts[0].role);
-        own.map_or(self.outcome.flow, |direction| direction.flow).messages.unwrap_or(0)
+        // perftest counts a ping-pong's first message too, which is not timed.
+        let untimed =
+            self.outcome.params.length.warmup_iters.filter(|_| self.is_ping_pong() && self.is_against_perftest());
+        own.map_or(self.outcome.flow, |direction| direction.flow).messages.unwrap_or(0) + untimed.unwrap_or(0)
     }
 
     /// The columns after the size and the iterations, by their JSON keys.
@@ -203,6 +242,16 @@ impl ResultLayout<'_> {
             ),
             _ => String::new(),
         };
+        let of_port = |rail: &Rail| {
+            let Throughput { gbits_per_sec, messages_per_sec, .. } = rail.flow;
+            format!(
+                "        {:<7.2}            {:<7.6}",
+                self.in_unit(gbits_per_sec.unwrap_or(0.0)),
+                messages_per_sec.unwrap_or(0.0) / 1e6
+            )
+        };
+        let row =
+            row + &String::from_iter(self.outcome.rails.iter().filter(|_| self.flags.report_per_port).map(of_port));
         if self.flags.cpu_util { format!("{row}\t    {:<3.2}\n", self.host_busy) } else { row + "\n" }
     }
 
@@ -213,37 +262,49 @@ impl ResultLayout<'_> {
         }
         let lines =
             (1..).zip(samples).map(|(place, nanos): (u64, _)| format!("{place}, {}\n", self.micros(nanos as f64)));
-        format!("#, usec\n{}{RULE}{}", lines.collect::<String>(), self.headings())
+        format!(
+            "#, {}\n{}{RULE}{}",
+            if self.flags.report_cycles { "cycles" } else { "usec" },
+            lines.collect::<String>(),
+            self.headings()
+        )
     }
 
-    fn direction(&self, side: &str, flow: Throughput) -> String {
-        let outcome = Outcome { flow, intervals: Vec::new(), details: Default::default(), ..self.outcome.clone() };
-        format!(
-            "{RULE}\n {side} results: \n{RULE}{}{}",
-            self.headings(),
-            ResultLayout { outcome: &outcome, ..*self }.row()
-        )
+    /// With `--report-both`, this end's direction and then the other's.
+    fn directions(&self) -> impl Iterator<Item = (&'static str, Outcome)> {
+        let sides = ["Local", "Remote"].into_iter().zip(self.hosts).filter(|_| self.flags.report_both);
+        sides.filter_map(|(side, host)| {
+            let flow = self.outcome.details.directions.iter().find(|direction| direction.from == host.role)?.flow;
+            Some((side, Outcome { flow, intervals: Vec::new(), details: Default::default(), ..self.outcome.clone() }))
+        })
     }
 
     pub fn body(&self) -> String {
         let mut text =
             if self.outcome.details.samples_ns.is_empty() { String::new() } else { self.samples() } + &self.row();
-        for (side, host) in ["Local", "Remote"].into_iter().zip(self.hosts).filter(|_| self.flags.report_both) {
-            let own = self.outcome.details.directions.iter().filter(|direction| direction.from == host.role);
-            text.extend(own.map(|direction| self.direction(side, direction.flow)));
+        for (side, outcome) in self.directions() {
+            let row = ResultLayout { outcome: &outcome, ..*self }.row();
+            let _ = write!(text, "{RULE}\n {side} results: \n{RULE}{}{row}", self.headings());
         }
         text
+    }
+
+    fn json_results(&self) -> Value {
+        let counts = [("MsgSize", self.outcome.params.traffic.size_bytes), ("n_iterations", self.iterations())];
+        let figures = self.figures().into_iter().chain(self.flags.cpu_util.then_some(("CPU_util", self.host_busy)));
+        let figures = figures.map(|(key, value)| (key, json!((value * 1e6).round() / 1e6)));
+        counts.map(|(key, count)| (key, json!(count))).into_iter().chain(figures).collect()
     }
 
     pub fn json(&self) -> String {
         let settings = self.settings().into_iter().map(|(_, key, value)| (key.into(), value));
         let info: Map<_, _> =
             [("test".into(), json!(self.title().replace(' ', "_")))].into_iter().chain(settings).collect();
-        let counts = [("MsgSize", self.outcome.params.traffic.size_bytes), ("n_iterations", self.iterations())];
-        let figures = self.figures().into_iter().chain(self.flags.cpu_util.then_some(("CPU_util", self.host_busy)));
-        let figures = figures.map(|(key, value)| (key.into(), json!((value * 1e6).round() / 1e6)));
-        let results: Map<_, _> =
-            counts.map(|(key, count)| (key.into(), json!(count))).into_iter().chain(figures).collect();
-        format!("{:#}\n", json!({ "test_info": info, "results": results }))
+        let mut document = json!({ "test_info": info, "results": self.json_results() });
+        for (side, outcome) in self.directions() {
+            document[format!("results_{}", side.to_lowercase())] =
+                ResultLayout { outcome: &outcome, ..*self }.json_results();
+        }
+        format!("{document:#}\n")
     }
 }

@@ -5,65 +5,80 @@ mod flags;
 pub mod import;
 mod layout;
 pub mod outputs;
+mod own_end;
 mod peer;
 mod printer;
 mod program;
+mod reading;
 mod translate;
+mod wording;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use self::flags::Flags;
+#[cfg(any(test, feature = "internals"))]
+pub use self::own_end::parse_payload;
 pub use self::peer::ask_for_server;
 use self::printer::Printer;
 pub use self::program::Program;
 use crate::analysis::limits::check_best;
 use crate::control::perftest::PerftestListener;
 use crate::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
-use crate::device::{PortSelection, near_gpu};
-use crate::error::{Result, usage};
+use crate::device::near_gpu;
+use crate::error::{Result, failed, usage};
 use crate::host::{console, signals};
-use crate::plan::{Plan, Role, Scenario};
+use crate::plan::{Plan, Role};
 use crate::report::{Journal, Report};
 use crate::runner::perftest::PerftestPeer;
 use crate::runner::{self, ClientConfig, Server, Target};
 use crate::scenario::ServerLimits;
 
-/// The program that this process's own name stands for.
-pub fn called_as(name: &Path) -> Option<Program> {
-    Program::parse(name.file_name()?.to_str()?).ok()
+/// The program that this process's own name stands for, as in `ib_write_bw` or `ib_write_bw_nongdr`.
+pub fn called_as(path: &Path) -> Option<Program> {
+    let name = path.file_name()?.to_str()?;
+    Program::all().into_iter().find(|program| name.contains(&program.to_string()))
 }
 
 pub fn run(program: Program, words: &[OsString]) -> Result<()> {
-    let flags = Flags::read(program, words)?;
+    let Some(mut flags) = Flags::read(program, words)? else { return Ok(()) };
     if flags.version {
         return console::print_verbatim(&format!("Version: {} (rdmabench)\n", env!("CARGO_PKG_VERSION")));
     }
-    let plan = flags.plan(program)?;
-    if program.scenario == Scenario::Lat && flags.tx_depth.is_some_and(|depth| depth > 1) {
-        console::note("note: -t has no effect here, since latency is measured one message at a time");
+    flags.settle(program)?.iter().for_each(|note| console::note(&format!("note: {note}")));
+    let ending = measure(program, &flags).map_err(|error| error.reworded(wording::in_own_flags));
+    let exit_at = Instant::now() + flags.wait_destroy.filter(|_| ending.is_ok()).unwrap_or_default();
+    while Instant::now() < exit_at && signals::check().is_ok() {
+        std::thread::sleep(Duration::from_millis(20));
     }
-    let selection = PortSelection {
-        device: flags.device.clone(),
-        port: Some(flags.ib_port),
-        gid_index: flags.gid_index,
-        needs_ipv6: flags.ipv6,
-        ..Default::default()
-    };
+    ending
+}
+
+fn measure(program: Program, flags: &Flags) -> Result<()> {
+    let plan = flags.plan(program)?;
+    let (selection, own) = (flags.selection()?, flags.own_settings()?);
     flags.json.iter().try_for_each(|path| outputs::check_output(path))?;
     let mut journal = Journal::new(Report::new(console::command_line()), flags.json.as_deref())?;
-    let mut printer = Printer::new(&flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;
+    let mut printer = Printer::new(flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;
     let perftest = Some(PerftestPeer { run: flags.shared(program), may_be_rdmabench: true });
-    let config =
-        ClientConfig { targets: Vec::new(), selection, token: None, timeout: DEFAULT_TIMEOUT, store: None, perftest };
+    let config = ClientConfig {
+        targets: Vec::new(),
+        selection,
+        token: None,
+        timeout: DEFAULT_TIMEOUT,
+        store: None,
+        own,
+        perftest,
+    };
     signals::catch()?;
     let ending = match &flags.host {
         Some(host) => {
-            let targets = vec![Target::Host(address(&flags, host.clone())?)];
+            let targets = vec![Target::Host(address(flags, host.clone())?)];
             runner::sweep(&plan, &ClientConfig { targets, ..config }, &mut journal, &mut printer)
         }
-        None => serve(&flags, &plan, config, &mut journal, &mut printer),
+        None => serve(flags, &plan, config, &mut journal, &mut printer),
     };
     let printed = printer.end(&journal.report);
     ending.and(printed).and_then(|()| check_best(&journal.report, &flags.limits()))
@@ -79,13 +94,7 @@ fn address(flags: &Flags, host: Address) -> Result<Address> {
     Ok(address)
 }
 
-fn serve(
-    flags: &Flags,
-    plan: &Plan,
-    config: ClientConfig,
-    journal: &mut Journal,
-    printer: &mut Printer,
-) -> Result<()> {
+fn serve(flags: &Flags, plan: &Plan, config: ClientConfig, journal: &mut Journal, printer: &mut Printer) -> Result<()> {
     let selection = &config.selection;
     let candidates = selection.candidates(None)?;
     if let Some((driver, which)) = flags.gpu().and_then(|own| own.gpu.0) {
@@ -94,11 +103,13 @@ fn serve(
     let port = flags.port.unwrap_or(DEFAULT_PORT);
     let (listener, _) = listen(flags.bind_source_ip.map(|ip| SocketAddr::new(ip, port)), port)?;
     let any = if flags.ipv6_addr { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
-    let cm_address = (flags.rdma_cm || flags.com_rdma_cm).then(|| SocketAddr::new(flags.bind_source_ip.unwrap_or(any), port));
+    let cm_address =
+        (flags.rdma_cm || flags.com_rdma_cm).then(|| SocketAddr::new(flags.bind_source_ip.unwrap_or(any), port));
     let server = Server {
         cpus: flags.cores()?,
         gpu: flags.gpu(),
         once: true,
+        own: config.own.clone(),
         perftest: Some(PerftestListener::new(cm_address)),
         ..Server::new(selection.clone(), ServerLimits::NONE)
     };
@@ -107,8 +118,20 @@ fn serve(
     }
     let has_served = runner::record(&server, &listener, plan, journal, printer)?;
     drop(listener);
-    let (Some(waiting), Some(peer), false) = (server.perftest, &config.perftest, has_served) else { return Ok(()) };
+    let (Some(waiting), Some(peer), false) = (server.perftest, &config.perftest, has_served) else {
+        return if printer.has_results() { Ok(()) } else { Err(failed!("the client ran nothing; look at its output")) };
+    };
+    printer.follow_own_flags();
     let wire = waiting.admit(&|ip| runner::perftest::cm_port(selection, ip), config.timeout)?;
-    let (client, fitted) = runner::perftest::open(wire, Role::Server, &peer.run, plan, selection, port)?;
+    let (client, fitted) = runner::perftest::open(wire, Role::Server, &peer.run, plan, &config, port)?;
     runner::sweep_with(client, (&fitted, plan.digest()), config, journal, printer)
+}
+
+/// Of a command that is known to be right.
+#[cfg(any(test, feature = "internals"))]
+pub fn shared_flags(command: &str) -> crate::plan::perftest::PerftestRun {
+    let mut words = command.split(' ');
+    let program = Program::parse(words.next().unwrap_or_default()).expect("the command names a program");
+    let flags = Flags::read(program, &Vec::from_iter(words.map(Into::into)));
+    flags.ok().flatten().expect("its flags are known").shared(program)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::flags::Flags;
 use super::layout::{RULE, ResultLayout};
+use super::wording::in_own_flags;
 use crate::engine::Progress;
 use crate::error::{Result, failed, usage};
 use crate::host::console;
@@ -23,6 +24,7 @@ pub struct Printer<'a> {
     load: HostLoad,
     has_preamble: bool,
     has_compared_flags: bool,
+    has_results: bool,
     /// A failure to print must not cost the results, so it is kept for the end.
     printed: Result<()>,
 }
@@ -49,8 +51,18 @@ impl<'a> Printer<'a> {
             load: HostLoad::now(),
             has_preamble: false,
             has_compared_flags: false,
+            has_results: false,
             printed: Ok(()),
         })
+    }
+
+    pub fn has_results(&self) -> bool {
+        self.has_results
+    }
+
+    /// A perftest client does not tell its flags.
+    pub fn follow_own_flags(&mut self) {
+        self.has_compared_flags = true;
     }
 
     fn note_hosts(&mut self, report: &Report) {
@@ -64,10 +76,14 @@ impl<'a> Printer<'a> {
         let [local, remote] = &self.hosts[..] else { return Ok(()) };
         let host_busy = std::mem::replace(&mut self.load, HostLoad::now()).busy_share_since() * 100.0;
         let layout = ResultLayout { flags: self.flags, hosts: [local, remote], outcome, host_busy };
+        if outcome.flow.messages.is_none() {
+            // The server of a perftest that measures the latency of reads or atomics learns nothing.
+            return self.flags.output.map_or_else(|| console::print_verbatim(&layout.preamble()), |_| Ok(()));
+        }
         let text = match self.flags.output {
             Some(figure) => format!("{:.6}\n", layout.figure(figure)),
             None if std::mem::replace(&mut self.has_preamble, true) => layout.body(),
-            None => layout.preamble() + &layout.body(),
+            None => layout.preamble() + &layout.headings() + &layout.body(),
         };
         console::print_verbatim(&text)?;
         if let Some(path) = self.flags.json_path() {
@@ -88,7 +104,10 @@ impl<'a> Printer<'a> {
         if self.has_preamble {
             console::print_verbatim(RULE)?;
         }
-        summary::gpus(report).iter().chain(&summary::warnings(report)).for_each(|line| console::note(line));
+        summary::gpus(report)
+            .iter()
+            .chain(&summary::warnings(report))
+            .for_each(|line| console::note(&in_own_flags(line)));
         self.printed
     }
 }
@@ -105,6 +124,7 @@ impl Observer for Printer<'_> {
     fn starting(&mut self, _: &Case) {}
 
     fn finished(&mut self, outcome: &Outcome) {
+        self.has_results = true;
         if self.role == Role::Server && !std::mem::replace(&mut self.has_compared_flags, true) {
             note_other_settings(self.plan, outcome);
         }
@@ -112,7 +132,11 @@ impl Observer for Printer<'_> {
             self.printed = self.printed.clone().and(self.print(outcome));
         } else if let Some(reason) = outcome.error.as_ref().filter(|_| outcome.status == crate::report::Status::Skipped)
         {
-            console::note(&format!("note: {} bytes skipped: {reason}", outcome.params.traffic.size_bytes));
+            console::note(&format!(
+                "note: {} bytes skipped: {}",
+                outcome.params.traffic.size_bytes,
+                in_own_flags(reason)
+            ));
         }
     }
 }

@@ -28,6 +28,7 @@ impl Flags {
         let gpu = cuda.map(|which| (GpuDriver::Cuda, which)).or(rocm)?;
         let registration = match (self.use_data_direct, self.use_cuda_dmabuf || self.use_rocm_dmabuf) {
             (true, _) => GpuRegistration::DataDirect,
+            _ if self.use_cuda_pcie_mapping => GpuRegistration::DmabufPcie,
             (_, true) => GpuRegistration::Dmabuf,
             _ => GpuRegistration::Peermem,
         };
@@ -52,7 +53,8 @@ impl Flags {
             ("-b", self.bidirectional, !is_lat, "bandwidth"),
             ("-l", self.post_list > 1, !is_lat, "bandwidth"),
             ("--rate_limit", self.rate_limit.is_some(), !is_lat, "bandwidth"),
-            ("-w or -y", self.limit_bw.or(self.limit_msgrate).is_some(), !is_lat, "bandwidth"),
+            ("-O", self.dualport, !is_lat, "bandwidth"),
+            ("-C", self.report_cycles, is_lat, "latency"),
             ("that --output", self.output.is_some_and(|figure| figure != Figure::Latency), !is_lat, "bandwidth"),
             ("--output=latency", self.output == Some(Figure::Latency), is_lat, "latency"),
             ("-H or -U", self.lists_samples(), is_lat, "latency"),
@@ -68,11 +70,9 @@ impl Flags {
             "--use_cuda_dmabuf needs a GPU; add --use_cuda=N"
         );
         require!(!self.use_rocm_dmabuf || self.use_rocm.is_some(), "--use_rocm_dmabuf needs a GPU; add --use_rocm=N");
-        let is_timed = self.duration.is_some() || self.run_infinitely;
-        require!(!(is_timed && self.iters.is_some()), "-n cannot go with -D or --run_infinitely; keep one");
         require!(
-            !self.lists_samples() || !is_timed && !self.reversed,
-            "-H and -U need -n, and cannot go with --reversed"
+            !self.use_null_mr || !(op.is_atomic() || op.is_send() || is_lat && self.op(program) == Opcode::Write),
+            "--use-null-mr is for reads and writes, but not for ib_write_lat, which would see no message; leave it out"
         );
         require!(
             self.json.as_ref().is_none_or(|path| path.as_os_str() != "-"),
@@ -113,11 +113,12 @@ impl Flags {
             1 => Some(if size_bytes > 8192 { 1 } else { depth.min(100) }),
             list => Some(list),
         };
-        let rate_per_sec = self.rate_limit.map(|limit| match self.rate_units.as_deref() {
-            Some("p") => limit,
-            Some("M") => limit * MEBIBYTE / size_bytes as f64,
-            _ => limit * 1e9 / 8.0 / size_bytes as f64,
-        });
+        let rate_per_sec =
+            self.rate_limit.as_ref().map(|limit| limit.value).map(|limit| match self.rate_units.as_deref() {
+                Some("p") => limit,
+                Some("M") => limit * MEBIBYTE / size_bytes as f64,
+                _ => limit * 1e9 / 8.0 / size_bytes as f64,
+            });
         let receives = |given: Option<u32>, usual| given.or(op.consumes_receive().then_some(usual));
         let uses_cm = (self.rdma_cm || self.com_rdma_cm) && self.connection.is_reliable();
         let mut params = Params {
@@ -172,7 +173,7 @@ impl Flags {
                 rdma_cm: if uses_cm { true.into() } else { Switch::open(false) },
                 service_level: self.sl,
                 traffic_class: self.tclass.or(self.tos).unwrap_or(0),
-                flow_label: self.flow_label,
+                flow_label: self.flow_label.as_ref().map_or(0, |labels| labels.0[0]),
                 pkey_index: self.pkey_index,
                 qp_timeout: self.qp_timeout,
                 retry_count: self.retry_count,
@@ -195,8 +196,8 @@ impl Flags {
     pub fn limits(&self) -> Vec<Limit> {
         let gbits_per_unit = if self.report_gbits { 1.0 } else { MEBIBYTE * 8.0 / 1e9 };
         let bounds = [
-            (Metric::GbitsPerSec, self.limit_bw.map(|bandwidth| bandwidth * gbits_per_unit)),
-            (Metric::MessagesPerSec, self.limit_msgrate.map(|millions| millions * 1e6)),
+            (Metric::GbitsPerSec, self.limit_bw.as_ref().map(|bandwidth| bandwidth.value * gbits_per_unit)),
+            (Metric::MessagesPerSec, self.limit_msgrate.as_ref().map(|millions| millions.value * 1e6)),
         ];
         let at_least = |(metric, bound): (Metric, Option<f64>)| Some(Limit::new(metric, Relation::AtLeast, bound?));
         bounds.into_iter().filter_map(at_least).collect()

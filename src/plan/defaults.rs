@@ -80,10 +80,25 @@ impl Resolved {
         let mut resolved =
             Self { case: case.clone(), chosen: Vec::new(), idle_options: Vec::new(), fallbacks: Vec::new() };
         resolved.drop_idle_options(&ports);
+        resolved.lower_as_perftest(&ports);
         resolved.choose(&ports);
         resolved.choose_memory();
         owned_ports.iter().for_each(|(role, port)| resolved.adapt_to(port, &format!("the {role}'s {}", port.device)));
         resolved
+    }
+
+    fn lower_as_perftest(&mut self, ports: &[&Port]) {
+        let Case { params, defaults: Defaults::Perftest, .. } = &mut self.case else { return };
+        let least = |limit: fn(&Port) -> u32| ports.iter().map(|port| limit(port)).min().unwrap_or(0);
+        for (flag, value, most) in [
+            ("-m", &mut params.traffic.mtu_bytes, least(|port| port.mtu_bytes)),
+            ("-o", &mut params.queues.outstanding_reads, least(|port| port.limits.max_outstanding_reads).min(255)),
+        ] {
+            if let Some(asked) = value.filter(|asked| *asked > most) {
+                *value = Some(most);
+                self.fallbacks.push(format!("{flag} {asked} is lowered to {most}, the most that both ends allow"));
+            }
+        }
     }
 
     fn choose_memory(&mut self) {

@@ -138,13 +138,14 @@ impl PerftestRun {
         );
         let sizes = || plan.runs().into_iter().map(|run| plan.cases[run.case].params.traffic.size_bytes);
         let is_all = sizes().eq(all_sizes());
+        let fits_the_mtu = first.size_is_default && !is_lat && traffic.transport == Transport::Ud;
         let mut found = Self {
             is_lat,
             op: traffic.op,
             transport: traffic.transport,
             sizes: if is_all { Sizes::All } else { Sizes::One },
             size_bytes: sizes().max().unwrap_or(0),
-            size_is_given: !is_all && !(first.size_is_default && !is_lat && traffic.transport == Transport::Ud),
+            size_is_given: !is_all && !fits_the_mtu,
             iters: 0,
             duration: None,
             qps: traffic.qps,
@@ -164,7 +165,9 @@ impl PerftestRun {
             Length::Count(count) if has_passive_server => found.iters = count.clamp(FEWEST_ITERS, MOST_ITERS),
             Length::Count(count) => {
                 let Length::Count(warmup) = warmup else {
-                    return Err(crate::error::usage!("perftest counts the warm-up's messages too; give --warmup a count"));
+                    return Err(crate::error::usage!(
+                        "perftest counts the warm-up's messages too; give --warmup a count"
+                    ));
                 };
                 found.iters = count.saturating_add(warmup.max(first.is_ping_pong().into())).max(FEWEST_ITERS);
                 require!(found.iters <= MOST_ITERS, "perftest counts to {MOST_ITERS} at most; use --duration");
@@ -221,7 +224,10 @@ impl PerftestRun {
             "perftest counts -D in whole seconds; give it such a number"
         );
         require!(!self.is_lat || self.qps == 1, "perftest's latency programs have one queue pair; leave out -q");
-        require!(!case.is_ping_pong() || traffic.depth == 1, "perftest answers one message at a time; leave out --depth");
+        require!(
+            !case.is_ping_pong() || traffic.depth == 1,
+            "perftest answers one message at a time; leave out --depth"
+        );
         require!(!(self.is_lat && self.bidirectional), "perftest's latency programs have no -b; leave it out");
         require!(
             self.sizes != Sizes::Endless || !self.bidirectional && !self.is_lat,

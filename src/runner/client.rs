@@ -17,7 +17,7 @@ use crate::error::{Error, Result, failed, unsupported};
 use crate::host::signals;
 use crate::plan::{Case, Resolved};
 use crate::report::{Outcome, Status, WarningKind};
-use crate::scenario::{FileStore, ServerLimits};
+use crate::scenario::{FileStore, OwnSettings, ServerLimits};
 
 /// Where the other end is.
 #[derive(Clone, Debug)]
@@ -38,6 +38,7 @@ pub struct ClientConfig {
     pub timeout: Duration,
     /// The folder for a server that this end starts.
     pub store: Option<PathBuf>,
+    pub own: OwnSettings,
     /// Only a sweep looks at this.
     pub perftest: Option<PerftestPeer>,
 }
@@ -94,6 +95,7 @@ impl ControlConnections {
             gate: None,
             is_local,
             server_gpu: None,
+            own: client_config.own.clone(),
         };
         let mut local_servers = Vec::new();
         let mut remotes = Vec::new();

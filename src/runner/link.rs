@@ -17,7 +17,7 @@ use crate::host::cpu::Cores;
 use crate::host::facts::boot_id;
 use crate::plan::{Case, Params, Resolved, Role, ServerGpu, Wait};
 use crate::report::{Host, Outcome};
-use crate::scenario::{self, CaseContext, End, FileStore, Peer, PortState, ServerLimits, StartGate};
+use crate::scenario::{self, CaseContext, End, FileStore, OwnSettings, Peer, PortState, ServerLimits, StartGate};
 
 /// One for each of an end's ports.
 #[derive(Clone)]
@@ -113,6 +113,7 @@ pub struct EndConfig {
     pub gate: Option<StartGate>,
     pub is_local: bool,
     pub server_gpu: Option<ServerGpu>,
+    pub own: OwnSettings,
 }
 
 /// An end that is ready to run cases.
@@ -148,7 +149,7 @@ impl Link {
 
     /// Opens the chosen ports, of which there is at least one. Each peer must have opened as many.
     fn introduce(role: Role, controls: Vec<Control>, chosen: ChosenPorts, config: EndConfig) -> Result<Self> {
-        let EndConfig { listed_cpus, limits, store, gate, is_local, server_gpu, .. } = config;
+        let EndConfig { listed_cpus, limits, store, gate, is_local, server_gpu, own, .. } = config;
         let ChosenPorts { ports, others, chosen_as, unreachable, rails } = chosen;
         let (devices, core) = controls[0].guard(|| {
             let core = Cores::new(listed_cpus.as_deref(), ports[0].port.numa_node)?.assign(1, &[])[0];
@@ -196,6 +197,7 @@ impl Link {
             listed_cpus,
             is_local,
             limits,
+            own,
             store,
             gate,
             perftest: None,

@@ -25,7 +25,12 @@ pub struct PerftestPeer {
 }
 
 /// The client, and the plan as it is to run with whatever the server is.
-pub fn connect(peer: &PerftestPeer, plan: &Plan, config: &ClientConfig, mut on_wait: impl FnMut(&str)) -> Result<(Client, Plan)> {
+pub fn connect(
+    peer: &PerftestPeer,
+    plan: &Plan,
+    config: &ClientConfig,
+    mut on_wait: impl FnMut(&str),
+) -> Result<(Client, Plan)> {
     let [Target::Host(address)] = &config.targets[..] else {
         return Err(usage!("--peer perftest needs the host where perftest runs; leave out --local and --ssh"));
     };
@@ -36,7 +41,9 @@ pub fn connect(peer: &PerftestPeer, plan: &Plan, config: &ClientConfig, mut on_w
     let on_wait = |reason: &str| on_wait(&format!("{address}: {reason}"));
     match find_far_end(address, cm, !peer.may_be_rdmabench, config.timeout, on_wait)? {
         FarEnd::Rdmabench(control) => Ok((Client::over(control, config)?, plan.clone())),
-        FarEnd::Perftest(wire) => open(wire, Role::Client, &peer.run, plan, selection, address.port.unwrap_or(DEFAULT_PORT)),
+        FarEnd::Perftest(wire) => {
+            open(wire, Role::Client, &peer.run, plan, config, address.port.unwrap_or(DEFAULT_PORT))
+        }
     }
 }
 
@@ -44,9 +51,14 @@ pub fn connect(peer: &PerftestPeer, plan: &Plan, config: &ClientConfig, mut on_w
 pub fn cm_port(selection: &PortSelection, ip: IpAddr) -> Result<Endpoint> {
     let all = PortSelection::default().candidates(Some(ip))?.into_iter().filter(|endpoint| endpoint.on_route);
     let found = all.max_by_key(|endpoint| endpoint.gid.as_ref().is_some_and(|gid| gid.gid_type == GidType::RoceV2));
-    let found = found.ok_or_else(|| failed!("{ip} is not the address of an RDMA port; call the server by the address of its port"))?;
+    let found = found.ok_or_else(|| {
+        failed!("{ip} is not the address of an RDMA port; call the server by the address of its port")
+    })?;
     if let Some(named) = selection.device.as_ref().filter(|named| **named != found.port.device) {
-        console::note_once(&format!("note: rdma_cm uses {}, which has the address {ip}, and not {named}", found.port.name()));
+        console::note_once(&format!(
+            "note: rdma_cm uses {}, which has the address {ip}, and not {named}",
+            found.port.name()
+        ));
     }
     Ok(found)
 }
@@ -56,7 +68,9 @@ fn choose_port(selection: &PortSelection, wire: &Wire) -> Result<(Endpoint, Vec<
     let candidates = selection.candidates(wire.local_ip)?;
     let rank = |endpoint: &&Endpoint| {
         let gid = endpoint.gid.as_ref();
-        let gid = gid.map(|gid| (gid.gid_type != GidType::RoceV2, gid.ip().is_ipv6(), !endpoint.on_route, gid.gid.is_unicast_link_local()));
+        let gid = gid.map(|gid| {
+            (gid.gid_type != GidType::RoceV2, gid.ip().is_ipv6(), !endpoint.on_route, gid.gid.is_unicast_link_local())
+        });
         (endpoint.port.attachment.position, endpoint.port.port, gid)
     };
     let chosen = candidates.iter().min_by_key(rank).ok_or_else(|| failed!("no port is active"))?;
@@ -70,9 +84,14 @@ pub fn open(
     role: Role,
     run: &PerftestRun,
     plan: &Plan,
-    selection: &PortSelection,
+    config: &ClientConfig,
     tcp_port: u16,
 ) -> Result<(Client, Plan)> {
+    let selection = &config.selection;
+    require!(
+        selection.rails.is_none(),
+        "perftest runs two ports in a way of its own; run rdmabench at both ends for -O"
+    );
     let plan = run.fit(plan, role)?;
     if wire.uses_cm() != (run.cm != CmUse::Nothing) {
         return Err(usage!("perftest runs without -R or -z, and this end with one; start both as `{}`", run.command()));
@@ -84,10 +103,13 @@ pub fn open(
     require!(!endpoint.port.is_simulated(), "perftest cannot reach the shm device; choose another with -d");
     let devices = OpenDevices::open(vec![endpoint], wire.timeout)?;
     let ports = devices.ports();
-    let agreement = agree(&mut wire, run, &ports[0].port).map_err(|error| PerftestSession::explain(&mut wire, run, error))?;
+    let agreement =
+        agree(&mut wire, run, &ports[0].port).map_err(|error| PerftestSession::explain(&mut wire, run, error))?;
 
-    let listed_cpus = Some(plan.cases[0].params.run.cpus.clone()).filter(|listed| role == Role::Server && !listed.is_empty());
-    let mut host = Host::here(role, &ports, Cores::new(listed_cpus.as_deref(), ports[0].port.numa_node)?.assign(1, &[])[0]);
+    let listed_cpus =
+        Some(plan.cases[0].params.run.cpus.clone()).filter(|listed| role == Role::Server && !listed.is_empty());
+    let mut host =
+        Host::here(role, &ports, Cores::new(listed_cpus.as_deref(), ports[0].port.numa_node)?.assign(1, &[])[0]);
     host.device.chosen_as = (!other_ports.is_empty()).then(|| "the first ports, as in perftest".into());
     host.device.other_ports = other_ports;
     // All that is known of the far port is its MTU, so it is taken to be like this one.
@@ -101,18 +123,21 @@ pub fn open(
         ..Host::with_only(role.other(), DeviceFacts::default())
     };
     let ips = [wire.local_ip, wire.peer_ip];
-    let server = SocketAddr::new(ips[usize::from(role == Role::Client)].unwrap_or(Ipv4Addr::UNSPECIFIED.into()), tcp_port);
+    let server =
+        SocketAddr::new(ips[usize::from(role == Role::Client)].unwrap_or(Ipv4Addr::UNSPECIFIED.into()), tcp_port);
     let timeout = wire.timeout;
     let wire = Arc::new(Mutex::new(wire));
     // While the wire is in use, its user notices.
     let watched = Arc::downgrade(&wire);
-    let check_peer = move || watched.upgrade().and_then(|wire| Some(wire.try_lock().ok()?.check_open())).unwrap_or(Ok(()));
+    let check_peer =
+        move || watched.upgrade().and_then(|wire| Some(wire.try_lock().ok()?.check_open())).unwrap_or(Ok(()));
     let control = Control::beside_perftest(role, ips, timeout, check_peer)?;
     let port_states: Arc<[PortState]> = [PortState::default()].into();
     let (watched, states, own_name) = (devices.clone(), port_states.clone(), control.own_name().to_owned());
     control.watch(move || watched.watch(&states, false, &own_name));
     let version = far_host.program.clone();
-    let peer = Peer { control, ports: vec![far_port], host: far_host, version, shares_kernel: false, listed_cpus: Vec::new() };
+    let peer =
+        Peer { control, ports: vec![far_port], host: far_host, version, shares_kernel: false, listed_cpus: Vec::new() };
     let end = End {
         role,
         ports,
@@ -121,6 +146,7 @@ pub fn open(
         listed_cpus,
         is_local: false,
         limits: ServerLimits::NONE,
+        own: config.own.clone(),
         store: None,
         gate: None,
         perftest: Some(PerftestSession::new(wire, run.clone(), agreement, server)),
@@ -147,7 +173,11 @@ fn connect_qps(client: &mut Client, run: &PerftestRun, plan: &Plan) -> Result<()
         }
     }
     let size_of = |case: &Case| case.params.traffic.size_bytes;
-    let mut largest = runs.iter().max_by_key(|case| size_of(case)).cloned().ok_or_else(|| refusal.clone().unwrap_or(failed!("there is no case to run")))?;
+    let mut largest = runs
+        .iter()
+        .max_by_key(|case| size_of(case))
+        .cloned()
+        .ok_or_else(|| refusal.clone().unwrap_or(failed!("there is no case to run")))?;
     // Where perftest takes part, it leaves out only the sizes that a datagram cannot hold.
     let most = largest.params.traffic.mtu_bytes.filter(|_| run.transport == Transport::Ud).map_or(u64::MAX, u64::from);
     let is_whole = run.sizes == Sizes::All && runs.iter().map(size_of).eq(all_sizes().filter(|size| *size <= most));

@@ -74,7 +74,9 @@ fn start(control: &Control, role: Role, endpoint: Endpoint, how: Probing) -> Res
     let mut path = QpPath::plain(target.endpoint.clone(), MTUS[0]);
     path.settings.retry_count = RETRIES;
     let uses_cm = how.rdma_cm || local.port.attachment.iwarp;
-    let mut link = QpLink { control, role, local: &local, path, uses_cm, connector: end.path.connector(), qps: 0..1 };
+    let own = &Default::default();
+    let mut link =
+        QpLink { control, role, local: &local, path, own, uses_cm, connector: end.path.connector(), qps: 0..1 };
     let theirs = control.exchange(as_refusal(link.offer()))?;
     control.exchange(as_refusal(link.connect(&theirs, TIMEOUT).map(|_| Ready)))?;
     let posted = if role == Role::Client { end.post_write(&target) } else { Ok(()) };

@@ -18,7 +18,7 @@ use crate::error::{Error, Result, failed};
 use crate::host::{heap, signals};
 use crate::plan::ServerGpu;
 use crate::report::{Host, Outcome, Status};
-use crate::scenario::{FileStore, ServerLimits};
+use crate::scenario::{FileStore, OwnSettings, ServerLimits};
 use crate::units::format_duration;
 
 /// Long enough for the last client's session to be cleared away.
@@ -37,6 +37,7 @@ pub struct Server {
     pub limits: ServerLimits,
     /// Every case uses this, whatever its client does.
     pub gpu: Option<ServerGpu>,
+    pub own: OwnSettings,
     pub store: Option<FileStore>,
     /// Empty for anyone.
     pub allowed: Vec<IpNet>,
@@ -61,6 +62,7 @@ impl Server {
             cpus: None,
             limits,
             gpu: None,
+            own: OwnSettings::default(),
             store: None,
             allowed: Vec::new(),
             token: None,
@@ -159,6 +161,7 @@ impl Server {
             gate: None,
             is_local: false,
             server_gpu: self.gpu,
+            own: self.own.clone(),
         };
         let ending = client.admit().and_then(|control| serve_client(control, end_config, log));
         heap::release_free_heap();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use super::{FileStore, PerftestSession, ServerLimits};
+use super::{FileStore, OwnSettings, PerftestSession, ServerLimits};
 use crate::control::Control;
 use crate::device::rails::Unpaired;
 use crate::device::{Endpoint, QpPath};
@@ -54,6 +54,7 @@ pub struct End {
     /// The other end is in this process, under the same command line.
     pub is_local: bool,
     pub limits: ServerLimits,
+    pub own: OwnSettings,
     pub store: Option<FileStore>,
     pub progress: Arc<Progress>,
     /// One for each port.

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
 
+use super::OwnSettings;
 use crate::control::Control;
 use crate::control::messages::QpOffer;
 use crate::device::{CmListening, Connector, Deadline, Endpoint, QpPath};
@@ -16,6 +17,7 @@ pub struct QpLink<'a> {
     pub role: Role,
     pub local: &'a Endpoint,
     pub path: QpPath,
+    pub own: &'a OwnSettings,
     pub uses_cm: bool,
     pub connector: &'a mut dyn Connector,
     pub qps: Range<usize>,
@@ -34,14 +36,16 @@ impl QpLink<'_> {
 
     pub fn offer(&mut self) -> Result<QpOffer> {
         let listen_at = self.cm_source()?.filter(|_| self.role == Role::Server);
-        let cm_address = listen_at.map(|address| self.connector.cm_listen(CmListening::WithSecret(address), &self.path)).transpose()?;
+        let cm_address = listen_at
+            .map(|address| self.connector.cm_listen(CmListening::WithSecret(address), &self.path))
+            .transpose()?;
         Ok(QpOffer { addresses: self.qps.clone().map(|qp| self.connector.address(qp)).collect(), cm_address })
     }
 
     /// Returns the path as it took effect. `timeout` is for each queue pair.
     pub fn connect(self, theirs: &QpOffer, timeout: Duration) -> Result<QpPath> {
         let source = self.cm_source()?;
-        let Self { control, role, mut path, uses_cm, connector, qps, .. } = self;
+        let Self { control, role, mut path, own, uses_cm, connector, qps, .. } = self;
         if theirs.addresses.len() != qps.len() || theirs.cm_address.is_some() != (uses_cm && role == Role::Client) {
             return Err(failed!("the peer offers other queue pairs than were agreed"));
         }
@@ -53,7 +57,7 @@ impl QpLink<'_> {
                     path = connector.cm_connect(qp, source, listener, &path, &deadline)?
                 }
                 (Some(_), None) => path = connector.cm_accept(qp, &path, &deadline)?,
-                (None, _) => connector.connect(qp, &path, address)?,
+                (None, _) => connector.connect(qp, &own.path_of(qp, &path), address)?,
             }
         }
         Ok(path)

@@ -18,6 +18,8 @@ mod mesh_accept;
 mod modelcard;
 mod options;
 mod perftest;
+mod perftest_flags;
+mod perftest_peer;
 mod rails;
 mod reference;
 mod released;

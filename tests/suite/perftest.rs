@@ -5,7 +5,7 @@ use crate::support::*;
 const INSTALL: &str = "rdmabench perftest --install-links links >/dev/null";
 
 /// The headings of a table, and the rows under them: what a script would read.
-fn table(output: &str) -> (Vec<String>, Vec<Vec<f64>>) {
+pub fn table(output: &str) -> (Vec<String>, Vec<Vec<f64>>) {
     let headings = output.lines().find(|line| line.contains("#bytes")).unwrap_or_default().replace("MB/sec", "MiB/sec");
     let rows = output
         .lines()
@@ -88,6 +88,7 @@ fn the_other_flags_take_effect_on_rxe() {
     }
     let (client, report) = run("ib_send_lat -n 10 -U --latency_gap 20000 -z");
     assert!(client.stdout.contains("\n10, ") && number(&report["results"][0]["elapsed_ns"]) > 2e8);
+    run("ib_write_bw -n 10 -R -x 3 -T 96").0.says(&["rdma_cm \tTOS    : 96\n", "rdma_cm chooses the GID"]);
     let (_, report) = run("ib_send_bw -s 64 -D 2 --rate_limit 100 --rate_units p --burst_size 10");
     assert_eq!(
         (&report["results"][0]["messages"], &report["results"][0]["params"]["warmup_ns"]),
@@ -157,11 +158,12 @@ fn what_is_lacking_or_misplaced_is_refused_by_name() {
         ("ib_write_bw --use_neuron=0", "--use_neuron is for another kind of accelerator memory"),
         ("ib_send_bw -g", "-g is for multicast"),
         ("ib_write_bw -c XRC", "\"XRC\" is not a transport that rdmabench has"),
-        ("ib_write_bw --mmap=file", "rdmabench has no --mmap"),
+        ("ib_write_bw --aes_xts", "--aes_xts is for an offload"),
+        ("ib_write_bw --frobnicate", "rdmabench has no --frobnicate"),
         ("ib_send_lat -b", "-b is for the bandwidth programs"),
         ("ib_write_bw -H", "for the latency programs"),
         ("ib_write_bw --output=latency", "for the latency programs"),
-        ("ib_write_bw -t 16 -Q 64", "is above --depth"),
+        ("ib_write_bw -t 16 -l 64", "-l 64 is above -t 16"),
         ("raw_ethernet_bw", "is not a perftest program"),
     ] {
         place.run(&format!("rdmabench perftest {command} 127.0.0.1")).exits(2).says(&[said]);

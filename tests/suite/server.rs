@@ -104,14 +104,15 @@ fn strangers_are_logged_and_dropped() {
 
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
-fn a_real_perftest_is_recognised_at_either_end() {
+fn a_real_perftest_is_named_at_either_end_and_gets_past_no_token() {
     let (first, second) = guests();
-    let (server, target) = first.serve("");
-    second.run(&format!("timeout 60 ib_write_bw -F -p {} 192.0.2.1", target.split(':').nth(1).unwrap()));
+    [&first, &second].iter().for_each(|guest| guest.write("token", "secret"));
+    let (server, target) = first.serve("--token-file token");
+    second.run(&format!("timeout 60 ib_read_bw -F -p {} 192.0.2.1", target.split(':').nth(1).unwrap())).exits(1);
     server.await_text("the peer is perftest");
-    second.measure(&format!("lat send {target} -n 3"));
+    second.measure(&format!("lat send {target} -n 3 --token-file token"));
     let _perftest = first.start("ib_write_bw -F");
-    second.run("rdmabench lat send 192.0.2.1").exits(1).says(&["the peer is perftest"]);
+    second.run("rdmabench lat send 192.0.2.1").exits(1).says(&["the peer is perftest", "--peer perftest"]);
 }
 
 #[test]

@@ -113,7 +113,10 @@ impl PerftestListener {
     /// With `cm_address`, it listens through rdma_cm too.
     pub fn new(cm_address: Option<SocketAddr>) -> Self {
         let cannot = |error| console::note(&format!("note: a perftest client cannot connect, since {error}"));
-        Self { arrival: Mutex::new(None), cm: cm_address.and_then(|at| CmStreamListener::bind(at).map_err(cannot).ok()) }
+        Self {
+            arrival: Mutex::new(None),
+            cm: cm_address.and_then(|at| CmStreamListener::bind(at).map_err(cannot).ok()),
+        }
     }
 
     /// Gives the connection back unless it is perftest's, or that of an rdmabench in doubt, which will call again.

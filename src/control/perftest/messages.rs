@@ -35,7 +35,8 @@ impl Version {
         let text = str::from_utf8(bytes.split(|byte| *byte == 0).next()?).ok()?;
         let (major, rest) = text.split_once('.')?;
         let digits = rest.bytes().take_while(u8::is_ascii_digit).chain(*b"0").take(2).map(char::from);
-        let minor: u32 = String::from_iter(digits).parse().ok().filter(|_| rest.starts_with(|c: char| c.is_ascii_digit()))?;
+        let minor: u32 =
+            String::from_iter(digits).parse().ok().filter(|_| rest.starts_with(|c: char| c.is_ascii_digit()))?;
         Some(Self(u32::from(major.parse::<u8>().ok()?) * 100 + minor))
     }
 
@@ -84,7 +85,9 @@ impl Keys {
         let gid = match fields.len() {
             7 => None,
             23 => Some(Ipv6Addr::from(std::array::from_fn::<_, 16, _>(|at| fields[6 + at] as u8))),
-            8 | 24 => return Err(failed!("perftest runs with --data_validation, which only it can check; leave that out")),
+            8 | 24 => {
+                return Err(failed!("perftest runs with --data_validation, which only it can check; leave that out"));
+            }
             _ => {
                 let shown: String = printable(text.trim_end_matches('\0')).chars().take(24).collect();
                 return Err(nonsense(&format!("a queue pair's numbers ({shown:?})")));

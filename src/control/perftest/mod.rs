@@ -3,6 +3,8 @@
 mod finding;
 pub mod messages;
 mod negotiation;
+#[cfg(any(test, feature = "internals"))]
+pub mod replay;
 mod wire;
 
 pub use self::finding::{FarEnd, PerftestListener, PortAt, find_far_end};

@@ -46,7 +46,7 @@ fn settings(run: &PerftestRun, size_bytes: u64) -> Vec<Setting> {
         word("-c", 4, transport.unwrap_or(0) as u64, &["RC", "UC", "UD", "raw Ethernet", "XRC", "DC", "SRD"]),
         word("the verb", 8, verb as u64, &["send", "send with imm", "write", "write with imm", "read", "atomic"]),
         word("the program", 12, (!run.is_lat).into(), &["lat", "bw"]),
-        word("-A", 16, (run.op != Opcode::CmpSwap).into(), &["CMP_AND_SWAP", "FETCH_AND_ADD"]),
+        word("-A", 16, (run.op == Opcode::FetchAdd).into(), &["CMP_AND_SWAP", "FETCH_AND_ADD"]),
         word("the length", 20, run.is_timed().into(), &["by -n", "by -D"]),
         word("--report_gbits", 24, (!run.in_gbits).into(), &["on", "off"]),
         long("-s", 32, size_bytes),
@@ -55,7 +55,6 @@ fn settings(run: &PerftestRun, size_bytes: u64) -> Vec<Setting> {
         word("-q", 52, run.qps.into(), &[]),
         word("-D", 56, run.seconds(), &[]),
         word("-R or -z", 60, (run.cm != CmUse::Nothing).into(), SWITCH),
-        word("--write_with_imm", 64, (run.op == Opcode::WriteImm).into(), SWITCH),
         word("--no_enhanced_reorder", 68, 0, SWITCH),
         word("--sig_offload", 72, 0, SWITCH),
         word("--data_validation", 76, 0, SWITCH),
@@ -75,7 +74,8 @@ fn differences(settings: &[Setting], theirs: &[u8]) -> Vec<String> {
     let differs = |setting: &Setting| {
         let name = |value: u64| setting.names.get(value as usize).map_or(value.to_string(), |name| (*name).into());
         let found = big_endian(&theirs[setting.at.clone()]);
-        (found != setting.value).then(|| format!("{} is {} here and {} there", setting.flag, name(setting.value), name(found)))
+        (found != setting.value)
+            .then(|| format!("{} is {} here and {} there", setting.flag, name(setting.value), name(found)))
     };
     settings.iter().filter_map(differs).collect()
 }
@@ -84,7 +84,10 @@ fn differences(settings: &[Setting], theirs: &[u8]) -> Vec<String> {
 pub fn agree(wire: &mut Wire, run: &PerftestRun, port: &Port) -> Result<Agreement> {
     let version = wire.version;
     if version < Version::OLDEST {
-        return Err(failed!("the peer is perftest {version}, and the oldest that works is {}; update it", Version::OLDEST));
+        return Err(failed!(
+            "the peer is perftest {version}, and the oldest that works is {}; update it",
+            Version::OLDEST
+        ));
     }
     let mut larger = |own: u32| wire.exchange(&own.to_be_bytes()).map(|theirs| big_endian(&theirs).max(own.into()));
     let (cycle_bytes, line_bytes) = (larger(CYCLE_BYTES)?, larger(CACHE_LINE as u32)?);
@@ -94,7 +97,8 @@ pub fn agree(wire: &mut Wire, run: &PerftestRun, port: &Port) -> Result<Agreemen
     let own_mtu = run.mtu_bytes.unwrap_or(u32::MAX).min(port.mtu_bytes);
     let digit = b'1' + MTUS.iter().position(|mtu| *mtu == own_mtu).unwrap_or(0) as u8;
     let theirs = wire.exchange(&[digit, 0])?;
-    let peer_mtu_bytes = *MTUS.get(usize::from(theirs[0].wrapping_sub(b'1'))).ok_or_else(|| failed!("perftest sent no MTU"))?;
+    let peer_mtu_bytes =
+        *MTUS.get(usize::from(theirs[0].wrapping_sub(b'1'))).ok_or_else(|| failed!("perftest sent no MTU"))?;
     let mtu = u64::from(own_mtu.min(peer_mtu_bytes));
     let size_bytes = if run.transport == Transport::Ud { run.size_bytes.min(mtu) } else { run.size_bytes };
     require!(

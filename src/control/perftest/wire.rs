@@ -21,13 +21,16 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) enum Medium {
     Tcp(FramedSocket),
     Cm(Box<CmStream>),
+    /// The peer's messages, and those that this end has sent.
+    #[cfg(any(test, feature = "internals"))]
+    Recorded(std::collections::VecDeque<Vec<u8>>, Vec<Vec<u8>>),
 }
 
 /// Called while a message is awaited, in place of the timeout. It fails to end the wait, or says how long to sleep.
 pub type Waiting<'a> = &'a mut dyn FnMut() -> Result<Duration>;
 
 pub struct Wire {
-    medium: Medium,
+    pub(super) medium: Medium,
     role: Role,
     pub timeout: Duration,
     unread: Vec<u8>,
@@ -76,6 +79,11 @@ impl Wire {
         let sent = match &mut self.medium {
             Medium::Tcp(socket) => socket.write_bytes(message, Instant::now() + self.timeout),
             Medium::Cm(stream) => stream.send(message, &Deadline::after(self.timeout, &signals::check)),
+            #[cfg(any(test, feature = "internals"))]
+            Medium::Recorded(_, sent) => {
+                sent.push(message.into());
+                Ok(())
+            }
         };
         sent.map_err(|error| if self.is_closed_within(POLL_INTERVAL) { self.closed() } else { error })
     }
@@ -85,8 +93,12 @@ impl Wire {
             return;
         }
         let is_open = match &mut self.medium {
-            Medium::Tcp(socket) => socket.take_bytes(Instant::now() + time).map(|bytes| self.unread.extend(bytes)).is_ok(),
+            Medium::Tcp(socket) => {
+                socket.take_bytes(Instant::now() + time).map(|bytes| self.unread.extend(bytes)).is_ok()
+            }
             Medium::Cm(stream) => stream.receive_within(time, &mut self.unread).unwrap_or(false),
+            #[cfg(any(test, feature = "internals"))]
+            Medium::Recorded(theirs, _) => theirs.pop_front().map(|message| self.unread.extend(message)).is_some(),
         };
         self.is_closed = !is_open || self.unread.len() > MOST_UNREAD;
     }
@@ -145,7 +157,8 @@ impl Wire {
 
     fn exchange_fixed(&mut self, ours: &[u8], waiting: Option<Waiting>) -> Result<Vec<u8>> {
         // A longer message shows that the ends are out of step.
-        let theirs = self.take_turns(|unread| Some(unread.len()).filter(|len| *len >= ours.len()), waiting, |_| ours.into())?;
+        let theirs =
+            self.take_turns(|unread| Some(unread.len()).filter(|len| *len >= ours.len()), waiting, |_| ours.into())?;
         match theirs.len() == ours.len() {
             true => Ok(theirs),
             false => Err(failed!("perftest is at another step of its protocol")),
@@ -166,7 +179,9 @@ impl Wire {
         };
         let theirs = self.take_turns(|unread| Some(unread.len()).filter(|len| *len >= least), None, answer)?;
         if self.role == Role::Client && theirs.len() != ours.len() {
-            return Err(failed!("this perftest was built without libmlx5, and so can only be the client; swap the ends"));
+            return Err(failed!(
+                "this perftest was built without libmlx5, and so can only be the client; swap the ends"
+            ));
         }
         Ok(theirs)
     }
@@ -179,8 +194,9 @@ impl Wire {
             return Keys::from_binary(&self.take_turns(whole, waiting, answer)?);
         }
         let text_len = |unread: &[u8]| {
-            let is_whole = unread.len() >= Keys::LONGEST_TEXT || unread.contains(&0);
-            is_whole.then_some(unread.len())
+            // Version 6.06 sends a word more before it closes.
+            let end = unread.iter().position(|byte| *byte == 0).map(|at| at + 1);
+            end.or(Some(unread.len()).filter(|len| *len >= Keys::LONGEST_TEXT))
         };
         Keys::from_text(&self.take_turns(text_len, waiting, |_| ours.to_text())?)
     }

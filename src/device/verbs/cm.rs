@@ -74,7 +74,9 @@ impl ConnectionManager {
             let is_bound = cm::rdma_bind_addr(raw, local.as_ptr().cast_mut().cast()) == 0 && !(*raw).verbs.is_null();
             let name = is_bound.then(|| ibverbs::Device::from(&(*(*raw).verbs).device).name().map(ToOwned::to_owned));
             let is_ours = name.flatten().is_some_and(|name| name.to_bytes() == endpoint.port.device.as_bytes());
-            (is_ours && (*raw).port_num == endpoint.port.port).then_some(id).ok_or_else(|| no_device(address.ip(), endpoint))
+            (is_ours && (*raw).port_num == endpoint.port.port)
+                .then_some(id)
+                .ok_or_else(|| no_device(address.ip(), endpoint))
         }
     }
 

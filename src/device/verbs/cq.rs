@@ -9,7 +9,7 @@ use super::completion::{VerbsCompletion, WITH_IMMEDIATE};
 use super::context::Context;
 use super::{Owned, cannot_pin, extended, lacks_data_path};
 use crate::device::QpSpec;
-use crate::error::{Result, failed};
+use crate::error::{Result, failed, require};
 
 /// The most that a provider pins for an entry, with its rounding up.
 const ENTRY_BYTES: u64 = 256;
@@ -62,12 +62,18 @@ impl CompletionQueues {
             }
             false => Polling::Classic(context.ops().poll_cq.ok_or_else(lacks_data_path)?),
         };
+        // SAFETY: the context is open.
+        let (vector, vectors) = (spec.completion_vector, unsafe { (*context.raw()).num_comp_vectors });
+        require!(
+            vector == 0 || vector < vectors as u32,
+            "the device has {vectors} completion vectors, from 0; lower -X"
+        );
         let create = |_| {
             // SAFETY: the context and the channel, if any, outlive the queue.
             let cq = unsafe {
                 match polling {
                     Polling::Classic(_) => Owned::new(
-                        sys::ibv_create_cq(context.raw(), entries as i32, null_mut(), channel, 0),
+                        sys::ibv_create_cq(context.raw(), entries as i32, null_mut(), channel, vector as i32),
                         sys::ibv_destroy_cq,
                     ),
                     Polling::Extended { receives, timestamps } => {
@@ -77,6 +83,7 @@ impl CompletionQueues {
                         let mut attributes = sys::ibv_cq_init_attr_ex {
                             cqe: entries as u32,
                             channel,
+                            comp_vector: vector,
                             wc_flags: fields.into(),
                             comp_mask: flag(spec.thread_domain, sys::IBV_CQ_INIT_ATTR_MASK_FLAGS),
                             flags: flag(spec.thread_domain, sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED),

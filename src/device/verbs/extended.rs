@@ -147,3 +147,13 @@ pub unsafe fn lands_writes_in_order(qp: *mut sys::ibv_qp) -> bool {
         query.is_some_and(|query| query(qp, sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0) == 1)
     }
 }
+
+/// # Safety
+/// The protection domain must outlive the region.
+pub unsafe fn alloc_null_mr(pd: *mut sys::ibv_pd) -> io::Result<Owned<sys::ibv_mr>> {
+    // SAFETY: the domain is live, and so its context is open.
+    unsafe {
+        let alloc = provider_function!((*pd).context, alloc_null_mr)?;
+        Owned::new(alloc(pd.cast()).cast(), sys::ibv_dereg_mr)
+    }
+}

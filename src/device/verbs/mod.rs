@@ -214,6 +214,13 @@ impl Device for VerbsDevice {
         MemoryRegion::new(buffer, range.clone(), register)
     }
 
+    fn null_region(&self, buffer: &Buffer, range: Range<usize>) -> Option<Result<MemoryRegion>> {
+        // SAFETY: the handle keeps the domain, and the region is live. It has no rkey, and perftest uses its lkey for one.
+        let mr =
+            unsafe { extended::alloc_null_mr(self.pd.raw()).inspect(|mr| (*mr.raw()).rkey = (*mr.raw()).lkey) }.ok()?;
+        Some(MemoryRegion::new(buffer, range, |_| Ok(VerbsMr { mr, _pd: self.pd.clone() })))
+    }
+
     fn counters(&self) -> Counters {
         self.pd.context.counters.read(&self.endpoint.port)
     }

@@ -12,9 +12,12 @@ use super::cm::ConnectionManager;
 use super::context::{Context, is_readable};
 use super::cq::{Completes, CompletionQueues};
 use super::qp::{Destination, QueuePair};
-use super::{Owned, ProtectionDomain, VerbsDevice, cannot, cannot_pin, extended, first_message, lacks_data_path, probe, status};
+use super::{
+    Owned, ProtectionDomain, VerbsDevice, cannot, cannot_pin, extended, first_message, lacks_data_path, probe, status,
+};
 use crate::device::{
-    AccessFlags, Api, CmAddress, CmListening, Connector, Deadline, Endpoint, Opcode, QpAddress, QpPath, QpSpec, Transport,
+    AccessFlags, Api, CmAddress, CmListening, Connector, Deadline, Endpoint, Opcode, QpAddress, QpPath, QpSpec,
+    Transport,
 };
 use crate::error::{Error, Result, failed};
 use crate::host::locked_memory;

@@ -109,6 +109,8 @@ pub enum GpuRegistration {
     Dmabuf,
     Peermem,
     DataDirect,
+    /// A dma-buf that is mapped over PCIe, where the GPU has another way to the host too.
+    DmabufPcie,
 }
 
 impl fmt::Display for GpuRegistration {

@@ -167,7 +167,7 @@ impl Context for CudaContext {
         unsafe { call!(cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), address, bytes.len())) }
     }
 
-    fn export(&self, address: u64, len: usize, is_data_direct: bool) -> Result<(OwnedFd, u64)> {
+    fn export(&self, address: u64, len: usize, is_over_pcie: bool) -> Result<(OwnedFd, u64)> {
         let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED;
         let kind = sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
         let over_pcie = sys::CUmemRangeFlags::CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE as u64;
@@ -179,7 +179,7 @@ impl Context for CudaContext {
             // A driver from before CUDA 11.7 does not know the attribute.
             let _ = sys::cuDeviceGetAttribute(&mut is_supported, attribute, self.device);
             require!(is_supported != 0 && has("cuMemGetHandleForAddressRange"), "the driver exports no dma-buf");
-            let flags = if is_data_direct { over_pcie } else { 0 };
+            let flags = if is_over_pcie { over_pcie } else { 0 };
             call!(cuMemGetHandleForAddressRange((&raw mut descriptor).cast(), address, len, kind, flags))?;
             Ok((OwnedFd::from_raw_fd(descriptor), 0))
         }

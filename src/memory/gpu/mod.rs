@@ -42,7 +42,7 @@ trait Context: Send + Sync {
     fn copy_in(&self, address: u64, bytes: &[u8]) -> Result<()>;
     fn copy_out(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
     /// A dma-buf, and where in it the range starts.
-    fn export(&self, address: u64, len: usize, is_data_direct: bool) -> Result<(OwnedFd, u64)>;
+    fn export(&self, address: u64, len: usize, is_over_pcie: bool) -> Result<(OwnedFd, u64)>;
 }
 
 /// Never empty. This starts the driver, which may take seconds.
@@ -113,8 +113,8 @@ impl Gpu {
         let mut memory = GpuMemory { exported: None, gpu: self.clone(), base, address, len: len.max(1), registration };
         self.context.clear(address, footprint - PAGE)?;
         if registration != GpuRegistration::Peermem {
-            let is_data_direct = registration == GpuRegistration::DataDirect;
-            memory.exported = Some(self.context.export(address, footprint - PAGE, is_data_direct)?);
+            let is_over_pcie = registration != GpuRegistration::Dmabuf;
+            memory.exported = Some(self.context.export(address, footprint - PAGE, is_over_pcie)?);
         }
         Ok(Buffer { allocation: Arc::new(memory), host_view: None })
     }

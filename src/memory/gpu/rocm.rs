@@ -172,8 +172,8 @@ impl Context for HipContext {
         unsafe { call!(hip, hipMemcpy(bytes.as_mut_ptr().cast(), address as _, bytes.len(), DEVICE_TO_HOST)) }
     }
 
-    fn export(&self, address: u64, len: usize, is_data_direct: bool) -> Result<(OwnedFd, u64)> {
-        require!(!is_data_direct, "only NVIDIA's GPUs have it");
+    fn export(&self, address: u64, len: usize, is_over_pcie: bool) -> Result<(OwnedFd, u64)> {
+        require!(!is_over_pcie, "only NVIDIA's GPUs have it");
         let mut descriptor = -1;
         let mut offset = 0;
         // SAFETY: HIP has loaded and started this library, and the type is that of `hsa_ext_amd.h`. The descriptor

@@ -26,6 +26,7 @@ impl<P: DataPath> Harness<'_, P> {
             role: self.end.role,
             local: &self.end.ports[port],
             path: self.end.path_to(peer, port, self.params),
+            own: &self.end.own,
             uses_cm: *self.params.path.rdma_cm,
             connector: data_path.connector(),
             qps,

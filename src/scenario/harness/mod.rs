@@ -8,6 +8,7 @@ mod resources;
 mod summary;
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 
 pub use self::connect::Connection;
 use self::partial::PassRecord;
@@ -109,6 +110,8 @@ pub struct Harness<'a, P: DataPath> {
     threading: Threading,
     shared_core: Option<usize>,
     pass: PassRecord,
+    /// How much of a mapped file the buffers have taken.
+    mapped_bytes: AtomicU64,
     _pinned: Option<Pinned>,
 }
 
@@ -171,6 +174,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
             placements,
             peer_cores,
             threading,
+            mapped_bytes: AtomicU64::new(0),
             pass: PassRecord::new(devices.len()),
         })
     }

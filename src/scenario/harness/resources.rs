@@ -1,17 +1,28 @@
 //! Memory and queue pairs, made as the case's settings ask.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use super::Harness;
 use crate::device::{AccessFlags, DataPath, Device, DeviceClock, MemoryRegion, Opcode, QpSpec};
 use crate::engine::{MessageQp, MessageQpSpec};
-use crate::error::{Result, unsupported};
-use crate::memory::{Buffer, MemoryKind, Pages};
+use crate::error::{Result, require, unsupported};
+use crate::host::console;
+use crate::memory::{Buffer, HostMemory, MemoryKind, Pages};
 use crate::plan::Wait;
 
 impl<P: DataPath> Harness<'_, P> {
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
-        P::Device::allocate(self.params.memory_kind(), len)
+        let Some((path, start)) = &self.end.own.mapped_file else {
+            return P::Device::allocate(self.params.memory_kind(), len);
+        };
+        require!(
+            !self.end.ports[0].port.is_simulated(),
+            "the shm device cannot use a mapped file; choose another with -d"
+        );
+        let taken =
+            self.mapped_bytes.fetch_add(len.next_multiple_of(rustix::param::page_size()) as u64, Ordering::Relaxed);
+        HostMemory::of_file(path, start.saturating_add(taken), len).map(Buffer::from)
     }
 
     /// Adds the case's own flags to what the peer is `granted`.
@@ -34,6 +45,12 @@ impl<P: DataPath> Harness<'_, P> {
         range: Range<usize>,
         granted: AccessFlags,
     ) -> Result<MemoryRegion> {
+        if self.end.own.null_mr {
+            match self.devices[port].null_region(buffer, range.clone()) {
+                Some(region) => return region,
+                None => console::note_once("note: this device has no null region, so --use-null-mr has no effect"),
+            }
+        }
         let access = self.access(granted);
         let on_demand = access.on_demand && buffer.host_view().is_some();
         self.devices[port].register(buffer, range, AccessFlags { on_demand, ..access })
@@ -55,6 +72,7 @@ impl<P: DataPath> Harness<'_, P> {
         let spec = QpSpec {
             ops: self.params.posted_ops(),
             events: self.wait() == Wait::Event && self.threading != super::Threading::NoThreads,
+            completion_vector: self.end.own.completion_vector,
             pkey_index: self.params.path.pkey_index,
             thread_domain: self.params.data_path.thread_domain == Some(true),
             ..spec

@@ -79,6 +79,7 @@ fn what_it_needs(driver: GpuDriver, way: GpuRegistration) -> &'static str {
             "`modprobe nvidia-peermem`, over DOCA-OFED's or MLNX_OFED's drivers"
         }
         (GpuRegistration::Peermem, GpuDriver::Rocm) => "AMD's own amdgpu driver, over RDMA drivers with peer memory",
+        (GpuRegistration::DmabufPcie, _) => "an NVIDIA GPU with CUDA 12.8, and all that a dma-buf needs",
         (GpuRegistration::DataDirect, _) => "a ConnectX-8 with its data-direct function, and an NVIDIA GPU",
     }
 }

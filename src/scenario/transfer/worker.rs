@@ -8,8 +8,8 @@ use crate::control::messages::OfferedLoad;
 use crate::device::{DataPath, DeviceClock, MemoryRegion, Opcode, QpRanges, Rkey};
 use crate::engine::ping_pong::{PingPong, PingPongParts};
 use crate::engine::{
-    ArrivalTimes, CreditReader, CreditWriter, LastBytePoller, Measurement, Meter, OpenLoop, PeerTotal, Receiver, SamePayload,
-    SendBuffers, SendBuffersSpec, SendHooks, Sender, SlotBuffer, SlotLayout, Verification, stream,
+    ArrivalTimes, CreditReader, CreditWriter, LastBytePoller, Measurement, Meter, OpenLoop, PeerTotal, Receiver,
+    SamePayload, SendBuffers, SendBuffersSpec, SendHooks, Sender, SlotBuffer, SlotLayout, Verification, stream,
 };
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
@@ -86,6 +86,15 @@ impl<P: DataPath> Worker<P> {
         let (target_layout, target_qps) = plan.target_layout();
         let source = plan.posts().then(|| new_regions(plan.source_layout(), plan.qps)).transpose()?;
         let target = plan.is_target.then(|| new_regions(target_layout, target_qps)).transpose()?;
+        if let Some(pattern) = &harness.end.own.payload {
+            // A written ping-pong's target must not look as if a message had come.
+            let read = target.as_ref().filter(|_| plan.params.traffic.op.fetches());
+            for (regions, layout) in
+                source.iter().zip([plan.source_layout()]).chain(read.into_iter().zip([target_layout]))
+            {
+                SlotBuffer::over(regions, layout).fill_with(plan.qps, pattern)?;
+            }
+        }
         if let (Some(target), Some(verifier), Opcode::Read) = (&target, plan.verifier(), plan.params.traffic.op) {
             SlotBuffer::over(target, target_layout).fill_for_reads(target_qps, &verifier)?;
         }

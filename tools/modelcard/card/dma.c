@@ -47,8 +47,9 @@ static bool transfer(const struct sgl *sgl, u64 offset, u8 *buffer, u64 length, 
         const u64 skipped = MIN(offset, sge->iov_len);
         const u64 some = MIN(length, sge->iov_len - skipped);
         const u64 address = (u64)sge->iov_base + skipped;
-        if (some && into_sgl && !dma_write(sgl->pid, address, buffer, some)) return false;
-        if (some && !into_sgl && !read_process(sgl->pid, address, buffer, some)) return false;
+        if (!sge->iov_base && !into_sgl) memset(buffer, 0, some);
+        if (some && sge->iov_base && into_sgl && !dma_write(sgl->pid, address, buffer, some)) return false;
+        if (some && sge->iov_base && !into_sgl && !read_process(sgl->pid, address, buffer, some)) return false;
         offset -= skipped;
         buffer += some;
         length -= some;
@@ -70,7 +71,8 @@ bool payload_copy(const struct sgl *to, u64 offset, const struct sgl *from)
 {
     static u8 bounce[1 << 18]; /* The fabric's lock guards it. */
     if (!moves_payload) return true;
-    if (from->pid == self && from->count == 1) return sgl_write(to, offset, from->sges->iov_base, from->length);
+    if (from->pid == self && from->count == 1 && from->sges->iov_base)
+        return sgl_write(to, offset, from->sges->iov_base, from->length);
     for (u64 done = 0; done < from->length; done += sizeof bounce) {
         const u64 some = MIN(sizeof bounce, from->length - done);
         if (!sgl_read(from, done, bounce, some) || !sgl_write(to, offset + done, bounce, some)) return false;

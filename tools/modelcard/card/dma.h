@@ -11,7 +11,7 @@ bool dma_read(const struct object *o, u64 address, void *into, size_t length);
 /* The last byte lands last, because programs poll on it. */
 bool dma_write(pid_t pid, u64 address, const void *from, size_t length);
 
-/* A scatter-gather list in one process, whose keys have been checked. */
+/* A scatter-gather list in one process, whose keys have been checked. An entry at address 0 is of the null region. */
 struct sgl {
     pid_t pid;
     u32 count;

@@ -17,3 +17,6 @@ enum {
 
 /* Every WQE is a whole number of segments, and a send WQE starts on a basic block. */
 enum { SEGMENT = 16, WQEBB = 64 };
+
+/* Of ibv_alloc_null_mr: it reads as zeroes and drops writes. No region has this key. */
+enum { DUMP_FILL_MKEY = 0x7fffff00 };

@@ -23,13 +23,14 @@ void mlx5_query_context(struct mlx5_ib_alloc_ucontext_resp *out)
         .max_recv_wr = MAX_QP_SIZE,
         .max_srq_recv_wr = MAX_SRQ_SIZE,
         .num_ports = 1,
-        .comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
+        .comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET | MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_DUMP_FILL_MKEY,
         .response_length = sizeof *out,
         .cqe_version = 1,
         .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
         .clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
         .log_uar_size = 12,
         .num_uars_per_page = 1,
+        .dump_fill_mkey = DUMP_FILL_MKEY,
     };
 }
 

@@ -26,7 +26,9 @@ use super::context::Context;
 use super::cq::{CompletionQueues, poll_in_turn};
 use super::provider::refused;
 use super::qp_set::{QpSet, QpStyle};
-use crate::device::{AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Opcode, QpAddress, QpPath, QpSpec};
+use crate::device::{
+    AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Opcode, QpAddress, QpPath, QpSpec,
+};
 use crate::error::{Error, Result, failed, unsupported};
 
 /// In a datagram's remote QPN: the address vector has its full 48 bytes.

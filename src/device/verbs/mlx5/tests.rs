@@ -72,8 +72,14 @@ impl<P: DataPath<Device = VerbsDevice>> Requester<P> {
         let mut path = P::create(device, spec).unwrap();
         let mut responder = PostDataPath::create(device, spec).unwrap();
         let settings = PathAttr { service_level: 2, traffic_class: 0, flow_label: 7, qp_timeout: 14, retry_count: 7 };
-        let route =
-            QpPath { peer: device.endpoint().clone(), mtu: 1024, outstanding_reads: 8, promised_reads: 0, settings, in_effect: None };
+        let route = QpPath {
+            peer: device.endpoint().clone(),
+            mtu: 1024,
+            outstanding_reads: 8,
+            promised_reads: 0,
+            settings,
+            in_effect: None,
+        };
         path.connector().connect(0, &route, &responder.connector().address(0)).unwrap();
         responder.connector().connect(0, &route, &path.connector().address(0)).unwrap();
         // SAFETY: the path keeps its queue pair.

@@ -89,7 +89,8 @@ impl<P: DataPath> Connected<P> {
         if !is_connected {
             self.path = self.path_by_keys(&harness.end.ports[0], plan, wire, uses_cm)?;
             for (qp, Keys { qpn, psn, .. }) in self.peer_keys.iter().copied().enumerate() {
-                self.worker.path.connector().connect(qp, &self.path, &QpAddress { qpn, psn, shm: None })?;
+                let path = harness.end.own.path_of(qp, &self.path);
+                self.worker.path.connector().connect(qp, &path, &QpAddress { qpn, psn, shm: None })?;
             }
         }
         let mut order: Vec<_> = (0..plan.qps).collect();
@@ -116,7 +117,9 @@ impl<P: DataPath> Connected<P> {
         match (ours.gid, gid) {
             (Some(ours), Some(theirs)) if ours.to_ipv4_mapped().is_some() != theirs.to_ipv4_mapped().is_some() => {
                 let (ours, theirs) = (ours.to_canonical(), theirs.to_canonical());
-                return Err(failed!("this end's GID is {ours} and perftest's {theirs}; choose two of one family with -x"));
+                return Err(failed!(
+                    "this end's GID is {ours} and perftest's {theirs}; choose two of one family with -x"
+                ));
             }
             (Some(_), None) | (None, Some(_)) => {
                 return Err(failed!("only one end has a GID: the ports' link layers differ, or only one end has -x"));

@@ -28,8 +28,10 @@ impl<P: DataPath> PerftestCase<'_, P> {
         }
         outcome.flow = traffic.flow(plan.params, offered.as_ref());
         outcome.intervals = traffic.intervals.series(traffic.elapsed_ns.max(1), size_bytes as f64);
-        outcome.details.received = plan.receives().then(|| if sent.is_some() { counts.received } else { traffic.messages });
-        outcome.lost_messages = lost.filter(|_| sent.is_none()).or((plan.ping_pong && !plan.is_reliable()).then_some(0));
+        outcome.details.received =
+            plan.receives().then(|| if sent.is_some() { counts.received } else { traffic.messages });
+        outcome.lost_messages =
+            lost.filter(|_| sent.is_none()).or((plan.ping_pong && !plan.is_reliable()).then_some(0));
         if let Some(lost @ 1..) = lost {
             outcome.warn(WarningKind::Loss { lost, sent: run.iters * u64::from(run.qps) });
         }
@@ -63,7 +65,7 @@ impl<P: DataPath> PerftestCase<'_, P> {
     }
 
     /// What perftest sent, with its peak in Gbit/s.
-    fn flow_of(&self, row: BandwidthRow) -> Result<(Throughput, f64)> {
+    fn flow_of(&self, row: BandwidthRow) -> Result<(Throughput, Option<f64>)> {
         let run = &self.session.run;
         let size_bytes = self.plan.params.traffic.size_bytes;
         let (elapsed_ns, in_gbits) = row.check()?;
@@ -77,8 +79,9 @@ impl<P: DataPath> PerftestCase<'_, P> {
         } else if in_gbits != run.in_gbits {
             console::note("note: only one end has --report_gbits; the figures here are in this end's unit");
         }
-        let peak = Some(row.peak * BandwidthRow::unit(in_gbits) / BandwidthRow::unit(true)).filter(|peak| peak.is_finite());
-        Ok((Throughput::new(row.messages, row.messages.saturating_mul(size_bytes), elapsed_ns), peak.unwrap_or(0.0).max(0.0)))
+        let peak = Some(row.peak * BandwidthRow::unit(in_gbits) / BandwidthRow::unit(true))
+            .filter(|peak| peak.is_normal() && *peak > 0.0);
+        Ok((Throughput::new(row.messages, row.messages.saturating_mul(size_bytes), elapsed_ns), peak))
     }
 
     pub fn describe_peer(&self, harness: &Harness<P>, row: Option<BandwidthRow>, outcome: &mut Outcome) -> Result<()> {
@@ -88,7 +91,7 @@ impl<P: DataPath> PerftestCase<'_, P> {
         *if role == Role::Client { &mut gpu.server_gpu } else { &mut gpu.gpu } = None;
         let told = row.map(|row| self.flow_of(row)).transpose()?;
         if !self.session.run.bidirectional {
-            told.inspect(|(flow, peak)| (outcome.flow, outcome.details.peak_gbits_per_sec) = (*flow, Some(*peak)));
+            told.inspect(|(flow, peak)| (outcome.flow, outcome.details.peak_gbits_per_sec) = (*flow, *peak));
             if told.is_some() && !self.plan.is_reliable() {
                 outcome.warn(WarningKind::LossUntold);
             }
@@ -97,10 +100,11 @@ impl<P: DataPath> PerftestCase<'_, P> {
         let ours = outcome.flow;
         let arrived = outcome.details.received.unwrap_or(0);
         let seen = Throughput::new(arrived, arrived.saturating_mul(size_bytes), ours.elapsed_ns.unwrap_or(0));
-        let (theirs, their_peak) = told.unwrap_or((seen, 0.0));
-        outcome.details.peak_gbits_per_sec = Some(outcome.peak_gbits(1).unwrap_or(0.0) + their_peak);
+        let (theirs, their_peak) = told.unwrap_or((seen, None));
+        outcome.details.peak_gbits_per_sec = outcome.peak_gbits(1).map(|own| own + their_peak.unwrap_or(0.0));
         let own = Direction { from: role, flow: ours, latency: outcome.latency.clone() };
-        outcome.details.directions = harness.end.client_first(own, Direction { from: role.other(), flow: theirs, latency: None }).into();
+        outcome.details.directions =
+            harness.end.client_first(own, Direction { from: role.other(), flow: theirs, latency: None }).into();
         // The two rates are added, so that both ends print one figure.
         let messages = ours.messages.unwrap_or(0).saturating_add(theirs.messages.unwrap_or(0));
         let per_sec = ours.messages_per_sec.unwrap_or(0.0) + theirs.messages_per_sec.unwrap_or(0.0);

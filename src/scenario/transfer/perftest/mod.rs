@@ -107,14 +107,14 @@ pub fn run<P: DataPath>(context: CaseContext<P>, session: &PerftestSession) -> R
     let connected = lock(&session.connected).take().and_then(|any| any.downcast::<Connected<P>>().ok());
     let mut connected = connected.ok_or_else(|| failed!("the run with perftest is over"))?;
     let plan = TransferPlan::new(context.case, context.end.role, &context.end.ports).against_perftest(connected.room);
-    let needs = requirements(&plan);
+    let (end, needs) = (context.end, requirements(&plan));
     let outcome = harness::run(context, needs, |_| Ok(PerftestCase { plan, session, connected: &mut connected }));
     let ending = outcome.and_then(|outcome| {
         if !connected.is_finished {
             *lock(&session.connected) = Some(connected);
             return Ok(outcome);
         }
-        steps::close(connected, session, &outcome).map(|()| outcome)
+        steps::close(connected, session).inspect_err(|_| *lock(&end.partial) = Some(outcome.clone())).map(|()| outcome)
     });
     ending.map_err(|error| PerftestSession::explain(&mut session.wire(), &session.run, error))
 }

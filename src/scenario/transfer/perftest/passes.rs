@@ -100,8 +100,10 @@ impl<P: DataPath> PerftestCase<'_, P> {
         cut_off.inspect(|at| meter.cut_off_at(*at));
         let mut open_loop = OpenLoop::new(params, length, 0);
         let ending = worker.initiate(meter, length, open_loop.as_mut());
-        worker.offered = open_loop
-            .map(|open_loop| OfferedLoad { scheduled: open_loop.scheduled, part_results: open_loop.into_part_results() });
+        worker.offered = open_loop.map(|open_loop| OfferedLoad {
+            scheduled: open_loop.scheduled,
+            part_results: open_loop.into_part_results(),
+        });
         if meter.is_cut_off() { Ok(false) } else { ending.map(|()| true) }
     }
 
@@ -135,10 +137,14 @@ impl<P: DataPath> PerftestCase<'_, P> {
         };
         match cut_off {
             // perftest's own window may not have closed yet.
-            Some(_) if has_time => _ = self.pass(&mut meters.closing, Length::Time(Duration::from_secs(run.seconds())), cut_off)?,
+            Some(_) if has_time => {
+                _ = self.pass(&mut meters.closing, Length::Time(Duration::from_secs(run.seconds())), cut_off)?
+            }
             Some(_) => {}
             None if answers => self.connected.worker.send_unanswered(&mut meters.closing)?,
-            None if self.plan.receives() && !self.plan.ping_pong => measured.lost = self.take_the_rest(role, &mut meters.closing)?.1,
+            None if self.plan.receives() && !self.plan.ping_pong => {
+                measured.lost = self.take_the_rest(role, &mut meters.closing)?.1
+            }
             None => {}
         }
         Ok(measured)
@@ -165,7 +171,9 @@ impl<P: DataPath> PerftestCase<'_, P> {
         connected.expected_arrivals = Some(expected).filter(|_| lost == Some(0));
         match lost {
             None => Err(failed!("perftest sends more than this end was started for")),
-            Some(lost @ 1..) if is_reliable => Err(failed!("perftest sent {lost} messages fewer than this end was started for")),
+            Some(lost @ 1..) if is_reliable => {
+                Err(failed!("perftest sent {lost} messages fewer than this end was started for"))
+            }
             _ => Ok((last, lost.filter(|_| !is_reliable))),
         }
     }
@@ -207,7 +215,9 @@ impl<P: DataPath> PerftestCase<'_, P> {
             };
             match stream::count_arrivals(&mut worker.path, receiver, meter, length, ask) {
                 Err(_) if meter.is_cut_off() => Ok(()),
-                Ok(_) if has_ended => self.session.wire().check_open().and(Err(failed!("perftest stopped sending before -D was up"))),
+                Ok(_) if has_ended => {
+                    self.session.wire().check_open().and(Err(failed!("perftest stopped sending before -D was up")))
+                }
                 ending => ending.map(drop),
             }
         };
@@ -219,6 +229,10 @@ impl<P: DataPath> PerftestCase<'_, P> {
         if let Some(left) = ends_at.and_then(|at| at.checked_duration_since(Instant::now() + 2 * EARLY_END)) {
             count(&mut meters.closing, Length::Time(left))?;
         }
-        Ok(Measured { arrivals: Some(Traffic::measured([&measurement].into_iter())), usage: Some(usage), ..Measured::default() })
+        Ok(Measured {
+            arrivals: Some(Traffic::measured([&measurement].into_iter())),
+            usage: Some(usage),
+            ..Measured::default()
+        })
     }
 }

@@ -23,11 +23,17 @@ const LINGER: Duration = Duration::from_millis(50);
 fn allowed_silence(run: &PerftestRun, has_counters: bool) -> Duration {
     let messages = run.iters as f64 * f64::from(run.qps);
     // Its search for the peak looks at every pair of messages.
-    let search = if run.is_lat || run.iters > Outcome::MOST_ITERS_FOR_PEAK { messages * 1e-7 } else { messages * messages * 5e-9 };
+    let search = if run.is_lat || run.iters > Outcome::MOST_ITERS_FOR_PEAK {
+        messages * 1e-7
+    } else {
+        messages * messages * 5e-9
+    };
     let unseen_traffic = match run.sizes {
         _ if has_counters => 0.0,
         Sizes::Endless => f64::MAX,
-        Sizes::One | Sizes::All => run.duration.unwrap_or_default().as_secs_f64() + messages * (0.01 + run.size_bytes as f64 / 1e6),
+        Sizes::One | Sizes::All => {
+            run.duration.unwrap_or_default().as_secs_f64() + messages * (0.01 + run.size_bytes as f64 / 1e6)
+        }
     };
     Duration::from_secs_f64((search + unseen_traffic).min(1e9))
 }
@@ -61,7 +67,8 @@ impl<P: DataPath> PerftestCase<'_, P> {
             if read_at.elapsed() >= timeout / 8 {
                 read_at = Instant::now();
                 let counters = harness.port_counters().remove(0);
-                let counts = [CounterKind::PacketsReceived, CounterKind::ReceiverNotReady].map(|kind| kind.total(&counters));
+                let counts =
+                    [CounterKind::PacketsReceived, CounterKind::ReceiverNotReady].map(|kind| kind.total(&counters));
                 // A send that finds no receive is repeated for ever, which is no progress.
                 if last_counts.replace(counts).is_some_and(|last| last[0] != counts[0] && last[1] == counts[1]) {
                     heard_at = read_at;
@@ -134,9 +141,9 @@ impl<P: DataPath> PerftestCase<'_, P> {
 }
 
 /// After the last size. `ib_write_lat` says nothing at its end, so only its leaving shows that it has finished too.
-pub fn close<P: DataPath>(connected: Box<Connected<P>>, session: &PerftestSession, outcome: &Outcome) -> Result<()> {
+pub fn close<P: DataPath>(connected: Box<Connected<P>>, session: &PerftestSession) -> Result<()> {
     let wire = &mut *session.wire();
-    let is_silent = session.run.is_lat && session.run.op.is_write() && outcome.is_ok();
+    let is_silent = session.run.is_lat && session.run.op.is_write();
     let left = connected.ends_at.filter(|_| is_silent).map(|at| at.saturating_duration_since(Instant::now()));
     wire.is_closed_within(left.map_or(LINGER, |left| left + 10 * LINGER));
     // With rdma_cm, its client waits for this.
