@@ -105,15 +105,25 @@ impl SlotBuffer {
         slots.try_for_each(|(qp, slot)| verifier.fill(buffer, layout.offset(qp, slot), layout.size, qp, slot as u64))
     }
 
-    /// Checks what `count` writes or atomics must have left. Of writes, only the last in each slot is there.
+    /// The number and offset of the last of `count` writes in each slot.
+    fn last_writes(&self, qp: usize, count: u64) -> impl DoubleEndedIterator<Item = (u64, usize)> {
+        let slots = self.layout.slots as u64;
+        (count.saturating_sub(slots)..count)
+            .map(move |number| (number, self.layout.offset(qp, (number % slots) as usize)))
+    }
+
+    pub fn holds_last_writes(&self, qp: usize, count: u64, verifier: &Verifier) -> bool {
+        let holds = |(number, offset)| verifier.matches(&self.buffer, offset, self.layout.size, qp, number);
+        self.last_writes(qp, count).rev().all(holds)
+    }
+
+    /// Checks what `count` writes or atomics must have left.
     pub fn check_final_contents(&self, op: Opcode, qp: usize, count: u64, verifier: &mut Verifier, may_be_lost: bool) {
         let Self { buffer, layout, .. } = self;
         if op.is_atomic() {
             verifier.check_word("the final value", qp, buffer, layout.offset(qp, 0), count);
         } else if op.is_write() {
-            for number in count.saturating_sub(layout.slots as u64)..count {
-                let slot = (number % layout.slots as u64) as usize;
-                let offset = layout.offset(qp, slot);
+            for (number, offset) in self.last_writes(qp, count) {
                 if !(may_be_lost && verifier.is_cut_off(buffer, offset, layout.size, qp, number)) {
                     verifier.check(buffer, offset, layout.size, qp, number);
                 }

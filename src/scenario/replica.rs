@@ -69,6 +69,7 @@ impl<P: DataPath> ScenarioSteps<P> for Replicas<P> {
         let mut verifier = Verifier::new(true);
         for (log, rounds) in self.logs.iter().zip(rounds).filter(|_| harness.params.run.verify) {
             let slots = SlotBuffer::new(log, self.layout);
+            harness.await_writes(|| slots.holds_last_writes(0, rounds.unwrap_or(0), &verifier))?;
             slots.check_final_contents(harness.params.traffic.op, 0, rounds.unwrap_or(0), &mut verifier, false);
         }
         own.verification = verifier.result;

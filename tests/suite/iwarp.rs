@@ -27,6 +27,14 @@ fn the_main_commands_verify_with_no_options() {
     }
     let mixed = second.measure(&format!("load read:64K+write:64 --rate 2k -n 200 {target}"));
     assert_eq!(results(&mixed)[0]["messages"], 200);
+    // A write completes once TCP has it, so the control connection tells of it before it has landed.
+    let delay = "tc qdisc add dev eth0 root handle 1: prio; tc qdisc add dev eth0 parent 1:3 netem delay 200ms
+        tc filter add dev eth0 parent 1: protocol ip u32 match ip dst 192.0.2.1 flowid 1:3";
+    let _slow = second.change(delay, "tc qdisc del dev eth0 root");
+    for command in ["bw write -s 100 -n 5 --verify", "quorum --op write --replicas 1 -n 5"] {
+        let target = target.replace("192.0.2.", "198.51.100.");
+        assert_all_verified(&second.measure(&format!("{command} --warmup 0 {target}")), 1);
+    }
 }
 
 /// Without credits, a send that finds no receive would end the connection.

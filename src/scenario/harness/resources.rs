@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use super::Harness;
 use crate::device::{AccessFlags, DataPath, Device, DeviceClock, MemoryRegion, Opcode, QpSpec};
@@ -12,6 +13,18 @@ use crate::memory::{Buffer, HostMemory, MemoryKind, Pages};
 use crate::plan::Wait;
 
 impl<P: DataPath> Harness<'_, P> {
+    /// Call this before checking written memory. On iWARP a write completes once TCP has it, so the peer may tell of
+    /// it before it has landed. Damaged bytes never look landed, and the peer is waiting, so this takes half its time.
+    pub fn await_writes(&self, have_landed: impl Fn() -> bool) -> Result<()> {
+        let is_needed = self.params.run.verify && self.params.traffic.op == Opcode::Write;
+        let deadline = Instant::now() + self.control().timeout() / 2;
+        while is_needed && self.end.ports[0].port.attachment.iwarp && !have_landed() && Instant::now() < deadline {
+            self.control().cancellation().check()?;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
         let Some((path, start)) = &self.end.own.mapped_file else {
             return P::Device::allocate(self.params.memory_kind(), len);

@@ -231,6 +231,8 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
             // Nothing tells of an unreliable write's arrival.
             std::thread::sleep(LOSS_TIMEOUT);
         }
+        let working = self.workers.iter().filter(|worker| harness.fault(worker.placement.port).is_none());
+        harness.await_writes(|| working.clone().all(|worker| worker.holds_peers_writes(&self.plan)))?;
         self.workers.iter_mut().for_each(|worker| worker.verify(&self.plan));
         let ports = 0..harness.end.ports.len();
         for port in ports.clone().filter(|_| harness.end.rails.is_some()) {

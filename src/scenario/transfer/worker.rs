@@ -284,6 +284,18 @@ impl<P: DataPath> Worker<P> {
         (0..plan.qps).for_each(|qp| _ = self.path.connector().reset(qp));
     }
 
+    pub fn holds_peers_writes(&self, plan: &TransferPlan) -> bool {
+        let (Some(verifier), Some(target), false) = (plan.verifier(), &self.target, plan.ping_pong) else {
+            return true;
+        };
+        let slots = SlotBuffer::over(target, plan.target_layout().0);
+        self.peer_posted
+            .iter()
+            .enumerate()
+            .take(plan.qps)
+            .all(|(qp, count)| slots.holds_last_writes(qp, *count, &verifier))
+    }
+
     pub fn verify(&mut self, plan: &TransferPlan) {
         let mut final_check = plan.verifier();
         if let (Some(verifier), Some(target), false) = (&mut final_check, &self.target, plan.ping_pong) {
