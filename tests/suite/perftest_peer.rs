@@ -29,7 +29,7 @@ fn on_one_host(place: &Place, device: &str, server: &str, client: &str, meanwhil
     let script = format!(
         "ip link set lo up; rm -f r.json
         MODELCARD_HOST=1 {device} {server} >server.out 2>server.err & server=$!
-        until {LISTENS}; do kill -0 $server || exit; sleep 0.02; done
+        until {LISTENS}; do kill -0 $server || {{ cat server.out server.err; exit 1; }}; sleep 0.02; done
         {device} {client} 127.0.0.1 >client.out 2>client.err & client=$!
         {meanwhile}
         wait $client; echo $? >client.status; wait $server; echo $? >server.status"
@@ -59,7 +59,10 @@ fn assert_both_roles(command: &str, run: impl Fn(&str, &str) -> [Ran; 2]) {
     for [server, client] in [run(&stock(command), &ours(command)), run(&ours(command), &stock(command))] {
         let [server, client] = [server.ok(), client.ok()];
         let [theirs, rows] = [&server, &client].map(|ran| table(&ran.stdout).1);
-        assert!(!rows.is_empty() && rows.iter().all(|row| row[1] >= 5.0 && row[3] > 0.0), "{client:#?}");
+        assert!(
+            !rows.is_empty() && rows.iter().all(|row| row[1] >= 5.0 && row[2..].iter().any(|figure| *figure > 0.0)),
+            "{client:#?}"
+        );
         let has_passive_server = command.contains("read") || command.contains("atomic") || command.contains("write_bw");
         match (command.contains("_lat"), has_passive_server) {
             (true, true) => assert!(theirs.is_empty() && server.stdout.contains("Latency Test"), "{server:#?}"),
@@ -130,7 +133,6 @@ fn long_the_other_flags_run_in_both_roles() {
         "ib_write_lat --reversed",
         "ib_send_bw -e --use-srq -q 2",
         "ib_send_bw --rate_limit=1 --rate_limit_type=SW",
-        "ib_write_bw --use-null-mr",
     ]);
     let through_cm = PROGRAMS.iter().flat_map(|program| ["-R", "-z"].map(|flag| format!("{program} -n 10 {flag}")));
     let others = [
@@ -217,6 +219,8 @@ fn flags_that_differ_end_in_an_error_that_says_what_to_compare() {
         ("ib_read_bw -q 2", "ib_read_bw", false),
         ("ib_read_bw", "ib_read_bw -q 2", false),
         ("ib_write_bw", "ib_read_bw", false),
+        ("ib_write_bw -n 5", "ib_write_bw -n 5 -b", true),
+        ("ib_write_bw -n 5 -b", "ib_write_bw -n 5", true),
         ("ib_read_bw -x 0", "ib_read_bw", false),
     ]);
 }

@@ -29,6 +29,8 @@ pub struct Connected<P: DataPath> {
     pub peer_keys: Vec<Keys>,
     pub runs_left: usize,
     pub has_begun: bool,
+    /// How long perftest took to be ready for this size.
+    pub wait_for_start: Duration,
     pub is_finished: bool,
     /// When perftest's `-D` is up, once it has started.
     pub ends_at: Option<Instant>,
@@ -62,6 +64,7 @@ impl<P: DataPath> Connected<P> {
             peer_keys: Vec::new(),
             runs_left: runs,
             has_begun: false,
+            wait_for_start: Duration::ZERO,
             is_finished: false,
             ends_at: None,
             expected_arrivals: None,

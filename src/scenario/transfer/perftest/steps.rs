@@ -8,6 +8,7 @@ use crate::control::perftest::messages::BandwidthRow;
 use crate::control::perftest::{Waiting, Wire};
 use crate::device::{CounterKind, DataPath, Opcode};
 use crate::error::{Result, failed};
+use crate::host::clock::{Clock, Ticks};
 use crate::plan::perftest::{PerftestRun, Sizes};
 use crate::report::Outcome;
 use crate::scenario::harness::Harness;
@@ -16,6 +17,8 @@ use crate::units::format_duration;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// perftest measures its clock before it speaks again, while its last messages still come.
 const LATE_ARRIVALS: Duration = Duration::from_secs(3);
+/// The least that it takes for that.
+const CLOCK_MEASURING: Duration = Duration::from_millis(219);
 /// For the acknowledgement of perftest's last message.
 const LINGER: Duration = Duration::from_millis(50);
 
@@ -36,6 +39,27 @@ fn allowed_silence(run: &PerftestRun, has_counters: bool) -> Duration {
         }
     };
     Duration::from_secs_f64((search + unseen_traffic).min(1e9))
+}
+
+/// With `-b` and without, perftest's one-sided programs send the same messages: keys, and then a row. Only the times
+/// differ. Its traffic, and the measuring of its clock, come before the keys without `-b`, and after them with it.
+/// The two times are how long this end waited for each message.
+fn check_directions(is_bidirectional: bool, row: BandwidthRow, for_keys: Duration, for_row: Duration) -> Result<()> {
+    let traffic = Duration::from_nanos(row.check()?.0);
+    match is_bidirectional {
+        false if for_keys < traffic + CLOCK_MEASURING / 2 && for_row > for_keys => {
+            Err(failed!("perftest runs with -b and this end does not, so its figure is of one direction alone"))
+        }
+        true if for_keys >= traffic + CLOCK_MEASURING && for_row < CLOCK_MEASURING / 2 => {
+            Err(failed!("this end runs with -b and perftest does not, so the two directions took turns"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Since just before this end's message at `sent_at`.
+fn time_since(sent_at: Ticks) -> Duration {
+    Duration::from_nanos(Clock::get().nanos_since(sent_at))
 }
 
 impl<P: DataPath> PerftestCase<'_, P> {
@@ -94,6 +118,7 @@ impl<P: DataPath> PerftestCase<'_, P> {
         let has_begun = std::mem::replace(&mut self.connected.has_begun, true);
         if (run.op.consumes_receive() || run.bidirectional) && !(run.sizes == Sizes::Endless && has_begun) {
             let ours = self.connected.own_keys[0];
+            let sent_at = self.session.wire().sent_at;
             // It may still be working out the last size's figures.
             let time = self.session.wire().timeout + allowed_silence(run, true);
             let deadline = Instant::now() + time;
@@ -102,6 +127,7 @@ impl<P: DataPath> PerftestCase<'_, P> {
                 false => Err(failed!("perftest has not answered for {}", format_duration(time))),
             };
             self.connected.check_repeated(0, self.session.wire().exchange_keys(ours, Some(&mut waiting))?)?;
+            self.connected.wait_for_start = time_since(sent_at);
         }
         Ok(())
     }
@@ -116,22 +142,35 @@ impl<P: DataPath> PerftestCase<'_, P> {
         self.connected.runs_left -= 1;
         self.connected.is_finished = self.connected.runs_left == 0;
         let is_last = self.connected.is_finished;
-        let exchange_rows =
-            |case: &mut Self| case.after_peers_part(harness, |wire, waiting| wire.exchange_rows(ours, waiting));
+        let exchange_rows = |case: &mut Self| {
+            let start = Instant::now();
+            let row = case.after_peers_part(harness, |wire, waiting| wire.exchange_rows(ours, waiting))?;
+            Result::Ok((row, start.elapsed()))
+        };
         let is_sweep = !run.is_lat && run.sizes == Sizes::All;
         let mut theirs = None;
         if is_sweep && (run.op == Opcode::WriteImm || run.bidirectional && !run.op.is_send()) {
             self.repeat_keys(harness)?;
         }
         if run.bidirectional && !(run.is_two_sided() && run.is_timed()) {
-            theirs = Some(exchange_rows(self)?);
+            let (row, for_row) = exchange_rows(self)?;
+            if !is_sweep && !run.is_two_sided() {
+                check_directions(true, row, self.connected.wait_for_start, for_row)?;
+            }
+            theirs = Some(row);
         }
         if is_sweep && run.op.is_send() {
             self.repeat_keys(harness)?;
         }
         if is_last && !run.is_lat && !run.bidirectional && !run.is_two_sided() {
+            let sent_at = self.session.wire().sent_at;
             self.repeat_keys(harness)?;
-            theirs = Some(exchange_rows(self)?).filter(|_| is_passive);
+            let for_keys = time_since(sent_at);
+            let (row, for_row) = exchange_rows(self)?;
+            if is_passive {
+                check_directions(false, row, for_keys, for_row)?;
+                theirs = Some(row);
+            }
         }
         if is_last && !(run.is_lat && run.op.is_write()) {
             self.repeat_keys(harness)?;
