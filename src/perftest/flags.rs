@@ -231,7 +231,7 @@ pub struct Flags {
     #[arg(short, long, help_heading = "Processor and memory")]
     pub events: bool,
     /// The completion vector of those events
-    #[arg(short = 'X', long, requires = "events", help_heading = "Processor and memory")]
+    #[arg(short = 'X', long, help_heading = "Processor and memory")]
     pub vector: Option<u32>,
     /// Always so: each poll takes up to --cqe_poll completions
     #[arg(long, help_heading = "Processor and memory")]

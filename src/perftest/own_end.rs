@@ -19,7 +19,7 @@ pub fn parse_payload(text: &str) -> Result<Arc<[u8]>, String> {
         let digits = word.get(2..).filter(|digits| digits.len() == 8 && word[..2].eq_ignore_ascii_case("0x"));
         let value =
             digits.filter(|digits| !digits.starts_with('+')).and_then(|digits| u32::from_str_radix(digits, 16).ok());
-        let shown = || printable(&String::from_iter(word.chars().take(20)));
+        let shown = || printable(&String::from_iter(word.chars().take(20).chain(word.chars().nth(20).map(|_| '…'))));
         value.map(u32::to_le_bytes).ok_or_else(|| format!("word {} is {:?}", place + 1, shown()))
     };
     let words: Vec<_> = words.enumerate().map(bytes_of).collect::<Result<_, _>>()?;

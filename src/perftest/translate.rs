@@ -72,8 +72,9 @@ impl Flags {
         require!(!self.use_rocm_dmabuf || self.use_rocm.is_some(), "--use_rocm_dmabuf needs a GPU; add --use_rocm=N");
         require!(
             !self.use_null_mr || !(op.is_atomic() || op.is_send() || is_lat && self.op(program) == Opcode::Write),
-            "--use-null-mr is for reads and writes, but not for ib_write_lat, which would see no message; leave it out"
+            "{program} has no --use-null-mr, which is for reads and for writes that are not polled for; leave it out"
         );
+        require!(self.vector.is_none() || self.events, "-X is the vector of completion events; add -e");
         require!(
             self.json.as_ref().is_none_or(|path| path.as_os_str() != "-"),
             "standard output holds perftest's layout; give --json a file"

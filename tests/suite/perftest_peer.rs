@@ -235,6 +235,7 @@ fn long_no_mismatch_hangs_either_role() {
         ("ib_send_lat -n 50", "ib_send_lat -n 20"),
         ("ib_write_bw", "ib_write_bw -b"),
         ("ib_write_bw -b", "ib_write_bw"),
+        ("ib_write_bw -c UC -n 50", "ib_write_bw -c UC -n 50 -b"),
         ("ib_send_bw", "ib_send_bw -c UC"),
         ("ib_send_bw -D 1", "ib_send_bw -D 30"),
         ("ib_send_lat", "ib_write_lat"),
@@ -242,6 +243,22 @@ fn long_no_mismatch_hangs_either_role() {
     assert_mismatches(&Vec::from_iter(
         pairs.into_iter().flat_map(|(own, theirs)| [(own, theirs, true), (own, theirs, false)]),
     ));
+}
+
+/// From version 6.25 its client ends in order after Ctrl-C. An older one just dies.
+#[test]
+#[ignore = "long; `just test-long` runs it"]
+fn long_an_interrupted_endless_run_ends_as_between_two_perftests() {
+    let place = here();
+    let command = "ib_write_bw --run_infinitely -D 1";
+    let interrupt =
+        "until grep -q '^ 65536' client.out; do kill -0 $client || break; sleep 0.1; done; kill -INT $client";
+    let server_status = |server: &str, client: &str| {
+        let client = format!("env --default-signal stdbuf -oL {client}");
+        on_one_host(&place, "modelcard", server, &client, interrupt)[0].status
+    };
+    let [own, theirs] = [ours(command), stock(command)];
+    assert_eq!([server_status(&own, &theirs), server_status(&theirs, &own)], [server_status(&theirs, &theirs); 2]);
 }
 
 /// Kills perftest at a seeded moment of a run that would last a minute.

@@ -17,6 +17,8 @@ pub struct Version(u32);
 impl Version {
     pub const LEN: usize = 16;
     pub const OLDEST: Self = Self(570);
+    /// It ends `--run_infinitely` in order, after Ctrl-C.
+    pub const FIRST_TO_SAY_GOODBYE: Self = Self(625);
     pub const FIRST_TO_NEGOTIATE: Self = Self(628);
     /// The newest whose messages are known here.
     pub const NEWEST: Self = Self(629);
@@ -170,7 +172,9 @@ impl BandwidthRow {
         let nanos = Some(self.messages as f64 / per_sec * 1e9).filter(|nanos| (1.0..1e18).contains(nanos));
         match nanos.zip([false, true].into_iter().find(fits)) {
             Some((nanos, in_gbits)) => Ok((nanos.round() as u64, in_gbits)),
-            None if self.messages == 0 => Err(failed!("perftest measured no message; raise its -D")),
+            None if self.messages == 0 => {
+                Err(failed!("perftest measured no message: it took no part, or its -D is too short"))
+            }
             None => Err(nonsense("its figures")),
         }
     }

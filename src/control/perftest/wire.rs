@@ -40,13 +40,26 @@ pub struct Wire {
     pub peer_ip: Option<IpAddr>,
     /// Just before this end's last message. The peer did nothing that follows from it before then.
     pub sent_at: Ticks,
+    /// For the last exchanges after a signal.
+    pub outlasts_signal: bool,
 }
 
 impl Wire {
     pub(super) fn new(medium: Medium, role: Role, timeout: Duration, ips: [Option<IpAddr>; 2]) -> Self {
         let [local_ip, peer_ip] = ips;
         let version = Version::NEWEST;
-        Self { medium, role, timeout, unread: Vec::new(), is_closed: false, version, local_ip, peer_ip, sent_at: 0 }
+        Self {
+            medium,
+            role,
+            timeout,
+            unread: Vec::new(),
+            is_closed: false,
+            version,
+            local_ip,
+            peer_ip,
+            sent_at: 0,
+            outlasts_signal: false,
+        }
     }
 
     pub(super) fn with_version(self, version: Version) -> Self {
@@ -76,9 +89,10 @@ impl Wire {
 
     fn send(&mut self, message: &[u8]) -> Result<()> {
         self.sent_at = Clock::get().now();
+        let check = || if self.outlasts_signal { Ok(()) } else { signals::check() };
         let sent = match &mut self.medium {
             Medium::Tcp(socket) => socket.write_bytes(message, Instant::now() + self.timeout),
-            Medium::Cm(stream) => stream.send(message, &Deadline::after(self.timeout, &signals::check)),
+            Medium::Cm(stream) => stream.send(message, &Deadline::after(self.timeout, &check)),
             #[cfg(any(test, feature = "internals"))]
             Medium::Recorded(_, sent) => {
                 sent.push(message.into());
@@ -135,7 +149,9 @@ impl Wire {
             } else if waiting.is_none() && Instant::now() >= deadline {
                 return Err(failed!("perftest has not answered for {}", format_duration(self.timeout)));
             }
-            signals::check()?;
+            if !self.outlasts_signal {
+                signals::check()?;
+            }
             let time = waiting.as_mut().map_or(Ok(POLL_INTERVAL), |waiting| waiting())?;
             self.fill(time);
         }

@@ -27,6 +27,18 @@ pub fn resembles_a_row(text: &str) -> bool {
     tail.len() == 4 && tail[..2].iter().all(|cell| cell.contains(['.', ',']))
 }
 
+/// perftest ends a row's line late, so an error message may follow the message rate at once.
+fn without_glued_message(mut cells: Vec<&str>) -> Vec<&str> {
+    let last = BANDWIDTH.len() - 1;
+    let parts = cells.get(last).and_then(|cell| Some(cell.split_at(cell.find(char::is_alphabetic)?)));
+    let is_word = |text: &str| text.chars().take_while(|c| c.is_alphabetic()).count() > 1;
+    if let Some((rate, _)) = parts.filter(|(rate, rest)| decimals(rate) == 6 && is_word(rest)) {
+        cells.truncate(last);
+        cells.push(rate);
+    }
+    cells
+}
+
 /// What the heading says of the rows.
 struct Layout {
     columns: &'static [&'static str],
@@ -118,7 +130,7 @@ impl Table {
         let figures = cells.iter().filter(|cell| is_numeric(cell)).count();
         if cells.first().is_some_and(|size| is_count(size)) && cells.get(1).is_none_or(|count| is_numeric(count)) {
             self.layout.get_or_insert_with(|| Layout::of(&self.heading));
-            self.open_row = Some((line, cells.into_iter().map(String::from).collect()));
+            self.open_row = Some((line, without_glued_message(cells).into_iter().map(String::from).collect()));
         } else if figures >= 3 {
             remarks.push((line, "this row does not start with a size and a count; the log is damaged".into()));
         }
@@ -149,4 +161,11 @@ impl Table {
         self.end_row(remarks);
         self.rows
     }
+}
+
+#[test]
+fn a_message_is_cut_off_only_a_whole_rate() {
+    let read = |rate: &str| without_glued_message(vec!["8", "5", "1.00", "1.00", rate, "keys"])[4..].join(" ");
+    assert_eq!(read("0.015104ethernet_read_keys:"), "0.015104");
+    assert_eq!(["0.01ethernet", "0.015104e5"].map(read), ["0.01ethernet keys", "0.015104e5 keys"]);
 }

@@ -8,7 +8,7 @@ mod steps;
 
 use std::any::Any;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use self::connect::Connected;
@@ -18,6 +18,7 @@ use crate::control::perftest::messages::{Keys, Version};
 use crate::control::perftest::{Agreement, Wire};
 use crate::device::DataPath;
 use crate::error::{Error, Kind, Result, failed, require};
+use crate::host::signals;
 use crate::plan::Case;
 use crate::plan::perftest::PerftestRun;
 use crate::report::Outcome;
@@ -34,6 +35,16 @@ pub struct PerftestSession {
     agreement: Agreement,
     /// Where the server listens.
     server: SocketAddr,
+    /// Set once connected, at the end that sends.
+    leaders_keys: OnceLock<Keys>,
+}
+
+impl Drop for PerftestSession {
+    fn drop(&mut self) {
+        if let (Some(keys), Err(_)) = (self.leaders_keys.get(), signals::check()) {
+            let _ = steps::end_endless_run(self, *keys);
+        }
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -42,7 +53,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl PerftestSession {
     pub fn new(wire: Arc<Mutex<Wire>>, run: PerftestRun, agreement: Agreement, server: SocketAddr) -> Self {
-        Self { connected: Mutex::new(None), wire, run, agreement, server }
+        Self { connected: Mutex::new(None), wire, run, agreement, server, leaders_keys: OnceLock::new() }
     }
 
     fn wire(&self) -> MutexGuard<'_, Wire> {
@@ -56,7 +67,8 @@ impl PerftestSession {
         }
         let mut error = error.without_check_advice();
         if !error.message().starts_with("perftest closed") && wire.is_closed_within(Duration::from_millis(100)) {
-            error = error.followed_by("perftest has ended; look at its output");
+            error =
+                error.reworded(|cause| format!("perftest has ended; look at its output. This end then saw: {cause}"));
         }
         let unchecked = match wire.version {
             version if version < Version::FIRST_TO_NEGOTIATE => {
@@ -92,6 +104,9 @@ pub fn connect_perftest<P: DataPath>(context: CaseContext<P>, runs: &[Case]) -> 
     });
     let connected = connected.map_err(|error| PerftestSession::explain(&mut session.wire(), &session.run, error))?;
     let keys = connected.peer_keys[0];
+    if plan.initiates {
+        session.leaders_keys.get_or_init(|| connected.own_keys[0]);
+    }
     *lock(&session.connected) = Some(Box::new(connected));
     Ok(keys)
 }

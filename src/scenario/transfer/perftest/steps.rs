@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::connect::Connected;
 use super::{PerftestCase, PerftestSession};
-use crate::control::perftest::messages::BandwidthRow;
+use crate::control::perftest::messages::{BandwidthRow, Keys, Version};
 use crate::control::perftest::{Waiting, Wire};
 use crate::device::{CounterKind, DataPath, Opcode};
 use crate::error::{Result, failed};
@@ -19,6 +19,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LATE_ARRIVALS: Duration = Duration::from_secs(3);
 /// The least that it takes for that.
 const CLOCK_MEASURING: Duration = Duration::from_millis(219);
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 /// For the acknowledgement of perftest's last message.
 const LINGER: Duration = Duration::from_millis(50);
 
@@ -167,7 +168,9 @@ impl<P: DataPath> PerftestCase<'_, P> {
             self.repeat_keys(harness)?;
             let for_keys = time_since(sent_at);
             let (row, for_row) = exchange_rows(self)?;
-            if is_passive {
+            if !is_passive && row.check().is_ok() {
+                return Err(failed!("perftest runs with -b and this end does not, so the two directions took turns"));
+            } else if is_passive && run.sizes != Sizes::Endless {
                 check_directions(false, row, for_keys, for_row)?;
                 theirs = Some(row);
             }
@@ -177,6 +180,21 @@ impl<P: DataPath> PerftestCase<'_, P> {
         }
         Ok(theirs)
     }
+}
+
+/// A server that only lends its memory succeeds if an endless run is ended by the usual last exchanges.
+pub fn end_endless_run(session: &PerftestSession, own_keys: Keys) -> Result<()> {
+    let wire = &mut *session.wire();
+    if session.run.sizes != Sizes::Endless || session.run.is_two_sided() || wire.version < Version::FIRST_TO_SAY_GOODBYE
+    {
+        return Ok(());
+    }
+    wire.outlasts_signal = true;
+    let deadline = Instant::now() + GOODBYE_TIMEOUT;
+    let mut waiting = || if Instant::now() < deadline { Ok(POLL_INTERVAL) } else { Err(failed!("no answer")) };
+    wire.exchange_keys(own_keys, Some(&mut waiting))?;
+    wire.exchange_rows(BandwidthRow::default(), &mut waiting)?;
+    wire.exchange_keys(own_keys, Some(&mut waiting)).map(drop)
 }
 
 /// After the last size. `ib_write_lat` says nothing at its end, so only its leaving shows that it has finished too.
