@@ -5,7 +5,7 @@
 #include <rdma/mlx5-abi.h>
 
 /* mlx5_device.c */
-void mlx5_query_context(struct mlx5_ib_alloc_ucontext_resp *out);
+void mlx5_query_context(const struct mlx5_ib_alloc_ucontext_req_v2 *in, struct mlx5_ib_alloc_ucontext_resp *out);
 void mlx5_query_device(int device, void *out, size_t room);
 
 /* mlx5_queue.c */

@@ -11,11 +11,17 @@ enum { MAX_SGE = (512 - 2 * SEGMENT) / SEGMENT };
 /* The driver reports the depth at which any QP with one SGE fits, and such a WQE takes up to 256 bytes. */
 enum { MAX_QP_WR = MAX_QP_SIZE * WQEBB / 256 };
 
-void mlx5_query_context(struct mlx5_ib_alloc_ucontext_resp *out)
+enum { DYNAMIC_BFREGS = 1024, BFREGS_PER_UAR = 2 };
+
+void mlx5_query_context(const struct mlx5_ib_alloc_ucontext_req_v2 *in, struct mlx5_ib_alloc_ucontext_resp *out)
 {
+    /* An old provider asks for its doorbell registers here, and a new one allocates UARs one by one. */
+    const bool is_old = !(in->lib_caps & MLX5_LIB_CAP_DYN_UAR);
     *out = (struct mlx5_ib_alloc_ucontext_resp){
         .qp_tab_size = OBJECTS,
         .bf_reg_size = 512,
+        .tot_bfregs = is_old ? (in->total_num_bfregs + BFREGS_PER_UAR - 1) / BFREGS_PER_UAR * BFREGS_PER_UAR : 0,
+        .num_dyn_bfregs = is_old ? DYNAMIC_BFREGS : 0,
         .cache_line_size = 64,
         .max_sq_desc_sz = MAX_SQ_WQE,
         .max_rq_desc_sz = MAX_RQ_WQE,

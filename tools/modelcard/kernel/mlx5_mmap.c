@@ -75,6 +75,10 @@ void *mlx5_mmap(int device, size_t length, u64 offset)
     const u64 page = offset / PAGE;
     const u8 command = page >> 8;
     if (length == PAGE && command == MMAP_UAR) return map_uar(page % UARS);
+    /* An old provider's UARs. The stepper could not tell which QPs ring through each. */
+    const bool is_old_uar = command == MLX5_IB_MMAP_REGULAR_PAGE || command == MLX5_IB_MMAP_WC_PAGE ||
+                            command == MLX5_IB_MMAP_NC_PAGE || command == MLX5_IB_MMAP_ALLOC_WC;
+    if (length == PAGE && is_old_uar && !me->stepper) return map_anonymous(PROT_READ | PROT_WRITE);
     if (length == PAGE && command == MLX5_IB_MMAP_CORE_CLOCK) return map_core_clock(device);
     if (length == PAGE && command == MLX5_IB_MMAP_CLOCK_INFO) return map_clock_info(&ports[device]);
     errno = EINVAL;

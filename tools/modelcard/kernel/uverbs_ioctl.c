@@ -68,10 +68,10 @@ static void output_handle(struct call *call, u16 id, u64 handle)
 
 static int get_context(struct call *call)
 {
-    enum { NUM_COMP_VECTORS, CORE_SUPPORT, DRIVER_OUT = DRIVER_IDS + 1 };
+    enum { NUM_COMP_VECTORS, CORE_SUPPORT, DRIVER_IN = DRIVER_IDS, DRIVER_OUT };
     enum { OPTIONAL_MR_ACCESS = 1 }; /* Without it, libibverbs drops relaxed ordering. */
     struct mlx5_ib_alloc_ucontext_resp context;
-    mlx5_query_context(&context);
+    mlx5_query_context((const void *)input(call, DRIVER_IN), &context);
     output_number(call, NUM_COMP_VECTORS, COMP_VECTORS);
     output_number(call, CORE_SUPPORT, OPTIONAL_MR_ACCESS);
     output(call, DRIVER_OUT, &context, sizeof context);
