@@ -21,6 +21,14 @@ test-long:
 test-aarch64:
     scripts/test-aarch64
 
+# Build the packages into dist/: just package [ARCH...]
+package *ARGS:
+    @scripts/package "$@"
+
+# Install and try what is in dist/: just test-packages [CHECK...]
+test-packages *ARGS:
+    @scripts/test-packages "$@"
+
 # Compare with perftest and a bare loop: just bench [SECTION...]
 bench *ARGS:
     @scripts/bench "$@"

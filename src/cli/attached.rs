@@ -22,6 +22,8 @@ fn leave() -> ! {
 
 /// The client has `time_limit` to connect.
 pub fn serve(server: Server, port: u16, time_limit: Duration) -> Result<()> {
+    // A copy that the client has sent is started by the number of its descriptor, and `ps` would show that.
+    let _ = rustix::thread::set_name(c"rdmabench");
     let mut secret = String::new();
     std::io::stdin().read_line(&mut secret).map_err(|error| failed!("cannot read the token: {error}"))?;
     let server = Server { token: Some(Token::new(&secret)?), once: true, ..server };

@@ -181,7 +181,7 @@ struct OwnServer {
     /// Start the other end there with ssh, and stop it afterwards
     #[arg(long, value_parser = ssh::parse_destination, value_name = "[USER@]HOST")]
     ssh: Vec<String>,
-    /// The program's path there [default: rdmabench]
+    /// The program's path there [default: rdmabench, or else a copy of this one]
     #[arg(long, value_parser = ssh::parse_operand, value_name = "PATH", requires = "ssh", conflicts_with = "local")]
     remote_bin: Option<String>,
 }
@@ -189,9 +189,8 @@ struct OwnServer {
 impl OwnServer {
     /// At least one.
     fn targets(&self, hosts: impl IntoIterator<Item = Address>) -> Result<Vec<Target>> {
-        let binary = self.remote_bin.clone().unwrap_or_else(|| "rdmabench".into());
         let logins = self.ssh.iter().map(|destination| {
-            Target::Ssh(Login { destination: destination.clone(), binary: binary.clone(), port: None })
+            Target::Ssh(Login { destination: destination.clone(), binary: self.remote_bin.clone(), port: None })
         });
         let targets: Vec<_> =
             hosts.into_iter().map(Target::Host).chain(logins).chain(self.local.then_some(Target::Local)).collect();

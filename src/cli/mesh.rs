@@ -1,5 +1,7 @@
 //! `mesh`
 
+use std::time::Duration;
+
 use clap::{Args, Subcommand};
 
 use super::measure::{ConnectionArgs, Output, PeerProgram, RunSettings};
@@ -13,7 +15,7 @@ use crate::host::{console, facts, signals};
 use crate::plan::options::{CaseOptions, TransferOptions};
 use crate::plan::{ExpectOptions, Pattern, Plan, Scenario};
 use crate::runner::mesh::{Job, MeshConfig};
-use crate::units::parse_percent;
+use crate::units::{parse_duration, parse_percent};
 
 const USUAL_TOLERANCE: f64 = 0.25;
 
@@ -78,14 +80,21 @@ struct Fabric {
     /// The number of ranks, likewise
     #[arg(long, global = true, value_name = "N")]
     ranks: Option<u32>,
+    /// Wait this long for the coordinator, its name, and each further rank [default: --timeout]
+    #[arg(long, global = true, value_parser = parse_duration, value_name = "TIME")]
+    join_timeout: Option<Duration>,
 }
 
 impl Fabric {
     fn membership(&self) -> Result<Membership> {
-        let given = self.rank.zip(self.ranks).map(|(rank, ranks)| Membership { rank, ranks, place_on_host: None });
-        let membership =
-            if self.rank.or(self.ranks).is_some() { given } else { launcher::of_this_process().membership() };
+        let launcher = launcher::of_this_process();
+        let rank = self.rank.or(launcher.completion_index());
+        let given = rank.zip(self.ranks).map(|(rank, ranks)| Membership { rank, ranks, place_on_host: None });
+        let membership = if self.rank.or(self.ranks).is_some() { given } else { launcher.membership() };
         match (membership, self.pattern.unwrap_or(Pattern::Pairs).most_ranks()) {
+            (None, _) if launcher.completion_index().is_some() => {
+                Err(usage!("Kubernetes does not tell a pod how many there are; give the Job's completions as --ranks"))
+            }
             (None, _) => Err(usage!("start a mesh with srun or mpirun, or give each process both --rank and --ranks")),
             (Some(Membership { ranks, .. }), most) if !(2..=most).contains(&ranks) => {
                 Err(usage!("this pattern takes from 2 to {most} ranks, not {ranks}"))
@@ -113,7 +122,8 @@ impl Fabric {
         let client_config = connection.client_config(Vec::new())?;
         facts::raise_file_limit();
         signals::catch()?;
-        Ok(MeshConfig { membership, coordinator, job, plan, client_config })
+        let join_timeout = self.join_timeout.unwrap_or(client_config.timeout);
+        Ok(MeshConfig { membership, coordinator, join_timeout, job, plan, client_config })
     }
 }
 

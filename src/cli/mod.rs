@@ -37,6 +37,7 @@ use crate::plan::options::TransferOptions;
 use crate::plan::workload::options::{CopyOptions, FailoverOptions, GetputOptions, MigrateOptions};
 use crate::report::Report;
 
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("RDMABENCH_COMMIT"), ")");
 const EXAMPLES: &str = "\
 Examples:
   rdmabench serve                                on one host
@@ -51,7 +52,7 @@ Exit status: 0 success; 1 a run failed; 2 wrong usage or a bad input file;
 
 /// Measures the latency and bandwidth of RDMA links
 #[derive(Parser)]
-#[command(name = "rdmabench", version, after_help = EXAMPLES, max_term_width = 120)]
+#[command(name = "rdmabench", version = VERSION, after_help = EXAMPLES, max_term_width = 120)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -85,7 +86,7 @@ enum Command {
     Quorum(measure::Replicate),
     /// Workload: move write permission to a new leader
     Failover(Measure<FailoverOptions>),
-    /// Test many hosts at once, under srun or mpirun
+    /// Test many hosts at once, under srun, mpirun or Kubernetes
     Mesh(Box<mesh::MeshArgs>),
     /// List this host's ports, GIDs and limits
     Devices(devices::Devices),

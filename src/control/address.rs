@@ -9,13 +9,15 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, Socket, Type};
 
 use super::{Control, FramedSocket, Token, handshake};
-use crate::error::{Result, failed, usage};
+use crate::error::{Kind, Result, failed, usage};
 use crate::host::signals;
 use crate::units::{Parsed, format_duration};
 
 pub const DEFAULT_PORT: u16 = 18515;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Every rank of a mesh asks one name server.
+const LOOKUP_PAUSE: Duration = Duration::from_millis(500);
 /// Short enough to notice Ctrl-C, and to get to a host's other addresses.
 const ATTEMPT: Duration = Duration::from_secs(1);
 
@@ -73,34 +75,64 @@ impl Address {
         std::thread::Builder::new()
             .spawn(move || sender.send(name.to_socket_addrs().map(Vec::from_iter)))
             .map_err(|error| failed!("cannot start a thread: {error}"))?;
-        match answer.recv_timeout(timeout) {
-            Ok(Ok(addresses)) if !addresses.is_empty() => Ok(addresses),
-            Ok(Err(error)) => {
-                Err(failed!("cannot find host {:?} ({error}); check the name, or give its address", self.host))
+        let deadline = Instant::now() + timeout;
+        loop {
+            signals::check()?;
+            match answer.recv_timeout(RETRY_PAUSE) {
+                Ok(Ok(addresses)) if !addresses.is_empty() => return Ok(addresses),
+                Ok(Err(error)) => {
+                    return Err(failed!(
+                        "cannot find host {:?} ({error}); check the name, or give its address",
+                        self.host
+                    ));
+                }
+                Err(mpsc::RecvTimeoutError::Timeout) if Instant::now() < deadline => {}
+                _ => {
+                    return Err(failed!("the name service has no answer for {:?}; give the host's address", self.host));
+                }
             }
-            _ => Err(failed!("the name service has no answer for {:?}; give the host's address", self.host)),
+        }
+    }
+
+    /// For a name that may not exist yet, such as a pod's. `on_wait` is called if it does not.
+    pub fn await_name(&self, time: Duration, on_wait: impl FnOnce()) -> Result<Vec<SocketAddr>> {
+        let deadline = Instant::now() + time;
+        let mut on_wait = Some(on_wait);
+        loop {
+            match self.resolve(deadline.saturating_duration_since(Instant::now()).max(ATTEMPT)) {
+                Err(error) if error.kind() == Kind::Failed && Instant::now() >= deadline => {
+                    let waited = format!("It was tried for {}, which --join-timeout sets", format_duration(time));
+                    return Err(error.followed_by(&waited));
+                }
+                Err(error) if error.kind() == Kind::Failed => on_wait.take().into_iter().for_each(|tell| tell()),
+                found => return found,
+            }
+            std::thread::sleep(LOOKUP_PAUSE);
         }
     }
 
     /// Tries until `timeout`, since the server may be starting or busy. `on_wait` is told each new reason.
     pub fn connect_to(&self, token: Option<&Token>, timeout: Duration, on_wait: impl FnMut(&str)) -> Result<Control> {
         let absent = "nothing listens there; start `rdmabench serve` on that host";
-        self.dial(timeout, absent, on_wait, |_, socket| match socket {
-            Ok(socket) => Ok(handshake(socket, token, timeout)?.map_or(Attempt::Busy, Attempt::Made)),
-            Err(reason) => Ok(Attempt::Failed(reason)),
-        })
+        self.dial(&self.resolve(timeout)?, timeout, absent, on_wait, greeting(token, timeout))
+    }
+
+    /// Connects to a mesh's coordinator. It has `join_timeout` to get its name, and as long again to listen.
+    pub fn join(&self, token: Option<&Token>, timeout: Duration, join_timeout: Duration) -> Result<Control> {
+        let absent = "nothing listens there; if rank 0 is only slow to start, raise --join-timeout";
+        self.dial(&self.await_name(join_timeout, || ())?, join_timeout, absent, |_| (), greeting(token, timeout))
     }
 
     /// `attempt` is given each TCP connection, or why there is none. `absent` is the reason where nothing listens.
     pub(super) fn dial<T>(
         &self,
+        addresses: &[SocketAddr],
         timeout: Duration,
         absent: &str,
         mut on_wait: impl FnMut(&str),
         mut attempt: impl FnMut(SocketAddr, Result<FramedSocket, String>) -> Result<Attempt<T>>,
     ) -> Result<T> {
         let deadline = Instant::now() + timeout;
-        let addresses = self.resolve(timeout)?;
         let mut reason = String::new();
         loop {
             let mut reasons = Vec::new();
@@ -146,6 +178,16 @@ impl Address {
             return Err(ErrorKind::ConnectionRefused.into());
         }
         Ok(FramedSocket::new(socket))
+    }
+}
+
+fn greeting(
+    token: Option<&Token>,
+    timeout: Duration,
+) -> impl Fn(SocketAddr, Result<FramedSocket, String>) -> Result<Attempt<Control>> {
+    move |_, socket| match socket {
+        Ok(socket) => Ok(handshake(socket, token, timeout)?.map_or(Attempt::Busy, Attempt::Made)),
+        Err(reason) => Ok(Attempt::Failed(reason)),
     }
 }
 

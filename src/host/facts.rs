@@ -10,6 +10,14 @@ pub fn kernel() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
+/// Of the libibverbs in use, whose file is named as in `libibverbs.so.1.14.44.0` for version 44.0.
+pub fn rdma_core_version() -> Option<String> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let version =
+        |line: &str| Some(line.rsplit_once("/libibverbs.so.1.")?.1.split_once('.')?.1.split(' ').next()?.into());
+    String::from_utf8_lossy(&maps).lines().find_map(version)
+}
+
 pub fn cpu_model() -> Option<String> {
     read_field("/proc/cpuinfo", "model name").or_else(|| arm_model(&read_value("/proc/cpuinfo")?))
 }

@@ -1,4 +1,4 @@
-//! What srun and mpirun tell each process, through its environment.
+//! What srun, mpirun and Kubernetes tell each process, through its environment.
 
 /// The variables of a rank, of the number of ranks, and of a rank's place on its host. MPI comes
 /// first, since mpirun within a Slurm job inherits Slurm's too.
@@ -50,6 +50,11 @@ impl<V: Fn(&str) -> Option<String>> Launcher<V> {
 
     pub fn membership(&self) -> Option<Membership> {
         self.find().map(|(membership, _)| membership)
+    }
+
+    /// A pod's rank in an Indexed Job, which does not tell how many there are.
+    pub fn completion_index(&self) -> Option<u32> {
+        self.number("JOB_COMPLETION_INDEX")
     }
 
     /// Where rank 0 starts in a Slurm job.

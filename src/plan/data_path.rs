@@ -59,12 +59,14 @@ pub(super) fn check_port(params: &Params, port: &Port, owner: &str) -> Result<()
     let others = join(Api::ALL.into_iter().filter(|api| can_post(*api, params, port)), " and ");
     let scope =
         if provider.apis().any(|known| known == api) { " for this verb, transport, --sges or --post-list" } else { "" };
-    let switches = if api == Api::Mlx5 && provider.thread_domains {
-        ". On a ConnectX, unset MLX5_QP_SIGNATURE and MLX5_SRQ_SIGNATURE"
-    } else {
-        ""
+    let remedy = match api {
+        Api::Mlx5 if provider.thread_domains => ". On a ConnectX, unset MLX5_QP_SIGNATURE and MLX5_SRQ_SIGNATURE",
+        Api::Wr if scope.is_empty() && !port.is_simulated() => {
+            ". It came to rxe with rdma-core 34, to hns with 40 and to bnxt_re with 56"
+        }
+        _ => "",
     };
-    require!(can_post(api, params, port), "{owner} has no --api {api}{scope}; it has {others}{switches}");
+    require!(can_post(api, params, port), "{owner} has no --api {api}{scope}; it has {others}{remedy}");
     require!(
         params.data_path.thread_domain != Some(true) || provider.thread_domains,
         "{owner} has no thread domains, so its provider always locks; leave out --thread-domain (perftest's --no_lock)"

@@ -22,6 +22,9 @@ pub struct Host {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<String>,
     pub kernel: Option<String>,
+    /// The version of its libibverbs.
+    #[serde(default)]
+    pub rdma_core: Option<String>,
     pub cpu_model: Option<String>,
     pub governor: Option<String>,
     /// The processor itself is software.
@@ -87,6 +90,7 @@ impl Host {
             hostname: None,
             program: None,
             kernel: None,
+            rdma_core: None,
             cpu_model: None,
             governor: None,
             emulated: false,
@@ -110,6 +114,7 @@ impl Host {
             hostname: Some(facts::hostname()),
             program: None,
             kernel: Some(facts::kernel()),
+            rdma_core: facts::rdma_core_version(),
             cpu_model: facts::cpu_model(),
             governor: facts::governor(core),
             emulated: facts::is_emulated(),

@@ -255,7 +255,7 @@ impl WarningKind {
             Self::WriteOrder => (
                 "write_order",
                 "the device does not promise that a write's last byte lands last, so a message may be answered before \
-                 all of it has arrived; `lat write-imm` waits for all of it"
+                 all of it has arrived; `lat write-imm` waits for all of it. No device can promise it before rdma-core 36"
                     .into(),
             ),
             Self::Loss { lost, sent } => (

@@ -12,6 +12,7 @@ mod hosts;
 mod import;
 mod interruption;
 mod iwarp;
+mod kubernetes;
 mod load;
 mod mesh;
 mod mesh_accept;

@@ -61,3 +61,11 @@ fn a_terminal_gets_a_progress_bar_and_a_histogram() {
     let command = "stty cols 100; TERM=xterm rdmabench lat send --local -d shm -D 1s";
     here().run(&format!("script -qec '{command}' /dev/null")).ok().says(&[" left", "  ≤ "]);
 }
+
+#[test]
+fn the_version_names_the_commit() {
+    let place = here();
+    let commit = place.run("git -c safe.directory=$ROOT -C $ROOT rev-parse HEAD").ok().stdout;
+    let version = format!("rdmabench {} (commit {commit:.12}", env!("CARGO_PKG_VERSION"));
+    place.run("rdmabench --version").ok().says(&[&version]);
+}

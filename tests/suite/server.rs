@@ -88,7 +88,10 @@ fn strangers_are_logged_and_dropped() {
     let (server, target) = place.serve("");
     for (bytes, logged) in [
         (b"GET / HTTP/1.0\r\n\r\n".to_vec(), "not rdmabench"),
-        (b"rdmabench\0\0\0\0\0\0\x63".to_vec(), "version 99, and this rdmabench (0.1.0) version 1"),
+        (
+            b"rdmabench\0\0\0\0\0\0\x63".to_vec(),
+            concat!("version 99, and this rdmabench (", env!("CARGO_PKG_VERSION"), ") version 1"),
+        ),
         (Vec::new(), "does not answer"),
         ([PREAMBLE, b"\x00\x01\x00\x00\x02"].concat(), "above the limit of 4.000 KiB"),
         (admitted_then(b"\x7f\x00\x00\x00\x02"), "above the limit of 4.000 MiB"),

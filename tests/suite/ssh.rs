@@ -11,14 +11,14 @@ pub fn with_sshd<'a>(first: &'a Place, second: &Place) -> Job<'a> {
     second.write("ssh", "#!/bin/sh\nexec /usr/bin/ssh -F config \"$@\"\n");
     second.run("chmod +x ssh; install -m 600 key /dev/shm/key").ok();
     let script = format!(
-        "mkdir -p /run/sshd; install -m 600 key /dev/shm/key
+        "mkdir -p /run/sshd /dev/shm/far; install -m 600 key /dev/shm/key
         printf 'root:x:0:0::%s:/bin/sh\\nsshd:x:99:99::/run/sshd:/bin/false\\n' $PWD >/dev/shm/passwd
         echo 'root:*:1::::::' >/dev/shm/shadow; mount --bind /dev/shm/passwd /etc/passwd; mount --bind /dev/shm/shadow /etc/shadow
         ln -s $(command -v rdmabench) 'a $(touch made) b'
         for helper in Session Auth; do
             for path in {root}/usr/lib/openssh/sshd-${{helper,}}; do [ ! -e $path ] || echo Sshd${{helper}}Path $path; done
         done >sshd_config
-        exec {root}/usr/sbin/sshd -De -f sshd_config -p 2222 -h /dev/shm/key -o AuthorizedKeysFile=$PWD/key.pub -o StrictModes=no -o PidFile=none"
+        exec {root}/usr/sbin/sshd -De -f sshd_config -p 2222 -h /dev/shm/key -o AuthorizedKeysFile=$PWD/key.pub -o StrictModes=no -o PidFile=none -o SetEnv=TMPDIR=/dev/shm/far"
     );
     first.write("sshd.sh", script);
     let sshd = first.start("unshare --mount bash sshd.sh");
@@ -50,18 +50,96 @@ fn ssh_starts_a_server_or_says_why_not() {
     second.run(&format!("{CLIENT} lat send --ssh 192.0.2.1")).exits(1).says(&["ssh cannot log in"]);
 }
 
+/// Waits until no process's command line holds `word`.
+#[track_caller]
+fn await_none(place: &Place, word: &str) {
+    let look = format!("grep -qsa -e '{word}' /proc/[0-9]*/cmdline || exit 0");
+    place.run(&format!("for _ in {{1..100}}; do {look}; sleep 0.1; done; exit 1")).ok();
+}
+
+#[test]
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_host_without_rdmabench_is_accepted_and_keeps_nothing() {
+    let (first, second) = guests();
+    let _sshd = with_sshd(&first, &second);
+    let accept = format!("{CLIENT} accept --ssh root@node1 --expect 'gbits_per_sec>=0.001' --skip stalls,latency");
+    let assert_guest_is_clean = || {
+        await_none(&first, "--attache[d]");
+        first.run("rmdir /dev/shm/far && mkdir /dev/shm/far").ok();
+    };
+    second.run(&accept).ok().says(&["node1 has no rdmabench", "/dev/shm/far", "PASS"]);
+    assert_guest_is_clean();
+    for moment in ["has no rdmabench", "server: guest1"] {
+        let client = second.start(&format!("{accept} -D 1min"));
+        client.await_text(moment);
+        client.signal("KILL");
+        client.wait();
+        assert_guest_is_clean();
+    }
+}
+
+/// With an `ssh` that logs in here, as a host without rdmabench on which `setup` has been run.
+fn to_a_bare_host(place: &Place, setup: &str, command: &str) -> String {
+    let login = format!(
+        "#!/bin/bash
+        export PATH=$PWD/far-bin:/usr/bin:/bin TMPDIR=$PWD/'far $(touch made)' SSH_CONNECTION='127.0.0.1 1 127.0.0.1 22'
+        mkdir -p far-bin \"$TMPDIR\"
+        {setup}
+        exec sh -c \"${{@: -1}}\""
+    );
+    place.write("ssh", login);
+    place.run("rm -rf far-bin; chmod +x ssh").ok();
+    format!("PATH=.:$PATH unshare --map-root-user --mount rdmabench {command} -d shm --ssh node1")
+}
+
+fn assert_nothing_is_left(place: &Place) {
+    assert_eq!(place.path("far $(touch made)").read_dir().unwrap().count(), 0);
+    assert!(!place.path("made").exists());
+}
+
+#[test]
+#[ignore = "needs user namespaces; scripts/test runs it"]
+fn this_program_is_sent_only_where_there_is_none() {
+    let place = here();
+    let installed = concat!("ln -s ", env!("CARGO_BIN_EXE_rdmabench"), " far-bin");
+    for (setup, is_sent) in [("echo Welcome", true), (installed, false)] {
+        let ran = place.run(&to_a_bare_host(&place, setup, "lat send -n 5 --verify --json -")).ok();
+        assert_all_verified(&ran.json(), 1);
+        assert_eq!(ran.stderr.contains("node1 has no rdmabench, so this one"), is_sent, "{ran:#?}");
+        assert_nothing_is_left(&place);
+    }
+    // With no file to remove, not even a kill of every process can leave one.
+    let client = place.start(&to_a_bare_host(&place, "echo $$ >login.pid", "bw write -D 10min"));
+    client.await_text("server: ");
+    assert_nothing_is_left(&place);
+    place.run("kill -KILL $(<login.pid) $(cat /proc/$(<login.pid)/task/*/children)").ok();
+    client.wait().exits(1);
+}
+
+#[test]
+#[ignore = "needs user namespaces; scripts/test runs it"]
+fn a_host_that_cannot_run_the_copy_is_told_why() {
+    let place = here();
+    let stand_in = |name: &str, script: &str| format!("echo '{script}' >far-bin/{name}; chmod +x far-bin/{name}");
+    let library = "$(realpath $(/sbin/ldconfig -p | grep -om1 '/.*libibverbs.so.1$'))";
+    for (setup, said) in [
+        (stand_in("uname", "echo riscv64"), ["it is riscv64", "Install the riscv64 package"]),
+        ("mount -t tmpfs -o noexec none \"$TMPDIR\"".into(), ["which is noexec", "TMPDIR"]),
+        ("mount -t tmpfs -o size=1m none \"$TMPDIR\"".into(), ["cannot store rdmabench", "No space left"]),
+        ("TMPDIR=/absent".into(), ["cannot store rdmabench in /absent", "TMPDIR"]),
+        (format!("mount --bind /dev/null {library}"), ["lacks a library", "libibverbs.so.1"]),
+        (stand_in("head", "sleep 2"), ["passed nothing on to node1 for 1", "install rdmabench there"]),
+    ] {
+        place.run(&to_a_bare_host(&place, &setup, "lat send --timeout 1s")).exits(1).says(&said);
+        assert_nothing_is_left(&place);
+    }
+}
+
 #[test]
 #[ignore = "long; `just test-long` runs it"]
 fn long_a_server_started_by_ssh_ends_with_its_client() {
     let (first, second) = guests();
     let _sshd = with_sshd(&first, &second);
-    let await_none = |guest: &Place, word: &str| {
-        guest
-            .run(&format!(
-                "for _ in {{1..100}}; do grep -qsa -e '{word}' /proc/[0-9]*/cmdline || exit 0; sleep 0.1; done; exit 1"
-            ))
-            .ok();
-    };
     for signal in ["INT", "KILL"] {
         let client = second.start(&format!("--default-signal {CLIENT} bw send {FAR_END} -D 10min"));
         client.await_text("server: guest1");

@@ -22,6 +22,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
 EXPERIMENTS: dict[str, Callable[[], None]] = {
     "gate": gate.trial,
     "mesh": mesh.coordinator,
+    "mlx5-limits": mlx5.limits,
     "queueing": queueing.queueing,
     "workloads": workloads.workloads,
 }

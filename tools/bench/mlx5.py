@@ -78,6 +78,8 @@ OURS: dict[str, Contender] = {
     "rdmabench": partial(rdmabench, ""),
     "rdmabench `--api mlx5`": partial(rdmabench, "mlx5"),
 }
+# For each of those, in each of the cases.
+MOST_INSTRUCTIONS = [(280, 420, 159), (44, 85, 30)]
 WRITERS: dict[str, Contender] = {
     **OURS,
     "rdmabench `--api post`": partial(rdmabench, "post"),
@@ -109,6 +111,19 @@ def writes() -> None:
     _heading("Locked instructions and fences a write (modelled)")
     for name in [*OURS, "perftest"]:
         row(name, *(f"{count['locked']} and {count['fences']}" for count in counts[name]))
+
+
+def limits() -> None:
+    """Fails if a write costs more than the project promises."""
+    _heading("Instructions a write, and the most allowed (modelled)")
+    is_over = False
+    for (name, script), allowed in zip(OURS.items(), MOST_INSTRUCTIONS, strict=True):
+        counts = [float(_count(script(case))["instructions"]) for case in CASES]
+        pairs = list(zip(counts, allowed, strict=True))
+        row(name, *(f"{count} of {most}" for count, most in pairs))
+        is_over |= any(count > most for count, most in pairs)
+    if is_over:
+        raise SystemExit("a write costs more than it may")
 
 
 def gpus_and_rails() -> None:

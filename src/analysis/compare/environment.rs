@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use crate::report::Report;
 
-const HOST_FACTS: [&str; 16] = [
+const HOST_FACTS: [&str; 17] = [
     "hostname",
     "kernel",
+    "rdma_core",
     "cpu_model",
     "governor",
     "emulated",
@@ -65,7 +66,7 @@ pub fn differences(baseline: &Report, candidate: &Report) -> Vec<Difference> {
             let what = format!("{role} {}", fact.replace(['/', '_'], " "));
             let pointer = format!("/{fact}");
             // The first release did not look at these.
-            let is_added = ["device/link_width", "device/pcie/trained"].contains(fact);
+            let is_added = ["rdma_core", "device/link_width", "device/pcie/trained"].contains(fact);
             let is_known = |host: &Value| host.pointer(&pointer).is_some_and(|value| !value.is_null());
             Some(()).filter(|()| !is_added || is_known(&old) && is_known(&new))?;
             Difference::between(what, old.pointer(&pointer), new.pointer(&pointer))

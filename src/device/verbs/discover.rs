@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ibverbs_sys as sys;
 
 use super::context::{Context, DeviceList};
-use super::{cannot, status};
+use super::{cannot, newer, status};
 use crate::device::sysfs::{Sysfs, state_name};
 use crate::device::{Attachment, DeviceLimits, Endpoint, Gid, GidType, LinkLayer, Port};
 use crate::error::{Error, Result, failed};
@@ -118,7 +118,7 @@ pub fn discover(only: Option<&[String]>) -> Result<Discovery> {
     signals::check().map(|()| found)
 }
 
-fn query_device(context: &Context, name: &str) -> Result<sys::ibv_device_attr> {
+pub(super) fn query_device(context: &Context, name: &str) -> Result<sys::ibv_device_attr> {
     let mut device = sys::ibv_device_attr::default();
     // SAFETY: the context is open, and the call fills only `device`.
     status(unsafe { sys::ibv_query_device(context.raw(), &mut device) })
@@ -167,6 +167,7 @@ pub(super) fn complete(context: &Context, endpoint: &mut Endpoint) -> Result<()>
 
 /// For a device that sysfs does not show.
 fn queried_ports(name: &str) -> Result<Vec<Port>> {
+    newer::query_gid_ex().map_err(|error| failed!("cannot list the ports of {name}: {error}"))?;
     let context = Context::open(name)?;
     let device = query_device(&context, name)?;
     // SAFETY: the query ends the text with a NUL.
@@ -202,8 +203,9 @@ fn queried_ports(name: &str) -> Result<Vec<Port>> {
 fn gid(context: &Context, port: u8, index: u8) -> Option<Gid> {
     let mut entry = sys::ibv_gid_entry::default();
     let size = size_of_val(&entry);
+    let query = newer::query_gid_ex().ok()?;
     // SAFETY: the context is open, and the call fills at most `size` bytes.
-    status(unsafe { sys::_ibv_query_gid_ex(context.raw(), port.into(), index.into(), &mut entry, 0, size) }).ok()?;
+    status(unsafe { query(context.raw(), port.into(), index.into(), &mut entry, 0, size) }).ok()?;
     let gid = ibverbs::Gid::from(entry.gid);
     let gid_type = match entry.gid_type {
         sys::IBV_GID_TYPE_ROCE_V1 => GidType::RoceV1,

@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use ibverbs_sys as sys;
 
 use super::context::Context;
-use super::{Owned, status};
+use super::{Owned, newer, status};
 
 /// From the system's header. Its structures are the same as `sys`'s as far as both go.
 #[allow(dead_code, non_camel_case_types, non_snake_case, unsafe_op_in_unsafe_fn, clippy::all, reason = "generated")]
@@ -41,7 +41,6 @@ unsafe fn extended_context(context: *mut sys::ibv_context, member: usize) -> Opt
 
 #[derive(Default)]
 pub struct ExtendedAttributes {
-    pub vendor_id: u32,
     pub on_demand_paging: bool,
     /// 0 where completions have no timestamps.
     pub timestamp_mask: u64,
@@ -58,7 +57,6 @@ pub fn query_device(context: &Context) -> ExtendedAttributes {
     code.and_then(status).map_or_else(
         |_| ExtendedAttributes::default(),
         |()| ExtendedAttributes {
-            vendor_id: attributes.orig_attr.vendor_id,
             on_demand_paging: attributes.odp_caps.general_caps & u64::from(header::IBV_ODP_SUPPORT) != 0,
             timestamp_mask: attributes.completion_timestamp_mask,
         },
@@ -132,16 +130,14 @@ pub unsafe fn create_qp(context: &Context, attributes: &mut sys::ibv_qp_init_att
     }
 }
 
-/// `ibv_query_qp_data_in_order`, which came with rdma-core 36. Without it nothing is promised.
+/// Nothing is promised where libibverbs is too old to ask.
 ///
 /// # Safety
 /// The queue pair is live.
 pub unsafe fn lands_writes_in_order(qp: *mut sys::ibv_qp) -> bool {
-    type Query = unsafe extern "C" fn(*mut sys::ibv_qp, sys::ibv_wr_opcode::Type, u32) -> i32;
-    // SAFETY: the symbol is null, or that function. It reads the library's own part of the context.
+    // SAFETY: the caller's promise. The function reads the library's own part of the context.
     unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_query_qp_data_in_order".as_ptr());
-        let query = std::mem::transmute::<*mut std::ffi::c_void, Option<Query>>(symbol);
+        let query = newer::query_qp_data_in_order().ok();
         let context = extended_context((*qp).context, offset_of!(header::verbs_context, priv_));
         let query = query.filter(|_| context.is_some_and(|context| !(*context).priv_.is_null()));
         query.is_some_and(|query| query(qp, sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0) == 1)

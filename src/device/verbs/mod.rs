@@ -11,6 +11,7 @@ mod discover;
 mod extended;
 mod first_message;
 mod mlx5;
+mod newer;
 mod pd;
 mod post;
 mod probe;
@@ -22,7 +23,6 @@ mod wr;
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::RawFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -190,7 +190,7 @@ impl Device for VerbsDevice {
                             true => {
                                 self.reg_data_direct()?(pd, offset, len, address, descriptor, flags as i32, DATA_DIRECT)
                             }
-                            false => reg_dmabuf_mr()?(pd, offset, len, address, descriptor, flags as i32),
+                            false => newer::reg_dmabuf_mr()?(pd, offset, len, address, descriptor, flags as i32),
                         }
                     }
                     // Only this entry point drops optional flags, such as relaxed ordering, on older kernels.
@@ -235,18 +235,6 @@ impl Device for VerbsDevice {
         let read = move || extended::read_clock(&context).map_err(|error| cannot("read the device's clock", &error));
         (mask != 0 && read().is_ok()).then(|| DeviceClock { read: Arc::new(read), mask })
     }
-}
-
-type RegDmabufMr = unsafe extern "C" fn(*mut sys::ibv_pd, u64, usize, u64, RawFd, i32) -> *mut sys::ibv_mr;
-
-/// Looked up at run time, so that an older libibverbs still serves host memory.
-fn reg_dmabuf_mr() -> Result<RegDmabufMr> {
-    // SAFETY: the symbol is null, or the function of ibv_reg_mr(3).
-    let function = unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_reg_dmabuf_mr".as_ptr());
-        std::mem::transmute::<*mut std::ffi::c_void, Option<RegDmabufMr>>(symbol)
-    };
-    function.ok_or_else(|| unsupported!("registering a dma-buf needs rdma-core 34 or later; update libibverbs"))
 }
 
 fn remote_flags(access: AccessFlags) -> u32 {

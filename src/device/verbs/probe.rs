@@ -2,7 +2,7 @@
 
 use super::qp_set::{QpSet, QpStyle};
 use super::wr::buildable_verbs;
-use super::{VerbsDevice, extended, mlx5};
+use super::{VerbsDevice, discover, mlx5};
 use crate::device::{AccessFlags, Device, Opcode, ProviderFeatures, QpSpec, Transport};
 use crate::error::{Error, unsupported};
 
@@ -55,7 +55,7 @@ pub fn explain_misfit(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> Op
 pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {
     let port = &device.endpoint.port;
     let grants = |spec| fits(device, &spec, QpStyle::Classic);
-    let vendor = extended::query_device(&device.pd.context).vendor_id;
+    let vendor = discover::query_device(&device.pd.context, &port.device).map_or(0, |device| device.vendor_id);
     let wr_verbs = |transport: Transport| {
         let mut spec = smallest().on(transport);
         spec.ops.retain(|op| port.limits.atomics || !op.is_atomic());

@@ -57,7 +57,7 @@ fn describe(config: &ClientConfig, address: Option<IpAddr>, cpus: Option<&[usize
 
 pub fn take_part(config: &MeshConfig) -> Result<()> {
     let ClientConfig { selection, token, timeout, .. } = &config.client_config;
-    let control = config.coordinator.connect_to(token.as_ref(), *timeout, |_| ());
+    let control = config.coordinator.join(token.as_ref(), *timeout, config.join_timeout);
     let control = control.map_err(|error| {
         failed!("rank {} cannot join the coordinator, which rank 0 runs: {error}", config.membership.rank)
     })?;

@@ -10,11 +10,13 @@ mod results;
 mod rounds;
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::{ClientConfig, Observer};
 use crate::analysis::fabric::Strategy;
 use crate::control::{Address, listen};
 use crate::error::{Result, failed};
+use crate::host::console;
 use crate::host::launcher::Membership;
 use crate::plan::acceptance::Acceptance;
 use crate::plan::topology::Topology;
@@ -39,6 +41,8 @@ pub struct FabricAcceptance {
 pub struct MeshConfig {
     pub membership: Membership,
     pub coordinator: Address,
+    /// For the coordinator's name, for the coordinator, and for each further rank.
+    pub join_timeout: Duration,
     pub job: Job,
     pub plan: Plan,
     /// Without targets.
@@ -73,7 +77,8 @@ impl MeshConfig {
 
     /// For rank 0.
     pub fn coordinate(&self, journal: &mut Journal, observer: &mut impl Observer) -> Result<()> {
-        let address = self.coordinator.resolve(self.client_config.timeout)?[0];
+        let on_wait = || console::note(&format!("waiting for the name {:?} to resolve", self.coordinator.host));
+        let address = self.coordinator.await_name(self.join_timeout, on_wait)?[0];
         let listening = listen(Some(address).filter(|_| !self.listens_everywhere()), address.port());
         let (listener, _) =
             listening.map_err(|error| failed!("--coordinator must be rank 0's host, and there: {error}"))?;

@@ -41,13 +41,13 @@ fn greet(socket: Socket, token: Option<&Token>, timeout: Duration) -> Option<Res
 }
 
 impl Ranks {
-    /// Goes on without those that have not come a timeout after the last that did.
+    /// Goes on without those that have not come `--join-timeout` after the last that did.
     pub fn gather(config: &MeshConfig, listener: Socket) -> Result<Self> {
         let timeout = config.client_config.timeout;
         let mut entries: Vec<_> = (0..config.membership.ranks).map(|_| Entry { arrival: None, lost: None }).collect();
         let mut awaited = entries.len();
         let mut refusal = None;
-        let mut deadline = Instant::now() + timeout;
+        let mut deadline = Instant::now() + config.join_timeout;
         let (greeted, visitors) = mpsc::channel();
         listener.set_nonblocking(true).map_err(|error| failed!("cannot listen for ranks: {error}"))?;
         while awaited > 0 && Instant::now() < deadline {
@@ -83,13 +83,13 @@ impl Ranks {
                     };
                 }
             }
-            deadline = Instant::now() + timeout;
+            deadline = Instant::now() + config.join_timeout;
         }
         let absent = match refusal {
             Some(refusal) => failed!("it did not join, and a rank was refused: {}", refusal.message()),
             None => failed!(
-                "it did not arrive within {}; if it is only slow to start, raise --timeout",
-                format_duration(timeout)
+                "it did not arrive within {}; if it is only slow to start, raise --join-timeout",
+                format_duration(config.join_timeout)
             ),
         };
         entries

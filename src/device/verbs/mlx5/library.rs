@@ -1,9 +1,8 @@
 //! libmlx5's own interface. It is found at run time, so a host without that library runs the same binary.
 
-use std::ffi::{CStr, c_void};
-
 use ibverbs_sys as sys;
 
+use crate::device::verbs::newer::function;
 use crate::device::verbs::{cannot, status};
 use crate::error::Result;
 
@@ -30,16 +29,6 @@ pub struct Mlx5Library {
     pub reg_dmabuf_mr: Option<RegDataDirect>,
     create_qp: CreateQp,
     init_obj: unsafe extern "C" fn(*mut dv::mlx5dv_obj, u64) -> i32,
-}
-
-/// # Safety
-/// `F` is the function's type, and `library` came from `dlopen`.
-unsafe fn function<F: Copy>(library: *mut c_void, name: &CStr) -> Option<F> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let symbol = libc::dlsym(library, name.as_ptr());
-        (!symbol.is_null()).then(|| std::mem::transmute_copy(&symbol))
-    }
 }
 
 impl Mlx5Library {
