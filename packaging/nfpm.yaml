@@ -13,19 +13,6 @@ description: |-
   link or a fabric, and writes JSON reports. It also runs perftest's command
   lines, under their own names in /usr/libexec/rdmabench/perftest.
 
-contents:
-  - { src: usr/bin/rdmabench, dst: /usr/bin/rdmabench }
-  - { src: usr/libexec/rdmabench, dst: /usr/libexec/rdmabench, type: tree }
-  - { src: usr/lib/systemd/system/rdmabench.service, dst: /usr/lib/systemd/system/rdmabench.service }
-  - { src: usr/share/rdmabench, dst: /usr/share/rdmabench, type: tree }
-  - { src: usr/share/doc/rdmabench, dst: /usr/share/doc/rdmabench, type: tree }
-  - { src: usr/share/man/man1/*, dst: /usr/share/man/man1 }
-  - { src: usr/share/bash-completion/completions/rdmabench, dst: /usr/share/bash-completion/completions/rdmabench }
-  - { src: usr/share/fish/vendor_completions.d/rdmabench.fish, dst: /usr/share/fish/vendor_completions.d/rdmabench.fish }
-  - { src: usr/share/zsh/site-functions/_rdmabench, dst: /usr/share/zsh/site-functions/_rdmabench, packager: rpm }
-  - { src: usr/share/zsh/site-functions/_rdmabench, dst: /usr/share/zsh/vendor-completions/_rdmabench, packager: deb }
-  - { src: changelog.Debian.gz, dst: /usr/share/doc/rdmabench/changelog.Debian.gz, packager: deb }
-
 scripts:
   postinstall: reload-units.sh
   preremove: stop-unit.sh
@@ -47,3 +34,19 @@ overrides:
       - libc.so.6(GLIBC_2.28)(64bit)
       - libibverbs.so.1(IBVERBS_1.8)(64bit)
       - librdmacm.so.1(RDMACM_1.2)(64bit)
+
+contents:
+  - { src: usr/bin/rdmabench, dst: /usr/bin/rdmabench }
+  - { src: usr/libexec/rdmabench, dst: /usr/libexec/rdmabench, type: tree }
+  - { src: usr/lib/systemd/system/rdmabench.service, dst: /usr/lib/systemd/system/rdmabench.service }
+  - { src: usr/share/rdmabench, dst: /usr/share/rdmabench, type: tree }
+  - { src: usr/share/doc/rdmabench, dst: /usr/share/doc/rdmabench, type: tree, packager: deb }
+  - { src: usr/share/man/man1/*, dst: /usr/share/man/man1, packager: deb }
+  - { src: usr/share/bash-completion/completions/rdmabench, dst: /usr/share/bash-completion/completions/rdmabench }
+  - { src: usr/share/fish/vendor_completions.d/rdmabench.fish, dst: /usr/share/fish/vendor_completions.d/rdmabench.fish }
+  - { src: usr/share/zsh/site-functions/_rdmabench, dst: /usr/share/zsh/site-functions/_rdmabench, packager: rpm }
+  - { src: usr/share/zsh/site-functions/_rdmabench, dst: /usr/share/zsh/vendor-completions/_rdmabench, packager: deb }
+  - { src: changelog.Debian.gz, dst: /usr/share/doc/rdmabench/changelog.Debian.gz, packager: deb }
+  - { dst: /usr/share/doc/rdmabench, type: dir, packager: rpm }
+  - { dst: /usr/share/doc/rdmabench/docs, type: dir, packager: rpm }
+  # scripts/package adds the rpm's documents here, one by one, since nfpm marks no tree or pattern as such.

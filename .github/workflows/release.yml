@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
+      # The checkout belongs to the runner's user, and the steps run as root.
+      - run: git config --global --add safe.directory '*'
       - name: The tag is the version
         run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: scripts/package

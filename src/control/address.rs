@@ -18,6 +18,8 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Every rank of a mesh asks one name server.
 const LOOKUP_PAUSE: Duration = Duration::from_millis(500);
+/// A pod's name may still lead to the pod before it.
+const NAME_LIFETIME: Duration = Duration::from_secs(5);
 /// Short enough to notice Ctrl-C, and to get to a host's other addresses.
 const ATTEMPT: Duration = Duration::from_secs(1);
 
@@ -114,19 +116,19 @@ impl Address {
     /// Tries until `timeout`, since the server may be starting or busy. `on_wait` is told each new reason.
     pub fn connect_to(&self, token: Option<&Token>, timeout: Duration, on_wait: impl FnMut(&str)) -> Result<Control> {
         let absent = "nothing listens there; start `rdmabench serve` on that host";
-        self.dial(&self.resolve(timeout)?, timeout, absent, on_wait, greeting(token, timeout))
+        self.dial(self.resolve(timeout)?, timeout, absent, on_wait, greeting(token, timeout))
     }
 
     /// Connects to a mesh's coordinator. It has `join_timeout` to get its name, and as long again to listen.
     pub fn join(&self, token: Option<&Token>, timeout: Duration, join_timeout: Duration) -> Result<Control> {
         let absent = "nothing listens there; if rank 0 is only slow to start, raise --join-timeout";
-        self.dial(&self.await_name(join_timeout, || ())?, join_timeout, absent, |_| (), greeting(token, timeout))
+        self.dial(self.await_name(join_timeout, || ())?, join_timeout, absent, |_| (), greeting(token, timeout))
     }
 
     /// `attempt` is given each TCP connection, or why there is none. `absent` is the reason where nothing listens.
     pub(super) fn dial<T>(
         &self,
-        addresses: &[SocketAddr],
+        mut addresses: Vec<SocketAddr>,
         timeout: Duration,
         absent: &str,
         mut on_wait: impl FnMut(&str),
@@ -134,7 +136,12 @@ impl Address {
     ) -> Result<T> {
         let deadline = Instant::now() + timeout;
         let mut reason = String::new();
+        let mut resolved_at = Instant::now();
         loop {
+            if resolved_at.elapsed() > NAME_LIFETIME {
+                addresses = self.resolve(ATTEMPT).unwrap_or(addresses);
+                resolved_at = Instant::now();
+            }
             let mut reasons = Vec::new();
             let mut left_to_try = addresses.iter().peekable();
             while let Some(address) = left_to_try.peek() {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::link::{EndConfig, Link};
 use super::perftest::PerftestPeer;
 use super::server::serve_client;
-use super::ssh::{Login, Remote};
+use super::ssh::{Login, Prepared, Remote};
 use crate::control::messages::{Request, RunRequest};
 use crate::control::versions::fit_to_first_release;
 use crate::control::{Address, Control, FramedSocket, PendingClient, Token, handshake};
@@ -99,20 +99,26 @@ impl ControlConnections {
         };
         let mut local_servers = Vec::new();
         let mut remotes = Vec::new();
-        let open = |target: &Target| match target {
-            Target::Host(address) => {
+        // No server starts until all logins are ready, since each waits only so long for its client.
+        let logins = client_config.targets.iter().map(|target| match target {
+            Target::Ssh(login) => login.prepare(client_config).map(Some),
+            _ => Ok(None),
+        });
+        let logins = logins.collect::<Result<Vec<_>>>()?;
+        let open = |(target, login): (&Target, Option<Prepared>)| match (target, login) {
+            (_, Some(login)) => {
+                let (remote, address, token) = login.start()?;
+                remotes.push(remote);
+                address.connect_to(Some(&token), client_config.timeout, |_| ())
+            }
+            (Target::Host(address), _) => {
                 address.connect_to(client_config.token.as_ref(), client_config.timeout, |reason| {
                     on_wait(&format!("{address}: {reason}"))
                 })
             }
-            Target::Ssh(login) => {
-                let (remote, address, token) = login.start(client_config)?;
-                remotes.push(remote);
-                address.connect_to(Some(&token), client_config.timeout, |_| ())
-            }
-            Target::Local => start_local(&end_config, client_config.timeout, &mut local_servers),
+            _ => start_local(&end_config, client_config.timeout, &mut local_servers),
         };
-        let controls = client_config.targets.iter().map(open).collect::<Result<_>>()?;
+        let controls = client_config.targets.iter().zip(logins).map(open).collect::<Result<_>>()?;
         Ok(Self { controls, end_config, local_servers, remotes })
     }
 

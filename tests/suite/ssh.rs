@@ -108,6 +108,9 @@ fn this_program_is_sent_only_where_there_is_none() {
         assert_eq!(ran.stderr.contains("node1 has no rdmabench, so this one"), is_sent, "{ran:#?}");
         assert_nothing_is_left(&place);
     }
+    // The first server must not give up while the others' copies are on their way.
+    let slow = to_a_bare_host(&place, "sleep 1.2", "quorum -n 5 --timeout 1s --ssh node2 --ssh node3");
+    place.run(&slow).ok();
     // With no file to remove, not even a kill of every process can leave one.
     let client = place.start(&to_a_bare_host(&place, "echo $$ >login.pid", "bw write -D 10min"));
     client.await_text("server: ");

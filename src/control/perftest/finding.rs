@@ -94,7 +94,7 @@ pub fn find_far_end(
         }
     };
     let absent = "nothing listens there; start the server on that host, with -R or -z at both ends or at neither";
-    address.dial(&address.resolve(timeout)?, timeout, absent, on_wait, attempt)
+    address.dial(address.resolve(timeout)?, timeout, absent, on_wait, attempt)
 }
 
 enum Arrival {

@@ -63,38 +63,29 @@ impl Login {
         format!("exec {program} serve {}", join(options.map(|word| shell_word(&word)), " "))
     }
 
-    pub fn start(&self, client_config: &ClientConfig) -> Result<(Remote, Address, Token)> {
-        let secret = Token::fresh_secret()?;
+    /// Logs in, and sends this program if it has to. The server's time to be called does not run yet.
+    pub fn prepare(&self, client_config: &ClientConfig) -> Result<Prepared<'_>> {
         let timeout = client_config.timeout;
-        let mut remote = Remote::start(&self.destination, &self.command(client_config), timeout)?;
-        let token_line = format!("{secret}\n");
-        remote.send(token_line.as_bytes())?;
         let is_attended = std::fs::File::open("/dev/tty").is_ok();
-        let time_limit = timeout + if is_attended { TIME_TO_TYPE } else { TIME_TO_LOG_IN };
-        let mut deadline = Instant::now() + time_limit;
-        let mut copy = None;
-        while Instant::now() < deadline {
-            let line = match remote.next_line()? {
-                Err(RecvTimeoutError::Disconnected) => return Err(self.explain(&mut remote, copy.as_ref())),
-                line => line.unwrap_or_default(),
-            };
-            let after = |mark: &str| Some(line.rsplit_once(mark)?.1);
-            if let Some(bound) = after(ANNOUNCEMENT).and_then(|bound| bound.trim().parse().ok()) {
-                return Ok((remote, self.address(bound), Token::new(&secret)?));
-            } else if let Some(host) = after(own_copy::MISSING).filter(|_| self.binary.is_none() && copy.is_none()) {
-                let (sent, input) = OwnCopy::for_host(&self.destination, host)?;
-                copy = Some(sent);
-                remote.send(&input)?;
-                deadline = Instant::now() + time_limit;
-            } else if after(own_copy::ARRIVED).is_some() {
-                remote.send(token_line.as_bytes())?;
-            }
+        let mut prepared = Prepared {
+            login: self,
+            remote: Remote::start(&self.destination, &self.command(client_config), timeout)?,
+            copy: None,
+            time_limit: timeout + if is_attended { TIME_TO_TYPE } else { TIME_TO_LOG_IN },
+        };
+        let is_missing = |line: &str| match line.rsplit_once(own_copy::MISSING) {
+            Some((_, host)) => Some(Some(host.to_owned())),
+            None => line.contains(own_copy::READY).then_some(None),
+        };
+        if self.binary.is_none()
+            && let Some(host) = prepared.await_line(is_missing)?
+        {
+            let (copy, input) = OwnCopy::for_host(&self.destination, &host)?;
+            prepared.copy = Some(copy);
+            prepared.remote.send(&input)?;
+            prepared.await_line(|line| line.contains(own_copy::READY).then_some(()))?;
         }
-        Err(failed!(
-            "ssh started no server on {} within {}; try `ssh {0} true`",
-            self.destination,
-            format_duration(time_limit)
-        ))
+        Ok(prepared)
     }
 
     /// The server listens where the login arrived, if it was told that.
@@ -110,14 +101,51 @@ impl Login {
         let stderr = remote.last_errors();
         let known = explain_libraries(destination, &stderr).or_else(|| copy?.explain(status?, &stderr));
         known.unwrap_or_else(|| match status {
-            Some(126 | 127) => failed!(
-                "{destination} cannot run {:?} ({stderr}); give its path with --remote-bin, or leave that out to send \
-                 this one",
-                self.binary.as_deref().unwrap_or("rdmabench")
-            ),
+            Some(126 | 127) => match &self.binary {
+                Some(path) => failed!(
+                    "{destination} cannot run {path:?} ({stderr}); correct --remote-bin, or leave it out to send this program"
+                ),
+                None => failed!("{destination} cannot run its own rdmabench ({stderr}); name another with --remote-bin"),
+            },
             Some(255) => failed!("ssh cannot log in to {destination} ({stderr}); try `ssh {destination} true`"),
             _ => failed!("the server on {destination} did not start: {stderr}"),
         })
+    }
+}
+
+/// A login whose server waits for its token.
+pub struct Prepared<'a> {
+    login: &'a Login,
+    remote: Remote,
+    copy: Option<OwnCopy>,
+    time_limit: Duration,
+}
+
+impl Prepared<'_> {
+    pub fn start(mut self) -> Result<(Remote, Address, Token)> {
+        let secret = Token::fresh_secret()?;
+        self.remote.send(format!("{secret}\n").as_bytes())?;
+        let bound = self.await_line(|line| line.rsplit_once(ANNOUNCEMENT)?.1.trim().parse().ok())?;
+        Ok((self.remote, self.login.address(bound), Token::new(&secret)?))
+    }
+
+    /// The first that `read` accepts.
+    fn await_line<T>(&mut self, read: impl Fn(&str) -> Option<T>) -> Result<T> {
+        let deadline = Instant::now() + self.time_limit;
+        while Instant::now() < deadline {
+            match self.remote.next_line()?.map(|line| read(&line)) {
+                Ok(Some(found)) => return Ok(found),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(self.login.explain(&mut self.remote, self.copy.as_ref()));
+                }
+                _ => {}
+            }
+        }
+        Err(failed!(
+            "ssh started no server on {} within {}; try `ssh {0} true`",
+            self.login.destination,
+            format_duration(self.time_limit)
+        ))
     }
 }
 

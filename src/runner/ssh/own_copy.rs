@@ -6,7 +6,7 @@ use crate::units::{format_bytes, join, printable, shell_word};
 
 /// The script's lines. After the first come the host's architecture and its temporary folder.
 pub const MISSING: &str = "rdmabench is missing: ";
-pub const ARRIVED: &str = "rdmabench has arrived";
+pub const READY: &str = "rdmabench is ready";
 /// Its exit statuses.
 const CANNOT_WRITE: i32 = 73;
 const CANNOT_EXECUTE: i32 = 77;
@@ -32,6 +32,13 @@ impl OwnCopy {
             return Err(failed!(
                 "{destination} has no rdmabench, and cannot run this one: it is {theirs}, and this host is {ours}. \
                  Install the {theirs} package there, or give a program's path with --remote-bin"
+            ));
+        }
+        if std::env::current_exe()
+            .is_ok_and(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-")))
+        {
+            return Err(failed!(
+                "{destination} has no rdmabench, and one that is run through ld.so cannot send itself; install it there"
             ));
         }
         // This name leads to the running program even after an upgrade has replaced its file.
