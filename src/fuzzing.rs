@@ -28,6 +28,7 @@ pub const TARGETS: &[(&str, FuzzTarget)] = &[
     ("options", options),
     ("suite", suite),
     ("report", report),
+    ("mix", |bytes| _ = crate::plan::parse_mix(&decode(bytes))),
     ("frame", frame),
     ("perftest", perftest),
     ("perftest-wire", perftest_wire),

@@ -70,14 +70,18 @@ static void load_model(void)
 /* When a message posted now completes: it queues for the link, waits out a stall, then flies. */
 static uint64_t due_time(uint64_t length)
 {
-	double start = __rdtsc() - epoch;
-	if (start < link_free_at)
-		start = link_free_at;
-	uint64_t phase = model.stall ? (uint64_t)start % model.stall_every : 0;
-	if (phase < model.stall)
-		start += model.stall - phase;
-	link_free_at = start + length * model.ticks_per_byte;
-	return epoch + (uint64_t)link_free_at + model.latency;
+	double was_free_at, end, now = __rdtsc() - epoch;
+	__atomic_load(&link_free_at, &was_free_at, __ATOMIC_RELAXED);
+	do {
+		double start = now < was_free_at ? was_free_at : now;
+		uint64_t phase = model.stall ? (uint64_t)start % model.stall_every : 0;
+		if (phase < model.stall)
+			start += model.stall - phase;
+		end = start + length * model.ticks_per_byte;
+		/* Threads share the link, if it has a rate. */
+	} while (model.ticks_per_byte &&
+		 !__atomic_compare_exchange(&link_free_at, &was_free_at, &end, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+	return epoch + (uint64_t)end + model.latency;
 }
 
 static inline int submit(struct qp *qp, uint64_t wr_id, unsigned flags, enum ibv_wc_opcode opcode, uint64_t length)

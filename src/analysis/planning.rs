@@ -37,6 +37,7 @@ fn traffic(outcome: &Outcome, names_origin: bool) -> String {
         (params.run.reversed, "reversed".into()),
         (params.run.verify, "verified".into()),
         (gpus != "none", format!("in {gpus} memory")),
+        (params.load.background.is_some(), format!("beside {}", join(params.load.background, ""))),
         (rails > 1, format!("on {rails} rails")),
         (origin.other_memory.is_some(), format!("in {} memory", printable(&origin.other_memory.unwrap_or_default()))),
         (names_origin && !place.is_empty(), format!("at {place}")),

@@ -58,6 +58,18 @@ pub const SETTINGS: &[Setting] = &[
         value: |Outcome { params, .. }| params.load.arrivals.map(|spacing| format!("{spacing:?}").to_lowercase()),
     },
     Setting {
+        heading: "of peak",
+        value: |Outcome { params, .. }| {
+            params.load.share_of_peak.map(|share| format!("{}%", (share * 1e4).round() / 100.0))
+        },
+    },
+    Setting {
+        heading: "background",
+        value: |Outcome { params, .. }| {
+            Some(params.load.background.map_or("none".into(), |traffic| traffic.to_string()))
+        },
+    },
+    Setting {
         heading: "objective",
         value: |Outcome { params, .. }| Some(join(&params.load.slo, " and ")).filter(|slo| !slo.is_empty()),
     },
@@ -86,7 +98,9 @@ fn length(length: Length) -> String {
 }
 
 /// The keys of `params` that a table shows in some other place.
-const SHOWN_ELSEWHERE: [&str; 24] = [
+const SHOWN_ELSEWHERE: [&str; 26] = [
+    "background",
+    "share_of_peak",
     "op",
     "transport",
     "size_bytes",

@@ -216,6 +216,12 @@ fn add_details(total: &mut Details, next: Details) {
     total.ended_in_warmup &= next.ended_in_warmup;
     next.cpu_ns.into_iter().for_each(|(role, nanos)| *total.cpu_ns.entry(role).or_default() += nanos);
     add_directions(&mut total.directions, next.directions);
+    total.parts.iter_mut().zip(next.parts).for_each(|(total, next)| add_flow(&mut total.flow, next.flow));
+    total.background.iter_mut().zip(next.background).for_each(|(total, next)| add_flow(total, next));
+    for (total, next) in total.verbs.iter_mut().zip(next.verbs) {
+        add_flow(&mut total.flow, next.flow);
+        add_latency(&mut total.latency, next.latency);
+    }
     for (total, next) in total.threads.iter_mut().zip(next.threads) {
         add_flow(&mut total.flow, next.flow);
         add_latency(&mut total.latency, next.latency);

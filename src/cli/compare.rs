@@ -13,7 +13,7 @@ use crate::report::Report;
 use crate::units::{Parsed, parse_percent};
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+pub enum Format {
     Table,
     Markdown,
     Json,

@@ -16,7 +16,7 @@ use crate::host::signals;
 use crate::perftest::outputs::check_output;
 use crate::plan::options::CaseOptions;
 use crate::plan::workload::options::QuorumOptions;
-use crate::plan::{Case, ExpectOptions, Plan, Scenario};
+use crate::plan::{Case, ExpectOptions, Label, Plan, Scenario, parse_label};
 use crate::report::{Journal, Report};
 use crate::runner::ssh::{self, Login};
 use crate::runner::{self, ClientConfig, Target};
@@ -218,6 +218,9 @@ pub struct Output {
     /// Write the report here after each case; - is standard output
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
+    /// A note to keep in the report, such as commit=1a2b3c; may be repeated
+    #[arg(long, value_parser = parse_label, value_name = "KEY=VALUE")]
+    label: Vec<Label>,
 }
 
 impl Output {
@@ -226,7 +229,8 @@ impl Output {
     }
 
     /// Call this once the inputs have been read.
-    pub fn journal_of(&self, report: Report) -> Result<Journal> {
+    pub fn journal_of(&self, mut report: Report) -> Result<Journal> {
+        report.labels.extend(self.label.iter().cloned());
         self.json.iter().filter(|_| !self.takes_stdout()).try_for_each(|path| check_output(path))?;
         Journal::new(report, self.json.as_deref())
     }

@@ -12,6 +12,7 @@ use crate::device::rails::RailChoice;
 use crate::error::{Result, usage};
 use crate::host::launcher::{self, Membership};
 use crate::host::{console, facts, signals};
+use crate::plan::mix::BandwidthOptions;
 use crate::plan::options::{CaseOptions, TransferOptions};
 use crate::plan::{ExpectOptions, Pattern, Plan, Scenario};
 use crate::runner::mesh::{Job, MeshConfig};
@@ -34,7 +35,7 @@ enum What {
     /// Latency between the ranks
     Lat(Everywhere<TransferOptions>),
     /// Bandwidth between the ranks
-    Bw(Everywhere<TransferOptions>),
+    Bw(Everywhere<BandwidthOptions>),
     /// A suite of lat and bw cases
     Run(Everywhere<SuiteChoice>),
 }
@@ -138,10 +139,13 @@ fn own_device(list: &str, membership: Membership) -> Result<String> {
 
 impl MeshArgs {
     pub fn run(self) -> Result<()> {
-        let plain = |command: Everywhere<TransferOptions>, scenario| {
+        fn plain(
+            command: Everywhere<impl CaseOptions>,
+            scenario: Scenario,
+        ) -> Result<(Plan, RunSettings, ExpectOptions, Output)> {
             let plan = Plan::new(None, command.cases.cases(scenario)?)?;
             Ok((plan, command.settings, command.expect, command.output))
-        };
+        }
         let (mut plan, settings, expect, output) = match self.what {
             What::Lat(command) => plain(command, Scenario::Lat),
             What::Bw(command) => plain(command, Scenario::Bw),
@@ -156,6 +160,11 @@ impl MeshArgs {
         }
         if settings.peer == Some(PeerProgram::Perftest) {
             return Err(usage!("every rank of a mesh is rdmabench; leave out --peer"));
+        }
+        if plan.cases.iter().any(|case| case.params.load.background.is_some() && case.params.length.iters.is_some()) {
+            return Err(usage!(
+                "each flow's background ends with its case, so all must end together; give --duration in place of --iters"
+            ));
         }
         plan.expect(&expect.expect);
         settings.soak.apply(&mut plan)?;

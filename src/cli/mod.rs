@@ -7,6 +7,7 @@ mod compare;
 
 mod conformance;
 mod devices;
+mod history;
 mod import;
 mod live;
 mod manual;
@@ -20,11 +21,12 @@ mod serve;
 mod show;
 mod soak;
 mod topology;
+mod tune;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::measure::Measure;
 #[cfg(any(test, feature = "internals"))]
@@ -33,6 +35,7 @@ use crate::error::Result;
 use crate::host::console;
 use crate::plan::Scenario;
 use crate::plan::load::{CapacityOptions, LoadOptions};
+use crate::plan::mix::BandwidthOptions;
 use crate::plan::options::TransferOptions;
 use crate::plan::workload::options::{CopyOptions, FailoverOptions, GetputOptions, MigrateOptions};
 use crate::report::Report;
@@ -69,11 +72,13 @@ enum Command {
     /// Measure latency, one message at a time
     Lat(Measure<TransferOptions>),
     /// Measure bandwidth with a full queue, and latency under that load
-    Bw(Measure<TransferOptions>),
+    Bw(Measure<BandwidthOptions>),
     /// Offer messages at a steady rate, and measure latency from when each was due
     Load(Measure<LoadOptions>),
     /// Find the highest rate that meets a latency objective
     Capacity(Measure<CapacityOptions>),
+    /// Find the settings that give the highest rate, and the cheapest that come near it
+    Tune(tune::Tune),
     /// Run a suite of cases into one report
     Run(run::RunArgs),
     /// Workload: migrate a virtual machine's memory
@@ -96,6 +101,8 @@ enum Command {
     Show(show::Show),
     /// Tell whether a report has regressed from a baseline
     Compare(compare::Compare),
+    /// Find the steps and the drift in many reports, and the first bad one
+    History(history::HistoryArgs),
     /// Turn perftest's output into a report
     Import(import::Import),
     /// Take perftest's command line, and print its layout
@@ -126,6 +133,8 @@ impl Command {
             Self::Show(show) => show.run(),
             Self::Run(run) => run.run(),
             Self::Compare(compare) => compare.run(),
+            Self::History(history) => history.run(),
+            Self::Tune(tune) => tune.run(),
             Self::Check(check) => check.run(),
             Self::Accept(accept) => accept.run(),
             Self::Import(import) => import.run(),
@@ -157,10 +166,22 @@ impl Cli {
 
 /// A word that is refused is quoted in the error, and may be a file's name with any bytes in it.
 fn parse(words: &[OsString]) -> Cli {
-    Cli::try_parse_from(words).unwrap_or_else(|error| {
+    let has_mix_file = words.iter().any(|word| word.to_string_lossy().split('=').next() == Some("--mix-file"));
+    let command = || if has_mix_file { without_positional_op(Cli::command()) } else { Cli::command() };
+    let parsed = command().try_get_matches_from(words).and_then(|matches| Cli::from_arg_matches(&matches));
+    parsed.unwrap_or_else(|error| {
         let harmless = words.iter().map(|word| crate::units::printable(&word.to_string_lossy()));
-        Cli::try_parse_from(harmless).err().unwrap_or(error).exit()
+        command().try_get_matches_from(harmless).err().unwrap_or(error).exit()
     })
+}
+
+/// With `--mix-file`, the first operand is the host.
+fn without_positional_op(command: clap::Command) -> clap::Command {
+    let takes_one = command.get_arguments().any(|option| option.get_id() == "mix_file");
+    match takes_one {
+        true => command.mut_arg("op", |op| op.long("op").hide(true)),
+        false => command.mut_subcommands(without_positional_op),
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -191,12 +212,18 @@ mod tests {
 
     #[test]
     fn a_measured_window_allocates_nothing() {
+        let long_mix = crate::units::join(
+            (1..=1000).map(|row| format!("{}:{row}:{row}", ["read", "write", "send"][row % 3])),
+            "+",
+        );
         let commands = [
             "bw send,read,write,write-imm,fetch-add",
             "bw send,write --verify -b -q 3 -l 4 --threads 2 -s 1K",
             "bw send -c ud --wait event",
             "load read:4K:2+send:64 --rate 100k -b",
             "lat send,read,write,write-imm --verify",
+            &format!("load {long_mix} --rate 100k"),
+            &format!("bw {long_mix} -l 4"),
         ];
         for command in commands {
             let line = format!("rdmabench {command} --local -d shm -D 20ms");
@@ -211,7 +238,8 @@ mod tests {
         let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/usage.md")).unwrap();
         let words: Vec<_> = page.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
         let cli = super::Cli::command();
-        let measuring = ["lat", "bw", "load", "capacity", "run", "migrate", "getput", "copy", "quorum", "failover"];
+        let measuring =
+            ["lat", "bw", "load", "capacity", "tune", "run", "migrate", "getput", "copy", "quorum", "failover"];
         for name in measuring {
             let flags = cli.find_subcommand(name).unwrap().get_arguments().filter_map(clap::Arg::get_long);
             let missing: Vec<_> = flags.filter(|flag| !words.contains(&format!("--{flag}").as_str())).collect();

@@ -9,7 +9,7 @@ use super::measure::{Output, RunSettings, Where};
 use crate::error::{Result, usage};
 use crate::host::{console, file};
 use crate::plan::suite::{Overrides, Suite, built_in_names};
-use crate::plan::{Case, ExpectOptions, Plan};
+use crate::plan::{Case, ExpectOptions, Label, Plan, parse_label};
 use crate::render::listing::Listing;
 use crate::render::table::Table;
 use crate::report::{Outcome, Report, Status};
@@ -17,6 +17,15 @@ use crate::units::{format_duration, join, printable};
 
 /// Roughly what making queue pairs and reading counters adds to each run.
 const SET_UP: Duration = Duration::from_millis(50);
+
+/// What only a suite's `[defaults]` can set.
+#[derive(Args)]
+struct SuiteSettings {
+    #[command(flatten)]
+    run: RunSettings,
+    #[arg(long, value_parser = parse_label, value_delimiter = ',')]
+    label: Vec<Label>,
+}
 
 /// A suite, and which of its cases to run how.
 #[derive(Args)]
@@ -33,7 +42,8 @@ pub struct SuiteChoice {
 impl SuiteChoice {
     /// `given` wins over the suite's own settings.
     pub fn plan(&self, given: RunSettings) -> Result<(Plan, RunSettings)> {
-        let Suite { name, connection, mut cases } = Suite::open(&self.suite, &self.overrides)?;
+        let Suite { name, connection: SuiteSettings { run, label }, mut cases } =
+            Suite::open(&self.suite, &self.overrides)?;
         let matches = |case: &Case, text: &String| {
             let names = [case.name.clone(), case.scenario.title(&case.params)];
             names.iter().any(|name| name.to_lowercase().contains(&text.to_lowercase()))
@@ -45,7 +55,7 @@ impl SuiteChoice {
         }
         cases.retain(|case| self.filter.is_empty() || self.filter.iter().any(|text| matches(case, text)));
         self.overrides.check(&cases)?;
-        Ok((Plan::new(Some(name), cases)?, given.or(connection)))
+        Ok((Plan { labels: label, ..Plan::new(Some(name), cases)? }, given.or(run)))
     }
 }
 

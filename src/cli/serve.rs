@@ -29,6 +29,9 @@ pub struct Serve {
     /// Exit after one client, with the status of its run
     #[arg(long)]
     once: bool,
+    /// Clients to serve at once, each on free cores; they share the limits
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024), default_value = "1", value_name = "N", conflicts_with = "once")]
+    clients: u16,
     /// How --ssh starts it, with the time that the client has to connect
     #[arg(long, value_parser = parse_duration, hide = true)]
     attached: Option<Duration>,
@@ -56,16 +59,16 @@ struct Guards {
     /// Let it replace files there
     #[arg(long, requires = "dir")]
     overwrite: bool,
-    /// Memory for one case [default: half of this host's]
+    /// Memory for all clients together [default: half of this host's]
     #[arg(long, value_parser = parse_size, value_name = "BYTES")]
     max_memory: Option<u64>,
-    /// Memory on each GPU for one case; 0 lends none
+    /// Memory on each GPU, of which each client may have an equal share; 0 lends none
     #[arg(long, value_parser = parse_size, value_name = "BYTES", default_value = "2G")]
     max_gpu_memory: u64,
-    /// Threads for one case
+    /// Threads for all clients together
     #[arg(long, value_parser = count, value_name = "N", default_value = "256")]
     max_threads: u32,
-    /// Queue pairs for one case
+    /// Queue pairs for all clients together
     #[arg(long, value_parser = count, value_name = "N", default_value = "16384")]
     max_qps: u32,
     /// Time for one case
@@ -82,7 +85,7 @@ fn parse_network(text: &str) -> Parsed<IpNet> {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let Self { bind, port, once, attached, cpu, device, guards } = self;
+        let Self { bind, port, once, clients, attached, cpu, device, guards } = self;
         let memory = guards.max_memory.or(facts::total_memory().map(|total| total / 2)).unwrap_or(1 << 30);
         let server = Server {
             perftest: None,
@@ -91,17 +94,18 @@ impl Serve {
             cpus: cpu.map(|cores| cores.0),
             limits: ServerLimits {
                 memory,
-                gpu_memory: guards.max_gpu_memory,
+                gpu_memory: guards.max_gpu_memory / u64::from(clients),
                 threads: guards.max_threads,
                 qps: guards.max_qps,
                 time: guards.max_time,
+                in_use: Some(Default::default()),
             },
             store: guards.dir.map(|folder| FileStore::new(&folder, guards.overwrite)).transpose()?,
             gpu: None,
             allowed: guards.allow,
             token: guards.token_file.as_deref().map(Token::read).transpose()?,
             once,
-            is_shared: false,
+            clients: clients.into(),
         };
         Cores::new(server.cpus.as_deref(), None)?;
         let mut ports: Vec<_> = server
@@ -138,7 +142,7 @@ fn policy(server: &Server) -> String {
             format!("{}{}", join(networks, ", "), if token.is_some() { ", with the token" } else { "" })
         }
     };
-    let ServerLimits { memory, gpu_memory, threads, qps, time } = server.limits;
+    let ServerLimits { memory, gpu_memory, threads, qps, time, .. } = server.limits;
     let memory = format_bytes(memory);
     let gpu_memory = format_bytes(gpu_memory);
     let time = format_duration(time);
@@ -151,9 +155,13 @@ fn policy(server: &Server) -> String {
         )
     });
     let store = store.unwrap_or_default();
+    let clients = match server.clients {
+        1 => "one client at a time".into(),
+        count => format!("{count} clients at a time, which share the memory, threads and queue pairs"),
+    };
     format!(
-        "who may connect: {who}{store}\nlimits: {memory} of memory, {gpu_memory} on each GPU, {threads} threads, {qps} queue pairs and {time} for a case; one \
-         client at a time, and {waiting} waiting connections"
+        "who may connect: {who}{store}\nlimits: {memory} of memory, {gpu_memory} on each GPU, {threads} threads, {qps} queue pairs and {time} for a case; \
+         {clients}, and {waiting} waiting connections"
     )
 }
 

@@ -1,6 +1,7 @@
 //! The opening exchange: who may start a session, and when.
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use hmac::{Hmac, Mac};
@@ -47,6 +48,8 @@ fn nonce() -> Result<Nonce> {
     Ok(nonce)
 }
 
+static CLIENT_ID: LazyLock<Option<Nonce>> = LazyLock::new(|| nonce().ok());
+
 /// The client's side. `None` means that the server is busy.
 pub fn handshake(mut socket: FramedSocket, token: Option<&Token>, timeout: Duration) -> Result<Option<Control>> {
     let deadline = Instant::now() + timeout;
@@ -61,7 +64,10 @@ pub fn handshake(mut socket: FramedSocket, token: Option<&Token>, timeout: Durat
             (Greeting::Challenge(challenge), None) => {
                 let proof =
                     token.map(|token| token.proof(Role::Client, &challenge, &ours).finalize().into_bytes().to_vec());
-                socket.write_greeting(&Hello { hostname: hostname(), timeout, nonce: ours, proof }, deadline)?;
+                socket.write_greeting(
+                    &Hello { hostname: hostname(), timeout, nonce: ours, proof, client_id: *CLIENT_ID },
+                    deadline,
+                )?;
                 theirs = Some(challenge);
             }
             (Greeting::Welcome { hostname, proof }, Some(theirs)) => {
@@ -132,6 +138,10 @@ impl PendingClient {
             .and_then(|()| socket.write_greeting(&reason.map_or(Greeting::Busy, Greeting::Refused), now));
         // Closing with unread bytes would reset the connection, and the answer with it.
         let _ = socket.fill(now);
+    }
+
+    pub fn client_id(&self) -> Option<Nonce> {
+        self.hello.client_id
     }
 
     pub fn send_busy(self) {

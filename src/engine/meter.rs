@@ -317,7 +317,8 @@ impl<'a> Meter<'a> {
         }
         self.messages_at_tick = self.measurement.messages;
         self.ticked_ns = now_ns;
-        if now >= self.deadline {
+        if now >= self.deadline || self.deadline != Ticks::MAX && self.config.progress.is_some_and(Progress::ends_early)
+        {
             self.expired = true;
             self.deadline = Ticks::MAX;
         }

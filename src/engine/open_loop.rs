@@ -3,16 +3,17 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::mix::{MixDraw, PerMessage};
 use super::schedule::Schedule;
 use super::{Meter, SendBuffers, SendHooks, Sender};
 use crate::device::{DataPath, SendWr};
 use crate::error::Result;
 use crate::host::clock::{Clock, Ticks};
-use crate::plan::{Params, Part, Spacing};
+use crate::plan::{Params, Spacing};
 use crate::stats::Recorder;
 use crate::units::Length;
 
-/// What was measured of one part of a mix.
+/// What was measured of one part of a mix, or of one verb of a long mix.
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct PartResult {
     pub messages: u64,
@@ -33,26 +34,12 @@ pub struct OpenLoop {
 /// The messages in flight.
 struct InFlight {
     clock: Clock,
-    parts: Vec<Part>,
-    total_weight: u64,
-    random: fastrand::Rng,
-    bits: u32,
+    draw: MixDraw,
     /// When each was due, and which part it is.
-    entries: Box<[(Ticks, usize)]>,
+    entries: PerMessage<(Ticks, usize)>,
+    /// For each part, its place in `part_results`, and how many have completed.
+    parts: Box<[(usize, u64)]>,
     part_results: Vec<PartResult>,
-}
-
-impl InFlight {
-    #[inline(always)]
-    fn entry(&mut self, qp: usize, number: u64) -> &mut (Ticks, usize) {
-        &mut self.entries[qp << self.bits | number as usize & ((1 << self.bits) - 1)]
-    }
-
-    fn choose(&mut self) -> usize {
-        let mut ticket = self.random.u64(..self.total_weight);
-        let is_drawn = |part: &Part| ticket.checked_sub(part.weight.into()).map(|rest| ticket = rest).is_none();
-        self.parts.iter().position(is_drawn).unwrap_or(0)
-    }
 }
 
 struct OpenLoopHooks<'a>(&'a mut InFlight, &'a mut SendBuffers);
@@ -66,16 +53,15 @@ impl SendHooks for OpenLoopHooks<'_> {
         if in_flight.parts.len() == 1 {
             return send_buffers.prepare(qp, number, wr);
         }
-        let chosen = in_flight.choose();
-        in_flight.entry(qp, number).1 = chosen;
-        let Part { op, size_bytes, .. } = in_flight.parts[chosen];
-        send_buffers.change_kind(qp, op, size_bytes as usize, wr);
+        in_flight.entries.of(qp, number).1 = in_flight.draw.prepare(send_buffers, qp, wr);
     }
 
     #[inline(always)]
     fn time(&mut self, qp: usize, number: u32, end: Ticks) {
-        let (due, part) = *self.0.entry(qp, number.into());
-        let part_results = &mut self.0.part_results[part];
+        let (due, part) = *self.0.entries.of(qp, number.into());
+        let (histogram, messages) = &mut self.0.parts[part];
+        *messages += 1;
+        let part_results = &mut self.0.part_results[*histogram];
         part_results.messages += 1;
         part_results.latency.record(self.0.clock.nanos_between(due, end));
     }
@@ -102,15 +88,13 @@ impl OpenLoop {
         let phase = f64::from(index) / f64::from(params.senders());
         let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, random.u64(..))
             .in_bursts(params.load.burst.unwrap_or(1).into());
-        let bits = params.traffic.depth.next_power_of_two().ilog2();
+        let histograms = params.histogram_of_parts();
         let in_flight = InFlight {
             clock,
-            total_weight: parts.iter().map(|part| u64::from(part.weight)).sum(),
-            random,
-            bits,
-            entries: vec![(Ticks::MAX, 0); (params.traffic.qps as usize) << bits].into(),
-            part_results: vec![PartResult::default(); parts.len()],
-            parts,
+            draw: MixDraw::new(parts, random),
+            entries: PerMessage::new(params, (Ticks::MAX, 0)),
+            part_results: vec![PartResult::default(); histograms.iter().max().map_or(0, |last| last + 1)],
+            parts: histograms.into_iter().map(|histogram| (histogram, 0)).collect(),
         };
         Some(Self {
             schedule,
@@ -121,9 +105,9 @@ impl OpenLoop {
         })
     }
 
-    /// One for each part of the mix.
-    pub fn into_part_results(self) -> Vec<PartResult> {
-        self.in_flight.part_results
+    /// One result for each histogram of the mix, and the messages of each part.
+    pub fn into_results(self) -> (Vec<PartResult>, Vec<u64>) {
+        (self.in_flight.part_results, self.in_flight.parts.iter().map(|(_, messages)| *messages).collect())
     }
 
     /// `also` serves the other direction, as in [`super::stream::send`].
@@ -143,19 +127,23 @@ impl OpenLoop {
         (0..sender.qps()).try_for_each(|qp| sender.allow(path, &mut hooks, qp, sender.window(qp).posted()))?;
         sender.extend(u64::MAX);
         let start = meter.start(Some(Length::Time(self.span)));
-        let end = start + clock.ticks(self.span);
-        let cut_off = self.cut_off.map_or(Ticks::MAX, |time| start + clock.ticks(time));
+        let mut end = start + clock.ticks(self.span);
+        let mut cut_off = self.cut_off.map_or(Ticks::MAX, |time| start + clock.ticks(time));
         'run: loop {
             let now = clock.now();
             meter.expect_silence(posted == meter.messages());
             meter.observe(now)?;
+            if meter.take_expiry() && now < end {
+                // It has been told to end early.
+                (end, cut_off) = (now, now);
+            }
             let wake_at = loop {
                 match self.schedule.due().map(|offset| start + offset).filter(|_| now < cut_off) {
                     Some(_) if !sender.has_room(qp) => break Ticks::MAX,
                     Some(due) if due > now => break due,
                     Some(due) => {
                         let number = sender.window(qp).posted();
-                        hooks.0.entry(qp, number).0 = due;
+                        hooks.0.entries.of(qp, number).0 = due;
                         sender.allow(path, &mut hooks, qp, number + 1)?;
                         self.schedule.advance();
                         qp = if qp + 1 < sender.qps() { qp + 1 } else { 0 };

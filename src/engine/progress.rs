@@ -1,18 +1,30 @@
 //! What a measuring thread shares with its end's other threads while it runs.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 /// How far the current case has come, for a progress bar.
 #[derive(Debug, Default)]
-pub struct Progress(AtomicU32);
+pub struct Progress {
+    share: AtomicU32,
+    ends_early: AtomicBool,
+}
 
 impl Progress {
     pub fn set(&self, share: f64) {
-        self.0.store((share as f32).min(1.0).to_bits(), Ordering::Relaxed);
+        self.share.store((share as f32).min(1.0).to_bits(), Ordering::Relaxed);
     }
 
     pub fn get(&self) -> f64 {
-        f32::from_bits(self.0.load(Ordering::Relaxed)).into()
+        f32::from_bits(self.share.load(Ordering::Relaxed)).into()
+    }
+
+    /// A timed stream then ends as if its time were up.
+    pub fn end_early(&self) {
+        self.ends_early.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn ends_early(&self) -> bool {
+        self.ends_early.load(Ordering::Relaxed)
     }
 }
 

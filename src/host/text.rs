@@ -20,6 +20,7 @@ pub enum FileKind {
     Token,
     Topology,
     Payload,
+    Mix,
 }
 
 impl FileKind {
@@ -31,6 +32,7 @@ impl FileKind {
             Self::Token => (1 << 20, "a token"),
             Self::Topology => (16 << 20, "a topology"),
             Self::Payload => (64 << 20, "a payload"),
+            Self::Mix => (16 << 20, "a mix"),
         }
     }
 }
@@ -54,7 +56,7 @@ pub fn read(path: &Path, kind: FileKind) -> Result<String> {
     let mut bytes = Vec::new();
     (&file).take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
     // A log that was truncated while it was open starts with zeros, and a token may be any bytes.
-    if matches!(kind, FileKind::Report | FileKind::Suite | FileKind::Topology)
+    if matches!(kind, FileKind::Report | FileKind::Suite | FileKind::Topology | FileKind::Mix)
         && bytes.windows(4).any(|four| four == [0; 4])
     {
         return Err(usage!("{} is not text, and so is not {name}; is it the right file?", path.display()));

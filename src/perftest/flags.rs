@@ -324,6 +324,9 @@ pub struct Flags {
     /// Write rdmabench's full report
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub json: Option<PathBuf>,
+    /// A note to keep in that report; may be repeated
+    #[arg(long, value_parser = crate::plan::parse_label, value_name = "KEY=VALUE", requires = "json", help_heading = "Output")]
+    pub label: Vec<crate::plan::Label>,
     /// Print every latency, sorted
     #[arg(short = 'H', long = "report-histogram", alias = "report-histogrm", help_heading = "Output")]
     pub report_histogram: bool,

@@ -1,6 +1,7 @@
 //! All that concerns perftest: its flags, its output and its logs. It only translates: flags into a
 //! plan, and results into perftest's layout. The runner does the rest.
 
+mod equivalent;
 mod flags;
 pub mod import;
 mod layout;
@@ -18,6 +19,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use self::equivalent::equivalent_command;
 use self::flags::Flags;
 #[cfg(any(test, feature = "internals"))]
 pub use self::own_end::parse_payload;
@@ -60,7 +62,8 @@ fn measure(program: Program, flags: &Flags) -> Result<()> {
     let plan = flags.plan(program)?;
     let (selection, own) = (flags.selection()?, flags.own_settings()?);
     flags.json.iter().try_for_each(|path| outputs::check_output(path))?;
-    let mut journal = Journal::new(Report::new(console::command_line()), flags.json.as_deref())?;
+    let report = Report { labels: flags.label.iter().cloned().collect(), ..Report::new(console::command_line()) };
+    let mut journal = Journal::new(report, flags.json.as_deref())?;
     let mut printer = Printer::new(flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;
     let perftest = Some(PerftestPeer { run: flags.shared(program), may_be_rdmabench: true });
     let config = ClientConfig {

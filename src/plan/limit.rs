@@ -5,6 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::values::parse_op;
+use crate::device::Opcode;
 use crate::units::{self, Parsed, Rate, format_gbits, format_nanos, format_number, format_rate, join};
 
 /// A figure of a result. Latencies are in nanoseconds.
@@ -113,6 +115,9 @@ pub struct Limit {
     /// Given where the bound is this share of what the line allows after headers. Until that is known, it is 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line_share: Option<f64>,
+    /// Given where it is on the latency of one verb of a mix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verb: Option<Opcode>,
 }
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -124,11 +129,15 @@ pub struct ExpectOptions {
 
 impl Limit {
     pub fn new(metric: Metric, relation: Relation, bound: f64) -> Self {
-        Self { metric, relation, bound, line_share: None }
+        Self { metric, relation, bound, line_share: None, verb: None }
     }
 
     pub fn of_line(relation: Relation, share: f64) -> Self {
         Self { line_share: Some(share), ..Self::new(Metric::GbitsPerSec, relation, 0.0) }
+    }
+
+    pub fn is_on_the_figure_of(&self, other: &Self) -> bool {
+        (self.metric, self.verb) == (other.metric, other.verb)
     }
 
     /// With its bound on a line that allows this much. `None` for a share of a line that is not known.
@@ -142,8 +151,16 @@ impl Limit {
         Self::parse(&text[..at], &text[at..])
     }
 
-    /// `condition` is such as `<= 500us`.
+    /// `metric` is such as `p99` or `read:p99`, and `condition` such as `<= 500us`.
     pub fn parse(metric: &str, condition: &str) -> Parsed<Self> {
+        if let Some((verb, figure)) = metric.rsplit_once(':') {
+            let limit = Self { verb: Some(parse_op(verb)?), ..Self::parse(figure, condition)? };
+            return if limit.metric.is_latency() {
+                Ok(limit)
+            } else {
+                Err("one verb's limit is on a latency, as in read:p99".into())
+            };
+        }
         let metric = Metric::parse(metric)?;
         let condition = condition.trim().replace('≤', "<=").replace('≥', ">=");
         let relations = [Relation::AtMost, Relation::AtLeast, Relation::Exactly, Relation::Below, Relation::Above];
@@ -172,6 +189,7 @@ impl Limit {
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let share = self.line_share.map(|share| format!("{}% of the line rate", (share * 1e4).round() / 100.0));
+        self.verb.iter().try_for_each(|verb| write!(f, "{verb}:"))?;
         write!(f, "{} {} {}", self.metric, self.relation, share.unwrap_or_else(|| self.metric.format(self.bound)))
     }
 }

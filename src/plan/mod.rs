@@ -1,13 +1,17 @@
 //! Options or a suite file, turned into validated cases.
 
 pub mod acceptance;
+mod background;
 mod data_path;
 mod defaults;
 mod gpu;
 pub mod hostlist;
 mod iwarp;
+mod label;
 mod limit;
 pub mod load;
+pub mod mix;
+mod mix_file;
 pub mod options;
 mod params;
 mod pattern;
@@ -18,6 +22,7 @@ mod rules;
 mod soak;
 pub mod suite;
 pub mod topology;
+pub mod tuning;
 pub mod values;
 pub mod workload;
 
@@ -28,8 +33,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::background::Background;
+pub use self::label::{Label, parse_label};
 pub use self::limit::{ExpectOptions, Limit, Metric, Relation};
-pub use self::load::{HIGHEST_RATE, Part, Spacing};
+pub use self::load::{HIGHEST_RATE, Spacing};
+pub use self::mix::Part;
+#[cfg(any(test, feature = "internals"))]
+pub use self::mix_file::parse as parse_mix;
 pub use self::params::{
     DataPathParams, GpuParams, LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, Switch,
     Timestamps, TrafficParams, TuningParams, Wait,
@@ -190,6 +200,8 @@ pub struct Plan {
     pub is_endless: bool,
     /// Each case runs in intervals.
     pub soak: Option<Soak>,
+    /// A suite's own.
+    pub labels: Vec<Label>,
 }
 
 impl Plan {
@@ -198,14 +210,14 @@ impl Plan {
         match cases.first().map(Case::check) {
             None => Err(usage!("there is no case to run")),
             Some(Err(error)) if cases.iter().all(|case| case.check().is_err()) => Err(error),
-            Some(_) => Ok(Self { suite, cases, is_endless: false, soak: None }),
+            Some(_) => Ok(Self { suite, cases, is_endless: false, soak: None, labels: Vec::new() }),
         }
     }
 
     /// These replace the limits that the cases have on the same figures.
     pub fn expect(&mut self, limits: &[Limit]) {
         for case in &mut self.cases {
-            case.limits.retain(|own| limits.iter().all(|limit| limit.metric != own.metric));
+            case.limits.retain(|own| limits.iter().all(|limit| !limit.is_on_the_figure_of(own)));
             case.limits.extend(limits);
         }
     }

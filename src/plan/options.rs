@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::params::{GivenFlags, scope};
+use super::params::{GivenFlags, Setter, scope};
 use super::values::{count, ops};
 use super::{Case, Params, Scenario, check_run_count};
 use crate::device::Opcode;
@@ -10,7 +10,20 @@ use crate::error::Result;
 use crate::units::Sweep;
 
 /// The lists that vary faster than the verb, the fastest last. The order numbers a plan's cases.
-const INNER_SWEEPS: [&str; 8] = ["transport", "threads", "qps", "depth", "signal_every", "post_list", "inline", "size"];
+const INNER_SWEEPS: [&str; 12] = [
+    "transport",
+    "threads",
+    "qps",
+    "depth",
+    "signal_every",
+    "post_list",
+    "inline",
+    "size",
+    "background",
+    "background_depth",
+    "background_service_level",
+    "background_traffic_class",
+];
 
 /// Options that expand into the cases of a scenario.
 pub trait CaseOptions: Args {
@@ -46,6 +59,21 @@ pub struct SharedOptions<const SCOPE: u8> {
 impl<const SCOPE: u8> SharedOptions<SCOPE> {
     pub fn has_size(&self) -> bool {
         self.flags.get("size").is_some()
+    }
+
+    /// Takes an option out, with what each of its values sets.
+    pub(super) fn take(&mut self, key: &str) -> Option<Vec<Params>> {
+        let (_, Sweep(setters)) = self.flags.0.extract_if(.., |(given, _)| given == key).next()?;
+        let of_value = |set: Setter| {
+            let mut params = Params::default();
+            set(&mut params);
+            params
+        };
+        Some(setters.into_iter().map(of_value).collect())
+    }
+
+    pub(super) fn take_repeats(&mut self) -> Option<u32> {
+        self.repeat.take()
     }
 
     /// Lays these options over a scenario's `defaults`.
@@ -85,7 +113,7 @@ impl<const SCOPE: u8> SharedOptions<SCOPE> {
 
 pub type VerbOptions = SharedOptions<{ scope::VERBS }>;
 
-/// The options of `lat` and `bw`.
+/// The options of `lat`.
 #[derive(Args, Clone)]
 pub struct TransferOptions {
     /// send, read, write, write-imm, send-imm, fetch-add or cmp-swap; takes a list

@@ -126,6 +126,11 @@ impl PerftestRun {
         let is_lat = first.scenario == Scenario::Lat;
         require!(is_lat || first.scenario == Scenario::Bw, "--peer perftest is for lat and bw; leave it out");
         require!(plan.soak.is_none(), "perftest serves one run, and a soak is many; leave out --interval and its kin");
+        require!(first.params.load.mix.is_empty(), "perftest runs one verb and size; run the parts of the mix alone");
+        require!(
+            plan.cases.iter().all(|case| case.params.load.background.is_none()),
+            "perftest serves one stream; leave out --background"
+        );
         require!(!run.reversed, "with --reversed only perftest would measure; start it as the client of the dialect");
         let but_for_size = |case: &Case| {
             let mut params = case.params.clone();

@@ -44,6 +44,8 @@ impl Case {
         super::gpu::check(self)?;
         super::data_path::check(self)?;
         super::load::check(self.scenario, &self.params)?;
+        super::mix::check(self.scenario, &self.params)?;
+        super::background::check(self)?;
         require!(
             self.params.tuning.gap_ns.is_none() || self.scenario == Scenario::Lat,
             "--gap is for lat; pace others with `load --rate`"

@@ -45,7 +45,10 @@ pub fn render(report: &Report) -> Result<String> {
         present.extend(json!(params).as_object().cloned().unwrap_or_default());
     }
     // Settings that were added later go last, so that no released column moves.
-    let is_added = |key: &&str| Params::implied_by_first_release().iter().any(|(added, _)| added == key);
+    let is_added = |key: &&str| {
+        ["background", "share_of_peak"].contains(key)
+            || Params::implied_by_first_release().iter().any(|(added, _)| added == key)
+    };
     let (added_settings, settings): (Vec<_>, Vec<_>) = present.keys().map(String::as_str).partition(is_added);
     let latency_headings =
         LATENCY_KEYS.map(|key| if key.ends_with("_ns") { key.to_owned() } else { format!("latency_{key}") });

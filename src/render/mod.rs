@@ -3,6 +3,7 @@
 pub mod columns;
 pub mod compare;
 pub mod csv;
+pub mod history;
 pub mod hlog;
 pub mod html;
 pub mod intervals;
@@ -17,4 +18,5 @@ mod sketch;
 pub mod summary;
 pub mod table;
 pub mod text;
+mod tuning;
 pub mod verdict;

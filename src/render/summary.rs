@@ -2,10 +2,10 @@
 
 use super::sketch::sketch;
 use super::table::Table;
-use crate::analysis;
-use crate::plan::{Role, Scenario};
+use crate::analysis::{self, BestRow};
+use crate::plan::{Metric, Role, Scenario};
 use crate::report::{BreakEven, Expectation, Host, Outcome, Report, Warning};
-use crate::units::{format_bytes, format_nanos, format_size, join, printable};
+use crate::units::{format_bytes, format_gbits, format_nanos, format_size, join, printable};
 
 const MOST_HOSTS: usize = 16;
 const MOST_LIMITS: usize = 20;
@@ -21,8 +21,10 @@ pub fn ends(report: &Report) -> Vec<String> {
         .checked_sub(MOST_HOSTS)
         .filter(|others| *others > 0)
         .map(|others| format!("and {others} more hosts"));
+    let labels = report.labels.iter().map(|(key, value)| printable(&format!("{key}={value}")));
     suite
         .into_iter()
+        .chain((!report.labels.is_empty()).then(|| format!("labels: {}", join(labels, ", "))))
         .chain(report.hosts.iter().take(MOST_HOSTS).map(Host::to_string))
         .chain(others)
         .chain(port_choice(&report.hosts))
@@ -175,12 +177,56 @@ pub fn conclusions(report: &Report) -> Vec<String> {
     gpus(report)
         .into_iter()
         .chain(of_results)
+        .chain(analysis::best_rows(report).iter().take(MOST_LIMITS).map(best_line))
+        .chain(beside_background(report))
+        .chain(report.tuning.iter().flat_map(super::tuning::conclusions))
         .chain(report.results.iter().flat_map(outages))
         .chain(limits(report))
         .chain(analysis::break_even(report).iter().map(break_even_line))
         .chain(report.mesh.iter().flat_map(|mesh| super::mesh::conclusions(mesh, &report.hosts)))
         .map(|line| printable(&line))
         .collect()
+}
+
+fn best_line(best: &BestRow) -> String {
+    let settings = analysis::settings::split(best.rivals.iter().copied()).0;
+    let size = format_size(best.first.params.traffic.size_bytes);
+    let words = [size].into_iter().chain(settings.iter().filter_map(|setting| setting.describe(best.first)));
+    let figure = if best.metric.is_latency() { format!("a {} of ", best.metric) } else { String::new() };
+    format!("best of {}: {}, with {figure}{}", best.first.name, join(words, ", "), best.metric.format(best.value))
+}
+
+/// Each result with other traffic, against the last one before it without.
+fn beside_background(report: &Report) -> Vec<String> {
+    let flow = |outcome: &Outcome| outcome.ends.as_ref().map(|ends| [ends.client.rank, ends.server.rank]);
+    let line = |(place, loaded): (usize, &Outcome)| {
+        let (traffic, carried) = loaded.params.load.background.zip(loaded.details.background)?;
+        let load = |outcome: &Outcome| outcome.params.load.share_of_peak.or(outcome.params.load.rate_per_sec);
+        let is_its_idle_run = |other: &&Outcome| {
+            let is_alike = other.scenario == Scenario::Capacity || load(other) == load(loaded);
+            other.params.load.background.is_none() && flow(other) == flow(loaded) && is_alike
+        };
+        let idle = report.results[..place].iter().rev().find(is_its_idle_run)?;
+        let change = |metric: Metric| {
+            Some(format!(
+                "{metric} from {} to {}",
+                metric.format(idle.figure(metric)?),
+                metric.format(loaded.figure(metric)?)
+            ))
+        };
+        let changes = match loaded.scenario {
+            Scenario::Capacity => change(Metric::MaxRatePerSec)?,
+            _ => format!("{}, and {}", change(Metric::P50)?, change(Metric::P99)?),
+        };
+        let ends = flow(loaded).map(|[from, to]| format!(", {from} to {to}")).unwrap_or_default();
+        Some(format!(
+            "{}, {}{ends}: {traffic} carried {}, and took {changes}",
+            loaded.name,
+            format_size(loaded.params.traffic.size_bytes),
+            format_gbits(carried.gbits_per_sec?)
+        ))
+    };
+    report.results.iter().enumerate().filter_map(line).take(MOST_LIMITS).collect()
 }
 
 pub fn notes(report: &Report) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! The table of results. Its columns follow from the cases, so rows can be printed as they come.
 
+use crate::analysis::best_rows;
 use crate::analysis::settings::{self, Setting};
 use crate::plan::Scenario;
 use crate::report::{Expectation, Outcome, Report, Status, Throughput};
@@ -20,6 +21,8 @@ pub struct Table {
     /// The columns before this one say which case a row is.
     pub(super) first_figure: usize,
     pub(super) names_workloads: bool,
+    /// Known only once all have run.
+    best_cases: Vec<usize>,
     /// The settings that all rows share.
     pub constant: String,
 }
@@ -40,7 +43,8 @@ fn time(heading: &'static str, nanos: fn(&Latency) -> Option<u64>) -> Column {
 
 impl Table {
     pub fn of(report: &Report) -> Self {
-        Self::new(&report.results, report.results.iter().any(|outcome| outcome.repeat > 1))
+        let best_cases = best_rows(report).iter().map(|best| best.first.case).collect();
+        Self { best_cases, ..Self::new(&report.results, report.results.iter().any(|outcome| outcome.repeat > 1)) }
     }
 
     /// `cases` need hold no figures yet.
@@ -102,7 +106,7 @@ impl Table {
         }
         let definition = |outcome: &Outcome| Some(outcome.latency.as_ref()?.definition.label().to_owned());
         columns.push(Column { is_text: true, ..figure("latency is", 0, definition) });
-        Self { columns, first_figure, names_workloads, constant }
+        Self { columns, first_figure, names_workloads, best_cases: Vec::new(), constant }
     }
 
     pub fn without_figures(mut self) -> Self {
@@ -125,6 +129,7 @@ impl Table {
             .into_iter()
             .chain(outcome.expectations.iter().filter_map(Expectation::miss).map(|miss| format!("MISSED: {miss}")))
             .chain(outcome.shortfall())
+            .chain(self.best_cases.contains(&outcome.case).then(|| "best".into()))
             .reduce(|all, next| format!("{all}; {next}"));
         let has_figures = outcome.flow != Throughput::default() || outcome.latency.is_some();
         let columns = &self.columns[..if has_figures { self.columns.len() } else { self.first_figure }];
@@ -134,10 +139,13 @@ impl Table {
         let threads = outcome.details.threads.iter();
         let threads = threads
             .map(|thread| (format!("sent by {} core {}", thread.role, thread.cpu), thread.flow, &thread.latency));
-        let mix = outcome.load.iter().flat_map(|load| &load.parts);
+        let is_long = outcome.params.has_long_mix();
+        let mix = outcome.load.iter().flat_map(|load| &load.parts).chain(&outcome.details.parts).filter(|_| !is_long);
         let mix = mix.map(|each| {
             (format!("{} of {}", each.part.op, format_size(each.part.size_bytes)), each.flow, &each.latency)
         });
+        let verbs = outcome.details.verbs.iter().filter(|_| is_long);
+        let mix = mix.chain(verbs.map(|each| (format!("each {}", each.op), each.flow, &each.latency)));
         // A search has rows enough.
         let posted = outcome.load.iter().filter(|_| outcome.scenario == Scenario::Load);
         let posted = posted.map(|load| {

@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
-use crate::device::CounterKind;
+use crate::device::{CounterKind, Opcode};
 use crate::plan::{Limit, Metric};
+use crate::stats::Latency;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Expectation {
@@ -28,10 +29,22 @@ impl Expectation {
 impl Outcome {
     /// `None` for a run that did not end well, whatever it had measured by then.
     pub fn figure(&self, metric: Metric) -> Option<f64> {
+        self.figure_with(metric, self.latency.as_ref())
+    }
+
+    fn latency_of(&self, verb: Option<Opcode>) -> Option<&Latency> {
+        match verb {
+            Some(verb) if self.params.any_op(|op| op != verb) => {
+                self.details.verbs.iter().find(|figures| figures.op == verb)?.latency.as_ref()
+            }
+            _ => self.latency.as_ref(),
+        }
+    }
+
+    fn figure_with(&self, metric: Metric, latency: Option<&Latency>) -> Option<f64> {
         if !self.is_ok() {
             return None;
         }
-        let latency = self.latency.as_ref();
         let details = &self.details;
         let whole = match metric {
             Metric::GbitsPerSec => return self.flow.gbits_per_sec,
@@ -59,7 +72,7 @@ impl Outcome {
     pub fn judge(&self, limits: &[Limit]) -> Vec<Expectation> {
         let judge = |limit: &Limit| {
             let on_line = limit.on_line(self.details.line_gbits_per_sec);
-            let measured = on_line.and(self.figure(limit.metric));
+            let measured = on_line.and(self.figure_with(limit.metric, self.latency_of(limit.verb)));
             let limit = on_line.unwrap_or(*limit);
             let met = self.is_ok().then(|| measured.is_some_and(|value| limit.admits(value)));
             Expectation { limit, measured, met }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Throughput};
+use crate::device::Opcode;
 use crate::plan::{Limit, Part, Scenario};
 use crate::stats::Latency;
 use crate::units::{format_gbits, format_rate, join};
@@ -22,6 +23,19 @@ pub struct Load {
     pub slo_met: Option<bool>,
     /// Given for a mix.
     pub parts: Vec<PartFigures>,
+    /// What the link carried when offered all that it would take, where the rate is a share of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_per_sec: Option<f64>,
+}
+
+/// The parts of a mix that have one verb, together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct VerbFigures {
+    pub op: Opcode,
+    #[serde(flatten)]
+    pub flow: Throughput,
+    /// Null in `bw`.
+    pub latency: Option<Latency>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +44,7 @@ pub struct PartFigures {
     pub part: Part,
     #[serde(flatten)]
     pub flow: Throughput,
+    /// Null in `bw`, and in a mix of more than eight parts.
     pub latency: Option<Latency>,
 }
 

@@ -15,9 +15,11 @@ mod planning;
 mod rail;
 mod read;
 mod resume;
+mod tuning;
 mod verdict;
 mod warning;
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use schemars::JsonSchema;
@@ -28,16 +30,17 @@ pub use self::gpu::GpuFacts;
 pub use self::host::{DeviceFacts, Host};
 pub use self::interval::{IntervalEnd, IntervalRecord, Outage};
 pub use self::journal::Journal;
-pub use self::load::{Capacity, Load, PartFigures};
+pub use self::load::{Capacity, Load, PartFigures, VerbFigures};
 pub use self::origin::Origin;
 pub use self::outcome::{Details, Direction, Outcome, Status, ThreadFigures, Throughput};
 pub use self::phase::{BreakEven, Phase};
 pub use self::planning::Planning;
 pub use self::rail::Rail;
+pub use self::tuning::{Cliff, Tuned, Tuning};
 pub use self::verdict::{Finding, FindingCode, Place, PortFigures, Verdict};
 pub use self::warning::{Warning, WarningKind};
 
-use crate::plan::Params;
+use crate::plan::{Label, Params};
 
 const SCHEMA_PREFIX: &str = "rdmabench/";
 const SCHEMA_VERSION: u32 = 1;
@@ -50,6 +53,9 @@ pub struct Report {
     /// RFC 3339, in UTC.
     pub started_at: String,
     pub command: String,
+    /// From `--label`.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
     /// The suite's name, if one was run.
     pub suite: Option<String>,
     /// Tells `run --resume` whether it has the same cases.
@@ -72,6 +78,9 @@ pub struct Report {
     /// From `accept` and `mesh accept`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
+    /// From `tune`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
     /// False until the last case has ended.
     pub complete: bool,
 }
@@ -87,6 +96,7 @@ impl Report {
             tool_version: env!("CARGO_PKG_VERSION").into(),
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             command,
+            labels: BTreeMap::new(),
             suite: None,
             plan_digest: None,
             incidental_params: incidental_params(),
@@ -96,8 +106,14 @@ impl Report {
             break_even: Vec::new(),
             mesh: None,
             verdict: None,
+            tuning: None,
             complete: false,
         }
+    }
+
+    /// Those that it has already stay as they are.
+    pub fn add_labels(&mut self, labels: &[Label]) {
+        labels.iter().cloned().for_each(|(key, value)| _ = self.labels.entry(key).or_insert(value));
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mesh::Ends;
-use super::{Capacity, Expectation, GpuFacts, Load, Origin, Outage, Phase, Rail, Warning, WarningKind};
+use super::{
+    Capacity, Expectation, GpuFacts, Load, Origin, Outage, PartFigures, Phase, Rail, VerbFigures, Warning, WarningKind,
+};
 use crate::device::{Counters, PathInEffect};
 use crate::engine::TimestampAccuracy;
 use crate::error::{Error, Kind, RUN_CHECK};
@@ -164,6 +166,15 @@ pub struct Details {
     /// Given when an end has several threads.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub threads: Vec<ThreadFigures>,
+    /// For a mix in `bw`. An open loop has them in `load`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<PartFigures>,
+    /// Given for a mix.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub verbs: Vec<VerbFigures>,
+    /// What `--background` carried, from before the case was set up until it had ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub background: Option<Throughput>,
     /// The steps of a workload.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub phases: Vec<Phase>,

@@ -57,6 +57,8 @@ pub struct Client {
     pub link: Link,
     _local_servers: Vec<LocalServer>,
     _remotes: Vec<Remote>,
+    /// Where a server that ssh started listens, and its token.
+    pub(super) started_server: Option<(Address, Token)>,
 }
 
 /// A run that ended its session, with what it had measured by then.
@@ -75,6 +77,7 @@ pub struct ControlConnections {
     pub end_config: EndConfig,
     local_servers: Vec<LocalServer>,
     remotes: Vec<Remote>,
+    started_server: Option<(Address, Token)>,
 }
 
 impl ControlConnections {
@@ -99,6 +102,7 @@ impl ControlConnections {
         };
         let mut local_servers = Vec::new();
         let mut remotes = Vec::new();
+        let mut started_server = None;
         // No server starts until all logins are ready, since each waits only so long for its client.
         let logins = client_config.targets.iter().map(|target| match target {
             Target::Ssh(login) => login.prepare(client_config).map(Some),
@@ -109,7 +113,8 @@ impl ControlConnections {
             (_, Some(login)) => {
                 let (remote, address, token) = login.start()?;
                 remotes.push(remote);
-                address.connect_to(Some(&token), client_config.timeout, |_| ())
+                let (address, token) = started_server.insert((address, token));
+                address.connect_to(Some(token), client_config.timeout, |_| ())
             }
             (Target::Host(address), _) => {
                 address.connect_to(client_config.token.as_ref(), client_config.timeout, |reason| {
@@ -119,7 +124,7 @@ impl ControlConnections {
             _ => start_local(&end_config, client_config.timeout, &mut local_servers),
         };
         let controls = client_config.targets.iter().zip(logins).map(open).collect::<Result<_>>()?;
-        Ok(Self { controls, end_config, local_servers, remotes })
+        Ok(Self { controls, end_config, local_servers, remotes, started_server })
     }
 
     pub fn peer_name(&self) -> String {
@@ -131,6 +136,7 @@ impl ControlConnections {
             link: Link::as_client(self.controls, self.end_config)?,
             _local_servers: self.local_servers,
             _remotes: self.remotes,
+            started_server: self.started_server,
         })
     }
 }
@@ -152,7 +158,7 @@ impl Client {
     }
 
     pub(super) fn of(link: Link) -> Self {
-        Self { link, _local_servers: Vec::new(), _remotes: Vec::new() }
+        Self { link, _local_servers: Vec::new(), _remotes: Vec::new(), started_server: None }
     }
 
     /// The case as it will take effect with these servers.
@@ -160,13 +166,17 @@ impl Client {
         let has_first_release = self.link.end.peers.iter().any(|peer| peer.version.is_none());
         if has_first_release {
             // Before its device is blamed for what its program lacks.
-            fit_to_first_release(&mut case.clone(), &[])?;
+            let mut sent = case.clone();
+            sent.params.load.share_of_peak = None;
+            fit_to_first_release(&mut sent, &[])?;
         }
         let mut resolved = self.link.resolve(case)?;
         resolved.case.file_mode =
             case.source.as_ref().and_then(|path| path.metadata().ok()).map(|file| file.mode() & 0o777);
         if has_first_release {
+            let share = resolved.case.params.load.share_of_peak.take();
             fit_to_first_release(&mut resolved.case, &resolved.chosen)?;
+            resolved.case.params.load.share_of_peak = share;
         }
         let has_line = self.link.line_gbits(&resolved.case.params).iter().all(Option::is_some);
         match case.limits.iter().find(|limit| limit.line_share.is_some() && !has_line) {
@@ -221,7 +231,10 @@ impl Client {
         signals::check()?;
         end.place_client(case)?;
         end.progress.set(0.0);
-        let request = Request::Run(Box::new(RunRequest { case: case.clone(), unknown_keys: Vec::new() }));
+        let mut sent = case.clone();
+        // These are the client's own affair.
+        (sent.params.load.background, sent.params.load.share_of_peak) = (None, None);
+        let request = Request::Run(Box::new(RunRequest { case: sent, unknown_keys: Vec::new() }));
         // A peer that has gone shows in the first exchange, where a quorum can go on without it.
         end.peers.iter().for_each(|peer| _ = peer.control.send(&request));
         self.link.run(case, Ok(()))

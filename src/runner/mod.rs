@@ -1,9 +1,11 @@
 //! Negotiating, connecting and running. The one place that chooses a device.
 
 mod acceptance;
+mod background;
 mod capacity;
 mod check;
 mod client;
+mod clients;
 mod link;
 pub mod mesh;
 pub mod perftest;
@@ -16,6 +18,7 @@ mod session;
 mod soak;
 pub mod ssh;
 mod sweep;
+mod tune;
 
 pub use self::acceptance::accept;
 pub use self::check::{CheckReport, Step};
@@ -24,3 +27,4 @@ pub use self::client::{Client, ClientConfig, Target};
 pub use self::record::record;
 pub use self::server::{Event, Server};
 pub use self::sweep::{Observer, sweep, sweep_with};
+pub use self::tune::tune;

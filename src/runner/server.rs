@@ -1,13 +1,14 @@
-//! The end that stays up, and serves one client at a time.
+//! The end that stays up.
 
 use std::net::IpAddr;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 use socket2::Socket;
 
+use super::clients::Clients;
 use super::link::{EndConfig, Link};
 use crate::control::messages::{Request, RunRequest};
 use crate::control::perftest::PerftestListener;
@@ -20,9 +21,6 @@ use crate::plan::ServerGpu;
 use crate::report::{Host, Outcome, Status};
 use crate::scenario::{FileStore, OwnSettings, ServerLimits};
 use crate::units::format_duration;
-
-/// Long enough for the last client's session to be cleared away.
-const HANDOVER: Duration = Duration::from_millis(200);
 
 pub enum Event<'a> {
     Dropped(Option<IpAddr>, &'a Error),
@@ -43,8 +41,8 @@ pub struct Server {
     pub allowed: Vec<IpNet>,
     pub token: Option<Token>,
     pub once: bool,
-    /// It serves any number of clients at a time.
-    pub is_shared: bool,
+    /// How many it serves at a time.
+    pub clients: usize,
     /// A perftest client ends the serving, and is left with this.
     pub perftest: Option<PerftestListener>,
 }
@@ -67,7 +65,7 @@ impl Server {
             allowed: Vec::new(),
             token: None,
             once: false,
-            is_shared: false,
+            clients: 1,
             perftest: None,
         }
     }
@@ -75,11 +73,11 @@ impl Server {
     /// Returns after a signal, or with the first session's ending if there is to be only one.
     pub fn serve(&self, listener: &Socket, log: Log) -> Result<()> {
         heap::use_one_heap();
-        let busy = Mutex::new(());
+        let clients = Clients::new(self.clients);
         let open = AtomicUsize::new(0);
         let ending = OnceLock::new();
         let handle = |socket: FramedSocket| {
-            self.handle(socket, &busy, &ending, log);
+            self.handle(socket, &clients, &ending, log);
             open.fetch_sub(1, Ordering::Relaxed);
         };
         std::thread::scope(|scope| {
@@ -88,11 +86,16 @@ impl Server {
                     return Result::clone(ending);
                 }
                 signals::check()?;
-                if let (Some(perftest), Ok(_idle)) = (self.perftest_listener(), busy.try_lock())
-                    && ending.get().is_none()
-                    && perftest.has_client()?
+                let take_perftest = |perftest: &PerftestListener| {
+                    Result::Ok(
+                        (ending.get().is_none() && perftest.has_client()?).then(|| ending.get_or_init(|| Ok(()))),
+                    )
+                };
+                if let Some(taken) =
+                    self.perftest_listener().and_then(|perftest| clients.while_idle(|| take_perftest(perftest)))
+                    && let Some(ending) = taken?
                 {
-                    return ending.get_or_init(|| Ok(())).clone();
+                    return ending.clone();
                 }
                 let socket = match listener.accept() {
                     Ok((socket, _)) => FramedSocket::new(socket),
@@ -109,7 +112,9 @@ impl Server {
                     let error = failed!("this client's address is not in the server's --allow list");
                     log(Event::Dropped(from, &error));
                     PendingClient::refuse(socket, Some(error));
-                } else if !self.is_shared && open.load(Ordering::Relaxed) >= Self::MOST_WAITING {
+                } else if open.load(Ordering::Relaxed)
+                    >= Self::MOST_WAITING.saturating_add((self.clients - 1).saturating_mul(2))
+                {
                     log(Event::Dropped(from, &failed!("{} connections are waiting already", Self::MOST_WAITING)));
                     PendingClient::refuse(socket, None);
                 } else {
@@ -130,7 +135,7 @@ impl Server {
         self.perftest.as_ref().filter(|_| self.token.is_none())
     }
 
-    fn handle(&self, socket: FramedSocket, busy: &Mutex<()>, last_ending: &OnceLock<Result<()>>, log: Log) {
+    fn handle(&self, socket: FramedSocket, clients: &Clients, last_ending: &OnceLock<Result<()>>, log: Log) {
         let from = socket.peer_ip();
         let screened = match self.perftest_listener() {
             Some(perftest) => perftest.screen(socket),
@@ -147,10 +152,7 @@ impl Server {
             Ok(client) => client,
             Err(error) => return log(Event::Dropped(from, &error)),
         };
-        let own_busy = Mutex::new(());
-        let Some(_busy) =
-            lock_within_handover(if self.is_shared { &own_busy } else { busy }).filter(|_| last_ending.get().is_none())
-        else {
+        let Some(admission) = clients.admit(client.client_id()).filter(|_| last_ending.get().is_none()) else {
             return client.send_busy();
         };
         let end_config = EndConfig {
@@ -166,20 +168,8 @@ impl Server {
         let ending = client.admit().and_then(|control| serve_client(control, end_config, log));
         heap::release_free_heap();
         log(Event::Ended(from, &ending));
-        if self.once {
+        if self.once && !admission.is_second {
             let _ = last_ending.set(ending);
-        }
-    }
-}
-
-fn lock_within_handover(busy: &Mutex<()>) -> Option<MutexGuard<'_, ()>> {
-    let deadline = Instant::now() + HANDOVER;
-    loop {
-        match busy.try_lock() {
-            Ok(guard) => return Some(guard),
-            Err(TryLockError::Poisoned(guard)) => return Some(guard.into_inner()),
-            Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return None,
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
         }
     }
 }

@@ -1,11 +1,16 @@
 //! A client's session, which a soak may close and open anew.
 
+use std::time::Duration;
+
 use super::client::CutShort;
-use super::{Client, ClientConfig};
+use super::{Client, ClientConfig, Target, background};
 use crate::device::rails::RailChoice;
 use crate::error::{Error, Result};
-use crate::plan::Case;
+use crate::plan::{Case, HIGHEST_RATE, Params};
 use crate::report::{Host, Outcome, Status};
+use crate::units::Length;
+
+const FLOOD_TIME: Duration = Duration::from_secs(1);
 
 pub struct Session {
     client: Option<Client>,
@@ -13,6 +18,19 @@ pub struct Session {
     config: ClientConfig,
     /// As they were at first.
     pub hosts: Vec<Host>,
+    /// Messages a second. Each is measured once, so that all the shares of it can be held against each other.
+    peaks: Vec<(Params, f64)>,
+}
+
+/// The same messages on the idle path, at the highest rate that it takes.
+fn flood_of(case: &Case) -> Case {
+    let mut flood = case.clone();
+    let Params { load, .. } = &mut flood.params;
+    (load.rate_per_sec, load.share_of_peak, load.background, load.seed) = (Some(HIGHEST_RATE), None, None, Some(0));
+    let time = if let Length::Time(time) = case.params.length() { time.min(FLOOD_TIME) } else { FLOOD_TIME };
+    flood.params.set_length(Length::Time(time));
+    flood.params.set_warmup(Length::Time(time / 10));
+    flood
 }
 
 impl Session {
@@ -42,10 +60,10 @@ impl Session {
                 selection.port = selection.port.or(Some(ours.port).filter(|port| *port == theirs.port));
             }
         }
-        Self { hosts: client.link.hosts(), client: Some(client), config }
+        Self { hosts: client.link.hosts(), client: Some(client), config, peaks: Vec::new() }
     }
 
-    /// Connects first, if the session has been closed.
+    /// Connects first, if the session has been closed. It also sees to the case's share of the peak, and its background.
     pub fn run(
         &mut self,
         case: &Case,
@@ -54,7 +72,34 @@ impl Session {
         let client = self.client.take().map_or_else(|| Client::connect(&self.config, |_| ()), Ok);
         let client =
             client.map_err(|cause| CutShort { outcome: Outcome::ended_by(case, Status::Failed, &cause), cause })?;
-        measure(self.client.insert(client), case)
+        let client = &*self.client.insert(client);
+        let mut case = case.clone();
+        let mut peak = None;
+        if let Some(share) = case.params.load.share_of_peak {
+            let flood = flood_of(&case);
+            let known = self.peaks.iter().find(|(params, _)| *params == flood.params).map(|(_, peak)| *peak);
+            let as_this_case =
+                |outcome: Outcome| Outcome { status: outcome.status, error: outcome.error, ..Outcome::new(&case) };
+            let found = match known.ok_or(()).map_err(|()| client.run(&flood)) {
+                Ok(known) => known,
+                Err(Ok(Outcome { status: Status::Ok, flow, .. })) => flow.messages_per_sec.unwrap_or(0.0),
+                Err(Ok(refused)) => return Ok(as_this_case(refused)),
+                Err(Err(cut)) => {
+                    return Err(Box::new(CutShort { outcome: as_this_case(cut.outcome), cause: cut.cause }));
+                }
+            };
+            self.peaks.extend(known.is_none().then_some((flood.params, found)));
+            case.params.load.rate_per_sec = Some(share * found);
+            peak = Some(found);
+        }
+        let mut second = self.config.clone();
+        if let Some((address, token)) = client.started_server.clone() {
+            (second.targets, second.token) = (vec![Target::Host(address)], Some(token));
+        }
+        let mut outcome =
+            background::beside(client, &case, || Client::connect(&second, |_| ()), || measure(client, &case))?;
+        outcome.load.iter_mut().for_each(|load| load.peak_per_sec = peak);
+        Ok(outcome)
     }
 
     pub fn send_bye(&self) {

@@ -69,6 +69,7 @@ pub fn sweep_with(
     let runs = journal.report.lacks(plan);
     journal.report.set_hosts(client.link.hosts()).inspect_err(|_| client.send_bye())?;
     journal.report.suite = plan.suite.clone();
+    journal.report.add_labels(&plan.labels);
     journal.report.plan_digest = Some(digest);
     observer.connected(&journal.report, &cases, &runs, client.link.end.progress.clone());
     journal.begin().map_err(|error| client.abort(error))?;

@@ -4,11 +4,13 @@ mod change;
 mod histogram;
 mod intervals;
 mod recorder;
+mod series;
 mod stalls;
 
 pub use change::{Criteria, MOST_REPEATS, Verdict};
 pub use intervals::{Interval, Intervals};
 pub use recorder::{Definition, Latency, Recorder};
+pub use series::{FEWEST_POINTS, Trend};
 pub use stalls::{Stall, StallCriteria, StallFinder, Stalls};
 
 pub fn median(mut values: Vec<f64>) -> Option<f64> {

@@ -2,12 +2,14 @@
 
 mod accept;
 mod apis;
+mod background;
 mod compare;
 mod counting;
 mod defaults;
 mod faults;
 mod files;
 mod gpu;
+mod history;
 mod hosts;
 mod import;
 mod interruption;
@@ -16,6 +18,7 @@ mod kubernetes;
 mod load;
 mod mesh;
 mod mesh_accept;
+mod mixes;
 mod modelcard;
 mod options;
 mod perftest;
@@ -35,4 +38,5 @@ mod suites;
 mod support;
 mod terminal;
 mod trial;
+mod tune;
 mod workloads;

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from . import gate, mesh, mlx5, queueing, reference, rxe, workloads
+from . import gate, history, mesh, mlx5, queueing, reference, rxe, tune, workloads
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "instructions": reference.instructions,
@@ -20,10 +20,13 @@ SECTIONS: dict[str, Callable[[], None]] = {
 
 # These run only when named.
 EXPERIMENTS: dict[str, Callable[[], None]] = {
+    "background": queueing.background,
     "gate": gate.trial,
+    "history": history.history,
     "mesh": mesh.coordinator,
     "mlx5-limits": mlx5.limits,
     "queueing": queueing.queueing,
+    "tune": tune.tune,
     "workloads": workloads.workloads,
 }
 

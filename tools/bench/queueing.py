@@ -37,3 +37,27 @@ def queueing() -> None:
         wait = mean_latency(load, "poisson") - mean_latency(load, "uniform")
         theory = load * SERVICE_NS / (2 * (1 - load))
         row(f"Mean wait at {load:.0%} load (M/D/1)", f"{theory:,.0f} ns", f"{wait:,.0f} ns")
+
+
+def background() -> None:
+    heading("A probe's wait", "Known", "Measured")
+    link = "REFNIC_GBPS=10 REFNIC_LATENCY_NS=2000 "
+    service_ns = 65536 * 8 / 10
+
+    def wait(command: str, figure: str) -> float:
+        results = json.loads(here(link + ours(f"{command} --json -")))["results"]
+        idle, loaded = (
+            statistics.median(run["latency"][figure] for run in results if run["case"] == case)
+            for case in (0, 1)
+        )
+        return float(loaded - idle)
+
+    for depth in (8, 128):
+        command = f"lat read --background write:64K --background-depth {depth}"
+        known, found = depth * service_ns, wait(command, "p50_ns")
+        row(f"Behind a full queue of {depth}", f"{known:,.0f} ns", f"{found:,.0f} ns")
+    for load in (0.5, 0.8):
+        probe = "load read -s 8 --rate 50k -D 200ms --repeat 21"
+        found = wait(f"{probe} --background write:64K@{10 * load}Gbit/s", "mean_ns")
+        known = load * service_ns / (2 * (1 - load))
+        row(f"Beside {load:.0%} load (M/D/1)", f"{known:,.0f} ns", f"{found:,.0f} ns")

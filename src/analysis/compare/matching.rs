@@ -19,10 +19,14 @@ pub struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     pub fn of(report: &'a Report) -> Vec<Self> {
+        Self::among(&report.results)
+    }
+
+    pub fn among(results: impl IntoIterator<Item = &'a Outcome>) -> Vec<Self> {
         let mut cases = Vec::<Self>::new();
         let mut places = HashMap::new();
         let mut first_places = HashMap::new();
-        for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
+        for outcome in results.into_iter().filter(|outcome| !outcome.is_search_step()) {
             let Value::Object(mut settings) = json!(outcome.identifying_params()) else { continue };
             settings.retain(|key, _| !Params::INCIDENTAL.contains(&key.as_str()));
             if outcome.params.memory.working_set_bytes == Some(0) {
@@ -42,7 +46,7 @@ impl<'a> Runs<'a> {
             if outcome.is_from_first_release() && !*outcome.params.memory.relaxed_ordering {
                 defaults.push("relaxed_ordering".into());
             }
-            if outcome.scenario == Scenario::Capacity {
+            if outcome.scenario == Scenario::Capacity || outcome.params.load.share_of_peak.is_some() {
                 settings.shift_remove("rate_per_sec");
             }
             settings.extend(
@@ -95,7 +99,7 @@ impl<'a> Runs<'a> {
         new.settings.iter().filter_map(describe).collect()
     }
 
-    fn effective(&self) -> String {
+    pub fn effective(&self) -> String {
         json!(self.settings).to_string()
     }
 
@@ -121,7 +125,9 @@ impl Runs<'_> {
             params.traffic.threads,
             params.run.bidirectional,
             Role::BOTH.into_iter().find_map(|role| params.gpu_of(role)).map(|(driver, _)| driver),
-            self.settings.get("other_memory")
+            self.settings.get("other_memory"),
+            params.load.background,
+            params.load.mix
         ]);
         let signaling = params.traffic.signal_every.filter(|_| *scenario != Scenario::Lat);
         json!(

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 pub use self::check::FigureCheck;
 use self::check::range;
-use self::environment::Difference;
-pub use self::matching::Runs;
+pub use self::environment::{Difference, differences};
+pub use self::matching::{Runs, pair};
 use super::settings;
 use crate::error::{Error, Kind, Result, usage};
 use crate::plan::{Metric, Params, Scenario};
@@ -86,16 +86,31 @@ pub struct CaseComparison {
 
 impl Rules {
     fn timed_metrics(&self, case: &Outcome) -> Vec<Metric> {
-        match case.scenario {
-            _ if self.exact_only => Vec::new(),
-            _ if !self.metrics.is_empty() => self.metrics.clone(),
-            Scenario::Lat | Scenario::Load | Scenario::Getput | Scenario::Quorum | Scenario::Failover => {
-                vec![Metric::P50]
-            }
-            Scenario::Capacity => vec![Metric::MaxRatePerSec],
-            _ if case.params.traffic.size_bytes == 0 => vec![Metric::MessagesPerSec],
-            _ => vec![Metric::GbitsPerSec],
-        }
+        if self.exact_only { Vec::new() } else { timed_metrics(&self.metrics, case) }
+    }
+}
+
+/// Those that were `asked` for, or else the scenario's main one.
+pub fn timed_metrics(asked: &[Metric], case: &Outcome) -> Vec<Metric> {
+    match case.scenario {
+        _ if !asked.is_empty() => asked.into(),
+        Scenario::Lat | Scenario::Load | Scenario::Getput | Scenario::Quorum | Scenario::Failover => vec![Metric::P50],
+        Scenario::Capacity => vec![Metric::MaxRatePerSec],
+        _ if case.params.traffic.size_bytes == 0 => vec![Metric::MessagesPerSec],
+        _ => vec![Metric::GbitsPerSec],
+    }
+}
+
+/// Gives each of these cases its name, with what tells it from the others.
+pub fn labeller<'a>(cases: impl Iterator<Item = &'a Outcome>) -> impl Fn(&Outcome) -> String {
+    let mut namesakes = HashMap::<_, Vec<_>>::new();
+    cases.for_each(|case| namesakes.entry(title(case)).or_default().push(case));
+    let varied: HashMap<_, _> =
+        namesakes.into_iter().map(|(title, cases)| (title, settings::split(cases.iter().copied()).0)).collect();
+    move |case| {
+        let title = title(case);
+        let distinctions = varied.get(&title).into_iter().flatten().filter_map(|setting| setting.describe(case));
+        join([title].into_iter().chain(distinctions), ", ")
     }
 }
 
@@ -103,7 +118,8 @@ fn title(case: &Outcome) -> String {
     let subject = case.params.subject();
     let subject = if case.name.ends_with(&subject) { String::new() } else { format!(", {subject}") };
     let rate = case.params.load.rate_per_sec.filter(|_| case.scenario == Scenario::Load);
-    let rate = rate.map(|rate| format!(", {}", format_rate(rate))).unwrap_or_default();
+    let share = case.params.load.share_of_peak.map(|share| format!(", {}% of the peak", (share * 1e4).round() / 100.0));
+    let rate = share.or(rate.map(|rate| format!(", {}", format_rate(rate)))).unwrap_or_default();
     let ends =
         case.ends.as_ref().map(|ends| format!(", {} to {}", ends.client.rank, ends.server.rank)).unwrap_or_default();
     format!("{}{subject}, {}{rate}{ends}", case.name, format_size(case.params.traffic.size_bytes))
@@ -128,18 +144,13 @@ impl Comparison {
         }
         let old = Runs::of(baseline);
         let new = Runs::of(candidate);
-        let partners = matching::pair(&old, &new);
+        let partners = pair(&old, &new);
         let paired = old.iter().zip(&partners).filter(|(_, partner)| partner.is_some());
         let risk = RISK / paired.map(|(case, _)| rules.timed_metrics(case.first()).len()).sum::<usize>().max(1) as f64;
-        let mut namesakes = HashMap::<_, Vec<_>>::new();
-        old.iter().chain(&new).for_each(|case| namesakes.entry(title(case.first())).or_default().push(case.first()));
-        let varied: HashMap<_, _> =
-            namesakes.into_iter().map(|(title, cases)| (title, settings::split(cases.iter().copied()).0)).collect();
+        let label_of = labeller(old.iter().chain(&new).map(Runs::first));
         let blank = |case: &Runs, verdict| {
             let Outcome { name, scenario, params, .. } = case.first().clone();
-            let title = title(case.first());
-            let distinctions = varied[&title].iter().filter_map(|setting| setting.describe(case.first()));
-            let label = join([title].into_iter().chain(distinctions), ", ");
+            let label = label_of(case.first());
             CaseComparison {
                 name,
                 label,
@@ -172,7 +183,7 @@ impl Comparison {
             cases.push(finding);
         }
         let passed = candidate.complete && !cases.iter().any(|case| case.verdict.fails(&rules));
-        let environment = environment::differences(baseline, candidate);
+        let environment = differences(baseline, candidate);
         Ok(Self {
             passed,
             candidate_complete: candidate.complete,

@@ -124,13 +124,16 @@ pub struct PartialResult {
     pub ports: Vec<usize>,
 }
 
-/// What an open loop scheduled, and what completed.
+/// What an open loop scheduled, and what completed of it or of a mix in `bw`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct OfferedLoad {
     pub scheduled: u64,
-    /// One for each part of the mix.
+    /// One for each part of an open loop's mix, or for each verb of a long one.
     #[serde(rename = "served")]
     pub part_results: Vec<PartResult>,
+    /// The messages of each part, where `part_results` do not say that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub part_messages: Vec<u64>,
 }
 
 /// What one end measured in a workload.

@@ -30,6 +30,9 @@ pub struct Hello {
     pub timeout: Duration,
     pub nonce: Nonce,
     pub proof: Option<Vec<u8>>,
+    /// The same in all the connections of one client. The first release leaves this out.
+    #[serde(default)]
+    pub client_id: Option<Nonce>,
 }
 
 /// The ports and GIDs that the server could use.

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use clap::builder::{BoolValueParser, BoolishValueParser, TypedValueParser};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
 use super::Params;
+use crate::plan::Background;
+use crate::plan::values::count;
 use crate::units::Sweep;
 
 /// Which commands take an option. A command takes those that share a bit with its own scope.
@@ -27,6 +29,7 @@ pub enum Heading {
     Arrivals,
     Messages,
     Run,
+    Background,
     Gpu,
     Path,
     Traffic,
@@ -38,6 +41,7 @@ impl Heading {
             Self::Arrivals => "Arrivals",
             Self::Messages => "Messages (each takes a list, as in 64,4K, or a doubling range, as in 2..8M)",
             Self::Run => "Run",
+            Self::Background => "Other traffic",
             Self::Gpu => "GPU memory",
             Self::Path => "Path",
             Self::Traffic => "Traffic",
@@ -153,8 +157,29 @@ impl BoundFlag {
     }
 }
 
+/// These change the background that `--background` has set, and so have no field of their own.
+fn background_flags() -> [BoundFlag; 3] {
+    fn flag<V: FlagValue>(flag: Flag<V>, store: fn(&mut Background, V)) -> BoundFlag {
+        let flag = flag.with(|arg| arg.requires("background")).advanced().under(Heading::Background);
+        flag.stored_by(move |params, value| {
+            params.load.background.iter_mut().for_each(|traffic| store(traffic, value.clone()))
+        })
+    }
+    let depth = Flag::value("background-depth", "N", count, "Its messages outstanding [default: 128]");
+    let level = value_parser!(u8).range(..16);
+    let level = Flag::value("background-service-level", "N", level, "Its service level [default: the case's]");
+    let class =
+        Flag::value("background-traffic-class", "N", value_parser!(u8), "Its traffic class [default: the case's]");
+    [
+        flag(depth, |traffic, depth| traffic.depth = depth),
+        flag(level, |traffic, level| traffic.service_level = Some(level)),
+        flag(class, |traffic, class| traffic.traffic_class = Some(class)),
+    ]
+}
+
 fn flags_in(scope: u8) -> Vec<BoundFlag> {
     let mut flags = Params::flags();
+    flags.extend(background_flags());
     flags.retain(|flag| flag.scope & scope != 0);
     flags.sort_by_key(|flag| flag.heading);
     flags

@@ -16,7 +16,7 @@ use crate::device::{Api, Opcode, PathAttr, Transport};
 use crate::memory::gpu::{GpuChoice, GpuRegistration};
 use crate::plan::values::{apis, core_list, count, counts, gpus, mtus, nanos, seed, sizes, small_sizes, transports};
 use crate::plan::workload::Workload;
-use crate::plan::{Limit, Part, Spacing};
+use crate::plan::{Background, Limit, Part, Spacing, background};
 use crate::units::{parse_length, parse_positive, parse_size};
 
 const ALL: u8 = VERBS | WORKLOAD | ACCEPT;
@@ -212,6 +212,15 @@ declare_params! {
         mix: Vec<Part> = Vec::new();
         #[serde(skip_serializing_if = "Vec::is_empty")]
         slo: Vec<Limit> = Vec::new();
+        /// Given where `rate_per_sec` is this share of the measured peak.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        share_of_peak: Option<f64> = None;
+        /// Other traffic on the same path.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        background: Option<Background> = None
+            => Flag::list("background", "VERB:SIZE[@RATE]", background::idle_and_loaded,
+                "Run each case on the idle path, and then beside this traffic, which fills the path unless it has a \
+                 rate; takes a list").under(Heading::Background);
     }
 
     data_path: DataPathParams {

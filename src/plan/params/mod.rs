@@ -8,15 +8,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-pub use self::flag::{GivenFlags, scope};
+pub use self::flag::{GivenFlags, Setter, scope};
 pub use self::groups::*;
 pub use self::switch::Switch;
-use super::Part;
 use super::workload::Workload;
 use crate::device::{Api, Opcode};
 use crate::memory::gpu::GpuChoice;
 use crate::memory::{CACHE_LINE, MemoryKind, Pages};
-use crate::units::{Length, format_size, join};
+use crate::units::Length;
 
 const POLL_BATCH: u32 = 64;
 /// Small messages to one address queue up in the card and in the cache, so they take turns over this much.
@@ -43,13 +42,11 @@ impl Params {
 
     /// What is sent, in a word.
     pub fn subject(&self) -> String {
-        let part =
-            |part: &Part| format!("{}:{}:{}", part.op, format_size(part.size_bytes).replace(' ', ""), part.weight);
         match &self.workload {
             Some(Workload::Getput(_)) => if self.traffic.op == Opcode::Read { "get" } else { "put" }.into(),
             Some(Workload::Migrate(_) | Workload::Copy(_) | Workload::Failover(_)) => String::new(),
             _ if self.load.mix.is_empty() => self.traffic.op.to_string(),
-            _ => join(self.load.mix.iter().map(part), "+"),
+            _ => self.mix_in_words(),
         }
     }
 

@@ -38,7 +38,8 @@ const BUILT_IN: &[(&str, &str)] = &built_in!(
 /// Keys that are not options.
 const OWN_KEYS: [&str; 2] = ["name", "scenario"];
 /// In each, a later layer's key replaces an earlier layer's other.
-const ALTERNATIVES: [[&str; 2]; 3] = [["iters", "duration"], ["dirty_share", "dirty_rate"], ["file", "bytes"]];
+const ALTERNATIVES: [[&str; 2]; 4] =
+    [["op", "mix_file"], ["iters", "duration"], ["dirty_share", "dirty_rate"], ["file", "bytes"]];
 
 pub fn built_in_names() -> String {
     join(BUILT_IN.iter().map(|(name, _)| name), ", ")
@@ -129,7 +130,8 @@ type Expand = fn(&Layers, Scenario, &mut HashSet<String>) -> Result<Vec<Case>, L
 impl ScenarioOptions {
     fn of(scenario: Scenario) -> Self {
         match scenario {
-            Scenario::Lat | Scenario::Bw => Self::new::<TransferOptions>(),
+            Scenario::Lat => Self::new::<TransferOptions>(),
+            Scenario::Bw => Self::new::<super::mix::BandwidthOptions>(),
             Scenario::Load => Self::new::<load::LoadOptions>(),
             Scenario::Capacity => Self::new::<load::CapacityOptions>(),
             Scenario::Migrate => Self::new::<MigrateOptions>(),
@@ -193,7 +195,8 @@ impl Layers<'_> {
             parse_name(&scenario.value, "scenario", &Scenario::ALL).map_err(|reason| (scenario.line, reason))?;
         let mut cases = (ScenarioOptions::of(scenario).expand)(self, scenario, known)?;
         let own = &self.section.limits;
-        let inherited = self.defaults.limits.iter().filter(|limit| own.iter().all(|own| own.metric != limit.metric));
+        let inherited =
+            self.defaults.limits.iter().filter(|limit| own.iter().all(|own| !own.is_on_the_figure_of(limit)));
         for case in &mut cases {
             case.limits = inherited.clone().chain(own).copied().collect();
             if let Some(name) = find("name") {

@@ -53,6 +53,7 @@ pub fn run(
     let runs = plan.runs();
     let steps = rounds.steps();
     journal.report.suite = plan.suite.clone();
+    journal.report.add_labels(&plan.labels);
     observer.connected(&journal.report, &plan.cases, &runs.repeat(steps as usize), Default::default());
     let mut unsaved = Vec::new();
     let mut save_at = Instant::now();

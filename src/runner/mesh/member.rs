@@ -15,11 +15,11 @@ use crate::error::{Error, Kind, Result, failed};
 use crate::host::cpu::Cores;
 use crate::host::facts::{boot_id, hostname};
 use crate::plan::acceptance::{Acceptance, Purpose};
-use crate::plan::{Case, Role};
+use crate::plan::{Case, CoreSlot, Role};
 use crate::report::{DeviceFacts, FindingCode, Host, Outcome, Status};
 use crate::runner::acceptance::AcceptanceRun;
 use crate::runner::link::opened;
-use crate::runner::{Client, ClientConfig, Server};
+use crate::runner::{Client, ClientConfig, Server, background};
 use crate::scenario::{ServerLimits, StartGate};
 
 /// What a rank says of itself.
@@ -77,7 +77,7 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
     let server = Server {
         cpus: cpus.clone(),
         token: token.clone(),
-        is_shared: true,
+        clients: usize::MAX,
         ..Server::new(selection, ServerLimits::NONE)
     };
     // It ends with the process.
@@ -101,7 +101,7 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
                 (MeshCommand::Step { mut case, flows, is_brief, open }, _) => {
                     case.reopen(open);
                     let (outcomes, ending) =
-                        own_flows.run(&flows, |client, flow, gate| run_case(client, &case, flow, gate));
+                        own_flows.run(&flows, |client, flow, gate| run_case(client, &case, (flow, &own_flows), gate));
                     let outcomes = outcomes.into_iter().map(|outcome| {
                         outcome.unwrap_or_else(|error| Outcome::ended_by(&case, Status::Failed, &error))
                     });
@@ -130,10 +130,14 @@ pub fn take_part(config: &MeshConfig) -> Result<()> {
     ending
 }
 
-fn run_case(mut client: Client, case: &Case, flow: &FlowOrder, gate: StartGate) -> Outcome {
+fn run_case(mut client: Client, case: &Case, (flow, flows): (&FlowOrder, &Flows), gate: StartGate) -> Outcome {
     client.link.end.gate = Some(gate);
-    let case = Case { core_slots: Some(flow.core_slots), ..case.clone() };
-    client.run(&case).inspect(|_| client.send_bye()).unwrap_or_else(|cut| cut.outcome)
+    // The backgrounds take the second half of the places.
+    let threads = if case.params.load.background.is_some() { 2 } else { 1 };
+    let core_slots = flow.core_slots.map(|slot| CoreSlot { of: slot.of.max(1).saturating_mul(threads), ..slot });
+    let case = Case { core_slots: Some(core_slots), ..case.clone() };
+    let measured = background::beside(&client, &case, || flows.connect(flow), || client.run(&case));
+    measured.inspect(|_| client.send_bye()).unwrap_or_else(|cut| cut.outcome)
 }
 
 /// What keeps every rail from connecting shows again in the flows, which can name it.

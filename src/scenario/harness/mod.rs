@@ -15,6 +15,7 @@ use self::partial::PassRecord;
 pub use self::summary::EndSummary;
 use super::End;
 use super::end::Placement;
+use super::limits::Reservation;
 use crate::control::Control;
 use crate::control::messages::{Message, PartialResult, PollingCore, PollingCores, Ready};
 use crate::device::{Counters, DataPath, Device};
@@ -113,6 +114,7 @@ pub struct Harness<'a, P: DataPath> {
     /// How much of a mapped file the buffers have taken.
     mapped_bytes: AtomicU64,
     _pinned: Option<Pinned>,
+    _reservation: Reservation,
 }
 
 /// Runs a case from its admission to its result.
@@ -147,10 +149,9 @@ impl<'a, P: DataPath> Harness<'a, P> {
         let polls = matches!(threading, Threading::Workers | Threading::Caller);
         let admitted = admission.and_then(|()| end.place_threads(params, case.core_slots, polls)).and_then(|placed| {
             let threads = placed.0.len();
-            end.limits.admit(params, threads as u32, requirements.memory.saturating_mul(threads as u64))?;
-            Ok(placed)
+            Ok((placed, end.limits.admit(params, threads as u32, requirements.memory.saturating_mul(threads as u64))?))
         });
-        let (placements, contested_core) = admitted.map_err(|cause| match requirements.first_step {
+        let ((placements, contested_core), reservation) = admitted.map_err(|cause| match requirements.first_step {
             // Its servers are waiting for another message, so the session cannot go on.
             FirstStep::OwnExchange if end.is_client() || end.perftest.is_some() => cause.with_kind(Kind::Usage),
             _ => control.refuse(cause),
@@ -171,6 +172,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
             devices: devices.iter().map(Device::with_new_pd).collect::<Result<_>>()?,
             shared_core: shared_core.filter(|_| params.run.wait == Wait::Poll),
             _pinned: runs_on_caller.then(|| pin(placements[0].core)).transpose()?,
+            _reservation: reservation,
             placements,
             peer_cores,
             threading,

@@ -54,6 +54,7 @@ impl Traffic {
 /// In an open loop, the latency that counts is that from when a message was due.
 pub(super) fn latency(plan: &TransferPlan, measured: &Recorder, offered: Option<&OfferedLoad>) -> Option<Latency> {
     let definition = plan.case.latency_definition();
+    let offered = offered.filter(|_| plan.case.scenario.is_open_loop());
     offered.map_or_else(|| measured.summary(definition), |offered| offered.latency().summary(definition))
 }
 

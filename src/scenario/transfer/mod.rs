@@ -215,7 +215,9 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
         let offered: Vec<_> = self.workers_on(&part.ports).filter_map(|worker| worker.offered.as_ref()).collect();
         if !offered.is_empty() {
             let offered: OfferedLoad = offered.into_iter().collect();
-            part.latency = offered.latency();
+            if self.plan.case.scenario.is_open_loop() {
+                part.latency = offered.latency();
+            }
             part.bytes = offered.sum(self.plan.params, |part| part.size_bytes);
         }
     }

@@ -1,10 +1,11 @@
-//! The figures of an open loop.
+//! The figures of an open loop, and of a mix.
+
+use std::collections::BTreeSet;
 
 use crate::control::messages::OfferedLoad;
-
-use crate::engine::PartResult;
+use crate::engine::{MixedStream, OpenLoop, PartResult};
 use crate::plan::{Params, Part};
-use crate::report::{Load, Outcome, PartFigures, Throughput};
+use crate::report::{Load, Outcome, PartFigures, Throughput, VerbFigures};
 use crate::stats::{Definition, Recorder};
 
 /// A run that ends later than this share of its length, beyond a typical message's time, has fallen behind.
@@ -20,15 +21,66 @@ impl<'a> FromIterator<&'a Self> for OfferedLoad {
                 sum.messages = sum.messages.saturating_add(part_results.messages);
                 sum.latency.merge(&part_results.latency);
             }
+            all.part_messages.resize(all.part_messages.len().max(sender.part_messages.len()), 0);
+            all.part_messages
+                .iter_mut()
+                .zip(&sender.part_messages)
+                .for_each(|(sum, more)| *sum = sum.saturating_add(*more));
         }
         all
     }
 }
 
 impl OfferedLoad {
+    pub fn of_open_loop(open_loop: OpenLoop, params: &Params) -> Self {
+        let scheduled = open_loop.scheduled;
+        let (part_results, part_messages) = open_loop.into_results();
+        Self { scheduled, part_results, part_messages: if params.has_long_mix() { part_messages } else { Vec::new() } }
+    }
+
+    pub fn of_stream(stream: MixedStream) -> Self {
+        Self { part_messages: stream.messages, ..Self::default() }
+    }
+
+    fn counted(&self, params: &Params) -> impl Iterator<Item = (Part, u64)> {
+        let of_results =
+            self.part_results.iter().filter(|_| self.part_messages.is_empty()).map(|result| result.messages);
+        params.parts().into_iter().zip(of_results.chain(self.part_messages.iter().copied()))
+    }
+
     pub fn sum(&self, params: &Params, each: impl Fn(&Part) -> u64) -> u64 {
-        let parts = params.parts().into_iter().zip(&self.part_results);
-        parts.fold(0, |sum, (part, part_results)| sum.saturating_add(part_results.messages.saturating_mul(each(&part))))
+        self.counted(params).fold(0, |sum, (part, messages)| sum.saturating_add(messages.saturating_mul(each(&part))))
+    }
+
+    fn mix_figures(&self, params: &Params, elapsed_ns: u64) -> (Vec<PartFigures>, Vec<VerbFigures>) {
+        if params.load.mix.is_empty() {
+            return Default::default();
+        }
+        let of_part = |(place, (part, messages)): (usize, (Part, u64))| PartFigures {
+            part,
+            flow: Throughput::new(messages, messages.saturating_mul(part.size_bytes), elapsed_ns),
+            latency: self
+                .part_results
+                .get(place)
+                .filter(|_| !params.has_long_mix())
+                .and_then(|result| result.latency.summary(Definition::DueToCompletion)),
+        };
+        let of_verb = |op| {
+            let parts = params.load.mix.iter().zip(params.histogram_of_parts());
+            let places: BTreeSet<_> = parts.filter(|(part, _)| part.op == op).map(|(_, place)| place).collect();
+            let latency: Recorder =
+                places.into_iter().filter_map(|place| Some(&self.part_results.get(place)?.latency)).collect();
+            let sum = |each: fn(&Part) -> u64| self.sum(params, |part| if part.op == op { each(part) } else { 0 });
+            VerbFigures {
+                op,
+                flow: Throughput::new(sum(|_| 1), sum(|part| part.size_bytes), elapsed_ns),
+                latency: latency.summary(Definition::DueToCompletion),
+            }
+        };
+        (
+            self.counted(params).enumerate().map(of_part).collect(),
+            params.posted_ops().into_iter().map(of_verb).collect(),
+        )
     }
 
     pub fn latency(&self) -> Recorder {
@@ -39,15 +91,12 @@ impl OfferedLoad {
     pub fn describe(&self, outcome: &mut Outcome, post_to_completion: &Recorder) {
         let params = &outcome.params;
         let elapsed_ns = outcome.flow.elapsed_ns.unwrap_or(0);
-        let figures = |(part, part_results): (&Part, &PartResult)| PartFigures {
-            part: *part,
-            flow: Throughput::new(
-                part_results.messages,
-                part_results.messages.saturating_mul(part.size_bytes),
-                elapsed_ns,
-            ),
-            latency: part_results.latency.summary(Definition::DueToCompletion),
-        };
+        let (parts, verbs) = self.mix_figures(params, elapsed_ns);
+        outcome.details.verbs = verbs;
+        if !outcome.scenario.is_open_loop() {
+            outcome.details.parts = parts;
+            return;
+        }
         let post_to_completion = post_to_completion.summary(Definition::PostToCompletion);
         let span_ns = params.schedule(params.length()).unwrap_or_default().1.as_nanos() as f64;
         let typical_ns = post_to_completion.as_ref().and_then(|latency| latency.p50_ns).unwrap_or(0) as f64;
@@ -61,7 +110,8 @@ impl OfferedLoad {
                 && elapsed_ns as f64 <= span_ns * (1.0 + TOLERATED_LATENESS) + typical_ns,
             post_to_completion,
             slo_met: None,
-            parts: params.load.mix.iter().zip(&self.part_results).map(figures).collect(),
+            parts,
+            peak_per_sec: None,
         };
         if !load.sustained {
             outcome.warn(load.shortfall_warning());

@@ -9,7 +9,7 @@ use super::plan::TransferPlan;
 use super::worker::{Worker, WorkerResult};
 use crate::control::messages::{OfferedLoad, Posted, PostedCounts};
 use crate::device::DataPath;
-use crate::engine::{ArrivalTimes, CardClock, Meter, MeterConfig, OpenLoop, PeerTotal};
+use crate::engine::{ArrivalTimes, CardClock, Meter, MeterConfig, MixedStream, OpenLoop, PeerTotal};
 use crate::error::{Error, Kind, Result, failed};
 use crate::host::cpu::{UsageMeter, pin};
 use crate::scenario::end::Placement;
@@ -117,6 +117,7 @@ fn work<P: DataPath>(
     let mut response_meter = Meter::new(MeterConfig { keeper: None, stall_criteria: None, ..config });
     worker.replace_arrival_times((!plan.is_reliable() && !plan.ping_pong).then(ArrivalTimes::default));
     let mut open_loop = OpenLoop::new(plan.params, length, sender_index).filter(|_| plan.initiates);
+    worker.mixed_stream = MixedStream::new(plan.params, sender_index).filter(|_| plan.initiates);
     meter.keep_samples(plan.kept_samples() as usize);
     let mut usage = Default::default();
     let measure = || {
@@ -131,10 +132,8 @@ fn work<P: DataPath>(
         card_clock.map(|card_clock| meter.use_card_clock(card_clock)).transpose()?;
         let usage_meter = UsageMeter::start();
         let initiated = if plan.initiates { worker.initiate(&mut meter, length, open_loop.as_mut()) } else { Ok(()) };
-        worker.offered = open_loop.map(|open_loop| OfferedLoad {
-            scheduled: open_loop.scheduled,
-            part_results: open_loop.into_part_results(),
-        });
+        let of_open_loop = open_loop.map(|open_loop| OfferedLoad::of_open_loop(open_loop, plan.params));
+        worker.offered = of_open_loop.or(worker.mixed_stream.take().map(OfferedLoad::of_stream));
         initiated?;
         let mut posted = Posted::default();
         if plan.initiates {

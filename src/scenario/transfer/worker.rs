@@ -8,8 +8,9 @@ use crate::control::messages::OfferedLoad;
 use crate::device::{DataPath, DeviceClock, MemoryRegion, Opcode, QpRanges, Rkey};
 use crate::engine::ping_pong::{PingPong, PingPongParts};
 use crate::engine::{
-    ArrivalTimes, CreditReader, CreditWriter, LastBytePoller, Measurement, Meter, OpenLoop, PeerTotal, Receiver,
-    SamePayload, SendBuffers, SendBuffersSpec, SendHooks, Sender, SlotBuffer, SlotLayout, Verification, stream,
+    ArrivalTimes, CreditReader, CreditWriter, LastBytePoller, Measurement, Meter, MixedStream, OpenLoop, PeerTotal,
+    Receiver, SamePayload, SendBuffers, SendBuffersSpec, SendHooks, Sender, SlotBuffer, SlotLayout, Verification,
+    stream,
 };
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
@@ -58,6 +59,8 @@ pub struct Worker<P: DataPath> {
     pub peer_posted: Vec<u64>,
     /// What its open loop did in the last pass, however that ended.
     pub offered: Option<OfferedLoad>,
+    /// For the next pass of a mix in `bw`.
+    pub mixed_stream: Option<MixedStream>,
     /// Of all its passes, once [`Self::verify`] has been called.
     pub verification: Verification,
     source: Option<Vec<MemoryRegion>>,
@@ -104,6 +107,7 @@ impl<P: DataPath> Worker<P> {
             device_clock: plan.uses_card_clock().then(|| harness.device_clock(placement.port)).transpose()?,
             peer_posted: Vec::new(),
             offered: None,
+            mixed_stream: None,
             verification: Verification::default(),
             source,
             target,
@@ -221,9 +225,16 @@ impl<P: DataPath> Worker<P> {
 
     /// This end's own messages, from first to last.
     pub fn initiate(&mut self, meter: &mut Meter, length: Length, open_loop: Option<&mut OpenLoop>) -> Result<()> {
-        let Self { path, sending: Some((sender, send_buffers)), receiver, last_byte, ping_pong, .. } = self else {
+        let Self { path, sending: Some((sender, send_buffers)), receiver, last_byte, ping_pong, mixed_stream, .. } =
+            self
+        else {
             return Ok(());
         };
+        if let Some(mixed) = mixed_stream {
+            return stream::send(path, sender, &mut mixed.hooks(send_buffers), meter, length, |path| {
+                receiver.as_mut().map_or(Ok(0), |receiver| receiver.poll_and_release(path))
+            });
+        }
         if let Some(open_loop) = open_loop {
             return open_loop.run(path, sender, send_buffers, meter, |path| {
                 receiver.as_mut().map_or(Ok(0), |receiver| receiver.poll_and_release(path))

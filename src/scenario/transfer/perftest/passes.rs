@@ -100,10 +100,7 @@ impl<P: DataPath> PerftestCase<'_, P> {
         cut_off.inspect(|at| meter.cut_off_at(*at));
         let mut open_loop = OpenLoop::new(params, length, 0);
         let ending = worker.initiate(meter, length, open_loop.as_mut());
-        worker.offered = open_loop.map(|open_loop| OfferedLoad {
-            scheduled: open_loop.scheduled,
-            part_results: open_loop.into_part_results(),
-        });
+        worker.offered = open_loop.map(|open_loop| OfferedLoad::of_open_loop(open_loop, params));
         if meter.is_cut_off() { Ok(false) } else { ending.map(|()| true) }
     }
 

@@ -1,0 +1,118 @@
+//! The little that a history keeps of each report, so that thousands fit in memory.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use crate::analysis::compare::{Runs, timed_metrics};
+use crate::plan::Metric;
+use crate::report::{Outcome, Report, Status};
+use crate::stats::{Definition, median};
+use crate::units::Parsed;
+
+/// One run of a case, without its figures. All reports with the same name and settings share it.
+pub type Specimen = Arc<Outcome>;
+
+#[derive(Default)]
+pub struct Specimens(Mutex<HashMap<String, Specimen>>);
+
+pub struct Digest {
+    pub file: String,
+    pub time: SystemTime,
+    /// Without its results.
+    pub report: Report,
+    pub cases: Vec<CaseDigest>,
+}
+
+pub struct CaseDigest {
+    pub specimen: Specimen,
+    /// The medians of its repeats, in the order of [`timed_metrics`].
+    pub values: Vec<Option<f64>>,
+    pub failure: Option<Box<str>>,
+}
+
+/// A date, or a time with or without its offset from UTC.
+fn parse_time(text: &str) -> Option<SystemTime> {
+    let text = text.trim();
+    let offset = text.len().checked_sub(6).filter(|at| *at > 18).and_then(|at| text.split_at_checked(at));
+    match offset.filter(|(_, offset)| offset.starts_with(['+', '-'])) {
+        Some((time, offset)) => {
+            let (hours, minutes) = offset[1..].split_once(':')?;
+            let shift =
+                std::time::Duration::from_secs(hours.parse::<u64>().ok()? * 3600 + minutes.parse::<u64>().ok()? * 60);
+            let local = humantime::parse_rfc3339_weak(time).ok()?;
+            if offset.starts_with('+') { local.checked_sub(shift) } else { local.checked_add(shift) }
+        }
+        None => humantime::parse_rfc3339_weak(text)
+            .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00")))
+            .ok(),
+    }
+}
+
+/// perftest halves its round trips, and a series may go on from its results to this program's.
+fn figure(outcome: &Outcome, metric: Metric) -> Option<f64> {
+    let is_halved = outcome.latency.as_ref().is_some_and(|latency| latency.definition == Definition::HalfRoundTrip);
+    outcome.figure(metric).map(|value| if is_halved && metric.is_latency() { 2.0 * value } else { value })
+}
+
+impl Specimens {
+    fn of(&self, runs: &Runs) -> Specimen {
+        let first = runs.first();
+        let mut specimens = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let bare = || Outcome {
+            intervals: Vec::new(),
+            latency: None,
+            load: None,
+            counters: Default::default(),
+            ..first.clone()
+        };
+        specimens
+            .entry(format!("{} {} {}", first.name, first.is_ok(), runs.effective()))
+            .or_insert_with(|| Arc::new(bare()))
+            .clone()
+    }
+}
+
+impl Digest {
+    pub fn new(file: String, mut report: Report, metrics: &[Metric], specimens: &Specimens) -> Parsed<Self> {
+        let time = match report.labels.get("date") {
+            Some(date) => {
+                parse_time(date).ok_or_else(|| format!("its label date={date} is not a date such as 2026-03-01"))?
+            }
+            None => parse_time(&report.started_at).ok_or("it does not say when it started")?,
+        };
+        if report.mesh.as_ref().is_some_and(|mesh| mesh.omitted_results > 0) {
+            return Err("a mesh this large keeps too few of its results".into());
+        }
+        let results = std::mem::take(&mut report.results);
+        let digest = |runs: &Runs| {
+            let value = |metric| median(runs.ok().filter_map(|run| figure(run, metric)).collect());
+            CaseDigest {
+                specimen: specimens.of(runs),
+                values: timed_metrics(metrics, runs.first()).into_iter().map(value).collect(),
+                failure: runs
+                    .all
+                    .iter()
+                    .find(|run| run.is_broken())
+                    .map(|run| run.error.as_deref().unwrap_or_default().into()),
+            }
+        };
+        let cases =
+            Runs::among(&results).iter().filter(|runs| runs.first().status != Status::Skipped).map(digest).collect();
+        (report.mesh, report.planning, report.break_even, report.tuning) = Default::default();
+        Ok(Self { file, time, report, cases })
+    }
+}
+
+#[test]
+fn each_way_to_write_a_time_is_read() {
+    let times = [
+        "2026-03-01",
+        "2026-03-01T00:00:00Z",
+        "2026-03-01 00:00:00.000",
+        "2026-03-01T02:30:00+02:30",
+        "2026-02-28T19:00:00-05:00",
+    ];
+    assert_eq!(times.map(parse_time), [humantime::parse_rfc3339(times[1]).ok(); 5]);
+    assert_eq!(["", "March", "2026-13-01", "2026-03-01T00:00:00+é:00"].map(parse_time), [None; 4]);
+}

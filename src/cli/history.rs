@@ -1,0 +1,91 @@
+//! `history`
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::compare::Format;
+use crate::analysis::history::{Digest, History, LeftOut, Specimens};
+use crate::error::{Result, failed};
+use crate::host::console;
+use crate::plan::Metric;
+use crate::render::history as render;
+use crate::report::Report;
+use crate::units::{Parsed, parse_percent, printable};
+
+/// Each holds one whole report in memory.
+const MOST_READERS: usize = 4;
+
+#[derive(Args)]
+#[command(
+    after_help = "Reports are ordered by their label `date`, or else by when they started. Exit status 3 if the newest is worse."
+)]
+pub struct HistoryArgs {
+    /// Files written by --json, in any order
+    #[arg(required = true, value_name = "REPORT")]
+    reports: Vec<PathBuf>,
+    /// The smallest change that matters
+    #[arg(long, value_parser = parse_percent, default_value = "5%", value_name = "SHARE")]
+    threshold: f64,
+    /// Figures to follow, as in p50,p99 [default: each scenario's main one]
+    #[arg(long, value_parser = timed_metric, value_delimiter = ',', value_name = "LIST")]
+    metric: Vec<Metric>,
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+}
+
+fn timed_metric(text: &str) -> Parsed<Metric> {
+    let metric = Metric::parse(text)?;
+    if Metric::EXACT.contains(&metric) {
+        Err(format!("{metric} is a count; hold it with compare or --expect"))
+    } else {
+        Ok(metric)
+    }
+}
+
+impl HistoryArgs {
+    /// In the order given.
+    fn read(&self) -> Vec<Result<Digest, LeftOut>> {
+        let specimens = Specimens::default();
+        let digest = |path: &PathBuf| {
+            let file = path.display().to_string();
+            let report = Report::read(path)
+                .map_err(|error| error.to_string().trim_start_matches(&format!("{file}: ")).to_owned());
+            let digest = report.and_then(|report| Digest::new(file.clone(), report, &self.metric, &specimens));
+            digest.map_err(|reason| LeftOut { file, reason })
+        };
+        let read = |paths: &[PathBuf]| Vec::from_iter(paths.iter().map(digest));
+        let readers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_READERS));
+        std::thread::scope(|scope| {
+            let shares = self.reports.chunks(self.reports.len().div_ceil(readers));
+            let started: Vec<_> = shares
+                .map(|paths| (paths, std::thread::Builder::new().spawn_scoped(scope, move || read(paths))))
+                .collect();
+            let finished = started.into_iter().map(|(paths, thread)| {
+                thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| read(paths))
+            });
+            finished.flatten().collect()
+        })
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        let mut seen = std::collections::HashSet::new();
+        self.reports.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+        let mut left_out = Vec::new();
+        let digests: Vec<_> =
+            self.read().into_iter().filter_map(|read| read.map_err(|file| left_out.push(file)).ok()).collect();
+        for LeftOut { file, reason } in &left_out {
+            console::note(&printable(&format!("warning: {file} is left out: {reason}")));
+        }
+        let history = History::new(digests, left_out, &self.metric, self.threshold)?;
+        match self.format {
+            Format::Table => console::print(&render::text(&history, console::width(false))),
+            Format::Markdown => console::print_verbatim(&render::markdown(&history)),
+            Format::Json => console::print_json(&history),
+            Format::Junit => {
+                console::print_verbatim(&render::junit(&history).map_err(|error| failed!("cannot write XML: {error}"))?)
+            }
+        }?;
+        history.outcome()
+    }
+}
