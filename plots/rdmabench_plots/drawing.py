@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from . import style
 from .layout import MAX_PANELS, Panel, even_parts
-from .report import Report
+from .report import Header
 from .series import Series, Subject
 
 Legend = dict[str, Artist]
@@ -42,7 +42,7 @@ class Plot:
     # For wide panels, which are stacked: the height of each.
     panel_inches: float | None = None
     # For a picture that is not drawn from results: the reports behind it.
-    reports: Sequence[Report] = ()
+    reports: Sequence[Header] = ()
     # Which picture this is, and of how many, where the panels need several.
     sheet: tuple[int, int] = (1, 1)
 

@@ -59,7 +59,10 @@ def _heading(plot: Plot, page: Sequence[Series]) -> list[_Line]:
     subset = "" if all(report.caveats for report in reports) else " where marked"
     hosts = "; ".join(dict.fromkeys(filter(None, (report.measured_on for report in reports))))
     settings = notable(shared([result.asked for result in results]))
-    unfinished = "" if all(report.complete for report in reports) else "The run did not finish."
+    cut = sum(not report.complete for report in reports)
+    unfinished = "The run did not finish." if cut else ""
+    if cut and len(reports) > 1:
+        unfinished = f"{cut:,} of the {len(reports):,} runs did not finish."
     return [
         (plot.heading, 14, "bold", "black"),
         (caveats and f"Not hardware figures{subset}: {caveats}", 10, "bold", style.CAVEAT),

@@ -27,6 +27,8 @@ _METRICS = {
     "messages_per_sec": "message rate",
     "max_rate_per_sec": "capacity",
 }
+_MAX_SPELLED_PARTS = 4
+_USUAL_BACKGROUND_DEPTH = 128
 _RELATIONS = {"<=": "≤", ">=": "≥", "==": "="}
 
 
@@ -78,8 +80,8 @@ def quantity(name: str, value: float) -> str:
 
 def limits(found: Sequence[Node]) -> str:
     return " and ".join(
-        f"{metric(one.text('metric'))} "
-        f"{_RELATIONS.get(one.text('relation'), one.text('relation'))} "
+        f"{one.text('verb')} {metric(one.text('metric'))} ".lstrip()
+        + f"{_RELATIONS.get(one.text('relation'), one.text('relation'))} "
         + quantity(one.text("metric"), one.required_number("bound"))
         for one in found
     )
@@ -91,6 +93,30 @@ def part(entry: Node) -> str:
     return f"{weight} {entry.text('op')} {size(entry.number('size_bytes') or 0)}"
 
 
+def mix(parts: Sequence[Node]) -> str:
+    if len(parts) <= _MAX_SPELLED_PARTS:
+        return " + ".join(map(part, parts))
+    verbs = sorted({entry.text("op") for entry in parts})
+    return f"{'+'.join(verbs)} ({len(parts):,} rows)"
+
+
+def background(traffic: Node) -> str:
+    length = traffic.number("size_bytes") or 0
+    words = [f"beside {traffic.text('op')} {size(length)}"]
+    if per_sec := traffic.number("rate_per_sec"):
+        words.append(f"at {bandwidth(per_sec * length * 8e-9) if length else rate(per_sec)}")
+    if (depth := traffic.number("depth")) not in (None, _USUAL_BACKGROUND_DEPTH):
+        words.append(f"{depth:.0f} deep")
+    for key in ("service_level", "traffic_class"):
+        if (value := traffic.number(key)) is not None:
+            words.append(f"in {setting(key, value)}")
+    return " ".join(words)
+
+
+def pairs(found: Node) -> str:
+    return ", ".join(f"{key}={value}" for key, value in found.raw.items())
+
+
 def setting(key: str, value: Value) -> str:
     """A setting as a reader would say it: "write", "4 KiB", "depth 16"."""
     name = _NAMES.get(key, key.removesuffix("_bytes").replace("_", " "))
@@ -98,8 +124,10 @@ def setting(key: str, value: Value) -> str:
         return ""
     if isinstance(value, bool):
         return name if value else f"no {name}"
-    if key in ("op", "report", "name", "slo"):
+    if key in ("op", "report", "name", "slo", "background"):
         return str(value)
+    if key == "share_of_peak" and not isinstance(value, str):
+        return f"offered {value * 100:.6g}% of the peak"
     if key == "rate_per_sec" and not isinstance(value, str):
         return f"offered {rate(value)}"
     if key == "arrivals":
@@ -122,6 +150,10 @@ def setting(key: str, value: Value) -> str:
 def printable(text: str) -> str:
     """Without control characters, which would make an SVG invalid or garble a terminal."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def ending(text: str, width: int) -> str:
+    return printable(text if len(text) <= width else "…" + text[1 - width :])
 
 
 def wrapped(text: str, width: int, lines: int = 3) -> str:

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from . import figures, page, style
+from .collection import Collection
 from .drawing import Plot
 
 PAGE_NAME = "report.html"
@@ -17,7 +18,11 @@ _MAX_PART_CHARS = 22
 
 
 def write(
-    contents: Sequence[page.Contents], plots: Sequence[Plot], left_out: Sequence[Plot], folder: Path
+    given: Collection,
+    contents: Sequence[page.Contents],
+    plots: Sequence[Plot],
+    left_out: Sequence[Plot],
+    folder: Path,
 ) -> Iterator[Path]:
     """Yields each path once its file is written."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -34,7 +39,7 @@ def write(
         pictures.append(page.picture(plot, stem, png.read_bytes(), svg.read_bytes()))
         yield from (png, svg)
     path = folder / PAGE_NAME
-    path.write_text(page.render(contents, pictures, left_out), encoding="utf-8")
+    path.write_text(page.render(contents, pictures, left_out, given), encoding="utf-8")
     yield path
 
 

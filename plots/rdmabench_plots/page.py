@@ -1,9 +1,7 @@
 """The self-contained HTML page."""
 
 import base64
-import os
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +10,8 @@ from itertools import accumulate
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from . import labels
+from . import labels, program
+from .collection import Collection
 from .drawing import Plot
 from .report import Report
 
@@ -41,25 +40,19 @@ class Picture:
 
 
 def contents(report: Report) -> Contents:
-    program = os.environ.get("RDMABENCH") or "rdmabench"
-    command = [program, "show", "-", "--format", "html"]
-    # The text that was drawn, since the file may be a pipe, or still growing.
-    source = report.source.encode()
     try:
-        shown = subprocess.run(command, input=source, capture_output=True, timeout=SHOW_SECONDS)
-    except OSError as error:
-        why = f"cannot be run ({error.strerror})"
-    except subprocess.TimeoutExpired:
-        why = f"did not answer in {SHOW_SECONDS} s"
-    else:
-        found = _SECTION.findall(shown.stdout.decode(errors="replace"))
-        sections = {name: Markup(html) for name, html in found}
-        if shown.returncode == 0 and sections.keys() >= _SECTIONS:
-            return Contents(report, sections)
-        complaint = shown.stderr.decode(errors="replace").partition("\n")[0]
-        why = f"gave none ({complaint[:200] or 'no reason given'})"
-    remedy = "put a current rdmabench on the PATH, or name it in RDMABENCH"
-    return Contents(report, {}, f"{program} {why}; {remedy}")
+        # The text that was drawn, since the file may be a pipe, or still growing.
+        shown = program.ask(
+            ["show", "-", "--format", "html"], _sections, SHOW_SECONDS, report.source
+        )
+    except program.NoAnswer as why:
+        return Contents(report, {}, str(why))
+    return Contents(report, shown)
+
+
+def _sections(status: int, output: str) -> dict[str, Markup] | None:
+    sections = {name: Markup(html) for name, html in _SECTION.findall(output)}
+    return sections if status == 0 and sections.keys() >= _SECTIONS else None
 
 
 def picture(plot: Plot, stem: str, png: bytes, svg: bytes) -> Picture:
@@ -69,7 +62,12 @@ def picture(plot: Plot, stem: str, png: bytes, svg: bytes) -> Picture:
     return Picture(plot.heading, stem, uri)
 
 
-def render(parts: Sequence[Contents], pictures: Sequence[Picture], left_out: Sequence[Plot]) -> str:
+def render(
+    parts: Sequence[Contents],
+    pictures: Sequence[Picture],
+    left_out: Sequence[Plot],
+    given: Collection | None = None,
+) -> str:
     environment = Environment(
         loader=PackageLoader("rdmabench_plots"),
         autoescape=True,
@@ -81,6 +79,7 @@ def render(parts: Sequence[Contents], pictures: Sequence[Picture], left_out: Seq
     fitting = sum(size <= MAX_EMBEDDED_BYTES for size in accumulate(len(p.uri) for p in pictures))
     return environment.get_template("report.html").render(
         parts=parts,
+        given=given or Collection(),
         labels=labels,
         pictures=pictures[:fitting],
         not_embedded=pictures[fitting:],

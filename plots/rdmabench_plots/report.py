@@ -4,7 +4,9 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,17 +25,24 @@ def _ports(host: Node) -> str:
     return f"{count} ports" if count > 1 else host.child("device").text("name")
 
 
-class Report(Node):
+def parse_time(text: str) -> datetime | None:
+    """A date, or a time that is in UTC unless it says otherwise."""
+    # Python 3.10 reads neither a Z nor nanoseconds.
+    text = re.sub(r"\.(\d+)", lambda digits: f".{digits[1]:0<6.6}", text.strip().removesuffix("Z"))
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
+
+
+class Header(Node):
+    """What a report says of itself and its hosts."""
+
     def __init__(self, path: Path, label: str, source: str) -> None:
         super().__init__(_parse(source), f"{path}: ")
         self.label = label
-        self.source = source
         self.require("hosts", "results")
-        _check_figures(self)
-        if "incidental_params" not in self.raw:
-            _upgrade(self)
-        self.incidental = set(map(str, self.get("incidental_params", list) or []))
-        self.results = [Result(self, entry) for entry in self.children("results")]
         self.complete = self.get("complete", bool) is not False
         hosts = self.children("hosts")
         # One end is enough to colour the figures.
@@ -55,6 +64,45 @@ class Report(Node):
         ends = [(host.text("hostname"), _ports(host)) for host in hosts]
         names = [f"{host} ({port})" if host and port else host or port for host, port in ends]
         return " → ".join(dict.fromkeys(filter(None, names)))
+
+
+class Brief(Header):
+    """A report without its results, so that hundreds fit in memory."""
+
+    def __init__(self, path: Path, label: str, source: str) -> None:
+        super().__init__(path, label, source)
+        self.path = path
+        self.file = path.name if label == path.stem else label
+        # A pipe cannot be read again.
+        self.source = "" if path.is_file() else source
+        details = (result.child("details") for result in self.children("results"))
+        self.is_imported = any(one.text("imported_from") for one in details)
+        # Only for when there is no rdmabench to put the reports in order.
+        time = parse_time(self.child("labels").text("date") or self.text("started_at"))
+        self.time = time.timestamp() if time else 0.0
+        # It is cached, and so outlives the keys that it comes from.
+        _ = self.measured_on
+        self.raw = {"schema": self.text("schema")}
+
+    def whole(self) -> "Report":
+        with _blamed_on(self.path):
+            return Report(self.path, self.label, self.source or _text_of(self.path))
+
+
+class Report(Header):
+    def __init__(self, path: Path, label: str, source: str) -> None:
+        super().__init__(path, label, source)
+        self.source = source
+        _check_figures(self)
+        if "incidental_params" not in self.raw:
+            _upgrade(self)
+        self.incidental = set(map(str, self.get("incidental_params", list) or []))
+        self.results = [Result(self, entry) for entry in self.children("results")]
+        # Beside a case with a background, its lack is a setting that needs a name.
+        loaded = {result.name for result in self.results if "background" in result.asked}
+        for result in self.results:
+            if result.name in loaded:
+                result.asked.setdefault("background", "idle")
 
     @property
     def warnings(self) -> list[Node]:
@@ -92,18 +140,37 @@ class Result(Node):
         return [one for one in self.children("expectations") if one.get("met", bool) is False]
 
 
-def read_reports(paths: Sequence[Path]) -> list[Report]:
-    """Read each file once, labelled by its stem, or by its path where stems clash."""
+def labelled_paths(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each file once, labelled by its stem, or by its path where stems clash."""
     unique = list({path.absolute(): path for path in paths}.values())
     stems = Counter(path.stem for path in unique)
-    return [_read(path, path.stem if stems[path.stem] == 1 else str(path)) for path in unique]
+    return {path: path.stem if stems[path.stem] == 1 else str(path) for path in unique}
+
+
+def read_reports(paths: Sequence[Path]) -> list[Report]:
+    return [_read(path, label) for path, label in labelled_paths(paths).items()]
+
+
+def read_brief(path: Path, label: str) -> Brief:
+    with _blamed_on(path):
+        return Brief(path, label, _text_of(path))
 
 
 def _read(path: Path, label: str) -> Report:
+    with _blamed_on(path):
+        return Report(path, label, _text_of(path))
+
+
+def _text_of(path: Path) -> str:
+    data = _bytes_of(path)
+    # Lenient, so that a file cut inside a character is still diagnosed as truncated.
+    return data.decode(json.detect_encoding(data), "replace").strip()
+
+
+@contextmanager
+def _blamed_on(path: Path) -> Iterator[None]:
     try:
-        data = _bytes_of(path)
-        # Lenient, so that a file cut inside a character is still diagnosed as truncated.
-        return Report(path, label, data.decode(json.detect_encoding(data), "replace").strip())
+        yield
     except OSError as error:
         raise ReportError(f"{path}: cannot be read: {error.strerror}") from error
     except MemoryError as error:

@@ -1,5 +1,6 @@
 """Grouping a report's cases into the lines of a picture."""
 
+import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -140,7 +141,7 @@ def _case_name(result: Result) -> str:
     """Empty for a generated name such as "bw write", so that verbs are drawn together."""
     scenario, _, traffic = result.name.partition(" ")
     op = str(result.params.get("op"))
-    is_mix = ":" in traffic and " " not in traffic and " " in op
+    is_mix = " " in op and bool(re.fullmatch(r"\S*:\S*|[\w+-]+ \(\d+ rows\)", traffic))
     return "" if scenario == result.scenario and (traffic in ("", op) or is_mix) else result.name
 
 

@@ -39,7 +39,12 @@ def flat(params: Node) -> dict[str, Value]:
         found["op"] = _GETPUT_MODES.get(params.text("op"), params.text("op"))
     if mix := params.children("mix"):
         # A mix's own `op` and `size_bytes` describe only one of its parts.
-        found |= {"op": " + ".join(map(labels.part, mix)), "size_bytes": None, "mix": None}
+        found |= {"op": labels.mix(mix), "size_bytes": None, "mix": None}
+    if background := params.child("background"):
+        found["background"] = labels.background(background)
+    if params.number("share_of_peak"):
+        # The share was asked for. The rate follows from a peak, which differs from run to run.
+        found["rate_per_sec"] = None
     return found
 
 

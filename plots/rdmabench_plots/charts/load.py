@@ -43,7 +43,7 @@ def plots(subject: Subject) -> Iterator[Plot]:
 
 def curves(subject: Subject) -> list[Series]:
     usable = (one for one in subject.results if _offered(one) and one.latency)
-    series = subject.split(usable, ["rate_per_sec"], latency=True)
+    series = subject.split(usable, ["rate_per_sec", "share_of_peak"], latency=True)
     return curves_only(series, lambda one: len(set(map(_offered, one.results))) > 1)
 
 

@@ -1,4 +1,4 @@
-"""Latency by percentile for each kind of message in a mix."""
+"""Latency by percentile for each kind of message in a mix, or for each verb of a long one."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ def plots(subject: Subject) -> Iterator[Plot]:
     mixes = [result for result in subject.finals if _parts(result)]
     series, thinned = thin(subject.split(mixes, latency=True), others=3)
     notes = ["Each line ends at its slowest sample.", thinned]
-    if len({labels.part(part) for result in mixes for part in _parts(result)}) > MAX_LINES:
+    if len({_name(part) for result in mixes for part in _parts(result)}) > MAX_LINES:
         notes.append(f"Only the first {MAX_LINES} kinds of message are drawn.")
     if not all(result.sustained for one in series for result in one.results):
         notes.append("Includes runs that did not sustain their load.")
@@ -24,12 +24,21 @@ def plots(subject: Subject) -> Iterator[Plot]:
 
 
 def _parts(result: Result) -> list[Node]:
-    parts = result.child("load").children("parts")
-    return [part for part in parts if histogram.is_in(part.child("latency"))]
+    for parts in (
+        result.child("load").children("parts"),
+        result.child("details").children("verbs"),
+    ):
+        if timed := [part for part in parts if histogram.is_in(part.child("latency"))]:
+            return timed
+    return []
+
+
+def _name(part: Node) -> str:
+    return labels.part(part) if "size_bytes" in part.raw else f"every {part.text('op')}"
 
 
 def _histograms(series: Series) -> dict[str, Histogram]:
-    kinds = group_by((part for one in series.results for part in _parts(one)), labels.part)
+    kinds = group_by((part for one in series.results for part in _parts(one)), _name)
     return {k: histogram.merge(p.child("latency") for p in parts) for k, parts in kinds.items()}
 
 
