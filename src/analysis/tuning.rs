@@ -68,7 +68,7 @@ impl<E, M: FnMut(Settings) -> Result<Option<Reading>, E>> Search<M> {
     /// With the two confirmations, it takes a fifth of a sweep's runs at most, unless that is very few.
     pub fn new(ranges: [Vec<u32>; 6], confirmations: u32, measure: M) -> Self {
         let tries_left =
-            (grid_size(&ranges) / 5).saturating_sub(2 * confirmations as usize).clamp(FEWEST_TRIES, MOST_TRIES);
+            (grid_size(&ranges) / 5).saturating_sub(2 * confirmations as usize + 1).clamp(FEWEST_TRIES, MOST_TRIES);
         Self { ranges, confirmations, measure, tried: BTreeMap::new(), tries_left }
     }
 
@@ -213,6 +213,15 @@ impl<E, M: FnMut(Settings) -> Result<Option<Reading>, E>> Search<M> {
         {
             self.reading(point, 0)?;
         }
+        // A busy moment makes a cliff too, so the slower side gets a second try.
+        for (_, [low, high]) in self.neighbours().into_iter().filter(is_steep).take(self.tries_left.max(1)) {
+            let (point, rate) = if low.1 < high.1 { low } else { high };
+            let settings = self.settings(point);
+            self.tries_left = self.tries_left.saturating_sub(1);
+            if let Some(again) = (self.measure)(settings)?.filter(|again| again.rate > rate) {
+                self.tried.insert(point, Some(again));
+            }
+        }
         let cliffs = self.neighbours().into_iter().filter(is_steep).filter(|(knob, ends)| apart(*knob, ends) == 1);
         Ok(cliffs.map(|(knob, ends)| (knob, ends.map(|(point, rate)| (self.settings(point), rate)))).collect())
     }
@@ -324,7 +333,7 @@ mod tests {
             };
             let found = Search::new(ranges(), 3, measure).run().unwrap().best_and_cheapest.unwrap();
             let [best, cheapest] = found.map(|settings| link.read(settings).unwrap().score());
-            assert!(runs <= 70 && cheapest >= 0.94 * best, "{link:?}: {runs} runs, {found:?}");
+            assert!(runs <= 71 && cheapest >= 0.94 * best, "{link:?}: {runs} runs, {found:?}");
             misses.extend((best < 0.95 * link.best()).then_some((link, found[0], best / link.best())));
         }
         assert!(misses.len() <= 3, "{misses:#?}");

@@ -77,6 +77,11 @@ impl HistoryArgs {
         for LeftOut { file, reason } in &left_out {
             console::note(&printable(&format!("warning: {file} is left out: {reason}")));
         }
+        for Digest { file, .. } in digests.iter().filter(|digest| digest.has_bad_date) {
+            console::note(&printable(&format!(
+                "warning: {file} is placed by when it started, since its label `date` is no date such as 2026-03-01"
+            )));
+        }
         let history = History::new(digests, left_out, &self.metric, self.threshold)?;
         match self.format {
             Format::Table => console::print(&render::text(&history, console::width(false))),

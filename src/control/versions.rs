@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 use crate::error::{Error, Result, require, unsupported};
-use crate::plan::{Case, Params};
+use crate::plan::{Case, Params, Scenario};
 use crate::units::{join, printable};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -70,6 +70,9 @@ pub fn fit_to_first_release(case: &mut Case, chosen: &[String]) -> Result<()> {
         case.file_mode.take().is_none_or(|mode| mode & 0o044 == 0o044),
         "the server's rdmabench, {FIRST_RELEASE}, would let everyone read this file, which its own mode does not; update the server"
     );
+    if case.scenario == Scenario::Bw && !case.params.load.mix.is_empty() {
+        return Err(refusal(&["a mix in bw".into()], None, Some(VERSION)));
+    }
     case.params.memory.working_set_bytes.take_if(|bytes| *bytes == 0);
     let sent = serde_json::json!(case);
     let mut understood = sent.clone();
@@ -98,7 +101,6 @@ mod tests {
 
     use super::*;
     use crate::control::messages::RunRequest;
-    use crate::plan::Scenario;
 
     #[test]
     fn a_setting_from_a_later_version_is_found_at_any_depth() {

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::parse_op;
-use super::{Case, CoreSlot, Params, Scenario, Spacing};
+use super::{Case, CoreSlot, HIGHEST_RATE, Params, Scenario, Spacing};
 use crate::device::Opcode;
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::units::{Length, Parsed, Rate, Sweep, format_rate, format_size, parse_list, parse_rate, parse_size};
 
 /// Beyond the case's own time, for its setting up and its last exchanges.
@@ -38,7 +38,13 @@ impl Background {
             Rate::Messages(rate) => rate,
             Rate::Bits(bits) => (bits / 8.0 / size_bytes as f64).min(f64::MAX),
         });
-        Ok(Self { op: parse_op(op)?, size_bytes, depth: 128, rate_per_sec, service_level: None, traffic_class: None })
+        let op = parse_op(op)?;
+        if op.is_atomic() && size_bytes != 8 {
+            return Err(format!("{op} always moves 8 bytes"));
+        } else if rate_per_sec.is_some_and(|rate| rate > HIGHEST_RATE) {
+            return Err(format!("that is more than {}", format_rate(HIGHEST_RATE)));
+        }
+        Ok(Self { op, size_bytes, depth: 128, rate_per_sec, service_level: None, traffic_class: None })
     }
 }
 
@@ -96,7 +102,7 @@ impl Case {
 
 pub(super) fn check(case: &Case) -> Result<()> {
     let Some(traffic) = case.background() else { return Ok(()) };
-    crate::error::require!(
+    require!(
         !case.params.run.reversed,
         "the background is sent by the client; leave out --reversed, or swap the hosts"
     );

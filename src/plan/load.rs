@@ -34,6 +34,9 @@ enum Offer {
 fn offers(text: &str) -> Parsed<Sweep<Offer>> {
     let range = |text: &str| {
         if text.trim().ends_with('%') {
+            if text.contains("..") {
+                return Err("list the shares, as in 10%,20%,40%".into());
+            }
             let share = parse_percent(text)?;
             return if share > 0.0 { Ok(vec![Offer::Share(share)]) } else { Err("it must be above 0".into()) };
         }

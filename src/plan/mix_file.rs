@@ -17,8 +17,8 @@ const HEADINGS: [&[&str]; 3] = [
     &["size", "bytes", "sizebytes", "sizeb"],
     &["weight", "count", "share", "percent", "percentage"],
 ];
-/// Weights that are not whole are scaled so that the largest is this.
-const SCALE: f64 = 1e9;
+/// For weights with many decimals.
+const LARGEST_SCALED: f64 = 1e9;
 
 pub fn read(path: &Path) -> Result<Vec<Part>> {
     let name = printable(&path.display().to_string());
@@ -68,52 +68,80 @@ fn without_spaces(cell: &str) -> String {
     cell.replace(|c: char| c.is_whitespace() || "'’".contains(c), "")
 }
 
-/// `may_have_decimal_commas` is for a file with semicolons, which spreadsheets write where a comma is the decimal mark.
-fn size(cell: &str, may_have_decimal_commas: bool) -> Parsed<u64> {
+/// Which of a comma and a point marks decimals, where this cell can be read in only one way.
+fn decimal_mark(cell: &str, is_whole: bool) -> Option<char> {
     let text = without_spaces(cell);
-    let has_groups = |mark| is_grouped(&text, mark) && (mark == ',' || may_have_decimal_commas);
-    match [',', '.'].into_iter().find(|mark| has_groups(*mark)) {
-        Some(mark) => parse_size(&text.replace(mark, "")),
-        None => parse_size(&text.replace(',', ".")),
+    let number = text.trim_end_matches('%');
+    let mark = number.chars().rfind(|c| ",.".contains(*c))?;
+    let other = if mark == ',' { '.' } else { ',' };
+    match is_grouped(number, mark) && !text.ends_with('%') {
+        true => (is_whole || number.matches(mark).count() > 1).then_some(other),
+        false => Some(mark),
     }
 }
 
-fn weight(cell: &str, may_have_decimal_commas: bool) -> Parsed<f64> {
+/// The cell as Rust writes numbers. `usual` is the file's decimal mark.
+fn plain_number(cell: &str, usual: Option<char>) -> Parsed<String> {
     let text = without_spaces(cell);
-    let number = text.trim_end_matches('%');
-    let last_mark = number.rfind([',', '.']).map(|at| number.split_at(at));
-    let plain = match (last_mark, [',', '.'].into_iter().find(|mark| is_grouped(number, *mark))) {
-        (_, Some(mark)) if !text.ends_with('%') && number.matches(mark).count() > 1 => number.replace(mark, ""),
-        (_, Some(_)) if !text.ends_with('%') && may_have_decimal_commas => {
-            return Err(
-                "its mark may be for thousands or for decimals; write it with no mark, or with more decimals".into()
-            );
-        }
-        (_, Some(',')) if !text.ends_with('%') => number.replace(',', ""),
-        (Some((whole, decimals)), _) if [',', '.'].into_iter().any(|mark| is_grouped(whole, mark)) => {
-            format!("{}.{}", whole.replace([',', '.'], ""), &decimals[1..])
-        }
-        _ => number.replace(',', "."),
+    let Some(mark) = decimal_mark(cell, false).or(usual).or((!text.contains([',', '.'])).then_some('.')) else {
+        return Err(
+            "its mark may be for thousands or for decimals; write it with no mark, or with more decimals".into()
+        );
     };
-    let found = plain.parse().ok().filter(|weight: &f64| (0.0..1e18).contains(weight));
-    found.ok_or_else(|| "write a count, such as 120, or a percentage, such as 12.5%".into())
+    let (whole, decimals) = text.split_once(mark).map_or((&*text, None), |(whole, rest)| (whole, Some(rest)));
+    let group_mark = if mark == ',' { '.' } else { ',' };
+    let whole = if is_grouped(whole, group_mark) { whole.replace(group_mark, "") } else { whole.into() };
+    Ok(decimals.map_or(whole.clone(), |decimals| format!("{whole}.{decimals}")))
+}
+
+fn size(cell: &str) -> Parsed<u64> {
+    let text = plain_number(cell, decimal_mark(cell, true))?;
+    let exact = text.parse::<f64>().ok().filter(|bytes| bytes.fract() == 0.0 && (0.0..1e15).contains(bytes));
+    exact.map_or_else(|| parse_size(&text), |bytes| Ok(bytes as u64))
+}
+
+fn weight(cell: &str, usual_mark: Option<char>) -> Parsed<f64> {
+    let found = plain_number(cell, usual_mark)?.trim_end_matches('%').parse().ok();
+    found
+        .filter(|weight| (0.0..1e18).contains(weight))
+        .ok_or_else(|| "write a count, such as 120, or a percentage, such as 12.5%".into())
+}
+
+/// Whole numbers in the same proportions: the weights themselves, or as many tenths or thousandths as they are.
+fn scale_of(weights: &[f64]) -> f64 {
+    let largest = weights.iter().copied().fold(0.0, f64::max);
+    let makes_whole = |scale: &f64| {
+        let is_whole = |weight: &f64| (weight * scale - (weight * scale).round()).abs() < 1e-9 * weight * scale;
+        largest * scale <= u32::MAX.into() && weights.iter().all(is_whole)
+    };
+    (0..7).map(|digits| 10f64.powi(digits)).find(makes_whole).unwrap_or(LARGEST_SCALED / largest)
 }
 
 /// The parts, and what a person should be told of them.
 pub fn parse(text: &str) -> Result<(Vec<Part>, Option<String>), LineError> {
     let headed = |separator| {
         let mut rows = rows(text, separator);
-        rows.find_map(|(_, cells)| Some((columns(&cells)?, cells.len()))).map(|header| (header, separator, rows))
+        rows.find_map(|(_, cells)| Some((columns(&cells)?, cells.iter().rposition(|cell| !cell.is_empty())? + 1)))
+            .map(|header| (header, separator, rows))
     };
     let ((columns, width), separator, rows) = SEPARATORS.into_iter().find_map(headed).ok_or_else(|| {
         (None, "no row has the headings op, size and weight; add one above the mix, with sizes in bytes".to_owned())
     })?;
+    let rows: Vec<_> = rows.collect();
+    let mark_in =
+        |column: usize| rows.iter().find_map(|(_, cells)| decimal_mark(cells.get(columns[column])?, column == 1));
+    // Where commas part the cells, they are not the decimal mark.
+    let usual_mark = mark_in(2).or_else(|| mark_in(1)).or((separator == b',').then_some('.'));
+    let has_open_quote = text.matches('"').count() % 2 == 1;
     let mut found = Vec::new();
     let mut are_percentages = None;
     for (line, cells) in rows {
         let [op, size_cell, weight_cell] = columns.map(|column| cells.get(column).map_or("", String::as_str));
-        let is_sum = ["total", "sum"].iter().any(|word| op.eq_ignore_ascii_case(word));
-        if cells.iter().all(String::is_empty) || cells[0].starts_with('#') || is_sum {
+        let is_sum = |cell: &str| matches!(cell.to_lowercase().split_whitespace().next_back(), Some("total" | "sum"));
+        let is_remark = parse_op(op).is_err() && (cells[0].starts_with('#') || is_sum(op) || is_sum(&cells[0]));
+        if has_open_quote && cells.iter().any(|cell| cell.contains('\n')) {
+            return Err((Some(line), "a quote in this row is never closed".into()));
+        } else if is_remark || cells.iter().all(String::is_empty) {
             continue;
         }
         let fault = |reason: String| (Some(line), reason);
@@ -126,14 +154,14 @@ pub fn parse(text: &str) -> Result<(Vec<Part>, Option<String>), LineError> {
             ));
         }
         let op = parse_op(&String::from_iter(op.chars().take(40)).replace(' ', "-")).map_err(fault)?;
-        let size_bytes = match size(size_cell, separator == b';') {
+        let size_bytes = match size(size_cell) {
             _ if op.is_atomic() && size_cell.is_empty() => Ok(8),
             Ok(bytes) if op.is_atomic() && bytes != 8 => Err("an atomic always moves 8 bytes".into()),
             Ok(bytes) if bytes > 1 << 31 => Err("one message holds 2 GiB at most".into()),
             read => read,
         };
         let size_bytes = size_bytes.map_err(|reason| of_cell("size", size_cell, reason))?;
-        let weight = weight(weight_cell, separator == b';').map_err(|reason| of_cell("weight", weight_cell, reason))?;
+        let weight = weight(weight_cell, usual_mark).map_err(|reason| of_cell("weight", weight_cell, reason))?;
         let is_percentage = weight_cell.ends_with('%');
         if weight == 0.0 {
             continue;
@@ -144,11 +172,13 @@ pub fn parse(text: &str) -> Result<(Vec<Part>, Option<String>), LineError> {
         }
         found.push((op, size_bytes, weight));
     }
-    let weights = || found.iter().map(|(.., weight)| *weight);
-    let largest = weights().reduce(f64::max).ok_or_else(|| (None, "no row has a weight above 0".to_owned()))?;
-    let are_whole = weights().all(|weight| weight.fract() == 0.0) && largest <= u32::MAX.into();
-    let scaled = |weight: f64| if are_whole { weight } else { (weight / largest * SCALE).round().max(1.0) } as u32;
-    let sum: f64 = weights().sum();
+    if found.is_empty() {
+        return Err((None, "no row has a weight above 0".into()));
+    }
+    let weights: Vec<_> = found.iter().map(|(.., weight)| *weight).collect();
+    let scale = scale_of(&weights);
+    let scaled = |weight: f64| (weight * scale).round().max(1.0) as u32;
+    let sum: f64 = weights.iter().sum();
     let note = (are_percentages == Some(true) && (sum - 100.0).abs() > 1.0)
         .then(|| format!("the percentages add up to {}, and are taken as shares of that", format_number(sum)));
     Ok((found.iter().map(|&(op, size_bytes, weight)| Part { op, size_bytes, weight: scaled(weight) }).collect(), note))
@@ -178,7 +208,20 @@ mod tests {
         for text in
             ["op;size;weight %\nread;1;12,5 %\nfetch-add;;87,5 %", "op,size,share\nread,1,0.125\nfetch-add,8,0.875"]
         {
-            assert_eq!(read(text), [("read".into(), 1, 142_857_143), ("fetch-add".into(), 8, 1_000_000_000)]);
+            assert_eq!(read(text), [("read".into(), 1, 125), ("fetch-add".into(), 8, 875)]);
+        }
+        let weights = |text: &str| Vec::from_iter(read(text).into_iter().map(|(.., weight)| weight));
+        assert_eq!(weights("op\tsize\tweight\nread\t1\t33,333\nread\t2\t66,7"), [33_333, 66_700]);
+        assert_eq!(
+            weights("id;op;size;weight\n#1;read;4.096;1.200\n#2;read;4,096E+03;300\nGrand Total;;;1.500"),
+            [1200, 300]
+        );
+        for damaged in [
+            "op,size,weight,\nread,4,096,1200",
+            "op,size,weight,note\nread,1,1,\"5 inch\nread,2,1",
+            "op\tsize\tweight\nread\t1\t1.200",
+        ] {
+            assert_eq!(parse(damaged).unwrap_err().0, Some(2), "{damaged}");
         }
         assert!(parse("op,size,weight\nread,1,60%\nread,2,20%").unwrap().1.unwrap().contains("add up to 80"));
     }

@@ -207,6 +207,8 @@ pub struct Plan {
 impl Plan {
     /// Refuses a plan in which nothing could run on any device.
     pub fn new(suite: Option<String>, cases: Vec<Case>) -> Result<Self> {
+        // The idle runs alone would pass for the whole.
+        cases.iter().try_for_each(background::check)?;
         match cases.first().map(Case::check) {
             None => Err(usage!("there is no case to run")),
             Some(Err(error)) if cases.iter().all(|case| case.check().is_err()) => Err(error),

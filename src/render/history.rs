@@ -117,6 +117,7 @@ pub fn junit(history: &History) -> std::io::Result<String> {
         name: format!("{}, {}", case.label, case.metric),
         ending: match (case.verdict, &case.first_bad) {
             (verdict, Some(file)) => Ending::Failed(format!("{} since {file}", verdict.word())),
+            (Standing::Gone, _) => Ending::Skipped("no longer run".into()),
             (Standing::TooFew, _) => Ending::Skipped("too few reports".into()),
             _ => Ending::Passed,
         },

@@ -156,8 +156,9 @@ fn outages(outcome: &Outcome) -> impl Iterator<Item = String> {
 pub fn conclusions(report: &Report) -> Vec<String> {
     let line = |outcome: &Outcome| {
         Some(format!(
-            "{}, {}: {}",
+            "{}{}, {}: {}",
             outcome.name,
+            outcome.params.load.background.map(|traffic| format!(" beside {traffic}")).unwrap_or_default(),
             match outcome.params.load.mix.is_empty() {
                 true => format_size(outcome.params.traffic.size_bytes),
                 false => mix_size(outcome.params.mean_size().round() as u64),
@@ -216,6 +217,7 @@ fn beside_background(report: &Report) -> Vec<String> {
         };
         let changes = match loaded.scenario {
             Scenario::Capacity => change(Metric::MaxRatePerSec)?,
+            Scenario::Bw => format!("{}, and {}", change(Metric::GbitsPerSec)?, change(Metric::P99)?),
             _ => format!("{}, and {}", change(Metric::P50)?, change(Metric::P99)?),
         };
         let ends = flow(loaded).map(|[from, to]| format!(", {from} to {to}")).unwrap_or_default();

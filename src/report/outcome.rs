@@ -327,7 +327,8 @@ impl Outcome {
 
     /// Whether the ports' counters also counted traffic that was not this run's.
     pub fn shared_its_ports(&self) -> bool {
-        self.warnings.iter().any(|warning| warning.code == WarningKind::OTHER_TRAFFIC)
+        self.params.load.background.is_some()
+            || self.warnings.iter().any(|warning| warning.code == WarningKind::OTHER_TRAFFIC)
     }
 
     /// Wrong bytes fail the case. Its figures stay, as evidence.

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Outcome;
+use crate::plan::tuning::Knob;
 use crate::plan::{Limit, Params};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +31,13 @@ pub struct Tuned {
     pub params: Params,
     pub gbits_per_sec: f64,
     pub messages_per_sec: f64,
+}
+
+impl Tuned {
+    /// Its first run was the try that found it.
+    pub fn is_confirmed_by(&self, outcome: &Outcome) -> bool {
+        outcome.repeat > 1 && Knob::ALL.into_iter().all(|knob| knob.of(&outcome.params) == knob.of(&self.params))
+    }
 }
 
 /// Two neighbouring values of one setting whose rates differ by more than twice.

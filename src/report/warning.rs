@@ -49,6 +49,10 @@ pub enum WarningKind {
     /// What a default was changed to, and why.
     Fallback(String),
     WriteOrder,
+    BackgroundShort {
+        offered: f64,
+        achieved: f64,
+    },
     FarGpu {
         card: String,
         gpu: String,
@@ -252,6 +256,14 @@ impl WarningKind {
                 format!("some ports were left out ({ports}); list the devices in --rails to have a missing one fail the run"),
             ),
             Self::Fallback(what) => ("fallback", what.clone()),
+            Self::BackgroundShort { offered, achieved } => (
+                "background_short",
+                format!(
+                    "the background sent {} where {} were asked for; give it a rate that the link carries, and the case time for it",
+                    format_rate(*achieved),
+                    format_rate(*offered)
+                ),
+            ),
             Self::WriteOrder => (
                 "write_order",
                 "the device does not promise that a write's last byte lands last, so a message may be answered before \

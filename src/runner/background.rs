@@ -8,12 +8,21 @@ use super::client::CutShort;
 use crate::engine::Progress;
 use crate::error::{Error, Result, failed};
 use crate::plan::Case;
-use crate::report::{Outcome, Status};
+use crate::report::{Outcome, Status, WarningKind};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 fn in_background(error: Error) -> Error {
     error.reworded(|cause| format!("in the background: {cause}"))
+}
+
+/// Given where it sent nothing, or clearly less than chance explains.
+fn shortfall(carried: &Outcome) -> Option<WarningKind> {
+    let offered = carried.params.load.rate_per_sec?;
+    let due = offered * carried.flow.elapsed_ns? as f64 / 1e9;
+    let achieved = carried.flow.messages_per_sec?;
+    let is_short = carried.flow.messages? as f64 <= (0.95 * due - 3.0 * due.sqrt()).max(0.0);
+    is_short.then_some(WarningKind::BackgroundShort { offered, achieved })
 }
 
 /// `measure` runs the case on `client`, and `connect` opens the second session.
@@ -23,7 +32,14 @@ pub(super) fn beside(
     connect: impl FnOnce() -> Result<Client> + Send,
     measure: impl FnOnce() -> Result<Outcome, Box<CutShort>>,
 ) -> Result<Outcome, Box<CutShort>> {
-    let Some(traffic) = case.background().filter(|_| client.resolve(case).is_ok()) else { return measure() };
+    let Some(traffic) = case.background() else { return measure() };
+    // To skip it would let the idle run pass for the whole.
+    let refused = |reason: Error| Ok(Outcome::ended_by(case, Status::Failed, &reason));
+    if let Err(reason) = client.resolve(case) {
+        let mut idle = case.clone();
+        idle.params.load.background = None;
+        return if client.resolve(&idle).is_ok() { refused(reason) } else { measure() };
+    }
     let (connected, progress) = mpsc::channel::<Arc<Progress>>();
     let stream = move || {
         let second = connect()?;
@@ -55,17 +71,26 @@ pub(super) fn beside(
         (measured, Err(error)) => {
             cut_short(measured.and_then(|(outcome, _)| outcome.ok()).unwrap_or_else(|| Outcome::new(case)), error)
         }
-        (None, Ok(refused)) => {
-            let reason = failed!("{}", refused.error.unwrap_or_default());
-            // In a mesh this is a flow that failed, and not one that was left out.
-            let status = if case.core_slots.is_some() { Status::Failed } else { Status::Skipped };
-            Ok(Outcome::ended_by(case, status, &in_background(reason)))
+        (None, Ok(Outcome { error, .. })) => {
+            let reason = in_background(failed!("{}", error.unwrap_or_default()));
+            let is_counted = reason.message().contains("--max-time") && case.params.length.iters.is_some();
+            refused(if is_counted {
+                reason.followed_by("It asks for less beside a case with --duration")
+            } else {
+                reason
+            })
+        }
+        // The server had room for only one of the two.
+        (Some((Ok(Outcome { status: Status::Skipped, error, .. }), _)), Ok(_)) => {
+            refused(failed!("{}", error.unwrap_or_default()))
         }
         (Some((Ok(outcome), false)), Ok(_)) => {
             Ok(outcome.cut_short(Status::Failed, &failed!("the case outlasted its background; give it a --duration")))
         }
         (Some((Ok(mut outcome), true)), Ok(carried)) => {
             outcome.details.background = Some(carried.flow);
+            outcome.warnings.retain(|warning| warning.code != WarningKind::OTHER_TRAFFIC);
+            outcome.warnings.extend(shortfall(&carried).map(|kind| kind.warning()));
             Ok(outcome)
         }
     }

@@ -101,12 +101,8 @@ pub fn tune(
         (found, _) => found.or_else(|cause| close(journal, observer, false).and(Err(cause)))?,
     };
     let tuning = conclude(plan, found, (&journal.report.results, &runs), grid_runs, commands);
-    let confirming = |outcome: &Outcome| {
-        tuning
-            .cheapest
-            .as_ref()
-            .is_some_and(|cheapest| outcome.repeat > 1 && is_set_like(&outcome.params, &cheapest.params))
-    };
+    let confirming =
+        |outcome: &Outcome| tuning.cheapest.as_ref().is_some_and(|cheapest| cheapest.is_confirmed_by(outcome));
     let missed: Vec<_> = journal
         .report
         .results
@@ -122,10 +118,6 @@ pub fn tune(
     journal.report.tuning = Some(tuning);
     close(journal, observer, true)?;
     verdict(&journal.report).and(unmet.map_or(Ok(()), |reason| Err(Error::new(Kind::Unmet, reason))))
-}
-
-fn is_set_like(a: &Params, b: &Params) -> bool {
-    Knob::ALL.into_iter().all(|knob| knob.of(a) == knob.of(b))
 }
 
 fn conclude(

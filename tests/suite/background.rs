@@ -33,9 +33,10 @@ fn a_server_of_one_client_serves_its_background_too() {
     assert_all_verified(&report, 2);
     server.wait().ok();
     let (_server, target) = place.serve("--max-qps 1");
-    let report = place.measure(&format!("lat read {target} -D 20ms --background write:4K"));
-    assert_eq!(column(&report, "/status"), json!(["ok", "skipped"]));
-    assert!(report["results"][1]["error"].as_str().unwrap().contains("--max-qps"));
+    let ran = place.run(&format!("rdmabench lat read {target} -D 20ms --background write:4K --json -"));
+    assert_eq!(column(&ran.exits(1).says(&["--max-qps"]).json(), "/status"), json!(["ok", "failed"]));
+    let sparse = place.run("modelcard rdmabench lat read --local -n 10 --background write:4K@1 --json -").ok().json();
+    assert!(warns(&sparse["results"][1], "background_short"));
 }
 
 #[test]
@@ -43,7 +44,11 @@ fn a_background_that_fails_fails_its_case() {
     let place = here();
     let ran = place.run("REFNIC_FAIL_AFTER=3000 REFNIC_GBPS=10 REFNIC_LATENCY_NS=2000000 refnic rdmabench lat read --local -D 1s --background write:64K --json -");
     assert_eq!(column(&ran.exits(1).says(&["in the background"]).json(), "/status"), json!(["ok", "failed"]));
-    for (options, said) in [("--background write", "write:64K"), ("--background-depth 4", "--background")] {
+    for (options, said) in [
+        ("--background write", "write:64K"),
+        ("--background-depth 4", "--background"),
+        ("--background read:8 --reversed", "leave out --reversed"),
+    ] {
         place.run(&format!("rdmabench lat read --local -d shm {options}")).exits(2).says(&[said]);
     }
 }

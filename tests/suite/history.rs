@@ -72,6 +72,11 @@ fn only_what_is_still_wrong_in_the_newest_fails() {
         .run("rdmabench history n*.json")
         .exits(3)
         .says(&["bad since n11.json; the cable fell out", "1 failed, 1 changed"]);
+    let mut later = place.json("n10.json");
+    later["labels"]["date"] = json!("2026-04-01T00:00:00+0000");
+    later["results"].as_array_mut().unwrap().remove(0);
+    place.write("later.json", later.to_string());
+    place.run("rdmabench history *.json").ok().says(&["1 gone, 1 changed"]);
     place.run("rm n11.json; rdmabench history n*.json").ok().says(&["at n5.json", "at n8.json", "1 changed, 1 steady"]);
     place.write("n10.json", place.read("n10.json").replace("\"complete\":true", "\"complete\":false"));
     place.run("rdmabench history n*.json").exits(3).says(&["the newest report is incomplete"]);

@@ -20,6 +20,16 @@ fn it_finds_the_least_depth_that_fills_a_link_and_prints_a_command_that_does() {
     let again = place.run(&format!("{LINK} {} --json -", tuning["command"].as_str().unwrap())).ok().json();
     assert_eq!(again["results"][0]["params"]["depth"], 64);
     place.run("rdmabench show r.json").ok().says(&["cheapest within 5%"]);
+    place
+        .run(&format!(
+            "{LINK} rdmabench tune write --local -s 4K -D 20ms -t 128 -Q 1 -l 1 -q 1 --threads 1 --json s.json"
+        ))
+        .ok();
+    place.run("rdmabench compare r.json s.json --exact-only").ok().says(&["depth was", "1 unchanged"]);
+    assert_eq!(
+        place.run("rdmabench history r.json s.json --format json").ok().json()["cases"].as_array().unwrap().len(),
+        1
+    );
 }
 
 #[test]

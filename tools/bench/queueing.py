@@ -57,7 +57,7 @@ def background() -> None:
         known, found = depth * service_ns, wait(command, "p50_ns")
         row(f"Behind a full queue of {depth}", f"{known:,.0f} ns", f"{found:,.0f} ns")
     for load in (0.5, 0.8):
-        probe = "load read -s 8 --rate 50k -D 200ms --repeat 21"
+        probe = "load read -s 8 --rate 50k -D 40ms --repeat 61"
         found = wait(f"{probe} --background write:64K@{10 * load}Gbit/s", "mean_ns")
         known = load * service_ns / (2 * (1 - load))
         row(f"Beside {load:.0%} load (M/D/1)", f"{known:,.0f} ns", f"{found:,.0f} ns")

@@ -41,6 +41,6 @@ def tune() -> None:
     with lab("--guests", "1", "--icount") as (guest, _):
         # The host's files make that clock jump.
         guest("cp $(command -v rdmabench) /dev/shm")
-        case = "write --local -s 64 -n 256 --threads 1 --timeout 5min"
+        case = "write --local -s 64 -D 100ms --threads 1 --timeout 5min"
         ranges = "-t 1..64 -Q 1,4,16 -l 1,4,16 -q 1,2 -I 0,64"
         _compare("rxe, by the instruction clock", guest, "/dev/shm/rdmabench", case, ranges)

@@ -8,18 +8,26 @@ use super::environment::Difference;
 use crate::plan::{Params, Role, Scenario};
 use crate::report::{Outcome, Report};
 
+/// What `tune` varies.
+const TUNED: [&str; 6] = ["depth", "post_list", "signal_every", "inline_bytes", "qps", "threads"];
+
 /// The runs of one case. Never empty.
 pub struct Runs<'a> {
     pub all: Vec<&'a Outcome>,
     /// As they took effect.
     pub settings: Map<String, Value>,
     /// The keys of those that the user did not give.
-    defaults: Vec<String>,
+    pub defaults: Vec<String>,
 }
 
 impl<'a> Runs<'a> {
     pub fn of(report: &'a Report) -> Vec<Self> {
-        Self::among(&report.results)
+        let Some(tuning) = &report.tuning else { return Self::among(&report.results) };
+        // A search's result is its best rate, whichever settings gave that.
+        let is_best = |outcome: &&Outcome| tuning.best.as_ref().is_some_and(|best| best.is_confirmed_by(outcome));
+        let mut cases = Self::among(report.results.iter().filter(is_best));
+        cases.iter_mut().for_each(|case| case.defaults.extend(TUNED.map(String::from)));
+        cases
     }
 
     pub fn among(results: impl IntoIterator<Item = &'a Outcome>) -> Vec<Self> {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use crate::analysis::compare::{Runs, timed_metrics};
 use crate::plan::Metric;
-use crate::report::{Outcome, Report, Status};
+use crate::report::{Outcome, Report};
 use crate::stats::{Definition, median};
 use crate::units::Parsed;
 
@@ -19,6 +19,8 @@ pub struct Specimens(Mutex<HashMap<String, Specimen>>);
 pub struct Digest {
     pub file: String,
     pub time: SystemTime,
+    /// Its label `date` is none, and it is placed by when it started.
+    pub has_bad_date: bool,
     /// Without its results.
     pub report: Report,
     pub cases: Vec<CaseDigest>,
@@ -34,13 +36,13 @@ pub struct CaseDigest {
 /// A date, or a time with or without its offset from UTC.
 fn parse_time(text: &str) -> Option<SystemTime> {
     let text = text.trim();
-    let offset = text.len().checked_sub(6).filter(|at| *at > 18).and_then(|at| text.split_at_checked(at));
-    match offset.filter(|(_, offset)| offset.starts_with(['+', '-'])) {
+    match text.rfind(['+', '-']).filter(|at| *at > 18).map(|at| text.split_at(at)) {
         Some((time, offset)) => {
-            let (hours, minutes) = offset[1..].split_once(':')?;
+            let digits = offset[1..].replace(':', "");
+            let (hours, minutes) = digits.split_at_checked(2).filter(|(_, minutes)| minutes.len() == 2)?;
             let shift =
                 std::time::Duration::from_secs(hours.parse::<u64>().ok()? * 3600 + minutes.parse::<u64>().ok()? * 60);
-            let local = humantime::parse_rfc3339_weak(time).ok()?;
+            let local = humantime::parse_rfc3339_weak(time.trim()).ok()?;
             if offset.starts_with('+') { local.checked_sub(shift) } else { local.checked_add(shift) }
         }
         None => humantime::parse_rfc3339_weak(text)
@@ -64,6 +66,7 @@ impl Specimens {
             latency: None,
             load: None,
             counters: Default::default(),
+            chosen: runs.defaults.clone(),
             ..first.clone()
         };
         specimens
@@ -75,16 +78,11 @@ impl Specimens {
 
 impl Digest {
     pub fn new(file: String, mut report: Report, metrics: &[Metric], specimens: &Specimens) -> Parsed<Self> {
-        let time = match report.labels.get("date") {
-            Some(date) => {
-                parse_time(date).ok_or_else(|| format!("its label date={date} is not a date such as 2026-03-01"))?
-            }
-            None => parse_time(&report.started_at).ok_or("it does not say when it started")?,
-        };
+        let date = report.labels.get("date").map(|date| parse_time(date));
+        let time = date.flatten().or(parse_time(&report.started_at)).ok_or("it does not say when it started")?;
         if report.mesh.as_ref().is_some_and(|mesh| mesh.omitted_results > 0) {
             return Err("a mesh this large keeps too few of its results".into());
         }
-        let results = std::mem::take(&mut report.results);
         let digest = |runs: &Runs| {
             let value = |metric| median(runs.ok().filter_map(|run| figure(run, metric)).collect());
             CaseDigest {
@@ -93,14 +91,14 @@ impl Digest {
                 failure: runs
                     .all
                     .iter()
-                    .find(|run| run.is_broken())
+                    .find(|run| !run.is_ok())
                     .map(|run| run.error.as_deref().unwrap_or_default().into()),
             }
         };
-        let cases =
-            Runs::among(&results).iter().filter(|runs| runs.first().status != Status::Skipped).map(digest).collect();
+        let cases = Runs::of(&report).iter().map(digest).collect();
+        report.results = Vec::new();
         (report.mesh, report.planning, report.break_even, report.tuning) = Default::default();
-        Ok(Self { file, time, report, cases })
+        Ok(Self { file, time, has_bad_date: date == Some(None), report, cases })
     }
 }
 
@@ -111,7 +109,7 @@ fn each_way_to_write_a_time_is_read() {
         "2026-03-01T00:00:00Z",
         "2026-03-01 00:00:00.000",
         "2026-03-01T02:30:00+02:30",
-        "2026-02-28T19:00:00-05:00",
+        "2026-02-28 19:00:00 -0500",
     ];
     assert_eq!(times.map(parse_time), [humantime::parse_rfc3339(times[1]).ok(); 5]);
     assert_eq!(["", "March", "2026-13-01", "2026-03-01T00:00:00+é:00"].map(parse_time), [None; 4]);

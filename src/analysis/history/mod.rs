@@ -12,6 +12,7 @@ use self::series::{Series, follow, runs_of};
 use super::compare::{differences, labeller, timed_metrics};
 use crate::error::{Error, Kind, Result, usage};
 use crate::plan::{Metric, Scenario};
+use crate::report::Status;
 use crate::stats::Trend;
 use crate::units::join;
 
@@ -49,6 +50,8 @@ pub enum Standing {
     /// In the last report that has the case.
     Failed,
     Worse,
+    /// Later reports of the same run no longer have it.
+    Gone,
     /// It has too few figures to be judged.
     TooFew,
     /// It has changed, and is no worse for it.
@@ -62,7 +65,7 @@ impl Standing {
     }
 
     pub fn word(self) -> &'static str {
-        ["failed", "worse", "too few", "changed", "steady"][self as usize]
+        ["failed", "worse", "gone", "too few", "changed", "steady"][self as usize]
     }
 }
 
@@ -117,6 +120,7 @@ pub struct Point {
 struct Track<'a> {
     series: &'a Series<'a>,
     metric: Metric,
+    is_gone: bool,
     /// Each with its place in the series.
     values: Vec<(usize, f64)>,
 }
@@ -142,7 +146,8 @@ impl Track<'_> {
         let trend = Trend::find(&Vec::from_iter(self.values.iter().map(|(_, value)| *value)), threshold, tracks);
         let first_worse = trend.as_ref().and_then(|trend| trend.first_bad(more_is_better, threshold));
         let first_failed = self.series.iter().rev().take_while(|(_, case)| case.failure.is_some()).last();
-        let first_bad = first_failed.or(first_worse.map(|at| &self.series[self.values[at].0]));
+        let first_bad =
+            first_failed.or(first_worse.map(|at| &self.series[self.values[at].0])).filter(|_| !self.is_gone);
         let point = |(at, (place, value)): (usize, &(usize, f64))| Point {
             report: self.series[*place].0,
             value: *value,
@@ -154,6 +159,7 @@ impl Track<'_> {
             scenario: newest.specimen.scenario,
             metric: self.metric,
             verdict: match &trend {
+                _ if self.is_gone => Standing::Gone,
                 _ if first_failed.is_some() => Standing::Failed,
                 _ if first_worse.is_some() => Standing::Worse,
                 None => Standing::TooFew,
@@ -173,11 +179,11 @@ impl Track<'_> {
     }
 }
 
-fn tracks<'a>(series: &'a Series<'a>, asked: &[Metric]) -> impl Iterator<Item = Track<'a>> {
+fn tracks<'a>(series: &'a Series<'a>, asked: &[Metric], is_gone: bool) -> impl Iterator<Item = Track<'a>> {
     let track = move |(column, metric)| {
         let values =
             series.iter().enumerate().filter_map(|(at, (_, case))| Some((at, (*case.values.get::<usize>(column)?)?)));
-        Track { series, metric, values: values.collect() }
+        Track { series, metric, is_gone, values: values.collect() }
     };
     timed_metrics(asked, &series[series.len() - 1].1.specimen).into_iter().enumerate().map(track)
 }
@@ -196,11 +202,21 @@ impl History {
         left_out.extend(digests.extract_if(.., |digest| digest.report.is_simulated() != is_simulated).map(|digest| {
             LeftOut { file: digest.file, reason: "only one of it and the newest report is simulated (shm)".into() }
         }));
-        let all = follow(&digests);
+        let mut all = follow(&digests);
+        // A cell of a sweep that has never been able to run is no case.
+        all.retain(|series| series.iter().any(|(_, case)| case.specimen.status != Status::Skipped));
+        // For each report, the last complete one that has any of its cases.
+        let mut continued_in = vec![0; digests.len()];
+        for series in &all {
+            let last =
+                series.iter().rev().map(|(place, _)| *place).find(|place| digests[*place].report.complete).unwrap_or(0);
+            series.iter().for_each(|(place, _)| continued_in[*place] = continued_in[*place].max(last));
+        }
+        let is_gone = |series: &Series| series.last().is_some_and(|(place, _)| continued_in[*place] > *place);
         let newest_of = |series: &Series| series[series.len() - 1].1.specimen.clone();
         let specimens: Vec<_> = all.iter().map(newest_of).collect();
         let label_of = labeller(specimens.iter().map(|specimen| &**specimen));
-        let tracks: Vec<_> = all.iter().flat_map(|series| tracks(series, metrics)).collect();
+        let tracks: Vec<_> = all.iter().flat_map(|series| tracks(series, metrics, is_gone(series))).collect();
         let judge = |track: &Track| track.judge(&digests, label_of(&newest_of(track.series)), threshold, tracks.len());
         let cases: Vec<_> = tracks.iter().map(judge).collect();
         let entry = |digest: &Digest| Entry {

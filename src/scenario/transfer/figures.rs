@@ -192,7 +192,8 @@ pub fn describe(
     if summaries.iter().any(|summary| summary.may_reorder_writes) {
         outcome.warn(WarningKind::WriteOrder);
     }
-    if all.messages == 0 {
+    // A background may be stopped before its first message is due.
+    if all.messages == 0 && (posted > 0 || !plan.case.scenario.is_open_loop()) {
         return Err(failed!("none of {posted} messages arrived").blaming_the_path());
     }
     if let Some(offered) = offered {
