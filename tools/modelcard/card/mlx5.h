@@ -23,10 +23,11 @@ static inline bool translate_data_seg(struct sgl *sgl, const struct object *queu
     return mkey_translate(sgl, queue, be32toh(segment->lkey), be64toh(segment->addr), length, access);
 }
 
-/* mlx5_cqe.c. An error CQE also moves its QP to ERR. */
-void write_cqe(struct object *qp, u32 cq_handle, struct mlx5_cqe64 *cqe, bool solicited);
+/* mlx5_cqe.c. An error CQE also moves its QP to ERR, unless that is a DCT. `srq` may be NULL. */
+void write_send_cqe(struct object *qp, struct mlx5_cqe64 *cqe);
+void write_recv_cqe(struct object *qp, const struct object *srq, struct mlx5_cqe64 *cqe, bool solicited);
 void write_send_error(struct object *qp, u8 opcode, u16 wqe_counter, enum ibv_wc_status status);
-void write_recv_error(struct object *qp, u16 wqe_counter, enum ibv_wc_status status);
+void write_recv_error(struct object *qp, const struct object *srq, u16 wqe_counter, enum ibv_wc_status status);
 
 /* mlx5_rq.c */
 struct recv_wqe {
@@ -34,7 +35,7 @@ struct recv_wqe {
     u16 counter;
     bool keys_valid;
 };
-bool rq_take(struct object *qp, struct recv_wqe *wqe); /* False if the RQ or SRQ is empty. */
+bool rq_take(struct object *qp, struct object *srq, struct recv_wqe *wqe); /* False if the queue is empty. */
 bool rq_needs_flush(const struct object *qp);
 void rq_flush(struct object *qp);
 

@@ -45,7 +45,7 @@ static bool overruns(struct object *cq)
     return true;
 }
 
-void write_cqe(struct object *qp, u32 cq_handle, struct mlx5_cqe64 *cqe, bool solicited)
+static void write_cqe(struct object *qp, u32 cq_handle, u32 user_index, struct mlx5_cqe64 *cqe, bool solicited)
 {
     struct object *cq = at(cq_handle);
     if (overruns(cq)) {
@@ -55,7 +55,7 @@ void write_cqe(struct object *qp, u32 cq_handle, struct mlx5_cqe64 *cqe, bool so
     }
     const bool failed = cqe->op_own >> 4 >= MLX5_CQE_REQ_ERR;
     if (!failed) cqe->timestamp = htobe64(core_clock(port_of(cq)));
-    cqe->srqn_uidx = htobe32(qp->qp.user_index);
+    cqe->srqn_uidx = htobe32(user_index);
     cqe->sop_drop_qpn |= htobe32(qpn_of(qp));
     cqe->op_own |= !!(cq->cq.produced & cq->cq.entries);
     /* A 128-byte slot has the CQE in its second half. The byte with the owner bit lands last. */
@@ -74,6 +74,17 @@ void write_cqe(struct object *qp, u32 cq_handle, struct mlx5_cqe64 *cqe, bool so
     cq_notify(cq);
 }
 
+void write_send_cqe(struct object *qp, struct mlx5_cqe64 *cqe)
+{
+    write_cqe(qp, qp->qp.send_cq, qp->qp.user_index, cqe, false);
+}
+
+void write_recv_cqe(struct object *qp, const struct object *srq, struct mlx5_cqe64 *cqe, bool solicited)
+{
+    if (srq && srq->xrcd) write_cqe(qp, srq->srq.cq, srq->srq.user_index, cqe, solicited);
+    else write_cqe(qp, qp->qp.recv_cq, qp->qp.user_index, cqe, solicited);
+}
+
 static u8 syndrome_of(enum ibv_wc_status status)
 {
     switch (status) {
@@ -90,7 +101,7 @@ static u8 syndrome_of(enum ibv_wc_status status)
     }
 }
 
-static void write_error(struct object *qp, bool send, u8 opcode, u16 wqe_counter, enum ibv_wc_status status)
+static struct mlx5_cqe64 fail(struct object *qp, bool send, u8 opcode, u16 wqe_counter, enum ibv_wc_status status)
 {
     union {
         struct mlx5_cqe64 plain;
@@ -103,16 +114,18 @@ static void write_error(struct object *qp, bool send, u8 opcode, u16 wqe_counter
     }};
     counters_of(qp)[send ? REQ_ERRORS : RESP_ERRORS]++;
     counters_of(qp)[send ? REQ_FLUSHES : RESP_FLUSHES] += status == IBV_WC_WR_FLUSH_ERR;
-    qp->qp.state = IBV_QPS_ERR;
-    write_cqe(qp, send ? qp->qp.send_cq : qp->qp.recv_cq, &cqe.plain, true);
+    if (qp->qp.type != QPT_DCT) qp->qp.state = IBV_QPS_ERR;
+    return cqe.plain;
 }
 
 void write_send_error(struct object *qp, u8 opcode, u16 wqe_counter, enum ibv_wc_status status)
 {
-    write_error(qp, true, opcode, wqe_counter, status);
+    struct mlx5_cqe64 cqe = fail(qp, true, opcode, wqe_counter, status);
+    write_send_cqe(qp, &cqe);
 }
 
-void write_recv_error(struct object *qp, u16 wqe_counter, enum ibv_wc_status status)
+void write_recv_error(struct object *qp, const struct object *srq, u16 wqe_counter, enum ibv_wc_status status)
 {
-    write_error(qp, false, 0, wqe_counter, status);
+    struct mlx5_cqe64 cqe = fail(qp, false, 0, wqe_counter, status);
+    write_recv_cqe(qp, srq, &cqe, false);
 }

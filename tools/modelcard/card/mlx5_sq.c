@@ -78,7 +78,7 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
     else if (control_is_valid(qp, control, wqebbs)) outcome = wqe_execute(qp, wqe, wqe_size(control), &cqe);
     else outcome = reject(qp, "bad size, index or queue number in a control segment", IBV_WC_LOC_QP_OP_ERR);
     if (outcome == IN_FLIGHT) return false;
-    if (outcome < 0 && qp->qp.type == IBV_QPT_RC) {
+    if (outcome < 0 && is_reliable(qp->qp.type)) {
         outcome = transport_retry(qp, outcome);
         if (!outcome) return false;
     } else if (outcome < 0) {
@@ -103,7 +103,7 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
     }
     totals->inline_wqes += wqe_is_inline(qp, wqe, wqe_size(control));
     totals->bytes += be32toh(cqe.byte_cnt);
-    if (signaled) write_cqe(qp, qp->qp.send_cq, &cqe, false);
+    if (signaled) write_send_cqe(qp, &cqe);
     return true;
 }
 

@@ -27,14 +27,21 @@ static bool has_response(enum operation operation) { return operation == READ ||
 
 static bool transport_allows(u8 type, enum operation operation)
 {
-    return operation == SEND || type == IBV_QPT_RC || (type == IBV_QPT_UC && operation == WRITE);
+    return operation == SEND || is_reliable(type) || (type == IBV_QPT_UC && operation == WRITE);
 }
 
-/* Where the data segments start: after the control segment, and an AV or a remote address and atomic operands. */
+static bool has_av(const struct object *qp) { return qp->qp.type == IBV_QPT_UD || qp->qp.type == QPT_DCI; }
+
+/* A remote address follows the control segment, and an AV or an XRC segment. */
+static u32 raddr_offset(const struct object *qp)
+{
+    return SEGMENT + (has_av(qp) ? sizeof(struct mlx5_wqe_av) : qp->qp.type == IBV_QPT_XRC_SEND ? SEGMENT : 0);
+}
+
+/* The data segments follow any remote address and atomic operands. */
 static u32 data_offset(const struct object *qp, enum operation operation)
 {
-    if (qp->qp.type == IBV_QPT_UD) return SEGMENT + sizeof(struct mlx5_wqe_av);
-    return SEGMENT * (operation == SEND ? 1 : is_atomic(operation) ? 3 : 2);
+    return raddr_offset(qp) + SEGMENT * (operation == SEND ? 0 : is_atomic(operation) ? 2 : 1);
 }
 
 bool wqe_is_inline(const struct object *qp, const u8 *wqe, u32 size)
@@ -77,21 +84,23 @@ static int decode(struct object *qp, const u8 *wqe, u32 size, struct request *re
 
     request->path = qp->qp.attr.dest;
     request->dest_qpn = qp->qp.attr.dest_qp_num;
-    if (qp->qp.type == IBV_QPT_UD) {
+    if (qp->qp.type == IBV_QPT_XRC_SEND) request->srqn = be32toh(*(const u32 *)(wqe + SEGMENT)) & 0xffffff;
+    if (has_av(qp)) {
         const struct mlx5_wqe_av *av = (const void *)(wqe + SEGMENT);
         request->dest_qpn = be32toh(av->dqp_dct) & 0xffffff;
         request->qkey = be32toh(av->key.qkey.qkey);
+        request->dc_key = be64toh(av->key.dc_key);
         request->path.dlid = be16toh(av->rlid);
         request->path.is_global = be32toh(av->grh_gid_fl) >> 30 & 1;
         memcpy(request->path.dgid, av->rgid, sizeof av->rgid);
     }
     if (request->operation != SEND) {
-        const struct mlx5_wqe_raddr_seg *raddr = (const void *)(wqe + SEGMENT);
+        const struct mlx5_wqe_raddr_seg *raddr = (const void *)(wqe + raddr_offset(qp));
         request->remote_address = be64toh(raddr->raddr);
         request->rkey = be32toh(raddr->rkey);
     }
     if (is_atomic(request->operation)) {
-        const struct mlx5_wqe_atomic_seg *operands = (const void *)(wqe + 2 * SEGMENT);
+        const struct mlx5_wqe_atomic_seg *operands = (const void *)(wqe + raddr_offset(qp) + SEGMENT);
         request->swap_add = be64toh(operands->swap_add);
         request->compare = be64toh(operands->compare);
     }
@@ -118,14 +127,15 @@ static int deliver(struct object *qp, struct object *peer, const struct mlx5_wqe
     const bool send = request->operation == SEND;
     const u32 grh = qp->qp.type == IBV_QPT_UD ? GRH_BYTES : 0;
     const u64 length = grh + request->local.length;
+    struct object *srq = transport_srq(peer, request);
     struct recv_wqe recv;
-    if (!rq_take(peer, &recv)) {
+    if (!rq_take(peer, srq, &recv)) {
         counters_of(peer)[OUT_OF_BUFFER]++;
         return RNR_NAK;
     }
     if (send && (!recv.keys_valid || recv.sgl.length < length)) {
-        write_recv_error(peer, recv.counter, recv.keys_valid ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
-        if (qp->qp.type != IBV_QPT_RC) return reject(qp, "bad receive", NO_ACK);
+        write_recv_error(peer, srq, recv.counter, recv.keys_valid ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
+        if (!is_reliable(qp->qp.type)) return reject(qp, "bad receive", NO_ACK);
         return reject(qp, "bad receive", recv.keys_valid ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR);
     }
 
@@ -148,7 +158,7 @@ static int deliver(struct object *qp, struct object *peer, const struct mlx5_wqe
     } else {
         moved = payload_copy(send ? &recv.sgl : remote, grh, &request->local);
     }
-    write_cqe(peer, peer->qp.recv_cq, &cqe, control->fm_ce_se & MLX5_WQE_CTRL_SOLICITED);
+    write_recv_cqe(peer, srq, &cqe, control->fm_ce_se & MLX5_WQE_CTRL_SOLICITED);
     return dma_outcome(qp, peer, moved);
 }
 

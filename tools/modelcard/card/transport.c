@@ -14,13 +14,14 @@ int reject(struct object *qp, const char *why, int outcome)
     return outcome;
 }
 
-/* The responder refuses. Only RC says so, and then both QPs fail. */
+/* The responder refuses. Only a reliable one says so, and then both QPs fail. A DCT goes on serving others. */
 static int nak(struct object *qp, struct object *peer, const char *why, enum ibv_wc_status status)
 {
-    if (qp->qp.type != IBV_QPT_RC) return reject(qp, why, NO_ACK);
+    if (!is_reliable(qp->qp.type)) return reject(qp, why, NO_ACK);
     const bool access = status == IBV_WC_REM_ACCESS_ERR;
     counters_of(qp)[REQ_ACCESS_ERRORS] += access;
     counters_of(peer)[RESP_ACCESS_ERRORS] += access;
+    if (peer->qp.type == QPT_DCT) return reject(qp, why, status);
     peer->qp.state = IBV_QPS_ERR;
     raise_async_event(peer, access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
     return reject(qp, why, status);
@@ -45,10 +46,15 @@ static bool reaches(const struct port *from, const struct ib_uverbs_qp_dest *pat
     return false;
 }
 
+static u8 responder_type(u8 type)
+{
+    return type == QPT_DCI ? QPT_DCT : type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type;
+}
+
 /* Why the request would get no answer from `peer`, or NULL if it would get one. */
 static const char *why_dropped(const struct object *qp, const struct object *peer, const struct request *request)
 {
-    if (!peer || !is_alive(owner(peer)) || peer->qp.type != qp->qp.type) return "no such queue pair";
+    if (!peer || !is_alive(owner(peer)) || peer->qp.type != responder_type(qp->qp.type)) return "no such queue pair";
     const struct port *here = port_of(qp), *there = port_of(peer);
     const struct ib_uverbs_modify_qp *ours = &qp->qp.attr, *theirs = &peer->qp.attr;
     if (!reaches(here, &request->path, there)) return "the path does not reach the peer's port";
@@ -58,7 +64,8 @@ static const char *why_dropped(const struct object *qp, const struct object *pee
     /* A Q_Key with its top bit set stands for the QP's own. */
     if (qp->qp.type == IBV_QPT_UD && (request->qkey >> 31 ? ours->qkey : request->qkey) != theirs->qkey)
         return "wrong qkey";
-    if (qp->qp.type != IBV_QPT_RC) return NULL;
+    if (qp->qp.type == QPT_DCI) return request->dc_key == peer->qp.dc_key ? NULL : "wrong DC access key";
+    if (!is_reliable(qp->qp.type)) return NULL;
     if (theirs->dest_qp_num != qpn_of(qp) || !reaches(there, &theirs->dest, here))
         return "the peer's path does not lead back";
     return (ours->sq_psn ^ theirs->rq_psn) & 0xffffff ? "wrong PSN" : NULL;
@@ -77,6 +84,22 @@ static void note_address(struct object *qp, u64 address)
     owner(qp)->totals.remote_addresses++;
 }
 
+struct object *transport_srq(const struct object *peer, const struct request *request)
+{
+    return find(peer->qp.type == IBV_QPT_XRC_RECV ? request->srqn : peer->qp.srq, SRQ);
+}
+
+static bool is_in_domain(const struct object *srq, const struct object *peer)
+{
+    return srq && srq->xrcd && is_alive(owner(srq)) && same_domain(at(srq->xrcd), at(peer->xrcd));
+}
+
+/* An XRC target has no PD, so the SRQ that a request names decides whose memory it reaches. */
+static const struct object *memory_holder(const struct object *peer, const struct request *request)
+{
+    return peer->qp.type == IBV_QPT_XRC_RECV ? transport_srq(peer, request) : peer;
+}
+
 static int check_remote_access(struct object *qp, struct object *peer, const struct request *request,
                                struct sgl *remote)
 {
@@ -85,10 +108,11 @@ static int check_remote_access(struct object *qp, struct object *peer, const str
                        : operation == READ ? IBV_ACCESS_REMOTE_READ
                                            : IBV_ACCESS_REMOTE_ATOMIC;
     const u64 address = request->remote_address, length = request->local.length;
-    if (!(peer->qp.attr.qp_access_flags & access) || (operation != WRITE && !peer->qp.attr.max_dest_rd_atomic) ||
+    const bool can_respond = peer->qp.attr.max_dest_rd_atomic || peer->qp.type == QPT_DCT;
+    if (!(peer->qp.attr.qp_access_flags & access) || (operation != WRITE && !can_respond) ||
         (is_atomic(operation) && address % 8))
         return nak(qp, peer, "the peer's queue pair forbids this, or an atomic is unaligned", IBV_WC_REM_INV_REQ_ERR);
-    if (length && !mkey_translate(remote, peer, request->rkey, address, length, access))
+    if (length && !mkey_translate(remote, memory_holder(peer, request), request->rkey, address, length, access))
         return nak(qp, peer, "bad rkey, remote range or remote access", IBV_WC_REM_ACCESS_ERR);
     note_address(qp, address);
     return IBV_WC_SUCCESS;
@@ -106,9 +130,11 @@ int transport_check(struct object *qp, const struct request *request, struct obj
     if (why) return reject(qp, why, NO_ACK);
     if (!ud && mtu_of(qp) != mtu_of(peer) && length > MIN(mtu_of(qp), mtu_of(peer)))
         return nak(qp, peer, "the two ends' MTUs differ", IBV_WC_REM_INV_REQ_ERR);
+    if (peer->qp.type == IBV_QPT_XRC_RECV && !is_in_domain(transport_srq(peer, request), peer))
+        return nak(qp, peer, "no such SRQ in the peer's XRC domain", IBV_WC_REM_INV_REQ_ERR);
 
     *found = peer;
-    sgl_init(remote, owner(peer)->pid);
+    sgl_init(remote, owner(memory_holder(peer, request))->pid);
     return request->operation == SEND ? IBV_WC_SUCCESS : check_remote_access(qp, peer, request, remote);
 }
 
@@ -144,7 +170,7 @@ void transport_account(struct object *qp, struct object *peer, const struct requ
         count_packets(peer, qp, length, packets);
     } else {
         count_packets(qp, peer, length, packets);
-        if (qp->qp.type == IBV_QPT_RC) count_packets(peer, qp, 0, 1);
+        if (is_reliable(qp->qp.type)) count_packets(peer, qp, 0, 1);
     }
     if (operation != SEND)
         counters_of(peer)[operation == WRITE ? RX_WRITES : operation == READ ? RX_READS : RX_ATOMICS]++;

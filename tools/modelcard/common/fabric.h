@@ -55,7 +55,14 @@ struct cq {
 
 struct srq {
     u32 entries, wqe_shift;
+    u32 cq, user_index; /* An XRC SRQ completes its own receives. */
     u16 head, taken;
+};
+
+/* Opens of one file on one device are the same domain. */
+struct xrcd {
+    u64 filesystem, inode;
+    int file; /* It keeps the inode's number from being reused. Without a file it is -1, and the domain is private. */
 };
 
 struct pace {
@@ -63,6 +70,9 @@ struct pace {
     u64 landed_at; /* When the card really carried a request out. */
     bool booked;   /* The request at the head of the SQ has its booking. */
 };
+
+/* A QP's type is an ibv_qp_type, or one of these in place of IBV_QPT_DRIVER. */
+enum { QPT_DCI = 0xf0, QPT_DCT };
 
 struct qp {
     u8 type, state, retries;
@@ -73,25 +83,26 @@ struct qp {
     u16 sq_completed;                          /* and the end of what a CQE has covered. */
     u16 rq_next;
     u32 send_cq, recv_cq, srq, user_index, uar, sq_wqebbs, rq_wqes, rq_wqe_shift;
-    u64 retry_at;
+    u64 retry_at, dc_key;
     struct pace pace;
     struct ib_uverbs_modify_qp attr;
 };
 
-enum kind { FREE, PD, MR, CQ, QP, SRQ, AH };
+enum kind { FREE, PD, MR, CQ, QP, SRQ, AH, XRCD };
 
 /* A handle is an index into the fabric's objects, and 0 is none. Keys and QPNs are made from it. */
 struct object {
     u8 kind, generation, device;
     u16 process;
     int context, async_fd; /* The owner's descriptors: the device, and the writing end of its event pipe. */
-    u32 pd, users, next, async_events;
+    u32 pd, xrcd, users, next, async_events;
     u64 user_handle, buffer, dbrec;
     union {
         struct mr mr;
         struct cq cq;
         struct srq srq;
         struct qp qp;
+        struct xrcd xrcd_file;
     };
 };
 
@@ -128,6 +139,17 @@ static inline struct port *port_of(const struct object *o) { return &owner(o)->p
 static inline u64 *counters_of(const struct object *o) { return fabric->counters[owner(o)->host][o->device]; }
 static inline struct wire *wire_of(const struct object *o) { return &fabric->wires[owner(o)->host][o->device]; }
 static inline u64 core_clock(const struct port *port) { return (unsigned __int128)now() * port->clock_khz / 1000000; }
+
+static inline bool same_device(const struct object *a, const struct object *b)
+{
+    return owner(a)->host == owner(b)->host && a->device == b->device;
+}
+
+static inline bool same_domain(const struct object *a, const struct object *b)
+{
+    return same_device(a, b) && a->xrcd_file.filesystem == b->xrcd_file.filesystem &&
+           a->xrcd_file.inode == b->xrcd_file.inode;
+}
 
 static inline struct object *find(u32 handle, enum kind kind)
 {

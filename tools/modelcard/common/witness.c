@@ -31,6 +31,29 @@ void witness_fault(struct object *o, const char *what)
         witness(owner(o)->pid, "fault", "\"handle\":%u,\"what\":\"%s\"", handle_of(o), what);
 }
 
+static const char *type_name(u8 type)
+{
+    switch (type) {
+    case IBV_QPT_RC: return "rc";
+    case IBV_QPT_UC: return "uc";
+    case IBV_QPT_XRC_SEND: return "xrc_send";
+    case IBV_QPT_XRC_RECV: return "xrc_recv";
+    case QPT_DCI: return "dci";
+    case QPT_DCT: return "dct";
+    default: return "ud";
+    }
+}
+
+void witness_qp(const struct object *qp, const struct ib_uverbs_ex_create_qp *asked, bool scatter_to_cqe)
+{
+    witness(owner(qp)->pid, "qp",
+            "\"handle\":%u,\"device\":\"mlx5_%d\",\"type\":\"%s\",\"sends\":%u,\"send_blocks\":%u,\"inline_bytes\":%u,"
+            "\"receives\":%u,\"uar\":%u,\"send_sges\":%u,\"srq\":%u,\"scatter_to_cqe\":%s",
+            handle_of(qp), qp->device, type_name(qp->qp.type), asked->max_send_wr, qp->qp.sq_wqebbs,
+            asked->max_inline_data, qp->qp.rq_wqes, qp->qp.uar, asked->max_send_sge, !!qp->qp.srq,
+            json_bool(scatter_to_cqe));
+}
+
 void witness_totals(const struct process *process)
 {
     const struct totals *t = &process->totals;

@@ -8,6 +8,9 @@ PRINTF(3) void witness(pid_t pid, const char *event, const char *format, ...);
 /* Records a mistake that the owner of `o` made. */
 void witness_fault(struct object *o, const char *what);
 
+/* `asked` is what the provider asked the driver for. */
+void witness_qp(const struct object *qp, const struct ib_uverbs_ex_create_qp *asked, bool scatter_to_cqe);
+
 void witness_totals(const struct process *process);
 
 static inline const char *json_bool(bool value) { return value ? "true" : "false"; }

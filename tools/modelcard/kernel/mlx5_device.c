@@ -43,7 +43,7 @@ void mlx5_query_context(const struct mlx5_ib_alloc_ucontext_req_v2 *in, struct m
 void mlx5_query_device(int device, void *out, size_t room)
 {
     const u32 flags = IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
-                      IBV_DEVICE_RC_RNR_NAK_GEN;
+                      IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
     const u32 rc_odp = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
                        IBV_ODP_SUPPORT_ATOMIC | IBV_ODP_SUPPORT_SRQ_RECV;
     const struct ib_uverbs_ex_query_device_resp answer = {
@@ -84,6 +84,14 @@ void mlx5_query_device(int device, void *out, size_t room)
         .timestamp_mask = INT64_MAX,
         .hca_core_clock = ports[device].clock_khz,
         .device_cap_flags_ex = flags,
+        .xrc_odp_caps = rc_odp,
     };
     memcpy(out, &answer, answer.response_length);
+}
+
+void mlx5_query_features(void *driver_out, size_t room)
+{
+    const struct mlx5_ib_query_device_resp answer = {
+        .response_length = MIN(room, sizeof answer), .flags = MLX5_IB_QUERY_DEV_RESP_FLAGS_SCAT2CQE_DCT};
+    memcpy(driver_out, &answer, answer.response_length);
 }

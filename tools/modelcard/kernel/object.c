@@ -24,9 +24,8 @@ struct object *object_create(int fd, enum kind kind, struct object *pd)
         .process = me - fabric->processes,
         .context = fd,
         .async_fd = events ? events->writer : -1,
-        .pd = pd ? handle_of(pd) : 0,
+        .pd = object_hold(pd),
     };
-    if (pd) pd->users++;
     return at(handle);
 }
 
@@ -34,6 +33,18 @@ struct object *object_get(int fd, u32 handle, enum kind kind)
 {
     struct object *o = find(handle, kind);
     return o && owner(o) == me && o->context == fd ? o : NULL;
+}
+
+u32 object_hold(struct object *o)
+{
+    if (!o) return 0;
+    o->users++;
+    return handle_of(o);
+}
+
+static void drop(u32 handle)
+{
+    if (handle) at(handle)->users--;
 }
 
 static void unlink_object(u32 *link, const struct object *o)
@@ -47,6 +58,7 @@ static void release(struct object *o)
     if (o->kind == QP) unlink_object(&me->first_qp, o);
     if (o->kind == CQ) unlink_object(&me->first_armable_cq, o);
     if (o->kind == MR && o->mr.mapped) munmap(PTR(o->buffer & -PAGE), o->mr.mapped);
+    if (o->kind == XRCD && o->xrcd_file.file >= 0) raw_close(o->xrcd_file.file);
     o->kind = FREE;
     fabric->free_hint = MIN(fabric->free_hint, handle_of(o) - 1);
 }
@@ -65,11 +77,13 @@ int object_destroy(int fd, u32 handle, enum kind kind, u32 *events_read)
         *events_read++ = count_read(o, o->cq.events, o->cq.channel, sizeof(struct ib_uverbs_comp_event_desc));
     if (events_read)
         *events_read = count_read(o, o->async_events, o->async_fd, sizeof(struct ib_uverbs_async_event_desc));
-    if (o->pd) at(o->pd)->users--;
+    drop(o->pd);
+    drop(o->xrcd);
+    if (kind == SRQ) drop(o->srq.cq);
     if (kind == QP) {
-        at(o->qp.send_cq)->users--;
-        at(o->qp.recv_cq)->users--;
-        if (o->qp.srq) at(o->qp.srq)->users--;
+        drop(o->qp.send_cq);
+        drop(o->qp.recv_cq);
+        drop(o->qp.srq);
     }
     release(o);
     return 0;

@@ -1,4 +1,4 @@
-/* A QP's state machine and attributes. */
+/* Changes and reports a QP's state and attributes. */
 #include <errno.h>
 #include <string.h>
 
@@ -7,30 +7,6 @@
 #include "kernel/device.h"
 #include "kernel/object.h"
 #include "kernel/verbs.h"
-
-static bool transition_is_valid(u8 type, u8 from, u8 to, u32 mask)
-{
-    const bool rc = type == IBV_QPT_RC, ud = type == IBV_QPT_UD;
-    const u32 access = ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
-    const u32 rnr_timer = rc ? IBV_QP_MIN_RNR_TIMER : 0;
-    u32 required = 0, optional = 0;
-    if (to == IBV_QPS_INIT && from <= IBV_QPS_INIT) {
-        optional = IBV_QP_PKEY_INDEX | IBV_QP_PORT | access;
-        if (from == IBV_QPS_RESET) required = optional;
-    } else if (to == IBV_QPS_RTR && from == IBV_QPS_INIT) {
-        if (!ud) required = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-        if (rc) required |= IBV_QP_MAX_DEST_RD_ATOMIC | rnr_timer;
-        optional = IBV_QP_PKEY_INDEX | access | (ud ? 0 : IBV_QP_ALT_PATH);
-    } else if (to == IBV_QPS_RTS && (from == IBV_QPS_RTR || from == IBV_QPS_RTS)) {
-        if (from == IBV_QPS_RTR) required = IBV_QP_SQ_PSN;
-        if (from == IBV_QPS_RTR && rc)
-            required |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-        optional = IBV_QP_CUR_STATE | access | rnr_timer | (ud ? 0 : IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE);
-    } else if (to != IBV_QPS_RESET && (to != IBV_QPS_ERR || from == IBV_QPS_RESET)) {
-        return false;
-    }
-    return (mask & required) == required && !(mask & ~(required | optional | IBV_QP_STATE));
-}
 
 static int check_path(struct object *qp, const struct ib_uverbs_qp_dest *path)
 {
@@ -93,10 +69,19 @@ static void witness_rts(struct object *qp)
             attr->dest.traffic_class, attr->dest.flow_label, attr->timeout, attr->retry_cnt, attr->max_rd_atomic);
 }
 
-int modify_qp(int fd, const struct ib_uverbs_modify_qp *in)
+/* The verbs core drops what belongs to the other half of XRC, so that RC's masks work on both. */
+static u32 ignored_attributes(u8 type)
 {
-    struct object *qp = object_get(fd, in->qp_handle, QP);
+    if (type == IBV_QPT_XRC_SEND) return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    return type == IBV_QPT_XRC_RECV ? IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY : 0;
+}
+
+int modify_qp(int fd, const struct ib_uverbs_modify_qp *asked)
+{
+    struct object *qp = object_get(fd, asked->qp_handle, QP);
     if (!qp) return EINVAL;
+    struct ib_uverbs_modify_qp kept = *asked, *in = &kept;
+    in->attr_mask &= ~ignored_attributes(qp->qp.type);
     const u8 to = in->attr_mask & IBV_QP_STATE ? in->qp_state : qp->qp.state;
     const int error = check_modify(qp, in, to);
     if (error) return error;
@@ -109,7 +94,7 @@ int modify_qp(int fd, const struct ib_uverbs_modify_qp *in)
         qp->qp.retry_at = 0;
         qp->qp.pace = (struct pace){0};
         /* The provider clears the record later, and until then the card would take it for a doorbell. */
-        memset(PTR(qp->dbrec), 0, 8);
+        if (qp->dbrec) memset(PTR(qp->dbrec), 0, 8);
     }
     return 0;
 }
@@ -123,16 +108,22 @@ static u8 granted_rd_atomic(u8 asked)
 }
 
 /* The card keeps only the remote rights, and grants no read or atomic without responder resources. */
-static u32 granted_access(const struct ib_uverbs_modify_qp *attr)
+static u32 granted_access(const struct qp *qp)
 {
-    const u32 with_response = attr->max_dest_rd_atomic ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC : 0;
-    return attr->qp_access_flags & (IBV_ACCESS_REMOTE_WRITE | with_response);
+    const bool can_respond = qp->attr.max_dest_rd_atomic || qp->type == QPT_DCT;
+    const u32 with_response = can_respond ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC : 0;
+    return qp->attr.qp_access_flags & (IBV_ACCESS_REMOTE_WRITE | with_response);
 }
 
-int query_qp(int fd, u32 handle, struct ib_uverbs_query_qp_resp *out)
+int query_qp(int fd, const struct ib_uverbs_query_qp *in, struct ib_uverbs_query_qp_resp *out)
 {
-    const struct object *qp = object_get(fd, handle, QP);
+    enum {
+        OF_DCT = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT | IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU |
+                 IBV_QP_PKEY_INDEX
+    };
+    const struct object *qp = object_get(fd, in->qp_handle, QP);
     if (!qp) return EINVAL;
+    if (qp->qp.type == QPT_DCT && (in->attr_mask & ~OF_DCT || qp->qp.state != IBV_QPS_RTR)) return EINVAL;
     const struct ib_uverbs_modify_qp *attr = &qp->qp.attr;
     *out = (struct ib_uverbs_query_qp_resp){
         .dest = attr->dest,
@@ -143,7 +134,7 @@ int query_qp(int fd, u32 handle, struct ib_uverbs_query_qp_resp *out)
         .rq_psn = attr->rq_psn & 0xffffff,
         .sq_psn = attr->sq_psn & 0xffffff,
         .dest_qp_num = attr->dest_qp_num,
-        .qp_access_flags = granted_access(attr),
+        .qp_access_flags = granted_access(&qp->qp),
         .qp_state = qp->qp.state,
         .cur_qp_state = qp->qp.state,
         .path_mtu = attr->path_mtu,

@@ -60,6 +60,14 @@ static int create_ah(int fd, const struct ib_uverbs_create_ah *in, struct ib_uve
     return 0;
 }
 
+static int create_basic_srq(int fd, const struct ib_uverbs_create_srq *in, struct ib_uverbs_create_srq_resp *out)
+{
+    const struct ib_uverbs_create_xsrq basic = {.user_handle = in->user_handle, .srq_type = IBV_SRQT_BASIC,
+                                                .pd_handle = in->pd_handle, .max_wr = in->max_wr,
+                                                .max_sge = in->max_sge};
+    return mlx5_create_srq(fd, &basic, AFTER(in, ib_uverbs_create_srq), out, AFTER(out, ib_uverbs_create_srq_resp));
+}
+
 static int run_plain(int fd, int device, u32 command, const void *in, void *out)
 {
     switch (command) {
@@ -73,9 +81,12 @@ static int run_plain(int fd, int device, u32 command, const void *in, void *out)
                               AFTER(out, ib_uverbs_create_cq_resp));
     case PLAIN(CREATE_QP): return mlx5_create_qp(fd, AS_EXTENDED(in), AFTER(in, ib_uverbs_create_qp), out);
     case PLAIN(MODIFY_QP): return modify_qp(fd, in);
-    case PLAIN(QUERY_QP): return query_qp(fd, FIELD(query_qp, qp_handle), out);
-    case PLAIN(CREATE_SRQ):
-        return mlx5_create_srq(fd, in, AFTER(in, ib_uverbs_create_srq), out, AFTER(out, ib_uverbs_create_srq_resp));
+    case PLAIN(QUERY_QP): return query_qp(fd, in, out);
+    case PLAIN(CREATE_SRQ): return create_basic_srq(fd, in, out);
+    case PLAIN(CREATE_XSRQ):
+        return mlx5_create_srq(fd, in, AFTER(in, ib_uverbs_create_xsrq), out, AFTER(out, ib_uverbs_create_srq_resp));
+    case PLAIN(OPEN_XRCD): return open_xrcd(fd, in, out);
+    case PLAIN(CLOSE_XRCD): return object_destroy(fd, FIELD(close_xrcd, xrcd_handle), XRCD, NULL);
     case PLAIN(CREATE_AH): return create_ah(fd, in, out);
     case PLAIN(DEALLOC_PD): return object_destroy(fd, FIELD(dealloc_pd, pd_handle), PD, NULL);
     case PLAIN(DEREG_MR): return object_destroy(fd, FIELD(dereg_mr, mr_handle), MR, NULL);
@@ -92,11 +103,15 @@ static int run_extended(int fd, int device, const struct ib_uverbs_cmd_hdr *head
 {
     const void *driver = (const u64 *)in + header->in_words;
     void *driver_out = (u64 *)out + header->out_words;
+    const struct ib_uverbs_ex_cmd_hdr *sizes = AFTER(header, ib_uverbs_cmd_hdr);
     switch (header->command) {
-    case EXTENDED(QUERY_DEVICE): mlx5_query_device(device, out, 8 * header->out_words); return 0;
+    case EXTENDED(QUERY_DEVICE):
+        mlx5_query_device(device, out, 8 * header->out_words);
+        mlx5_query_features(driver_out, 8 * sizes->provider_out_words);
+        return 0;
     case EXTENDED(CREATE_CQ): return mlx5_create_cq(fd, in, FIELD(ex_create_cq, flags), driver, out, driver_out);
     case EXTENDED(CREATE_QP): return mlx5_create_qp(fd, in, driver, out);
-    case EXTENDED(MODIFY_QP): return modify_qp(fd, in);
+    case EXTENDED(MODIFY_QP): return mlx5_modify_qp(fd, in, driver_out);
     default: return EOPNOTSUPP;
     }
 }

@@ -16,6 +16,12 @@ struct mr_request {
 int register_mr(int fd, const struct mr_request *request, struct object **out);
 int register_dmabuf_mr(int fd, int dmabuf, const struct mr_request *request, struct object **out);
 
+/* xrcd.c */
+int open_xrcd(int fd, const struct ib_uverbs_open_xrcd *in, struct ib_uverbs_open_xrcd_resp *out);
+
+/* qp_table.c */
+bool transition_is_valid(u8 type, u8 from, u8 to, u32 mask);
+
 /* qp_state.c */
 int modify_qp(int fd, const struct ib_uverbs_modify_qp *in);
-int query_qp(int fd, u32 handle, struct ib_uverbs_query_qp_resp *out);
+int query_qp(int fd, const struct ib_uverbs_query_qp *in, struct ib_uverbs_query_qp_resp *out);
