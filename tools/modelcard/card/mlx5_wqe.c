@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "card/mlx5.h"
+#include "card/multicast.h"
 #include "card/pace.h"
 
 enum { GRH_BYTES = 40 };
@@ -177,6 +178,18 @@ static bool respond(const struct object *qp, const struct mlx5_wqe_ctrl_seg *con
     return true;
 }
 
+/* On a paced fabric, the first member's link stands for them all. */
+static int multicast(struct object *qp, const struct mlx5_wqe_ctrl_seg *control, const struct request *request)
+{
+    struct object **members;
+    const int outcome = multicast_check(qp, request, &members);
+    if (outcome) return outcome;
+    if (pace_holds(qp, *members ? *members : qp, request)) return IN_FLIGHT;
+    for (struct object **member = members; *member; member++) deliver(qp, *member, control, request, NULL);
+    multicast_account(qp, request, members);
+    return IBV_WC_SUCCESS;
+}
+
 int wqe_execute(struct object *qp, const u8 *wqe, u32 size, struct mlx5_cqe64 *cqe)
 {
     const struct mlx5_wqe_ctrl_seg *control = (const void *)wqe;
@@ -186,6 +199,7 @@ int wqe_execute(struct object *qp, const u8 *wqe, u32 size, struct mlx5_cqe64 *c
     int outcome = decode(qp, wqe, size, &request);
     if (outcome) return outcome;
     cqe->byte_cnt = htobe32(request.local.length);
+    if (qp->qp.type == IBV_QPT_UD && request.dest_qpn == MULTICAST_QPN) return multicast(qp, control, &request);
 
     struct object *peer;
     struct sgl remote;

@@ -29,7 +29,7 @@ static int nak(struct object *qp, struct object *peer, const char *why, enum ibv
 
 static u32 mtu_bytes(u8 mtu) { return 128u << mtu; }
 
-static u32 mtu_of(const struct object *qp)
+u32 transport_mtu(const struct object *qp)
 {
     return mtu_bytes(qp->qp.type == IBV_QPT_UD ? port_of(qp)->mtu : qp->qp.attr.path_mtu);
 }
@@ -51,15 +51,14 @@ static u8 responder_type(u8 type)
     return type == QPT_DCI ? QPT_DCT : type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type;
 }
 
-/* Why the request would get no answer from `peer`, or NULL if it would get one. */
-static const char *why_dropped(const struct object *qp, const struct object *peer, const struct request *request)
+const char *transport_why_dropped(const struct object *qp, const struct object *peer, const struct request *request)
 {
     if (!peer || !is_alive(owner(peer)) || peer->qp.type != responder_type(qp->qp.type)) return "no such queue pair";
     const struct port *here = port_of(qp), *there = port_of(peer);
     const struct ib_uverbs_modify_qp *ours = &qp->qp.attr, *theirs = &peer->qp.attr;
     if (!reaches(here, &request->path, there)) return "the path does not reach the peer's port";
     if (peer->qp.state < IBV_QPS_RTR || peer->qp.state == IBV_QPS_ERR) return "the peer is not ready to receive";
-    if (MIN(request->local.length, mtu_of(qp)) > mtu_bytes(MIN(here->mtu, there->mtu)))
+    if (MIN(request->local.length, transport_mtu(qp)) > mtu_bytes(MIN(here->mtu, there->mtu)))
         return "packet larger than a port's MTU";
     /* A Q_Key with its top bit set stands for the QP's own. */
     if (qp->qp.type == IBV_QPT_UD && (request->qkey >> 31 ? ours->qkey : request->qkey) != theirs->qkey)
@@ -122,13 +121,13 @@ int transport_check(struct object *qp, const struct request *request, struct obj
 {
     const bool ud = qp->qp.type == IBV_QPT_UD;
     const u64 length = request->local.length;
-    if (length > (ud ? mtu_of(qp) : MAX_MESSAGE) || (is_atomic(request->operation) && length != 8))
+    if (length > (ud ? transport_mtu(qp) : MAX_MESSAGE) || (is_atomic(request->operation) && length != 8))
         return reject(qp, "bad message length", IBV_WC_LOC_LEN_ERR);
 
     struct object *peer = find(request->dest_qpn - FIRST_QPN, QP);
-    const char *why = why_dropped(qp, peer, request);
+    const char *why = transport_why_dropped(qp, peer, request);
     if (why) return reject(qp, why, NO_ACK);
-    if (!ud && mtu_of(qp) != mtu_of(peer) && length > MIN(mtu_of(qp), mtu_of(peer)))
+    if (!ud && transport_mtu(qp) != transport_mtu(peer) && length > MIN(transport_mtu(qp), transport_mtu(peer)))
         return nak(qp, peer, "the two ends' MTUs differ", IBV_WC_REM_INV_REQ_ERR);
     if (peer->qp.type == IBV_QPT_XRC_RECV && !is_in_domain(transport_srq(peer, request), peer))
         return nak(qp, peer, "no such SRQ in the peer's XRC domain", IBV_WC_REM_INV_REQ_ERR);
@@ -147,10 +146,14 @@ bool transport_atomic(const struct request *request, const struct sgl *remote, u
     return value == *original || sgl_write(remote, 0, &value, 8);
 }
 
-/* The data counters are in words of 4 bytes, and include each packet's headers. */
+u64 transport_words(const struct port *port, u64 bytes, u64 packets)
+{
+    return (bytes + 3) / 4 + packets * (port->ethernet ? 18 : 9);
+}
+
 static void count_packets(struct object *from, struct object *to, u64 bytes, u64 packets)
 {
-    const u64 words = (bytes + 3) / 4 + packets * (port_of(from)->ethernet ? 18 : 9);
+    const u64 words = transport_words(port_of(from), bytes, packets);
     counters_of(from)[XMIT_DATA] += words;
     counters_of(from)[XMIT_PACKETS] += packets;
     counters_of(to)[RCV_DATA] += words;
@@ -160,7 +163,7 @@ static void count_packets(struct object *from, struct object *to, u64 bytes, u64
 void transport_account(struct object *qp, struct object *peer, const struct request *request)
 {
     const enum operation operation = request->operation;
-    const u64 length = request->local.length, mtu = mtu_of(qp);
+    const u64 length = request->local.length, mtu = transport_mtu(qp);
     const u64 packets = length > mtu ? (length + mtu - 1) / mtu : 1;
     qp->qp.attr.sq_psn += packets;
     peer->qp.attr.rq_psn += packets;

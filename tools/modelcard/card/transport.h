@@ -24,6 +24,14 @@ enum { IN_FLIGHT = -3 }; /* Or this, for a request that a paced link has yet to 
 /* Tells the witness why a request failed, on its first try only, and returns `outcome`. */
 int reject(struct object *qp, const char *why, int outcome);
 
+u32 transport_mtu(const struct object *qp);
+
+/* The data counters are in words of 4 bytes, and include each packet's headers. */
+u64 transport_words(const struct port *port, u64 bytes, u64 packets);
+
+/* Why the request would get no answer from `peer`, or NULL if it would get one. */
+const char *transport_why_dropped(const struct object *qp, const struct object *peer, const struct request *request);
+
 /* Checks a request as far as the responder's memory. On success it sets `peer`, and `remote` for all but a send. */
 int transport_check(struct object *qp, const struct request *request, struct object **peer, struct sgl *remote);
 

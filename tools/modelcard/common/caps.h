@@ -10,6 +10,8 @@ enum {
     MAX_RQ_WQE = 512,       /* max_wqe_sz_rq, in bytes. */
     MAX_RD_ATOMIC = 16,     /* log_max_ra_req_qp and log_max_ra_res_qp */
     MAX_MESSAGE = 1 << 30,  /* log_max_msg */
+    MAX_GROUPS = 1 << 21,   /* log_max_mcg */
+    MAX_GROUP_QPS = 240,    /* max_qp_mcg */
     COMP_VECTORS = 8,
     IB_GID_TABLE = 8,
     ROCE_GID_TABLE = 255,

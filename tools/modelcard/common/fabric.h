@@ -32,7 +32,7 @@ struct totals {
 struct process {
     pthread_mutex_t alive; /* Held by one of its threads, so that the kernel tells others of its death. */
     pid_t pid, stepper;
-    u32 host, first_qp, first_armable_cq;
+    u32 host, first_qp, first_armable_cq, first_attachment;
     struct port ports[DEVICES];
     u64 uars[UARS], clock_pages[DEVICES]; /* Addresses in that process, or 0. */
     struct totals totals;
@@ -65,6 +65,13 @@ struct xrcd {
     int file; /* It keeps the inode's number from being reused. Without a file it is -1, and the domain is private. */
 };
 
+/* Of a QP to a multicast group. */
+struct attachment {
+    u32 qp;
+    u16 lid;
+    u8 gid[16];
+};
+
 struct pace {
     u64 ready_at;  /* When the newest booking ends, or 0 if the next starts afresh. */
     u64 landed_at; /* When the card really carried a request out. */
@@ -76,7 +83,7 @@ enum { QPT_DCI = 0xf0, QPT_DCT };
 
 struct qp {
     u8 type, state, retries;
-    bool sq_sig_all;
+    bool sq_sig_all, blocks_own_multicast;
     bool responder_scatter, requester_scatter; /* Small payloads go into the CQE. */
     u16 sq_next;                               /* In WQEBBs: the next to execute, */
     u16 sq_doorbell;                           /* the end of what is posted, */
@@ -88,7 +95,7 @@ struct qp {
     struct ib_uverbs_modify_qp attr;
 };
 
-enum kind { FREE, PD, MR, CQ, QP, SRQ, AH, XRCD };
+enum kind { FREE, PD, MR, CQ, QP, SRQ, AH, XRCD, ATTACHMENT };
 
 /* A handle is an index into the fabric's objects, and 0 is none. Keys and QPNs are made from it. */
 struct object {
@@ -103,6 +110,7 @@ struct object {
         struct srq srq;
         struct qp qp;
         struct xrcd xrcd_file;
+        struct attachment attachment;
     };
 };
 
@@ -156,5 +164,5 @@ static inline struct object *find(u32 handle, enum kind kind)
     return handle < OBJECTS && at(handle)->kind == kind ? at(handle) : NULL;
 }
 
-/* Walks a process's list of QPs or of armable CQs. */
+/* Walks a process's list of QPs, armable CQs or attachments. */
 #define EACH(o, first) for (struct object *o = at(first); o != at(0); o = at(o->next))

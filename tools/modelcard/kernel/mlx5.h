@@ -16,7 +16,7 @@ int mlx5_create_srq(int fd, const struct ib_uverbs_create_xsrq *in, const struct
                     struct ib_uverbs_create_srq_resp *out, struct mlx5_ib_create_srq_resp *driver_out);
 
 /* mlx5_qp.c */
-int mlx5_create_qp(int fd, const struct ib_uverbs_ex_create_qp *in, const struct mlx5_ib_create_qp *driver,
+int mlx5_create_qp(int fd, const struct ib_uverbs_ex_create_qp *in, u32 flags, const struct mlx5_ib_create_qp *driver,
                    struct ib_uverbs_create_qp_resp *out);
 int mlx5_modify_qp(int fd, const struct ib_uverbs_modify_qp *in, struct mlx5_ib_modify_qp_resp *driver_out);
 

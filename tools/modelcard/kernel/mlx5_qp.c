@@ -63,7 +63,7 @@ static void add_queues(struct object *qp, const struct mlx5_ib_create_qp *driver
     me->first_qp = handle_of(qp);
 }
 
-int mlx5_create_qp(int fd, const struct ib_uverbs_ex_create_qp *in, const struct mlx5_ib_create_qp *driver,
+int mlx5_create_qp(int fd, const struct ib_uverbs_ex_create_qp *in, u32 flags, const struct mlx5_ib_create_qp *driver,
                    struct ib_uverbs_create_qp_resp *out)
 {
     const u8 type = type_of(in, driver);
@@ -81,6 +81,7 @@ int mlx5_create_qp(int fd, const struct ib_uverbs_ex_create_qp *in, const struct
     qp->qp = (struct qp){
         .type = type,
         .sq_sig_all = in->sq_sig_all,
+        .blocks_own_multicast = flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB,
         .responder_scatter = scatter && type != IBV_QPT_UD,
         .requester_scatter = scatter && (in->sq_sig_all || driver->flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE),
         .send_cq = object_hold(parts.send_cq),

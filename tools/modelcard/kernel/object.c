@@ -57,6 +57,7 @@ static void release(struct object *o)
 {
     if (o->kind == QP) unlink_object(&me->first_qp, o);
     if (o->kind == CQ) unlink_object(&me->first_armable_cq, o);
+    if (o->kind == ATTACHMENT) unlink_object(&me->first_attachment, o);
     if (o->kind == MR && o->mr.mapped) munmap(PTR(o->buffer & -PAGE), o->mr.mapped);
     if (o->kind == XRCD && o->xrcd_file.file >= 0) raw_close(o->xrcd_file.file);
     o->kind = FREE;
@@ -79,6 +80,7 @@ int object_destroy(int fd, u32 handle, enum kind kind, u32 *events_read)
         *events_read = count_read(o, o->async_events, o->async_fd, sizeof(struct ib_uverbs_async_event_desc));
     drop(o->pd);
     drop(o->xrcd);
+    if (kind == ATTACHMENT) drop(o->attachment.qp);
     if (kind == SRQ) drop(o->srq.cq);
     if (kind == QP) {
         drop(o->qp.send_cq);

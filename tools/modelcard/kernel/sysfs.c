@@ -227,8 +227,8 @@ void sysfs_refresh(const char *path)
     snprintf(folder, sizeof folder, "%.*s", name_at - skipped - 1, path + skipped);
     for (size_t index = 0; index < LEN(counter_names); index++) {
         if (strcmp(name, counter_names[index])) continue;
-        /* Every packet is unicast, so those two counters repeat the two before them. */
-        const u64 value = counters[starts_with(name, "unicast_") ? index - 2 : index];
+        /* A unicast counter stands between those of all packets and of multicast ones. */
+        const u64 value = starts_with(name, "unicast_") ? counters[index - 2] - counters[index + 2] : counters[index];
         put(folder, name, "%lu", value + (is_ticking(name) ? counters[XMIT_PACKETS] / 100 : 0));
     }
 }

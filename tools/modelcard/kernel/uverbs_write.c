@@ -79,7 +79,7 @@ static int run_plain(int fd, int device, u32 command, const void *in, void *out)
     case PLAIN(CREATE_CQ):
         return mlx5_create_cq(fd, AS_EXTENDED(in), 0, AFTER(in, ib_uverbs_create_cq), out,
                               AFTER(out, ib_uverbs_create_cq_resp));
-    case PLAIN(CREATE_QP): return mlx5_create_qp(fd, AS_EXTENDED(in), AFTER(in, ib_uverbs_create_qp), out);
+    case PLAIN(CREATE_QP): return mlx5_create_qp(fd, AS_EXTENDED(in), 0, AFTER(in, ib_uverbs_create_qp), out);
     case PLAIN(MODIFY_QP): return modify_qp(fd, in);
     case PLAIN(QUERY_QP): return query_qp(fd, in, out);
     case PLAIN(CREATE_SRQ): return create_basic_srq(fd, in, out);
@@ -88,6 +88,8 @@ static int run_plain(int fd, int device, u32 command, const void *in, void *out)
     case PLAIN(OPEN_XRCD): return open_xrcd(fd, in, out);
     case PLAIN(CLOSE_XRCD): return object_destroy(fd, FIELD(close_xrcd, xrcd_handle), XRCD, NULL);
     case PLAIN(CREATE_AH): return create_ah(fd, in, out);
+    case PLAIN(ATTACH_MCAST): return attach_multicast(fd, in);
+    case PLAIN(DETACH_MCAST): return detach_multicast(fd, in);
     case PLAIN(DEALLOC_PD): return object_destroy(fd, FIELD(dealloc_pd, pd_handle), PD, NULL);
     case PLAIN(DEREG_MR): return object_destroy(fd, FIELD(dereg_mr, mr_handle), MR, NULL);
     case PLAIN(DESTROY_AH): return object_destroy(fd, FIELD(destroy_ah, ah_handle), AH, NULL);
@@ -110,7 +112,7 @@ static int run_extended(int fd, int device, const struct ib_uverbs_cmd_hdr *head
         mlx5_query_features(driver_out, 8 * sizes->provider_out_words);
         return 0;
     case EXTENDED(CREATE_CQ): return mlx5_create_cq(fd, in, FIELD(ex_create_cq, flags), driver, out, driver_out);
-    case EXTENDED(CREATE_QP): return mlx5_create_qp(fd, in, driver, out);
+    case EXTENDED(CREATE_QP): return mlx5_create_qp(fd, in, FIELD(ex_create_qp, create_flags), driver, out);
     case EXTENDED(MODIFY_QP): return mlx5_modify_qp(fd, in, driver_out);
     default: return EOPNOTSUPP;
     }

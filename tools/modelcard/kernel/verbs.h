@@ -16,6 +16,10 @@ struct mr_request {
 int register_mr(int fd, const struct mr_request *request, struct object **out);
 int register_dmabuf_mr(int fd, int dmabuf, const struct mr_request *request, struct object **out);
 
+/* attachment.c */
+int attach_multicast(int fd, const struct ib_uverbs_attach_mcast *in);
+int detach_multicast(int fd, const struct ib_uverbs_detach_mcast *in);
+
 /* xrcd.c */
 int open_xrcd(int fd, const struct ib_uverbs_open_xrcd *in, struct ib_uverbs_open_xrcd_resp *out);
 
