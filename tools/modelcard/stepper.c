@@ -1,6 +1,6 @@
 /* The stepper: the card in a parent process, in lockstep with the program's doorbells.
  *
- * The program's UAR pages are read-only. The stepper catches each store to one with ptrace, runs the card and
+ * The program's doorbell pages are read-only. The stepper catches each store to one with ptrace, runs the card and
  * steps over the store. So the card takes no time, and none of its instructions are the program's.
  */
 #include <errno.h>
@@ -9,7 +9,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -19,6 +18,7 @@
 #include <unistd.h>
 
 #include "card/card.h"
+#include "common/store.h"
 
 /* The lower half of a UAR page has the CQ doorbell, and the upper half the BlueFlame buffers. */
 enum { BLUEFLAME_START = 0x800, BLUEFLAME_BUFFER = 256, TIMER_US = 2000 };
@@ -35,33 +35,6 @@ static void list_tracees(void)
     tracee_count = 0;
     for (struct process *process = fabric->processes; process < fabric->processes + PROCESSES; process++)
         if (process->stepper == self && is_alive(process)) tracees[tracee_count++] = process;
-}
-
-/* The bytes of a two-byte opcode's escape, or of a VEX or EVEX prefix. */
-static int escape_length(u8 byte)
-{
-    return byte == 0x0f ? 1 : byte == 0xc5 ? 2 : byte == 0xc4 ? 3 : byte == 0x62 ? 4 : 0;
-}
-
-/* The length of an x86-64 instruction that stores a register or a constant, or 0 for any other. */
-static int store_length(const u8 *code)
-{
-    static const char plain_stores[] = "\x88\x89\xc6\xc7";
-    static const char escaped_stores[] = "\x11\x13\x17\x29\x2b\x7e\x7f\xc3\xd6\xe7";
-    const u8 *next = code;
-    bool operand16 = false;
-    for (; *next == 0x66 || *next == 0xf2 || *next == 0xf3; next++) operand16 |= *next == 0x66;
-    if ((*next & 0xf0) == 0x40) next++; /* REX */
-    const int escape = escape_length(*next);
-    next += escape;
-    const u8 opcode = *next++;
-    if (!opcode || !strchr(escape ? escaped_stores : plain_stores, opcode)) return 0;
-    const u8 modrm = *next++;
-    const u8 mode = modrm >> 6;
-    const u8 base = (modrm & 7) == 4 ? *next++ & 7 : modrm & 7; /* 4 means that a SIB byte follows. */
-    const int displacement = mode == 1 ? 1 : mode == 2 || base == 5 ? 4 : 0;
-    const int immediate = escape || opcode < 0xc6 ? 0 : opcode == 0xc6 ? 1 : operand16 ? 2 : 4;
-    return next - code + displacement + immediate;
 }
 
 /* Callgrind writes its dumps between doorbells, so the traffic before each one is known exactly. See count.awk. */
@@ -81,7 +54,7 @@ static void mark_dumps(const struct totals *totals)
 
 /* The lock's holder may be a thread that waits for the stepper, so the stepper never insists on the lock.
  * Without it this returns false, and the store faults again. */
-static bool handle_store(struct process *process, u32 uar, u32 offset)
+static bool ring_uar(struct process *process, u32 uar, u32 offset)
 {
     if (offset >= BLUEFLAME_START && offset % BLUEFLAME_BUFFER) {
         /* A doorbell alone is 8 bytes, so a store to byte 32 means that a whole WQE is being copied. */
@@ -93,7 +66,7 @@ static bool handle_store(struct process *process, u32 uar, u32 offset)
         mark_dumps(&process->totals);
         process->totals.doorbells++;
         EACH(qp, process->first_qp) {
-            if (qp->qp.uar != uar) continue;
+            if (is_efa(qp) || qp->qp.uar != uar) continue;
             qp_read_doorbell(qp);
             qp_process(qp);
         }
@@ -104,30 +77,98 @@ static bool handle_store(struct process *process, u32 uar, u32 offset)
     return true;
 }
 
-static void step_over_store(pid_t thread, struct process *process, u32 uar, u32 offset)
+/* A poll rings the CQ's doorbell, which releases what SRD has held back. */
+static void ring_efa(struct object *queue, u32 value)
 {
-    struct user_regs_struct registers;
-    u8 code[16] = {0};
-    if (ptrace(PTRACE_GETREGS, thread, 0, &registers)) return;
-    struct iovec here = {code, sizeof code}, there = {PTR(registers.rip), sizeof code};
-    if (process_vm_readv(thread, &here, 1, &there, 1, 0) < 1) return;
-    const int length = store_length(code);
-    if (!length) die("cannot step over the instruction at %llx, which wrote to a doorbell page", registers.rip);
-    if (handle_store(process, uar, offset))
-        ptrace(PTRACE_POKEUSER, thread, offsetof(struct user, regs.rip), registers.rip + length);
+    if (queue->kind == QP) {
+        mark_dumps(&owner(queue)->totals);
+        efa_ring_sq(queue, value);
+        qp_process(queue);
+        return;
+    }
+    efa_ring_cq(queue, value);
+    EACH(qp, owner(queue)->first_qp)
+        if (qp->qp.send_cq == handle_of(queue)) qp_process(qp);
+    cq_notify(queue);
 }
 
-static bool step_if_uar(pid_t thread, u64 address)
+/* A store that has faulted. */
+struct store {
+    pid_t thread;
+    struct user_regs_struct registers;
+    u8 code[16];
+};
+
+/* False if the thread has gone. */
+static bool read_store(struct store *store, pid_t thread)
 {
-    for (int index = 0; index < tracee_count; index++) {
-        struct process *process = tracees[index];
-        for (int uar = 1; uar < UARS; uar++) {
-            /* Signal 0 asks whether the thread is of this process: two may have a UAR at one address. */
-            if (process->uars[uar] != (address & -PAGE) || syscall(SYS_tgkill, process->pid, thread, 0)) continue;
-            step_over_store(thread, process, uar, address % PAGE);
-            return true;
-        }
+    *store = (struct store){.thread = thread};
+    if (ptrace(PTRACE_GETREGS, thread, 0, &store->registers)) return false;
+    struct iovec here = {store->code, sizeof store->code}, there = {PTR(store->registers.rip), sizeof store->code};
+    if (process_vm_readv(thread, &here, 1, &there, 1, 0) < 1) return false;
+    if (!store_length(store->code))
+        die("cannot step over the instruction at %llx, which wrote to a doorbell page", store->registers.rip);
+    return true;
+}
+
+static u32 value_of(const struct store *store)
+{
+    const struct user_regs_struct *r = &store->registers;
+    return store_value(store->code, (u64[]){r->rax, r->rcx, r->rdx, r->rbx, r->rsp, r->rbp, r->rsi, r->rdi,
+                                            r->r8, r->r9, r->r10, r->r11, r->r12, r->r13, r->r14, r->r15});
+}
+
+static void step_over(const struct store *store)
+{
+    const u64 next = store->registers.rip + store_length(store->code);
+    ptrace(PTRACE_POKEUSER, store->thread, offsetof(struct user, regs.rip), next);
+}
+
+/* Signal 0 asks whether the thread is of this process: two may have a doorbell at one address. */
+static bool is_thread_of(const struct process *process, pid_t thread)
+{
+    return !syscall(SYS_tgkill, process->pid, thread, 0);
+}
+
+static bool step_if_uar(struct process *process, pid_t thread, u64 address)
+{
+    for (int uar = 1; uar < UARS; uar++) {
+        if (process->uars[uar] != (address & -PAGE) || !is_thread_of(process, thread)) continue;
+        struct store store;
+        if (read_store(&store, thread) && ring_uar(process, uar, address % PAGE)) step_over(&store);
+        return true;
     }
+    return false;
+}
+
+static struct object *find_efa_queue(const struct process *process, u64 address)
+{
+    EACH(qp, process->first_qp)
+        if (qp->trapped_page == address) return qp;
+    EACH(cq, process->first_armable_cq)
+        if (cq->trapped_page == address) return cq;
+    return NULL;
+}
+
+/* Without the lock the lists cannot be searched, so the store is left to fault again. */
+static bool step_if_efa(struct process *process, pid_t thread, u64 address)
+{
+    if (!is_thread_of(process, thread)) return false;
+    if (!fabric_try_lock()) return true;
+    struct object *queue = find_efa_queue(process, address);
+    struct store store;
+    if (queue && read_store(&store, thread)) {
+        ring_efa(queue, value_of(&store));
+        step_over(&store);
+    }
+    fabric_unlock();
+    return queue;
+}
+
+static bool step_if_doorbell(pid_t thread, u64 address)
+{
+    for (int index = 0; index < tracee_count; index++)
+        if (step_if_uar(tracees[index], thread, address) || step_if_efa(tracees[index], thread, address)) return true;
     return false;
 }
 
@@ -138,9 +179,9 @@ static bool handle_fault(pid_t thread)
     if (ptrace(PTRACE_GETSIGINFO, thread, 0, &info) || info.si_code != SEGV_ACCERR) return false;
     const u64 address = (u64)info.si_addr;
     if (address < PAGE) return false;
-    if (step_if_uar(thread, address)) return true;
+    if (step_if_doorbell(thread, address)) return true;
     list_tracees();
-    return step_if_uar(thread, address);
+    return step_if_doorbell(thread, address);
 }
 
 /* Retries, flushes and the clock have no doorbell. */

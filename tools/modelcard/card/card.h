@@ -5,7 +5,7 @@
 /* Whether a doorbell, a retry or a flush is waiting. */
 bool qp_has_work(const struct object *qp);
 
-/* Learns from the doorbell record how far the SQ is posted. */
+/* Learns from the doorbell or its record how far the SQ is posted. */
 void qp_read_doorbell(struct object *qp);
 
 /* Executes the send WQEs that are due, and flushes a QP that has failed. */
@@ -14,7 +14,11 @@ void qp_process(struct object *qp);
 bool cq_event_is_due(const struct object *cq);
 void cq_notify(struct object *cq);
 
-/* Marks a new CQ's doorbell record, since one of zeros looks like a first arming. */
+/* EFA's doorbells carry a value, which whoever traps the store passes on. That of a CQ needs no lock. */
+void efa_ring_sq(struct object *qp, u16 posted);
+void efa_ring_cq(struct object *cq, u32 value);
+
+/* Marks a new mlx5 CQ's doorbell record, since one of zeros looks like a first arming. */
 void cq_disarm(struct object *cq);
 
 /* Brings the process's mappings of the core clock up to date. */

@@ -1,5 +1,6 @@
 #include "card/dma.h"
 
+#include <errno.h>
 #include <string.h>
 
 static bool moves_payload;
@@ -26,6 +27,12 @@ bool dma_write(pid_t pid, u64 address, const void *from, size_t length)
 {
     struct iovec to[] = {{PTR(address), length - 1}, {PTR(address + length - 1), 1}};
     return process_vm_writev(pid, &(struct iovec){(void *)from, length}, 1, to, 2, 0) == (long)length;
+}
+
+void dma_explain_failure(const struct object *peer)
+{
+    if (errno == EPERM)
+        die("may not reach the memory of process %d; see \"Requirements\" in docs/modelcard.md", owner(peer)->pid);
 }
 
 void sgl_init(struct sgl *sgl, pid_t pid)
@@ -67,17 +74,22 @@ bool sgl_write(const struct sgl *to, u64 offset, const void *from, u64 length)
     return transfer(to, offset, (void *)from, length, true);
 }
 
-bool payload_copy(const struct sgl *to, u64 offset, const struct sgl *from)
+bool payload_copy_part(const struct sgl *to, u64 offset, const struct sgl *from, u64 start, u64 end)
 {
     static u8 bounce[1 << 18]; /* The fabric's lock guards it. */
     if (!moves_payload) return true;
     if (from->pid == self && from->count == 1 && from->sges->iov_base)
-        return sgl_write(to, offset, from->sges->iov_base, from->length);
-    for (u64 done = 0; done < from->length; done += sizeof bounce) {
-        const u64 some = MIN(sizeof bounce, from->length - done);
+        return sgl_write(to, offset + start, (u8 *)from->sges->iov_base + start, end - start);
+    for (u64 done = start; done < end; done += sizeof bounce) {
+        const u64 some = MIN(sizeof bounce, end - done);
         if (!sgl_read(from, done, bounce, some) || !sgl_write(to, offset + done, bounce, some)) return false;
     }
     return true;
+}
+
+bool payload_copy(const struct sgl *to, u64 offset, const struct sgl *from)
+{
+    return payload_copy_part(to, offset, from, 0, from->length);
 }
 
 bool payload_read(const struct sgl *from, void *into)

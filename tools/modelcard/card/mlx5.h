@@ -23,7 +23,13 @@ static inline bool translate_data_seg(struct sgl *sgl, const struct object *queu
     return mkey_translate(sgl, queue, be32toh(segment->lkey), be64toh(segment->addr), length, access);
 }
 
+/* mlx5_sq.c */
+bool mlx5_qp_has_work(const struct object *qp);
+void mlx5_qp_read_doorbell(struct object *qp);
+void mlx5_qp_process(struct object *qp);
+
 /* mlx5_cqe.c. An error CQE also moves its QP to ERR, unless that is a DCT. `srq` may be NULL. */
+bool mlx5_cq_event_is_due(const struct object *cq);
 void write_send_cqe(struct object *qp, struct mlx5_cqe64 *cqe);
 void write_recv_cqe(struct object *qp, const struct object *srq, struct mlx5_cqe64 *cqe, bool solicited);
 void write_send_error(struct object *qp, u8 opcode, u16 wqe_counter, enum ibv_wc_status status);

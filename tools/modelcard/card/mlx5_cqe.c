@@ -1,4 +1,4 @@
-/* Writes CQEs, and raises completion events. */
+/* Writes CQEs, and follows a CQ's arming. */
 #include <string.h>
 
 #include "card/card.h"
@@ -16,19 +16,12 @@ static bool is_after(u32 index, u32 other) { return (int32_t)((index - other) <<
 
 /* An arming counts only if its sequence number is the number of events so far. It carries the consumer index.
  * A CQE that an earlier event covered raises no other, even if it is still unpolled. */
-bool cq_event_is_due(const struct object *cq)
+bool mlx5_cq_event_is_due(const struct object *cq)
 {
     const u32 arm = read_dbrec(cq, ARM);
     const u32 newest = arm & MLX5_CQ_DB_REQ_NOT_SOL ? cq->cq.solicited : cq->cq.produced;
     if (arm == NEVER_ARMED || (arm >> 28 & 3) != (cq->cq.events & 3)) return false;
     return is_after(newest, arm) && (int32_t)(newest - cq->cq.notified) > 0;
-}
-
-void cq_notify(struct object *cq)
-{
-    if (cq->cq.channel < 0 || !cq_event_is_due(cq)) return;
-    cq->cq.notified = cq->cq.produced;
-    raise_completion_event(cq);
 }
 
 static bool is_full(const struct cq *cq) { return ((cq->produced - cq->consumed) & 0xffffff) >= cq->entries; }

@@ -1,5 +1,4 @@
 /* Follows an SQ's doorbell, fetches its WQEs in order, and completes them. */
-#include "card/card.h"
 #include "card/event.h"
 #include "card/mlx5.h"
 #include "card/pace.h"
@@ -13,12 +12,12 @@ static bool send_is_due(const struct qp *qp)
     return qp->state == IBV_QPS_ERR || (qp->state == IBV_QPS_RTS && (!qp->retry_at || now() >= qp->retry_at));
 }
 
-bool qp_has_work(const struct object *qp)
+bool mlx5_qp_has_work(const struct object *qp)
 {
     return (u16)read_dbrec(qp, MLX5_SND_DBR) != qp->qp.sq_doorbell || send_is_due(&qp->qp) || rq_needs_flush(qp);
 }
 
-void qp_read_doorbell(struct object *qp)
+void mlx5_qp_read_doorbell(struct object *qp)
 {
     const u16 posted = read_dbrec(qp, MLX5_SND_DBR);
     if (!qp->qp.sq_wqebbs || posted == qp->qp.sq_doorbell) return;
@@ -107,7 +106,7 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
     return true;
 }
 
-void qp_process(struct object *qp)
+void mlx5_qp_process(struct object *qp)
 {
     while (send_is_due(&qp->qp)) {
         _Alignas(WQEBB) u8 wqe[MAX_SQ_WQE];

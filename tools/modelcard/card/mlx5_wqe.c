@@ -1,12 +1,9 @@
 /* Decodes and executes one send WQE. */
-#include <errno.h>
 #include <string.h>
 
 #include "card/mlx5.h"
 #include "card/multicast.h"
 #include "card/pace.h"
-
-enum { GRH_BYTES = 40 };
 
 static u8 opcode_of(const struct mlx5_wqe_ctrl_seg *control) { return be32toh(control->opmod_idx_opcode); }
 
@@ -111,8 +108,7 @@ static int decode(struct object *qp, const u8 *wqe, u32 size, struct request *re
 static int dma_outcome(struct object *qp, const struct object *peer, bool moved)
 {
     if (moved) return IBV_WC_SUCCESS;
-    if (errno == EPERM)
-        die("may not reach the memory of process %d; see \"Requirements\" in docs/modelcard.md", owner(peer)->pid);
+    dma_explain_failure(peer);
     return reject(qp, "registered memory has gone", NO_ACK);
 }
 

@@ -34,11 +34,16 @@ u32 transport_mtu(const struct object *qp)
     return mtu_bytes(qp->qp.type == IBV_QPT_UD ? port_of(qp)->mtu : qp->qp.attr.path_mtu);
 }
 
-static bool reaches(const struct port *from, const struct ib_uverbs_qp_dest *path, const struct port *to)
+bool ports_are_linked(const struct port *from, const struct port *to)
 {
     if (from->state != IBV_PORT_ACTIVE || to->state != IBV_PORT_ACTIVE) return false;
     if (!from->messages_left || !to->messages_left) return false;
-    if (from->ethernet != to->ethernet || from->net != to->net) return false;
+    return from->ethernet == to->ethernet && from->efa == to->efa && from->net == to->net;
+}
+
+static bool reaches(const struct port *from, const struct ib_uverbs_qp_dest *path, const struct port *to)
+{
+    if (!ports_are_linked(from, to)) return false;
     if (!from->ethernet && path->dlid != to->lid) return false;
     if (!from->ethernet && !path->is_global) return !to->grh_required;
     for (int index = 0; index < to->gid_count; index++)
@@ -70,8 +75,8 @@ const char *transport_why_dropped(const struct object *qp, const struct object *
     return (ours->sq_psn ^ theirs->rq_psn) & 0xffffff ? "wrong PSN" : NULL;
 }
 
-/* Counts distinct remote addresses, in a hash set that is never more than half full. */
-static void note_address(struct object *qp, u64 address)
+/* The hash set is never more than half full. */
+void note_address(struct object *qp, u64 address)
 {
     static u64 seen[2 * MAX_ADDRESSES], total;
     const u64 key = (address ^ (u64)qp->process << 56) + 1;

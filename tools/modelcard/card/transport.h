@@ -2,6 +2,8 @@
 #pragma once
 #include "card/dma.h"
 
+enum { GRH_BYTES = 40 };
+
 enum operation { SEND, WRITE, READ, COMPARE_SWAP, FETCH_ADD };
 
 /* A send work request, decoded. */
@@ -23,6 +25,11 @@ enum { IN_FLIGHT = -3 }; /* Or this, for a request that a paced link has yet to 
 
 /* Tells the witness why a request failed, on its first try only, and returns `outcome`. */
 int reject(struct object *qp, const char *why, int outcome);
+
+bool ports_are_linked(const struct port *from, const struct port *to);
+
+/* Counts the distinct remote addresses of a process, for the witness. */
+void note_address(struct object *qp, u64 address);
 
 u32 transport_mtu(const struct object *qp);
 

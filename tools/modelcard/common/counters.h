@@ -8,6 +8,15 @@ enum {
     FIRST_HW_COUNTER = 21,
     RX_WRITES = FIRST_HW_COUNTER, RX_READS, RX_ATOMICS, OUT_OF_BUFFER, RNR_RETRIES, ACK_TIMEOUTS,
     REQ_ERRORS, REQ_FLUSHES, RESP_ERRORS, RESP_FLUSHES, REQ_ACCESS_ERRORS, RESP_ACCESS_ERRORS,
+    FIRST_EFA_COUNTER = 47,
+    EFA_TX_BYTES = FIRST_EFA_COUNTER, EFA_TX_PKTS, EFA_RX_BYTES, EFA_RX_PKTS, EFA_RX_DROPS,
+    EFA_SEND_BYTES, EFA_SEND_WRS, EFA_RECV_BYTES, EFA_RECV_WRS,
+    EFA_READ_WRS, EFA_READ_BYTES, EFA_READ_WR_ERR, EFA_READ_RESP_BYTES,
+    EFA_WRITE_WRS, EFA_WRITE_BYTES, EFA_WRITE_WR_ERR, EFA_WRITE_RECV_BYTES,
+    EFA_RETRANS_BYTES, EFA_RETRANS_PKTS, EFA_RETRANS_TIMEOUTS, EFA_UNRESPONSIVE_EVENTS, EFA_IMPAIRED_EVENTS,
+    FIRST_EFA_DEVICE_COUNTER,
+    EFA_ALLOC_PD_ERR = FIRST_EFA_DEVICE_COUNTER, EFA_CREATE_QP_ERR, EFA_CREATE_CQ_ERR, EFA_REG_MR_ERR,
+    EFA_CREATE_AH_ERR,
 };
 
 static const char *const counter_names[] = {
@@ -24,4 +33,14 @@ static const char *const counter_names[] = {
     "resp_local_length_error", "duplicate_request", "out_of_sequence", "packet_seq_err", "implied_nak_seq_err",
     "roce_adp_retrans", "roce_adp_retrans_to", "roce_slow_restart", "rx_icrc_encapsulated", "np_cnp_sent",
     "np_ecn_marked_roce_packets", "rp_cnp_handled", "rp_cnp_ignored",
+    /* EFA has only these, in its port's hw_counters/, */
+    [FIRST_EFA_COUNTER] = "tx_bytes", "tx_pkts", "rx_bytes", "rx_pkts", "rx_drops",
+    "send_bytes", "send_wrs", "recv_bytes", "recv_wrs",
+    "rdma_read_wrs", "rdma_read_bytes", "rdma_read_wr_err", "rdma_read_resp_bytes",
+    "rdma_write_wrs", "rdma_write_bytes", "rdma_write_wr_err", "rdma_write_recv_bytes",
+    "retrans_bytes", "retrans_pkts", "retrans_timeout_events", "unresponsive_remote_events",
+    "impaired_remote_conn_events",
+    /* and these in the device's own. */
+    "alloc_pd_err", "create_qp_err", "create_cq_err", "reg_mr_err", "create_ah_err", "alloc_ucontext_err", "mmap_err",
+    "submitted_cmds", "completed_cmds", "cmds_err", "no_completion_cmds", "keep_alive_rcvd",
 };

@@ -71,3 +71,10 @@ bool is_alive(struct process *process)
     pthread_mutex_unlock(&process->alive);
     return false;
 }
+
+struct object *efa_find_qp(u32 host, u32 device, u32 number)
+{
+    struct object *qp = number < EFA_MAX_QP ? find(fabric->efa_qps[host][device][number], QP) : NULL;
+    if (!qp || !is_efa(qp) || owner(qp)->host != host || qp->device != device) return NULL;
+    return qp->qp.efa.number == number && is_alive(owner(qp)) ? qp : NULL;
+}

@@ -7,13 +7,16 @@
 #include <rdma/ib_user_verbs.h>
 
 #include "common/counters.h"
+#include "common/efa_caps.h"
 #include "common/pci_place.h"
 
 enum { HOSTS = 16, DEVICES = 32, PROCESSES = 256, OBJECTS = 1 << 17, UARS = 256, FIRST_QPN = 0x100 };
 
 /* A device and its only port. */
 struct port {
+    char name[16];
     bool ethernet, grh_required, wedged, data_direct;
+    bool efa, no_read, no_write, wide;
     u8 state, mtu, gid_count;
     u16 lid;
     int gbits, part, clock_khz, net, max_qp_wr;
@@ -24,9 +27,13 @@ struct port {
     u8 gid[4][16];
 };
 
+/* The indices of `by_opcode`, which are mlx5's opcodes. */
+enum counted_op { COUNT_WRITE = 0x08, COUNT_WRITE_IMM, COUNT_SEND, COUNT_SEND_IMM, COUNT_READ = 0x10 };
+
 /* What one process has done, for the witness and for --count. */
 struct totals {
     u64 wqes, by_opcode[64], bytes, inline_wqes, doorbells, blueflames, cqes, error_cqes, remote_addresses, faults;
+    u64 reordered;
 };
 
 struct process {
@@ -50,7 +57,8 @@ struct cq {
     u32 solicited; /* `produced` at the newest solicited or failed CQE. */
     u32 notified;  /* `produced` at the last event. */
     int channel;   /* The writing end of the completion channel, or -1. */
-    bool ignore_overrun, overrun;
+    u32 arming;    /* EFA: the last doorbell that armed it, or 0. */
+    bool ignore_overrun, overrun, with_sgid;
 };
 
 struct srq {
@@ -79,7 +87,24 @@ struct pace {
 };
 
 /* A QP's type is an ibv_qp_type, or one of these in place of IBV_QPT_DRIVER. */
-enum { QPT_DCI = 0xf0, QPT_DCT };
+enum { QPT_DCI = 0xf0, QPT_DCT, QPT_SRD };
+
+struct efa_qp {
+    u16 number;
+    u8 wqe_size, flights; /* The messages that have left the ring, and have yet to complete. */
+    bool unsolicited;     /* A write with immediate data takes no receive. */
+    u32 random;
+    u64 held_until;
+    struct ibv_qp_cap cap;
+};
+
+/* A PD's `next` starts a list of these. */
+struct efa_ah {
+    u16 number;
+    bool has_answered;
+    u64 silent_since;
+    u8 gid[16];
+};
 
 struct qp {
     u8 type, state, retries;
@@ -92,6 +117,7 @@ struct qp {
     u32 send_cq, recv_cq, srq, user_index, uar, sq_wqebbs, rq_wqes, rq_wqe_shift;
     u64 retry_at, dc_key;
     struct pace pace;
+    struct efa_qp efa;
     struct ib_uverbs_modify_qp attr;
 };
 
@@ -104,6 +130,7 @@ struct object {
     int context, async_fd; /* The owner's descriptors: the device, and the writing end of its event pipe. */
     u32 pd, xrcd, users, next, async_events;
     u64 user_handle, buffer, dbrec;
+    u64 trapped_page; /* EFA: where the provider has mapped a doorbell whose stores fault, or 0. */
     union {
         struct mr mr;
         struct cq cq;
@@ -111,6 +138,7 @@ struct object {
         struct qp qp;
         struct xrcd xrcd_file;
         struct attachment attachment;
+        struct efa_ah ah;
     };
 };
 
@@ -124,6 +152,7 @@ struct fabric {
     pthread_mutex_t lock;
     u64 counters[HOSTS][DEVICES][LEN(counter_names)];
     struct wire wires[HOSTS][DEVICES];
+    u32 efa_qps[HOSTS][DEVICES][EFA_MAX_QP]; /* Handles by QP number. They may be stale. */
     struct process processes[PROCESSES];
     struct object objects[OBJECTS];
 };
@@ -138,12 +167,14 @@ bool fabric_try_lock(void); /* Waits for at most 1 ms. */
 void fabric_unlock(void);
 void init_shared_mutex(pthread_mutex_t *mutex);
 bool is_alive(struct process *process);
+struct object *efa_find_qp(u32 host, u32 device, u32 number); /* NULL if there is none. */
 
 static inline struct object *at(u32 handle) { return &fabric->objects[handle]; }
 static inline u32 handle_of(const struct object *o) { return o - fabric->objects; }
 static inline u32 qpn_of(const struct object *qp) { return handle_of(qp) + FIRST_QPN; }
 static inline struct process *owner(const struct object *o) { return &fabric->processes[o->process]; }
 static inline struct port *port_of(const struct object *o) { return &owner(o)->ports[o->device]; }
+static inline bool is_efa(const struct object *o) { return port_of(o)->efa; }
 static inline u64 *counters_of(const struct object *o) { return fabric->counters[owner(o)->host][o->device]; }
 static inline struct wire *wire_of(const struct object *o) { return &fabric->wires[owner(o)->host][o->device]; }
 static inline u64 core_clock(const struct port *port) { return (unsigned __int128)now() * port->clock_khz / 1000000; }

@@ -40,6 +40,7 @@ static const char *type_name(u8 type)
     case IBV_QPT_XRC_RECV: return "xrc_recv";
     case QPT_DCI: return "dci";
     case QPT_DCT: return "dct";
+    case QPT_SRD: return "srd";
     default: return "ud";
     }
 }
@@ -47,9 +48,9 @@ static const char *type_name(u8 type)
 void witness_qp(const struct object *qp, const struct ib_uverbs_ex_create_qp *asked, bool scatter_to_cqe)
 {
     witness(owner(qp)->pid, "qp",
-            "\"handle\":%u,\"device\":\"mlx5_%d\",\"type\":\"%s\",\"sends\":%u,\"send_blocks\":%u,\"inline_bytes\":%u,"
+            "\"handle\":%u,\"device\":\"%s\",\"type\":\"%s\",\"sends\":%u,\"send_blocks\":%u,\"inline_bytes\":%u,"
             "\"receives\":%u,\"uar\":%u,\"send_sges\":%u,\"srq\":%u,\"scatter_to_cqe\":%s",
-            handle_of(qp), qp->device, type_name(qp->qp.type), asked->max_send_wr, qp->qp.sq_wqebbs,
+            handle_of(qp), port_of(qp)->name, type_name(qp->qp.type), asked->max_send_wr, qp->qp.sq_wqebbs,
             asked->max_inline_data, qp->qp.rq_wqes, qp->qp.uar, asked->max_send_sge, !!qp->qp.srq,
             json_bool(scatter_to_cqe));
 }
@@ -62,9 +63,9 @@ void witness_totals(const struct process *process)
             "\"wqes\":%lu,\"write\":%lu,\"write_imm\":%lu,\"send\":%lu,\"send_imm\":%lu,"
             "\"read\":%lu,\"cmp_swap\":%lu,\"fetch_add\":%lu,\"bytes\":%lu,\"inline_wqes\":%lu,"
             "\"doorbells\":%lu,\"blueflame_doorbells\":%lu,\"doorbells_exact\":%s,"
-            "\"cqes\":%lu,\"error_cqes\":%lu,\"remote_addresses\":%lu,\"faults\":%lu",
+            "\"cqes\":%lu,\"error_cqes\":%lu,\"remote_addresses\":%lu,\"faults\":%lu,\"reordered\":%lu",
             t->wqes, n[MLX5_OPCODE_RDMA_WRITE], n[MLX5_OPCODE_RDMA_WRITE_IMM], n[MLX5_OPCODE_SEND],
             n[MLX5_OPCODE_SEND_IMM], n[MLX5_OPCODE_RDMA_READ], n[MLX5_OPCODE_ATOMIC_CS], n[MLX5_OPCODE_ATOMIC_FA],
             t->bytes, t->inline_wqes, t->doorbells, t->blueflames, json_bool(process->stepper), t->cqes,
-            t->error_cqes, t->remote_addresses, t->faults);
+            t->error_cqes, t->remote_addresses, t->faults, t->reordered);
 }

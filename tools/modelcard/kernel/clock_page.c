@@ -2,65 +2,31 @@
  * the handler carries the load out. */
 #include "kernel/clock_page.h"
 
-#include <signal.h>
 #include <sys/mman.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 #include "card/card.h"
 #include "kernel/device.h"
 #include "kernel/process.h"
-
-/* The provider unmaps each page, so a later entry for an address replaces an earlier one. */
-enum { PAGES = 1024 };
-static struct {
-    u64 address;
-    int device;
-} pages[PAGES];
-static u32 page_count;
-static struct sigaction next_handler;
+#include "kernel/trap.h"
 
 /* Gives `value` to the x86-64 instruction that loads 32 bits into a register. False for any other. */
 static bool finish_load(greg_t *registers, u32 value)
 {
-    static const int by_number[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
-                                    REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
     const u8 *next = (const u8 *)registers[REG_RIP];
     const u8 rex = (*next & 0xf8) == 0x40 ? *next++ : 0;
     if (*next++ != 0x8b) return false;
     const u8 modrm = *next++, mode = modrm >> 6;
     const u8 base = (modrm & 7) == 4 ? *next++ & 7 : modrm & 7; /* 4 means that a SIB byte follows. */
-    registers[by_number[(rex & 4) << 1 | (modrm >> 3 & 7)]] = value;
+    registers[register_places[(rex & 4) << 1 | (modrm >> 3 & 7)]] = value;
     registers[REG_RIP] = (greg_t)next + (mode == 1 ? 1 : mode == 2 || base == 5 ? 4 : 0);
     return true;
 }
 
-static void on_fault(int signal, siginfo_t *info, void *context)
+static bool read_clock(greg_t *registers, u32 offset, u32 device)
 {
-    const u64 address = (u64)info->si_addr;
-    const u32 count = __atomic_load_n(&page_count, __ATOMIC_ACQUIRE);
-    for (u32 age = 1; age <= count && age <= PAGES && info->si_code == SEGV_ACCERR; age++) {
-        const u32 index = (count - age) % PAGES;
-        if (address - pages[index].address >= sizeof(u64)) continue;
-        const u64 cycles = core_clock(&ports[pages[index].device]);
-        const u32 half = address == pages[index].address ? cycles >> 32 : cycles;
-        if (finish_load(((ucontext_t *)context)->uc_mcontext.gregs, htobe32(half))) return;
-        break;
-    }
-    /* The fault is the program's own. It comes again, to the handler that was there before. */
-    sigaction(signal, &next_handler, NULL);
-}
-
-static void *map_faulting(int device)
-{
-    void *page = raw_mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED) return page;
-    if (!page_count)
-        sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK}, &next_handler);
-    pages[page_count % PAGES].address = (u64)page;
-    pages[page_count % PAGES].device = device;
-    __atomic_store_n(&page_count, page_count + 1, __ATOMIC_RELEASE);
-    return page;
+    const u64 cycles = core_clock(&ports[device]);
+    return offset < sizeof cycles && finish_load(registers, htobe32(offset ? cycles : cycles >> 32));
 }
 
 /* The stepper refreshes this one every so often. It writes to a mapping of its own, since the provider
@@ -79,4 +45,4 @@ static void *map_refreshed(int device)
     return raw_mmap(NULL, PAGE, PROT_READ, MAP_SHARED, files[device], 0);
 }
 
-void *map_core_clock(int device) { return me->stepper ? map_refreshed(device) : map_faulting(device); }
+void *map_core_clock(int device) { return me->stepper ? map_refreshed(device) : trap_map(read_clock, device); }

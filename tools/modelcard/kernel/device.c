@@ -23,6 +23,13 @@ struct item {
 
 u64 device_guid(int device) { return 0x0002c90300000000ull | (host + 1) << 16 | (device + 1) << 4; }
 
+int device_named(const char *name)
+{
+    for (int device = 0; device < port_count; device++)
+        if (!strcmp(ports[device].name, name)) return device;
+    return -1;
+}
+
 char *format_cpulist(char *text, int node)
 {
     const int cores = sysconf(_SC_NPROCESSORS_CONF);
@@ -34,8 +41,19 @@ char *format_cpulist(char *text, int node)
     return text;
 }
 
+/* EFA has no lanes, and its driver picks codes that multiply out to the rate. */
+static const struct link *efa_link_of(const struct port *port)
+{
+    static const struct link links[] = {{25, 1, 32, "1X EDR"},  {50, 1, 64, "1X HDR"},  {100, 2, 32, "4X EDR"},
+                                        {200, 2, 64, "4X HDR"}, {400, 4, 64, "8X HDR"}};
+    for (size_t index = 0; index < LEN(links); index++)
+        if (links[index].gbits == port->gbits) return &links[index];
+    die("an EFA rate is 25, 50, 100, 200 or 400");
+}
+
 const struct link *link_of(const struct port *port)
 {
+    if (port->efa) return efa_link_of(port);
     static const struct link links[] = {
         {10, 1, 4, "1X QDR"},   {25, 1, 32, "1X EDR"},   {40, 2, 4, "4X QDR"},
         {50, 1, 64, "1X HDR"},  {56, 2, 16, "4X FDR"},   {100, 2, 32, "4X EDR"},
@@ -59,6 +77,10 @@ static bool parse_field(struct item *item, const char *field)
     struct port *port = &item->port;
     if (!strcmp(field, "ib")) port->ethernet = false;
     else if (!strcmp(field, "roce")) port->ethernet = true;
+    else if (!strcmp(field, "efa")) port->efa = true;
+    else if (!strcmp(field, "noread")) port->no_read = true;
+    else if (!strcmp(field, "nowrite")) port->no_write = true;
+    else if (!strcmp(field, "wide")) port->wide = true;
     else if (!strcmp(field, "down")) port->state = IBV_PORT_DOWN;
     else if (!strcmp(field, "init")) port->state = IBV_PORT_INIT;
     else if (!strcmp(field, "grh")) port->grh_required = true;
@@ -76,16 +98,27 @@ static bool parse_field(struct item *item, const char *field)
     return true;
 }
 
+static void check_kind(const struct item *item)
+{
+    const struct port *port = &item->port;
+    if (!port->efa && (port->no_read || port->no_write || port->wide)) die("noread, nowrite and wide are for efa");
+    if (port->efa && (port->ethernet || port->grh_required || port->data_direct || port->max_qp_wr || *port->netdev ||
+                      item->mtu || item->ip.s_addr))
+        die("roce, grh, data-direct, max_qp_wr, netdev, mtu and ip are not for efa");
+}
+
 static struct item parse_item(char *text)
 {
     struct item item = {
-        .port = {.state = IBV_PORT_ACTIVE, .gbits = 400, .part = 4129, .clock_khz = 1000000, .pci = FULL_SLOT,
-                 .messages_left = UINT64_MAX},
+        .port = {.state = IBV_PORT_ACTIVE, .clock_khz = 1000000, .pci = FULL_SLOT, .messages_left = UINT64_MAX},
         .count = 1,
         .percent_carried = 100};
     for (const char *field; (field = strsep(&text, ","));)
         if (!parse_field(&item, field))
             die("MODELCARD_DEVICES has \"%s\", which is no field; see docs/modelcard.md", field);
+    check_kind(&item);
+    if (!item.port.gbits) item.port.gbits = item.port.efa ? 100 : 400;
+    if (!item.port.part) item.port.part = item.port.efa ? 0xefa1 : 4129;
     if (!item.mtu) item.mtu = item.port.ethernet ? 1024 : 4096;
     if (item.mtu < 256 || item.mtu > 4096 || item.mtu & (item.mtu - 1)) die("an MTU is 256, 512, 1024, 2048 or 4096");
     if (item.port.clock_khz < 1) die("khz must be positive");
@@ -104,7 +137,11 @@ static void add_device(struct port port, u32 ip)
     for (int index = 0; index < 4; index++)
         memcpy(port.gid[index], index < 2 ? (void *)link_local : (void *)mapped, 16);
     port.gid_count = port.ethernet ? 4 : 1;
-    if (!port.ethernet) port.lid = port.state == IBV_PORT_ACTIVE ? 1 + host * DEVICES + port_count : 0xffff;
+    if (port.efa) efa_make_gid(port.gid[0], host, port_count);
+    else if (!port.ethernet) port.lid = port.state == IBV_PORT_ACTIVE ? 1 + host * DEVICES + port_count : 0xffff;
+    u8 alike = 0;
+    for (int device = 0; device < port_count; device++) alike += ports[device].efa == port.efa;
+    sprintf(port.name, "%s_%d", port.efa ? "efa" : "mlx5", alike);
     ports[port_count++] = port;
 }
 

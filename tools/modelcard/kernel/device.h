@@ -11,6 +11,7 @@ extern int port_count, host, numa_nodes;
 
 void devices_parse(void);
 u64 device_guid(int device);
+int device_named(const char *name); /* -1 if there is none. */
 double pace_divisor(void); /* 0 if nothing is paced. */
 
 /* The cores of a NUMA node, or all of them for a node below 0. */
@@ -24,5 +25,9 @@ struct link {
 };
 const struct link *link_of(const struct port *port);
 
-static inline u32 gid_table_length(const struct port *port) { return port->ethernet ? ROCE_GID_TABLE : IB_GID_TABLE; }
+static inline u32 gid_table_length(const struct port *port)
+{
+    return port->efa ? 1 : port->ethernet ? ROCE_GID_TABLE : IB_GID_TABLE;
+}
+
 static inline bool needs_grh(const struct port *port) { return port->ethernet || port->grh_required; }

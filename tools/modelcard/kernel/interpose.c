@@ -18,6 +18,7 @@
 
 #include "common/witness.h"
 #include "kernel/device.h"
+#include "kernel/efa.h"
 #include "kernel/file.h"
 #include "kernel/mlx5.h"
 #include "kernel/object.h"
@@ -49,7 +50,7 @@ static int open_path(int folder, const char *path, int flags, mode_t mode)
     const int device = uverbs_device(path);
     if (fd < 0 || device < 0) return fd;
     file_add_uverbs(fd, device);
-    witness(getpid(), "open", "\"device\":\"mlx5_%d\"", device);
+    witness(getpid(), "open", "\"device\":\"%s\"", ports[device].name);
     return fd;
 }
 
@@ -160,7 +161,7 @@ EXPORT void *mmap(void *address, size_t length, int protection, int flags, int f
     const struct file *file = flags & MAP_ANONYMOUS ? NULL : file_get(fd, UVERBS_FILE);
     if (!file) return raw_mmap(address, length, protection, flags, fd, offset);
     command_begin();
-    void *memory = mlx5_mmap(file->device, length, offset);
+    void *memory = ports[file->device].efa ? efa_mmap(fd, length, offset) : mlx5_mmap(file->device, length, offset);
     command_end();
     return memory;
 }

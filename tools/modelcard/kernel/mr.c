@@ -5,6 +5,7 @@
 
 #include "common/witness.h"
 #include "kernel/device.h"
+#include "kernel/efa.h"
 #include "kernel/file.h"
 #include "kernel/gpu.h"
 #include "kernel/object.h"
@@ -41,9 +42,9 @@ static void witness_mr(const struct object *mr, const struct backing *backing)
     char gpu[32] = "null";
     if (backing->gpu) sprintf(gpu, "\"0000:%02x:00.0\"", backing->gpu->pci.bus);
     witness(self, "mr",
-            "\"device\":\"mlx5_%d\",\"bytes\":%lu,\"access\":%u,\"relaxed_ordering\":%s,\"on_demand\":%s,\"dmabuf\":%s,"
+            "\"device\":\"%s\",\"bytes\":%lu,\"access\":%u,\"relaxed_ordering\":%s,\"on_demand\":%s,\"dmabuf\":%s,"
             "\"gpu\":%s,\"data_direct\":%s",
-            mr->device, mr->mr.length, access, json_bool(access & IBV_ACCESS_RELAXED_ORDERING),
+            port_of(mr)->name, mr->mr.length, access, json_bool(access & IBV_ACCESS_RELAXED_ORDERING),
             json_bool(access & IBV_ACCESS_ON_DEMAND), json_bool(backing->dmabuf), gpu, json_bool(backing->data_direct));
 }
 
@@ -56,7 +57,8 @@ static int create_mr(int fd, const struct mr_request *request, const struct back
     const bool pageless = backing->gpu && !backing->mapped;
     struct object *pd = object_get(fd, request->pd, PD);
     if (!pd || !request->length || (address ^ request->iova) % PAGE) return EINVAL;
-    const int error = check_access(access);
+    int error = check_access(access);
+    if (!error && is_efa(pd)) error = efa_check_mr(port_of(pd), access, request->length);
     if (error) return error;
     if (!on_demand && (address > -(u64)PAGE || request->length > -(u64)PAGE - address)) return EINVAL;
     if (!on_demand && (pageless || !populate(address, request->length, access & IBV_ACCESS_LOCAL_WRITE))) return EFAULT;

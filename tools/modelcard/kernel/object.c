@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+#include "kernel/efa.h"
 #include "kernel/file.h"
 #include "kernel/process.h"
 
@@ -58,6 +59,8 @@ static void release(struct object *o)
     if (o->kind == QP) unlink_object(&me->first_qp, o);
     if (o->kind == CQ) unlink_object(&me->first_armable_cq, o);
     if (o->kind == ATTACHMENT) unlink_object(&me->first_attachment, o);
+    if (o->kind == AH && is_efa(o)) unlink_object(&at(o->pd)->next, o);
+    if ((o->kind == QP || o->kind == CQ) && is_efa(o)) efa_free_memory(o);
     if (o->kind == MR && o->mr.mapped) munmap(PTR(o->buffer & -PAGE), o->mr.mapped);
     if (o->kind == XRCD && o->xrcd_file.file >= 0) raw_close(o->xrcd_file.file);
     o->kind = FREE;

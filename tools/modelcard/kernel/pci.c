@@ -8,7 +8,7 @@
 
 /* The first buses have letters in their numbers, which shows up a program that minds their case. */
 enum { FIRST_BUS = 0x19, LAST_BUS = 0xff, ENDPOINTS = DEVICES + GPUS };
-enum { INTEL = 0x8086, BROADCOM = 0x1000, MELLANOX = 0x15b3, NVIDIA = 0x10de, AMD = 0x1002 };
+enum { INTEL = 0x8086, BROADCOM = 0x1000, MELLANOX = 0x15b3, NVIDIA = 0x10de, AMD = 0x1002, AMAZON = 0x1d0f };
 enum { XEON_ROOT_PORT = 0x352a, PEX89000 = 0xc030, H100 = 0x2330, MI300X = 0x74a1, DATA_DIRECT = 0x2100 };
 enum { DMA_CONTROLLER = 0x080100, SECOND_FUNCTION = 32 };
 enum { ETHERNET = 0x020000, INFINIBAND = 0x020700, DISPLAY_3D = 0x030200, BRIDGE = 0x060400, ACCELERATOR = 0x120000 };
@@ -75,9 +75,9 @@ static void add_endpoint(const struct pci_function *bridge, int index)
     struct pci_function *function = add(ENDPOINT, bridge->path, bridge->first_bus, 0, *places[index]);
     if (index < port_count) {
         function->card = index;
-        function->vendor = MELLANOX;
+        function->vendor = ports[index].efa ? AMAZON : MELLANOX;
         function->device = ports[index].part;
-        function->class = ports[index].ethernet ? ETHERNET : INFINIBAND;
+        function->class = ports[index].ethernet || ports[index].efa ? ETHERNET : INFINIBAND;
         if (ports[index].data_direct) add_data_direct(bridge, index);
     } else {
         const bool cuda = gpus[index - port_count].vendor == CUDA;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernel/device.h"
+#include "kernel/gpu.h"
 #include "kernel/pci.h"
 #include "kernel/tree.h"
 
@@ -61,9 +62,12 @@ static void put_iommu_group(const struct pci_function *function, const char *add
 static void put_card(const struct pci_function *function)
 {
     char folder[64];
-    sprintf(folder, "class/infiniband/mlx5_%d", function->card);
+    sprintf(folder, "class/infiniband/%.15s", ports[function->card].name);
     put_link(folder, "device", function->path);
     put_link(function->path, folder + strlen("class/"), folder);
+    /* Amazon's driver names the source of GPU pages that it has found. */
+    const bool nvidia = peer_memory_is_loaded() && gpu_count && gpus->vendor == CUDA;
+    if (ports[function->card].efa) put(function->path, "p2p", "%s", nvidia ? "NVIDIA" : "");
 }
 
 static void put_function(const struct pci_function *function)

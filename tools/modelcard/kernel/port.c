@@ -7,6 +7,15 @@
 
 enum { PHYS_DISABLED = 3, PHYS_LINK_UP = 5 };
 
+/* An MTU above 4096 has no code, so only max_msg_sz tells it. */
+static void adjust_for_efa(struct ib_uverbs_query_port_resp *out)
+{
+    out->port_cap_flags = out->sm_lid = 0;
+    out->max_msg_sz = EFA_MTU;
+    out->lmc = out->max_vl_num = 1;
+    out->link_layer = IBV_LINK_LAYER_UNSPECIFIED;
+}
+
 int query_port(const struct port *port, u32 port_num, struct ib_uverbs_query_port_resp *out)
 {
     if (port_num != 1) return EINVAL;
@@ -27,6 +36,7 @@ int query_port(const struct port *port, u32 port_num, struct ib_uverbs_query_por
         .link_layer = port->ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
         .flags = needs_grh(port) ? IBV_QPF_GRH_REQUIRED : 0,
     };
+    if (port->efa) adjust_for_efa(out);
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #include "card/transport.h"
 #include "common/witness.h"
 #include "kernel/device.h"
+#include "kernel/efa.h"
 #include "kernel/object.h"
 #include "kernel/verbs.h"
 
@@ -21,6 +22,10 @@ static int check_path(struct object *qp, const struct ib_uverbs_qp_dest *path)
 static int check_modify(struct object *qp, const struct ib_uverbs_modify_qp *in, u8 to)
 {
     enum { STANDARD_ATTRIBUTES = (1 << 21) - 1 };
+    enum {
+        EFA_ATTRIBUTES = IBV_QP_STATE | IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY | IBV_QP_PKEY_INDEX |
+                         IBV_QP_PORT | IBV_QP_QKEY | IBV_QP_SQ_PSN | IBV_QP_RNR_RETRY
+    };
     const u32 mask = in->attr_mask;
     if (mask & ~(STANDARD_ATTRIBUTES | IBV_QP_RATE_LIMIT)) return reject(qp, "unknown attribute", EOPNOTSUPP);
     if (mask & IBV_QP_PORT && in->port_num != 1) return reject(qp, "no such port", EINVAL);
@@ -28,9 +33,10 @@ static int check_modify(struct object *qp, const struct ib_uverbs_modify_qp *in,
     if (mask & IBV_QP_QKEY && in->qkey >> 31) return reject(qp, "a controlled qkey", EPERM);
     const int error = mask & IBV_QP_AV ? check_path(qp, &in->dest) : 0;
     if (error) return error;
+    if (is_efa(qp) && mask & ~EFA_ATTRIBUTES) return reject(qp, "an attribute that EFA lacks", EOPNOTSUPP);
     if (!transition_is_valid(qp->qp.type, qp->qp.state, to, mask))
         return reject(qp, "bad change of state, or wrong attributes for it", EINVAL);
-    if (mask & IBV_QP_PKEY_INDEX && in->pkey_index) return reject(qp, "no such pkey", EINVAL);
+    if (mask & IBV_QP_PKEY_INDEX && in->pkey_index) return reject(qp, "no such pkey", is_efa(qp) ? EOPNOTSUPP : EINVAL);
     if (mask & IBV_QP_PATH_MTU && (in->path_mtu < IBV_MTU_256 || in->path_mtu > IBV_MTU_4096))
         return reject(qp, "bad MTU", EINVAL);
     if ((mask & IBV_QP_MAX_QP_RD_ATOMIC && in->max_rd_atomic > MAX_RD_ATOMIC) ||
@@ -95,6 +101,7 @@ int modify_qp(int fd, const struct ib_uverbs_modify_qp *asked)
         qp->qp.pace = (struct pace){0};
         /* The provider clears the record later, and until then the card would take it for a doorbell. */
         if (qp->dbrec) memset(PTR(qp->dbrec), 0, 8);
+        if (is_efa(qp)) efa_reset_qp(qp);
     }
     return 0;
 }

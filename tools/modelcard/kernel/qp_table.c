@@ -22,7 +22,7 @@ static bool core_allows(u8 type, u8 from, u8 to, u32 mask)
         if (!ud) required = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
         if (responds) required |= IBV_QP_MAX_DEST_RD_ATOMIC | rnr_timer;
         optional = IBV_QP_PKEY_INDEX | access | (ud ? 0 : IBV_QP_ALT_PATH);
-    } else if (to == IBV_QPS_RTS && (from == IBV_QPS_RTR || from == IBV_QPS_RTS)) {
+    } else if (to == IBV_QPS_RTS && (from == IBV_QPS_RTR || from == IBV_QPS_RTS || from == IBV_QPS_SQE)) {
         if (from == IBV_QPS_RTR) required = IBV_QP_SQ_PSN | (requests || responds ? IBV_QP_TIMEOUT : 0);
         if (from == IBV_QPS_RTR && requests) required |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
         optional = IBV_QP_CUR_STATE | access | rnr_timer | (ud ? 0 : IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE);
@@ -55,6 +55,9 @@ static bool dct_allows(u8 from, u8 to, u32 mask)
 
 bool transition_is_valid(u8 type, u8 from, u8 to, u32 mask)
 {
+    /* SRD's table is UD's, with one more attribute on the way to RTS. */
+    if (type == QPT_SRD && from == IBV_QPS_RTR && to == IBV_QPS_RTS) mask &= ~IBV_QP_RNR_RETRY;
+    if (type == QPT_SRD) type = IBV_QPT_UD;
     if (type != QPT_DCI && type != QPT_DCT) return core_allows(type, from, to, mask);
     return mask & IBV_QP_STATE && (type == QPT_DCI ? dci_allows : dct_allows)(from, to, mask & ~IBV_QP_STATE);
 }

@@ -2,16 +2,17 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <rdma/efa-abi.h>
 #include <rdma/mlx5-abi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "kernel/counter_files.h"
 #include "kernel/device.h"
 #include "kernel/gpu.h"
 #include "kernel/pci.h"
-#include "kernel/process.h"
 #include "kernel/tree.h"
 
 static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
@@ -28,16 +29,20 @@ static char *format_id(char *text, const u8 *bytes, int length)
 static void put_device(int device)
 {
     const struct port *port = &ports[device];
-    const u64 guid = htobe64(device_guid(device));
+    const u64 guid = port->efa ? 0 : htobe64(device_guid(device));
     char folder[128], text[64];
     sprintf(folder, "class/infiniband_verbs/uverbs%d", device);
-    put(folder, "ibdev", "mlx5_%d", device);
-    put(folder, "abi_version", "%d", MLX5_IB_UVERBS_ABI_VERSION);
+    put(folder, "ibdev", "%s", port->name);
+    put(folder, "abi_version", "%d", port->efa ? EFA_UVERBS_ABI_VERSION : MLX5_IB_UVERBS_ABI_VERSION);
     put(folder, "dev", "1:3"); /* The descriptor that stands for a device is one of /dev/null. */
-    sprintf(folder, "class/infiniband/mlx5_%d", device);
-    put(folder, "node_type", "1: CA");
+    sprintf(folder, "class/infiniband/%.15s", port->name);
+    put(folder, "node_type", port->efa ? "7: unspecified" : "1: CA");
     put(folder, "node_guid", "%s", format_id(text, (const u8 *)&guid, sizeof guid));
     put(folder, "sys_image_guid", "%s", text);
+    if (port->efa) {
+        put(folder, "fw_ver", "%s", "");
+        return;
+    }
     put(folder, "fw_ver", "%d.%d.%d", FW_MAJOR, FW_MINOR, FW_SUBMINOR);
     put(folder, "board_id", "MODELCARD");
     put(folder, "hca_type", "MT%d", port->part);
@@ -49,14 +54,13 @@ static void put_port(int device)
         [IBV_PORT_DOWN] = "DOWN", [IBV_PORT_INIT] = "INIT", [IBV_PORT_ACTIVE] = "ACTIVE"};
     const struct port *port = &ports[device];
     char folder[128], name[128], text[64];
-    sprintf(folder, "class/infiniband/mlx5_%d/ports/1", device);
+    sprintf(folder, "class/infiniband/%.15s/ports/1", port->name);
     put(folder, "state", "%d: %s", port->state, states[port->state]);
     put(folder, "phys_state", port->state == IBV_PORT_DOWN ? "3: Disabled" : "5: LinkUp");
     put(folder, "rate", "%d Gb/sec (%s)", port->gbits, link_of(port)->name);
-    put(folder, "link_layer", port->ethernet ? "Ethernet" : "InfiniBand");
+    put(folder, "link_layer", port->efa ? "Unknown" : port->ethernet ? "Ethernet" : "InfiniBand");
     put(folder, "lid", "0x%x", port->lid);
     put(folder, "pkeys/0", "0xffff");
-    put(folder, "hw_counters/lifespan", "10");
     for (int index = 0; index < port->gid_count; index++) {
         sprintf(name, "gids/%d", index);
         put(folder, name, "%s", format_id(text, port->gid[index], 16));
@@ -65,10 +69,6 @@ static void put_port(int device)
         sprintf(name, "gid_attrs/ndevs/%d", index);
         if (port->ethernet && *port->netdev) put(folder, name, "%s", port->netdev);
     }
-    for (size_t index = 0; index < LEN(counter_names); index++) {
-        sprintf(name, "%s/%s", index < FIRST_HW_COUNTER ? "counters" : "hw_counters", counter_names[index]);
-        put(folder, name, "0");
-    }
 }
 
 static void put_netdev(int device)
@@ -76,7 +76,7 @@ static void put_netdev(int device)
     char folder[128], name[128];
     snprintf(folder, sizeof folder, "class/net/%.15s", ports[device].netdev);
     put(folder, "dev_port", "0");
-    sprintf(name, "device/infiniband/mlx5_%d/node_type", device);
+    sprintf(name, "device/infiniband/%.15s/node_type", ports[device].name);
     put(folder, name, "1: CA");
 }
 
@@ -124,6 +124,7 @@ static void make_tree(void)
     for (int device = 0; device < port_count; device++) {
         put_device(device);
         put_port(device);
+        put_counters(device);
         if (*ports[device].netdev) put_netdev(device);
     }
     put_pci_tree();
@@ -192,43 +193,26 @@ void sysfs_restore(char *resolved)
 int wedged_device_error(const char *path)
 {
     enum { COMMAND_TIMEOUT_SECONDS = 60 };
-    char name[16];
+    char card[16], name[16];
     int device = uverbs_device(path);
     if (device < 0) {
-        if (!path || sscanf(path, "/sys/class/infiniband/mlx5_%d/ports/1/%15s", &device, name) != 2) return 0;
+        if (!path || sscanf(path, "/sys/class/infiniband/%15[^/]/ports/1/%15s", card, name) != 2) return 0;
         if (strcmp(name, "state") && strcmp(name, "rate")) return 0;
         make_tree_once();
+        device = device_named(card);
     }
-    if (device < 0 || device >= port_count || !ports[device].wedged) return 0;
+    if (device < 0 || !ports[device].wedged) return 0;
     for (unsigned left = COMMAND_TIMEOUT_SECONDS; left;) left = sleep(left);
     return ETIMEDOUT;
 }
 
-static bool is_ticking(const char *counter)
-{
-    char word[68], list[1024];
-    snprintf(word, sizeof word, ",%s,", counter);
-    snprintf(list, sizeof list, ",%s,", setting("MODELCARD_TICK", ""));
-    return strstr(list, word);
-}
-
 void sysfs_refresh(const char *path)
 {
-    char name[64], folder[128];
-    int device, name_at = 0;
-    if (!path || !starts_with(path, "/sys/class/infiniband/")) return;
-    if (sscanf(path, "/sys/class/infiniband/mlx5_%d/ports/1/%*[hw_counters]/%n%63s", &device, &name_at, name) != 2)
-        return;
+    char name[16];
+    int below = 0;
+    if (!path || !starts_with(path, "/sys/class/infiniband/") || !strstr(path, "counters/")) return;
+    if (sscanf(path, "/sys/class/infiniband/%15[^/]/%n", name, &below) != 1 || !below) return;
     make_tree_once();
-    fabric_map_once();
-    if (device < 0 || device >= port_count) return;
-    const u64 *counters = fabric->counters[host][device];
-    const int skipped = strlen("/sys/");
-    snprintf(folder, sizeof folder, "%.*s", name_at - skipped - 1, path + skipped);
-    for (size_t index = 0; index < LEN(counter_names); index++) {
-        if (strcmp(name, counter_names[index])) continue;
-        /* A unicast counter stands between those of all packets and of multicast ones. */
-        const u64 value = starts_with(name, "unicast_") ? counters[index - 2] - counters[index + 2] : counters[index];
-        put(folder, name, "%lu", value + (is_ticking(name) ? counters[XMIT_PACKETS] / 100 : 0));
-    }
+    const int device = device_named(name);
+    if (device >= 0) refresh_counter(device, path + below);
 }

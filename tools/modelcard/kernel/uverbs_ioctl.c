@@ -6,6 +6,7 @@
 
 #include "card/mkey.h"
 #include "kernel/device.h"
+#include "kernel/efa.h"
 #include "kernel/file.h"
 #include "kernel/mlx5.h"
 #include "kernel/pci.h"
@@ -66,15 +67,22 @@ static void output_handle(struct call *call, u16 id, u64 handle)
     if (attribute) attribute->data = handle;
 }
 
-static int get_context(struct call *call)
+static int get_context(const struct file *file, struct call *call)
 {
     enum { NUM_COMP_VECTORS, CORE_SUPPORT, DRIVER_IN = DRIVER_IDS, DRIVER_OUT };
     enum { OPTIONAL_MR_ACCESS = 1 }; /* Without it, libibverbs drops relaxed ordering. */
-    struct mlx5_ib_alloc_ucontext_resp context;
-    mlx5_query_context((const void *)input(call, DRIVER_IN), &context);
+    if (ports[file->device].efa) {
+        struct efa_context context;
+        const int error = efa_query_context(&ports[file->device], input(call, DRIVER_IN), &context);
+        if (error) return error;
+        output(call, DRIVER_OUT, &context, sizeof context);
+    } else {
+        struct mlx5_ib_alloc_ucontext_resp context;
+        mlx5_query_context((const void *)input(call, DRIVER_IN), &context);
+        output(call, DRIVER_OUT, &context, sizeof context);
+    }
     output_number(call, NUM_COMP_VECTORS, COMP_VECTORS);
     output_number(call, CORE_SUPPORT, OPTIONAL_MR_ACCESS);
-    output(call, DRIVER_OUT, &context, sizeof context);
     return 0;
 }
 
@@ -158,7 +166,7 @@ int uverbs_ioctl(int fd, void *command)
     struct call *call = command;
     struct file *file = file_get(fd, UVERBS_FILE);
     switch (METHOD(call->object, call->method)) {
-    case GET_CONTEXT: return get_context(call);
+    case GET_CONTEXT: return get_context(file, call);
     case ASYNC_EVENT_ALLOC: return async_event_alloc(file, call);
     case QUERY_GID_ENTRY: return query_gid_entry(file, call);
     case GET_DATA_DIRECT_PATH: return get_data_direct_path(file, call);
