@@ -138,7 +138,8 @@ fn extras(case: &Outcome) -> String {
     let Value::Object(settings) = json!(params) else { return String::new() };
     // The default follows the size, and would split a sweep into rows with and without it.
     let cycles_as_usual = params.memory.working_set_bytes == params.usual_working_set();
-    let is_implied = |key: &str| cycles_as_usual && key == "working_set_bytes";
+    let always_shares = params.traffic.transport.has_target_qps();
+    let is_implied = |key: &str| cycles_as_usual && key == "working_set_bytes" || always_shares && key == "srq";
     let is_extra =
         |key: &str| !(SHOWN_ELSEWHERE.contains(&key) || Params::INCIDENTAL.contains(&key) || is_implied(key));
     let polls_memory = case.scenario == Scenario::Lat && params.traffic.op == Opcode::Write;
@@ -162,7 +163,7 @@ fn extras(case: &Outcome) -> String {
 /// A case that was never set up lacks the defaults that depend on its ports.
 fn has_defaults(case: &Outcome) -> bool {
     case.status != Status::Skipped
-        && case.params.traffic.mtu_bytes.is_some()
+        && (case.params.traffic.mtu_bytes.is_some() || case.params.data_path.timestamps.is_some())
         && !case.params.memory.relaxed_ordering.is_open()
 }
 

@@ -26,7 +26,7 @@ impl Conformance {
         let endpoint = best_of(&self.device.selection().candidates(None)?)?.clone();
         let port = endpoint.port.clone();
         require!(
-            !port.is_simulated() && !port.attachment.iwarp,
+            !port.is_simulated() && !port.attachment.iwarp && !port.attachment.efa,
             "these rules are for InfiniBand and RoCE, and {} is {}; use `rdmabench check`",
             port.name(),
             port.kind()

@@ -6,7 +6,7 @@ use super::topology::{self, Surroundings};
 use crate::device::endpoint::NO_DEVICE;
 use crate::device::pairing::best_of;
 use crate::device::verbs::{DeviceCall, Discovery, VerbsDevice};
-use crate::device::{Device, Endpoint, LinkLayer, Port, PortSelection, shm, verbs};
+use crate::device::{Device, Endpoint, LinkLayer, Port, PortSelection, Transport, shm, verbs};
 use crate::error::Result;
 use crate::host::console;
 use crate::render::columns;
@@ -96,7 +96,7 @@ fn describe(port: &Port) -> String {
     };
     let link = [
         Some(format!("{}{kind}", port.link_layer)),
-        port.attachment.iwarp.then(|| "iWARP".into()),
+        (port.attachment.iwarp || port.attachment.efa).then(|| port.network().into()),
         port.link_gbits.map(|gbits| format!("{gbits} Gbit/s")),
         port.attachment.link_width.map(|lanes| format!("{lanes}X")),
         (port.mtu_bytes > 0).then(|| format!("MTU {}", port.mtu_bytes)),
@@ -108,6 +108,7 @@ fn describe(port: &Port) -> String {
         (limits.atomics, "atomics"),
         (limits.odp, "on-demand paging"),
         (limits.max_srq_depth > 0, "shared receive queues"),
+        (limits.max_multicast_groups.is_some_and(|groups| groups > 0), "multicast"),
         (limits.provider.thread_domains, "thread domains"),
         (limits.provider.timestamps, "completion timestamps"),
     ];
@@ -122,6 +123,20 @@ fn describe(port: &Port) -> String {
         limits.max_sges,
         limits.max_outstanding_reads
     );
+    let messages = match limits.max_rdma_bytes {
+        None => messages,
+        Some(bytes) => {
+            let verbs = limits.provider.verbs_of(Transport::Srd);
+            let one_sided = join(verbs.iter().filter(|op| !op.is_send()), ", ");
+            let one_sided = (!one_sided.is_empty()).then(|| format!("; {one_sided} up to {}", format_size(bytes)));
+            let inline_bytes = limits.max_inline_bytes.unwrap_or(0);
+            format!(
+                "send up to {}, {inline_bytes} B inline{}",
+                format_size(limits.max_message_bytes),
+                one_sided.unwrap_or_default()
+            )
+        }
+    };
     let shortfall = port.narrow_slot().map(|slot| format!(", which carries only {:.0} Gbit/s", slot.trained.gbits()));
     let addresses = port.attachment.addresses.iter().map(|own| format!("{} on {}", own.address, own.interface));
     let attachment = [
@@ -132,6 +147,7 @@ fn describe(port: &Port) -> String {
     let of_open_device = [
         ("queues", queues),
         ("messages", messages),
+        ("transports", join(limits.provider.transports(), ", ")),
         ("APIs", join(limits.provider.apis(), ", ")),
         ("features", join(features.iter().filter(|(has, _)| *has).map(|(_, name)| name), ", ")),
     ];

@@ -10,7 +10,7 @@ use super::soak::SoakArgs;
 use crate::control::{Address, DEFAULT_TIMEOUT, Token};
 use crate::device::PortSelection;
 use crate::device::rails::RailChoice;
-use crate::error::{Result, usage};
+use crate::error::{Result, require, usage};
 use crate::host::console;
 use crate::host::signals;
 use crate::perftest::outputs::check_output;
@@ -152,8 +152,17 @@ impl RunSettings {
         }
     }
 
-    pub fn client_config(&self, plan: &Plan, target: Target) -> Result<ClientConfig> {
-        let mut config = self.connection.client_config(vec![target])?;
+    pub fn client_config(&self, plan: &Plan, place: &Where) -> Result<ClientConfig> {
+        let is_multicast = plan.cases.iter().all(Case::is_for_many_receivers);
+        let targets = if is_multicast { place.own.targets(place.hosts.clone())? } else { vec![place.target()?] };
+        if targets.len() > 1 {
+            let has_background = plan.cases.iter().any(|case| case.params.load.background.is_some());
+            require!(
+                self.connection.rails.is_none() && self.peer != Some(PeerProgram::Perftest) && !has_background,
+                "--rails, --peer perftest and --background are for one server; name one"
+            );
+        }
+        let mut config = self.connection.client_config(targets)?;
         if self.peer == Some(PeerProgram::Perftest) {
             config.perftest = Some(crate::perftest::ask_for_server(plan, &config)?);
         }
@@ -164,9 +173,9 @@ impl RunSettings {
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = None::<&str>)]
 pub struct Where {
-    /// The host that runs `rdmabench serve`: a name or an address, with :PORT if needed
-    #[arg(value_parser = Address::parse, conflicts_with_all = ["local", "ssh"])]
-    host: Option<Address>,
+    /// The host that runs `rdmabench serve`: a name or an address, with :PORT if needed. A multicast takes several
+    #[arg(value_parser = Address::parse, value_name = "HOST", conflicts_with_all = ["local", "ssh"])]
+    hosts: Vec<Address>,
     #[command(flatten)]
     own: OwnServer,
 }
@@ -206,8 +215,10 @@ impl OwnServer {
 
 impl Where {
     pub fn target(&self) -> Result<Target> {
-        let [only] =
-            self.own.targets(self.host.clone())?.try_into().map_err(|_| usage!("this command takes one --ssh"))?;
+        let [only] = self.own.targets(self.hosts.clone())?.try_into().map_err(|_| {
+            let what = if self.hosts.is_empty() { "one --ssh" } else { "one host" };
+            usage!("this command takes {what}; only a one-way --multicast goes to several")
+        })?;
         Ok(only)
     }
 }
@@ -286,7 +297,7 @@ impl<R: CaseOptions> Measure<R> {
         let mut plan = Plan::new(None, self.cases(scenario)?)?;
         plan.expect(&self.expect.expect);
         self.settings.soak.apply(&mut plan)?;
-        let client_config = self.settings.client_config(&plan, self.place.target()?)?;
+        let client_config = self.settings.client_config(&plan, &self.place)?;
         self.output.run(&plan, &client_config, &self.settings.soak, self.output.journal()?)
     }
 }

@@ -104,7 +104,7 @@ impl RunArgs {
         if self.dry_run {
             return console::print(&preview(&plan, &report));
         }
-        let client_config = settings.client_config(&plan, self.place.target()?)?;
+        let client_config = settings.client_config(&plan, &self.place)?;
         self.output.run(&plan, &client_config, &settings.soak, self.output.journal_of(report)?)
     }
 }

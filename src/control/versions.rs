@@ -5,6 +5,7 @@
 
 use serde_json::Value;
 
+use crate::device::Transport;
 use crate::error::{Error, Result, require, unsupported};
 use crate::plan::{Case, Params, Scenario};
 use crate::units::{join, printable};
@@ -72,6 +73,9 @@ pub fn fit_to_first_release(case: &mut Case, chosen: &[String]) -> Result<()> {
     );
     if case.scenario == Scenario::Bw && !case.params.load.mix.is_empty() {
         return Err(refusal(&["a mix in bw".into()], None, Some(VERSION)));
+    }
+    if !Transport::CLASSIC.contains(&case.params.traffic.transport) {
+        return Err(refusal(&[format!("-c {}", case.params.traffic.transport)], None, Some(VERSION)));
     }
     case.params.memory.working_set_bytes.take_if(|bytes| *bytes == 0);
     let sent = serde_json::json!(case);

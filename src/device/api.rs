@@ -32,6 +32,8 @@ impl fmt::Display for Api {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProviderFeatures {
+    /// Those that a queue pair could be made for. `None` where that is not known.
+    pub transports: Option<Vec<Transport>>,
     /// The verbs that `ibv_wr_*` can post on each transport.
     pub wr_verbs: Vec<(Transport, Vec<Opcode>)>,
     /// Whether `ibv_wr_*` can be given a request with several SGEs.
@@ -61,10 +63,27 @@ impl ProviderFeatures {
             |(on, verbs): &(_, Vec<_>)| *on == needs.transport && needs.ops.iter().all(|op| verbs.contains(op));
         let has_shapes = (self.wr_sge_lists || !needs.sge_lists) && (self.wr_lists || !needs.lists);
         match api {
-            Api::Post => true,
+            Api::Post => match needs.transport {
+                Transport::Dc => false,
+                Transport::Srd => needs.ops.iter().all(|op| op.is_send()),
+                _ => true,
+            },
             Api::Wr => self.wr_verbs.iter().any(has_all) && has_shapes,
-            Api::Mlx5 => self.mlx5dv,
+            Api::Mlx5 => self.mlx5dv && Transport::CLASSIC.contains(&needs.transport),
         }
+    }
+
+    pub fn transports(&self) -> &[Transport] {
+        self.transports.as_deref().unwrap_or(&Transport::CLASSIC)
+    }
+
+    /// On SRD, reads and writes depend on the card and on its provider.
+    pub fn verbs_of(&self, transport: Transport) -> Vec<Opcode> {
+        let can_post = |op: &Opcode| {
+            let needs = PostingNeeds { transport, ops: vec![*op], sge_lists: false, lists: false };
+            Api::ALL.into_iter().any(|api| self.can_post(api, &needs))
+        };
+        transport.verbs().into_iter().filter(can_post).collect()
     }
 
     /// Those that can post anything at all.

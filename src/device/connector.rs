@@ -7,11 +7,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::shm::ShmAddress;
-use super::{AccessFlags, Endpoint};
+use super::{AccessFlags, Endpoint, Footprint, Groups};
 use crate::error::{Error, Result, unsupported};
 
 /// The slow operations on one data path's queue pairs. `qp` is an index from 0, and not a QPN.
 pub trait Connector {
+    /// Call this before [`Self::address`]. A DC target has no number until it knows its path.
+    fn open_targets(&mut self, _: &QpPath) -> Result<()> {
+        Ok(())
+    }
+
     fn address(&self, qp: usize) -> QpAddress;
     /// From INIT to RTS.
     fn connect(&mut self, qp: usize, path: &QpPath, remote: &QpAddress) -> Result<()>;
@@ -21,6 +26,16 @@ pub trait Connector {
 
     /// Whether the device promises that a write's last byte lands after its others.
     fn lands_writes_in_order(&self, qp: usize) -> bool;
+
+    /// `None` on the simulated device. The buffers are left for the caller to add.
+    fn footprint(&self) -> Option<Footprint> {
+        None
+    }
+
+    /// As [`Self::connect`], for a UD queue pair that sends to one group and receives from another.
+    fn connect_multicast(&mut self, _qp: usize, _: &QpPath, _: Groups, _: &Deadline) -> Result<()> {
+        Err(unsupported!("this device has no multicast"))
+    }
 
     fn cm_listen(&mut self, _: CmListening, _: &QpPath) -> Result<CmAddress> {
         Err(lacks_rdma_cm())
@@ -47,13 +62,22 @@ fn lacks_rdma_cm() -> Error {
 }
 
 /// What a peer needs to reach one queue pair.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct QpAddress {
     #[serde(rename = "number")]
     pub qpn: u32,
     #[serde(rename = "first_packet")]
     pub psn: u32,
     pub shm: Option<ShmAddress>,
+    /// On XRC and DC, where requests go. The two numbers above are then those of the queue pair that sends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<TargetAddress>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TargetAddress {
+    pub qpn: u32,
+    pub srqn: u32,
 }
 
 /// Where rdma_cm listens, and the private data that a request must carry.

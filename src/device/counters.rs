@@ -77,6 +77,13 @@ const DRIVERS: &[(&str, &[(CounterKind, &str)])] = &[
         ],
     ),
     (
+        "efa, from Linux 6.17 and in Amazon's own driver",
+        &[
+            (Retransmits, "retrans_pkts retrans_timeout_events"),
+            (LinkErrors, "unresponsive_remote_events impaired_remote_conn_events"),
+        ],
+    ),
+    (
         "irdma",
         &[
             (PacketsSent, "ip4OutPkts ip6OutPkts"),

@@ -48,7 +48,7 @@ pub trait DataPath: Sized + Send + 'static {
 
 /// One queue pair's send queue, borrowed from its data path.
 pub trait SendQueue<Wr> {
-    /// Posts the list with one doorbell. A UD request goes to the peer that the queue pair was connected to.
+    /// Posts the list with one doorbell. Each request goes to the peer that the queue pair was connected to.
     fn post(&mut self, list: &mut [Wr]) -> Result<()>;
 
     /// Posts copies of a request, which the burst signals. A data path with no quicker way than [`Self::post`] for this
@@ -120,6 +120,9 @@ pub struct QpSpec {
     /// The verbs that they will post. Others may be refused, and leaving them out can shrink each WQE.
     pub ops: Vec<Opcode>,
     pub count: usize,
+    /// On XRC and DC, whether to make the queue pairs that send, and those that are sent to.
+    pub posts: bool,
+    pub is_target: bool,
     pub send_depth: u32,
     pub recv_depth: u32,
     /// One receive queue, of `recv_depth`, serves all the queue pairs.
@@ -152,6 +155,8 @@ impl QpSpec {
             transport: Transport::Rc,
             ops: Transport::Rc.verbs(),
             count,
+            posts: true,
+            is_target: true,
             send_depth,
             recv_depth,
             srq: false,

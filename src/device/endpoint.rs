@@ -63,7 +63,9 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn is_global(&self) -> bool {
-        self.port.is_roce() || self.needs_grh && self.port.link_layer == LinkLayer::Infiniband
+        self.port.is_roce()
+            || self.port.attachment.efa
+            || self.needs_grh && self.port.link_layer == LinkLayer::Infiniband
     }
 
     /// Those that rdma_cm could bind to, each with its subnet. On RoCE that is the GID alone.

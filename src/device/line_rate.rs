@@ -12,6 +12,8 @@ const ROCE_BYTES: f64 = 12.0 + 4.0;
 const UDP_BYTES: f64 = 8.0;
 /// TCP with timestamps, MPA's length and CRC, and a tagged DDP header.
 const IWARP_BYTES: f64 = 32.0 + 6.0 + 14.0;
+/// SRD's headers are not published. This is what the largest send leaves of a VPC's frame of 9,001 bytes.
+const EFA_BYTES: f64 = 9001.0 - 8928.0;
 /// In the first packet of each message.
 const RETH_BYTES: f64 = 16.0;
 
@@ -20,7 +22,8 @@ impl Endpoint {
     pub fn payload_gbits(&self, mtu: u32, message_bytes: f64) -> Option<f64> {
         let port = &self.port;
         let nominal = port.gbits_for_one_qp().filter(|_| !port.software && !port.is_simulated() && mtu > 0)?;
-        let packets = (message_bytes / f64::from(mtu)).ceil().max(1.0);
+        let packet_bytes = if port.attachment.efa { port.limits.max_message_bytes.max(1) as f64 } else { mtu.into() };
+        let packets = (message_bytes / packet_bytes).ceil().max(1.0);
         let on_wire = message_bytes + packets * self.header_bytes() + RETH_BYTES;
         Some(nominal * self.line_code() * message_bytes / on_wire).filter(|gbits| *gbits > 0.0)
     }
@@ -40,6 +43,7 @@ impl Endpoint {
         match (self.port.link_layer, self.gid.as_ref().map(|gid| gid.gid_type)) {
             (LinkLayer::Infiniband, _) => INFINIBAND_BYTES + if self.needs_grh { GRH_BYTES } else { 0.0 },
             _ if self.port.attachment.iwarp => ETHERNET_BYTES + 20.0 + IWARP_BYTES,
+            _ if self.port.attachment.efa => ETHERNET_BYTES + EFA_BYTES,
             (_, Some(GidType::RoceV2)) => ETHERNET_BYTES + ip_bytes + UDP_BYTES + ROCE_BYTES,
             _ => ETHERNET_BYTES + GRH_BYTES + ROCE_BYTES,
         }

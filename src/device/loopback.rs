@@ -49,6 +49,8 @@ pub fn check_data_path<P: DataPath>(device: &P::Device, like: &QpSpec, timeout: 
     let route = QpPath::plain(device.endpoint().clone(), device.endpoint().port.mtu_bytes);
     let requester = loopback.requester.path.connector();
     let responder = loopback.responder.path.connector();
+    requester.open_targets(&route)?;
+    responder.open_targets(&route)?;
     requester.connect(0, &route, &responder.address(0))?;
     responder.connect(0, &route, &requester.address(0))?;
     for op in spec.ops {

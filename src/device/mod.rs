@@ -8,6 +8,8 @@ mod connector;
 mod counters;
 mod data_path;
 pub mod endpoint;
+mod footprint;
+mod groups;
 mod line_rate;
 mod loopback;
 mod mr;
@@ -26,10 +28,14 @@ use std::sync::Arc;
 
 pub use self::api::{Api, PostingNeeds, ProviderFeatures};
 pub use self::burst::{Burst, SlotCycle};
-pub use self::connector::{CmAddress, CmListening, Connector, Deadline, PathAttr, PathInEffect, QpAddress, QpPath};
+pub use self::connector::{
+    CmAddress, CmListening, Connector, Deadline, PathAttr, PathInEffect, QpAddress, QpPath, TargetAddress,
+};
 pub use self::counters::{CounterKind, Counters, counter_change, sum_of};
 pub use self::data_path::{DataPath, InlineSource, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
 pub use self::endpoint::{Endpoint, PortSelection, Probing};
+pub use self::footprint::Footprint;
+pub use self::groups::{Groups, gid_of};
 pub use self::loopback::check_data_path;
 pub use self::mr::{AccessFlags, Lkey, MemoryRegion, MrHandle, QpRanges, RemoteBuffer, Rkey, Sge};
 pub use self::opcode::{Opcode, Transport};
@@ -40,6 +46,9 @@ use crate::memory::{Buffer, MemoryKind};
 
 /// The bytes that a UD receive holds before its payload.
 pub const GRH_BYTES: usize = 40;
+
+/// The destination of a datagram that goes to a group.
+pub const MULTICAST_QPN: u32 = 0xff_ffff;
 
 /// The free-running counter by which a device stamps its completions.
 #[derive(Clone)]

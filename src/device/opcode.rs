@@ -61,22 +61,22 @@ pub enum Transport {
     Rc,
     Uc,
     Ud,
-    // These three are only in results imported from perftest.
     Xrc,
     Dc,
     Srd,
 }
 
 impl Transport {
-    /// Those that run.
-    pub const ALL: [Self; 3] = [Self::Rc, Self::Uc, Self::Ud];
+    pub const ALL: [Self; 6] = [Self::Rc, Self::Uc, Self::Ud, Self::Xrc, Self::Dc, Self::Srd];
+    /// Those of the first release, of `shm`, and of `--api mlx5`.
+    pub const CLASSIC: [Self; 3] = [Self::Rc, Self::Uc, Self::Ud];
 
     pub fn carries(self, op: Opcode) -> bool {
         match self {
-            Self::Rc => true,
+            Self::Rc | Self::Xrc | Self::Dc => true,
             Self::Uc => !op.fetches(),
             Self::Ud => op.is_send(),
-            Self::Xrc | Self::Dc | Self::Srd => false,
+            Self::Srd => !op.is_atomic(),
         }
     }
 
@@ -85,7 +85,17 @@ impl Transport {
     }
 
     pub fn is_reliable(self) -> bool {
-        self == Self::Rc
+        !matches!(self, Self::Uc | Self::Ud)
+    }
+
+    /// One queue pair only sends. Another only answers, and takes its receives from a shared queue.
+    pub fn has_target_qps(self) -> bool {
+        matches!(self, Self::Xrc | Self::Dc)
+    }
+
+    /// Each request says where it goes.
+    pub fn addresses_each(self) -> bool {
+        !matches!(self, Self::Rc | Self::Uc)
     }
 }
 

@@ -43,7 +43,7 @@ struct GidFit {
 
 /// `None` where they cannot work together.
 fn gid_fit(ours: &Endpoint, theirs: &Endpoint) -> Option<GidFit> {
-    if (ours.port.link_layer, ours.port.attachment.iwarp) != (theirs.port.link_layer, theirs.port.attachment.iwarp) {
+    if ours.port.network() != theirs.port.network() {
         return None;
     }
     let ends_on_route = u8::from(ours.on_route) + u8::from(theirs.on_route);

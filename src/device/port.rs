@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ProviderFeatures;
+use super::{Opcode, ProviderFeatures, Transport};
 
 /// The MTU and the limits are 0 until the device has been opened.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,9 @@ pub struct Port {
 pub struct Attachment {
     /// RDMA over TCP, on Ethernet.
     pub iwarp: bool,
+    /// AWS's Elastic Fabric Adapter, on Ethernet. It signals every request, and completes them in any order.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub efa: bool,
     /// The device's place among its host's, by name.
     pub position: Option<u32>,
     /// Lanes.
@@ -108,7 +111,7 @@ impl Port {
     }
 
     pub fn is_roce(&self) -> bool {
-        self.link_layer == LinkLayer::Ethernet && !self.attachment.iwarp
+        self.link_layer == LinkLayer::Ethernet && !self.attachment.iwarp && !self.attachment.efa
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
@@ -117,11 +120,23 @@ impl Port {
 
     /// As in "400 Gbit/s InfiniBand".
     pub fn kind(&self) -> String {
-        let network = match self.link_layer {
-            LinkLayer::Ethernet => if self.attachment.iwarp { "iWARP" } else { "RoCE" }.into(),
-            other => other.to_string(),
-        };
-        self.link_gbits.map_or(network.clone(), |gbits| format!("{gbits} Gbit/s {network}"))
+        self.link_gbits.map_or(self.network().into(), |gbits| format!("{gbits} Gbit/s {}", self.network()))
+    }
+
+    /// Only ports of one network can reach each other.
+    pub fn network(&self) -> &'static str {
+        match self.link_layer {
+            LinkLayer::Infiniband => "InfiniBand",
+            LinkLayer::Ethernet if self.attachment.iwarp => "iWARP",
+            LinkLayer::Ethernet if self.attachment.efa => "EFA",
+            LinkLayer::Ethernet => "RoCE",
+            LinkLayer::Shm => "shared memory",
+        }
+    }
+
+    /// What a case runs on unless it is told otherwise.
+    pub fn usual_transport(&self) -> Transport {
+        if self.attachment.efa { Transport::Srd } else { Transport::Rc }
     }
 
     /// Most devices have one port, which needs no number.
@@ -148,6 +163,10 @@ impl Port {
             }
             LinkLayer::Ethernet if self.attachment.iwarp => {
                 "On iWARP, check that the ports' addresses can ping each other, and that no firewall blocks TCP between them"
+            }
+            LinkLayer::Ethernet if self.attachment.efa => {
+                "On EFA, check that both instances are in one availability zone, and that their security group allows \
+                 all traffic from and to itself"
             }
             LinkLayer::Ethernet => {
                 "On RoCE, check that the GIDs' addresses can ping each other, the path's MTU, and any firewall on UDP \
@@ -183,10 +202,16 @@ pub struct DeviceLimits {
     pub max_cq_entries: u32,
     pub max_srq_depth: u32,
     pub max_sges: u32,
-    /// Given on iWARP, where it is lower.
+    /// Given on iWARP and EFA, where it is lower. On EFA it holds for writes too.
     #[serde(default)]
     pub max_read_sges: Option<u32>,
     pub max_message_bytes: u64,
+    /// Given on EFA, where a send is one packet, and a read or a write may be many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_rdma_bytes: Option<u64>,
+    /// `None` from the first release.
+    #[serde(default)]
+    pub max_multicast_groups: Option<u32>,
     pub max_outstanding_reads: u32,
     pub max_inline_bytes: Option<u32>,
     pub pkeys: u16,
@@ -194,6 +219,12 @@ pub struct DeviceLimits {
     pub odp: bool,
     #[serde(default)]
     pub provider: ProviderFeatures,
+}
+
+impl DeviceLimits {
+    pub fn largest_message(&self, op: Opcode) -> u64 {
+        self.max_rdma_bytes.filter(|_| !op.is_send()).unwrap_or(self.max_message_bytes)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

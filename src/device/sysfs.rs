@@ -79,15 +79,18 @@ impl Sysfs {
     }
 
     fn port(&self, device: &str, number: u8) -> Option<Port> {
+        // Node types. Only EFA leaves its own unspecified, and its link layer too.
         const RNIC: u32 = 4;
+        const UNSPECIFIED: u32 = 7;
         let node = self.class.join("infiniband").join(device);
         let folder = node.join(format!("ports/{number}"));
         let state = state_name(leading_number(folder.join("state"))?);
-        let is_ethernet = read_value(folder.join("link_layer"))? == "Ethernet";
+        let efa = leading_number(node.join("node_type")) == Some(UNSPECIFIED);
+        let is_ethernet = read_value(folder.join("link_layer"))? == "Ethernet" || efa;
         let iwarp = leading_number(node.join("node_type")) == Some(RNIC);
         let software = node.join("parent").exists() || iwarp && !node.join("device").exists();
         let indices = (0..=u8::MAX).take(names_in(folder.join("gids")).len());
-        let gids: Vec<_> = indices.filter_map(|index| gid(&folder, index, is_ethernet && !iwarp)).collect();
+        let gids: Vec<_> = indices.filter_map(|index| gid(&folder, index, is_ethernet && !iwarp && !efa)).collect();
         let of_gids = gids.iter().filter_map(|gid| read_value(folder.join(format!("gid_attrs/ndevs/{}", gid.index))));
         let named: Vec<_> = of_gids.chain(read_value(node.join("parent"))).collect();
         let is_ours = |interface: &String| named.contains(interface) || self.belongs_to(interface, device, number);
@@ -123,6 +126,7 @@ impl Sysfs {
             gids,
             attachment: Attachment {
                 iwarp,
+                efa,
                 link_width: rate.split(['(', 'X']).nth(1).and_then(|width| width.parse().ok()),
                 member_gbits: bond_gbits.and(own_gbits),
                 pcie: pcie_slot(&node.join("device")),

@@ -92,6 +92,7 @@ impl<P: DataPath> MessageQp<P> {
         let MessageQpSpec { depth, signal_every, post_list, inline_bytes, messages } = spec;
         let [send_slots, recv_slots] = regions.each_ref().map(|region| SlotBuffer::new(region, messages));
         let receiving = ReceiverSpec {
+            buffer_limits: (0, usize::MAX),
             op: Opcode::Send,
             recv_queues: 1,
             depth: messages.slots as u32,
@@ -101,8 +102,16 @@ impl<P: DataPath> MessageQp<P> {
             has_markers: false,
             answers: false,
         };
-        let sending =
-            SenderSpec { op: None, qps: 1, depth, signal_every, post_list, poll_batch: POLL_BATCH, time_every: None };
+        let sending = SenderSpec {
+            op: None,
+            qps: 1,
+            depth,
+            signal_every,
+            post_list,
+            poll_batch: POLL_BATCH,
+            time_every: None,
+            unordered_span: None,
+        };
         Ok(Self {
             send_view: send_slots.buffer.require_host_view()?,
             recv_view: recv_slots.buffer.require_host_view()?,

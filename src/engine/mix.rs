@@ -41,7 +41,7 @@ pub(super) struct PerMessage<T> {
 
 impl<T: Clone> PerMessage<T> {
     pub fn new(params: &Params, blank: T) -> Self {
-        let bits = params.traffic.depth.next_power_of_two().ilog2();
+        let bits = params.message_span().next_power_of_two().ilog2();
         Self { bits, values: vec![blank; (params.traffic.qps as usize) << bits].into() }
     }
 

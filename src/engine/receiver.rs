@@ -35,6 +35,8 @@ pub struct ReceiverSpec {
     pub poll_batch: usize,
     /// The bytes of a receive that come before the payload.
     pub header: usize,
+    /// The least and the most bytes that the provider can post a receive for.
+    pub buffer_limits: (usize, usize),
     /// The last byte is a marker, not payload.
     pub has_markers: bool,
     /// A written slot stays as it is until the message is answered, so it can be checked on arrival.
@@ -62,6 +64,8 @@ pub struct Receiver<P: DataPath> {
     spec: ReceiverSpec,
     /// Where payload lands: the receives of sends, or the target of writes.
     slots: SlotBuffer,
+    /// Of each receive. A write-with-immediate takes one, but puts nothing in it.
+    buffer_bytes: usize,
     marker_view: Option<HostView>,
     recv_queues: Box<[RecvQueue<P>]>,
     batch: Box<[P::Completion]>,
@@ -81,8 +85,20 @@ impl<P: DataPath> Receiver<P> {
         let recv_queues = (0..spec.recv_queues).map(queue).collect();
         let batch = vec![P::Completion::default(); spec.poll_batch].into();
         let marker_view = spec.has_markers.then(|| slots.buffer.require_host_view()).transpose()?;
-        let mut receiver =
-            Self { spec, slots, marker_view, recv_queues, batch, received: 0, verifier, arrivals: None, credits: None };
+        let buffer_bytes =
+            if spec.op.is_send() { slots.layout.size } else { 0 }.clamp(spec.buffer_limits.0, spec.buffer_limits.1);
+        let mut receiver = Self {
+            spec,
+            slots,
+            buffer_bytes,
+            marker_view,
+            recv_queues,
+            batch,
+            received: 0,
+            verifier,
+            arrivals: None,
+            credits: None,
+        };
         let mut single = [P::RecvWr::default()];
         for qp in 0..spec.recv_queues {
             for _ in 0..spec.depth {
@@ -131,11 +147,10 @@ impl<P: DataPath> Receiver<P> {
         slot
     }
 
-    /// A write-with-immediate takes a receive, but puts nothing in it.
     #[inline(always)]
     fn sge(&self, qp: usize, slot: usize) -> Sge {
         let SlotBuffer { ranges, layout, .. } = &self.slots;
-        if self.spec.op.is_send() { ranges.part(qp, layout.offset(qp, slot), layout.size) } else { Sge::default() }
+        if self.buffer_bytes > 0 { ranges.part(qp, layout.offset(qp, slot), self.buffer_bytes) } else { Sge::default() }
     }
 
     fn offset(&self, index: usize) -> usize {

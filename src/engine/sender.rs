@@ -53,6 +53,8 @@ pub struct SenderSpec {
     pub poll_batch: usize,
     /// One message in about this many is timed. Only a signaled one can be.
     pub time_every: Option<u64>,
+    /// Given where completions come in any order: how many messages may follow the oldest in flight.
+    pub unordered_span: Option<u32>,
 }
 
 /// Which of a queue pair's messages are timed, and when those were posted.
@@ -207,6 +209,7 @@ fn move_to_next_slot(hooks: &impl SendHooks, qp: usize, slots: &mut SlotCycle, w
 /// Keeps one thread's send queues as full as their windows allow.
 pub struct Sender<P: DataPath> {
     op: Option<Opcode>,
+    is_unordered: bool,
     queues: Box<[QpSender<P>]>,
     batch: Box<[P::Completion]>,
     /// Messages yet to be posted or to complete. Saturates for a run without a count.
@@ -223,10 +226,14 @@ impl<P: DataPath> Sender<P> {
             wr.set_id((qp as u64) << QP_SHIFT, false);
             wr
         };
-        let stamps = if spec.time_every.is_some() { spec.depth.next_power_of_two() } else { 1 };
+        let stamps =
+            if spec.time_every.is_some() { spec.unordered_span.unwrap_or(spec.depth).next_power_of_two() } else { 1 };
         let new_queue = |qp| QpSender {
             qp,
-            window: SendWindow::new(spec.depth, spec.signal_every, spec.post_list),
+            window: match spec.unordered_span {
+                Some(span) => SendWindow::unordered(spec.depth, spec.post_list, span),
+                None => SendWindow::new(spec.depth, spec.signal_every, spec.post_list),
+            },
             timer: PostTimer {
                 clock: Clock::get(),
                 every: spec.time_every.unwrap_or(0),
@@ -242,7 +249,14 @@ impl<P: DataPath> Sender<P> {
             granted: u64::MAX,
         };
         let batch = vec![P::Completion::default(); spec.poll_batch].into();
-        Self { op: spec.op, queues: (0..spec.qps).map(new_queue).collect(), batch, remaining: 0, completions: 0 }
+        Self {
+            op: spec.op,
+            is_unordered: spec.unordered_span.is_some(),
+            queues: (0..spec.qps).map(new_queue).collect(),
+            batch,
+            remaining: 0,
+            completions: 0,
+        }
     }
 
     /// For hooks that do not prepare each message.
@@ -360,6 +374,9 @@ impl<P: DataPath> Sender<P> {
             }
         }
         meter.observe(now)?;
+        if self.is_unordered {
+            return self.retire_each(path, hooks, found);
+        }
         // A completion frees all earlier requests of its queue pair, so only the last of a series matters.
         let one_qp = self.queues.len() == 1;
         let mut completed = 0;
@@ -377,6 +394,28 @@ impl<P: DataPath> Sender<P> {
         self.remaining -= completed;
         self.completions += found as u64;
         Ok(completed)
+    }
+
+    /// Where each completion stands for its own request alone.
+    #[inline(never)]
+    fn retire_each(&mut self, path: &mut P, hooks: &mut impl SendHooks, found: usize) -> Result<u64> {
+        let one_qp = self.queues.len() == 1;
+        let mut batch = &self.batch[..found];
+        while let [first, ..] = batch {
+            let qp = qp_of(first);
+            let len = if one_qp { found } else { batch.iter().take_while(|next| qp_of(*next) == qp).count() };
+            let (series, rest) = batch.split_at(len);
+            let queue = self.queues.get_mut(qp).ok_or_else(phantom)?;
+            if !queue.window.complete(series.iter().map(|completion| completion.id() as u32)) {
+                return Err(phantom());
+            }
+            hooks.retire(qp, queue.window.retire_completed());
+            queue.fill(path, hooks)?;
+            batch = rest;
+        }
+        self.remaining -= found as u64;
+        self.completions += found as u64;
+        Ok(found as u64)
     }
 }
 

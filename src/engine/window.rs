@@ -2,6 +2,8 @@
 //!
 //! An unsignaled request holds its slot until a later completion is polled. So besides every Nth,
 //! the last request is signaled, and so is the end of a list after which the next would not fit.
+//!
+//! Where completions come in any order, every request is signaled, and each frees its own slot alone.
 
 use std::ops::Range;
 
@@ -10,6 +12,7 @@ use crate::device::{Burst, SlotCycle};
 /// All positions count messages from the queue pair's first.
 #[derive(Clone, Debug)]
 pub struct SendWindow {
+    /// How far posting may run ahead of `retired`.
     depth: u64,
     every: u64,
     list: u64,
@@ -21,6 +24,18 @@ pub struct SendWindow {
     signal_at: u64,
     end: u64,
     credit: u64,
+    early: EarlyCompletions,
+}
+
+/// The messages that have completed before an older one.
+#[derive(Clone, Debug, Default)]
+struct EarlyCompletions {
+    /// By their numbers. The length is a power of two.
+    marks: Box<[bool]>,
+    count: u64,
+    /// The most in flight, and the most between the oldest of those and the newest.
+    most_in_flight: u64,
+    span: u64,
 }
 
 impl SendWindow {
@@ -41,7 +56,15 @@ impl SendWindow {
             signal_at: 0,
             end: 0,
             credit: u64::MAX,
+            early: EarlyCompletions::default(),
         }
+    }
+
+    /// For completions in any order. One that is late holds the others back only once `span` messages follow it.
+    pub fn unordered(depth: u32, list: u32, span: u32) -> Self {
+        let marks = vec![false; span.max(depth).next_power_of_two() as usize].into();
+        let early = EarlyCompletions { marks, count: 0, most_in_flight: depth.into(), span: span.max(depth).into() };
+        Self { early, ..Self::new(depth, 1, list) }
     }
 
     /// Sets the end `count` messages past those already posted.
@@ -152,6 +175,34 @@ impl SendWindow {
         })
     }
 
+    /// In an unordered window, notes that these messages have completed. False if one was not in flight.
+    #[inline(always)]
+    pub fn complete(&mut self, mut numbers: impl ExactSizeIterator<Item = u32>) -> bool {
+        let (oldest, posted) = (self.retired as u32, (self.posted - self.retired) as u32);
+        self.early.count += numbers.len() as u64;
+        let marks = &mut self.early.marks[..];
+        let Some(mask) = marks.len().checked_sub(1) else { return false };
+        numbers.all(|number| {
+            number.wrapping_sub(oldest) < posted && !std::mem::replace(&mut marks[number as usize & mask], true)
+        })
+    }
+
+    /// Frees the slots of all that [`Self::complete`] has noted. Returns those that no older message is left before.
+    #[inline(always)]
+    pub fn retire_completed(&mut self) -> Range<u64> {
+        let EarlyCompletions { marks, count, most_in_flight, span } = &mut self.early;
+        let (first, mask) = (self.retired, marks.len().wrapping_sub(1));
+        let mut next = first;
+        while let Some(mark @ true) = marks.get_mut(next as usize & mask) {
+            *mark = false;
+            next += 1;
+        }
+        *count -= next - first;
+        self.retired = next;
+        self.depth = (*most_in_flight + *count).min(*span);
+        first..next
+    }
+
     #[inline(always)]
     pub fn posted(&self) -> u64 {
         self.posted
@@ -169,13 +220,14 @@ impl SendWindow {
 
     /// Messages that have yet to be posted or to complete.
     pub fn remaining(&self) -> u64 {
-        self.end - self.retired
+        self.end - self.retired - self.early.count
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::collections::VecDeque;
+    use std::iter::once;
 
     use proptest::prelude::*;
 
@@ -281,6 +333,39 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn completions_in_any_order_are_each_counted_once_and_keep_the_queue_full(
+            (depth, list, span) in (1..40u32).prop_flat_map(|depth| (Just(depth), 1..=depth, depth..4 * depth)),
+            count in 1..400u64,
+            seed: u64,
+        ) {
+            let start = (1 << 32) - 100;
+            let unordered = SendWindow::unordered(depth, list, span);
+            let mut window = SendWindow { posted: start, retired: start, signaled: start, ..unordered };
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut in_flight, mut retired, mut completed) = (Vec::new(), start, 0);
+            window.extend(count);
+            while completed < count {
+                while let len @ 1.. = window.next_list() {
+                    window.post_list(len, |number| in_flight.push(number));
+                }
+                let (unposted, behind) = (start + count - window.posted, window.posted - retired);
+                let next_list = unposted.min(list.into());
+                prop_assert!(in_flight.len() <= depth as usize && behind <= span.into());
+                let is_full = in_flight.len() as u64 + next_list > depth.into() || behind + next_list > span.into();
+                prop_assert!(is_full || unposted == 0, "room was left unused: {window:?}");
+                prop_assert!(!window.clone().complete(once(window.posted as u32)), "one that was never posted");
+                for _ in 0..random.usize(1..=in_flight.len()) {
+                    let number = in_flight.swap_remove(random.usize(..in_flight.len())) as u32;
+                    prop_assert!(window.complete(once(number)) && !window.clone().complete(once(number)));
+                    completed += 1;
+                }
+                let oldest = in_flight.iter().min().copied().unwrap_or(window.posted);
+                prop_assert_eq!(window.retire_completed(), std::mem::replace(&mut retired, oldest)..oldest);
+                prop_assert_eq!(window.remaining(), count - completed);
+            }
+        }
 
         #[test]
         fn a_stopped_window_drains_even_past_two_to_the_32(

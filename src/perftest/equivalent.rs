@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::device::{Api, PortSelection};
+use crate::device::{Api, PortSelection, Transport};
 use crate::memory::gpu::GpuChoice;
 use crate::plan::perftest::{CmUse, PerftestRun, Sizes};
 use crate::plan::{Params, Role, Wait};
@@ -19,6 +19,7 @@ pub fn equivalent_command(params: &Params, selection: &PortSelection) -> Option<
         is_lat: false,
         op: traffic.op,
         transport: traffic.transport,
+        multicast: traffic.multicast,
         sizes: Sizes::One,
         size_bytes: traffic.size_bytes,
         size_is_given: true,
@@ -47,7 +48,7 @@ pub fn equivalent_command(params: &Params, selection: &PortSelection) -> Option<
         traffic.inline_bytes.map(|bytes| format!("-I {bytes}")),
         selection.device.as_ref().filter(|name| *name != "shm").map(|name| format!("-d {}", shell_word(name))),
         selection.port.map(|port| format!("-i {port}")),
-        selection.gid_index.map(|index| format!("-x {index}")),
+        selection.gid_index.filter(|_| traffic.transport != Transport::Srd).map(|index| format!("-x {index}")),
         flag(path.service_level > 0, &format!("-S {}", path.service_level)),
         flag(path.traffic_class > 0, &format!("--tclass={}", path.traffic_class)),
         flag(run.wait == Wait::Event, "-e"),

@@ -28,7 +28,15 @@ pub enum Atomic {
 }
 
 fn transport(text: &str) -> Parsed<Transport> {
-    parse_name(text, "transport that rdmabench has", &[Transport::Rc, Transport::Uc, Transport::Ud])
+    parse_name(text, "transport that rdmabench has", &Transport::ALL)
+}
+
+/// Sixteen numbers with colons between them.
+fn group(text: &str) -> Parsed<IpAddr> {
+    let bytes = text.split(':').map(|byte| number(byte).ok().and_then(|byte| u8::try_from(byte).ok()));
+    let bytes = bytes.collect::<Option<Vec<_>>>().and_then(|bytes| <[u8; 16]>::try_from(bytes).ok());
+    let address = bytes.map(|bytes| IpAddr::from(bytes).to_canonical()).filter(IpAddr::is_multicast);
+    address.ok_or_else(|| "write a multicast GID as 16 bytes, as in 255:1:0:0:0:2:201:133:0:0:0:0:0:0:0:0".into())
 }
 
 fn margin(text: &str) -> Parsed<Duration> {
@@ -87,9 +95,15 @@ pub struct Flags {
     /// GID index [default: the one on the route to the peer]
     #[arg(short = 'x', long = "gid-index")]
     pub gid_index: Option<u8>,
-    /// RC, UC or UD
-    #[arg(short, long, value_parser = transport, value_name = "RC/UC/UD", default_value = "RC")]
-    pub connection: Transport,
+    /// The transport [default: RC, or SRD between two rdmabench ends on EFA]
+    #[arg(short, long, value_parser = transport, value_name = "RC/XRC/UC/UD/DC/SRD")]
+    pub connection: Option<Transport>,
+    /// Send on UD to a multicast group
+    #[arg(short = 'g', long)]
+    pub mcg: bool,
+    /// That group's GID [default: a random one]
+    #[arg(short = 'M', long = "MGID", value_parser = group)]
+    pub mgid: Option<IpAddr>,
     /// 256 to 4096 [default: the ports']
     #[arg(short, long, value_parser = count)]
     pub mtu: Option<u32>,

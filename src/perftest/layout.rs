@@ -60,24 +60,33 @@ impl ResultLayout<'_> {
         };
         let manner = [(params.run.bidirectional, " Bidirectional"), (params.traffic.post_list > 1, " Post List")];
         let manner: String = manner.into_iter().filter_map(|(applies, word)| applies.then_some(word)).collect();
-        format!("{verb}{manner} {} Test", if self.is_lat() { "Latency" } else { "BW" })
+        let multicast = if params.traffic.multicast { " Multicast" } else { "" };
+        format!("{verb}{manner} {}{multicast} Test", if self.is_lat() { "Latency" } else { "BW" })
     }
 
     /// Each has its label, its JSON key and its value. One that does not apply is null.
     fn settings(&self) -> Vec<(&'static str, &'static str, Value)> {
         let params = &self.outcome.params;
         let device = &self.hosts[0].device;
-        let link =
-            device.link_layer.map(|layer| if layer == LinkLayer::Infiniband { "IB".into() } else { layer.to_string() });
+        let link = device
+            .link_layer
+            .map(|layer| if layer == LinkLayer::Infiniband || device.efa { "IB".into() } else { layer.to_string() });
         let uses_cm =
             *params.path.rdma_cm || self.is_against_perftest() && (self.flags.rdma_cm || self.flags.com_rdma_cm);
+        // perftest counts the queue pairs that send and those that are sent to.
+        let counts_both_halves =
+            params.traffic.transport.has_target_qps() && (self.is_lat() || params.run.bidirectional);
         let mut settings = vec![
             ("Dual-port       ", "Dual_port", json!(switch(self.flags.dualport))),
             ("Device         ", "Device", json!(device.name)),
-            ("Number of qps   ", "Number_of_qps", json!(params.traffic.qps)),
+            ("Number of qps   ", "Number_of_qps", json!(params.traffic.qps << u8::from(counts_both_halves))),
             ("Transport type ", "Transport_type", json!("IB")),
             ("Connection type ", "Connection_type", json!(params.traffic.transport.to_string().to_uppercase())),
-            ("Using SRQ      ", "Using_SRQ", json!(switch(params.queues.srq))),
+            (
+                "Using SRQ      ",
+                "Using_SRQ",
+                json!(switch(params.queues.srq || params.traffic.transport.has_target_qps())),
+            ),
             ("PCIe relax order", "PCIe_relax_order", json!(switch(*params.memory.relaxed_ordering))),
             ("ibv_wr* API     ", "ibv_wr_API", json!(switch(params.data_path.api == Some(Api::Wr)))),
             ("TX depth        ", "TX_depth", json!(params.traffic.depth)),

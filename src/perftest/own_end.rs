@@ -36,6 +36,7 @@ impl Flags {
         Ok(OwnSettings {
             dlid: self.dlid.filter(|lid| *lid != 0),
             flow_labels: self.flow_label.iter().flat_map(|labels| labels.0.clone()).collect(),
+            group: self.mgid,
             completion_vector: self.vector.unwrap_or(0),
             null_mr: self.use_null_mr,
             mapped_file: self.mmap.clone().map(|path| (path, self.mmap_offset.unwrap_or(0))),

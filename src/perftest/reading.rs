@@ -14,7 +14,7 @@ use crate::plan::Scenario;
 use crate::units::printable;
 
 /// How the flags that are refused begin, and what they are for.
-const LACKING: [(&str, &str); 6] = [
+const LACKING: [(&str, &str); 4] = [
     ("--use_neuron --use_hl --use_mlu --use_musa --use_opencl --opencl", "another kind of accelerator memory"),
     (
         "-B -E -G -J -K -L -P -Y -Z -j -k -v --client --dest_ --ethertype --flows --hop_limit --local_ --mac_fwd \
@@ -23,12 +23,10 @@ const LACKING: [(&str, &str); 6] = [
     ),
     (
         "--aes_ --congest_type --cpu_id --credentials_path --data_enc_ --encrypt_on_tx --gpu_touch --kek_path \
-         --no_enhanced_reorder --ph --sig_ --tph_mem --use_ib_dm --use_ooo",
+         --no_enhanced_reorder --ph --sig_ --tph_mem --use_ib_dm --use_ooo --log_dci --log_active_dci --unsolicited_write",
         "an offload",
     ),
-    ("-g -M --mcg --MGID --connectionless", "multicast"),
-    ("--log_dci --log_active_dci", "the DC transport"),
-    ("--unsolicited_write", "the SRD transport"),
+    ("--connectionless", "a server that no client connects to"),
 ];
 /// A burst above this is never reached.
 const LONGEST_BURST: u32 = 1 << 24;
@@ -73,18 +71,25 @@ impl Flags {
             "--cuda_mem_type=1 is for CUDA's paging, an offload that rdmabench lacks; use 0"
         );
         require!(
-            !self.rdma_cm || self.connection != Transport::Uc,
-            "rdma_cm does not connect UC; use -z in place of -R"
+            !self.rdma_cm || [Transport::Rc, Transport::Ud].contains(&self.transport()),
+            "rdma_cm does not connect {}; use -z in place of -R",
+            self.transport().to_string().to_uppercase()
         );
         let mut notes = self.drop_idle_flags(program);
         let mut note = |text: String| notes.push(text);
         let depth = self.tx_depth.unwrap_or(128);
+        if let Some(given) = self.connection.filter(|given| self.mcg && *given != Transport::Ud) {
+            note(format!("-c {} has no effect with -g, which runs on UD", given.to_string().to_uppercase()));
+        }
+        if self.cq_mod.take_if(|every| *every > 1 && self.connection == Some(Transport::Srd)).is_some() {
+            note("-Q has no effect, since SRD signals every request".into());
+        }
         if let Some(every) = self.cq_mod.filter(|every| *every > depth && program.scenario == Scenario::Bw) {
             self.cq_mod = Some(depth);
             note(format!("-Q {every} is lowered to the depth, {depth}"));
         }
         if let Some(bytes) =
-            self.inline_size.filter(|bytes| *bytes > LONGEST_UD_INLINE && self.connection == Transport::Ud)
+            self.inline_size.filter(|bytes| *bytes > LONGEST_UD_INLINE && self.transport() == Transport::Ud)
         {
             self.inline_size = Some(LONGEST_UD_INLINE);
             note(format!("-I {bytes} is lowered to {LONGEST_UD_INLINE}, the most on UD"));
@@ -141,6 +146,7 @@ impl Flags {
             ),
             (dropped(&mut self.gid_index, uses_cm), "-x", "with -R, since rdma_cm chooses the GID"),
             (dropped(&mut self.pkey_index, uses_cm), "--pkey_index", "with -R, since rdma_cm chooses the partition"),
+            (dropped(&mut self.mgid, !self.mcg), "-M", "without -g"),
             (dropped(&mut self.dlid, uses_cm), "--dlid", by_cm),
             (dropped(&mut self.tclass, self.tos.is_some()), "--tclass", "with -T"),
             (

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Program;
 use super::flags::{Atomic, Figure, Flags};
-use crate::device::{Api, Opcode};
+use crate::device::{Api, Opcode, Transport};
 use crate::error::{Result, require};
 use crate::host::cpu::cores_of_node;
 use crate::memory::gpu::{GpuChoice, GpuDriver, GpuRegistration, WhichGpu};
@@ -42,6 +42,10 @@ impl Flags {
         GpuParams { gpu, server_gpu, gpu_registration: own.map(|own| own.registration), ..Default::default() }
     }
 
+    pub fn transport(&self) -> Transport {
+        if self.mcg { Transport::Ud } else { self.connection.unwrap_or_default() }
+    }
+
     pub fn lists_samples(&self) -> bool {
         self.report_histogram || self.report_unsorted
     }
@@ -61,6 +65,7 @@ impl Flags {
             ("--latency_gap", self.latency_gap.is_some(), is_lat, "latency"),
             ("-A", self.atomic_type.is_some(), op.is_atomic(), "atomic"),
             ("--write_with_imm", self.write_with_imm, op == Opcode::Write, "write"),
+            ("-g", self.mcg, op == Opcode::Send, "send"),
             ("--send_with_imm", self.send_with_imm, op == Opcode::Send, "send"),
         ] {
             require!(!is_given || fits, "{flag} is for the {owners} programs, not for {program}");
@@ -111,6 +116,7 @@ impl Flags {
         let depth = if is_lat { 1 } else { self.tx_depth.unwrap_or(128) };
         let usual_signaling = match self.post_list {
             _ if is_lat || self.rate_limit.is_some() => None,
+            _ if self.connection == Some(Transport::Srd) => Some(1),
             1 => Some(if size_bytes > 8192 { 1 } else { depth.min(100) }),
             list => Some(list),
         };
@@ -121,11 +127,12 @@ impl Flags {
                 _ => limit * 1e9 / 8.0 / size_bytes as f64,
             });
         let receives = |given: Option<u32>, usual| given.or(op.consumes_receive().then_some(usual));
-        let uses_cm = (self.rdma_cm || self.com_rdma_cm) && self.connection.is_reliable();
+        let uses_cm = (self.rdma_cm || self.com_rdma_cm) && self.transport() == Transport::Rc;
         let mut params = Params {
             traffic: TrafficParams {
                 op,
-                transport: self.connection,
+                transport: self.transport(),
+                multicast: self.mcg,
                 size_bytes,
                 depth,
                 signal_every: self.cq_mod.or(usual_signaling),
@@ -222,7 +229,8 @@ impl Flags {
         PerftestRun {
             is_lat: program.scenario == Scenario::Lat,
             op: self.op(program),
-            transport: self.connection,
+            transport: self.transport(),
+            multicast: self.mcg,
             sizes: match (self.all, self.run_infinitely) {
                 (_, true) => Sizes::Endless,
                 (true, _) => Sizes::All,
@@ -253,6 +261,7 @@ impl Flags {
         let case = |size| {
             Ok(Case {
                 size_is_default,
+                transport_is_default: self.connection.is_none() && !self.mcg,
                 defaults: Defaults::Perftest,
                 ..Case::new(scenario, self.params(program, size)?)
             })

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::limit::ExpectOptions;
 use super::params::{GivenFlags, scope};
 use super::{Case, Limit, Metric, Params, Plan, Relation, Scenario};
-use crate::device::Opcode;
+use crate::device::{Opcode, Port, Transport};
 use crate::error::{Result, usage};
 use crate::units::{Length, Sweep, format_duration, join, parse_duration};
 
@@ -19,6 +19,8 @@ const LEAST_LINE_SHARE: f64 = 0.9;
 const MOST_P50_NS: f64 = 30e3;
 /// A software device's latency is the scheduler's.
 const MOST_SOFTWARE_P50_NS: f64 = 50e6;
+/// SRD crosses a data centre's Ethernet, where a round trip takes about a third of this.
+const MOST_EFA_P50_NS: f64 = 100e3;
 const MESSAGE_BYTES: u64 = 64 << 10;
 /// One QP does not fill the fastest cards, and several spread over a fabric's paths.
 const QPS: u32 = 4;
@@ -110,19 +112,66 @@ pub struct Acceptance {
     pub skipped: Vec<Check>,
     /// The user's.
     limits: Vec<Limit>,
+    pub ports: PortAbilities,
+}
+
+/// What all the ports of a link have in common.
+#[derive(Clone, Debug)]
+pub struct PortAbilities {
     /// The kernel or this program does the card's work.
     pub is_software: bool,
+    pub is_efa: bool,
+    /// Of write, read and send. Older EFA cards and libraries lack the first, or the first two.
+    pub verbs: Vec<Opcode>,
+    pub largest_send: u64,
+}
+
+impl PortAbilities {
+    pub fn of<'a>(ports: impl IntoIterator<Item = &'a Port>) -> Self {
+        let mut all = Self::default();
+        for port in ports {
+            all.is_software |= port.software || port.is_simulated();
+            all.is_efa |= port.attachment.efa;
+            if port.attachment.efa {
+                let verbs = port.limits.provider.verbs_of(Transport::Srd);
+                all.verbs.retain(|op| verbs.contains(op));
+                all.largest_send = all.largest_send.min(port.limits.max_message_bytes);
+            }
+        }
+        all
+    }
+
+    /// What the latency is of.
+    pub fn timed_in_words(&self) -> &'static str {
+        if self.verbs.contains(&Opcode::Read) { "a read" } else { "a send and its answer" }
+    }
+
+    /// A send stands in for a verb that the ports lack.
+    pub fn or_send(&self, op: Opcode) -> Opcode {
+        if self.verbs.contains(&op) { op } else { Opcode::Send }
+    }
+}
+
+impl Default for PortAbilities {
+    fn default() -> Self {
+        Self {
+            is_software: false,
+            is_efa: false,
+            verbs: vec![Opcode::Write, Opcode::Read, Opcode::Send],
+            largest_send: u64::MAX,
+        }
+    }
 }
 
 impl Acceptance {
     pub fn new(duration: Duration, mut skipped: Vec<Check>) -> Self {
         skipped.sort();
         skipped.dedup();
-        Self { params: Params::default(), duration, skipped, limits: Vec::new(), is_software: false }
+        Self { params: Params::default(), duration, skipped, limits: Vec::new(), ports: PortAbilities::default() }
     }
 
-    pub fn on(&self, is_software: bool) -> Self {
-        Self { is_software, ..self.clone() }
+    pub fn on(&self, ports: PortAbilities) -> Self {
+        Self { ports, ..self.clone() }
     }
 
     pub fn has(&self, check: Check) -> bool {
@@ -151,7 +200,11 @@ impl Acceptance {
     }
 
     pub fn latency_limits(&self) -> Vec<Limit> {
-        let most = if self.is_software { MOST_SOFTWARE_P50_NS } else { MOST_P50_NS };
+        let most = match self.ports {
+            PortAbilities { is_software: true, .. } => MOST_SOFTWARE_P50_NS,
+            PortAbilities { is_efa: true, .. } => MOST_EFA_P50_NS,
+            _ => MOST_P50_NS,
+        };
         self.limits_on(Metric::is_latency, Limit::new(Metric::P50, Relation::AtMost, most))
     }
 
@@ -161,10 +214,11 @@ impl Acceptance {
 
     fn case(&self, name: &str, scenario: Scenario, op: Opcode, size_bytes: u64, length: Length) -> Case {
         let mut params = self.params.clone();
-        params.traffic.op = op;
-        params.traffic.size_bytes = size_bytes;
+        params.traffic.op = self.ports.or_send(op);
+        params.traffic.size_bytes =
+            if params.traffic.op.is_send() { size_bytes.min(self.ports.largest_send) } else { size_bytes };
         params.set_length(length);
-        if self.is_software && params.path.qp_timeout == Params::default().path.qp_timeout {
+        if self.ports.is_software && params.path.qp_timeout == Params::default().path.qp_timeout {
             params.path.qp_timeout = SOFTWARE_QP_TIMEOUT;
         }
         Case { name: name.into(), ..Case::new(scenario, params) }
@@ -180,7 +234,7 @@ impl Acceptance {
             case.params.set_warmup(Length::Count(0));
             case
         };
-        [Opcode::Write, Opcode::Read, Opcode::Send].into_iter().filter(|_| self.has(Check::Data)).map(case).collect()
+        self.ports.verbs.iter().copied().filter(|_| self.has(Check::Data)).map(case).collect()
     }
 
     pub fn latency(&self) -> Option<Case> {
@@ -202,7 +256,7 @@ impl Acceptance {
     }
 
     pub fn bandwidth(&self, pilot_gbits: Option<f64>, is_reversed: bool) -> Case {
-        let round_bytes = (MESSAGE_BYTES * u64::from(QPS)) as f64;
+        let round_bytes = (self.pilot(false).params.traffic.size_bytes * u64::from(QPS)) as f64;
         let depth = pilot_gbits.map_or(DEEPEST, |gbits| (gbits / 8.0 * QUEUED.as_nanos() as f64 / round_bytes) as u32);
         // A pilot that was preempted must not starve a fast link, and this much crosses a slow one in good time.
         let least = if pilot_gbits.is_some_and(|gbits| gbits < 0.1) { 2 } else { DEEPEST / 4 };

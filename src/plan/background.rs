@@ -69,8 +69,13 @@ impl Case {
         let Background { op, size_bytes, depth, rate_per_sec, service_level, traffic_class } =
             self.params.load.background?;
         let mut params = Params { path: self.params.path.clone(), ..Params::default() };
+        params.path.rdma_cm =
+            if self.params.traffic.multicast { Params::default().path.rdma_cm } else { params.path.rdma_cm };
         params.path.service_level = service_level.unwrap_or(params.path.service_level);
         params.path.traffic_class = traffic_class.unwrap_or(params.path.traffic_class);
+        // Beside UC and UD it is RC, which has every verb and loses nothing.
+        params.traffic.transport =
+            Some(self.params.traffic.transport).filter(|own| own.is_reliable()).unwrap_or_default();
         params.traffic.op = op;
         params.traffic.size_bytes = size_bytes;
         params.traffic.depth = depth;

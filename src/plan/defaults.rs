@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::workload::{FailoverMethod, Workload};
 use super::{Case, Role, Scenario, Switch};
-use crate::device::{DeviceLimits, Opcode, Port, Transport};
+use crate::device::{DeviceLimits, LinkLayer, Opcode, Port, Transport};
 
 /// Larger messages gain nothing from being copied into the request.
 const DEFAULT_INLINE: u32 = 256;
@@ -28,6 +28,8 @@ pub struct OpenSettings {
     defaults: Defaults,
     relaxed_ordering: bool,
     rdma_cm: bool,
+    #[serde(default)]
+    transport: bool,
 }
 
 impl Case {
@@ -36,11 +38,13 @@ impl Case {
             defaults: self.defaults,
             relaxed_ordering: self.params.memory.relaxed_ordering.is_open(),
             rdma_cm: self.params.path.rdma_cm.is_open(),
+            transport: self.transport_is_default,
         }
     }
 
     pub fn reopen(&mut self, open: OpenSettings) {
         self.defaults = open.defaults;
+        self.transport_is_default = open.transport;
         let switches = [
             (&mut self.params.memory.relaxed_ordering, open.relaxed_ordering),
             (&mut self.params.path.rdma_cm, open.rdma_cm),
@@ -54,6 +58,7 @@ impl Case {
         match self.defaults {
             Defaults::FirstRelease if self.params.workload.is_some() => 0,
             Defaults::Perftest if self.scenario != Scenario::Lat => 0,
+            Defaults::Perftest if traffic.transport == Transport::Dc => 150,
             Defaults::Perftest if traffic.op.is_write() => 220,
             Defaults::Perftest if traffic.transport == Transport::Ud => 188,
             Defaults::Perftest => 236,
@@ -79,6 +84,7 @@ impl Resolved {
         let ports: Vec<_> = owned_ports.iter().map(|(_, port)| *port).collect();
         let mut resolved =
             Self { case: case.clone(), chosen: Vec::new(), idle_options: Vec::new(), fallbacks: Vec::new() };
+        resolved.choose_transport(&ports);
         resolved.drop_idle_options(&ports);
         resolved.lower_as_perftest(&ports);
         resolved.choose(&ports);
@@ -87,8 +93,26 @@ impl Resolved {
         resolved
     }
 
+    fn choose_transport(&mut self, ports: &[&Port]) {
+        let Case { params, scenario, transport_is_default, .. } = &mut self.case;
+        let usual = ports.first().map_or(Transport::Rc, |port| port.usual_transport());
+        if *transport_is_default && usual != params.traffic.transport && !scenario.is_workload() {
+            params.traffic.transport = usual;
+            self.chosen.push("transport".into());
+        }
+        if params.traffic.transport.has_target_qps() && params.any_op(Opcode::consumes_receive) && !params.queues.srq {
+            params.queues.srq = true;
+            self.chosen.push("srq".into());
+        }
+    }
+
     fn lower_as_perftest(&mut self, ports: &[&Port]) {
         let Case { params, defaults: Defaults::Perftest, .. } = &mut self.case else { return };
+        if ports.iter().any(|port| port.attachment.efa)
+            && params.traffic.signal_every.replace(1).is_some_and(|every| every > 1)
+        {
+            self.fallbacks.push("-Q is lowered to 1, since EFA signals every request".into());
+        }
         let least = |limit: fn(&Port) -> u32| ports.iter().map(|port| limit(port)).min().unwrap_or(0);
         for (flag, value, most) in [
             ("-m", &mut params.traffic.mtu_bytes, least(|port| port.mtu_bytes)),
@@ -123,14 +147,15 @@ impl Resolved {
     /// Changes the defaults that a port cannot follow. `owner` names it.
     fn adapt_to(&mut self, port: &Port, owner: &str) {
         let params = &mut self.case.params;
+        let needs_cm = port.attachment.iwarp || params.traffic.multicast && port.link_layer == LinkLayer::Infiniband;
         let rdma_cm = &mut params.path.rdma_cm;
         match &port.attachment.rdma_cm_obstacle {
             _ if !rdma_cm.is_open() => {}
-            _ if port.attachment.iwarp && !**rdma_cm => {
+            _ if needs_cm && !**rdma_cm => {
                 *rdma_cm = true.into();
                 self.chosen.push("rdma_cm".into());
             }
-            Some(obstacle) if **rdma_cm && !port.attachment.iwarp => {
+            Some(obstacle) if **rdma_cm && !needs_cm && !port.attachment.efa => {
                 *rdma_cm = false.into();
                 self.chosen.push("rdma_cm".into());
                 self.fallbacks.push(format!(
@@ -153,7 +178,8 @@ impl Resolved {
         if !params.can_inline() {
             note(params.traffic.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
         }
-        if !params.any_op(Opcode::fetches) {
+        let is_srd = params.traffic.transport == Transport::Srd;
+        if !params.any_op(Opcode::fetches) || is_srd {
             note(params.queues.outstanding_reads.take().is_some(), "--outstanding-reads");
         }
         if !params.any_op(Opcode::consumes_receive) {
@@ -167,13 +193,19 @@ impl Resolved {
         }
         let usual = super::PathParams::default();
         let is_iwarp = ports.iter().any(|port| port.attachment.iwarp);
-        if is_iwarp {
-            // TCP decides these.
+        let is_efa = ports.iter().any(|port| port.attachment.efa);
+        // TCP or the card decides these.
+        if is_iwarp || is_srd {
             note(params.traffic.mtu_bytes.take().is_some(), "--mtu");
+        }
+        if is_efa {
+            note(std::mem::take(&mut params.path.traffic_class) != 0, "--traffic-class");
+        }
+        if is_iwarp || is_efa {
             note(std::mem::take(&mut params.path.service_level) != 0, "--service-level");
             note(std::mem::take(&mut params.path.flow_label) != 0, "--flow-label");
         }
-        if is_iwarp || !params.traffic.transport.is_reliable() {
+        if is_iwarp || is_efa || !params.traffic.transport.is_reliable() {
             note(params.path.qp_timeout != usual.qp_timeout, "--qp-timeout");
             note(params.path.retry_count != usual.retry_count, "--retry-count");
         }
@@ -183,21 +215,24 @@ impl Resolved {
         let least = |limit: fn(&DeviceLimits) -> u32| ports.iter().map(|port| limit(&port.limits)).min().unwrap_or(0);
         let is_ping_pong = self.case.is_ping_pong();
         let is_lat = self.case.scenario == Scenario::Lat;
-        let usual_inline = if self.case.posts_from_a_gpu() { 0 } else { self.case.usual_inline() };
+        let is_efa = ports.iter().any(|port| port.attachment.efa);
+        let has_no_inline = self.case.posts_from_a_gpu() || is_efa && self.case.params.any_op(Opcode::is_write);
+        let usual_inline = if has_no_inline { 0 } else { self.case.usual_inline() };
         let signals_all = ports.iter().any(|port| super::iwarp::must_signal_all(&self.case, port));
         let params = &mut self.case.params;
         let mut choose = |key: &str, setting: &mut Option<u32>, value: u32| {
             self.chosen.extend(setting.is_none().then(|| key.to_owned()));
             *setting.get_or_insert(value)
         };
-        let mtu = choose(
-            "mtu_bytes",
-            &mut params.traffic.mtu_bytes,
-            ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0),
-        );
+        let is_srd = params.traffic.transport == Transport::Srd;
+        let mtu = ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0);
+        let mtu = if is_srd { mtu } else { choose("mtu_bytes", &mut params.traffic.mtu_bytes, mtu) };
+        let of_verb = ports.iter().map(|port| port.limits.largest_message(params.traffic.op));
+        let of_verb = of_verb.min().unwrap_or(0).clamp(1, 1 << 31) as u32;
         let largest = match params.traffic.transport {
             Transport::Ud => mtu,
-            _ => 1 << least(|limits| limits.max_message_bytes.min(1 << 31) as u32).max(1).ilog2(),
+            Transport::Srd => of_verb,
+            _ => 1 << of_verb.ilog2(),
         };
         let shrinks = self.case.size_is_default && params.traffic.size_bytes > largest.into();
         if shrinks {
@@ -205,6 +240,7 @@ impl Resolved {
         }
         let is_plain = params.workload.is_none();
         let every = match params.traffic.size_bytes {
+            _ if is_efa => 1,
             _ if is_ping_pong => PING_PONG_SIGNAL_EVERY,
             size if size > 8192 || self.case.scenario != Scenario::Bw || signals_all => 1,
             _ => (params.traffic.depth / 4)
@@ -215,7 +251,7 @@ impl Resolved {
         if is_plain {
             choose("signal_every", &mut params.traffic.signal_every, every);
         }
-        if params.any_op(Opcode::fetches) {
+        if params.any_op(Opcode::fetches) && !is_srd {
             let reads = least(|limits| limits.max_outstanding_reads).min(255);
             choose("outstanding_reads", &mut params.queues.outstanding_reads, reads);
         }

@@ -1,7 +1,7 @@
 //! What iWARP cannot run.
 
 use super::{Case, Scenario, Wait};
-use crate::device::{Opcode, Port};
+use crate::device::{Opcode, Port, Transport};
 use crate::error::{Result, require};
 
 /// Soft-iWARP hands TCP the pages of an unsignaled request of a page or more, and does not wait for them to be sent.
@@ -22,7 +22,7 @@ pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
     let params = &case.params;
     let traffic = &params.traffic;
     let because = format!("{owner} is iWARP, which");
-    require!(traffic.transport.is_reliable(), "{because} has no {} transport; use -c rc", traffic.transport);
+    require!(traffic.transport == Transport::Rc, "{because} has no {} transport; use -c rc", traffic.transport);
     require!(*params.path.rdma_cm, "{because} connects only through rdma_cm; leave out --rdma-cm=false");
     require!(case.scenario != Scenario::Migrate, "{because} has no write-imm, and migrate ends with one; try copy");
     require!(

@@ -162,7 +162,7 @@ pub(super) fn check(scenario: Scenario, params: &Params) -> Result<()> {
         && params.memory.working_set_bytes.unwrap_or(0) == 0;
     require!(
         is_plain,
-        "a mix runs on rc, and without --verify, --sges or --working-set; run its parts alone for those"
+        "a mix runs on a reliable transport, and without --verify, --sges or --working-set; run its parts alone for those"
     );
     Ok(())
 }

@@ -4,6 +4,7 @@ pub mod acceptance;
 mod background;
 mod data_path;
 mod defaults;
+mod efa;
 mod gpu;
 pub mod hostlist;
 mod iwarp;
@@ -22,6 +23,7 @@ mod rules;
 mod soak;
 pub mod suite;
 pub mod topology;
+mod transport;
 pub mod tuning;
 pub mod values;
 pub mod workload;
@@ -51,7 +53,7 @@ pub use self::gpu::ServerGpu;
 pub use self::role::Role;
 pub use self::rules::MTUS;
 pub use self::soak::Soak;
-use crate::device::{Opcode, Probing};
+use crate::device::{Opcode, Probing, Transport};
 use crate::error::{Result, usage};
 use crate::stats::Definition;
 
@@ -126,6 +128,9 @@ pub struct Case {
     pub repeats: u32,
     #[serde(skip)]
     pub defaults: Defaults,
+    /// So it is SRD on EFA.
+    #[serde(skip)]
+    pub transport_is_default: bool,
     /// `failover`'s method was not given.
     #[serde(skip)]
     pub method_is_default: bool,
@@ -158,6 +163,7 @@ impl Case {
         Self {
             name: scenario.title(&params),
             scenario,
+            transport_is_default: params.traffic.transport == Transport::Rc,
             params,
             size_is_default: false,
             repeats: 1,

@@ -5,7 +5,7 @@ use clap::Args;
 use super::params::{GivenFlags, Setter, scope};
 use super::values::{count, ops};
 use super::{Case, Params, Scenario, check_run_count};
-use crate::device::Opcode;
+use crate::device::{Opcode, Transport};
 use crate::error::Result;
 use crate::units::Sweep;
 
@@ -96,7 +96,12 @@ impl<const SCOPE: u8> SharedOptions<SCOPE> {
     }
 
     fn outer_sweeps(&self, scenario: Scenario, defaults: Params) -> Result<CaseGrid> {
-        let case = Case { repeats: self.repeat.unwrap_or(1), ..Case::new(scenario, defaults) };
+        let mut case = Case { repeats: self.repeat.unwrap_or(1), ..Case::new(scenario, defaults) };
+        if self.flags.get("multicast").is_some_and(|given| given.0.iter().any(turns_multicast_on)) {
+            case.params.traffic.transport = Transport::Ud;
+        }
+        case.transport_is_default =
+            case.params.traffic.transport == Transport::Rc && self.flags.get("transport").is_none();
         check_run_count(case.repeats.into())?;
         let keys = self.flags.0.iter().map(|(key, _)| key.as_str());
         self.sweep(CaseGrid(vec![case]), keys.filter(|key| !INNER_SWEEPS.contains(key)))
@@ -109,6 +114,12 @@ impl<const SCOPE: u8> SharedOptions<SCOPE> {
     fn sweep<'a>(&self, grid: CaseGrid, mut keys: impl Iterator<Item = &'a str>) -> Result<CaseGrid> {
         keys.try_fold(grid, |grid, key| grid.sweep(self.flags.get(key), |case, set| set(&mut case.params)))
     }
+}
+
+fn turns_multicast_on(set: &Setter) -> bool {
+    let mut params = Params::default();
+    set(&mut params);
+    params.traffic.multicast
 }
 
 pub type VerbOptions = SharedOptions<{ scope::VERBS }>;

@@ -41,8 +41,9 @@ pub struct PerftestRun {
     pub is_lat: bool,
     pub op: Opcode,
     pub transport: Transport,
+    pub multicast: bool,
     pub sizes: Sizes,
-    /// The largest. On UD, the MTU lowers it unless it was given.
+    /// The largest. On UD and SRD, the device lowers it unless it was given.
     pub size_bytes: u64,
     pub size_is_given: bool,
     /// For each queue pair and size, and 0 with `-D`.
@@ -99,6 +100,9 @@ impl PerftestRun {
             flag(self.op == Opcode::SendImm, "--send_with_imm"),
             flag(self.op == Opcode::CmpSwap, "-A CMP_AND_SWAP"),
             flag(self.transport != Transport::Rc, &format!("-c {}", self.transport.to_string().to_uppercase())),
+            flag(self.multicast, "-g"),
+            // It finds no GID by itself on EFA.
+            flag(self.transport == Transport::Srd, "-x 0"),
             flag(self.sizes == Sizes::All, "-a"),
             flag(self.size_is_given && !self.op.is_atomic(), &format!("-s {}", self.size_bytes)),
             flag(self.iters > 0, &format!("-n {}", self.iters)),
@@ -143,11 +147,13 @@ impl PerftestRun {
         );
         let sizes = || plan.runs().into_iter().map(|run| plan.cases[run.case].params.traffic.size_bytes);
         let is_all = sizes().eq(all_sizes());
-        let fits_the_mtu = first.size_is_default && !is_lat && traffic.transport == Transport::Ud;
+        let fits_the_mtu =
+            first.size_is_default && !is_lat && [Transport::Ud, Transport::Srd].contains(&traffic.transport);
         let mut found = Self {
             is_lat,
             op: traffic.op,
             transport: traffic.transport,
+            multicast: traffic.multicast,
             sizes: if is_all { Sizes::All } else { Sizes::One },
             size_bytes: sizes().max().unwrap_or(0),
             size_is_given: !is_all && !fits_the_mtu,
@@ -199,9 +205,11 @@ impl PerftestRun {
         }
         for case in &mut plan.cases {
             let is_ping_pong = case.is_ping_pong();
+            // The far end has been told which it is.
+            case.transport_is_default = false;
             let params = &mut case.params;
             if !params.path.rdma_cm.is_open() {
-                params.path.rdma_cm = (self.cm == CmUse::ControlAndData && self.transport.is_reliable()).into();
+                params.path.rdma_cm = (self.cm == CmUse::ControlAndData && self.transport == Transport::Rc).into();
             }
             if is_ping_pong {
                 params.memory.working_set_bytes = Some(0);
@@ -247,8 +255,13 @@ impl PerftestRun {
             "perftest cannot connect through rdma_cm with --reversed; leave out one of them"
         );
         require!(
-            self.cm != CmUse::ControlAndData || self.transport != Transport::Uc,
-            "rdma_cm does not connect UC; use -z in place of -R"
+            self.cm != CmUse::ControlAndData || [Transport::Rc, Transport::Ud].contains(&self.transport),
+            "rdma_cm does not connect {}; use -z in place of -R",
+            self.transport.to_string().to_uppercase()
+        );
+        require!(
+            !self.multicast || self.cm == CmUse::Nothing && self.qps == 1 && !self.bidirectional,
+            "perftest's multicast has one queue pair, one direction and no rdma_cm; leave out -q, -b, -R and -z"
         );
         require!(
             self.cm != CmUse::ControlAndData || self.transport != Transport::Ud || data_path.api != Some(Api::Mlx5),

@@ -5,7 +5,7 @@
 
 use super::workload::{FailoverMethod, Workload};
 use super::{Case, Params, Resolved, Role, Scenario, TrafficParams, Wait};
-use crate::device::{Opcode, Port, Transport};
+use crate::device::{LinkLayer, Opcode, Port, Transport};
 use crate::error::{Result, require};
 use crate::stats::Definition;
 use crate::units::{Length, format_size, join};
@@ -40,6 +40,7 @@ impl Case {
     /// Refuses what no device could run.
     pub fn check(&self) -> Result<()> {
         check_ranges(&self.params)?;
+        super::transport::check(self)?;
         check_verb(&self.params)?;
         super::gpu::check(self)?;
         super::data_path::check(self)?;
@@ -81,7 +82,9 @@ impl Case {
         super::gpu::choose(&mut resolved);
         let named = || owned_ports.iter().map(|(role, port)| (port, format!("the {role}'s {}", port.device)));
         named().try_for_each(|(port, owner)| super::iwarp::check(&resolved.case, port, &owner))?;
+        named().try_for_each(|(port, owner)| super::transport::check_port(&resolved.case, port, &owner))?;
         resolved.case.check()?;
+        named().try_for_each(|(port, owner)| super::efa::check(&resolved.case, port, &owner))?;
         for ((role, _), (port, owner)) in owned_ports.iter().zip(named()) {
             super::gpu::check_port(&resolved.case.params, *role, port, &owner)?;
             check_limits(&resolved.case, port, &owner)?;
@@ -138,17 +141,11 @@ fn check_ranges(params: &Params) -> Result<()> {
 }
 
 fn check_verb(params: &Params) -> Result<()> {
-    let TrafficParams { op, transport, size_bytes, .. } = params.traffic;
+    let TrafficParams { op, size_bytes, .. } = params.traffic;
     let sges = params.queues.sges;
-    let carried = join(transport.verbs(), ", ");
-    require!(transport.carries(op), "the {transport} transport cannot carry {op}, only {carried}; use -c rc");
     require!(
         !op.is_atomic() || size_bytes == 8 || !params.load.mix.is_empty(),
         "{op} always moves 8 bytes, not {size_bytes}; leave out --size"
-    );
-    require!(
-        !*params.path.rdma_cm || transport.is_reliable(),
-        "--rdma-cm connects rc only; leave it out for {transport}"
     );
     require!(
         !*params.path.rdma_cm || params.path.pkey_index == 0,
@@ -211,7 +208,9 @@ fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
     within("--sges", Some(params.queues.sges), limits.max_sges)?;
     within("--qps times --threads", Some(params.traffic.qps.saturating_mul(params.traffic.threads)), limits.max_qps)?;
     within("--pkey-index", Some(params.path.pkey_index.into()), limits.pkeys.saturating_sub(1).into())?;
-    within("--size", Some(params.traffic.size_bytes as u32), limits.max_message_bytes.min(u32::MAX.into()) as u32)?;
+    for part in params.parts() {
+        within("--size", Some(part.size_bytes as u32), limits.largest_message(part.op).min(u32::MAX.into()) as u32)?;
+    }
     let size = params.traffic.size_bytes;
     let mtu = params.traffic.mtu_bytes.unwrap_or(0);
     require!(
@@ -220,7 +219,11 @@ fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
     );
     require!(!params.any_op(Opcode::is_atomic) || limits.atomics, "{owner} has no atomic operations");
     if let Some(obstacle) = port.attachment.rdma_cm_obstacle.as_ref().filter(|_| *params.path.rdma_cm) {
-        let remedy = if port.attachment.iwarp { "iWARP connects in no other way" } else { "or use --rdma-cm=false" };
+        let remedy = match port.link_layer {
+            _ if port.attachment.iwarp => "iWARP connects in no other way",
+            LinkLayer::Infiniband if params.traffic.multicast => "a group is joined in no other way",
+            _ => "or use --rdma-cm=false",
+        };
         require!(
             false,
             "rdma_cm cannot connect, since {owner} {obstacle}. Put that right (on InfiniBand, an address is IPoIB's); {remedy}"

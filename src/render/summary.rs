@@ -3,6 +3,7 @@
 use super::sketch::sketch;
 use super::table::Table;
 use crate::analysis::{self, BestRow};
+use crate::device::Footprint;
 use crate::plan::{Metric, Role, Scenario};
 use crate::report::{BreakEven, Expectation, Host, Outcome, Report, Warning};
 use crate::units::{format_bytes, format_gbits, format_nanos, format_size, join, printable};
@@ -112,6 +113,25 @@ pub fn gpus(report: &Report) -> Vec<String> {
     all.map(ToString::to_string).filter(|line| seen.insert(line.clone())).map(|line| printable(&line)).collect()
 }
 
+/// What XRC and DC save, beside any transport that they are compared with.
+fn footprints(report: &Report) -> Vec<String> {
+    let results = || report.results.iter().filter(|outcome| outcome.ends.is_none());
+    if !results().any(|outcome| outcome.params.traffic.transport.has_target_qps()) {
+        return Vec::new();
+    }
+    let mut seen = std::collections::HashSet::new();
+    let line = |outcome: &Outcome| {
+        let of_end = |(role, end): (&Role, &Footprint)| {
+            let bytes = end.queue_bytes.map(|bytes| format!(" and {} of queues", format_size(bytes)));
+            let plural = if end.queue_pairs == 1 { "" } else { "s" };
+            format!("{} QP{plural}{} at the {role}", end.queue_pairs, bytes.unwrap_or_default())
+        };
+        let ends = join(outcome.details.footprint.iter().map(of_end), ", ");
+        (!ends.is_empty()).then(|| format!("{} on {} used {ends}", outcome.name, outcome.params.traffic.transport))
+    };
+    results().filter_map(line).filter(|line| seen.insert(line.clone())).take(MOST_LIMITS).collect()
+}
+
 /// For each case and limit, whether it was met.
 fn limits(report: &Report) -> Vec<String> {
     let mut groups: Vec<(String, Vec<&Expectation>)> = Vec::new();
@@ -178,6 +198,7 @@ pub fn conclusions(report: &Report) -> Vec<String> {
     gpus(report)
         .into_iter()
         .chain(of_results)
+        .chain(footprints(report))
         .chain(analysis::best_rows(report).iter().take(MOST_LIMITS).map(best_line))
         .chain(beside_background(report))
         .chain(report.tuning.iter().flat_map(super::tuning::conclusions))

@@ -66,6 +66,9 @@ pub struct DeviceFacts {
     pub software: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub iwarp: bool,
+    /// AWS's Elastic Fabric Adapter.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub efa: bool,
     /// Where `link_gbits` is a bond's, the rate of one member.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member_gbits: Option<f64>,
@@ -134,7 +137,8 @@ impl DeviceFacts {
 
     fn kind(&self) -> String {
         let rate = self.link_gbits.filter(|_| !self.software).map(|gbits| format!("{gbits} Gbit/s "));
-        rate.unwrap_or_default() + &self.link_layer.map(|layer| layer.to_string()).unwrap_or_default()
+        let network = if self.efa { Some("EFA".into()) } else { self.link_layer.map(|layer| layer.to_string()) };
+        rate.unwrap_or_default() + &network.unwrap_or_default()
     }
 
     pub fn of(endpoint: &Endpoint) -> Self {
@@ -155,6 +159,7 @@ impl DeviceFacts {
             simulated: port.is_simulated(),
             software: port.software,
             iwarp: port.attachment.iwarp,
+            efa: port.attachment.efa,
             member_gbits: port.attachment.member_gbits,
             link_width: port.attachment.link_width,
             pcie: port.attachment.pcie,
@@ -174,6 +179,7 @@ impl fmt::Display for Host {
             device.name.clone().map(|name| device.port.map_or(name.clone(), |port| format!("{name} port {port}"))),
             device.gid_type.filter(|kind| *kind != GidType::Ib).map(|kind| kind.to_string()),
             device.iwarp.then(|| "iWARP".into()),
+            device.efa.then(|| "EFA".into()),
             device.link_layer.filter(|layer| *layer != LinkLayer::Ethernet).map(|layer| layer.to_string()),
             device.link_gbits.filter(|_| !device.software).map(|gbits| format!("{gbits} Gbit/s")),
             device.lid.map(|lid| format!("LID {lid}")),

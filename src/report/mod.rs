@@ -32,7 +32,7 @@ pub use self::interval::{IntervalEnd, IntervalRecord, Outage};
 pub use self::journal::Journal;
 pub use self::load::{Capacity, Load, PartFigures, VerbFigures};
 pub use self::origin::Origin;
-pub use self::outcome::{Details, Direction, Outcome, Status, ThreadFigures, Throughput};
+pub use self::outcome::{Details, Direction, Outcome, ReceiverFigures, Status, ThreadFigures, Throughput};
 pub use self::phase::{BreakEven, Phase};
 pub use self::planning::Planning;
 pub use self::rail::Rail;

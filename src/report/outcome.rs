@@ -10,7 +10,7 @@ use super::mesh::Ends;
 use super::{
     Capacity, Expectation, GpuFacts, Load, Origin, Outage, PartFigures, Phase, Rail, VerbFigures, Warning, WarningKind,
 };
-use crate::device::{Counters, PathInEffect};
+use crate::device::{Counters, Footprint, PathInEffect};
 use crate::engine::TimestampAccuracy;
 use crate::error::{Error, Kind, RUN_CHECK};
 use crate::plan::Role;
@@ -118,6 +118,15 @@ impl Throughput {
     }
 }
 
+/// What arrived at one receiver of a multicast.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReceiverFigures {
+    pub hostname: Option<String>,
+    #[serde(flatten)]
+    pub flow: Throughput,
+    pub lost_messages: u64,
+}
+
 /// The scenario's own figures. Those of other scenarios are left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -166,6 +175,12 @@ pub struct Details {
     /// Given when an end has several threads.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub threads: Vec<ThreadFigures>,
+    /// For a multicast stream, each server. The result's own figures are those of the one that got least.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub receivers: Vec<ReceiverFigures>,
+    /// What each end's queue pairs took, in `lat`, `bw` and `load` on a real device.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub footprint: BTreeMap<Role, Footprint>,
     /// For a mix in `bw`. An open loop has them in `load`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<PartFigures>,

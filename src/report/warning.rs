@@ -100,7 +100,7 @@ pub enum WarningKind {
     },
     ReplicasLost(String),
     CpuBound {
-        is_direct: bool,
+        has_no_cheaper_api: bool,
     },
     TimestampsUncertain(TimestampAccuracy),
     Imported,
@@ -304,12 +304,12 @@ impl WarningKind {
                 ),
             ),
             Self::ReplicasLost(losses) => ("replicas_lost", format!("the quorum held, but {losses}")),
-            Self::CpuBound { is_direct } => (
+            Self::CpuBound { has_no_cheaper_api } => (
                 "cpu_bound",
                 format!(
                     "the posting core hardly ever waited for the card, so this is the core's limit; try {}a longer \
                      --post-list, or more --threads",
-                    if *is_direct { "" } else { "--api mlx5, " }
+                    if *has_no_cheaper_api { "" } else { "--api mlx5, " }
                 ),
             ),
             Self::TimestampsUncertain(TimestampAccuracy { uncertainty_ns, misplaced }) => (

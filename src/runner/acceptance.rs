@@ -27,7 +27,7 @@ impl<'a> AcceptanceRun<'a> {
         core_slots: Option<[CoreSlot; 2]>,
         watch: &'a mut dyn FnMut(&Case, Option<&Outcome>) -> Result<()>,
     ) -> Self {
-        Self { acceptance: acceptance.on(client.has_software_port()), runs: Vec::new(), core_slots, watch }
+        Self { acceptance: acceptance.on(client.abilities()), runs: Vec::new(), core_slots, watch }
     }
 
     /// An error has ended the session.
@@ -102,6 +102,7 @@ pub fn accept(
         }
         linked => linked?,
     };
+    let acceptance = &acceptance.on(client.abilities());
     let ways = [false, true].into_iter().flat_map(|back| [acceptance.pilot(back), acceptance.bandwidth(None, back)]);
     let cases: Vec<_> = acceptance.data(true).into_iter().chain(acceptance.latency()).chain(ways).collect();
     cases.iter().try_for_each(|case| client.resolve(case).map(drop)).inspect_err(|_| client.send_bye())?;

@@ -10,7 +10,7 @@ use crate::analysis::acceptance::Reading;
 use crate::device::{CounterKind, Opcode};
 use crate::error::{Error, Kind, Result, failed};
 use crate::host::locked_memory::REMEDY;
-use crate::plan::acceptance::{Acceptance, Check};
+use crate::plan::acceptance::{Acceptance, Check, PortAbilities};
 use crate::plan::{Case, MTUS, Params, Role, Scenario, TrafficParams};
 use crate::render::summary::port_choice;
 use crate::report::{Host, Outcome, Warning, WarningKind};
@@ -46,6 +46,9 @@ pub struct CheckReport {
     pub line_gbits_per_sec: Option<f64>,
     /// Of a read.
     pub p50_ns: Option<u64>,
+    /// Sends stand in for the writes or the read that these lack.
+    #[serde(skip)]
+    ports: PortAbilities,
 }
 
 impl CheckReport {
@@ -81,6 +84,7 @@ impl CheckReport {
         let mut run = AcceptanceRun::new(&acceptance, client, None, &mut watch);
         let _ = run.check_data_and_latency(client, false).and_then(|()| run.measure_bandwidth(client, false));
         let reading = Reading::of(&run.acceptance, &run.runs);
+        self.ports = client.abilities();
         self.gbits_per_sec = reading.gbits;
         self.line_gbits_per_sec = reading.line_gbits;
         self.p50_ns = reading.p50_ns;
@@ -91,9 +95,11 @@ impl CheckReport {
         let share = share.map(|(gbits, line)| format!(" ({:.0}% of what the line allows)", 100.0 * gbits / line));
         let unknown = || "an unknown time".to_owned();
         format!(
-            "The path works: writes carry {}{}, and a read takes {}. `rdmabench accept` says whether that is fit for service.",
+            "The path works: {}s carry {}{}, and {} takes {}. `rdmabench accept` says whether that is fit for service.",
+            self.ports.or_send(Opcode::Write),
             self.gbits_per_sec.map_or("an unknown rate".into(), format_gbits),
             share.unwrap_or_default(),
+            self.ports.timed_in_words(),
             self.p50_ns.map_or_else(unknown, |nanos| format_nanos(nanos as f64))
         )
     }
@@ -122,16 +128,22 @@ impl Steps<'_> {
 fn examine(client: &Client, hosts: &[Host], steps: &mut Steps, largest: &mut Option<u32>) -> Result<()> {
     let mtus = || hosts.iter().filter_map(|host| Some((host.role, host.device.mtu_bytes?)));
     let mtu = mtus().map(|(_, mtu)| mtu).min().unwrap_or(MTUS[0]);
-    steps.note(
-        "MTU",
-        Ok(format!("{}, so runs use {mtu}", join(mtus().map(|(role, mtu)| format!("{role} {mtu}")), ", "))),
-    )?;
+    let ports = client.abilities();
+    let mtu_in_words = match ports.is_efa {
+        true => format!("srd's packets hold {} bytes, whatever the ports' MTU", ports.largest_send),
+        false => format!("{}, so runs use {mtu}", join(mtus().map(|(role, mtu)| format!("{role} {mtu}")), ", ")),
+    };
+    steps.note("MTU", Ok(mtu_in_words))?;
     steps.note("locked memory", locked_memory(hosts))?;
     for (name, op) in [("send", Opcode::Send), ("read", Opcode::Read), ("write", Opcode::Write)] {
         let checked = |outcome: Outcome| {
             format!("{} messages checked, both ways", outcome.details.verified_messages.unwrap_or(0))
         };
-        steps.note(name, probe(client, op, 200, MTUS[0]).map(checked))?;
+        let found = match ports.verbs.contains(&op) {
+            true => probe(client, op, 200, MTUS[0]).map(checked),
+            false => Ok(format!("{CANNOT_TELL}: this card or its libefa has no {op}")),
+        };
+        steps.note(name, found)?;
     }
     steps.note("largest packet", largest_packet(client, mtu, largest))?;
     steps.note("error counters", error_counters(client))
@@ -176,6 +188,11 @@ fn largest_packet(client: &Client, claimed: u32, largest: &mut Option<u32>) -> R
     if client.link.end.ports[0].port.attachment.iwarp {
         return probe(client, Opcode::Write, 64 << 10, claimed).map(|_| "TCP's full segments pass both ways".into());
     }
+    if let PortAbilities { is_efa: true, largest_send: bytes, .. } = client.abilities() {
+        probe(client, Opcode::Send, bytes, claimed)?;
+        *largest = Some(bytes as u32);
+        return Ok(format!("{bytes} bytes pass both ways"));
+    }
     for mtu in MTUS.into_iter().filter(|mtu| *mtu <= claimed) {
         match (probe(client, Opcode::Write, 2 * u64::from(mtu), mtu), *largest) {
             (Ok(_), _) => *largest = Some(mtu),
@@ -193,7 +210,8 @@ fn largest_packet(client: &Client, claimed: u32, largest: &mut Option<u32>) -> R
 }
 
 fn error_counters(client: &Client) -> Result<String> {
-    let traffic = TrafficParams { size_bytes: 4096, depth: 16, ..Default::default() };
+    let op = client.abilities().or_send(Opcode::Write);
+    let traffic = TrafficParams { op, size_bytes: 4096, depth: 16, ..Default::default() };
     // A second for each acknowledgement, so that a busy host does not pass for a lossy link.
     let outcome = both_ways(client, traffic, 1000, |params| params.path.qp_timeout = 18)?;
     let mut warnings = WarningKind::about_counters(&outcome.counters, client.link.end.shares_ports());
@@ -208,7 +226,7 @@ fn error_counters(client: &Client) -> Result<String> {
         Some(stuck @ WarningKind::CountersStuck(_)) => Ok(format!("{CANNOT_TELL}: {}", stuck.warning().message)),
         Some(warning) => Err(failed!("{}", warning.warning().message)),
         None if client.link.end.ports[0].port.is_simulated() => Ok("this device has none".into()),
-        None if blind_ends.is_empty() => Ok(format!("none rose during {} writes", outcome.flow.messages.unwrap_or(0))),
+        None if blind_ends.is_empty() => Ok(format!("none rose during {} {op}s", outcome.flow.messages.unwrap_or(0))),
         None => Ok(format!(
             "{CANNOT_TELL}: no known counter of errors shows at the {blind_ends}; the driver has none, or a container hides them"
         )),

@@ -15,6 +15,7 @@ use crate::control::{Address, Control, FramedSocket, PendingClient, Token, hands
 use crate::device::PortSelection;
 use crate::error::{Error, Result, failed, unsupported};
 use crate::host::signals;
+use crate::plan::acceptance::PortAbilities;
 use crate::plan::{Case, Resolved};
 use crate::report::{Outcome, Status, WarningKind};
 use crate::scenario::{FileStore, OwnSettings, ServerLimits};
@@ -187,9 +188,9 @@ impl Client {
         }
     }
 
-    pub fn has_software_port(&self) -> bool {
+    pub fn abilities(&self) -> PortAbilities {
         let end = &self.link.end;
-        end.ports.iter().chain(&end.peer().ports).any(|end| end.port.software || end.port.is_simulated())
+        PortAbilities::of(end.ports.iter().chain(&end.peer().ports).map(|end| &end.port))
     }
 
     /// A case that cannot run here comes back as skipped. An error ends the session.

@@ -101,6 +101,10 @@ pub fn open(
         None => choose_port(selection, &wire)?,
     };
     require!(!endpoint.port.is_simulated(), "perftest cannot reach the shm device; choose another with -d");
+    require!(
+        !run.multicast || endpoint.port.is_roce(),
+        "outside RoCE, perftest makes its groups in a way of its own; run rdmabench at both ends for multicast"
+    );
     let devices = OpenDevices::open(vec![endpoint], wire.timeout)?;
     let ports = devices.ports();
     let agreement =
@@ -179,7 +183,11 @@ fn connect_qps(client: &mut Client, run: &PerftestRun, plan: &Plan) -> Result<()
         .cloned()
         .ok_or_else(|| refusal.clone().unwrap_or(failed!("there is no case to run")))?;
     // Where perftest takes part, it leaves out only the sizes that a datagram cannot hold.
-    let most = largest.params.traffic.mtu_bytes.filter(|_| run.transport == Transport::Ud).map_or(u64::MAX, u64::from);
+    let most = match run.transport {
+        Transport::Ud => largest.params.traffic.mtu_bytes.map_or(u64::MAX, u64::from),
+        Transport::Srd => client.link.end.ports[0].port.limits.largest_message(run.op),
+        _ => u64::MAX,
+    };
     let is_whole = run.sizes == Sizes::All && runs.iter().map(size_of).eq(all_sizes().filter(|size| *size <= most));
     if let Some(reason) = refusal.filter(|_| !is_whole && !run.is_passive(Role::Server)) {
         return Err(reason);
@@ -190,6 +198,7 @@ fn connect_qps(client: &mut Client, run: &PerftestRun, plan: &Plan) -> Result<()
     let own = &link.end.host.device;
     link.end.peers[0].host.device = DeviceFacts {
         link_layer: own.link_layer,
+        efa: own.efa,
         lid: own.lid.map(|_| keys.lid),
         gid: own.gid.as_ref().and(keys.gid).map(|gid| gid.to_string()),
         ..DeviceFacts::default()

@@ -1,4 +1,4 @@
-//! Proving with one write that two ports reach each other. Several pairs are tried at once, since a
+//! Proving with one message that two ports reach each other. Several pairs are tried at once, since a
 //! failure takes the device a while to find.
 
 use std::time::{Duration, Instant};
@@ -7,7 +7,8 @@ use crate::control::Control;
 use crate::control::messages::{ProbeTarget, Ready};
 use crate::device::verbs::{DeviceCall, PostDataPath, VerbsDevice};
 use crate::device::{
-    AccessFlags, DataPath, Device, Endpoint, MemoryRegion, Opcode, Probing, QpPath, QpSpec, SendWr, WorkCompletion,
+    AccessFlags, DataPath, Device, Endpoint, MemoryRegion, Opcode, Probing, QpPath, QpSpec, RecvWr, SendWr, Transport,
+    WorkCompletion,
 };
 use crate::error::{Error, Result, failed};
 use crate::memory::{MemoryKind, Pages};
@@ -25,6 +26,8 @@ struct ProbeEnd {
     path: PostDataPath,
     region: MemoryRegion,
     device: VerbsDevice,
+    /// Not every EFA card can write.
+    op: Opcode,
 }
 
 impl ProbeEnd {
@@ -34,22 +37,27 @@ impl ProbeEnd {
         // An index that the port lacks is refused with the case, which can say more.
         let pkey_index = if pkey_index < device.endpoint().port.limits.pkeys { pkey_index } else { 0 };
         let region = device.new_region(MemoryKind::Host(Pages::Normal), BYTES, AccessFlags::WRITE)?;
-        Ok(Self {
-            path: PostDataPath::create(&device, &QpSpec { pkey_index, ..QpSpec::rc(1, 1, 1, AccessFlags::WRITE) })?,
-            region,
-            device,
-        })
+        let transport = device.endpoint().port.usual_transport();
+        let op = if transport == Transport::Srd { Opcode::Send } else { Opcode::Write };
+        let spec = QpSpec { pkey_index, transport, ops: vec![op], ..QpSpec::rc(1, 1, 1, AccessFlags::WRITE) };
+        let mut path = PostDataPath::create(&device, &spec)?;
+        if op.is_send() {
+            let mut receive = [Default::default()];
+            RecvWr::set(&mut receive[0], 0, region.local());
+            path.post_recv(0, &mut receive)?;
+        }
+        Ok(Self { path, region, device, op })
     }
 
-    fn post_write(&mut self, target: &ProbeTarget) -> Result<()> {
-        let mut request = [self.path.new_send_wr(Opcode::Write)];
+    fn post(&mut self, target: &ProbeTarget) -> Result<()> {
+        let mut request = [self.path.new_send_wr(self.op)];
         request[0].set_local(self.region.local(), None);
         request[0].set_remote(target.memory);
         request[0].set_id(0, true);
         self.path.post_send(0, &mut request)
     }
 
-    fn await_write(&mut self, deadline: Instant) -> Result<()> {
+    fn await_completion(&mut self, deadline: Instant) -> Result<()> {
         let mut completion = [Default::default()];
         let mut polled = self.path.poll_send_cq(&mut completion)?;
         while polled == 0 && Instant::now() < deadline {
@@ -57,7 +65,7 @@ impl ProbeEnd {
             polled = self.path.poll_send_cq(&mut completion)?;
         }
         let is_done = polled > 0 && completion[0].error().is_none();
-        is_done.then_some(()).ok_or_else(|| failed!("a write was not acknowledged"))
+        is_done.then_some(()).ok_or_else(|| failed!("a {} was not acknowledged", self.op))
     }
 }
 
@@ -65,7 +73,7 @@ fn as_refusal<T>(step: Result<T>) -> Result<T> {
     step.map_err(Error::into_refusal)
 }
 
-/// At the client, the write has been posted.
+/// At the client, the message has been posted.
 fn start(control: &Control, role: Role, endpoint: Endpoint, how: Probing) -> Result<ProbeEnd> {
     let target_of =
         |end: &ProbeEnd| ProbeTarget { endpoint: end.device.endpoint().clone(), memory: end.region.remote() };
@@ -79,7 +87,7 @@ fn start(control: &Control, role: Role, endpoint: Endpoint, how: Probing) -> Res
         QpLink { control, role, local: &local, path, own, uses_cm, connector: end.path.connector(), qps: 0..1 };
     let theirs = control.exchange(as_refusal(link.offer()))?;
     control.exchange(as_refusal(link.connect(&theirs, TIMEOUT).map(|_| Ready)))?;
-    let posted = if role == Role::Client { end.post_write(&target) } else { Ok(()) };
+    let posted = if role == Role::Client { end.post(&target) } else { Ok(()) };
     control.exchange(as_refusal(posted.map(|()| Ready))).map(|Ready| end)
 }
 
@@ -97,7 +105,7 @@ pub fn probe(
     let deadline = Instant::now() + TIMEOUT;
     let finish = |started: Result<ProbeEnd>| match started {
         Ok(mut end) => {
-            let written = if role == Role::Client { end.await_write(deadline) } else { Ok(()) };
+            let written = if role == Role::Client { end.await_completion(deadline) } else { Ok(()) };
             control.exchange(as_refusal(written.map(|()| Ready))).err().map(fault).transpose()
         }
         Err(cause) => Ok(Some(cause)),

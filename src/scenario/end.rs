@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::{FileStore, OwnSettings, PerftestSession, ServerLimits};
 use crate::control::Control;
+use crate::control::messages::Message;
 use crate::device::rails::Unpaired;
 use crate::device::{Endpoint, QpPath};
 use crate::engine::{PortActivity, Progress};
@@ -48,7 +49,7 @@ pub struct End {
     /// Never empty, and one unless there are rails.
     pub ports: Vec<Endpoint>,
     pub host: Host,
-    /// Never empty. Only a quorum's leader has several.
+    /// Never empty. Only a quorum's leader and a multicast's sender have several.
     pub peers: Vec<Peer>,
     pub listed_cpus: Option<Vec<usize>>,
     /// The other end is in this process, under the same command line.
@@ -95,6 +96,11 @@ impl End {
 
     pub fn is_client(&self) -> bool {
         self.role == Role::Client
+    }
+
+    /// An exchange with each peer in turn. The answers are in their order.
+    pub fn exchange_with_each<T: Message + Clone>(&self, ours: Result<T>) -> Result<Vec<T>> {
+        self.peers.iter().map(|peer| peer.control.exchange(ours.clone())).collect()
     }
 
     /// Ends the session, and returns the cause that all ends report.

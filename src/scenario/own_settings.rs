@@ -1,5 +1,6 @@
 //! Settings that belong to one end and never go to its peer. Only perftest's flags give them.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,6 +12,8 @@ pub struct OwnSettings {
     pub dlid: Option<u16>,
     /// The queue pairs take these in turn.
     pub flow_labels: Vec<u32>,
+    /// With multicast, the group that this end names, in place of a random one.
+    pub group: Option<IpAddr>,
     pub completion_vector: u32,
     /// Messages come from and go to the card's null region, where it has one.
     pub null_mr: bool,

@@ -39,6 +39,7 @@ impl QpLink<'_> {
         let cm_address = listen_at
             .map(|address| self.connector.cm_listen(CmListening::WithSecret(address), &self.path))
             .transpose()?;
+        self.connector.open_targets(&self.own.path_of(0, &self.path))?;
         Ok(QpOffer { addresses: self.qps.clone().map(|qp| self.connector.address(qp)).collect(), cm_address })
     }
 

@@ -5,7 +5,7 @@ use crate::mesh::isolated;
 use crate::support::*;
 
 /// Modelled hosts named node0 and so on. `devices` is a script that changes the array `d` for the rank `r`.
-fn on_hosts(place: &Place, hosts: u32, devices: &str, arguments: &str) -> Ran {
+pub fn on_hosts(place: &Place, hosts: u32, devices: &str, arguments: &str) -> Ran {
     let rank = format!(
         "r=$OMPI_COMM_WORLD_RANK; host=$((r % {hosts})); hostname node$host\n{devices}\n\
          MODELCARD_HOST=$host MODELCARD_DEVICES=\"${{d[*]}}\" exec modelcard rdmabench mesh {arguments} \
@@ -22,7 +22,7 @@ fn on_hosts(place: &Place, hosts: u32, devices: &str, arguments: &str) -> Ran {
 }
 
 /// Only what does not depend on this machine's pace is judged.
-const UNTIMED: &str = "-D 50ms --skip stalls,latency --tolerance 100% --expect 'gbits_per_sec>=0'";
+pub const UNTIMED: &str = "-D 50ms --skip stalls,latency --tolerance 100% --expect 'gbits_per_sec>=0'";
 
 #[test]
 #[ignore = "needs mpirun; scripts/test runs it"]

@@ -78,6 +78,8 @@ fn the_model_objects_to_mistakes_and_keeps_the_drivers_limits() {
     place
         .run("cc -o gpu $ROOT/tools/modelcard/tests/gpu.c -libverbs -ldl && MODELCARD_GPUS='cuda rocm' modelcard ./gpu")
         .ok();
+    place.run("cc -O2 -o transports $ROOT/tools/modelcard/tests/transports.c -libverbs -lmlx5 -lefa").ok();
+    place.run("MODELCARD_DEVICES='ib roce efa efa,noread,nowrite' modelcard ./transports").ok();
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::perftest::table;
 use crate::support::*;
 
-const PROGRAMS: [&str; 8] = [
+pub const PROGRAMS: [&str; 8] = [
     "ib_send_bw",
     "ib_write_bw",
     "ib_read_bw",
@@ -80,13 +80,18 @@ fn assert_both_roles(command: &str, run: impl Fn(&str, &str) -> [Ran; 2]) {
 }
 
 fn on_the_model_card(commands: &[&str]) {
-    let place = here();
+    on_a_model("", commands);
+}
+
+/// `settings` are the model's.
+pub fn on_a_model(settings: &str, commands: &[impl AsRef<str>]) {
+    let (place, device) = (here(), format!("{settings} modelcard"));
     for command in commands {
-        assert_both_roles(command, |server, client| on_one_host(&place, "modelcard", server, client, ""));
+        assert_both_roles(command.as_ref(), |server, client| on_one_host(&place, &device, server, client, ""));
     }
 }
 
-fn on_rxe(commands: &[&str]) {
+pub fn on_rxe(commands: &[&str]) {
     let guests = guests();
     commands
         .iter()

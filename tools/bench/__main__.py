@@ -13,6 +13,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "footprint": reference.footprint,
     "mlx5": mlx5.writes,
     "mlx5-verbs": mlx5.other_verbs,
+    "transports": mlx5.transports,
     "mlx5-gpu": mlx5.gpus_and_rails,
     "rxe": rxe.rxe,
 }

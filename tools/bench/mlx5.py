@@ -41,6 +41,18 @@ OTHER_REQUESTS = {
     "UD send": ("send", "-s 8 -I 0 -c UD"),
     "inline write of 64 B": ("write", "-s 64 -I 64"),
 }
+# Each has the modelled card, the verb, our options and perftest's.
+TRANSPORTS = {
+    "XRC write": ("ib", "write", "-c XRC", "-c XRC"),
+    "XRC send": ("ib", "send", "-c XRC", "-c XRC"),
+    "DC write": ("ib", "write", "-c DC", "-c DC"),
+    "DC send": ("ib", "send", "-c DC", "-c DC"),
+    "multicast send": ("roce", "send", "--multicast", "-g -x 1"),
+    "SRD send": ("efa", "send", "-c SRD", "-c SRD -x 0"),
+    "SRD read": ("efa", "read", "-c SRD", "-c SRD -x 0"),
+}
+# EFA signals every request, and takes at most 16 for a doorbell.
+EFA_CASES = [None, Case(1, 1, 40_000), Case(1, 16, 80_000)]
 # A receiver that ran out of receives would make the sender wait, and waiting would be counted.
 RECEIVES = "-r 8192"
 
@@ -146,3 +158,27 @@ def other_verbs() -> None:
         for name, script in (OURS | theirs).items():
             counts = (_count(script(replace(case, verb=verb, shape=shape))) for case in CASES)
             row(f"{request}, {name}", *(count["instructions"] for count in counts))
+
+
+def transports() -> None:
+    """Fails if a message costs more than perftest's."""
+    _heading("Instructions a message, and perftest's (modelled)")
+    is_over = False
+    for name, (device, verb, own_options, its_options) in TRANSPORTS.items():
+        host = f"export MODELCARD_DEVICES={device}"
+        shape = "-s 8" if verb == "read" else "-s 8 -I 0"
+        cells = []
+        for case in EFA_CASES if device == "efa" else CASES:
+            if case is None:
+                cells.append("")
+                continue
+            scripts = (
+                rdmabench("", replace(case, verb=verb, shape=f"{shape} {own_options}")),
+                perftest(its_options, replace(case, verb=verb, shape=shape)),
+            )
+            ours, theirs = (float(_count(f"{host}; {each}")["instructions"]) for each in scripts)
+            cells.append(f"{ours} and {theirs}")
+            is_over |= ours > theirs
+        row(name, *cells)
+    if is_over:
+        raise SystemExit("a message costs more than perftest's")

@@ -35,7 +35,10 @@ pub fn limits_in_words(acceptance: &Acceptance) -> String {
     let checks = [
         (Some(Check::Data), "data intact".into()),
         (None, format!("{} each way", join(acceptance.bandwidth_limits(), " and "))),
-        (Some(Check::Latency), format!("{} for a read", join(acceptance.latency_limits(), " and "))),
+        (
+            Some(Check::Latency),
+            format!("{} for {}", join(acceptance.latency_limits(), " and "), acceptance.ports.timed_in_words()),
+        ),
         (Some(Check::Stalls), "no stalls".into()),
         (Some(Check::Counters), format!("{}, no link errors", join(acceptance.retransmit_limits(), " and "))),
         (None, "ports trained as their peers".into()),

@@ -96,7 +96,7 @@ impl Reading {
         if let Some(miss) = judged.iter().find_map(|expectation| expectation.miss()) {
             let cause = "look for a longer path or a full queue on the way, and for power saving on either host. For a \
                          link that is meant to be long, give a limit such as --expect 'p50<=1ms'";
-            self.add(FindingCode::Latency, None, format!("for a read, {miss}; {cause}"));
+            self.add(FindingCode::Latency, None, format!("for {}, {miss}; {cause}", acceptance.ports.timed_in_words()));
         }
     }
 
@@ -150,7 +150,7 @@ impl Reading {
         let stuck = join(CounterKind::LinkErrors.stuck(counters), ", ");
         // Software has no cable to count the errors of, and shared memory loses nothing.
         let is_blind = retransmits.is_none() && !counters.contains_key(crate::device::shm::RNR_WAITS)
-            || CounterKind::LinkErrors.total(counters).is_none() && !acceptance.is_software;
+            || CounterKind::LinkErrors.total(counters).is_none() && !acceptance.ports.is_software;
         if !stuck.is_empty() {
             let text =
                 format!("error counters have stopped at their maximum ({stuck}); clear them with `perfquery -R`");

@@ -1,8 +1,10 @@
 //! The messages of one case.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
-use crate::device::{CmAddress, Counters, QpAddress, QpRanges, RemoteBuffer, Rkey};
+use crate::device::{CmAddress, Counters, Footprint, QpAddress, QpRanges, RemoteBuffer, Rkey};
 use crate::engine::{PartResult, TimestampAccuracy, Verification};
 use crate::error::Error;
 use crate::host::cpu::Usage;
@@ -10,11 +12,11 @@ use crate::report::{GpuFacts, Phase, ThreadFigures};
 use crate::stats::{Intervals, Recorder, Stalls};
 
 /// This end has come as far as the step.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ready;
 
 /// The cores that this end's threads will poll on.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PollingCores(pub Vec<usize>);
 
 /// The same, in a workload.
@@ -22,7 +24,7 @@ pub struct PollingCores(pub Vec<usize>);
 pub struct PollingCore(pub usize);
 
 /// For each thread, the memory that the peer's thread may read or write.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct TargetMemory(pub Vec<Option<QpRanges<Rkey>>>);
 
 /// A workload's regions.
@@ -37,6 +39,10 @@ pub struct QpOffer {
     #[serde(rename = "doorway")]
     pub cm_address: Option<CmAddress>,
 }
+
+/// With multicast, the group that each of a thread's queue pairs sends to. An end that sends nothing has none.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GroupOffer(pub Vec<IpAddr>);
 
 /// For each sending thread, once its messages have completed.
 #[derive(Serialize, Deserialize)]
@@ -75,6 +81,8 @@ pub struct TransferSummary {
     pub may_reorder_writes: bool,
     #[serde(default)]
     pub gpus: Vec<GpuFacts>,
+    #[serde(default)]
+    pub footprint: Option<Footprint>,
 }
 
 /// The messages of all an end's threads, by that end's clock.

@@ -37,7 +37,7 @@ macro_rules! messages {
 
 messages! {
     Greeting, Hello, PortOffer, PortChoice, ProbeTarget, UnusablePorts, Introduction, Request,
-    Ready, PollingCores, PollingCore, TargetMemory, RemoteBuffers, QpOffer, PostedCounts, RailFaults, TransferSummary,
+    Ready, PollingCores, PollingCore, TargetMemory, RemoteBuffers, QpOffer, GroupOffer, PostedCounts, RailFaults, TransferSummary,
     WorkloadSummary<Details>, CopyCheck, NextCycle, RestartedQp, ReplicaCount, ReplicaRounds, PartialResult,
     RankHello, MeshCommand, FlowResults, RailPairs, FlowReadings,
 }

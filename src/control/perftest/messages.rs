@@ -64,6 +64,8 @@ pub struct Keys {
     pub address: u64,
     /// Given where packets have a global route header.
     pub gid: Option<Ipv6Addr>,
+    /// On XRC and DC.
+    pub srqn: u32,
 }
 
 impl Keys {
@@ -72,10 +74,10 @@ impl Keys {
 
     /// For TCP.
     pub fn to_text(self) -> Vec<u8> {
-        let Self { lid, outstanding_reads, qpn, psn, rkey, address, gid } = self;
+        let Self { lid, outstanding_reads, qpn, psn, rkey, address, gid, srqn } = self;
         let rest = match gid {
-            Some(gid) => format!("{}:00000000:", join(gid.octets().map(|byte| format!("{byte:02x}")), ":")),
-            None => "00000000".into(),
+            Some(gid) => format!("{}:{srqn:08x}:", join(gid.octets().map(|byte| format!("{byte:02x}")), ":")),
+            None => format!("{srqn:08x}"),
         };
         format!("{lid:04x}:{outstanding_reads:04x}:{qpn:06x}:{psn:06x}:{rkey:08x}:{address:016x}:{rest}\0").into_bytes()
     }
@@ -95,15 +97,16 @@ impl Keys {
                 return Err(nonsense(&format!("a queue pair's numbers ({shown:?})")));
             }
         };
-        Self::checked([0, 1, 2, 3, 4, 5].map(|at| fields[at]), gid)
+        Self::checked([0, 1, 2, 3, 4, 5, fields.len() - 1].map(|at| fields[at]), gid)
     }
 
-    fn checked([lid, reads, qpn, psn, rkey, address]: [u64; 6], gid: Option<Ipv6Addr>) -> Result<Self> {
+    fn checked([lid, reads, qpn, psn, rkey, address, srqn]: [u64; 7], gid: Option<Ipv6Addr>) -> Result<Self> {
         if lid >> 16 != 0 || reads >> 16 != 0 || qpn >> 24 != 0 || psn >> 24 != 0 || rkey >> 32 != 0 {
             return Err(nonsense("a queue pair's numbers"));
         }
-        let [qpn, psn, rkey] = [qpn, psn, rkey].map(|number| number as u32);
-        Ok(Self { lid: lid as u16, outstanding_reads: reads as u16, qpn, psn, rkey, address, gid })
+        // Other transports leave the SRQ's number unset.
+        let [qpn, psn, rkey, srqn] = [qpn, psn, rkey, srqn].map(|number| number as u32);
+        Ok(Self { lid: lid as u16, outstanding_reads: reads as u16, qpn, psn, rkey, address, gid, srqn })
     }
 
     /// Version 6.29 put another address before the GID.
@@ -113,12 +116,12 @@ impl Keys {
 
     /// For rdma_cm.
     pub fn to_binary(self, len: usize) -> Vec<u8> {
-        let Self { lid, outstanding_reads, qpn, psn, rkey, address, gid } = self;
+        let Self { lid, outstanding_reads, qpn, psn, rkey, address, gid, srqn } = self;
         let mut bytes = [lid.into(), outstanding_reads.into(), qpn, psn, rkey, 0].map(u32::to_be_bytes).concat();
         bytes.extend(address.to_be_bytes());
         bytes.resize(len - 24, 0);
         bytes.extend(gid.unwrap_or(Ipv6Addr::UNSPECIFIED).octets());
-        bytes.extend([0, if gid.is_some() { 0 } else { -1 }].map(i32::to_be_bytes).concat());
+        bytes.extend([srqn as i32, if gid.is_some() { 0 } else { -1 }].map(i32::to_be_bytes).concat());
         bytes
     }
 
@@ -128,7 +131,8 @@ impl Keys {
         }
         let tail = &bytes[bytes.len() - 24..];
         let gid = tail.first_chunk::<16>().filter(|_| tail[20..] != [0xff; 4]).map(|gid| Ipv6Addr::from(*gid));
-        Self::checked([0..4, 4..8, 8..12, 12..16, 16..20, 24..32].map(|range| big_endian(&bytes[range])), gid)
+        let srqn = bytes.len() - 8..bytes.len() - 4;
+        Self::checked([0..4, 4..8, 8..12, 12..16, 16..20, 24..32, srqn].map(|range| big_endian(&bytes[range])), gid)
     }
 }
 
@@ -201,7 +205,7 @@ mod tests {
 
         #[test]
         fn keys_survive_both_forms(lid: u16, reads: u16, qpn in 0..1u32 << 24, rkey: u32, address: u64, gid: Option<u128>) {
-            let keys = Keys { lid, outstanding_reads: reads, qpn, psn: qpn ^ 5, rkey, address, gid: gid.map(Into::into) };
+            let keys = Keys { lid, outstanding_reads: reads, qpn, psn: qpn ^ 5, rkey, address, gid: gid.map(Into::into), srqn: qpn ^ 9 };
             prop_assert_eq!(keys.to_text().len(), if gid.is_some() { 108 } else { 59 });
             prop_assert_eq!(Keys::from_text(&keys.to_text()), Ok(keys));
             for len in [56, 64] {

@@ -38,12 +38,21 @@ fn settings(run: &PerftestRun, size_bytes: u64) -> Vec<Setting> {
     let word = |flag, at: usize, value: u64, names| Setting { flag, at: at..at + 4, value, names };
     let long = |flag, at: usize, value| Setting { flag, at: at..at + 8, value, names: &[] };
     let sizes = [Sizes::One, Sizes::All, Sizes::Endless].iter().position(|sizes| *sizes == run.sizes);
-    let transport = [Transport::Rc, Transport::Uc, Transport::Ud].iter().position(|known| *known == run.transport);
+    let transport = match run.transport {
+        Transport::Rc => 0,
+        Transport::Uc => 1,
+        Transport::Ud => 2,
+        Transport::Xrc => 4,
+        Transport::Dc => 5,
+        Transport::Srd => 6,
+    };
+    // It counts those that send and those that are sent to.
+    let has_both_halves = run.transport.has_target_qps() && (run.bidirectional || run.is_lat);
     let verbs = [Opcode::Send, Opcode::SendImm, Opcode::Write, Opcode::WriteImm, Opcode::Read];
     let verb = verbs.iter().position(|op| *op == run.op).unwrap_or(verbs.len());
     vec![
         word("-a or --run_infinitely", 0, sizes.unwrap_or(0) as u64, &["neither", "-a", "--run_infinitely"]),
-        word("-c", 4, transport.unwrap_or(0) as u64, &["RC", "UC", "UD", "raw Ethernet", "XRC", "DC", "SRD"]),
+        word("-c", 4, transport, &["RC", "UC", "UD", "raw Ethernet", "XRC", "DC", "SRD"]),
         word("the verb", 8, verb as u64, &["send", "send with imm", "write", "write with imm", "read", "atomic"]),
         word("the program", 12, (!run.is_lat).into(), &["lat", "bw"]),
         word("-A", 16, (run.op == Opcode::FetchAdd).into(), &["CMP_AND_SWAP", "FETCH_AND_ADD"]),
@@ -52,7 +61,7 @@ fn settings(run: &PerftestRun, size_bytes: u64) -> Vec<Setting> {
         long("-s", 32, size_bytes),
         long("-n", 40, run.iters),
         word("--aes_xts", 48, 0, SWITCH),
-        word("-q", 52, run.qps.into(), &[]),
+        word("-q", 52, u64::from(run.qps) << u8::from(has_both_halves), &[]),
         word("-D", 56, run.seconds(), &[]),
         word("-R or -z", 60, (run.cm != CmUse::Nothing).into(), SWITCH),
         word("--no_enhanced_reorder", 68, 0, SWITCH),
@@ -100,9 +109,15 @@ pub fn agree(wire: &mut Wire, run: &PerftestRun, port: &Port) -> Result<Agreemen
     let peer_mtu_bytes =
         *MTUS.get(usize::from(theirs[0].wrapping_sub(b'1'))).ok_or_else(|| failed!("perftest sent no MTU"))?;
     let mtu = u64::from(own_mtu.min(peer_mtu_bytes));
-    let size_bytes = if run.transport == Transport::Ud { run.size_bytes.min(mtu) } else { run.size_bytes };
+    let largest = match run.transport {
+        Transport::Ud => mtu,
+        Transport::Srd => port.limits.largest_message(run.op),
+        _ => u64::MAX,
+    };
+    let size_bytes = run.size_bytes.min(largest);
+    // On SRD the case itself is refused, with more to say.
     require!(
-        size_bytes == run.size_bytes || !run.size_is_given,
+        size_bytes == run.size_bytes || !run.size_is_given || run.transport == Transport::Srd,
         "a UD message is one packet, so -s {} cannot be above the MTU of {mtu}",
         run.size_bytes
     );

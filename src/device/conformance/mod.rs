@@ -11,13 +11,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use self::pair::{HOST, Subject, TIMEOUT};
 use self::rules::*;
 use super::verbs::{Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
-use super::{Api, DataPath, Device, Transport, check_data_path};
+use super::{Api, DataPath, Device, PostingNeeds, Transport, check_data_path};
 use crate::error::Result;
 
 /// Gets each rule's name, and what broke it.
 pub type Observer<'a> = &'a mut dyn FnMut(&str, Option<String>);
 
-fn try_rules<P: DataPath>(subject: &Subject<P>, most_sges: u32, observer: Observer) {
+fn try_rules<P: DataPath>(subject: &Subject<P>, most_sges: u32, transports: &[Transport], observer: Observer) {
     let mut try_rule = |name: &str, rule: &dyn Fn()| {
         let panic = catch_unwind(AssertUnwindSafe(rule)).err();
         let message = |panic: Box<dyn std::any::Any + Send>| {
@@ -48,7 +48,7 @@ fn try_rules<P: DataPath>(subject: &Subject<P>, most_sges: u32, observer: Observ
         a_revoked_qp_refuses_and_restarts,
         only_a_solicited_message_raises_a_solicited_event
     );
-    for transport in Transport::ALL {
+    for &transport in transports {
         let exchange = || check_data_path::<P>(&subject.device, &subject.spec(transport), TIMEOUT).unwrap();
         try_rule(&format!("every verb of {transport} delivers its bytes"), &exchange);
     }
@@ -59,10 +59,17 @@ pub fn try_api(device: &VerbsDevice, api: Api, observer: Observer) -> Result<()>
     let provider = &device.endpoint().port.limits.provider;
     let most_sges = if api == Api::Wr && !provider.wr_sge_lists { 1 } else { 3 };
     let scratch = device.with_new_pd()?;
+    let can_post = |transport: &Transport| {
+        let needs = PostingNeeds { transport: *transport, ops: transport.verbs(), sge_lists: false, lists: false };
+        Transport::CLASSIC.contains(transport) || provider.can_post(api, &needs)
+    };
+    let transports = &Vec::from_iter(provider.transports().iter().copied().filter(can_post));
     match api {
-        Api::Post => try_rules(&Subject::<PostDataPath>::new(scratch, false), most_sges, observer),
-        Api::Wr => try_rules(&Subject::<WrDataPath>::new(scratch, provider.thread_domains), most_sges, observer),
-        Api::Mlx5 => try_rules(&Subject::<Mlx5DataPath>::new(scratch, true), most_sges, observer),
+        Api::Post => try_rules(&Subject::<PostDataPath>::new(scratch, false), most_sges, transports, observer),
+        Api::Wr => {
+            try_rules(&Subject::<WrDataPath>::new(scratch, provider.thread_domains), most_sges, transports, observer)
+        }
+        Api::Mlx5 => try_rules(&Subject::<Mlx5DataPath>::new(scratch, true), most_sges, transports, observer),
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ impl<P: DataPath> Subject<P> {
 }
 
 fn conforms<P: DataPath>(subject: &Subject<P>, most_sges: u32) {
-    try_rules(subject, most_sges, &mut |rule, fault| assert_eq!(fault, None, "{rule}"));
+    try_rules(subject, most_sges, &Transport::CLASSIC, &mut |rule, fault| assert_eq!(fault, None, "{rule}"));
 }
 
 /// rxe keeps the completions, and frees the slots of unsignaled requests at once.

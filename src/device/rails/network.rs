@@ -7,7 +7,8 @@ use crate::device::{Endpoint, LinkLayer, Port};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct RailNetwork {
     pub link_layer: LinkLayer,
-    is_iwarp: bool,
+    /// Not known of a port that cannot be used.
+    name: Option<&'static str>,
     mbits: u64,
 }
 
@@ -23,11 +24,11 @@ impl RailNetwork {
     pub fn between(ends: [&[Endpoint]; 2], unusable: &[Vec<UnusablePort>; 2]) -> Option<Self> {
         let of_active = ends.into_iter().flatten().map(|end| Self {
             link_layer: end.port.link_layer,
-            is_iwarp: end.port.attachment.iwarp,
+            name: Some(end.port.network()),
             mbits: end.mbits(),
         });
         let of_unusable =
-            |port: &UnusablePort| Some(Self { link_layer: port.link_layer?, is_iwarp: false, mbits: port.mbits? });
+            |port: &UnusablePort| Some(Self { link_layer: port.link_layer?, name: None, mbits: port.mbits? });
         let capacity = |network: &Self| {
             let count = |side: usize| {
                 let is_as_fast = |end: &&Endpoint| network.has(&end.port) && end.mbits() >= network.mbits;
@@ -43,7 +44,7 @@ impl RailNetwork {
     }
 
     fn has(&self, port: &Port) -> bool {
-        (port.link_layer, port.attachment.iwarp) == (self.link_layer, self.is_iwarp)
+        port.link_layer == self.link_layer && self.name.map_or(!port.attachment.iwarp, |name| name == port.network())
     }
 
     pub fn may_have(&self, port: &UnusablePort) -> bool {

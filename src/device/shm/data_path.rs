@@ -165,7 +165,7 @@ impl Connector for ShmDataPath {
     fn address(&self, qp: usize) -> QpAddress {
         let location =
             ShmAddress { pid: std::process::id(), qps_fd: self.shared.descriptor(), keys_fd: self.keys.descriptor() };
-        QpAddress { qpn: qp as u32, psn: 0, shm: Some(location) }
+        QpAddress { qpn: qp as u32, psn: 0, shm: Some(location), target: None }
     }
 
     fn connect(&mut self, qp: usize, path: &QpPath, remote: &QpAddress) -> Result<()> {

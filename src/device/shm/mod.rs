@@ -40,6 +40,8 @@ pub fn port() -> Port {
         numa_node: None,
         software: false,
         limits: DeviceLimits {
+            max_rdma_bytes: None,
+            max_multicast_groups: Some(0),
             max_qps: 4096,
             max_depth: 16_384,
             max_cq_entries: 1 << 20,

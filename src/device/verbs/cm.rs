@@ -80,6 +80,28 @@ impl ConnectionManager {
         }
     }
 
+    /// Returns the route to the group, and the id that keeps this port in it.
+    pub fn join_group(
+        &self,
+        (from, endpoint): (IpAddr, &Endpoint),
+        group: IpAddr,
+        path: &QpPath,
+        deadline: &Deadline,
+    ) -> Result<(sys::ibv_ah_attr, CmId)> {
+        let id = self.bound_id(SocketAddr::new(from, 0), endpoint, path)?;
+        let address = SockAddr::from(SocketAddr::new(group, 0));
+        // SAFETY: the id is live and bound, and the address is only read.
+        call("join a group", unsafe {
+            cm::rdma_join_multicast(id.raw(), address.as_ptr().cast_mut().cast(), null_mut())
+        })?;
+        let event = self.channel.await_event("a multicast group", deadline, |event| event.is_of(&id))?;
+        if event.kind != cm::RDMA_CM_EVENT_MULTICAST_JOIN {
+            let reason = io::Error::from_raw_os_error(event.status.abs());
+            return Err(failed!("rdma_cm cannot join the group {group} ({reason}); look in the subnet manager's log"));
+        }
+        Ok((event.route, id))
+    }
+
     /// Tries again until the timeout, since a neighbour may not be known at first.
     fn resolve(
         &self,
@@ -219,7 +241,7 @@ impl ConnectionManager {
         let (_, mut answer) = self.request(qp, from, to, path, deadline)?;
         qp.set_qkey(answer.qkey)?;
         overlay(&mut answer.route, path);
-        Ok((answer.route, QpAddress { qpn: answer.qpn, psn: 0, shm: None }))
+        Ok((answer.route, QpAddress { qpn: answer.qpn, ..QpAddress::default() }))
     }
 
     /// Rejects any request that the listener does not admit.

@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Owned;
 use super::counters::CounterReader;
+use super::efa::EfaLibrary;
 use super::mlx5::Mlx5Library;
 use crate::device::Port;
 use crate::error::{Error, Result, failed};
@@ -52,6 +53,7 @@ pub struct Context {
     context: Owned<sys::ibv_context>,
     pub counters: CounterReader,
     pub mlx5: Option<Mlx5Library>,
+    pub efa: Option<EfaLibrary>,
     /// Held while reading events, so that no second reader can block.
     fault: Mutex<Option<Error>>,
 }
@@ -68,7 +70,9 @@ impl Context {
             .map_err(|error| failed!("cannot open device {name} ({error}); check access to /dev/infiniband/uverbs*"))?;
         // SAFETY: as above.
         let mlx5 = unsafe { Mlx5Library::of(device) };
-        Ok(Self { context, counters: CounterReader::default(), mlx5, fault: Mutex::default() })
+        // SAFETY: the context is open.
+        let efa = unsafe { EfaLibrary::of(context.raw()) };
+        Ok(Self { context, counters: CounterReader::default(), mlx5, efa, fault: Mutex::default() })
     }
 
     pub fn raw(&self) -> *mut sys::ibv_context {

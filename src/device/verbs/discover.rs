@@ -148,8 +148,11 @@ pub(super) fn complete(context: &Context, endpoint: &mut Endpoint) -> Result<()>
         max_cq_entries: device.max_cqe as u32,
         max_srq_depth: device.max_srq_wr as u32,
         max_sges: device.max_sge as u32,
-        max_read_sges: endpoint.port.attachment.iwarp.then_some(device.max_sge_rd.max(1) as u32),
+        max_read_sges: (endpoint.port.attachment.iwarp || context.efa.is_some())
+            .then_some(device.max_sge_rd.max(1) as u32),
         max_message_bytes: port.max_msg_sz.into(),
+        max_rdma_bytes: context.efa.map(|efa| efa.attributes.max_rdma_bytes.into()),
+        max_multicast_groups: Some(device.max_mcast_grp as u32),
         max_outstanding_reads: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom) as u32,
         pkeys: port.pkey_tbl_len,
         atomics: device.atomic_cap != sys::IBV_ATOMIC_NONE,
@@ -159,6 +162,7 @@ pub(super) fn complete(context: &Context, endpoint: &mut Endpoint) -> Result<()>
     // A port that is opened only to be listed has no GID yet.
     let has_address = endpoint.addresses().next().is_some() || endpoint.gid.is_none() && endpoint.port.is_roce();
     endpoint.port.attachment.rdma_cm_obstacle = match has_address {
+        _ if endpoint.port.attachment.efa => Some("is EFA".into()),
         false => Some("has no IP address".into()),
         true => (!super::cm::is_loaded()).then(|| "has no rdma_cm until `modprobe rdma_ucm`".into()),
     };
@@ -174,7 +178,7 @@ fn queried_ports(name: &str) -> Result<Vec<Port>> {
     let firmware = unsafe { CStr::from_ptr(device.fw_ver.as_ptr()) }.to_string_lossy().into_owned();
     let describe = |number: u8| {
         let port = query_port(&context, name, number)?;
-        let is_ethernet = u32::from(port.link_layer) == sys::IBV_LINK_LAYER_ETHERNET;
+        let is_ethernet = u32::from(port.link_layer) == sys::IBV_LINK_LAYER_ETHERNET || context.efa.is_some();
         // Both are codes with one bit set.
         let lanes = [1, 4, 8, 12, 2].get(port.active_width.trailing_zeros() as usize).copied();
         let per_lane = [2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0].get(port.active_speed.trailing_zeros() as usize);
@@ -194,7 +198,12 @@ fn queried_ports(name: &str) -> Result<Vec<Port>> {
                 .take(port.gid_tbl_len as usize)
                 .filter_map(|index| gid(&context, number, index))
                 .collect(),
-            attachment: Attachment { link_width: lanes, iwarp: context.is_iwarp(), ..Attachment::default() },
+            attachment: Attachment {
+                link_width: lanes,
+                iwarp: context.is_iwarp(),
+                efa: context.efa.is_some(),
+                ..Attachment::default()
+            },
         })
     };
     (1..=device.phys_port_cnt).map(describe).collect()

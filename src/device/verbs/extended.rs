@@ -130,6 +130,44 @@ pub unsafe fn create_qp(context: &Context, attributes: &mut sys::ibv_qp_init_att
     }
 }
 
+/// One that no other process can open.
+///
+/// # Safety
+/// The context must outlive the domain.
+pub unsafe fn open_xrcd(context: &Context) -> io::Result<Owned<sys::ibv_xrcd>> {
+    unsafe extern "C" fn close(xrcd: *mut sys::ibv_xrcd) -> i32 {
+        // SAFETY: `Owned` passes a live domain, once.
+        unsafe { provider_function!((*xrcd).context, close_xrcd).map_or(0, |close| close(xrcd.cast())) }
+    }
+    const WITH_FD_AND_FLAGS: u32 = 0b11;
+    let mut attributes = header::ibv_xrcd_init_attr { comp_mask: WITH_FD_AND_FLAGS, fd: -1, oflags: libc::O_CREAT };
+    // SAFETY: the context is open, and the attributes are only read.
+    unsafe {
+        let open = provider_function!(context.raw(), open_xrcd)?;
+        Owned::new(open(context.raw().cast(), &mut attributes).cast(), close)
+    }
+}
+
+/// # Safety
+/// As for [`create_cq`].
+pub unsafe fn create_srq(
+    context: &Context,
+    attributes: &mut sys::ibv_srq_init_attr_ex,
+) -> io::Result<Owned<sys::ibv_srq>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let create = provider_function!(context.raw(), create_srq_ex)?;
+        Owned::new(create(context.raw().cast(), std::ptr::from_mut(attributes).cast()).cast(), sys::ibv_destroy_srq)
+    }
+}
+
+pub fn srq_number(srq: &Owned<sys::ibv_srq>) -> io::Result<u32> {
+    let mut number = 0;
+    // SAFETY: the queue is live, and the call fills only `number`.
+    status(unsafe { provider_function!((*srq.raw()).context, get_srq_num)?(srq.raw().cast(), &mut number) })?;
+    Ok(number)
+}
+
 /// Nothing is promised where libibverbs is too old to ask.
 ///
 /// # Safety

@@ -23,9 +23,7 @@ pub fn own_qpn(qp: &QueuePair, cq: *mut sys::ibv_cq, deadline: &Deadline) -> Res
     let to = qp.destination.as_ref().ok_or_else(|| failed!("this queue pair has no destination"))?;
     let mut request = sys::ibv_send_wr { opcode: sys::ibv_wr_opcode::IBV_WR_SEND_WITH_IMM, ..Default::default() };
     request.__bindgen_anon_1.imm_data = qp.address().qpn.to_be();
-    request.wr.ud.ah = to.ah.raw();
-    request.wr.ud.remote_qpn = to.qpn;
-    request.wr.ud.remote_qkey = to.qkey;
+    to.address_request(&mut request);
     send(qp, cq, request, deadline)
 }
 

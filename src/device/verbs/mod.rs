@@ -7,18 +7,23 @@ mod completion;
 mod context;
 mod counters;
 mod cq;
+mod destination;
 mod discover;
+mod efa;
 mod extended;
 mod first_message;
 mod mlx5;
+mod multicast;
 mod newer;
 mod pd;
 mod post;
 mod probe;
 mod provider;
 mod qp;
+mod qp_creation;
 mod qp_set;
 mod request;
+mod targets;
 mod wr;
 
 use std::io;
@@ -60,7 +65,7 @@ macro_rules! thread_safe {
         $(unsafe impl ThreadSafe for sys::$object {})*
     };
 }
-thread_safe!(ibv_context, ibv_pd, ibv_mr, ibv_cq, ibv_comp_channel, ibv_qp, ibv_srq, ibv_ah, ibv_td);
+thread_safe!(ibv_context, ibv_pd, ibv_mr, ibv_cq, ibv_comp_channel, ibv_qp, ibv_srq, ibv_ah, ibv_td, ibv_xrcd);
 
 // SAFETY: the promise of `ThreadSafe`.
 unsafe impl<T: ThreadSafe> Send for Owned<T> {}

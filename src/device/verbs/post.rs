@@ -4,14 +4,14 @@ use std::ptr::null_mut;
 
 use ibverbs_sys as sys;
 
+use super::destination::Destination;
 use super::lacks_data_path;
 use super::provider::{ProviderDataPath, SendApi, refused};
-use super::qp::Destination;
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{SIGNALED, VerbsSendWr};
 use crate::device::burst::ListWriter;
-use crate::device::{Burst, SendQueue, SlotCycle};
-use crate::error::Result;
+use crate::device::{Api, Burst, PostingNeeds, ProviderFeatures, SendQueue, SlotCycle};
+use crate::error::{Result, unsupported};
 
 type PostSend = unsafe extern "C" fn(*mut sys::ibv_qp, *mut sys::ibv_send_wr, *mut *mut sys::ibv_send_wr) -> i32;
 
@@ -24,6 +24,11 @@ impl SendApi for PostApi {
     type Queue<'a> = PostSendQueue<'a>;
 
     fn check(set: &QpSet) -> Result<()> {
+        let needs =
+            PostingNeeds { transport: set.spec.transport, ops: set.spec.ops.clone(), sge_lists: false, lists: false };
+        if !ProviderFeatures::default().can_post(Api::Post, &needs) {
+            return Err(unsupported!("ibv_post_send cannot post these verbs on {}; use --api wr", needs.transport));
+        }
         set.context().ops().post_send.map(drop).ok_or_else(lacks_data_path)
     }
 
@@ -58,9 +63,7 @@ impl SendQueue<VerbsSendWr> for PostSendQueue<'_> {
         for wr in list.iter_mut().rev() {
             // Done at each post, since the address handle shares its place with the remote address.
             if let Some(destination) = self.destination {
-                wr.raw.wr.ud.ah = destination.ah.raw();
-                wr.raw.wr.ud.remote_qpn = destination.qpn;
-                wr.raw.wr.ud.remote_qkey = destination.qkey;
+                destination.address_request(&mut wr.raw);
             }
             wr.raw.next = first;
             first = &raw mut wr.raw;
@@ -74,11 +77,14 @@ impl SendQueue<VerbsSendWr> for PostSendQueue<'_> {
     /// Leaves lists, whose requests must all exist at once, and datagrams.
     #[inline(always)]
     fn post_burst(&mut self, wr: &VerbsSendWr, burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
-        let (&[sge], 1, None) = (wr.sges(), burst.list_len, self.destination) else { return Ok(()) };
+        let (&[sge], 1, None | Some(Destination::Xrc { .. })) = (wr.sges(), burst.list_len, self.destination) else {
+            return Ok(());
+        };
         if !burst.slots.admits(sge.addr, sge.length.into(), wr.is_inline()) {
             return Ok(());
         }
         let mut request = BurstRequest { raw: sys::ibv_send_wr { next: null_mut(), ..wr.raw }, sge, bad: null_mut() };
+        self.destination.inspect(|destination| destination.address_request(&mut request.raw));
         let request = &raw mut request;
         // SAFETY: it is on the stack. An atomic has its address where a read or a write does, and a send has none.
         let remote_address = unsafe {

@@ -10,8 +10,16 @@ const BROADCOM: u32 = 0x14e4;
 const INTEL: u32 = 0x8086;
 const MOST_INLINE: u32 = 1024;
 
-fn smallest() -> QpSpec {
-    QpSpec::rc(1, 1, 1, AccessFlags::LOCAL)
+/// For all the verbs that the device has on this transport.
+fn smallest_on(device: &VerbsDevice, transport: Transport) -> QpSpec {
+    let mut spec = QpSpec::rc(1, 1, 1, AccessFlags::LOCAL).on(transport);
+    spec.ops.retain(|op| device.endpoint.port.limits.atomics || !op.is_atomic());
+    spec.ops.retain(|op| device.pd.context.efa.is_none_or(|efa| efa.can_post(*op)));
+    spec
+}
+
+fn smallest(device: &VerbsDevice) -> QpSpec {
+    smallest_on(device, device.endpoint.port.usual_transport())
 }
 
 /// The largest number up to `most` that is granted, or 0.
@@ -25,12 +33,14 @@ fn largest(most: u32, grants: impl Fn(u32) -> bool) -> u32 {
 }
 
 pub fn max_inline_bytes(device: &VerbsDevice) -> u32 {
-    largest(MOST_INLINE, |inline_bytes| fits(device, &QpSpec { inline_bytes, ..smallest() }, QpStyle::Classic))
+    // Newer EFA cards grant more, at the price of a shallower queue.
+    let most = device.pd.context.efa.map_or(MOST_INLINE, |efa| efa.attributes.inline_bytes.into());
+    largest(most, |inline_bytes| fits(device, &QpSpec { inline_bytes, ..smallest(device) }, QpStyle::Classic))
 }
 
 /// Whether one queue pair with the spec's send queue can be made.
 pub fn fits(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> bool {
-    let lone = QpSpec { count: 1, recv_depth: 1, srq: false, events: false, ..spec.clone() };
+    let lone = QpSpec { count: 1, posts: true, recv_depth: 1, srq: false, events: false, ..spec.clone() };
     QpSet::create_unexplained(device, &lone, style).is_ok()
 }
 
@@ -57,17 +67,23 @@ pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {
     let grants = |spec| fits(device, &spec, QpStyle::Classic);
     let vendor = discover::query_device(&device.pd.context, &port.device).map_or(0, |device| device.vendor_id);
     let wr_verbs = |transport: Transport| {
-        let mut spec = smallest().on(transport);
-        spec.ops.retain(|op| port.limits.atomics || !op.is_atomic());
+        let spec = smallest_on(device, transport);
         let set = QpSet::create_unexplained(device, &spec, QpStyle::WithSendOps).ok()?;
         // SAFETY: the set keeps the queue pair.
         let mut verbs: Vec<Opcode> = unsafe { buildable_verbs(set.qps[0].raw(), transport) };
         verbs.retain(|op| spec.ops.contains(op));
         (!verbs.is_empty()).then_some((transport, verbs))
     };
-    let thread_domains = grants(QpSpec { thread_domain: true, ..smallest() });
+    let wr_verbs: Vec<_> = Transport::ALL.into_iter().filter_map(wr_verbs).collect();
+    let has = |transport: &Transport| {
+        wr_verbs.iter().any(|(known, _)| known == transport) || grants(smallest_on(device, *transport))
+    };
+    let transports = Vec::from_iter(Transport::ALL.into_iter().filter(has));
+    let thread_domains = grants(QpSpec { thread_domain: true, ..smallest(device) });
     ProviderFeatures {
-        wr_verbs: Transport::ALL.into_iter().filter_map(wr_verbs).collect(),
+        // Where no queue pair can be made at all, the case's own try says why.
+        transports: transports.contains(&port.usual_transport()).then_some(transports),
+        wr_verbs,
         // rxe's provider adds up the lengths of such a list wrongly, and sends other bytes than it was given.
         wr_sge_lists: !port.software,
         // Broadcom's provider finishes the header of a list's last WQE only.
@@ -76,6 +92,6 @@ pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {
         rigid_qps: vendor == INTEL,
         thread_domains,
         mlx5dv: thread_domains && mlx5::is_usable(&device.pd.context),
-        timestamps: device.clock().is_some() && grants(QpSpec { timestamps: true, ..smallest() }),
+        timestamps: device.clock().is_some() && grants(QpSpec { timestamps: true, ..smallest(device) }),
     }
 }

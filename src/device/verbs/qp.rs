@@ -4,9 +4,11 @@ use ibverbs_sys as sys;
 use sys::ibv_qp_attr_mask as Mask;
 use sys::ibv_qp_state as state;
 
+use super::destination::{Datagram, DcTarget, Destination};
+use super::multicast::Membership;
 use super::{Owned, ProtectionDomain, cannot, remote_flags, status};
 use crate::device::{AccessFlags, Endpoint, PathInEffect, QpAddress, QpPath, QpSpec, Transport};
-use crate::error::{Result, failed};
+use crate::error::{Error, Result, failed, unsupported};
 
 const UD_QKEY: u32 = 0x1111_1111;
 /// 0.64 ms between tries while the receiver has nothing posted.
@@ -16,24 +18,21 @@ pub const RNR_RETRIES: u8 = 7;
 const HOP_LIMIT: u8 = 64;
 const PSN_RANGE: u32 = 1 << 24;
 
+/// Fields are dropped in this order: a queue pair cannot be destroyed while it is in a group.
 pub struct QueuePair {
+    pub groups: Vec<Membership>,
     qp: Owned<sys::ibv_qp>,
     psn: u32,
-    /// On UD, its own and its peer's.
+    /// On UD and SRD, its own and its peer's.
     qkey: u32,
     pub destination: Option<Destination>,
-}
-
-/// Where a UD queue pair's datagrams go.
-pub struct Destination {
-    pub ah: Owned<sys::ibv_ah>,
-    pub qpn: u32,
-    pub qkey: u32,
+    /// The size of its work queues, where the provider tells.
+    pub queue_bytes: Option<u64>,
 }
 
 impl QueuePair {
-    pub fn new(qp: Owned<sys::ibv_qp>) -> Self {
-        Self { qp, psn: fastrand::u32(..PSN_RANGE), qkey: UD_QKEY, destination: None }
+    pub fn new(qp: Owned<sys::ibv_qp>, queue_bytes: Option<u64>) -> Self {
+        Self { groups: Vec::new(), qp, psn: fastrand::u32(..PSN_RANGE), qkey: UD_QKEY, destination: None, queue_bytes }
     }
 
     #[inline(always)]
@@ -42,8 +41,8 @@ impl QueuePair {
     }
 
     pub fn address(&self) -> QpAddress {
-        // SAFETY: the queue pair is live, and its number never changes.
-        QpAddress { qpn: unsafe { (*self.raw()).qp_num }, psn: self.psn, shm: None }
+        // SAFETY: the queue pair is live, and only `modify` changes its number.
+        QpAddress { qpn: unsafe { (*self.raw()).qp_num }, psn: self.psn, ..QpAddress::default() }
     }
 
     pub fn modify(&self, mut attributes: sys::ibv_qp_attr, mask: Mask) -> std::io::Result<()> {
@@ -88,7 +87,14 @@ impl QueuePair {
                 )
                 .map_err(|error| cannot("initialise a queue pair", &error));
         }
-        let entry = if spec.transport == Transport::Ud { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
+        // SAFETY: the queue pair is live.
+        let has_srq = unsafe { !(*self.raw()).srq.is_null() };
+        let entry = match spec.transport {
+            Transport::Ud | Transport::Srd => Mask::IBV_QP_QKEY,
+            // Nothing is sent to a DC initiator.
+            Transport::Dc if !has_srq => Mask(0),
+            _ => Mask::IBV_QP_ACCESS_FLAGS,
+        };
         self.modify(attributes, Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX | entry)
             .map_err(|error| cannot("initialise a queue pair", &error))
     }
@@ -118,7 +124,37 @@ impl QueuePair {
         .map_err(|error| cannot("change a queue pair's access", &error))
     }
 
-    /// `route` is rdma_cm's, where that has found one.
+    /// From INIT to RTR. `route` is rdma_cm's or a group's, where there is one. Returns the attributes for RTS.
+    pub fn make_ready_to_receive(
+        &self,
+        local: &Endpoint,
+        transport: Transport,
+        path: &QpPath,
+        remote: &QpAddress,
+        route: Option<sys::ibv_ah_attr>,
+    ) -> Result<sys::ibv_qp_attr> {
+        let route = sys::ibv_qp_attr {
+            qp_state: state::IBV_QPS_RTR,
+            ah_attr: route.unwrap_or_else(|| address_vector(local, path)),
+            dest_qp_num: remote.qpn,
+            rq_psn: remote.psn,
+            sq_psn: self.psn,
+            ..Default::default()
+        };
+        let attributes = with_path(route, path);
+        let of_path = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU;
+        let of_peer = of_path | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        let mask = match transport {
+            Transport::Ud | Transport::Srd => Mask(0),
+            Transport::Dc => of_path,
+            Transport::Uc => of_peer,
+            Transport::Rc | Transport::Xrc => of_peer | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
+        };
+        self.modify(attributes, Mask::IBV_QP_STATE | mask).map_err(|error| unreachable(local, path, &error))?;
+        Ok(attributes)
+    }
+
+    /// From INIT to RTS, with its requests going to `remote`.
     pub fn connect(
         &mut self,
         pd: &ProtectionDomain,
@@ -128,35 +164,52 @@ impl QueuePair {
         remote: &QpAddress,
         route: Option<sys::ibv_ah_attr>,
     ) -> Result<()> {
-        let unreachable = |error| failed!("cannot reach {} from {local} ({error})", path.peer).blaming_the_path();
-        let route = sys::ibv_qp_attr {
-            qp_state: state::IBV_QPS_RTR,
-            ah_attr: route.unwrap_or_else(|| address_vector(local, path)),
-            dest_qp_num: remote.qpn,
-            rq_psn: remote.psn,
-            sq_psn: self.psn,
-            ..Default::default()
+        let no_target = || failed!("the peer offers no queue pair to send to");
+        let target = transport.has_target_qps().then(|| remote.target.ok_or_else(no_target)).transpose()?;
+        let remote = QpAddress { qpn: target.map_or(remote.qpn, |target| target.qpn), ..*remote };
+        let mut attributes = self.make_ready_to_receive(local, transport, path, &remote, route)?;
+        // SAFETY: the protection domain outlives the handle, and the call only reads the vector.
+        let mut new_ah = || unsafe {
+            Owned::new(sys::ibv_create_ah(pd.raw(), &mut attributes.ah_attr), sys::ibv_destroy_ah)
+                .map_err(|error| unreachable(local, path, &error))
         };
-        let mut attributes = with_path(route, path);
-        let mut to_receive = Mask::IBV_QP_STATE;
-        let mut to_send = Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN;
-        if transport == Transport::Ud {
-            // SAFETY: the protection domain outlives the handle, and the call only reads the vector.
-            let handle =
-                unsafe { Owned::new(sys::ibv_create_ah(pd.raw(), &mut attributes.ah_attr), sys::ibv_destroy_ah) };
-            self.destination = Some(Destination { ah: handle.map_err(unreachable)?, qpn: remote.qpn, qkey: self.qkey });
-        } else {
-            to_receive |= Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
-        }
-        if transport == Transport::Rc {
-            to_receive |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
-            to_send |=
-                Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
-        }
-        self.modify(attributes, to_receive).map_err(unreachable)?;
-        self.modify(sys::ibv_qp_attr { qp_state: state::IBV_QPS_RTS, ..attributes }, to_send)
+        self.destination = match transport {
+            Transport::Rc | Transport::Uc => None,
+            Transport::Ud | Transport::Srd => {
+                Some(Destination::Datagram(Datagram { ah: new_ah()?, qpn: remote.qpn, qkey: self.qkey }))
+            }
+            Transport::Xrc => target.map(|target| Destination::Xrc { srqn: target.srqn }),
+            Transport::Dc => {
+                // SAFETY: on DC, only initiators connect, and all of them have `ibv_wr_*`.
+                let initiator = pd.context.mlx5.and_then(|mlx5| unsafe { mlx5.dc_initiator(self.raw()) });
+                let initiator = initiator.ok_or_else(|| unsupported!("this libmlx5 cannot post on DC; update it"))?;
+                Some(Destination::Dc(DcTarget { ah: new_ah()?, dctn: remote.qpn, initiator }))
+            }
+        };
+        let retries = match transport {
+            Transport::Rc | Transport::Xrc | Transport::Dc => {
+                Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY | Mask::IBV_QP_MAX_QP_RD_ATOMIC
+            }
+            Transport::Srd if pd.context.efa.is_some_and(|efa| efa.can_set_rnr_retry()) => Mask::IBV_QP_RNR_RETRY,
+            Transport::Srd | Transport::Uc | Transport::Ud => Mask(0),
+        };
+        let ready = sys::ibv_qp_attr { qp_state: state::IBV_QPS_RTS, ..attributes };
+        self.modify(ready, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN | retries)
             .map_err(|error| cannot("make a queue pair ready to send", &error))
     }
+
+    /// For a DC target in INIT, which gets its number by this.
+    pub fn open_dc_target(&self, local: &Endpoint, path: &QpPath) -> Result<()> {
+        let ah_attr = address_vector(local, path);
+        let attributes =
+            with_path(sys::ibv_qp_attr { qp_state: state::IBV_QPS_RTR, ah_attr, ..Default::default() }, path);
+        let mask = Mask::IBV_QP_STATE | Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_MIN_RNR_TIMER;
+        self.modify(attributes, mask).map_err(|error| unreachable(local, path, &error))
+    }
+}
+
+fn unreachable(local: &Endpoint, path: &QpPath, error: &std::io::Error) -> Error {
+    failed!("cannot reach {} from {local} ({error})", path.peer).blaming_the_path()
 }
 
 /// Adds the attributes that are the same with and without rdma_cm.
@@ -173,7 +226,7 @@ pub fn with_path(route: sys::ibv_qp_attr, path: &QpPath) -> sys::ibv_qp_attr {
     }
 }
 
-fn address_vector(local: &Endpoint, path: &QpPath) -> sys::ibv_ah_attr {
+pub fn address_vector(local: &Endpoint, path: &QpPath) -> sys::ibv_ah_attr {
     let peer = &path.peer;
     let settings = &path.settings;
     let mut vector = sys::ibv_ah_attr {

@@ -1,4 +1,4 @@
-//! One thread's queue pairs and completion queues: creating and connecting them, and their events.
+//! One thread's queue pairs and completion queues: their lifetimes, their connections and their events.
 
 use std::io;
 use std::net::IpAddr;
@@ -11,13 +11,15 @@ use ibverbs_sys as sys;
 use super::cm::ConnectionManager;
 use super::context::{Context, is_readable};
 use super::cq::{Completes, CompletionQueues};
-use super::qp::{Destination, QueuePair};
-use super::{
-    Owned, ProtectionDomain, VerbsDevice, cannot, cannot_pin, extended, first_message, lacks_data_path, probe, status,
-};
+use super::destination::Destination;
+use super::multicast::Membership;
+use super::qp::QueuePair;
+use super::qp_creation::pinned_bytes;
+use super::targets::Targets;
+use super::{Owned, ProtectionDomain, VerbsDevice, cannot, extended, first_message, lacks_data_path, probe, status};
 use crate::device::{
-    AccessFlags, Api, CmAddress, CmListening, Connector, Deadline, Endpoint, Opcode, QpAddress, QpPath, QpSpec,
-    Transport,
+    AccessFlags, Api, CmAddress, CmListening, Connector, Deadline, Endpoint, Footprint, Groups, MULTICAST_QPN, Opcode,
+    QpAddress, QpPath, QpSpec, Transport,
 };
 use crate::error::{Error, Result, failed};
 use crate::host::locked_memory;
@@ -39,16 +41,22 @@ impl From<Api> for QpStyle {
 /// Fields are dropped in this order, which is the order that the device needs.
 pub struct QpSet {
     pub cm: Option<ConnectionManager>,
+    /// On XRC and DC, an end that posts nothing has none.
     pub qps: Vec<QueuePair>,
+    targets: Option<Targets>,
+    /// It outlives the queue pairs' memberships, which have ids on its channel.
+    multicast_cm: Option<ConnectionManager>,
     pub srq: Option<Owned<sys::ibv_srq>>,
+    srq_bytes: Option<u64>,
+    pub(super) xrcd: Option<Owned<sys::ibv_xrcd>>,
     pub send_cqs: CompletionQueues,
     pub recv_cqs: CompletionQueues,
     channel: Option<Owned<sys::ibv_comp_channel>>,
     thread_domain: Option<ThreadDomain>,
-    pd: Arc<ProtectionDomain>,
-    endpoint: Endpoint,
+    pub(super) pd: Arc<ProtectionDomain>,
+    pub(super) endpoint: Endpoint,
     pub spec: QpSpec,
-    style: QpStyle,
+    pub(super) style: QpStyle,
 }
 
 /// Queues made in its parent domain take no locks, and have a doorbell register of their own.
@@ -74,7 +82,7 @@ impl QpSet {
     pub fn create(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> Result<Self> {
         Self::create_unexplained(device, spec, style).map_err(|error| {
             // The limit on locked memory is the first thing to raise.
-            let is_locked_out = locked_memory::limit_passed_by(queue_bytes(spec)).is_some();
+            let is_locked_out = locked_memory::limit_passed_by(pinned_bytes(spec)).is_some();
             (!is_locked_out).then(|| probe::explain_misfit(device, spec, style)).flatten().unwrap_or(error)
         })
     }
@@ -82,6 +90,13 @@ impl QpSet {
     pub(super) fn create_unexplained(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> Result<Self> {
         let pd = device.pd.clone();
         let endpoint = &device.endpoint;
+        let is_split = spec.transport.has_target_qps();
+        let has_targets = is_split && spec.is_target;
+        let spec = &QpSpec { srq: spec.srq || has_targets, ..spec.clone() };
+        // SAFETY: the set drops the domain before the protection domain, which keeps the context.
+        let xrcd =
+            (has_targets && spec.transport == Transport::Xrc).then(|| unsafe { extended::open_xrcd(&pd.context) });
+        let xrcd = xrcd.transpose().map_err(|error| cannot("open an XRC domain", &error))?;
         // SAFETY: the context outlives the channel.
         let channel = spec.events.then(|| unsafe {
             Owned::new(sys::ibv_create_comp_channel(pd.context.raw()), sys::ibv_destroy_comp_channel)
@@ -94,7 +109,11 @@ impl QpSet {
         let mut set = Self {
             cm: None,
             qps: Vec::with_capacity(spec.count),
+            targets: None,
+            multicast_cm: None,
             srq: None,
+            srq_bytes: None,
+            xrcd,
             send_cqs: CompletionQueues::create(&pd.context, raw_channel, spec, Completes::Sends, most)?,
             recv_cqs: CompletionQueues::create(&pd.context, raw_channel, spec, Completes::Receives, most)?,
             channel,
@@ -105,21 +124,14 @@ impl QpSet {
             style,
         };
         set.srq = spec.srq.then(|| set.create_srq()).transpose()?;
-        for index in 0..spec.count {
+        // SAFETY: the queue is new.
+        set.srq_bytes = set.srq.as_ref().map_or(Some(0), |srq| unsafe { set.context().mlx5?.srq_bytes(srq.raw()) });
+        set.targets = set.srq.as_ref().filter(|_| has_targets).map(|srq| set.new_targets(srq)).transpose()?;
+        for index in (0..spec.count).filter(|_| spec.posts || !is_split) {
             let qp = set.new_qp(index)?;
             set.qps.push(qp);
         }
         Ok(set)
-    }
-
-    /// In INIT.
-    fn new_qp(&self, index: usize) -> Result<QueuePair> {
-        let qp = QueuePair::new(self.create_qp(index).map_err(|error| {
-            let QpSpec { send_depth, recv_depth, inline_bytes, .. } = self.spec;
-            let sizes = format!("{send_depth} sends, {recv_depth} receives and {inline_bytes} bytes inline");
-            cannot_pin(&format!("create queue pair {index} with {sizes}"), &error, queue_bytes(&self.spec))
-        })?);
-        qp.initialise(&self.endpoint, &self.spec).map(|()| qp)
     }
 
     /// Soft-iWARP completes a send or a write once it has left, ahead of earlier reads. A completion would then
@@ -134,73 +146,15 @@ impl QpSet {
     }
 
     /// The domain that queues are made in.
-    fn queue_domain(&self) -> *mut sys::ibv_pd {
+    pub(super) fn queue_domain(&self) -> *mut sys::ibv_pd {
         self.thread_domain.as_ref().map_or(self.pd.raw(), |domain| domain.parent.raw())
     }
 
-    fn create_srq(&self) -> Result<Owned<sys::ibv_srq>> {
-        let depth = self.spec.recv_depth;
-        let attr = sys::ibv_srq_attr { max_wr: depth.max(1), max_sge: 1, srq_limit: 0 };
-        let mut init = sys::ibv_srq_init_attr { srq_context: null_mut(), attr };
-        // SAFETY: the domain outlives the queue.
-        let srq = unsafe { Owned::new(sys::ibv_create_srq(self.queue_domain(), &mut init), sys::ibv_destroy_srq) };
-        srq.map_err(|error| {
-            cannot_pin(&format!("create a shared receive queue of {depth}"), &error, queue_bytes(&self.spec))
-        })
-    }
-
-    fn create_qp(&self, index: usize) -> io::Result<Owned<sys::ibv_qp>> {
-        let spec = &self.spec;
-        let style = self.style;
-        let cap = sys::ibv_qp_cap {
-            max_send_wr: spec.send_depth.max(1),
-            max_recv_wr: if spec.srq { 0 } else { spec.recv_depth.max(1) },
-            max_send_sge: spec.sges,
-            max_recv_sge: (!spec.srq).into(),
-            max_inline_data: spec.inline_bytes,
-        };
-        let mut init = sys::ibv_qp_init_attr_ex {
-            send_cq: self.send_cqs.of(index),
-            recv_cq: self.recv_cqs.of(index),
-            srq: self.srq.as_ref().map_or(null_mut(), Owned::raw),
-            cap,
-            qp_type: match spec.transport {
-                Transport::Rc => sys::ibv_qp_type::IBV_QPT_RC,
-                Transport::Uc => sys::ibv_qp_type::IBV_QPT_UC,
-                Transport::Ud => sys::ibv_qp_type::IBV_QPT_UD,
-                Transport::Xrc | Transport::Dc | Transport::Srd => return Err(std::io::ErrorKind::Unsupported.into()),
-            },
-            comp_mask: sys::IBV_QP_INIT_ATTR_PD,
-            pd: self.queue_domain(),
-            ..Default::default()
-        };
-        if style == QpStyle::WithSendOps {
-            init.comp_mask |= sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-            init.send_ops_flags = spec.ops.iter().fold(0, |flags, op| flags | u64::from(send_op_flag(*op)));
-        }
-        let context = self.context();
-        // SAFETY: the domain and the queues named in `init` outlive the queue pair. The older attributes are
-        // a prefix of the extended ones.
-        let qp = unsafe {
-            let qp = match (context.mlx5.filter(|_| !self.pd.allow_scatter()), style) {
-                (Some(mlx5), _) => mlx5.create_qp_without_scatter(context.raw(), &mut init),
-                (None, QpStyle::WithSendOps) => extended::create_qp(context, &mut init),
-                (None, QpStyle::Classic) => sys::ibv_create_qp(init.pd, (&raw mut init).cast()),
-            };
-            Owned::new(qp, sys::ibv_destroy_qp)?
-        };
-        let sys::ibv_qp_cap { max_send_wr: sends, max_inline_data: inline, .. } = init.cap;
-        if sends < cap.max_send_wr || inline < cap.max_inline_data {
-            return Err(io::Error::other(format!("the device granted only {sends} sends and {inline} bytes inline")));
-        }
-        Ok(qp)
-    }
-
-    /// `None` on a connected transport.
+    /// `None` on RC and UC.
     #[inline(always)]
     pub fn destination(&self, qp: usize) -> Result<Option<&Destination>> {
         match &self.qps[qp].destination {
-            None if self.spec.transport == Transport::Ud => Err(no_destination()),
+            None if self.spec.transport.addresses_each() => Err(no_destination()),
             destination => Ok(destination.as_ref()),
         }
     }
@@ -232,24 +186,6 @@ impl QpSet {
     }
 }
 
-/// About what a provider pins for one queue pair.
-fn queue_bytes(spec: &QpSpec) -> u64 {
-    let send = 256 + u64::from(spec.inline_bytes) + 16 * u64::from(spec.sges);
-    (u64::from(spec.send_depth) * send).next_power_of_two() + u64::from(spec.recv_depth) * 128
-}
-
-fn send_op_flag(op: Opcode) -> u32 {
-    match op {
-        Opcode::Send => sys::IBV_QP_EX_WITH_SEND,
-        Opcode::SendImm => sys::IBV_QP_EX_WITH_SEND_WITH_IMM,
-        Opcode::Read => sys::IBV_QP_EX_WITH_RDMA_READ,
-        Opcode::Write => sys::IBV_QP_EX_WITH_RDMA_WRITE,
-        Opcode::WriteImm => sys::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
-        Opcode::FetchAdd => sys::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
-        Opcode::CmpSwap => sys::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
-    }
-}
-
 fn started_cm(cm: &mut Option<ConnectionManager>, transport: Transport) -> Result<&mut ConnectionManager> {
     let running = cm.take().map_or_else(|| ConnectionManager::new(transport), Ok)?;
     Ok(cm.insert(running))
@@ -257,16 +193,46 @@ fn started_cm(cm: &mut Option<ConnectionManager>, transport: Transport) -> Resul
 
 #[cold]
 fn no_destination() -> Error {
-    failed!("a datagram was posted before its queue pair had a destination")
+    failed!("a request was posted before its queue pair had a destination")
 }
 
 impl Connector for QpSet {
+    fn open_targets(&mut self, path: &QpPath) -> Result<()> {
+        self.targets.iter_mut().try_for_each(|targets| targets.open(&self.endpoint, path))
+    }
+
     fn address(&self, qp: usize) -> QpAddress {
-        self.qps[qp].address()
+        let target = self.targets.as_ref().and_then(|targets| targets.address(qp));
+        QpAddress { target, ..self.qps.get(qp).map(QueuePair::address).unwrap_or_default() }
     }
 
     fn connect(&mut self, qp: usize, path: &QpPath, remote: &QpAddress) -> Result<()> {
-        self.qps[qp].connect(&self.pd, &self.endpoint, self.spec.transport, path, remote, None)
+        self.targets.iter().try_for_each(|targets| targets.connect(qp, &self.endpoint, path, remote))?;
+        let Some(own) = self.qps.get_mut(qp) else { return Ok(()) };
+        own.connect(&self.pd, &self.endpoint, self.spec.transport, path, remote, None)
+    }
+
+    fn connect_multicast(&mut self, qp: usize, path: &QpPath, groups: Groups, deadline: &Deadline) -> Result<()> {
+        let (own, local) = (&mut self.qps[qp], &self.endpoint);
+        let mut join = |group| match groups.cm_source {
+            Some(source) => {
+                let cm = started_cm(&mut self.multicast_cm, Transport::Ud)?;
+                Membership::through_cm(cm, (source, local), group, path, deadline)
+            }
+            None => Ok(Membership::direct(local, group, path)),
+        };
+        let sent_to = groups.sent_to.map(&mut join).transpose()?;
+        let received_from = groups.received_from.map(|group| join(group)?.attach(own, local, group)).transpose()?;
+        own.groups.extend(sent_to.into_iter().chain(received_from));
+        let route = own.groups.first().map(|group| group.route);
+        let all = QpAddress { qpn: MULTICAST_QPN, ..QpAddress::default() };
+        own.connect(&self.pd, local, Transport::Ud, path, &all, route)
+    }
+
+    fn footprint(&self) -> Option<Footprint> {
+        let qps = || self.qps.iter().chain(self.targets.iter().flat_map(|targets| &targets.qps));
+        let queue_bytes = qps().map(|qp| qp.queue_bytes).chain([self.srq_bytes]).sum();
+        Some(Footprint { queue_pairs: qps().count() as u64, queue_bytes, buffer_bytes: 0 })
     }
 
     fn cm_listen(&mut self, listening: CmListening, path: &QpPath) -> Result<CmAddress> {
@@ -304,7 +270,11 @@ impl Connector for QpSet {
     }
 
     fn reset(&mut self, qp: usize) -> Result<()> {
-        if self.endpoint.port.limits.provider.rigid_qps {
+        // A DC target cannot be reset, and no case goes on with these transports after a failure.
+        self.targets = None;
+        if qp >= self.qps.len() {
+            return Ok(());
+        } else if self.endpoint.port.limits.provider.rigid_qps {
             return self.new_qp(qp).map(|new| self.qps[qp] = new);
         }
         self.qps[qp].reset()?;
@@ -312,8 +282,9 @@ impl Connector for QpSet {
     }
 
     fn lands_writes_in_order(&self, qp: usize) -> bool {
+        let responder = self.targets.as_ref().map_or(self.qps.get(qp), |targets| targets.of(qp));
         // SAFETY: the set keeps the queue pair.
-        unsafe { extended::lands_writes_in_order(self.qps[qp].raw()) }
+        responder.is_some_and(|qp| unsafe { extended::lands_writes_in_order(qp.raw()) })
     }
 
     fn set_access(&mut self, qp: usize, access: AccessFlags) -> Result<()> {

@@ -3,8 +3,9 @@
 use ibverbs_sys as sys;
 use sys::ibv_wr_opcode as opcode;
 
+use super::destination::{Datagram, DcTarget, Destination};
+use super::mlx5::DC_KEY;
 use super::provider::{ProviderDataPath, SendApi, refused};
-use super::qp::Destination;
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{SIGNALED, VerbsSendWr};
 use crate::device::burst::ListWriter;
@@ -25,7 +26,11 @@ pub(super) unsafe fn buildable_verbs(qp: *mut sys::ibv_qp, transport: Transport)
     let Some(qp) = extended else { return Vec::new() };
     let can_post = qp.wr_start.and(qp.wr_complete).and(qp.wr_abort).is_some();
     let can_set_data = qp.wr_set_sge.and(qp.wr_set_sge_list).and(qp.wr_set_inline_data).is_some();
-    let can_address = transport != Transport::Ud || qp.wr_set_ud_addr.is_some();
+    let can_address = match transport {
+        Transport::Ud | Transport::Srd => qp.wr_set_ud_addr.is_some(),
+        Transport::Xrc => qp.wr_set_xrc_srqn.is_some(),
+        Transport::Rc | Transport::Uc | Transport::Dc => true,
+    };
     let can_build = |op: &Opcode| match op {
         Opcode::Send => qp.wr_send.is_some(),
         Opcode::SendImm => qp.wr_send_imm.is_some(),
@@ -87,44 +92,8 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
 
     #[inline(always)]
     fn post_burst(&mut self, wr: &VerbsSendWr, burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
-        // SAFETY: as in `post`. The opcode says which member of each union is set.
-        unsafe {
-            let qp = self.raw;
-            let RdmaTarget { rkey, remote_addr } = wr.raw.wr.rdma;
-            let immediate = wr.raw.__bindgen_anon_1.imm_data;
-            let AtomicTarget { compare_add, swap, rkey: atomic_rkey, .. } = wr.raw.wr.atomic;
-            let at = move |offset| remote_addr.wrapping_add(offset);
-            match (wr.raw.opcode, self.destination, &*qp) {
-                (opcode::IBV_WR_RDMA_WRITE, None, &Functions { wr_rdma_write: Some(build), .. })
-                | (opcode::IBV_WR_RDMA_READ, None, &Functions { wr_rdma_read: Some(build), .. }) => {
-                    self.burst_of(wr, burst, move |qp, offset| build(qp, rkey, at(offset)))
-                }
-                (opcode::IBV_WR_RDMA_WRITE_WITH_IMM, None, &Functions { wr_rdma_write_imm: Some(build), .. }) => {
-                    self.burst_of(wr, burst, move |qp, offset| build(qp, rkey, at(offset), immediate))
-                }
-                (opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, None, &Functions { wr_atomic_fetch_add: Some(build), .. }) => {
-                    self.burst_of(wr, burst, move |qp, offset| build(qp, atomic_rkey, at(offset), compare_add))
-                }
-                (opcode::IBV_WR_ATOMIC_CMP_AND_SWP, None, &Functions { wr_atomic_cmp_swp: Some(build), .. }) => {
-                    self.burst_of(wr, burst, move |qp, offset| build(qp, atomic_rkey, at(offset), compare_add, swap))
-                }
-                (opcode::IBV_WR_SEND, None, &Functions { wr_send: Some(build), .. }) => {
-                    self.burst_of(wr, burst, move |qp, _| build(qp))
-                }
-                (
-                    opcode::IBV_WR_SEND,
-                    Some(to),
-                    &Functions { wr_send: Some(build), wr_set_ud_addr: Some(address), .. },
-                ) => {
-                    let (ah, qpn, qkey) = (to.ah.raw(), to.qpn, to.qkey);
-                    self.burst_of(wr, burst, move |qp, _| {
-                        build(qp);
-                        address(qp, ah, qpn, qkey);
-                    })
-                }
-                _ => Ok(()),
-            }
-        }
+        let Some(destination) = self.destination else { return self.burst_to(wr, burst, |_| ()) };
+        self.addressed_burst(wr, burst, destination)
     }
 }
 
@@ -136,6 +105,73 @@ impl WrSendQueue<'_> {
     #[inline(always)]
     fn check(&self, code: i32) -> Result<()> {
         if code == 0 { Ok(()) } else { Err(refused("request", self.qp, code)) }
+    }
+
+    /// Kept apart, so that RC's loops do not pay for these.
+    #[inline(never)]
+    fn addressed_burst(
+        &self,
+        wr: &VerbsSendWr,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+        destination: &Destination,
+    ) -> Result<()> {
+        // SAFETY: as in `post`. Each closure is called just after a request has begun.
+        unsafe {
+            match *destination {
+                Destination::Datagram(Datagram { ref ah, qpn, qkey }) => {
+                    let (ah, address) = (ah.raw(), (*self.raw).wr_set_ud_addr.unwrap_unchecked());
+                    self.burst_to(wr, burst, move |qp| address(qp, ah, qpn, qkey))
+                }
+                Destination::Dc(DcTarget { ref ah, dctn, initiator: (initiator, address) }) => {
+                    let ah = ah.raw();
+                    self.burst_to(wr, burst, move |_| address(initiator, ah, dctn, DC_KEY))
+                }
+                Destination::Xrc { srqn } => {
+                    let address = (*self.raw).wr_set_xrc_srqn.unwrap_unchecked();
+                    self.burst_to(wr, burst, move |qp| address(qp, srqn))
+                }
+            }
+        }
+    }
+
+    /// `address` says where the request that has just begun goes.
+    #[inline(always)]
+    fn burst_to(
+        &self,
+        wr: &VerbsSendWr,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+        address: impl Fn(*mut sys::ibv_qp_ex) + Copy,
+    ) -> Result<()> {
+        // SAFETY: as in `post`. The opcode says which member of each union is set.
+        unsafe {
+            let RdmaTarget { rkey, remote_addr } = wr.raw.wr.rdma;
+            let immediate = wr.raw.__bindgen_anon_1.imm_data;
+            let AtomicTarget { compare_add, swap, rkey: atomic_rkey, .. } = wr.raw.wr.atomic;
+            let at = move |offset| remote_addr.wrapping_add(offset);
+            match (wr.raw.opcode, &*self.raw) {
+                (opcode::IBV_WR_RDMA_WRITE, &Functions { wr_rdma_write: Some(build), .. })
+                | (opcode::IBV_WR_RDMA_READ, &Functions { wr_rdma_read: Some(build), .. }) => {
+                    self.burst_of(wr, burst, address, move |qp, offset| build(qp, rkey, at(offset)))
+                }
+                (opcode::IBV_WR_RDMA_WRITE_WITH_IMM, &Functions { wr_rdma_write_imm: Some(build), .. }) => {
+                    self.burst_of(wr, burst, address, move |qp, offset| build(qp, rkey, at(offset), immediate))
+                }
+                (opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, &Functions { wr_atomic_fetch_add: Some(build), .. }) => {
+                    self.burst_of(wr, burst, address, move |qp, offset| build(qp, atomic_rkey, at(offset), compare_add))
+                }
+                (opcode::IBV_WR_ATOMIC_CMP_AND_SWP, &Functions { wr_atomic_cmp_swp: Some(build), .. }) => self
+                    .burst_of(wr, burst, address, move |qp, offset| {
+                        build(qp, atomic_rkey, at(offset), compare_add, swap)
+                    }),
+                (opcode::IBV_WR_SEND, &Functions { wr_send: Some(build), .. }) => {
+                    self.burst_of(wr, burst, address, move |qp, _| build(qp))
+                }
+                (opcode::IBV_WR_SEND_WITH_IMM, &Functions { wr_send_imm: Some(build), .. }) => {
+                    self.burst_of(wr, burst, address, move |qp, _| build(qp, immediate))
+                }
+                _ => Ok(()),
+            }
+        }
     }
 
     /// `None` if the queue pair has no function for it.
@@ -168,7 +204,7 @@ impl WrSendQueue<'_> {
                 _ => (*qp).wr_atomic_cmp_swp?(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add, atomic.swap),
             }
             if let Some(destination) = self.destination {
-                (*qp).wr_set_ud_addr.unwrap_unchecked()(qp, destination.ah.raw(), destination.qpn, destination.qkey);
+                destination.address_open_request(qp);
             }
             match (wr.is_inline(), wr.sges()) {
                 (false, [only]) => (*qp).wr_set_sge.unwrap_unchecked()(qp, only.lkey, only.addr, only.length),
@@ -187,6 +223,7 @@ impl WrSendQueue<'_> {
         &self,
         wr: &VerbsSendWr,
         burst: &mut Burst<impl FnMut(u64) -> u64>,
+        address: impl Fn(*mut sys::ibv_qp_ex) + Copy,
         start_wr: impl Fn(*mut sys::ibv_qp_ex, u64) + Copy,
     ) -> Result<()> {
         let [sys::ibv_sge { addr, length, lkey }] = *wr.sges() else { return Ok(()) };
@@ -198,11 +235,13 @@ impl WrSendQueue<'_> {
             if wr.is_inline() {
                 self.run_burst(wr, burst, move |qp, offset| {
                     start_wr(qp, offset);
+                    address(qp);
                     (*qp).wr_set_inline_data.unwrap_unchecked()(qp, addr as _, length as usize);
                 })
             } else {
                 self.run_burst(wr, burst, move |qp, offset| {
                     start_wr(qp, offset);
+                    address(qp);
                     (*qp).wr_set_sge.unwrap_unchecked()(qp, lkey, addr + offset, length);
                 })
             }

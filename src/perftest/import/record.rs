@@ -111,10 +111,14 @@ impl Record<'_> {
             serde_json::from_value::<Transport>(name.to_lowercase().into())
                 .map_err(|_| Fault::Unreadable(format!("a report has no place for a run on the transport {name:?}")))
         });
+        let transport: Transport = transport.transpose()?.unwrap_or_default();
+        // perftest counts the queue pairs that send and those that are sent to.
+        let counts_both_halves =
+            transport.has_target_qps() && (scenario == Scenario::Lat || title.contains("bidirectional"));
         let params = Params {
             traffic: TrafficParams {
                 op,
-                transport: transport.transpose()?.unwrap_or_default(),
+                transport,
                 size_bytes: self
                     .whole("msgsize")?
                     .or(hints.size)
@@ -124,14 +128,15 @@ impl Record<'_> {
                 mtu_bytes: self.whole("mtu")?,
                 post_list: self.whole("postlist")?.unwrap_or(1),
                 inline_bytes: self.whole("maxinlinedata")?,
-                qps: self.whole("numberofqps")?.unwrap_or(1),
+                qps: (self.whole::<u32>("numberofqps")?.unwrap_or(1) >> u8::from(counts_both_halves)).max(1),
+                multicast: title.contains("multicast"),
                 ..Default::default()
             },
             run: RunParams { bidirectional: title.contains("bidirectional"), ..Default::default() },
             queues: QueueParams {
                 outstanding_reads: self.whole("outstandreads")?,
                 recv_depth: self.whole("rxdepth")?,
-                srq: self.is_on("usingsrq"),
+                srq: self.is_on("usingsrq") && (op.consumes_receive() || !transport.has_target_qps()),
                 ..Default::default()
             },
             memory: MemoryParams { relaxed_ordering: self.is_on("pcierelaxorder").into(), ..Default::default() },

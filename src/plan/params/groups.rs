@@ -41,7 +41,7 @@ declare_params! {
     traffic: TrafficParams {
         op: Opcode = Opcode::Write;
         transport: Transport = Transport::Rc
-            => Flag::list("transport", "NAME", transports, "rc, uc or ud [default: rc]").short('c');
+            => Flag::list("transport", "NAME", transports, "rc, uc, ud, xrc, dc or srd [default: srd on EFA, else rc]").short('c');
         size_bytes: u64 = 8
             => Flag::list("size", "BYTES", sizes,
                 "Bytes in each message [default: 8 for lat and atomics, 64K for bw, otherwise 4K]").short('s');
@@ -68,6 +68,10 @@ declare_params! {
             => Flag::list("qps", "N", counts, "Queue pairs for each thread [default: 1]").short('q');
         threads: u32 = 1
             => Flag::list("threads", "N", counts, "Pinned threads at each end [default: 1]");
+        /// Each queue pair sends to a multicast group.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        multicast: bool = false
+            => Flag::switch("multicast", "Send on ud to a multicast group, which each server joins").advanced();
     }
 
     run: RunParams {
@@ -118,7 +122,7 @@ declare_params! {
             => Flag::value("recv-post-list", "N", count,
                 "Receives for each doorbell [default: chosen, and reported]").advanced();
         srq: bool = false
-            => Flag::switch("srq", "Give each thread's queue pairs one shared receive queue").advanced();
+            => Flag::switch("srq", "Give each thread's queue pairs one shared receive queue, as xrc and dc always do").advanced();
         /// The buffers that each request gathers from or scatters to.
         sges: u32 = 1
             => Flag::value("sges", "N", count,
@@ -143,7 +147,7 @@ declare_params! {
 
     path: PathParams {
         rdma_cm: Switch = Switch::open(false)
-            => Flag::boolean("rdma-cm", "Connect through rdma_cm [default: on iWARP, and in getput and copy]")
+            => Flag::boolean("rdma-cm", "Connect through rdma_cm [default: on iWARP, for multicast on InfiniBand, and in getput and copy]")
                 .short('R').under(Heading::Run).taken_by(ALL);
         service_level: u8 = 0
             => Flag::value("service-level", "N", value_parser!(u8).range(..16), "Service level, 0 to 15 [default: 0]")

@@ -12,7 +12,7 @@ pub use self::flag::{GivenFlags, Setter, scope};
 pub use self::groups::*;
 pub use self::switch::Switch;
 use super::workload::Workload;
-use crate::device::{Api, Opcode};
+use crate::device::{Api, Opcode, Transport};
 use crate::memory::gpu::GpuChoice;
 use crate::memory::{CACHE_LINE, MemoryKind, Pages};
 use crate::units::Length;
@@ -90,6 +90,14 @@ impl Params {
         let slots = CYCLE_BYTES / self.slot_bytes();
         let slots = if self.traffic.post_list > 1 { slots.min(self.traffic.post_list.into()) } else { slots };
         (slots > 1).then(|| slots * self.slot_bytes() * u64::from(self.traffic.qps))
+    }
+
+    /// How far a queue pair's newest message may be from its oldest in flight. On SRD a late one does not hold the
+    /// others back, unless their slots are to be checked.
+    pub fn message_span(&self) -> u32 {
+        const UNORDERED_QUEUES: u32 = 16;
+        let runs_ahead = self.traffic.transport == Transport::Srd && !self.run.verify;
+        self.traffic.depth.saturating_mul(if runs_ahead { UNORDERED_QUEUES } else { 1 })
     }
 
     /// On iWARP, how many receives a receiver posts anew before it tells the sender.

@@ -133,7 +133,7 @@ impl Workload {
     }
 
     pub(super) fn check(&self, params: &Params) -> Result<()> {
-        let is_plain = params.traffic.transport.is_reliable()
+        let is_plain = params.traffic.transport == crate::device::Transport::Rc
             && (params.traffic.threads, params.traffic.qps, params.queues.sges) == (1, 1, 1);
         let is_one_way = !params.run.bidirectional
             && !params.run.reversed

@@ -11,6 +11,7 @@ use crate::analysis::fabric::{FabricPort, HostPorts, RailMap, Step, Survey};
 use crate::control::messages::{FlowOrder, FlowReadings, MeshCommand, RailPairs};
 use crate::error::{Error, Kind, Result, failed, unsupported, usage};
 use crate::host::launcher;
+use crate::plan::acceptance::PortAbilities;
 use crate::plan::{CoreSlot, hostlist};
 use crate::report::mesh::{Ends, LostRank, Member};
 use crate::report::{Finding, FindingCode, Journal, Outcome, Place};
@@ -52,7 +53,9 @@ pub fn run(
         message: format!("the run ended before its retests, so the other findings may name good ports: {cause}"),
     }));
     let is_software = survey.ports.iter().flat_map(|port| &port.facts).any(|facts| facts.software || facts.simulated);
-    let mut verdict = survey.verdict(&fabric.acceptance.on(is_software), of_hosts);
+    let is_efa = survey.ports.iter().flat_map(|port| &port.facts).any(|facts| facts.efa);
+    let ports = PortAbilities { is_software, is_efa, ..PortAbilities::default() };
+    let mut verdict = survey.verdict(&fabric.acceptance.on(ports), of_hosts);
     verdict.notes.extend(map.notes());
     let passed = check_passed(&verdict);
     journal.report.verdict = Some(verdict);

@@ -1,14 +1,18 @@
 //! A scenario's connections, and what they turned out to be.
 
+use std::net::IpAddr;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Harness;
-use crate::control::messages::Ready;
-use crate::device::{DataPath, QpPath};
-use crate::error::{Error, Result};
+use crate::control::messages::{GroupOffer, Ready};
+use crate::device::{DataPath, Deadline, Groups, QpPath};
+use crate::error::{Error, Result, failed};
 use crate::report::{Outcome, Phase, WarningKind};
 use crate::scenario::{Peer, QpLink};
+
+/// The switches learn of a new member a moment after it has joined. What was sent before then would count as lost.
+pub const JOIN_DELAY: Duration = Duration::from_millis(100);
 
 /// A connection between queue pairs, as it took effect.
 pub struct Connection {
@@ -40,6 +44,40 @@ impl<P: DataPath> Harness<'_, P> {
             path = control.exchange_part(path.map_err(Error::into_refusal), |_| Ready).map(|(path, _)| path);
         }
         Ok(Connection { path: path?, elapsed_ns: None })
+    }
+
+    /// In place of [`Self::connect`], for multicast. A sender names its groups, and each receiver joins them.
+    pub fn join_groups(
+        &self,
+        port: usize,
+        data_path: &mut P,
+        qps: usize,
+        [sends, receives]: [bool; 2],
+    ) -> Result<Connection> {
+        let (end, control) = (self.end, self.control());
+        let (local, path) = (&end.ports[port], end.path_to(end.peer(), port, self.params));
+        let cm_source = local.address_towards(&path.peer, control.local_ip).filter(|_| *self.params.path.rdma_cm);
+        let named = end.own.group.filter(|_| end.is_client());
+        let mut ours = Vec::new();
+        while sends && ours.len() < qps {
+            let group = named.filter(|_| ours.is_empty()).unwrap_or_else(|| local.new_group(cm_source));
+            ours.extend(Some(group).filter(|group| !ours.contains(group)));
+        }
+        let GroupOffer(theirs) = end.exchange_with_each(Ok(GroupOffer(ours.clone())))?.remove(0);
+        if theirs.len() != if receives { qps } else { 0 } || !theirs.iter().all(IpAddr::is_multicast) {
+            return Err(failed!("the peer offers other multicast groups than were agreed"));
+        }
+        let check = || control.cancellation().check();
+        let joined = (0..qps).try_for_each(|qp| {
+            let groups = Groups { sent_to: ours.get(qp).copied(), received_from: theirs.get(qp).copied(), cm_source };
+            let deadline = Deadline::after(control.timeout(), &check);
+            data_path.connector().connect_multicast(qp, &end.own.path_of(qp, &path), groups, &deadline)
+        });
+        // With rails the others go on, so both ends must leave this one at the same step.
+        let joined = joined.map_err(|error| if end.rails.is_some() { error.into_refusal() } else { error });
+        end.exchange_with_each(joined.map(|()| Ready))?;
+        std::thread::sleep(JOIN_DELAY);
+        Ok(Connection::along(path))
     }
 
     /// As [`Self::connect`] on the first port, timed between two barriers.

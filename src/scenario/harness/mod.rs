@@ -10,7 +10,7 @@ mod summary;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
-pub use self::connect::Connection;
+pub use self::connect::{Connection, JOIN_DELAY};
 use self::partial::PassRecord;
 pub use self::summary::EndSummary;
 use super::End;
@@ -158,7 +158,7 @@ impl<'a, P: DataPath> Harness<'a, P> {
         })?;
         let cores = polling_cores(&placements, threading);
         let peer_cores = match requirements.first_step {
-            FirstStep::PollingCores => control.exchange(Ok(PollingCores(cores.clone())))?.0,
+            FirstStep::PollingCores => end.exchange_with_each(Ok(PollingCores(cores.clone())))?.remove(0).0,
             FirstStep::PollingCore => vec![control.exchange(Ok(PollingCore(placements[0].core)))?.0],
             FirstStep::Ready => control.exchange(Ok(Ready)).map(|Ready| Vec::new())?,
             FirstStep::OwnExchange => Vec::new(),

@@ -2,7 +2,7 @@
 
 use super::Harness;
 use crate::analysis;
-use crate::control::messages::RailFaults;
+use crate::control::messages::{RailFaults, Ready};
 use crate::device::{DataPath, Device};
 use crate::error::{Error, Kind, Result, failed};
 use crate::report::{Outcome, Rail, Status, WarningKind};
@@ -25,7 +25,7 @@ impl<P: DataPath> Harness<'_, P> {
     /// A barrier, after which both ends hold the same rails to have failed. Fails if all have.
     pub fn agree_on_faults(&self) -> Result<()> {
         if self.end.rails.is_none() {
-            return self.control().barrier();
+            return self.end.exchange_with_each(Ok(Ready)).map(drop);
         }
         let states = &self.end.port_states;
         let ours: Vec<_> = states.iter().map(|state| state.fault.get().cloned()).collect();

@@ -3,14 +3,14 @@
 use super::plan::TransferPlan;
 use super::worker::WorkerResult;
 use crate::control::messages::{OfferedLoad, SendSummary, Traffic, TransferSummary};
-use crate::device::{Api, CounterKind};
+use crate::device::{Api, CounterKind, Transport};
 use crate::engine::{Measurement, TimestampAccuracy, Verification};
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::{Params, Role, Scenario, Wait};
-use crate::report::{Direction, Outcome, ThreadFigures, Throughput, WarningKind};
-use crate::scenario::End;
+use crate::report::{Direction, Outcome, ReceiverFigures, ThreadFigures, Throughput, WarningKind};
 use crate::scenario::harness::EndSummary;
+use crate::scenario::{End, Peer};
 use crate::stats::{Intervals, Latency, Recorder, Stalls};
 
 impl Traffic {
@@ -120,7 +120,40 @@ pub fn summarise(
         shared_core: own.shared_core,
         may_reorder_writes: false,
         gpus: Vec::new(),
+        footprint: None,
     }
+}
+
+/// Of a multicast stream. `theirs` has a summary of each server.
+pub fn receivers(
+    end: &End,
+    plan: &TransferPlan,
+    ours: &TransferSummary,
+    theirs: &[TransferSummary],
+) -> Vec<ReceiverFigures> {
+    let Some(sent) = ours.sent.as_ref().filter(|_| plan.case.is_for_many_receivers()) else { return Vec::new() };
+    let figures = |(peer, summary): (&Peer, &TransferSummary)| ReceiverFigures {
+        hostname: peer.host.hostname.clone(),
+        flow: arrived(sent, summary).flow(plan.params, None),
+        lost_messages: sent.posted.saturating_sub(summary.received.unwrap_or(0)),
+    };
+    end.peers.iter().zip(theirs).map(figures).collect()
+}
+
+/// The one that got least stands for all, except in the verification. There is at least one.
+pub fn worst_receiver(mut all: Vec<TransferSummary>) -> TransferSummary {
+    let verification = all.iter().map(|summary| summary.verification.clone()).collect();
+    all.sort_by_key(|summary| summary.received);
+    TransferSummary { verification, ..all.swap_remove(0) }
+}
+
+/// Only what arrived counts, and over no less time than it took to send.
+fn arrived(sent: &SendSummary, at: &TransferSummary) -> Traffic {
+    let slowest = |arrivals: &Traffic| Traffic {
+        elapsed_ns: arrivals.elapsed_ns.max(sent.traffic.elapsed_ns),
+        ..arrivals.clone()
+    };
+    at.arrivals.as_ref().map_or_else(|| sent.traffic.clone(), slowest)
 }
 
 fn total(values: impl IntoIterator<Item = u64>) -> Option<u64> {
@@ -144,12 +177,7 @@ pub fn describe(
     let mut all = Traffic::default();
     let mut stalls = Stalls::default();
     for (from, sent, to) in &ways {
-        // Only what arrived counts, and over no less time than it took to send.
-        let slowest = |arrivals: &Traffic| Traffic {
-            elapsed_ns: arrivals.elapsed_ns.max(sent.traffic.elapsed_ns),
-            ..arrivals.clone()
-        };
-        let carried = to.arrivals.as_ref().map_or_else(|| sent.traffic.clone(), slowest);
+        let carried = arrived(sent, to);
         all.add(&carried);
         stalls.merge(&sent.stalls);
         outcome.details.threads.extend(sent.threads.iter().cloned());
@@ -171,6 +199,8 @@ pub fn describe(
     outcome.set_stalls(&stalls);
     let posted = total(sent().map(|sent| sent.posted)).unwrap_or(0);
     outcome.details.posted = Some(posted);
+    let footprints = Role::BOTH.into_iter().zip(summaries);
+    outcome.details.footprint = footprints.filter_map(|(role, end)| Some((role, end.footprint?))).collect();
     outcome.details.completions = total(sent().map(|sent| sent.completions));
     outcome.details.received = total(summaries.iter().filter_map(|summary| summary.received));
     outcome.details.sample_every = sent().find_map(|sent| sent.sample_every);
@@ -250,6 +280,7 @@ pub fn cpu_bound_warning(plan: &TransferPlan, ports: usize, outcome: &Outcome) -
     let queue_entries = u64::from(traffic.depth) * u64::from(traffic.qps) * senders;
     let is_plain_stream = plan.case.scenario == Scenario::Bw && run.wait == Wait::Poll && !run.verify;
     let hardly_waited = (outcome.details.empty_polls? as f64) < MOST_EMPTY_POLLS_OF_A_BUSY_CORE * posted as f64;
+    let has_no_cheaper_api = data_path.api == Some(Api::Mlx5) || !Transport::CLASSIC.contains(&traffic.transport);
     (is_plain_stream && posted >= FEWEST_QUEUE_FILLS * queue_entries && hardly_waited)
-        .then_some(WarningKind::CpuBound { is_direct: data_path.api == Some(Api::Mlx5) })
+        .then_some(WarningKind::CpuBound { has_no_cheaper_api })
 }

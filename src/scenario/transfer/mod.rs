@@ -17,11 +17,11 @@ use super::harness::{
 };
 use crate::analysis::rails;
 use crate::control::messages::{OfferedLoad, PartialResult, TargetMemory, TransferSummary};
-use crate::device::DataPath;
+use crate::device::{DataPath, Footprint};
 use crate::engine::stream::LOSS_TIMEOUT;
 use crate::error::{Error, Kind, Result, failed};
 use crate::plan::Role;
-use crate::report::{GpuFacts, Outcome, Rail, Throughput};
+use crate::report::{GpuFacts, Outcome, Rail, ReceiverFigures, Throughput};
 
 /// One for each port.
 type PortGpus = Vec<Option<PortGpu>>;
@@ -48,7 +48,9 @@ pub fn run<P: DataPath>(context: CaseContext<P>) -> Result<Outcome> {
             workers.iter().for_each(|worker| targets[worker.placement.thread] = worker.target(&plan));
             TargetMemory(targets)
         };
-        let ((workers, gpus), peer_memory) = harness.control().exchange_part(set_up(harness, &plan), offer)?;
+        let made = set_up(harness, &plan);
+        let peer_memory = harness.end.exchange_with_each(made.as_ref().map(offer).map_err(Error::clone))?.remove(0);
+        let (workers, gpus) = made?;
         Ok(Transfer { plan, workers, gpus, peer_memory })
     })
 }
@@ -86,6 +88,7 @@ struct Summaries {
     /// The client's first, in both.
     messages: [TransferSummary; 2],
     ends: [EndSummary; 2],
+    receivers: Vec<ReceiverFigures>,
 }
 
 impl<P: DataPath> Transfer<'_, P> {
@@ -117,22 +120,26 @@ impl<P: DataPath> Transfer<'_, P> {
         let ours = TransferSummary {
             may_reorder_writes: self.workers_on(&ports).any(Worker::may_reorder_writes),
             gpus: self.gpus_on(&ports),
+            footprint: self.workers_on(&ports).filter_map(|worker| worker.footprint).reduce(Footprint::plus),
             ..figures::summarise(end, &self.plan, &results, &own, verification)
         };
-        let theirs = harness.control().exchange(Ok(ours.clone()))?;
+        let all = end.exchange_with_each(Ok(ours.clone()))?;
+        let receivers = figures::receivers(end, &self.plan, &ours, &all);
+        let theirs = figures::worst_receiver(all);
         let own = EndSummary { port_counters: own.port_counters, ..end_summary(end.role, own.cores, &ours) };
         let peer = end_summary(end.role.other(), on_ports(&harness.peer_cores), &theirs);
         let mut ends = end.client_first(own, peer);
         if ends.iter().all(|end| end.verification.checked == 0) {
             ends[1].verification.fault.get_or_insert_with(|| "no message arrived".into());
         }
-        Ok(Summaries { ports, messages: end.client_first(ours, theirs), ends })
+        Ok(Summaries { ports, messages: end.client_first(ours, theirs), ends, receivers })
     }
 
     fn describe(&self, harness: &Harness<P>, summaries: &Summaries, outcome: &mut Outcome) -> Result<()> {
         let end = harness.end;
         outcome.set_gpus(summaries.messages.iter().flat_map(|message| message.gpus.clone()).collect());
         figures::describe(&self.plan, &summaries.messages, end.shares_ports(), outcome)?;
+        outcome.details.receivers = summaries.receivers.clone();
         let is_mlx5 = end.ports.iter().chain(&end.peer().ports).all(|endpoint| endpoint.port.limits.provider.mlx5dv);
         // A thread that shares its core yields where it would have polled.
         if is_mlx5 && summaries.ends.iter().all(|end| end.shared_core.is_none()) {

@@ -25,6 +25,8 @@ pub struct TransferPlan<'a> {
     is_software: bool,
     uses_gpu: bool,
     pub is_iwarp: bool,
+    /// Requests complete and arrive in any order.
+    is_efa: bool,
     /// A stream of sends on iWARP, where the receiver must pace the sender.
     pub uses_credits: bool,
     /// For each thread.
@@ -58,6 +60,7 @@ impl<'a> TransferPlan<'a> {
             is_software,
             uses_gpu: params.gpu_of(role).is_some(),
             is_iwarp,
+            is_efa: ports[0].port.attachment.efa,
             uses_credits,
             qps: params.traffic.qps as usize,
             lasting: None,
@@ -67,6 +70,12 @@ impl<'a> TransferPlan<'a> {
     /// In perftest's ping-pong, both ends time their own messages.
     pub fn against_perftest(self, room: LastingRoom) -> Self {
         Self { initiates: self.initiates || self.ping_pong, lasting: Some(room), ..self }
+    }
+
+    /// On XRC and DC, whether perftest has queue pairs that send and others that are sent to.
+    pub fn perftest_has_both_halves(&self) -> bool {
+        let is_two_way = self.params.run.bidirectional || self.case.scenario == Scenario::Lat;
+        self.lasting.is_some() && self.params.traffic.transport.has_target_qps() && is_two_way
     }
 
     /// Whether a ping-pong goes on after a lost message. perftest's cannot.
@@ -117,7 +126,8 @@ impl<'a> TransferPlan<'a> {
     }
 
     pub fn verifier(&self) -> Option<Verifier> {
-        let knows_order = self.is_reliable() && !(self.params.queues.srq && self.qps > 1);
+        let is_shuffled = self.is_efa && !self.ping_pong && self.params.any_op(Opcode::consumes_receive);
+        let knows_order = self.is_reliable() && !(self.params.queues.srq && self.qps > 1) && !is_shuffled;
         self.params.run.verify.then(|| Verifier::new(knows_order))
     }
 
@@ -203,6 +213,8 @@ impl<'a> TransferPlan<'a> {
         let inline_bytes = self.lasting.map_or_else(|| params.largest_inline(), |room| room.inline_bytes);
         QpSpec {
             transport: params.traffic.transport,
+            posts: self.posts() || self.perftest_has_both_halves(),
+            is_target: self.is_target || self.perftest_has_both_halves(),
             srq: params.queues.srq && self.receives(),
             inline_bytes: if self.posts() { inline_bytes } else { 0 },
             sges: params.queues.sges,
@@ -235,6 +247,7 @@ impl<'a> TransferPlan<'a> {
             post_list: if self.initiates { params.traffic.post_list } else { 1 },
             poll_batch: params.poll_batch(),
             time_every: self.sample_every(),
+            unordered_span: self.is_efa.then(|| params.message_span().max(self.case.send_queue_depth())),
         }
     }
 
@@ -254,6 +267,8 @@ impl<'a> TransferPlan<'a> {
             post_list: self.params.queues.recv_post_list.unwrap_or(1),
             poll_batch: self.params.poll_batch(),
             header: self.header(),
+            // libefa posts nothing for a receive without a buffer, and keeps 16 bits of a length.
+            buffer_limits: if self.is_efa { (1, u16::MAX.into()) } else { (0, usize::MAX) },
             has_markers: self.has_markers(),
             answers: self.ping_pong,
         }

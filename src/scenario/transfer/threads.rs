@@ -7,7 +7,7 @@ use std::thread;
 
 use super::plan::TransferPlan;
 use super::worker::{Worker, WorkerResult};
-use crate::control::messages::{OfferedLoad, Posted, PostedCounts};
+use crate::control::messages::{OfferedLoad, Posted, PostedCounts, Ready};
 use crate::device::DataPath;
 use crate::engine::{ArrivalTimes, CardClock, Meter, MeterConfig, MixedStream, OpenLoop, PeerTotal};
 use crate::error::{Error, Kind, Result, failed};
@@ -70,14 +70,17 @@ pub fn run<P: DataPath>(
         // These waits end with the threads, which have their own watchdogs.
         let _ = all_ready.recv();
         let coordinate = || {
-            control.barrier()?;
+            harness.end.exchange_with_each(Ok(Ready))?;
             go.store(true, Ordering::Release);
             let mut ours = vec![Posted::default(); if plan.has_threads() { peer_totals.len() } else { 0 }];
             posted.iter().for_each(|(index, counts)| ours[*index] = counts.recv().unwrap_or_default());
             ours.iter_mut().enumerate().for_each(|(index, posted)| posted.fault = state_of(index).fault.get().cloned());
             cancellation.check()?;
-            control.send(&PostedCounts(ours))?;
+            let (ours, peers) = (PostedCounts(ours), &harness.end.peers);
+            peers.iter().try_for_each(|peer| peer.control.send(&ours))?;
             let PostedCounts(theirs) = control.await_end()?;
+            // A multicast's other receivers post nothing.
+            peers[1..].iter().try_for_each(|peer| peer.control.await_end::<PostedCounts>().map(drop))?;
             for (index, total) in peer_totals.iter().enumerate() {
                 match theirs.get(index).and_then(|posted| posted.fault.clone()) {
                     Some(fault) => _ = state_of(index).fault.set(fault.received_from_peer()),

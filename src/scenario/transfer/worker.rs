@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::gpu::PortGpu;
 use super::plan::TransferPlan;
 use crate::control::messages::OfferedLoad;
-use crate::device::{DataPath, DeviceClock, MemoryRegion, Opcode, QpRanges, Rkey};
+use crate::device::{DataPath, DeviceClock, Footprint, MemoryRegion, Opcode, QpRanges, Rkey};
 use crate::engine::ping_pong::{PingPong, PingPongParts};
 use crate::engine::{
     ArrivalTimes, CreditReader, CreditWriter, LastBytePoller, Measurement, Meter, MixedStream, OpenLoop, PeerTotal,
@@ -53,6 +53,7 @@ pub struct Worker<P: DataPath> {
     // Dropped first, so that no request meets a key that has gone.
     pub path: P,
     pub placement: Placement,
+    pub footprint: Option<Footprint>,
     /// Given when latency is taken from the card's stamps.
     pub device_clock: Option<DeviceClock>,
     /// What the peer's thread has posted on each queue pair, in all passes.
@@ -101,8 +102,11 @@ impl<P: DataPath> Worker<P> {
         if let (Some(target), Some(verifier), Opcode::Read) = (&target, plan.verifier(), plan.params.traffic.op) {
             SlotBuffer::over(target, target_layout).fill_for_reads(target_qps, &verifier)?;
         }
+        let mut path = harness.create_qps(placement.port, plan.qp_spec())?;
+        let buffer_bytes = source.iter().chain(&target).map(|regions| regions[0].buffer().size() as u64).sum();
         Ok(Self {
-            path: harness.create_qps(placement.port, plan.qp_spec())?,
+            footprint: path.connector().footprint().map(|queues| Footprint { buffer_bytes, ..queues }),
+            path,
             placement,
             device_clock: plan.uses_card_clock().then(|| harness.device_clock(placement.port)).transpose()?,
             peer_posted: Vec::new(),
@@ -137,7 +141,12 @@ impl<P: DataPath> Worker<P> {
         if plan.posts() && plan.is_one_sided() && remote.is_none() {
             return Err(failed!("the peer offers less memory than was agreed"));
         }
-        let connection = harness.connect(harness.end.peer(), self.placement.port, &mut self.path, 0..plan.qps)?;
+        let connection = match plan.params.traffic.multicast {
+            true => {
+                harness.join_groups(self.placement.port, &mut self.path, plan.qps, [plan.posts(), plan.is_target])?
+            }
+            false => harness.connect(harness.end.peer(), self.placement.port, &mut self.path, 0..plan.qps)?,
+        };
         self.start_receiving(plan)?;
         let credits = plan.uses_credits.then(|| super::credits::connect(harness, plan, self.placement.port));
         let (credits, writer) = credits.transpose()?.unzip();

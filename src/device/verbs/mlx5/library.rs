@@ -24,10 +24,24 @@ pub type RegDataDirect = unsafe extern "C" fn(*mut sys::ibv_pd, u64, usize, u64,
 /// `MLX5DV_REG_DMABUF_ACCESS_DATA_DIRECT`, which older headers lack.
 pub const DATA_DIRECT: i32 = 1;
 
+/// `mlx5dv_wr_set_dc_addr`, with the queue pair's own part, the address handle, the DCT's number and its key.
+pub type SetDcAddress = unsafe extern "C" fn(*mut DcInitiator, *mut sys::ibv_ah, u32, u64);
+
+/// The start of `mlx5dv_qp_ex`.
+#[repr(C)]
+pub struct DcInitiator {
+    comp_mask: u64,
+    set_address: Option<SetDcAddress>,
+}
+
+/// What a DC target asks of every request. It is perftest's.
+pub const DC_KEY: u64 = 0xffee_ddcc;
+
 #[derive(Clone, Copy)]
 pub struct Mlx5Library {
     pub reg_dmabuf_mr: Option<RegDataDirect>,
     create_qp: CreateQp,
+    initiator_of: Option<unsafe extern "C" fn(*mut sys::ibv_qp_ex) -> *mut DcInitiator>,
     init_obj: unsafe extern "C" fn(*mut dv::mlx5dv_obj, u64) -> i32,
 }
 
@@ -47,6 +61,7 @@ impl Mlx5Library {
             Some(Self {
                 reg_dmabuf_mr: function(library, c"mlx5dv_reg_dmabuf_mr"),
                 create_qp: function(library, c"mlx5dv_create_qp")?,
+                initiator_of: function(library, c"mlx5dv_qp_ex_from_ibv_qp_ex"),
                 init_obj: function(library, c"mlx5dv_init_obj")?,
             })
         }
@@ -68,6 +83,57 @@ impl Mlx5Library {
         };
         // SAFETY: the caller's promise.
         unsafe { (self.create_qp)(context, init, &mut attributes) }
+    }
+
+    /// A DC target if `init` names a shared receive queue, and otherwise an initiator. The provider cannot copy out of
+    /// an initiator's CQEs.
+    ///
+    /// # Safety
+    /// As for `ibv_create_qp_ex`.
+    pub unsafe fn create_dc_qp(
+        &self,
+        context: *mut sys::ibv_context,
+        init: &mut sys::ibv_qp_init_attr_ex,
+        may_scatter: bool,
+    ) -> *mut sys::ibv_qp {
+        let is_target = !init.srq.is_null();
+        let mut attributes = dv::mlx5dv_qp_init_attr {
+            comp_mask: (dv::MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS | dv::MLX5DV_QP_INIT_ATTR_MASK_DC).into(),
+            create_flags: if is_target && may_scatter { 0 } else { dv::MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE },
+            ..Default::default()
+        };
+        attributes.dc_init_attr.dc_type = if is_target { dv::MLX5DV_DCTYPE_DCT } else { dv::MLX5DV_DCTYPE_DCI };
+        if is_target {
+            attributes.dc_init_attr.__bindgen_anon_1.dct_access_key = DC_KEY;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { (self.create_qp)(context, init, &mut attributes) }
+    }
+
+    /// # Safety
+    /// The queue pair is live, and is a DC initiator with `ibv_wr_*`.
+    pub unsafe fn dc_initiator(&self, qp: *mut sys::ibv_qp) -> Option<(*mut DcInitiator, SetDcAddress)> {
+        // SAFETY: the caller's promise. The result is a part of the same queue pair.
+        unsafe {
+            let initiator = self.initiator_of?(qp.cast());
+            Some((initiator, initiator.as_ref()?.set_address?))
+        }
+    }
+
+    /// # Safety
+    /// The queue pair is live, and has a send queue.
+    pub unsafe fn qp_bytes(&self, qp: *mut sys::ibv_qp) -> Option<u64> {
+        // SAFETY: the caller's promise.
+        let dv::mlx5dv_qp { sq, rq, .. } = unsafe { self.qp(qp) }.ok()?;
+        Some(u64::from(sq.wqe_cnt) * u64::from(sq.stride) + u64::from(rq.wqe_cnt) * u64::from(rq.stride))
+    }
+
+    /// # Safety
+    /// The queue is live, and has had nothing posted.
+    pub unsafe fn srq_bytes(&self, srq: *mut sys::ibv_srq) -> Option<u64> {
+        // SAFETY: the caller's promise.
+        let layout = unsafe { self.srq(srq) }.ok()?;
+        Some((u64::from(layout.tail) + 1) * u64::from(layout.stride))
     }
 }
 

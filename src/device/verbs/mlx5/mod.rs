@@ -15,7 +15,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use self::cq::Cq;
-pub(super) use self::library::{DATA_DIRECT, Mlx5Library, RegDataDirect};
+pub(super) use self::library::{DATA_DIRECT, DC_KEY, DcInitiator, Mlx5Library, RegDataDirect, SetDcAddress};
 use self::poll::{QpnTable, poll_receives, poll_sends};
 use self::rq::{Mlx5RecvWr, Rq};
 use self::sq::{AddressVector, Doorbell, Mlx5SendQueue, Sq};
@@ -24,10 +24,12 @@ use super::VerbsDevice;
 use super::completion::VerbsCompletion;
 use super::context::Context;
 use super::cq::{CompletionQueues, poll_in_turn};
+use super::destination::Destination;
 use super::provider::refused;
 use super::qp_set::{QpSet, QpStyle};
 use crate::device::{
-    AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Opcode, QpAddress, QpPath, QpSpec,
+    AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Footprint, Groups, Opcode, QpAddress, QpPath,
+    QpSpec, Transport,
 };
 use crate::error::{Error, Result, failed, unsupported};
 
@@ -82,6 +84,9 @@ impl DataPath for Mlx5DataPath {
         // Without a thread domain, other threads would ring the same register.
         let library = context.mlx5.filter(|_| is_usable(context) && spec.thread_domain);
         let library = library.ok_or_else(|| unsupported!("--api mlx5 needs an mlx5 device and a thread domain"))?;
+        if !Transport::CLASSIC.contains(&spec.transport) {
+            return Err(unsupported!("--api mlx5 has no {} transport; use --api wr", spec.transport));
+        }
         let set = QpSet::create(device, spec, QpStyle::WithSendOps)?;
         let qpns: Vec<_> = set.qps.iter().map(|qp| qp.address().qpn).collect();
         // SAFETY, for each call below: the set keeps the object, which the library made.
@@ -154,14 +159,9 @@ impl DataPath for Mlx5DataPath {
     }
 }
 
-impl Connector for Mlx5DataPath {
-    fn address(&self, qp: usize) -> QpAddress {
-        self.set.address(qp)
-    }
-
-    fn connect(&mut self, qp: usize, path: &QpPath, remote: &QpAddress) -> Result<()> {
-        self.set.connect(qp, path, remote)?;
-        if let Some(destination) = self.set.destination(qp)? {
+impl Mlx5DataPath {
+    fn copy_address_vector(&mut self, qp: usize) -> Result<()> {
+        if let Some(Destination::Datagram(destination)) = &self.set.qps[qp].destination {
             // SAFETY: the set keeps the address handle, and that has its vector.
             let mut vector =
                 unsafe { self.library.ah(destination.ah.raw())?.av.cast::<AddressVector>().read_unaligned() };
@@ -171,6 +171,26 @@ impl Connector for Mlx5DataPath {
             self.sqs[qp].address_vector = Some(vector);
         }
         Ok(())
+    }
+}
+
+impl Connector for Mlx5DataPath {
+    fn address(&self, qp: usize) -> QpAddress {
+        self.set.address(qp)
+    }
+
+    fn connect(&mut self, qp: usize, path: &QpPath, remote: &QpAddress) -> Result<()> {
+        self.set.connect(qp, path, remote)?;
+        self.copy_address_vector(qp)
+    }
+
+    fn connect_multicast(&mut self, qp: usize, path: &QpPath, groups: Groups, deadline: &Deadline) -> Result<()> {
+        self.set.connect_multicast(qp, path, groups, deadline)?;
+        self.copy_address_vector(qp)
+    }
+
+    fn footprint(&self) -> Option<Footprint> {
+        self.set.footprint()
     }
 
     /// The provider leaves the CQEs of a queue that is read directly, so they are discarded here.

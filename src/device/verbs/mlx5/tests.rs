@@ -179,7 +179,7 @@ fn random_requests_give_the_providers_wqes() {
         let remote = new_region();
         let mut random = fastrand::Rng::with_seed(1);
         let mut payload = [0; 4096];
-        for transport in Transport::ALL {
+        for transport in Transport::CLASSIC {
             // The first has so many lists that the WQE's index passes 16 bits.
             for (sges, inline_bytes, lists) in
                 [(1, INLINE_BYTES, 14_000), (1, 0, 200), (3, 28, 200), (9, INLINE_BYTES, 200)]

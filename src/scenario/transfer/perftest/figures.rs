@@ -14,12 +14,13 @@ use crate::scenario::transfer::figures::latency;
 
 impl<P: DataPath> PerftestCase<'_, P> {
     /// Returns the row of what this end sent.
-    pub fn describe_own(&self, measured: Measured, outcome: &mut Outcome) -> Result<BandwidthRow> {
+    pub fn describe_own(&self, role: Role, measured: Measured, outcome: &mut Outcome) -> Result<BandwidthRow> {
         let Measured { sent, offered, counts, arrivals, lost, .. } = measured;
         let plan = &self.plan;
         let run = &self.session.run;
         let size_bytes = plan.params.traffic.size_bytes;
         outcome.set_gpus(self.connected.gpu_facts());
+        outcome.details.footprint.extend(self.connected.worker.footprint.map(|own| (role, own)));
         let Some(traffic) = arrivals.or_else(|| Some(Traffic::measured([sent.as_ref()?].into_iter()))) else {
             return Ok(BandwidthRow::default());
         };

@@ -154,7 +154,7 @@ impl<P: DataPath> ScenarioSteps<P> for PerftestCase<'_, P> {
     ) -> Result<Vec<EndSummary>> {
         let usages = Vec::from_iter(measured.usage);
         let cpu_ns = measured.usage.map_or(0, |usage| usage.cpu_ns);
-        let own_row = self.describe_own(measured, outcome)?;
+        let own_row = self.describe_own(harness.end.role, measured, outcome)?;
         let peer_row = self.end_size(harness, own_row)?;
         self.describe_peer(harness, peer_row, outcome)?;
         // A passive end's counters have moved since its own part ended.
