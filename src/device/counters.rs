@@ -72,13 +72,15 @@ const DRIVERS: &[(&str, &[(CounterKind, &str)])] = &[
             (BytesSent, "tx_bytes"),
             (Retransmits, "to_retransmits seq_err_naks_rcvd dup_req oos_drop_count"),
             (ReceiverNotReady, "rnr_naks_rcvd rx_out_of_buffer"),
-            (LinkErrors, "tx_roce_errors tx_roce_discards rx_roce_errors rx_roce_discards rx_drops"),
+            (LinkErrors, "tx_roce_errors tx_roce_discards rx_roce_errors rx_roce_discards"),
             (Congestion, "tx_cnp_pkts rx_cnp_pkts rx_ecn_marked_pkts"),
         ],
     ),
     (
-        "efa, from Linux 6.17 and in Amazon's own driver",
+        "efa, which has only the first before Nitro v4",
         &[
+            // These reached the card, which then had no place for them.
+            (ReceiverNotReady, "rx_drops"),
             (Retransmits, "retrans_pkts retrans_timeout_events"),
             (LinkErrors, "unresponsive_remote_events impaired_remote_conn_events"),
         ],
@@ -236,7 +238,11 @@ mod tests {
                 "tx_packets_cnt=9 tx_bytes_cnt=100 rx_disable_drop_cnt=2 tx_bps_limit_drop_cnt=3",
                 [Some(9), Some(100), None, Some(2), Some(3)],
             ),
-            ("efa", "tx_pkts=9 tx_bytes=100 send_bytes=90 rx_drops=2", [Some(9), Some(100), None, Some(2), None]),
+            (
+                "efa",
+                "tx_pkts=9 tx_bytes=100 send_bytes=90 rx_drops=7 retrans_pkts=2 impaired_remote_conn_events=1",
+                [Some(9), Some(100), Some(2), Some(1), None],
+            ),
         ] {
             let totals = [PacketsSent, BytesSent, Retransmits, LinkErrors, Congestion]
                 .map(|kind| kind.total(&counters(listing)));

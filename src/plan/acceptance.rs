@@ -19,7 +19,7 @@ const LEAST_LINE_SHARE: f64 = 0.9;
 const MOST_P50_NS: f64 = 30e3;
 /// A software device's latency is the scheduler's.
 const MOST_SOFTWARE_P50_NS: f64 = 50e6;
-/// SRD crosses a data centre's Ethernet, where a round trip takes about a third of this.
+/// SRD crosses a data centre's Ethernet, which has more hops than a fabric of one's own.
 const MOST_EFA_P50_NS: f64 = 100e3;
 const MESSAGE_BYTES: u64 = 64 << 10;
 /// One QP does not fill the fastest cards, and several spread over a fabric's paths.

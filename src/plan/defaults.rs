@@ -94,10 +94,10 @@ impl Resolved {
     }
 
     fn choose_transport(&mut self, ports: &[&Port]) {
-        let Case { params, scenario, transport_is_default, .. } = &mut self.case;
-        let usual = ports.first().map_or(Transport::Rc, |port| port.usual_transport());
-        if *transport_is_default && usual != params.traffic.transport && !scenario.is_workload() {
-            params.traffic.transport = usual;
+        let taken = ports.first().map(|port| self.case.transport_on(port));
+        let params = &mut self.case.params;
+        if let Some(taken) = taken.filter(|taken| *taken != params.traffic.transport) {
+            params.traffic.transport = taken;
             self.chosen.push("transport".into());
         }
         if params.traffic.transport.has_target_qps() && params.any_op(Opcode::consumes_receive) && !params.queues.srq {
@@ -269,7 +269,8 @@ impl Resolved {
                 ample = affordable.clamp(in_flight.max(8).saturating_mul(2), ample);
             }
             let most = least(if params.queues.srq { |limits| limits.max_srq_depth } else { |limits| limits.max_depth });
-            let most = most.min(least(|limits| limits.max_cq_entries));
+            // A device without shared queues is refused later, by name.
+            let most = most.min(least(|limits| limits.max_cq_entries)).max(1);
             let wanted = ample.max(params.queues.recv_post_list.unwrap_or(1));
             let depth = choose("recv_depth", &mut params.queues.recv_depth, wanted.min(most));
             choose(

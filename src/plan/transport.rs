@@ -50,6 +50,11 @@ pub(super) fn check_port(case: &Case, port: &Port, owner: &str) -> Result<()> {
 }
 
 impl Case {
+    pub fn transport_on(&self, port: &Port) -> Transport {
+        let is_open = self.transport_is_default && !self.scenario.is_workload();
+        if is_open { port.usual_transport() } else { self.params.traffic.transport }
+    }
+
     /// A client may then have several servers.
     pub fn is_for_many_receivers(&self) -> bool {
         let Params { traffic, run, .. } = &self.params;

@@ -6,7 +6,7 @@ use crate::analysis::{self, BestRow};
 use crate::device::Footprint;
 use crate::plan::{Metric, Role, Scenario};
 use crate::report::{BreakEven, Expectation, Host, Outcome, Report, Warning};
-use crate::units::{format_bytes, format_gbits, format_nanos, format_size, join, printable};
+use crate::units::{counted, format_bytes, format_gbits, format_nanos, format_size, join, printable};
 
 const MOST_HOSTS: usize = 16;
 const MOST_LIMITS: usize = 20;
@@ -116,15 +116,14 @@ pub fn gpus(report: &Report) -> Vec<String> {
 /// What XRC and DC save, beside any transport that they are compared with.
 fn footprints(report: &Report) -> Vec<String> {
     let results = || report.results.iter().filter(|outcome| outcome.ends.is_none());
-    if !results().any(|outcome| outcome.params.traffic.transport.has_target_qps()) {
+    if report.tuning.is_some() || !results().any(|outcome| outcome.params.traffic.transport.has_target_qps()) {
         return Vec::new();
     }
     let mut seen = std::collections::HashSet::new();
     let line = |outcome: &Outcome| {
         let of_end = |(role, end): (&Role, &Footprint)| {
             let bytes = end.queue_bytes.map(|bytes| format!(" and {} of queues", format_size(bytes)));
-            let plural = if end.queue_pairs == 1 { "" } else { "s" };
-            format!("{} QP{plural}{} at the {role}", end.queue_pairs, bytes.unwrap_or_default())
+            format!("{}{} at the {role}", counted(end.queue_pairs, "QP"), bytes.unwrap_or_default())
         };
         let ends = join(outcome.details.footprint.iter().map(of_end), ", ");
         (!ends.is_empty()).then(|| format!("{} on {} used {ends}", outcome.name, outcome.params.traffic.transport))

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::columns;
 use crate::report::{Finding, PortFigures, Verdict};
-use crate::units::{format_gbits, format_nanos, join, printable};
+use crate::units::{counted, format_gbits, format_nanos, join, printable};
 
 const MOST_PORTS: usize = 16;
 const MOST_FINDINGS: usize = 60;
@@ -14,19 +14,18 @@ pub fn finding_line(Finding { code, place, message }: &Finding) -> String {
 }
 
 pub fn headline(verdict: &Verdict) -> String {
-    let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
-    let ports = count(verdict.ports.len(), "port");
+    let ports = counted(verdict.ports.len() as u64, "port");
     let skipped = if verdict.skipped.is_empty() {
         String::new()
     } else {
         format!(", without the checks that were skipped: {}", join(&verdict.skipped, ", "))
     };
     if verdict.passed {
-        return format!("PASS: {ports} in {}{skipped}", count(verdict.steps as usize, "step"));
+        return format!("PASS: {ports} in {}{skipped}", counted(verdict.steps.into(), "step"));
     }
     let named = verdict.ports.iter().filter(|port| !port.codes.is_empty()).count();
     let named = if named == 0 { String::new() } else { format!(", on {named} of {ports}") };
-    format!("FAIL: {}{named}{skipped}", count(verdict.findings.len(), "finding"))
+    format!("FAIL: {}{named}{skipped}", counted(verdict.findings.len() as u64, "finding"))
 }
 
 /// The first row holds the headings. A large mesh has a row for the typical port instead of one for each.

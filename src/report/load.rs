@@ -7,7 +7,7 @@ use super::{Outcome, Throughput};
 use crate::device::Opcode;
 use crate::plan::{Limit, Part, Scenario};
 use crate::stats::Latency;
-use crate::units::{format_gbits, format_rate, join};
+use crate::units::{counted, format_gbits, format_rate, join};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Load {
@@ -76,8 +76,8 @@ impl Outcome {
     pub fn shortfall(&self) -> Option<String> {
         let load = self.load.as_ref().filter(|load| load.slo_met == Some(false) && !load.sustained)?;
         let reason = match (load.unsent_messages, self.lost_messages) {
-            (unsent @ 1.., _) => format!("{unsent} messages were left unsent"),
-            (_, Some(lost @ 1..)) => format!("{lost} messages were lost"),
+            (unsent @ 1.., _) => format!("{} left unsent", counted(unsent, "message")),
+            (_, Some(lost @ 1..)) => format!("{} lost", counted(lost, "message")),
             _ => "the run ended late".into(),
         };
         Some(format!("not sustained: {reason}"))

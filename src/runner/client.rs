@@ -193,13 +193,20 @@ impl Client {
         PortAbilities::of(end.ports.iter().chain(&end.peer().ports).map(|end| &end.port))
     }
 
+    /// It has the transport that the case would have taken here.
+    pub fn skipped(&self, case: &Case, reason: &Error) -> Outcome {
+        let mut outcome = Outcome::ended_by(case, Status::Skipped, reason);
+        outcome.params.traffic.transport = case.transport_on(&self.link.end.ports[0].port);
+        outcome
+    }
+
     /// A case that cannot run here comes back as skipped. An error ends the session.
     pub fn run(&self, case: &Case) -> Result<Outcome, Box<CutShort>> {
         let started_at = timestamp();
         let timed = |outcome| Outcome { started_at: Some(started_at), ended_at: Some(timestamp()), ..outcome };
         let Resolved { mut case, chosen, idle_options, fallbacks } = match self.resolve(case) {
             Ok(resolved) => resolved,
-            Err(reason) => return Ok(Outcome::ended_by(case, Status::Skipped, &reason)),
+            Err(reason) => return Ok(self.skipped(case, &reason)),
         };
         let end = &self.link.end;
         let (mut outcome, cause) = match self.run_resolved(&mut case) {

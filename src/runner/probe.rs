@@ -36,10 +36,11 @@ impl ProbeEnd {
         let device = DeviceCall::start(&name, move || VerbsDevice::open_plainly(endpoint)).finish(TIMEOUT)?;
         // An index that the port lacks is refused with the case, which can say more.
         let pkey_index = if pkey_index < device.endpoint().port.limits.pkeys { pkey_index } else { 0 };
-        let region = device.new_region(MemoryKind::Host(Pages::Normal), BYTES, AccessFlags::WRITE)?;
         let transport = device.endpoint().port.usual_transport();
         let op = if transport == Transport::Srd { Opcode::Send } else { Opcode::Write };
-        let spec = QpSpec { pkey_index, transport, ops: vec![op], ..QpSpec::rc(1, 1, 1, AccessFlags::WRITE) };
+        let access = AccessFlags::for_ops([op]);
+        let region = device.new_region(MemoryKind::Host(Pages::Normal), BYTES, access)?;
+        let spec = QpSpec { pkey_index, transport, ops: vec![op], ..QpSpec::rc(1, 1, 1, access) };
         let mut path = PostDataPath::create(&device, &spec)?;
         if op.is_send() {
             let mut receive = [Default::default()];

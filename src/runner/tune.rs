@@ -68,7 +68,7 @@ pub fn tune(
         let case = plan.case_with(settings);
         let (outcome, ending) = match session.run(&case, |client, case| {
             client.resolve(case).map_or_else(
-                |reason| Ok(Outcome::ended_by(case, Status::Skipped, &reason)),
+                |reason| Ok(client.skipped(case, &reason)),
                 |_| {
                     observer.starting(case);
                     client.run(case)

@@ -56,6 +56,11 @@ fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     format!("{}{}", format_number(value), units[unit])
 }
 
+/// As in "1 QP" and "2 QPs".
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

@@ -59,7 +59,7 @@ fn an_open_loop_and_a_mix_give_each_completion_to_its_own_message() {
     let place = here();
     let hosts = TwoHosts::new(&place, "efa");
     for scenario in ["bw", "load --rate 200k"] {
-        let report = hosts.measure(&format!("{scenario} --mix read:64K:1,send:64:3 -n 2000 --warmup 0"));
+        let report = hosts.measure(&format!("{scenario} read:64K:1+send:64:3 -n 2000 --warmup 0"));
         let parts = &report["results"][0][if scenario == "bw" { "details" } else { "load" }]["parts"];
         let totals = hosts.last("totals");
         assert_eq!([&parts[0]["messages"], &parts[1]["messages"]], [&totals["read"], &totals["send"]], "{scenario}");
@@ -100,6 +100,14 @@ fn what_the_card_lacks_is_refused_with_what_would_work() {
     ] {
         place.run(&format!("MODELCARD_DEVICES=efa modelcard rdmabench {arguments} --local")).exits(2).says(&[advice]);
     }
+}
+
+#[test]
+fn a_case_that_is_skipped_still_has_the_cards_transport() {
+    let place = here();
+    let report = TwoHosts::new(&place, "efa").measure("bw send,write -n 10");
+    assert_eq!(column(&report, "/status"), json!(["ok", "skipped"]));
+    assert_eq!(column(&report, "/params/transport"), json!(["srd", "srd"]));
 }
 
 #[test]

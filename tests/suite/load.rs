@@ -148,6 +148,6 @@ fn a_search_names_the_mean_size_of_a_mix_and_why_a_rate_missed() {
     let load = &mut report["results"][0]["load"];
     (load["slo_met"], load["sustained"], load["unsent_messages"]) = (json!(false), json!(false), json!(77));
     place.write("r.json", report.to_string());
-    let shown = place.run("rdmabench show r.json").ok().says(&["not sustained: 77 messages were left unsent"]).stdout;
+    let shown = place.run("rdmabench show r.json").ok().says(&["not sustained: 77 messages left unsent"]).stdout;
     assert_eq!(shown.matches("a mix of 256.8 KiB on average").count(), 2, "{shown}");
 }

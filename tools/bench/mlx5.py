@@ -51,7 +51,7 @@ TRANSPORTS = {
     "SRD send": ("efa", "send", "-c SRD", "-c SRD -x 0"),
     "SRD read": ("efa", "read", "-c SRD", "-c SRD -x 0"),
 }
-# EFA signals every request, and takes at most 16 for a doorbell.
+# EFA signals every request.
 EFA_CASES = [None, Case(1, 1, 40_000), Case(1, 16, 80_000)]
 # A receiver that ran out of receives would make the sender wait, and waiting would be counted.
 RECEIVES = "-r 8192"
