@@ -74,11 +74,13 @@ pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {
         verbs.retain(|op| spec.ops.contains(op));
         (!verbs.is_empty()).then_some((transport, verbs))
     };
-    let wr_verbs: Vec<_> = Transport::ALL.into_iter().filter_map(wr_verbs).collect();
+    // XRC and DC receive on an SRQ, and a provider that reports none need not survive being asked for one.
+    let possible = || Transport::ALL.into_iter().filter(|it| port.limits.max_srq_depth > 0 || !it.has_target_qps());
+    let wr_verbs: Vec<_> = possible().filter_map(wr_verbs).collect();
     let has = |transport: &Transport| {
         wr_verbs.iter().any(|(known, _)| known == transport) || grants(smallest_on(device, *transport))
     };
-    let transports = Vec::from_iter(Transport::ALL.into_iter().filter(has));
+    let transports = Vec::from_iter(possible().filter(has));
     let thread_domains = grants(QpSpec { thread_domain: true, ..smallest(device) });
     ProviderFeatures {
         // Where no queue pair can be made at all, the case's own try says why.
