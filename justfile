@@ -13,7 +13,7 @@ demo:
 test:
     scripts/test
 
-# Run the tests that take a minute or so each
+# Run the tests that are too slow for `just test`
 test-long:
     scripts/test long
 

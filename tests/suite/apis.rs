@@ -25,8 +25,8 @@ fn every_api_verifies_every_verb_on_every_transport() {
 }
 
 #[test]
-#[ignore = "slow; scripts/test runs it"]
-fn the_newer_apis_verify_with_every_shape_of_queue_and_message() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_the_newer_apis_verify_with_every_shape_of_queue_and_message() {
     let place = here();
     let hosts = TwoHosts::new(&place, "ib");
     for (command, count) in [

@@ -109,8 +109,8 @@ fn witnessed(place: &Place, command: &str) -> Value {
 }
 
 #[test]
-#[ignore = "needs perftest; scripts/test runs it"]
-fn the_dialect_asks_the_card_for_what_perftest_does() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_the_dialect_asks_the_card_for_what_perftest_does() {
     let place = here();
     let each = ["write", "read", "send", "atomic"].map(|verb| ["bw", "lat"].map(|kind| format!("ib_{verb}_{kind}")));
     let small = ["write", "read", "send"].map(|verb| format!("ib_{verb}_bw -s 8"));

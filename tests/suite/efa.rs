@@ -135,8 +135,8 @@ fn rails_are_paired_and_carry_gpu_memory() {
 }
 
 #[test]
-#[ignore = "needs mpirun; scripts/test runs it"]
-fn mesh_accept_names_a_dead_card() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_mesh_accept_names_a_dead_card() {
     let place = here();
     on_hosts(&place, 4, "d=(efa); ((r != 2)) || d=(efa,dies=1)", &format!("accept {UNTIMED}")).exits(3);
     assert_eq!(findings(&place.json("r.json")), ["unreachable node2 efa_0"]);

@@ -62,8 +62,8 @@ fn long_a_killed_end_is_named_with_the_other_verbs() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn a_link_that_goes_down_ends_both_sides() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_link_that_goes_down_ends_both_sides() {
     let (first, second) = guests();
     let (server, target) = first.serve("");
     let client = busy_client(&second, "bw", "send", &target);
@@ -98,8 +98,8 @@ fn dropped_rdma_packets_give_one_cause_on_both_sides() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn a_slow_link_that_makes_progress_is_no_fault() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_slow_link_that_makes_progress_is_no_fault() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let _slow = second.change(&format!("{ROCE_ONLY} netem rate 400kbit"), HEAL);
@@ -108,8 +108,8 @@ fn a_slow_link_that_makes_progress_is_no_fault() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn loss_is_reported_on_every_transport() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_loss_is_reported_on_every_transport() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let _lossy = second.change(&format!("{ROCE_ONLY} netem loss 1%"), HEAL);
@@ -125,8 +125,8 @@ fn loss_is_reported_on_every_transport() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn events_serve_several_queue_pairs_both_ways() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_events_serve_several_queue_pairs_both_ways() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let options = format!("{target} --wait event -q 3 -n 40 -s 100 --verify");

@@ -12,8 +12,8 @@ fn gpus_of(result: &Value, key: &str) -> Value {
 }
 
 #[test]
-#[ignore = "slow; scripts/test runs it"]
-fn every_verb_verifies_in_each_direction_by_each_registration_and_api() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_every_verb_verifies_in_each_direction_by_each_registration_and_api() {
     let place = here();
     let hosts = TwoHosts::with(&place, "MODELCARD_GPUS='cuda rocm' MODELCARD_PEERMEM=1", "ib", "ib");
     let every_api = "post,wr,mlx5";

@@ -175,8 +175,8 @@ pub fn management_network(guest: &Place, number: u8) -> impl Drop {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn rdma_cm_applies_the_traffic_class_and_reports_the_path_in_effect() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_rdma_cm_applies_the_traffic_class_and_reports_the_path_in_effect() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let _filter = second.change(

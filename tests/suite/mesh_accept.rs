@@ -25,8 +25,8 @@ pub fn on_hosts(place: &Place, hosts: u32, devices: &str, arguments: &str) -> Ra
 pub const UNTIMED: &str = "-D 50ms --skip stalls,latency --tolerance 100% --expect 'gbits_per_sec>=0'";
 
 #[test]
-#[ignore = "needs mpirun; scripts/test runs it"]
-fn dead_and_absent_ports_are_named_and_their_partners_are_not() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_dead_and_absent_ports_are_named_and_their_partners_are_not() {
     let place = here();
     let devices =
         "d=(ib,net=0 ib,net=1); case $r in 1) d[0]+=,dies=1;; 2) d=(ib,net=1 ib,net=0);; 4) d[1]+=,down;; esac";
@@ -84,8 +84,8 @@ fn long_with_a_topology_a_switch_is_named_and_no_host_is_drained() {
 }
 
 #[test]
-#[ignore = "needs mpirun; scripts/test runs it"]
-fn what_every_host_shares_drains_none() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_what_every_host_shares_drains_none() {
     let place = here();
     place.write("drain", "as it was");
     for (options, said) in [("--rails mlx5_9", "no rank can take part"), ("--gpu cuda", "no flow can run")] {

@@ -70,8 +70,8 @@ impl<'a> TwoHosts<'a> {
 }
 
 #[test]
-#[ignore = "slow; scripts/test runs it"]
-fn the_model_objects_to_mistakes_and_keeps_the_drivers_limits() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_the_model_objects_to_mistakes_and_keeps_the_drivers_limits() {
     let place = here();
     place.run("cc -O2 -o bare $ROOT/tools/mlx5-bare.c -libverbs -lmlx5 && modelcard ./bare selftest").ok();
     place.run("cc -O2 -o limits $ROOT/tools/modelcard/tests/limits.c -libverbs && modelcard ./limits").ok();
@@ -97,8 +97,8 @@ fn every_verb_verifies_between_two_processes() {
 }
 
 #[test]
-#[ignore = "needs the plotting package; scripts/test runs it"]
-fn a_run_on_the_model_card_is_plotted() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_run_on_the_model_card_is_plotted() {
     let place = here();
     let hosts = TwoHosts::new(&place, "ib");
     assert_plots(&hosts.measure(&format!("bw {VERBS} -s 64,4K -n 200 --verify")), &["bandwidth"]);

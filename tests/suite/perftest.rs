@@ -58,8 +58,8 @@ fn long_one_parser_reads_perftests_output_and_ours() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn the_other_flags_take_effect_on_rxe() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_the_other_flags_take_effect_on_rxe() {
     let (first, second) = guests();
     first.run(INSTALL).ok();
     second.run(INSTALL).ok();
@@ -156,8 +156,8 @@ fn what_is_lacking_or_misplaced_is_refused_by_name() {
     let place = here();
     for (command, said) in [
         ("ib_write_bw --use_neuron=0", "--use_neuron is for another kind of accelerator memory"),
-        ("ib_send_bw -g", "-g is for multicast"),
-        ("ib_write_bw -c XRC", "\"XRC\" is not a transport that rdmabench has"),
+        ("ib_write_bw -g", "-g is for the send programs"),
+        ("ib_write_bw -c RawEth", "\"RawEth\" is not a transport that rdmabench has"),
         ("ib_write_bw --aes_xts", "--aes_xts is for an offload"),
         ("ib_write_bw --frobnicate", "rdmabench has no --frobnicate"),
         ("ib_send_lat -b", "-b is for the bandwidth programs"),

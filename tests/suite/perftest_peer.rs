@@ -100,14 +100,20 @@ pub fn on_rxe(commands: &[&str]) {
 
 #[test]
 #[ignore = "needs perftest; scripts/test runs it"]
-fn each_program_runs_in_both_roles_on_the_model_card() {
+fn a_stream_and_a_ping_pong_run_in_both_roles_on_the_model_card() {
+    on_the_model_card(&["ib_write_bw -n 300", "ib_send_bw -n 300", "ib_write_lat -n 50"]);
+}
+
+#[test]
+#[ignore = "long; `just test-long` runs it"]
+fn long_each_program_runs_in_both_roles_on_the_model_card() {
     on_the_model_card(&PROGRAMS.map(|program| format!("{program} -n 300")).each_ref().map(String::as_str));
     on_the_model_card(&["ib_send_bw -n 20 -b -q 3 -c UC", "ib_send_lat -a -n 5 -c UD -m 256", "ib_send_bw -D 1"]);
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn each_program_runs_in_both_roles_on_rxe() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_each_program_runs_in_both_roles_on_rxe() {
     on_rxe(&PROGRAMS.map(|program| format!("{program} -n 10")).each_ref().map(String::as_str));
 }
 

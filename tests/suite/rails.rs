@@ -198,8 +198,8 @@ fn an_interrupted_run_keeps_each_rails_figures() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn two_rails_run_between_two_guests_and_one_outlives_the_other() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_two_rails_run_between_two_guests_and_one_outlives_the_other() {
     let (server, client) = guests();
     let second_rail =
         "ip address add 198.51.100.$GUEST/24 dev eth1; ip link set eth1 up; rdma link add rxe1 type rxe netdev eth1";

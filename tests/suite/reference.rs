@@ -87,8 +87,8 @@ fn the_samples_of_lat_are_those_that_the_report_announces() {
 }
 
 #[test]
-#[ignore = "slow; scripts/test runs it"]
-fn a_failed_check_gives_the_next_step() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_failed_check_gives_the_next_step() {
     let ran = here().run("REFNIC_FAIL_AFTER=0 refnic rdmabench check --local").exits(1).says(&["FAILED"]);
     assert!(!(ran.stdout.clone() + &ran.stderr).contains("rdmabench check"), "{ran:#?}");
 }

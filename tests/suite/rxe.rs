@@ -5,8 +5,8 @@ use crate::support::*;
 const VERBS: &str = "send,read,write,write-imm";
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn every_verb_verifies_at_every_edge() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_every_verb_verifies_at_every_edge() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let options = format!("{target} -m 1024 -n 8 --warmup 0 --verify -s 1,256,257,1023,1024,1025,65537");
@@ -105,8 +105,8 @@ fn every_verb_verifies_on_each_transport_that_carries_it() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn unusual_queues_and_paths_carry_data() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_unusual_queues_and_paths_carry_data() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     for (options, count) in [
@@ -120,8 +120,8 @@ fn unusual_queues_and_paths_carry_data() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn the_traffic_class_is_on_the_wire() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_the_traffic_class_is_on_the_wire() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let only_class_96 = "tc qdisc add dev eth0 root handle 1: prio

@@ -75,8 +75,8 @@ fn a_second_address_gets_its_own_gid() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn what_a_device_lacks_is_named_with_what_it_has() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_what_a_device_lacks_is_named_with_what_it_has() {
     let (guest, _) = guests();
     for (options, said) in [
         ("-x 77", ["there is no GID index 77", "192.0.2.1"]),

@@ -41,8 +41,8 @@ fn the_result_is_the_sum_of_its_intervals() {
 }
 
 #[test]
-#[ignore = "needs Prometheus; scripts/test runs it"]
-fn prometheus_scrapes_a_soak_and_has_its_rate() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_prometheus_scrapes_a_soak_and_has_its_rate() {
     let place = here();
     let tools =
         place.run("source $ROOT/scripts/lib/setup.sh; unpacked prometheus").ok().stdout.trim().to_owned() + "/usr/bin";

@@ -52,8 +52,8 @@ const SMALL: [(&str, usize); 7] = [
 ];
 
 #[test]
-#[ignore = "slow; scripts/test runs it"]
-fn every_workload_verifies_on_shm() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_every_workload_verifies_on_shm() {
     let place = here();
     let (_server, target) = place.serve("");
     for (command, count) in
@@ -133,8 +133,8 @@ fn a_rendezvous_is_held_against_a_plain_send() {
 }
 
 #[test]
-#[ignore = "needs the rxe lab; scripts/test runs it"]
-fn files_of_any_length_arrive_whole_on_rxe() {
+#[ignore = "long; `just test-long` runs it"]
+fn long_files_of_any_length_arrive_whole_on_rxe() {
     let (first, second) = guests();
     first.run("mkdir kept").ok();
     let (_server, target) = first.serve("--dir kept");
