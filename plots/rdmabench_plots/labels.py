@@ -137,7 +137,7 @@ def setting(key: str, value: Value) -> str:
     if key == "rails":
         return f"{value} rail{'s' * (value != 1)}"
     if key == "transport":
-        return str(value).upper()
+        return str(value).upper().replace("MULTICAST", "multicast")
     if key == "definition":
         return "one cycle of the workload" if value == "step" else str(value).replace("_", " ")
     if key.endswith("_ns") and not isinstance(value, str):

@@ -37,6 +37,8 @@ def flat(params: Node) -> dict[str, Value]:
     found |= _memory(params)
     if "getput" in params.child("workload").raw:
         found["op"] = _GETPUT_MODES.get(params.text("op"), params.text("op"))
+    if found.get("multicast"):
+        found |= {"transport": f"{found['transport']} multicast", "multicast": None}
     if mix := params.children("mix"):
         # A mix's own `op` and `size_bytes` describe only one of its parts.
         found |= {"op": labels.mix(mix), "size_bytes": None, "mix": None}

@@ -39,6 +39,11 @@ def test_whatever_was_swept_goes_on_the_x_axis(draw, key, title, ticks):
     assert all(heading.endswith(title) for heading in figures)
 
 
+def test_a_multicast_is_named_with_its_transport(draw):
+    figures = draw(r=report(sweep(transport="ud") + sweep(transport="ud", multicast=True)))
+    assert legend(figures[BY_SIZE]) == ["UD", "UD multicast"]
+
+
 def test_chosen_and_incidental_settings_do_not_split_a_line(draw):
     results = [
         result(

@@ -32,7 +32,7 @@ fn traffic(outcome: &Outcome, names_origin: bool) -> String {
     let origin = outcome.details.origin.clone().unwrap_or_default();
     let place = printable(&join(origin.host.iter().chain(&origin.device), " "));
     let unusual = [
-        (params.traffic.transport != Transport::Rc, format!("on {}", params.traffic.transport)),
+        (params.traffic.transport != Transport::Rc, format!("on {}", super::settings::transport(params))),
         (params.run.bidirectional, "both ways".into()),
         (params.run.reversed, "reversed".into()),
         (params.run.verify, "verified".into()),

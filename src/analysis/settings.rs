@@ -40,7 +40,11 @@ pub const SETTINGS: &[Setting] = &[
     Setting { heading: "host", value: |case| of_origin(case, |origin| &origin.host) },
     Setting { heading: "device", value: |case| of_origin(case, |origin| &origin.device) },
     Setting { heading: "memory", value: |case| of_origin(case, |origin| &origin.other_memory) },
-    Setting { heading: "transport", value: |Outcome { params, .. }| Some(params.traffic.transport.to_string()) },
+    Setting { heading: "transport", value: |Outcome { params, .. }| Some(transport(params)) },
+    Setting {
+        heading: "receivers",
+        value: |case| number(Some(case.details.receivers.len() as u32).filter(|count| *count > 0)),
+    },
     Setting { heading: "MTU", value: |Outcome { params, .. }| number(params.traffic.mtu_bytes) },
     Setting { heading: "threads", value: |Outcome { params, .. }| number(params.traffic.threads) },
     Setting { heading: "QPs", value: |Outcome { params, .. }| number(params.traffic.qps) },
@@ -83,6 +87,10 @@ pub const SETTINGS: &[Setting] = &[
     Setting { heading: "with", value: |case| Some(extras(case)) },
 ];
 
+pub fn transport(params: &Params) -> String {
+    format!("{}{}", params.traffic.transport, if params.traffic.multicast { " multicast" } else { "" })
+}
+
 /// The client's, and the server's where that differs.
 pub(super) fn gpus(params: &Params) -> String {
     let mut ends = Role::BOTH.map(|role| GpuChoice(params.gpu_of(role))).to_vec();
@@ -98,11 +106,12 @@ fn length(length: Length) -> String {
 }
 
 /// The keys of `params` that a table shows in some other place.
-const SHOWN_ELSEWHERE: [&str; 26] = [
+const SHOWN_ELSEWHERE: [&str; 27] = [
     "background",
     "share_of_peak",
     "op",
     "transport",
+    "multicast",
     "size_bytes",
     "depth",
     "signal_every",
@@ -165,6 +174,13 @@ fn has_defaults(case: &Outcome) -> bool {
     case.status != Status::Skipped
         && (case.params.traffic.mtu_bytes.is_some() || case.params.data_path.timestamps.is_some())
         && !case.params.memory.relaxed_ordering.is_open()
+}
+
+/// The settings that tell a case from the others of its name and size, each after a comma.
+pub fn distinction<'a>(case: &Outcome, all: impl Iterator<Item = &'a Outcome> + Clone) -> String {
+    let size = |case: &Outcome| case.params.traffic.size_bytes;
+    let varied = split(all.filter(|other| other.name == case.name && size(other) == size(case))).0;
+    varied.into_iter().filter_map(|setting| Some(format!(", {}", setting.describe(case)?))).collect()
 }
 
 /// The settings that differ among `cases`, and the others in words.

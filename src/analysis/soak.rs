@@ -70,6 +70,11 @@ impl SoakTotal {
         }
         total.params.set_length(case.params.length());
         total.details.soak_intervals = Some(self.intervals);
+        if total.details.receivers.len() > 1 {
+            // The worst of each interval would add up to less than any of them got.
+            total.take_worst_receiver();
+            total.load.iter_mut().for_each(|load| load.achieved_per_sec = total.flow.messages_per_sec.unwrap_or(0.0));
+        }
         if let Some((status, error)) = self.failure {
             total.status = if status == Status::Interrupted { status } else { Status::Failed };
             total.error = Some(match self.failed_intervals {
@@ -222,6 +227,14 @@ fn add_details(total: &mut Details, next: Details) {
         add_flow(&mut total.flow, next.flow);
         add_latency(&mut total.latency, next.latency);
     }
+    if total.receivers.is_empty() {
+        total.receivers = next.receivers;
+    } else {
+        for (total, next) in total.receivers.iter_mut().zip(next.receivers) {
+            add_flow(&mut total.flow, next.flow);
+            total.lost_messages = total.lost_messages.saturating_add(next.lost_messages);
+        }
+    }
     for (total, next) in total.threads.iter_mut().zip(next.threads) {
         add_flow(&mut total.flow, next.flow);
         add_latency(&mut total.latency, next.latency);
@@ -306,6 +319,28 @@ mod tests {
         assert!(
             total.intervals.iter().all(|each| each.elapsed_ns < 10_000 && (each.gbits_per_sec - 80.0).abs() < 1e-9)
         );
+    }
+
+    #[test]
+    fn each_receiver_has_its_own_total_and_the_worst_stands_for_all() {
+        let case = Case::new(Scenario::Bw, Params::default());
+        let mut total = SoakTotal::default();
+        for losses in [[0, 0], [3, 0], [0, 5], [1, 0]] {
+            let receiver = |lost_messages| crate::report::ReceiverFigures {
+                hostname: None,
+                device: String::new(),
+                flow: Throughput::new(10 - lost_messages, 10 - lost_messages, 100),
+                lost_messages,
+            };
+            let mut next = Outcome::new(&case);
+            next.details.receivers = losses.map(receiver).into();
+            next.take_worst_receiver();
+            total.add(next);
+        }
+        let total = total.finish(&case, false);
+        let each = Vec::from_iter(total.details.receivers.iter().map(|each| (each.flow.messages, each.lost_messages)));
+        assert_eq!(each, [(Some(36), 4), (Some(35), 5)]);
+        assert_eq!((total.flow, total.lost_messages), (Throughput::new(35, 35, 400), Some(5)));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::soak::SoakOutputs;
+use crate::analysis::settings::distinction;
 use crate::engine::Progress;
 use crate::error::Result;
 use crate::host::background_writer::BackgroundWriter;
@@ -74,6 +75,8 @@ pub struct Live {
     has_rows: bool,
     table: Option<Listing>,
     has_headings: bool,
+    /// In a soak, each case as it will take effect.
+    cases: Vec<Outcome>,
     bar: Option<Bar>,
     /// In a soak, all printing goes through this writer.
     soak: Option<(BackgroundWriter, SoakOutputs)>,
@@ -95,6 +98,7 @@ impl Live {
             has_rows: true,
             table: None,
             has_headings: false,
+            cases: Vec::new(),
             bar: None,
             soak: None,
             printed: Ok(()),
@@ -162,6 +166,9 @@ impl Observer for Live {
         let table = Table::new(&blanks, cases.iter().any(|case| case.repeats > 1));
         self.table = self.has_rows.then(|| Listing::new(table, &blanks, console::width(self.keeps_off_stdout)));
         self.print_lines(summary::ends(report));
+        if self.soak.is_some() {
+            self.cases = blanks;
+        }
         if std::io::stderr().is_terminal() && self.soak.is_none() {
             self.bar = Bar::start(runs.iter().map(|run| weight(&cases[run.case])).sum(), progress);
         }
@@ -182,7 +189,9 @@ impl Observer for Live {
 
     fn interval(&mut self, records: &[IntervalRecord]) {
         if records.iter().all(|record| record.interval == 0) {
-            self.print(&intervals::headings(records));
+            let case = records.first().and_then(|record| self.cases.get(record.case));
+            let distinction = case.map(|case| distinction(case, self.cases.iter())).unwrap_or_default();
+            self.print(&intervals::headings(records, &distinction));
             self.has_headings = false;
         }
         self.print(&intervals::row(records));

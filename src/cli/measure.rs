@@ -1,5 +1,6 @@
 //! The commands that measure, and the options that say where.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -153,8 +154,8 @@ impl RunSettings {
     }
 
     pub fn client_config(&self, plan: &Plan, place: &Where) -> Result<ClientConfig> {
-        let is_multicast = plan.cases.iter().all(Case::is_for_many_receivers);
-        let targets = if is_multicast { place.own.targets(place.hosts.clone())? } else { vec![place.target()?] };
+        place.check_count(plan)?;
+        let targets = place.own.targets(place.hosts.clone())?;
         if targets.len() > 1 {
             let has_background = plan.cases.iter().any(|case| case.params.load.background.is_some());
             require!(
@@ -163,6 +164,12 @@ impl RunSettings {
             );
         }
         let mut config = self.connection.client_config(targets)?;
+        let mut named = HashSet::new();
+        for target in &config.targets {
+            if let Target::Host(address) = target {
+                require!(named.insert(address.to_string()), "{address} is given twice; name each receiver once");
+            }
+        }
         if self.peer == Some(PeerProgram::Perftest) {
             config.perftest = Some(crate::perftest::ask_for_server(plan, &config)?);
         }
@@ -173,7 +180,7 @@ impl RunSettings {
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = None::<&str>)]
 pub struct Where {
-    /// The host that runs `rdmabench serve`: a name or an address, with :PORT if needed. A multicast takes several
+    /// The host that runs `rdmabench serve`: a name or an address, with :PORT if needed
     #[arg(value_parser = Address::parse, value_name = "HOST", conflicts_with_all = ["local", "ssh"])]
     hosts: Vec<Address>,
     #[command(flatten)]
@@ -215,11 +222,28 @@ impl OwnServer {
 
 impl Where {
     pub fn target(&self) -> Result<Target> {
-        let [only] = self.own.targets(self.hosts.clone())?.try_into().map_err(|_| {
-            let what = if self.hosts.is_empty() { "one --ssh" } else { "one host" };
-            usage!("this command takes {what}; only a one-way --multicast goes to several")
-        })?;
+        let [only] = self
+            .own
+            .targets(self.hosts.clone())?
+            .try_into()
+            .map_err(|_| usage!("this command takes {}; leave out the others", self.one()))?;
         Ok(only)
+    }
+
+    /// Refuses several servers, unless every case is for them.
+    pub fn check_count(&self, plan: &Plan) -> Result<()> {
+        match plan.cases.iter().find(|case| !case.is_for_many_receivers()) {
+            Some(case) if self.hosts.len() + self.own.ssh.len() > 1 => Err(usage!(
+                "{:?} takes {}; only a one-way --multicast goes to several, in bw, load or capacity",
+                case.name,
+                self.one()
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn one(&self) -> &'static str {
+        if self.hosts.is_empty() { "one --ssh" } else { "one host" }
     }
 }
 

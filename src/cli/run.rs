@@ -102,6 +102,7 @@ impl RunArgs {
             }
         };
         if self.dry_run {
+            self.place.check_count(&plan)?;
             return console::print(&preview(&plan, &report));
         }
         let client_config = settings.client_config(&plan, &self.place)?;

@@ -88,6 +88,11 @@ impl Transport {
         !matches!(self, Self::Uc | Self::Ud)
     }
 
+    /// What a case runs on unless it is told otherwise.
+    pub fn usual(is_efa: bool) -> Self {
+        if is_efa { Self::Srd } else { Self::Rc }
+    }
+
     /// One queue pair only sends. Another only answers, and takes its receives from a shared queue.
     pub fn has_target_qps(self) -> bool {
         matches!(self, Self::Xrc | Self::Dc)

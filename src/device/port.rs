@@ -134,9 +134,8 @@ impl Port {
         }
     }
 
-    /// What a case runs on unless it is told otherwise.
     pub fn usual_transport(&self) -> Transport {
-        if self.attachment.efa { Transport::Srd } else { Transport::Rc }
+        Transport::usual(self.attachment.efa)
     }
 
     /// Most devices have one port, which needs no number.

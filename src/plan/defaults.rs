@@ -94,7 +94,8 @@ impl Resolved {
     }
 
     fn choose_transport(&mut self, ports: &[&Port]) {
-        let taken = ports.first().map(|port| self.case.transport_on(port));
+        let taken =
+            ports.first().map(|port| self.case.with_usual_transport(port.usual_transport()).params.traffic.transport);
         let params = &mut self.case.params;
         if let Some(taken) = taken.filter(|taken| *taken != params.traffic.transport) {
             params.traffic.transport = taken;

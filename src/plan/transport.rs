@@ -11,7 +11,7 @@ pub(super) fn check(case: &Case) -> Result<()> {
     let TrafficParams { transport, multicast, depth, .. } = params.traffic;
     for op in params.parts().into_iter().map(|part| part.op) {
         let carried = join(transport.verbs(), ", ");
-        let remedy = if transport == Transport::Srd { "" } else { "; use -c rc" };
+        let remedy = if transport == Transport::Srd { "" } else { "; use -c rc, or srd on EFA" };
         require!(transport.carries(op), "the {transport} transport cannot carry {op}, only {carried}{remedy}");
     }
     require!(
@@ -50,9 +50,13 @@ pub(super) fn check_port(case: &Case, port: &Port, owner: &str) -> Result<()> {
 }
 
 impl Case {
-    pub fn transport_on(&self, port: &Port) -> Transport {
-        let is_open = self.transport_is_default && !self.scenario.is_workload();
-        if is_open { port.usual_transport() } else { self.params.traffic.transport }
+    /// `usual` is the ports' own, which a case takes unless it was given one.
+    pub fn with_usual_transport(&self, usual: Transport) -> Self {
+        let mut case = self.clone();
+        if self.transport_is_default && !self.scenario.is_workload() {
+            case.params.traffic.transport = usual;
+        }
+        case
     }
 
     /// A client may then have several servers.

@@ -12,14 +12,15 @@ fn line(cells: [&str; 6], remark: &str) -> String {
         + "\n"
 }
 
-pub fn headings(records: &[IntervalRecord]) -> String {
+/// `distinction` tells the case from others of its name and size.
+pub fn headings(records: &[IntervalRecord], distinction: &str) -> String {
     let Some(first) = records.first() else { return String::new() };
     let flows = if records.len() > 1 {
         format!(": the sum of {} flows, and the worst latency", records.len())
     } else {
         String::new()
     };
-    let title = printable(&format!("{}, {}{flows}", first.name, format_size(first.size_bytes)));
+    let title = printable(&format!("{}, {}{distinction}{flows}", first.name, format_size(first.size_bytes)));
     format!("\n{title}\n{}", line(["ended (UTC)", "bandwidth", "messages", "p50", "p99", "max"], ""))
 }
 
@@ -62,7 +63,9 @@ fn remark(record: &IntervalRecord) -> Option<String> {
         return Some(format!("{}: {error}", record.status));
     }
     let stalls = record.longest_stall_ns.map(|nanos| format!("stalled for {}", format_nanos(nanos as f64)));
-    let lost = record.lost_messages.filter(|lost| *lost > 0).map(|lost| format!("{lost} lost"));
+    let worst = record.receivers.iter().max_by_key(|each| each.lost_messages).filter(|_| record.receivers.len() > 1);
+    let place = worst.map(|worst| format!(" at {}", worst.name())).unwrap_or_default();
+    let lost = record.lost_messages.filter(|lost| *lost > 0).map(|lost| format!("{lost} lost{place}"));
     let lags = record.rails.iter().filter(|rail| rail.lags).map(|rail| format!("{} lags", rail.name()));
     let raised = record.counters.iter().flat_map(|(role, counters)| {
         let kinds = [CounterKind::Retransmits, CounterKind::LinkErrors].into_iter();

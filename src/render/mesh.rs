@@ -1,13 +1,17 @@
 //! A mesh's summary in sentences.
 
-use crate::report::Host;
+use std::collections::BTreeMap;
+
+use crate::analysis::settings::distinction;
+use crate::report::Report;
 use crate::report::mesh::{Member, Mesh};
 use crate::units::{format_gbits, format_size, join};
 
 /// The most slow links that are named for a case.
 const MOST_NAMED: usize = 20;
 
-pub fn conclusions(mesh: &Mesh, hosts: &[Host]) -> Vec<String> {
+pub fn conclusions(mesh: &Mesh, Report { hosts, results, .. }: &Report) -> Vec<String> {
+    let specimens: BTreeMap<_, _> = results.iter().filter(|it| it.is_ok()).map(|it| (it.case, it)).collect();
     let member = |rank| Member::of(rank, hosts.iter().find(|host| host.rank == Some(rank)));
     let mut lines: Vec<_> =
         mesh.lost_ranks.iter().map(|lost| format!("lost {}: {}", lost.member, lost.reason)).collect();
@@ -25,9 +29,10 @@ pub fn conclusions(mesh: &Mesh, hosts: &[Host]) -> Vec<String> {
                 .then(|| format!("no host or link stands out by {:.0}%", mesh.tolerance * 100.0)),
         ];
         lines.push(format!(
-            "{}, {}: {}",
+            "{}, {}{}: {}",
             case.name,
             format_size(case.size_bytes),
+            specimens.get(&case.case).map(|it| distinction(it, specimens.values().copied())).unwrap_or_default(),
             join(facts.into_iter().flatten(), ", ")
         ));
         lines.extend(case.slow_hosts.iter().map(|host| {

@@ -120,15 +120,26 @@ fn footprints(report: &Report) -> Vec<String> {
         return Vec::new();
     }
     let mut seen = std::collections::HashSet::new();
-    let line = |outcome: &Outcome| {
+    let title = |outcome: &Outcome| format!("{} on {}", outcome.name, outcome.params.traffic.transport);
+    let used = |outcome: &Outcome| {
         let of_end = |(role, end): (&Role, &Footprint)| {
             let bytes = end.queue_bytes.map(|bytes| format!(" and {} of queues", format_size(bytes)));
             format!("{}{} at the {role}", counted(end.queue_pairs, "QP"), bytes.unwrap_or_default())
         };
-        let ends = join(outcome.details.footprint.iter().map(of_end), ", ");
-        (!ends.is_empty()).then(|| format!("{} on {} used {ends}", outcome.name, outcome.params.traffic.transport))
+        join(outcome.details.footprint.iter().map(of_end), ", ")
     };
-    results().filter_map(line).filter(|line| seen.insert(line.clone())).take(MOST_LIMITS).collect()
+    let is_new = |outcome: &&Outcome| !used(outcome).is_empty() && seen.insert((title(outcome), used(outcome)));
+    let shown = Vec::from_iter(results().filter(is_new).take(MOST_LIMITS));
+    let line = |outcome: &&Outcome| {
+        let namesakes = shown.iter().copied().filter(|other| title(other) == title(outcome));
+        let size = outcome.params.traffic.size_bytes;
+        let size = namesakes.clone().any(|other| other.params.traffic.size_bytes != size).then(|| format_size(size));
+        let varied = analysis::settings::split(namesakes).0;
+        let words = join(size.into_iter().chain(varied.iter().filter_map(|setting| setting.describe(outcome))), ", ");
+        let words = if words.is_empty() { words } else { format!(" ({words})") };
+        format!("{}{words} used {}", title(outcome), used(outcome))
+    };
+    shown.iter().map(line).collect()
 }
 
 /// For each case and limit, whether it was met.
@@ -204,7 +215,7 @@ pub fn conclusions(report: &Report) -> Vec<String> {
         .chain(report.results.iter().flat_map(outages))
         .chain(limits(report))
         .chain(analysis::break_even(report).iter().map(break_even_line))
-        .chain(report.mesh.iter().flat_map(|mesh| super::mesh::conclusions(mesh, &report.hosts)))
+        .chain(report.mesh.iter().flat_map(|mesh| super::mesh::conclusions(mesh, report)))
         .map(|line| printable(&line))
         .collect()
 }

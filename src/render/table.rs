@@ -177,7 +177,7 @@ impl Table {
         });
         let receivers = outcome.details.receivers.iter().filter(|_| outcome.details.receivers.len() > 1).map(|each| {
             let figures = Outcome { lost_messages: Some(each.lost_messages), ..part(each.flow, &None) };
-            self.part(&format!("at {}", printable(each.hostname.as_deref().unwrap_or("a server"))), &figures)
+            self.part(&format!("at {}", printable(&each.name())), &figures)
         });
         let parts = posted.chain(mix).map(row).chain(rails).chain(receivers).chain(directions.chain(threads).map(row));
         std::iter::once(Row { cells, remark }).chain(parts).collect()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Outcome, Rail, Status, Throughput};
+use super::{Host, Outcome, Rail, ReceiverFigures, Status, Throughput};
 use crate::device::Counters;
 use crate::plan::Role;
 use crate::stats::Latency;
@@ -53,6 +53,8 @@ pub struct IntervalRecord {
     pub longest_stall_ns: Option<u64>,
     pub counters: BTreeMap<Role, Counters>,
     pub rails: Vec<Rail>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub receivers: Vec<ReceiverFigures>,
 }
 
 impl IntervalRecord {
@@ -68,6 +70,8 @@ impl IntervalRecord {
                 rank: Some(member.rank),
                 device: member.device.clone(),
             },
+            // The figures are those of whichever receiver got least.
+            None if hosts.iter().filter(|host| host.role == role).count() > 1 => IntervalEnd::default(),
             None => hosts.iter().find(|host| host.role == role).map_or_else(IntervalEnd::default, |host| IntervalEnd {
                 hostname: host.hostname.clone(),
                 rank: None,
@@ -93,6 +97,7 @@ impl IntervalRecord {
             longest_stall_ns: outcome.details.longest_stall_ns,
             counters: outcome.counters.clone(),
             rails: outcome.rails.clone(),
+            receivers: outcome.details.receivers.clone(),
         }
     }
 }

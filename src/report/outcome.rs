@@ -122,9 +122,16 @@ impl Throughput {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReceiverFigures {
     pub hostname: Option<String>,
+    pub device: String,
     #[serde(flatten)]
     pub flow: Throughput,
     pub lost_messages: u64,
+}
+
+impl ReceiverFigures {
+    pub fn name(&self) -> String {
+        format!("{} {}", self.hostname.as_deref().unwrap_or("a server's"), self.device)
+    }
 }
 
 /// The scenario's own figures. Those of other scenarios are left out.
@@ -292,6 +299,14 @@ impl Outcome {
     pub fn cut_short(self, status: Status, error: &Error) -> Self {
         let status = if error.kind() == Kind::Interrupted { Status::Interrupted } else { status };
         Self { status, error: Some(error.to_string()), ..self }
+    }
+
+    /// A multicast's own figures are those of the receiver that got least, or took longest.
+    pub fn take_worst_receiver(&mut self) {
+        let rank = |each: &&ReceiverFigures| (each.flow.messages, std::cmp::Reverse(each.flow.elapsed_ns));
+        if let Some(worst) = self.details.receivers.iter().min_by_key(rank) {
+            (self.flow, self.lost_messages) = (worst.flow, Some(worst.lost_messages));
+        }
     }
 
     /// It failed, or was interrupted.

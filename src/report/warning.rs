@@ -272,7 +272,7 @@ impl WarningKind {
             ),
             Self::Loss { lost, sent } => (
                 "loss",
-                format!("{lost} of {sent} messages never arrived, and are not counted; lower --depth, raise --recv-depth, or use -c rc"),
+                format!("{lost} of {sent} messages never arrived, and are not counted; lower --depth, raise --recv-depth, or use a reliable transport"),
             ),
             Self::LossUntold => (
                 "loss_unknown",

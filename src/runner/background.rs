@@ -25,6 +25,12 @@ fn shortfall(carried: &Outcome) -> Option<WarningKind> {
     is_short.then_some(WarningKind::BackgroundShort { offered, achieved })
 }
 
+/// Refuses a background that the ports cannot carry. The case is resolved.
+pub(super) fn check(client: &Client, case: &Case) -> Result<()> {
+    let Some(Err(reason)) = case.background().map(|traffic| client.resolve(&traffic)) else { return Ok(()) };
+    Err(in_background(reason.reworded(|cause| cause.replace("--size", "its size"))))
+}
+
 /// `measure` runs the case on `client`, and `connect` opens the second session.
 pub(super) fn beside(
     client: &Client,

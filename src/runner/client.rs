@@ -164,8 +164,15 @@ impl Client {
 
     /// The case as it will take effect with these servers.
     pub fn resolve(&self, case: &Case) -> Result<Resolved> {
-        let has_first_release = self.link.end.peers.iter().any(|peer| peer.version.is_none());
-        if has_first_release {
+        let peers = &self.link.end.peers;
+        let first_release = peers.iter().find(|peer| peer.version.is_none());
+        let fit_to_first_release = |case: &mut Case, chosen: &[String]| {
+            fit_to_first_release(case, chosen).map_err(|error| match first_release {
+                Some(peer) if peers.len() > 1 => error.on(peer.control.peer_name()),
+                _ => error,
+            })
+        };
+        if first_release.is_some() {
             // Before its device is blamed for what its program lacks.
             let mut sent = case.clone();
             sent.params.load.share_of_peak = None;
@@ -174,7 +181,7 @@ impl Client {
         let mut resolved = self.link.resolve(case)?;
         resolved.case.file_mode =
             case.source.as_ref().and_then(|path| path.metadata().ok()).map(|file| file.mode() & 0o777);
-        if has_first_release {
+        if first_release.is_some() {
             let share = resolved.case.params.load.share_of_peak.take();
             fit_to_first_release(&mut resolved.case, &resolved.chosen)?;
             resolved.case.params.load.share_of_peak = share;
@@ -193,11 +200,13 @@ impl Client {
         PortAbilities::of(end.ports.iter().chain(&end.peer().ports).map(|end| &end.port))
     }
 
-    /// It has the transport that the case would have taken here.
+    /// A case that cannot be resolved, with the transport that it would have taken here.
+    pub(super) fn as_shown(&self, case: &Case) -> Case {
+        case.with_usual_transport(self.link.end.ports[0].port.usual_transport())
+    }
+
     pub fn skipped(&self, case: &Case, reason: &Error) -> Outcome {
-        let mut outcome = Outcome::ended_by(case, Status::Skipped, reason);
-        outcome.params.traffic.transport = case.transport_on(&self.link.end.ports[0].port);
-        outcome
+        Outcome::ended_by(&self.as_shown(case), Status::Skipped, reason)
     }
 
     /// A case that cannot run here comes back as skipped. An error ends the session.

@@ -135,6 +135,9 @@ impl Link {
             }
         };
         let (first, others) = controls.split_first().ok_or_else(|| usage!("there is no server to run against"))?;
+        let choose = |control: &Control, ours: &[_]| {
+            choose(control, ours).map_err(|error| if others.is_empty() { error } else { error.on(control.peer_name()) })
+        };
         let chosen = first.guard(|| choose(first, &selection.candidates(first.local_ip)?))?;
         for control in others {
             control.guard(|| choose(control, &chosen.ports))?;
@@ -243,8 +246,11 @@ impl Link {
             end.payload_gbits(params.traffic.mtu_bytes.unwrap_or(end.port.mtu_bytes), params.mean_size())
         };
         let directions = if params.run.bidirectional { 2.0 } else { 1.0 };
-        let of_pair = |(ours, theirs)| Some(allowed(ours)?.min(allowed(theirs)?) * directions);
-        self.end.ports.iter().zip(&self.end.peer().ports).map(of_pair).collect()
+        let slowest = |(port, ours)| {
+            let mut theirs = self.end.peers.iter().filter_map(|peer| peer.ports.get(port));
+            Some(theirs.try_fold(allowed(ours)?, |least, end| Some(least.min(allowed(end)?)))? * directions)
+        };
+        self.end.ports.iter().enumerate().map(slowest).collect()
     }
 
     /// Room for inline data enlarges every slot of a send queue, and a deep queue may then not fit.

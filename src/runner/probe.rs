@@ -82,7 +82,8 @@ fn start(control: &Control, role: Role, endpoint: Endpoint, how: Probing) -> Res
     let local = end.device.endpoint().clone();
     let mut path = QpPath::plain(target.endpoint.clone(), MTUS[0]);
     path.settings.retry_count = RETRIES;
-    let uses_cm = how.rdma_cm || local.port.attachment.iwarp;
+    // On EFA, rdma_cm is refused with the case, which can say more.
+    let uses_cm = how.rdma_cm && !local.port.attachment.efa || local.port.attachment.iwarp;
     let own = &Default::default();
     let mut link =
         QpLink { control, role, local: &local, path, own, uses_cm, connector: end.path.connector(), qps: 0..1 };

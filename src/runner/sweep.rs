@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::session::Session;
-use super::{Client, ClientConfig, capacity, soak};
+use super::{Client, ClientConfig, background, capacity, soak};
 use crate::analysis::limits::{refusal, verdict};
 use crate::engine::Progress;
 use crate::error::Result;
@@ -61,10 +61,13 @@ pub fn sweep_with(
         client.send_bye();
         return Err(reason.clone());
     }
+    // In a suite only that case fails, when its turn comes.
+    let mut checked = resolved.iter().flatten().filter(|_| plan.suite.is_none());
+    checked.try_for_each(|case| background::check(&client, case)).inspect_err(|_| client.send_bye())?;
     let cases: Vec<_> = resolved
         .into_iter()
         .zip(&plan.cases)
-        .map(|(resolved, case)| resolved.unwrap_or_else(|_| case.clone()))
+        .map(|(resolved, case)| resolved.unwrap_or_else(|_| client.as_shown(case)))
         .collect();
     let runs = journal.report.lacks(plan);
     journal.report.set_hosts(client.link.hosts()).inspect_err(|_| client.send_bye())?;

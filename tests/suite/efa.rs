@@ -97,9 +97,11 @@ fn what_the_card_lacks_is_refused_with_what_would_work() {
         ("bw send -R", "connects rc only"),
         ("bw send --multicast", "has no multicast"),
         ("getput", "getput runs on rc"),
+        ("lat send --background send:64K", "in a send; lower its size, or use read"),
     ] {
         place.run(&format!("MODELCARD_DEVICES=efa modelcard rdmabench {arguments} --local")).exits(2).says(&[advice]);
     }
+    TwoHosts::new(&place, "efa,count=2").run("bw send -R").exits(2).says(&["connects rc only"]);
 }
 
 #[test]
@@ -140,6 +142,7 @@ fn long_mesh_accept_names_a_dead_card() {
     let place = here();
     on_hosts(&place, 4, "d=(efa); ((r != 2)) || d=(efa,dies=1)", &format!("accept {UNTIMED}")).exits(3);
     assert_eq!(findings(&place.json("r.json")), ["unreachable node2 efa_0"]);
+    on_hosts(&place, 2, "d=(efa)", "bw send -n 9").ok().says(&["transport srd"]);
 }
 
 #[test]

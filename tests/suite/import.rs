@@ -191,6 +191,18 @@ fn each_result_keeps_its_host() {
 }
 
 #[test]
+fn a_queue_pair_0_a_group_and_an_efa_are_read_as_what_they_are() {
+    let place = with_logs();
+    let report = place.measure("import efa-both-ends.log");
+    assert_eq!(picked(&report, &["/params/transport", "/gbits_per_sec"]), json!([["srd", 2.41]]));
+    assert_eq!(
+        [&report["hosts"][0]["device"]["efa"], &report["hosts"][0]["device"]["link_layer"]],
+        [&json!(true), &json!("ethernet")]
+    );
+    assert_eq!(picked(&place.measure("import multicast.log"), &[HOST, "/params/multicast"]), json!([[null, true]]));
+}
+
+#[test]
 fn both_ends_of_a_run_are_one_run() {
     let place = with_logs();
     for age in ["old", "new"] {

@@ -47,11 +47,39 @@ fn one_message_reaches_every_receiver_and_one_that_gets_none_fails_the_run() {
         assert_eq!(column(&report, "/details/verified_messages"), json!([1200]));
         assert_eq!(column(&report, "/details/receivers/1/messages"), json!([600]));
         assert!(api == "mlx5" || hosts.last("totals")["wqes"] == 600);
-        let rows = format!(" at {}\n", report["hosts"][1]["hostname"].as_str().unwrap());
+        let rows = format!(" at {} mlx5_0\n", report["hosts"][1]["hostname"].as_str().unwrap());
         assert_eq!(ran.stderr.matches(&rows).count(), 2, "{}", ran.stderr);
     }
-    hosts.run(&format!("bw send --multicast -n 300 {apart}")).exits(1).says(&["none of 300 messages arrived"]);
+    let ran = hosts.run(&format!("bw send --multicast -n 300 --warmup 0 {apart}")).exits(1);
+    let result = &ran.says(&["none of 300 messages arrived at", "snooping"]).json()["results"][0];
+    let lost = [0, 1].map(|at| number(&result["details"]["receivers"][at]["lost_messages"]));
+    assert_eq!((lost, number(&result["messages"])), ([300.0, 0.0], 0.0));
     hosts.run(&format!("bw send {second}")).exits(2).says(&["only a one-way --multicast goes to several"]);
+    hosts.run(&format!("bw send --multicast {second} {second}")).exits(2).says(&["given twice"]);
+    place.run("rdmabench run quick a b --dry-run").exits(2).says(&["takes one host"]);
+}
+
+#[test]
+fn every_receiver_counts_in_a_soak_in_the_line_rate_and_in_a_comparison() {
+    let place = here();
+    let (_slow, slow) = place.serve_with("MODELCARD_HOST=2 MODELCARD_DEVICES=roce,rate=25 modelcard rdmabench", "");
+    let (_fast, fast) = place.serve_with("MODELCARD_HOST=1 MODELCARD_DEVICES=roce modelcard rdmabench", "");
+    let run = |arguments: &str| {
+        place.run(&format!("MODELCARD_DEVICES=roce modelcard rdmabench bw send --multicast -D 300ms {arguments}")).ok()
+    };
+    run(&format!("{fast} {slow} --interval 100ms --jsonl lines --json two.json"));
+    let result = &place.json("two.json")["results"][0];
+    assert!((20.0..25.0).contains(&number(&result["details"]["line_gbits_per_sec"])), "{result}");
+    let lines = Vec::from_iter(place.read("lines").lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    assert_eq!(lines.len(), 3);
+    for at in 0..2 {
+        let sum: f64 = lines.iter().map(|line| number(&line["receivers"][at]["messages"])).sum();
+        assert_eq!(number(&result["details"]["receivers"][at]["messages"]), sum);
+    }
+    run(&format!("{fast} --json one.json")).says(&["transport ud multicast"]);
+    let compared = place.run("rdmabench compare two.json one.json").says(&["receivers 2", "receivers 1"]).stdout;
+    assert!(!compared.contains('%'), "{compared}");
+    place.run("rdmabench show one.json --format markdown").ok().says(&["send on ud multicast"]);
 }
 
 #[test]

@@ -58,6 +58,8 @@ fn the_report_says_what_each_transport_took() {
     let blocks: f64 = initiators.iter().rev().take(8).map(|qp| number(&qp["send_blocks"])).sum();
     assert_eq!(number(&column(&report, "/details/footprint/client/queue_bytes")[2]), blocks * 64.0);
     ran.says(&["bw send on dc used 8 QPs and", "1 QP and 32 KiB of queues at the server"]);
+    hosts.run("bw write -c dc -q 1,2 -n 10").ok().says(&["on dc (QPs 1) used 1 QP", "on dc (QPs 2) used 2 QPs"]);
+    hosts.run("bw write -c rc,dc -D 200ms --interval 100ms").ok().says(&["bw write, 64 KiB, transport dc"]);
 }
 
 #[test]

@@ -60,6 +60,8 @@ impl<'a> Runs<'a> {
             settings.extend(
                 outcome.ends.as_ref().map(|ends| ("ranks".into(), json!([ends.client.rank, ends.server.rank]))),
             );
+            let receivers = outcome.details.receivers.len();
+            settings.extend((receivers > 1).then(|| ("receivers".into(), json!(receivers))));
             if let Value::Object(origin) = json!(outcome.details.origin) {
                 settings.extend(origin);
             }
@@ -128,6 +130,8 @@ impl Runs<'_> {
             scenario,
             params.traffic.op,
             params.traffic.transport,
+            params.traffic.multicast,
+            self.settings.get("receivers"),
             params.traffic.size_bytes,
             params.traffic.qps,
             params.traffic.threads,

@@ -271,8 +271,12 @@ impl Record<'_> {
 
     fn device(&self) -> DeviceFacts {
         let name = self.text("device");
-        let link = self.text("linktype").unwrap_or_default().to_lowercase();
+        // perftest calls EFA's link IB.
+        let efa = name.is_some_and(|name| name.starts_with("efa"))
+            || self.text("connectiontype").is_some_and(|transport| transport.eq_ignore_ascii_case("srd"));
+        let link = if efa { "ethernet".into() } else { self.text("linktype").unwrap_or_default().to_lowercase() };
         DeviceFacts {
+            efa,
             name: name.map(Into::into),
             link_layer: [("ib", LinkLayer::Infiniband), ("ethernet", LinkLayer::Ethernet)]
                 .into_iter()

@@ -107,15 +107,18 @@ fn hex_digits(text: &str) -> &str {
 
 /// Its number and its first PSN.
 fn qp(address: &str) -> Option<String> {
-    let after = |label| Some(hex_digits(address.split_once(label)?.1));
-    Some(format!("{} {}", after("qpn0x")?, after("psn0x")?))
+    // C prints 0 without its prefix.
+    let after = |label| Some(hex_digits(address.split_once(label)?.1.trim_start_matches("0x")));
+    Some(format!("{} {}", after("qpn")?, after("psn")?))
 }
 
 /// perftest prints a GID as 16 decimal bytes.
 fn address(gid: &str) -> Option<String> {
     let bytes: Vec<u8> = gid.split(':').map(|byte| byte.parse().ok()).collect::<Option<_>>()?;
     let address = std::net::Ipv6Addr::from(<[u8; 16]>::try_from(bytes).ok()?);
-    (!address.is_unspecified()).then(|| address.to_canonical().to_string())
+    // With -g it prints the group's in place of its own.
+    let address = address.to_canonical();
+    (!address.is_unspecified() && !address.is_multicast()).then(|| address.to_string())
 }
 
 impl Run {

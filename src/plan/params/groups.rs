@@ -71,7 +71,7 @@ declare_params! {
         /// Each queue pair sends to a multicast group.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         multicast: bool = false
-            => Flag::switch("multicast", "Send on ud to a multicast group, which each server joins").advanced();
+            => Flag::switch("multicast", "Send on ud to a multicast group. A one-way stream then takes several hosts").advanced();
     }
 
     run: RunParams {

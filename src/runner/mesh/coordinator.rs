@@ -11,6 +11,7 @@ use super::results::MeshResults;
 use super::rounds::Rounds;
 use crate::analysis::limits::verdict;
 use crate::control::messages::{FlowOrder, FlowResults, MeshCommand};
+use crate::device::Transport;
 use crate::error::{Result, failed};
 use crate::plan::{Case, Pair, Pattern};
 use crate::report::mesh::{Ends, Mesh};
@@ -54,7 +55,9 @@ pub fn run(
     let steps = rounds.steps();
     journal.report.suite = plan.suite.clone();
     journal.report.add_labels(&plan.labels);
-    observer.connected(&journal.report, &plan.cases, &runs.repeat(steps as usize), Default::default());
+    let usual = Transport::usual(journal.report.hosts.iter().any(|host| host.device.efa));
+    let shown = Vec::from_iter(plan.cases.iter().map(|case| case.with_usual_transport(usual)));
+    observer.connected(&journal.report, &shown, &runs.repeat(steps as usize), Default::default());
     let mut unsaved = Vec::new();
     let mut save_at = Instant::now();
     let mut run_steps = || {

@@ -96,6 +96,9 @@ pub trait ScenarioSteps<P: DataPath> {
 
     /// For a run that was cut short. `part` has what the meters counted, as messages of the case's size.
     fn adjust_partial(&mut self, _harness: &Harness<P>, _part: &mut PartialResult) {}
+
+    /// For the same run, once the parts are put together: what only the scenario knows.
+    fn add_to_partial(&self, _outcome: &mut Outcome) {}
 }
 
 /// One end's surroundings for one case.

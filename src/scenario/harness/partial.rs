@@ -112,6 +112,7 @@ impl<P: DataPath> Harness<'_, P> {
             let of_rail = parts.each_ref().map(|part| part.as_ref()?.rails.get(port));
             outcome.rails.push(self.rail(port, self.describe_partial(of_rail).cut_short(Status::Failed, &cause)));
         }
+        scenario.add_to_partial(&mut outcome);
         analysis::rails::add_up(&mut outcome, &running);
         self.add_absent_rails(&mut outcome);
         *lock(&self.end.partial) = Some(outcome);

@@ -8,9 +8,9 @@ use crate::engine::{Measurement, TimestampAccuracy, Verification};
 use crate::error::{Result, failed};
 use crate::host::clock::{Clock, Ticks};
 use crate::plan::{Params, Role, Scenario, Wait};
-use crate::report::{Direction, Outcome, ReceiverFigures, ThreadFigures, Throughput, WarningKind};
+use crate::report::{Direction, Outcome, ThreadFigures, Throughput, WarningKind};
+use crate::scenario::End;
 use crate::scenario::harness::EndSummary;
-use crate::scenario::{End, Peer};
 use crate::stats::{Intervals, Latency, Recorder, Stalls};
 
 impl Traffic {
@@ -124,31 +124,8 @@ pub fn summarise(
     }
 }
 
-/// Of a multicast stream. `theirs` has a summary of each server.
-pub fn receivers(
-    end: &End,
-    plan: &TransferPlan,
-    ours: &TransferSummary,
-    theirs: &[TransferSummary],
-) -> Vec<ReceiverFigures> {
-    let Some(sent) = ours.sent.as_ref().filter(|_| plan.case.is_for_many_receivers()) else { return Vec::new() };
-    let figures = |(peer, summary): (&Peer, &TransferSummary)| ReceiverFigures {
-        hostname: peer.host.hostname.clone(),
-        flow: arrived(sent, summary).flow(plan.params, None),
-        lost_messages: sent.posted.saturating_sub(summary.received.unwrap_or(0)),
-    };
-    end.peers.iter().zip(theirs).map(figures).collect()
-}
-
-/// The one that got least stands for all, except in the verification. There is at least one.
-pub fn worst_receiver(mut all: Vec<TransferSummary>) -> TransferSummary {
-    let verification = all.iter().map(|summary| summary.verification.clone()).collect();
-    all.sort_by_key(|summary| summary.received);
-    TransferSummary { verification, ..all.swap_remove(0) }
-}
-
 /// Only what arrived counts, and over no less time than it took to send.
-fn arrived(sent: &SendSummary, at: &TransferSummary) -> Traffic {
+pub(super) fn arrived(sent: &SendSummary, at: &TransferSummary) -> Traffic {
     let slowest = |arrivals: &Traffic| Traffic {
         elapsed_ns: arrivals.elapsed_ns.max(sent.traffic.elapsed_ns),
         ..arrivals.clone()

@@ -6,6 +6,7 @@ mod gpu;
 mod offered;
 pub mod perftest;
 mod plan;
+mod receivers;
 mod threads;
 mod worker;
 
@@ -32,6 +33,8 @@ struct Transfer<'a, P: DataPath> {
     workers: Vec<Worker<P>>,
     gpus: PortGpus,
     peer_memory: TargetMemory,
+    /// Of a multicast, once they have told.
+    receivers: Vec<ReceiverFigures>,
 }
 
 pub fn run<P: DataPath>(context: CaseContext<P>) -> Result<Outcome> {
@@ -51,7 +54,7 @@ pub fn run<P: DataPath>(context: CaseContext<P>) -> Result<Outcome> {
         let made = set_up(harness, &plan);
         let peer_memory = harness.end.exchange_with_each(made.as_ref().map(offer).map_err(Error::clone))?.remove(0);
         let (workers, gpus) = made?;
-        Ok(Transfer { plan, workers, gpus, peer_memory })
+        Ok(Transfer { plan, workers, gpus, peer_memory, receivers: Vec::new() })
     })
 }
 
@@ -124,8 +127,8 @@ impl<P: DataPath> Transfer<'_, P> {
             ..figures::summarise(end, &self.plan, &results, &own, verification)
         };
         let all = end.exchange_with_each(Ok(ours.clone()))?;
-        let receivers = figures::receivers(end, &self.plan, &ours, &all);
-        let theirs = figures::worst_receiver(all);
+        let receivers = receivers::figures(end, &self.plan, &ours, &all);
+        let theirs = receivers::worst(all);
         let own = EndSummary { port_counters: own.port_counters, ..end_summary(end.role, own.cores, &ours) };
         let peer = end_summary(end.role.other(), on_ports(&harness.peer_cores), &theirs);
         let mut ends = end.client_first(own, peer);
@@ -139,7 +142,6 @@ impl<P: DataPath> Transfer<'_, P> {
         let end = harness.end;
         outcome.set_gpus(summaries.messages.iter().flat_map(|message| message.gpus.clone()).collect());
         figures::describe(&self.plan, &summaries.messages, end.shares_ports(), outcome)?;
-        outcome.details.receivers = summaries.receivers.clone();
         let is_mlx5 = end.ports.iter().chain(&end.peer().ports).all(|endpoint| endpoint.port.limits.provider.mlx5dv);
         // A thread that shares its core yields where it would have polled.
         if is_mlx5 && summaries.ends.iter().all(|end| end.shared_core.is_none()) {
@@ -229,6 +231,11 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
         }
     }
 
+    fn add_to_partial(&self, outcome: &mut Outcome) {
+        outcome.details.receivers = self.receivers.clone();
+        outcome.take_worst_receiver();
+    }
+
     fn finish(
         &mut self,
         harness: &Harness<P>,
@@ -250,7 +257,10 @@ impl<P: DataPath> ScenarioSteps<P> for Transfer<'_, P> {
         harness.check_a_rail_is_left()?;
         let finished = ports.filter(|port| harness.fault(*port).is_none()).collect();
         let summaries = self.exchange_summaries(harness, finished, &results, &own)?;
+        self.receivers = summaries.receivers.clone();
+        receivers::check_all_were_reached(&self.receivers)?;
         self.describe(harness, &summaries, outcome)?;
+        outcome.details.receivers = self.receivers.clone();
         rails::add_up(outcome, &summaries.ports);
         outcome.details.samples_ns = results.into_iter().flat_map(|result| result.measurement.samples).collect();
         Ok(summaries.ends.into())
