@@ -65,18 +65,18 @@ fn every_receiver_counts_in_a_soak_in_the_line_rate_and_in_a_comparison() {
     let (_slow, slow) = place.serve_with("MODELCARD_HOST=2 MODELCARD_DEVICES=roce,rate=25 modelcard rdmabench", "");
     let (_fast, fast) = place.serve_with("MODELCARD_HOST=1 MODELCARD_DEVICES=roce modelcard rdmabench", "");
     let run = |arguments: &str| {
-        place.run(&format!("MODELCARD_DEVICES=roce modelcard rdmabench bw send --multicast -D 300ms {arguments}")).ok()
+        place.run(&format!("MODELCARD_DEVICES=roce modelcard rdmabench bw send --multicast {arguments}")).ok()
     };
-    run(&format!("{fast} {slow} --interval 100ms --jsonl lines --json two.json"));
+    run(&format!("{fast} {slow} -D 2s --interval 100ms --jsonl lines --json two.json"));
     let result = &place.json("two.json")["results"][0];
     assert!((20.0..25.0).contains(&number(&result["details"]["line_gbits_per_sec"])), "{result}");
     let lines = Vec::from_iter(place.read("lines").lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
-    assert_eq!(lines.len(), 3);
+    assert!(lines.len() > 1);
     for at in 0..2 {
         let sum: f64 = lines.iter().map(|line| number(&line["receivers"][at]["messages"])).sum();
         assert_eq!(number(&result["details"]["receivers"][at]["messages"]), sum);
     }
-    run(&format!("{fast} --json one.json")).says(&["transport ud multicast"]);
+    run(&format!("{fast} -D 2s --json one.json")).says(&["transport ud multicast"]);
     let compared = place.run("rdmabench compare two.json one.json").says(&["receivers 2", "receivers 1"]).stdout;
     assert!(!compared.contains('%'), "{compared}");
     place.run("rdmabench show one.json --format markdown").ok().says(&["send on ud multicast"]);

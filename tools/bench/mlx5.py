@@ -20,6 +20,8 @@ class Case:
     messages: int
     verb: str = "write"
     shape: str = "-s 8 -I 0"
+    # A receiver that ran out of receives would make the sender wait, and waiting would be counted.
+    receives: int = 8192
 
     @property
     def flags(self) -> str:
@@ -51,10 +53,8 @@ TRANSPORTS = {
     "SRD send": ("efa", "send", "-c SRD", "-c SRD -x 0"),
     "SRD read": ("efa", "read", "-c SRD", "-c SRD -x 0"),
 }
-# EFA signals every request.
-EFA_CASES = [None, Case(1, 1, 40_000), Case(1, 16, 80_000)]
-# A receiver that ran out of receives would make the sender wait, and waiting would be counted.
-RECEIVES = "-r 8192"
+# EFA signals every request, and has shorter queues.
+EFA_CASES = [None, Case(1, 1, 40_000, receives=4096), Case(1, 16, 80_000, receives=4096)]
 
 
 def _pair(server: str, client: str) -> str:
@@ -64,7 +64,7 @@ def _pair(server: str, client: str) -> str:
 
 
 def _receives(case: Case) -> str:
-    return RECEIVES if case.verb in ("send", "write-imm") else ""
+    return f"-r {case.receives}" if case.verb in ("send", "write-imm") else ""
 
 
 def rdmabench(api: str, case: Case) -> str:
