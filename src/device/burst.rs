@@ -50,7 +50,7 @@ impl SlotCycle {
 
     /// Calls `post` with the offsets of the next `count` messages. Within a lap that takes no test for its end.
     #[inline(always)]
-    pub(super) fn for_each(&mut self, count: u64, post: impl Fn(u64)) {
+    pub(super) fn for_each(&mut self, count: u64, mut post: impl FnMut(u64)) {
         let Self { mut offset, stride, lap_bytes, .. } = *self;
         let end = offset + count * stride;
         if end > lap_bytes {
@@ -130,6 +130,10 @@ pub(super) trait ListWriter: Copy {
     /// Comes before each series of signaled requests.
     fn start_signaling(&mut self) {}
     fn write_signaled(&mut self, id: u64);
+    #[inline(always)]
+    fn write_many_signaled(&mut self, count: u64, mut next_id: impl FnMut() -> u64) {
+        (0..count).for_each(|_| self.write_signaled(next_id()));
+    }
     fn ring_doorbell(&mut self) -> Result<()>;
 }
 
@@ -150,6 +154,7 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
             (len, every) if len == every && self.next_signaled + 1 == self.next + len => {
                 self.post_lists_signaled_last(writer)
             }
+            (_, 1) if self.next_signaled == self.next => self.post_lists_all_signaled(writer),
             _ => self.post_lists(writer),
         }
     }
@@ -181,6 +186,23 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
             writer.write_signaled((self.id_of)(self.next_signaled));
             self.next = self.next_signaled + 1;
             self.next_signaled += self.list_len;
+            writer.ring_doorbell()?;
+        }
+        Ok(())
+    }
+
+    /// The only way on EFA.
+    #[inline(never)]
+    fn post_lists_all_signaled(&mut self, writer: &mut impl ListWriter) -> Result<()> {
+        while self.next + self.list_len <= self.end {
+            let mut number = self.next;
+            writer.start_list();
+            writer.start_signaling();
+            writer.write_many_signaled(self.list_len, || {
+                number += 1;
+                (self.id_of)(number - 1)
+            });
+            (self.next, self.next_signaled) = (number, number);
             writer.ring_doorbell()?;
         }
         Ok(())

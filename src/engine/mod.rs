@@ -5,6 +5,7 @@
 
 mod cancellation;
 mod card_clock;
+mod completed;
 mod credits;
 mod fanout;
 mod last_byte;

@@ -356,21 +356,29 @@ impl<P: DataPath> Sender<P> {
         }
         let batch = &self.batch[..found];
         let mut now = 0;
-        for completion in batch {
-            if let Some(failure) = completion.error() {
-                return Err(failure.explain(&self.op.map_or("request".into(), |op| op.to_string()), qp_of(completion)));
+        let mut unseen = batch;
+        loop {
+            for completion in next_notable(&mut unseen, found) {
+                if let Some(failure) = completion.error() {
+                    return Err(
+                        failure.explain(&self.op.map_or("request".into(), |op| op.to_string()), qp_of(completion))
+                    );
+                }
+                if completion.id() & TIMED != 0 {
+                    if now == 0 {
+                        now = meter.completion_time();
+                    }
+                    let timer = &self.queues.get(qp_of(completion)).ok_or_else(phantom)?.timer;
+                    let posted = timer.posted_at(completion.id() as u32);
+                    let end = meter.sample_end(posted, now, || completion.timestamp())?;
+                    meter.record(posted, end);
+                    if H::TIMES_EACH {
+                        hooks.time(qp_of(completion), completion.id() as u32, end);
+                    }
+                }
             }
-            if completion.id() & TIMED != 0 {
-                if now == 0 {
-                    now = meter.completion_time();
-                }
-                let timer = &self.queues.get(qp_of(completion)).ok_or_else(phantom)?.timer;
-                let posted = timer.posted_at(completion.id() as u32);
-                let end = meter.sample_end(posted, now, || completion.timestamp())?;
-                meter.record(posted, end);
-                if H::TIMES_EACH {
-                    hooks.time(qp_of(completion), completion.id() as u32, end);
-                }
+            if unseen.is_empty() {
+                break;
             }
         }
         meter.observe(now)?;
@@ -406,10 +414,8 @@ impl<P: DataPath> Sender<P> {
             let len = if one_qp { found } else { batch.iter().take_while(|next| qp_of(*next) == qp).count() };
             let (series, rest) = batch.split_at(len);
             let queue = self.queues.get_mut(qp).ok_or_else(phantom)?;
-            if !queue.window.complete(series.iter().map(|completion| completion.id() as u32)) {
-                return Err(phantom());
-            }
-            hooks.retire(qp, queue.window.retire_completed());
+            let freed = queue.window.retire_each(series, |completion| completion.id() as u32);
+            hooks.retire(qp, freed.ok_or_else(phantom)?);
             queue.fill(path, hooks)?;
             batch = rest;
         }
@@ -417,6 +423,23 @@ impl<P: DataPath> Sender<P> {
         self.completions += found as u64;
         Ok(found as u64)
     }
+}
+
+/// Takes the next few of a batch that may have failed or be timed. In a long batch most are neither, and are passed
+/// over four at a time. In a short one, as with sparse signaling, too many are timed for that to pay.
+#[inline(always)]
+fn next_notable<'a, C: WorkCompletion>(unseen: &mut &'a [C], batch_len: usize) -> &'a [C] {
+    const SHORT_BATCH: usize = 8;
+    if batch_len > SHORT_BATCH {
+        while let Some((four, later)) = unseen.split_first_chunk::<4>() {
+            *unseen = later;
+            let has_error = four.iter().fold(false, |any, completion| any | completion.error().is_some());
+            if has_error || four.iter().fold(0, |ids, completion| ids | completion.id()) & TIMED != 0 {
+                return four;
+            }
+        }
+    }
+    std::mem::take(unseen)
 }
 
 #[inline(always)]

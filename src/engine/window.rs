@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use super::completed::CompletedMessages;
 use crate::device::{Burst, SlotCycle};
 
 /// All positions count messages from the queue pair's first.
@@ -30,8 +31,7 @@ pub struct SendWindow {
 /// The messages that have completed before an older one.
 #[derive(Clone, Debug, Default)]
 struct EarlyCompletions {
-    /// By their numbers. The length is a power of two.
-    marks: Box<[bool]>,
+    completed: CompletedMessages,
     count: u64,
     /// The most in flight, and the most between the oldest of those and the newest.
     most_in_flight: u64,
@@ -62,8 +62,9 @@ impl SendWindow {
 
     /// For completions in any order. One that is late holds the others back only once `span` messages follow it.
     pub fn unordered(depth: u32, list: u32, span: u32) -> Self {
-        let marks = vec![false; span.max(depth).next_power_of_two() as usize].into();
-        let early = EarlyCompletions { marks, count: 0, most_in_flight: depth.into(), span: span.max(depth).into() };
+        let completed = CompletedMessages::new(span.max(depth));
+        let early =
+            EarlyCompletions { completed, count: 0, most_in_flight: depth.into(), span: span.max(depth).into() };
         Self { early, ..Self::new(depth, 1, list) }
     }
 
@@ -175,32 +176,20 @@ impl SendWindow {
         })
     }
 
-    /// In an unordered window, notes that these messages have completed. False if one was not in flight.
+    /// In an unordered window, frees the slots of these messages. Returns those that no older one is left before.
+    /// `None` shows that one was not in flight, at the latest when none is left.
     #[inline(always)]
-    pub fn complete(&mut self, mut numbers: impl ExactSizeIterator<Item = u32>) -> bool {
-        let (oldest, posted) = (self.retired as u32, (self.posted - self.retired) as u32);
-        self.early.count += numbers.len() as u64;
-        let marks = &mut self.early.marks[..];
-        let Some(mask) = marks.len().checked_sub(1) else { return false };
-        numbers.all(|number| {
-            number.wrapping_sub(oldest) < posted && !std::mem::replace(&mut marks[number as usize & mask], true)
-        })
-    }
-
-    /// Frees the slots of all that [`Self::complete`] has noted. Returns those that no older message is left before.
-    #[inline(always)]
-    pub fn retire_completed(&mut self) -> Range<u64> {
-        let EarlyCompletions { marks, count, most_in_flight, span } = &mut self.early;
-        let (first, mask) = (self.retired, marks.len().wrapping_sub(1));
-        let mut next = first;
-        while let Some(mark @ true) = marks.get_mut(next as usize & mask) {
-            *mark = false;
-            next += 1;
+    pub fn retire_each<C>(&mut self, completions: &[C], number_of: impl Fn(&C) -> u32) -> Option<Range<u64>> {
+        let EarlyCompletions { completed, count, most_in_flight, span } = &mut self.early;
+        let all_completed = self.retired + *count + completions.len() as u64;
+        completed.add(completions, number_of);
+        let oldest = completed.first_missing(self.retired)?;
+        *count = all_completed.checked_sub(oldest)?;
+        if all_completed >= self.posted && (oldest != self.posted || *count > 0) {
+            return None;
         }
-        *count -= next - first;
-        self.retired = next;
         self.depth = (*most_in_flight + *count).min(*span);
-        first..next
+        Some(std::mem::replace(&mut self.retired, oldest)..oldest)
     }
 
     #[inline(always)]
@@ -343,6 +332,7 @@ mod tests {
             let start = (1 << 32) - 100;
             let unordered = SendWindow::unordered(depth, list, span);
             let mut window = SendWindow { posted: start, retired: start, signaled: start, ..unordered };
+            window.early.completed.skip_to(start);
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut in_flight, mut retired, mut completed) = (Vec::new(), start, 0);
             window.extend(count);
@@ -355,14 +345,18 @@ mod tests {
                 prop_assert!(in_flight.len() <= depth as usize && behind <= span.into());
                 let is_full = in_flight.len() as u64 + next_list > depth.into() || behind + next_list > span.into();
                 prop_assert!(is_full || unposted == 0, "room was left unused: {window:?}");
-                prop_assert!(!window.clone().complete(once(window.posted as u32)), "one that was never posted");
-                for _ in 0..random.usize(1..=in_flight.len()) {
-                    let number = in_flight.swap_remove(random.usize(..in_flight.len())) as u32;
-                    prop_assert!(window.complete(once(number)) && !window.clone().complete(once(number)));
-                    completed += 1;
-                }
+                random.shuffle(&mut in_flight);
+                let batch = in_flight.split_off(random.usize(..in_flight.len()));
+                completed += batch.len() as u64;
                 let oldest = in_flight.iter().min().copied().unwrap_or(window.posted);
-                prop_assert_eq!(window.retire_completed(), std::mem::replace(&mut retired, oldest)..oldest);
+                let freed = window.retire_each(&batch, |number| *number as u32);
+                prop_assert_eq!(freed, Some(std::mem::replace(&mut retired, oldest)..oldest));
+                // A second completion, or one of a message that was never posted, in place of a true one.
+                for false_one in [batch[0], window.posted] {
+                    let mut misled = window.clone();
+                    let mut rest = once(false_one).chain(in_flight.iter().copied().skip(1));
+                    prop_assert!(rest.any(|number| misled.retire_each(&[number], |it| *it as u32).is_none()));
+                }
                 prop_assert_eq!(window.remaining(), count - completed);
             }
         }

@@ -312,6 +312,15 @@ impl<B: Fn(*mut sys::ibv_qp_ex, u64) + Copy> ListWriter for BurstWriter<'_, B> {
     }
 
     #[inline(always)]
+    fn write_many_signaled(&mut self, count: u64, mut next_id: impl FnMut() -> u64) {
+        let Self { qp, build, .. } = *self;
+        self.slots.for_each(count, |offset| {
+            unsafe { (*qp).wr_id = next_id() };
+            build(qp, offset);
+        });
+    }
+
+    #[inline(always)]
     fn ring_doorbell(&mut self) -> Result<()> {
         self.queue.check(unsafe { (*self.qp).wr_complete.unwrap_unchecked()(self.qp) })
     }
