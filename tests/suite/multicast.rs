@@ -77,8 +77,7 @@ fn every_receiver_counts_in_a_soak_in_the_line_rate_and_in_a_comparison() {
         assert_eq!(number(&result["details"]["receivers"][at]["messages"]), sum);
     }
     run(&format!("{fast} -D 2s --json one.json")).says(&["transport ud multicast"]);
-    let compared = place.run("rdmabench compare two.json one.json").says(&["receivers 2", "receivers 1"]).stdout;
-    assert!(!compared.contains('%'), "{compared}");
+    place.run("rdmabench compare two.json one.json").says(&["receivers 2", "receivers 1", "1 missing, 1 new;"]);
     place.run("rdmabench show one.json --format markdown").ok().says(&["send on ud multicast"]);
 }
 
