@@ -53,6 +53,15 @@ fn between_guests((first, second): &(Place, Place), server: &str, client: &str) 
     [running.wait(), client]
 }
 
+/// A report keeps its time in whole nanoseconds, which can move the last digit of a short run's rates.
+fn is_same_bandwidth(one: &[f64], other: &[f64]) -> bool {
+    let last_digits = [0.01, 0.01, 1e-6];
+    let mut rates = one[2..].iter().zip(&other[2..]).zip(last_digits);
+    one.len() == other.len()
+        && one[..2] == other[..2]
+        && rates.all(|((one, other), last_digit)| (one - other).abs() <= last_digit + 1e-5 * one)
+}
+
 /// Runs it with each program as the client. Both must succeed, and print the same sizes and counts.
 #[track_caller]
 fn assert_both_roles(command: &str, run: impl Fn(&str, &str) -> [Ran; 2]) {
@@ -63,11 +72,15 @@ fn assert_both_roles(command: &str, run: impl Fn(&str, &str) -> [Ran; 2]) {
             !rows.is_empty() && rows.iter().all(|row| row[1] >= 5.0 && row[2..].iter().any(|figure| *figure > 0.0)),
             "{client:#?}"
         );
-        let has_passive_server = command.contains("read") || command.contains("atomic") || command.contains("write_bw");
+        let has_passive_server =
+            ["read", "atomic", "write_bw"].iter().any(|word| command.contains(word)) && !command.contains("_with_imm");
         match (command.contains("_lat"), has_passive_server) {
             (true, true) => assert!(theirs.is_empty() && server.stdout.contains("Latency Test"), "{server:#?}"),
             // One end's figures are told to the other.
-            (false, true) if !command.contains("-D") => assert_eq!(theirs.last(), rows.last(), "{command}"),
+            (false, true) if !command.contains("-D") => {
+                let [told, own] = [&theirs, &rows].map(|rows| rows.last().unwrap());
+                assert!(is_same_bandwidth(told, own), "{command}: {told:?} and {own:?}");
+            }
             _ => {
                 let counted = if command.contains("-D") { 1 } else { 2 };
                 assert!(

@@ -1,7 +1,6 @@
 /* Writes EFA's CQEs, and follows a CQ's doorbell. */
 #include "card/card.h"
 #include "card/efa.h"
-#include "common/witness.h"
 
 /* A doorbell has the consumer index in its lower half. */
 enum { SEQUENCE_SHIFT = 29, ARM_SHIFT = 31 };
@@ -20,22 +19,11 @@ bool efa_cq_event_is_due(const struct object *cq)
     return (u16)(cq->cq.produced - arming) && cq->cq.produced != cq->cq.notified;
 }
 
-static bool is_full(struct object *cq)
-{
-    if (efa_cq_unpolled(cq) < cq->cq.entries) return false;
-    if (!cq->trapped_page) cq->cq.consumed = efa_read_doorbell(cq, 0);
-    return efa_cq_unpolled(cq) >= cq->cq.entries;
-}
-
+/* The card cannot tell that a CQ is full: libefa rings no doorbell after an ibv_next_poll that found nothing. */
 void efa_write_cqe(const struct object *qp, struct efa_cqe cqe)
 {
     enum { HEAD = offsetof(struct efa_cqe, qpn) }; /* It ends with the phase bit, and so lands last. */
     struct object *cq = at(cqe.is_send ? qp->qp.send_cq : qp->qp.recv_cq);
-    /* The device has no event for this, and just loses the completion. */
-    if (is_full(cq)) {
-        witness_fault(cq, "completion queue overrun");
-        return;
-    }
     cqe.qpn = qp->qp.efa.number;
     cqe.phase = !(cq->cq.produced & cq->cq.entries);
     const u64 slot = cq->buffer + (cq->cq.produced & (cq->cq.entries - 1)) * cq->cq.cqe_size;
