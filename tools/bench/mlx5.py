@@ -1,7 +1,9 @@
 """On the model card, where the real libmlx5 runs and the card's own work is not counted."""
 
+import os
 import re
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -43,8 +45,9 @@ OTHER_REQUESTS = {
     "UD send": ("send", "-s 8 -I 0 -c UD"),
     "inline write of 64 B": ("write", "-s 64 -I 64"),
 }
-# Each has the modelled card, the verb, our options and perftest's.
-TRANSPORTS = {
+# The modelled card, the verb, our options and perftest's.
+Transport = tuple[str, str, str, str]
+TRANSPORTS: dict[str, Transport] = {
     "XRC write": ("ib", "write", "-c XRC", "-c XRC"),
     "XRC send": ("ib", "send", "-c XRC", "-c XRC"),
     "DC write": ("ib", "write", "-c DC", "-c DC"),
@@ -160,17 +163,29 @@ def other_verbs() -> None:
             row(f"{request}, {name}", *(count["instructions"] for count in counts))
 
 
+def _transports() -> Iterator[tuple[str, str, Transport]]:
+    """Each row's name, the variables that it adds, and what it counts."""
+    for name, transport in TRANSPORTS.items():
+        yield name, "", transport
+    # Neither Debian's libefa nor its perftest can write on SRD.
+    if folder := os.environ.get("PERFTEST_DIR"):
+        library = "LD_LIBRARY_PATH=$(from-conda rdma-core=65.0)/lib"
+        newer = f"{library} PATH={shlex.quote(folder)}:$PATH"
+        for verb in ("send", "read", "write"):
+            yield f"SRD {verb}, rdma-core 65", newer, ("efa", verb, "-c SRD", "-c SRD -x 0")
+
+
 def transports() -> None:
     """Fails if a message costs more than perftest's."""
     _heading("Instructions a message, and perftest's (modelled)")
     is_over = False
-    for name, (device, verb, own_options, its_options) in TRANSPORTS.items():
-        host = f"export MODELCARD_DEVICES={device}"
+    for name, variables, (device, verb, own_options, its_options) in _transports():
+        host = f"export MODELCARD_DEVICES={device} {variables}"
         shape = "-s 8" if verb == "read" else "-s 8 -I 0"
         cells = []
         for case in EFA_CASES if device == "efa" else CASES:
             if case is None:
-                cells.append("")
+                cells.append("-")
                 continue
             scripts = (
                 rdmabench("", replace(case, verb=verb, shape=f"{shape} {own_options}")),
