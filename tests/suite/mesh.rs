@@ -77,7 +77,7 @@ fn long_a_slow_link_between_two_guests_is_named() {
     let ranks =
         [first.start(&command(0)), first.start(&command(1)), first.start(&command(2)), second.start(&command(3))];
     let [coordinator, ..] = ranks.map(|rank| rank.wait().ok());
-    coordinator.says(&["slow host: rank 3 (guest2), as the client"]);
+    coordinator.says(&["slow host: rank 3 (guest2) rxe0, as the client"]);
 }
 
 #[test]
