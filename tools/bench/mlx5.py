@@ -13,6 +13,7 @@ from .harness import heading, here, perftest_server, row
 COUNT = "taskset -c $(taskset -pc $$ | grep -oE '[0-9]+$') modelcard --count"
 # Callgrind dumps after a fixed amount of work, so a cheaper loop needs more messages.
 DIRECT_FACTOR = 5
+BARE_DIRECT_FACTOR = 16
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def perftest(options: str, case: Case) -> str:
 
 
 def bare(way: str, case: Case) -> str:
-    messages = case.messages * (8 if way == "direct" else 1)
+    messages = case.messages * (BARE_DIRECT_FACTOR if way == "direct" else 1)
     return f"{COUNT} mlx5-bare {way} {messages} {case.signal_every} {case.post_list} 2>&1"
 
 
