@@ -201,18 +201,23 @@ impl Sq {
     #[inline(always)]
     fn write_segments(&self, position: u64, wr: &Mlx5SendWr) -> Option<usize> {
         let mut count = 1;
+        let mut push_header = |segment: Segment| {
+            // SAFETY: every header fits the first block, which `post` found free.
+            unsafe { self.ring.segment(position, 0).add(count).write(segment) };
+            count += 1;
+        };
+        match &self.address_vector {
+            Some(vector) => vector.iter().copied().for_each(push_header),
+            None if wr.op.is_send() => {}
+            None if wr.op.is_atomic() => [wr.remote, wr.operands].into_iter().for_each(push_header),
+            None => push_header(wr.remote),
+        }
         let mut push = |segment: Segment| {
             // SAFETY: it lies within the ring, and within the room that `post` found for this WQE.
             (count < self.most_segments).then(|| unsafe { self.ring.segment(position, count).write(segment) })?;
             count += 1;
             Some(())
         };
-        match &self.address_vector {
-            Some(vector) => vector.iter().try_for_each(|segment| push(*segment))?,
-            None if wr.op.is_send() => {}
-            None if wr.op.is_atomic() => push(wr.remote).and_then(|()| push(wr.operands))?,
-            None => push(wr.remote)?,
-        }
         if !wr.is_inline {
             match wr.sges {
                 1 if wr.local.len > 0 => push(wqe::data_segment(wr.local))?,
@@ -231,12 +236,14 @@ impl Sq {
         let len = wr.local.size();
         let source = wr.local.address as *const u8;
         let ring_end = self.ring.start.addr() + (self.ring.mask as usize + 1) * BLOCK_BYTES;
-        let before_end = len.min(ring_end - header.addr() - INLINE_HEADER_BYTES);
+        let before_end = ring_end - header.addr() - INLINE_HEADER_BYTES;
         // SAFETY: the caller found room, which goes on at the ring's start. The request keeps its source mapped.
         unsafe {
             header.cast::<u32>().write((len as u32 | INLINE_FLAG).to_be());
-            crate::memory::copy_racing(header.add(INLINE_HEADER_BYTES), source, before_end);
-            if before_end < len {
+            if len <= before_end {
+                crate::memory::copy_racing(header.add(INLINE_HEADER_BYTES), source, len);
+            } else {
+                crate::memory::copy_racing(header.add(INLINE_HEADER_BYTES), source, before_end);
                 crate::memory::copy_racing(self.ring.start.cast(), source.add(before_end), len - before_end);
             }
         }
