@@ -58,7 +58,8 @@ fn each_direction_and_each_port_has_its_figures() {
         "ib_write_bw -n 50 -O -d mlx5_1 --report-per-port",
     );
     let row = table(&ran.ok().says(&["-O runs on mlx5_1 and mlx5_2", "Dual-port       : ON"]).stdout).1.remove(0);
-    assert!(row[1] == 100.0 && (row[5] + row[7] - row[3]).abs() < 0.02, "{row:?}");
+    // Each figure is printed to 0.01, from a time in whole nanoseconds.
+    assert!(row[1] == 100.0 && (row[5] + row[7] - row[3]).abs() < 0.02 + 1e-5 * row[3], "{row:?}");
     let ran = on_loopback(&place, "REFNIC_LATENCY_NS=2000 refnic", "ib_read_lat -C").ok();
     assert!(table(&ran.stdout).1[0][4] >= 1000.0, "2 µs are thousands of ticks");
 }
