@@ -19,6 +19,8 @@ use crate::units::{Length, format_bytes, format_gbits, format_nanos, format_size
 /// With less, a case with the default settings may not start.
 const LEAST_LOCKED_MEMORY: u64 = 1 << 20;
 const FIGURES_TIME: Duration = Duration::from_millis(200);
+/// Each way, while the error counters are watched.
+const COUNTED_MESSAGES: u32 = 1000;
 const CANNOT_TELL: &str = "cannot tell";
 
 #[derive(Debug, Serialize)]
@@ -212,8 +214,12 @@ fn largest_packet(client: &Client, claimed: u32, largest: &mut Option<u32>) -> R
 fn error_counters(client: &Client) -> Result<String> {
     let op = client.abilities().or_send(Opcode::Write);
     let traffic = TrafficParams { op, size_bytes: 4096, depth: 16, ..Default::default() };
-    // A second for each acknowledgement, so that a busy host does not pass for a lossy link.
-    let outcome = both_ways(client, traffic, 1000, |params| params.path.qp_timeout = 18)?;
+    // A busy host must not pass for a lossy link: an acknowledgement may take a second, and
+    // every send has its receive from the start.
+    let outcome = both_ways(client, traffic, COUNTED_MESSAGES.into(), |params| {
+        params.path.qp_timeout = 18;
+        params.queues.recv_depth = params.traffic.op.is_send().then_some(COUNTED_MESSAGES);
+    })?;
     let mut warnings = WarningKind::about_counters(&outcome.counters, client.link.end.shares_ports());
     // Full queues both ways congest a healthy path too.
     warnings.retain(|warning| !matches!(warning, WarningKind::Congestion(_)));

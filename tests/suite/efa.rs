@@ -118,6 +118,9 @@ fn check_and_accept_use_the_verbs_that_the_card_has() {
     for (devices, timed) in [("efa", "a read"), ("efa,noread,nowrite", "a send and its answer")] {
         let hosts = TwoHosts::new(&place, devices);
         hosts.run("check").ok().says(&["8928 bytes pass both ways", "has no write", "sends carry", timed]);
+        // With fewer receives than sends, a receiver that fell behind would raise an error counter.
+        let receives = hosts.witnessed("qp").into_iter().map(|qp| number(&qp["receives"]));
+        assert!(receives.fold(0.0, f64::max) >= 1000.0);
         hosts.run(&format!("accept {ANY_PACE}")).ok().says(&["PASS", timed]);
     }
     let slow = TwoHosts::with(&place, "MODELCARD_PACE=1000", "efa", "efa");
