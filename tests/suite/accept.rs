@@ -105,7 +105,9 @@ fn on_rxe_a_clean_link_passes_and_a_little_loss_fails() {
     let accept = format!("rdmabench accept {target} -D 1s --skip stalls");
     assert_eq!(verdict_of(&second, &format!("{accept} --rails rxe0 --expect 'gbits_per_sec>=0.001'"), 0), [""; 0]);
     let _lossy = second.change(&format!("{ROCE_ONLY} netem loss 0.3%"), HEAL);
-    assert_eq!(verdict_of(&second, &accept, 3), ["not_measured rxe0", "retransmits rxe0"]);
+    // If the first read is lost, its timeout is the only sample of the latency.
+    let found = verdict_of(&second, &format!("{accept},latency"), 3);
+    assert_eq!(found, ["not_measured rxe0", "retransmits rxe0"], "{}", second.run("rdmabench show r.json").stdout);
     second.run("rdmabench show r.json").ok().says(&["--expect 'gbits_per_sec>="]);
 }
 

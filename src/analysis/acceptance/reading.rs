@@ -94,8 +94,14 @@ impl Reading {
         self.p50_ns = outcome.latency.as_ref().and_then(|latency| latency.p50_ns);
         let judged = outcome.judge(&acceptance.latency_limits());
         if let Some(miss) = judged.iter().find_map(|expectation| expectation.miss()) {
-            let cause = "look for a longer path or a full queue on the way, and for power saving on either host. For a \
-                         link that is meant to be long, give a limit such as --expect 'p50<=1ms'";
+            // One timeout can outlast the case, and be its only sample.
+            let is_lossy = outcome.counters.values().any(|end| CounterKind::Retransmits.raised(end).next().is_some());
+            let cause = if is_lossy {
+                "the likely cause is that packets were lost and sent again while it was timed"
+            } else {
+                "look for a longer path or a full queue on the way, and for power saving on either host. For a link \
+                 that is meant to be long, give a limit such as --expect 'p50<=1ms'"
+            };
             self.add(FindingCode::Latency, None, format!("for {}, {miss}; {cause}", acceptance.ports.timed_in_words()));
         }
     }
@@ -189,5 +195,29 @@ impl Reading {
              cannot keep up",
             self.congestion.as_ref()?
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::stats::{Definition, Recorder};
+
+    #[test]
+    fn a_slow_read_is_blamed_on_loss_only_where_there_was_some() {
+        let acceptance = Acceptance::new(Duration::from_secs(1), vec![Check::Counters]);
+        let mut recorder = Recorder::default();
+        recorder.record(1_085_000_000);
+        for (retries, cause) in [(0, "a longer path"), (1, "lost and sent again")] {
+            let mut outcome = Outcome::new(&acceptance.latency().unwrap());
+            outcome.status = Status::Ok;
+            outcome.latency = recorder.summary(Definition::PostToCompletion);
+            outcome.counters.insert(Role::Client, [("completer_retry_err".into(), retries)].into());
+            let symptoms = Reading::of(&acceptance, &[(Purpose::Latency, outcome)]).symptoms;
+            assert_eq!(Vec::from_iter(symptoms.iter().map(|symptom| symptom.code)), [FindingCode::Latency]);
+            assert!(symptoms[0].text.contains(cause), "{symptoms:?}");
+        }
     }
 }
