@@ -100,12 +100,9 @@ impl Ran {
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
         let Self { script, stdout, stderr, .. } = &self;
-        assert_eq!(
-            self.status,
-            status,
-            "`{script}` printed:\n{stderr}\n{}",
-            stdout.chars().take(4000).collect::<String>()
-        );
+        // The cause comes last, where a log that is cut short keeps it.
+        let shown = String::from_iter(stdout.chars().skip(stdout.chars().count().saturating_sub(2000)));
+        assert_eq!(self.status, status, "`{script}` printed:\n{shown}\n{stderr}");
         self
     }
 
