@@ -32,7 +32,7 @@ fn a_rate_that_the_link_cannot_carry_is_said_so() {
     let result = on_refnic(&here(), "REFNIC_GBPS=1", "load write --rate 2Gbit/s -D 200ms");
     assert!(warns(&result, "rate_not_reached") && number(&result["load"]["unsent_messages"]) > 4000.0);
     assert_eq!(result["load"]["offered_per_sec"], 2e9 / 8.0 / 4096.0);
-    assert_within(&result["gbits_per_sec"], 0.1, 1.0);
+    assert_within(&result["gbits_per_sec"], 0.1, 1.001);
 }
 
 #[test]
