@@ -105,10 +105,16 @@ fn on_rxe_a_clean_link_passes_and_a_little_loss_fails() {
     let accept = format!("rdmabench accept {target} -D 1s --skip stalls");
     assert_eq!(verdict_of(&second, &format!("{accept} --rails rxe0 --expect 'gbits_per_sec>=0.001'"), 0), [""; 0]);
     let _lossy = second.change(&format!("{ROCE_ONLY} netem loss 0.3%"), HEAL);
+    let found = verdict_of(&second, &accept, 3);
+    let shown = second.run("rdmabench show r.json").ok().says(&["--expect 'gbits_per_sec>="]).stdout;
+    let mut expected = vec!["not_measured rxe0", "retransmits rxe0"];
     // If the first read is lost, its timeout is the only sample of the latency.
-    let found = verdict_of(&second, &format!("{accept},latency"), 3);
-    assert_eq!(found, ["not_measured rxe0", "retransmits rxe0"], "{}", second.run("rdmabench show r.json").stdout);
-    second.run("rdmabench show r.json").ok().says(&["--expect 'gbits_per_sec>="]);
+    let report = second.json("r.json");
+    if results(&report).iter().any(|result| result["name"] == "latency" && result["messages"] == 1) {
+        assert!(shown.contains("packets were lost while it was timed"), "{shown}");
+        expected.insert(0, "latency rxe0");
+    }
+    assert_eq!(found, expected, "{shown}");
 }
 
 #[test]

@@ -96,13 +96,12 @@ impl Reading {
         if let Some(miss) = judged.iter().find_map(|expectation| expectation.miss()) {
             // One timeout can outlast the case, and be its only sample.
             let is_lossy = outcome.counters.values().any(|end| CounterKind::Retransmits.raised(end).next().is_some());
-            let cause = if is_lossy {
-                "the likely cause is that packets were lost and sent again while it was timed"
-            } else {
-                "look for a longer path or a full queue on the way, and for power saving on either host. For a link \
-                 that is meant to be long, give a limit such as --expect 'p50<=1ms'"
-            };
-            self.add(FindingCode::Latency, None, format!("for {}, {miss}; {cause}", acceptance.ports.timed_in_words()));
+            let loss =
+                if is_lossy { "packets were lost while it was timed, which may be the cause. If not, " } else { "" };
+            let cause = "look for a longer path or a full queue on the way, and for power saving on either host. For a \
+                         link that is meant to be long, give a limit such as --expect 'p50<=1ms'";
+            let timed = acceptance.ports.timed_in_words();
+            self.add(FindingCode::Latency, None, format!("for {timed}, {miss}; {loss}{cause}"));
         }
     }
 
@@ -206,18 +205,20 @@ mod tests {
     use crate::stats::{Definition, Recorder};
 
     #[test]
-    fn a_slow_read_is_blamed_on_loss_only_where_there_was_some() {
+    fn a_slow_read_names_loss_only_where_there_was_some() {
         let acceptance = Acceptance::new(Duration::from_secs(1), vec![Check::Counters]);
         let mut recorder = Recorder::default();
         recorder.record(1_085_000_000);
-        for (retries, cause) in [(0, "a longer path"), (1, "lost and sent again")] {
+        for retries in [0, 1] {
             let mut outcome = Outcome::new(&acceptance.latency().unwrap());
             outcome.status = Status::Ok;
             outcome.latency = recorder.summary(Definition::PostToCompletion);
             outcome.counters.insert(Role::Client, [("completer_retry_err".into(), retries)].into());
             let symptoms = Reading::of(&acceptance, &[(Purpose::Latency, outcome)]).symptoms;
             assert_eq!(Vec::from_iter(symptoms.iter().map(|symptom| symptom.code)), [FindingCode::Latency]);
-            assert!(symptoms[0].text.contains(cause), "{symptoms:?}");
+            let text = &symptoms[0].text;
+            assert_eq!(text.contains("packets were lost"), retries > 0, "{text}");
+            assert!(text.contains("a longer path"), "{text}");
         }
     }
 }
