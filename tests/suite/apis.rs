@@ -14,6 +14,7 @@ fn assert_verified_where_carried(report: &Value, count: usize) {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn every_api_verifies_every_verb_on_every_transport() {
     let place = here();
     let hosts = TwoHosts::new(&place, "roce");

@@ -113,6 +113,7 @@ fn a_case_that_is_skipped_still_has_the_cards_transport() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn check_and_accept_use_the_verbs_that_the_card_has() {
     let place = here();
     for (devices, timed) in [("efa", "a read"), ("efa,noread,nowrite", "a send and its answer")] {

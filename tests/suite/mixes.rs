@@ -19,6 +19,7 @@ fn write_long_mix(place: &Place) -> ([f64; 4], f64) {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn the_card_sees_the_shares_of_a_thousand_rows() {
     let place = here();
     let (shares, mean_size) = write_long_mix(&place);

@@ -60,6 +60,7 @@ fn one_message_reaches_every_receiver_and_one_that_gets_none_fails_the_run() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn every_receiver_counts_in_a_soak_in_the_line_rate_and_in_a_comparison() {
     let place = here();
     let (_slow, slow) = place.serve_with("MODELCARD_HOST=2 MODELCARD_DEVICES=roce,rate=25 modelcard rdmabench", "");

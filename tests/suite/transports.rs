@@ -7,6 +7,7 @@ use crate::support::*;
 const VERBS: &str = "send,read,write,write-imm,send-imm,fetch-add,cmp-swap";
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn every_verb_verifies_between_two_processes() {
     let place = here();
     for (devices, options, cases) in [("ib", "-c xrc,dc", 14), ("roce", "-c dc", 7), ("roce", "-c xrc --api post", 7)] {
