@@ -4,23 +4,22 @@
 use std::sync::LazyLock;
 
 use clap::Parser;
+use judge::compare::{Comparison, Rules};
+use model::hardware::shm;
+use model::plan::perftest::PerftestRun;
+use model::plan::suite::{Overrides, Suite};
+use model::plan::{Case, Role};
+use model::report::Report;
+use model::stats::{Definition, Intervals, Recorder};
+use model::text::decode;
+use perftest::import::{Hints, Imported, Unit, import};
+use perftest::replay::replay;
+use perftest::{parse_payload, shared_flags};
+use run::control::messages::{Request, SendSummary, TransferSummary};
+use run::control::perftest::messages::Keys;
+use run::control::{Frame, LARGEST_FRAME};
 
-use crate::analysis::compare::{Comparison, Rules};
 use crate::cli::{Cli, RunSettings};
-use crate::control::messages::{Request, SendSummary, TransferSummary};
-use crate::control::perftest::messages::Keys;
-use crate::control::perftest::replay::replay;
-use crate::control::{Frame, LARGEST_FRAME};
-use crate::device::shm;
-use crate::host::text::decode;
-use crate::perftest::import::{Hints, Imported, Unit, import};
-use crate::perftest::{parse_payload, shared_flags};
-use crate::plan::perftest::PerftestRun;
-use crate::plan::suite::{Overrides, Suite};
-use crate::plan::{Case, Role};
-use crate::report::Report;
-use crate::stats::{Definition, Intervals, Recorder};
-use crate::{analysis, render};
 
 pub type FuzzTarget = fn(&[u8]);
 
@@ -28,7 +27,7 @@ pub const TARGETS: &[(&str, FuzzTarget)] = &[
     ("options", options),
     ("suite", suite),
     ("report", report),
-    ("mix", |bytes| _ = crate::plan::parse_mix(&decode(bytes))),
+    ("mix", |bytes| _ = model::plan::parse_mix(&decode(bytes))),
     ("frame", frame),
     ("perftest", perftest),
     ("perftest-wire", perftest_wire),
@@ -61,7 +60,7 @@ fn suite(bytes: &[u8]) {
 
 fn report(bytes: &[u8]) {
     let Ok(report) = Report::parse(&decode(bytes)) else { return };
-    let planning = analysis::planning(&report, None);
+    let planning = judge::planning(&report, None);
     assert!(
         !render::text::render(&report, &planning, Some(80)).contains('\x1b')
             && !render::markdown::render(&report, &planning).contains('<')
@@ -77,7 +76,7 @@ fn perftest(bytes: &[u8]) {
     let hints = Hints { unit: Some(Unit::Mib), ..Hints::default() };
     if let Ok(Imported { report: imported, .. }) = import(&[("log".into(), decode(bytes))], hints, String::new()) {
         assert!(Report::parse(&serde_json::json!(imported).to_string()).is_ok());
-        assert!(!render::text::render(&imported, &analysis::planning(&imported, None), None).contains('\x1b'));
+        assert!(!render::text::render(&imported, &judge::planning(&imported, None), None).contains('\x1b'));
     }
 }
 
@@ -132,7 +131,7 @@ mod tests {
         ["", "0", "-1", "18446744073709551615", "4294967295", "1e308", "null", "\"", "..", "\\u001b<"];
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(testing::seeded())]
 
         /// Puts an awkward value in place of a number, or of a few bytes.
         #[test]

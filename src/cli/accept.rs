@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use clap::Args;
+use device::host::signals;
+use model::error::Result;
+use model::hardware::RailChoice;
+use model::plan::acceptance::AcceptOptions;
 
 use super::measure::{ConnectionArgs, Output, Where};
-use crate::device::rails::RailChoice;
-use crate::error::Result;
-use crate::host::signals;
-use crate::plan::acceptance::AcceptOptions;
-use crate::runner;
 
 const USUAL_DURATION: Duration = Duration::from_secs(3);
 
@@ -38,7 +37,7 @@ impl Accept {
         let mut journal = self.output.journal()?;
         signals::catch()?;
         let mut live = self.output.live().without_rows();
-        let ending = runner::accept(&acceptance, &client_config, &mut journal, &mut live);
+        let ending = run::accept(&acceptance, &client_config, &mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)
     }

@@ -4,12 +4,12 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::control::{Token, listen};
-use crate::error::{Result, failed};
-use crate::host::console;
-use crate::host::signals;
-use crate::runner::ssh::ANNOUNCEMENT;
-use crate::runner::{Event, Server};
+use device::host::signals;
+use model::error::{Result, failed};
+use render::console;
+use run::control::{Token, listen};
+use run::ssh::ANNOUNCEMENT;
+use run::{Event, Server};
 
 static HAS_CLIENT: AtomicBool = AtomicBool::new(false);
 

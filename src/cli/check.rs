@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use device::host::signals;
+use model::error::{Result, failed, usage};
+use render::console;
+use run::{CheckReport, Step};
 
 use super::measure::{ConnectionArgs, Where};
-use crate::error::{Result, failed, usage};
-use crate::host::console;
-use crate::host::signals;
-use crate::runner::{CheckReport, Step};
 
 #[derive(Args)]
 pub struct Check {
@@ -27,7 +27,7 @@ impl Check {
             return Err(usage!("check follows one path; name it with -d, or try every rail with `rdmabench accept`"));
         }
         let client_config = self.connection.client_config(vec![self.place.target()?])?;
-        self.json.iter().try_for_each(|path| crate::perftest::outputs::check_output(path))?;
+        self.json.iter().try_for_each(|path| perftest::outputs::check_output(path))?;
         let mut check_report = CheckReport::default();
         let mut printed = Ok(());
         let is_piped = self.json.as_deref() == Some(Path::new("-"));

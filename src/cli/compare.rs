@@ -3,14 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-
-use crate::analysis::compare::{Comparison, Rules};
-use crate::error::{Result, failed};
-use crate::host::console;
-use crate::plan::Metric;
-use crate::render::compare as render;
-use crate::report::Report;
-use crate::units::{Parsed, parse_percent};
+use judge::compare::{Comparison, Rules};
+use model::error::{Result, failed};
+use model::plan::Metric;
+use model::report::Report;
+use model::units::{Parsed, parse_percent};
+use render::console;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
@@ -52,11 +50,11 @@ impl Compare {
             Rules { threshold: self.threshold, strict: self.strict, exact_only: self.exact_only, metrics: self.metric };
         let comparison = Comparison::new(&Report::read(&self.baseline)?, &Report::read(&self.candidate)?, rules)?;
         match self.format {
-            Format::Table => console::print(&render::text(&comparison, console::width(false))),
-            Format::Markdown => console::print_verbatim(&render::markdown(&comparison)),
+            Format::Table => console::print(&render::compare::text(&comparison, console::width(false))),
+            Format::Markdown => console::print_verbatim(&render::compare::markdown(&comparison)),
             Format::Json => console::print_json(&comparison),
             Format::Junit => console::print_verbatim(
-                &render::junit(&comparison).map_err(|error| failed!("cannot write XML: {error}"))?,
+                &render::compare::junit(&comparison).map_err(|error| failed!("cannot write XML: {error}"))?,
             ),
         }?;
         comparison.outcome()

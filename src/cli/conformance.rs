@@ -1,16 +1,16 @@
 //! `conformance`
 
 use clap::Args;
+use device::Device;
+use device::conformance::try_api;
+use device::pairing::best_of;
+use device::verbs::{DeviceCall, VerbsDevice};
+use model::error::{Result, failed, require};
+use model::units::printable;
+use render::console;
+use run::control::DEFAULT_TIMEOUT;
 
 use super::measure::DeviceOptions;
-use crate::control::DEFAULT_TIMEOUT;
-use crate::device::Device;
-use crate::device::conformance::try_api;
-use crate::device::pairing::best_of;
-use crate::device::verbs::{DeviceCall, VerbsDevice};
-use crate::error::{Result, failed, require};
-use crate::host::console;
-use crate::units::printable;
 
 /// A rule that compares buffers prints them whole.
 const MOST_FAULT_CHARS: usize = 300;

@@ -1,16 +1,16 @@
 //! `devices`
 
 use clap::Args;
+use device::endpoint::NO_DEVICE;
+use device::pairing::best_of;
+use device::verbs::{DeviceCall, Discovery, VerbsDevice};
+use device::{Device, PortSelection, verbs};
+use model::error::Result;
+use model::hardware::{Endpoint, LinkLayer, Port, Transport, shm};
+use model::units::{format_size, join};
+use render::{columns, console};
 
 use super::topology::{self, Surroundings};
-use crate::device::endpoint::NO_DEVICE;
-use crate::device::pairing::best_of;
-use crate::device::verbs::{DeviceCall, Discovery, VerbsDevice};
-use crate::device::{Device, Endpoint, LinkLayer, Port, PortSelection, Transport, shm, verbs};
-use crate::error::Result;
-use crate::host::console;
-use crate::render::columns;
-use crate::units::{format_size, join};
 
 #[derive(Args)]
 pub struct Devices {
@@ -22,7 +22,7 @@ pub struct Devices {
 /// With the limits that only an open device can tell. One that cannot be opened is listed without them.
 fn opened(port: Port) -> Port {
     let endpoint = Endpoint { port: port.clone(), gid: None, needs_grh: false, on_route: false };
-    match DeviceCall::start(&port.device, || VerbsDevice::open(endpoint)).finish(crate::control::DEFAULT_TIMEOUT) {
+    match DeviceCall::start(&port.device, || VerbsDevice::open(endpoint)).finish(run::control::DEFAULT_TIMEOUT) {
         Ok(device) => device.endpoint().port.clone(),
         Err(error) => {
             console::note(&format!("note: {error}"));

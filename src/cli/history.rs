@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use judge::history::{Digest, History, LeftOut, Specimens};
+use model::error::{Result, failed};
+use model::plan::Metric;
+use model::report::Report;
+use model::units::{Parsed, parse_percent, printable};
+use render::console;
 
 use super::compare::Format;
-use crate::analysis::history::{Digest, History, LeftOut, Specimens};
-use crate::error::{Result, failed};
-use crate::host::console;
-use crate::plan::Metric;
-use crate::render::history as render;
-use crate::report::Report;
-use crate::units::{Parsed, parse_percent, printable};
 
 /// Each holds one whole report in memory.
 const MOST_READERS: usize = 4;
@@ -84,12 +83,12 @@ impl HistoryArgs {
         }
         let history = History::new(digests, left_out, &self.metric, self.threshold)?;
         match self.format {
-            Format::Table => console::print(&render::text(&history, console::width(false))),
-            Format::Markdown => console::print_verbatim(&render::markdown(&history)),
+            Format::Table => console::print(&render::history::text(&history, console::width(false))),
+            Format::Markdown => console::print_verbatim(&render::history::markdown(&history)),
             Format::Json => console::print_json(&history),
-            Format::Junit => {
-                console::print_verbatim(&render::junit(&history).map_err(|error| failed!("cannot write XML: {error}"))?)
-            }
+            Format::Junit => console::print_verbatim(
+                &render::history::junit(&history).map_err(|error| failed!("cannot write XML: {error}"))?,
+            ),
         }?;
         history.outcome()
     }

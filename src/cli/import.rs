@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use model::error::Result;
+use model::text::{self, FileKind};
+use model::units::parse_size;
+use perftest::Program;
+use perftest::import::{Hints, Imported, Unit, import};
+use perftest::outputs::check_import_output;
+use render::console;
 
 use super::measure::Output;
-use crate::error::Result;
-use crate::host::console;
-use crate::host::text::{self, FileKind};
-use crate::perftest::Program;
-use crate::perftest::import::{Hints, Imported, Unit, import};
-use crate::perftest::outputs::check_import_output;
-use crate::render;
-use crate::units::parse_size;
 
 #[derive(Args)]
 pub struct Import {
@@ -49,7 +48,7 @@ impl Import {
             import(&files, Hints { unit: self.unit, program: self.program, size: self.size }, console::command_line())?;
         notes.iter().for_each(|note| console::note(note));
         let table = render::text::render(&report, &[], console::width(self.output.takes_stdout()));
-        self.output.journal_of(report)?.end(true, crate::analysis::summarise)?;
+        self.output.journal_of(report)?.end(true, judge::summarise)?;
         if self.output.takes_stdout() {
             console::note(table.trim_end());
             Ok(())

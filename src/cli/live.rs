@@ -4,23 +4,22 @@ use std::io::IsTerminal;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+use engine::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
+use judge::settings::distinction;
+use model::error::Result;
+use model::plan::workload::Workload;
+use model::plan::{Case, Run};
+use model::report::mesh::{Ends, Member};
+use model::report::{IntervalRecord, Outcome, Report};
+use model::units::{format_gbits, format_size, printable};
+use render::listing::Listing;
+use render::table::Table;
+use render::{console, intervals, summary, verdict};
+use run::Observer;
 
 use super::soak::SoakOutputs;
-use crate::analysis::settings::distinction;
-use crate::engine::Progress;
-use crate::error::Result;
-use crate::host::background_writer::BackgroundWriter;
-use crate::host::console;
-use crate::plan::workload::Workload;
-use crate::plan::{Case, Run};
-use crate::render::listing::Listing;
-use crate::render::table::Table;
-use crate::render::{intervals, summary, verdict};
-use crate::report::mesh::{Ends, Member};
-use crate::report::{IntervalRecord, Outcome, Report};
-use crate::runner::Observer;
-use crate::units::{format_gbits, format_size, printable};
+use crate::cli::background_writer::BackgroundWriter;
 
 /// Seldom, since drawing takes a core from the measurement.
 const REDRAW: Duration = Duration::from_millis(250);

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
+use model::error::{Result, failed};
+use render::console;
 
 use super::Cli;
-use crate::error::{Result, failed};
-use crate::host::console;
 
 #[derive(Args)]
 pub struct Completions {

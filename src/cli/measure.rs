@@ -5,23 +5,23 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use device::PortSelection;
+use device::host::signals;
+use model::error::{Result, require, usage};
+use model::hardware::RailChoice;
+use model::plan::options::CaseOptions;
+use model::plan::workload::options::QuorumOptions;
+use model::plan::{Case, ExpectOptions, Label, Plan, Scenario, parse_label};
+use model::report::Report;
+use model::units::parse_duration;
+use perftest::outputs::check_output;
+use render::console;
+use run::control::{Address, DEFAULT_TIMEOUT, Token};
+use run::ssh::{self, Login};
+use run::{self, ClientConfig, Journal, Target};
 
 use super::live::Live;
 use super::soak::SoakArgs;
-use crate::control::{Address, DEFAULT_TIMEOUT, Token};
-use crate::device::PortSelection;
-use crate::device::rails::RailChoice;
-use crate::error::{Result, require, usage};
-use crate::host::console;
-use crate::host::signals;
-use crate::perftest::outputs::check_output;
-use crate::plan::options::CaseOptions;
-use crate::plan::workload::options::QuorumOptions;
-use crate::plan::{Case, ExpectOptions, Label, Plan, Scenario, parse_label};
-use crate::report::{Journal, Report};
-use crate::runner::ssh::{self, Login};
-use crate::runner::{self, ClientConfig, Target};
-use crate::units::parse_duration;
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Connection")]
@@ -171,7 +171,7 @@ impl RunSettings {
             }
         }
         if self.peer == Some(PeerProgram::Perftest) {
-            config.perftest = Some(crate::perftest::ask_for_server(plan, &config)?);
+            config.perftest = Some(perftest::ask_for_server(plan, &config)?);
         }
         Ok(config)
     }
@@ -292,7 +292,7 @@ impl Output {
         }
         signals::catch()?;
         let mut live = soak.live(self)?;
-        let ending = runner::sweep(plan, &client_config, &mut journal, &mut live);
+        let ending = run::sweep(plan, &client_config, &mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)
     }

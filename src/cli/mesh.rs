@@ -3,20 +3,21 @@
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use device::host::launcher::{self, Membership};
+use device::host::{facts, signals};
+use model::error::{Result, usage};
+use model::hardware::RailChoice;
+use model::plan::mix::BandwidthOptions;
+use model::plan::options::{CaseOptions, TransferOptions};
+use model::plan::{ExpectOptions, Pattern, Plan, Scenario};
+use model::units::{parse_duration, parse_percent};
+use render::console;
+use run::control::Address;
+use run::mesh::{Job, MeshConfig};
 
 use super::measure::{ConnectionArgs, Output, PeerProgram, RunSettings};
 use super::mesh_accept::{MeshAcceptOptions, preview};
 use super::run::SuiteChoice;
-use crate::control::Address;
-use crate::device::rails::RailChoice;
-use crate::error::{Result, usage};
-use crate::host::launcher::{self, Membership};
-use crate::host::{console, facts, signals};
-use crate::plan::mix::BandwidthOptions;
-use crate::plan::options::{CaseOptions, TransferOptions};
-use crate::plan::{ExpectOptions, Pattern, Plan, Scenario};
-use crate::runner::mesh::{Job, MeshConfig};
-use crate::units::{parse_duration, parse_percent};
 
 const USUAL_TOLERANCE: f64 = 0.25;
 

@@ -4,16 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-
-use crate::analysis::acceptance::limits_in_words;
-use crate::analysis::fabric::{MOST_RETESTS, Strategy, blind_spots};
-use crate::error::{Result, failed, usage};
-use crate::host::file;
-use crate::plan::acceptance::AcceptOptions;
-use crate::plan::topology::Topology;
-use crate::report::Verdict;
-use crate::runner::mesh::FabricAcceptance;
-use crate::units::{format_duration, printable};
+use judge::acceptance::limits_in_words;
+use judge::fabric::{MOST_RETESTS, Strategy, blind_spots};
+use model::error::{Result, failed, usage};
+use model::file;
+use model::plan::acceptance::AcceptOptions;
+use model::plan::topology::Topology;
+use model::report::Verdict;
+use model::units::{format_duration, printable};
+use run::mesh::FabricAcceptance;
 
 const USUAL_DURATION: Duration = Duration::from_secs(1);
 /// The coordinator keeps a reading of every pair.
@@ -82,7 +81,7 @@ impl MeshAcceptOptions {
     }
 }
 
-fn unwritable(path: &Path, error: &std::io::Error) -> crate::error::Error {
+fn unwritable(path: &Path, error: &std::io::Error) -> model::error::Error {
     failed!(
         "cannot write {} ({}); make room or the folder, or give --exclude-file another path",
         path.display(),

@@ -2,6 +2,7 @@
 
 mod accept;
 mod attached;
+mod background_writer;
 mod check;
 mod compare;
 
@@ -31,14 +32,14 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use self::measure::Measure;
 #[cfg(any(test, feature = "internals"))]
 pub use self::measure::RunSettings;
-use crate::error::Result;
-use crate::host::console;
-use crate::plan::Scenario;
-use crate::plan::load::{CapacityOptions, LoadOptions};
-use crate::plan::mix::BandwidthOptions;
-use crate::plan::options::TransferOptions;
-use crate::plan::workload::options::{CopyOptions, FailoverOptions, GetputOptions, MigrateOptions};
-use crate::report::Report;
+use model::error::Result;
+use model::plan::Scenario;
+use model::plan::load::{CapacityOptions, LoadOptions};
+use model::plan::mix::BandwidthOptions;
+use model::plan::options::TransferOptions;
+use model::plan::workload::options::{CopyOptions, FailoverOptions, GetputOptions, MigrateOptions};
+use model::report::Report;
+use render::console;
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("RDMABENCH_COMMIT"), ")");
 const EXAMPLES: &str = "\
@@ -150,7 +151,7 @@ impl Command {
 #[cfg(any(test, feature = "internals"))]
 impl Cli {
     /// What this command line would measure.
-    pub fn cases(&self) -> Vec<crate::plan::Case> {
+    pub fn cases(&self) -> Vec<model::plan::Case> {
         let cases = match &self.command {
             Command::Lat(measure) => measure.cases(Scenario::Lat),
             Command::Bw(measure) => measure.cases(Scenario::Bw),
@@ -170,7 +171,7 @@ fn parse(words: &[OsString]) -> Cli {
     let command = || if has_mix_file { without_positional_op(Cli::command()) } else { Cli::command() };
     let parsed = command().try_get_matches_from(words).and_then(|matches| Cli::from_arg_matches(&matches));
     parsed.unwrap_or_else(|error| {
-        let harmless = words.iter().map(|word| crate::units::printable(&word.to_string_lossy()));
+        let harmless = words.iter().map(|word| model::units::printable(&word.to_string_lossy()));
         command().try_get_matches_from(harmless).err().unwrap_or(error).exit()
     })
 }
@@ -185,10 +186,11 @@ fn without_positional_op(command: clap::Command) -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    crate::host::locked_memory::raise_limit();
+    model::notes::listen(console::note);
+    device::host::locked_memory::raise_limit();
     let words: Vec<_> = std::env::args_os().collect();
-    let ending = match words.first().and_then(|name| crate::perftest::called_as(name.as_ref())) {
-        Some(program) => crate::perftest::run(program, &words[1..]),
+    let ending = match words.first().and_then(|name| ::perftest::called_as(name.as_ref())) {
+        Some(program) => ::perftest::run(program, &words[1..]),
         None => parse(&words).command.run(),
     };
     match ending {
@@ -204,15 +206,15 @@ pub fn main() -> ExitCode {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::Ordering;
-
     use clap::{CommandFactory, Parser};
+    use device::host::heap::CountingAllocator;
 
-    use crate::testing::windows::{ALLOCATIONS, OPENED};
+    #[global_allocator]
+    static ALLOCATOR: CountingAllocator = CountingAllocator;
 
     #[test]
     fn a_measured_window_allocates_nothing() {
-        let long_mix = crate::units::join(
+        let long_mix = model::units::join(
             (1..=1000).map(|row| format!("{}:{row}:{row}", ["read", "write", "send"][row % 3])),
             "+",
         );
@@ -229,8 +231,8 @@ mod tests {
             let line = format!("rdmabench {command} --local -d shm -D 20ms");
             super::Cli::parse_from(line.split(' ')).command.run().unwrap();
         }
-        assert!(OPENED.load(Ordering::Relaxed) >= 24);
-        assert_eq!(ALLOCATIONS.load(Ordering::Relaxed), 0);
+        assert!(CountingAllocator::windows() >= 24);
+        assert_eq!(CountingAllocator::allocations_in_windows(), 0);
     }
 
     #[test]

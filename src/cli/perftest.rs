@@ -4,10 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-
-use crate::error::{Result, failed, usage};
-use crate::host::console;
-use crate::perftest::{Program, run};
+use model::error::{Result, failed, usage};
+use perftest::{Program, run};
+use render::console;
 
 #[derive(Args)]
 #[command(arg_required_else_help = true)]

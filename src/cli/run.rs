@@ -4,16 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use model::error::{Result, usage};
+use model::file;
+use model::plan::suite::{Overrides, Suite, built_in_names};
+use model::plan::{Case, ExpectOptions, Label, Plan, parse_label};
+use model::report::{Outcome, Report, Status};
+use model::units::{format_duration, join, printable};
+use render::console;
+use render::listing::Listing;
+use render::table::Table;
 
 use super::measure::{Output, RunSettings, Where};
-use crate::error::{Result, usage};
-use crate::host::{console, file};
-use crate::plan::suite::{Overrides, Suite, built_in_names};
-use crate::plan::{Case, ExpectOptions, Label, Plan, parse_label};
-use crate::render::listing::Listing;
-use crate::render::table::Table;
-use crate::report::{Outcome, Report, Status};
-use crate::units::{format_duration, join, printable};
 
 /// Roughly what making queue pairs and reading counters adds to each run.
 const SET_UP: Duration = Duration::from_millis(50);

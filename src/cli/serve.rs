@@ -5,18 +5,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use device::host::cpu::Cores;
+use device::host::{facts, signals};
 use ipnet::IpNet;
+use model::error::Result;
+use model::plan::values::count;
+use model::units::{Parsed, Sweep, format_bytes, format_duration, join, parse_cpus, parse_duration, parse_size};
+use render::console::note;
+use run::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, Token, listen};
+use run::scenario::{FileStore, ServerLimits};
+use run::{Event, Server};
 
 use super::measure::DeviceOptions;
-use crate::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, Token, listen};
-use crate::error::Result;
-use crate::host::console::note;
-use crate::host::cpu::Cores;
-use crate::host::{facts, signals};
-use crate::plan::values::count;
-use crate::runner::{Event, Server};
-use crate::scenario::{FileStore, ServerLimits};
-use crate::units::{Parsed, Sweep, format_bytes, format_duration, join, parse_cpus, parse_duration, parse_size};
 
 #[derive(Args)]
 pub struct Serve {

@@ -3,13 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-
-use crate::analysis::{self, Demand};
-use crate::error::{Result, failed, usage};
-use crate::host::console;
-use crate::render;
-use crate::report::Report;
-use crate::units::{Parsed, Rate, parse_percent, parse_rate};
+use judge::{self, Demand};
+use model::error::{Result, failed, usage};
+use model::report::Report;
+use model::units::{Parsed, Rate, parse_percent, parse_rate};
+use render::console;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
@@ -48,7 +46,7 @@ impl Show {
     pub fn run(self) -> Result<()> {
         let report = Report::read(&self.report)?;
         let demand = self.demand.map(|rate| Demand { rate, headroom: self.headroom.unwrap_or(0.0) });
-        let planning = analysis::planning(&report, demand);
+        let planning = judge::planning(&report, demand);
         if demand.is_some() && matches!(self.format, Format::Csv | Format::Hlog | Format::Junit) {
             return Err(usage!("that format has no summary for --demand; use table, markdown, html or json"));
         } else if demand.is_some() && planning.is_empty() {
@@ -64,7 +62,7 @@ impl Show {
                 &render::junit::render(&report).map_err(|error| failed!("cannot write XML: {error}"))?,
             ),
             Format::Json => console::print_json(
-                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": analysis::break_even(&report), "mesh": report.mesh, "verdict": report.verdict }),
+                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": judge::break_even(&report), "mesh": report.mesh, "verdict": report.verdict }),
             ),
         }
     }

@@ -8,18 +8,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use model::error::{Error, Result, failed, usage};
+use model::file;
+use model::plan::{Plan, Soak};
+use model::report::IntervalRecord;
+use model::units::{Parsed, parse_duration};
+use render::console;
+use render::metrics::Metrics;
+use run::control::Address;
 
 use super::live::Live;
 use super::measure::Output;
 use super::metrics_server;
-use crate::control::Address;
-use crate::error::{Error, Result, failed, usage};
-use crate::host::background_writer::BackgroundWriter;
-use crate::host::{console, file};
-use crate::plan::{Plan, Soak};
-use crate::render::metrics::Metrics;
-use crate::report::IntervalRecord;
-use crate::units::{Parsed, parse_duration};
+use crate::cli::background_writer::BackgroundWriter;
 
 /// How long a file may take for what is still waiting at the end.
 const LAST_WRITES: Duration = Duration::from_secs(5);

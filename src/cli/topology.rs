@@ -1,13 +1,11 @@
 //! What `devices` says of the cores and the GPU that are nearest to each port.
 
+use device::host::cpu::core_list_of_node;
+use device::host::pci::{PciFunction, PciTree};
+use device::near_gpu;
+use model::hardware::{GpuDriver, PciePath, Port};
+use render::{columns, console};
 use serde::Serialize;
-
-use crate::device::{Port, near_gpu};
-use crate::host::console;
-use crate::host::cpu::core_list_of_node;
-use crate::host::pci::{PciFunction, PciTree, PciePath};
-use crate::memory::gpu::GpuDriver;
-use crate::render::columns;
 
 #[derive(Serialize)]
 pub struct Surroundings {
@@ -85,7 +83,7 @@ pub fn table(ports: &[Port], surroundings: &[Surroundings]) -> Option<String> {
             ("cores", around.cores.clone()),
             ("GPU", gpu.map(|gpu| gpu.id.clone())),
             ("distance", path.map(|path| path.distance.to_string())),
-            ("in the way", Some(crate::units::join(obstacles, ", ")).filter(|text| !text.is_empty())),
+            ("in the way", Some(model::units::join(obstacles, ", ")).filter(|text| !text.is_empty())),
         ]
     };
     let rows = columns::used_columns(&Vec::from_iter(ports.iter().zip(surroundings).map(row)));

@@ -2,15 +2,15 @@
 
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory};
+use device::host::signals;
+use model::error::Result;
+use model::plan::tuning::{Knob, TuneOptions};
+use model::plan::{ExpectOptions, Params};
+use model::units::{join, shell_word};
+use perftest::equivalent_command;
+use run::{self, Target};
 
 use super::measure::{ConnectionArgs, Output, Where};
-use crate::error::Result;
-use crate::host::signals;
-use crate::perftest::equivalent_command;
-use crate::plan::tuning::{Knob, TuneOptions};
-use crate::plan::{ExpectOptions, Params};
-use crate::runner::{self, Target};
-use crate::units::{join, shell_word};
 
 /// They are about the search, or its report.
 const OF_THE_SEARCH: [&str; 5] = ["slo", "repeat", "expect", "json", "label"];
@@ -78,7 +78,7 @@ impl Tune {
         let mut journal = self.output.journal()?;
         signals::catch()?;
         let mut live = self.output.live();
-        let ending = runner::tune((&plan, &self.expect.expect), &config, &commands, &mut journal, &mut live);
+        let ending = run::tune((&plan, &self.expect.expect), &config, &commands, &mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)
     }

@@ -1,0 +1,285 @@
+//! Posting one request many times over. All that would be decided for each post is decided once.
+
+use std::ops::Range;
+
+use model::error::Result;
+
+use super::Sge;
+
+/// Moves each copy of a request on to the next slot, in local and remote memory alike.
+/// Inline data is read from the first slot alone, where the cycle admits the request.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SlotCycle {
+    /// Of the next message, from the first slot.
+    pub(super) offset: u64,
+    pub(super) stride: u64,
+    pub(super) lap_bytes: u64,
+    first_address: u64,
+}
+
+impl SlotCycle {
+    pub const FIXED: Self = Self { offset: 0, stride: 0, lap_bytes: 0, first_address: 0 };
+
+    /// Through as many slots as `memory` holds.
+    pub fn over(memory: Sge, stride: usize) -> Self {
+        let stride = stride as u64;
+        match memory.len.checked_div(stride) {
+            Some(slots @ 2..) => Self { offset: 0, stride, lap_bytes: slots * stride, first_address: memory.address },
+            _ => Self::FIXED,
+        }
+    }
+
+    /// Whether the cycle may move a request for this local range. It must stay within the memory, since a provider
+    /// may copy to its address. Where inline data comes from shows only if the cycle outgrows the nearest cache.
+    #[inline(always)]
+    pub(super) fn admits(&self, address: u64, len: u64, is_inline: bool) -> bool {
+        const CACHED_BYTES: u64 = 4096;
+        self.stride == 0
+            || address == self.first_address && len <= self.stride && (!is_inline || self.lap_bytes <= CACHED_BYTES)
+    }
+
+    /// The next message's offset.
+    #[inline(always)]
+    pub fn advance(&mut self) -> u64 {
+        let offset = self.offset;
+        self.offset += self.stride;
+        if self.offset == self.lap_bytes {
+            self.offset = 0;
+        }
+        offset
+    }
+
+    /// Calls `post` with the offsets of the next `count` messages. Within a lap that takes no test for its end.
+    #[inline(always)]
+    pub(super) fn for_each(&mut self, count: u64, mut post: impl FnMut(u64)) {
+        let Self { mut offset, stride, lap_bytes, .. } = *self;
+        let end = offset + count * stride;
+        if end > lap_bytes {
+            return (0..count).for_each(|_| post(self.advance()));
+        }
+        self.offset = if end == lap_bytes { 0 } else { end };
+        for _ in 0..count {
+            post(offset);
+            offset += stride;
+            // Otherwise the compiler moves each address on by itself, and runs out of registers.
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            // SAFETY: it has no instruction.
+            unsafe {
+                std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags))
+            };
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn skip(&mut self, messages: u64) {
+        self.offset += messages * self.stride;
+        while self.offset >= self.lap_bytes.max(1) {
+            self.offset -= self.lap_bytes;
+        }
+    }
+
+    /// Whether it is back where it started after this many messages.
+    pub fn repeats_after(&self, messages: u64) -> bool {
+        (messages * self.stride).is_multiple_of(self.lap_bytes)
+    }
+}
+
+/// What a request names as it was last set, from which [`super::SendWr::move_to_next_slot`] counts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct FirstSlot {
+    pub local: Sge,
+    pub is_inline: bool,
+    pub remote_address: u64,
+}
+
+impl FirstSlot {
+    /// The local offset and the remote address of the cycle's next slot, if the cycle admits this request.
+    #[inline(always)]
+    pub fn next_of(&self, slots: &mut SlotCycle) -> Option<(u64, u64)> {
+        let offset = slots.admits(self.local.address, self.local.len, self.is_inline).then(|| slots.advance())?;
+        Some((if self.is_inline { 0 } else { offset }, self.remote_address.wrapping_add(offset)))
+    }
+}
+
+/// Messages, by their numbers, that go in full lists and are signaled at even intervals.
+pub struct Burst<F> {
+    /// The next to post. Posting moves it on.
+    pub next: u64,
+    /// No list reaches this one.
+    pub end: u64,
+    /// Messages for each doorbell.
+    pub list_len: u64,
+    /// The next to signal. Posting moves it on.
+    pub next_signaled: u64,
+    pub signal_every: u64,
+    /// Posting moves it on.
+    pub slots: SlotCycle,
+    /// Called for each signaled message, just before it is written to the queue.
+    pub id_of: F,
+}
+
+/// A data path's steps for one kind of request.
+pub(super) trait ListWriter: Copy {
+    fn start_list(&mut self);
+    /// Comes before each series of unsignaled requests.
+    fn stop_signaling(&mut self) {}
+    fn write_unsignaled(&mut self);
+    #[inline(always)]
+    fn write_many_unsignaled(&mut self, count: u64) {
+        (0..count).for_each(|_| self.write_unsignaled());
+    }
+    /// Comes before each series of signaled requests.
+    fn start_signaling(&mut self) {}
+    fn write_signaled(&mut self, id: u64);
+    #[inline(always)]
+    fn write_many_signaled(&mut self, count: u64, mut next_id: impl FnMut() -> u64) {
+        (0..count).for_each(|_| self.write_signaled(next_id()));
+    }
+    fn ring_doorbell(&mut self) -> Result<()>;
+}
+
+/// Each loop over messages is a small function of its own, in which all that it needs fits in registers.
+impl<F: FnMut(u64) -> u64> Burst<F> {
+    #[inline(always)]
+    pub(super) fn post_with(&mut self, writer: &mut impl ListWriter) -> Result<()> {
+        match (self.list_len, self.signal_every) {
+            (0, _) | (_, 0) => Ok(()),
+            _ if self.next_signaled < self.next => Ok(()),
+            (1, 1) if self.next_signaled == self.next => {
+                post_signaled(writer, self.next..self.end, &mut self.id_of)?;
+                self.next = self.end.max(self.next);
+                self.next_signaled = self.next;
+                Ok(())
+            }
+            (1, _) => self.post_singly(writer),
+            (len, every) if len == every && self.next_signaled + 1 == self.next + len => {
+                self.post_lists_signaled_last(writer)
+            }
+            (_, 1) if self.next_signaled == self.next => self.post_lists_all_signaled(writer),
+            _ => self.post_lists(writer),
+        }
+    }
+
+    #[inline(always)]
+    fn post_singly(&mut self, writer: &mut impl ListWriter) -> Result<()> {
+        while self.next < self.end {
+            if self.next == self.next_signaled {
+                post_signaled(writer, self.next..self.next + 1, &mut self.id_of)?;
+                self.next += 1;
+                self.next_signaled += self.signal_every;
+            } else {
+                let stop = self.next_signaled.min(self.end);
+                post_unsignaled(writer, stop - self.next)?;
+                self.next = stop;
+            }
+        }
+        Ok(())
+    }
+
+    /// The usual way to use lists, which needs no search for the signaled requests.
+    #[inline(never)]
+    fn post_lists_signaled_last(&mut self, writer: &mut impl ListWriter) -> Result<()> {
+        while self.next_signaled < self.end {
+            writer.start_list();
+            writer.stop_signaling();
+            writer.write_many_unsignaled(self.list_len - 1);
+            writer.start_signaling();
+            writer.write_signaled((self.id_of)(self.next_signaled));
+            self.next = self.next_signaled + 1;
+            self.next_signaled += self.list_len;
+            writer.ring_doorbell()?;
+        }
+        Ok(())
+    }
+
+    /// The only way on EFA.
+    #[inline(never)]
+    fn post_lists_all_signaled(&mut self, writer: &mut impl ListWriter) -> Result<()> {
+        while self.next + self.list_len <= self.end {
+            let mut number = self.next;
+            writer.start_list();
+            writer.start_signaling();
+            writer.write_many_signaled(self.list_len, || {
+                number += 1;
+                (self.id_of)(number - 1)
+            });
+            (self.next, self.next_signaled) = (number, number);
+            writer.ring_doorbell()?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn post_lists(&mut self, writer: &mut impl ListWriter) -> Result<()> {
+        while self.next + self.list_len <= self.end {
+            let list_end = self.next + self.list_len;
+            writer.start_list();
+            while self.next < list_end {
+                let stop = self.next_signaled.min(list_end);
+                if stop > self.next {
+                    write_unsignaled(writer, stop - self.next);
+                }
+                self.next = stop;
+                if stop < list_end {
+                    writer.start_signaling();
+                    writer.write_signaled((self.id_of)(stop));
+                    self.next += 1;
+                    self.next_signaled += self.signal_every;
+                }
+            }
+            writer.ring_doorbell()?;
+        }
+        Ok(())
+    }
+}
+
+/// It works on a copy, which the barriers of a doorbell do not send back to memory.
+#[inline(never)]
+fn post_signaled(writer: &mut impl ListWriter, numbers: Range<u64>, id_of: &mut impl FnMut(u64) -> u64) -> Result<()> {
+    let mut copy = *writer;
+    copy.start_signaling();
+    for number in numbers {
+        let id = id_of(number);
+        copy.start_list();
+        copy.write_signaled(id);
+        copy.ring_doorbell()?;
+    }
+    *writer = copy;
+    Ok(())
+}
+
+#[inline(never)]
+fn post_unsignaled(writer: &mut impl ListWriter, count: u64) -> Result<()> {
+    let mut copy = *writer;
+    copy.stop_signaling();
+    for _ in 0..count {
+        copy.start_list();
+        copy.write_unsignaled();
+        copy.ring_doorbell()?;
+    }
+    *writer = copy;
+    Ok(())
+}
+
+#[inline(never)]
+fn write_unsignaled(writer: &mut impl ListWriter, count: u64) {
+    writer.stop_signaling();
+    writer.write_many_unsignaled(count);
+}
+
+#[cfg(any(test, feature = "stand-ins"))]
+impl<F: FnMut(u64) -> u64> Burst<F> {
+    pub fn post_nowhere(&mut self) {
+        #[derive(Clone, Copy)]
+        struct Nowhere;
+        impl ListWriter for Nowhere {
+            fn start_list(&mut self) {}
+            fn write_unsignaled(&mut self) {}
+            fn write_signaled(&mut self, _: u64) {}
+            fn ring_doorbell(&mut self) -> Result<()> {
+                Ok(())
+            }
+        }
+        self.post_with(&mut Nowhere).unwrap();
+    }
+}

@@ -1,0 +1,119 @@
+//! Two connected queue pairs on one port, for a rule to try things on.
+
+use std::time::{Duration, Instant};
+
+use model::hardware::{Opcode, Pages, Transport};
+
+use crate::*;
+
+pub const LEN: usize = 8192;
+pub const ALL: AccessFlags = AccessFlags { read: true, write: true, atomic: true, ..AccessFlags::LOCAL };
+pub const HOST: MemoryKind = MemoryKind::Host(Pages::Normal);
+pub const INLINE_BYTES: usize = 32;
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// One QP with its memory.
+pub struct Side<P> {
+    pub path: P,
+    pub memory: MemoryRegion,
+}
+
+/// A requester and a responder, connected.
+pub struct Pair<P> {
+    pub near: Side<P>,
+    pub far: Side<P>,
+    pub route: QpPath,
+}
+
+pub fn await_completion<C: WorkCompletion>(mut poll: impl FnMut(&mut [C]) -> Result<usize>) -> C {
+    let deadline = Instant::now() + TIMEOUT;
+    let mut found = [C::default()];
+    while poll(&mut found).unwrap() == 0 {
+        assert!(Instant::now() < deadline, "no completion came");
+        std::thread::yield_now();
+    }
+    found[0]
+}
+
+impl<P: DataPath> Side<P> {
+    pub fn sent(&mut self) -> P::Completion {
+        await_completion(|found| self.path.poll_send_cq(found))
+    }
+
+    pub fn received(&mut self) -> P::Completion {
+        await_completion(|found| self.path.poll_recv_cq(found))
+    }
+
+    pub fn bytes(&self, offset: usize, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.memory.buffer().read(offset, &mut bytes).unwrap();
+        bytes
+    }
+}
+
+/// A device, and the kind of queue pair to try on it.
+pub struct Subject<P: DataPath> {
+    pub device: P::Device,
+    pub base: QpSpec,
+}
+
+impl<P: DataPath> Subject<P> {
+    pub fn new(device: P::Device, thread_domain: bool) -> Self {
+        let inline_bytes = INLINE_BYTES as u32;
+        Self { device, base: QpSpec { events: true, inline_bytes, thread_domain, ..QpSpec::rc(1, 4, 4, ALL) } }
+    }
+
+    pub fn spec(&self, transport: Transport) -> QpSpec {
+        self.base.clone().on(transport)
+    }
+}
+
+impl<P: DataPath> Pair<P> {
+    pub fn rc(subject: &Subject<P>) -> Self {
+        Self::new(&subject.device, &subject.base, HOST, ALL)
+    }
+
+    pub fn new(device: &P::Device, spec: &QpSpec, kind: MemoryKind, far_access: AccessFlags) -> Self {
+        let [near, far] = [AccessFlags::LOCAL, far_access].map(|access| Side {
+            memory: device.new_region(kind, LEN, access).unwrap(),
+            path: P::create(device, spec).unwrap(),
+        });
+        near.memory.buffer().write(0, &(0..LEN).map(|at| (at % 251 + 1) as u8).collect::<Vec<_>>()).unwrap();
+        let route = QpPath::plain(device.endpoint().clone(), 1024);
+        let mut pair = Self { near, far, route };
+        pair.connect();
+        pair
+    }
+
+    pub fn connect(&mut self) {
+        let near = self.near.path.connector();
+        let far = self.far.path.connector();
+        near.connect(0, &self.route, &far.address(0)).unwrap();
+        far.connect(0, &self.route, &near.address(0)).unwrap();
+    }
+
+    /// Its id is its length.
+    pub fn wr(&self, op: Opcode, len: usize, signaled: bool) -> P::SendWr {
+        let mut wr = self.near.path.new_send_wr(op);
+        wr.set_local(self.near.memory.local().part(0, len), None);
+        wr.set_remote(self.far.memory.remote().part(0, len));
+        wr.set_id(len as u64, signaled);
+        wr
+    }
+
+    /// The status of one signaled request.
+    pub fn run(&mut self, op: Opcode, len: usize, adjust: impl FnOnce(&mut P::SendWr)) -> Option<WcStatus> {
+        let mut wr = self.wr(op, len, true);
+        adjust(&mut wr);
+        self.near.path.post_send(0, &mut [wr]).unwrap();
+        let completion = self.near.sent();
+        assert_eq!(completion.id(), len as u64);
+        completion.error().map(|error| error.status)
+    }
+
+    pub fn post_recv(&mut self, len: usize) {
+        let mut wr = P::RecvWr::default();
+        wr.set(77, self.far.memory.local().part(0, len));
+        self.far.path.post_recv(0, &mut [wr]).unwrap();
+    }
+}

@@ -1,0 +1,177 @@
+//! Posting work requests and polling for their completions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::error::Result;
+use model::hardware::{Opcode, Transport};
+
+use super::{AccessFlags, Burst, Connector, Device, RemoteBuffer, Sge, SlotCycle, WcError};
+use crate::memory::HostView;
+
+/// One thread's queue pairs, indexed from 0, with the completion queues that they share and one way
+/// to post to them.
+///
+/// Posting is safe for any request. The device checks each SGE against its key, and memory that was
+/// registered stays mapped for as long as the data path. An [`InlineSource`] does that for inline data.
+pub trait DataPath: Sized + Send + 'static {
+    type Device: Device;
+    type SendQueue<'a>: SendQueue<Self::SendWr>
+    where
+        Self: 'a;
+    type SendWr: SendWr;
+    type RecvWr: RecvWr;
+    type Completion: WorkCompletion;
+
+    /// The queue pairs start in INIT.
+    fn create(device: &Self::Device, spec: &QpSpec) -> Result<Self>;
+    fn connector(&mut self) -> &mut dyn Connector;
+    /// An empty request with as many SGEs as the spec asked for. It can be posted again and again.
+    fn new_send_wr(&self, op: Opcode) -> Self::SendWr;
+
+    /// Looks a connected queue pair up once for many posts.
+    fn send_queue(&mut self, qp: usize) -> Result<Self::SendQueue<'_>>;
+    /// With a shared receive queue, `qp` is 0.
+    fn post_recv(&mut self, qp: usize, list: &mut [Self::RecvWr]) -> Result<()>;
+    /// Returns how many of `completions` it filled.
+    fn poll_send_cq(&mut self, completions: &mut [Self::Completion]) -> Result<usize>;
+    fn poll_recv_cq(&mut self, completions: &mut [Self::Completion]) -> Result<usize>;
+
+    /// Asks for an event at the next completion. Poll once more before waiting for it.
+    fn request_event(&mut self, solicited_only: bool) -> Result<()>;
+    /// Whether an event, and not the timeout, ended the wait.
+    fn await_event(&mut self, timeout: Duration) -> Result<bool>;
+
+    #[inline(always)]
+    fn post_send(&mut self, qp: usize, list: &mut [Self::SendWr]) -> Result<()> {
+        self.send_queue(qp)?.post(list)
+    }
+}
+
+/// One queue pair's send queue, borrowed from its data path.
+pub trait SendQueue<Wr> {
+    /// Posts the list with one doorbell. Each request goes to the peer that the queue pair was connected to.
+    fn post(&mut self, list: &mut [Wr]) -> Result<()>;
+
+    /// Posts copies of a request, which the burst signals. A data path with no quicker way than [`Self::post`] for this
+    /// kind of request posts nothing, and leaves the burst as it is.
+    #[inline(always)]
+    fn post_burst(&mut self, _wr: &Wr, _burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A send work request, in whatever form its data path posts fastest. Each field stays until it is set again.
+pub trait SendWr: Send {
+    /// If a request fails without being signaled, its completion may have the id of another on its queue pair.
+    fn set_id(&mut self, id: u64, signaled: bool);
+    /// Set the remote buffer and the operands again afterwards.
+    fn set_opcode(&mut self, op: Opcode);
+    /// Splits `local` evenly over the request's SGEs. With `inline`, which must hold `local`, the CPU
+    /// copies the bytes into the queue at each post.
+    fn set_local(&mut self, local: Sge, inline: Option<&HostView>);
+    fn set_remote(&mut self, remote: RemoteBuffer);
+    /// For a request whose ranges were set to the cycle's first slot. It is much cheaper than setting them again.
+    /// Returns false, and changes nothing, where the cycle does not admit the request.
+    fn move_to_next_slot(&mut self, slots: &mut SlotCycle) -> bool;
+    fn set_solicited(&mut self, solicited: bool);
+    fn set_immediate(&mut self, value: u32);
+    /// For atomics only.
+    fn set_operands(&mut self, add_or_compare: u64, swap: u64);
+}
+
+/// A receive work request with one SGE.
+pub trait RecvWr: Default + Send {
+    fn set(&mut self, id: u64, local: Sge);
+}
+
+pub trait WorkCompletion: Copy + Default + Send {
+    fn id(&self) -> u64;
+    /// When this is `Some`, only the id is valid besides.
+    fn error(&self) -> Option<WcError>;
+    fn byte_len(&self) -> usize;
+    fn immediate(&self) -> Option<u32>;
+
+    /// On the device's clock, if the spec asked for it.
+    fn timestamp(&self) -> u64 {
+        0
+    }
+}
+
+/// Keeps the memory of an inline request mapped for as long as the request names it.
+#[derive(Default)]
+pub struct InlineSource(Option<HostView>);
+
+impl InlineSource {
+    /// Panics unless `view` holds `local`.
+    #[inline]
+    pub fn hold(&mut self, view: &HostView, local: Sge) {
+        let offset = local.address.wrapping_sub(view.address());
+        let size = view.size() as u64;
+        assert!(offset <= size && local.len <= size - offset, "inline data outside its buffer");
+        if !self.0.as_ref().is_some_and(|held| Arc::ptr_eq(held, view)) {
+            self.0 = Some(view.clone());
+        }
+    }
+}
+
+/// What a data path's queue pairs are created with.
+#[derive(Clone, Debug)]
+pub struct QpSpec {
+    pub transport: Transport,
+    /// The verbs that they will post. Others may be refused, and leaving them out can shrink each WQE.
+    pub ops: Vec<Opcode>,
+    pub count: usize,
+    /// On XRC and DC, whether to make the queue pairs that send, and those that are sent to.
+    pub posts: bool,
+    pub is_target: bool,
+    pub send_depth: u32,
+    pub recv_depth: u32,
+    /// One receive queue, of `recv_depth`, serves all the queue pairs.
+    pub srq: bool,
+    pub inline_bytes: u32,
+    pub sges: u32,
+    /// What the peer may do through these queue pairs.
+    pub access: AccessFlags,
+    /// They get a completion channel.
+    pub events: bool,
+    pub completion_vector: u32,
+    pub pkey_index: u16,
+    /// They belong to a thread domain, and so the provider takes no locks.
+    pub thread_domain: bool,
+    pub timestamps: bool,
+    /// Without this, a receive's completion may lack its length and immediate value.
+    pub inspects_receives: bool,
+    /// Each message is posted after the one before has arrived, whether or not that was signaled.
+    pub one_in_flight: bool,
+}
+
+impl QpSpec {
+    /// For all the verbs that the transport carries.
+    pub fn on(self, transport: Transport) -> Self {
+        Self { transport, ops: transport.verbs(), ..self }
+    }
+
+    pub fn rc(count: usize, send_depth: u32, recv_depth: u32, access: AccessFlags) -> Self {
+        Self {
+            transport: Transport::Rc,
+            ops: Transport::Rc.verbs(),
+            count,
+            posts: true,
+            is_target: true,
+            send_depth,
+            recv_depth,
+            srq: false,
+            inline_bytes: 0,
+            sges: 1,
+            access,
+            events: false,
+            completion_vector: 0,
+            pkey_index: 0,
+            thread_domain: false,
+            timestamps: false,
+            inspects_receives: true,
+            one_in_flight: false,
+        }
+    }
+}

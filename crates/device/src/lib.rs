@@ -1,0 +1,81 @@
+//! RDMA devices, in three parts. A [`Device`] registers memory, a [`Connector`] connects queue pairs,
+//! and a [`DataPath`] posts to them and polls. The engine is monomorphised over the last.
+
+mod burst;
+pub mod conformance;
+mod connector;
+mod data_path;
+pub mod endpoint;
+mod groups;
+pub mod host;
+mod loopback;
+pub mod memory;
+mod mr;
+pub mod near_gpu;
+pub mod pairing;
+pub mod rails;
+pub mod shm;
+mod status;
+mod sysfs;
+pub mod verbs;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use model::hardware::{Counters, Endpoint};
+
+pub use self::burst::{Burst, SlotCycle};
+pub use self::connector::{CmAddress, CmListening, Connector, Deadline, QpAddress, QpPath, TargetAddress};
+pub use self::data_path::{DataPath, InlineSource, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
+pub use self::endpoint::PortSelection;
+pub use self::groups::{Groups, gid_of, new_group};
+pub use self::loopback::check_data_path;
+pub use self::mr::{AccessFlags, Lkey, MemoryRegion, MrHandle, QpRanges, RemoteBuffer, Rkey, Sge};
+pub use self::status::{WcError, WcStatus};
+use crate::memory::{Buffer, MemoryKind};
+use model::error::Result;
+
+/// The bytes that a UD receive holds before its payload.
+pub const GRH_BYTES: usize = 40;
+
+/// The destination of a datagram that goes to a group.
+pub const MULTICAST_QPN: u32 = 0xff_ffff;
+
+/// The free-running counter by which a device stamps its completions.
+#[derive(Clone)]
+pub struct DeviceClock {
+    /// Crosses the bus, and so takes a microsecond or more.
+    pub read: Arc<dyn Fn() -> Result<u64> + Send + Sync>,
+    /// The bits of a stamp that count.
+    pub mask: u64,
+}
+
+/// An open port with one protection domain.
+pub trait Device: Sized + Send + Sync + 'static {
+    fn open(endpoint: Endpoint) -> Result<Self>;
+    /// The same port with a new protection domain, so that no key outlives its case.
+    fn with_new_pd(&self) -> Result<Self>;
+    fn endpoint(&self) -> &Endpoint;
+    /// Memory that this kind of device can register.
+    fn allocate(kind: MemoryKind, len: usize) -> Result<Buffer>;
+    /// Panics unless `range` lies within the buffer.
+    fn register(&self, buffer: &Buffer, range: Range<usize>, access: AccessFlags) -> Result<MemoryRegion>;
+    /// The port's counters as they stand now. This reads sysfs and may sleep.
+    fn counters(&self) -> Counters;
+    /// Fails once the device has reported an event that ends all traffic.
+    fn check_health(&self) -> Result<()>;
+
+    /// A region that reads as zeroes and drops what is written, in place of this range. `None` if the device has none.
+    fn null_region(&self, _: &Buffer, _: Range<usize>) -> Option<Result<MemoryRegion>> {
+        None
+    }
+
+    fn clock(&self) -> Option<DeviceClock> {
+        None
+    }
+
+    /// Allocates, and registers all of it.
+    fn new_region(&self, kind: MemoryKind, len: usize, access: AccessFlags) -> Result<MemoryRegion> {
+        self.register(&Self::allocate(kind, len)?, 0..len.max(1), access)
+    }
+}

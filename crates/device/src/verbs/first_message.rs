@@ -1,0 +1,50 @@
+//! The empty messages that some connections need before they carry traffic.
+//!
+//! `cq` is the queue pair's send CQ, on which nothing else is outstanding.
+
+use ibverbs_sys as sys;
+use model::error::{Result, failed};
+
+use super::qp::QueuePair;
+use super::{cannot, lacks_data_path, status};
+use crate::Deadline;
+
+/// On iWARP, the end that accepted may send nothing until a message has come from the end that connected (RFC 5044).
+/// An empty write is such a message, and needs neither a key nor a receive.
+pub fn empty_write(qp: &QueuePair, cq: *mut sys::ibv_cq, deadline: &Deadline) -> Result<()> {
+    let mut request = sys::ibv_send_wr { opcode: sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE, ..Default::default() };
+    // Some cards take a key of 0 for a privileged one, whatever the length.
+    request.wr.rdma.rkey = 1;
+    send(qp, cq, request, deadline)
+}
+
+/// A datagram whose immediate data is the queue pair's number.
+pub fn own_qpn(qp: &QueuePair, cq: *mut sys::ibv_cq, deadline: &Deadline) -> Result<()> {
+    let to = qp.destination.as_ref().ok_or_else(|| failed!("this queue pair has no destination"))?;
+    let mut request = sys::ibv_send_wr { opcode: sys::ibv_wr_opcode::IBV_WR_SEND_WITH_IMM, ..Default::default() };
+    request.__bindgen_anon_1.imm_data = qp.address().qpn.to_be();
+    to.address_request(&mut request);
+    send(qp, cq, request, deadline)
+}
+
+fn send(qp: &QueuePair, cq: *mut sys::ibv_cq, mut request: sys::ibv_send_wr, deadline: &Deadline) -> Result<()> {
+    request.send_flags = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
+    let mut completion = sys::ibv_wc::default();
+    // SAFETY: the queue pair and its CQ are live. The request names no memory, and one completion fits.
+    unsafe {
+        let ops = &(*(*qp.raw()).context).ops;
+        let (post, poll) = ops.post_send.zip(ops.poll_cq).ok_or_else(lacks_data_path)?;
+        status(post(qp.raw(), &mut request, &mut std::ptr::null_mut()))
+            .map_err(|error| cannot("post a connection's first message", &error))?;
+        let mut found = 0;
+        while found == 0 && !deadline.has_passed() {
+            (deadline.check)()?;
+            std::thread::yield_now();
+            found = poll(cq, 1, &mut completion);
+        }
+        if found == 1 && completion.is_valid() {
+            return Ok(());
+        }
+    }
+    Err(failed!("a connection was made, but its first message did not leave").blaming_the_path())
+}

@@ -1,0 +1,130 @@
+//! Writing receive WQEs, into a queue pair's own ring or into a shared receive queue.
+
+use super::barrier;
+use super::library::dv;
+use super::wqe::{SEGMENT_BYTES, Segment, data_segment, pair};
+use crate::{RecvWr, Sge};
+
+/// Ends a list of SGEs.
+const INVALID_LKEY: u32 = 0x100;
+
+#[derive(Default)]
+pub struct Mlx5RecvWr {
+    id: u64,
+    segment: Segment,
+}
+
+impl RecvWr for Mlx5RecvWr {
+    #[inline]
+    fn set(&mut self, id: u64, local: Sge) {
+        self.id = id;
+        self.segment = if local.len > 0 { data_segment(local) } else { [pair(0, INVALID_LKEY), 0] };
+    }
+}
+
+/// Each WQE has one SGE. In a shared queue it follows a segment that links the free WQEs.
+pub struct Rq {
+    start: *mut Segment,
+    record: *mut u32,
+    ids: Box<[u64]>,
+    posted: u32,
+    order: Order,
+}
+
+enum Order {
+    /// WQEs complete in the order of the ring.
+    Ring { completed: u32 },
+    /// The card takes WQEs from the head of a list, and they may complete in any order. The tail stays unused.
+    Linked { head: u16, tail: u16 },
+}
+
+/// A receive that has completed.
+pub struct Received {
+    pub id: u64,
+    /// Its SGE.
+    pub segment: *const Segment,
+}
+
+impl Rq {
+    /// `None` for a layout other than the one that this writes.
+    pub fn of_qp(layout: &dv::mlx5dv_qp) -> Option<Self> {
+        let is_known = layout.rq.stride as usize == SEGMENT_BYTES && layout.rq.wqe_cnt.is_power_of_two();
+        is_known.then(|| Self::new(layout.rq.buf.cast(), layout.dbrec, layout.rq.wqe_cnt, Order::Ring { completed: 0 }))
+    }
+
+    pub fn shared(layout: &dv::mlx5dv_srq) -> Option<Self> {
+        let order = Order::Linked { head: 0, tail: layout.tail.try_into().ok()? };
+        let is_known = layout.stride as usize == 2 * SEGMENT_BYTES && layout.head == 0;
+        is_known.then(|| Self::new(layout.buf.cast(), layout.dbrec, layout.tail + 1, order))
+    }
+
+    fn new(start: *mut Segment, record: *mut u32, wqes: u32, order: Order) -> Self {
+        Self { start, record, ids: vec![u64::MAX; wqes as usize].into(), posted: 0, order }
+    }
+
+    /// For after the queue pair's RESET, which leaves a shared queue as it is.
+    pub fn reset(&mut self) {
+        if let Order::Ring { completed } = &mut self.order {
+            *completed = 0;
+            self.posted = 0;
+        }
+    }
+
+    /// Where a shared queue's WQE has the index of the next.
+    #[inline(always)]
+    fn link(start: *mut Segment, index: u16) -> *mut u16 {
+        start.wrapping_add(2 * usize::from(index)).cast::<u16>().wrapping_add(1)
+    }
+
+    /// False if the queue filled up before the list's end.
+    #[inline]
+    pub fn post(&mut self, list: &[Mlx5RecvWr]) -> bool {
+        let is_whole = list.iter().all(|wr| self.write(wr).is_some());
+        barrier::after_writing_wqes();
+        // SAFETY: the record stays mapped with the queue.
+        unsafe { self.record.write_volatile(u32::from(self.posted as u16).to_be()) };
+        is_whole
+    }
+
+    #[inline(always)]
+    fn write(&mut self, wr: &Mlx5RecvWr) -> Option<()> {
+        let wqes = self.ids.len();
+        // SAFETY: the index has an id, and so lies within the queue. The card has finished with that WQE.
+        unsafe {
+            match &mut self.order {
+                Order::Ring { completed } if (self.posted.wrapping_sub(*completed) as usize) < wqes => {
+                    let index = self.posted as usize & (wqes - 1);
+                    *self.ids.get_mut(index)? = wr.id;
+                    self.start.add(index).write(wr.segment);
+                }
+                Order::Linked { head, tail } if head != tail => {
+                    *self.ids.get_mut(usize::from(*head))? = wr.id;
+                    self.start.add(2 * usize::from(*head) + 1).write(wr.segment);
+                    *head = u16::from_be(Self::link(self.start, *head).read());
+                }
+                _ => return None,
+            }
+        }
+        self.posted = self.posted.wrapping_add(1);
+        Some(())
+    }
+
+    /// Frees the WQE of a CQE that names this index. `None` if there is no such WQE.
+    #[inline(always)]
+    pub fn complete(&mut self, index: u16) -> Option<Received> {
+        match &mut self.order {
+            Order::Ring { completed } => {
+                let index = (*completed != self.posted).then_some(*completed as usize & (self.ids.len() - 1))?;
+                *completed = completed.wrapping_add(1);
+                Some(Received { id: *self.ids.get(index)?, segment: self.start.wrapping_add(index) })
+            }
+            Order::Linked { tail, .. } => {
+                let id = *self.ids.get(usize::from(index))?;
+                // SAFETY: the tail is the queue's last WQE, or one that had an id.
+                unsafe { Self::link(self.start, *tail).write(index.to_be()) };
+                *tail = index;
+                Some(Received { id, segment: self.start.wrapping_add(2 * usize::from(index) + 1) })
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The measuring loops, generic over the data path. Once a [`Meter`] has started, nothing here
+//! allocates, locks or makes a system call, unless it is told to sleep or something has gone wrong.
+//!
+//! `qp` is always a queue pair's index within its thread, from 0. Each numbers its messages from 0.
+
+mod cancellation;
+mod card_clock;
+mod completed;
+mod credits;
+mod fanout;
+mod last_byte;
+mod message_qp;
+mod meter;
+mod mix;
+mod open_loop;
+mod payload;
+pub mod ping_pong;
+mod progress;
+mod receiver;
+mod schedule;
+mod sender;
+pub mod stream;
+mod verifier;
+mod watchdog;
+mod window;
+
+pub use cancellation::Cancellation;
+pub use card_clock::CardClock;
+pub use credits::{CREDIT_QUEUE_DEPTH, CREDIT_VALUES, CreditReader, CreditWriter};
+pub use fanout::{FanoutCompletion, FanoutSender};
+pub use last_byte::LastBytePoller;
+pub use message_qp::{MessageQp, MessageQpSpec, Operation};
+pub use meter::{Measurement, Meter, MeterConfig};
+pub use mix::MixedStream;
+pub use open_loop::{OpenLoop, PartResult};
+pub use payload::{SamePayload, SendBuffers, SendBuffersSpec, SlotBuffer, SlotLayout};
+pub use progress::{PeerTotal, Progress};
+pub use receiver::{ArrivalPoller, ArrivalTimes, Receiver, ReceiverSpec};
+pub use sender::{SendHooks, Sender, SenderSpec};
+pub use verifier::{Verification, Verifier};
+pub use watchdog::PortActivity;
+pub use window::SendWindow;

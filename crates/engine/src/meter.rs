@@ -1,0 +1,357 @@
+//! One thread's clock, counts, samples and deadlines during a run.
+//!
+//! The loops pass in the clock readings that they take anyway. All slow work is done at the first
+//! reading in each millisecond, which is called a tick here.
+
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use device::DataPath;
+use device::host::clock::{Clock, Ticks};
+use device::host::heap;
+use model::error::{Error, Result, failed};
+use model::plan::Wait;
+use model::stats::{Intervals, Recorder, StallCriteria, StallFinder, Stalls, TimestampAccuracy};
+use model::units::Length;
+
+use super::watchdog::Watchdog;
+use super::{Cancellation, CardClock, PortActivity, Progress};
+
+/// Empty polls between two readings of the clock.
+const SPINS: u32 = 256;
+const SHARED_CORE_SPINS: u32 = 4;
+/// After this many empty polls, the branch predictor expects another.
+const LONG_WAIT: u64 = 32;
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct MeterConfig<'a> {
+    pub cancellation: &'a Cancellation,
+    pub timeout: Duration,
+    pub wait: Wait,
+    /// Another polling thread has the same core, so this one yields instead of spinning.
+    pub shares_core: bool,
+    pub port_activity: &'a PortActivity,
+    /// Ends the waits on one port, as `cancellation` does on all.
+    pub port_fault: &'a OnceLock<Error>,
+    /// The most that has to cross the link between two completions.
+    pub bytes_per_completion: u64,
+    pub progress: Option<&'a Progress>,
+    /// Gets what was measured, however the run ends.
+    pub keeper: Option<&'a Mutex<Vec<Measurement>>>,
+    /// `None` where stalls are not looked for.
+    pub stall_criteria: Option<StallCriteria>,
+}
+
+/// What one thread measured between a meter's start and its stop.
+#[derive(Clone, Debug, Default)]
+pub struct Measurement {
+    pub start: Ticks,
+    pub end: Ticks,
+    pub messages: u64,
+    pub latency: Recorder,
+    pub intervals: Intervals,
+    /// Every latency in order, if they were asked for.
+    pub samples: Vec<u64>,
+    pub empty_polls: u64,
+    pub timestamps: Option<TimestampAccuracy>,
+    pub stalls: Stalls,
+}
+
+impl Measurement {
+    pub fn elapsed_ns(&self) -> u64 {
+        Clock::get().nanos_between(self.start, self.end)
+    }
+}
+
+pub struct Meter<'a> {
+    pub clock: Clock,
+    config: MeterConfig<'a>,
+    measurement: Measurement,
+    /// A count here is that of all the thread's queue pairs together.
+    goal: Option<Length>,
+    deadline: Ticks,
+    expired: bool,
+    cut_off_at: Ticks,
+    is_cut_off: bool,
+    grain_ticks: Ticks,
+    tick_at: Ticks,
+    ticked_ns: u64,
+    messages_at_tick: u64,
+    spins_left: u32,
+    /// The count of empty polls when a completion was last timed.
+    empty_polls_before: u64,
+    card_clock: Option<CardClock>,
+    armed: bool,
+    watchdog: Watchdog<'a>,
+    expects_silence: bool,
+    has_watchdog: bool,
+    has_progressed: bool,
+    stall_finder: Option<StallFinder>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(config: MeterConfig<'a>) -> Self {
+        let longest_step =
+            2 * Intervals::GRAIN_NS + if config.wait == Wait::Event { LONGEST_SLEEP.as_nanos() as u64 } else { 0 };
+        Self {
+            clock: Clock::get(),
+            config,
+            measurement: Measurement::default(),
+            goal: None,
+            deadline: Ticks::MAX,
+            expired: false,
+            cut_off_at: Ticks::MAX,
+            is_cut_off: false,
+            grain_ticks: Clock::get().ticks(Duration::from_nanos(Intervals::GRAIN_NS)),
+            tick_at: 0,
+            ticked_ns: 0,
+            messages_at_tick: 0,
+            spins_left: 1,
+            empty_polls_before: 0,
+            card_clock: None,
+            armed: false,
+            watchdog: Watchdog::new(config.timeout, config.port_activity, config.bytes_per_completion),
+            expects_silence: false,
+            has_watchdog: true,
+            has_progressed: false,
+            stall_finder: config.stall_criteria.map(|criteria| StallFinder::new(criteria, longest_step)),
+        }
+    }
+
+    /// Returns the time of the start.
+    pub fn start(&mut self, goal: Option<Length>) -> Ticks {
+        let length = if let Some(Length::Time(time)) = goal { self.clock.ticks(time) } else { Ticks::MAX };
+        let first_tick = length.min(self.grain_ticks);
+        self.goal = goal;
+        heap::set_measuring(true);
+        let start = self.clock.now();
+        self.measurement.start = start;
+        self.tick_at = start + first_tick;
+        self.deadline = start.saturating_add(length);
+        start
+    }
+
+    /// Ends the measurement. The deadlines still apply to later waits.
+    pub fn stop(&mut self) {
+        self.measurement.end = self.clock.now_ordered();
+        heap::set_measuring(false);
+        self.measurement.timestamps = self.card_clock.as_ref().map(CardClock::accuracy);
+        self.measurement.intervals.add(self.ticked_ns, self.measurement.messages - self.messages_at_tick);
+        if let Some(mut finder) = self.stall_finder.take() {
+            finder.end_silence(self.messages_at_tick);
+            self.measurement.stalls = finder.finish(self.measurement.elapsed_ns(), self.measurement.messages);
+        }
+        self.messages_at_tick = self.measurement.messages;
+    }
+
+    /// For a run that ended in an error.
+    fn stop_if_running(&mut self) {
+        if self.measurement.start != 0 && self.measurement.end == 0 {
+            self.stop();
+        }
+    }
+
+    pub fn into_measurement(mut self) -> Measurement {
+        self.stop_if_running();
+        let samples = std::mem::take(&mut self.measurement.samples);
+        Measurement { samples, ..self.measurement.clone() }
+    }
+
+    pub fn finish(mut self) -> Measurement {
+        self.stop();
+        self.into_measurement()
+    }
+
+    /// For a peer that stops taking part at this time. The loop then ends in an error, with its messages in flight.
+    pub fn cut_off_at(&mut self, time: Ticks) {
+        self.cut_off_at = time;
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off
+    }
+
+    /// For a loop with deadlines of its own.
+    pub fn without_watchdog(mut self) -> Self {
+        self.has_watchdog = false;
+        self
+    }
+
+    /// Whether the peer has sent a control message that this end has yet to read, and so sends nothing else.
+    pub fn is_peer_waiting(&self) -> bool {
+        self.config.cancellation.is_peer_waiting()
+    }
+
+    /// For progress that is not a counted message.
+    pub fn note_progress(&mut self) -> Result<()> {
+        self.has_progressed = true;
+        self.observe(self.clock.now())
+    }
+
+    /// While this is set the watchdog is off, for an end that waits on a peer with a watchdog of its own.
+    #[inline]
+    pub fn expect_silence(&mut self, expects_silence: bool) {
+        self.expects_silence = expects_silence;
+    }
+
+    #[inline(always)]
+    pub fn count(&mut self, messages: u64) {
+        self.measurement.messages += messages;
+    }
+
+    #[inline(always)]
+    pub fn messages(&self) -> u64 {
+        self.measurement.messages
+    }
+
+    #[inline(always)]
+    pub fn record(&mut self, start: Ticks, end: Ticks) {
+        let nanos = self.clock.nanos_between(start, end);
+        self.measurement.latency.record(nanos);
+        if self.measurement.samples.len() < self.measurement.samples.capacity() {
+            self.measurement.samples.push(nanos);
+        }
+    }
+
+    /// Allocates and touches room for `count` samples.
+    pub fn keep_samples(&mut self, count: usize) {
+        self.measurement.samples = vec![u64::MAX; count];
+        self.measurement.samples.clear();
+    }
+
+    /// The time of a poll that has just returned a completion.
+    ///
+    /// A processor that predicts the completion may read the clock before it, so a fence comes first. After
+    /// a long wait it predicts an empty poll, and the fence would only add its cost to the sample.
+    #[inline(always)]
+    pub fn completion_time(&mut self) -> Ticks {
+        let empty_polls = self.measurement.empty_polls;
+        let waited = empty_polls - std::mem::replace(&mut self.empty_polls_before, empty_polls);
+        if waited >= LONG_WAIT { self.clock.now() } else { self.clock.now_ordered() }
+    }
+
+    /// From here on, samples end at the card's stamps.
+    pub fn use_card_clock(&mut self, mut card_clock: CardClock) -> Result<()> {
+        card_clock.renew(false)?;
+        self.card_clock = Some(card_clock);
+        Ok(())
+    }
+
+    /// The end of a sample: the time of the poll, or that of the completion's stamp.
+    #[inline(always)]
+    pub fn sample_end(&mut self, posted: Ticks, polled: Ticks, stamp: impl FnOnce() -> u64) -> Result<Ticks> {
+        self.card_clock.as_mut().map_or(Ok(polled), |card_clock| card_clock.completed_at(stamp(), posted, polled))
+    }
+
+    /// True once, when the time is up.
+    #[inline(always)]
+    pub fn take_expiry(&mut self) -> bool {
+        self.expired && std::mem::take(&mut self.expired)
+    }
+
+    /// Whether a run of `length` has another round to do. It does at least one.
+    pub fn has_more(&mut self, length: Length) -> bool {
+        match length {
+            Length::Count(count) => self.messages() < count,
+            Length::Time(_) => self.messages() == 0 || !self.take_expiry(),
+        }
+    }
+
+    pub fn sleeps(&self) -> bool {
+        self.config.wait == Wait::Event
+    }
+
+    /// Call this before counting the messages that `now` was read for.
+    #[inline(always)]
+    pub fn observe(&mut self, now: Ticks) -> Result<()> {
+        if now >= self.tick_at { self.tick(now) } else { Ok(()) }
+    }
+
+    /// Call this after each poll that found nothing. Says whether it read the clock.
+    #[inline(always)]
+    pub fn idle(&mut self, path: &mut impl DataPath) -> Result<bool> {
+        self.idle_until(path, Ticks::MAX)
+    }
+
+    /// As [`Self::idle`], for a loop that has something to do at `wake_at`.
+    #[inline(always)]
+    pub fn idle_until(&mut self, path: &mut impl DataPath, wake_at: Ticks) -> Result<bool> {
+        self.spins_left -= 1;
+        self.measurement.empty_polls += 1;
+        if self.spins_left > 0 { Ok(false) } else { self.pause(path, wake_at).map(|()| true) }
+    }
+
+    #[inline(never)]
+    fn pause(&mut self, path: &mut impl DataPath, wake_at: Ticks) -> Result<()> {
+        self.spins_left = 1;
+        match self.config.wait {
+            Wait::Poll if self.config.shares_core => {
+                self.spins_left = SHARED_CORE_SPINS;
+                std::thread::yield_now();
+            }
+            Wait::Poll => self.spins_left = SPINS,
+            // A completion may come between the last poll and the arming, so the caller polls again.
+            Wait::Event if !self.armed => self.armed = path.request_event(false).map(|()| true)?,
+            Wait::Event => {
+                let left = self.clock.nanos_between(self.clock.now(), wake_at.min(self.deadline));
+                self.armed = !path.await_event(LONGEST_SLEEP.min(Duration::from_nanos(left)))?;
+            }
+        }
+        self.observe(self.clock.now())
+    }
+
+    #[cold]
+    fn tick(&mut self, now: Ticks) -> Result<()> {
+        let now_ns = self.clock.nanos_between(self.measurement.start, now);
+        let new_messages = self.measurement.messages - self.messages_at_tick;
+        self.measurement.intervals.add(self.ticked_ns, new_messages);
+        let is_content = std::mem::take(&mut self.has_progressed) || new_messages > 0 || self.expects_silence;
+        match &mut self.stall_finder {
+            Some(finder) if is_content => {
+                finder.end_silence(self.messages_at_tick);
+                finder.note_idle(if self.expects_silence { now_ns - self.ticked_ns } else { 0 });
+            }
+            Some(finder) => finder.note_silence(self.ticked_ns, now_ns),
+            None => {}
+        }
+        self.messages_at_tick = self.measurement.messages;
+        self.ticked_ns = now_ns;
+        if now >= self.deadline || self.deadline != Ticks::MAX && self.config.progress.is_some_and(Progress::ends_early)
+        {
+            self.expired = true;
+            self.deadline = Ticks::MAX;
+        }
+        let to_next_grain = (Intervals::GRAIN_NS - now_ns % Intervals::GRAIN_NS) * self.grain_ticks;
+        self.tick_at = (now + to_next_grain.div_ceil(Intervals::GRAIN_NS)).min(self.deadline);
+        if let (Some(progress), Some(goal)) = (self.config.progress, self.goal) {
+            progress.set(match goal {
+                Length::Count(count) => self.measurement.messages as f64 / count as f64,
+                Length::Time(time) => now_ns as f64 / time.as_nanos() as f64,
+            });
+        }
+        if now >= self.cut_off_at {
+            self.is_cut_off = true;
+            return Err(failed!("the peer's time is up"));
+        }
+        self.card_clock.iter_mut().try_for_each(|card_clock| card_clock.keep_in_step(now))?;
+        self.config.cancellation.check()?;
+        self.config.port_fault.get().map_or(Ok(()), |fault| Err(fault.clone()))?;
+        if is_content || !self.has_watchdog {
+            self.watchdog.reset(now_ns);
+        }
+        self.watchdog.check(now_ns)
+    }
+}
+
+impl Drop for Meter<'_> {
+    fn drop(&mut self) {
+        if self.measurement.start == 0 {
+            return;
+        }
+        self.stop_if_running();
+        if let Some(Ok(mut kept)) = self.config.keeper.map(Mutex::lock) {
+            kept.push(std::mem::take(&mut self.measurement));
+        }
+    }
+}

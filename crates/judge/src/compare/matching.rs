@@ -1,0 +1,197 @@
+//! Finding each case of one report in another, by its settings and not by its name.
+
+use std::collections::{HashMap, HashSet};
+
+use model::plan::{Params, Role, Scenario};
+use model::report::{Outcome, Report};
+use serde_json::{Map, Value, json};
+
+use super::environment::Difference;
+
+/// What `tune` varies.
+const TUNED: [&str; 6] = ["depth", "post_list", "signal_every", "inline_bytes", "qps", "threads"];
+
+/// The runs of one case. Never empty.
+pub struct Runs<'a> {
+    pub all: Vec<&'a Outcome>,
+    /// As they took effect.
+    pub settings: Map<String, Value>,
+    /// The keys of those that the user did not give.
+    pub defaults: Vec<String>,
+}
+
+impl<'a> Runs<'a> {
+    pub fn of(report: &'a Report) -> Vec<Self> {
+        let Some(tuning) = &report.tuning else { return Self::among(&report.results) };
+        // A search's result is its best rate, whichever settings gave that.
+        let is_best = |outcome: &&Outcome| tuning.best.as_ref().is_some_and(|best| best.is_confirmed_by(outcome));
+        let mut cases = Self::among(report.results.iter().filter(is_best));
+        cases.iter_mut().for_each(|case| case.defaults.extend(TUNED.map(String::from)));
+        cases
+    }
+
+    pub fn among(results: impl IntoIterator<Item = &'a Outcome>) -> Vec<Self> {
+        let mut cases = Vec::<Self>::new();
+        let mut places = HashMap::new();
+        let mut first_places = HashMap::new();
+        for outcome in results.into_iter().filter(|outcome| !outcome.is_search_step()) {
+            let Value::Object(mut settings) = json!(outcome.identifying_params()) else { continue };
+            settings.retain(|key, _| !Params::INCIDENTAL.contains(&key.as_str()));
+            if outcome.params.memory.working_set_bytes == Some(0) {
+                settings.insert("working_set_bytes".into(), Value::Null);
+            }
+            let mut defaults = outcome.chosen.clone();
+            defaults.retain(|key| !["service_level", "traffic_class", "flow_label"].contains(&key.as_str()));
+            for (key, implied) in Params::implied_by_first_release() {
+                if outcome.details.imported_from.is_none() && !settings.contains_key(key) {
+                    settings.insert(key.into(), implied);
+                    defaults.push(key.into());
+                }
+            }
+            // Host memory on one port is what a case without these keys has always meant.
+            let is_absent = |value: &Value| value.is_null() || value == "none";
+            settings.retain(|key, value| !((key.contains("gpu") || key == "rails") && is_absent(value)));
+            if outcome.is_from_first_release() && !*outcome.params.memory.relaxed_ordering {
+                defaults.push("relaxed_ordering".into());
+            }
+            if outcome.scenario == Scenario::Capacity || outcome.params.load.share_of_peak.is_some() {
+                settings.shift_remove("rate_per_sec");
+            }
+            settings.extend(
+                outcome.ends.as_ref().map(|ends| ("ranks".into(), json!([ends.client.rank, ends.server.rank]))),
+            );
+            let receivers = outcome.details.receivers.len();
+            settings.extend((receivers > 1).then(|| ("receivers".into(), json!(receivers))));
+            if let Value::Object(origin) = json!(outcome.details.origin) {
+                settings.extend(origin);
+            }
+            settings.insert("scenario".into(), json!(outcome.scenario));
+            // A run that broke before it was set up lacks the defaults that its repeats have.
+            let flow = (outcome.case, outcome.ends.as_ref().map(|ends| [ends.client.rank, ends.server.rank]));
+            let first_place = *first_places.entry(flow).or_insert(cases.len());
+            let place = match outcome.is_broken() {
+                true => first_place,
+                false => *places.entry((outcome.case, json!(settings).to_string())).or_insert(cases.len()),
+            };
+            if place == cases.len() {
+                cases.push(Self { all: Vec::new(), settings, defaults });
+            }
+            cases[place].all.push(outcome);
+        }
+        cases
+    }
+
+    pub fn first(&self) -> &'a Outcome {
+        self.all[0]
+    }
+
+    pub fn ok(&self) -> impl Iterator<Item = &'a Outcome> {
+        self.all.iter().copied().filter(|outcome| outcome.is_ok())
+    }
+
+    /// How the settings of a case that was paired with this one differ from its own.
+    pub fn changed_settings(&self, new: &Self) -> Vec<String> {
+        let has_moved = |key: &String| {
+            let was_chosen_alike = self.first().chosen.contains(key) && key != "inline_bytes";
+            self.first().is_from_first_release() && self.defaults.contains(key) && !was_chosen_alike
+        };
+        let describe = |(key, is): (&String, &Value)| {
+            let change = Difference::between(key.clone(), self.settings.get(key), Some(is))?;
+            // An import lacks the settings that perftest does not print.
+            let is_new_default = new.defaults.contains(key) && self.first().details.imported_from.is_none();
+            match (change.baseline.is_null(), is.is_null()) {
+                (false, false) if is_new_default && has_moved(key) => Some(format!("the default of {change}")),
+                (false, false) => Some(change.to_string()),
+                (true, _) if is_new_default => Some(format!("the default of {key} was unset, and is {is}")),
+                _ => None,
+            }
+        };
+        new.settings.iter().filter_map(describe).collect()
+    }
+
+    pub fn effective(&self) -> String {
+        json!(self.settings).to_string()
+    }
+
+    /// Without what the tool chose, so that a link whose MTU has dropped is still compared.
+    fn asked(&self, ignored: &[&str]) -> String {
+        let mut settings = self.settings.clone();
+        settings
+            .retain(|key, value| !value.is_null() && !self.defaults.contains(key) && !ignored.contains(&key.as_str()));
+        json!(settings).to_string()
+    }
+}
+
+impl Runs<'_> {
+    /// The little that perftest prints, cut to its first `len` settings. It lowers the depth to the count.
+    fn outline(&self, len: usize) -> String {
+        let Outcome { scenario, params, .. } = self.first();
+        let essence = json!([
+            scenario,
+            params.traffic.op,
+            params.traffic.transport,
+            params.traffic.multicast,
+            self.settings.get("receivers"),
+            params.traffic.size_bytes,
+            params.traffic.qps,
+            params.traffic.threads,
+            params.run.bidirectional,
+            Role::BOTH.into_iter().find_map(|role| params.gpu_of(role)).map(|(driver, _)| driver),
+            self.settings.get("other_memory"),
+            params.load.background,
+            params.load.mix
+        ]);
+        let signaling = params.traffic.signal_every.filter(|_| *scenario != Scenario::Lat);
+        json!(
+            [
+                essence,
+                json!(params.traffic.mtu_bytes),
+                json!(params.traffic.post_list),
+                json!(params.traffic.depth),
+                json!(signaling),
+                json!(params.traffic.inline_bytes)
+            ][..len]
+        )
+        .to_string()
+    }
+}
+
+/// For each baseline case, the place of its candidate. Cases with equal settings pair off in order.
+pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
+    let mut partners = vec![None; baseline.len()];
+    let mut taken = vec![false; candidate.len()];
+    let mut pair_by = |key: &dyn Fn(&Runs) -> String, must_be_alone: bool| {
+        let mut groups = HashMap::<_, [Vec<usize>; 2]>::new();
+        (0..baseline.len())
+            .filter(|at| partners[*at].is_none())
+            .for_each(|at| groups.entry(key(&baseline[at])).or_default()[0].push(at));
+        (0..candidate.len())
+            .filter(|at| !taken[*at])
+            .for_each(|at| groups.entry(key(&candidate[at])).or_default()[1].push(at));
+        for [old, new] in
+            groups.into_values().filter(|sides| !must_be_alone || sides.iter().all(|side| side.len() == 1))
+        {
+            old.into_iter().zip(new).for_each(|(old, new)| (partners[old], taken[new]) = (Some(new), true));
+        }
+    };
+    pair_by(&|case| case.effective() + &case.first().name, false);
+    pair_by(&|case| case.effective(), false);
+    pair_by(&|case| case.asked(&[]), false);
+    // The first release did not record whether these were given.
+    if baseline.iter().any(|case| case.first().is_from_first_release()) {
+        pair_by(&|case| case.asked(&["api", "thread_domain"]), true);
+        pair_by(&|case| case.asked(&["api", "thread_domain", "relaxed_ordering"]), true);
+    }
+    if baseline.iter().chain(candidate).any(|case| case.first().details.imported_from.is_some()) {
+        // One host may be weighed against another. Among several, one that is gone is missing.
+        let has_several = |cases: &[Runs], key: &str| {
+            cases.iter().filter_map(|case| case.settings.get(key)?.as_str()).collect::<HashSet<_>>().len() > 1
+        };
+        let (kept, ignored): (Vec<_>, Vec<_>) =
+            ["host", "device"].into_iter().partition(|key| has_several(baseline, key) && has_several(candidate, key));
+        let place = |case: &Runs| json!(Vec::from_iter(kept.iter().map(|key| case.settings.get(*key)))).to_string();
+        pair_by(&|case| case.asked(&ignored), true);
+        (1..=6).rev().for_each(|len| pair_by(&|case| case.outline(len) + &place(case), true));
+    }
+    partners
+}

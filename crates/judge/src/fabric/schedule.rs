@@ -1,0 +1,212 @@
+//! Which nodes of a tier run against which: rounds for all, and then retests for the suspects.
+
+use std::collections::{BTreeMap, HashSet};
+
+use model::plan::Pattern;
+
+use super::evidence::Evidence;
+use super::tier::Tier;
+
+pub const MOST_RETESTS: u32 = 8;
+const QUICK_ROUNDS: u32 = 2;
+/// With no good partner to be had, a node gives up after this many flows each way.
+const MOST_BLIND_FLOWS: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Strategy {
+    /// A flow that is this much below the typical one is slow.
+    pub tolerance: f64,
+    /// The rounds try every pair.
+    pub is_thorough: bool,
+    pub seed: u64,
+}
+
+impl Strategy {
+    pub const TOLERANCE: f64 = 0.07;
+
+    /// Each takes two steps, one for each direction.
+    pub fn rounds_for(&self, hosts: u32) -> u32 {
+        if self.is_thorough { (Pattern::Pairs.steps(hosts.max(2)) / 2).max(QUICK_ROUNDS) } else { QUICK_ROUNDS }
+    }
+
+    pub(super) fn rounds(&self, tier: &Tier) -> u32 {
+        self.rounds_for(tier.largest_rail)
+    }
+
+    fn shuffled_place(&self, step: u32, order: usize) -> u64 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(&[u64::from(step), order as u64].map(u64::to_le_bytes).concat(), self.seed)
+    }
+}
+
+type Pairs = Vec<[usize; 2]>;
+
+/// The stage in words, and its senders and receivers. `None` when the tier is done.
+pub fn next(tier: &mut Tier, strategy: &Strategy) -> Option<(String, Pairs)> {
+    let rounds = strategy.rounds(tier);
+    while tier.round_steps < 2 * rounds {
+        let step = tier.round_steps;
+        tier.round_steps += 1;
+        let pairs = round(tier, strategy, step);
+        if !pairs.is_empty() {
+            return Some((format!("round {} of {rounds}", step / 2 + 1), pairs));
+        }
+    }
+    let pairs =
+        (tier.retests < MOST_RETESTS).then(|| Retest::plan(tier, strategy)).filter(|pairs| !pairs.is_empty())?;
+    tier.retests += 1;
+    Some((format!("retest {}", tier.retests), pairs))
+}
+
+/// The first round pairs neighbours, which are likely to share a switch, and the second anyone.
+fn round(tier: &Tier, strategy: &Strategy, step: u32) -> Pairs {
+    let mut groups = BTreeMap::<_, Vec<usize>>::new();
+    for (at, node) in tier.nodes.iter().enumerate().filter(|(_, node)| strategy.is_thorough || !node.ports.is_empty()) {
+        groups.entry((node.rail, node.parent.filter(|_| !strategy.is_thorough))).or_default().push(at);
+    }
+    let mut pairs = Vec::new();
+    for mut group in groups.into_values().filter(|group| group.len() > 1) {
+        if strategy.is_thorough {
+            let flows = Pattern::Pairs.step(group.len() as u32, step % Pattern::Pairs.steps(group.len() as u32));
+            pairs.extend(flows.into_iter().map(|(from, to)| [from, to].map(|place| group[place as usize])));
+            continue;
+        }
+        if step >= 2 {
+            group.sort_by_cached_key(|node| strategy.shuffled_place(0, tier.nodes[*node].order));
+        }
+        pairs.extend(group.chunks_exact(2).map(|two| [two[step as usize % 2], two[1 - step as usize % 2]]));
+    }
+    pairs.retain(|pair| pair.iter().all(|node| !tier.nodes[*node].ports.is_empty()));
+    pairs
+}
+
+struct Retest<'a> {
+    evidence: Evidence<'a>,
+    is_busy: Vec<bool>,
+    pairs: Pairs,
+}
+
+impl Retest<'_> {
+    fn plan(tier: &Tier, strategy: &Strategy) -> Pairs {
+        let is_busy = tier.nodes.iter().map(|node| node.ports.is_empty()).collect();
+        let mut retest = Retest { evidence: Evidence::of(tier, strategy), is_busy, pairs: Vec::new() };
+        retest.repeat_unexplained();
+        let mut rails = BTreeMap::<usize, Vec<usize>>::new();
+        tier.nodes.iter().enumerate().for_each(|(at, node)| rails.entry(node.rail).or_default().push(at));
+        for mut rail in rails.into_values() {
+            rail.sort_by_cached_key(|node| strategy.shuffled_place(tier.retests, tier.nodes[*node].order));
+            retest.repeat_promising(&rail);
+            let alone = retest.pair_with_good(&rail);
+            retest.pair_with_each_other(&rail, alone);
+        }
+        retest.pairs
+    }
+
+    fn add(&mut self, pair: [usize; 2]) {
+        if pair.iter().all(|node| !self.is_busy[*node]) {
+            pair.iter().for_each(|node| self.is_busy[*node] = true);
+            self.pairs.push(pair);
+        }
+    }
+
+    /// A bad flow between good nodes runs again, since the fault may be their path's.
+    fn repeat_unexplained(&mut self) {
+        let evidence = &self.evidence;
+        let pairs = evidence.unexplained().filter(|flow| evidence.joins_proven(*flow));
+        let pairs = pairs.map(|flow| (flow, evidence.tier.flows[flow].ends));
+        let is_new = |(flow, pair): &(usize, [usize; 2])| {
+            evidence.bad_flows_between(*pair) == 1 && evidence.between(*pair).last() == Some(*flow)
+        };
+        Vec::from_iter(pairs.filter(is_new)).into_iter().for_each(|(_, pair)| self.add(pair));
+    }
+
+    /// A suspect that had one good flow clears itself by having it again. On a fabric that cannot carry all
+    /// its ports at once, only neighbours can.
+    fn repeat_promising(&mut self, rail: &[usize]) {
+        for node in rail {
+            let flow = (0..2).find_map(|side| self.evidence.promising_flow((*node, side)));
+            flow.into_iter().for_each(|pair| self.add(pair));
+        }
+    }
+
+    /// The side in doubt that has had fewer flows.
+    fn side_to_test(&self, node: usize) -> usize {
+        let rank = |side: &usize| {
+            (!self.evidence.standings[node][*side].needs_retest, self.evidence.flows_of((node, *side)).len())
+        };
+        (0..2).min_by_key(rank).unwrap_or(0)
+    }
+
+    fn pair_of(&self, suspect: usize, partner: usize) -> [usize; 2] {
+        if self.side_to_test(suspect) == 0 { [suspect, partner] } else { [partner, suspect] }
+    }
+
+    /// One that the suspect has not met in this direction, or else the one that it has failed with least.
+    fn take_partner(&self, suspect: usize, candidates: &mut Vec<usize>) -> Option<usize> {
+        while candidates.pop_if(|partner| self.is_busy[*partner]).is_some() {}
+        let is_free = |partner: &usize| !self.is_busy[*partner];
+        let is_new = |partner: &usize| !self.evidence.has_met((suspect, self.side_to_test(suspect)), *partner);
+        let at = candidates.iter().rposition(|partner| is_free(partner) && is_new(partner));
+        let failures = |at: &usize| self.evidence.bad_flows_between(self.pair_of(suspect, candidates[*at]));
+        let least_bad = || (0..candidates.len()).rev().filter(|at| is_free(&candidates[*at])).min_by_key(failures);
+        Some(candidates.remove(at.or_else(least_bad)?))
+    }
+
+    /// Returns the suspects that are left without a partner.
+    fn pair_with_good(&mut self, rail: &[usize]) -> Vec<usize> {
+        let (evidence, nodes) = (&self.evidence, &self.evidence.tier.nodes);
+        let is_good = |node: &usize| {
+            (0..2).all(|side| evidence.is_proven((*node, side)))
+                && !evidence.is_faulty(*node)
+                && !evidence.needs_retest(*node)
+        };
+        let mut anywhere: Vec<_> =
+            rail.iter().copied().filter(is_good).filter(|node| !nodes[*node].ports.is_empty()).collect();
+        let mut by_parent = BTreeMap::<_, Vec<_>>::new();
+        anywhere.iter().for_each(|node| by_parent.entry(nodes[*node].parent).or_default().push(*node));
+        let mut suspects: Vec<_> = rail.iter().copied().filter(|node| evidence.needs_retest(*node)).collect();
+        suspects
+            .sort_by_key(|node| evidence.standings[*node].iter().map(|standing| standing.flows.len()).sum::<usize>());
+        let mut alone = Vec::new();
+        for suspect in suspects {
+            if self.is_busy[suspect] {
+                continue;
+            }
+            // A partner under another switch would bring the uplinks into it.
+            let candidates = by_parent.get_mut(&self.evidence.tier.nodes[suspect].parent).unwrap_or(&mut anywhere);
+            match self.take_partner(suspect, candidates) {
+                Some(partner) => self.add(self.pair_of(suspect, partner)),
+                None => alone.push(suspect),
+            }
+        }
+        alone
+    }
+
+    /// The likeliest to be good go together, and so may become the partners of the next step.
+    fn pair_with_each_other(&mut self, rail: &[usize], mut alone: Vec<usize>) {
+        let evidence = &self.evidence;
+        let nodes = &evidence.tier.nodes;
+        let mut seen = HashSet::new();
+        let with_siblings: HashSet<_> =
+            rail.iter().map(|node| nodes[*node].parent).filter(|parent| !seen.insert(*parent)).collect();
+        let has_hope = |node: &usize| {
+            evidence.best_score(*node) >= 1.0
+                || evidence.flows_of((*node, self.side_to_test(*node))).len() < MOST_BLIND_FLOWS
+        };
+        alone.retain(has_hope);
+        alone.sort_by(|a, b| evidence.best_score(*a).total_cmp(&evidence.best_score(*b)));
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for node in alone {
+            groups
+                .entry(Some(nodes[node].parent).filter(|parent| with_siblings.contains(parent)))
+                .or_default()
+                .push(node);
+        }
+        for mut group in groups.into_values() {
+            while let Some(suspect) = group.pop() {
+                if let Some(partner) = self.take_partner(suspect, &mut group) {
+                    self.add(self.pair_of(suspect, partner));
+                }
+            }
+        }
+    }
+}

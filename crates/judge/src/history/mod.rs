@@ -1,0 +1,256 @@
+//! Many reports in order of time: where each case stepped or drifted, and whether the newest is worse.
+
+mod digest;
+mod series;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+pub use self::digest::{Digest, Specimens};
+use self::series::{Series, follow, runs_of};
+use super::compare::{differences, labeller, timed_metrics};
+use model::error::{Error, Kind, Result, usage};
+use model::plan::{Metric, Scenario};
+use model::report::Status;
+use model::stats::Trend;
+use model::units::join;
+
+#[derive(Debug, Serialize)]
+pub struct History {
+    pub passed: bool,
+    /// A newest report that was cut short fails.
+    pub newest_complete: bool,
+    pub threshold: f64,
+    pub caveat: Option<&'static str>,
+    /// The oldest first.
+    pub reports: Vec<Entry>,
+    pub left_out: Vec<LeftOut>,
+    /// One for each case and figure.
+    pub cases: Vec<CaseHistory>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Entry {
+    pub file: String,
+    /// RFC 3339, in UTC.
+    pub time: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LeftOut {
+    pub file: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// In the last report that has the case.
+    Failed,
+    Worse,
+    /// Later reports of the same run no longer have it.
+    Gone,
+    /// It has too few figures to be judged.
+    TooFew,
+    /// It has changed, and is no worse for it.
+    Changed,
+    Steady,
+}
+
+impl Standing {
+    pub fn fails(self) -> bool {
+        self <= Self::Worse
+    }
+
+    pub fn word(self) -> &'static str {
+        ["failed", "worse", "gone", "too few", "changed", "steady"][self as usize]
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct CaseHistory {
+    pub name: String,
+    /// The name, with what tells the case from the others.
+    pub label: String,
+    pub scenario: Scenario,
+    pub metric: Metric,
+    pub verdict: Standing,
+    pub error: Option<String>,
+    /// The standard deviation of one report's figure, as a share.
+    pub noise: Option<f64>,
+    pub steps: Vec<Step>,
+    pub drift: Option<Drift>,
+    /// The file from which on it has failed, or has been worse than its best level by the threshold.
+    pub first_bad: Option<String>,
+    pub points: Vec<Point>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Step {
+    /// The first file at the new level.
+    pub first: String,
+    /// Its place in `reports`.
+    pub report: usize,
+    pub ratio: f64,
+    pub is_worse: bool,
+    pub labels: BTreeMap<String, String>,
+    /// Of the hosts and the settings, since the report before.
+    pub changes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Drift {
+    /// From the first report to the last, without the steps.
+    pub ratio: f64,
+    pub is_worse: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Point {
+    /// A place in `reports`.
+    pub report: usize,
+    pub value: f64,
+    /// Without the noise.
+    pub level: Option<f64>,
+}
+
+/// One figure of one case.
+struct Track<'a> {
+    series: &'a Series<'a>,
+    metric: Metric,
+    is_gone: bool,
+    /// Each with its place in the series.
+    values: Vec<(usize, f64)>,
+}
+
+impl Track<'_> {
+    fn step(&self, digests: &[Digest], (first, ratio): (usize, f64)) -> Step {
+        let [before, after] = [first - 1, first].map(|at| self.series[self.values[at].0]);
+        let of_hosts = differences(&digests[before.0].report, &digests[after.0].report);
+        let of_case = runs_of(before.1).zip(runs_of(after.1)).map(|(before, after)| before.changed_settings(&after));
+        Step {
+            first: digests[after.0].file.clone(),
+            report: after.0,
+            ratio,
+            is_worse: (ratio < 1.0) == self.metric.more_is_better(),
+            labels: digests[after.0].report.labels.clone(),
+            changes: of_hosts.iter().map(ToString::to_string).chain(of_case.into_iter().flatten()).collect(),
+        }
+    }
+
+    fn judge(&self, digests: &[Digest], label: String, threshold: f64, tracks: usize) -> CaseHistory {
+        let (_, newest) = self.series[self.series.len() - 1];
+        let more_is_better = self.metric.more_is_better();
+        let trend = Trend::find(&Vec::from_iter(self.values.iter().map(|(_, value)| *value)), threshold, tracks);
+        let first_worse = trend.as_ref().and_then(|trend| trend.first_bad(more_is_better, threshold));
+        let first_failed = self.series.iter().rev().take_while(|(_, case)| case.failure.is_some()).last();
+        let first_bad =
+            first_failed.or(first_worse.map(|at| &self.series[self.values[at].0])).filter(|_| !self.is_gone);
+        let point = |(at, (place, value)): (usize, &(usize, f64))| Point {
+            report: self.series[*place].0,
+            value: *value,
+            level: trend.as_ref().map(|trend| trend.levels[at]),
+        };
+        CaseHistory {
+            name: newest.specimen.name.clone(),
+            label,
+            scenario: newest.specimen.scenario,
+            metric: self.metric,
+            verdict: match &trend {
+                _ if self.is_gone => Standing::Gone,
+                _ if first_failed.is_some() => Standing::Failed,
+                _ if first_worse.is_some() => Standing::Worse,
+                None => Standing::TooFew,
+                Some(Trend { steps, drift: None, .. }) if steps.is_empty() => Standing::Steady,
+                Some(_) => Standing::Changed,
+            },
+            error: newest.failure.as_deref().map(Into::into),
+            noise: trend.as_ref().map(|trend| trend.noise),
+            steps: trend.iter().flat_map(|trend| &trend.steps).map(|step| self.step(digests, *step)).collect(),
+            drift: trend
+                .as_ref()
+                .and_then(|trend| trend.drift)
+                .map(|ratio| Drift { ratio, is_worse: (ratio < 1.0) == more_is_better }),
+            first_bad: first_bad.map(|(place, _)| digests[*place].file.clone()),
+            points: self.values.iter().enumerate().map(point).collect(),
+        }
+    }
+}
+
+fn tracks<'a>(series: &'a Series<'a>, asked: &[Metric], is_gone: bool) -> impl Iterator<Item = Track<'a>> {
+    let track = move |(column, metric)| {
+        let values =
+            series.iter().enumerate().filter_map(|(at, (_, case))| Some((at, (*case.values.get::<usize>(column)?)?)));
+        Track { series, metric, is_gone, values: values.collect() }
+    };
+    timed_metrics(asked, &series[series.len() - 1].1.specimen).into_iter().enumerate().map(track)
+}
+
+impl History {
+    /// Reports of one time stay in the order given.
+    pub fn new(
+        mut digests: Vec<Digest>,
+        mut left_out: Vec<LeftOut>,
+        metrics: &[Metric],
+        threshold: f64,
+    ) -> Result<Self> {
+        digests.sort_by_key(|digest| digest.time);
+        let newest = &digests.last().ok_or_else(|| usage!("none of the files is a report that can be used"))?.report;
+        let (newest_complete, is_simulated) = (newest.complete, newest.is_simulated());
+        left_out.extend(digests.extract_if(.., |digest| digest.report.is_simulated() != is_simulated).map(|digest| {
+            LeftOut { file: digest.file, reason: "only one of it and the newest report is simulated (shm)".into() }
+        }));
+        let mut all = follow(&digests);
+        // A cell of a sweep that has never been able to run is no case.
+        all.retain(|series| series.iter().any(|(_, case)| case.specimen.status != Status::Skipped));
+        // For each report, the last complete one that has any of its cases.
+        let mut continued_in = vec![0; digests.len()];
+        for series in &all {
+            let last =
+                series.iter().rev().map(|(place, _)| *place).find(|place| digests[*place].report.complete).unwrap_or(0);
+            series.iter().for_each(|(place, _)| continued_in[*place] = continued_in[*place].max(last));
+        }
+        let is_gone = |series: &Series| series.last().is_some_and(|(place, _)| continued_in[*place] > *place);
+        let newest_of = |series: &Series| series[series.len() - 1].1.specimen.clone();
+        let specimens: Vec<_> = all.iter().map(newest_of).collect();
+        let label_of = labeller(specimens.iter().map(|specimen| &**specimen));
+        let tracks: Vec<_> = all.iter().flat_map(|series| tracks(series, metrics, is_gone(series))).collect();
+        let judge = |track: &Track| track.judge(&digests, label_of(&newest_of(track.series)), threshold, tracks.len());
+        let cases: Vec<_> = tracks.iter().map(judge).collect();
+        let entry = |digest: &Digest| Entry {
+            file: digest.file.clone(),
+            time: humantime::format_rfc3339_seconds(digest.time.max(std::time::UNIX_EPOCH)).to_string(),
+            labels: digest.report.labels.clone(),
+        };
+        Ok(Self {
+            passed: newest_complete && !cases.iter().any(|case| case.verdict.fails()),
+            newest_complete,
+            threshold,
+            caveat: digests.iter().rev().find_map(|digest| digest.report.caveat()),
+            reports: digests.iter().map(entry).collect(),
+            left_out,
+            cases,
+        })
+    }
+
+    /// Such as "1 worse, 3 steady".
+    pub fn counts(&self) -> String {
+        let mut counts = BTreeMap::new();
+        self.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
+        let unfinished = (!self.newest_complete).then(|| "the newest report is incomplete".to_owned());
+        join(
+            unfinished.into_iter().chain(counts.iter().map(|(verdict, count)| format!("{count} {}", verdict.word()))),
+            ", ",
+        )
+    }
+
+    pub fn outcome(&self) -> Result<()> {
+        if self.passed {
+            Ok(())
+        } else {
+            Err(Error::new(Kind::Unmet, format!("the newest is worse: {}", self.counts())))
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The one error type: a cause with its remedy, and the exit status that it leads to.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Wrong options or a bad input file.
+    Usage,
+    /// Settings that cannot run together, or not here. A sweep skips such a cell.
+    Unsupported,
+    Failed,
+    /// A regression, or a limit or objective that was missed.
+    Unmet,
+    Interrupted,
+}
+
+/// Boxed, so that a `Result` in the measuring loops is one register wide.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Error(Box<Cause>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Cause {
+    kind: Kind,
+    message: String,
+    host: Option<String>,
+    #[serde(skip)]
+    doubt: Option<Doubt>,
+}
+
+/// Ends an error that `check` could say more of. `check` itself leaves it out.
+pub const RUN_CHECK: &str = ". `rdmabench check` may tell more";
+
+/// What the remedy depends on, which only the harness knows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Doubt {
+    /// Packets did not get through.
+    Path,
+    /// From this byte on, the message blames settings, which would have failed the first request too.
+    Settings { remedy_at: usize },
+}
+
+/// What was seen of a run before it failed.
+pub struct Evidence<'a> {
+    /// What to check on this link layer.
+    pub path_advice: &'a str,
+    pub completed: u64,
+    /// The counters of lost packets and of link errors that rose.
+    pub losses: &'a str,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self(Box::new(Cause { kind, message: message.into(), host: None, doubt: None }))
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(Kind::Interrupted, "interrupted by a signal")
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.kind
+    }
+
+    /// Without the host.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn with_kind(mut self, kind: Kind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    /// A refusal goes to the peer in turn, which keeps the two ends in step.
+    pub fn into_refusal(self) -> Self {
+        if self.kind() == Kind::Interrupted { self } else { self.with_kind(Kind::Unsupported) }
+    }
+
+    pub fn blaming_the_path(mut self) -> Self {
+        self.0.doubt = Some(Doubt::Path);
+        self
+    }
+
+    pub fn blaming_settings(mut self, remedy: &str) -> Self {
+        self.0.doubt = Some(Doubt::Settings { remedy_at: self.0.message.len() });
+        self.0.message += &format!(": {remedy}");
+        self
+    }
+
+    /// Gives an error whose cause was in doubt the advice that the evidence bears out.
+    pub fn weigh(mut self, Evidence { path_advice, completed, losses }: Evidence) -> Self {
+        let counted = format!(". The port counted lost packets or errors ({losses})");
+        let counted = if losses.is_empty() { "" } else { &counted };
+        let message = &mut self.0.message;
+        match self.0.doubt.take() {
+            Some(Doubt::Path) => *message += &format!("{counted}. {path_advice}{RUN_CHECK}"),
+            Some(Doubt::Settings { remedy_at }) if completed > 0 || !losses.is_empty() => {
+                message.truncate(remedy_at);
+                let remedy = if losses.is_empty() {
+                    "Look in both hosts' dmesg"
+                } else {
+                    "Check the cable, congestion and flow control"
+                };
+                *message += &format!(
+                    " after {completed} messages had completed, so the settings are unlikely to be the cause{counted}. {remedy}{RUN_CHECK}"
+                );
+            }
+            _ => {}
+        }
+        self
+    }
+
+    pub fn reworded(mut self, reword: fn(&str) -> String) -> Self {
+        self.0.message = reword(&self.0.message);
+        self.0.doubt = None;
+        self
+    }
+
+    /// Adds a sentence.
+    pub fn followed_by(mut self, advice: &str) -> Self {
+        self.0.message += &format!(". {advice}");
+        self.0.doubt = None;
+        self
+    }
+
+    pub fn without_check_advice(mut self) -> Self {
+        self.0.message = self.0.message.replace(RUN_CHECK, "");
+        self
+    }
+
+    /// Names the host that the error arose on, unless it is named already.
+    pub fn on(mut self, host: &str) -> Self {
+        self.0.host.get_or_insert_with(|| host.to_owned());
+        self
+    }
+
+    /// An error as the other end sent it: its text is not trusted, and its Ctrl-C is our failure.
+    pub fn received_from_peer(mut self) -> Self {
+        self.0.message = sanitise(&self.0.message);
+        self.0.host = self.0.host.as_deref().map(sanitise);
+        if matches!(self.kind(), Kind::Interrupted | Kind::Unmet) { self.with_kind(Kind::Failed) } else { self }
+    }
+
+    pub fn exit_status(&self) -> u8 {
+        match self.kind() {
+            Kind::Failed => 1,
+            Kind::Usage | Kind::Unsupported => 2,
+            Kind::Unmet => 3,
+            Kind::Interrupted => 130,
+        }
+    }
+}
+
+fn sanitise(text: &str) -> String {
+    crate::units::printable(text).chars().take(2000).collect()
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.host {
+            Some(host) => write!(f, "on {host}: {}", self.0.message),
+            None => f.write_str(&self.0.message),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[macro_export]
+macro_rules! usage {
+    ($($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::Usage, format!($($text)*)) };
+}
+#[macro_export]
+macro_rules! unsupported {
+    ($($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::Unsupported, format!($($text)*)) };
+}
+#[macro_export]
+macro_rules! failed {
+    ($($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::Failed, format!($($text)*)) };
+}
+/// Refuses a case, with the reason, unless the condition holds.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $($text:tt)*) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::unsupported!($($text)*));
+        }
+    }};
+}
+pub use {failed, require, unsupported, usage};

@@ -1,0 +1,272 @@
+//! What `accept` and `mesh accept` run on a link, and the limits that they hold it to.
+
+use std::fmt;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::limit::ExpectOptions;
+use super::params::{GivenFlags, scope};
+use super::{Case, Limit, Metric, Params, Plan, Relation, Scenario};
+use crate::error::{Result, usage};
+use crate::hardware::{Opcode, Port, Transport};
+use crate::units::{Length, Sweep, format_duration, join, parse_duration};
+
+const LEAST_LINE_SHARE: f64 = 0.9;
+/// A read across three tiers of switches takes about half of this.
+const MOST_P50_NS: f64 = 30e3;
+/// A software device's latency is the scheduler's.
+const MOST_SOFTWARE_P50_NS: f64 = 50e6;
+/// SRD crosses a data centre's Ethernet, which has more hops than a fabric of one's own.
+const MOST_EFA_P50_NS: f64 = 100e3;
+const MESSAGE_BYTES: u64 = 64 << 10;
+/// One QP does not fill the fastest cards, and several spread over a fabric's paths.
+const QPS: u32 = 4;
+const DEEPEST: u32 = 128;
+/// The queues hold this much of the link's time. That outlasts a preemption, and drains quickly on any link.
+const QUEUED: Duration = Duration::from_millis(20);
+const SHORTEST: Duration = Duration::from_millis(50);
+/// About a second, so that a busy host does not pass for a lossy link.
+const SOFTWARE_QP_TIMEOUT: u8 = 18;
+
+/// Those that can be waived. Bandwidth and the port's rate cannot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Check {
+    Data,
+    Counters,
+    Pcie,
+    Latency,
+    Stalls,
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Args, Clone)]
+pub struct AcceptOptions {
+    /// Leave out these checks, and say so; takes a list
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_name = "CHECK", help_heading = "Checks")]
+    skip: Vec<Check>,
+    #[command(flatten)]
+    expect: ExpectOptions,
+    /// Measure each bandwidth for this long [default: 3s, or 1s in a mesh]
+    #[arg(short = 'D', long, value_parser = parse_duration, value_name = "TIME", help_heading = "Checks")]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    flags: GivenFlags<{ scope::ACCEPT }>,
+}
+
+impl AcceptOptions {
+    pub fn acceptance(&self, usual_duration: Duration) -> Result<Acceptance> {
+        let mut acceptance = Acceptance::new(self.duration.unwrap_or(usual_duration), self.skip.clone());
+        if acceptance.duration < SHORTEST {
+            return Err(usage!("a verdict needs a --duration of at least {}", format_duration(SHORTEST)));
+        }
+        for (key, Sweep(setters)) in &self.flags.0 {
+            let [set] = &setters[..] else {
+                return Err(usage!("a verdict is for one --{}; run once for each value", key.replace('_', "-")));
+            };
+            set(&mut acceptance.params);
+        }
+        for limit in &self.expect.expect {
+            let check = match (limit.metric, limit.relation) {
+                (Metric::GbitsPerSec, Relation::AtLeast | Relation::Above) => None,
+                (Metric::Retransmits, _) => Some(Check::Counters),
+                (metric, _) if metric.is_latency() => Some(Check::Latency),
+                _ => {
+                    return Err(usage!(
+                        "accept cannot judge {limit}; give the least gbits_per_sec, a latency such as p99, or retransmits"
+                    ));
+                }
+            };
+            if let Some(check) = check.filter(|check| !acceptance.has(*check)) {
+                return Err(usage!("--skip {check} leaves nothing to hold to {limit}; leave one of them out"));
+            }
+        }
+        acceptance.limits = self.expect.expect.clone();
+        acceptance.plan().map(|_| acceptance)
+    }
+}
+
+/// Which check a case serves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Data,
+    Latency,
+    /// A megabyte, whose time says how deep the queues may be.
+    Pilot,
+    Bandwidth,
+}
+
+#[derive(Clone, Debug)]
+pub struct Acceptance {
+    /// What every case starts from.
+    params: Params,
+    pub duration: Duration,
+    pub skipped: Vec<Check>,
+    /// The user's.
+    limits: Vec<Limit>,
+    pub ports: PortAbilities,
+}
+
+/// What all the ports of a link have in common.
+#[derive(Clone, Debug)]
+pub struct PortAbilities {
+    /// The kernel or this program does the card's work.
+    pub is_software: bool,
+    pub is_efa: bool,
+    /// Of write, read and send. Older EFA cards and libraries lack the first, or the first two.
+    pub verbs: Vec<Opcode>,
+    pub largest_send: u64,
+}
+
+impl PortAbilities {
+    pub fn of<'a>(ports: impl IntoIterator<Item = &'a Port>) -> Self {
+        let mut all = Self::default();
+        for port in ports {
+            all.is_software |= port.software || port.is_simulated();
+            all.is_efa |= port.attachment.efa;
+            if port.attachment.efa {
+                let verbs = port.limits.provider.verbs_of(Transport::Srd);
+                all.verbs.retain(|op| verbs.contains(op));
+                all.largest_send = all.largest_send.min(port.limits.max_message_bytes);
+            }
+        }
+        all
+    }
+
+    /// What the latency is of.
+    pub fn timed_in_words(&self) -> &'static str {
+        if self.verbs.contains(&Opcode::Read) { "a read" } else { "a send and its answer" }
+    }
+
+    /// A send stands in for a verb that the ports lack.
+    pub fn or_send(&self, op: Opcode) -> Opcode {
+        if self.verbs.contains(&op) { op } else { Opcode::Send }
+    }
+}
+
+impl Default for PortAbilities {
+    fn default() -> Self {
+        Self {
+            is_software: false,
+            is_efa: false,
+            verbs: vec![Opcode::Write, Opcode::Read, Opcode::Send],
+            largest_send: u64::MAX,
+        }
+    }
+}
+
+impl Acceptance {
+    pub fn new(duration: Duration, mut skipped: Vec<Check>) -> Self {
+        skipped.sort();
+        skipped.dedup();
+        Self { params: Params::default(), duration, skipped, limits: Vec::new(), ports: PortAbilities::default() }
+    }
+
+    pub fn on(&self, ports: PortAbilities) -> Self {
+        Self { ports, ..self.clone() }
+    }
+
+    pub fn has(&self, check: Check) -> bool {
+        !self.skipped.contains(&check)
+    }
+
+    /// Of the bandwidth case alone, which has every setting that the others have.
+    pub fn plan(&self) -> Result<Plan> {
+        Plan::new(None, vec![self.bandwidth(None, false)])
+    }
+
+    /// Equal among the ranks of a mesh that were started alike.
+    pub fn key(&self) -> String {
+        format!("accept {} {}", join(&self.skipped, ","), join(&self.limits, ","))
+    }
+
+    /// The user's limits on a figure replace the usual one.
+    fn limits_on(&self, is_of_check: fn(Metric) -> bool, usual: Limit) -> Vec<Limit> {
+        let own = self.limits.iter().filter(|limit| is_of_check(limit.metric));
+        let usual = Some(usual).filter(|usual| self.limits.iter().all(|own| own.metric != usual.metric));
+        own.copied().chain(usual).collect()
+    }
+
+    pub fn bandwidth_limits(&self) -> Vec<Limit> {
+        self.limits_on(|metric| metric == Metric::GbitsPerSec, Limit::of_line(Relation::AtLeast, LEAST_LINE_SHARE))
+    }
+
+    pub fn latency_limits(&self) -> Vec<Limit> {
+        let most = match self.ports {
+            PortAbilities { is_software: true, .. } => MOST_SOFTWARE_P50_NS,
+            PortAbilities { is_efa: true, .. } => MOST_EFA_P50_NS,
+            _ => MOST_P50_NS,
+        };
+        self.limits_on(Metric::is_latency, Limit::new(Metric::P50, Relation::AtMost, most))
+    }
+
+    pub fn retransmit_limits(&self) -> Vec<Limit> {
+        self.limits_on(|metric| metric == Metric::Retransmits, Limit::new(Metric::Retransmits, Relation::Exactly, 0.0))
+    }
+
+    fn case(&self, name: &str, scenario: Scenario, op: Opcode, size_bytes: u64, length: Length) -> Case {
+        let mut params = self.params.clone();
+        params.traffic.op = self.ports.or_send(op);
+        params.traffic.size_bytes =
+            if params.traffic.op.is_send() { size_bytes.min(self.ports.largest_send) } else { size_bytes };
+        params.set_length(length);
+        if self.ports.is_software && params.path.qp_timeout == Params::default().path.qp_timeout {
+            params.path.qp_timeout = SOFTWARE_QP_TIMEOUT;
+        }
+        Case { name: name.into(), ..Case::new(scenario, params) }
+    }
+
+    /// The size ends one byte into a packet, at every MTU.
+    pub fn data(&self, is_bidirectional: bool) -> Vec<Case> {
+        let case = |op| {
+            let mut case = self.case("data", Scenario::Bw, op, (16 << 10) + 1, Length::Time(self.duration / 10));
+            case.params.traffic.depth = 8;
+            case.params.run.verify = true;
+            case.params.run.bidirectional = is_bidirectional;
+            case.params.set_warmup(Length::Count(0));
+            case
+        };
+        self.ports.verbs.iter().copied().filter(|_| self.has(Check::Data)).map(case).collect()
+    }
+
+    pub fn latency(&self) -> Option<Case> {
+        let case = || self.case("latency", Scenario::Lat, Opcode::Read, 8, Length::Time(self.duration / 10));
+        self.has(Check::Latency).then(case)
+    }
+
+    fn stream(&self, name: &str, length: Length, depth: u32, is_reversed: bool) -> Case {
+        let name = format!("{name} {}", if is_reversed { "back" } else { "out" });
+        let mut case = self.case(&name, Scenario::Bw, Opcode::Write, MESSAGE_BYTES, length);
+        case.params.traffic.qps = QPS;
+        case.params.traffic.depth = depth;
+        case.params.run.reversed = is_reversed;
+        case
+    }
+
+    pub fn pilot(&self, is_reversed: bool) -> Case {
+        self.stream("pilot", Length::Count(4), 4, is_reversed)
+    }
+
+    pub fn bandwidth(&self, pilot_gbits: Option<f64>, is_reversed: bool) -> Case {
+        let round_bytes = (self.pilot(false).params.traffic.size_bytes * u64::from(QPS)) as f64;
+        let depth = pilot_gbits.map_or(DEEPEST, |gbits| (gbits / 8.0 * QUEUED.as_nanos() as f64 / round_bytes) as u32);
+        // A pilot that was preempted must not starve a fast link, and this much crosses a slow one in good time.
+        let least = if pilot_gbits.is_some_and(|gbits| gbits < 0.1) { 2 } else { DEEPEST / 4 };
+        self.stream("bandwidth", Length::Time(self.duration), depth.clamp(least, DEEPEST), is_reversed)
+    }
+
+    /// Roughly how long a step of a mesh takes.
+    pub fn step_time(&self) -> Duration {
+        const SET_UP: Duration = Duration::from_millis(50);
+        let cases = self.data(false).into_iter().chain(self.latency());
+        cases.chain([self.pilot(false), self.bandwidth(None, false)]).map(|case| case.expected_time() + SET_UP).sum()
+    }
+}

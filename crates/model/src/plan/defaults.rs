@@ -1,0 +1,362 @@
+//! What the settings that were left open become, on given ports.
+
+use serde::{Deserialize, Serialize};
+
+use super::workload::{FailoverMethod, Workload};
+use super::{Case, Role, Scenario, Switch};
+use crate::hardware::{DeviceLimits, LinkLayer, Opcode, Port, Transport};
+
+/// Larger messages gain nothing from being copied into the request.
+const DEFAULT_INLINE: u32 = 256;
+const PING_PONG_SIGNAL_EVERY: u32 = 16;
+const CHECKED_RECEIVE_BYTES: u64 = 4 << 20;
+
+/// Whose defaults a case follows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Defaults {
+    /// Also for a case that a client sent, where what is left open must mean the same to every server.
+    #[default]
+    FirstRelease,
+    Current,
+    Perftest,
+}
+
+/// What a case's JSON does not say, for a mesh's coordinator to tell the members that settle it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OpenSettings {
+    defaults: Defaults,
+    relaxed_ordering: bool,
+    rdma_cm: bool,
+    #[serde(default)]
+    transport: bool,
+}
+
+impl Case {
+    pub fn open_settings(&self) -> OpenSettings {
+        OpenSettings {
+            defaults: self.defaults,
+            relaxed_ordering: self.params.memory.relaxed_ordering.is_open(),
+            rdma_cm: self.params.path.rdma_cm.is_open(),
+            transport: self.transport_is_default,
+        }
+    }
+
+    pub fn reopen(&mut self, open: OpenSettings) {
+        self.defaults = open.defaults;
+        self.transport_is_default = open.transport;
+        let switches = [
+            (&mut self.params.memory.relaxed_ordering, open.relaxed_ordering),
+            (&mut self.params.path.rdma_cm, open.rdma_cm),
+        ];
+        switches.into_iter().filter(|(_, is_open)| *is_open).for_each(|(switch, _)| *switch = Switch::open(**switch));
+    }
+
+    /// Before the devices' own limit.
+    fn usual_inline(&self) -> u32 {
+        let traffic = &self.params.traffic;
+        match self.defaults {
+            Defaults::FirstRelease if self.params.workload.is_some() => 0,
+            Defaults::Perftest if self.scenario != Scenario::Lat => 0,
+            Defaults::Perftest if traffic.transport == Transport::Dc => 150,
+            Defaults::Perftest if traffic.op.is_write() => 220,
+            Defaults::Perftest if traffic.transport == Transport::Ud => 188,
+            Defaults::Perftest => 236,
+            _ => DEFAULT_INLINE,
+        }
+    }
+}
+
+/// A case with nothing left open.
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    pub case: Case,
+    /// The keys of the settings that were left to the tool.
+    pub chosen: Vec<String>,
+    /// Options that were given but cannot affect this case.
+    pub idle_options: Vec<&'static str>,
+    /// Defaults that these ports could not follow, each with what was done instead.
+    pub fallbacks: Vec<String>,
+}
+
+impl Resolved {
+    pub(super) fn choose_for(case: &Case, owned_ports: &[(Role, &Port)]) -> Self {
+        let ports: Vec<_> = owned_ports.iter().map(|(_, port)| *port).collect();
+        let mut resolved =
+            Self { case: case.clone(), chosen: Vec::new(), idle_options: Vec::new(), fallbacks: Vec::new() };
+        resolved.choose_transport(&ports);
+        resolved.drop_idle_options(&ports);
+        resolved.lower_as_perftest(&ports);
+        resolved.choose(&ports);
+        resolved.choose_memory();
+        owned_ports.iter().for_each(|(role, port)| resolved.adapt_to(port, &format!("the {role}'s {}", port.device)));
+        resolved
+    }
+
+    fn choose_transport(&mut self, ports: &[&Port]) {
+        let taken =
+            ports.first().map(|port| self.case.with_usual_transport(port.usual_transport()).params.traffic.transport);
+        let params = &mut self.case.params;
+        if let Some(taken) = taken.filter(|taken| *taken != params.traffic.transport) {
+            params.traffic.transport = taken;
+            self.chosen.push("transport".into());
+        }
+        if params.traffic.transport.has_target_qps() && params.any_op(Opcode::consumes_receive) && !params.queues.srq {
+            params.queues.srq = true;
+            self.chosen.push("srq".into());
+        }
+    }
+
+    fn lower_as_perftest(&mut self, ports: &[&Port]) {
+        let Case { params, defaults: Defaults::Perftest, .. } = &mut self.case else { return };
+        if ports.iter().any(|port| port.attachment.efa)
+            && params.traffic.signal_every.replace(1).is_some_and(|every| every > 1)
+        {
+            self.fallbacks.push("-Q is lowered to 1, since EFA signals every request".into());
+        }
+        let least = |limit: fn(&Port) -> u32| ports.iter().map(|port| limit(port)).min().unwrap_or(0);
+        for (flag, value, most) in [
+            ("-m", &mut params.traffic.mtu_bytes, least(|port| port.mtu_bytes)),
+            ("-o", &mut params.queues.outstanding_reads, least(|port| port.limits.max_outstanding_reads).min(255)),
+        ] {
+            if let Some(asked) = value.filter(|asked| *asked > most) {
+                *value = Some(most);
+                self.fallbacks.push(format!("{flag} {asked} is lowered to {most}, the most that both ends allow"));
+            }
+        }
+    }
+
+    fn choose_memory(&mut self) {
+        let polls_memory = self.case.is_ping_pong() && self.case.params.traffic.op == Opcode::Write;
+        let Case { params, scenario, defaults, .. } = &mut self.case;
+        if *defaults == Defaults::FirstRelease {
+            return;
+        }
+        if params.memory.relaxed_ordering.is_open() {
+            params.memory.relaxed_ordering = (!polls_memory).into();
+            self.chosen.push("relaxed_ordering".into());
+        }
+        let is_stream = (*scenario == Scenario::Bw || scenario.is_open_loop()) && params.load.mix.is_empty();
+        // perftest polls one address, where two taken in turn are the default.
+        let has_one_address = polls_memory && *defaults == Defaults::Perftest;
+        if (is_stream || has_one_address) && params.memory.working_set_bytes.is_none() {
+            params.memory.working_set_bytes = if is_stream { params.usual_working_set() } else { Some(0) };
+            self.chosen.push("working_set_bytes".into());
+        }
+    }
+
+    /// Changes the defaults that a port cannot follow. `owner` names it.
+    fn adapt_to(&mut self, port: &Port, owner: &str) {
+        let params = &mut self.case.params;
+        let needs_cm = port.attachment.iwarp || params.traffic.multicast && port.link_layer == LinkLayer::Infiniband;
+        let rdma_cm = &mut params.path.rdma_cm;
+        match &port.attachment.rdma_cm_obstacle {
+            _ if !rdma_cm.is_open() => {}
+            _ if needs_cm && !**rdma_cm => {
+                *rdma_cm = true.into();
+                self.chosen.push("rdma_cm".into());
+            }
+            Some(obstacle) if **rdma_cm && !needs_cm && !port.attachment.efa => {
+                *rdma_cm = false.into();
+                self.chosen.push("rdma_cm".into());
+                self.fallbacks.push(format!(
+                    "this connected without rdma_cm, since {owner} {obstacle}; only the time of connecting differs"
+                ));
+            }
+            _ => {}
+        }
+        if port.limits.provider.rigid_qps && std::mem::take(&mut self.case.method_is_default) {
+            params.workload = Some(Workload::Failover(FailoverMethod::Reregister));
+            self.fallbacks.push(format!(
+                "this used --method reregister, since {owner} cannot change a connected queue pair's access"
+            ));
+        }
+    }
+
+    fn drop_idle_options(&mut self, ports: &[&Port]) {
+        let params = &mut self.case.params;
+        let mut note = |given: bool, option| self.idle_options.extend(given.then_some(option));
+        if !params.can_inline() {
+            note(params.traffic.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
+        }
+        let is_srd = params.traffic.transport == Transport::Srd;
+        if !params.any_op(Opcode::fetches) || is_srd {
+            note(params.queues.outstanding_reads.take().is_some(), "--outstanding-reads");
+        }
+        if !params.any_op(Opcode::consumes_receive) {
+            note(params.queues.recv_depth.take().is_some(), "--recv-depth");
+            note(params.queues.recv_post_list.take().is_some(), "--recv-post-list");
+            note(std::mem::take(&mut params.queues.srq), "--srq");
+        }
+        if ports.iter().any(|port| port.is_simulated()) {
+            let asked = std::mem::replace(&mut params.path.rdma_cm, false.into());
+            note(*asked && !asked.is_open(), "--rdma-cm");
+        }
+        let usual = super::PathParams::default();
+        let is_iwarp = ports.iter().any(|port| port.attachment.iwarp);
+        let is_efa = ports.iter().any(|port| port.attachment.efa);
+        // TCP or the card decides these.
+        if is_iwarp || is_srd {
+            note(params.traffic.mtu_bytes.take().is_some(), "--mtu");
+        }
+        if is_efa {
+            note(std::mem::take(&mut params.path.traffic_class) != 0, "--traffic-class");
+        }
+        if is_iwarp || is_efa {
+            note(std::mem::take(&mut params.path.service_level) != 0, "--service-level");
+            note(std::mem::take(&mut params.path.flow_label) != 0, "--flow-label");
+        }
+        if is_iwarp || is_efa || !params.traffic.transport.is_reliable() {
+            note(params.path.qp_timeout != usual.qp_timeout, "--qp-timeout");
+            note(params.path.retry_count != usual.retry_count, "--retry-count");
+        }
+    }
+
+    fn choose(&mut self, ports: &[&Port]) {
+        let least = |limit: fn(&DeviceLimits) -> u32| ports.iter().map(|port| limit(&port.limits)).min().unwrap_or(0);
+        let is_ping_pong = self.case.is_ping_pong();
+        let is_lat = self.case.scenario == Scenario::Lat;
+        let is_efa = ports.iter().any(|port| port.attachment.efa);
+        let has_no_inline = self.case.posts_from_a_gpu() || is_efa && self.case.params.any_op(Opcode::is_write);
+        let usual_inline = if has_no_inline { 0 } else { self.case.usual_inline() };
+        let signals_all = ports.iter().any(|port| super::iwarp::must_signal_all(&self.case, port));
+        let params = &mut self.case.params;
+        let mut choose = |key: &str, setting: &mut Option<u32>, value: u32| {
+            self.chosen.extend(setting.is_none().then(|| key.to_owned()));
+            *setting.get_or_insert(value)
+        };
+        let is_srd = params.traffic.transport == Transport::Srd;
+        let mtu = ports.iter().map(|port| port.mtu_bytes).min().unwrap_or(0);
+        let mtu = if is_srd { mtu } else { choose("mtu_bytes", &mut params.traffic.mtu_bytes, mtu) };
+        let of_verb = ports.iter().map(|port| port.limits.largest_message(params.traffic.op));
+        let of_verb = of_verb.min().unwrap_or(0).clamp(1, 1 << 31) as u32;
+        let largest = match params.traffic.transport {
+            Transport::Ud => mtu,
+            Transport::Srd => of_verb,
+            _ => 1 << of_verb.ilog2(),
+        };
+        let shrinks = self.case.size_is_default && params.traffic.size_bytes > largest.into();
+        if shrinks {
+            params.traffic.size_bytes = largest.into();
+        }
+        let is_plain = params.workload.is_none();
+        let every = match params.traffic.size_bytes {
+            _ if is_efa => 1,
+            _ if is_ping_pong => PING_PONG_SIGNAL_EVERY,
+            size if size > 8192 || self.case.scenario != Scenario::Bw || signals_all => 1,
+            _ => (params.traffic.depth / 4)
+                .clamp(1, 64)
+                .next_multiple_of(params.traffic.post_list)
+                .min(params.traffic.depth),
+        };
+        if is_plain {
+            choose("signal_every", &mut params.traffic.signal_every, every);
+        }
+        if params.any_op(Opcode::fetches) && !is_srd {
+            let reads = least(|limits| limits.max_outstanding_reads).min(255);
+            choose("outstanding_reads", &mut params.queues.outstanding_reads, reads);
+        }
+        if params.can_inline() {
+            let inline = least(|limits| limits.max_inline_bytes.unwrap_or(0)).min(usual_inline);
+            choose("inline_bytes", &mut params.traffic.inline_bytes, inline);
+        }
+        if params.any_op(Opcode::consumes_receive) {
+            let in_flight = params.traffic.depth.saturating_mul(if params.queues.srq { params.traffic.qps } else { 1 });
+            let mut ample = in_flight.saturating_mul(4).max(512);
+            if params.run.verify {
+                // Checked receives each need memory of their own.
+                let affordable =
+                    (CHECKED_RECEIVE_BYTES / params.traffic.size_bytes.max(1) / u64::from(params.traffic.qps)) as u32;
+                ample = affordable.clamp(in_flight.max(8).saturating_mul(2), ample);
+            }
+            let most = least(if params.queues.srq { |limits| limits.max_srq_depth } else { |limits| limits.max_depth });
+            // A device without shared queues is refused later, by name.
+            let most = most.min(least(|limits| limits.max_cq_entries)).max(1);
+            let wanted = ample.max(params.queues.recv_post_list.unwrap_or(1));
+            let depth = choose("recv_depth", &mut params.queues.recv_depth, wanted.min(most));
+            choose(
+                "recv_post_list",
+                &mut params.queues.recv_post_list,
+                if is_lat { 1 } else { (depth / 4).clamp(1, 16) },
+            );
+        }
+        self.chosen.extend(shrinks.then(|| "size_bytes".to_owned()));
+        if params.has_length() {
+            params.set_length(params.length());
+            params.set_warmup(params.warmup());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Result;
+    use crate::hardware::shm;
+    use crate::plan::{Params, QueueParams, TrafficParams};
+
+    fn resolve(params: Params, server_mtu: u32) -> Result<Resolved> {
+        Case::new(Scenario::Bw, params)
+            .resolve(&[(Role::Client, &shm::port()), (Role::Server, &Port { mtu_bytes: server_mtu, ..shm::port() })])
+    }
+
+    #[test]
+    fn the_lower_mtu_is_chosen_and_a_higher_one_refused() {
+        let resolved = resolve(Params::default(), 1024).unwrap();
+        assert_eq!(resolved.case.params.traffic.mtu_bytes, Some(1024));
+        assert!(resolved.chosen.contains(&"mtu_bytes".into()));
+        let error = resolve(
+            Params { traffic: TrafficParams { mtu_bytes: Some(2048), ..Default::default() }, ..Params::default() },
+            1024,
+        )
+        .unwrap_err();
+        assert_eq!(error.to_string(), "--mtu is 2048, but the server's shm allows at most 1024");
+    }
+
+    #[test]
+    fn an_option_without_effect_is_named() {
+        let params = Params {
+            traffic: TrafficParams { op: Opcode::Read, inline_bytes: Some(64), ..Default::default() },
+            queues: QueueParams { recv_depth: Some(8), ..Default::default() },
+            ..Params::default()
+        };
+        assert_eq!(resolve(params, 4096).unwrap().idle_options, ["--inline", "--recv-depth"]);
+    }
+
+    #[test]
+    fn resolving_twice_changes_nothing() {
+        for (op, depth, post_list) in Opcode::ALL.into_iter().flat_map(|op| [(op, 1, 1), (op, 7, 5), (op, 128, 64)]) {
+            let once = resolve(
+                Params { traffic: TrafficParams { op, depth, post_list, ..Default::default() }, ..Params::default() },
+                4096,
+            )
+            .unwrap()
+            .case
+            .params;
+            let twice = resolve(once.clone(), 4096).unwrap();
+            assert_eq!((twice.case.params, twice.chosen.len(), twice.idle_options.len()), (once, 0, 0));
+        }
+    }
+
+    #[test]
+    fn a_server_leaves_open_what_its_client_left_open() {
+        let sent: Case = serde_json::from_value(serde_json::json!(Case::new(Scenario::Bw, Params::default()))).unwrap();
+        let memory = sent.resolve(&[(Role::Server, &shm::port())]).unwrap().case.params.memory;
+        assert_eq!((*memory.relaxed_ordering, memory.working_set_bytes), (false, None));
+    }
+
+    #[test]
+    fn failover_falls_back_where_a_queue_pairs_access_cannot_change() {
+        let mut port = shm::port();
+        port.limits.provider.rigid_qps = true;
+        let given = Case::new(
+            Scenario::Failover,
+            Params { workload: Some(Workload::Failover(FailoverMethod::QpFlags)), ..Params::default() },
+        );
+        let ports = [(Role::Client, &shm::port()), (Role::Server, &port)];
+        assert!(given.resolve(&ports).unwrap_err().to_string().contains("use --method reregister"));
+        let resolved = Case { method_is_default: true, ..given }.resolve(&ports).unwrap();
+        assert_eq!(resolved.case.params.workload, Some(Workload::Failover(FailoverMethod::Reregister)));
+        assert!(resolved.fallbacks[0].contains("the server's shm cannot change"));
+    }
+}

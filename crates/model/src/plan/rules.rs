@@ -1,0 +1,238 @@
+//! Which settings go together, and which a port can run.
+//!
+//! The server applies the same rules to what a client sends, so nothing past here meets a value
+//! that they refuse.
+
+use super::workload::{FailoverMethod, Workload};
+use super::{Case, Params, Resolved, Role, Scenario, TrafficParams, Wait};
+use crate::error::{Result, require};
+use crate::hardware::{LinkLayer, Opcode, Port, Transport};
+use crate::stats::Definition;
+use crate::units::{Length, format_size, join};
+
+pub const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
+const MOST_THREADS: u32 = 4096;
+const MOST_ITERS: u64 = 1 << 50;
+
+impl Case {
+    /// Each message is answered by the peer's software.
+    pub fn is_ping_pong(&self) -> bool {
+        self.scenario == Scenario::Lat && !self.params.traffic.op.fetches()
+    }
+
+    pub fn latency_definition(&self) -> Definition {
+        self.scenario.latency_definition(self.params.traffic.op)
+    }
+
+    /// Whether the client and the server each need a core.
+    pub fn polling_ends(&self) -> [bool; 2] {
+        let target_polls =
+            self.params.run.bidirectional || self.is_ping_pong() || self.params.any_op(Opcode::consumes_receive);
+        if self.params.run.reversed { [target_polls, true] } else { [true, target_polls] }
+    }
+
+    /// A ping-pong needs room for requests that are answered but not yet known to be complete.
+    pub fn send_queue_depth(&self) -> u32 {
+        let TrafficParams { depth, signal_every, .. } = self.params.traffic;
+        if self.is_ping_pong() { depth.max(signal_every.unwrap_or(1)).saturating_mul(2) } else { depth }
+    }
+
+    /// Refuses what no device could run.
+    pub fn check(&self) -> Result<()> {
+        check_ranges(&self.params)?;
+        super::transport::check(self)?;
+        check_verb(&self.params)?;
+        super::gpu::check(self)?;
+        super::data_path::check(self)?;
+        super::load::check(self.scenario, &self.params)?;
+        super::mix::check(self.scenario, &self.params)?;
+        super::background::check(self)?;
+        require!(
+            self.params.tuning.gap_ns.is_none() || self.scenario == Scenario::Lat,
+            "--gap is for lat; pace others with `load --rate`"
+        );
+        let workload = self.params.workload.as_ref();
+        let fits = workload.map_or(!self.scenario.is_workload(), |workload| workload.scenario() == self.scenario);
+        require!(fits, "the workload's settings do not fit the scenario");
+        require!(
+            workload.is_none() || self.params.data_path.rails.is_none(),
+            "a workload runs on one port; use -d in place of --rails"
+        );
+        workload.map_or(Ok(()), |workload| workload.check(&self.params))?;
+        let TrafficParams { depth, post_list, .. } = self.params.traffic;
+        require!(post_list <= depth, "--post-list {post_list} is above --depth {depth}, so no list would ever fit");
+        if self.is_ping_pong() {
+            return check_ping_pong(&self.params);
+        }
+        let every = self.params.traffic.signal_every.unwrap_or(1);
+        require!(
+            every <= depth,
+            "--signal-every {every} is above --depth {depth}: the queue would fill before any request asks for a \
+             completion. Lower -Q or raise -t"
+        );
+        Ok(())
+    }
+
+    /// Settles what was left open, for all the ports that the case will use.
+    pub fn resolve(&self, owned_ports: &[(Role, &Port)]) -> Result<Resolved> {
+        self.check()?;
+        let ports: &[_] = &owned_ports.iter().map(|(_, port)| *port).collect::<Vec<_>>();
+        let mut resolved = Resolved::choose_for(self, owned_ports);
+        super::data_path::choose(&mut resolved, ports);
+        super::gpu::choose(&mut resolved);
+        let named = || owned_ports.iter().map(|(role, port)| (port, format!("the {role}'s {}", port.device)));
+        named().try_for_each(|(port, owner)| super::iwarp::check(&resolved.case, port, &owner))?;
+        named().try_for_each(|(port, owner)| super::transport::check_port(&resolved.case, port, &owner))?;
+        resolved.case.check()?;
+        named().try_for_each(|(port, owner)| super::efa::check(&resolved.case, port, &owner))?;
+        for ((role, _), (port, owner)) in owned_ports.iter().zip(named()) {
+            super::gpu::check_port(&resolved.case.params, *role, port, &owner)?;
+            check_limits(&resolved.case, port, &owner)?;
+            super::data_path::check_port(&resolved.case.params, port, &owner)?;
+        }
+        Ok(resolved)
+    }
+}
+
+fn check_ranges(params: &Params) -> Result<()> {
+    let counts = [
+        ("--depth", Some(params.traffic.depth)),
+        ("--signal-every", params.traffic.signal_every),
+        ("--post-list", Some(params.traffic.post_list)),
+        ("--qps", Some(params.traffic.qps)),
+        ("--threads", Some(params.traffic.threads)),
+        ("--sges", Some(params.queues.sges)),
+        ("--outstanding-reads", params.queues.outstanding_reads),
+        ("--recv-depth", params.queues.recv_depth),
+        ("--recv-post-list", params.queues.recv_post_list),
+        ("--burst", params.load.burst),
+    ];
+    for (option, count) in counts {
+        require!(count.is_none_or(|count| (1..=1 << 24).contains(&count)), "{option} must be from 1 to 16,777,216");
+    }
+    require!(params.traffic.threads <= MOST_THREADS, "--threads must be {MOST_THREADS} or fewer");
+    require!(params.traffic.size_bytes <= 1 << 31, "--size is above 2 GiB, the most that one RDMA message holds");
+    require!(
+        params.traffic.mtu_bytes.is_none_or(|mtu| MTUS.contains(&mtu)),
+        "--mtu must be one of {}",
+        join(MTUS, ", ")
+    );
+    require!(params.length.iters != Some(0) && params.length.duration_ns != Some(0), "a run cannot be empty");
+    let is_countable = |length| !matches!(length, Length::Count(count) if count > MOST_ITERS);
+    require!(is_countable(params.length()) && is_countable(params.warmup()), "a count must be {MOST_ITERS} or less");
+    require!(
+        params.tuning.poll_batch.is_none_or(|batch| (1..=4096).contains(&batch)),
+        "--poll-batch must be from 1 to 4096"
+    );
+    require!(params.tuning.gap_ns.is_none_or(|nanos| nanos <= 1_000_000_000), "--gap must be a second or less");
+    let path = &params.path;
+    require!(path.service_level <= 15 && path.flow_label < 1 << 20, "the service level or flow label is out of range");
+    require!(path.qp_timeout <= 31 && path.retry_count <= 7, "the queue pair's timeout or retry count is out of range");
+    if let (Some(list), Some(depth)) = (params.queues.recv_post_list, params.queues.recv_depth) {
+        require!(list <= depth, "--recv-post-list {list} is above --recv-depth {depth}, so no list would ever fill");
+    }
+    let least_set = params.slot_bytes() * u64::from(params.traffic.qps);
+    require!(
+        params.memory.working_set_bytes.is_none_or(|bytes| bytes == 0 || bytes >= least_set),
+        "--working-set must hold one message for each queue pair, which takes {}; 0 stands for that",
+        format_size(least_set)
+    );
+    Ok(())
+}
+
+fn check_verb(params: &Params) -> Result<()> {
+    let TrafficParams { op, size_bytes, .. } = params.traffic;
+    let sges = params.queues.sges;
+    require!(
+        !op.is_atomic() || size_bytes == 8 || !params.load.mix.is_empty(),
+        "{op} always moves 8 bytes, not {size_bytes}; leave out --size"
+    );
+    require!(
+        !*params.path.rdma_cm || params.path.pkey_index == 0,
+        "rdma_cm takes the partition from the address; leave out --pkey-index"
+    );
+    require!(!op.is_atomic() || sges == 1, "{op} takes one buffer; leave out --sges");
+    require!(sges == 1 || u64::from(sges) <= size_bytes, "{size_bytes} bytes cannot be split over --sges {sges}");
+    require!(
+        !(params.run.bidirectional && params.run.reversed),
+        "--bidirectional already runs both ways; leave out --reversed"
+    );
+    Ok(())
+}
+
+fn check_ping_pong(params: &Params) -> Result<()> {
+    let op = params.traffic.op;
+    require!(
+        !params.run.bidirectional,
+        "`lat {op}` is a ping-pong, which already runs both ways; leave out --bidirectional"
+    );
+    if op == Opcode::Write {
+        let because = "`lat write` sees a message arrive by polling its last byte";
+        require!(params.traffic.size_bytes > 0, "{because}, so --size must be at least 1; write-imm takes 0");
+        require!(params.run.wait == Wait::Poll, "{because}, and no event tells of it; use write-imm with --wait event");
+        require!(!*params.memory.relaxed_ordering, "{because}, which --relaxed-ordering may land first; use write-imm");
+    }
+    if !params.traffic.transport.is_reliable() {
+        let because = "on uc and ud a ping-pong tells late answers from current ones by their last byte";
+        require!(params.traffic.size_bytes > 0, "{because}, so --size must be at least 1");
+        require!(
+            params.traffic.depth == 1 && params.memory.working_set_bytes.unwrap_or(0) == 0,
+            "{because}; leave out --depth and --working-set"
+        );
+    }
+    let shares_receives = params.queues.srq && op.consumes_receive() && params.traffic.qps > 1;
+    require!(!shares_receives, "a ping-pong on a shared receive queue takes one queue pair a thread; use --threads");
+    Ok(())
+}
+
+fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
+    let params = &case.params;
+    let limits = &port.limits;
+    let within = |what: &str, asked: Option<u32>, most: u32| {
+        let asked = asked.unwrap_or(0);
+        require!(asked <= most, "{what} is {asked}, but {owner} allows at most {most}");
+        Ok(())
+    };
+    within("--mtu", params.traffic.mtu_bytes, port.mtu_bytes)?;
+    let send_queue = if case.is_ping_pong() { "the send queue (twice --depth or --signal-every)" } else { "--depth" };
+    within(send_queue, Some(case.send_queue_depth()), limits.max_depth)?;
+    within("the completion queue that --depth needs", Some(case.send_queue_depth()), limits.max_cq_entries)?;
+    within(
+        "--recv-depth",
+        params.queues.recv_depth,
+        if params.queues.srq { limits.max_srq_depth } else { limits.max_depth },
+    )?;
+    within("the completion queue that --recv-depth needs", params.queues.recv_depth, limits.max_cq_entries)?;
+    within("--inline", params.traffic.inline_bytes, limits.max_inline_bytes.unwrap_or(0))?;
+    within("--outstanding-reads", params.queues.outstanding_reads, limits.max_outstanding_reads.min(255))?;
+    within("--sges", Some(params.queues.sges), limits.max_sges)?;
+    within("--qps times --threads", Some(params.traffic.qps.saturating_mul(params.traffic.threads)), limits.max_qps)?;
+    within("--pkey-index", Some(params.path.pkey_index.into()), limits.pkeys.saturating_sub(1).into())?;
+    for part in params.parts() {
+        within("--size", Some(part.size_bytes as u32), limits.largest_message(part.op).min(u32::MAX.into()) as u32)?;
+    }
+    let size = params.traffic.size_bytes;
+    let mtu = params.traffic.mtu_bytes.unwrap_or(0);
+    require!(
+        params.traffic.transport != Transport::Ud || size <= mtu.into(),
+        "a ud message is one packet, so --size {size} cannot be above the MTU of {mtu}"
+    );
+    require!(!params.any_op(Opcode::is_atomic) || limits.atomics, "{owner} has no atomic operations");
+    if let Some(obstacle) = port.attachment.rdma_cm_obstacle.as_ref().filter(|_| *params.path.rdma_cm) {
+        let remedy = match port.link_layer {
+            _ if port.attachment.iwarp => "iWARP connects in no other way",
+            LinkLayer::Infiniband if params.traffic.multicast => "a group is joined in no other way",
+            _ => "or use --rdma-cm=false",
+        };
+        require!(
+            false,
+            "rdma_cm cannot connect, since {owner} {obstacle}. Put that right (on InfiniBand, an address is IPoIB's); {remedy}"
+        );
+    }
+    require!(
+        !(limits.provider.rigid_qps && params.workload == Some(Workload::Failover(FailoverMethod::QpFlags))),
+        "{owner} cannot change a connected queue pair's access; use --method reregister"
+    );
+    require!(!params.memory.odp || limits.odp, "{owner} has no on-demand paging; leave out --odp");
+    Ok(())
+}

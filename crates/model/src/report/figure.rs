@@ -1,0 +1,82 @@
+//! A result's figures by name, and whether they keep to their limits.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Outcome;
+use crate::hardware::{CounterKind, Opcode};
+use crate::plan::{Limit, Metric};
+use crate::stats::Latency;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Expectation {
+    #[serde(flatten)]
+    pub limit: Limit,
+    pub measured: Option<f64>,
+    /// Null when the case did not run. A figure that it did not measure misses its limit.
+    pub met: Option<bool>,
+}
+
+impl Expectation {
+    pub fn miss(&self) -> Option<String> {
+        let measured = self.measured.map_or("not measured".into(), |value| self.limit.metric.format(value));
+        let bound = Some(self.limit).filter(|limit| limit.line_share.is_some() && limit.bound > 0.0);
+        let bound = bound.map(|limit| format!(" ({})", limit.metric.format(limit.bound))).unwrap_or_default();
+        (self.met == Some(false)).then(|| format!("expected {}{bound}, but it was {measured}", self.limit))
+    }
+}
+
+impl Outcome {
+    /// `None` for a run that did not end well, whatever it had measured by then.
+    pub fn figure(&self, metric: Metric) -> Option<f64> {
+        self.figure_with(metric, self.latency.as_ref())
+    }
+
+    fn latency_of(&self, verb: Option<Opcode>) -> Option<&Latency> {
+        match verb {
+            Some(verb) if self.params.any_op(|op| op != verb) => {
+                self.details.verbs.iter().find(|figures| figures.op == verb)?.latency.as_ref()
+            }
+            _ => self.latency.as_ref(),
+        }
+    }
+
+    fn figure_with(&self, metric: Metric, latency: Option<&Latency>) -> Option<f64> {
+        if !self.is_ok() {
+            return None;
+        }
+        let details = &self.details;
+        let whole = match metric {
+            Metric::GbitsPerSec => return self.flow.gbits_per_sec,
+            Metric::MessagesPerSec => return self.flow.messages_per_sec,
+            Metric::MaxRatePerSec => return self.capacity.as_ref()?.max_rate_per_sec.or(Some(0.0)),
+            Metric::Mean => return latency?.mean_ns,
+            Metric::PacketsPerMessage => return details.packets_per_message,
+            Metric::CompletionsPerMessage => return Some(details.completions? as f64 / details.posted?.max(1) as f64),
+            Metric::Min => latency?.min_ns,
+            Metric::P50 => latency?.p50_ns,
+            Metric::P90 => latency?.p90_ns,
+            Metric::P99 => latency?.p99_ns,
+            Metric::P999 => latency?.p999_ns,
+            Metric::P9999 => latency?.p9999_ns,
+            Metric::Max => latency?.max_ns,
+            Metric::Retransmits => {
+                self.counters.values().filter_map(|counters| CounterKind::Retransmits.total(counters)).max()
+            }
+            // A reliable transport that finished has lost nothing.
+            Metric::LostMessages => self.lost_messages.or(self.params.traffic.transport.is_reliable().then_some(0)),
+        };
+        whole.map(|value| value as f64)
+    }
+
+    pub fn judge(&self, limits: &[Limit]) -> Vec<Expectation> {
+        let judge = |limit: &Limit| {
+            let on_line = limit.on_line(self.details.line_gbits_per_sec);
+            let measured = on_line.and(self.figure_with(limit.metric, self.latency_of(limit.verb)));
+            let limit = on_line.unwrap_or(*limit);
+            let met = self.is_ok().then(|| measured.is_some_and(|value| limit.admits(value)));
+            Expectation { limit, measured, met }
+        };
+        limits.iter().map(judge).collect()
+    }
+}

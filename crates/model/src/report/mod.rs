@@ -1,0 +1,137 @@
+//! The report: its schema and its file.
+
+mod figure;
+mod gpu;
+mod host;
+mod interval;
+mod load;
+pub mod mesh;
+mod origin;
+mod outcome;
+mod peak;
+mod phase;
+mod planning;
+mod rail;
+mod read;
+mod resume;
+mod tuning;
+mod verdict;
+mod warning;
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::figure::Expectation;
+pub use self::gpu::GpuFacts;
+pub use self::host::{ClockFacts, DeviceFacts, Host, port_choice};
+pub use self::interval::{IntervalEnd, IntervalRecord, Outage};
+pub use self::load::{Capacity, Load, PartFigures, VerbFigures};
+pub use self::origin::Origin;
+pub use self::outcome::{Details, Direction, Outcome, ReceiverFigures, Status, ThreadFigures, Throughput};
+pub use self::phase::{BreakEven, Phase};
+pub use self::planning::Planning;
+pub use self::rail::Rail;
+pub use self::tuning::{Cliff, Tuned, Tuning};
+pub use self::verdict::{Finding, FindingCode, Place, PortFigures, Verdict};
+pub use self::warning::{Warning, WarningKind};
+
+use crate::plan::{Label, Params};
+
+const SCHEMA_PREFIX: &str = "rdmabench/";
+const SCHEMA_VERSION: u32 = 1;
+
+/// Units are in the key names. What was not measured is null, never 0.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    pub schema: String,
+    pub tool_version: String,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    pub command: String,
+    /// From `--label`.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// The suite's name, if one was run.
+    pub suite: Option<String>,
+    /// Tells `run --resume` whether it has the same cases.
+    pub plan_digest: Option<String>,
+    /// The keys of `params` that say where or for how long a case ran, and not what it is.
+    #[serde(default = "incidental_params")]
+    pub incidental_params: Vec<String>,
+    pub hosts: Vec<Host>,
+    /// One for each case and repeat, in the order run.
+    pub results: Vec<Outcome>,
+    /// A summary of the results, added when the run ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub planning: Vec<Planning>,
+    /// Likewise, for the sizes of `getput`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub break_even: Vec<BreakEven>,
+    /// Likewise, for a mesh.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mesh: Option<mesh::Mesh>,
+    /// From `accept` and `mesh accept`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+    /// From `tune`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
+    /// False until the last case has ended.
+    pub complete: bool,
+}
+
+fn incidental_params() -> Vec<String> {
+    Params::INCIDENTAL.map(String::from).into()
+}
+
+impl Report {
+    pub fn new(command: String) -> Self {
+        Self {
+            schema: format!("{SCHEMA_PREFIX}{SCHEMA_VERSION}"),
+            tool_version: env!("CARGO_PKG_VERSION").into(),
+            started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            command,
+            labels: BTreeMap::new(),
+            suite: None,
+            plan_digest: None,
+            incidental_params: incidental_params(),
+            hosts: Vec::new(),
+            results: Vec::new(),
+            planning: Vec::new(),
+            break_even: Vec::new(),
+            mesh: None,
+            verdict: None,
+            tuning: None,
+            complete: false,
+        }
+    }
+
+    /// Those that it has already stay as they are.
+    pub fn add_labels(&mut self, labels: &[Label]) {
+        labels.iter().cloned().for_each(|(key, value)| _ = self.labels.entry(key).or_insert(value));
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.hosts.iter().any(|host| host.device.simulated)
+    }
+
+    /// Why these figures are not those of RDMA hardware, if they are not.
+    pub fn caveat(&self) -> Option<&'static str> {
+        let any = |is: fn(&Host) -> bool| self.hosts.iter().any(is);
+        match (self.is_simulated(), any(|host| host.emulated), any(|host| host.device.software)) {
+            (true, ..) => Some("Simulated: these figures come from shared memory, not from RDMA."),
+            (_, true, _) => {
+                Some("Emulated: these figures come from an emulated machine, and say nothing about hardware.")
+            }
+            (.., true) => Some("Software RDMA: these figures measure the kernel's emulation, not an RDMA card."),
+            _ => None,
+        }
+    }
+
+    pub fn json_schema() -> String {
+        format!("{:#}\n", schemars::schema_for!(Self).as_value())
+    }
+}

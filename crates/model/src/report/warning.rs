@@ -1,0 +1,332 @@
+//! Reasons to doubt a result, each with its remedy.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::hardware::{CounterKind, Counters, PcieDistance, PcieSlot};
+use crate::plan::Role;
+use crate::stats::{Latency, TimestampAccuracy};
+use crate::units::{format_nanos, format_rate, join};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Warning {
+    /// Stable, for programs.
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum WarningKind {
+    FewSamples {
+        count: u64,
+        percentile: &'static str,
+    },
+    SharedCore(usize),
+    Preempted {
+        role: Role,
+        share: f64,
+        times: u64,
+    },
+    /// Each holds the counters that rose.
+    Retransmits(String),
+    ReceiverNotReady(String),
+    LinkErrors(String),
+    Congestion(String),
+    CountersStuck(String),
+    /// The ports sent this many times the most that the run can account for.
+    OtherTraffic(f64),
+    NarrowSlot {
+        role: Role,
+        slot: PcieSlot,
+        line_gbits: f64,
+    },
+    /// The pairs of ports that were ranked higher and did not connect.
+    PortsUnreachable(String),
+    /// What a default was changed to, and why.
+    Fallback(String),
+    WriteOrder,
+    BackgroundShort {
+        offered: f64,
+        achieved: f64,
+    },
+    FarGpu {
+        card: String,
+        gpu: String,
+        distance: PcieDistance,
+        nearer: Option<String>,
+    },
+    Acs {
+        card: String,
+        bridges: String,
+    },
+    Iommu {
+        card: String,
+    },
+    RailLags {
+        rails: String,
+        typical: String,
+    },
+    /// From first start to last end, the rails carried this share of the sum of their rates.
+    RailsApart(f64),
+    /// Ports that `--rails all` could not use, each with its state.
+    PortsLeftOut(String),
+    Stalls {
+        count: u64,
+        longest_ns: u64,
+    },
+    Loss {
+        lost: u64,
+        sent: u64,
+    },
+    LossUnknown,
+    /// The peer is perftest.
+    LossUntold,
+    RateNotReached {
+        offered: f64,
+        achieved: f64,
+        unsent: u64,
+    },
+    Negotiated {
+        setting: &'static str,
+        asked: u32,
+        agreed: u32,
+    },
+    NotConverged {
+        downtime_ns: u64,
+    },
+    ReplicasLost(String),
+    CpuBound {
+        has_no_cheaper_api: bool,
+    },
+    TimestampsUncertain(TimestampAccuracy),
+    Imported,
+    VerifyInTiming,
+    IdleOption(&'static str),
+}
+
+fn how_often(times: u64) -> String {
+    if times == 1 { "once".into() } else { format!("{times} times") }
+}
+
+impl WarningKind {
+    pub const OTHER_TRAFFIC: &str = "other_traffic";
+
+    /// A percentile needs ten samples beyond it to be more than a few outliers.
+    pub fn about_samples(latency: &Latency) -> Option<Self> {
+        let needs = [("p50", 20), ("p90", 100), ("p99", 1_000), ("p99.9", 10_000)];
+        let (percentile, _) = needs.into_iter().find(|(_, least)| latency.count < *least)?;
+        Some(Self::FewSamples { count: latency.count, percentile })
+    }
+
+    /// Two ends on one port have read the same counters.
+    pub fn about_counters(counters: &BTreeMap<Role, Counters>, shares_port: bool) -> Vec<Self> {
+        let raised = |kind: CounterKind| {
+            let ends = counters.iter().take(if shares_port { 1 } else { 2 });
+            let label = move |role: Role, rise: String| if shares_port { rise } else { format!("{role} {rise}") };
+            let rises = ends.flat_map(|(role, counters)| kind.raised(counters).map(move |rise| label(*role, rise)));
+            Some(join(rises, ", ")).filter(|rises| !rises.is_empty())
+        };
+        let not_ready = raised(CounterKind::ReceiverNotReady).map(Self::ReceiverNotReady);
+        // Waiting for a receive makes the sender repeat itself too, with no packet lost.
+        let repeats = not_ready.or_else(|| raised(CounterKind::Retransmits).map(Self::Retransmits));
+        let stuck = counters.iter().take(if shares_port { 1 } else { 2 }).flat_map(|(role, counters)| {
+            CounterKind::LinkErrors.stuck(counters).map(move |name| format!("{role} {name}"))
+        });
+        let others = [
+            raised(CounterKind::LinkErrors).map(Self::LinkErrors),
+            raised(CounterKind::Congestion).map(Self::Congestion),
+            Some(join(stuck, ", ")).filter(|names| !names.is_empty()).map(Self::CountersStuck),
+        ];
+        repeats.into_iter().chain(others.into_iter().flatten()).collect()
+    }
+
+    pub fn warning(&self) -> Warning {
+        let (code, message) = match self {
+            Self::FewSamples { count, percentile } => (
+                "few_samples",
+                format!("{count} latency samples are too few to trust {percentile} and above; run longer"),
+            ),
+            Self::SharedCore(core) => (
+                "shared_core",
+                format!(
+                    "polling threads share core {core}, so the figures include the scheduler; give each a core with \
+                     --cpu, or use --wait event"
+                ),
+            ),
+            Self::Preempted { role, share, times } => (
+                "preempted",
+                format!(
+                    "a thread of the {role} was off its core for {:.1}% of the run (preempted {}); stop \
+                     other work, or choose a quiet core with --cpu",
+                    share * 100.0,
+                    how_often(*times)
+                ),
+            ),
+            Self::Retransmits(counters) => (
+                "retransmits",
+                format!("packets were lost and sent again ({counters}); check the cable, congestion and flow control"),
+            ),
+            Self::ReceiverNotReady(counters) => (
+                "receiver_not_ready",
+                format!("the receiver ran out of receives ({counters}), so this measures its pace too; raise --recv-depth"),
+            ),
+            Self::LinkErrors(counters) => {
+                ("link_errors", format!("the port counted errors ({counters}); check the cable and the switch port"))
+            }
+            Self::Congestion(counters) => (
+                "congestion",
+                format!(
+                    "the network or the receiver held packets back ({counters}); look for other traffic on the path, a \
+                     slower link, or a receiver's slow PCIe slot"
+                ),
+            ),
+            Self::CountersStuck(counters) => (
+                "counters_stuck",
+                format!("error counters have stopped at their maximum ({counters}), and so hide new errors; clear them with `perfquery -R`"),
+            ),
+            Self::OtherTraffic(ratio) => (
+                Self::OTHER_TRAFFIC,
+                format!(
+                    "the ports carried at least {ratio:.1} times what this run sent, so their counters include other \
+                     traffic, which may also have slowed it; measure on an idle port"
+                ),
+            ),
+            Self::NarrowSlot { role, slot, line_gbits } => (
+                "pcie",
+                format!(
+                    "the {role}'s PCIe link runs at {slot}, which carries at most {:.0} of the port's {line_gbits} Gbit/s; \
+                     reseat the card, or move it to a faster slot",
+                    slot.trained.gbits()
+                ),
+            ),
+            Self::PortsUnreachable(pairs) => (
+                "ports_unreachable",
+                format!("this ran on slower ports, since faster ones did not connect ({pairs}); to see why, name those with -d and --server-device"),
+            ),
+            Self::Stalls { count, longest_ns } => (
+                "stalls",
+                format!(
+                    "the link stalled {} for up to {}, with requests out and none completing; look for pause frames, \
+                     retransmission timeouts, or a peer that was off its core",
+                    how_often(*count),
+                    format_nanos(*longest_ns as f64)
+                ),
+            ),
+            Self::FarGpu { card, gpu, distance, nearer } => (
+                "far_gpu",
+                format!(
+                    "{gpu} is far from {card} ({distance}), which may limit the bandwidth; {}",
+                    nearer.as_ref().map_or("move the card or the GPU, so that they share a PCIe switch or a socket".into(), |nearer| {
+                        format!("the GPU at {nearer} is nearer, so leave out the GPU's number and let the driver show that one")
+                    })
+                ),
+            ),
+            Self::Acs { card, bridges } => (
+                "acs",
+                format!(
+                    "ACS on {bridges} sends the traffic between {card} and its GPU through the root complex, and not \
+                     across the switch; turn it off in the firmware or with `setpci`, unless virtual machines need it"
+                ),
+            ),
+            Self::Iommu { card } => (
+                "iommu",
+                format!("an IOMMU translates the DMA of {card}, which can slow or break its access to a GPU; boot with iommu=pt"),
+            ),
+            Self::RailLags { rails, typical } => (
+                "rail_lags",
+                format!(
+                    "{rails}, where the typical rail has {typical}; run it alone with -d, and check its link rate, \
+                     cable and PCIe slot in `rdmabench devices` at both ends"
+                ),
+            ),
+            Self::RailsApart(share) => (
+                "rails_apart",
+                format!(
+                    "the rails did not all run at the same time: from first start to last end they carried only {:.0}% of \
+                     their sum, which may hide a limit that they share; measure with a longer --duration",
+                    share * 100.0
+                ),
+            ),
+            Self::PortsLeftOut(ports) => (
+                "ports_left_out",
+                format!("some ports were left out ({ports}); list the devices in --rails to have a missing one fail the run"),
+            ),
+            Self::Fallback(what) => ("fallback", what.clone()),
+            Self::BackgroundShort { offered, achieved } => (
+                "background_short",
+                format!(
+                    "the background sent {} where {} were asked for; give it a rate that the link carries, and the case time for it",
+                    format_rate(*achieved),
+                    format_rate(*offered)
+                ),
+            ),
+            Self::WriteOrder => (
+                "write_order",
+                "the device does not promise that a write's last byte lands last, so a message may be answered before \
+                 all of it has arrived; `lat write-imm` waits for all of it. No device can promise it before rdma-core 36"
+                    .into(),
+            ),
+            Self::Loss { lost, sent } => (
+                "loss",
+                format!("{lost} of {sent} messages never arrived, and are not counted; lower --depth, raise --recv-depth, or use a reliable transport"),
+            ),
+            Self::LossUntold => (
+                "loss_unknown",
+                "this transport may lose messages, and perftest does not tell how many, so the figures are those of one \
+                 end; run rdmabench at both ends to count the loss"
+                    .into(),
+            ),
+            Self::LossUnknown => (
+                "loss_unknown",
+                "a plain write on uc leaves no trace at the receiver, so this is the rate of sending; write-imm counts arrivals".into(),
+            ),
+            Self::RateNotReached { offered, achieved, unsent } => (
+                "rate_not_reached",
+                format!(
+                    "{} was offered and {} achieved, with {unsent} messages left unsent, so latency grows with the \
+                     run's length; lower --rate, or raise --depth or --threads",
+                    format_rate(*offered),
+                    format_rate(*achieved)
+                ),
+            ),
+            Self::Negotiated { setting, asked, agreed } => {
+                ("negotiated", format!("connecting settled on {agreed} for the {setting}, not {asked}; check the route's and the peer's settings"))
+            }
+            Self::NotConverged { downtime_ns } => (
+                "not_converged",
+                format!(
+                    "the final round took {}, more than --max-downtime; the link is too slow for this much dirtying",
+                    format_nanos(*downtime_ns as f64)
+                ),
+            ),
+            Self::ReplicasLost(losses) => ("replicas_lost", format!("the quorum held, but {losses}")),
+            Self::CpuBound { has_no_cheaper_api } => (
+                "cpu_bound",
+                format!(
+                    "the posting core hardly ever waited for the card, so this is the core's limit; try {}a longer \
+                     --post-list, or more --threads",
+                    if *has_no_cheaper_api { "" } else { "--api mlx5, " }
+                ),
+            ),
+            Self::TimestampsUncertain(TimestampAccuracy { uncertainty_ns, misplaced }) => (
+                "timestamps_uncertain",
+                format!(
+                    "the card's clock was tied to the CPU's only to within {}, and {misplaced} samples had to end at \
+                     their poll; use --timestamps cpu for latencies this short",
+                    format_nanos(*uncertainty_ns as f64)
+                ),
+            ),
+            Self::Imported => (
+                "imported",
+                "these are perftest's own figures, which leave out the slowest samples; measure again for exact ones".into(),
+            ),
+            Self::VerifyInTiming => {
+                ("verify_in_timing", "making and checking the bytes is part of the measured time; measure peak figures without it".into())
+            }
+            Self::IdleOption(option) => ("idle_option", format!("{option} has no effect on this verb, transport or device; leave it out")),
+        };
+        Warning { code: code.into(), message }
+    }
+}
