@@ -5,14 +5,23 @@ use std::time::Duration;
 
 use model::hardware::{Counters, sum_of};
 use model::plan::{Case, Role};
-use model::report::{Details, Direction, Load, Outage, Outcome, Rail, Status, Throughput, Warning, WarningKind};
+use model::report::{
+    Details, Direction, Load, Outage, Outcome, Rail, Status, Throughput, Warning, WarningCode, WarningKind,
+};
 use model::stats::{Interval, Latency, Stall};
 
 /// Of intervals, stalls and outages.
 const MOST_LISTED: usize = 100;
 /// These follow from the totals, and one interval's would misstate them.
-const RENEWED_WARNINGS: [&str; 7] =
-    ["few_samples", "stalls", "loss", "retransmits", "receiver_not_ready", "link_errors", "congestion"];
+const RENEWED_WARNINGS: [WarningCode; 7] = [
+    WarningCode::FewSamples,
+    WarningCode::Stalls,
+    WarningCode::Loss,
+    WarningCode::Retransmits,
+    WarningCode::ReceiverNotReady,
+    WarningCode::LinkErrors,
+    WarningCode::Congestion,
+];
 
 #[derive(Default)]
 pub struct SoakTotal {
@@ -105,7 +114,9 @@ fn last_traffic(failed: &Outcome) -> String {
 }
 
 fn renew_warnings(total: &mut Outcome) {
-    total.warnings.retain(|warning| !RENEWED_WARNINGS.contains(&&*warning.code) && warning.code != "counters_stuck");
+    total
+        .warnings
+        .retain(|warning| !RENEWED_WARNINGS.contains(&warning.code) && warning.code != WarningCode::CountersStuck);
     let Details { stall_count, longest_stall_ns, posted, .. } = total.details;
     let others = [
         total.latency.as_ref().and_then(WarningKind::about_samples),

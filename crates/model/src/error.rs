@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::plan::Role;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,9 +29,39 @@ pub struct Error(Box<Cause>);
 struct Cause {
     kind: Kind,
     message: String,
-    host: Option<String>,
+    site: Option<Site>,
+    /// The option that would put it right, as in "--max-time".
+    option: Option<String>,
+    reason: Option<Reason>,
     #[serde(skip)]
     doubt: Option<Doubt>,
+}
+
+/// The end at which an error arose.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    pub role: Role,
+    /// A server that refuses a client does not give its name.
+    pub hostname: Option<String>,
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.hostname {
+            Some(hostname) => write!(f, "the {} ({})", self.role, crate::units::printable(hostname)),
+            None => write!(f, "the {}", self.role),
+        }
+    }
+}
+
+/// The causes that a caller acts on, and so must not have to read from the words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// The peer is rdmabench, with another token or of another release.
+    NotAdmitted,
+    /// The peer has closed its connection.
+    PeerLeft,
 }
 
 /// Ends an error that `check` could say more of. `check` itself leaves it out.
@@ -56,7 +88,7 @@ pub struct Evidence<'a> {
 impl Error {
     #[cold]
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self(Box::new(Cause { kind, message: message.into(), host: None, doubt: None }))
+        Self(Box::new(Cause { kind, message: message.into(), site: None, option: None, reason: None, doubt: None }))
     }
 
     pub fn interrupted() -> Self {
@@ -135,15 +167,40 @@ impl Error {
     }
 
     /// Names the host that the error arose on, unless it is named already.
-    pub fn on(mut self, host: &str) -> Self {
-        self.0.host.get_or_insert_with(|| host.to_owned());
+    pub fn on(mut self, site: &Site) -> Self {
+        self.0.site.get_or_insert_with(|| site.clone());
         self
+    }
+
+    pub fn site(&self) -> Option<&Site> {
+        self.0.site.as_ref()
+    }
+
+    pub fn about(mut self, option: &str) -> Self {
+        self.0.option = Some(option.into());
+        self
+    }
+
+    pub fn option(&self) -> Option<&str> {
+        self.0.option.as_deref()
+    }
+
+    pub fn because(mut self, reason: Reason) -> Self {
+        self.0.reason = Some(reason);
+        self
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        self.0.reason
     }
 
     /// An error as the other end sent it: its text is not trusted, and its Ctrl-C is our failure.
     pub fn received_from_peer(mut self) -> Self {
         self.0.message = sanitise(&self.0.message);
-        self.0.host = self.0.host.as_deref().map(sanitise);
+        if let Some(site) = &mut self.0.site {
+            site.hostname = site.hostname.as_deref().map(sanitise);
+        }
+        self.0.option = self.0.option.as_deref().map(sanitise);
         if matches!(self.kind(), Kind::Interrupted | Kind::Unmet) { self.with_kind(Kind::Failed) } else { self }
     }
 
@@ -163,8 +220,8 @@ fn sanitise(text: &str) -> String {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0.host {
-            Some(host) => write!(f, "on {host}: {}", self.0.message),
+        match &self.0.site {
+            Some(site) => write!(f, "on {site}: {}", self.0.message),
             None => f.write_str(&self.0.message),
         }
     }

@@ -3,7 +3,7 @@
 use judge::{self, BestRow};
 use model::hardware::Footprint;
 use model::plan::{Metric, Role, Scenario};
-use model::report::{BreakEven, Expectation, Host, Outcome, Report, Warning, port_choice};
+use model::report::{BreakEven, Expectation, Host, Outcome, Report, Warning, WarningCode, port_choice};
 use model::units::{counted, format_bytes, format_gbits, format_nanos, format_size, join, printable};
 
 use super::sketch::sketch;
@@ -11,8 +11,15 @@ use super::table::Table;
 
 const MOST_HOSTS: usize = 16;
 const MOST_LIMITS: usize = 20;
-const BESIDE_A_VERDICT: [&str; 7] =
-    ["ports_unreachable", "idle_option", "fallback", "negotiated", "far_gpu", "acs", "iommu"];
+const BESIDE_A_VERDICT: [WarningCode; 7] = [
+    WarningCode::PortsUnreachable,
+    WarningCode::IdleOption,
+    WarningCode::Fallback,
+    WarningCode::Negotiated,
+    WarningCode::FarGpu,
+    WarningCode::Acs,
+    WarningCode::Iommu,
+];
 
 /// What was measured on.
 pub fn ends(report: &Report) -> Vec<String> {
@@ -53,9 +60,9 @@ pub fn preface(report: &Report, table: &Table) -> Vec<String> {
 /// The first warning of each kind, with how many results have one.
 pub fn warnings(report: &Report) -> Vec<String> {
     // A verdict has judged what these would warn of, and its short cases are not meant to be quoted.
-    let is_worth_saying = |warning: &Warning| report.verdict.is_none() || BESIDE_A_VERDICT.contains(&&*warning.code);
+    let is_worth_saying = |warning: &Warning| report.verdict.is_none() || BESIDE_A_VERDICT.contains(&warning.code);
     let mut kinds: Vec<(&Outcome, &Warning, usize)> = Vec::new();
-    let is_same = |a: &Warning, b: &Warning| a.code == b.code && (a.code != "idle_option" || a == b);
+    let is_same = |a: &Warning, b: &Warning| a.code == b.code && (a.code != WarningCode::IdleOption || a == b);
     for outcome in report.results.iter().filter(|outcome| !outcome.is_search_step()) {
         for (place, warning) in outcome.warnings.iter().enumerate().filter(|(_, warning)| is_worth_saying(warning)) {
             match kinds.iter_mut().find(|(_, known, _)| is_same(known, warning)) {

@@ -3,9 +3,9 @@
 use device::host::facts::hostname;
 use judge::acceptance::{check_passed, link_verdict, unmeasured_verdict};
 use judge::limits::refusal;
-use model::error::{Kind, Result};
+use model::error::{Kind, Result, Site};
 use model::plan::acceptance::{Acceptance, Purpose};
-use model::plan::{Case, CoreSlot, Run};
+use model::plan::{Case, CoreSlot, Role, Run};
 use model::report::{Outcome, Place, Status};
 
 use super::Observer;
@@ -91,13 +91,10 @@ pub fn accept(
     let client = match connections.link() {
         Err(error) if error.kind() == Kind::Failed => {
             let device = client_config.selection.device.clone();
-            // An error of the server's names it so.
-            let of_server = error
-                .to_string()
-                .strip_prefix("on the server (")
-                .and_then(|rest| Some(rest.split_once("): ")?.0.to_owned()));
-            let device = device.filter(|_| of_server.is_none());
-            let place = Place { hostname: of_server.or_else(|| Some(hostname())), device, ..Place::default() };
+            let place = match error.site() {
+                Some(Site { role: Role::Server, hostname }) => Place { hostname: hostname.clone(), ..Place::default() },
+                _ => Place { hostname: Some(hostname()), device, ..Place::default() },
+            };
             journal.report.verdict = Some(unmeasured_verdict(acceptance, place, error.to_string()));
             close(journal, observer, true)?;
             return journal.report.verdict.iter().try_for_each(check_passed);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use engine::Progress;
 use model::error::{Error, Result, failed};
 use model::plan::Case;
-use model::report::{Outcome, Status, WarningKind};
+use model::report::{Outcome, Status, WarningCode, WarningKind};
 
 use super::Client;
 use super::client::CutShort;
@@ -96,7 +96,7 @@ pub(super) fn beside(
         }
         (Some((Ok(mut outcome), true)), Ok(carried)) => {
             outcome.details.background = Some(carried.flow);
-            outcome.warnings.retain(|warning| warning.code != WarningKind::OTHER_TRAFFIC);
+            outcome.warnings.retain(|warning| warning.code != WarningCode::OtherTraffic);
             outcome.warnings.extend(shortfall(&carried).map(|kind| kind.warning()));
             Ok(outcome)
         }

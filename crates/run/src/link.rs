@@ -8,7 +8,7 @@ use device::host::facts::boot_id;
 use device::shm::{ShmDataPath, ShmDevice};
 use device::verbs::{DeviceCall, Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
 use device::{AccessFlags, Device, PortSelection, QpSpec, check_data_path};
-use model::error::{Result, failed, usage};
+use model::error::{Result, Site, failed, usage};
 use model::hardware::{Api, CounterKind, Endpoint};
 use model::plan::{Case, Params, Resolved, Role, ServerGpu, Wait};
 use model::report::{Host, Outcome};
@@ -86,7 +86,7 @@ impl OpenDevices {
     }
 
     /// Called with each heartbeat. With rails, a port's fault is its own until all have one.
-    pub(super) fn watch(&self, states: &[PortState], has_rails: bool, own_name: &str) -> Result<()> {
+    pub(super) fn watch(&self, states: &[PortState], has_rails: bool, own_name: &Site) -> Result<()> {
         let mut health = Vec::new();
         for (port, state) in states.iter().enumerate() {
             state.activity.sample(|| self.packets_received(port));

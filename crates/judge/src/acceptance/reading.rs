@@ -3,12 +3,21 @@
 use model::hardware::{CounterKind, Counters};
 use model::plan::acceptance::{Acceptance, Check, Purpose};
 use model::plan::{Limit, Metric, Role};
-use model::report::{FindingCode, Outcome, Status};
+use model::report::{FindingCode, Outcome, Status, WarningCode};
 use model::units::{format_gbits, format_nanos, join};
 use serde::{Deserialize, Serialize};
 
 /// The warnings that explain a low bandwidth, the likeliest first.
-const CAUSES: [&str; 8] = ["pcie", "far_gpu", "acs", "iommu", "other_traffic", "cpu_bound", "shared_core", "preempted"];
+const CAUSES: [WarningCode; 8] = [
+    WarningCode::Pcie,
+    WarningCode::FarGpu,
+    WarningCode::Acs,
+    WarningCode::Iommu,
+    WarningCode::OtherTraffic,
+    WarningCode::CpuBound,
+    WarningCode::SharedCore,
+    WarningCode::Preempted,
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
@@ -110,7 +119,7 @@ impl Reading {
         let on_line = |limit: &Limit| limit.on_line(self.line_gbits).map(|limit| limit.bound);
         let bounds: Option<Vec<_>> = acceptance.bandwidth_limits().iter().map(on_line).collect();
         self.least_gbits = bounds.into_iter().flatten().reduce(f64::max);
-        let warning = |code: &&str| outcome.warnings.iter().find(|warning| warning.code == *code);
+        let warning = |code: &WarningCode| outcome.warnings.iter().find(|warning| warning.code == *code);
         self.likely_cause = CAUSES.iter().find_map(warning).map(|warning| warning.message.clone());
         if self.least_gbits.is_none() {
             let text = "this device has no true line rate to hold its bandwidth to; say what it should carry, as in \

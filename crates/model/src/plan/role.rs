@@ -5,6 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::error::Site;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -19,9 +21,9 @@ impl Role {
         if self == Self::Client { Self::Server } else { Self::Client }
     }
 
-    /// How messages name the end that plays this role on `hostname`.
-    pub fn on(self, hostname: &str) -> String {
-        format!("the {self} ({})", crate::units::printable(hostname))
+    /// The end that plays this role on `hostname`.
+    pub fn on(self, hostname: &str) -> Site {
+        Site { role: self, hostname: Some(hostname.into()) }
     }
 }
 

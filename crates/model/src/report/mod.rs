@@ -36,7 +36,7 @@ pub use self::planning::Planning;
 pub use self::rail::Rail;
 pub use self::tuning::{Cliff, Tuned, Tuning};
 pub use self::verdict::{Finding, FindingCode, Place, PortFigures, Verdict};
-pub use self::warning::{Warning, WarningKind};
+pub use self::warning::{Warning, WarningCode, WarningKind};
 
 use crate::plan::{Label, Params};
 

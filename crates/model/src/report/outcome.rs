@@ -13,6 +13,7 @@ use super::{
 use crate::error::{Error, Kind, RUN_CHECK};
 use crate::hardware::{Counters, Footprint, PathInEffect};
 use crate::plan::{Case, Params, Role, Scenario};
+use crate::report::WarningCode;
 use crate::stats::{Interval, Latency, Stall, Stalls, TimestampAccuracy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -356,7 +357,7 @@ impl Outcome {
     /// Whether the ports' counters also counted traffic that was not this run's.
     pub fn shared_its_ports(&self) -> bool {
         self.params.load.background.is_some()
-            || self.warnings.iter().any(|warning| warning.code == WarningKind::OTHER_TRAFFIC)
+            || self.warnings.iter().any(|warning| warning.code == WarningCode::OtherTraffic)
     }
 
     /// Wrong bytes fail the case. Its figures stay, as evidence.

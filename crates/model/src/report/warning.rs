@@ -13,8 +13,55 @@ use crate::units::{format_nanos, format_rate, join};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Warning {
     /// Stable, for programs.
-    pub code: String,
+    #[schemars(with = "String")]
+    pub code: WarningCode,
     pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WarningCode {
+    FewSamples,
+    SharedCore,
+    Preempted,
+    Retransmits,
+    ReceiverNotReady,
+    LinkErrors,
+    Congestion,
+    CountersStuck,
+    OtherTraffic,
+    Pcie,
+    PortsUnreachable,
+    Stalls,
+    FarGpu,
+    Acs,
+    Iommu,
+    RailLags,
+    RailsApart,
+    PortsLeftOut,
+    Fallback,
+    BackgroundShort,
+    WriteOrder,
+    Loss,
+    LossUnknown,
+    RateNotReached,
+    Negotiated,
+    NotConverged,
+    ReplicasLost,
+    CpuBound,
+    TimestampsUncertain,
+    Imported,
+    VerifyInTiming,
+    IdleOption,
+    /// In a report of another release.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl std::fmt::Display for WarningCode {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -111,8 +158,6 @@ fn how_often(times: u64) -> String {
 }
 
 impl WarningKind {
-    pub const OTHER_TRAFFIC: &str = "other_traffic";
-
     /// A percentile needs ten samples beyond it to be more than a few outliers.
     pub fn about_samples(latency: &Latency) -> Option<Self> {
         let needs = [("p50", 20), ("p90", 100), ("p99", 1_000), ("p99.9", 10_000)];
@@ -143,20 +188,18 @@ impl WarningKind {
     }
 
     pub fn warning(&self) -> Warning {
+        use WarningCode as Code;
         let (code, message) = match self {
-            Self::FewSamples { count, percentile } => (
-                "few_samples",
+            Self::FewSamples { count, percentile } => (Code::FewSamples,
                 format!("{count} latency samples are too few to trust {percentile} and above; run longer"),
             ),
-            Self::SharedCore(core) => (
-                "shared_core",
+            Self::SharedCore(core) => (Code::SharedCore,
                 format!(
                     "polling threads share core {core}, so the figures include the scheduler; give each a core with \
                      --cpu, or use --wait event"
                 ),
             ),
-            Self::Preempted { role, share, times } => (
-                "preempted",
+            Self::Preempted { role, share, times } => (Code::Preempted,
                 format!(
                     "a thread of the {role} was off its core for {:.1}% of the run (preempted {}); stop \
                      other work, or choose a quiet core with --cpu",
@@ -164,49 +207,41 @@ impl WarningKind {
                     how_often(*times)
                 ),
             ),
-            Self::Retransmits(counters) => (
-                "retransmits",
+            Self::Retransmits(counters) => (Code::Retransmits,
                 format!("packets were lost and sent again ({counters}); check the cable, congestion and flow control"),
             ),
-            Self::ReceiverNotReady(counters) => (
-                "receiver_not_ready",
+            Self::ReceiverNotReady(counters) => (Code::ReceiverNotReady,
                 format!("the receiver ran out of receives ({counters}), so this measures its pace too; raise --recv-depth"),
             ),
             Self::LinkErrors(counters) => {
-                ("link_errors", format!("the port counted errors ({counters}); check the cable and the switch port"))
+                (Code::LinkErrors, format!("the port counted errors ({counters}); check the cable and the switch port"))
             }
-            Self::Congestion(counters) => (
-                "congestion",
+            Self::Congestion(counters) => (Code::Congestion,
                 format!(
                     "the network or the receiver held packets back ({counters}); look for other traffic on the path, a \
                      slower link, or a receiver's slow PCIe slot"
                 ),
             ),
-            Self::CountersStuck(counters) => (
-                "counters_stuck",
+            Self::CountersStuck(counters) => (Code::CountersStuck,
                 format!("error counters have stopped at their maximum ({counters}), and so hide new errors; clear them with `perfquery -R`"),
             ),
-            Self::OtherTraffic(ratio) => (
-                Self::OTHER_TRAFFIC,
+            Self::OtherTraffic(ratio) => (Code::OtherTraffic,
                 format!(
                     "the ports carried at least {ratio:.1} times what this run sent, so their counters include other \
                      traffic, which may also have slowed it; measure on an idle port"
                 ),
             ),
-            Self::NarrowSlot { role, slot, line_gbits } => (
-                "pcie",
+            Self::NarrowSlot { role, slot, line_gbits } => (Code::Pcie,
                 format!(
                     "the {role}'s PCIe link runs at {slot}, which carries at most {:.0} of the port's {line_gbits} Gbit/s; \
                      reseat the card, or move it to a faster slot",
                     slot.trained.gbits()
                 ),
             ),
-            Self::PortsUnreachable(pairs) => (
-                "ports_unreachable",
+            Self::PortsUnreachable(pairs) => (Code::PortsUnreachable,
                 format!("this ran on slower ports, since faster ones did not connect ({pairs}); to see why, name those with -d and --server-device"),
             ),
-            Self::Stalls { count, longest_ns } => (
-                "stalls",
+            Self::Stalls { count, longest_ns } => (Code::Stalls,
                 format!(
                     "the link stalled {} for up to {}, with requests out and none completing; look for pause frames, \
                      retransmission timeouts, or a peer that was off its core",
@@ -214,8 +249,7 @@ impl WarningKind {
                     format_nanos(*longest_ns as f64)
                 ),
             ),
-            Self::FarGpu { card, gpu, distance, nearer } => (
-                "far_gpu",
+            Self::FarGpu { card, gpu, distance, nearer } => (Code::FarGpu,
                 format!(
                     "{gpu} is far from {card} ({distance}), which may limit the bandwidth; {}",
                     nearer.as_ref().map_or("move the card or the GPU, so that they share a PCIe switch or a socket".into(), |nearer| {
@@ -223,67 +257,56 @@ impl WarningKind {
                     })
                 ),
             ),
-            Self::Acs { card, bridges } => (
-                "acs",
+            Self::Acs { card, bridges } => (Code::Acs,
                 format!(
                     "ACS on {bridges} sends the traffic between {card} and its GPU through the root complex, and not \
                      across the switch; turn it off in the firmware or with `setpci`, unless virtual machines need it"
                 ),
             ),
-            Self::Iommu { card } => (
-                "iommu",
+            Self::Iommu { card } => (Code::Iommu,
                 format!("an IOMMU translates the DMA of {card}, which can slow or break its access to a GPU; boot with iommu=pt"),
             ),
-            Self::RailLags { rails, typical } => (
-                "rail_lags",
+            Self::RailLags { rails, typical } => (Code::RailLags,
                 format!(
                     "{rails}, where the typical rail has {typical}; run it alone with -d, and check its link rate, \
                      cable and PCIe slot in `rdmabench devices` at both ends"
                 ),
             ),
-            Self::RailsApart(share) => (
-                "rails_apart",
+            Self::RailsApart(share) => (Code::RailsApart,
                 format!(
                     "the rails did not all run at the same time: from first start to last end they carried only {:.0}% of \
                      their sum, which may hide a limit that they share; measure with a longer --duration",
                     share * 100.0
                 ),
             ),
-            Self::PortsLeftOut(ports) => (
-                "ports_left_out",
+            Self::PortsLeftOut(ports) => (Code::PortsLeftOut,
                 format!("some ports were left out ({ports}); list the devices in --rails to have a missing one fail the run"),
             ),
-            Self::Fallback(what) => ("fallback", what.clone()),
-            Self::BackgroundShort { offered, achieved } => (
-                "background_short",
+            Self::Fallback(what) => (Code::Fallback, what.clone()),
+            Self::BackgroundShort { offered, achieved } => (Code::BackgroundShort,
                 format!(
                     "the background sent {} where {} were asked for; give it a rate that the link carries, and the case time for it",
                     format_rate(*achieved),
                     format_rate(*offered)
                 ),
             ),
-            Self::WriteOrder => (
-                "write_order",
+            Self::WriteOrder => (Code::WriteOrder,
                 "the device does not promise that a write's last byte lands last, so a message may be answered before \
                  all of it has arrived; `lat write-imm` waits for all of it. No device can promise it before rdma-core 36"
                     .into(),
             ),
-            Self::Loss { lost, sent } => (
-                "loss",
+            Self::Loss { lost, sent } => (Code::Loss,
                 format!("{lost} of {sent} messages never arrived, and are not counted; lower --depth, raise --recv-depth, or use a reliable transport"),
             ),
-            Self::LossUntold => (
-                "loss_unknown",
+            Self::LossUntold => (Code::LossUnknown,
                 "this transport may lose messages, and perftest does not tell how many, so the figures are those of one \
                  end; run rdmabench at both ends to count the loss"
                     .into(),
             ),
-            Self::LossUnknown => (
-                "loss_unknown",
+            Self::LossUnknown => (Code::LossUnknown,
                 "a plain write on uc leaves no trace at the receiver, so this is the rate of sending; write-imm counts arrivals".into(),
             ),
-            Self::RateNotReached { offered, achieved, unsent } => (
-                "rate_not_reached",
+            Self::RateNotReached { offered, achieved, unsent } => (Code::RateNotReached,
                 format!(
                     "{} was offered and {} achieved, with {unsent} messages left unsent, so latency grows with the \
                      run's length; lower --rate, or raise --depth or --threads",
@@ -292,41 +315,37 @@ impl WarningKind {
                 ),
             ),
             Self::Negotiated { setting, asked, agreed } => {
-                ("negotiated", format!("connecting settled on {agreed} for the {setting}, not {asked}; check the route's and the peer's settings"))
+                (Code::Negotiated, format!("connecting settled on {agreed} for the {setting}, not {asked}; check the route's and the peer's settings"))
             }
-            Self::NotConverged { downtime_ns } => (
-                "not_converged",
+            Self::NotConverged { downtime_ns } => (Code::NotConverged,
                 format!(
                     "the final round took {}, more than --max-downtime; the link is too slow for this much dirtying",
                     format_nanos(*downtime_ns as f64)
                 ),
             ),
-            Self::ReplicasLost(losses) => ("replicas_lost", format!("the quorum held, but {losses}")),
-            Self::CpuBound { has_no_cheaper_api } => (
-                "cpu_bound",
+            Self::ReplicasLost(losses) => (Code::ReplicasLost, format!("the quorum held, but {losses}")),
+            Self::CpuBound { has_no_cheaper_api } => (Code::CpuBound,
                 format!(
                     "the posting core hardly ever waited for the card, so this is the core's limit; try {}a longer \
                      --post-list, or more --threads",
                     if *has_no_cheaper_api { "" } else { "--api mlx5, " }
                 ),
             ),
-            Self::TimestampsUncertain(TimestampAccuracy { uncertainty_ns, misplaced }) => (
-                "timestamps_uncertain",
+            Self::TimestampsUncertain(TimestampAccuracy { uncertainty_ns, misplaced }) => (Code::TimestampsUncertain,
                 format!(
                     "the card's clock was tied to the CPU's only to within {}, and {misplaced} samples had to end at \
                      their poll; use --timestamps cpu for latencies this short",
                     format_nanos(*uncertainty_ns as f64)
                 ),
             ),
-            Self::Imported => (
-                "imported",
+            Self::Imported => (Code::Imported,
                 "these are perftest's own figures, which leave out the slowest samples; measure again for exact ones".into(),
             ),
             Self::VerifyInTiming => {
-                ("verify_in_timing", "making and checking the bytes is part of the measured time; measure peak figures without it".into())
+                (Code::VerifyInTiming, "making and checking the bytes is part of the measured time; measure peak figures without it".into())
             }
-            Self::IdleOption(option) => ("idle_option", format!("{option} has no effect on this verb, transport or device; leave it out")),
+            Self::IdleOption(option) => (Code::IdleOption, format!("{option} has no effect on this verb, transport or device; leave it out")),
         };
-        Warning { code: code.into(), message }
+        Warning { code, message }
     }
 }

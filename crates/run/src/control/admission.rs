@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use device::host::facts::hostname;
 use hmac::{Hmac, Mac};
-use model::error::{Error, Result, failed, usage};
+use model::error::{Error, Reason, Result, Site, failed, usage};
 use model::plan::Role;
 use model::text::{self, FileKind};
 use sha2::Sha256;
@@ -59,7 +59,9 @@ pub fn handshake(mut socket: FramedSocket, token: Option<&Token>, timeout: Durat
     loop {
         match (socket.read_greeting(deadline)?, theirs) {
             (Greeting::Busy, _) => return Ok(None),
-            (Greeting::Refused(error), _) => return Err(error.received_from_peer().on("the server")),
+            (Greeting::Refused(error), _) => {
+                return Err(error.received_from_peer().on(&Site { role: Role::Server, hostname: None }));
+            }
             (Greeting::Challenge(challenge), None) => {
                 let proof =
                     token.map(|token| token.proof(Role::Client, &challenge, &ours).finalize().into_bytes().to_vec());
@@ -121,7 +123,7 @@ impl PendingClient {
             _ => None,
         };
         if let Some(refusal) = refusal {
-            let error = failed!("{refusal}");
+            let error = failed!("{refusal}").because(Reason::NotAdmitted);
             let _ = socket.write_greeting(&Greeting::Refused(error.clone()), deadline);
             return Err(error);
         }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use device::host::facts::hostname;
 use engine::Cancellation;
-use model::error::{Error, Kind, Result, failed};
+use model::error::{Error, Kind, Result, Site, failed};
 use model::plan::Role;
 use model::units::format_duration;
 use serde::Serialize;
@@ -44,7 +44,7 @@ struct Shared {
     writer: Option<Mutex<FramedSocket>>,
     cancellation: Cancellation,
     timeout: Duration,
-    peer_name: String,
+    peer_name: Site,
     probe: Mutex<Option<Probe>>,
     deadline: Mutex<Option<(Instant, Error)>>,
     peer_exit: OnceLock<PeerExit>,
@@ -59,7 +59,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
-    fn new(writer: Option<FramedSocket>, peer_name: String, timeout: Duration) -> Arc<Self> {
+    fn new(writer: Option<FramedSocket>, peer_name: Site, timeout: Duration) -> Arc<Self> {
         Arc::new(Self {
             writer: writer.map(Mutex::new),
             cancellation: Cancellation::default(),
@@ -154,7 +154,7 @@ pub struct Control {
     /// Ends a thread that has no socket to wait on.
     stop: Option<mpsc::Sender<()>>,
     role: Role,
-    own_name: String,
+    own_name: Site,
     refused: AtomicBool,
     pub local_ip: Option<IpAddr>,
     pub peer_ip: Option<IpAddr>,
@@ -246,11 +246,11 @@ impl Control {
         self.shared.timeout
     }
 
-    pub fn peer_name(&self) -> &str {
+    pub fn peer_name(&self) -> &Site {
         &self.shared.peer_name
     }
 
-    pub fn own_name(&self) -> &str {
+    pub fn own_name(&self) -> &Site {
         &self.own_name
     }
 

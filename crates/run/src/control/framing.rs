@@ -5,7 +5,7 @@ use std::net::{IpAddr, Shutdown};
 use std::time::{Duration, Instant};
 
 use device::host::signals;
-use model::error::{Error, Result, failed};
+use model::error::{Error, Reason, Result, failed};
 use model::units::{format_bytes, printable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -92,7 +92,8 @@ fn check_preamble(preamble: &[u8]) -> Result<()> {
             "the peer speaks protocol version {theirs}, and this rdmabench ({}) version {PROTOCOL}; install the same \
              release on both ends",
             env!("CARGO_PKG_VERSION")
-        )),
+        )
+        .because(Reason::NotAdmitted)),
         None => {
             let text = String::from_utf8_lossy(preamble.split(|byte| *byte == 0).next().unwrap_or_default());
             Err(match Version::decode(preamble) {

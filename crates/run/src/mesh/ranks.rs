@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use device::host::signals;
-use model::error::{Error, Kind, Result, failed, usage};
+use model::error::{Error, Kind, Reason, Result, failed, usage};
 use model::plan::{CoreSlot, Pair};
 use model::report::Host;
 use model::report::mesh::{LostRank, Member};
@@ -29,9 +29,7 @@ pub struct Ranks(Vec<Entry>);
 /// Takes one connection as far as its rank's hello. `None` for one that never spoke the protocol.
 fn greet(socket: Socket, token: Option<&Token>, timeout: Duration) -> Option<Result<(Control, RankHello)>> {
     match PendingClient::receive(FramedSocket::new(socket), token, Duration::MAX, PendingClient::TIMEOUT) {
-        Err(refusal) if refusal.message().contains("token") || refusal.message().contains("protocol version") => {
-            Some(Err(refusal))
-        }
+        Err(refusal) if refusal.reason() == Some(Reason::NotAdmitted) => Some(Err(refusal)),
         visitor => {
             let control = visitor.and_then(PendingClient::admit).ok()?;
             let hello = control.receive_within(timeout).ok()??;

@@ -8,7 +8,7 @@ use device::Deadline;
 use device::host::clock::{Clock, Ticks};
 use device::host::signals;
 use device::verbs::CmStream;
-use model::error::{Error, Result, failed};
+use model::error::{Error, Reason, Result, failed};
 use model::plan::Role;
 use model::units::format_duration;
 
@@ -85,6 +85,7 @@ impl Wire {
 
     fn closed(&self) -> Error {
         failed!("perftest closed the control connection: it failed or was killed. Look at its output")
+            .because(Reason::PeerLeft)
     }
 
     fn send(&mut self, message: &[u8]) -> Result<()> {

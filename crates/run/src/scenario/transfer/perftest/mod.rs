@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use device::DataPath;
 use device::host::signals;
-use model::error::{Error, Kind, Result, failed, require};
+use model::error::{Error, Kind, Reason, Result, failed, require};
 use model::plan::Case;
 use model::plan::perftest::PerftestRun;
 use model::report::Outcome;
@@ -67,7 +67,7 @@ impl PerftestSession {
             return error;
         }
         let mut error = error.without_check_advice();
-        if !error.message().starts_with("perftest closed") && wire.is_closed_within(Duration::from_millis(100)) {
+        if error.reason() != Some(Reason::PeerLeft) && wire.is_closed_within(Duration::from_millis(100)) {
             error =
                 error.reworded(|cause| format!("perftest has ended; look at its output. This end then saw: {cause}"));
         }
