@@ -19,8 +19,6 @@ use super::measure::{ConnectionArgs, Output, PeerProgram, RunSettings};
 use super::mesh_accept::{MeshAcceptOptions, preview};
 use super::run::SuiteChoice;
 
-const USUAL_TOLERANCE: f64 = 0.25;
-
 #[derive(Args)]
 pub struct MeshArgs {
     #[command(subcommand)]
@@ -73,7 +71,7 @@ struct Fabric {
     /// Rank 0's host, by the address that the others should use [default: Slurm's first node]
     #[arg(long, global = true, value_parser = Address::parse, value_name = "HOST[:PORT]")]
     coordinator: Option<Address>,
-    /// A flow that is this much worse than the typical one is slow [default: 25%, or 7% in accept]
+    /// A flow that is this much worse than the typical one is slow [default: 7% of a card's bandwidth, or else 25%]
     #[arg(long, global = true, value_parser = parse_percent, value_name = "SHARE")]
     tolerance: Option<f64>,
     /// This process's rank, where no launcher says it
@@ -170,7 +168,7 @@ impl MeshArgs {
         plan.expect(&expect.expect);
         settings.soak.apply(&mut plan)?;
         let pattern = self.fabric.pattern.unwrap_or(Pattern::Pairs);
-        let job = Job::Measure { pattern, tolerance: self.fabric.tolerance.unwrap_or(USUAL_TOLERANCE) };
+        let job = Job::Measure { pattern, tolerance: self.fabric.tolerance };
         let config = self.fabric.config(job, plan, settings.connection)?;
         if config.membership.rank > 0 {
             return config.take_part();

@@ -44,11 +44,7 @@ impl MeshAcceptOptions {
     pub fn fabric(&self, tolerance: Option<f64>, is_coordinator: bool) -> Result<FabricAcceptance> {
         Ok(FabricAcceptance {
             acceptance: self.options.acceptance(USUAL_DURATION)?,
-            strategy: Strategy {
-                tolerance: tolerance.unwrap_or(Strategy::TOLERANCE),
-                is_thorough: self.thorough,
-                seed: self.seed,
-            },
+            strategy: Strategy { tolerance, is_thorough: self.thorough, seed: self.seed },
             topology: self.topology.as_deref().filter(|_| is_coordinator).map(Topology::read).transpose()?,
         })
     }

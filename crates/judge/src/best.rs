@@ -35,11 +35,8 @@ pub fn best_rows(report: &Report) -> Vec<BestRow<'_>> {
 
 fn best_of<'a>(cases: &BTreeMap<usize, Vec<&'a Outcome>>) -> Option<BestRow<'a>> {
     let rivals: Vec<_> = cases.values().map(|runs| runs[0]).collect();
-    let metric = match rivals[0].scenario {
-        Scenario::Lat => Metric::P50,
-        _ if rivals.iter().all(|case| case.params.traffic.size_bytes == 0) => Metric::MessagesPerSec,
-        _ => Metric::GbitsPerSec,
-    };
+    // Empty messages have no bandwidth, so the largest size decides what the sweep is about.
+    let metric = rivals.iter().max_by_key(|case| case.params.traffic.size_bytes)?.main_metric();
     let figures = cases
         .values()
         .filter_map(|runs| Some((runs[0], median(runs.iter().filter_map(|run| run.figure(metric)).collect())?)));

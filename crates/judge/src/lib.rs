@@ -6,7 +6,9 @@ mod break_even;
 pub mod compare;
 pub mod fabric;
 pub mod history;
+mod lagging;
 pub mod limits;
+pub mod peers;
 mod planning;
 pub mod rails;
 pub mod settings;
@@ -16,6 +18,7 @@ pub mod tuning;
 
 pub use self::best::{BestRow, best_rows};
 pub use self::break_even::break_even;
+pub use self::lagging::find_lagging;
 pub use self::planning::{Demand, planning};
 use model::report::Report;
 

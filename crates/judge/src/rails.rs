@@ -1,13 +1,9 @@
-//! What a run's rails say of the whole: which failed, which lag, and whose each warning is.
+//! What a run's rails say of the whole: which failed, and whose each warning is.
 
-use model::plan::{Metric, Scenario};
+use model::plan::Scenario;
 use model::report::{Outcome, Rail, Status, Throughput, Warning, WarningKind};
 use model::units::{join, printable};
 
-use super::suspects::{is_slow, typical};
-
-/// As a mesh's default.
-const TOLERANCE: f64 = 0.25;
 /// The sum of the rails' rates may be this much above their rate from first start to last end.
 const MOST_SUM_OVER_SPAN: f64 = 1.1;
 
@@ -47,7 +43,7 @@ pub fn add_up(outcome: &mut Outcome, places: &[usize]) {
 
 pub fn judge(outcome: &mut Outcome) {
     name_warnings(outcome);
-    find_lagging(outcome);
+
     let failed: Vec<_> = outcome.rails.iter().filter(|rail| !rail.is_ok()).collect();
     if let Some(first) = failed.first() {
         let names = join(failed.iter().map(|rail| rail.name()), ", ");
@@ -76,30 +72,6 @@ fn name_warnings(outcome: &mut Outcome) {
     outcome.warnings.extend(named);
 }
 
-fn find_lagging(outcome: &mut Outcome) {
-    let metric = match outcome.scenario {
-        Scenario::Bw if outcome.params.traffic.size_bytes == 0 => Metric::MessagesPerSec,
-        Scenario::Bw => Metric::GbitsPerSec,
-        _ => Metric::P50,
-    };
-    let figure = |rail: &Rail| match metric {
-        _ if !rail.is_ok() => None,
-        Metric::MessagesPerSec => rail.flow.messages_per_sec,
-        Metric::GbitsPerSec => rail.flow.gbits_per_sec,
-        _ => rail.latency.as_ref()?.p50_ns.map(|nanos| nanos as f64),
-    };
-    let Some(usual) = typical(metric, outcome.rails.iter().filter_map(figure).collect()) else { return };
-    let mut lagging = Vec::new();
-    for rail in &mut outcome.rails {
-        let slow = figure(rail).filter(|value| is_slow(metric, *value, usual, TOLERANCE));
-        rail.lags = slow.is_some();
-        lagging.extend(slow.map(|value| format!("{} has {}", rail.name(), metric.format(value))));
-    }
-    if !lagging.is_empty() {
-        outcome.warn(WarningKind::RailLags { rails: lagging.join(", "), typical: metric.format(usual) });
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -117,6 +89,7 @@ mod tests {
         let mut outcome = Outcome { flow, rails: rails.iter().enumerate().map(rail).collect(), ..blank.clone() };
         add_up(&mut outcome, &Vec::from_iter(0..rails.len()));
         judge(&mut outcome);
+        crate::find_lagging(&mut outcome);
         outcome
     }
 

@@ -1,8 +1,11 @@
 //! Which hosts and links of a mesh are to blame for its slow flows.
 
-use model::plan::{Case, Metric, Pair, Pattern, Scenario};
+use model::plan::{Case, Metric, Pair, Pattern};
 use model::report::Outcome;
 use model::report::mesh::{Mesh, MeshCase, SlowHost, SlowLink};
+use model::stats::median;
+
+use crate::peers::{Peers, Tolerance};
 
 /// The most links that a summary lists for a case.
 const MOST_LINKS: usize = 1000;
@@ -11,11 +14,14 @@ const MOST_LINKS: usize = 1000;
 pub struct FlowMatrix {
     ranks: usize,
     pub metric: Metric,
+    tolerance: f64,
     /// As it took effect.
     size_bytes: u64,
+    /// A row for each client.
     cells: Vec<FlowTotals>,
 }
 
+/// In single precision, since 4,096 ranks have 16 million.
 #[derive(Clone, Copy, Default)]
 struct FlowTotals {
     sum: f32,
@@ -24,27 +30,51 @@ struct FlowTotals {
     has_failed: bool,
 }
 
-/// Whether `value` is worse than `typical` by more than the tolerance.
-pub fn is_slow(metric: Metric, value: f64, typical: f64, tolerance: f64) -> bool {
-    (if metric.more_is_better() { value / typical } else { typical / value }) < 1.0 - tolerance
+impl FlowTotals {
+    fn mean(&self) -> Option<f32> {
+        (self.runs > 0).then(|| self.sum / self.runs as f32)
+    }
 }
 
-/// Not the median, since one slow host of four spoils half of the flows.
-pub fn typical(metric: Metric, mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(|a, b| if metric.more_is_better() { b.total_cmp(a) } else { a.total_cmp(b) });
-    values.get(values.len() / 4).copied()
+#[derive(Clone, Copy, PartialEq)]
+enum Health {
+    /// It did not run, or failed only because a rank was lost.
+    Unknown,
+    Good,
+    Slow(f64),
+    Failed,
+}
+
+impl Health {
+    fn is_bad(self) -> bool {
+        matches!(self, Self::Slow(_) | Self::Failed)
+    }
+
+    fn slow_figure(self) -> Option<f64> {
+        if let Self::Slow(figure) = self { Some(figure) } else { None }
+    }
+}
+
+/// A host's flows as the client, or as the server.
+#[derive(Default, PartialEq)]
+struct Tally {
+    flows: usize,
+    bad: usize,
+}
+
+impl Tally {
+    fn is_mostly_bad(&self) -> bool {
+        self.bad >= 2 && 4 * self.bad >= 3 * self.flows
+    }
 }
 
 impl FlowMatrix {
-    pub fn new(ranks: u32, case: &Case) -> Self {
-        let metric = match case.scenario {
-            Scenario::Bw if case.params.traffic.size_bytes == 0 => Metric::MessagesPerSec,
-            Scenario::Bw => Metric::GbitsPerSec,
-            _ => Metric::P50,
-        };
+    pub fn new(ranks: u32, case: &Case, tolerance: Tolerance) -> Self {
+        let metric = Metric::main(case.scenario, &case.params);
         Self {
             ranks: ranks as usize,
             metric,
+            tolerance: tolerance.of(metric),
             size_bytes: case.params.traffic.size_bytes,
             cells: vec![FlowTotals::default(); (ranks as usize).pow(2)],
         }
@@ -56,72 +86,109 @@ impl FlowMatrix {
         if let Some(figure) = outcome.figure(self.metric) {
             cell.sum += figure as f32;
             cell.runs += 1;
-            self.size_bytes = outcome.params.traffic.size_bytes;
             cell.rate_sum += outcome.flow.messages_per_sec.unwrap_or(0.0) as f32;
+            self.size_bytes = outcome.params.traffic.size_bytes;
         }
     }
 
-    /// Flows of `lost` ranks failed for a reason that is known already.
+    /// Some of this case's figures, to be held against each other.
+    pub fn peers(&self, figures: impl Iterator<Item = f64>) -> Option<Peers> {
+        Peers::of(self.metric, figures.collect(), self.tolerance)
+    }
+
+    /// `place` is the case's in the plan.
     pub fn summary(&self, place: usize, case: &Case, mesh: &Mesh) -> MeshCase {
-        let ranks = self.ranks;
-        let metric = self.metric;
-        let mean = |cell: &FlowTotals| (cell.runs > 0).then(|| cell.sum / cell.runs as f32);
-        let typical = typical(metric, self.cells.iter().filter_map(mean).map(f64::from).collect());
-        let mut is_lost = vec![false; ranks];
-        mesh.lost_ranks.iter().for_each(|lost| is_lost[lost.member.rank as usize] = true);
-        // For each flow that says anything: its figure, and whether it is bad.
-        let judge = |from: usize, to: usize| {
-            let cell = &self.cells[from * ranks + to];
-            let figure = mean(cell).map(f64::from);
-            let has_failed = cell.has_failed && !is_lost[from] && !is_lost[to];
-            let is_slow =
-                figure.zip(typical).is_some_and(|(figure, typical)| is_slow(metric, figure, typical, mesh.tolerance));
-            (has_failed || figure.is_some()).then_some((figure.filter(|_| !has_failed), has_failed || is_slow))
+        let peers = self.peers(self.cells.iter().filter_map(FlowTotals::mean).map(f64::from));
+        let mut is_lost = vec![false; self.ranks];
+        for lost in &mesh.lost_ranks {
+            is_lost[lost.member.rank as usize] = true;
+        }
+        let health = |from: usize, to: usize| {
+            let cell = &self.cells[from * self.ranks + to];
+            if cell.has_failed && !is_lost[from] && !is_lost[to] {
+                return Health::Failed;
+            }
+            match cell.mean().map(f64::from).zip(peers) {
+                None => Health::Unknown,
+                Some((figure, peers)) if peers.is_slow(figure) => Health::Slow(figure),
+                Some(_) => Health::Good,
+            }
         };
-        let blame = |rank: usize| {
-            let sides: [Vec<_>; 2] = [
-                (0..ranks).filter_map(|to| judge(rank, to)).collect(),
-                (0..ranks).filter_map(|from| judge(from, rank)).collect(),
-            ];
-            let bad = sides.each_ref().map(|flows| flows.iter().filter(|(_, is_bad)| *is_bad).count());
-            // In a ring, a host has one flow each way.
-            let is_all_bad = ranks > 2 && bad == [1, 1] && sides.iter().all(|flows| flows.len() == 1);
-            let [as_client, as_server] =
-                [0, 1].map(|side| is_all_bad || bad[side] >= 2 && 4 * bad[side] >= 3 * sides[side].len());
-            let mut figures: Vec<_> =
-                sides.iter().flatten().filter_map(|(figure, is_bad)| figure.filter(|_| *is_bad)).collect();
-            figures.sort_by(f64::total_cmp);
-            SlowHost { rank: rank as u32, as_client, as_server, median: figures.get(figures.len() / 2).copied() }
-        };
-        let hosts: Vec<_> = (0..ranks).map(blame).collect();
-        let link = |(from, to): (usize, usize)| {
-            let (figure, _) =
-                judge(from, to).filter(|(_, is_bad)| *is_bad && !hosts[from].as_client && !hosts[to].as_server)?;
-            Some(SlowLink { client: from as u32, server: to as u32, figure })
-        };
-        let mut slow_links: Vec<_> = (0..ranks * ranks).filter_map(|cell| link((cell / ranks, cell % ranks))).collect();
-        let goodness = |link: &SlowLink| {
-            link.figure.map_or(0.0, |figure| if metric.more_is_better() { figure } else { 1.0 / figure })
-        };
-        slow_links.sort_by(|a, b| goodness(a).total_cmp(&goodness(b)));
-        slow_links.truncate(MOST_LINKS);
-        let rates = || {
-            self.cells.iter().filter(|cell| cell.runs > 0).map(|cell| f64::from(cell.rate_sum) / f64::from(cell.runs))
-        };
-        let total = Some(rates().sum::<f64>()).filter(|total| *total > 0.0 && mesh.pattern != Pattern::Pairs);
-        MeshCase {
+        let hosts: Vec<_> = (0..self.ranks).map(|rank| self.blame(rank, health)).collect();
+        let slow_links = self.slow_links(&hosts, health);
+        let mut summary = MeshCase {
             case: place,
             name: case.name.clone(),
             size_bytes: self.size_bytes,
-            metric,
-            typical,
+            metric: self.metric,
+            typical: peers.map(|peers| peers.typical),
+            tolerance: Some(self.tolerance),
             failed_flows: self.cells.iter().filter(|cell| cell.has_failed).count() as u64,
             slow_hosts: hosts.into_iter().filter(|host| host.as_client || host.as_server).collect(),
             slow_links,
-            total_gbits_per_sec: total.map(|total| total * self.size_bytes as f64 * 8.0 / 1e9),
-            fairness: total
-                .map(|total| total * total / rates().count() as f64 / rates().map(|rate| rate * rate).sum::<f64>()),
-            matrix: self.cells.chunks(ranks).map(|row| row.iter().map(mean).collect()).collect(),
+            total_gbits_per_sec: None,
+            fairness: None,
+            matrix: self.cells.chunks(self.ranks).map(|row| row.iter().map(FlowTotals::mean).collect()).collect(),
+        };
+        // Pairs take turns, so their rates do not add up.
+        if mesh.pattern != Pattern::Pairs {
+            self.add_totals(&mut summary);
+        }
+        summary
+    }
+
+    fn blame(&self, rank: usize, health: impl Fn(usize, usize) -> Health) -> SlowHost {
+        let (mut sent, mut served) = (Tally::default(), Tally::default());
+        let mut slow_figures = Vec::new();
+        for other in 0..self.ranks {
+            for (tally, flow) in [(&mut sent, health(rank, other)), (&mut served, health(other, rank))] {
+                tally.flows += usize::from(flow != Health::Unknown);
+                tally.bad += usize::from(flow.is_bad());
+                slow_figures.extend(flow.slow_figure());
+            }
+        }
+        // In a ring, a host has one flow each way.
+        let has_only_two_bad = self.ranks > 2 && sent == served && sent == Tally { flows: 1, bad: 1 };
+        SlowHost {
+            rank: rank as u32,
+            as_client: has_only_two_bad || sent.is_mostly_bad(),
+            as_server: has_only_two_bad || served.is_mostly_bad(),
+            median: median(slow_figures),
+        }
+    }
+
+    /// The bad flows that no host explains, the worst first.
+    fn slow_links(&self, hosts: &[SlowHost], health: impl Fn(usize, usize) -> Health) -> Vec<SlowLink> {
+        let mut links = Vec::new();
+        for client in hosts.iter().filter(|host| !host.as_client) {
+            for server in hosts.iter().filter(|host| !host.as_server) {
+                let flow = health(client.rank as usize, server.rank as usize);
+                if flow.is_bad() {
+                    links.push(SlowLink { client: client.rank, server: server.rank, figure: flow.slow_figure() });
+                }
+            }
+        }
+        let speed = |link: &SlowLink| match link.figure {
+            None => 0.0,
+            Some(figure) if self.metric.more_is_better() => figure,
+            Some(figure) => 1.0 / figure,
+        };
+        links.sort_by(|a, b| speed(a).total_cmp(&speed(b)));
+        links.truncate(MOST_LINKS);
+        links
+    }
+
+    fn add_totals(&self, summary: &mut MeshCase) {
+        let (mut flows, mut total, mut squares) = (0.0, 0.0, 0.0);
+        for cell in self.cells.iter().filter(|cell| cell.runs > 0) {
+            let rate = f64::from(cell.rate_sum) / f64::from(cell.runs);
+            flows += 1.0;
+            total += rate;
+            squares += rate * rate;
+        }
+        if total > 0.0 {
+            summary.total_gbits_per_sec = Some(total * self.size_bytes as f64 * 8.0 / 1e9);
+            summary.fairness = Some(total * total / flows / squares);
         }
     }
 }
@@ -129,12 +196,12 @@ impl FlowMatrix {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use model::plan::Params;
+    use model::plan::{Params, Scenario};
     use model::report::Throughput;
 
     fn summary(pattern: Pattern, ranks: u32, gbits: impl Fn(Pair) -> u64) -> MeshCase {
         let case = Case::new(Scenario::Bw, Params::default());
-        let mut matrix = FlowMatrix::new(ranks, &case);
+        let mut matrix = FlowMatrix::new(ranks, &case, Tolerance::default());
         let mut outcome = Outcome::new(&case);
         for pair in (0..pattern.steps(ranks)).flat_map(|step| pattern.step(ranks, step)) {
             outcome.flow = Throughput::new(gbits(pair), gbits(pair) * 8, 64);
@@ -154,7 +221,7 @@ mod tests {
 
     #[test]
     fn a_slow_host_is_told_from_a_slow_link() {
-        let slow_if = |is_slow: bool| if is_slow { 40 } else { 100 };
+        let slow_if = |is_slow: bool| if is_slow { 85 } else { 100 };
         assert_eq!(
             blamed(&summary(Pattern::Pairs, 4, |(from, to)| slow_if(from == 2 || to == 2))),
             (vec![(2, true, true)], vec![])

@@ -235,6 +235,7 @@ impl Client {
         let lines = self.link.line_gbits(&case.params);
         outcome.details.line_gbits_per_sec = lines.iter().copied().sum();
         outcome.rails.iter_mut().zip(lines).for_each(|(rail, line)| rail.line_gbits_per_sec = line);
+        judge::find_lagging(&mut outcome);
         outcome.chosen.splice(..0, chosen);
         idle_options.into_iter().for_each(|option| outcome.warn(WarningKind::IdleOption(option)));
         fallbacks.into_iter().for_each(|what| outcome.warn(WarningKind::Fallback(what)));

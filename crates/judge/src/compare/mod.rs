@@ -92,13 +92,7 @@ impl Rules {
 
 /// Those that were `asked` for, or else the scenario's main one.
 pub fn timed_metrics(asked: &[Metric], case: &Outcome) -> Vec<Metric> {
-    match case.scenario {
-        _ if !asked.is_empty() => asked.into(),
-        Scenario::Lat | Scenario::Load | Scenario::Getput | Scenario::Quorum | Scenario::Failover => vec![Metric::P50],
-        Scenario::Capacity => vec![Metric::MaxRatePerSec],
-        _ if case.params.traffic.size_bytes == 0 => vec![Metric::MessagesPerSec],
-        _ => vec![Metric::GbitsPerSec],
-    }
+    if asked.is_empty() { vec![case.main_metric()] } else { asked.into() }
 }
 
 /// Gives each of these cases its name, with what tells it from the others.

@@ -6,13 +6,12 @@
 use model::report::FindingCode;
 use model::stats::median;
 
-use super::Strategy;
 use super::tier::{Flow, Tier};
+use crate::peers::{LEAST_NOISE, Peers, Tolerance, is_beyond_noise};
+use model::plan::Metric;
 
 /// A mean decides early when it is this many standard errors from the limit.
 const SURE: f64 = 3.0;
-/// The least noise that is assumed, as a share of the bandwidth.
-const LEAST_NOISE: f64 = 0.005;
 /// Flows with good partners that a suspect gets at least. The rounds give two, so one is a retest.
 const FEWEST_FLOWS: usize = 3;
 /// A node that had one bad flow gets this many more, since its fault may come and go.
@@ -38,9 +37,8 @@ pub struct Standing {
 
 pub struct Evidence<'a> {
     pub tier: &'a Tier,
-    tolerance: f64,
-    /// The usual bandwidth, as a share of the line where that is known.
-    typical: f64,
+    /// The bandwidths, as shares of the line where that is known.
+    peers: Option<Peers>,
     /// For each flow, its bandwidth over its limit.
     scores: Vec<Option<f64>>,
     /// The usual score, and its standard deviation.
@@ -62,33 +60,20 @@ fn share(flow: &Flow) -> Option<f64> {
     Some(flow.reading.gbits? / flow.reading.line_gbits.unwrap_or(1.0))
 }
 
-/// The median and the relative spread of the best group, which need not be the largest.
-fn typical_and_noise(mut shares: Vec<f64>, tolerance: f64) -> Option<(f64, f64)> {
-    shares.sort_by(|a, b| b.total_cmp(a));
-    let near_best = *shares.get(shares.len() / 10)?;
-    shares.retain(|share| *share >= near_best * (1.0 - tolerance.max(Strategy::TOLERANCE)));
-    let typical = median(shares.clone()).filter(|typical| *typical > 0.0)?;
-    let deviation = median(shares.iter().map(|share| (share / typical - 1.0).abs()).collect())?;
-    // For normal noise, this is the standard deviation.
-    Some((typical, (1.4826 * deviation).max(LEAST_NOISE)))
-}
-
 impl<'a> Evidence<'a> {
-    pub fn of(tier: &'a Tier, strategy: &Strategy) -> Self {
-        let tolerance = strategy.tolerance;
+    pub fn of(tier: &'a Tier) -> Self {
         let shares = tier.flows.iter().filter_map(share).collect();
-        let (typical, noise) = typical_and_noise(shares, tolerance).unwrap_or((0.0, LEAST_NOISE));
+        let peers = Peers::of(Metric::GbitsPerSec, shares, tier.tolerance);
         let mut flows = vec![[Vec::new(), Vec::new()]; tier.nodes.len()];
         for (at, flow) in tier.flows.iter().enumerate() {
             (0..2).for_each(|side| flows[flow.ends[side]][side].push(at));
         }
         let mut evidence = Self {
             tier,
-            tolerance,
-            typical,
+            peers,
             scores: Vec::new(),
             typical_score: 1.0,
-            noise,
+            noise: peers.map_or(LEAST_NOISE, |peers| peers.noise),
             flows,
             is_proven: Vec::new(),
             congested: Vec::new(),
@@ -100,7 +85,7 @@ impl<'a> Evidence<'a> {
         evidence.scores = tier.flows.iter().map(|flow| Some(score(flow, flow.reading.gbits?))).collect();
         evidence.typical_score = typical_score.unwrap_or(1.0);
         // A limit far below the typical figure is not made less certain by that.
-        evidence.noise *= evidence.typical_score.min(1.0 / (1.0 - Strategy::TOLERANCE));
+        evidence.noise *= evidence.typical_score.min(1.0 / (1.0 - Tolerance::ON_A_LINE));
         let nodes = || 0..tier.nodes.len();
         evidence.is_proven = nodes().map(|node| [0, 1].map(|side| evidence.proves_good((node, side)))).collect();
         let joined: Vec<_> = (0..tier.flows.len()).filter(|flow| evidence.joins_proven(*flow)).collect();
@@ -119,12 +104,13 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn typical_gbits(&self, flow: &Flow) -> f64 {
-        self.typical * flow.reading.line_gbits.unwrap_or(1.0)
+        self.peers.map_or(0.0, |peers| peers.typical) * flow.reading.line_gbits.unwrap_or(1.0)
     }
 
     /// The higher of its own limit and that which the rest of the fabric sets.
     pub fn least_gbits(&self, flow: &Flow) -> f64 {
-        flow.reading.least_gbits.unwrap_or(0.0).max(self.typical_gbits(flow) * (1.0 - self.tolerance))
+        let of_peers = self.peers.map_or(0.0, |peers| peers.limit()) * flow.reading.line_gbits.unwrap_or(1.0);
+        flow.reading.least_gbits.unwrap_or(0.0).max(of_peers)
     }
 
     fn margin(&self, samples: usize) -> f64 {
@@ -145,7 +131,7 @@ impl<'a> Evidence<'a> {
 
     /// What was wrong with a flow. It is slow here only beyond the noise.
     pub fn codes(&self, flow: usize) -> impl Iterator<Item = FindingCode> {
-        let is_slow = self.scores[flow].is_some_and(|score| score < 1.0 - self.noise);
+        let is_slow = self.scores[flow].is_some_and(|score| is_beyond_noise(score, self.noise));
         let is_slow = is_slow && self.congested.binary_search(&flow).is_err();
         let symptoms = self.tier.flows[flow].reading.symptoms.iter().map(|symptom| symptom.code);
         symptoms.chain(is_slow.then_some(FindingCode::Slow))

@@ -35,7 +35,7 @@ impl Survey<'_> {
         let mut ports: BTreeSet<_> = counted.map(|(port, ..)| *port).collect();
         ports.extend((0..self.ports.len()).filter(|port| self.ports[*port].fault.is_some()));
         let mut switches = Vec::new();
-        for evidence in self.tiers.iter().map(|tier| Evidence::of(tier, &self.strategy)) {
+        for evidence in self.tiers.iter().map(Evidence::of) {
             for node in (0..evidence.tier.nodes.len()).filter(|node| evidence.is_faulty(*node)) {
                 match evidence.tier.nodes[node].switch {
                     Some(_) => switches.push(self.place(&evidence, node)),
@@ -48,7 +48,7 @@ impl Survey<'_> {
 
     /// `of_hosts` are findings that the flows cannot show, such as a rank that was lost.
     pub fn verdict(&self, acceptance: &Acceptance, of_hosts: Vec<Finding>) -> Verdict {
-        let evidence: Vec<_> = self.tiers.iter().map(|tier| Evidence::of(tier, &self.strategy)).collect();
+        let evidence: Vec<_> = self.tiers.iter().map(Evidence::of).collect();
         let (mut marked, mut of_ports) = self.own_findings(acceptance);
         let mut notes = Vec::new();
         for tier in &evidence {
@@ -77,7 +77,7 @@ impl Survey<'_> {
         }
         let findings = marked.into_iter().map(|(finding, _)| finding).chain(of_hosts).collect();
         let mut verdict = conclude(acceptance, findings, self.steps);
-        let tolerance = (self.strategy.tolerance * 1e4).round() / 100.0;
+        let tolerance = (self.tiers[0].tolerance * 1e4).round() / 100.0;
         verdict.notes.push(format!("A port that is {tolerance}% below the typical one is slow too."));
         verdict.hosts_to_drain = hosts_to_drain(&verdict.findings);
         verdict.notes.extend(notes);

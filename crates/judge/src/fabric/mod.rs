@@ -15,12 +15,15 @@ mod wording;
 
 use std::collections::BTreeMap;
 
+use model::plan::Metric;
+
 use self::evidence::Evidence;
 pub use self::rails::{FabricPort, HostPorts, RailMap};
 pub use self::schedule::{MOST_RETESTS, Strategy};
 use self::tier::{Flow, Node, Tier};
 pub use self::wording::blind_spots;
 use super::acceptance::{Reading, Symptom};
+use crate::peers::Tolerance;
 use model::plan::Role;
 use model::plan::topology::Topology;
 use model::report::FindingCode;
@@ -60,7 +63,8 @@ impl<'a> Survey<'a> {
             parent: topology.and_then(|tree| tree.leaf_of(&port.hostname)),
             ports: if port.fault.is_none() { vec![at] } else { Vec::new() },
         };
-        let tiers = vec![Tier::new(ports.iter().enumerate().map(node).collect())];
+        let tolerance = Tolerance::on(strategy.tolerance, ports.iter().flat_map(|port| &port.facts));
+        let tiers = vec![Tier::new(ports.iter().enumerate().map(node).collect(), tolerance.of(Metric::GbitsPerSec))];
         let own_symptoms = BTreeMap::new();
         Self {
             ports,
@@ -162,7 +166,7 @@ impl<'a> Survey<'a> {
         let mut is_sound = vec![false; self.ports.len()];
         self.tiers[0].nodes.iter().flat_map(|node| &node.ports).for_each(|port| is_sound[*port] = true);
         for tier in &self.tiers {
-            let evidence = Evidence::of(tier, &self.strategy);
+            let evidence = Evidence::of(tier);
             let faulty = tier.nodes.iter().enumerate().filter(|(node, _)| evidence.is_faulty(*node));
             faulty.flat_map(|(_, node)| &node.ports).for_each(|port| is_sound[*port] = false);
         }
@@ -192,13 +196,13 @@ impl<'a> Survey<'a> {
             parent: tree.switches[switch].parent,
             ports,
         };
-        has_several.then(|| Tier::new(nodes.into_iter().map(node).collect()))
+        has_several.then(|| Tier::new(nodes.into_iter().map(node).collect(), self.tiers[0].tolerance))
     }
 
     /// The halves follow the tree, so that as few links as can be join them. Bad uplinks count.
     fn bisection_step(&self) -> Option<Step> {
         let tree = self.topology.filter(|_| self.bisection_gbits.len() < 2)?;
-        let evidence = Evidence::of(&self.tiers[0], &self.strategy);
+        let evidence = Evidence::of(&self.tiers[0]);
         let mut rails = BTreeMap::<usize, Vec<(Vec<usize>, usize)>>::new();
         for (port, node) in self.tiers[0].nodes.iter().enumerate() {
             if !node.ports.is_empty() && !evidence.has_fault(port, FindingCode::Unreachable) {

@@ -14,16 +14,14 @@ const MOST_BLIND_FLOWS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Strategy {
-    /// A flow that is this much below the typical one is slow.
-    pub tolerance: f64,
+    /// From `--tolerance`.
+    pub tolerance: Option<f64>,
     /// The rounds try every pair.
     pub is_thorough: bool,
     pub seed: u64,
 }
 
 impl Strategy {
-    pub const TOLERANCE: f64 = 0.07;
-
     /// Each takes two steps, one for each direction.
     pub fn rounds_for(&self, hosts: u32) -> u32 {
         if self.is_thorough { (Pattern::Pairs.steps(hosts.max(2)) / 2).max(QUICK_ROUNDS) } else { QUICK_ROUNDS }
@@ -88,7 +86,7 @@ struct Retest<'a> {
 impl Retest<'_> {
     fn plan(tier: &Tier, strategy: &Strategy) -> Pairs {
         let is_busy = tier.nodes.iter().map(|node| node.ports.is_empty()).collect();
-        let mut retest = Retest { evidence: Evidence::of(tier, strategy), is_busy, pairs: Vec::new() };
+        let mut retest = Retest { evidence: Evidence::of(tier), is_busy, pairs: Vec::new() };
         retest.repeat_unexplained();
         let mut rails = BTreeMap::<usize, Vec<usize>>::new();
         tier.nodes.iter().enumerate().for_each(|(at, node)| rails.entry(node.rail).or_default().push(at));

@@ -16,7 +16,7 @@ const LINE_GBITS: f64 = 397.0;
 const GOOD_GBITS: f64 = 391.0;
 /// The standard deviation of each measurement.
 const NOISE: f64 = 0.02;
-const QUICK: Strategy = Strategy { tolerance: Strategy::TOLERANCE, is_thorough: false, seed: 1 };
+const QUICK: Strategy = Strategy { tolerance: None, is_thorough: false, seed: 1 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {

@@ -42,6 +42,8 @@ impl Flow {
 pub struct Tier {
     pub nodes: Vec<Node>,
     pub flows: Vec<Flow>,
+    /// A node that is this much below the typical one is slow.
+    pub tolerance: f64,
     /// The most nodes on one rail.
     pub largest_rail: u32,
     /// Steps of the rounds that were planned, empty ones included.
@@ -50,13 +52,14 @@ pub struct Tier {
 }
 
 impl Tier {
-    pub fn new(nodes: Vec<Node>) -> Self {
+    pub fn new(nodes: Vec<Node>, tolerance: f64) -> Self {
         let mut counts = std::collections::HashMap::<usize, u32>::new();
         nodes.iter().for_each(|node| *counts.entry(node.rail).or_default() += 1);
         Self {
             largest_rail: counts.into_values().max().unwrap_or(0),
             nodes,
             flows: Vec::new(),
+            tolerance,
             round_steps: 0,
             retests: 0,
         }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::parse_op;
+use super::{Params, Scenario};
 use crate::hardware::Opcode;
 use crate::units::{self, Parsed, Rate, format_gbits, format_nanos, format_number, format_rate, join};
 
@@ -37,6 +38,16 @@ impl Metric {
     /// Those that need no clock.
     pub const EXACT: [Self; 4] =
         [Self::PacketsPerMessage, Self::CompletionsPerMessage, Self::Retransmits, Self::LostMessages];
+
+    /// The figure that stands for a case wherever one is needed, as in a comparison or against its peers.
+    pub fn main(scenario: Scenario, params: &Params) -> Self {
+        match scenario {
+            Scenario::Lat | Scenario::Load | Scenario::Getput | Scenario::Quorum | Scenario::Failover => Self::P50,
+            Scenario::Capacity => Self::MaxRatePerSec,
+            _ if params.traffic.size_bytes == 0 => Self::MessagesPerSec,
+            _ => Self::GbitsPerSec,
+        }
+    }
 
     /// `p99.9` and `p999_ns` are `p999`.
     pub fn parse(text: &str) -> Parsed<Self> {

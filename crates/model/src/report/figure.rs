@@ -27,6 +27,10 @@ impl Expectation {
 }
 
 impl Outcome {
+    pub fn main_metric(&self) -> Metric {
+        Metric::main(self.scenario, &self.params)
+    }
+
     /// `None` for a run that did not end well, whatever it had measured by then.
     pub fn figure(&self, metric: Metric) -> Option<f64> {
         self.figure_with(metric, self.latency.as_ref())

@@ -41,7 +41,7 @@ pub struct Ends {
 pub struct Mesh {
     pub pattern: Pattern,
     pub ranks: u32,
-    /// A flow that is worse than the typical one by this share is slow.
+    /// A flow that is worse than the typical one by this share is slow. Unless it was given, it is the first case's.
     pub tolerance: f64,
     /// Results of a large mesh that are only in the matrices.
     pub omitted_results: u64,
@@ -62,8 +62,11 @@ pub struct MeshCase {
     pub name: String,
     pub size_bytes: u64,
     pub metric: Metric,
-    /// A quarter of the flows are better than this.
+    /// The median of the best group of flows, which the others are held to.
     pub typical: Option<f64>,
+    /// The one that this case was judged by. Where it is absent, that was the mesh's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<f64>,
     pub failed_flows: u64,
     pub slow_hosts: Vec<SlowHost>,
     /// The slow or failed flows that no slow host explains, the worst first.

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use judge::limits::verdict;
+use judge::peers::Tolerance;
 use model::error::{Result, failed};
 use model::hardware::Transport;
-use model::plan::{Case, Pair, Pattern};
+use model::plan::{Case, Metric, Pair, Pattern};
 use model::report::mesh::{Ends, Mesh};
 use model::report::{Outcome, Status};
 use socket2::Socket;
@@ -22,7 +23,7 @@ use crate::{Journal, Observer};
 
 pub fn run(
     config: &MeshConfig,
-    (pattern, tolerance): (Pattern, f64),
+    (pattern, tolerance): (Pattern, Option<f64>),
     listener: Socket,
     journal: &mut Journal,
     observer: &mut impl Observer,
@@ -36,15 +37,17 @@ pub fn run(
             rounds.rails()
         ));
     }
+    let tolerance = Tolerance::on(tolerance, journal.report.hosts.iter().map(|host| &host.device));
+    let first = &config.plan.cases[0];
     let shape = Mesh {
         pattern,
         ranks: config.membership.ranks,
-        tolerance,
+        tolerance: tolerance.of(Metric::main(first.scenario, &first.params)),
         omitted_results: 0,
         lost_ranks: Vec::new(),
         cases: Vec::new(),
     };
-    let mut kept_results = MeshResults::new(shape, &config.plan, &rounds);
+    let mut kept_results = MeshResults::new(shape, &config.plan, &rounds, tolerance);
     // Flows are held against each other, and so must all have the same settings.
     let as_first = ranks.has_first_release().then(|| config.plan.with_first_defaults());
     if as_first.is_some() {

@@ -28,7 +28,7 @@ pub enum Job {
     /// Runs the plan's cases.
     Measure {
         pattern: Pattern,
-        tolerance: f64,
+        tolerance: Option<f64>,
     },
     Accept(Box<FabricAcceptance>),
 }

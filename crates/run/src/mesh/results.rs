@@ -1,6 +1,7 @@
 //! What a mesh keeps of its results, which grow with the square of its size.
 
-use judge::suspects::{FlowMatrix, is_slow, typical};
+use judge::peers::Tolerance;
+use judge::suspects::FlowMatrix;
 use model::plan::{Pair, Plan};
 use model::report::Outcome;
 use model::report::mesh::{LostRank, Mesh};
@@ -31,9 +32,9 @@ pub struct MeshResults<'a> {
 }
 
 impl<'a> MeshResults<'a> {
-    pub fn new(shape: Mesh, plan: &'a Plan, rounds: &Rounds) -> Self {
+    pub fn new(shape: Mesh, plan: &'a Plan, rounds: &Rounds, tolerance: Tolerance) -> Self {
         let flows = u64::from(rounds.steps()) * rounds.step(0).len() as u64;
-        let matrices = plan.cases.iter().map(|case| FlowMatrix::new(shape.ranks, case)).collect();
+        let matrices = plan.cases.iter().map(|case| FlowMatrix::new(shape.ranks, case, tolerance)).collect();
         Self { shape, plan, matrices, expected: flows * plan.runs().len() as u64, kept: 0, omitted: 0 }
     }
 
@@ -48,11 +49,9 @@ impl<'a> MeshResults<'a> {
         let count = results.len() as u64;
         results.iter().for_each(|(pair, outcome)| matrix.add(*pair, outcome));
         let figure = |outcome: &Outcome| outcome.figure(matrix.metric);
-        let typical = typical(matrix.metric, results.iter().filter_map(|(_, outcome)| figure(outcome)).collect());
+        let peers = matrix.peers(results.iter().filter_map(|(_, outcome)| figure(outcome)));
         let stands_out = |outcome: &Outcome| {
-            let is_slow = figure(outcome)
-                .zip(typical)
-                .is_some_and(|(figure, typical)| is_slow(matrix.metric, figure, typical, self.shape.tolerance));
+            let is_slow = figure(outcome).zip(peers).is_some_and(|(figure, peers)| peers.is_slow(figure));
             is_slow && self.kept < MOST_KEPT / 2 || outcome.is_broken() || outcome.misses().next().is_some()
         };
         let wanted = results.into_iter().enumerate().filter(|(place, (_, outcome))| {
@@ -98,7 +97,12 @@ mod tests {
             lost_ranks: Vec::new(),
             cases: Vec::new(),
         };
-        let mut kept_results = MeshResults::new(shape, &plan, &Rounds::new(Pattern::Pairs, 1024, &[]));
+        let mut kept_results = MeshResults::new(
+            shape,
+            &plan,
+            &Rounds::new(Pattern::Pairs, 1024, &[]),
+            Tolerance { given: Some(0.25), is_software: false },
+        );
         let mut kept = 0;
         let mut random = fastrand::Rng::with_seed(1);
         for step in 0..Pattern::Pairs.steps(1024) {
