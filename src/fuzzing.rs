@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use clap::Parser;
-use judge::compare::{Comparison, Rules};
+use judge::compare::{Comparison, Gate};
 use model::hardware::shm;
 use model::plan::perftest::PerftestRun;
 use model::plan::suite::{Overrides, Suite};
@@ -66,8 +66,8 @@ fn report(bytes: &[u8]) {
             && !render::markdown::render(&report, &planning).contains('<')
     );
     let _ = (render::csv::render(&report), render::hlog::render(&report), render::junit::render(&report));
-    let rules = Rules { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
-    if let Ok(comparison) = Comparison::new(&report, &report, rules) {
+    let gate = Gate { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
+    if let Ok(comparison) = Comparison::new(&report, &report, gate) {
         let _ = (render::compare::text(&comparison, Some(80)), render::compare::junit(&comparison));
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use judge::compare::{Comparison, Rules};
+use judge::compare::{Comparison, Gate};
 use model::error::{Result, failed};
 use model::plan::Metric;
 use model::report::Report;
@@ -46,9 +46,9 @@ fn timed_metric(text: &str) -> Parsed<Metric> {
 
 impl Compare {
     pub fn run(self) -> Result<()> {
-        let rules =
-            Rules { threshold: self.threshold, strict: self.strict, exact_only: self.exact_only, metrics: self.metric };
-        let comparison = Comparison::new(&Report::read(&self.baseline)?, &Report::read(&self.candidate)?, rules)?;
+        let gate =
+            Gate { threshold: self.threshold, strict: self.strict, exact_only: self.exact_only, metrics: self.metric };
+        let comparison = Comparison::new(&Report::read(&self.baseline)?, &Report::read(&self.candidate)?, gate)?;
         match self.format {
             Format::Table => console::print(&render::compare::text(&comparison, console::width(false))),
             Format::Markdown => console::print_verbatim(&render::compare::markdown(&comparison)),

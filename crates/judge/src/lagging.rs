@@ -5,15 +5,29 @@ use model::report::{Outcome, WarningCode, WarningKind};
 
 use crate::peers::{Peers, Tolerance};
 
+pub(crate) struct RailFigures {
+    pub metric: Metric,
+    /// One for each rail that ended well.
+    pub figures: Vec<Option<f64>>,
+    pub peers: Peers,
+}
+
+impl RailFigures {
+    pub fn of(outcome: &Outcome) -> Option<Self> {
+        // A search has no answer for each rail, but each of its steps is a load.
+        let scenario = if outcome.scenario == Scenario::Capacity { Scenario::Load } else { outcome.scenario };
+        let metric = Metric::main(scenario, &outcome.params);
+        let figures: Vec<_> = (0..outcome.rails.len()).map(|rail| outcome.of_rail(rail).figure(metric)).collect();
+        let is_software = outcome.rails.iter().any(|rail| rail.is_ok() && rail.line_gbits_per_sec.is_none());
+        let tolerance = Tolerance { given: None, is_software }.of(metric);
+        let peers = Peers::of(metric, figures.iter().flatten().copied().collect(), tolerance)?;
+        Some(Self { metric, figures, peers })
+    }
+}
+
 /// Marks the rails that lag, and warns of them. Rails without their line rates are taken for software.
 pub fn find_lagging(outcome: &mut Outcome) {
-    // A search has no answer for each rail, but each of its steps is a load.
-    let scenario = if outcome.scenario == Scenario::Capacity { Scenario::Load } else { outcome.scenario };
-    let metric = Metric::main(scenario, &outcome.params);
-    let figures: Vec<_> = (0..outcome.rails.len()).map(|rail| outcome.of_rail(rail).figure(metric)).collect();
-    let is_software = outcome.rails.iter().any(|rail| rail.is_ok() && rail.line_gbits_per_sec.is_none());
-    let tolerance = Tolerance { given: None, is_software }.of(metric);
-    let Some(peers) = Peers::of(metric, figures.iter().flatten().copied().collect(), tolerance) else { return };
+    let Some(RailFigures { metric, figures, peers }) = RailFigures::of(outcome) else { return };
     let mut lagging = Vec::new();
     for (rail, figure) in outcome.rails.iter_mut().zip(figures) {
         rail.lags = false;

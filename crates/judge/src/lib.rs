@@ -1,4 +1,4 @@
-//! Pure functions of reports.
+//! Pure functions of reports: the rules that judge them, and the documents that show them.
 
 pub mod acceptance;
 mod best;
@@ -11,6 +11,9 @@ pub mod limits;
 pub mod peers;
 mod planning;
 pub mod rails;
+mod rules;
+#[cfg(test)]
+mod samples;
 pub mod settings;
 pub mod soak;
 pub mod suspects;
@@ -20,6 +23,7 @@ pub use self::best::{BestRow, best_rows};
 pub use self::break_even::break_even;
 pub use self::lagging::find_lagging;
 pub use self::planning::{Demand, planning};
+pub use self::rules::findings;
 use model::report::Report;
 
 /// Adds the summaries that a report gets when its run ends.

@@ -1,57 +1,42 @@
-//! What a finished report means for the exit status.
+//! How a command that measures ends.
 
-use std::collections::HashSet;
-
-use model::error::{Error, Kind, Result, failed, unsupported};
+use model::error::{Error, Result, unsupported};
 use model::plan::Limit;
-use model::report::{Outcome, Report};
-use model::units::{join, printable};
+use model::report::{Finding, FindingCode, Outcome, Report, exit_status};
+use model::units::printable;
 
+use crate::rules;
+
+/// For a run that was skipped.
 pub fn refusal(outcome: &Outcome) -> Error {
     unsupported!("{}", outcome.error.as_deref().unwrap_or_default())
 }
 
 pub fn verdict(report: &Report) -> Result<()> {
-    let results = &report.results;
-    let mut failures = results.iter().filter(|outcome| outcome.is_broken());
-    match (failures.next().and_then(|first| first.error.as_ref()), failures.count()) {
-        (Some(error), 0) => Err(failed!("{error}")),
-        (Some(error), others) => Err(failed!("{} runs failed; the first: {error}", others + 1)),
-        (None, _) if results.iter().any(Outcome::is_ok) => check_limits(results),
-        (None, _) => results.first().map_or(Ok(()), |first| Err(refusal(first))),
-    }
-}
-
-/// A case with limits must have run in at least one of its cells.
-fn check_limits(results: &[Outcome]) -> Result<()> {
-    let key = |outcome: &Outcome| {
-        (outcome.name.clone(), join(outcome.expectations.iter().map(|expected| expected.limit), ","))
-    };
-    let ran: HashSet<_> = results.iter().filter(|outcome| outcome.is_ok()).map(key).collect();
-    let miss = |outcome: &Outcome| {
-        let never_ran = !outcome.expectations.is_empty() && !ran.contains(&key(outcome));
-        let miss = outcome.misses().next().or(never_ran.then(|| "it has limits, but could not run".into()))?;
-        Some(printable(&format!("{}: {miss}", outcome.name)))
-    };
-    let mut misses = results.iter().filter_map(miss);
-    match (misses.next(), misses.count()) {
-        (None, _) => Ok(()),
-        (Some(only), 0) => Err(Error::new(Kind::Unmet, only)),
-        (Some(first), others) => {
-            Err(Error::new(Kind::Unmet, format!("{} runs missed a limit; the first: {first}", others + 1)))
-        }
-    }
+    // The message counts runs, so each gives only its first failure.
+    let of_runs = report.results.iter().filter_map(|run| rules::on_run(run).into_iter().find(Finding::fails));
+    let findings: Vec<_> = of_runs.chain(rules::on_report(report)).collect();
+    exit_status(&findings, |failures| {
+        let Finding { code, place, message, .. } = failures[0];
+        let (what, first) = match code {
+            FindingCode::RunFailed | FindingCode::NothingRan => ("failed", message.clone()),
+            _ => ("missed a limit", printable(&format!("{place}: {message}"))),
+        };
+        if failures.len() == 1 { first } else { format!("{} runs {what}; the first: {first}", failures.len()) }
+    })
 }
 
 /// For limits that any one result may meet, such as the best size of a sweep.
 pub fn check_best(report: &Report, limits: &[Limit]) -> Result<()> {
+    let mut findings = Vec::new();
     for limit in limits {
         let expectations: Vec<_> = report.results.iter().flat_map(|outcome| outcome.judge(&[*limit])).collect();
-        if !expectations.iter().any(|expectation| expectation.met == Some(true)) {
+        if expectations.iter().all(|expectation| expectation.met != Some(true)) {
             let best = expectations.iter().filter_map(|expectation| expectation.measured).reduce(f64::max);
             let best = best.map_or("not measured".into(), |best| limit.metric.format(best));
-            return Err(Error::new(Kind::Unmet, format!("the best result, {best}, is below the limit of {limit}")));
+            let seen = format!("the best result, {best}, is below the limit of {limit}");
+            findings.push(Finding::fail(FindingCode::Limit, seen).with_figures(best, limit));
         }
     }
-    Ok(())
+    exit_status(&findings, |failures| failures[0].message.clone())
 }

@@ -1,5 +1,8 @@
 //! What "slower than its peers" means, for the rails of a run, the flows of a mesh and the ports of a fabric.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 use model::plan::Metric;
 use model::report::DeviceFacts;
 use model::stats::median;
@@ -82,6 +85,25 @@ impl Peers {
     pub fn is_slow(&self, figure: f64) -> bool {
         is_beyond_noise(ratio(self.metric, figure, self.limit()), self.noise)
     }
+}
+
+/// For each key, its commonest setting. Of equally common ones that is the fastest, since links train down.
+pub(crate) fn commonest<K: Eq + Hash, T: Copy>(
+    settings: impl Iterator<Item = (K, T)>,
+    gbits: fn(T) -> f64,
+) -> HashMap<K, T> {
+    let mut groups = HashMap::<K, Vec<T>>::new();
+    for (key, setting) in settings {
+        groups.entry(key).or_default().push(setting);
+    }
+    let mut usual = HashMap::new();
+    for (key, mut group) in groups {
+        group.sort_by(|a, b| gbits(*a).total_cmp(&gbits(*b)));
+        if let Some(most) = group.chunk_by(|a, b| gbits(*a) == gbits(*b)).max_by_key(|alike| alike.len()) {
+            usual.insert(key, most[0]);
+        }
+    }
+    usual
 }
 
 #[cfg(test)]

@@ -16,7 +16,25 @@ pub struct Setting {
     pub value: fn(&Outcome) -> Option<String>,
 }
 
+impl PartialEq for Setting {
+    fn eq(&self, other: &Self) -> bool {
+        self.heading == other.heading
+    }
+}
+
 impl Setting {
+    /// Its values among the cases that it applies to.
+    fn values<'a>(&self, cases: impl Iterator<Item = &'a Outcome> + Clone) -> impl Iterator<Item = String> {
+        // What a case lacks only because it never ran must not look like a difference.
+        let skips_unsettled = *self == EXTRAS && cases.clone().any(has_defaults);
+        cases.filter(move |case| !skips_unsettled || has_defaults(case)).filter_map(self.value)
+    }
+
+    pub fn varies<'a>(&self, cases: impl Iterator<Item = &'a Outcome> + Clone) -> bool {
+        let mut values = self.values(cases);
+        values.next().is_some_and(|first| values.any(|value| value != first))
+    }
+
     pub fn describe(&self, case: &Outcome) -> Option<String> {
         (self.value)(case).filter(|value| is_worth_saying(value)).map(|value| format!("{} {value}", self.heading))
     }
@@ -34,7 +52,13 @@ fn of_origin(case: &Outcome, part: fn(&Origin) -> &Option<String>) -> Option<Str
     case.details.origin.as_ref().map(|origin| printable(part(origin).as_deref().unwrap_or_default()))
 }
 
-pub const SETTINGS: &[Setting] = &[
+pub const THREADS: Setting =
+    Setting { heading: "threads", value: |Outcome { params, .. }| number(params.traffic.threads) };
+pub const WORKLOAD: Setting =
+    Setting { heading: "workload", value: |Outcome { params, .. }| params.workload.as_ref().map(ToString::to_string) };
+pub const EXTRAS: Setting = Setting { heading: "with", value: |case| Some(extras(case)) };
+
+const SETTINGS: &[Setting] = &[
     Setting { heading: "host", value: |case| of_origin(case, |origin| &origin.host) },
     Setting { heading: "device", value: |case| of_origin(case, |origin| &origin.device) },
     Setting { heading: "memory", value: |case| of_origin(case, |origin| &origin.other_memory) },
@@ -44,7 +68,7 @@ pub const SETTINGS: &[Setting] = &[
         value: |case| number(Some(case.details.receivers.len() as u32).filter(|count| *count > 0)),
     },
     Setting { heading: "MTU", value: |Outcome { params, .. }| number(params.traffic.mtu_bytes) },
-    Setting { heading: "threads", value: |Outcome { params, .. }| number(params.traffic.threads) },
+    THREADS,
     Setting { heading: "QPs", value: |Outcome { params, .. }| number(params.traffic.qps) },
     Setting { heading: "depth", value: |Outcome { params, .. }| number(params.traffic.depth) },
     Setting { heading: "signal", value: |Outcome { params, .. }| number(params.traffic.signal_every) },
@@ -81,8 +105,8 @@ pub const SETTINGS: &[Setting] = &[
             (params.length.iters.is_some() || params.length.duration_ns.is_some()).then(|| length(params.length()))
         },
     },
-    Setting { heading: "workload", value: |Outcome { params, .. }| params.workload.as_ref().map(ToString::to_string) },
-    Setting { heading: "with", value: |case| Some(extras(case)) },
+    WORKLOAD,
+    EXTRAS,
 ];
 
 pub fn transport(params: &Params) -> String {
@@ -177,23 +201,22 @@ fn has_defaults(case: &Outcome) -> bool {
 /// The settings that tell a case from the others of its name and size, each after a comma.
 pub fn distinction<'a>(case: &Outcome, all: impl Iterator<Item = &'a Outcome> + Clone) -> String {
     let size = |case: &Outcome| case.params.traffic.size_bytes;
-    let varied = split(all.filter(|other| other.name == case.name && size(other) == size(case))).0;
+    let varied = varied(all.filter(|other| other.name == case.name && size(other) == size(case)));
     varied.into_iter().filter_map(|setting| Some(format!(", {}", setting.describe(case)?))).collect()
 }
 
-/// The settings that differ among `cases`, and the others in words.
-pub fn split<'a>(cases: impl Iterator<Item = &'a Outcome> + Clone) -> (Vec<&'static Setting>, String) {
-    let mut varied = Vec::new();
-    let mut constant = Vec::new();
-    let any_has_defaults = cases.clone().any(has_defaults);
-    for setting in SETTINGS {
-        let counts = |case: &&Outcome| setting.heading != "with" || has_defaults(case) || !any_has_defaults;
-        let mut values = cases.clone().filter(counts).filter_map(setting.value);
-        match values.next() {
-            Some(first) if values.any(|value| value != first) => varied.push(setting),
-            Some(first) if is_worth_saying(&first) => constant.push(format!("{} {first}", setting.heading)),
-            _ => {}
+/// The settings that differ among `cases`.
+pub fn varied<'a>(cases: impl Iterator<Item = &'a Outcome> + Clone) -> Vec<&'static Setting> {
+    SETTINGS.iter().filter(|setting| setting.varies(cases.clone())).collect()
+}
+
+/// The other settings, in words.
+pub fn shared<'a>(cases: impl Iterator<Item = &'a Outcome> + Clone) -> String {
+    let mut words = Vec::new();
+    for setting in SETTINGS.iter().filter(|setting| !setting.varies(cases.clone())) {
+        if let Some(value) = setting.values(cases.clone()).next().filter(|value| is_worth_saying(value)) {
+            words.push(format!("{} {value}", setting.heading));
         }
     }
-    (varied, constant.join(", "))
+    words.join(", ")
 }

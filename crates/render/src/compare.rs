@@ -1,7 +1,7 @@
 //! A comparison for people, and for CI systems.
 
 use judge::compare::{CaseComparison, CaseVerdict, Comparison, FigureCheck};
-use model::stats::Verdict;
+use model::stats::ChangeKind;
 use model::units::printable;
 
 use super::columns;
@@ -28,7 +28,7 @@ fn cells(check: &FigureCheck) -> [String; 6] {
 
 /// Exact checks get a row only where they differ.
 fn rows(case: &CaseComparison) -> Vec<Vec<String>> {
-    let shown = case.checks.iter().filter(|check| !check.exact || check.verdict != Verdict::Unchanged);
+    let shown = case.checks.iter().filter(|check| !check.exact || check.verdict != ChangeKind::Unchanged);
     let mut rows: Vec<_> = shown.map(cells).collect();
     if rows.is_empty() {
         rows.push(["", "", "", "", "", &case.verdict.to_string()].map(Into::into));
@@ -46,11 +46,11 @@ fn preface(comparison: &Comparison) -> Vec<String> {
 
 fn summary(comparison: &Comparison) -> String {
     let exact = comparison.cases.iter().flat_map(|case| &case.checks).filter(|check| check.exact);
-    let same = exact.clone().filter(|check| check.verdict == Verdict::Unchanged).count();
-    let threshold = comparison.rules.threshold * 100.0;
+    let same = exact.clone().filter(|check| check.verdict == ChangeKind::Unchanged).count();
+    let threshold = comparison.gate.threshold * 100.0;
     let confidence = comparison.confidence * 100.0;
     let timed = format!(" Threshold {threshold:.1}%; all intervals hold together with {confidence:.0}% confidence.");
-    let timed = if comparison.rules.exact_only { "" } else { &timed };
+    let timed = if comparison.gate.exact_only { "" } else { &timed };
     format!("{}; {same} of {} exact checks unchanged.{timed}", comparison.counts(), exact.count())
 }
 
@@ -95,7 +95,7 @@ pub fn junit(comparison: &Comparison) -> std::io::Result<String> {
         class: case.scenario.to_string(),
         name: case.label.clone(),
         ending: match case.verdict {
-            verdict if verdict.fails(&comparison.rules) => Ending::Failed(verdict.to_string()),
+            verdict if case.findings.iter().any(model::report::Finding::fails) => Ending::Failed(verdict.to_string()),
             verdict @ (CaseVerdict::Inconclusive | CaseVerdict::New) => Ending::Skipped(verdict.to_string()),
             _ => Ending::Passed,
         },

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use judge::history::{CaseHistory, History, Standing, Step};
+use judge::history::{CaseHistory, Course, History, LevelShift};
 use model::stats::FEWEST_POINTS;
 use model::units::{join, printable};
 
@@ -54,14 +54,14 @@ fn preface(history: &History) -> Vec<String> {
 
 /// A line for each report at which a case stepped or turned bad, with what was different about it.
 fn turning_points(history: &History) -> Vec<String> {
-    let mut steps = BTreeMap::<usize, Vec<&Step>>::new();
+    let mut steps = BTreeMap::<usize, Vec<&LevelShift>>::new();
     for case in &history.cases {
         case.steps.iter().for_each(|step| steps.entry(step.report).or_default().push(step));
         let first_bad =
             case.first_bad.as_ref().and_then(|file| history.reports.iter().position(|report| report.file == *file));
         first_bad.into_iter().for_each(|place| _ = steps.entry(place).or_default());
     }
-    let line = |(place, steps): (usize, Vec<&Step>)| {
+    let line = |(place, steps): (usize, Vec<&LevelShift>)| {
         let report = &history.reports[place];
         let labels = report.labels.iter().map(|(key, value)| format!("{key}={value}"));
         let is_first_bad = history.cases.iter().any(|case| case.first_bad.as_ref() == Some(&report.file));
@@ -84,7 +84,7 @@ fn turning_points(history: &History) -> Vec<String> {
 }
 
 fn summary(history: &History) -> String {
-    let has_too_few = history.cases.iter().any(|case| case.verdict == Standing::TooFew);
+    let has_too_few = history.cases.iter().any(|case| case.verdict == Course::TooFew);
     let caution =
         if has_too_few { format!(" A case is judged from {FEWEST_POINTS} reports on.") } else { String::new() };
     format!("{}. Changes below {:.1}% are left out.{caution}", history.counts(), history.threshold * 100.0)
@@ -118,8 +118,8 @@ pub fn junit(history: &History) -> std::io::Result<String> {
         name: format!("{}, {}", case.label, case.metric),
         ending: match (case.verdict, &case.first_bad) {
             (verdict, Some(file)) => Ending::Failed(format!("{} since {file}", verdict.word())),
-            (Standing::Gone, _) => Ending::Skipped("no longer run".into()),
-            (Standing::TooFew, _) => Ending::Skipped("too few reports".into()),
+            (Course::Gone, _) => Ending::Skipped("no longer run".into()),
+            (Course::TooFew, _) => Ending::Skipped("too few reports".into()),
             _ => Ending::Passed,
         },
         evidence: findings(case, history.reports.len())

@@ -122,7 +122,7 @@ fn footprints(report: &Report) -> Vec<String> {
         let namesakes = shown.iter().copied().filter(|other| title(other) == title(outcome));
         let size = outcome.params.traffic.size_bytes;
         let size = namesakes.clone().any(|other| other.params.traffic.size_bytes != size).then(|| format_size(size));
-        let varied = judge::settings::split(namesakes).0;
+        let varied = judge::settings::varied(namesakes);
         let words = join(size.into_iter().chain(varied.iter().filter_map(|setting| setting.describe(outcome))), ", ");
         let words = if words.is_empty() { words } else { format!(" ({words})") };
         format!("{}{words} used {}", title(outcome), used(outcome))
@@ -209,7 +209,7 @@ pub fn conclusions(report: &Report) -> Vec<String> {
 }
 
 fn best_line(best: &BestRow) -> String {
-    let settings = judge::settings::split(best.rivals.iter().copied()).0;
+    let settings = judge::settings::varied(best.rivals.iter().copied());
     let size = format_size(best.first.params.traffic.size_bytes);
     let words = [size].into_iter().chain(settings.iter().filter_map(|setting| setting.describe(best.first)));
     let figure = if best.metric.is_latency() { format!("a {} of ", best.metric) } else { String::new() };

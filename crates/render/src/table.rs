@@ -54,7 +54,7 @@ impl Table {
             let width = cases.iter().filter_map(&cell).map(|text| text.chars().count()).max().unwrap_or(0);
             figure(heading, width.min(72), cell)
         };
-        let (mut varied, constant) = settings::split(cases.iter());
+        let (mut varied, constant) = (settings::varied(cases.iter()), settings::shared(cases.iter()));
         // It is too long for a column.
         let names_workloads = varied.iter().any(|setting| setting.heading == "workload");
         varied.retain(|setting| setting.heading != "workload");

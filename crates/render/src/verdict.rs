@@ -10,8 +10,8 @@ use super::columns;
 const MOST_PORTS: usize = 16;
 const MOST_FINDINGS: usize = 60;
 
-pub fn finding_line(Finding { code, place, message }: &Finding) -> String {
-    printable(&format!("{code}: {place}: {message}"))
+pub fn finding_line(finding: &Finding) -> String {
+    finding.to_string()
 }
 
 pub fn headline(verdict: &Verdict) -> String {

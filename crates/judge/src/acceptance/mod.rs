@@ -1,28 +1,41 @@
-//! The checks of `accept`, as functions of what was measured.
+//! The verdict of `accept`, and what that of `mesh accept` shares with it.
 
 mod link;
 mod reading;
-mod training;
+mod subjects;
+
+use std::collections::HashMap;
+
+use model::error::Result;
+use model::plan::acceptance::{Acceptance, Check};
+use model::report::{Finding, FindingCode, Place, Verdict, exit_status};
+use model::units::join;
 
 pub use self::link::{link_verdict, unmeasured_verdict};
 pub use self::reading::{Reading, Symptom};
-pub use self::training::training_findings;
-use model::error::{Error, Kind, Result};
-use model::plan::acceptance::{Acceptance, Check};
-use model::report::{Finding, FindingCode, Verdict};
-use model::units::join;
+pub(crate) use self::subjects::{Ports, RailPort, Traffic};
 
-/// Orders the findings by place and gravity, and keeps one of each code for a place.
-pub fn conclude(acceptance: &Acceptance, mut findings: Vec<Finding>, steps: u32) -> Verdict {
-    let mut seen = std::collections::HashSet::new();
-    // Each thing that was not measured has its own remedy.
-    let subject = |finding: &Finding| (finding.code == FindingCode::NotMeasured).then(|| finding.message.clone());
-    findings.retain(|finding| seen.insert((finding.code, finding.place.clone(), subject(finding))));
+/// Whether two findings of one place are one fault. Each thing that was not measured has its own remedy.
+pub(crate) fn is_same_fault(a: &Finding, b: &Finding) -> bool {
+    a.code == b.code && a.severity == b.severity && (a.code != FindingCode::NotMeasured || a == b)
+}
+
+/// Orders the findings by place and gravity, and keeps the first of each fault.
+pub(crate) fn conclude(acceptance: &Acceptance, all: Vec<Finding>, steps: u32) -> Verdict {
+    let mut by_place = HashMap::<&Place, Vec<&Finding>>::new();
+    let mut findings = Vec::new();
+    for finding in &all {
+        let known = by_place.entry(&finding.place).or_default();
+        if !known.iter().any(|known| is_same_fault(known, finding)) {
+            known.push(finding);
+            findings.push(finding.clone());
+        }
+    }
     findings.sort_by_cached_key(|Finding { code, place, .. }| {
         (place.switch.is_none(), place.rank, place.hostname.clone(), place.device.clone(), *code)
     });
     Verdict {
-        passed: findings.is_empty(),
+        passed: !findings.iter().any(Finding::fails),
         steps,
         findings,
         skipped: acceptance.skipped.clone(),
@@ -32,25 +45,32 @@ pub fn conclude(acceptance: &Acceptance, mut findings: Vec<Finding>, steps: u32)
 }
 
 pub fn limits_in_words(acceptance: &Acceptance) -> String {
-    let checks = [
-        (Some(Check::Data), "data intact".into()),
-        (None, format!("{} each way", join(acceptance.bandwidth_limits(), " and "))),
-        (
-            Some(Check::Latency),
-            format!("{} for {}", join(acceptance.latency_limits(), " and "), acceptance.ports.timed_in_words()),
-        ),
-        (Some(Check::Stalls), "no stalls".into()),
-        (Some(Check::Counters), format!("{}, no link errors", join(acceptance.retransmit_limits(), " and "))),
-        (None, "ports trained as their peers".into()),
-        (Some(Check::Pcie), "PCIe links likewise".into()),
-    ];
-    join(
-        checks.into_iter().filter(|(check, _)| check.is_none_or(|check| acceptance.has(check))).map(|(_, text)| text),
-        "; ",
-    )
+    let mut limits = Vec::new();
+    if acceptance.has(Check::Data) {
+        limits.push("data intact".into());
+    }
+    limits.push(format!("{} each way", join(acceptance.bandwidth_limits(), " and ")));
+    if acceptance.has(Check::Latency) {
+        limits.push(format!(
+            "{} for {}",
+            join(acceptance.latency_limits(), " and "),
+            acceptance.ports.timed_in_words()
+        ));
+    }
+    if acceptance.has(Check::Stalls) {
+        limits.push("no stalls".into());
+    }
+    if acceptance.has(Check::Counters) {
+        limits.push(format!("{}, no link errors", join(acceptance.retransmit_limits(), " and ")));
+    }
+    limits.push("ports trained as their peers".into());
+    if acceptance.has(Check::Pcie) {
+        limits.push("PCIe links likewise".into());
+    }
+    limits.join("; ")
 }
 
-/// What a verdict means for the exit status. The verdict is the last word, so the error has none.
+/// The verdict is the last word, so the error has none.
 pub fn check_passed(verdict: &Verdict) -> Result<()> {
-    if verdict.passed { Ok(()) } else { Err(Error::new(Kind::Unmet, "")) }
+    exit_status(&verdict.findings, |_| String::new())
 }

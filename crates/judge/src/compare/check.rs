@@ -1,7 +1,7 @@
 //! One figure of one case, on both sides.
 
 use model::plan::Metric;
-use model::stats::Verdict;
+use model::stats::ChangeKind;
 use serde::Serialize;
 
 /// A timed run's last message is signaled out of turn, so its counts for each message wobble.
@@ -16,7 +16,7 @@ pub struct FigureCheck {
     /// Candidate over baseline.
     pub ratio: Option<f64>,
     pub interval: Option<(f64, f64)>,
-    pub verdict: Verdict,
+    pub verdict: ChangeKind,
     pub repeats_to_settle: Option<u32>,
 }
 
@@ -32,7 +32,7 @@ fn median(values: &[f64]) -> f64 {
 }
 
 impl FigureCheck {
-    pub fn exact(metric: Metric, baseline: f64, candidate: f64, verdict: Verdict) -> Self {
+    pub fn exact(metric: Metric, baseline: f64, candidate: f64, verdict: ChangeKind) -> Self {
         let ratio = (baseline > 0.0).then(|| candidate / baseline);
         Self { metric, exact: true, baseline, candidate, ratio, interval: None, verdict, repeats_to_settle: None }
     }
@@ -45,13 +45,13 @@ impl FigureCheck {
         let verdict = match metric {
             Metric::Retransmits | Metric::LostMessages => match (baseline > 0.0, candidate > 0.0) {
                 (true, true) => return None,
-                (true, false) => Verdict::Improved,
-                (false, true) => Verdict::Regressed,
-                (false, false) => Verdict::Unchanged,
+                (true, false) => ChangeKind::Improved,
+                (false, true) => ChangeKind::Regressed,
+                (false, false) => ChangeKind::Unchanged,
             },
-            _ if range(after).0 > range(before).1 * margin => Verdict::Regressed,
-            _ if range(before).0 > range(after).1 * margin => Verdict::Improved,
-            _ => Verdict::Unchanged,
+            _ if range(after).0 > range(before).1 * margin => ChangeKind::Regressed,
+            _ if range(before).0 > range(after).1 * margin => ChangeKind::Improved,
+            _ => ChangeKind::Unchanged,
         };
         Some(Self::exact(metric, baseline, candidate, verdict))
     }

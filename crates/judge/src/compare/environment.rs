@@ -67,7 +67,9 @@ pub fn differences(baseline: &Report, candidate: &Report) -> Vec<Difference> {
             // The first release did not look at these.
             let is_added = ["rdma_core", "device/link_width", "device/pcie/trained"].contains(fact);
             let is_known = |host: &Value| host.pointer(&pointer).is_some_and(|value| !value.is_null());
-            Some(()).filter(|()| !is_added || is_known(&old) && is_known(&new))?;
+            if is_added && !(is_known(&old) && is_known(&new)) {
+                return None;
+            }
             Difference::between(what, old.pointer(&pointer), new.pointer(&pointer))
         }));
         let of_devices = HOST_FACTS.iter().filter_map(|fact| fact.strip_prefix("device/"));

@@ -11,7 +11,7 @@ use super::environment::Difference;
 /// What `tune` varies.
 const TUNED: [&str; 6] = ["depth", "post_list", "signal_every", "inline_bytes", "qps", "threads"];
 
-/// The runs of one case. Never empty.
+/// The runs of one case, of which there is at least one.
 pub struct Runs<'a> {
     pub all: Vec<&'a Outcome>,
     /// As they took effect.
@@ -26,7 +26,9 @@ impl<'a> Runs<'a> {
         // A search's result is its best rate, whichever settings gave that.
         let is_best = |outcome: &&Outcome| tuning.best.as_ref().is_some_and(|best| best.is_confirmed_by(outcome));
         let mut cases = Self::among(report.results.iter().filter(is_best));
-        cases.iter_mut().for_each(|case| case.defaults.extend(TUNED.map(String::from)));
+        for case in &mut cases {
+            case.defaults.extend(TUNED.map(String::from));
+        }
         cases
     }
 
@@ -89,6 +91,11 @@ impl<'a> Runs<'a> {
         self.all.iter().copied().filter(|outcome| outcome.is_ok())
     }
 
+    /// The cause of the first run that failed or was interrupted.
+    pub fn failure(&self) -> Option<&'a str> {
+        self.all.iter().find(|run| run.is_broken()).map(|run| run.error.as_deref().unwrap_or_default())
+    }
+
     /// How the settings of a case that was paired with this one differ from its own.
     pub fn changed_settings(&self, new: &Self) -> Vec<String> {
         let has_moved = |key: &String| {
@@ -141,7 +148,7 @@ impl Runs<'_> {
             params.load.background,
             params.load.mix
         ]);
-        let signaling = params.traffic.signal_every.filter(|_| *scenario != Scenario::Lat);
+        let signaling = if *scenario == Scenario::Lat { None } else { params.traffic.signal_every };
         json!(
             [
                 essence,
@@ -162,16 +169,20 @@ pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
     let mut taken = vec![false; candidate.len()];
     let mut pair_by = |key: &dyn Fn(&Runs) -> String, must_be_alone: bool| {
         let mut groups = HashMap::<_, [Vec<usize>; 2]>::new();
-        (0..baseline.len())
-            .filter(|at| partners[*at].is_none())
-            .for_each(|at| groups.entry(key(&baseline[at])).or_default()[0].push(at));
-        (0..candidate.len())
-            .filter(|at| !taken[*at])
-            .for_each(|at| groups.entry(key(&candidate[at])).or_default()[1].push(at));
-        for [old, new] in
-            groups.into_values().filter(|sides| !must_be_alone || sides.iter().all(|side| side.len() == 1))
-        {
-            old.into_iter().zip(new).for_each(|(old, new)| (partners[old], taken[new]) = (Some(new), true));
+        for at in (0..baseline.len()).filter(|at| partners[*at].is_none()) {
+            groups.entry(key(&baseline[at])).or_default()[0].push(at);
+        }
+        for at in (0..candidate.len()).filter(|at| !taken[*at]) {
+            groups.entry(key(&candidate[at])).or_default()[1].push(at);
+        }
+        for [old, new] in groups.into_values() {
+            if must_be_alone && (old.len() != 1 || new.len() != 1) {
+                continue;
+            }
+            for (old, new) in old.into_iter().zip(new) {
+                partners[old] = Some(new);
+                taken[new] = true;
+            }
         }
     };
     pair_by(&|case| case.effective() + &case.first().name, false);
@@ -191,7 +202,9 @@ pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
             ["host", "device"].into_iter().partition(|key| has_several(baseline, key) && has_several(candidate, key));
         let place = |case: &Runs| json!(Vec::from_iter(kept.iter().map(|key| case.settings.get(*key)))).to_string();
         pair_by(&|case| case.asked(&ignored), true);
-        (1..=6).rev().for_each(|len| pair_by(&|case| case.outline(len) + &place(case), true));
+        for len in (1..=6).rev() {
+            pair_by(&|case| case.outline(len) + &place(case), true);
+        }
     }
     partners
 }

@@ -66,7 +66,9 @@ impl<'a> Evidence<'a> {
         let peers = Peers::of(Metric::GbitsPerSec, shares, tier.tolerance);
         let mut flows = vec![[Vec::new(), Vec::new()]; tier.nodes.len()];
         for (at, flow) in tier.flows.iter().enumerate() {
-            (0..2).for_each(|side| flows[flow.ends[side]][side].push(at));
+            for (side, node) in flow.ends.into_iter().enumerate() {
+                flows[node][side].push(at);
+            }
         }
         let mut evidence = Self {
             tier,
@@ -133,11 +135,11 @@ impl<'a> Evidence<'a> {
     pub fn codes(&self, flow: usize) -> impl Iterator<Item = FindingCode> {
         let is_slow = self.scores[flow].is_some_and(|score| is_beyond_noise(score, self.noise));
         let is_slow = is_slow && self.congested.binary_search(&flow).is_err();
-        let symptoms = self.tier.flows[flow].reading.symptoms.iter().map(|symptom| symptom.code);
+        let symptoms = self.tier.flows[flow].reading.symptoms.iter().map(|symptom| symptom.finding.code);
         symptoms.chain(is_slow.then_some(FindingCode::Slow))
     }
 
-    fn showing(&self, flows: &[usize], code: FindingCode) -> Vec<usize> {
+    pub fn showing(&self, flows: &[usize], code: FindingCode) -> Vec<usize> {
         flows.iter().copied().filter(|flow| self.codes(*flow).any(|own| own == code)).collect()
     }
 
@@ -207,7 +209,7 @@ impl<'a> Evidence<'a> {
         }
         let has_symptom = faults.iter().any(|(code, _)| *code != FindingCode::Slow);
         let scores = self.usual_scores(&flows);
-        let score = mean(&scores).filter(|_| !is_proven);
+        let score = if is_proven { None } else { mean(&scores) };
         if score.is_some_and(|score| score < 1.0) {
             faults.retain(|(code, _)| *code != FindingCode::Slow);
             faults
@@ -270,13 +272,10 @@ impl<'a> Evidence<'a> {
             let is_good = reading.symptoms.is_empty() && self.scores[*flow] >= Some(1.0);
             is_good && self.between(*ends).count() == 1
         };
-        let is_in_doubt = !self.is_proven((node, side)) && self.standings[node][side].needs_retest;
-        self.flows[node][side]
-            .iter()
-            .copied()
-            .filter(|_| is_in_doubt)
-            .find(is_promising)
-            .map(|flow| self.tier.flows[flow].ends)
+        if self.is_proven((node, side)) || !self.standings[node][side].needs_retest {
+            return None;
+        }
+        self.flows[node][side].iter().copied().find(is_promising).map(|flow| self.tier.flows[flow].ends)
     }
 
     /// Every flow between these two, in this direction.

@@ -2,71 +2,112 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::report::{Finding, FindingCode, Place};
+use model::report::{FindingCode, Place};
 
 use super::Survey;
 use super::evidence::Evidence;
-use super::findings::{Marked, NodeFault};
+use super::findings::{Blame, NodeFault};
+use super::tier::Node;
 
 /// Fewer nodes than this may share a fault by chance.
 const FEWEST: usize = 3;
 const LEAST_SHARE: f64 = 0.9;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Rail,
+    Switch,
+}
+
 /// A rail, or the part of it that hangs on one switch.
-type Family = (usize, Option<usize>);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Family {
+    rail: usize,
+    switch: Option<usize>,
+}
+
+#[derive(Default)]
+struct Members {
+    count: usize,
+    parents: BTreeSet<Option<usize>>,
+}
+
+impl Scope {
+    fn family_of(self, node: &Node) -> Family {
+        Family { rail: node.rail, switch: if self == Self::Switch { node.parent } else { None } }
+    }
+
+    fn can_explain(self, code: FindingCode, members: &Members) -> bool {
+        let has_one_switch = members.parents.len() == 1 && !members.parents.contains(&None);
+        // A switch has no hand in a host's slot, or in what a host can measure.
+        let is_the_switchs = has_one_switch && !matches!(code, FindingCode::Pcie | FindingCode::NotMeasured);
+        is_the_switchs == (self == Self::Switch)
+    }
+}
 
 impl Survey<'_> {
-    pub(super) fn group(&self, evidence: &Evidence, faults: impl Iterator<Item = NodeFault>) -> Vec<Marked> {
+    pub(super) fn group(&self, evidence: &Evidence, mut faults: Vec<NodeFault>) -> Vec<Blame> {
+        let mut blames = Vec::new();
+        if evidence.tier.is_of_ports() {
+            blames.extend(self.take_shared(evidence, Scope::Rail, &mut faults));
+        }
+        blames.extend(self.take_shared(evidence, Scope::Switch, &mut faults));
+        for NodeFault { node, finding, is_its_own } in faults {
+            let finding = finding.at(self.place(evidence, node));
+            blames.push(Blame { finding, ports: evidence.tier.ports_of(node), is_hosts_own: is_its_own });
+        }
+        blames
+    }
+
+    /// Takes from `faults` those that a whole family has.
+    fn take_shared(&self, evidence: &Evidence, scope: Scope, faults: &mut Vec<NodeFault>) -> Vec<Blame> {
         let nodes = &evidence.tier.nodes;
-        let is_of_ports = nodes.iter().all(|node| node.switch.is_none());
-        let ports_of = |node: usize| if is_of_ports { vec![node] } else { nodes[node].ports.clone() };
-        let mut left: Vec<_> = faults.collect();
-        let mut marked = Vec::new();
-        for is_whole_rail in [true, false].into_iter().filter(|is_whole_rail| is_of_ports || !is_whole_rail) {
-            let family = |node: usize| -> Family { (nodes[node].rail, nodes[node].parent.filter(|_| !is_whole_rail)) };
-            let mut members = BTreeMap::<Family, (usize, BTreeSet<_>)>::new();
-            for node in (0..nodes.len())
-                .filter(|node| !nodes[*node].ports.is_empty() || is_of_ports && self.ports[*node].fault.is_some())
-            {
-                let (count, parents) = members.entry(family(node)).or_default();
-                *count += 1;
-                parents.insert(nodes[node].parent);
-            }
-            let mut groups = BTreeMap::<_, Vec<NodeFault>>::new();
-            left.drain(..).for_each(|fault| groups.entry((family(fault.0), fault.1)).or_default().push(fault));
-            for (((rail, switch), code), alike) in groups {
-                let (size, parents) =
-                    members.get(&(rail, switch)).map_or((0, None), |(size, parents)| (*size, Some(parents)));
-                let has_one_switch = parents.is_some_and(|parents| parents.len() == 1 && !parents.contains(&None));
-                // A switch has no hand in a host's slot, or in what a host can measure.
-                let is_hosts_own = matches!(code, FindingCode::Pcie | FindingCode::NotMeasured);
-                let can_be_named =
-                    if is_whole_rail { !has_one_switch || is_hosts_own } else { switch.is_some() && !is_hosts_own };
-                let count = BTreeSet::from_iter(alike.iter().map(|(node, ..)| node)).len();
-                if !can_be_named || count < FEWEST || (count as f64) < LEAST_SHARE * size as f64 {
-                    left.extend(alike);
-                    continue;
-                }
-                let (things, advice) = match (switch, is_of_ports) {
-                    (None, _) => ("ports on it", "look for a cause that they share"),
-                    (_, true) => ("ports under it", "suspect the switch"),
-                    _ => ("switches under it", "suspect the switch, unless the fabric is oversubscribed by design"),
-                };
-                let (first, _, message) = &alike[0];
-                let first = self.place(evidence, *first);
-                let message =
-                    format!("{count} of the {size} {things} have this fault, so {advice}. One is {first}: {message}");
-                let place = switch.map_or(Place { device: first.device, ..Place::default() }, |switch| {
-                    self.switch_place(switch, rail)
-                });
-                marked.push((
-                    Finding { code, place, message },
-                    alike.iter().flat_map(|(node, ..)| ports_of(*node)).collect(),
-                ));
+        let mut families = BTreeMap::<Family, Members>::new();
+        for (at, node) in nodes.iter().enumerate() {
+            let is_down = node.switch.is_none() && self.ports[at].fault.is_some();
+            if is_down || !node.ports.is_empty() {
+                let members = families.entry(scope.family_of(node)).or_default();
+                members.count += 1;
+                members.parents.insert(node.parent);
             }
         }
-        let alone =
-            |(node, code, message)| (Finding { code, place: self.place(evidence, node), message }, ports_of(node));
-        marked.into_iter().chain(left.into_iter().map(alone)).collect()
+        let mut groups = BTreeMap::<_, Vec<NodeFault>>::new();
+        for fault in faults.drain(..) {
+            groups.entry((scope.family_of(&nodes[fault.node]), fault.finding.code)).or_default().push(fault);
+        }
+        let mut blames = Vec::new();
+        for ((family, code), alike) in groups {
+            let members = families.entry(family).or_default();
+            let count = BTreeSet::from_iter(alike.iter().map(|fault| fault.node)).len();
+            if !scope.can_explain(code, members)
+                || count < FEWEST
+                || (count as f64) < LEAST_SHARE * members.count as f64
+            {
+                faults.extend(alike);
+                continue;
+            }
+            let first = self.place(evidence, alike[0].node);
+            let (things, advice) = match scope {
+                Scope::Rail => ("ports on it", "look for a cause that they share"),
+                Scope::Switch if evidence.tier.is_of_ports() => ("ports under it", "suspect the switch"),
+                Scope::Switch => {
+                    ("switches under it", "suspect the switch, unless the fabric is oversubscribed by design")
+                }
+            };
+            let words =
+                format!("{count} of the {} {things} have this fault, so {advice}. One is {first}: ", members.count);
+            let place = match family.switch {
+                Some(switch) => self.switch_place(switch, family.rail),
+                None => Place { device: first.device, ..Place::default() },
+            };
+            // The worst of them decides whether the family fails.
+            let worst = alike.iter().find(|fault| fault.finding.fails()).unwrap_or(&alike[0]);
+            let mut finding = alike[0].finding.clone().introduced_by(&words).at(place);
+            finding.severity = worst.finding.severity;
+            finding.remedy = Some(advice.into());
+            let ports = alike.iter().flat_map(|fault| evidence.tier.ports_of(fault.node)).collect();
+            blames.push(Blame::on_no_host(finding, ports));
+        }
+        blames
     }
 }

@@ -22,11 +22,11 @@ pub use self::rails::{FabricPort, HostPorts, RailMap};
 pub use self::schedule::{MOST_RETESTS, Strategy};
 use self::tier::{Flow, Node, Tier};
 pub use self::wording::blind_spots;
-use super::acceptance::{Reading, Symptom};
+use super::acceptance::{Reading, is_same_fault};
 use crate::peers::Tolerance;
 use model::plan::Role;
 use model::plan::topology::Topology;
-use model::report::FindingCode;
+use model::report::{Finding, FindingCode};
 
 /// Flows that start together, as places among the ports. No port is in two.
 pub struct Step {
@@ -48,8 +48,8 @@ pub struct Survey<'a> {
     has_tested_tiers: bool,
     /// What crossed the bisection, one way and then the other.
     bisection_gbits: Vec<f64>,
-    /// Those that a port's own counters showed, whoever its partner was. A port may have several things not measured.
-    own_symptoms: BTreeMap<(usize, FindingCode, Option<String>), Symptom>,
+    /// For each port, what its own counters showed, whoever its partner was.
+    own_findings: Vec<Vec<Finding>>,
     pub steps: u32,
 }
 
@@ -65,7 +65,7 @@ impl<'a> Survey<'a> {
         };
         let tolerance = Tolerance::on(strategy.tolerance, ports.iter().flat_map(|port| &port.facts));
         let tiers = vec![Tier::new(ports.iter().enumerate().map(node).collect(), tolerance.of(Metric::GbitsPerSec))];
-        let own_symptoms = BTreeMap::new();
+        let own_findings = vec![Vec::new(); ports.len()];
         Self {
             ports,
             topology,
@@ -73,7 +73,7 @@ impl<'a> Survey<'a> {
             tiers,
             has_tested_tiers: false,
             bisection_gbits: Vec::new(),
-            own_symptoms,
+            own_findings,
             steps: 0,
         }
     }
@@ -120,70 +120,79 @@ impl<'a> Survey<'a> {
     }
 
     /// One reading for each of the step's flows. One whose rank was lost has none.
-    pub fn record(&mut self, step: &Step, mut readings: Vec<Option<Reading>>) {
+    pub fn record(&mut self, step: &Step, readings: Vec<Option<Reading>>) {
         self.steps += 1;
-        for (flow, reading) in step.flows.iter().zip(&mut readings) {
-            let symptoms =
-                reading.iter_mut().flat_map(|reading| reading.symptoms.extract_if(.., |it| it.own_end().is_some()));
-            for symptom in symptoms {
-                let port = flow[usize::from(symptom.own_end() == Some(Role::Server))];
-                let subject = (symptom.code == FindingCode::NotMeasured).then(|| symptom.text.clone());
-                self.own_symptoms.entry((port, symptom.code, subject)).or_insert(symptom);
-            }
+        let mut flows = Vec::new();
+        for (ends, reading) in step.flows.iter().zip(readings) {
+            flows.push(reading.map(|reading| self.without_own_symptoms(Flow { ends: *ends, reading })));
         }
-        let mut flows =
-            step.flows.iter().zip(readings).map(|(ends, reading)| Some(Flow { ends: *ends, reading: reading? }));
         let Some(height) = step.height else {
-            let flows: Vec<_> = flows.flatten().collect();
-            self.bisection_gbits
-                .push(flows.iter().filter_map(|flow| flow.reading.gbits).fold(0.0, |sum, gbits| sum + gbits));
-            let is_sound = self.sound_ports();
-            let is_news =
-                |flow: &Flow| !flow.reading.symptoms.is_empty() && flow.ends.iter().all(|port| is_sound[*port]);
-            return self.suspect_ports(flows.into_iter().filter(is_news));
+            return self.record_bisection(flows.into_iter().flatten().collect());
         };
+        let mut flows = flows.into_iter();
         for (ends, count) in &step.node_pairs {
             let mut own: Vec<_> = flows.by_ref().take(*count).flatten().collect();
-            let has_symptom = |flow: &Flow| !flow.reading.symptoms.is_empty();
             // What only some of a switch's ports show is not known to be the switch's.
-            if 2 * own.iter().filter(|flow| has_symptom(flow)).count() <= own.len() {
-                self.suspect_ports(Vec::from_iter(own.extract_if(.., |flow| has_symptom(flow))).into_iter());
+            if 2 * own.iter().filter(|flow| flow.has_symptoms()).count() <= own.len() {
+                for flow in own.extract_if(.., |flow| flow.has_symptoms()) {
+                    self.suspect_ports(flow);
+                }
             }
             self.tiers[height].flows.extend(Flow::of(*ends, own.into_iter().map(|flow| flow.reading).collect()));
         }
     }
 
-    /// These ports were good, and get their retests anew.
-    fn suspect_ports(&mut self, flows: impl Iterator<Item = Flow>) {
-        for flow in flows {
-            self.tiers[0].flows.push(flow);
-            self.tiers[0].retests = 0;
+    /// Gives each end what is plainly its own, so that its partner is not suspected of it.
+    fn without_own_symptoms(&mut self, mut flow: Flow) -> Flow {
+        for symptom in flow.reading.symptoms.extract_if(.., |symptom| symptom.own_end().is_some()) {
+            let port = flow.ends[usize::from(symptom.own_end() == Some(Role::Server))];
+            let known = &mut self.own_findings[port];
+            if !known.iter().any(|known| is_same_fault(known, &symptom.finding)) {
+                known.push(symptom.finding);
+            }
         }
+        flow
+    }
+
+    fn record_bisection(&mut self, flows: Vec<Flow>) {
+        self.bisection_gbits
+            .push(flows.iter().filter_map(|flow| flow.reading.gbits).fold(0.0, |sum, gbits| sum + gbits));
+        let is_sound = self.sound_ports();
+        for flow in flows {
+            if flow.has_symptoms() && flow.ends.iter().all(|port| is_sound[*port]) {
+                self.suspect_ports(flow);
+            }
+        }
+    }
+
+    /// Its ports were good, and get their retests anew.
+    fn suspect_ports(&mut self, flow: Flow) {
+        self.tiers[0].flows.push(flow);
+        self.tiers[0].retests = 0;
     }
 
     /// For each port, whether it is in service and no tier so far has found fault with it or its switch.
     fn sound_ports(&self) -> Vec<bool> {
         let mut is_sound = vec![false; self.ports.len()];
-        self.tiers[0].nodes.iter().flat_map(|node| &node.ports).for_each(|port| is_sound[*port] = true);
+        for port in self.tiers[0].nodes.iter().flat_map(|node| &node.ports) {
+            is_sound[*port] = true;
+        }
         for tier in &self.tiers {
             let evidence = Evidence::of(tier);
             let faulty = tier.nodes.iter().enumerate().filter(|(node, _)| evidence.is_faulty(*node));
-            faulty.flat_map(|(_, node)| &node.ports).for_each(|port| is_sound[*port] = false);
+            for port in faulty.flat_map(|(_, node)| &node.ports) {
+                is_sound[*port] = false;
+            }
         }
         is_sound
-    }
-
-    /// Each port that is sound, with its leaf.
-    fn sound_ports_by_leaf(&self) -> impl Iterator<Item = (usize, usize)> {
-        let is_sound = self.sound_ports();
-        let leaves = self.tiers[0].nodes.iter().map(|node| node.parent).enumerate();
-        leaves.filter_map(move |(port, leaf)| Some((port, leaf.filter(|_| is_sound[port])?)))
     }
 
     fn tier_above(&self) -> Option<Tier> {
         let tree = self.topology?;
         let mut nodes = BTreeMap::<(usize, usize), Vec<usize>>::new();
-        for (port, leaf) in self.sound_ports_by_leaf() {
+        let is_sound = self.sound_ports();
+        for port in (0..self.ports.len()).filter(|port| is_sound[*port]) {
+            let Some(leaf) = self.tiers[0].nodes[port].parent else { continue };
             if let Some(switch) = tree.above(leaf).nth(self.tiers.len() - 1) {
                 nodes.entry((switch, self.ports[port].rail)).or_default().push(port);
             }
@@ -201,7 +210,10 @@ impl<'a> Survey<'a> {
 
     /// The halves follow the tree, so that as few links as can be join them. Bad uplinks count.
     fn bisection_step(&self) -> Option<Step> {
-        let tree = self.topology.filter(|_| self.bisection_gbits.len() < 2)?;
+        let tree = self.topology?;
+        if self.bisection_gbits.len() == 2 {
+            return None;
+        }
         let evidence = Evidence::of(&self.tiers[0]);
         let mut rails = BTreeMap::<usize, Vec<(Vec<usize>, usize)>>::new();
         for (port, node) in self.tiers[0].nodes.iter().enumerate() {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use model::hardware::UnusablePort;
-use model::report::{DeviceFacts, Place};
+use model::report::{DeviceFacts, Finding, FindingCode, Place};
 
 /// The most hosts that probe one at a time.
 const FAN_OUT: usize = 16;
@@ -30,7 +30,7 @@ pub struct FabricPort {
     /// Given for a port that is active.
     pub facts: Option<DeviceFacts>,
     /// Why it cannot run.
-    pub fault: Option<String>,
+    pub fault: Option<Finding>,
 }
 
 impl FabricPort {
@@ -54,11 +54,24 @@ fn names_of(ports: &[DeviceFacts]) -> Vec<String> {
     ports.iter().map(DeviceFacts::port_name).collect()
 }
 
+/// Why a host has no active port on a rail.
+fn absence(unusable: Option<&UnusablePort>) -> Finding {
+    match unusable {
+        Some(port) => Finding::fail(FindingCode::Unreachable, format!("the port is {}", port.state))
+            .with_figures(&port.state, "active")
+            .with_remedy("check its cable and its switch port, and on InfiniBand the subnet manager"),
+        None => Finding::fail(FindingCode::Unreachable, "the host has no port on this rail, as others do")
+            .with_remedy("look for the card in lspci and dmesg"),
+    }
+}
+
 impl RailMap {
     /// There is at least one host. The reference has the longest list of rails that a quarter of them have.
     pub fn new(hosts: Vec<HostPorts>) -> Self {
         let mut counts = HashMap::<usize, usize>::new();
-        hosts.iter().for_each(|host| *counts.entry(host.rails.len()).or_default() += 1);
+        for host in &hosts {
+            *counts.entry(host.rails.len()).or_default() += 1;
+        }
         let weight = |at: &usize| {
             let (length, count) = (hosts[*at].rails.len(), counts[&hosts[*at].rails.len()]);
             let is_common = 4 * count >= hosts.len() && (count > 1 || hosts.len() == 2);
@@ -75,7 +88,9 @@ impl RailMap {
         let mut map = Self { names: vec![None; hosts.len()], hosts, reference, usual };
         map.names[reference] = Some(map.usual.iter().cloned().map(Some).collect());
         if map.hosts.iter().all(|host| host.rails.len() == 1) {
-            (0..map.hosts.len()).filter(|host| *host != reference).for_each(|host| map.record([host, reference], &[]));
+            for host in (0..map.hosts.len()).filter(|host| *host != reference) {
+                map.record([host, reference], &[]);
+            }
         }
         map
     }
@@ -104,7 +119,9 @@ impl RailMap {
             *name = take(&mut free, usual).or_else(|| take(&mut spare, usual));
         }
         free.reverse();
-        names.iter_mut().filter(|name| name.is_none()).for_each(|name| *name = free.pop());
+        for name in names.iter_mut().filter(|name| name.is_none()) {
+            *name = free.pop();
+        }
         names.extend(free.into_iter().rev().map(Some));
         self.names[at] = Some(names);
     }
@@ -115,16 +132,8 @@ impl RailMap {
         for (host, names) in self.hosts.iter().zip(&self.names) {
             for (rail, name) in names.iter().flatten().enumerate() {
                 let facts = host.rails.iter().chain(&host.others).find(|port| Some(&port.port_name()) == name.as_ref());
-                let fault = match host.unusable.iter().find(|port| Some(&port.name) == name.as_ref()) {
-                    _ if facts.is_some() => None,
-                    Some(port) => Some(format!(
-                        "the port is {}; check its cable and its switch port, and on InfiniBand the subnet manager",
-                        port.state
-                    )),
-                    None => Some(
-                        "the host has no port on this rail, as others do; look for the card in lspci and dmesg".into(),
-                    ),
-                };
+                let unusable = host.unusable.iter().find(|port| Some(&port.name) == name.as_ref());
+                let fault = facts.is_none().then(|| absence(unusable));
                 let name = name.clone().unwrap_or_else(|| usual[rail].clone());
                 ports.push(FabricPort {
                     rank: host.rank,
@@ -155,15 +164,14 @@ impl RailMap {
                 usual[port.rail]
             )
         });
-        let left_out = self.hosts.iter().zip(&self.names).flat_map(|(host, names)| {
-            let all = names_of(&host.others)
-                .into_iter()
-                .chain(host.unusable.iter().map(|port| format!("{} ({})", port.name, port.state)));
-            let is_rail =
-                move |text: &String| names.iter().flatten().flatten().any(|name| text.split(" (").next() == Some(name));
-            all.filter(move |text| !is_rail(text))
-        });
-        let left_out: BTreeSet<_> = left_out.collect();
+        let mut left_out = BTreeSet::new();
+        for (host, names) in self.hosts.iter().zip(&self.names) {
+            let is_rail = |name: &String| names.iter().flatten().flatten().any(|rail| rail == name);
+            left_out.extend(names_of(&host.others).into_iter().filter(|name| !is_rail(name)));
+            for port in host.unusable.iter().filter(|port| !is_rail(&port.name)) {
+                left_out.insert(format!("{} ({})", port.name, port.state));
+            }
+        }
         let left_out = (!left_out.is_empty()).then(|| {
             let names = model::units::join(left_out.iter().take(16), ", ");
             format!("These ports were not taken for rails, and were not tested: {names}. To test them, list every rail in --rails.")

@@ -49,8 +49,13 @@ pub fn next(tier: &mut Tier, strategy: &Strategy) -> Option<(String, Pairs)> {
             return Some((format!("round {} of {rounds}", step / 2 + 1), pairs));
         }
     }
-    let pairs =
-        (tier.retests < MOST_RETESTS).then(|| Retest::plan(tier, strategy)).filter(|pairs| !pairs.is_empty())?;
+    if tier.retests >= MOST_RETESTS {
+        return None;
+    }
+    let pairs = Retest::plan(tier, strategy);
+    if pairs.is_empty() {
+        return None;
+    }
     tier.retests += 1;
     Some((format!("retest {}", tier.retests), pairs))
 }
@@ -59,7 +64,8 @@ pub fn next(tier: &mut Tier, strategy: &Strategy) -> Option<(String, Pairs)> {
 fn round(tier: &Tier, strategy: &Strategy, step: u32) -> Pairs {
     let mut groups = BTreeMap::<_, Vec<usize>>::new();
     for (at, node) in tier.nodes.iter().enumerate().filter(|(_, node)| strategy.is_thorough || !node.ports.is_empty()) {
-        groups.entry((node.rail, node.parent.filter(|_| !strategy.is_thorough))).or_default().push(at);
+        let parent = if strategy.is_thorough { None } else { node.parent };
+        groups.entry((node.rail, parent)).or_default().push(at);
     }
     let mut pairs = Vec::new();
     for mut group in groups.into_values().filter(|group| group.len() > 1) {
@@ -89,7 +95,9 @@ impl Retest<'_> {
         let mut retest = Retest { evidence: Evidence::of(tier), is_busy, pairs: Vec::new() };
         retest.repeat_unexplained();
         let mut rails = BTreeMap::<usize, Vec<usize>>::new();
-        tier.nodes.iter().enumerate().for_each(|(at, node)| rails.entry(node.rail).or_default().push(at));
+        for (at, node) in tier.nodes.iter().enumerate() {
+            rails.entry(node.rail).or_default().push(at);
+        }
         for mut rail in rails.into_values() {
             rail.sort_by_cached_key(|node| strategy.shuffled_place(tier.retests, tier.nodes[*node].order));
             retest.repeat_promising(&rail);
@@ -101,7 +109,9 @@ impl Retest<'_> {
 
     fn add(&mut self, pair: [usize; 2]) {
         if pair.iter().all(|node| !self.is_busy[*node]) {
-            pair.iter().for_each(|node| self.is_busy[*node] = true);
+            for node in pair {
+                self.is_busy[node] = true;
+            }
             self.pairs.push(pair);
         }
     }
@@ -114,15 +124,18 @@ impl Retest<'_> {
         let is_new = |(flow, pair): &(usize, [usize; 2])| {
             evidence.bad_flows_between(*pair) == 1 && evidence.between(*pair).last() == Some(*flow)
         };
-        Vec::from_iter(pairs.filter(is_new)).into_iter().for_each(|(_, pair)| self.add(pair));
+        for (_, pair) in Vec::from_iter(pairs.filter(is_new)) {
+            self.add(pair);
+        }
     }
 
     /// A suspect that had one good flow clears itself by having it again. On a fabric that cannot carry all
     /// its ports at once, only neighbours can.
     fn repeat_promising(&mut self, rail: &[usize]) {
         for node in rail {
-            let flow = (0..2).find_map(|side| self.evidence.promising_flow((*node, side)));
-            flow.into_iter().for_each(|pair| self.add(pair));
+            if let Some(pair) = (0..2).find_map(|side| self.evidence.promising_flow((*node, side))) {
+                self.add(pair);
+            }
         }
     }
 
@@ -160,7 +173,9 @@ impl Retest<'_> {
         let mut anywhere: Vec<_> =
             rail.iter().copied().filter(is_good).filter(|node| !nodes[*node].ports.is_empty()).collect();
         let mut by_parent = BTreeMap::<_, Vec<_>>::new();
-        anywhere.iter().for_each(|node| by_parent.entry(nodes[*node].parent).or_default().push(*node));
+        for node in &anywhere {
+            by_parent.entry(nodes[*node].parent).or_default().push(*node);
+        }
         let mut suspects: Vec<_> = rail.iter().copied().filter(|node| evidence.needs_retest(*node)).collect();
         suspects
             .sort_by_key(|node| evidence.standings[*node].iter().map(|standing| standing.flows.len()).sum::<usize>());

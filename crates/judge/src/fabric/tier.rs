@@ -22,6 +22,10 @@ pub struct Flow {
 }
 
 impl Flow {
+    pub fn has_symptoms(&self) -> bool {
+        !self.reading.symptoms.is_empty()
+    }
+
     /// The flows between the ports of two nodes, as one with their mean figures and all their symptoms.
     pub fn of(ends: [usize; 2], readings: Vec<Reading>) -> Option<Self> {
         let mean = |figure: fn(&Reading) -> Option<f64>| {
@@ -30,7 +34,7 @@ impl Flow {
         };
         let means = [mean(|it| it.gbits), mean(|it| it.line_gbits), mean(|it| it.least_gbits)];
         let mut reading = readings.into_iter().reduce(|mut all, mut next| {
-            next.symptoms.retain(|new| all.symptoms.iter().all(|known| known.code != new.code));
+            next.symptoms.retain(|new| all.symptoms.iter().all(|known| known.finding.code != new.finding.code));
             all.symptoms.extend(next.symptoms);
             Reading { congestion: all.congestion.or(next.congestion), ..all }
         })?;
@@ -54,7 +58,9 @@ pub struct Tier {
 impl Tier {
     pub fn new(nodes: Vec<Node>, tolerance: f64) -> Self {
         let mut counts = std::collections::HashMap::<usize, u32>::new();
-        nodes.iter().for_each(|node| *counts.entry(node.rail).or_default() += 1);
+        for node in &nodes {
+            *counts.entry(node.rail).or_default() += 1;
+        }
         Self {
             largest_rail: counts.into_values().max().unwrap_or(0),
             nodes,
@@ -63,6 +69,15 @@ impl Tier {
             round_steps: 0,
             retests: 0,
         }
+    }
+
+    pub fn is_of_ports(&self) -> bool {
+        self.nodes.first().is_none_or(|node| node.switch.is_none())
+    }
+
+    /// Those that a finding about the node marks. A port marks itself, even when it is out of service.
+    pub fn ports_of(&self, node: usize) -> Vec<usize> {
+        if self.is_of_ports() { vec![node] } else { self.nodes[node].ports.clone() }
     }
 
     /// A rank is known to be lost only some time after its flows have failed.

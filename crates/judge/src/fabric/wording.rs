@@ -3,97 +3,107 @@
 use std::collections::BTreeSet;
 
 use model::plan::acceptance::Acceptance;
-use model::report::FindingCode;
+use model::report::{Finding, FindingCode};
 use model::stats::median;
 use model::units::{format_duration, format_gbits, join};
 
 use super::Strategy;
 use super::evidence::Evidence;
+use super::findings::NodeFault;
 
-pub const NO_PARTNER: &str = "it was not measured both ways, since no other host had a working port on its rail. If it is \
-    not meant to be a rail, list the others in --rails";
-
-pub fn blind_spots(acceptance: &Acceptance, strategy: &Strategy, has_topology: bool) -> String {
-    let spots = [
-        (!has_topology).then(|| "which switch or uplink is at fault, for which it needs --topology".into()),
-        (!strategy.is_thorough)
-            .then(|| "a fault between two ports that were not paired, for which it needs --thorough".into()),
-        Some(format!(
-            "a fault that comes less often than once in {}, or only under many senders to one port, for which a soak \
-             or --pattern incast is needed",
-            format_duration(acceptance.duration)
-        )),
-    ];
-    format!("This run cannot see {}.", join(spots.into_iter().flatten(), "; nor "))
+/// Some flows that have one fault, with the words that go before their bandwidth.
+pub struct Showing<'a> {
+    pub verb: String,
+    pub flows: &'a [usize],
 }
 
-/// One message for each of a node's faults.
-pub fn describe(evidence: &Evidence, node: usize) -> Vec<(FindingCode, String)> {
-    let standings = &evidence.standings[node];
-    let is_switch = evidence.tier.nodes[node].switch.is_some();
-    let codes = BTreeSet::from_iter(standings.iter().flat_map(|standing| &standing.faults).map(|(code, _)| *code));
-    let mut messages = Vec::new();
-    for code in codes {
-        let showing = |side: usize| standings[side].faults.iter().find(|(own, _)| *own == code).map(|(_, flows)| flows);
-        let sides: Vec<_> = (0..2).filter_map(|side| Some((side, showing(side)?))).collect();
-        let subject = if is_switch { "through its uplinks, each port" } else { "it" };
-        let verbs = [
-            format!("{subject} sends"),
-            if sides.len() == 2 { "receives".into() } else { format!("{subject} receives") },
-        ];
-        let parts: Vec<_> = sides.iter().map(|(side, flows)| (verbs[*side].as_str(), *flows)).collect();
-        let partners = sides.iter().map(|(side, flows)| evidence.partners(flows, *side)).max().unwrap_or(0);
-        let proof = match sides.iter().any(|(side, _)| standings[*side].has_good_partners) {
-            true if partners == 1 => "It showed with a partner that is good with others".into(),
-            true => format!("It showed with {partners} partners that are good with others"),
-            false => "No partner was known to be good, so the fault may be at the other end".to_owned(),
-        };
-        let uplinks = if is_switch && code != FindingCode::Slow { "through its uplinks, " } else { "" };
-        messages.push((code, format!("{uplinks}{}. {proof}", in_words(evidence, code, &parts))));
-        let congestion = parts
-            .iter()
-            .flat_map(|(_, flows)| *flows)
-            .find_map(|flow| evidence.tier.flows[*flow].reading.congestion_in_words());
-        if [FindingCode::Slow, FindingCode::Stalls].contains(&code)
-            && !messages.iter().any(|(code, _)| *code == FindingCode::Congestion)
-        {
-            messages.extend(congestion.map(|message| (FindingCode::Congestion, message)));
-        }
+pub fn blind_spots(acceptance: &Acceptance, strategy: &Strategy, has_topology: bool) -> String {
+    let mut spots = Vec::new();
+    if !has_topology {
+        spots.push("which switch or uplink is at fault, for which it needs --topology".into());
     }
+    if !strategy.is_thorough {
+        spots.push("a fault between two ports that were not paired, for which it needs --thorough".into());
+    }
+    spots.push(format!(
+        "a fault that comes less often than once in {}, or only under many senders to one port, for which a soak or \
+         --pattern incast is needed",
+        format_duration(acceptance.duration)
+    ));
+    format!("This run cannot see {}.", spots.join("; nor "))
+}
+
+/// All that the flows show of one node.
+pub fn describe_node(evidence: &Evidence, node: usize) -> Vec<NodeFault> {
+    let all = evidence.standings[node].iter().flat_map(|standing| &standing.faults);
+    let mut findings = Vec::new();
+    for code in BTreeSet::from_iter(all.clone().map(|(code, _)| *code)) {
+        findings.push(describe_fault(evidence, node, code));
+    }
+    let hindered = all.filter(|(code, _)| matches!(code, FindingCode::Slow | FindingCode::Stalls));
+    let mut readings = hindered.flat_map(|(_, flows)| flows).map(|flow| &evidence.tier.flows[*flow].reading);
+    findings.extend(readings.find_map(|reading| reading.congestion_finding()));
+
     let is_unmeasured =
         |side| evidence.flows_of((node, side)).iter().all(|flow| evidence.tier.flows[*flow].reading.gbits.is_none());
     // Uplinks with no other switch left to run against have had their cause named already.
-    if messages.is_empty() && !is_switch && (0..2).any(is_unmeasured) {
-        messages.push((FindingCode::NotMeasured, NO_PARTNER.into()));
+    if findings.is_empty() && evidence.tier.nodes[node].switch.is_none() && (0..2).any(is_unmeasured) {
+        let seen = "it was not measured both ways, since no other host had a working port on its rail";
+        let finding = Finding::fail(FindingCode::NotMeasured, seen)
+            .with_remedy("if it is not meant to be a rail, list the others in --rails");
+        return vec![NodeFault { node, finding, is_its_own: false }];
     }
-    messages
+    findings.into_iter().map(|finding| NodeFault { node, finding, is_its_own: true }).collect()
 }
 
-/// The figure, the limit and the likely cause. Each part has its verb and some flows.
-pub fn in_words(evidence: &Evidence, code: FindingCode, parts: &[(&str, &Vec<usize>)]) -> String {
-    let flows = &evidence.tier.flows;
-    let Some(last) = parts.iter().flat_map(|(_, flows)| flows.iter()).max().map(|flow| &flows[*flow]) else {
-        return String::new();
-    };
-    if let Some(symptom) = last.reading.symptoms.iter().find(|symptom| symptom.code == code) {
-        return symptom.text.trim_end_matches('.').into();
+fn describe_fault(evidence: &Evidence, node: usize, code: FindingCode) -> Finding {
+    let is_switch = evidence.tier.nodes[node].switch.is_some();
+    let subject = if is_switch { "through its uplinks, each port" } else { "it" };
+    let mut sides = Vec::new();
+    let mut partners = 0;
+    let mut has_good_partners = false;
+    for (side, verb) in ["sends", "receives"].into_iter().enumerate() {
+        let standing = &evidence.standings[node][side];
+        let Some((_, flows)) = standing.faults.iter().find(|(own, _)| *own == code) else { continue };
+        let verb = if sides.is_empty() { format!("{subject} {verb}") } else { verb.into() };
+        sides.push(Showing { verb, flows });
+        partners = partners.max(evidence.partners(flows, side));
+        has_good_partners |= standing.has_good_partners;
     }
-    let figure = |(verb, own): &(&str, &Vec<usize>)| {
-        let gbits = median(own.iter().filter_map(|flow| flows[*flow].reading.gbits).collect());
-        format!("{verb} {}", format_gbits(gbits.unwrap_or(0.0)))
+    let proof = match partners {
+        _ if !has_good_partners => "No partner was known to be good, so the fault may be at the other end".into(),
+        1 => "It showed with a partner that is good with others".into(),
+        _ => format!("It showed with {partners} partners that are good with others"),
     };
-    let least = evidence.least_gbits(last);
-    let limit = match last.reading.least_gbits {
-        Some(own) if own >= least => last.reading.limit_in_words(),
-        _ => format!(
-            "{}, since the typical figure is {}",
-            format_gbits(least),
-            format_gbits(evidence.typical_gbits(last))
-        ),
+    let uplinks = if is_switch && code != FindingCode::Slow { "through its uplinks, " } else { "" };
+    let mut finding = describe(evidence, code, &sides);
+    finding.message = format!("{uplinks}{}. {proof}", finding.message.trim_end_matches('.'));
+    finding
+}
+
+/// The newest flow speaks for the others.
+pub fn describe(evidence: &Evidence, code: FindingCode, sides: &[Showing]) -> Finding {
+    let all = &evidence.tier.flows;
+    let Some(newest) = sides.iter().flat_map(|side| side.flows).max().map(|flow| &all[*flow]) else {
+        return Finding::fail(code, code.to_string());
     };
-    let cause = match evidence.tier.nodes[last.ends[0]].switch {
+    if let Some(finding) = newest.reading.symptom(code) {
+        return finding.clone();
+    }
+    let gbits = |side: &Showing| median(side.flows.iter().filter_map(|flow| all[*flow].reading.gbits).collect());
+    let figures = sides.iter().map(|side| format!("{} {}", side.verb, format_gbits(gbits(side).unwrap_or(0.0))));
+    let least = evidence.least_gbits(newest);
+    let limit = if newest.reading.least_gbits >= Some(least) {
+        newest.reading.limit_in_words()
+    } else {
+        format!("{}, since the typical figure is {}", format_gbits(least), format_gbits(evidence.typical_gbits(newest)))
+    };
+    let remedy = match evidence.tier.nodes[newest.ends[0]].switch {
         Some(_) => "suspect an uplink that is down or has trained low, or the routing".into(),
-        None => last.reading.cause_of_slowness(),
+        None => newest.reading.cause_of_slowness(),
     };
-    format!("{}, where the limit is {limit}; {cause}", join(parts.iter().map(figure), " and "))
+    let slower = sides.iter().filter_map(gbits).reduce(f64::min).unwrap_or(0.0);
+    Finding::fail(code, format!("{}, where the limit is {limit}", join(figures, " and ")))
+        .with_figures(format_gbits(slower), format_gbits(least))
+        .with_remedy(remedy)
 }

@@ -5,12 +5,15 @@ mod series;
 
 use std::collections::BTreeMap;
 
+use model::report::{Finding, exit_status};
 use serde::Serialize;
+
+use crate::rules;
 
 pub use self::digest::{Digest, Specimens};
 use self::series::{Series, follow, runs_of};
-use super::compare::{differences, labeller, timed_metrics};
-use model::error::{Error, Kind, Result, usage};
+use super::compare::{Labels, differences, timed_metrics};
+use model::error::{Result, usage};
 use model::plan::{Metric, Scenario};
 use model::report::Status;
 use model::stats::Trend;
@@ -24,14 +27,16 @@ pub struct History {
     pub threshold: f64,
     pub caveat: Option<&'static str>,
     /// The oldest first.
-    pub reports: Vec<Entry>,
+    pub reports: Vec<DatedReport>,
     pub left_out: Vec<LeftOut>,
     /// One for each case and figure.
     pub cases: Vec<CaseHistory>,
+    /// Those about no one case.
+    pub findings: Vec<Finding>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Entry {
+pub struct DatedReport {
     pub file: String,
     /// RFC 3339, in UTC.
     pub time: String,
@@ -46,7 +51,7 @@ pub struct LeftOut {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum Course {
     /// In the last report that has the case.
     Failed,
     Worse,
@@ -59,13 +64,16 @@ pub enum Standing {
     Steady,
 }
 
-impl Standing {
-    pub fn fails(self) -> bool {
-        self <= Self::Worse
-    }
-
+impl Course {
     pub fn word(self) -> &'static str {
-        ["failed", "worse", "gone", "too few", "changed", "steady"][self as usize]
+        match self {
+            Self::Failed => "failed",
+            Self::Worse => "worse",
+            Self::Gone => "gone",
+            Self::TooFew => "too few",
+            Self::Changed => "changed",
+            Self::Steady => "steady",
+        }
     }
 }
 
@@ -76,19 +84,20 @@ pub struct CaseHistory {
     pub label: String,
     pub scenario: Scenario,
     pub metric: Metric,
-    pub verdict: Standing,
+    pub verdict: Course,
     pub error: Option<String>,
     /// The standard deviation of one report's figure, as a share.
     pub noise: Option<f64>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<LevelShift>,
     pub drift: Option<Drift>,
     /// The file from which on it has failed, or has been worse than its best level by the threshold.
     pub first_bad: Option<String>,
-    pub points: Vec<Point>,
+    pub points: Vec<Observation>,
+    pub findings: Vec<Finding>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Step {
+pub struct LevelShift {
     /// The first file at the new level.
     pub first: String,
     /// Its place in `reports`.
@@ -108,7 +117,7 @@ pub struct Drift {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Point {
+pub struct Observation {
     /// A place in `reports`.
     pub report: usize,
     pub value: f64,
@@ -126,11 +135,11 @@ struct Track<'a> {
 }
 
 impl Track<'_> {
-    fn step(&self, digests: &[Digest], (first, ratio): (usize, f64)) -> Step {
+    fn step(&self, digests: &[Digest], (first, ratio): (usize, f64)) -> LevelShift {
         let [before, after] = [first - 1, first].map(|at| self.series[self.values[at].0]);
         let of_hosts = differences(&digests[before.0].report, &digests[after.0].report);
         let of_case = runs_of(before.1).zip(runs_of(after.1)).map(|(before, after)| before.changed_settings(&after));
-        Step {
+        LevelShift {
             first: digests[after.0].file.clone(),
             report: after.0,
             ratio,
@@ -147,24 +156,24 @@ impl Track<'_> {
         let first_worse = trend.as_ref().and_then(|trend| trend.first_bad(more_is_better, threshold));
         let first_failed = self.series.iter().rev().take_while(|(_, case)| case.failure.is_some()).last();
         let first_bad =
-            first_failed.or(first_worse.map(|at| &self.series[self.values[at].0])).filter(|_| !self.is_gone);
-        let point = |(at, (place, value)): (usize, &(usize, f64))| Point {
+            if self.is_gone { None } else { first_failed.or(first_worse.map(|at| &self.series[self.values[at].0])) };
+        let point = |(at, (place, value)): (usize, &(usize, f64))| Observation {
             report: self.series[*place].0,
             value: *value,
             level: trend.as_ref().map(|trend| trend.levels[at]),
         };
-        CaseHistory {
+        let mut case = CaseHistory {
             name: newest.specimen.name.clone(),
             label,
             scenario: newest.specimen.scenario,
             metric: self.metric,
             verdict: match &trend {
-                _ if self.is_gone => Standing::Gone,
-                _ if first_failed.is_some() => Standing::Failed,
-                _ if first_worse.is_some() => Standing::Worse,
-                None => Standing::TooFew,
-                Some(Trend { steps, drift: None, .. }) if steps.is_empty() => Standing::Steady,
-                Some(_) => Standing::Changed,
+                _ if self.is_gone => Course::Gone,
+                _ if first_failed.is_some() => Course::Failed,
+                _ if first_worse.is_some() => Course::Worse,
+                None => Course::TooFew,
+                Some(Trend { steps, drift: None, .. }) if steps.is_empty() => Course::Steady,
+                Some(_) => Course::Changed,
             },
             error: newest.failure.as_deref().map(Into::into),
             noise: trend.as_ref().map(|trend| trend.noise),
@@ -175,7 +184,10 @@ impl Track<'_> {
                 .map(|ratio| Drift { ratio, is_worse: (ratio < 1.0) == more_is_better }),
             first_bad: first_bad.map(|(place, _)| digests[*place].file.clone()),
             points: self.values.iter().enumerate().map(point).collect(),
-        }
+            findings: Vec::new(),
+        };
+        case.findings = rules::on_history(&case);
+        case
     }
 }
 
@@ -199,6 +211,7 @@ impl History {
         digests.sort_by_key(|digest| digest.time);
         let newest = &digests.last().ok_or_else(|| usage!("none of the files is a report that can be used"))?.report;
         let (newest_complete, is_simulated) = (newest.complete, newest.is_simulated());
+        let findings = Vec::from_iter(rules::incomplete(newest));
         left_out.extend(digests.extract_if(.., |digest| digest.report.is_simulated() != is_simulated).map(|digest| {
             LeftOut { file: digest.file, reason: "only one of it and the newest report is simulated (shm)".into() }
         }));
@@ -210,35 +223,40 @@ impl History {
         for series in &all {
             let last =
                 series.iter().rev().map(|(place, _)| *place).find(|place| digests[*place].report.complete).unwrap_or(0);
-            series.iter().for_each(|(place, _)| continued_in[*place] = continued_in[*place].max(last));
+            for (place, _) in series {
+                continued_in[*place] = continued_in[*place].max(last);
+            }
         }
         let is_gone = |series: &Series| series.last().is_some_and(|(place, _)| continued_in[*place] > *place);
         let newest_of = |series: &Series| series[series.len() - 1].1.specimen.clone();
         let specimens: Vec<_> = all.iter().map(newest_of).collect();
-        let label_of = labeller(specimens.iter().map(|specimen| &**specimen));
+        let labels = Labels::among(specimens.iter().map(|specimen| &**specimen));
         let tracks: Vec<_> = all.iter().flat_map(|series| tracks(series, metrics, is_gone(series))).collect();
-        let judge = |track: &Track| track.judge(&digests, label_of(&newest_of(track.series)), threshold, tracks.len());
+        let judge = |track: &Track| track.judge(&digests, labels.of(&newest_of(track.series)), threshold, tracks.len());
         let cases: Vec<_> = tracks.iter().map(judge).collect();
-        let entry = |digest: &Digest| Entry {
+        let entry = |digest: &Digest| DatedReport {
             file: digest.file.clone(),
             time: humantime::format_rfc3339_seconds(digest.time.max(std::time::UNIX_EPOCH)).to_string(),
             labels: digest.report.labels.clone(),
         };
         Ok(Self {
-            passed: newest_complete && !cases.iter().any(|case| case.verdict.fails()),
+            passed: !cases.iter().flat_map(|case| &case.findings).chain(&findings).any(Finding::fails),
             newest_complete,
             threshold,
             caveat: digests.iter().rev().find_map(|digest| digest.report.caveat()),
             reports: digests.iter().map(entry).collect(),
             left_out,
             cases,
+            findings,
         })
     }
 
     /// Such as "1 worse, 3 steady".
     pub fn counts(&self) -> String {
         let mut counts = BTreeMap::new();
-        self.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
+        for case in &self.cases {
+            *counts.entry(case.verdict).or_insert(0) += 1;
+        }
         let unfinished = (!self.newest_complete).then(|| "the newest report is incomplete".to_owned());
         join(
             unfinished.into_iter().chain(counts.iter().map(|(verdict, count)| format!("{count} {}", verdict.word()))),
@@ -247,10 +265,7 @@ impl History {
     }
 
     pub fn outcome(&self) -> Result<()> {
-        if self.passed {
-            Ok(())
-        } else {
-            Err(Error::new(Kind::Unmet, format!("the newest is worse: {}", self.counts())))
-        }
+        let all = self.cases.iter().flat_map(|case| &case.findings).chain(&self.findings);
+        exit_status(all, |_| format!("the newest is worse: {}", self.counts()))
     }
 }

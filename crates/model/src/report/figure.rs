@@ -18,11 +18,19 @@ pub struct Expectation {
 }
 
 impl Expectation {
+    pub fn measured_in_words(&self) -> String {
+        self.measured.map_or("not measured".into(), |value| self.limit.metric.format(value))
+    }
+
     pub fn miss(&self) -> Option<String> {
-        let measured = self.measured.map_or("not measured".into(), |value| self.limit.metric.format(value));
-        let bound = Some(self.limit).filter(|limit| limit.line_share.is_some() && limit.bound > 0.0);
-        let bound = bound.map(|limit| format!(" ({})", limit.metric.format(limit.bound))).unwrap_or_default();
-        (self.met == Some(false)).then(|| format!("expected {}{bound}, but it was {measured}", self.limit))
+        if self.met != Some(false) {
+            return None;
+        }
+        let mut limit = self.limit.to_string();
+        if self.limit.line_share.is_some() && self.limit.bound > 0.0 {
+            limit += &format!(" ({})", self.limit.metric.format(self.limit.bound));
+        }
+        Some(format!("expected {limit}, but it was {}", self.measured_in_words()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The report: its schema and its file.
 
 mod figure;
+mod finding;
 mod gpu;
 mod host;
 mod interval;
@@ -25,6 +26,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::figure::Expectation;
+pub use self::finding::{Finding, FindingCode, Place, Severity, exit_status};
 pub use self::gpu::GpuFacts;
 pub use self::host::{ClockFacts, DeviceFacts, Host, port_choice};
 pub use self::interval::{IntervalEnd, IntervalRecord, Outage};
@@ -35,7 +37,7 @@ pub use self::phase::{BreakEven, Phase};
 pub use self::planning::Planning;
 pub use self::rail::Rail;
 pub use self::tuning::{Cliff, Tuned, Tuning};
-pub use self::verdict::{Finding, FindingCode, Place, PortFigures, Verdict};
+pub use self::verdict::{PortFigures, Verdict};
 pub use self::warning::{Warning, WarningCode, WarningKind};
 
 use crate::plan::{Label, Params};

@@ -10,14 +10,14 @@ pub const MOST_REPEATS: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum ChangeKind {
     Regressed,
     Improved,
     Unchanged,
     Inconclusive,
 }
 
-impl std::fmt::Display for Verdict {
+impl std::fmt::Display for ChangeKind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
@@ -38,7 +38,7 @@ pub struct Change {
     pub candidate: f64,
     /// Around candidate over baseline. Two single runs give none.
     pub interval: Option<(f64, f64)>,
-    pub verdict: Verdict,
+    pub verdict: ChangeKind,
     /// How many runs on each side would settle an inconclusive change, if they spread as these do.
     pub repeats_to_settle: Option<u32>,
 }
@@ -76,15 +76,15 @@ fn interval(before: Logs, after: Logs, risk: f64) -> Option<(f64, f64)> {
 }
 
 impl Criteria {
-    fn judge(&self, before: Logs, after: Logs) -> Verdict {
-        let Some((low, high)) = interval(before, after, self.risk) else { return Verdict::Inconclusive };
+    fn judge(&self, before: Logs, after: Logs) -> ChangeKind {
+        let Some((low, high)) = interval(before, after, self.risk) else { return ChangeKind::Inconclusive };
         let ratio = (after.mean - before.mean).exp();
         if (low > 1.0 || high < 1.0) && (ratio - 1.0).abs() > self.threshold {
-            if (ratio > 1.0) == self.more_is_better { Verdict::Improved } else { Verdict::Regressed }
+            if (ratio > 1.0) == self.more_is_better { ChangeKind::Improved } else { ChangeKind::Regressed }
         } else if low >= 1.0 - self.threshold && high <= 1.0 + self.threshold {
-            Verdict::Unchanged
+            ChangeKind::Unchanged
         } else {
-            Verdict::Inconclusive
+            ChangeKind::Inconclusive
         }
     }
 
@@ -93,14 +93,14 @@ impl Criteria {
         let before = Logs::of(baseline);
         let after = Logs::of(candidate);
         let verdict = self.judge(before, after);
-        let spread = before.variance.or(after.variance).filter(|_| verdict == Verdict::Inconclusive);
+        let spread = before.variance.or(after.variance).filter(|_| verdict == ChangeKind::Inconclusive);
         let settles = |repeats: &u32| {
             let grown = |logs: Logs| Logs {
                 count: logs.count.max((*repeats).into()),
                 variance: logs.variance.or(spread),
                 ..logs
             };
-            self.judge(grown(before), grown(after)) != Verdict::Inconclusive
+            self.judge(grown(before), grown(after)) != ChangeKind::Inconclusive
         };
         let tries = std::iter::successors(Some(2), |repeats| Some(repeats + 1 + repeats / 10));
         Change {
@@ -134,12 +134,12 @@ mod tests {
             |criteria: Criteria, factor: f64| criteria.compare(&steady, &steady.map(|run| run * factor)).verdict;
         assert_eq!(
             [0.9, 1.1, 1.02].map(|factor| verdict(RATE, factor)),
-            [Verdict::Regressed, Verdict::Improved, Verdict::Unchanged]
+            [ChangeKind::Regressed, ChangeKind::Improved, ChangeKind::Unchanged]
         );
-        assert_eq!(verdict(Criteria { more_is_better: false, ..RATE }, 1.1), Verdict::Regressed);
-        assert_eq!(RATE.compare(&[100.0], &[1.0]).verdict, Verdict::Inconclusive);
-        assert_eq!(RATE.compare(&steady, &[50.0]).verdict, Verdict::Regressed);
-        assert_eq!(RATE.compare(&[7.0; 3], &[7.0; 3]).verdict, Verdict::Unchanged);
+        assert_eq!(verdict(Criteria { more_is_better: false, ..RATE }, 1.1), ChangeKind::Regressed);
+        assert_eq!(RATE.compare(&[100.0], &[1.0]).verdict, ChangeKind::Inconclusive);
+        assert_eq!(RATE.compare(&steady, &[50.0]).verdict, ChangeKind::Regressed);
+        assert_eq!(RATE.compare(&[7.0; 3], &[7.0; 3]).verdict, ChangeKind::Unchanged);
     }
 
     #[test]
@@ -147,14 +147,17 @@ mod tests {
         let noisy = [90.0, 110.0];
         let change = RATE.compare(&noisy, &noisy);
         let many = noisy.repeat(change.repeats_to_settle.unwrap() as usize / 2);
-        assert_eq!((change.verdict, RATE.compare(&many, &many).verdict), (Verdict::Inconclusive, Verdict::Unchanged));
+        assert_eq!(
+            (change.verdict, RATE.compare(&many, &many).verdict),
+            (ChangeKind::Inconclusive, ChangeKind::Unchanged)
+        );
     }
 
     #[test]
     fn noise_alone_raises_an_alarm_no_more_often_than_the_risk() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut runs = || [(); 5].map(|()| (random.f64() + random.f64()).exp());
-        let alarms = (0..1000).filter(|_| RATE.compare(&runs(), &runs()).verdict == Verdict::Regressed).count();
+        let alarms = (0..1000).filter(|_| RATE.compare(&runs(), &runs()).verdict == ChangeKind::Regressed).count();
         assert!((5..=35).contains(&alarms), "{alarms}");
     }
 }

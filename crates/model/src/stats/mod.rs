@@ -8,7 +8,7 @@ mod series;
 mod stalls;
 mod timestamps;
 
-pub use change::{Criteria, MOST_REPEATS, Verdict};
+pub use change::{ChangeKind, Criteria, MOST_REPEATS};
 pub use intervals::{Interval, Intervals};
 pub use recorder::{Definition, Latency, Recorder};
 pub use series::{FEWEST_POINTS, Trend};

@@ -108,7 +108,7 @@ struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     fn of(report: &'a Report) -> Self {
-        let (varied, _) = settings::split(report.results.iter());
+        let varied = settings::varied(report.results.iter());
         Self {
             report,
             table: Table::of(report),

@@ -48,10 +48,11 @@ pub fn run(
         return ending;
     }
     let mut of_hosts = lost_findings(&ranks, config.membership.ranks);
-    of_hosts.extend(ending.as_ref().err().map(|cause| Finding {
-        code: FindingCode::NotMeasured,
-        place: Place::default(),
-        message: format!("the run ended before its retests, so the other findings may name good ports: {cause}"),
+    of_hosts.extend(ending.as_ref().err().map(|cause| {
+        Finding::fail(
+            FindingCode::NotMeasured,
+            format!("the run ended before its retests, so the other findings may name good ports: {cause}"),
+        )
     }));
     let is_software = survey.ports.iter().flat_map(|port| &port.facts).any(|facts| facts.software || facts.simulated);
     let is_efa = survey.ports.iter().flat_map(|port| &port.facts).any(|facts| facts.efa);
@@ -77,11 +78,11 @@ fn lost_findings(ranks: &Ranks, count: u32) -> Vec<Finding> {
         let unnamed =
             if hostname.is_none() { ". Its host's name is not known, and so is not among those to drain" } else { "" };
         let message = format!("rank {} was lost: {reason}{unnamed}", member.rank);
-        Finding {
-            code: FindingCode::Unreachable,
-            place: Place { hostname, rank: Some(member.rank), ..Place::default() },
-            message,
-        }
+        Finding::fail(FindingCode::Unreachable, message).at(Place {
+            hostname,
+            rank: Some(member.rank),
+            ..Place::default()
+        })
     };
     ranks.lost_ranks().into_iter().map(finding).collect()
 }
@@ -179,11 +180,7 @@ fn run_steps(
 
 /// Settings that no flow can run with say nothing of any host.
 fn refusal_of_all(readings: &[Option<Reading>]) -> Option<Error> {
-    let refusal = |reading: &Reading| {
-        let first =
-            reading.symptoms.first().filter(|first| first.code == FindingCode::NotMeasured && reading.gbits.is_none());
-        first.map(|first| unsupported!("no flow can run: {}", first.text))
-    };
+    let refusal = |reading: &Reading| reading.refusal().map(|reason| unsupported!("no flow can run: {reason}"));
     readings.iter().flatten().map(refusal).reduce(|first, next| next.and(first))?
 }
 

@@ -1,0 +1,26 @@
+//! A case brought wrong bytes, failed, or could not run.
+
+use model::error::RUN_CHECK;
+use model::report::{Finding, FindingCode, Status};
+
+use crate::acceptance::{Symptom, Traffic};
+
+pub fn find(traffic: &Traffic) -> Vec<Symptom> {
+    let mut symptoms: Vec<Symptom> = Vec::new();
+    for (_, run) in traffic.runs {
+        let cause = run.error.as_deref().unwrap_or_default().replace(RUN_CHECK, "");
+        let finding = match run.status {
+            Status::Ok => continue,
+            Status::Failed if run.verified == Some(false) => Finding::fail(FindingCode::Data, cause),
+            Status::Failed => Finding::fail(FindingCode::Unreachable, cause),
+            Status::Skipped | Status::Interrupted => {
+                Finding::fail(FindingCode::NotMeasured, format!("the {} case did not run: {cause}", run.name))
+            }
+        };
+        // Later cases end in the same way for the same cause.
+        if symptoms.iter().all(|known| known.finding.code != finding.code) {
+            symptoms.push(Symptom::of_the_path(finding));
+        }
+    }
+    symptoms
+}

@@ -1,0 +1,14 @@
+//! A run missed a limit of `--expect` or of its suite.
+
+use model::report::{Finding, FindingCode, Outcome, Place};
+
+pub fn find(outcome: &Outcome) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for expectation in &outcome.expectations {
+        if let Some(miss) = expectation.miss() {
+            let finding = Finding::fail(FindingCode::Limit, miss).at(Place::of_case(&outcome.name));
+            findings.push(finding.with_figures(expectation.measured_in_words(), expectation.limit));
+        }
+    }
+    findings
+}

@@ -1,0 +1,112 @@
+//! Every rule, with a file for each. A rule holds a part of a report to a reference, and returns what it finds.
+
+mod baseline;
+mod blind_counters;
+mod failed_run;
+mod failed_traffic;
+mod history;
+mod lagging_rails;
+mod latency;
+mod limits;
+mod line;
+mod link_errors;
+mod link_rate;
+mod mesh_suspects;
+mod never_ran;
+mod objective;
+mod pcie;
+mod retransmits;
+mod stalls;
+
+use model::report::{Finding, FindingCode, Outcome, Report};
+
+use crate::acceptance::{Ports, Symptom, Traffic};
+use crate::compare::{CaseComparison, Gate};
+use crate::history::CaseHistory;
+
+/// What a rule is given, which also says which commands apply it.
+enum Rule {
+    /// One result, with its limits and its rails. Every command that measures applies it.
+    Run(fn(&Outcome) -> Vec<Finding>),
+    /// Likewise, for what only all the results together show.
+    Report(fn(&Report) -> Vec<Finding>),
+    /// One direction of a pair of ports, with its limits and its line, in `accept` and `mesh accept`.
+    Traffic(fn(&Traffic) -> Vec<Symptom>),
+    /// What each port says of itself, beside its peers, in the same commands.
+    Ports(fn(&Ports) -> Vec<Finding>),
+    /// One case beside its baseline, in `compare`.
+    Baseline(fn(&CaseComparison, &Gate) -> Vec<Finding>),
+    /// One figure of one case over many reports, in `history`.
+    History(fn(&CaseHistory) -> Vec<Finding>),
+}
+
+const RULES: &[Rule] = &[
+    Rule::Run(failed_run::find),
+    Rule::Run(objective::of_capacity),
+    Rule::Run(limits::find),
+    Rule::Run(lagging_rails::find),
+    Rule::Report(never_ran::find),
+    Rule::Report(objective::of_tuning),
+    Rule::Report(mesh_suspects::find),
+    Rule::Traffic(failed_traffic::find),
+    Rule::Traffic(latency::find),
+    Rule::Traffic(line::find),
+    Rule::Traffic(stalls::find),
+    Rule::Traffic(retransmits::find),
+    Rule::Traffic(link_errors::find),
+    Rule::Traffic(blind_counters::find),
+    Rule::Ports(link_rate::find),
+    Rule::Ports(pcie::find),
+    Rule::Baseline(baseline::find),
+    Rule::History(history::find),
+];
+
+fn apply<T>(applied: impl Fn(&Rule) -> Option<Vec<T>>) -> Vec<T> {
+    RULES.iter().filter_map(applied).flatten().collect()
+}
+
+pub(crate) fn on_run(outcome: &Outcome) -> Vec<Finding> {
+    apply(|rule| if let Rule::Run(find) = rule { Some(find(outcome)) } else { None })
+}
+
+pub(crate) fn on_report(report: &Report) -> Vec<Finding> {
+    apply(|rule| if let Rule::Report(find) = rule { Some(find(report)) } else { None })
+}
+
+pub(crate) fn on_traffic(traffic: &Traffic) -> Vec<Symptom> {
+    apply(|rule| if let Rule::Traffic(find) = rule { Some(find(traffic)) } else { None })
+}
+
+pub(crate) fn on_ports(ports: &Ports) -> Vec<Finding> {
+    apply(|rule| if let Rule::Ports(find) = rule { Some(find(ports)) } else { None })
+}
+
+pub(crate) fn on_baseline(case: &CaseComparison, gate: &Gate) -> Vec<Finding> {
+    apply(|rule| if let Rule::Baseline(find) = rule { Some(find(case, gate)) } else { None })
+}
+
+pub(crate) fn on_history(case: &CaseHistory) -> Vec<Finding> {
+    apply(|rule| if let Rule::History(find) = rule { Some(find(case)) } else { None })
+}
+
+/// For a saved report. The command that was writing it has ended with the cause already.
+pub(crate) fn incomplete(report: &Report) -> Option<Finding> {
+    if report.complete {
+        return None;
+    }
+    Some(Finding::fail(FindingCode::Incomplete, "the run ended before its last case"))
+}
+
+/// All that there is to say of a saved report.
+pub fn findings(report: &Report) -> Vec<Finding> {
+    let mut findings = match &report.verdict {
+        // It has judged the results by its own limits.
+        Some(verdict) => verdict.findings.clone(),
+        None => report.results.iter().flat_map(on_run).chain(on_report(report)).collect(),
+    };
+    findings.extend(incomplete(report));
+    findings
+}
+
+#[cfg(test)]
+mod tests;
