@@ -32,17 +32,20 @@ impl Conformance {
             port.kind()
         );
         let device = DeviceCall::start(&port.device, || VerbsDevice::open(endpoint)).finish(DEFAULT_TIMEOUT)?;
-        // A broken rule panics, and is reported below.
-        std::panic::set_hook(Box::new(|_| ()));
+
         let mut broken = 0;
         let mut printed = console::print(&format!("{} ({})\n", port.name(), port.kind()));
         for api in device.endpoint().port.limits.provider.apis() {
-            try_api(&device, api, &mut |rule, fault| {
-                broken += usize::from(fault.is_some());
-                let verdict = if fault.is_some() { "FAILED" } else { "ok" };
-                let fault = fault
-                    .map(|fault| format!(": {}", String::from_iter(printable(&fault).chars().take(MOST_FAULT_CHARS))));
-                let line = format!("{verdict:<8}{:<6}{rule}{}\n", api.to_string(), fault.unwrap_or_default());
+            try_api(&device, api, &mut |rule, kept| {
+                let name = api.to_string();
+                let line = match kept {
+                    Ok(()) => format!("ok      {name:<6}{rule}\n"),
+                    Err(fault) => {
+                        broken += 1;
+                        let fault = String::from_iter(printable(&fault.to_string()).chars().take(MOST_FAULT_CHARS));
+                        format!("FAILED  {name:<6}{rule}: {fault}\n")
+                    }
+                };
                 printed = printed.clone().and(console::print(&line));
             })?;
         }

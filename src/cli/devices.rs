@@ -108,7 +108,7 @@ fn describe(port: &Port) -> String {
         (limits.atomics, "atomics"),
         (limits.odp, "on-demand paging"),
         (limits.max_srq_depth > 0, "shared receive queues"),
-        (limits.max_multicast_groups.is_some_and(|groups| groups > 0), "multicast"),
+        (limits.max_multicast_groups > 0, "multicast"),
         (limits.provider.thread_domains, "thread domains"),
         (limits.provider.timestamps, "completion timestamps"),
     ];

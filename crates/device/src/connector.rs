@@ -64,13 +64,11 @@ fn lacks_rdma_cm() -> Error {
 /// What a peer needs to reach one queue pair.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct QpAddress {
-    #[serde(rename = "number")]
     pub qpn: u32,
-    #[serde(rename = "first_packet")]
+
     pub psn: u32,
     pub shm: Option<ShmAddress>,
     /// On XRC and DC, where requests go. The two numbers above are then those of the queue pair that sends.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<TargetAddress>,
 }
 

@@ -12,8 +12,9 @@ use crate::memory::HostView;
 /// One thread's queue pairs, indexed from 0, with the completion queues that they share and one way
 /// to post to them.
 ///
-/// Posting is safe for any request. The device checks each SGE against its key, and memory that was
-/// registered stays mapped for as long as the data path. An [`InlineSource`] does that for inline data.
+/// Posting is safe for any request. The device checks each SGE against its key, and memory that was registered
+/// in the data path's protection domain stays mapped for as long as the data path. The CPU uses no key where it
+/// copies: so an inline request keeps its own source mapped, and a receive into another domain's memory is refused.
 pub trait DataPath: Sized + Send + 'static {
     type Device: Device;
     type SendQueue<'a>: SendQueue<Self::SendWr>
@@ -100,7 +101,7 @@ pub trait WorkCompletion: Copy + Default + Send {
 
 /// Keeps the memory of an inline request mapped for as long as the request names it.
 #[derive(Default)]
-pub struct InlineSource(Option<HostView>);
+pub(crate) struct InlineSource(Option<HostView>);
 
 impl InlineSource {
     /// Panics unless `view` holds `local`.

@@ -81,7 +81,7 @@ impl PortSelection {
         Ok(ports.iter().filter(is_unusable).map(UnusablePort::of).chain(silent).collect())
     }
 
-    /// Never empty.
+    /// The ports of the named devices, or of all. Having none is an error, which says what this host does have.
     fn ports(&self) -> Result<Vec<Port>> {
         if self.device.as_deref() == Some(model::hardware::shm::NAME) {
             return Ok(vec![model::hardware::shm::port()]);
@@ -95,7 +95,9 @@ impl PortSelection {
         }
         let verbs::Discovery { ports, mut faults } = verbs::discover(self.named_devices().as_deref())?;
         if !ports.is_empty() {
-            faults.iter().for_each(|fault| model::notes::note_once(&format!("note: {fault}. It is left out")));
+            for fault in faults {
+                model::notes::note_once(&format!("note: {fault}. It is left out"));
+            }
             return Ok(ports);
         }
         Err(match (faults.pop(), &self.device, join(verbs::device_names()?, ", ")) {

@@ -26,11 +26,13 @@ use model::hardware::{Counters, Endpoint};
 
 pub use self::burst::{Burst, SlotCycle};
 pub use self::connector::{CmAddress, CmListening, Connector, Deadline, QpAddress, QpPath, TargetAddress};
-pub use self::data_path::{DataPath, InlineSource, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
+use self::data_path::InlineSource;
+pub use self::data_path::{DataPath, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
 pub use self::endpoint::PortSelection;
 pub use self::groups::{Groups, gid_of, new_group};
 pub use self::loopback::check_data_path;
-pub use self::mr::{AccessFlags, Lkey, MemoryRegion, MrHandle, QpRanges, RemoteBuffer, Rkey, Sge};
+pub use self::mr::{AccessFlags, Lkey, MemoryRegion, QpRanges, RemoteBuffer, Rkey, Sge};
+use self::mr::{DomainId, MrHandle, foreign_receive};
 pub use self::status::{WcError, WcStatus};
 use crate::memory::{Buffer, MemoryKind};
 use model::error::Result;

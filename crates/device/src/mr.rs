@@ -1,8 +1,9 @@
 //! Memory regions, and the keyed ranges that work requests name.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use model::error::Result;
+use model::error::{Error, Result, failed};
 use model::hardware::Opcode;
 use serde::{Deserialize, Serialize};
 
@@ -35,11 +36,53 @@ impl AccessFlags {
     }
 }
 
+/// Tells the protection domains of one process apart, for as long as it runs. The default is none of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Lkey(pub(super) u32);
+pub struct DomainId(u32);
+
+impl DomainId {
+    pub(super) fn unused() -> Self {
+        static LAST: AtomicU32 = AtomicU32::new(0);
+        let last = LAST.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| last.checked_add(1));
+        Self(last.expect("the numbers of protection domains have run out") + 1)
+    }
+
+    /// Whether a queue of this domain may take a receive into memory of `owner`. A card may hand a small message
+    /// to the CPU, which copies it to the receive's address with no key, and a domain keeps only its own memory
+    /// mapped. A range that has no domain is empty.
+    #[inline(always)]
+    pub(super) fn admits(self, owner: Self) -> bool {
+        owner == self || owner == Self::default()
+    }
+}
+
+#[cold]
+pub(super) fn foreign_receive(qp: usize) -> Error {
+    failed!("a receive on queue pair {qp} names memory of another protection domain")
+}
+
+/// A local key, and the protection domain that issued it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Lkey(pub(super) u32, pub(super) DomainId);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rkey(pub(super) u32);
+
+/// [`Lkey`] or [`Rkey`].
+pub trait Key: Copy + Default {
+    /// Of a peer's key, nothing is known.
+    fn domain(self) -> DomainId {
+        DomainId::default()
+    }
+}
+
+impl Key for Rkey {}
+
+impl Key for Lkey {
+    fn domain(self) -> DomainId {
+        self.1
+    }
+}
 
 /// A range of registered memory, with the key that gives access to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,7 +92,34 @@ pub struct KeyedRange<K> {
     pub(super) key: K,
 }
 
-/// Memory at this end. Only a [`MemoryRegion`] makes one.
+/// Memory at this end. One that is not empty lies in memory that was registered in its protection domain, since
+/// only a [`MemoryRegion`] makes one, and all others are parts of that.
+///
+/// ```
+/// fn first_word(region: &rdmabench_device::MemoryRegion) -> rdmabench_device::Sge {
+///     region.local().part(0, 8)
+/// }
+/// fn is_received<T: serde::de::DeserializeOwned>() {}
+/// is_received::<rdmabench_device::RemoteBuffer>();
+/// ```
+///
+/// It cannot be given another address:
+///
+/// ```compile_fail,E0451
+/// let forged = rdmabench_device::Sge { address: 4096, len: 8, ..Default::default() };
+/// ```
+///
+/// Nor can it come from a peer or a file, alone or among others:
+///
+/// ```compile_fail,E0277
+/// fn is_received<T: serde::de::DeserializeOwned>() {}
+/// is_received::<rdmabench_device::Sge>();
+/// ```
+///
+/// ```compile_fail,E0277
+/// fn is_received<T: serde::de::DeserializeOwned>() {}
+/// is_received::<rdmabench_device::QpRanges<rdmabench_device::Lkey>>();
+/// ```
 pub type Sge = KeyedRange<Lkey>;
 /// Memory at the peer, for a read, a write or an atomic.
 pub type RemoteBuffer = KeyedRange<Rkey>;
@@ -109,46 +179,49 @@ impl RemoteBuffer {
 pub struct QpRanges<K> {
     whole: KeyedRange<K>,
     keys: Vec<K>,
-    /// How far each part really lies from its place in the whole. Empty where the parts follow each other.
-    #[serde(skip)]
-    shifts: Vec<u64>,
+    /// Where the parts do not follow each other, these are the memory, and `whole` is only their size.
+    #[serde(skip, default = "Vec::new")]
+    scattered: Vec<KeyedRange<K>>,
 }
 
-impl<K: Copy + Default> QpRanges<K> {
-    /// `parts` follow each other in memory: one for each queue pair, or one for all.
+impl<K: Key> QpRanges<K> {
+    /// One part for each queue pair, or one for all. Panics unless they follow each other, in one protection domain.
     pub fn of(parts: impl IntoIterator<Item = KeyedRange<K>>) -> Self {
-        let parts: Vec<_> = parts.into_iter().collect();
-        let len = parts.iter().map(|part| part.len).sum();
-        let whole = KeyedRange { len, ..parts.first().copied().unwrap_or_default() };
-        Self { whole, keys: parts.iter().map(|part| part.key).collect(), shifts: Vec::new() }
+        let parts = Vec::from_iter(parts);
+        let mut whole = KeyedRange { len: 0, ..parts.first().copied().unwrap_or_default() };
+        for part in &parts {
+            assert!(part.address.wrapping_sub(whole.address) == whole.len, "parts that do not adjoin");
+            assert!(part.key.domain() == whole.key.domain(), "parts of several protection domains");
+            whole.len += part.len;
+        }
+        Self { whole, keys: parts.iter().map(|part| part.key).collect(), scattered: Vec::new() }
     }
 
     /// Each queue pair's part lies anywhere, and counts as `each` bytes of the whole. Panics if one has fewer.
     pub fn scattered(parts: impl IntoIterator<Item = KeyedRange<K>>, each: usize) -> Self {
-        let parts: Vec<_> = parts.into_iter().map(|part| part.part(0, each)).collect();
-        let joined = Self::of(parts.iter().copied());
-        let place = |qp: usize| joined.whole.address.wrapping_add((qp * each) as u64);
-        Self {
-            shifts: parts.iter().enumerate().map(|(qp, part)| part.address.wrapping_sub(place(qp))).collect(),
-            ..joined
-        }
+        let scattered = Vec::from_iter(parts.into_iter().map(|part| part.part(0, each)));
+        let whole = KeyedRange { len: (scattered.len() * each) as u64, ..KeyedRange::default() };
+        Self { whole, keys: Vec::new(), scattered }
     }
 
     pub fn size(&self) -> usize {
         self.whole.size()
     }
 
-    /// `offset` counts from the start of the whole.
+    /// `offset` counts from the start of the whole. Panics unless the range lies in the memory.
     #[inline]
     pub fn part(&self, qp: usize, offset: usize, len: usize) -> KeyedRange<K> {
-        let KeyedRange { address, len, key } = self.whole.part(offset, len);
-        let address = self.shifts.get(qp).map_or(address, |shift| address.wrapping_add(*shift));
-        KeyedRange { address, len, key: self.keys.get(qp).copied().unwrap_or(key) }
+        if !self.scattered.is_empty() {
+            let own = self.scattered[qp];
+            return own.part(offset.wrapping_sub(qp * own.size()), len);
+        }
+        let part = self.whole.part(offset, len);
+        KeyedRange { key: self.keys.get(qp).copied().unwrap_or(part.key), ..part }
     }
 }
 
 /// A device's own side of a memory region. Dropping it deregisters the memory.
-pub trait MrHandle: Send + Sync {
+pub(crate) trait MrHandle: Send + Sync {
     fn keys(&self) -> (Lkey, Rkey);
     /// Changes the access in place, where the device can.
     fn change_access(&mut self, access: AccessFlags) -> Result<()>;
@@ -189,5 +262,40 @@ impl MemoryRegion {
 
     pub fn change_access(&mut self, access: AccessFlags) -> Result<()> {
         self.handle.change_access(access)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn range(address: u64, key: u32, domain: u32) -> Sge {
+        Sge { address, len: 100, key: Lkey(key, DomainId(domain)) }
+    }
+
+    #[test]
+    fn each_queue_pair_has_its_own_place_and_key() {
+        let adjoining = QpRanges::of([range(1000, 7, 1), range(1100, 8, 1)]);
+        assert_eq!((adjoining.size(), adjoining.part(1, 110, 5)), (200, range(1110, 8, 1).part(0, 5)));
+        let scattered = QpRanges::scattered([range(5000, 7, 1), range(1000, 8, 1)], 60);
+        assert_eq!((scattered.size(), scattered.part(1, 70, 50)), (120, range(1010, 8, 1).part(0, 50)));
+    }
+
+    #[test]
+    #[should_panic = "do not adjoin"]
+    fn the_gap_between_two_parts_is_no_memory() {
+        QpRanges::of([range(1000, 7, 1), range(5000, 8, 1)]);
+    }
+
+    #[test]
+    #[should_panic = "several protection domains"]
+    fn one_domain_does_not_answer_for_the_memory_of_another() {
+        QpRanges::of([range(1000, 7, 1), range(1100, 8, 2)]);
+    }
+
+    #[test]
+    #[should_panic = "outside its range"]
+    fn a_scattered_part_does_not_reach_past_its_own_memory() {
+        QpRanges::scattered([range(5000, 7, 1), range(1000, 8, 1)], 100).part(0, 150, 8);
     }
 }

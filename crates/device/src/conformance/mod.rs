@@ -6,8 +6,6 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use model::error::Result;
 use model::hardware::{Api, PostingNeeds, Transport};
 
@@ -16,24 +14,18 @@ use self::rules::*;
 use super::verbs::{Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
 use super::{DataPath, Device, check_data_path};
 
-/// Gets each rule's name, and what broke it.
-pub type Observer<'a> = &'a mut dyn FnMut(&str, Option<String>);
+/// Gets each rule's name, and whether it was kept.
+pub type Observer<'a> = &'a mut dyn FnMut(&str, Result<()>);
 
 fn try_rules<P: DataPath>(subject: &Subject<P>, most_sges: u32, transports: &[Transport], observer: Observer) {
-    let mut try_rule = |name: &str, rule: &dyn Fn()| {
-        let panic = catch_unwind(AssertUnwindSafe(rule)).err();
-        let message = |panic: Box<dyn std::any::Any + Send>| {
-            panic.downcast_ref::<String>().cloned().or(panic.downcast_ref::<&str>().map(ToString::to_string))
-        };
-        observer(&name.replace('_', " "), panic.map(|panic| message(panic).unwrap_or_default()));
-    };
     macro_rules! try_each {
-        ($($rule:ident),*) => { $(try_rule(stringify!($rule), &|| $rule(subject));)* };
+        ($($rule:ident),*) => { $(observer(&stringify!($rule).replace('_', " "), $rule(subject));)* };
     }
-    try_rule("writes and reads move exactly their bytes", &|| {
-        writes_and_reads_move_exactly_their_bytes(subject, HOST, most_sges)
-    });
-    try_rule("a request moves through its slots", &|| a_request_moves_through_its_slots(subject, most_sges));
+    observer(
+        "writes and reads move exactly their bytes",
+        writes_and_reads_move_exactly_their_bytes(subject, HOST, most_sges),
+    );
+    observer("a request moves through its slots", a_request_moves_through_its_slots(subject, most_sges));
     try_each!(
         inline_data_arrives,
         an_inline_request_keeps_its_memory,
@@ -47,12 +39,13 @@ fn try_rules<P: DataPath>(subject: &Subject<P>, most_sges: u32, transports: &[Tr
         keys_bounds_and_access_are_checked_and_errors_flush,
         an_unsignaled_request_completes_if_it_fails,
         memory_that_has_gone_is_an_error_and_no_crash,
+        a_receive_into_another_domain_is_refused,
         a_revoked_qp_refuses_and_restarts,
         only_a_solicited_message_raises_a_solicited_event
     );
     for &transport in transports {
-        let exchange = || check_data_path::<P>(&subject.device, &subject.spec(transport), TIMEOUT).unwrap();
-        try_rule(&format!("every verb of {transport} delivers its bytes"), &exchange);
+        let exchanged = check_data_path::<P>(&subject.device, &subject.spec(transport), TIMEOUT);
+        observer(&format!("every verb of {transport} delivers its bytes"), exchanged.map(drop));
     }
 }
 

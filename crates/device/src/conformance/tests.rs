@@ -17,12 +17,12 @@ impl<P: DataPath> Subject<P> {
 }
 
 fn conforms<P: DataPath>(subject: &Subject<P>, most_sges: u32) {
-    try_rules(subject, most_sges, &Transport::CLASSIC, &mut |rule, fault| assert_eq!(fault, None, "{rule}"));
+    try_rules(subject, most_sges, &Transport::CLASSIC, &mut |rule, kept| assert_eq!(kept, Ok(()), "{rule}"));
 }
 
 /// rxe keeps the completions, and frees the slots of unsignaled requests at once.
 fn a_full_queue_refuses_and_a_reset_forgets_completions<P: DataPath>(subject: &Subject<P>) {
-    let mut pair = Pair::<P>::rc(subject);
+    let mut pair = Pair::<P>::rc(subject).unwrap();
     let mut list = [pair.wr(Opcode::Write, 8, true)];
     pair.near.path.request_event(false).unwrap();
     pair.near.path.post_send(0, &mut list).unwrap();
@@ -30,9 +30,8 @@ fn a_full_queue_refuses_and_a_reset_forgets_completions<P: DataPath>(subject: &S
     list[0].set_id(8, false);
     let accepted = (1..1000).take_while(|_| pair.near.path.post_send(0, &mut list).is_ok()).count();
     assert!((3..64).contains(&accepted), "{accepted}");
-    [&mut pair.near, &mut pair.far].into_iter().for_each(|side| side.path.connector().reset(0).unwrap());
-    pair.connect();
-    assert_eq!(pair.run(Opcode::Write, 9, |_| ()), None);
+    pair.restart().unwrap();
+    assert_eq!(pair.run(Opcode::Write, 9, |_| ()), Ok(None));
 }
 
 fn rdma_cm_rejects_strangers_and_agrees_on_the_lower_read_depth(device: &VerbsDevice) {
@@ -61,14 +60,14 @@ fn shm_conforms() {
     let subject = Subject::<ShmDataPath>::open(model::hardware::shm::NAME, false);
     conforms(&subject, 3);
     a_full_queue_refuses_and_a_reset_forgets_completions(&subject);
-    writes_and_reads_move_exactly_their_bytes(&subject, MemoryKind::DmaBufStandIn, 3);
+    writes_and_reads_move_exactly_their_bytes(&subject, MemoryKind::DmaBufStandIn, 3).unwrap();
 }
 
 fn conforms_on_the_model_card<P: DataPath>(thread_domain: bool) {
     let subject = Subject::<P>::open("mlx5_0", thread_domain);
     conforms(&subject, 3);
     a_full_queue_refuses_and_a_reset_forgets_completions(&subject);
-    writes_and_reads_move_exactly_their_bytes(&subject, MemoryKind::DmaBufStandIn, 3);
+    writes_and_reads_move_exactly_their_bytes(&subject, MemoryKind::DmaBufStandIn, 3).unwrap();
 }
 
 #[test]
@@ -96,12 +95,11 @@ fn rxe_conforms() {
         let subject = Subject::<WrDataPath>::open("rxe0", false);
         conforms(&subject, 1);
         let subject = Subject::<PostDataPath>::new(subject.device.with_rigid_qps(), false);
-        let mut pair = Pair::rc(&subject);
+        let mut pair = Pair::rc(&subject).unwrap();
         let first_qpn = pair.far.path.connector().address(0).qpn;
-        [&mut pair.near, &mut pair.far].into_iter().for_each(|side| side.path.connector().reset(0).unwrap());
-        pair.connect();
+        pair.restart().unwrap();
         assert_ne!(pair.far.path.connector().address(0).qpn, first_qpn, "it was not made anew");
-        assert_eq!(pair.run(Opcode::Write, 8, |_| ()), None);
+        assert_eq!(pair.run(Opcode::Write, 8, |_| ()), Ok(None));
     });
 }
 
@@ -109,5 +107,22 @@ fn rxe_conforms() {
 #[should_panic = "inline data outside its buffer"]
 fn inline_data_must_lie_in_the_view_given_for_it() {
     let view = HOST.allocate(LEN, crate::memory::Sharing::Private).unwrap().require_host_view().unwrap();
-    InlineSource::default().hold(&view, Sge { address: view.address() + 1, len: view.size() as u64, key: Lkey(0) });
+    InlineSource::default()
+        .hold(&view, Sge { address: view.address() + 1, len: view.size() as u64, key: Lkey::default() });
+}
+
+#[test]
+fn a_broken_rule_is_reported_and_the_others_are_still_tried() {
+    let mut subject = Subject::<ShmDataPath>::open(model::hardware::shm::NAME, false);
+    subject.base.access.atomic = false;
+    let mut broken = Vec::new();
+    let mut last = String::new();
+    try_rules(&subject, 1, &[Transport::Ud], &mut |rule, kept| {
+        if let Err(fault) = kept {
+            broken.push(format!("{rule}: {fault}"));
+        }
+        last = rule.into();
+    });
+    assert!(broken.iter().any(|line| line.starts_with("atomics return the old value: ")), "{broken:?}");
+    assert!(broken.len() == 3 && last.starts_with("every verb"), "{broken:?} {last}");
 }

@@ -153,7 +153,6 @@ pub struct Usage {
     pub wall_ns: u64,
     pub preemptions: u64,
     /// For a thread that also blocks by design: how long it was runnable but not running.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_queue_ns: Option<u64>,
 }
 

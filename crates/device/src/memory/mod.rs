@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use model::hardware::Pages;
 
-pub use self::host::{HostMemory, copy_racing};
+pub use self::host::HostMemory;
+pub(crate) use self::host::copy_racing;
 use model::error::{Result, unsupported};
 
 /// The CPU's direct access to a buffer. It keeps the memory mapped.
@@ -27,7 +28,13 @@ pub struct DmaBuf {
 }
 
 /// One allocation of some kind of memory. It starts zeroed. Access outside it panics.
-pub trait Allocation: Send + Sync {
+///
+/// A card is given its address and size on trust, so there are no kinds but this crate's:
+///
+/// ```compile_fail,E0603
+/// use rdmabench_device::memory::Allocation;
+/// ```
+pub(crate) trait Allocation: Send + Sync {
     /// What an SGE calls its first byte.
     fn address(&self) -> u64;
     fn size(&self) -> usize;

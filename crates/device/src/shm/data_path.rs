@@ -14,8 +14,8 @@ use super::keys::{KeyTable, KeyView, ShmRange, access_bits};
 use super::shared::{QpState, RecvResult, SharedQps};
 use super::{ShmAddress, ShmDevice};
 use crate::{
-    AccessFlags, Connector, DataPath, QpAddress, QpPath, QpSpec, RecvWr, SendQueue, Sge, WcError, WcStatus,
-    WorkCompletion,
+    AccessFlags, Connector, DataPath, DomainId, Lkey, QpAddress, QpPath, QpSpec, RecvWr, SendQueue, Sge, WcError,
+    WcStatus, WorkCompletion, foreign_receive,
 };
 
 /// How soon a sleeper tries again a message that found no receive.
@@ -50,11 +50,13 @@ impl WorkCompletion for ShmCompletion {
 pub struct ShmRecvWr {
     id: u64,
     local: ShmRange,
+    domain: DomainId,
 }
 
 impl RecvWr for ShmRecvWr {
     fn set(&mut self, id: u64, local: Sge) {
-        *self = Self { id, local: ShmRange { address: local.address, len: local.len, key: local.key.0 } };
+        let Lkey(key, domain) = local.key;
+        *self = Self { id, local: ShmRange { address: local.address, len: local.len, key }, domain };
     }
 }
 
@@ -77,6 +79,7 @@ struct SendCqe {
 }
 
 pub struct ShmDataPath {
+    domain: DomainId,
     spec: QpSpec,
     shared: SharedQps,
     queues: Vec<SendState>,
@@ -222,6 +225,7 @@ impl DataPath for ShmDataPath {
         let shared = SharedQps::create(spec)?;
         (0..spec.count).for_each(|qp| shared.access(qp).store(access_bits(spec.access), Ordering::Release));
         Ok(Self {
+            domain: device.keys.domain,
             spec: spec.clone(),
             shared,
             queues: (0..spec.count)
@@ -252,10 +256,15 @@ impl DataPath for ShmDataPath {
 
     fn post_recv(&mut self, qp: usize, list: &mut [ShmRecvWr]) -> Result<()> {
         let recv_queue = self.shared.recv_queue(qp);
-        match list.iter().all(|wr| recv_queue.post(self.spec.recv_depth, wr.id, wr.local)) {
-            true => Ok(()),
-            false => Err(failed!("the device refused a receive on queue pair {qp}: its receive queue is full")),
+        for wr in list {
+            if !self.domain.admits(wr.domain) {
+                return Err(foreign_receive(qp));
+            }
+            if !recv_queue.post(self.spec.recv_depth, wr.id, wr.local) {
+                return Err(failed!("the device refused a receive on queue pair {qp}: its receive queue is full"));
+            }
         }
+        Ok(())
     }
 
     fn poll_send_cq(&mut self, completions: &mut [ShmCompletion]) -> Result<usize> {

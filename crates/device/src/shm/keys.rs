@@ -10,7 +10,7 @@ use model::hardware::Pages;
 
 use crate::memory::{Buffer, HostMemory};
 use crate::mr::KeyedRange;
-use crate::{AccessFlags, Lkey, MrHandle, Rkey};
+use crate::{AccessFlags, DomainId, Lkey, MrHandle, Rkey};
 
 /// A key's low half is its row, and its high half tells one use of the row from the next.
 const ROWS: usize = 1 << 16;
@@ -42,11 +42,13 @@ pub type ShmRange = KeyedRange<u32>;
 pub struct KeyTable {
     table: HostMemory,
     uses: AtomicU32,
+    pub domain: DomainId,
 }
 
 impl KeyTable {
     pub fn new() -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { table: HostMemory::shared(ROWS * ROW_BYTES, Pages::OnDemand)?, uses: AtomicU32::new(0) }))
+        let table = HostMemory::shared(ROWS * ROW_BYTES, Pages::OnDemand)?;
+        Ok(Arc::new(Self { table, uses: AtomicU32::new(0), domain: DomainId::unused() }))
     }
 
     pub fn descriptor(&self) -> i32 {
@@ -82,7 +84,7 @@ pub struct ShmMr {
 
 impl MrHandle for ShmMr {
     fn keys(&self) -> (Lkey, Rkey) {
-        (Lkey(self.key), Rkey(self.key))
+        (Lkey(self.key, self.table.domain), Rkey(self.key))
     }
 
     fn change_access(&mut self, access: AccessFlags) -> Result<()> {

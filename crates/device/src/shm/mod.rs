@@ -28,7 +28,7 @@ use model::hardware::{Counters, Endpoint};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShmAddress {
     pid: u32,
-    #[serde(rename = "mailbox_fd")]
+
     qps_fd: i32,
     keys_fd: i32,
 }

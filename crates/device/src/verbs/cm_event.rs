@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::ptr::null_mut;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ibverbs_sys as sys;
@@ -25,7 +26,17 @@ unsafe impl ThreadSafe for cm::rdma_cm_id {}
 // SAFETY: as above.
 unsafe impl ThreadSafe for cm::rdma_event_channel {}
 
-pub type CmId = Owned<cm::rdma_cm_id>;
+pub struct CmId {
+    id: Owned<cm::rdma_cm_id>,
+    /// Destroying an id uses its channel.
+    _channel: Arc<Owned<cm::rdma_event_channel>>,
+}
+
+impl CmId {
+    pub fn raw(&self) -> *mut cm::rdma_cm_id {
+        self.id.raw()
+    }
+}
 
 pub struct CmEvent {
     pub kind: cm::rdma_cm_event_type,
@@ -48,7 +59,7 @@ impl CmEvent {
     }
 }
 
-pub struct EventChannel(Owned<cm::rdma_event_channel>);
+pub struct EventChannel(Arc<Owned<cm::rdma_event_channel>>);
 
 unsafe extern "C" fn close_channel(channel: *mut cm::rdma_event_channel) -> i32 {
     // SAFETY: `Owned` passes a live channel, once.
@@ -90,18 +101,24 @@ pub fn addresses_of(id: &CmId) -> Option<[IpAddr; 2]> {
 impl EventChannel {
     pub fn new() -> Result<Self> {
         // SAFETY: the call takes nothing.
-        unsafe { Owned::new(cm::rdma_create_event_channel(), close_channel) }.map(Self).map_err(|error| {
+        unsafe { Owned::new(cm::rdma_create_event_channel(), close_channel) }.map(Arc::new).map(Self).map_err(|error| {
             failed!("rdma_cm is not available ({error}); run `modprobe rdma_ucm`, or connect with --rdma-cm=false")
         })
     }
 
-    /// The caller drops it before the channel.
+    /// # Safety
+    /// The id is a live one of this channel, which nothing else will destroy.
+    unsafe fn own(&self, id: *mut cm::rdma_cm_id) -> std::io::Result<CmId> {
+        // SAFETY: the caller's promise.
+        Ok(CmId { id: unsafe { Owned::new(id, disconnect) }?, _channel: self.0.clone() })
+    }
+
     pub fn new_id(&self, port_space: cm::rdma_port_space) -> Result<CmId> {
         let mut raw = null_mut();
         // SAFETY: the channel is live, and the id is new.
         unsafe {
             call("make an id", cm::rdma_create_id(self.0.raw(), &mut raw, null_mut(), port_space))?;
-            Owned::new(raw, disconnect).map_err(|error| cannot("make an rdma_cm id", &error))
+            self.own(raw).map_err(|error| cannot("make an rdma_cm id", &error))
         }
     }
 
@@ -122,7 +139,7 @@ impl EventChannel {
             let event = CmEvent {
                 kind,
                 id: id.addr(),
-                request: (kind == cm::RDMA_CM_EVENT_CONNECT_REQUEST).then(|| Owned::new(id, disconnect).ok()).flatten(),
+                request: if kind == cm::RDMA_CM_EVENT_CONNECT_REQUEST { self.own(id).ok() } else { None },
                 status,
                 private_data,
                 outstanding_reads: connected.responder_resources.min(connected.initiator_depth),

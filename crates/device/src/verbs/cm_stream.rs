@@ -101,7 +101,7 @@ impl CmStream {
         }
         set.cm = Some(manager);
         if path.peer.port.attachment.iwarp {
-            first_message::empty_write(&set.qps[0], set.send_cqs.of(0), deadline)?;
+            first_message::empty_write(&set.qps[0], deadline)?;
         }
         Ok(Some(stream))
     }

@@ -43,7 +43,10 @@ pub enum Completes {
 
 impl CompletionQueues {
     /// `most` is the device's limit on the entries of one queue.
-    pub fn create(
+    ///
+    /// # Safety
+    /// `channel` is null or of this context, and both outlive the result.
+    pub unsafe fn create(
         context: &Context,
         channel: *mut sys::ibv_comp_channel,
         spec: &QpSpec,

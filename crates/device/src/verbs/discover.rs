@@ -152,7 +152,7 @@ pub(super) fn complete(context: &Context, endpoint: &mut Endpoint) -> Result<()>
             .then_some(device.max_sge_rd.max(1) as u32),
         max_message_bytes: port.max_msg_sz.into(),
         max_rdma_bytes: context.efa.map(|efa| efa.attributes.max_rdma_bytes.into()),
-        max_multicast_groups: Some(device.max_mcast_grp as u32),
+        max_multicast_groups: device.max_mcast_grp as u32,
         max_outstanding_reads: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom) as u32,
         pkeys: port.pkey_tbl_len,
         atomics: device.atomic_cap != sys::IBV_ATOMIC_NONE,

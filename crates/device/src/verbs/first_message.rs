@@ -1,6 +1,6 @@
 //! The empty messages that some connections need before they carry traffic.
 //!
-//! `cq` is the queue pair's send CQ, on which nothing else is outstanding.
+//! Each takes the next completion of the queue pair's send CQ for its own, so it comes before any other request.
 
 use ibverbs_sys as sys;
 use model::error::{Result, failed};
@@ -11,23 +11,27 @@ use crate::Deadline;
 
 /// On iWARP, the end that accepted may send nothing until a message has come from the end that connected (RFC 5044).
 /// An empty write is such a message, and needs neither a key nor a receive.
-pub fn empty_write(qp: &QueuePair, cq: *mut sys::ibv_cq, deadline: &Deadline) -> Result<()> {
+pub fn empty_write(qp: &QueuePair, deadline: &Deadline) -> Result<()> {
     let mut request = sys::ibv_send_wr { opcode: sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE, ..Default::default() };
     // Some cards take a key of 0 for a privileged one, whatever the length.
     request.wr.rdma.rkey = 1;
-    send(qp, cq, request, deadline)
+    // SAFETY: it has no SGE and no successor.
+    unsafe { send(qp, request, deadline) }
 }
 
 /// A datagram whose immediate data is the queue pair's number.
-pub fn own_qpn(qp: &QueuePair, cq: *mut sys::ibv_cq, deadline: &Deadline) -> Result<()> {
+pub fn own_qpn(qp: &QueuePair, deadline: &Deadline) -> Result<()> {
     let to = qp.destination.as_ref().ok_or_else(|| failed!("this queue pair has no destination"))?;
     let mut request = sys::ibv_send_wr { opcode: sys::ibv_wr_opcode::IBV_WR_SEND_WITH_IMM, ..Default::default() };
     request.__bindgen_anon_1.imm_data = qp.address().qpn.to_be();
     to.address_request(&mut request);
-    send(qp, cq, request, deadline)
+    // SAFETY: it has no SGE and no successor, and the destination is the queue pair's own.
+    unsafe { send(qp, request, deadline) }
 }
 
-fn send(qp: &QueuePair, cq: *mut sys::ibv_cq, mut request: sys::ibv_send_wr, deadline: &Deadline) -> Result<()> {
+/// # Safety
+/// The request points to nothing but the queue pair's own destination.
+unsafe fn send(qp: &QueuePair, mut request: sys::ibv_send_wr, deadline: &Deadline) -> Result<()> {
     request.send_flags = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
     let mut completion = sys::ibv_wc::default();
     // SAFETY: the queue pair and its CQ are live. The request names no memory, and one completion fits.
@@ -40,7 +44,7 @@ fn send(qp: &QueuePair, cq: *mut sys::ibv_cq, mut request: sys::ibv_send_wr, dea
         while found == 0 && !deadline.has_passed() {
             (deadline.check)()?;
             std::thread::yield_now();
-            found = poll(cq, 1, &mut completion);
+            found = poll((*qp.raw()).send_cq, 1, &mut completion);
         }
         if found == 1 && completion.is_valid() {
             return Ok(());

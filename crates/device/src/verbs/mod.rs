@@ -111,16 +111,11 @@ fn cannot(action: &str, error: &io::Error) -> Error {
 /// For a call that pins about this many bytes. The limit on those is blamed only if they would pass it.
 fn cannot_pin(action: &str, error: &io::Error, bytes: u64) -> Error {
     let is_exhausted = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN));
-    match locked_memory::limit_passed_by(bytes).filter(|_| is_exhausted) {
-        Some(limit) => {
-            failed!(
-                "cannot {action} ({error}): the locked-memory limit is {}. {}",
-                format_bytes(limit),
-                locked_memory::REMEDY
-            )
-        }
-        None => cannot(action, error),
+    if is_exhausted && let Some(limit) = locked_memory::limit_passed_by(bytes) {
+        let limit = format_bytes(limit);
+        return failed!("cannot {action} ({error}): the locked-memory limit is {limit}. {}", locked_memory::REMEDY);
     }
+    cannot(action, error)
 }
 
 fn lacks_data_path() -> Error {
@@ -215,7 +210,7 @@ impl Device for VerbsDevice {
                 }
             })?;
             self.pd.keep(buffer)?;
-            Ok(VerbsMr { mr, _pd: self.pd.clone() })
+            Ok(VerbsMr { mr, pd: self.pd.clone() })
         };
         MemoryRegion::new(buffer, range.clone(), register)
     }
@@ -224,7 +219,11 @@ impl Device for VerbsDevice {
         // SAFETY: the handle keeps the domain, and the region is live. It has no rkey, and perftest uses its lkey for one.
         let mr =
             unsafe { extended::alloc_null_mr(self.pd.raw()).inspect(|mr| (*mr.raw()).rkey = (*mr.raw()).lkey) }.ok()?;
-        Some(MemoryRegion::new(buffer, range, |_| Ok(VerbsMr { mr, _pd: self.pd.clone() })))
+        // The card ignores this region's address, but the CPU does not where it delivers a small message.
+        Some(MemoryRegion::new(buffer, range, |_| {
+            self.pd.keep(buffer)?;
+            Ok(VerbsMr { mr, pd: self.pd.clone() })
+        }))
     }
 
     fn counters(&self) -> Counters {
@@ -258,13 +257,13 @@ fn region_flags(access: AccessFlags) -> u32 {
 
 struct VerbsMr {
     mr: Owned<sys::ibv_mr>,
-    _pd: Arc<ProtectionDomain>,
+    pd: Arc<ProtectionDomain>,
 }
 
 impl MrHandle for VerbsMr {
     fn keys(&self) -> (Lkey, Rkey) {
         // SAFETY: the region is live, and only `change_access` writes these fields.
-        unsafe { (Lkey((*self.mr.raw()).lkey), Rkey((*self.mr.raw()).rkey)) }
+        unsafe { (Lkey((*self.mr.raw()).lkey, self.pd.id), Rkey((*self.mr.raw()).rkey)) }
     }
 
     fn change_access(&mut self, access: AccessFlags) -> Result<()> {

@@ -45,8 +45,9 @@ impl Membership {
         Ok(Self { route, attached: None, _id: Some(id), _socket: None })
     }
 
-    /// The queue pair must keep the result, and drop it first.
-    pub fn attach(mut self, qp: &QueuePair, local: &Endpoint, group: IpAddr) -> Result<Self> {
+    /// # Safety
+    /// The result is dropped before the queue pair, which it then detaches.
+    pub unsafe fn attach(mut self, qp: &QueuePair, local: &Endpoint, group: IpAddr) -> Result<Self> {
         let cannot = |error| {
             failed!("cannot receive from the multicast group {group} on {} ({error}); lower --qps", local.port.name())
         };
@@ -62,8 +63,10 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        // SAFETY: the queue pair drops this before it goes itself.
-        self.attached.map(|qp| unsafe { sys::ibv_detach_mcast(qp, &self.route.grh.dgid, self.route.dlid) });
+        if let Some(qp) = self.attached {
+            // SAFETY: the promise that `attach` was given.
+            unsafe { sys::ibv_detach_mcast(qp, &self.route.grh.dgid, self.route.dlid) };
+        }
     }
 }
 

@@ -10,10 +10,12 @@ use model::error::{Result, failed};
 
 use super::context::Context;
 use super::{Owned, cannot};
+use crate::DomainId;
 use crate::memory::Buffer;
 
 pub struct ProtectionDomain {
     handle: Owned<sys::ibv_pd>,
+    pub id: DomainId,
     pub context: Arc<Context>,
     memory: Mutex<RegisteredMemory>,
 }
@@ -29,7 +31,7 @@ impl ProtectionDomain {
         // SAFETY: the context is open, and the domain keeps it so.
         let handle = unsafe { Owned::new(sys::ibv_alloc_pd(context.raw()), sys::ibv_dealloc_pd) }
             .map_err(|error| cannot(&format!("allocate a protection domain on {device}"), &error))?;
-        Ok(Self { handle, context, memory: Mutex::default() })
+        Ok(Self { handle, id: DomainId::unused(), context, memory: Mutex::default() })
     }
 
     pub fn raw(&self) -> *mut sys::ibv_pd {

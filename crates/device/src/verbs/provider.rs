@@ -12,7 +12,7 @@ use super::completion::VerbsCompletion;
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{VerbsRecvWr, VerbsSendWr};
 use super::{VerbsDevice, lacks_data_path, status};
-use crate::{Connector, DataPath, QpSpec, SendQueue};
+use crate::{Connector, DataPath, DomainId, QpSpec, SendQueue, foreign_receive};
 
 type PostRecv<Q> = unsafe extern "C" fn(*mut Q, *mut sys::ibv_recv_wr, *mut *mut sys::ibv_recv_wr) -> i32;
 
@@ -33,6 +33,7 @@ pub struct ProviderDataPath<A> {
     // The header's inline functions look these up on every call.
     post_recv: PostRecv<sys::ibv_qp>,
     post_srq_recv: Option<PostRecv<sys::ibv_srq>>,
+    domain: DomainId,
     pub(super) set: QpSet,
     api: PhantomData<fn() -> A>,
 }
@@ -52,7 +53,7 @@ impl<A: SendApi> DataPath for ProviderDataPath<A> {
         A::check(&set)?;
         let ops = set.context().ops();
         let post_recv = ops.post_recv.ok_or_else(lacks_data_path)?;
-        Ok(Self { post_recv, post_srq_recv: ops.post_srq_recv, set, api: PhantomData })
+        Ok(Self { post_recv, post_srq_recv: ops.post_srq_recv, domain: device.pd.id, set, api: PhantomData })
     }
 
     fn connector(&mut self) -> &mut dyn Connector {
@@ -73,12 +74,16 @@ impl<A: SendApi> DataPath for ProviderDataPath<A> {
     fn post_recv(&mut self, qp: usize, list: &mut [VerbsRecvWr]) -> Result<()> {
         let mut first = null_mut();
         for wr in list.iter_mut().rev() {
+            if !self.domain.admits(wr.domain) {
+                return Err(foreign_receive(qp));
+            }
             wr.raw.next = first;
             wr.raw.sg_list = &raw mut wr.sge;
             first = &raw mut wr.raw;
         }
         let mut bad = null_mut();
-        // SAFETY: the list was just linked, and is borrowed for the call. The queues are live.
+        // SAFETY: the list was just linked, and is borrowed for the call. The queues are live, and their
+        // domain keeps the memory of each receive mapped.
         let code = unsafe {
             match &self.set.srq {
                 Some(srq) => self.post_srq_recv.ok_or_else(lacks_data_path)?(srq.raw(), first, &mut bad),

@@ -46,8 +46,8 @@ impl QpSet {
                     ..Default::default()
                 },
             };
-            let qp = self
-                .ask_provider(&mut init)
+            // SAFETY: `init` names only what the set owns, and drops after its targets.
+            let qp = unsafe { self.ask_provider(&mut init) }
                 .map_err(|error| cannot(&format!("create a target for {transport}"), &error))?;
             let qp = QueuePair::new(qp, Some(0));
             qp.initialise(&self.endpoint, &self.spec).map(|()| qp)
@@ -101,7 +101,10 @@ impl QpSet {
         let mut init = sys::ibv_qp_init_attr_ex {
             send_cq: self.send_cqs.of(index),
             recv_cq: if spec.transport == Transport::Xrc { null_mut() } else { self.recv_cqs.of(index) },
-            srq: self.srq.as_ref().filter(|_| !only_sends).map_or(null_mut(), Owned::raw),
+            srq: match &self.srq {
+                Some(srq) if !only_sends => srq.raw(),
+                _ => null_mut(),
+            },
             cap,
             qp_type: match spec.transport {
                 Transport::Rc => qp_type::IBV_QPT_RC,
@@ -118,7 +121,8 @@ impl QpSet {
             init.comp_mask |= sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
             init.send_ops_flags = spec.ops.iter().fold(0, |flags, op| flags | u64::from(send_op_flag(*op)));
         }
-        let qp = self.ask_provider(&mut init)?;
+        // SAFETY: `init` names only what the set owns, and drops after its queue pairs.
+        let qp = unsafe { self.ask_provider(&mut init) }?;
         let sys::ibv_qp_cap { max_send_wr: sends, max_recv_wr: receives, max_inline_data: inline, .. } = init.cap;
         if sends < cap.max_send_wr || inline < cap.max_inline_data {
             return Err(io::Error::other(format!("the device granted only {sends} sends and {inline} bytes inline")));
@@ -130,12 +134,13 @@ impl QpSet {
         Ok(QueuePair::new(qp, queue_bytes.or(context.efa.map(|_| on_efa))))
     }
 
-    fn ask_provider(&self, init: &mut sys::ibv_qp_init_attr_ex) -> io::Result<Owned<sys::ibv_qp>> {
+    /// # Safety
+    /// The domains and the queues that `init` names are live, and outlive the result.
+    unsafe fn ask_provider(&self, init: &mut sys::ibv_qp_init_attr_ex) -> io::Result<Owned<sys::ibv_qp>> {
         let context = self.context();
         let lacking = || io::Error::from_raw_os_error(libc::EOPNOTSUPP);
         let is_classic = init.comp_mask == sys::IBV_QP_INIT_ATTR_PD && self.spec.transport != Transport::Xrc;
-        // SAFETY: the domains and the queues named in `init` outlive the queue pair. The older attributes are
-        // a prefix of the extended ones.
+        // SAFETY: the caller's promise. The older attributes are a prefix of the extended ones.
         unsafe {
             let qp = match (self.spec.transport, context.mlx5) {
                 (Transport::Srd, _) => context.efa.ok_or_else(lacking)?.create_srd_qp(context.raw(), init),

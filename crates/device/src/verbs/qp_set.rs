@@ -44,7 +44,7 @@ pub struct QpSet {
     /// On XRC and DC, an end that posts nothing has none.
     pub qps: Vec<QueuePair>,
     targets: Option<Targets>,
-    /// It outlives the queue pairs' memberships, which have ids on its channel.
+
     multicast_cm: Option<ConnectionManager>,
     pub srq: Option<Owned<sys::ibv_srq>>,
     srq_bytes: Option<u64>,
@@ -66,8 +66,10 @@ struct ThreadDomain {
 }
 
 impl ThreadDomain {
-    fn new(pd: &ProtectionDomain) -> Result<Self> {
-        // SAFETY: the set drops this before the protection domain, which keeps the context.
+    /// # Safety
+    /// The protection domain outlives the result.
+    unsafe fn new(pd: &ProtectionDomain) -> Result<Self> {
+        // SAFETY: the caller's promise, and the protection domain keeps the context.
         let allocate = || unsafe {
             let td = extended::alloc_td(&pd.context)?;
             io::Result::Ok(Self { parent: extended::alloc_parent_domain(pd.raw(), td.raw())?, _td: td })
@@ -82,8 +84,10 @@ impl QpSet {
     pub fn create(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> Result<Self> {
         Self::create_unexplained(device, spec, style).map_err(|error| {
             // The limit on locked memory is the first thing to raise.
-            let is_locked_out = locked_memory::limit_passed_by(pinned_bytes(spec)).is_some();
-            (!is_locked_out).then(|| probe::explain_misfit(device, spec, style)).flatten().unwrap_or(error)
+            if locked_memory::limit_passed_by(pinned_bytes(spec)).is_some() {
+                return error;
+            }
+            probe::explain_misfit(device, spec, style).unwrap_or(error)
         })
     }
 
@@ -114,10 +118,12 @@ impl QpSet {
             srq: None,
             srq_bytes: None,
             xrcd,
-            send_cqs: CompletionQueues::create(&pd.context, raw_channel, spec, Completes::Sends, most)?,
-            recv_cqs: CompletionQueues::create(&pd.context, raw_channel, spec, Completes::Receives, most)?,
+            // SAFETY, for both: the set drops them before its channel and its protection domain, which keeps the context.
+            send_cqs: unsafe { CompletionQueues::create(&pd.context, raw_channel, spec, Completes::Sends, most) }?,
+            recv_cqs: unsafe { CompletionQueues::create(&pd.context, raw_channel, spec, Completes::Receives, most) }?,
             channel,
-            thread_domain: spec.thread_domain.then(|| ThreadDomain::new(&pd)).transpose()?,
+            // SAFETY: the set drops it before the protection domain.
+            thread_domain: spec.thread_domain.then(|| unsafe { ThreadDomain::new(&pd) }).transpose()?,
             pd,
             endpoint: endpoint.clone(),
             spec: spec.clone(),
@@ -126,10 +132,14 @@ impl QpSet {
         set.srq = spec.srq.then(|| set.create_srq()).transpose()?;
         // SAFETY: the queue is new.
         set.srq_bytes = set.srq.as_ref().map_or(Some(0), |srq| unsafe { set.context().mlx5?.srq_bytes(srq.raw()) });
-        set.targets = set.srq.as_ref().filter(|_| has_targets).map(|srq| set.new_targets(srq)).transpose()?;
-        for index in (0..spec.count).filter(|_| spec.posts || !is_split) {
-            let qp = set.new_qp(index)?;
-            set.qps.push(qp);
+        if has_targets && let Some(srq) = &set.srq {
+            set.targets = Some(set.new_targets(srq)?);
+        }
+        if spec.posts || !is_split {
+            for index in 0..spec.count {
+                let qp = set.new_qp(index)?;
+                set.qps.push(qp);
+            }
         }
         Ok(set)
     }
@@ -222,8 +232,12 @@ impl Connector for QpSet {
             None => Ok(Membership::direct(local, group, path)),
         };
         let sent_to = groups.sent_to.map(&mut join).transpose()?;
-        let received_from = groups.received_from.map(|group| join(group)?.attach(own, local, group)).transpose()?;
-        own.groups.extend(sent_to.into_iter().chain(received_from));
+        own.groups.extend(sent_to);
+        if let Some(group) = groups.received_from {
+            // SAFETY: a queue pair drops its groups first.
+            let attached = unsafe { join(group)?.attach(own, local, group) }?;
+            own.groups.push(attached);
+        }
         let route = own.groups.first().map(|group| group.route);
         let all = QpAddress { qpn: MULTICAST_QPN, ..QpAddress::default() };
         own.connect(&self.pd, local, Transport::Ud, path, &all, route)
@@ -256,13 +270,13 @@ impl Connector for QpSet {
         }
         let agreed = cm.connect(own, from, to, path, deadline)?;
         if self.endpoint.port.attachment.iwarp {
-            first_message::empty_write(own, self.send_cqs.of(qp), deadline)?;
+            first_message::empty_write(own, deadline)?;
         }
         Ok(agreed)
     }
 
     fn send_own_qpn(&mut self, qp: usize, deadline: &Deadline) -> Result<()> {
-        first_message::own_qpn(&self.qps[qp], self.send_cqs.of(qp), deadline)
+        first_message::own_qpn(&self.qps[qp], deadline)
     }
 
     fn cm_accept(&mut self, qp: usize, path: &QpPath, deadline: &Deadline) -> Result<QpPath> {

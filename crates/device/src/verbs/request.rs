@@ -6,7 +6,7 @@ use sys::{ibv_send_flags as SendFlags, ibv_wr_opcode as wr};
 
 use crate::burst::FirstSlot;
 use crate::memory::HostView;
-use crate::{InlineSource, RecvWr, RemoteBuffer, SendWr, Sge, SlotCycle};
+use crate::{DomainId, InlineSource, RecvWr, RemoteBuffer, SendWr, Sge, SlotCycle};
 
 pub(super) const SIGNALED: u32 = SendFlags::IBV_SEND_SIGNALED.0;
 
@@ -81,7 +81,9 @@ impl SendWr for VerbsSendWr {
 
     #[inline]
     fn set_local(&mut self, local: Sge, inline: Option<&HostView>) {
-        inline.inspect(|view| self.inline_source.hold(view, local));
+        if let Some(view) = inline {
+            self.inline_source.hold(view, local);
+        }
         self.set_flag(SendFlags::IBV_SEND_INLINE, inline.is_some());
         self.first_slot = FirstSlot { local, is_inline: inline.is_some(), ..self.first_slot };
         self.local_offset = 0;
@@ -141,6 +143,7 @@ impl SendWr for VerbsSendWr {
 pub struct VerbsRecvWr {
     pub(super) raw: sys::ibv_recv_wr,
     pub(super) sge: sys::ibv_sge,
+    pub(super) domain: DomainId,
 }
 
 // SAFETY: its pointers are set anew at each post.
@@ -152,6 +155,7 @@ impl RecvWr for VerbsRecvWr {
         self.raw.wr_id = id;
         self.raw.num_sge = i32::from(local.len > 0);
         self.sge = raw_sge(local);
+        self.domain = local.key.1;
     }
 }
 

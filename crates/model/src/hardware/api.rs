@@ -30,7 +30,6 @@ impl fmt::Display for Api {
 
 /// What a provider has beyond `ibv_post_send` and `ibv_poll_cq`. Only an open device can tell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct ProviderFeatures {
     /// Those that a queue pair could be made for. `None` where that is not known.
     pub transports: Option<Vec<Transport>>,

@@ -11,7 +11,6 @@ use super::{Gid, LinkLayer, Port};
 
 /// A probe connects as the cases will, since a port may be usable in one partition or by one method alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Probing {
     pub pkey_index: u16,
     pub rdma_cm: bool,
@@ -23,7 +22,6 @@ pub struct Endpoint {
     pub port: Port,
     pub gid: Option<Gid>,
     /// On InfiniBand, packets get a global route header: the user named the GID, or the port requires one.
-    #[serde(rename = "gid_named")]
     pub needs_grh: bool,
     /// The control connection runs through this port.
     pub on_route: bool,
@@ -38,11 +36,12 @@ impl Endpoint {
 
     /// Those that rdma_cm could bind to, each with its subnet. On RoCE that is the GID alone.
     pub fn addresses(&self) -> impl Iterator<Item = IpNet> {
-        let of_port = || self.port.attachment.addresses.iter().map(|own| own.address);
-        let of_gid = self.gid.as_ref().filter(|_| self.port.is_roce()).map(Gid::ip);
-        let of_gid = of_gid.map(|ip| of_port().find(|own| own.addr() == ip).unwrap_or(ip.into()));
-        let all = of_gid.into_iter().chain(of_port().filter(|_| !self.port.is_roce()));
-        all.filter(|own| !matches!(own.addr(), IpAddr::V6(ip) if ip.is_unicast_link_local()))
+        let mut all = Vec::from_iter(self.port.attachment.addresses.iter().map(|own| own.address));
+        if self.port.is_roce() {
+            let with_subnet = |ip: IpAddr| all.iter().copied().find(|own| own.addr() == ip).unwrap_or(ip.into());
+            all = Vec::from_iter(self.gid.as_ref().map(Gid::ip).map(with_subnet));
+        }
+        all.into_iter().filter(|own| !matches!(own.addr(), IpAddr::V6(ip) if ip.is_unicast_link_local()))
     }
 
     /// This port's address for reaching `peer`. `control` is that of the control connection.
@@ -50,7 +49,7 @@ impl Endpoint {
         let fit = |own: &IpNet| {
             let is_ipv4 = own.addr().is_ipv4();
             (
-                // The first release names no addresses, and uses that of the control connection.
+                // The control connection has shown that this address reaches the peer.
                 Some(own.addr()) == control && peer.on_route,
                 peer.addresses().any(|theirs| own.contains(&theirs.addr())),
                 peer.addresses().any(|theirs| theirs.addr().is_ipv4() == is_ipv4),

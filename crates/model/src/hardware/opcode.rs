@@ -68,7 +68,7 @@ pub enum Transport {
 
 impl Transport {
     pub const ALL: [Self; 6] = [Self::Rc, Self::Uc, Self::Ud, Self::Xrc, Self::Dc, Self::Srd];
-    /// Those of the first release, of `shm`, and of `--api mlx5`.
+    /// Those of `shm` and of `--api mlx5`.
     pub const CLASSIC: [Self; 3] = [Self::Rc, Self::Uc, Self::Ud];
 
     pub fn carries(self, op: Opcode) -> bool {

@@ -29,14 +29,13 @@ pub struct Port {
     pub attachment: Attachment,
 }
 
-/// How a port is joined to its host and its network. The first release tells a peer none of this.
+/// How a port is joined to its host and its network.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Attachment {
     /// RDMA over TCP, on Ethernet.
     pub iwarp: bool,
     /// AWS's Elastic Fabric Adapter, on Ethernet. It signals every request, and completes them in any order.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub efa: bool,
     /// The device's place among its host's, by name.
     pub position: Option<u32>,
@@ -202,27 +201,26 @@ pub struct DeviceLimits {
     pub max_srq_depth: u32,
     pub max_sges: u32,
     /// Given on iWARP and EFA, where it is lower. On EFA it holds for writes too.
-    #[serde(default)]
     pub max_read_sges: Option<u32>,
     pub max_message_bytes: u64,
     /// Given on EFA, where a send is one packet, and a read or a write may be many.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_rdma_bytes: Option<u64>,
-    /// `None` from the first release.
-    #[serde(default)]
-    pub max_multicast_groups: Option<u32>,
+    pub max_multicast_groups: u32,
     pub max_outstanding_reads: u32,
     pub max_inline_bytes: Option<u32>,
     pub pkeys: u16,
     pub atomics: bool,
     pub odp: bool,
-    #[serde(default)]
     pub provider: ProviderFeatures,
 }
 
 impl DeviceLimits {
     pub fn largest_message(&self, op: Opcode) -> u64 {
-        self.max_rdma_bytes.filter(|_| !op.is_send()).unwrap_or(self.max_message_bytes)
+        match self.max_rdma_bytes {
+            Some(bytes) if !op.is_send() => bytes,
+            _ => self.max_message_bytes,
+        }
     }
 }
 

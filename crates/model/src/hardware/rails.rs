@@ -68,7 +68,6 @@ pub struct AbsentRail {
     pub server: Option<String>,
     pub cause: String,
     /// The cause is at the server.
-    #[serde(default)]
     pub is_servers: bool,
 }
 

@@ -23,7 +23,7 @@ pub fn port() -> Port {
         software: false,
         limits: DeviceLimits {
             max_rdma_bytes: None,
-            max_multicast_groups: Some(0),
+            max_multicast_groups: 0,
             max_qps: 4096,
             max_depth: 16_384,
             max_cq_entries: 1 << 20,

@@ -37,10 +37,7 @@ pub(super) fn check_port(case: &Case, port: &Port, owner: &str) -> Result<()> {
     );
     require!(all.contains(&transport), "{owner} has no {transport} transport; give -c one of {}", join(all, ", "));
     if multicast {
-        require!(
-            port.limits.max_multicast_groups.is_some_and(|groups| groups > 0),
-            "{owner} has no multicast; leave out --multicast"
-        );
+        require!(port.limits.max_multicast_groups > 0, "{owner} has no multicast; leave out --multicast");
         require!(
             port.link_layer != LinkLayer::Infiniband || *case.params.path.rdma_cm,
             "{owner} is InfiniBand, where a group is joined through rdma_cm; leave out --rdma-cm=false"

@@ -119,7 +119,7 @@ impl Drop for CudaContext {
     }
 }
 
-// The driver checks the GPU's addresses. The host's are those of slices and locals, for no more than their length.
+// The GPU's addresses are the caller's promise. The host's are those of slices and locals, for no more than their length.
 impl Context for CudaContext {
     fn free_bytes(&self) -> Result<u64> {
         let (mut free, mut total) = (0, 0);
@@ -143,18 +143,18 @@ impl Context for CudaContext {
         Ok(address)
     }
 
-    fn free(&self, address: u64) {
+    unsafe fn free(&self, address: u64) {
         // SAFETY: see above.
         let _ = self.enter().and_then(|()| unsafe { call!(cuMemFree_v2(address)) });
     }
 
-    fn clear(&self, address: u64, len: usize) -> Result<()> {
+    unsafe fn clear(&self, address: u64, len: usize) -> Result<()> {
         self.enter()?;
         // SAFETY: see above.
         unsafe { call!(cuMemsetD8_v2(address, 0, len)).and_then(|()| call!(cuCtxSynchronize())) }
     }
 
-    fn copy_in(&self, address: u64, bytes: &[u8]) -> Result<()> {
+    unsafe fn copy_in(&self, address: u64, bytes: &[u8]) -> Result<()> {
         self.enter()?;
         // SAFETY: see above. A copy from pageable memory may return before the bytes have reached the GPU.
         unsafe {
@@ -162,7 +162,7 @@ impl Context for CudaContext {
         }
     }
 
-    fn copy_out(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+    unsafe fn copy_out(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         self.enter()?;
         // SAFETY: see above.
         unsafe { call!(cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), address, bytes.len())) }

@@ -36,15 +36,20 @@ impl fmt::Display for GpuInfo {
 trait Context: Send + Sync {
     fn free_bytes(&self) -> Result<u64>;
     fn allocate(&self, len: usize) -> Result<u64>;
-    fn free(&self, address: u64);
-    fn clear(&self, address: u64, len: usize) -> Result<()>;
-    fn copy_in(&self, address: u64, bytes: &[u8]) -> Result<()>;
-    fn copy_out(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
+    /// # Safety
+    /// The address is one that `allocate` returned, and its memory is not used again.
+    unsafe fn free(&self, address: u64);
+    /// # Safety
+    /// For this and the two below, the range lies in a live allocation. A driver with unified addressing would
+    /// take any other address for the host's.
+    unsafe fn clear(&self, address: u64, len: usize) -> Result<()>;
+    unsafe fn copy_in(&self, address: u64, bytes: &[u8]) -> Result<()>;
+    unsafe fn copy_out(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
     /// A dma-buf, and where in it the range starts.
     fn export(&self, address: u64, len: usize, is_over_pcie: bool) -> Result<(OwnedFd, u64)>;
 }
 
-/// Never empty. This starts the driver, which may take seconds.
+/// Finding none is an error. This starts the driver, which may take seconds.
 pub fn list(driver: GpuDriver) -> Result<Vec<GpuInfo>> {
     let gpus = match driver {
         GpuDriver::Cuda => cuda::list()?,
@@ -110,7 +115,8 @@ impl Gpu {
         })?;
         let address = base.next_multiple_of(PAGE as u64);
         let mut memory = GpuMemory { exported: None, gpu: self.clone(), base, address, len: len.max(1), registration };
-        self.context.clear(address, footprint - PAGE)?;
+        // SAFETY: aligning the address took less than the page that the footprint has to spare.
+        unsafe { self.context.clear(address, footprint - PAGE) }?;
         if registration != GpuRegistration::Peermem {
             let is_over_pcie = registration != GpuRegistration::Dmabuf;
             memory.exported = Some(self.context.export(address, footprint - PAGE, is_over_pcie)?);
@@ -152,21 +158,25 @@ impl Allocation for GpuMemory {
     }
 
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.gpu.context.copy_in(self.address_of(offset, bytes.len()), bytes)
+        // SAFETY: `address_of` checks the bounds.
+        unsafe { self.gpu.context.copy_in(self.address_of(offset, bytes.len()), bytes) }
     }
 
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.gpu.context.copy_out(self.address_of(offset, bytes.len()), bytes)
+        // SAFETY: `address_of` checks the bounds.
+        unsafe { self.gpu.context.copy_out(self.address_of(offset, bytes.len()), bytes) }
     }
 
     fn clear(&self, offset: usize, len: usize) -> Result<()> {
-        self.gpu.context.clear(self.address_of(offset, len), len)
+        // SAFETY: `address_of` checks the bounds.
+        unsafe { self.gpu.context.clear(self.address_of(offset, len), len) }
     }
 }
 
 impl Drop for GpuMemory {
     fn drop(&mut self) {
         self.exported = None;
-        self.gpu.context.free(self.base);
+        // SAFETY: this is the last handle to the allocation.
+        unsafe { self.gpu.context.free(self.base) };
     }
 }

@@ -147,18 +147,18 @@ impl Context for HipContext {
         unsafe { call!(hip, hipMalloc(&mut address, len)) }.map(|()| address as u64)
     }
 
-    fn free(&self, address: u64) {
+    unsafe fn free(&self, address: u64) {
         // SAFETY: see above.
         let _ = self.enter().and_then(|hip| unsafe { call!(hip, hipFree(address as _)) });
     }
 
-    fn clear(&self, address: u64, len: usize) -> Result<()> {
+    unsafe fn clear(&self, address: u64, len: usize) -> Result<()> {
         let hip = self.enter()?;
         // SAFETY: see above.
         unsafe { call!(hip, hipMemset(address as _, 0, len)).and_then(|()| call!(hip, hipDeviceSynchronize())) }
     }
 
-    fn copy_in(&self, address: u64, bytes: &[u8]) -> Result<()> {
+    unsafe fn copy_in(&self, address: u64, bytes: &[u8]) -> Result<()> {
         let hip = self.enter()?;
         // SAFETY: see above.
         unsafe {
@@ -167,7 +167,7 @@ impl Context for HipContext {
         }
     }
 
-    fn copy_out(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+    unsafe fn copy_out(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         let hip = self.enter()?;
         // SAFETY: see above.
         unsafe { call!(hip, hipMemcpy(bytes.as_mut_ptr().cast(), address as _, bytes.len(), DEVICE_TO_HOST)) }

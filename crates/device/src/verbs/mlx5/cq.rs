@@ -184,7 +184,10 @@ impl NewCqes {
 
 impl Cq {
     /// `None` for a layout other than those that this reads.
-    pub fn new(raw: *mut sys::ibv_cq, layout: &dv::mlx5dv_cq) -> Option<Self> {
+    ///
+    /// # Safety
+    /// The layout is the provider's, of that queue, which outlives the result and has no other reader.
+    pub unsafe fn new(raw: *mut sys::ibv_cq, layout: &dv::mlx5dv_cq) -> Option<Self> {
         let slot_bytes = layout.cqe_size as usize;
         let is_known = [64, 128].contains(&slot_bytes) && layout.cqe_cnt.is_power_of_two() && !layout.cq_uar.is_null();
         layout.buf.expose_provenance();

@@ -25,7 +25,7 @@ use super::completion::VerbsCompletion;
 use super::context::Context;
 use super::cq::{CompletionQueues, poll_in_turn};
 use super::destination::Destination;
-use super::provider::refused;
+
 use super::qp_set::{QpSet, QpStyle};
 use crate::{AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Groups, QpAddress, QpPath, QpSpec};
 use model::error::{Error, Result, failed, unsupported};
@@ -80,23 +80,30 @@ impl DataPath for Mlx5DataPath {
     fn create(device: &VerbsDevice, spec: &QpSpec) -> Result<Self> {
         let context = &device.pd.context;
         // Without a thread domain, other threads would ring the same register.
-        let library = context.mlx5.filter(|_| is_usable(context) && spec.thread_domain);
-        let library = library.ok_or_else(|| unsupported!("--api mlx5 needs an mlx5 device and a thread domain"))?;
+        let (Some(library), true) = (context.mlx5, is_usable(context) && spec.thread_domain) else {
+            return Err(unsupported!("--api mlx5 needs an mlx5 device and a thread domain"));
+        };
+        // A reset would make such a queue pair anew, and free the rings that this points to.
+        if device.endpoint.port.limits.provider.rigid_qps {
+            return Err(unknown_layout());
+        }
         if !Transport::CLASSIC.contains(&spec.transport) {
             return Err(unsupported!("--api mlx5 has no {} transport; use --api wr", spec.transport));
         }
         let set = QpSet::create(device, spec, QpStyle::WithSendOps)?;
         let qpns: Vec<_> = set.qps.iter().map(|qp| qp.address().qpn).collect();
-        // SAFETY, for each call below: the set keeps the object, which the library made.
+        // SAFETY, for each call below: the set keeps the object, which the library made. The views are kept
+        // beside the set, which nothing else posts to or polls.
         let layouts = set.qps.iter().map(|qp| unsafe { library.qp(qp.raw()) }).collect::<Result<Vec<_>>>()?;
         let rqs: Option<_> = match &set.srq {
-            Some(srq) => Rq::shared(&unsafe { library.srq(srq.raw()) }?).map(|rq| [rq].into()),
-            None => layouts.iter().map(Rq::of_qp).collect(),
+            Some(srq) => unsafe { Rq::shared(&library.srq(srq.raw())?, device.pd.id) }.map(|rq| [rq].into()),
+            None => layouts.iter().map(|layout| unsafe { Rq::of_qp(layout, device.pd.id) }).collect(),
         };
         let open_cqs = |cqs: &CompletionQueues| -> Result<_> {
-            cqs.all().map(|cq| Cq::new(cq, &unsafe { library.cq(cq) }?).ok_or_else(unknown_layout)).collect()
+            cqs.all().map(|cq| unsafe { Cq::new(cq, &library.cq(cq)?) }.ok_or_else(unknown_layout)).collect()
         };
-        let sqs: Option<_> = layouts.iter().zip(&qpns).map(|(layout, qpn)| Sq::new(layout, *qpn, spec)).collect();
+        let sqs: Option<_> =
+            layouts.iter().zip(&qpns).map(|(layout, qpn)| unsafe { Sq::new(layout, *qpn, spec) }).collect();
         let first = layouts.first().filter(|first| layouts.iter().all(|layout| layout.bf.reg == first.bf.reg));
         Ok(Self {
             sqs: sqs.ok_or_else(unknown_layout)?,
@@ -105,7 +112,7 @@ impl DataPath for Mlx5DataPath {
             recv_cqs: open_cqs(&set.recv_cqs)?,
             last_send_cq: 0,
             last_recv_cq: 0,
-            doorbell: Doorbell::new(first.ok_or_else(unknown_layout)?),
+            doorbell: unsafe { Doorbell::new(first.ok_or_else(unknown_layout)?) },
             qpns: QpnTable::new(&qpns),
             library,
             set,
@@ -127,7 +134,7 @@ impl DataPath for Mlx5DataPath {
 
     #[inline]
     fn post_recv(&mut self, qp: usize, list: &mut [Mlx5RecvWr]) -> Result<()> {
-        if self.rqs[qp].post(list) { Ok(()) } else { Err(refused("receive", qp, libc::ENOMEM)) }
+        self.rqs[qp].post(qp, list)
     }
 
     #[inline(always)]

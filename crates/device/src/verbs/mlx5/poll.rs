@@ -136,7 +136,8 @@ pub fn poll_receives(cq: &mut Cq, rqs: &mut [Rq], qpns: &QpnTable, completions: 
         completion.id = received.id;
         match cqe.kind() {
             kind::SEND | kind::SEND_IMM | kind::WRITE_IMM => {
-                completion.status = deliver(cqe, cq.slot_bytes, &received);
+                // SAFETY: the CQE is of this queue, and the receive has just completed.
+                completion.status = unsafe { deliver(cqe, cq.slot_bytes, &received) };
                 completion.byte_len = cqe.byte_len();
                 completion.flags = if cqe.kind() == kind::SEND { 0 } else { WITH_IMMEDIATE };
                 completion.immediate = cqe.immediate;
@@ -154,11 +155,14 @@ pub fn poll_receives(cq: &mut Cq, rqs: &mut [Rq], qpns: &QpnTable, completions: 
 }
 
 /// Copies a message that came in its CQE to where the receive said.
+///
+/// # Safety
+/// The CQE lies in a slot of that size, and the receive's WQE has not been posted again.
 #[inline(always)]
-fn deliver(cqe: &Cqe, slot_bytes: usize, received: &Received) -> wc::Type {
+unsafe fn deliver(cqe: &Cqe, slot_bytes: usize, received: &Received) -> wc::Type {
     let Some((payload, most)) = cqe.payload(slot_bytes) else { return wc::IBV_WC_SUCCESS };
-    // SAFETY: the WQE stays until it is posted again. The card scatters only for a protection domain that
-    // keeps all its memory mapped, and both lengths are checked.
+    // SAFETY: the receive queue took only memory of its own protection domain, which keeps it mapped, and lets the
+    // card scatter only if the CPU can address all of it. Both lengths are checked.
     unsafe {
         let [length_and_key, address] = received.segment.read().map(u64::from_be);
         if cqe.byte_len() > most.min((length_and_key >> 32) as u32) {

@@ -1,9 +1,12 @@
 //! Writing receive WQEs, into a queue pair's own ring or into a shared receive queue.
 
+use model::error::Result;
+
 use super::barrier;
 use super::library::dv;
 use super::wqe::{SEGMENT_BYTES, Segment, data_segment, pair};
-use crate::{RecvWr, Sge};
+use crate::verbs::provider::refused;
+use crate::{DomainId, RecvWr, Sge, foreign_receive};
 
 /// Ends a list of SGEs.
 const INVALID_LKEY: u32 = 0x100;
@@ -12,12 +15,14 @@ const INVALID_LKEY: u32 = 0x100;
 pub struct Mlx5RecvWr {
     id: u64,
     segment: Segment,
+    domain: DomainId,
 }
 
 impl RecvWr for Mlx5RecvWr {
     #[inline]
     fn set(&mut self, id: u64, local: Sge) {
         self.id = id;
+        self.domain = local.key.1;
         self.segment = if local.len > 0 { data_segment(local) } else { [pair(0, INVALID_LKEY), 0] };
     }
 }
@@ -29,6 +34,7 @@ pub struct Rq {
     ids: Box<[u64]>,
     posted: u32,
     order: Order,
+    domain: DomainId,
 }
 
 enum Order {
@@ -47,19 +53,27 @@ pub struct Received {
 
 impl Rq {
     /// `None` for a layout other than the one that this writes.
-    pub fn of_qp(layout: &dv::mlx5dv_qp) -> Option<Self> {
-        let is_known = layout.rq.stride as usize == SEGMENT_BYTES && layout.rq.wqe_cnt.is_power_of_two();
-        is_known.then(|| Self::new(layout.rq.buf.cast(), layout.dbrec, layout.rq.wqe_cnt, Order::Ring { completed: 0 }))
+    ///
+    /// # Safety
+    /// The layout is the provider's, of a queue in this domain that outlives the result and has no other writer.
+    pub unsafe fn of_qp(layout: &dv::mlx5dv_qp, domain: DomainId) -> Option<Self> {
+        if layout.rq.stride as usize != SEGMENT_BYTES || !layout.rq.wqe_cnt.is_power_of_two() {
+            return None;
+        }
+        let ids = vec![u64::MAX; layout.rq.wqe_cnt as usize].into();
+        let order = Order::Ring { completed: 0 };
+        Some(Self { start: layout.rq.buf.cast(), record: layout.dbrec, ids, posted: 0, order, domain })
     }
 
-    pub fn shared(layout: &dv::mlx5dv_srq) -> Option<Self> {
+    /// # Safety
+    /// As for [`Self::of_qp`].
+    pub unsafe fn shared(layout: &dv::mlx5dv_srq, domain: DomainId) -> Option<Self> {
+        if layout.stride as usize != 2 * SEGMENT_BYTES || layout.head != 0 {
+            return None;
+        }
         let order = Order::Linked { head: 0, tail: layout.tail.try_into().ok()? };
-        let is_known = layout.stride as usize == 2 * SEGMENT_BYTES && layout.head == 0;
-        is_known.then(|| Self::new(layout.buf.cast(), layout.dbrec, layout.tail + 1, order))
-    }
-
-    fn new(start: *mut Segment, record: *mut u32, wqes: u32, order: Order) -> Self {
-        Self { start, record, ids: vec![u64::MAX; wqes as usize].into(), posted: 0, order }
+        let ids = vec![u64::MAX; layout.tail as usize + 1].into();
+        Some(Self { start: layout.buf.cast(), record: layout.dbrec, ids, posted: 0, order, domain })
     }
 
     /// For after the queue pair's RESET, which leaves a shared queue as it is.
@@ -76,18 +90,33 @@ impl Rq {
         start.wrapping_add(2 * usize::from(index)).cast::<u16>().wrapping_add(1)
     }
 
-    /// False if the queue filled up before the list's end.
+    /// Those before the first that is refused stay posted. `qp` is for the error.
     #[inline]
-    pub fn post(&mut self, list: &[Mlx5RecvWr]) -> bool {
-        let is_whole = list.iter().all(|wr| self.write(wr).is_some());
+    pub fn post(&mut self, qp: usize, list: &[Mlx5RecvWr]) -> Result<()> {
+        let mut posted = Ok(());
+        for wr in list {
+            if !self.domain.admits(wr.domain) {
+                posted = Err(foreign_receive(qp));
+                break;
+            }
+            // SAFETY: the domain is this queue's.
+            if unsafe { self.write(wr) }.is_none() {
+                posted = Err(refused("receive", qp, libc::ENOMEM));
+                break;
+            }
+        }
         barrier::after_writing_wqes();
         // SAFETY: the record stays mapped with the queue.
         unsafe { self.record.write_volatile(u32::from(self.posted as u16).to_be()) };
-        is_whole
+        posted
     }
 
+    /// `None` if the queue is full.
+    ///
+    /// # Safety
+    /// The queue's domain admits the receive, since polling may copy to its address.
     #[inline(always)]
-    fn write(&mut self, wr: &Mlx5RecvWr) -> Option<()> {
+    unsafe fn write(&mut self, wr: &Mlx5RecvWr) -> Option<()> {
         let wqes = self.ids.len();
         // SAFETY: the index has an id, and so lies within the queue. The card has finished with that WQE.
         unsafe {

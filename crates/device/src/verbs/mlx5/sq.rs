@@ -30,7 +30,9 @@ pub struct Doorbell {
 }
 
 impl Doorbell {
-    pub fn new(layout: &dv::mlx5dv_qp) -> Self {
+    /// # Safety
+    /// The layout is the provider's, of a queue pair whose thread domain outlives the result and its copies.
+    pub unsafe fn new(layout: &dv::mlx5dv_qp) -> Self {
         let half_bytes = layout.bf.size as usize;
         // The provider's own switch.
         let is_off = std::env::var_os("MLX5_SHUT_UP_BF").is_some_and(|value| value != "0");
@@ -117,7 +119,11 @@ pub struct Sq {
 
 impl Sq {
     /// `None` if the queue is smaller than the spec needs.
-    pub fn new(layout: &dv::mlx5dv_qp, qpn: u32, spec: &QpSpec) -> Option<Self> {
+    ///
+    /// # Safety
+    /// The layout is the provider's, of a queue pair that outlives the result and has no other writer. No copy of
+    /// its [`Ring`] outlives the result.
+    pub unsafe fn new(layout: &dv::mlx5dv_qp, qpn: u32, spec: &QpSpec) -> Option<Self> {
         let header = |op: &Opcode| match spec.transport {
             Transport::Ud => 1 + size_of::<AddressVector>() / SEGMENT_BYTES,
             _ => 1 + usize::from(!op.is_send()) + usize::from(op.is_atomic()),
@@ -229,12 +235,18 @@ impl Sq {
         }
         let len = wr.local.size();
         let total = count + (INLINE_HEADER_BYTES + len).div_ceil(SEGMENT_BYTES);
-        (total <= self.most_segments).then(|| self.write_inline(self.ring.segment(position, count).cast(), wr))?;
+        if total > self.most_segments {
+            return None;
+        }
+        // SAFETY: the segment lies within the ring, which holds the largest WQE.
+        unsafe { self.write_inline(self.ring.segment(position, count).cast(), wr) };
         Some(total)
     }
 
+    /// # Safety
+    /// `header` is a segment of the ring, and the request is inline and no larger than the ring.
     #[inline(always)]
-    fn write_inline(&self, header: *mut u8, wr: &Mlx5SendWr) {
+    unsafe fn write_inline(&self, header: *mut u8, wr: &Mlx5SendWr) {
         let len = wr.local.size();
         let source = wr.local.address as *const u8;
         let ring_end = self.ring.start.addr() + (self.ring.mask as usize + 1) * BLOCK_BYTES;

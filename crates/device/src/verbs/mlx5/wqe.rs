@@ -125,7 +125,9 @@ impl SendWr for Mlx5SendWr {
 
     #[inline]
     fn set_local(&mut self, local: Sge, inline: Option<&HostView>) {
-        inline.inspect(|view| self.inline_source.hold(view, local));
+        if let Some(view) = inline {
+            self.inline_source.hold(view, local);
+        }
         self.is_inline = inline.is_some() && local.len > 0;
         self.local = local;
         self.first_slot = FirstSlot { local, is_inline: self.is_inline, ..self.first_slot };
