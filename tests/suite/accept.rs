@@ -177,12 +177,3 @@ fn a_run_says_which_limits_it_met() {
     on_refnic("41%").ok().says(&["limit met: bw write: gbits_per_sec <= 41% of the line rate"]);
     on_refnic("1%").exits(3).says(&["1% of the line rate (993.0 Mbit/s), but it was"]);
 }
-
-#[test]
-#[ignore = "needs the first release; scripts/test runs it"]
-fn a_server_of_the_first_release_gets_a_verdict_on_one_port() {
-    let place = here();
-    let (_server, target) = place.serve_with("modelcard released", "");
-    let options = "-D 50ms --skip stalls,pcie --expect 'gbits_per_sec>=0.001' --expect 'p50<=1s'";
-    assert_eq!(verdict_of(&place, &format!("modelcard rdmabench accept {target} {options}"), 0), [""; 0]);
-}

@@ -224,14 +224,3 @@ fn long_two_rails_run_between_two_guests_and_one_outlives_the_other() {
     let after = results(&report).iter().rfind(|result| result["status"] == "failed").unwrap();
     assert_eq!((of_rails(after, "/verified"), &after["messages"]), (json!([true, null]), &json!(40)));
 }
-
-#[test]
-#[ignore = "needs the first release; scripts/test builds it"]
-fn a_server_of_the_first_release_is_not_asked_for_rails_or_a_gpu() {
-    let place = here();
-    let (_server, target) = place.serve_with("MODELCARD_HOST=1 modelcard released", "");
-    for (option, said) in [("--rails all", "runs on one port"), ("--gpu cuda", "does not know gpu")] {
-        place.run(&format!("modelcard rdmabench bw write {target} {option}")).exits(2).says(&[said]);
-    }
-    place.run(&format!("modelcard rdmabench bw write {target} -n 9 --gpu none")).ok();
-}

@@ -46,3 +46,43 @@ impl Report {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// A key that held nothing may be left out.
+    #[track_caller]
+    fn assert_holds(new: &Value, old: &Value, path: &str) {
+        match old {
+            Value::Object(keys) => {
+                for (key, old) in keys {
+                    assert_holds(&new[key], old, &format!("{path}/{key}"));
+                }
+            }
+            Value::Array(items) => {
+                for (at, old) in items.iter().enumerate() {
+                    assert_holds(&new[at], old, &format!("{path}/{at}"));
+                }
+            }
+            _ => assert_eq!(new, old, "{path}"),
+        }
+    }
+
+    #[test]
+    fn nothing_in_a_report_of_an_earlier_release_is_lost() {
+        for (release, count) in [("dd475ba", 14), ("f8f7bc9", 19)] {
+            let folder = std::fs::read_dir(format!("{}/tests/fixtures/{release}", testing::REPO)).unwrap();
+            let mut paths = Vec::from_iter(folder.map(|entry| entry.unwrap().path()));
+            paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+            assert_eq!(paths.len(), count);
+            for path in paths {
+                let saved = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+                let opened = serde_json::json!(Report::read(&path).unwrap());
+                assert_holds(&opened, &saved, &path.to_string_lossy());
+            }
+        }
+    }
+}
