@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use clap::Parser;
 use judge::compare::{Comparison, Gate};
+use judge::view;
+use judge::view::checklist;
 use model::hardware::shm;
 use model::plan::perftest::PerftestRun;
 use model::plan::suite::{Overrides, Suite};
@@ -15,6 +17,7 @@ use model::text::decode;
 use perftest::import::{Hints, Imported, Unit, import};
 use perftest::replay::replay;
 use perftest::{parse_payload, shared_flags};
+use render::{csv, hlog, html, junit, markdown, text};
 use run::control::messages::{Request, SendSummary, TransferSummary};
 use run::control::perftest::messages::Keys;
 use run::control::{Frame, LARGEST_FRAME};
@@ -61,14 +64,17 @@ fn suite(bytes: &[u8]) {
 fn report(bytes: &[u8]) {
     let Ok(report) = Report::parse(&decode(bytes)) else { return };
     let planning = judge::planning(&report, None);
-    assert!(
-        !render::text::render(&report, &planning, Some(80)).contains('\x1b')
-            && !render::markdown::render(&report, &planning).contains('<')
-    );
-    let _ = (render::csv::render(&report), render::hlog::render(&report), render::junit::render(&report));
+    let document = view::report(&report, &planning);
+    assert!(!text::write(&document, Some(80)).contains('\x1b') && !markdown::write(&document).contains('<'));
+    assert!(!html::write(&view::page(&report, &planning)).contains("<script"));
+    let _ =
+        (csv::write(&report, csv::Rows::WithParts), hlog::write(&report), junit::write(&checklist::of_report(&report)));
     let gate = Gate { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
     if let Ok(comparison) = Comparison::new(&report, &report, gate) {
-        let _ = (render::compare::text(&comparison, Some(80)), render::compare::junit(&comparison));
+        let _ = (
+            text::write(&view::comparison(&comparison), Some(80)),
+            junit::write(&checklist::of_comparison(&comparison)),
+        );
     }
 }
 
@@ -76,7 +82,7 @@ fn perftest(bytes: &[u8]) {
     let hints = Hints { unit: Some(Unit::Mib), ..Hints::default() };
     if let Ok(Imported { report: imported, .. }) = import(&[("log".into(), decode(bytes))], hints, String::new()) {
         assert!(Report::parse(&serde_json::json!(imported).to_string()).is_ok());
-        assert!(!render::text::render(&imported, &judge::planning(&imported, None), None).contains('\x1b'));
+        assert!(!text::write(&view::report(&imported, &judge::planning(&imported, None)), None).contains('\x1b'));
     }
 }
 

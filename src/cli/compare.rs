@@ -2,21 +2,15 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use judge::compare::{Comparison, Gate};
-use model::error::{Result, failed};
+use judge::view;
+use model::error::Result;
 use model::plan::Metric;
 use model::report::Report;
 use model::units::{Parsed, parse_percent};
-use render::console;
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
-    Table,
-    Markdown,
-    Json,
-    Junit,
-}
+use super::format::GateFormat;
 
 #[derive(Args)]
 pub struct Compare {
@@ -36,7 +30,7 @@ pub struct Compare {
     #[arg(long, conflicts_with_all = ["metric", "threshold"])]
     exact_only: bool,
     #[arg(long, default_value = "table", ignore_case = true)]
-    format: Format,
+    format: GateFormat,
 }
 
 fn timed_metric(text: &str) -> Parsed<Metric> {
@@ -49,14 +43,7 @@ impl Compare {
         let gate =
             Gate { threshold: self.threshold, strict: self.strict, exact_only: self.exact_only, metrics: self.metric };
         let comparison = Comparison::new(&Report::read(&self.baseline)?, &Report::read(&self.candidate)?, gate)?;
-        match self.format {
-            Format::Table => console::print(&render::compare::text(&comparison, console::width(false))),
-            Format::Markdown => console::print_verbatim(&render::compare::markdown(&comparison)),
-            Format::Json => console::print_json(&comparison),
-            Format::Junit => console::print_verbatim(
-                &render::compare::junit(&comparison).map_err(|error| failed!("cannot write XML: {error}"))?,
-            ),
-        }?;
+        self.format.print(&comparison, view::comparison, view::checklist::of_comparison)?;
         comparison.outcome()
     }
 }

@@ -5,11 +5,13 @@ use device::endpoint::NO_DEVICE;
 use device::pairing::best_of;
 use device::verbs::{DeviceCall, Discovery, VerbsDevice};
 use device::{Device, PortSelection, verbs};
+use model::document::{Block, ColumnKind, Document, Line, Table, Tone};
 use model::error::Result;
 use model::hardware::{Endpoint, LinkLayer, Port, Transport, shm};
 use model::units::{format_size, join};
-use render::{columns, console};
+use render::console;
 
+use super::format::print_text;
 use super::topology::{self, Surroundings};
 
 #[derive(Args)]
@@ -52,7 +54,7 @@ fn first_choice(ports: &[Port]) -> Option<(Port, String)> {
 fn subnets(port: &Port) -> Vec<String> {
     let endpoints = PortSelection::default().narrow(vec![port.clone()]).unwrap_or_default();
     let of_addresses = endpoints.iter().flat_map(Endpoint::addresses).map(|address| address.trunc().to_string());
-    let of_fabric = port.gids.first().filter(|_| port.link_layer == LinkLayer::Infiniband);
+    let of_fabric = if port.link_layer == LinkLayer::Infiniband { port.gids.first() } else { None };
     let of_fabric =
         of_fabric.and_then(|gid| ipnet::Ipv6Net::new(gid.gid, 64).ok()).map(|prefix| prefix.trunc().to_string());
     let mut subnets: Vec<_> = of_addresses.chain(of_fabric).collect();
@@ -67,25 +69,25 @@ fn interfaces(port: &Port) -> Vec<&String> {
 }
 
 /// One line for each port, to choose by.
-fn overview(ports: &[Port]) -> String {
-    let or_dash = |text: Option<String>| text.unwrap_or("-".into());
-    let row = |port: &Port| {
-        vec![
-            port.name(),
-            port.state.clone(),
-            port.kind().replace(" Gbit/s", "G").replace("InfiniBand", "IB"),
-            or_dash(port.attachment.link_width.map(|lanes| format!("{lanes}X"))),
-            or_dash(port.attachment.pcie.map(|slot| slot.trained.to_string())),
-            or_dash(port.numa_node.map(|node| node.to_string())),
-            or_dash(interfaces(port).first().map(ToString::to_string)),
-            or_dash(subnets(port).into_iter().next()),
-        ]
-    };
-    let headings = ["port", "state", "link", "width", "PCIe", "NUMA", "interface", "subnet"].map(String::from).into();
-    columns::fit(std::iter::once(headings).chain(ports.iter().map(row)).collect(), 0..0, console::width(false))
+fn overview(ports: &[Port]) -> Table {
+    let headings = ["port", "state", "link", "width", "PCIe", "NUMA", "interface", "subnet"];
+    let mut table = Table::new(&headings.map(|heading| (heading, ColumnKind::Word)));
+    for port in ports {
+        table.add([
+            Some(port.name()),
+            Some(port.state.clone()),
+            Some(port.kind().replace(" Gbit/s", "G").replace("InfiniBand", "IB")),
+            port.attachment.link_width.map(|lanes| format!("{lanes}X")),
+            port.attachment.pcie.map(|slot| slot.trained.to_string()),
+            port.numa_node.map(|node| node.to_string()),
+            interfaces(port).first().map(ToString::to_string),
+            subnets(port).into_iter().next(),
+        ]);
+    }
+    table
 }
 
-fn describe(port: &Port) -> String {
+fn describe(port: &Port) -> Block {
     let limits = &port.limits;
     let kind = if port.is_simulated() {
         " (simulated)"
@@ -151,33 +153,45 @@ fn describe(port: &Port) -> String {
         ("APIs", join(limits.provider.apis(), ", ")),
         ("features", join(features.iter().filter(|(has, _)| *has).map(|(_, name)| name), ", ")),
     ];
-    let facts = attachment.into_iter().chain(of_open_device.into_iter().filter(|_| port.mtu_bytes > 0));
-    let facts = facts.chain(port.gids.iter().map(|gid| ("GID", gid.to_string())));
-    let rows = facts.filter(|(_, text)| !text.is_empty()).map(|(label, text)| vec![format!("  {label}"), text]);
-    format!("{} port {}: {}\n{}", port.device, port.port, port.state, columns::align(rows, 0..0))
+    let mut facts = Vec::from(attachment);
+    if port.mtu_bytes > 0 {
+        facts.extend(of_open_device);
+    }
+    facts.extend(port.gids.iter().map(|gid| ("GID", gid.to_string())));
+    facts.retain(|(_, text)| !text.is_empty());
+    let width = facts.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    let title = Line::from(format!("{} port {}: {}", port.device, port.port, port.state));
+    Block::lines(
+        [title].into_iter().chain(facts.iter().map(|(label, text)| Line::nested(format!("{label:width$}  {text}")))),
+    )
 }
 
 impl Devices {
     pub fn run(self) -> Result<()> {
         let Discovery { ports, faults } = verbs::discover(None)?;
-        match faults.first().filter(|_| ports.is_empty()) {
-            Some(fault) => return Err(fault.clone()),
-            None if ports.is_empty() => console::note(&format!("note: {NO_DEVICE}")),
-            None => faults.iter().for_each(|fault| console::note(&format!("note: {fault}"))),
+        if ports.is_empty() {
+            if let Some(fault) = faults.first() {
+                return Err(fault.clone());
+            }
+            console::note(&format!("note: {NO_DEVICE}"));
+        }
+        for fault in faults {
+            console::note(&format!("note: {fault}"));
         }
         let real: Vec<_> = ports.into_iter().map(opened).collect();
         let choice = first_choice(&real);
         let surroundings = Surroundings::of(&real);
         let ports = [real.clone(), vec![shm::port()]].concat();
         if !self.json {
+            let mut document: Document = ports.iter().map(describe).collect();
+            document.add(Block::Table(topology::table(&real, &surroundings)));
             // At the end, where a long listing leaves it on the screen.
-            let overview = (!real.is_empty()).then(|| overview(&real));
-            let choice =
-                choice.map(|(port, reason)| format!("With no -d, a run tries {} first: {reason}.\n", port.name()));
-            return console::print(&join(
-                ports.iter().map(describe).chain(topology::table(&real, &surroundings)).chain(overview).chain(choice),
-                "\n",
-            ));
+            document.add(Block::Table(overview(&real)));
+            if let Some((port, reason)) = choice {
+                document
+                    .add(Block::Note(Tone::Plain, format!("With no -d, a run tries {} first: {reason}.", port.name())));
+            }
+            return print_text(&document);
         }
         let labelled = ports.iter().enumerate().map(|(at, port)| {
             let mut entry = serde_json::json!(port);

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use clap::Args;
 use judge::history::{Digest, History, LeftOut, Specimens};
-use model::error::{Result, failed};
+use judge::view;
+use model::error::Result;
 use model::plan::Metric;
 use model::report::Report;
 use model::units::{Parsed, parse_percent, printable};
 use render::console;
 
-use super::compare::Format;
+use super::format::GateFormat;
 
 /// Each holds one whole report in memory.
 const MOST_READERS: usize = 4;
@@ -30,7 +31,7 @@ pub struct HistoryArgs {
     #[arg(long, value_parser = timed_metric, value_delimiter = ',', value_name = "LIST")]
     metric: Vec<Metric>,
     #[arg(long, default_value = "table", ignore_case = true)]
-    format: Format,
+    format: GateFormat,
 }
 
 fn timed_metric(text: &str) -> Parsed<Metric> {
@@ -71,8 +72,13 @@ impl HistoryArgs {
         let mut seen = std::collections::HashSet::new();
         self.reports.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
         let mut left_out = Vec::new();
-        let digests: Vec<_> =
-            self.read().into_iter().filter_map(|read| read.map_err(|file| left_out.push(file)).ok()).collect();
+        let mut digests = Vec::new();
+        for read in self.read() {
+            match read {
+                Ok(digest) => digests.push(digest),
+                Err(file) => left_out.push(file),
+            }
+        }
         for LeftOut { file, reason } in &left_out {
             console::note(&printable(&format!("warning: {file} is left out: {reason}")));
         }
@@ -82,14 +88,7 @@ impl HistoryArgs {
             )));
         }
         let history = History::new(digests, left_out, &self.metric, self.threshold)?;
-        match self.format {
-            Format::Table => console::print(&render::history::text(&history, console::width(false))),
-            Format::Markdown => console::print_verbatim(&render::history::markdown(&history)),
-            Format::Json => console::print_json(&history),
-            Format::Junit => console::print_verbatim(
-                &render::history::junit(&history).map_err(|error| failed!("cannot write XML: {error}"))?,
-            ),
-        }?;
+        self.format.print(&history, view::history, view::checklist::of_history)?;
         history.outcome()
     }
 }

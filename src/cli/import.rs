@@ -47,7 +47,7 @@ impl Import {
         let Imported { report, notes } =
             import(&files, Hints { unit: self.unit, program: self.program, size: self.size }, console::command_line())?;
         notes.iter().for_each(|note| console::note(note));
-        let table = render::text::render(&report, &[], console::width(self.output.takes_stdout()));
+        let table = render::text::write(&judge::view::report(&report, &[]), console::width(self.output.takes_stdout()));
         self.output.journal_of(report)?.end(true, judge::summarise)?;
         if self.output.takes_stdout() {
             console::note(table.trim_end());

@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 use engine::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
 use judge::settings::distinction;
+use judge::view;
+use judge::view::ResultTable;
+use model::document::{Block, Document};
 use model::error::Result;
 use model::plan::workload::Workload;
 use model::plan::{Case, Run};
@@ -14,8 +17,7 @@ use model::report::mesh::{Ends, Member};
 use model::report::{IntervalRecord, Outcome, Report};
 use model::units::{format_gbits, format_size, printable};
 use render::listing::Listing;
-use render::table::Table;
-use render::{console, intervals, summary, verdict};
+use render::{console, intervals, text};
 use run::Observer;
 
 use super::soak::SoakOutputs;
@@ -72,7 +74,7 @@ pub struct Live {
     /// Standard output is kept for the report.
     keeps_off_stdout: bool,
     has_rows: bool,
-    table: Option<Listing>,
+    table: Option<(ResultTable, Listing)>,
     has_headings: bool,
     /// In a soak, each case as it will take effect.
     cases: Vec<Outcome>,
@@ -126,8 +128,15 @@ impl Live {
         self.printed = self.printed.clone().and(printed);
     }
 
-    fn print_lines(&mut self, lines: Vec<String>) {
-        lines.iter().for_each(|line| self.print(&format!("{line}\n")));
+    fn width(&self) -> Option<usize> {
+        console::width(self.keeps_off_stdout)
+    }
+
+    /// `gap` goes before it, unless it is empty.
+    fn print_document(&mut self, gap: &str, document: Document) {
+        if !document.blocks.is_empty() {
+            self.print(&format!("{gap}{}", text::write(&document, self.width())));
+        }
     }
 
     pub fn end(mut self, report: &Report) -> Result<()> {
@@ -138,15 +147,20 @@ impl Live {
             // The report is saved by now, and a reader of the rows may take its time, as with any output.
             self.printed = outputs.finish().and(writer.finish(Duration::MAX));
         }
-        let footnotes = self.table.iter().flat_map(|table| table.footnotes(&report.results));
-        self.print_lines(footnotes.collect());
-        if let Some(sketch) = summary::lone_sketch(report).filter(|_| std::io::stdout().is_terminal()) {
-            self.print(&format!("\n{sketch}"));
+        if let Some(footnotes) =
+            self.table.as_ref().map(|(_, listing)| listing.footnotes()).filter(|text| !text.is_empty())
+        {
+            self.print(&footnotes);
         }
-        self.print_lines(summary::conclusions(report));
-        summary::warnings(report).iter().for_each(|warning| console::note(warning));
-        if let Some(found) = &report.verdict {
-            self.print(&format!("\n{}", verdict::text(found, console::width(self.keeps_off_stdout))));
+        if std::io::stdout().is_terminal() {
+            self.print_document("\n", Block::Table(view::sketch(report)).into());
+        }
+        self.print_document("", Block::Lines(view::conclusions(report)).into());
+        for warning in view::warnings(report) {
+            console::note(&warning);
+        }
+        if let Some(verdict) = &report.verdict {
+            self.print_document("\n", view::verdict(verdict));
         }
         self.printed
     }
@@ -162,9 +176,12 @@ impl Observer for Live {
         let ends =
             report.hosts.iter().any(|host| host.rank.is_some()).then(|| Ends { client: anyone(), server: anyone() });
         let blanks: Vec<_> = cases.iter().map(|case| Outcome { ends: ends.clone(), ..Outcome::new(case) }).collect();
-        let table = Table::new(&blanks, cases.iter().any(|case| case.repeats > 1));
-        self.table = self.has_rows.then(|| Listing::new(table, &blanks, console::width(self.keeps_off_stdout)));
-        self.print_lines(summary::ends(report));
+        if self.has_rows {
+            let results = ResultTable::new(&blanks, cases.iter().any(|case| case.repeats > 1));
+            let listing = Listing::new(results.columns(), self.width());
+            self.table = Some((results, listing));
+        }
+        self.print_document("", Block::lines(view::ends(report)).into());
         if self.soak.is_some() {
             self.cases = blanks;
         }
@@ -194,7 +211,9 @@ impl Observer for Live {
             self.has_headings = false;
         }
         self.print(&intervals::row(records));
-        self.soak.iter_mut().for_each(|(_, outputs)| outputs.record(records));
+        if let Some((_, outputs)) = &mut self.soak {
+            outputs.record(records);
+        }
     }
 
     fn progress(&mut self, line: &str) {
@@ -202,11 +221,11 @@ impl Observer for Live {
     }
 
     fn finished(&mut self, outcome: &Outcome) {
-        let Some(table) = &mut self.table else { return };
-        let mut text = table.lines(outcome);
+        let Some((results, listing)) = &mut self.table else { return };
+        let mut text = listing.lines(&results.row(outcome));
         if !std::mem::replace(&mut self.has_headings, true) {
             let gap = if self.soak.is_some() { "\n" } else { "" };
-            text = format!("{gap}{}\n\n{}{text}", summary::settings(&table.table, outcome), table.headings());
+            text = format!("{gap}{}\n\n{}{text}", printable(&results.shared_settings(outcome)), listing.headings());
         }
         self.print(&text);
     }

@@ -8,6 +8,7 @@ mod compare;
 
 mod conformance;
 mod devices;
+mod format;
 mod history;
 mod import;
 mod live;

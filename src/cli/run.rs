@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use judge::view::ResultTable;
+use model::document::Block;
 use model::error::{Result, usage};
 use model::file;
 use model::plan::suite::{Overrides, Suite, built_in_names};
@@ -11,8 +13,6 @@ use model::plan::{Case, ExpectOptions, Label, Plan, parse_label};
 use model::report::{Outcome, Report, Status};
 use model::units::{format_duration, join, printable};
 use render::console;
-use render::listing::Listing;
-use render::table::Table;
 
 use super::measure::{Output, RunSettings, Where};
 
@@ -116,8 +116,8 @@ fn preview(plan: &Plan, report: &Report) -> String {
         case.check().map_or_else(|reason| Outcome::ended_by(case, Status::Skipped, &reason), |()| Outcome::new(case))
     };
     let blanks: Vec<_> = plan.cases.iter().map(blank).collect();
-    let mut table = Listing::new(Table::new(&blanks, false).without_figures(), &blanks, console::width(false));
-    let rows: String = blanks.iter().map(|blank| table.lines(blank)).collect();
+    let results = ResultTable::new(&blanks, false).without_figures();
+    let table = render::text::write(&Block::Listing(results.table(&blanks)).into(), console::width(false));
     let runs: Vec<_> = report
         .lacks(plan)
         .into_iter()
@@ -131,11 +131,6 @@ fn preview(plan: &Plan, report: &Report) -> String {
         counted => format!("at least {time}: {counted} of them end by count, so their time depends on the link"),
     };
     let name = printable(plan.suite.as_deref().unwrap_or_default());
-    let headings = table.headings();
-    format!(
-        "suite: {name}\n{}\n\n{headings}{rows}\n{} cases, {} runs, {estimate}\n",
-        table.table.constant,
-        blanks.len(),
-        runs.len()
-    )
+
+    format!("suite: {name}\n{}\n\n{table}\n{} cases, {} runs, {estimate}\n", results.shared, blanks.len(), runs.len())
 }

@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use judge::{self, Demand};
-use model::error::{Result, failed, usage};
-use model::report::Report;
+use judge::{self, Demand, view};
+use model::error::{Result, usage};
+use model::report::{Planning, Report};
 use model::units::{Parsed, Rate, parse_percent, parse_rate};
-use render::console;
+use render::csv::Rows;
+use render::{console, csv, hlog, html, junit, markdown};
+use serde_json::{Value, json};
+
+use super::format::print_text;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
@@ -15,7 +19,10 @@ enum Format {
     Markdown,
     /// A fragment for a web page, with the summary, results, warnings and hosts
     Html,
+    /// A row for each result
     Csv,
+    /// As csv, with a further row for each rail and each multicast receiver
+    CsvParts,
     /// An HdrHistogram log, in nanoseconds
     Hlog,
     /// For CI systems: a test for each result, or for each port and finding of a verdict
@@ -47,23 +54,37 @@ impl Show {
         let report = Report::read(&self.report)?;
         let demand = self.demand.map(|rate| Demand { rate, headroom: self.headroom.unwrap_or(0.0) });
         let planning = judge::planning(&report, demand);
-        if demand.is_some() && matches!(self.format, Format::Csv | Format::Hlog | Format::Junit) {
+        if demand.is_some() && matches!(self.format, Format::Csv | Format::CsvParts | Format::Hlog | Format::Junit) {
             return Err(usage!("that format has no summary for --demand; use table, markdown, html or json"));
-        } else if demand.is_some() && planning.is_empty() {
+        }
+        if demand.is_some() && planning.is_empty() {
             return Err(usage!("--demand needs a result of bw or capacity, and this report has none"));
         }
-        match self.format {
-            Format::Table => console::print(&render::text::render(&report, &planning, console::width(false))),
-            Format::Markdown => console::print_verbatim(&render::markdown::render(&report, &planning)),
-            Format::Html => console::print_verbatim(&render::html::render(&report, &planning)),
-            Format::Csv => console::print_verbatim(&render::csv::render(&report)?),
-            Format::Hlog => console::print_verbatim(&render::hlog::render(&report)?),
-            Format::Junit => console::print_verbatim(
-                &render::junit::render(&report).map_err(|error| failed!("cannot write XML: {error}"))?,
-            ),
-            Format::Json => console::print_json(
-                &serde_json::json!({ "caveat": report.caveat(), "planning": planning, "break_even": judge::break_even(&report), "mesh": report.mesh, "verdict": report.verdict }),
-            ),
+        let has_parts = report.results.iter().any(|run| run.rails.len() > 1 || run.details.receivers.len() > 1);
+        if self.format == Format::Csv && has_parts {
+            console::note("note: --format csv-parts adds a row for each rail and each receiver");
         }
+        let written = match self.format {
+            Format::Table => return print_text(&view::report(&report, &planning)),
+            Format::Json => return console::print_json(&summary(&report, &planning)),
+            Format::Markdown => markdown::write(&view::report(&report, &planning)),
+            Format::Html => html::write(&view::page(&report, &planning)),
+            Format::Junit => junit::write(&view::checklist::of_report(&report))?,
+            Format::Csv => csv::write(&report, Rows::Results)?,
+            Format::CsvParts => csv::write(&report, Rows::WithParts)?,
+            Format::Hlog => hlog::write(&report)?,
+        };
+        console::print_verbatim(&written)
     }
+}
+
+fn summary(report: &Report, planning: &[Planning]) -> Value {
+    json!({
+        "caveat": report.caveat(),
+        "planning": planning,
+        "break_even": judge::break_even(report),
+        "mesh": report.mesh,
+        "verdict": report.verdict,
+        "findings": judge::findings(report),
+    })
 }

@@ -3,8 +3,9 @@
 use device::host::cpu::core_list_of_node;
 use device::host::pci::{PciFunction, PciTree};
 use device::near_gpu;
+use model::document::{ColumnKind, Table};
 use model::hardware::{GpuDriver, PciePath, Port};
-use render::{columns, console};
+use render::console;
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -50,7 +51,7 @@ impl Surroundings {
             if ports.is_empty() { Vec::new() } else { gpus(&tree) }.into_iter().unzip();
         let describe = |(port, nearest): (&Port, usize)| {
             let card = tree.card(&port.device);
-            let gpu = ids.get(nearest).zip(functions.get(nearest)).filter(|_| !port.software);
+            let gpu = if port.software { None } else { ids.get(nearest).zip(functions.get(nearest)) };
             Self {
                 pci_address: card.as_ref().map(|card| card.address.to_string()),
                 cores: port.numa_node.and_then(core_list_of_node),
@@ -66,26 +67,31 @@ impl Surroundings {
     }
 }
 
-/// `None` where sysfs says nothing of any port.
-pub fn table(ports: &[Port], surroundings: &[Surroundings]) -> Option<String> {
-    let row = |(port, around): (&Port, &Surroundings)| {
+/// It is empty where sysfs says nothing of any port.
+pub fn table(ports: &[Port], surroundings: &[Surroundings]) -> Table {
+    let headings = ["port", "PCI address", "cores", "GPU", "distance", "in the way"];
+    let mut table = Table::new(&headings.map(|heading| (heading, ColumnKind::Word)));
+    for (port, around) in ports.iter().zip(surroundings) {
         let gpu = around.gpu.as_ref();
         let path = gpu.and_then(|gpu| gpu.pcie_path.as_ref());
-        let acs = path.map(|path| path.acs_redirects.as_ref().map(Vec::len)).and_then(|redirects| match redirects {
-            None => Some("ACS unknown"),
-            Some(0) => None,
-            Some(_) => Some("ACS"),
-        });
-        let obstacles = acs.into_iter().chain(gpu.filter(|_| around.iommu_translates).map(|_| "IOMMU"));
-        [
-            ("port", Some(port.name())),
-            ("PCI address", around.pci_address.clone()),
-            ("cores", around.cores.clone()),
-            ("GPU", gpu.map(|gpu| gpu.id.clone())),
-            ("distance", path.map(|path| path.distance.to_string())),
-            ("in the way", Some(model::units::join(obstacles, ", ")).filter(|text| !text.is_empty())),
-        ]
-    };
-    let rows = columns::used_columns(&Vec::from_iter(ports.iter().zip(surroundings).map(row)));
-    (rows.first()?.len() > 1).then(|| columns::fit(rows, 0..0, console::width(false)))
+        let mut obstacles = Vec::new();
+        match path.map(|path| &path.acs_redirects) {
+            Some(None) => obstacles.push("ACS unknown"),
+            Some(Some(bridges)) if !bridges.is_empty() => obstacles.push("ACS"),
+            _ => {}
+        }
+        if gpu.is_some() && around.iommu_translates {
+            obstacles.push("IOMMU");
+        }
+        table.add([
+            Some(port.name()),
+            around.pci_address.clone(),
+            around.cores.clone(),
+            gpu.map(|gpu| gpu.id.clone()),
+            path.map(|path| path.distance.to_string()),
+            (!obstacles.is_empty()).then(|| obstacles.join(", ")),
+        ]);
+    }
+    let table = table.without_blank_columns();
+    if table.columns.len() > 1 { table } else { Table::default() }
 }

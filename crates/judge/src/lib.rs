@@ -18,8 +18,8 @@ pub mod settings;
 pub mod soak;
 pub mod suspects;
 pub mod tuning;
+pub mod view;
 
-pub use self::best::{BestRow, best_rows};
 pub use self::break_even::break_even;
 pub use self::lagging::find_lagging;
 pub use self::planning::{Demand, planning};

@@ -72,18 +72,18 @@ pub fn planning(report: &Report, demand: Option<Demand>) -> Vec<Planning> {
         rates.collect::<Option<Vec<_>>>()?.into_iter().reduce(f64::min)
     };
     let rails = report.hosts.first().map_or(1, |host| host.devices.len().max(1));
-    let line_rate = (0..rails).map(of_rail).sum::<Option<f64>>().filter(|rate| *rate > 0.0);
+    let nominal_gbits = (0..rails).map(of_rail).sum::<Option<f64>>().filter(|rate| *rate > 0.0);
     sweeps
         .into_values()
         .chain(searches)
-        .filter_map(|cases| summarise(&cases, names_origin, line_rate, demand))
+        .filter_map(|cases| summarise(&cases, names_origin, nominal_gbits, demand))
         .collect()
 }
 
 fn summarise(
     cases: &[CaseRuns],
     names_origin: bool,
-    line_rate: Option<f64>,
+    nominal_gbits: Option<f64>,
     demand: Option<Demand>,
 ) -> Option<Planning> {
     let CaseRuns { runs, gbits: peak } = cases.iter().max_by(|a, b| a.gbits.total_cmp(&b.gbits))?;
@@ -111,7 +111,8 @@ fn summarise(
         size_bytes: params.mean_size().round() as u64,
         is_mix: !params.load.mix.is_empty(),
         depth: params.traffic.depth,
-        share_of_line_rate: line_rate.map(|rate| peak / rate / if params.run.bidirectional { 2.0 } else { 1.0 }),
+        share_of_line: best.share_of_line(*peak),
+        share_of_nominal_rate: nominal_gbits.map(|rate| peak / rate / if params.run.bidirectional { 2.0 } else { 1.0 }),
         half_peak_size_bytes: least_to_reach(0.5, |run| run.params.traffic.size_bytes),
         depth_for_90_percent: least_to_reach(0.9, |run| run.params.traffic.depth.into()).map(|depth| depth as u32),
         cpu_seconds_per_gigabyte: [Role::Client, Role::Server].into_iter().filter_map(cpu).collect(),

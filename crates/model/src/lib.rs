@@ -1,5 +1,6 @@
 //! What the other crates talk about: cases, measurements, findings, reports and errors. Nothing here touches a device.
 
+pub mod document;
 pub mod error;
 pub mod file;
 pub mod hardware;

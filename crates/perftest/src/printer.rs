@@ -7,7 +7,7 @@ use engine::Progress;
 use model::error::{Result, failed, usage};
 use model::plan::{Case, Params, Plan, Role, Run};
 use model::report::{Host, Outcome, Report};
-use render::{console, summary};
+use render::console;
 use run::Observer;
 
 use super::flags::Flags;
@@ -103,9 +103,9 @@ impl<'a> Printer<'a> {
         if self.has_preamble {
             console::print_verbatim(RULE)?;
         }
-        summary::gpus(report)
+        judge::view::gpus(report)
             .iter()
-            .chain(&summary::warnings(report))
+            .chain(&judge::view::warnings(report))
             .for_each(|line| console::note(&in_own_flags(line)));
         self.printed
     }

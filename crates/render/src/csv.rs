@@ -1,4 +1,4 @@
-//! A report as CSV.
+//! A report as CSV, with its own keys and units.
 
 use model::error::{Result, failed};
 use model::plan::Params;
@@ -6,30 +6,96 @@ use model::report::{Outcome, Report};
 use model::units::{join, printable};
 use serde_json::{Value, json};
 
-const LATENCY_KEYS: [&str; 11] = [
-    "definition",
-    "count",
-    "min_ns",
-    "mean_ns",
-    "stdev_ns",
-    "p50_ns",
-    "p90_ns",
-    "p99_ns",
-    "p999_ns",
-    "p9999_ns",
-    "max_ns",
-];
 const LEADING_KEYS: [&str; 5] = ["name", "scenario", "repeat", "status", "error"];
 const FIGURE_KEYS: [&str; 7] =
     ["messages", "bytes", "elapsed_ns", "messages_per_sec", "gbits_per_sec", "lost_messages", "verified"];
+const TIME_KEYS: [&str; 9] =
+    ["min_ns", "mean_ns", "stdev_ns", "p50_ns", "p90_ns", "p99_ns", "p999_ns", "p9999_ns", "max_ns"];
+const ORIGIN_KEYS: [&str; 3] = ["host", "device", "other_memory"];
+const PART_KEYS: [&str; 6] = ["result", "part", "client_device", "server_device", "server_hostname", "lags"];
 
-const LOAD_KEYS: [(&str, &str); 3] =
-    [("load", "unsent_messages"), ("load", "slo_met"), ("capacity", "max_rate_per_sec")];
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rows {
+    /// One for each result, so that a column can be added up.
+    Results,
+    /// Each result is followed by its rails and its multicast receivers.
+    WithParts,
+}
 
-/// A spreadsheet would run text that starts like a formula.
+struct Field {
+    heading: String,
+    /// Into a row's JSON.
+    pointer: String,
+}
+
+fn fields(report: &Report, rows: Rows) -> Vec<Field> {
+    let mut settings = serde_json::Map::new();
+    for params in [&Params::default()].into_iter().chain(report.results.iter().map(|outcome| &outcome.params)) {
+        settings.extend(json!(params).as_object().cloned().unwrap_or_default());
+    }
+    // Settings that were added later go last, so that no released column moves.
+    let is_added = |key: &&str| {
+        ["background", "share_of_peak"].contains(key)
+            || Params::implied_by_first_release().iter().any(|(added, _)| added == key)
+    };
+    let (added_settings, settings): (Vec<_>, Vec<_>) = settings.keys().map(String::as_str).partition(is_added);
+    let mut fields = Vec::new();
+    let mut add = |parent: &str, prefix: &str, keys: &[&str]| {
+        for key in keys {
+            fields.push(Field { heading: format!("{prefix}{key}"), pointer: format!("{parent}/{key}") });
+        }
+    };
+    add("", "", &LEADING_KEYS);
+    add("/params", "", &settings);
+    add("", "", &FIGURE_KEYS);
+    add("/latency", "latency_", &["definition", "count"]);
+    add("/latency", "", &TIME_KEYS);
+    add("", "", &["warnings", "simulated"]);
+    add("/load", "", &["unsent_messages", "slo_met"]);
+    add("/capacity", "", &["max_rate_per_sec"]);
+    add("/ends/client", "client_", &["rank"]);
+    add("/ends/server", "server_", &["rank"]);
+    add("/params", "", &added_settings);
+    if report.results.iter().any(|outcome| outcome.details.origin.is_some()) {
+        add("/details/origin", "", &ORIGIN_KEYS);
+    }
+    if rows == Rows::WithParts {
+        add("", "", &PART_KEYS);
+    }
+    fields
+}
+
+fn record_of(outcome: &Outcome, part: &str) -> Value {
+    let mut record = json!(outcome);
+    record["warnings"] = join(outcome.warnings.iter().map(|warning| &warning.code), " ").into();
+    record["part"] = part.into();
+    record
+}
+
+fn records_of_parts(outcome: &Outcome) -> Vec<Value> {
+    let mut records = Vec::new();
+    for (at, rail) in outcome.rails.iter().enumerate() {
+        // What was offered, and what a search found, are known only of all the rails together.
+        let mut record = record_of(&Outcome { load: None, capacity: None, ..outcome.of_rail(at) }, "rail");
+        record["client_device"] = json!(rail.client_device);
+        record["server_device"] = json!(rail.server_device);
+        record["lags"] = rail.lags.into();
+        records.push(record);
+    }
+    for receiver in &outcome.details.receivers {
+        let own = Outcome { lost_messages: Some(receiver.lost_messages), ..outcome.part(receiver.flow, None) };
+        let mut record = record_of(&own, "receiver");
+        record["server_device"] = json!(receiver.device);
+        record["server_hostname"] = json!(receiver.hostname);
+        records.push(record);
+    }
+    records
+}
+
 fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
+        // A spreadsheet would run text that starts like a formula.
         Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{}", printable(text)),
         Value::String(text) => printable(text),
         Value::Array(items) => join(items.iter().map(cell), " "),
@@ -37,46 +103,28 @@ fn cell(value: &Value) -> String {
     }
 }
 
-/// One row for each result, with the report's own keys and units.
-pub fn render(report: &Report) -> Result<String> {
-    let mut present = serde_json::Map::new();
-    for params in [&Params::default()].into_iter().chain(report.results.iter().map(|outcome| &outcome.params)) {
-        present.extend(json!(params).as_object().cloned().unwrap_or_default());
-    }
-    // Settings that were added later go last, so that no released column moves.
-    let is_added = |key: &&str| {
-        ["background", "share_of_peak"].contains(key)
-            || Params::implied_by_first_release().iter().any(|(added, _)| added == key)
-    };
-    let (added_settings, settings): (Vec<_>, Vec<_>) = present.keys().map(String::as_str).partition(is_added);
-    let latency_headings =
-        LATENCY_KEYS.map(|key| if key.ends_with("_ns") { key.to_owned() } else { format!("latency_{key}") });
-    let mut headings = [&LEADING_KEYS[..], &settings, &FIGURE_KEYS].concat();
-    headings.extend(latency_headings.iter().map(String::as_str).chain(["warnings", "simulated"]));
-    headings.extend(LOAD_KEYS.map(|(_, key)| key));
-    headings.extend(["client_rank", "server_rank"]);
-    headings.extend(&added_settings);
-    let is_imported = report.results.iter().any(|outcome| outcome.details.origin.is_some());
-    let origin_keys: &[&str] = if is_imported { &["host", "device", "other_memory"] } else { &[] };
-    headings.extend(origin_keys);
-    let row = |outcome: &Outcome| {
-        let whole = json!(outcome);
-        let mut cells = LEADING_KEYS.map(|key| cell(&whole[key])).to_vec();
-        cells.extend(settings.iter().map(|key| cell(&whole["params"][key])));
-        cells.extend(FIGURE_KEYS.map(|key| cell(&whole[key])));
-        cells.extend(LATENCY_KEYS.map(|key| cell(&whole["latency"][key])));
-        cells.push(cell(&json!(join(outcome.warnings.iter().map(|warning| &warning.code), " "))));
-        cells.push(report.is_simulated().to_string());
-        cells.extend(LOAD_KEYS.map(|(parent, key)| cell(&whole[parent][key])));
-        cells.extend(["client", "server"].map(|end| cell(&whole["ends"][end]["rank"])));
-        cells.extend(added_settings.iter().map(|key| cell(&whole["params"][key])));
-        cells.extend(origin_keys.iter().map(|key| cell(&whole["details"]["origin"][key])));
-        cells
-    };
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    let written = writer
-        .write_record(headings)
-        .and_then(|()| report.results.iter().try_for_each(|outcome| writer.write_record(row(outcome))));
-    let bytes = written.ok().and_then(|()| writer.into_inner().ok()).ok_or_else(|| failed!("cannot write CSV"))?;
+pub fn write(report: &Report, rows: Rows) -> Result<String> {
+    let bytes = write_records(report, rows).map_err(|error| failed!("cannot write CSV: {error}"))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn write_records(report: &Report, rows: Rows) -> std::io::Result<Vec<u8>> {
+    let fields = fields(report, rows);
+    let is_simulated = report.is_simulated();
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(fields.iter().map(|field| &field.heading))?;
+    for (place, outcome) in report.results.iter().enumerate() {
+        let mut records = vec![record_of(outcome, "whole")];
+        if rows == Rows::WithParts {
+            records.extend(records_of_parts(outcome));
+        }
+        for mut record in records {
+            record["result"] = place.into();
+            record["simulated"] = is_simulated.into();
+            writer.write_record(
+                fields.iter().map(|field| record.pointer(&field.pointer).map(cell).unwrap_or_default()),
+            )?;
+        }
+    }
+    writer.into_inner().map_err(csv::IntoInnerError::into_error)
 }

@@ -12,8 +12,8 @@ const VERSION: &str = "[Histogram log format version 1.3]";
 const LEGEND: &str = "\"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n";
 const NANOS_PER_MILLI: f64 = 1e6;
 
-/// One tagged line for each histogram, laid end to end in time. Values are nanoseconds.
-pub fn render(report: &Report) -> Result<String> {
+/// One tagged line for each histogram, laid end to end in time, with a result's rails beside it. Values are nanoseconds.
+pub fn write(report: &Report) -> Result<String> {
     write_log(report).map_err(|error| failed!("cannot write the histogram log: {error}"))
 }
 
@@ -25,7 +25,9 @@ fn write_log(report: &Report) -> Result<String, Box<dyn std::error::Error>> {
         .add_comment(VERSION)
         .with_start_time(humantime::parse_rfc3339_weak(&report.started_at).unwrap_or(UNIX_EPOCH));
     let mut writer = header.begin_log_with(&mut log, &mut serializer)?;
-    report.caveat().map_or(Ok(()), |caveat| writer.write_comment(caveat))?;
+    if let Some(caveat) = report.caveat() {
+        writer.write_comment(caveat)?;
+    }
     log.extend(LEGEND.as_bytes());
 
     let mut writer = IntervalLogWriterBuilder::new()
@@ -38,6 +40,11 @@ fn write_log(report: &Report) -> Result<String, Box<dyn std::error::Error>> {
         let tag = format!("{name}_{}B_case{}_run{}", outcome.params.traffic.size_bytes, outcome.case, outcome.repeat);
         let elapsed = Duration::from_nanos(outcome.flow.elapsed_ns.unwrap_or(0));
         writer.write_histogram(&histogram, start, elapsed, Tag::new(&tag))?;
+        for (place, rail) in outcome.rails.iter().enumerate() {
+            if let Some(histogram) = rail.latency.as_ref().and_then(|latency| latency.decode()) {
+                writer.write_histogram(&histogram, start, elapsed, Tag::new(&format!("{tag}_rail{place}")))?;
+            }
+        }
         start = start.saturating_add(elapsed);
     }
     // It would name the divisor again, below the legend.

@@ -1,23 +1,17 @@
-//! Reports and comparisons as text, with one file for each format.
+//! The output formats, with a file for each.
+//!
+//! `text`, `markdown` and `html` write any document, and `junit` any checklist. The others write a report's own data.
 
-pub mod columns;
-pub mod compare;
 pub mod console;
 pub mod csv;
-pub mod history;
+mod grid;
 pub mod hlog;
 pub mod html;
 pub mod intervals;
 pub mod junit;
 pub mod listing;
 pub mod markdown;
-mod mesh;
 pub mod metrics;
-mod phases;
-mod planning;
-mod sketch;
-pub mod summary;
-pub mod table;
+#[cfg(test)]
+mod tests;
 pub mod text;
-mod tuning;
-pub mod verdict;

@@ -1,25 +1,32 @@
-//! A report as plain text.
+//! A document as plain text.
 
-use model::report::{Planning, Report};
-use model::units::join;
+use model::document::{Block, Document, Line};
+use model::units::{join, printable};
 
-use super::listing::Listing;
-use super::summary::{lone_sketch, notes, preface};
-use super::table::Table;
-use super::{columns, planning};
+use crate::grid;
+use crate::listing::Listing;
 
 /// `width` is the terminal's, if there is one.
-pub fn render(report: &Report, planning: &[Planning], width: Option<usize>) -> String {
-    let mut listing = Listing::new(Table::of(report), &report.results, width);
-    let paragraph = |lines: Vec<String>| lines.into_iter().map(|line| line + "\n").collect::<String>();
-    let rows: String = report.results.iter().map(|outcome| listing.lines(outcome)).collect();
-    let parts = [
-        paragraph(preface(report, &listing.table)),
-        listing.headings() + &rows + &paragraph(listing.footnotes(&report.results)),
-        lone_sketch(report).unwrap_or_default(),
-        if planning.is_empty() { String::new() } else { columns::fit(planning::table(planning), 1..9, width) },
-        paragraph(notes(report)),
-        report.verdict.as_ref().map(|verdict| super::verdict::text(verdict, width)).unwrap_or_default(),
-    ];
-    join(parts.iter().filter(|part| !part.is_empty()), "\n")
+pub fn write(document: &Document, width: Option<usize>) -> String {
+    join(document.blocks.iter().map(|block| write_block(block, width)), "\n")
+}
+
+fn write_block(block: &Block, width: Option<usize>) -> String {
+    match block {
+        Block::Section { title, body, .. } => format!("{title}\n\n{}", write(body, width)),
+        Block::Heading(text) | Block::Note(_, text) => printable(text) + "\n",
+        Block::Headline(headline) => format!("{}: {}\n", headline.word, printable(&headline.text)),
+        Block::Lines(lines) => lines.iter().map(write_line).collect(),
+        Block::Counts(counts) => printable(&join(counts, ", ")) + "\n",
+        Block::Table(table) => grid::fit(table, width),
+        Block::Listing(table) => {
+            let mut listing = Listing::new(table.columns.clone(), width);
+            let rows: String = table.rows.iter().map(|row| listing.lines(row)).collect();
+            listing.headings() + &rows + &listing.footnotes()
+        }
+    }
+}
+
+fn write_line(line: &Line) -> String {
+    format!("{}{}\n", if line.is_nested { "  " } else { "" }, printable(&line.text))
 }

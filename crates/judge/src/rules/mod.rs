@@ -20,6 +20,7 @@ mod stalls;
 
 use model::report::{Finding, FindingCode, Outcome, Report};
 
+pub(crate) use self::mesh_suspects::of_case as suspects_of_case;
 use crate::acceptance::{Ports, Symptom, Traffic};
 use crate::compare::{CaseComparison, Gate};
 use crate::history::CaseHistory;

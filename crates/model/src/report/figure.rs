@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Outcome;
+use super::{Outcome, Throughput};
 use crate::hardware::{CounterKind, Opcode};
-use crate::plan::{Limit, Metric};
+use crate::plan::{Case, Limit, Metric};
 use crate::stats::Latency;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +37,18 @@ impl Expectation {
 impl Outcome {
     pub fn main_metric(&self) -> Metric {
         Metric::main(self.scenario, &self.params)
+    }
+
+    /// A bandwidth of this case, as a share of what the lines allow after headers. A limit such as `>= 90%` is on this.
+    pub fn share_of_line(&self, gbits: f64) -> Option<f64> {
+        Some(gbits / self.details.line_gbits_per_sec.filter(|line| *line > 0.0)?)
+    }
+
+    /// The same case, with the figures of one of its shares and none of the whole's.
+    pub fn part(&self, flow: Throughput, latency: Option<Latency>) -> Self {
+        let blank = Self::new(&Case::new(self.scenario, self.params.clone()));
+        let (name, error, ends) = (self.name.clone(), self.error.clone(), self.ends.clone());
+        Self { name, error, ends, case: self.case, repeat: self.repeat, status: self.status, flow, latency, ..blank }
     }
 
     /// `None` for a run that did not end well, whatever it had measured by then.

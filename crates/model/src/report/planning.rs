@@ -22,8 +22,11 @@ pub struct Planning {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_mix: bool,
     pub depth: u32,
-    /// Null where the device has no line rate.
-    pub share_of_line_rate: Option<f64>,
+    /// Of what the line allows after headers, as a limit such as `>= 90%` takes it. Null where that is not known.
+    pub share_of_line: Option<f64>,
+    /// Of the rate that the port advertises, which no payload reaches. Null where it advertises none.
+    #[serde(rename = "share_of_line_rate")]
+    pub share_of_nominal_rate: Option<f64>,
     /// The smallest size that reaches half of the peak. Null unless sizes were swept.
     pub half_peak_size_bytes: Option<u64>,
     /// The smallest depth that reaches 90% of the peak. Null unless depths were swept.
