@@ -16,7 +16,7 @@ fn assert_verified_where_carried(report: &Value, count: usize) {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn every_api_verifies_every_verb_on_every_transport() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "roce");
     for scenario in ["lat", "bw"] {
         let report = hosts.measure(&format!("{scenario} {VERBS} -c rc,uc,ud {APIS} -s 8 -n 40 --warmup 0 --verify"));
@@ -26,9 +26,9 @@ fn every_api_verifies_every_verb_on_every_transport() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_the_newer_apis_verify_with_every_shape_of_queue_and_message() {
-    let place = here();
+#[ignore = "slow; scripts/test runs it"]
+fn the_newer_apis_verify_with_every_shape_of_queue_and_message() {
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib");
     for (command, count) in [
         ("bw send,read,write,write-imm -s 0,1,28,29,256,257,65537 -t 8 -n 50", 28),
@@ -53,7 +53,7 @@ fn long_the_newer_apis_verify_with_every_shape_of_queue_and_message() {
 #[test]
 fn completions_of_128_bytes_are_read_too() {
     let command = "rdmabench bw send,read --local --api mlx5 -s 20,60,100 -t 4 -r 8 -n 50 --verify --json -";
-    assert_all_verified(&here().run(&format!("MLX5_CQE_SIZE=128 modelcard {command}")).ok().json(), 6);
+    assert_all_verified(&shared::here().run(&format!("MLX5_CQE_SIZE=128 modelcard {command}")).ok().json(), 6);
 }
 
 fn settings(report: &Value) -> Value {
@@ -62,7 +62,7 @@ fn settings(report: &Value) -> Value {
 
 #[test]
 fn the_default_is_wr_without_locks_and_with_room_for_its_own_verb_only() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib");
     for (options, expected, blocks) in [
         ("", json!(["wr", true, "cpu"]), 128),
@@ -77,7 +77,7 @@ fn the_default_is_wr_without_locks_and_with_room_for_its_own_verb_only() {
 
 #[test]
 fn what_a_device_lacks_is_refused_with_what_it_has() {
-    let place = here();
+    let place = shared::here();
     for (command, said) in [
         ("rdmabench bw write -d shm --api wr", "has no --api wr; it has post"),
         ("refnic rdmabench bw write --api mlx5", "has no --api mlx5; it has post and wr"),
@@ -95,13 +95,13 @@ fn what_a_device_lacks_is_refused_with_what_it_has() {
 
 #[test]
 fn the_binary_does_not_link_libmlx5() {
-    let linked = here().run("ldd $(command -v rdmabench)").ok().says(&["libibverbs"]).stdout;
+    let linked = shared::here().run("ldd $(command -v rdmabench)").ok().says(&["libibverbs"]).stdout;
     assert!(!linked.contains("mlx5"), "{linked}");
 }
 
 #[test]
 fn direct_wqes_measure_nothing_until_they_have_moved_bytes() {
-    let place = here();
+    let place = shared::here();
     let run =
         |api| place.run(&format!("MODELCARD_MOVE=0 modelcard rdmabench bw read --local -n 9 --api {api} --json -"));
     run("wr").ok();
@@ -119,7 +119,7 @@ fn in_step(place: &Place, arguments: &str) -> (Value, Value) {
 
 #[test]
 fn blueflame_is_for_a_message_that_is_alone_in_flight() {
-    let place = here();
+    let place = shared::here();
     let counts = |arguments: &str| {
         let [few, many] =
             [128, 256].map(|count| in_step(&place, &format!("{arguments} --api mlx5 -n {count} --warmup 0")).1);
@@ -184,7 +184,7 @@ fn card_timestamps_leave_out_the_time_that_a_completion_waits_to_be_polled() {
 
 #[test]
 fn the_dialect_locks_and_posts_as_perftest_does() {
-    let place = here();
+    let place = shared::here();
     for (flags, expected, printed) in [
         ("", json!(["wr", false, "cpu"]), "ON"),
         ("--no_lock", json!(["wr", true, "cpu"]), "ON"),
@@ -199,9 +199,9 @@ fn the_dialect_locks_and_posts_as_perftest_does() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_rxe_has_post_and_wr_and_needs_no_libmlx5() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn rxe_has_post_and_wr_and_needs_no_libmlx5() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let _hidden = second.change(
         "mount --bind /dev/null $(realpath /usr/lib/*/libmlx5.so.1)",

@@ -6,6 +6,7 @@ const VERBS: &str = "send,read,write,write-imm,send-imm";
 
 #[test]
 fn counts_that_do_not_divide_come_out_exact() {
+    // On two cores, so that the ends can race.
     let place = here();
     for (options, messages) in [
         ("-n 10000 -q 5 -t 12", 50_000),
@@ -31,6 +32,7 @@ fn counts_that_do_not_divide_come_out_exact() {
 
 #[test]
 fn sizes_at_every_edge_verify() {
+    // On two cores, so that the ends can race.
     let place = here();
     let sizes = "1,256,257,1023,1024,1025,65537 -m 1024 -n 20 --verify --local -d shm";
     assert_all_verified(&place.measure(&format!("bw {VERBS} -s 0,{sizes}")), 40);
@@ -40,7 +42,7 @@ fn sizes_at_every_edge_verify() {
 
 #[test]
 fn damaged_or_missing_bytes_fail_the_check() {
-    let place = here();
+    let place = shared::here();
     for scenario in ["lat", "bw"] {
         for (op, damage) in VERBS.split(',').chain(["fetch-add"]).zip(["drop", "corrupt", "corrupt"].iter().cycle()) {
             let command = format!("rdmabench {scenario} {op} --local -d shm -n 9 --warmup 0 --verify --json -");
@@ -52,7 +54,7 @@ fn damaged_or_missing_bytes_fail_the_check() {
 
 #[test]
 fn a_timed_run_has_its_histogram_and_rates_that_follow_from_its_counts() {
-    let place = here();
+    let place = shared::here();
     for (command, definition) in
         [("lat send", "round_trip"), ("lat read", "post_to_completion"), ("bw write", "post_to_completion")]
     {
@@ -74,7 +76,7 @@ fn a_timed_run_has_its_histogram_and_rates_that_follow_from_its_counts() {
 
 #[test]
 fn a_point_of_a_sweep_has_the_settings_of_that_point_alone() {
-    let place = here();
+    let place = shared::here();
     let sweep = place.measure("bw send,write --local -d shm -s 8,64K -t 4,128 -n 100");
     let alone = place.measure("bw write --local -d shm -s 8 -t 128 -n 100");
     assert_eq!(sweep["results"][6]["params"], alone["results"][0]["params"]);
@@ -82,7 +84,7 @@ fn a_point_of_a_sweep_has_the_settings_of_that_point_alone() {
 
 #[test]
 fn repeats_are_interleaved() {
-    let report = here().measure("lat read --local -d shm -s 8,16 -n 1000 --repeat 2");
+    let report = shared::here().measure("lat read --local -d shm -s 8,16 -n 1000 --repeat 2");
     assert_eq!(column(&report, "/params/size_bytes"), json!([8, 16, 8, 16]));
     assert_eq!(column(&report, "/repeat"), json!([1, 1, 2, 2]));
     assert!(warns(&report["results"][0], "few_samples") && report["results"][0]["latency"]["p999_ns"].is_u64());
@@ -90,7 +92,7 @@ fn repeats_are_interleaved() {
 
 #[test]
 fn threads_and_directions_add_up() {
-    let report = here().measure("bw send --local -d shm -s 64 -n 500 --threads 2 -q 4 -b");
+    let report = shared::here().measure("bw send --local -d shm -s 64 -n 500 --threads 2 -q 4 -b");
     let details = &report["results"][0]["details"];
     let counts =
         |key: &str| details[key].as_array().unwrap().iter().map(|part| part["messages"].clone()).collect::<Value>();

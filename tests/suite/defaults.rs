@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[test]
 fn ordering_is_relaxed_wherever_no_memory_is_polled() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib");
     for (command, is_relaxed) in
         [("bw write", true), ("lat send", true), ("lat write-imm", true), ("quorum", true), ("lat write", false)]
@@ -48,7 +48,7 @@ fn small_messages_cycle_through_a_page_on_every_api() {
 
 #[test]
 fn a_deep_queue_gets_what_fits_or_is_told_the_most() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib,max_qp_wr=32768");
     let report = hosts.measure("bw write -t 8192 -s 64,256 --api post,wr -n 9");
     assert_eq!(column(&report, "/status"), json!(vec!["ok"; 4]));
@@ -60,7 +60,7 @@ fn a_deep_queue_gets_what_fits_or_is_told_the_most() {
 
 #[test]
 fn congestion_is_a_warning_and_does_not_fail_a_check() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "roce");
     let bw = "bw write -s 64 -n 1000";
     assert!(!warns(&results(&hosts.measure(bw))[0], "congestion"));
@@ -74,7 +74,7 @@ fn congestion_is_a_warning_and_does_not_fail_a_check() {
 
 #[test]
 fn other_traffic_on_the_port_is_said_and_its_counters_are_not_compared() {
-    let place = here();
+    let place = shared::here();
     let measure = |file: &str| {
         place.run(&format!("modelcard rdmabench load write -s 64 --rate 200 -n 100 --local --json {file}")).ok();
         warns(&results(&place.json(file))[0], "other_traffic")
@@ -109,9 +109,9 @@ fn witnessed(place: &Place, command: &str) -> Value {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_the_dialect_asks_the_card_for_what_perftest_does() {
-    let place = here();
+#[ignore = "needs perftest; scripts/test runs it"]
+fn the_dialect_asks_the_card_for_what_perftest_does() {
+    let place = shared::here();
     let each = ["write", "read", "send", "atomic"].map(|verb| ["bw", "lat"].map(|kind| format!("ib_{verb}_{kind}")));
     let small = ["write", "read", "send"].map(|verb| format!("ib_{verb}_bw -s 8"));
     let others = [

@@ -34,7 +34,7 @@ fn assert_verifies_out_of_order(hosts: &TwoHosts, verbs: &str) {
 
 #[test]
 fn sends_and_reads_verify_out_of_order() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "efa");
     assert_verifies_out_of_order(&hosts, "send,send-imm,read");
     assert_all_verified(&hosts.measure("bw send -c ud,srd -s 0,4K -n 100 --api post --verify"), 4);
@@ -44,7 +44,7 @@ fn sends_and_reads_verify_out_of_order() {
 #[test]
 #[ignore = "long; `just test-long` runs it"]
 fn long_writes_verify_out_of_order_with_a_newer_library() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::with(&place, &newer_library(&place), "efa", "efa");
     assert_verifies_out_of_order(&hosts, "send,send-imm,read,write,write-imm");
     assert_all_verified(&hosts.measure("bw write,write-imm -s 64K,1M -n 20 -t 8 --verify"), 4);
@@ -56,7 +56,7 @@ fn long_writes_verify_out_of_order_with_a_newer_library() {
 
 #[test]
 fn an_open_loop_and_a_mix_give_each_completion_to_its_own_message() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "efa");
     for scenario in ["bw", "load --rate 200k"] {
         let report = hosts.measure(&format!("{scenario} read:64K:1+send:64:3 -n 2000 --warmup 0"));
@@ -69,7 +69,7 @@ fn an_open_loop_and_a_mix_give_each_completion_to_its_own_message() {
 
 #[test]
 fn the_card_is_described_as_what_it_is() {
-    let place = here();
+    let place = shared::here();
     let listing = place.run("MODELCARD_DEVICES=efa modelcard rdmabench devices").ok();
     let listing = listing.says(&["100G EFA", "ud, srd", "read up to 1 GiB"]).stdout;
     let ran = TwoHosts::new(&place, "efa").run("bw send -n 10").ok();
@@ -83,7 +83,7 @@ fn the_card_is_described_as_what_it_is() {
 
 #[test]
 fn what_the_card_lacks_is_refused_with_what_would_work() {
-    let place = here();
+    let place = shared::here();
     for (arguments, advice) in [
         ("bw send -c rc", "has no rc transport; give -c one of ud, srd"),
         ("bw write", "has no write; it has send, read, send-imm. Writes need rdma-core 46"),
@@ -106,7 +106,7 @@ fn what_the_card_lacks_is_refused_with_what_would_work() {
 
 #[test]
 fn a_case_that_is_skipped_still_has_the_cards_transport() {
-    let place = here();
+    let place = shared::here();
     let report = TwoHosts::new(&place, "efa").measure("bw send,write -n 10");
     assert_eq!(column(&report, "/status"), json!(["ok", "skipped"]));
     assert_eq!(column(&report, "/params/transport"), json!(["srd", "srd"]));
@@ -131,7 +131,7 @@ fn check_and_accept_use_the_verbs_that_the_card_has() {
 
 #[test]
 fn rails_are_paired_and_carry_gpu_memory() {
-    let place = here();
+    let place = shared::here();
     let devices = ["efa,net=0,switch=1 efa,net=1,switch=2", "efa,net=1,switch=1 efa,net=0,switch=2"];
     let hosts = TwoHosts::with(&place, "MODELCARD_GPUS='cuda,switch=1 cuda,switch=2'", devices[0], devices[1]);
     let report = hosts.measure("bw send,read --rails all --gpu cuda -n 50 --verify");
@@ -141,9 +141,9 @@ fn rails_are_paired_and_carry_gpu_memory() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_mesh_accept_names_a_dead_card() {
-    let place = here();
+#[ignore = "slow; scripts/test runs it"]
+fn mesh_accept_names_a_dead_card() {
+    let place = shared::here();
     on_hosts(&place, 4, "d=(efa); ((r != 2)) || d=(efa,dies=1)", &format!("accept {UNTIMED}")).exits(3);
     assert_eq!(findings(&place.json("r.json")), ["unreachable node2 efa_0"]);
     on_hosts(&place, 2, "d=(efa)", "bw send -n 9").ok().says(&["transport srd"]);
@@ -156,14 +156,14 @@ fn perftest_is_a_peer_in_both_roles() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_each_of_perftests_programs_is_a_peer_in_both_roles() {
+#[ignore = "needs perftest; scripts/test runs it"]
+fn each_of_perftests_programs_is_a_peer_in_both_roles() {
     let mut commands = vec!["ib_send_lat", "ib_read_bw -q 2", "ib_read_bw -b", "ib_send_bw -b", "ib_send_lat -a"];
     let mut settings = "MODELCARD_DEVICES=efa".to_owned();
     // Debian's perftest cannot write on SRD, and a newer one needs the newer library.
     if std::env::var_os("PERFTEST_DIR").is_some() {
         commands.extend(["ib_write_bw", "ib_write_bw --write_with_imm", "ib_write_lat -I 0"]);
-        settings = format!("{settings} {}", newer_library(&here()));
+        settings = format!("{settings} {}", newer_library(&shared::here()));
     }
     on_a_model(&settings, &Vec::from_iter(commands.iter().map(|command| format!("{command} -c SRD -x 0 -n 50"))));
 }

@@ -29,7 +29,7 @@ fn assert_first_result_kept(place: &Place) {
 const CLOSED: &str = "the control connection was closed";
 
 fn signal_each_end(cases: &[(&str, &str, &str, &str)]) {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     for &(scenario, op, signal, cause) in cases {
         let (server, target) = first.serve("");
         let client = busy_client(&second, scenario, op, &target);
@@ -52,8 +52,8 @@ fn a_killed_or_stopped_end_is_named_by_the_other() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_killed_end_is_named_with_the_other_verbs() {
+#[ignore = "slow; scripts/test runs it"]
+fn a_killed_end_is_named_with_the_other_verbs() {
     signal_each_end(&[
         ("bw", "read", "KILL", CLOSED),
         ("lat", "write", "KILL", CLOSED),
@@ -62,9 +62,9 @@ fn long_a_killed_end_is_named_with_the_other_verbs() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_link_that_goes_down_ends_both_sides() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_link_that_goes_down_ends_both_sides() {
+    let (first, second) = shared::guests();
     let (server, target) = first.serve("");
     let client = busy_client(&second, "bw", "send", &target);
     let down = second.change(LINK_DOWN, LINK_UP);
@@ -84,7 +84,7 @@ pub const LINK_UP: &str = "rdma link delete rxe0; ip link set eth0 up
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn dropped_rdma_packets_give_one_cause_on_both_sides() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (server, target) = first.serve("");
     for (earlier, (scenario, op)) in [("bw", "write"), ("lat", "send")].into_iter().enumerate() {
         let client = busy_client(&second, scenario, op, &target);
@@ -98,9 +98,9 @@ fn dropped_rdma_packets_give_one_cause_on_both_sides() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_slow_link_that_makes_progress_is_no_fault() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_slow_link_that_makes_progress_is_no_fault() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let _slow = second.change(&format!("{ROCE_ONLY} netem rate 400kbit"), HEAL);
     let report = second.measure(&format!("bw write {target} -s 256K -n 1 -m 1024 --qp-timeout 22 --timeout 3s"));
@@ -108,9 +108,9 @@ fn long_a_slow_link_that_makes_progress_is_no_fault() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_loss_is_reported_on_every_transport() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn loss_is_reported_on_every_transport() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let _lossy = second.change(&format!("{ROCE_ONLY} netem loss 1%"), HEAL);
     let report = second.measure(&format!("bw send {target} -c rc,uc,ud -s 512 -t 8 -n 2000 -r 2048 --warmup 0"));
@@ -125,9 +125,9 @@ fn long_loss_is_reported_on_every_transport() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_events_serve_several_queue_pairs_both_ways() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn events_serve_several_queue_pairs_both_ways() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let options = format!("{target} --wait event -q 3 -n 40 -s 100 --verify");
     assert_all_verified(&second.measure(&format!("bw send,read,write,write-imm -b -t 8 {options}")), 4);

@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[test]
 fn no_output_replaces_an_input_or_a_log_of_perftest() {
-    let place = here();
+    let place = shared::here();
     place.write("my.toml", "[[case]]\nscenario = 'lat'\nop = 'read'\niters = 5");
     place.write("token", "a secret of some length");
     let server = format!("rdmabench perftest ib_write_bw -d shm -n 5 -p {} --bind_source_ip 127.0.0.1", free_port());
@@ -44,7 +44,7 @@ fn no_output_replaces_an_input_or_a_log_of_perftest() {
 
 #[test]
 fn a_copy_is_whole_and_no_more_open_than_its_source() {
-    let place = here();
+    let place = shared::here();
     place.run("mkdir kept; echo secret >source").ok();
     let (_server, target) = place.serve("--dir kept --overwrite");
     for (source, stored) in [(0o600, 0o600), (0o4750, 0o640)] {
@@ -59,7 +59,7 @@ fn a_copy_is_whole_and_no_more_open_than_its_source() {
 
 #[test]
 fn each_kind_of_file_has_the_limit_that_the_manual_states() {
-    let place = here();
+    let place = shared::here();
     let manual = place.run("cat $ROOT/docs/usage.md").stdout;
     // Reading any of these whole would break one of the caps, on memory and on processor time.
     let capped = |command: &str| place.run(&format!("ulimit -v 1000000 -t 2; rdmabench {command}")).exits(2);

@@ -12,9 +12,9 @@ fn gpus_of(result: &Value, key: &str) -> Value {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_every_verb_verifies_in_each_direction_by_each_registration_and_api() {
-    let place = here();
+#[ignore = "slow; scripts/test runs it"]
+fn every_verb_verifies_in_each_direction_by_each_registration_and_api() {
+    let place = shared::here();
     let hosts = TwoHosts::with(&place, "MODELCARD_GPUS='cuda rocm' MODELCARD_PEERMEM=1", "ib", "ib");
     let every_api = "post,wr,mlx5";
     let runs = [
@@ -53,7 +53,7 @@ fn long_every_verb_verifies_in_each_direction_by_each_registration_and_api() {
 
 #[test]
 fn each_command_and_shape_of_queue_takes_a_gpu() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::with(&place, ONE_GPU, "ib", "ib");
     place.write("s.toml", "[[case]]\nscenario = 'bw'\nop = 'read'\ngpu = 'cuda:0'\niters = 9\nverify = true\n");
     for (command, count) in [
@@ -82,7 +82,7 @@ fn each_command_and_shape_of_queue_takes_a_gpu() {
 
 #[test]
 fn a_sweep_shows_both_kinds_of_memory_and_they_are_never_compared() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::with(&place, ONE_GPU, "ib", "ib");
     let ran =
         hosts.run(&format!("{QUICK} --gpu none,cuda")).ok().says(&["GPU", "client mlx5_0: cuda:0 (", "by dmabuf"]);
@@ -100,7 +100,7 @@ fn a_sweep_shows_both_kinds_of_memory_and_they_are_never_compared() {
 
 #[test]
 fn peer_memory_is_the_fallback_and_host_memory_never_is() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::with(&place, ONE_GPU, "ib", "ib");
     let closed = "MODELCARD_GPUS=cuda,nodmabuf";
     let report = hosts.run_with(&format!("{closed} MODELCARD_PEERMEM=1"), &format!("{QUICK} --gpu cuda")).ok().json();
@@ -140,7 +140,7 @@ fn peer_memory_is_the_fallback_and_host_memory_never_is() {
 
 #[test]
 fn a_card_gets_its_nearest_gpu_and_what_is_in_the_way_is_a_warning() {
-    let place = here();
+    let place = shared::here();
     let cards = "ib,switch=1,count=2 ib,switch=2,numa=1";
     let gpus = "MODELCARD_GPUS='cuda,switch=2,numa=1 cuda,switch=1,count=2'";
     let hosts = TwoHosts::with(&place, gpus, cards, cards);
@@ -176,7 +176,7 @@ fn a_card_gets_its_nearest_gpu_and_what_is_in_the_way_is_a_warning() {
 
 #[test]
 fn in_the_dialect_each_end_has_the_memory_of_its_own_flags() {
-    let place = here();
+    let place = shared::here();
     let host = "MODELCARD_GPUS='cuda,count=2 rocm' MODELCARD_PEERMEM=1";
     let between = |server: &str, client: &str| {
         let command = format!("modelcard rdmabench perftest ib_send_bw -n 9 --data_validation -p {}", free_port());

@@ -14,7 +14,7 @@ fn devices(report: &Value) -> [&str; 2] {
 
 #[test]
 fn the_fastest_pair_that_connects_is_taken_and_the_others_are_named() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, GPU_HOST);
     let others = "the client's other ports, for -d: mlx5_0 (25 Gbit/s RoCE); mlx5_2, mlx5_3,";
     let report = hosts.run(QUICK).ok().says(&["the fastest ports that connect", others]).json();
@@ -31,7 +31,7 @@ fn the_fastest_pair_that_connects_is_taken_and_the_others_are_named() {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn a_port_is_paired_with_the_one_on_its_rail() {
-    let place = here();
+    let place = shared::here();
     let alike = TwoHosts::new(&place, RAILS);
     assert_eq!(devices(&alike.measure(&format!("{QUICK} -d mlx5_2"))), ["mlx5_2"; 2]);
     drop(alike);
@@ -47,7 +47,7 @@ fn a_port_is_paired_with_the_one_on_its_rail() {
 
 #[test]
 fn ports_are_tried_as_the_run_will_connect() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib,count=2");
     hosts.run(&format!("{QUICK} --pkey-index 1")).exits(2).says(&["--pkey-index is 1"]);
     hosts.run(&format!("{QUICK} -R")).exits(1).says(&["no pair of ports connects", "rdma_cm needs an IP address"]);
@@ -55,7 +55,7 @@ fn ports_are_tried_as_the_run_will_connect() {
 
 #[test]
 fn a_fall_to_slower_ports_is_a_warning() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::unlike(&place, "roce,rate=25 ib,net=1", "roce,rate=25 ib,net=2");
     let report = hosts.run(QUICK).ok().says(&["faster ones did not connect (mlx5_1 to mlx5_1)"]).json();
     assert!(devices(&report) == ["mlx5_0"; 2] && warns(&results(&report)[0], "ports_unreachable"));
@@ -65,7 +65,7 @@ fn a_fall_to_slower_ports_is_a_warning() {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn a_wedged_device_is_left_out_and_is_not_touched_unless_needed() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::unlike(&place, "ib,wedged ib,count=29", "ib");
     let named = hosts.run(&format!("{QUICK} -d mlx5_17")).ok();
     assert!(!named.stderr.contains("mlx5_0 has not answered"), "{}", named.stderr);
@@ -75,7 +75,7 @@ fn a_wedged_device_is_left_out_and_is_not_touched_unless_needed() {
 
 #[test]
 fn a_virtual_function_gets_its_global_route_header() {
-    let place = here();
+    let place = shared::here();
     for (client, server, is_global) in [("ib,grh", "ib", true), ("ib", "ib,grh", true), ("ib", "ib", false)] {
         let hosts = TwoHosts::unlike(&place, client, server);
         assert_all_verified(&hosts.measure("lat send -c ud,rc -n 9 --verify"), 2);
@@ -85,7 +85,7 @@ fn a_virtual_function_gets_its_global_route_header() {
 
 #[test]
 fn a_slot_that_cannot_carry_the_line_rate_is_a_warning() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::unlike(&place, "ib", "ib,pcie=16x16");
     let warning = "the server's PCIe link runs at 16 GT/s x16 of the card's 32 GT/s x16, which carries at most 252 of";
     let report = hosts.run(QUICK).ok().says(&[warning]).json();
@@ -97,7 +97,7 @@ fn a_slot_that_cannot_carry_the_line_rate_is_a_warning() {
 
 #[test]
 fn devices_shows_what_to_choose_by() {
-    let place = here();
+    let place = shared::here();
     let devices = "MODELCARD_DEVICES='roce,rate=25,netdev=lo,ip=127.0.0.1 ib,down ib,numa=1,pcie=16x8,count=2' modelcard rdmabench devices";
     let listing =
         place.run(devices).ok().says(&["tries mlx5_2 first: it is the first of the 2 fastest", "only 126 Gbit/s"]);
@@ -114,7 +114,7 @@ fn devices_shows_what_to_choose_by() {
 
 #[test]
 fn getput_and_copy_run_on_a_port_with_no_address_and_say_how() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib");
     for command in ["getput -s 64 -n 9", "copy --bytes 300000"] {
         let report =
@@ -151,7 +151,7 @@ fn two_clients_take_different_cores_and_a_killed_one_leaves_no_claim() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn rdma_cm_uses_the_ports_address_when_the_host_is_reached_at_another() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let _networks = [(&first, 1), (&second, 2)].map(|(guest, number)| management_network(guest, number));
     let (_server, target) = first.serve("");
     let target = target.replace("192.0.2.", "198.51.100.");
@@ -175,9 +175,9 @@ pub fn management_network(guest: &Place, number: u8) -> impl Drop {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_rdma_cm_applies_the_traffic_class_and_reports_the_path_in_effect() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn rdma_cm_applies_the_traffic_class_and_reports_the_path_in_effect() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let _filter = second.change(
         "tc qdisc add dev eth0 root handle 1: prio
@@ -203,7 +203,7 @@ fn long_rdma_cm_applies_the_traffic_class_and_reports_the_path_in_effect() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_soft_limit_on_locked_memory_is_raised() {
-    let (first, _) = guests();
+    let (first, _) = shared::guests();
     let limited = |limits: &str| {
         first.run(&format!(
             "{limits}; setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock rdmabench bw write --local -s 1M -n 2"

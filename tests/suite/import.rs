@@ -50,7 +50,7 @@ fn figures(report: &Value) -> Value {
 
 #[test]
 fn a_log_of_several_runs_imports_however_it_was_saved() {
-    let place = here();
+    let place = shared::here();
     place.write("log", LOG);
     let expected = json!([
         ["bw write", 1024, 5000, 8.388608, 1_024_000.0, null, null, null],
@@ -82,7 +82,7 @@ fn a_log_of_several_runs_imports_however_it_was_saved() {
 
 #[test]
 fn what_a_file_does_not_say_is_asked_for() {
-    let place = here();
+    let place = shared::here();
     [("r.json", INVALID_JSON), ("number", "a remark\n1000.000000\n"), ("log", LOG)]
         .iter()
         .for_each(|(name, text)| place.write(name, text));
@@ -112,7 +112,7 @@ fn what_a_file_does_not_say_is_asked_for() {
 
 #[test]
 fn a_halved_latency_is_never_compared_with_a_whole_one() {
-    let place = here();
+    let place = shared::here();
     place.write("log", LOG.replace("mlx5_0", "shm"));
     place
         .run("rdmabench import log log --json old.json; rdmabench compare old.json old.json --metric mean")
@@ -128,7 +128,7 @@ fn a_halved_latency_is_never_compared_with_a_whole_one() {
 
 #[test]
 fn an_imported_case_meets_the_one_with_its_own_mtu() {
-    let place = here();
+    let place = shared::here();
     let log = |mtu| {
         format!(
             "RDMA_Write BW Test\n Device : shm\n Mtu : {mtu}[B]\n#bytes #iterations BW peak[MB/sec] BW average[MB/sec]\n 8 5 1.0 1.0 0.1\n"
@@ -148,7 +148,7 @@ fn an_imported_case_meets_the_one_with_its_own_mtu() {
 
 /// A place with the logs of `tests/fixtures/perftest-logs`.
 fn with_logs() -> Place {
-    let place = here();
+    let place = shared::here();
     place.run("cp -r $ROOT/tests/fixtures/perftest-logs/* .").ok();
     place
 }

@@ -92,7 +92,7 @@ fn each_way_to_post_keeps_its_figures_on_the_model_card() {
 #[test]
 fn a_run_that_fails_keeps_all_that_the_device_completed() {
     let command = "refnic rdmabench bw write --local -s 64 -Q 1 -D 30min --warmup 0 --json -";
-    let report = here().run(&format!("REFNIC_FAIL_AFTER=60000 {command}")).exits(1).json();
+    let report = shared::here().run(&format!("REFNIC_FAIL_AFTER=60000 {command}")).exits(1).json();
     assert_has_figures(&report["results"][0]);
     // The poll that found the error may have held others' completions.
     assert_within(&report["results"][0]["messages"], 60_000.0 - 64.0, 60_000.0);
@@ -123,8 +123,8 @@ fn assert_true_to_its_end(place: &Place, ran: &Ran, planned: usize, printed: usi
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_signals_at_seeded_moments_leave_a_true_report() {
+#[ignore = "slow; scripts/test runs it"]
+fn signals_at_seeded_moments_leave_a_true_report() {
     const REPEATS: usize = 6;
     let place = here();
     let mut random = fastrand::Rng::with_seed(15);
@@ -156,8 +156,8 @@ fn mesh_rows(ran: &Ran) -> usize {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_signals_at_seeded_moments_leave_a_true_report_of_a_mesh() {
+#[ignore = "slow; scripts/test runs it"]
+fn signals_at_seeded_moments_leave_a_true_report_of_a_mesh() {
     let place = here();
     let mut random = fastrand::Rng::with_seed(15);
     let mut with_figures = 0;
@@ -229,7 +229,7 @@ fn a_mesh_that_loses_a_rank_fails_and_so_does_its_comparison() {
 
 #[test]
 fn the_figures_of_a_broken_run_are_never_a_result() {
-    let place = here();
+    let place = shared::here();
     let case = "[[case]]\nscenario = 'bw'\nop = 'write'\nsize = 64\nsignal_every = 1\nwarmup = 0\n";
     place.write("s.toml", format!("{case}iters = 2000\nrepeat = 3\nexpect = {{ gbits_per_sec = '> 0' }}"));
     place.run("refnic rdmabench run s.toml --local --json good.json").ok();

@@ -6,7 +6,7 @@ use crate::support::*;
 #[test]
 #[ignore = "needs the siw lab; scripts/test runs it"]
 fn the_main_commands_verify_with_no_options() {
-    let (first, second) = iwarp_guests();
+    let (first, second) = shared::iwarp_guests();
     let _networks = [(&first, 1), (&second, 2)].map(|(guest, number)| management_network(guest, number));
     let (_server, target) = first.serve("");
     second.run(&format!("rdmabench check {target}")).ok().says(&["iWARP", "unknown error counters      cannot tell"]);
@@ -39,9 +39,9 @@ fn the_main_commands_verify_with_no_options() {
 
 /// Without credits, a send that finds no receive would end the connection.
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_sender_never_outruns_a_few_receives() {
-    let (first, second) = iwarp_guests();
+#[ignore = "needs the siw lab; scripts/test runs it"]
+fn a_sender_never_outruns_a_few_receives() {
+    let (first, second) = shared::iwarp_guests();
     let (_server, target) = first.serve("");
     for (options, messages) in [("", 1500), ("-b -q 2 -l 2 --verify", 6000)] {
         let report = second.measure(&format!("bw send -s 8 -r 8 -n 1500 {options} {target}"));
@@ -50,9 +50,9 @@ fn long_a_sender_never_outruns_a_few_receives() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_what_iwarp_lacks_is_refused_by_name() {
-    let (first, second) = iwarp_guests();
+#[ignore = "needs the siw lab; scripts/test runs it"]
+fn what_iwarp_lacks_is_refused_by_name() {
+    let (first, second) = shared::iwarp_guests();
     let (_server, target) = first.serve("");
     for (command, reason) in [
         ("lat write-imm", "iWARP, which has no immediate data"),

@@ -41,7 +41,7 @@ fn the_manifests_command_waits_for_the_coordinators_name_and_for_late_pods() {
 #[test]
 #[ignore = "needs user namespaces; scripts/test runs it"]
 fn a_pod_says_what_it_lacks() {
-    let place = here();
+    let place = shared::here();
     let pod = "JOB_COMPLETION_INDEX=1 rdmabench mesh accept -d shm --coordinator absent.invalid";
     isolated(&place, pod).exits(2).says(&["completions as --ranks"]);
     isolated(&place, &format!("{pod} --ranks 2 --join-timeout 100ms")).exits(1).says(&[

@@ -56,7 +56,7 @@ const MIX: &str = "read:2K:6+send:64:2+fetch-add+write-imm -s 500";
 
 #[test]
 fn a_mix_follows_its_weights_and_its_seed() {
-    let place = here();
+    let place = shared::here();
     let command = format!("load {MIX} --local -d shm --rate 100k -n 2000");
     let report = place.measure(&format!("{command} --repeat 2"));
     assert_mix(&report, 2000.0);
@@ -87,14 +87,14 @@ fn a_search_ends_at_a_rate_that_it_saw_pass_and_keeps_its_points() {
 fn an_objective_that_no_rate_meets_exits_with_3() {
     let command =
         "REFNIC_LATENCY_NS=2000 refnic rdmabench capacity read --local --slo p99=1s --slo p50=1us -D 50ms --json -";
-    let report = here().run(command).exits(3).says(&["no rate meets"]).json();
+    let report = shared::here().run(command).exits(3).says(&["no rate meets"]).json();
     assert_eq!(results(&report).last().unwrap()["capacity"]["max_rate_per_sec"], Value::Null);
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_load_and_capacity_run_between_two_guests() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn load_and_capacity_run_between_two_guests() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     assert_all_verified(
         &second.measure(&format!("load send,read,write,write-imm {target} --rate 200 -n 30 --verify")),
@@ -112,7 +112,7 @@ fn long_load_and_capacity_run_between_two_guests() {
 
 #[test]
 fn the_summary_reads_the_sweeps() {
-    let place = here();
+    let place = shared::here();
     place.run("refnic rdmabench bw write --local -s 64,1K,16K -t 1,8,64 -n 10 --json r.json").ok();
     let mut report = place.json("r.json");
     for (run, gbits) in report["results"].as_array_mut().unwrap().iter_mut().zip([1, 10, 40, 5, 39, 73, 9, 41, 80]) {
@@ -132,7 +132,7 @@ fn the_summary_reads_the_sweeps() {
 
 #[test]
 fn a_list_that_reads_as_one_number_draws_a_warning() {
-    let place = here();
+    let place = shared::here();
     place.write("s.toml", "[[case]]\nscenario = 'bw'\nop = 'write'\nsize = '65,536'");
     place.run("rdmabench run s.toml --dry-run").ok().says(&["taken as a list", "65536"]);
     place.run("rdmabench load write --local -d shm --rate 9,500 -n 1").ok().says(&["taken as a list", "9500"]);
@@ -143,7 +143,7 @@ fn a_list_that_reads_as_one_number_draws_a_warning() {
 
 #[test]
 fn a_search_names_the_mean_size_of_a_mix_and_why_a_rate_missed() {
-    let place = here();
+    let place = shared::here();
     let mut report = place.measure("capacity read:1K:3+write:1M:1 --local -d shm --slo 'p99<10s' -D 10ms");
     let load = &mut report["results"][0]["load"];
     (load["slo_met"], load["sustained"], load["unsent_messages"]) = (json!(false), json!(false), json!(77));

@@ -21,7 +21,7 @@ fn write_long_mix(place: &Place) -> ([f64; 4], f64) {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn the_card_sees_the_shares_of_a_thousand_rows() {
-    let place = here();
+    let place = shared::here();
     let (shares, mean_size) = write_long_mix(&place);
     // `--api mlx5` proves itself with a few hundred messages first.
     for (command, unreported) in
@@ -50,7 +50,7 @@ fn the_card_sees_the_shares_of_a_thousand_rows() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_mix_from_a_file_fills_a_queue_on_rxe() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     write_long_mix(&second);
     let result = second.measure(&format!("bw --mix-file mix.csv {target} -n 200 -b"))["results"][0].clone();
@@ -61,7 +61,7 @@ fn a_mix_from_a_file_fills_a_queue_on_rxe() {
 
 #[test]
 fn a_suite_takes_a_mix_file_and_a_bad_row_is_named() {
-    let place = here();
+    let place = shared::here();
     place.write("m.csv", "op,size,weight\nread,1K,75%\nsend,8,25%\n");
     place.write("s.toml", "[[case]]\nscenario = 'bw'\nmix_file = 'm.csv'\niters = 100");
     assert_eq!(place.measure("run s.toml --local -d shm")["results"][0]["name"], "bw read:1KiB:75+send:8B:25");

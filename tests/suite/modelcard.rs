@@ -70,9 +70,9 @@ impl<'a> TwoHosts<'a> {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_the_model_objects_to_mistakes_and_keeps_the_drivers_limits() {
-    let place = here();
+#[ignore = "slow; scripts/test runs it"]
+fn the_model_objects_to_mistakes_and_keeps_the_drivers_limits() {
+    let place = shared::here();
     place.run("cc -O2 -o bare $ROOT/tools/mlx5-bare.c -libverbs -lmlx5 && modelcard ./bare selftest").ok();
     place.run("cc -O2 -o limits $ROOT/tools/modelcard/tests/limits.c -libverbs && modelcard ./limits").ok();
     place
@@ -84,6 +84,7 @@ fn long_the_model_objects_to_mistakes_and_keeps_the_drivers_limits() {
 
 #[test]
 fn every_verb_verifies_between_two_processes() {
+    // On two cores, so that the ends can race.
     let place = here();
     for (devices, link_layer) in [("ib", "infiniband"), ("roce", "ethernet")] {
         let hosts = TwoHosts::new(&place, devices);
@@ -97,9 +98,9 @@ fn every_verb_verifies_between_two_processes() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_run_on_the_model_card_is_plotted() {
-    let place = here();
+#[ignore = "slow; scripts/test runs it"]
+fn a_run_on_the_model_card_is_plotted() {
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib");
     assert_plots(&hosts.measure(&format!("bw {VERBS} -s 64,4K -n 200 --verify")), &["bandwidth"]);
     assert_plots(&hosts.measure(&format!("lat {VERBS} -n 200 --verify")), &["latency-by-percentile"]);
@@ -107,7 +108,7 @@ fn long_a_run_on_the_model_card_is_plotted() {
 
 #[test]
 fn each_option_reaches_the_card() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib");
     for (options, event, key, without, with) in [
         ("--service-level 3", "rts", "sl", json!(0), json!(3)),
@@ -136,7 +137,7 @@ fn each_option_reaches_the_card() {
 
 #[test]
 fn workloads_verify_and_send_small_messages_inline() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib");
     assert_all_verified(&hosts.measure("migrate --memory 1M"), 1);
     for command in

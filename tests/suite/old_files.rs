@@ -9,7 +9,7 @@ const SECOND: &str = "f8f7bc9";
 
 /// With the release's files in `old/`, and its input files beside that.
 fn with_files_of(release: &str) -> Place {
-    let place = here();
+    let place = shared::here();
     place.run(&format!("cp -r $ROOT/tests/fixtures/{release} old && cp old/*.* . && rm ./*.json*")).ok();
     place
 }

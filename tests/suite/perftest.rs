@@ -24,7 +24,7 @@ fn both_ends(first: &Place, second: &Place, folder: &str, command: &str) -> [Ran
 #[test]
 #[ignore = "long; `just test-long` runs it"]
 fn long_one_parser_reads_perftests_output_and_ours() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     first.run(INSTALL).ok();
     second.run(INSTALL).ok();
     for command in [
@@ -58,9 +58,9 @@ fn long_one_parser_reads_perftests_output_and_ours() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_the_other_flags_take_effect_on_rxe() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn the_other_flags_take_effect_on_rxe() {
+    let (first, second) = shared::guests();
     first.run(INSTALL).ok();
     second.run(INSTALL).ok();
     let run = |command: &str| {
@@ -107,7 +107,7 @@ pub fn on_loopback(place: &Place, prefix: &str, command: &str) -> Ran {
 
 #[test]
 fn figures_are_in_perftests_units() {
-    let place = here();
+    let place = shared::here();
     let row = |prefix, command| table(&on_loopback(&place, prefix, command).ok().stdout).1.remove(0);
     let saved = |pointer| number(place.json("r.json")["results"][0].pointer(pointer).unwrap());
     let mebibytes = row("REFNIC_GBPS=100 refnic", "ib_write_bw --json r.json")[3];
@@ -153,7 +153,7 @@ fn the_peak_is_never_above_what_the_link_carried() {
 
 #[test]
 fn what_is_lacking_or_misplaced_is_refused_by_name() {
-    let place = here();
+    let place = shared::here();
     for (command, said) in [
         ("ib_write_bw --use_neuron=0", "--use_neuron is for another kind of accelerator memory"),
         ("ib_write_bw -g", "-g is for the send programs"),
@@ -177,7 +177,7 @@ fn what_is_lacking_or_misplaced_is_refused_by_name() {
 
 #[test]
 fn completions_and_the_manual_know_the_commands() {
-    let place = here();
+    let place = shared::here();
     place
         .run("source <(rdmabench completions bash); complete -p rdmabench; rdmabench man")
         .ok()

@@ -10,7 +10,7 @@ fn events(place: &Place, kind: &str) -> Vec<Value> {
 
 #[test]
 fn every_flag_of_perftests_help_is_taken_or_refused_for_what_it_is() {
-    let place = here();
+    let place = shared::here();
     let help = place
         .run("rdmabench perftest ib_write_bw --help")
         .ok()
@@ -28,7 +28,7 @@ fn every_flag_of_perftests_help_is_taken_or_refused_for_what_it_is() {
 
 #[test]
 fn lines_that_perftest_runs_run_with_a_note() {
-    let place = here();
+    let place = shared::here();
     for (command, note) in [
         ("ib_write_bw -D 0.1 -n 1000 -t 16 -Q 64 -w 0.001M --force-link IB", "-Q 64 is lowered"),
         ("ib_write_bw -n 9 -z -c UC --use-null-mr", ""),
@@ -48,7 +48,7 @@ fn lines_that_perftest_runs_run_with_a_note() {
 
 #[test]
 fn each_direction_and_each_port_has_its_figures() {
-    let place = here();
+    let place = shared::here();
     on_loopback(&place, "modelcard", "ib_write_bw -n 50 -b --report-both --out_json").ok();
     let saved = place.json("perftest_out.json");
     assert!(["results", "results_local", "results_remote"].iter().all(|key| number(&saved[key]["BW_average"]) > 0.0));
@@ -66,7 +66,7 @@ fn each_direction_and_each_port_has_its_figures() {
 
 #[test]
 fn an_ends_own_memory_and_path_are_as_its_flags_say() {
-    let place = here();
+    let place = shared::here();
     place.write("pattern", "0x64636261,0x68676665\n");
     let run = |server: &str, client: &str| {
         let command = format!(

@@ -98,14 +98,14 @@ fn on_the_model_card(commands: &[&str]) {
 
 /// `settings` are the model's.
 pub fn on_a_model(settings: &str, commands: &[impl AsRef<str>]) {
-    let (place, device) = (here(), format!("{settings} modelcard"));
+    let (place, device) = (shared::here(), format!("{settings} modelcard"));
     for command in commands {
         assert_both_roles(command.as_ref(), |server, client| on_one_host(&place, &device, server, client, ""));
     }
 }
 
 pub fn on_rxe(commands: &[&str]) {
-    let guests = guests();
+    let guests = shared::guests();
     commands
         .iter()
         .for_each(|command| assert_both_roles(command, |server, client| between_guests(&guests, server, client)));
@@ -113,20 +113,14 @@ pub fn on_rxe(commands: &[&str]) {
 
 #[test]
 #[ignore = "needs perftest; scripts/test runs it"]
-fn a_stream_and_a_ping_pong_run_in_both_roles_on_the_model_card() {
-    on_the_model_card(&["ib_write_bw -n 300", "ib_send_bw -n 300", "ib_write_lat -n 50"]);
-}
-
-#[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_each_program_runs_in_both_roles_on_the_model_card() {
+fn each_program_runs_in_both_roles_on_the_model_card() {
     on_the_model_card(&PROGRAMS.map(|program| format!("{program} -n 300")).each_ref().map(String::as_str));
     on_the_model_card(&["ib_send_bw -n 20 -b -q 3 -c UC", "ib_send_lat -a -n 5 -c UD -m 256", "ib_send_bw -D 1"]);
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_each_program_runs_in_both_roles_on_rxe() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn each_program_runs_in_both_roles_on_rxe() {
     on_rxe(&PROGRAMS.map(|program| format!("{program} -n 10")).each_ref().map(String::as_str));
 }
 
@@ -184,7 +178,7 @@ fn a_true_bandwidth_reads_true_in_both_roles() {
 #[test]
 #[ignore = "needs perftest; scripts/test runs it"]
 fn native_commands_print_the_command_and_leave_the_far_end_null() {
-    let place = here();
+    let place = shared::here();
     for (options, count, messages) in
         [("bw write -s 1K,4K -n 50", 2, 50), ("lat write -n 50", 1, 50), ("bw send -n 50 -q 2", 1, 100)]
     {
@@ -271,8 +265,8 @@ fn long_no_mismatch_hangs_either_role() {
 
 /// From version 6.25 its client ends in order after Ctrl-C. An older one just dies.
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_an_interrupted_endless_run_ends_as_between_two_perftests() {
+#[ignore = "needs perftest; scripts/test runs it"]
+fn an_interrupted_endless_run_ends_as_between_two_perftests() {
     let place = here();
     let command = "ib_write_bw --run_infinitely -D 1";
     let interrupt =

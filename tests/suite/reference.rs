@@ -8,7 +8,7 @@ pub fn on_refnic(place: &Place, settings: &str, arguments: &str) -> Value {
 
 #[test]
 fn the_device_sees_exactly_what_was_asked_for() {
-    let place = here();
+    let place = shared::here();
     for (options, expected) in [
         ("-t 32 -Q 8 -l 4 -I 64 -m 1024", [32, 125, 250, 1000, 1024]),
         ("-t 100 -Q 100 -l 1 -I 0 -m 4096", [100, 10, 1000, 0, 4096]),
@@ -52,7 +52,7 @@ fn a_brief_stall_shows_in_the_intervals_and_the_maximum() {
 
 #[test]
 fn verification_fails_where_no_data_moves() {
-    let place = here();
+    let place = shared::here();
     for command in ["bw write", "bw read", "lat read", "bw fetch-add"] {
         place
             .run(&format!("refnic rdmabench {command} --local -n 10 --verify"))
@@ -78,7 +78,7 @@ fn completions_that_fail_or_stop_end_the_run_and_keep_its_results() {
 
 #[test]
 fn the_samples_of_lat_are_those_that_the_report_announces() {
-    let place = here();
+    let place = shared::here();
     for (options, every, samples) in [("", 1, 1000), ("-t 64", 1, 1000), ("-t 64 -Q 64", 64, 16)] {
         let result = on_refnic(&place, "", &format!("lat read -n 1000 {options}"));
         let said = result["details"]["sample_every"].as_u64().unwrap_or(1);
@@ -87,8 +87,8 @@ fn the_samples_of_lat_are_those_that_the_report_announces() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_failed_check_gives_the_next_step() {
-    let ran = here().run("REFNIC_FAIL_AFTER=0 refnic rdmabench check --local").exits(1).says(&["FAILED"]);
+#[ignore = "slow; scripts/test runs it"]
+fn a_failed_check_gives_the_next_step() {
+    let ran = shared::here().run("REFNIC_FAIL_AFTER=0 refnic rdmabench check --local").exits(1).says(&["FAILED"]);
     assert!(!(ran.stdout.clone() + &ran.stderr).contains("rdmabench check"), "{ran:#?}");
 }

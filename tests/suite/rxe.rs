@@ -5,9 +5,9 @@ use crate::support::*;
 const VERBS: &str = "send,read,write,write-imm";
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_every_verb_verifies_at_every_edge() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn every_verb_verifies_at_every_edge() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let options = format!("{target} -m 1024 -n 8 --warmup 0 --verify -s 1,256,257,1023,1024,1025,65537");
     assert_all_verified(&second.measure(&format!("bw {VERBS} {options},0")), 32);
@@ -19,7 +19,7 @@ fn long_every_verb_verifies_at_every_edge() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn packet_counters_show_the_mtu() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     // Long enough that a slow guest sends nothing twice.
     let report = second.measure(&format!("bw write {target} -s 16K -m 1024,4096 -n 50 -t 4 --qp-timeout 20"));
@@ -30,7 +30,7 @@ fn packet_counters_show_the_mtu() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn the_gid_follows_the_route_and_both_ends_are_described() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     for (address, gid) in [("192.0.2.1", "(192.0.2.2)"), ("[2001:db8::1]", "(2001:db8::2)")] {
         let ran = second.run(&format!("rdmabench lat send {} -n 5 --json -", target.replace("192.0.2.1", address)));
@@ -44,7 +44,7 @@ fn the_gid_follows_the_route_and_both_ends_are_described() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn devices_are_listed_and_both_ends_can_share_one() {
-    let (guest, _) = guests();
+    let (guest, _) = shared::guests();
     let port = &guest.run("rdmabench devices --json").ok().json()[0];
     assert_eq!((&port["device"], &port["limits"]["max_inline_bytes"]), (&json!("rxe0"), &json!(512)));
     guest.run("rdmabench devices").ok().says(&["rxe0 port 1: active", "192.0.2.1"]);
@@ -54,7 +54,7 @@ fn devices_are_listed_and_both_ends_can_share_one() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn many_queue_pairs_and_threads_end_with_exact_counts() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     for (options, messages) in [("-q 256 -t 2 -n 3", 768), ("--threads 2 -q 4 -b -t 8 -n 25", 400)] {
         let report = second.measure(&format!("bw {VERBS} {target} -s 64 --warmup 0 --verify {options}"));
@@ -67,7 +67,7 @@ fn many_queue_pairs_and_threads_end_with_exact_counts() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn huge_pages_are_used_or_refused() {
-    let (guest, _) = guests();
+    let (guest, _) = shared::guests();
     let command = "bw write --local -n 10 --hugepages --working-set 1M --verify";
     guest.run(&format!("rdmabench {command}")).exits(1).says(&["vm.nr_hugepages"]);
     let _pages = guest.change("echo 8 >/proc/sys/vm/nr_hugepages", "echo 0 >/proc/sys/vm/nr_hugepages");
@@ -77,7 +77,7 @@ fn huge_pages_are_used_or_refused() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn every_verb_verifies_on_each_transport_that_carries_it() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     for scenario in ["lat", "bw"] {
         let report = second.measure(&format!(
@@ -105,9 +105,9 @@ fn every_verb_verifies_on_each_transport_that_carries_it() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_unusual_queues_and_paths_carry_data() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn unusual_queues_and_paths_carry_data() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     for (options, count) in [
         ("send,write-imm --srq -q 3 -r 64 --recv-post-list 4", 2),
@@ -120,9 +120,9 @@ fn long_unusual_queues_and_paths_carry_data() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_the_traffic_class_is_on_the_wire() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn the_traffic_class_is_on_the_wire() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let only_class_96 = "tc qdisc add dev eth0 root handle 1: prio
         tc filter add dev eth0 parent 1: prio 1 protocol ip u32 match ip tos 96 0xfc action pass
@@ -133,9 +133,9 @@ fn long_the_traffic_class_is_on_the_wire() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_run_between_two_guests_is_plotted() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_run_between_two_guests_is_plotted() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     assert_plots(&second.measure(&format!("bw {VERBS} {target} -s 64,4K -n 30 --verify")), &["bandwidth"]);
     assert_plots(&second.measure(&format!("lat {VERBS} {target} -n 30 --verify")), &["latency-by-percentile"]);

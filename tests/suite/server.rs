@@ -25,9 +25,9 @@ fn assert_no_growth(before: [u64; 3], after: [u64; 3]) {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_memory_is_released_after_each_client_on_rxe() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn memory_is_released_after_each_client_on_rxe() {
+    let (first, second) = shared::guests();
     let (server, target) = first.serve("");
     second.measure(&format!("bw send,write {target} -n 2 -s 64"));
     let before = footprint(&first, &server);
@@ -84,7 +84,7 @@ fn admitted_then(rest: &[u8]) -> Vec<u8> {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn strangers_are_logged_and_dropped() {
-    let place = here();
+    let place = shared::here();
     let (server, target) = place.serve("");
     for (bytes, logged) in [
         (b"GET / HTTP/1.0\r\n\r\n".to_vec(), "not rdmabench"),
@@ -108,7 +108,7 @@ fn strangers_are_logged_and_dropped() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_real_perftest_is_named_at_either_end_and_gets_past_no_token() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     [&first, &second].iter().for_each(|guest| guest.write("token", "secret"));
     let (server, target) = first.serve("--token-file token");
     second.run(&format!("timeout 60 ib_read_bw -F -p {} 192.0.2.1", target.split(':').nth(1).unwrap())).exits(1);
@@ -144,7 +144,7 @@ fn a_client_distrusts_its_server() {
 
 #[test]
 fn only_allowed_clients_with_the_token_get_in() {
-    let place = here();
+    let place = shared::here();
     [("token", "sesame\n"), ("saved", "\u{feff}sesame\r\n"), ("wrong", "barley")]
         .iter()
         .for_each(|(name, text)| place.write(name, text));
@@ -190,7 +190,7 @@ fn a_second_client_waits_and_does_not_disturb() {
 #[test]
 #[ignore = "long; `just test-long` runs it"]
 fn long_a_thousand_clients_leave_nothing_behind() {
-    let place = here();
+    let place = shared::here();
     let (server, target) = place.serve("");
     let misdeeds = [b"hello\n".to_vec(), admitted_then(&frame("[]")), admitted_then(b"\xff\xff\xff\xff\x02")];
     let visit = |clients: std::ops::Range<usize>| {
@@ -228,7 +228,7 @@ fn relay_as_a_later_client(mut client: TcpStream, mut server: TcpStream) -> std:
 
 #[test]
 fn an_option_that_the_server_does_not_know_is_refused_by_name() {
-    let place = here();
+    let place = shared::here();
     let (_server, target) = place.serve("");
     let relay = TcpListener::bind("127.0.0.1:0").unwrap();
     for command in ["bw write", "getput", "quorum", "failover"] {

@@ -6,7 +6,7 @@ use crate::support::*;
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_healthy_path_passes_every_step() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let checkup = second.run(&format!("rdmabench check {target} --json")).ok().json();
     let steps: Vec<_> =
@@ -21,7 +21,7 @@ fn a_healthy_path_passes_every_step() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn check_stops_at_the_first_failure() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     second
         .run("rdmabench check 192.0.2.1:9 --timeout 1s")
@@ -40,7 +40,7 @@ fn check_stops_at_the_first_failure() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn check_finds_the_size_that_the_path_drops() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let _narrow = first.change(&format!("{ROCE_ONLY} tbf rate 10gbit burst 1500 limit 1000000"), HEAL);
     let ran =
@@ -52,7 +52,7 @@ fn check_finds_the_size_that_the_path_drops() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn the_lower_mtu_is_used_and_a_higher_one_refused() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let _small = first.change("ip link set eth0 mtu 1500", "ip link set eth0 mtu 9000");
     let (_server, target) = first.serve("");
     assert_eq!(column(&second.measure(&format!("bw write {target} -n 3")), "/params/mtu_bytes"), json!([1024]));
@@ -65,7 +65,7 @@ fn the_lower_mtu_is_used_and_a_higher_one_refused() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_second_address_gets_its_own_gid() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let undo = "ip addr flush dev eth0 to 198.51.100.0/24";
     let _addresses = [(&first, 1), (&second, 2)]
         .map(|(guest, host)| guest.change(&format!("ip addr add 198.51.100.{host}/24 dev eth0"), undo));
@@ -75,9 +75,9 @@ fn a_second_address_gets_its_own_gid() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_what_a_device_lacks_is_named_with_what_it_has() {
-    let (guest, _) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn what_a_device_lacks_is_named_with_what_it_has() {
+    let (guest, _) = shared::guests();
     for (options, said) in [
         ("-x 77", ["there is no GID index 77", "192.0.2.1"]),
         ("-d mlx5_9", ["there is no device \"mlx5_9\"", "this host has rxe0"]),
@@ -96,7 +96,7 @@ fn long_what_a_device_lacks_is_named_with_what_it_has() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_low_locked_memory_limit_is_blamed_on_its_host() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let limited = "prlimit --memlock=65536 setpriv --bounding-set -ipc_lock rdmabench";
     let said = ["register 1.000 MiB", "limit is 64.00 KiB", "ulimit -l"];
     let (server, target) = first.serve("");

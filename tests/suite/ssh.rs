@@ -39,7 +39,7 @@ const FAR_END: &str = "--ssh root@node1 --remote-bin '~/a $(touch made) b'";
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn ssh_starts_a_server_or_says_why_not() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let _sshd = with_sshd(&first, &second);
     assert_all_verified(&second.run(&format!("{CLIENT} lat send {FAR_END} -n 5 --verify --json -")).ok().json(), 1);
     assert!(!first.path("made").exists());
@@ -60,7 +60,7 @@ fn await_none(place: &Place, word: &str) {
 #[test]
 #[ignore = "long; `just test-long` runs it"]
 fn long_a_host_without_rdmabench_is_accepted_and_keeps_nothing() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let _sshd = with_sshd(&first, &second);
     let accept = format!("{CLIENT} accept --ssh root@node1 --expect 'gbits_per_sec>=0.001' --skip stalls,latency");
     let assert_guest_is_clean = || {
@@ -139,9 +139,9 @@ fn a_host_that_cannot_run_the_copy_is_told_why() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_server_started_by_ssh_ends_with_its_client() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_server_started_by_ssh_ends_with_its_client() {
+    let (first, second) = shared::guests();
     let _sshd = with_sshd(&first, &second);
     for signal in ["INT", "KILL"] {
         let client = second.start(&format!("--default-signal {CLIENT} bw send {FAR_END} -D 10min"));
@@ -156,7 +156,7 @@ fn long_a_server_started_by_ssh_ends_with_its_client() {
 
 #[test]
 fn a_host_is_never_an_option_or_shell_text() {
-    let place = here();
+    let place = shared::here();
     for operands in ["--ssh=-oProxyCommand=x", "--ssh 'a;b'", "--ssh user@-x", "--ssh localhost --remote-bin=-c"] {
         place.run(&format!("rdmabench lat send -d shm {operands}")).exits(2).says(&["invalid value"]);
     }

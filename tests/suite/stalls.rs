@@ -43,9 +43,9 @@ fn neither_a_low_rate_nor_many_queue_pairs_hide_a_stall() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_busy_loop_on_the_same_core_is_no_stall() {
-    let place = here();
+#[ignore = "slow; scripts/test runs it"]
+fn a_busy_loop_on_the_same_core_is_no_stall() {
+    let place = shared::here();
     let pinned = "taskset -c $(taskset -pc $$ | grep -oE '[0-9]+$')";
     let _rival = place.start(&format!("{pinned} sh -c 'while :; do :; done'"));
     let report =
@@ -75,8 +75,8 @@ fn large_messages_on_a_slow_link_and_a_low_rate_are_no_stalls() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_peer_that_stops_for_a_second_is_a_stall_on_rxe() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_peer_that_stops_for_a_second_is_a_stall_on_rxe() {
     let (first, second) = guests();
     let (server, target) = first.serve("");
     let client = second.start(&format!("rdmabench lat send {target} -D 6s --json r.json"));

@@ -23,7 +23,7 @@ op = "read"
 
 #[test]
 fn a_suite_expands_interleaves_and_skips_with_the_reason() {
-    let place = here();
+    let place = shared::here();
     place.write("s.toml", SUITE);
     let report = place.measure("run s.toml --local -d shm");
     assert_eq!(column(&report, "/case"), json!([0, 1, 2, 3, 4, 0, 1, 2, 3, 4]));
@@ -37,7 +37,7 @@ fn a_suite_expands_interleaves_and_skips_with_the_reason() {
 
 #[test]
 fn a_suite_means_the_same_however_it_was_saved_or_typed() {
-    let place = here();
+    let place = shared::here();
     place.write("s.toml", SUITE);
     let clean = place.run("rdmabench run s.toml --dry-run").ok().says(&["5 cases, 6 runs"]).stdout;
     for filter in [
@@ -55,7 +55,7 @@ fn a_suite_means_the_same_however_it_was_saved_or_typed() {
 
 #[test]
 fn a_missed_limit_exits_with_3_after_every_case() {
-    let place = here();
+    let place = shared::here();
     let run = |expect: &str| {
         place.write("s.toml", SUITE.replace("signal_every = 8", &format!("expect = {{ {expect} }}")));
         place.run("rdmabench run s.toml --local -d shm --json -")
@@ -75,7 +75,7 @@ fn every_shipped_suite_is_built_in_and_passes_a_dry_run() {
         rdmabench run $file --dry-run >listing && ! grep skipped listing || exit
         [[ $file == */fixtures/* ]] || rdmabench run $(basename $file .toml) --dry-run | diff - listing || exit
     done"#;
-    here().run(script).ok();
+    shared::here().run(script).ok();
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_killed_suite_resumes_without_repeating_or_losing_a_case() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn quick_runs_between_two_guests() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     assert_eq!(column(&second.measure(&format!("run quick {target} -D 50ms -t 8")), "/status"), json!(vec!["ok"; 16]));
 }
@@ -112,7 +112,7 @@ fn quick_runs_between_two_guests() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn ci_rxe_keeps_the_exact_counts_of_the_baseline() {
-    let (guest, _) = guests();
+    let (guest, _) = shared::guests();
     guest.run("rdmabench run ci-rxe --local --repeat 1 --json r.json").ok();
     let compare = "rdmabench compare $ROOT/results/ci-rxe-baseline.json r.json --exact-only --strict";
     guest.run(compare).ok().says(&["\n11 unchanged; 44 of 44 exact checks unchanged"]);

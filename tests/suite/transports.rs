@@ -9,7 +9,7 @@ const VERBS: &str = "send,read,write,write-imm,send-imm,fetch-add,cmp-swap";
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn every_verb_verifies_between_two_processes() {
-    let place = here();
+    let place = shared::here();
     for (devices, options, cases) in [("ib", "-c xrc,dc", 14), ("roce", "-c dc", 7), ("roce", "-c xrc --api post", 7)] {
         let hosts = TwoHosts::new(&place, devices);
         for scenario in ["lat", "bw -q 3"] {
@@ -20,7 +20,7 @@ fn every_verb_verifies_between_two_processes() {
 
 #[test]
 fn every_shape_of_run_has_exact_counts() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib");
     let shapes = [
         "bw -b -q 2 --verify",
@@ -40,14 +40,14 @@ fn every_shape_of_run_has_exact_counts() {
 
 #[test]
 fn gpu_memory_verifies() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::with(&place, "MODELCARD_GPUS=cuda", "ib", "ib");
     assert_all_verified(&hosts.measure("bw send,read,write -c xrc,dc -s 8 -n 20 --gpu cuda --verify"), 6);
 }
 
 #[test]
 fn the_report_says_what_each_transport_took() {
-    let place = here();
+    let place = shared::here();
     let hosts = TwoHosts::new(&place, "ib");
     let ran = hosts.run("bw send -c rc,xrc,dc -q 8 -s 64 -n 10 -r 512 --warmup 0").ok();
     let report = ran.json();
@@ -65,7 +65,7 @@ fn the_report_says_what_each_transport_took() {
 
 #[test]
 fn what_a_transport_or_a_device_lacks_is_refused_with_what_would_work() {
-    let place = here();
+    let place = shared::here();
     for (command, advice) in [
         ("modelcard rdmabench bw write -c srd", "has no srd transport; give -c one of rc, uc, ud, xrc, dc"),
         ("rdmabench bw write -d shm -c dc", "has no dc transport; give -c one of rc, uc, ud"),
@@ -88,8 +88,8 @@ fn perftest_is_a_peer_in_both_roles() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_each_of_perftests_programs_is_a_peer_in_both_roles() {
+#[ignore = "needs perftest; scripts/test runs it"]
+fn each_of_perftests_programs_is_a_peer_in_both_roles() {
     for transport in ["XRC", "DC"] {
         on_a_model("", &PROGRAMS.map(|program| format!("{program} -c {transport} -n 50")));
         let shapes = ["ib_write_bw -b -q 2 -n 50", "ib_send_bw -b -n 50", "ib_read_bw -q 3 -n 20", "ib_send_bw -D 1"];

@@ -61,7 +61,7 @@ fn an_interrupted_search_keeps_its_runs_and_names_no_winner() {
 #[test]
 #[ignore = "needs perftest; scripts/test runs it"]
 fn perftest_takes_the_line_that_is_printed_for_it() {
-    let place = here();
+    let place = shared::here();
     let tuned = place.run("modelcard rdmabench tune send --local -s 8 -n 256 -t 32,64 -l 4 -Q 16 --json -").ok().json();
     let client = tuned["tuning"]["perftest_command"].as_str().unwrap().replace("-D 5", "-n 256 -F");
     let server = client.strip_suffix(" localhost").unwrap();

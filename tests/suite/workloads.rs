@@ -14,9 +14,9 @@ fn phase<'a>(result: &'a Value, name: &str) -> &'a Value {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_rdma_cm_connects_every_verb() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn rdma_cm_connects_every_verb() {
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let options = format!("send,read,write,write-imm {target} -R -n 10 -s 3000 --verify");
     assert_all_verified(&second.measure(&format!("lat {options}")), 4);
@@ -52,9 +52,9 @@ const SMALL: [(&str, usize); 7] = [
 ];
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_every_workload_verifies_on_shm() {
-    let place = here();
+#[ignore = "slow; scripts/test runs it"]
+fn every_workload_verifies_on_shm() {
+    let place = shared::here();
     let (_server, target) = place.serve("");
     for (command, count) in
         SMALL.into_iter().chain([("failover --method rereg -n 9", 1), ("migrate --odp", 1), ("run workloads", 11)])
@@ -66,7 +66,7 @@ fn long_every_workload_verifies_on_shm() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn every_workload_verifies_on_rxe() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     for (command, count) in SMALL {
         assert_all_verified(&second.measure(&format!("{command} {target}")), count);
@@ -79,7 +79,7 @@ fn every_workload_verifies_on_rxe() {
 
 #[test]
 fn one_damaged_or_dropped_transfer_fails_each_workload() {
-    let place = here();
+    let place = shared::here();
     for (command, victim) in [
         ("migrate --memory 1M", "write:2"),
         ("getput -s 1K -n 9", "read:5"),
@@ -99,7 +99,7 @@ fn one_damaged_or_dropped_transfer_fails_each_workload() {
 
 #[test]
 fn a_migration_reports_its_rounds() {
-    let place = here();
+    let place = shared::here();
     let result = &place.measure(
         "migrate --local -d shm --memory 4M --regions 2 --rounds 1 --dirty-share 25% -s 1M --max-downtime 1min",
     )["results"][0];
@@ -120,7 +120,7 @@ fn a_migration_reports_its_rounds() {
 
 #[test]
 fn a_rendezvous_is_held_against_a_plain_send() {
-    let place = here();
+    let place = shared::here();
     let mut report = place.measure("getput --local -d shm -s 1K..8K -n 20");
     assert_eq!(phase(&report["results"][0], "transfer")["latency"]["count"], 20);
     for (result, wins) in report["results"].as_array_mut().unwrap().iter_mut().zip([true, false, true, true]) {
@@ -133,9 +133,9 @@ fn a_rendezvous_is_held_against_a_plain_send() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_files_of_any_length_arrive_whole_on_rxe() {
-    let (first, second) = guests();
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn files_of_any_length_arrive_whole_on_rxe() {
+    let (first, second) = shared::guests();
     first.run("mkdir kept").ok();
     let (_server, target) = first.serve("--dir kept");
     for length in [0, 1, 65536, 300_001] {
@@ -151,7 +151,7 @@ fn long_files_of_any_length_arrive_whole_on_rxe() {
 
 #[test]
 fn no_name_leaves_the_folder_or_replaces_what_is_there() {
-    let place = here();
+    let place = shared::here();
     place.run("mkdir kept; echo new >source; echo old | tee outside >kept/old; ln -s ../outside kept/link; ln -s ../made kept/dangling").ok();
     let copy =
         |target: &str, name: &str| place.run(&format!("rdmabench copy {target} --file source --file-name '{name}'"));
@@ -178,7 +178,7 @@ fn no_name_leaves_the_folder_or_replaces_what_is_there() {
 
 #[test]
 fn a_killed_copy_leaves_nothing_under_its_name() {
-    let place = here();
+    let place = shared::here();
     place.run("mkdir kept; truncate -s 1G big").ok();
     for kills_server in [false, true] {
         let (server, target) = place.serve("--dir kept");
@@ -223,15 +223,15 @@ fn a_quorum_outlives_one_replica_of_three_and_not_two() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_quorum_outlives_one_replica_on_rxe() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_quorum_outlives_one_replica_on_rxe() {
     let (first, second) = guests();
     quorum_loses_replicas(&first, &second);
 }
 
 #[test]
 fn each_round_has_one_time_to_quorum_and_one_to_all() {
-    let result = &here().measure("quorum --local -d shm --replicas 5 -n 300")["results"][0];
+    let result = &shared::here().measure("quorum --local -d shm --replicas 5 -n 300")["results"][0];
     let [quorum, all] = ["to quorum", "to all"].map(|name| &phase(result, name)["latency"]);
     assert_eq!((&quorum["count"], &all["count"]), (&json!(300), &json!(300)));
     assert!(number(&quorum["mean_ns"]) < number(&all["mean_ns"]));

@@ -64,8 +64,11 @@ impl<'a> Job<'a> {
         let printed = || self.file("err") + &self.file("out");
         let look = || {
             let has_ended = self.child.borrow_mut().try_wait().unwrap().is_some();
-            let found = Some(printed()).filter(|printed| printed.matches(text).count() >= count);
-            (found.is_some() || has_ended).then_some(found)
+            let printed = printed();
+            if printed.matches(text).count() >= count {
+                return Some(Some(printed));
+            }
+            has_ended.then_some(None)
         };
         let found = eventually(look).flatten();
         found.unwrap_or_else(|| panic!("`{}` never said {text:?}, only:\n{}", self.script, printed()))

@@ -2,9 +2,12 @@
 
 mod job;
 mod place;
+mod turn;
+
+use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use job::{Job, Ran, eventually};
-pub use place::{Place, guests, here, iwarp_guests};
+pub use place::{Place, guests, here, shared};
 pub use serde_json::{Value, json};
 
 pub fn number(value: &Value) -> f64 {
@@ -52,6 +55,13 @@ pub fn assert_plots(report: &Value, pictures: &[&str]) {
     }
 }
 
+/// Below the ports that the kernel hands out, one of which another test could get before this one has bound it.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let port = 20_000 + ((std::process::id() * 500 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 10_000) as u16;
+        if std::net::TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
 }

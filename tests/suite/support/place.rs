@@ -1,26 +1,31 @@
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::sync::{Arc, OnceLock};
 
 use tempfile::TempDir;
 
+use super::turn::{Need, Turn};
 use super::{Job, Ran, Value};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Stands until this process ends, which closes its standard input.
+/// Boots for its first test, and stands until this process ends, which closes its standard input.
 struct Lab {
-    folder: PathBuf,
-    _process: Child,
+    driver: &'static str,
+    process: OnceLock<Child>,
 }
 
-static RXE: LazyLock<Lab> = LazyLock::new(|| Lab::stand("rxe"));
-static SIW: LazyLock<Lab> = LazyLock::new(|| Lab::stand("siw"));
+static RXE: Lab = Lab { driver: "rxe", process: OnceLock::new() };
+static SIW: Lab = Lab { driver: "siw", process: OnceLock::new() };
 
 impl Lab {
-    fn stand(driver: &str) -> Self {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("lab-{driver}"));
+    fn folder(&self) -> PathBuf {
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("lab-{}", self.driver))
+    }
+
+    fn stand(&self) -> Child {
+        let (driver, folder) = (self.driver, self.folder());
         let _ = std::fs::remove_dir_all(&folder);
         std::fs::create_dir_all(&folder).unwrap();
         let mut lab = Command::new(format!("{ROOT}/scripts/rxe-lab"));
@@ -29,44 +34,59 @@ impl Lab {
         let mut answer = String::new();
         BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut answer).unwrap();
         assert_eq!(answer.trim(), "ready", "these tests need the {driver} lab; see docs/lab.md");
-        Self { folder, _process: process }
+        process
     }
 
-    fn guests(&'static self) -> (Place, Place) {
-        let folder = || TempDir::new_in(self.folder.join("out")).unwrap();
-        let first = Place { _turn: take_turn(), folder: folder(), guest: Some((self, 1)) };
-        let second = Place { _turn: None, folder: folder(), guest: Some((self, 2)) };
-        (first, second)
+    fn guests(&'static self, need: Need) -> (Place, Place) {
+        let turn = Arc::new(Turn::take(need));
+        self.process.get_or_init(|| self.stand());
+        let place = |guest| {
+            let folder = TempDir::new_in(self.folder().join("out")).unwrap();
+            Place { folder, guest: Some((self, guest)), turn: turn.clone() }
+        };
+        (place(1), place(2))
     }
 }
 
-/// Pinned pollers of two tests would measure each other.
-static TURN: Mutex<()> = Mutex::new(());
-
 /// A shell in a scratch folder, with `rdmabench` and the project's scripts on its path and the
-/// project in `$ROOT`.
+/// project in `$ROOT`. A test drops one before it asks for the next, or it would wait for itself.
 pub struct Place {
     folder: TempDir,
     guest: Option<(&'static Lab, u8)>,
-    _turn: Option<MutexGuard<'static, ()>>,
+    turn: Arc<Turn>,
 }
 
-fn take_turn() -> Option<MutexGuard<'static, ()>> {
-    Some(TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner()))
+fn on_this_machine(need: Need) -> Place {
+    Place { turn: Arc::new(Turn::take(need)), folder: TempDir::new().unwrap(), guest: None }
 }
 
+/// No other test runs meanwhile. For one that checks a timing, needs two cores, or has a short timeout or a sleep.
 pub fn here() -> Place {
-    Place { folder: TempDir::new().unwrap(), guest: None, _turn: take_turn() }
+    on_this_machine(Need::WholeMachine)
 }
 
-/// 192.0.2.1 and 192.0.2.2, with a healthy link between them.
+/// 192.0.2.1 and 192.0.2.2, with a healthy link between them. No other test runs meanwhile.
 pub fn guests() -> (Place, Place) {
-    RXE.guests()
+    RXE.guests(Need::WholeMachine)
 }
 
-/// The same, with Soft-iWARP in place of Soft-RoCE.
-pub fn iwarp_guests() -> (Place, Place) {
-    SIW.guests()
+/// The same places, for a test that is right however slowly it runs, and so may run beside others.
+pub mod shared {
+    use super::*;
+
+    /// All that it runs keeps to one core.
+    pub fn here() -> Place {
+        on_this_machine(Need::OneCore)
+    }
+
+    pub fn guests() -> (Place, Place) {
+        RXE.guests(Need::Guests)
+    }
+
+    /// With Soft-iWARP in place of Soft-RoCE.
+    pub fn iwarp_guests() -> (Place, Place) {
+        SIW.guests(Need::Guests)
+    }
 }
 
 impl Place {
@@ -93,15 +113,19 @@ impl Place {
         let fabric = fabric.display();
         let script =
             format!("export MODELCARD_DIR='{fabric}' ROOT='{ROOT}' PATH='{binaries}':'{ROOT}/scripts':$PATH\n{script}");
-        let mut command =
-            Command::new(if self.guest.is_some() { format!("{ROOT}/scripts/rxe-lab") } else { "bash".into() });
-        match self.guest {
-            Some((lab, guest)) => {
-                let script = format!("cd $OUT/{}\n{script}", self.folder.path().file_name().unwrap().display());
-                command.args(["--timeout", "300", "--exec"]).arg(&lab.folder).arg(guest.to_string()).arg(script)
-            }
-            None => command.current_dir(self.folder.path()).arg("-c").arg(script),
-        };
+        let mut command;
+        if let Some((lab, guest)) = self.guest {
+            let script = format!("cd $OUT/{}\n{script}", self.folder.path().file_name().unwrap().display());
+            command = Command::new(format!("{ROOT}/scripts/rxe-lab"));
+            command.args(["--timeout", "300", "--exec"]).arg(lab.folder()).arg(guest.to_string()).arg(script);
+        } else if let Some(core) = self.turn.only_core() {
+            // A guest that wants this core comes first, since its kernel has timeouts of its own.
+            command = Command::new("taskset");
+            command.args(["-c", &core.to_string(), "nice", "bash", "-c"]).arg(script).current_dir(self.folder.path());
+        } else {
+            command = Command::new("bash");
+            command.arg("-c").arg(script).current_dir(self.folder.path());
+        }
         // These would colour or lay out the output differently on a build server.
         for variable in ["CI", "CLICOLOR", "CLICOLOR_FORCE", "NO_COLOR", "COLUMNS", "LINES"] {
             command.env_remove(variable);
