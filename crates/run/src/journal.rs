@@ -3,17 +3,18 @@
 //! Each save writes another file and renames it into place. So that a long report does not cost the
 //! square of its length, two files take turns, and each gets only the results that it lacks.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use device::host::lease::is_private;
 use model::error::{Error, Result, failed};
+use model::file::{Output, beside};
 use model::report::{Outcome, Report};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 
 /// Below this, writing it all again is as quick, and a kill leaves no spare file behind.
 const SMALL: usize = 256 << 10;
@@ -170,49 +171,30 @@ fn unwritable(path: &Path, error: &io::Error) -> Error {
 
 impl Destination {
     fn at(path: &Path) -> io::Result<Self> {
-        if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            return Err(io::ErrorKind::IsADirectory.into());
+        let Output::File(path) = Output::at(path)? else {
+            return Ok(Self::Stream(Box::new(File::options().append(true).open(path)?)));
+        };
+        // A rename would replace even a file that is protected from writing.
+        if path.exists() {
+            File::options().append(true).open(&path)?;
         }
-        if let Ok(metadata) = fs::metadata(path) {
-            let file = File::options().append(true).open(path)?;
-            // Such a name may stand for a file that a shell has opened, which a rename would cut off.
-            if !metadata.is_file() || path.starts_with("/dev/fd") || path == Path::new("/dev/stdout") {
-                return Ok(Self::Stream(Box::new(file)));
-            }
-        }
-        let mut path = std::path::absolute(path)?;
-        for _ in 0..40 {
-            let Ok(target) = path.read_link() else { break };
-            path = path.with_file_name("").join(target);
-        }
-        let report_file = ReportFile { path, current: None, spare: None, next_save_at: None };
-        let mut trial = report_file.temporary()?;
+        let mut trial = beside(&path)?;
         trial.write_all(&[b' '; 4096])?;
         trial.as_file().sync_data()?;
-        Ok(Self::File(report_file))
+        Ok(Self::File(ReportFile { path, current: None, spare: None, next_save_at: None }))
     }
 }
 
 impl ReportFile {
-    fn temporary(&self) -> io::Result<NamedTempFile> {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".rdmabench-").permissions(Permissions::from_mode(0o666));
-        let file = builder.tempfile_in(self.path.parent().unwrap_or(Path::new("/")))?;
-        if let Ok(old) = fs::metadata(&self.path) {
-            let _ = file.as_file().set_permissions(old.permissions());
-        }
-        Ok(file)
-    }
-
     fn replace(&mut self, body: &[u8], tail: &[u8]) -> io::Result<()> {
         let started = Instant::now();
         // A reader may still hold the spare from when it had the report's name.
         let (mut next, name) = match self.spare.take().filter(|(spare, _)| is_private(&spare.file)) {
             Some(spare) => spare,
-            None => self
-                .temporary()
-                .map(NamedTempFile::into_parts)
-                .map(|(file, name)| (SavedCopy { file, body_len: 0 }, name))?,
+            None => {
+                let (file, name) = beside(&self.path)?.into_parts();
+                (SavedCopy { file, body_len: 0 }, name)
+            }
         };
         let is_whole = next.body_len == 0;
         next.file.write_all_at(&body[next.body_len..], next.body_len as u64)?;

@@ -1,5 +1,7 @@
 //! What srun, mpirun and Kubernetes tell each process, through its environment.
 
+use model::plan::hostlist;
+
 /// The variables of a rank, of the number of ranks, and of a rank's place on its host. MPI comes
 /// first, since mpirun within a Slurm job inherits Slurm's too.
 const LAUNCHERS: [[&str; 3]; 4] = [
@@ -32,9 +34,11 @@ impl<V: Fn(&str) -> Option<String>> Launcher<V> {
     }
 
     fn told_by(&self, variables: [&str; 3]) -> Option<Membership> {
-        let [rank, ranks, place_on_host] = variables.map(|variable| self.number(variable));
-        let ranks = ranks.or_else(|| self.number("SLURM_NTASKS").filter(|_| variables == SLURM))?;
-        Some(Membership { rank: rank?, ranks, place_on_host })
+        let [rank, mut ranks, place_on_host] = variables.map(|variable| self.number(variable));
+        if ranks.is_none() && variables == SLURM {
+            ranks = self.number("SLURM_NTASKS");
+        }
+        Some(Membership { rank: rank?, ranks: ranks?, place_on_host })
     }
 
     /// Also says whether the launcher is srun, whose PMI plugins repeat its rank and size.
@@ -59,38 +63,17 @@ impl<V: Fn(&str) -> Option<String>> Launcher<V> {
 
     /// Where rank 0 starts in a Slurm job.
     pub fn first_node(&self) -> Option<String> {
-        self.node_list().map(|list| first_of(&list))
+        hostlist::expand(self.node_list()?.trim()).ok()?.into_iter().next()
     }
 
     /// In a Slurm job: the step's nodes under srun, and the job's under mpirun.
     pub fn node_list(&self) -> Option<String> {
         let is_mpirun = self.find().is_some_and(|(_, is_srun)| !is_srun);
-        let of_step = self.0("SLURM_STEP_NODELIST").filter(|_| !is_mpirun);
-        of_step.or_else(|| self.0("SLURM_JOB_NODELIST"))
-    }
-}
-
-/// Of a list such as `rack[3-4]n[07,09],login`.
-fn first_of(list: &str) -> String {
-    let mut name = String::new();
-    let mut is_in_brackets = false;
-    let mut is_past_first = false;
-    for c in list.trim().chars() {
-        match c {
-            '[' | ']' => (is_in_brackets, is_past_first) = (c == '[', false),
-            ',' | '-' if is_in_brackets => is_past_first = true,
-            ',' => break,
-            _ if !is_past_first => name.push(c),
-            _ => {}
+        if !is_mpirun && let Some(of_step) = self.0("SLURM_STEP_NODELIST") {
+            return Some(of_step);
         }
+        self.0("SLURM_JOB_NODELIST")
     }
-    name
-}
-
-#[test]
-fn the_first_node_of_a_list_is_found() {
-    let lists = ["a-1", "a,b", "gpu-[007-009,012],x", "rack[3-4]n[07,09]-ib,login"];
-    assert_eq!(lists.map(first_of), ["a-1", "a", "gpu-007", "rack3n07-ib"]);
 }
 
 #[test]
