@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use model::error::{Result, failed, usage};
 use model::hardware::{Endpoint, Port, Probing, RailChoice, UnusablePort};
 use model::units::join;
+use model::words::Term;
 
 use super::verbs;
 
@@ -115,7 +116,7 @@ impl PortSelection {
         if let Some(number) = self.port {
             ports.retain(|port| port.port == number);
             if ports.is_empty() {
-                return Err(usage!("there is no port {number} (--ib-port); this host has {all}"));
+                return Err(usage!(["there is no port {number} (", Term::IbPort, "); this host has {all}"]));
             }
         }
         if !ports.iter().any(Port::is_active) {

@@ -1,6 +1,8 @@
 //! Why a work request failed, and what to do about it.
 
 use model::error::{Error, failed};
+use model::words;
+use model::words::{Term, Words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WcStatus {
@@ -25,45 +27,46 @@ pub struct WcError {
 }
 
 impl WcStatus {
-    fn diagnosis(self) -> (&'static str, &'static str) {
+    fn diagnosis(self) -> (&'static str, Words) {
         match self {
             Self::LocalLength => (
                 "local length error",
-                "a message was larger than its receive buffer or than the port allows; lower --size",
+                words!["a message was larger than its receive buffer or than the port allows; lower ", Term::Size],
             ),
             Self::LocalOperation => (
                 "local queue pair operation error",
-                "the device rejected the request's form; try --inline 0, and look in dmesg",
+                words!["the device rejected the request's form; try ", Term::Inline, " 0, and look in dmesg"],
             ),
             Self::LocalProtection => (
                 "local protection error",
-                "the device could not reach a registered buffer; check the IOMMU's settings, and look in dmesg",
+                "the device could not reach a registered buffer; check the IOMMU's settings, and look in dmesg".into(),
             ),
-            Self::Flushed => ("work request flushed", "the queue pair had already failed; look in dmesg"),
+            Self::Flushed => ("work request flushed", "the queue pair had already failed; look in dmesg".into()),
             Self::BadResponse => {
-                ("bad response", "the peer's device answered out of protocol; compare the firmware of both ends")
+                ("bad response", "the peer's device answered out of protocol; compare the firmware of both ends".into())
             }
             Self::RemoteInvalidRequest => (
                 "remote invalid request",
-                "the peer's queue pair does not allow this verb or size; compare both ends with `rdmabench devices`",
+                "the peer's queue pair does not allow this verb or size; compare both ends with `rdmabench devices`"
+                    .into(),
             ),
             Self::RemoteAccess => (
                 "remote access error",
-                "the peer's memory is no longer registered for this access; look at the peer's message",
+                "the peer's memory is no longer registered for this access; look at the peer's message".into(),
             ),
             Self::RemoteOperation => (
                 "remote operation error",
-                "the peer's device could not carry out the request; look in the peer's dmesg",
+                "the peer's device could not carry out the request; look in the peer's dmesg".into(),
             ),
             Self::RetryExceeded => {
-                ("transport retry counter exceeded", "packets or their acknowledgements do not get through")
+                ("transport retry counter exceeded", "packets or their acknowledgements do not get through".into())
             }
             Self::ReceiverNotReady => (
                 "receiver-not-ready retries exceeded",
-                "the peer had no receive posted; raise --recv-depth or lower --depth",
+                words!["the peer had no receive posted; raise ", Term::RecvDepth, " or lower ", Term::Depth],
             ),
-            Self::Fatal => ("fatal device error", "the device has failed; look in dmesg, and reload its driver"),
-            Self::Other(_) => ("an uncommon error", "look the status up in ibv_poll_cq(3), and look in dmesg"),
+            Self::Fatal => ("fatal device error", "the device has failed; look in dmesg, and reload its driver".into()),
+            Self::Other(_) => ("an uncommon error", "look the status up in ibv_poll_cq(3), and look in dmesg".into()),
         }
     }
 }
@@ -78,12 +81,12 @@ impl WcError {
             if self.vendor_code == 0 { String::new() } else { format!(", vendor code {:#x}", self.vendor_code) };
         let fact = format!("a {what} on queue pair {qp} failed ({cause}{status}{vendor})");
         match self.status {
-            WcStatus::Flushed | WcStatus::RetryExceeded => failed!("{fact}: {remedy}").blaming_the_path(),
+            WcStatus::Flushed | WcStatus::RetryExceeded => failed!(["{fact}: ", remedy]).blaming_the_path(),
             WcStatus::RemoteInvalidRequest
             | WcStatus::BadResponse
             | WcStatus::LocalLength
             | WcStatus::LocalOperation => failed!("{fact}").blaming_settings(remedy),
-            _ => failed!("{fact}: {remedy}"),
+            _ => failed!(["{fact}: ", remedy]),
         }
     }
 }
@@ -92,7 +95,7 @@ impl WcError {
 fn the_peers_settings_are_blamed_only_for_a_first_request() {
     let error = WcError { status: WcStatus::RemoteInvalidRequest, vendor_code: 0 }.explain("read", 0);
     let advice = |completed, losses| {
-        error.clone().weigh(model::error::Evidence { path_advice: "", completed, losses }).to_string()
+        error.clone().weigh(model::error::Evidence { path_advice: Words::default(), completed, losses }).to_string()
     };
     assert!(advice(0, "").contains("does not allow this verb"));
     let lossy = advice(731, "rcvd_seq_err 9");

@@ -4,8 +4,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use model::advice;
 use model::error::{Result, failed};
 use model::units::format_duration;
+use model::words::Term;
 
 /// Whether packets still arrive at this end's ports. Reading a counter takes system calls, so a
 /// measuring thread only asks, and another thread reads.
@@ -72,11 +74,12 @@ impl<'a> Watchdog<'a> {
         if now - self.packets_arrived_at <= timeout && waited <= timeout.saturating_add(self.allowance) {
             return Ok(());
         }
-        Err(failed!(
-            "no message has completed for {}, though the peer is alive: RDMA packets do not get through, or the \
-             device has stopped. If it is only slow, raise --timeout",
-            format_duration(self.timeout)
-        )
+        Err(failed!([
+            "no message has completed for ",
+            format_duration(self.timeout),
+            ", though the peer is alive: RDMA packets do not get through, or the device has stopped",
+            advice![". If it is only slow, raise ", Term::Timeout]
+        ])
         .blaming_the_path())
     }
 }

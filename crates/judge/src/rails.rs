@@ -50,7 +50,7 @@ pub fn judge(outcome: &mut Outcome) {
         let which = if failed.len() > 1 { "Of the first: " } else { "" };
         let cause = first.error.as_deref().unwrap_or_default();
         let error = format!("{} of {} rails failed ({names}): {which}{cause}", failed.len(), outcome.rails.len());
-        outcome.error = Some(printable(&error));
+        outcome.error = Some(printable(&error).into());
         outcome.status = Status::Failed;
     }
 }
@@ -64,7 +64,7 @@ fn name_warnings(outcome: &mut Outcome) {
         let names: Vec<_> = finished.iter().filter(has_it).filter_map(|rail| rail.client_device.clone()).collect();
         if names.len() < finished.len() && !named.iter().any(|known| known.code == warning.code) {
             let rails = if names.len() == 1 { "rail" } else { "rails" };
-            let message = format!("on the {rails} of {}: {}", names.join(", "), warning.message);
+            let message = model::words!["on the {rails} of ", names.join(", "), ": ", &warning.message];
             named.push(Warning { message, ..warning.clone() });
         }
     }

@@ -52,7 +52,7 @@ impl SoakTotal {
     }
 
     fn note_ending(&mut self, next: &Outcome) {
-        let error = next.error.clone().unwrap_or_default();
+        let error = next.error.as_deref().unwrap_or_default().to_owned();
         let has_failed = matches!(next.status, Status::Failed | Status::Skipped);
         self.intervals += 1;
         self.failed_intervals += u64::from(has_failed);
@@ -89,8 +89,9 @@ impl SoakTotal {
             total.error = Some(match self.failed_intervals {
                 1.. if keeps_going => {
                     format!("{} of {} intervals failed; the first: {error}", self.failed_intervals, self.intervals)
+                        .into()
                 }
-                _ => error,
+                _ => error.into(),
             });
         }
         if keeps_going {
@@ -374,7 +375,7 @@ mod tests {
         let outages: Vec<_> =
             total.outages.iter().map(|outage| (&*outage.started_at, outage.ended_at.as_deref())).collect();
         assert_eq!((outages, total.status), (vec![("2", Some("5")), ("8", None)], Status::Failed));
-        assert_eq!(total.error.unwrap(), "4 of 9 intervals failed; the first: down at 2");
+        assert_eq!(&*total.error.unwrap(), "4 of 9 intervals failed; the first: down at 2");
         assert!(soaked(3, |_| false).is_ok());
     }
 }

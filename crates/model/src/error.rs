@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Role;
+use crate::words;
+use crate::words::{Term, Words};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -28,13 +30,14 @@ pub struct Error(Box<Cause>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Cause {
     kind: Kind,
-    message: String,
+    #[serde(with = "crate::words::with_terms")]
+    message: Words,
     site: Option<Site>,
     /// The option that would put it right, as in "--max-time".
     option: Option<String>,
     reason: Option<Reason>,
     #[serde(skip)]
-    doubt: Option<Doubt>,
+    suspect: Option<Suspect>,
 }
 
 /// The end at which an error arose.
@@ -64,12 +67,9 @@ pub enum Reason {
     PeerLeft,
 }
 
-/// Ends an error that `check` could say more of. `check` itself leaves it out.
-pub const RUN_CHECK: &str = ". `rdmabench check` may tell more";
-
-/// What the remedy depends on, which only the harness knows.
+/// What an error blames until [`Error::weigh`] holds that against what the run saw.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Doubt {
+enum Suspect {
     /// Packets did not get through.
     Path,
     /// From this byte on, the message blames settings, which would have failed the first request too.
@@ -79,7 +79,7 @@ enum Doubt {
 /// What was seen of a run before it failed.
 pub struct Evidence<'a> {
     /// What to check on this link layer.
-    pub path_advice: &'a str,
+    pub path_advice: Words,
     pub completed: u64,
     /// The counters of lost packets and of link errors that rose.
     pub losses: &'a str,
@@ -87,8 +87,8 @@ pub struct Evidence<'a> {
 
 impl Error {
     #[cold]
-    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self(Box::new(Cause { kind, message: message.into(), site: None, option: None, reason: None, doubt: None }))
+    pub fn new(kind: Kind, message: impl Into<Words>) -> Self {
+        Self(Box::new(Cause { kind, message: message.into(), site: None, option: None, reason: None, suspect: None }))
     }
 
     pub fn interrupted() -> Self {
@@ -104,6 +104,14 @@ impl Error {
         &self.0.message
     }
 
+    /// All that it prints as, with its terms.
+    pub fn words(&self) -> Words {
+        match &self.0.site {
+            Some(site) => words!["on {site}: ", &self.0.message],
+            None => self.0.message.clone(),
+        }
+    }
+
     pub fn with_kind(mut self, kind: Kind) -> Self {
         self.0.kind = kind;
         self
@@ -115,13 +123,13 @@ impl Error {
     }
 
     pub fn blaming_the_path(mut self) -> Self {
-        self.0.doubt = Some(Doubt::Path);
+        self.0.suspect = Some(Suspect::Path);
         self
     }
 
-    pub fn blaming_settings(mut self, remedy: &str) -> Self {
-        self.0.doubt = Some(Doubt::Settings { remedy_at: self.0.message.len() });
-        self.0.message += &format!(": {remedy}");
+    pub fn blaming_settings(mut self, remedy: Words) -> Self {
+        self.0.suspect = Some(Suspect::Settings { remedy_at: self.0.message.len() });
+        self.0.message.push(words![": ", remedy]);
         self
     }
 
@@ -130,39 +138,49 @@ impl Error {
         let counted = format!(". The port counted lost packets or errors ({losses})");
         let counted = if losses.is_empty() { "" } else { &counted };
         let message = &mut self.0.message;
-        match self.0.doubt.take() {
-            Some(Doubt::Path) => *message += &format!("{counted}. {path_advice}{RUN_CHECK}"),
-            Some(Doubt::Settings { remedy_at }) if completed > 0 || !losses.is_empty() => {
-                message.truncate(remedy_at);
+        match self.0.suspect.take() {
+            Some(Suspect::Path) => message.push(words!["{counted}. ", path_advice, Words::check_advice()]),
+            Some(Suspect::Settings { remedy_at }) if completed > 0 || !losses.is_empty() => {
                 let remedy = if losses.is_empty() {
                     "Look in both hosts' dmesg"
                 } else {
                     "Check the cable, congestion and flow control"
                 };
-                *message += &format!(
-                    " after {completed} messages had completed, so the settings are unlikely to be the cause{counted}. {remedy}{RUN_CHECK}"
-                );
+                *message = words![
+                    message.part(0..remedy_at),
+                    " after {completed} messages had completed, so the settings are unlikely to be the cause",
+                    "{counted}. {remedy}",
+                    Words::check_advice()
+                ];
             }
             _ => {}
         }
         self
     }
 
-    pub fn reworded(mut self, reword: fn(&str) -> String) -> Self {
-        self.0.message = reword(&self.0.message);
-        self.0.doubt = None;
+    /// Puts what was being done before the cause, as in "in the background: ...".
+    pub fn context(mut self, context: impl Into<Words>) -> Self {
+        self.0.message = words![context, ": ", self.0.message];
+        self.0.suspect = None;
         self
     }
 
     /// Adds a sentence.
-    pub fn followed_by(mut self, advice: &str) -> Self {
-        self.0.message += &format!(". {advice}");
-        self.0.doubt = None;
+    pub fn followed_by(mut self, advice: impl Into<Words>) -> Self {
+        self.0.message.push(words![". ", advice]);
+        self.0.suspect = None;
+        self
+    }
+
+    /// See [`Words::spelled`].
+    pub fn spelled(mut self, spell: impl Fn(Term) -> Option<&'static str>) -> Self {
+        self.0.message = self.0.message.spelled(spell);
+        self.0.suspect = None;
         self
     }
 
     pub fn without_check_advice(mut self) -> Self {
-        self.0.message = self.0.message.replace(RUN_CHECK, "");
+        self.0.message = self.0.message.without_check_advice();
         self
     }
 
@@ -196,7 +214,10 @@ impl Error {
 
     /// An error as the other end sent it: its text is not trusted, and its Ctrl-C is our failure.
     pub fn received_from_peer(mut self) -> Self {
-        self.0.message = sanitise(&self.0.message);
+        let message = sanitise(&self.0.message);
+        if message != *self.0.message {
+            self.0.message = message.into();
+        }
         if let Some(site) = &mut self.0.site {
             site.hostname = site.hostname.as_deref().map(sanitise);
         }
@@ -220,26 +241,24 @@ fn sanitise(text: &str) -> String {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0.site {
-            Some(site) => write!(f, "on {site}: {}", self.0.message),
-            None => f.write_str(&self.0.message),
-        }
+        f.write_str(&self.words())
     }
 }
 
 impl std::error::Error for Error {}
 
+/// Takes what `format!` does, or in square brackets what [`words!`] does. So do the three below.
 #[macro_export]
 macro_rules! usage {
-    ($($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::Usage, format!($($text)*)) };
+    ($($text:tt)*) => { $crate::error_of_kind!(Usage, $($text)*) };
 }
 #[macro_export]
 macro_rules! unsupported {
-    ($($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::Unsupported, format!($($text)*)) };
+    ($($text:tt)*) => { $crate::error_of_kind!(Unsupported, $($text)*) };
 }
 #[macro_export]
 macro_rules! failed {
-    ($($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::Failed, format!($($text)*)) };
+    ($($text:tt)*) => { $crate::error_of_kind!(Failed, $($text)*) };
 }
 /// Refuses a case, with the reason, unless the condition holds.
 #[macro_export]
@@ -251,4 +270,23 @@ macro_rules! require {
         }
     }};
 }
+#[doc(hidden)]
+#[macro_export]
+macro_rules! error_of_kind {
+    ($kind:ident, [$($piece:tt)*] $(,)?) => {
+        $crate::error::Error::new($crate::error::Kind::$kind, $crate::words![$($piece)*])
+    };
+    ($kind:ident, $($text:tt)*) => { $crate::error::Error::new($crate::error::Kind::$kind, format!($($text)*)) };
+}
 pub use {failed, require, unsupported, usage};
+
+#[test]
+fn an_error_keeps_its_terms_through_a_context_and_a_peer() {
+    let error = failed!(["lower ", Term::Depth]).blaming_the_path();
+    let error = error.weigh(Evidence { path_advice: "Ping it".into(), completed: 0, losses: "" }).context("at rest");
+    let sent = serde_json::json!(error.on(&Site { role: Role::Server, hostname: None }));
+    let received = serde_json::from_value::<Error>(sent).unwrap().received_from_peer();
+    assert_eq!(received.to_string(), "on the server: at rest: lower --depth. Ping it. `rdmabench check` may tell more");
+    let respelled = received.without_check_advice().spelled(|_| Some("-t"));
+    assert_eq!(respelled.to_string(), "on the server: at rest: lower -t. Ping it");
+}

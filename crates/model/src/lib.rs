@@ -10,3 +10,4 @@ pub mod report;
 pub mod stats;
 pub mod text;
 pub mod units;
+pub mod words;

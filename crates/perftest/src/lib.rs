@@ -52,7 +52,7 @@ pub fn run(program: Program, words: &[OsString]) -> Result<()> {
         return console::print_verbatim(&format!("Version: {} (rdmabench)\n", env!("CARGO_PKG_VERSION")));
     }
     flags.settle(program)?.iter().for_each(|note| console::note(&format!("note: {note}")));
-    let ending = measure(program, &flags).map_err(|error| error.reworded(wording::in_own_flags));
+    let ending = measure(program, &flags).map_err(|error| error.spelled(wording::own_flag));
     let exit_at = Instant::now() + flags.wait_destroy.filter(|_| ending.is_ok()).unwrap_or_default();
     while Instant::now() < exit_at && signals::check().is_ok() {
         std::thread::sleep(Duration::from_millis(20));

@@ -12,7 +12,7 @@ use run::Observer;
 
 use super::flags::Flags;
 use super::layout::{RULE, ResultLayout};
-use super::wording::in_own_flags;
+use super::wording::own_flag;
 
 pub struct Printer<'a> {
     flags: &'a Flags,
@@ -103,10 +103,13 @@ impl<'a> Printer<'a> {
         if self.has_preamble {
             console::print_verbatim(RULE)?;
         }
-        judge::view::gpus(report)
-            .iter()
-            .chain(&judge::view::warnings(report))
-            .for_each(|line| console::note(&in_own_flags(line)));
+        let mut report = report.clone();
+        for warning in report.results.iter_mut().flat_map(|outcome| &mut outcome.warnings) {
+            warning.message = warning.message.spelled(own_flag);
+        }
+        for line in judge::view::gpus(&report).iter().chain(&judge::view::warnings(&report)) {
+            console::note(line);
+        }
         self.printed
     }
 }
@@ -129,12 +132,13 @@ impl Observer for Printer<'_> {
         }
         if outcome.is_ok() {
             self.printed = self.printed.clone().and(self.print(outcome));
-        } else if let Some(reason) = outcome.error.as_ref().filter(|_| outcome.status == model::report::Status::Skipped)
+        } else if outcome.status == model::report::Status::Skipped
+            && let Some(reason) = &outcome.error
         {
             console::note(&format!(
                 "note: {} bytes skipped: {}",
                 outcome.params.traffic.size_bytes,
-                in_own_flags(reason)
+                reason.spelled(own_flag)
             ));
         }
     }

@@ -7,6 +7,7 @@ use engine::Progress;
 use model::error::{Error, Result, failed};
 use model::plan::Case;
 use model::report::{Outcome, Status, WarningCode, WarningKind};
+use model::words::Term;
 
 use super::Client;
 use super::client::CutShort;
@@ -14,7 +15,7 @@ use super::client::CutShort;
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 fn in_background(error: Error) -> Error {
-    error.reworded(|cause| format!("in the background: {cause}"))
+    error.context("in the background")
 }
 
 /// Given where it sent nothing, or clearly less than chance explains.
@@ -29,7 +30,7 @@ fn shortfall(carried: &Outcome) -> Option<WarningKind> {
 /// Refuses a background that the ports cannot carry. The case is resolved.
 pub(super) fn check(client: &Client, case: &Case) -> Result<()> {
     let Some(Err(reason)) = case.background().map(|traffic| client.resolve(&traffic)) else { return Ok(()) };
-    Err(in_background(reason.reworded(|cause| cause.replace("--size", "its size"))))
+    Err(in_background(reason.spelled(|term| Some(if term == Term::Size { "its size" } else { term.native() }))))
 }
 
 /// `measure` runs the case on `client`, and `connect` opens the second session.

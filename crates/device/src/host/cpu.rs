@@ -7,6 +7,7 @@ use std::time::Instant;
 use core_affinity::CoreId;
 use model::error::{Result, failed, usage};
 use model::units::{join, parse_cpus};
+use model::words::Term;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 
@@ -73,10 +74,11 @@ impl Cores {
         let allowed = &*ALLOWED;
         if let Some(listed) = listed {
             return match listed.iter().find(|core| !allowed.contains(core)) {
-                Some(core) => Err(usage!(
-                    "--cpu {core} is not a core that this process may use; choose from {}",
+                Some(core) => Err(usage!([
+                    Term::Cpu,
+                    " {core} is not a core that this process may use; choose from ",
                     join(allowed, ",")
-                )),
+                ])),
                 None => Ok(Self { order: listed.to_vec(), listed: true }),
             };
         }
@@ -136,7 +138,7 @@ pub fn pin(core: usize) -> Result<Pinned> {
     let before = sched_getaffinity(None).map_err(|error| failed!("cannot read this thread's CPU set: {error}"))?;
     match core_affinity::set_for_current(CoreId { id: core }) {
         true => Ok(Pinned(before)),
-        false => Err(failed!("cannot pin a thread to core {core}; choose another with --cpu")),
+        false => Err(failed!(["cannot pin a thread to core {core}; choose another with ", Term::Cpu])),
     }
 }
 

@@ -13,6 +13,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use model::error::{Result, failed, usage};
 use model::hardware::Pages;
 use model::units::{format_bytes, format_size, parse_size};
+use model::words::Term;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
 
 use super::Allocation;
@@ -240,15 +241,18 @@ fn cannot_allocate(len: usize, pages: Pages, error: std::io::Error) -> model::er
 
 fn no_huge_pages(len: usize, huge_page: Option<usize>, error: std::io::Error) -> model::error::Error {
     let Some(page) = huge_page else {
-        return failed!("this kernel has no huge pages ({error}); leave out --hugepages");
+        return failed!(["this kernel has no huge pages ({error}); leave out ", Term::Hugepages]);
     };
-    failed!(
-        "cannot get {} of {} huge pages ({error}); reserve {} more with `sysctl vm.nr_hugepages`, \
-         or leave out --hugepages",
+    failed!([
+        "cannot get ",
         format_bytes(len as u64),
+        " of ",
         format_size(page as u64),
-        len.max(1).div_ceil(page)
-    )
+        " huge pages ({error}); reserve ",
+        len.max(1).div_ceil(page).to_string(),
+        " more with `sysctl vm.nr_hugepages`, or leave out ",
+        Term::Hugepages
+    ])
 }
 
 #[cfg(test)]

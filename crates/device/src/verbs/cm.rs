@@ -8,6 +8,7 @@ use std::time::Duration;
 use ibverbs_sys as sys;
 use model::error::{Error, Result, failed};
 use model::hardware::{Endpoint, Transport};
+use model::words::Term;
 use socket2::SockAddr;
 use sys::{ibv_qp_attr_mask as Mask, ibv_qp_state as state};
 
@@ -39,12 +40,14 @@ pub struct ConnectionManager {
 }
 
 fn no_device(address: IpAddr, endpoint: &Endpoint) -> Error {
-    failed!(
-        "rdma_cm does not find {} port {} at its address {address}; check that the interface is up, or connect with \
-         --rdma-cm=false",
-        endpoint.port.device,
-        endpoint.port.port
-    )
+    failed!([
+        "rdma_cm does not find ",
+        &endpoint.port.device,
+        " port ",
+        endpoint.port.port.to_string(),
+        " at its address {address}; check that the interface is up, or ",
+        Term::TurnOffCm
+    ])
 }
 
 pub fn is_loaded() -> bool {

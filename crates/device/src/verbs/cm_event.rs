@@ -8,6 +8,7 @@ use std::time::Duration;
 use ibverbs_sys as sys;
 use model::error::{Result, failed};
 use model::units::format_duration;
+use model::words::Term;
 
 use super::context::is_readable;
 use super::{Owned, ThreadSafe, cannot, status};
@@ -79,8 +80,7 @@ unsafe extern "C" fn disconnect(id: *mut cm::rdma_cm_id) -> i32 {
 }
 
 pub fn call(action: &str, code: i32) -> Result<()> {
-    status(code)
-        .map_err(|error| failed!("rdma_cm cannot {action} ({error}); look in dmesg, or connect with --rdma-cm=false"))
+    status(code).map_err(|error| failed!(["rdma_cm cannot {action} ({error}); look in dmesg, or ", Term::TurnOffCm]))
 }
 
 /// This end's address and the peer's.
@@ -102,7 +102,7 @@ impl EventChannel {
     pub fn new() -> Result<Self> {
         // SAFETY: the call takes nothing.
         unsafe { Owned::new(cm::rdma_create_event_channel(), close_channel) }.map(Arc::new).map(Self).map_err(|error| {
-            failed!("rdma_cm is not available ({error}); run `modprobe rdma_ucm`, or connect with --rdma-cm=false")
+            failed!(["rdma_cm is not available ({error}); run `modprobe rdma_ucm`, or ", Term::TurnOffCm])
         })
     }
 

@@ -32,6 +32,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ibverbs_sys as sys;
+use model::words::Term;
 use sys::ibv_access_flags as RawAccess;
 
 pub use self::cm_stream::{CmRequest, CmStream, CmStreamListener};
@@ -203,9 +204,12 @@ impl Device for VerbsDevice {
                 let action = format!("register {} of memory", format_bytes(len as u64));
                 match (buffer.host_view(), error.raw_os_error()) {
                     (Some(_), _) => cannot_pin(&action, &error, len as u64),
-                    (None, Some(libc::ENOMEM)) => unsupported!(
-                        "cannot {action} ({error}), of which the GPU's BAR may have too little; lower --size or --depth"
-                    ),
+                    (None, Some(libc::ENOMEM)) => unsupported!([
+                        "cannot {action} ({error}), of which the GPU's BAR may have too little; lower ",
+                        Term::Size,
+                        " or ",
+                        Term::Depth
+                    ]),
                     (None, _) => unsupported!("the card's driver refuses it ({error})"),
                 }
             })?;

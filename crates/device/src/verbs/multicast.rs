@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ibverbs_sys as sys;
 use model::error::{Result, failed};
 use model::hardware::Endpoint;
+use model::words::Term;
 use socket2::{Domain, Socket, Type};
 
 use super::cm::ConnectionManager;
@@ -49,7 +50,12 @@ impl Membership {
     /// The result is dropped before the queue pair, which it then detaches.
     pub unsafe fn attach(mut self, qp: &QueuePair, local: &Endpoint, group: IpAddr) -> Result<Self> {
         let cannot = |error| {
-            failed!("cannot receive from the multicast group {group} on {} ({error}); lower --qps", local.port.name())
+            failed!([
+                "cannot receive from the multicast group {group} on ",
+                local.port.name(),
+                " ({error}); lower ",
+                Term::Qps
+            ])
         };
         if local.port.is_roce() {
             self._socket = announce(local, group).map_err(cannot)?;

@@ -3,8 +3,10 @@
 use std::ptr::null_mut;
 
 use ibverbs_sys as sys;
+use model::advice;
 use model::error::{Result, unsupported};
 use model::hardware::{Api, PostingNeeds, ProviderFeatures};
+use model::words::Term;
 
 use super::destination::Destination;
 use super::lacks_data_path;
@@ -28,7 +30,11 @@ impl SendApi for PostApi {
         let needs =
             PostingNeeds { transport: set.spec.transport, ops: set.spec.ops.clone(), sge_lists: false, lists: false };
         if !ProviderFeatures::default().can_post(Api::Post, &needs) {
-            return Err(unsupported!("ibv_post_send cannot post these verbs on {}; use --api wr", needs.transport));
+            return Err(unsupported!([
+                "ibv_post_send cannot post these verbs on ",
+                needs.transport.to_string(),
+                advice!["; use ", Term::WrApi]
+            ]));
         }
         set.context().ops().post_send.map(drop).ok_or_else(lacks_data_path)
     }

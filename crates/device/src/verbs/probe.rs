@@ -2,6 +2,8 @@
 
 use model::error::{Error, unsupported};
 use model::hardware::{Opcode, ProviderFeatures, Transport};
+use model::words::{Term, Words};
+use model::{advice, words};
 
 use super::qp_set::{QpSet, QpStyle};
 use super::wr::buildable_verbs;
@@ -52,16 +54,24 @@ pub fn explain_misfit(device: &VerbsDevice, spec: &QpSpec, style: QpStyle) -> Op
     let QpSpec { send_depth: asked, inline_bytes, sges, .. } = *spec;
     let depth = largest(asked, |send_depth| fits(device, &QpSpec { send_depth, ..spec.clone() }, style));
     let with_inline = |inline_bytes| fits(device, &QpSpec { inline_bytes, ..spec.clone() }, style);
-    let other_way = match (1..asked).contains(&depth).then(|| inline_bytes > 0 && with_inline(0))? {
-        true => format!(", or --inline to {}", largest(inline_bytes, with_inline)),
-        false if sges > 1 => ", or lower --sges".into(),
-        false => String::new(),
+    if !(1..asked).contains(&depth) {
+        return None;
+    }
+    let other_way = if inline_bytes > 0 && with_inline(0) {
+        words![", or ", Term::Inline, format!(" to {}", largest(inline_bytes, with_inline))]
+    } else if sges > 1 {
+        advice![", or lower ", Term::Sges]
+    } else {
+        Words::default()
     };
-    Some(unsupported!(
-        "{} cannot make a send queue of {asked} with {inline_bytes} bytes inline and {sges} SGE in each request; the \
-         most is {depth}. Lower --depth to fit that{other_way}",
-        device.endpoint.port.device
-    ))
+    Some(unsupported!([
+        &device.endpoint.port.device,
+        " cannot make a send queue of {asked} with {inline_bytes} bytes inline and {sges} SGE in each ",
+        "request; the most is {depth}. Lower ",
+        Term::Depth,
+        " to fit that",
+        other_way
+    ]))
 }
 
 pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {

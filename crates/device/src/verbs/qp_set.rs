@@ -9,6 +9,7 @@ use std::time::Duration;
 use ibverbs_sys as sys;
 use model::error::{Error, Result, failed};
 use model::hardware::{Api, Endpoint, Footprint, Opcode, Transport};
+use model::words::Term;
 
 use super::cm::ConnectionManager;
 use super::context::{Context, is_readable};
@@ -75,7 +76,7 @@ impl ThreadDomain {
             io::Result::Ok(Self { parent: extended::alloc_parent_domain(pd.raw(), td.raw())?, _td: td })
         };
         allocate().map_err(|error| {
-            failed!("cannot allocate a thread domain ({error}); use fewer threads, or --thread-domain=false")
+            failed!(["cannot allocate a thread domain ({error}); use fewer threads, or ", Term::TurnOffThreadDomain])
         })
     }
 }
@@ -106,7 +107,7 @@ impl QpSet {
             Owned::new(sys::ibv_create_comp_channel(pd.context.raw()), sys::ibv_destroy_comp_channel)
         });
         let channel = channel.transpose().map_err(|error| {
-            failed!("{} has no completion channel ({error}); use --wait poll", endpoint.port.device)
+            failed!([&endpoint.port.device, " has no completion channel ({error}); ", Term::TurnOffEvents])
         })?;
         let raw_channel = channel.as_ref().map_or(null_mut(), Owned::raw);
         let most = endpoint.port.limits.max_cq_entries;

@@ -3,6 +3,7 @@
 use ibverbs_sys as sys;
 use model::error::{Result, unsupported};
 use model::hardware::{Opcode, Transport};
+use model::words::Term;
 use sys::ibv_wr_opcode as opcode;
 
 use super::destination::{Datagram, DcTarget, Destination};
@@ -56,7 +57,7 @@ impl SendApi for WrApi {
         });
         is_complete
             .then_some(())
-            .ok_or_else(|| unsupported!("this device lacks ibv_wr_* for these verbs; use --api post"))
+            .ok_or_else(|| unsupported!(["this device lacks ibv_wr_* for these verbs; use ", Term::PostApi]))
     }
 
     #[inline(always)]

@@ -78,7 +78,7 @@ impl Reading {
             reading.line_gbits = run.details.line_gbits_per_sec;
             reading.least_gbits = traffic.least_gbits();
             let cause = CAUSES.iter().find_map(|code| run.warnings.iter().find(|warning| warning.code == *code));
-            reading.likely_cause = cause.map(|warning| warning.message.clone());
+            reading.likely_cause = cause.map(|warning| warning.message.to_string());
         }
         let mut raised =
             traffic.counters().into_iter().map(|(_, end)| join(CounterKind::Congestion.raised(&end), ", "));

@@ -1,6 +1,5 @@
 //! A case brought wrong bytes, failed, or could not run.
 
-use model::error::RUN_CHECK;
 use model::report::{Finding, FindingCode, Status};
 
 use crate::acceptance::{Symptom, Traffic};
@@ -8,7 +7,7 @@ use crate::acceptance::{Symptom, Traffic};
 pub fn find(traffic: &Traffic) -> Vec<Symptom> {
     let mut symptoms: Vec<Symptom> = Vec::new();
     for (_, run) in traffic.runs {
-        let cause = run.error.as_deref().unwrap_or_default().replace(RUN_CHECK, "");
+        let cause = run.error.clone().unwrap_or_default().without_check_advice().to_string();
         let finding = match run.status {
             Status::Ok => continue,
             Status::Failed if run.verified == Some(false) => Finding::fail(FindingCode::Data, cause),

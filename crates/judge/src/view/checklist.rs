@@ -41,7 +41,7 @@ fn of_results(report: &Report) -> Vec<ChecklistItem> {
             }
         }
         if outcome.status == Status::Skipped {
-            item.skipped = Some(outcome.error.clone().unwrap_or_default());
+            item.skipped = Some(outcome.error.as_deref().unwrap_or_default().into());
         }
         items.push(item);
     }

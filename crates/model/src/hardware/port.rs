@@ -8,6 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Opcode, ProviderFeatures, Transport};
+use crate::words::{Term, Words};
+use crate::{advice, words};
 
 /// The MTU and the limits are 0 until the device has been opened.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -153,24 +155,34 @@ impl Port {
     }
 
     /// What to look at when packets do not get through.
-    pub fn path_advice(&self) -> &'static str {
+    pub fn path_advice(&self) -> Words {
         match self.link_layer {
             LinkLayer::Infiniband => {
-                "On InfiniBand, check that both ports are on one fabric and in one partition (`ibstat`, `ibping`), or \
-                 pair others with -d and --server-device"
+                words![
+                    "On InfiniBand, check that both ports are on one fabric and in one partition (`ibstat`, ",
+                    "`ibping`), or pair others with -d",
+                    advice![" and ", Term::ServerDevice]
+                ]
             }
             LinkLayer::Ethernet if self.attachment.iwarp => {
-                "On iWARP, check that the ports' addresses can ping each other, and that no firewall blocks TCP between them"
+                words![
+                    "On iWARP, check that the ports' addresses can ping each other, and that no firewall blocks TCP ",
+                    "between them"
+                ]
             }
             LinkLayer::Ethernet if self.attachment.efa => {
-                "On EFA, check that both instances are in one availability zone, and that their security group allows \
-                 all traffic from and to itself"
+                words![
+                    "On EFA, check that both instances are in one availability zone, and that their security group ",
+                    "allows all traffic from and to itself"
+                ]
             }
             LinkLayer::Ethernet => {
-                "On RoCE, check that the GIDs' addresses can ping each other, the path's MTU, and any firewall on UDP \
-                 port 4791"
+                words![
+                    "On RoCE, check that the GIDs' addresses can ping each other, the path's MTU, and any firewall ",
+                    "on UDP port 4791"
+                ]
             }
-            LinkLayer::Shm => "On shm, check that the other end still runs",
+            LinkLayer::Shm => words!["On shm, check that the other end still runs"],
         }
     }
 }

@@ -111,5 +111,5 @@ pub(super) fn check(case: &Case) -> Result<()> {
         !case.params.run.reversed,
         "the background is sent by the client; leave out --reversed, or swap the hosts"
     );
-    traffic.check().map_err(|error| error.reworded(|cause| format!("in the background: {cause}")))
+    traffic.check().map_err(|error| error.context("in the background"))
 }

@@ -4,6 +4,7 @@ use super::{Case, DataPathParams, Params, Resolved, Timestamps};
 use crate::error::{Result, require};
 use crate::hardware::{Api, Opcode, Port, PostingNeeds};
 use crate::units::join;
+use crate::words::Term;
 
 fn can_post(api: Api, params: &Params, port: &Port) -> bool {
     let needs = PostingNeeds {
@@ -69,7 +70,7 @@ pub(super) fn check_port(params: &Params, port: &Port, owner: &str) -> Result<()
     require!(can_post(api, params, port), "{owner} has no --api {api}{scope}; it has {others}{remedy}");
     require!(
         params.data_path.thread_domain != Some(true) || provider.thread_domains,
-        "{owner} has no thread domains, so its provider always locks; leave out --thread-domain (perftest's --no_lock)"
+        ["{owner} has no thread domains, so its provider always locks; leave out ", Term::ThreadDomain]
     );
     require!(
         !params.has_card_timestamps() || provider.timestamps,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::workload::{FailoverMethod, Workload};
 use super::{Case, Role, Scenario, Switch};
 use crate::hardware::{DeviceLimits, LinkLayer, Opcode, Port, Transport};
+use crate::words::Term;
 
 /// Larger messages gain nothing from being copied into the request.
 const DEFAULT_INLINE: u32 = 256;
@@ -74,7 +75,7 @@ pub struct Resolved {
     /// The keys of the settings that were left to the tool.
     pub chosen: Vec<String>,
     /// Options that were given but cannot affect this case.
-    pub idle_options: Vec<&'static str>,
+    pub idle_options: Vec<Term>,
     /// Defaults that these ports could not follow, each with what was done instead.
     pub fallbacks: Vec<String>,
 }
@@ -177,38 +178,38 @@ impl Resolved {
         let params = &mut self.case.params;
         let mut note = |given: bool, option| self.idle_options.extend(given.then_some(option));
         if !params.can_inline() {
-            note(params.traffic.inline_bytes.take().is_some_and(|bytes| bytes > 0), "--inline");
+            note(params.traffic.inline_bytes.take().is_some_and(|bytes| bytes > 0), Term::Inline);
         }
         let is_srd = params.traffic.transport == Transport::Srd;
         if !params.any_op(Opcode::fetches) || is_srd {
-            note(params.queues.outstanding_reads.take().is_some(), "--outstanding-reads");
+            note(params.queues.outstanding_reads.take().is_some(), Term::OutstandingReads);
         }
         if !params.any_op(Opcode::consumes_receive) {
-            note(params.queues.recv_depth.take().is_some(), "--recv-depth");
-            note(params.queues.recv_post_list.take().is_some(), "--recv-post-list");
-            note(std::mem::take(&mut params.queues.srq), "--srq");
+            note(params.queues.recv_depth.take().is_some(), Term::RecvDepth);
+            note(params.queues.recv_post_list.take().is_some(), Term::RecvPostList);
+            note(std::mem::take(&mut params.queues.srq), Term::Srq);
         }
         if ports.iter().any(|port| port.is_simulated()) {
             let asked = std::mem::replace(&mut params.path.rdma_cm, false.into());
-            note(*asked && !asked.is_open(), "--rdma-cm");
+            note(*asked && !asked.is_open(), Term::RdmaCm);
         }
         let usual = super::PathParams::default();
         let is_iwarp = ports.iter().any(|port| port.attachment.iwarp);
         let is_efa = ports.iter().any(|port| port.attachment.efa);
         // TCP or the card decides these.
         if is_iwarp || is_srd {
-            note(params.traffic.mtu_bytes.take().is_some(), "--mtu");
+            note(params.traffic.mtu_bytes.take().is_some(), Term::Mtu);
         }
         if is_efa {
-            note(std::mem::take(&mut params.path.traffic_class) != 0, "--traffic-class");
+            note(std::mem::take(&mut params.path.traffic_class) != 0, Term::TrafficClass);
         }
         if is_iwarp || is_efa {
-            note(std::mem::take(&mut params.path.service_level) != 0, "--service-level");
-            note(std::mem::take(&mut params.path.flow_label) != 0, "--flow-label");
+            note(std::mem::take(&mut params.path.service_level) != 0, Term::ServiceLevel);
+            note(std::mem::take(&mut params.path.flow_label) != 0, Term::FlowLabel);
         }
         if is_iwarp || is_efa || !params.traffic.transport.is_reliable() {
-            note(params.path.qp_timeout != usual.qp_timeout, "--qp-timeout");
-            note(params.path.retry_count != usual.retry_count, "--retry-count");
+            note(params.path.qp_timeout != usual.qp_timeout, Term::QpTimeout);
+            note(params.path.retry_count != usual.retry_count, Term::RetryCount);
         }
     }
 
@@ -320,7 +321,7 @@ mod tests {
             queues: QueueParams { recv_depth: Some(8), ..Default::default() },
             ..Params::default()
         };
-        assert_eq!(resolve(params, 4096).unwrap().idle_options, ["--inline", "--recv-depth"]);
+        assert_eq!(resolve(params, 4096).unwrap().idle_options, [Term::Inline, Term::RecvDepth]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use super::Case;
 use crate::error::{Result, require};
 use crate::hardware::{Opcode, Port, Transport};
 use crate::units::{format_size, join};
+use crate::words::Term;
 
 /// `owner` names the port.
 pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
@@ -23,11 +24,15 @@ pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
             Some(join(larger, " or ")).filter(|verbs| !verbs.is_empty()).map(|verbs| format!(", or use {verbs}"));
         require!(
             part.size_bytes <= most || traffic.transport == Transport::Ud,
-            "{because} carries at most {} in a {op}; lower --size{}",
-            format_size(most),
-            others.unwrap_or_default()
+            [
+                "{because} carries at most ",
+                format_size(most),
+                " in a {op}; lower ",
+                Term::Size,
+                others.unwrap_or_default()
+            ]
         );
-        require!(op.is_send() || part.size_bytes > 0, "{because} has no empty {op}; raise --size");
+        require!(op.is_send() || part.size_bytes > 0, ["{because} has no empty {op}; raise ", Term::Size]);
         let most_sges = limits.max_read_sges.unwrap_or(1);
         require!(
             op.is_send() || params.queues.sges <= most_sges,
@@ -36,12 +41,12 @@ pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
     }
     require!(
         traffic.signal_every.is_none_or(|every| every == 1),
-        "{because} signals every request; leave out --signal-every"
+        ["{because} signals every request; leave out ", Term::SignalEvery]
     );
     require!(
         traffic.inline_bytes.unwrap_or(0) == 0 || !params.any_op(Opcode::is_write),
-        "{because} takes only sends inline; leave out --inline"
+        ["{because} takes only sends inline; leave out ", Term::Inline]
     );
-    require!(!params.queues.srq, "{because} has no shared receive queues; leave out --srq");
+    require!(!params.queues.srq, ["{because} has no shared receive queues; leave out ", Term::Srq]);
     Ok(())
 }

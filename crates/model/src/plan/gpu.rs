@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Case, Defaults, Params, Resolved, Role};
 use crate::error::{Result, require};
 use crate::hardware::{GpuChoice, GpuDriver, GpuRegistration, Opcode, Port, WhichGpu};
+use crate::words::Term;
 
 /// The GPU that a server was itself told to use, as perftest's are.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -61,11 +62,11 @@ pub(super) fn check(case: &Case) -> Result<()> {
     require!(!case.scenario.is_workload(), "a workload runs in host memory; leave out --gpu");
     require!(
         traffic.inline_bytes.unwrap_or(0) == 0 || !case.params.can_inline() || !case.posts_from_a_gpu(),
-        "--inline has the CPU copy each message, and the CPU cannot touch GPU memory; leave it out"
+        [Term::Inline, " has the CPU copy each message, and the CPU cannot touch GPU memory; leave it out"]
     );
     require!(
         !case.is_ping_pong() || traffic.op != Opcode::Write,
-        "`lat write` has the CPU poll the buffer, and the CPU cannot touch GPU memory; use `lat write-imm`"
+        [Term::LatWrite, " has the CPU poll the buffer, and the CPU cannot touch GPU memory; use ", Term::LatWriteImm]
     );
     require!(
         !case.is_ping_pong() || traffic.transport.is_reliable(),
@@ -73,7 +74,7 @@ pub(super) fn check(case: &Case) -> Result<()> {
     );
     require!(
         case.params.ends_with_a_gpu() < 2 || !(memory.hugepages || memory.odp),
-        "--hugepages and --odp are for host memory, and both ends use a GPU's; leave them out"
+        [Term::Hugepages, " and --odp are for host memory, and both ends use a GPU's; leave them out"]
     );
     Ok(())
 }
@@ -82,7 +83,7 @@ pub(super) fn choose(resolved: &mut Resolved) {
     let params = &mut resolved.case.params;
     [params.gpu.gpu, params.gpu.server_gpu] = Role::BOTH.map(|role| Some(GpuChoice(params.gpu_of(role))));
     if params.ends_with_a_gpu() == 0 && params.gpu.gpu_registration.take().is_some() {
-        resolved.idle_options.push("--gpu-registration");
+        resolved.idle_options.push(Term::GpuRegistration);
     }
 }
 
@@ -90,7 +91,11 @@ pub(super) fn choose(resolved: &mut Resolved) {
 pub(super) fn check_port(params: &Params, role: Role, port: &Port, owner: &str) -> Result<()> {
     require!(
         params.gpu_of(role).is_none() || !(port.software || port.is_simulated()),
-        "{owner} moves data with the CPU, which cannot touch GPU memory; choose an RDMA card with -d, or use --gpu none"
+        [
+            "{owner} moves data with the CPU, which cannot touch GPU memory; choose an RDMA card with -d, ",
+            "or ",
+            Term::TurnOffGpu
+        ]
     );
     Ok(())
 }

@@ -3,6 +3,7 @@
 use super::{Case, Scenario, Wait};
 use crate::error::{Result, require};
 use crate::hardware::{Opcode, Port, Transport};
+use crate::words::Term;
 
 /// Soft-iWARP hands TCP the pages of an unsignaled request of a page or more, and does not wait for them to be sent.
 /// A stream that verifies would write the next message over them.
@@ -34,7 +35,11 @@ pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
     }
     require!(
         traffic.signal_every.is_none_or(|every| every == 1) || !must_signal_all(case, port),
-        "{owner} is Soft-iWARP, which reads an unsignaled message after it has completed; verify with --signal-every 1"
+        [
+            "{owner} is Soft-iWARP, which reads an unsignaled message after it has completed; verify with ",
+            Term::SignalEvery,
+            " 1"
+        ]
     );
     let most_sges = port.limits.max_read_sges.unwrap_or(1);
     require!(
@@ -48,14 +53,14 @@ pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
         2 * traffic.depth + unposted
     } else {
         let paced = "so the receiver paces the sender by writing to its memory";
-        require!(params.run.wait == Wait::Poll, "{because}, {paced}, which raises no event; use --wait poll");
+        require!(params.run.wait == Wait::Poll, ["{because}, {paced}, which raises no event; ", Term::TurnOffEvents]);
         require!(params.load.mix.is_empty(), "{because}, {paced}, which a mix cannot follow; run its sends alone");
         require!(
             !params.queues.srq || traffic.qps == 1,
-            "{because}, {paced}, for each queue pair; leave out --srq or --qps"
+            ["{because}, {paced}, for each queue pair; leave out ", Term::Srq, " or ", Term::Qps]
         );
         traffic.post_list + unposted + params.receives_per_grant() - 1
     };
-    require!(recv_depth >= least, "{because}; raise --recv-depth above {least}");
+    require!(recv_depth >= least, ["{because}; raise ", Term::RecvDepth, " above {least}"]);
     Ok(())
 }

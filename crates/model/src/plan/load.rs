@@ -13,6 +13,7 @@ use super::values::warn_of_separators;
 use super::{Case, Limit, Params, Scenario};
 use crate::error::{Result, require};
 use crate::units::{Length, Parsed, Rate, Sweep, format_rate, parse_list, parse_percent, parse_rate};
+use crate::words::Term;
 
 pub const HIGHEST_RATE: f64 = 1e10;
 
@@ -160,11 +161,13 @@ pub(super) fn check(scenario: Scenario, params: &Params) -> Result<()> {
         let rate = params.load.rate_per_sec.unwrap_or(0.0);
         require!(
             rate > 0.0 && rate <= HIGHEST_RATE,
-            "--rate must be above 0 and at most {}",
-            format_rate(HIGHEST_RATE)
+            [Term::Rate, " must be above 0 and at most ", format_rate(HIGHEST_RATE)]
         );
         let is_empty = params.schedule(params.length()).is_none_or(|(count, _)| count == 0);
-        require!(!is_empty, "at {}, no message would be due; raise --rate or --duration", format_rate(rate));
+        require!(
+            !is_empty,
+            ["at ", format_rate(rate), ", no message would be due; raise ", Term::Rate, " or ", Term::Duration]
+        );
     }
     for verb in params.load.slo.iter().filter_map(|limit| limit.verb) {
         require!(params.any_op(|op| op == verb), "there is an objective for {verb}, which this case does not post");

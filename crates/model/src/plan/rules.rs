@@ -5,10 +5,12 @@
 
 use super::workload::{FailoverMethod, Workload};
 use super::{Case, Params, Resolved, Role, Scenario, TrafficParams, Wait};
-use crate::error::{Result, require};
+use crate::error::{Result, require, unsupported};
 use crate::hardware::{LinkLayer, Opcode, Port, Transport};
 use crate::stats::Definition;
 use crate::units::{Length, format_size, join};
+use crate::words::{Term, Words};
+use crate::{advice, words};
 
 pub const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
 const MOST_THREADS: u32 = 4096;
@@ -60,15 +62,22 @@ impl Case {
         );
         workload.map_or(Ok(()), |workload| workload.check(&self.params))?;
         let TrafficParams { depth, post_list, .. } = self.params.traffic;
-        require!(post_list <= depth, "--post-list {post_list} is above --depth {depth}, so no list would ever fit");
+        require!(
+            post_list <= depth,
+            [Term::PostList, " {post_list} is above ", Term::Depth, " {depth}, so no list would ever fit"]
+        );
         if self.is_ping_pong() {
             return check_ping_pong(&self.params);
         }
         let every = self.params.traffic.signal_every.unwrap_or(1);
         require!(
             every <= depth,
-            "--signal-every {every} is above --depth {depth}: the queue would fill before any request asks for a \
-             completion. Lower -Q or raise -t"
+            [
+                Term::SignalEvery,
+                " {every} is above ",
+                Term::Depth,
+                " {depth}: the queue would fill before any request asks for a completion. Lower -Q or raise -t"
+            ]
         );
         Ok(())
     }
@@ -80,12 +89,20 @@ impl Case {
         let mut resolved = Resolved::choose_for(self, owned_ports);
         super::data_path::choose(&mut resolved, ports);
         super::gpu::choose(&mut resolved);
-        let named = || owned_ports.iter().map(|(role, port)| (port, format!("the {role}'s {}", port.device)));
-        named().try_for_each(|(port, owner)| super::iwarp::check(&resolved.case, port, &owner))?;
-        named().try_for_each(|(port, owner)| super::transport::check_port(&resolved.case, port, &owner))?;
+        let owned = Vec::from_iter(
+            owned_ports.iter().map(|(role, port)| (role, port, format!("the {role}'s {}", port.device))),
+        );
+        for (_, port, owner) in &owned {
+            super::iwarp::check(&resolved.case, port, owner)?;
+        }
+        for (_, port, owner) in &owned {
+            super::transport::check_port(&resolved.case, port, owner)?;
+        }
         resolved.case.check()?;
-        named().try_for_each(|(port, owner)| super::efa::check(&resolved.case, port, &owner))?;
-        for ((role, _), (port, owner)) in owned_ports.iter().zip(named()) {
+        for (_, port, owner) in &owned {
+            super::efa::check(&resolved.case, port, owner)?;
+        }
+        for (role, port, owner) in owned {
             super::gpu::check_port(&resolved.case.params, *role, port, &owner)?;
             check_limits(&resolved.case, port, &owner)?;
             super::data_path::check_port(&resolved.case.params, port, &owner)?;
@@ -96,40 +113,45 @@ impl Case {
 
 fn check_ranges(params: &Params) -> Result<()> {
     let counts = [
-        ("--depth", Some(params.traffic.depth)),
-        ("--signal-every", params.traffic.signal_every),
-        ("--post-list", Some(params.traffic.post_list)),
-        ("--qps", Some(params.traffic.qps)),
-        ("--threads", Some(params.traffic.threads)),
-        ("--sges", Some(params.queues.sges)),
-        ("--outstanding-reads", params.queues.outstanding_reads),
-        ("--recv-depth", params.queues.recv_depth),
-        ("--recv-post-list", params.queues.recv_post_list),
-        ("--burst", params.load.burst),
+        (Term::Depth, Some(params.traffic.depth)),
+        (Term::SignalEvery, params.traffic.signal_every),
+        (Term::PostList, Some(params.traffic.post_list)),
+        (Term::Qps, Some(params.traffic.qps)),
+        (Term::Threads, Some(params.traffic.threads)),
+        (Term::Sges, Some(params.queues.sges)),
+        (Term::OutstandingReads, params.queues.outstanding_reads),
+        (Term::RecvDepth, params.queues.recv_depth),
+        (Term::RecvPostList, params.queues.recv_post_list),
+        (Term::Burst, params.load.burst),
     ];
     for (option, count) in counts {
-        require!(count.is_none_or(|count| (1..=1 << 24).contains(&count)), "{option} must be from 1 to 16,777,216");
+        require!(count.is_none_or(|count| (1..=1 << 24).contains(&count)), [option, " must be from 1 to 16,777,216"]);
     }
     require!(params.traffic.threads <= MOST_THREADS, "--threads must be {MOST_THREADS} or fewer");
-    require!(params.traffic.size_bytes <= 1 << 31, "--size is above 2 GiB, the most that one RDMA message holds");
+    require!(
+        params.traffic.size_bytes <= 1 << 31,
+        [Term::Size, " is above 2 GiB, the most that one RDMA message holds"]
+    );
     require!(
         params.traffic.mtu_bytes.is_none_or(|mtu| MTUS.contains(&mtu)),
-        "--mtu must be one of {}",
-        join(MTUS, ", ")
+        [Term::Mtu, " must be one of ", join(MTUS, ", ")]
     );
     require!(params.length.iters != Some(0) && params.length.duration_ns != Some(0), "a run cannot be empty");
     let is_countable = |length| !matches!(length, Length::Count(count) if count > MOST_ITERS);
     require!(is_countable(params.length()) && is_countable(params.warmup()), "a count must be {MOST_ITERS} or less");
     require!(
         params.tuning.poll_batch.is_none_or(|batch| (1..=4096).contains(&batch)),
-        "--poll-batch must be from 1 to 4096"
+        [Term::PollBatch, " must be from 1 to 4096"]
     );
-    require!(params.tuning.gap_ns.is_none_or(|nanos| nanos <= 1_000_000_000), "--gap must be a second or less");
+    require!(params.tuning.gap_ns.is_none_or(|nanos| nanos <= 1_000_000_000), [Term::Gap, " must be a second or less"]);
     let path = &params.path;
     require!(path.service_level <= 15 && path.flow_label < 1 << 20, "the service level or flow label is out of range");
     require!(path.qp_timeout <= 31 && path.retry_count <= 7, "the queue pair's timeout or retry count is out of range");
     if let (Some(list), Some(depth)) = (params.queues.recv_post_list, params.queues.recv_depth) {
-        require!(list <= depth, "--recv-post-list {list} is above --recv-depth {depth}, so no list would ever fill");
+        require!(
+            list <= depth,
+            [Term::RecvPostList, " {list} is above ", Term::RecvDepth, " {depth}, so no list would ever fill"]
+        );
     }
     let least_set = params.slot_bytes() * u64::from(params.traffic.qps);
     require!(
@@ -145,17 +167,17 @@ fn check_verb(params: &Params) -> Result<()> {
     let sges = params.queues.sges;
     require!(
         !op.is_atomic() || size_bytes == 8 || !params.load.mix.is_empty(),
-        "{op} always moves 8 bytes, not {size_bytes}; leave out --size"
+        ["{op} always moves 8 bytes, not {size_bytes}; leave out ", Term::Size]
     );
     require!(
         !*params.path.rdma_cm || params.path.pkey_index == 0,
-        "rdma_cm takes the partition from the address; leave out --pkey-index"
+        ["rdma_cm takes the partition from the address; leave out ", Term::PkeyIndex]
     );
     require!(!op.is_atomic() || sges == 1, "{op} takes one buffer; leave out --sges");
     require!(sges == 1 || u64::from(sges) <= size_bytes, "{size_bytes} bytes cannot be split over --sges {sges}");
     require!(
         !(params.run.bidirectional && params.run.reversed),
-        "--bidirectional already runs both ways; leave out --reversed"
+        [Term::Bidirectional, " already runs both ways; leave out --reversed"]
     );
     Ok(())
 }
@@ -164,70 +186,105 @@ fn check_ping_pong(params: &Params) -> Result<()> {
     let op = params.traffic.op;
     require!(
         !params.run.bidirectional,
-        "`lat {op}` is a ping-pong, which already runs both ways; leave out --bidirectional"
+        ["`lat {op}` is a ping-pong, which already runs both ways; leave out ", Term::Bidirectional]
     );
     if op == Opcode::Write {
-        let because = "`lat write` sees a message arrive by polling its last byte";
-        require!(params.traffic.size_bytes > 0, "{because}, so --size must be at least 1; write-imm takes 0");
-        require!(params.run.wait == Wait::Poll, "{because}, and no event tells of it; use write-imm with --wait event");
-        require!(!*params.memory.relaxed_ordering, "{because}, which --relaxed-ordering may land first; use write-imm");
+        let because = &words![Term::LatWrite, " sees a message arrive by polling its last byte"];
+        require!(
+            params.traffic.size_bytes > 0,
+            [because, ", so ", Term::Size, " must be at least 1; ", Term::WriteImm, " takes 0"]
+        );
+        require!(
+            params.run.wait == Wait::Poll,
+            [because, ", and no event tells of it; use ", Term::WriteImm, " with ", Term::Events]
+        );
+        require!(
+            !*params.memory.relaxed_ordering,
+            [because, ", which --relaxed-ordering may land first; use ", Term::WriteImm]
+        );
     }
     if !params.traffic.transport.is_reliable() {
         let because = "on uc and ud a ping-pong tells late answers from current ones by their last byte";
-        require!(params.traffic.size_bytes > 0, "{because}, so --size must be at least 1");
+        require!(params.traffic.size_bytes > 0, ["{because}, so ", Term::Size, " must be at least 1"]);
         require!(
             params.traffic.depth == 1 && params.memory.working_set_bytes.unwrap_or(0) == 0,
-            "{because}; leave out --depth and --working-set"
+            ["{because}; leave out ", Term::Depth, advice![" and ", Term::WorkingSet]]
         );
     }
     let shares_receives = params.queues.srq && op.consumes_receive() && params.traffic.qps > 1;
-    require!(!shares_receives, "a ping-pong on a shared receive queue takes one queue pair a thread; use --threads");
+    require!(
+        !shares_receives,
+        ["a ping-pong on a shared receive queue takes one queue pair a thread", advice!["; use ", Term::Threads]]
+    );
     Ok(())
 }
 
 fn check_limits(case: &Case, port: &Port, owner: &str) -> Result<()> {
     let params = &case.params;
     let limits = &port.limits;
-    let within = |what: &str, asked: Option<u32>, most: u32| {
+    let within = |what: Words, asked: Option<u32>, most: u32| {
         let asked = asked.unwrap_or(0);
-        require!(asked <= most, "{what} is {asked}, but {owner} allows at most {most}");
+        require!(asked <= most, [what, " is {asked}, but {owner} allows at most {most}"]);
         Ok(())
     };
-    within("--mtu", params.traffic.mtu_bytes, port.mtu_bytes)?;
-    let send_queue = if case.is_ping_pong() { "the send queue (twice --depth or --signal-every)" } else { "--depth" };
+    within(Term::Mtu.into(), params.traffic.mtu_bytes, port.mtu_bytes)?;
+    let send_queue = if case.is_ping_pong() {
+        words!["the send queue (twice ", Term::Depth, " or ", Term::SignalEvery, ")"]
+    } else {
+        Term::Depth.into()
+    };
     within(send_queue, Some(case.send_queue_depth()), limits.max_depth)?;
-    within("the completion queue that --depth needs", Some(case.send_queue_depth()), limits.max_cq_entries)?;
     within(
-        "--recv-depth",
+        words!["the completion queue that ", Term::Depth, " needs"],
+        Some(case.send_queue_depth()),
+        limits.max_cq_entries,
+    )?;
+    within(
+        Term::RecvDepth.into(),
         params.queues.recv_depth,
         if params.queues.srq { limits.max_srq_depth } else { limits.max_depth },
     )?;
-    within("the completion queue that --recv-depth needs", params.queues.recv_depth, limits.max_cq_entries)?;
-    within("--inline", params.traffic.inline_bytes, limits.max_inline_bytes.unwrap_or(0))?;
-    within("--outstanding-reads", params.queues.outstanding_reads, limits.max_outstanding_reads.min(255))?;
-    within("--sges", Some(params.queues.sges), limits.max_sges)?;
-    within("--qps times --threads", Some(params.traffic.qps.saturating_mul(params.traffic.threads)), limits.max_qps)?;
-    within("--pkey-index", Some(params.path.pkey_index.into()), limits.pkeys.saturating_sub(1).into())?;
+    within(
+        words!["the completion queue that ", Term::RecvDepth, " needs"],
+        params.queues.recv_depth,
+        limits.max_cq_entries,
+    )?;
+    within(Term::Inline.into(), params.traffic.inline_bytes, limits.max_inline_bytes.unwrap_or(0))?;
+    within(Term::OutstandingReads.into(), params.queues.outstanding_reads, limits.max_outstanding_reads.min(255))?;
+    within(Term::Sges.into(), Some(params.queues.sges), limits.max_sges)?;
+    within(
+        words![Term::Qps, advice![" times ", Term::Threads]],
+        Some(params.traffic.qps.saturating_mul(params.traffic.threads)),
+        limits.max_qps,
+    )?;
+    within(Term::PkeyIndex.into(), Some(params.path.pkey_index.into()), limits.pkeys.saturating_sub(1).into())?;
     for part in params.parts() {
-        within("--size", Some(part.size_bytes as u32), limits.largest_message(part.op).min(u32::MAX.into()) as u32)?;
+        within(
+            Term::Size.into(),
+            Some(part.size_bytes as u32),
+            limits.largest_message(part.op).min(u32::MAX.into()) as u32,
+        )?;
     }
     let size = params.traffic.size_bytes;
     let mtu = params.traffic.mtu_bytes.unwrap_or(0);
     require!(
         params.traffic.transport != Transport::Ud || size <= mtu.into(),
-        "a ud message is one packet, so --size {size} cannot be above the MTU of {mtu}"
+        ["a ud message is one packet, so ", Term::Size, " {size} cannot be above the MTU of {mtu}"]
     );
     require!(!params.any_op(Opcode::is_atomic) || limits.atomics, "{owner} has no atomic operations");
-    if let Some(obstacle) = port.attachment.rdma_cm_obstacle.as_ref().filter(|_| *params.path.rdma_cm) {
+    if *params.path.rdma_cm
+        && let Some(obstacle) = &port.attachment.rdma_cm_obstacle
+    {
         let remedy = match port.link_layer {
-            _ if port.attachment.iwarp => "iWARP connects in no other way",
-            LinkLayer::Infiniband if params.traffic.multicast => "a group is joined in no other way",
-            _ => "or use --rdma-cm=false",
+            _ if port.attachment.iwarp => "iWARP connects in no other way".into(),
+            LinkLayer::Infiniband if params.traffic.multicast => "a group is joined in no other way".into(),
+            _ => words!["or ", Term::TurnOffCm],
         };
-        require!(
-            false,
-            "rdma_cm cannot connect, since {owner} {obstacle}. Put that right (on InfiniBand, an address is IPoIB's); {remedy}"
-        );
+        return Err(unsupported!([
+            "rdma_cm cannot connect, since {owner} {obstacle}. ",
+            "Put that right (on InfiniBand, an address is IPoIB's); ",
+            remedy
+        ]));
     }
     require!(
         !(limits.provider.rigid_qps && params.workload == Some(Workload::Failover(FailoverMethod::QpFlags))),

@@ -4,6 +4,7 @@ use super::{Case, Params, Scenario, TrafficParams};
 use crate::error::{Result, require};
 use crate::hardware::{LinkLayer, Port, Transport};
 use crate::units::join;
+use crate::words::Term;
 
 /// Refuses what no device could run.
 pub(super) fn check(case: &Case) -> Result<()> {
@@ -16,12 +17,12 @@ pub(super) fn check(case: &Case) -> Result<()> {
     }
     require!(
         !*params.path.rdma_cm || transport == Transport::Rc || multicast,
-        "--rdma-cm connects rc only; leave it out for {transport}"
+        [Term::RdmaCm, " connects rc only; leave it out for {transport}"]
     );
     require!(!multicast || transport == Transport::Ud, "--multicast is for ud, and not for {transport}; leave out -c");
     require!(
         transport != Transport::Srd || !case.is_ping_pong() || depth == 1,
-        "srd delivers in any order, so an answer could not be matched to its message; leave out --depth"
+        ["srd delivers in any order, so an answer could not be matched to its message; leave out ", Term::Depth]
     );
     Ok(())
 }

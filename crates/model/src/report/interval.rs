@@ -9,6 +9,7 @@ use super::{Host, Outcome, Rail, ReceiverFigures, Status, Throughput};
 use crate::hardware::Counters;
 use crate::plan::Role;
 use crate::stats::Latency;
+use crate::words::Words;
 
 /// A stretch in which every interval failed. Its times are RFC 3339, in UTC.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,7 +44,7 @@ pub struct IntervalRecord {
     pub server: IntervalEnd,
     pub size_bytes: u64,
     pub status: Status,
-    pub error: Option<String>,
+    pub error: Option<Words>,
     #[serde(flatten)]
     pub flow: Throughput,
     pub lost_messages: Option<u64>,

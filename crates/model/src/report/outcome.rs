@@ -10,11 +10,13 @@ use super::mesh::Ends;
 use super::{
     Capacity, Expectation, GpuFacts, Load, Origin, Outage, PartFigures, Phase, Rail, VerbFigures, Warning, WarningKind,
 };
-use crate::error::{Error, Kind, RUN_CHECK};
+use crate::error::{Error, Kind};
 use crate::hardware::{Counters, Footprint, PathInEffect};
 use crate::plan::{Case, Params, Role, Scenario};
 use crate::report::WarningCode;
 use crate::stats::{Interval, Latency, Stall, Stalls, TimestampAccuracy};
+use crate::words;
+use crate::words::Words;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -50,7 +52,7 @@ pub struct Outcome {
     pub ended_at: Option<String>,
     /// A run that failed or was interrupted has its figures up to its end. They are evidence, and no result.
     pub status: Status,
-    pub error: Option<String>,
+    pub error: Option<Words>,
     pub params: Params,
     /// The keys of `params` that were left to the tool.
     #[serde(default)]
@@ -297,7 +299,7 @@ impl Outcome {
 
     pub fn cut_short(self, status: Status, error: &Error) -> Self {
         let status = if error.kind() == Kind::Interrupted { Status::Interrupted } else { status };
-        Self { status, error: Some(error.to_string()), ..self }
+        Self { status, error: Some(error.words()), ..self }
     }
 
     /// A multicast's own figures are those of the receiver that got least, or took longest.
@@ -366,9 +368,11 @@ impl Outcome {
         if let Some(fault) = fault {
             let fault = crate::units::printable(&fault);
             self.status = Status::Failed;
-            self.error = Some(format!(
-                "verification failed: {fault}. The data was damaged or never moved; suspect the card, its firmware or the IOMMU{RUN_CHECK}"
-            ));
+            self.error = Some(words![
+                "verification failed: {fault}. ",
+                "The data was damaged or never moved; suspect the card, its firmware or the IOMMU",
+                Words::check_advice()
+            ]);
         }
     }
 }

@@ -9,6 +9,7 @@ use super::{Details, Direction, Outcome, Status, Throughput, Warning};
 use crate::hardware::{AbsentRail, Counters};
 use crate::plan::Role;
 use crate::stats::Latency;
+use crate::words::Words;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rail {
@@ -17,7 +18,7 @@ pub struct Rail {
     pub server_device: Option<String>,
     /// A rail that failed has its figures up to then.
     pub status: Status,
-    pub error: Option<String>,
+    pub error: Option<Words>,
     /// It is much worse than the typical rail of this run.
     pub lags: bool,
     #[serde(flatten)]
@@ -110,7 +111,7 @@ impl From<&AbsentRail> for Rail {
             client_device: absent.client.clone(),
             server_device: absent.server.clone(),
             status: Status::Failed,
-            error: Some(absent.cause.clone()),
+            error: Some(absent.cause.clone().into()),
             lags: false,
             flow: Throughput::default(),
             lost_messages: None,

@@ -9,13 +9,21 @@ use crate::hardware::{CounterKind, Counters, PcieDistance, PcieSlot};
 use crate::plan::Role;
 use crate::stats::{Latency, TimestampAccuracy};
 use crate::units::{format_nanos, format_rate, join};
+use crate::words::{Term, Words};
+use crate::{advice, words};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Warning {
     /// Stable, for programs.
     #[schemars(with = "String")]
     pub code: WarningCode,
-    pub message: String,
+    pub message: Words,
+}
+
+impl Warning {
+    fn new(code: WarningCode, message: impl Into<Words>) -> Self {
+        Self { code, message: message.into() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -150,7 +158,7 @@ pub enum WarningKind {
     TimestampsUncertain(TimestampAccuracy),
     Imported,
     VerifyInTiming,
-    IdleOption(&'static str),
+    IdleOption(Term),
 }
 
 fn how_often(times: u64) -> String {
@@ -189,59 +197,51 @@ impl WarningKind {
 
     pub fn warning(&self) -> Warning {
         use WarningCode as Code;
-        let (code, message) = match self {
-            Self::FewSamples { count, percentile } => (Code::FewSamples,
+        match self {
+            Self::FewSamples { count, percentile } => Warning::new(Code::FewSamples,
                 format!("{count} latency samples are too few to trust {percentile} and above; run longer"),
             ),
-            Self::SharedCore(core) => (Code::SharedCore,
-                format!(
-                    "polling threads share core {core}, so the figures include the scheduler; give each a core with \
-                     --cpu, or use --wait event"
-                ),
+            Self::SharedCore(core) => Warning::new(Code::SharedCore,
+                words!["polling threads share core {core}, so the figures include the scheduler; give each a core with ", Term::Cpu, ", or use ", Term::Events],
             ),
-            Self::Preempted { role, share, times } => (Code::Preempted,
-                format!(
-                    "a thread of the {role} was off its core for {:.1}% of the run (preempted {}); stop \
-                     other work, or choose a quiet core with --cpu",
-                    share * 100.0,
-                    how_often(*times)
-                ),
+            Self::Preempted { role, share, times } => Warning::new(Code::Preempted,
+                words![format!("a thread of the {role} was off its core for {:.1}% of the run", share * 100.0), format!(" (preempted {}); stop other work, or choose a quiet core with ", how_often(*times)), Term::Cpu],
             ),
-            Self::Retransmits(counters) => (Code::Retransmits,
+            Self::Retransmits(counters) => Warning::new(Code::Retransmits,
                 format!("packets were lost and sent again ({counters}); check the cable, congestion and flow control"),
             ),
-            Self::ReceiverNotReady(counters) => (Code::ReceiverNotReady,
-                format!("the receiver ran out of receives ({counters}), so this measures its pace too; raise --recv-depth"),
+            Self::ReceiverNotReady(counters) => Warning::new(Code::ReceiverNotReady,
+                words!["the receiver ran out of receives ({counters}), so this measures its pace too; raise ", Term::RecvDepth],
             ),
             Self::LinkErrors(counters) => {
-                (Code::LinkErrors, format!("the port counted errors ({counters}); check the cable and the switch port"))
+                Warning::new(Code::LinkErrors, format!("the port counted errors ({counters}); check the cable and the switch port"))
             }
-            Self::Congestion(counters) => (Code::Congestion,
+            Self::Congestion(counters) => Warning::new(Code::Congestion,
                 format!(
                     "the network or the receiver held packets back ({counters}); look for other traffic on the path, a \
                      slower link, or a receiver's slow PCIe slot"
                 ),
             ),
-            Self::CountersStuck(counters) => (Code::CountersStuck,
+            Self::CountersStuck(counters) => Warning::new(Code::CountersStuck,
                 format!("error counters have stopped at their maximum ({counters}), and so hide new errors; clear them with `perfquery -R`"),
             ),
-            Self::OtherTraffic(ratio) => (Code::OtherTraffic,
+            Self::OtherTraffic(ratio) => Warning::new(Code::OtherTraffic,
                 format!(
                     "the ports carried at least {ratio:.1} times what this run sent, so their counters include other \
                      traffic, which may also have slowed it; measure on an idle port"
                 ),
             ),
-            Self::NarrowSlot { role, slot, line_gbits } => (Code::Pcie,
+            Self::NarrowSlot { role, slot, line_gbits } => Warning::new(Code::Pcie,
                 format!(
                     "the {role}'s PCIe link runs at {slot}, which carries at most {:.0} of the port's {line_gbits} Gbit/s; \
                      reseat the card, or move it to a faster slot",
                     slot.trained.gbits()
                 ),
             ),
-            Self::PortsUnreachable(pairs) => (Code::PortsUnreachable,
-                format!("this ran on slower ports, since faster ones did not connect ({pairs}); to see why, name those with -d and --server-device"),
+            Self::PortsUnreachable(pairs) => Warning::new(Code::PortsUnreachable,
+                words!["this ran on slower ports, since faster ones did not connect ({pairs}); to see why, name those ", "with -d", advice![" and ", Term::ServerDevice]],
             ),
-            Self::Stalls { count, longest_ns } => (Code::Stalls,
+            Self::Stalls { count, longest_ns } => Warning::new(Code::Stalls,
                 format!(
                     "the link stalled {} for up to {}, with requests out and none completing; look for pause frames, \
                      retransmission timeouts, or a peer that was off its core",
@@ -249,7 +249,7 @@ impl WarningKind {
                     format_nanos(*longest_ns as f64)
                 ),
             ),
-            Self::FarGpu { card, gpu, distance, nearer } => (Code::FarGpu,
+            Self::FarGpu { card, gpu, distance, nearer } => Warning::new(Code::FarGpu,
                 format!(
                     "{gpu} is far from {card} ({distance}), which may limit the bandwidth; {}",
                     nearer.as_ref().map_or("move the card or the GPU, so that they share a PCIe switch or a socket".into(), |nearer| {
@@ -257,95 +257,78 @@ impl WarningKind {
                     })
                 ),
             ),
-            Self::Acs { card, bridges } => (Code::Acs,
+            Self::Acs { card, bridges } => Warning::new(Code::Acs,
                 format!(
                     "ACS on {bridges} sends the traffic between {card} and its GPU through the root complex, and not \
                      across the switch; turn it off in the firmware or with `setpci`, unless virtual machines need it"
                 ),
             ),
-            Self::Iommu { card } => (Code::Iommu,
+            Self::Iommu { card } => Warning::new(Code::Iommu,
                 format!("an IOMMU translates the DMA of {card}, which can slow or break its access to a GPU; boot with iommu=pt"),
             ),
-            Self::RailLags { rails, typical } => (Code::RailLags,
+            Self::RailLags { rails, typical } => Warning::new(Code::RailLags,
                 format!(
                     "{rails}, where the typical rail has {typical}; run it alone with -d, and check its link rate, \
                      cable and PCIe slot in `rdmabench devices` at both ends"
                 ),
             ),
-            Self::RailsApart(share) => (Code::RailsApart,
-                format!(
-                    "the rails did not all run at the same time: from first start to last end they carried only {:.0}% of \
-                     their sum, which may hide a limit that they share; measure with a longer --duration",
-                    share * 100.0
-                ),
+            Self::RailsApart(share) => Warning::new(Code::RailsApart,
+                words!["the rails did not all run at the same time: from first start to last end they carried only ", format!("{:.0}% of their sum, which may hide a limit that they share; ", share * 100.0), "measure with a longer ", Term::Duration],
             ),
-            Self::PortsLeftOut(ports) => (Code::PortsLeftOut,
-                format!("some ports were left out ({ports}); list the devices in --rails to have a missing one fail the run"),
+            Self::PortsLeftOut(ports) => Warning::new(Code::PortsLeftOut,
+                words!["some ports were left out ({ports})", advice!["; list the devices in ", Term::Rails, " to have a missing one fail the run"]],
             ),
-            Self::Fallback(what) => (Code::Fallback, what.clone()),
-            Self::BackgroundShort { offered, achieved } => (Code::BackgroundShort,
+            Self::Fallback(what) => Warning::new(Code::Fallback, what),
+            Self::BackgroundShort { offered, achieved } => Warning::new(Code::BackgroundShort,
                 format!(
                     "the background sent {} where {} were asked for; give it a rate that the link carries, and the case time for it",
                     format_rate(*achieved),
                     format_rate(*offered)
                 ),
             ),
-            Self::WriteOrder => (Code::WriteOrder,
-                "the device does not promise that a write's last byte lands last, so a message may be answered before \
-                 all of it has arrived; `lat write-imm` waits for all of it. No device can promise it before rdma-core 36"
-                    .into(),
+            Self::WriteOrder => Warning::new(Code::WriteOrder,
+                words!["the device does not promise that a write's last byte lands last, so a message may be answered ", "before all of it has arrived; ", Term::LatWriteImm, " waits for all of it. No device can promise it before rdma-core 36"],
             ),
-            Self::Loss { lost, sent } => (Code::Loss,
-                format!("{lost} of {sent} messages never arrived, and are not counted; lower --depth, raise --recv-depth, or use a reliable transport"),
+            Self::Loss { lost, sent } => Warning::new(Code::Loss,
+                words!["{lost} of {sent} messages never arrived, and are not counted; lower ", Term::Depth, ", raise ", Term::RecvDepth, ", or use a reliable transport"],
             ),
-            Self::LossUntold => (Code::LossUnknown,
+            Self::LossUntold => Warning::new(Code::LossUnknown,
                 "this transport may lose messages, and perftest does not tell how many, so the figures are those of one \
-                 end; run rdmabench at both ends to count the loss"
-                    .into(),
+                 end; run rdmabench at both ends to count the loss",
             ),
-            Self::LossUnknown => (Code::LossUnknown,
-                "a plain write on uc leaves no trace at the receiver, so this is the rate of sending; write-imm counts arrivals".into(),
+            Self::LossUnknown => Warning::new(Code::LossUnknown,
+                "a plain write on uc leaves no trace at the receiver, so this is the rate of sending; write-imm counts arrivals",
             ),
-            Self::RateNotReached { offered, achieved, unsent } => (Code::RateNotReached,
-                format!(
-                    "{} was offered and {} achieved, with {unsent} messages left unsent, so latency grows with the \
-                     run's length; lower --rate, or raise --depth or --threads",
-                    format_rate(*offered),
-                    format_rate(*achieved)
-                ),
+            Self::RateNotReached { offered, achieved, unsent } => Warning::new(Code::RateNotReached,
+                words![format_rate(*offered), " was offered and ", format_rate(*achieved), " achieved, with {unsent} messages left unsent, so latency grows with the run's length; lower ", Term::Rate, ", or raise ", Term::Depth, advice![" or ", Term::Threads]],
             ),
             Self::Negotiated { setting, asked, agreed } => {
-                (Code::Negotiated, format!("connecting settled on {agreed} for the {setting}, not {asked}; check the route's and the peer's settings"))
+                Warning::new(Code::Negotiated, format!("connecting settled on {agreed} for the {setting}, not {asked}; check the route's and the peer's settings"))
             }
-            Self::NotConverged { downtime_ns } => (Code::NotConverged,
+            Self::NotConverged { downtime_ns } => Warning::new(Code::NotConverged,
                 format!(
                     "the final round took {}, more than --max-downtime; the link is too slow for this much dirtying",
                     format_nanos(*downtime_ns as f64)
                 ),
             ),
-            Self::ReplicasLost(losses) => (Code::ReplicasLost, format!("the quorum held, but {losses}")),
-            Self::CpuBound { has_no_cheaper_api } => (Code::CpuBound,
-                format!(
-                    "the posting core hardly ever waited for the card, so this is the core's limit; try {}a longer \
-                     --post-list, or more --threads",
-                    if *has_no_cheaper_api { "" } else { "--api mlx5, " }
-                ),
+            Self::ReplicasLost(losses) => Warning::new(Code::ReplicasLost, format!("the quorum held, but {losses}")),
+            Self::CpuBound { has_no_cheaper_api } => Warning::new(Code::CpuBound,
+                words!["the posting core hardly ever waited for the card, so this is the core's limit; try ", if *has_no_cheaper_api { Words::default() } else { advice![Term::Mlx5Api, ", "] }, "a longer ", Term::PostList, advice![", or more ", Term::Threads]],
             ),
-            Self::TimestampsUncertain(TimestampAccuracy { uncertainty_ns, misplaced }) => (Code::TimestampsUncertain,
+            Self::TimestampsUncertain(TimestampAccuracy { uncertainty_ns, misplaced }) => Warning::new(Code::TimestampsUncertain,
                 format!(
                     "the card's clock was tied to the CPU's only to within {}, and {misplaced} samples had to end at \
                      their poll; use --timestamps cpu for latencies this short",
                     format_nanos(*uncertainty_ns as f64)
                 ),
             ),
-            Self::Imported => (Code::Imported,
-                "these are perftest's own figures, which leave out the slowest samples; measure again for exact ones".into(),
+            Self::Imported => Warning::new(Code::Imported,
+                "these are perftest's own figures, which leave out the slowest samples; measure again for exact ones",
             ),
             Self::VerifyInTiming => {
-                (Code::VerifyInTiming, "making and checking the bytes is part of the measured time; measure peak figures without it".into())
+                Warning::new(Code::VerifyInTiming, "making and checking the bytes is part of the measured time; measure peak figures without it")
             }
-            Self::IdleOption(option) => (Code::IdleOption, format!("{option} has no effect on this verb, transport or device; leave it out")),
-        };
-        Warning { code, message }
+            Self::IdleOption(option) => Warning::new(Code::IdleOption, words![*option, " has no effect on this verb, transport or device; leave it out"]),
+        }
     }
 }

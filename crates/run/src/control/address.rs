@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use device::host::signals;
 use model::error::{Kind, Result, failed, usage};
 use model::units::{Parsed, format_duration};
+use model::words::Term;
 use socket2::{Domain, Socket, Type};
 
 use super::{Control, FramedSocket, Token, handshake};
@@ -64,7 +65,7 @@ impl Address {
     /// Takes the value of `--port`, which may not contradict the address's own.
     pub fn with_port(mut self, port: Option<u16>) -> Result<Self> {
         if let Some((own, other)) = self.port.zip(port).filter(|(own, other)| own != other) {
-            return Err(usage!("{self} names port {own}, but --port says {other}; give only one"));
+            return Err(usage!(["{self} names port {own}, but ", Term::Port, " says {other}; give only one"]));
         }
         self.port = self.port.or(port);
         Ok(self)
@@ -225,9 +226,9 @@ pub fn listen(address: Option<SocketAddr>, port: u16) -> Result<(Socket, SocketA
     };
     listener.map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
-            failed!("port {port} is in use, perhaps by another server; stop it, or choose another with --port")
+            failed!(["port {port} is in use, perhaps by another server; stop it, or choose another with ", Term::Port])
         }
-        _ => failed!("cannot listen on port {port} ({error}); check --bind and --port"),
+        _ => failed!(["cannot listen on port {port} ({error}); check ", Term::Bind, " and ", Term::Port]),
     })
 }
 

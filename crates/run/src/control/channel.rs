@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 
 use device::host::facts::hostname;
 use engine::Cancellation;
+use model::advice;
 use model::error::{Error, Kind, Result, Site, failed};
 use model::plan::Role;
 use model::units::format_duration;
+use model::words::Term;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -114,11 +116,12 @@ impl Shared {
             if socket.fill(heartbeat_at.min(received_at + self.timeout))? {
                 received_at = Instant::now();
             } else if received_at.elapsed() >= self.timeout && !socket.fill(Instant::now())? {
-                return Err(failed!(
-                    "nothing was heard for {}: the process there is stopped, or the host or the link is down. \
-                     If it is only slow, raise --timeout",
-                    format_duration(self.timeout)
-                ));
+                return Err(failed!([
+                    "nothing was heard for ",
+                    format_duration(self.timeout),
+                    ": the process there is stopped, or the host or the link is down",
+                    advice![". If it is only slow, raise ", Term::Timeout]
+                ]));
             }
             if Instant::now() >= heartbeat_at {
                 heartbeat_at = Instant::now() + heartbeat;

@@ -5,6 +5,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use cudarc::driver::sys::{self, CUresult};
 use model::error::{Result, require, unsupported};
 use model::hardware::GpuDriver;
+use model::words::Term;
 
 use super::{Context, GpuInfo, error_text, text_from};
 
@@ -41,8 +42,11 @@ pub(super) fn list() -> Result<Vec<GpuInfo>> {
     // SAFETY: this loads NVIDIA's library, whose initialisers are trusted.
     require!(
         unsafe { sys::is_culib_present() },
-        "there is no CUDA driver, since libcuda.so.1 cannot be loaded; install NVIDIA's driver or give the container \
-         its GPUs, or use --gpu none"
+        [
+            "there is no CUDA driver, since libcuda.so.1 cannot be loaded; install NVIDIA's driver or give ",
+            "the container its GPUs, or ",
+            Term::TurnOffGpu
+        ]
     );
     if let Some(missing) = FUNCTIONS.split(' ').find(|function| !has(function)) {
         return Err(unsupported!(

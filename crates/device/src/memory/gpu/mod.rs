@@ -11,6 +11,7 @@ use std::sync::Arc;
 use model::error::{Result, unsupported};
 use model::hardware::{GpuDriver, GpuRegistration, PciAddress};
 use model::units::format_bytes;
+use model::words::Term;
 
 use super::{Allocation, Buffer, DmaBuf};
 
@@ -91,9 +92,11 @@ impl Gpu {
             GpuDriver::Rocm => rocm::HipContext::open(info.index).map(|context| Box::new(context) as _),
         };
         let context = context.map_err(|error| {
-            unsupported!(
-                "cannot open {info}: {error}; another process may hold it in exclusive mode, or have filled it"
-            )
+            unsupported!([
+                "cannot open {info}: ",
+                error.words(),
+                "; another process may hold it in exclusive mode, or have filled it"
+            ])
         })?;
         Ok(Arc::new(Self { info, context }))
     }
@@ -111,7 +114,14 @@ impl Gpu {
         let footprint = Self::footprint(len as u64) as usize;
         let base = self.context.allocate(footprint).map_err(|error| {
             let size = format_bytes(len as u64);
-            unsupported!("cannot allocate {size} on {} ({error}); lower --size or --depth, or free the GPU", self.info)
+            let gpu = &self.info;
+            unsupported!([
+                "cannot allocate {size} on {gpu} ({error}); lower ",
+                Term::Size,
+                " or ",
+                Term::Depth,
+                ", or free the GPU"
+            ])
         })?;
         let address = base.next_multiple_of(PAGE as u64);
         let mut memory = GpuMemory { exported: None, gpu: self.clone(), base, address, len: len.max(1), registration };

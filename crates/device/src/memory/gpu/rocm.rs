@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use libloading::Library;
 use model::error::{Result, require, unsupported};
 use model::hardware::GpuDriver;
+use model::words::Term;
 
 use super::{Context, GpuInfo, error_text, text_from};
 
@@ -72,10 +73,11 @@ impl Hip {
         }
         // SAFETY: this loads AMD's library, whose initialisers are trusted.
         let library = LIBRARIES.iter().find_map(|name| unsafe { Library::new(*name) }.ok()).ok_or_else(|| {
-            unsupported!(
-                "there is no ROCm driver, since libamdhip64.so cannot be loaded; install ROCm or put its lib folder in \
-                 LD_LIBRARY_PATH, or use --gpu none"
-            )
+            unsupported!([
+                "there is no ROCm driver, since libamdhip64.so cannot be loaded; install ROCm or put its lib ",
+                "folder in LD_LIBRARY_PATH, or ",
+                Term::TurnOffGpu
+            ])
         })?;
         Self::from_library(library).map(|hip| HIP.get_or_init(|| hip))
     }

@@ -11,6 +11,7 @@ use model::error::{Error, Kind, Result, require, unsupported};
 use model::hardware::{GpuDriver, GpuRegistration, Port};
 use model::report::GpuFacts;
 use model::units::format_bytes;
+use model::words::Term;
 
 use super::plan::TransferPlan;
 use crate::scenario::End;
@@ -28,10 +29,17 @@ impl PortGpu {
         let free = gpu.free_bytes().map_err(unusable)?;
         require!(
             needed <= free,
-            "this case needs about {} on {info}, more than the {} that is free; lower --size or --depth, or stop \
-             what else uses it",
-            format_bytes(needed),
-            format_bytes(free)
+            [
+                "this case needs about ",
+                format_bytes(needed),
+                " on {info}, more than the ",
+                format_bytes(free),
+                " that is free; lower ",
+                Term::Size,
+                " or ",
+                Term::Depth,
+                ", or stop what else uses it"
+            ]
         );
         let registration = find_registration(harness, port, &gpu).map_err(unusable)?;
         Ok(Self { facts: facts(end, &end.ports[port].port, info, registration), gpu })

@@ -68,8 +68,7 @@ impl PerftestSession {
         }
         let mut error = error.without_check_advice();
         if error.reason() != Some(Reason::PeerLeft) && wire.is_closed_within(Duration::from_millis(100)) {
-            error =
-                error.reworded(|cause| format!("perftest has ended; look at its output. This end then saw: {cause}"));
+            error = error.context("perftest has ended; look at its output. This end then saw");
         }
         let unchecked = match wire.version {
             version if version < Version::FIRST_TO_NEGOTIATE => {
