@@ -51,11 +51,11 @@ fuzz *ARGS:
 
 # Time the parts of the measuring loop
 microbench *ARGS:
-    cargo bench --features internals --bench engine -- "$@"
+    cargo bench --package rdmabench --features internals --bench engine -- "$@"
 
 # Format the Rust and the Python
 fmt:
-    source scripts/lib/setup.sh; setup_rust; setup_python; cargo fmt
+    source scripts/lib/setup.sh; setup_rust; setup_python; cargo fmt --all
     .venv/bin/ruff format .
 
 # Run the format checks, the linters and the type checker

@@ -25,14 +25,17 @@ def texts_in(folder: Path) -> list[str]:
 
 
 def main(target: str) -> None:
-    tree = cargo("tree", "--target", target, "--edges", "normal,no-proc-macro", "--prefix", "none")
+    linking = ["--package", "rdmabench", "--target", target, "--edges", "normal,no-proc-macro"]
+    tree = cargo("tree", *linking, "--prefix", "none")
     linked = {" ".join(line.split()[:2]) for line in tree.splitlines()}
     metadata = json.loads(cargo("metadata", "--format-version", "1", "--filter-platform", target))
     users: defaultdict[str, list[str]] = defaultdict(list)
     for crate in sorted(metadata["packages"], key=lambda crate: crate["source"] is not None):
         name = f"{crate['name']} v{crate['version']}"
         if name in linked:
-            texts = texts_in(Path(crate["manifest_path"]).parent)
+            is_own = crate["id"] in metadata["workspace_members"]
+            folder = Path(crate["manifest_path"]).parent
+            texts = texts_in(Path(metadata["workspace_root"]) if is_own else folder)
             for text in texts or ["The crate holds no text of its licence."]:
                 users[text].append(f"{name} ({crate['license']})")
     for text, names in users.items():

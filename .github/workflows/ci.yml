@@ -15,9 +15,6 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-        with:
-          # The tests build the last release from the history.
-          fetch-depth: 0
       - run: scripts/test
 
   regress:

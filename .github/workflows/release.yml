@@ -19,7 +19,7 @@ jobs:
       - name: The tag is the version
         run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: scripts/package
-      # The other checks make namespaces, which this container may not, or need micromamba.
+      # The other checks make namespaces, which this container may not, or boot the lab.
       - run: scripts/test-packages files aarch64 kubernetes source
       - uses: actions/upload-artifact@v4
         with:

@@ -17,18 +17,22 @@ debian_name() { [[ $1 == x86_64 ]] && echo amd64 || echo arm64; }
 
 has_target() { compgen -G "$(rustc --print target-libdir --target "$1")/libstd-*.rlib" >/dev/null; }
 
+# from_conda FOLDER SPEC...: with conda's own installer from PyPI, so that no conda has to be there already.
+from_conda() (
+  setup_tools conda-tools
+  rm -rf "$1"
+  step 900 python3 "$REPO/tools/from_conda.py" "$@" >&2
+  : >"$1/complete"
+)
+
 # setup_target TARGET: may put another compiler first on the PATH.
 setup_target() {
   local rust=$CROSS_CACHE/rust-$1
   has_target "$1" && return
   if [[ ! -e $rust/complete ]]; then
     have rustup && step 300 rustup target add "$1" && return
-    have micromamba || die "Rust has no $1 target, and neither rustup nor micromamba can add it"
     # A standard library fits only the compiler that built it, and conda-forge may lack this rustc's. So take a pair.
-    rm -rf "$rust"
-    step 900 micromamba create --quiet --yes --prefix "$rust" --override-channels --channel conda-forge \
-      rust "rust-std-$1>=$RUST_MINIMUM"
-    : >"$rust/complete"
+    from_conda "$rust" rust "rust-std-$1>=$RUST_MINIMUM"
   fi
   PATH=$rust/bin:$PATH
   has_target "$1" || die "$rust has no $1 target; remove it and run this again"
