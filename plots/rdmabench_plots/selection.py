@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .charts import CHARTS, by_date, matrix, rails, tuning
+from .charts import CHARTS, by_date, matrix, rail_percentiles, rails, tuning
 from .collection import Collection
 from .drawing import Plot
 from .report import Report, Result
@@ -39,6 +39,7 @@ def select(reports: Sequence[Report], most: int = MAX_PICTURES) -> tuple[list[Pl
     possible += [plot for report in tuned for plot in tuning.plots(report, len(reports) > 1)]
     results = [result for report in reports for result in _worth_drawing(report)]
     possible += rails.plots(results)
+    possible += rail_percentiles.plots(results)
     possible += [
         sheet
         for subject in subjects(results)

@@ -1,9 +1,15 @@
-from looking import words
+from collections.abc import Callable
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from looking import lines, words
 from rdmabench_plots.cli import main
 from rdmabench_plots.selection import select
-from samples import report, result, save
+from samples import latency, report, result, save
 
 BANDWIDTH = "bw: Bandwidth of the rails"
+PERCENTILES = "lat: Latency of the rails by percentile"
 
 
 def rail(client, server, gbits=None, **more):
@@ -74,3 +80,24 @@ def test_a_sweep_makes_one_picture_that_keeps_the_troubled_case(read):
 def test_rails_without_any_figure_have_no_picture(read):
     dead = on_rails([rail("a", None, status="failed")], status="failed", gbits=None)
     assert select(read(r=report([dead]))) == ([], [])
+
+
+def timed_rail(number: int, tail_ns: int) -> dict[str, Any]:
+    return rail(f"a{number}", "b", latency=latency({1000: 9, tail_ns: 1}))
+
+
+def test_each_rail_has_its_own_tail(draw: Callable[..., dict[str, Figure]]) -> None:
+    rails = [timed_rail(0, 1500), timed_rail(1, 2000)]
+    run = on_rails(rails, "lat", latency=latency({1000: 18, 1500: 1, 2000: 1}))
+    drawn = lines(draw(r=report([run]))[PERCENTILES])
+    assert {name: points[-1] for name, points in drawn.items()} == {
+        "a0 → b": (10, 1500),
+        "a1 → b": (10, 2000),
+    }
+
+
+def test_of_many_rails_the_longest_tails_are_drawn(draw: Callable[..., dict[str, Figure]]) -> None:
+    rails = [timed_rail(number, 1100 if number == 2 else 2000) for number in range(8)]
+    figure = draw(r=report([on_rails(rails, "lat", latency=latency({1000: 80}))]))[PERCENTILES]
+    assert list(lines(figure)) == [f"a{number} → b" for number in (0, 1, 3, 4, 5, 6, 7)]
+    assert "longest tails" in words(figure)

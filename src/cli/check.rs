@@ -27,10 +27,19 @@ impl Check {
             return Err(usage!("check follows one path; name it with -d, or try every rail with `rdmabench accept`"));
         }
         let client_config = self.connection.client_config(vec![self.place.target()?])?;
-        self.json.iter().try_for_each(|path| perftest::outputs::check_output(path))?;
+        if let Some(path) = &self.json {
+            perftest::outputs::check_output(path)?;
+        }
         let mut check_report = CheckReport::default();
         let mut printed = Ok(());
         let is_piped = self.json.as_deref() == Some(Path::new("-"));
+        let mut say = |line: &str| {
+            if is_piped {
+                console::note(line);
+            } else if let Err(error) = console::print(&format!("{line}\n")) {
+                printed = Err(error);
+            }
+        };
         let mut show = |step: &Step| {
             let verdict = if !step.ok {
                 "FAILED"
@@ -39,17 +48,16 @@ impl Check {
             } else {
                 "unknown"
             };
-            let line = format!("{verdict:<8}{:<20}{}", step.name, step.detail);
-            if is_piped { console::note(&line) } else { printed = printed.clone().and(console::print(&(line + "\n"))) }
+            say(&format!("{verdict:<8}{:<20}{}", step.name, step.detail));
         };
         signals::catch()?;
         let ending = check_report.run(&client_config, &mut show);
-        match check_report.figures_in_words() {
-            _ if ending.is_err() => {}
-            figures if is_piped => console::note(&figures),
-            figures => printed = printed.and(console::print(&(figures + "\n"))),
+        if ending.is_ok() {
+            say(&check_report.figures_in_words());
         }
-        check_report.warnings.iter().for_each(|warning| console::note(&format!("warning: {}", warning.message)));
+        for warning in &check_report.warnings {
+            console::note(&format!("warning: {}", warning.message));
+        }
         let saved = match &self.json {
             Some(_) if is_piped => console::print_json(&check_report),
             Some(path) => std::fs::write(path, format!("{:#}\n", serde_json::json!(check_report)))

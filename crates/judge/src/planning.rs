@@ -7,7 +7,8 @@ use model::plan::{Role, Scenario};
 use model::report::{Outcome, Planning, Report};
 use model::units::{Rate, join, printable};
 
-use super::compare::Runs;
+use crate::compare::Runs;
+use crate::settings;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Demand {
@@ -28,22 +29,34 @@ fn median(runs: &[&Outcome], figure: impl Fn(&Outcome) -> Option<f64>) -> Option
 /// `names_origin` is for a report that was imported from several hosts or devices.
 fn traffic(outcome: &Outcome, names_origin: bool) -> String {
     let params = &outcome.params;
-    let gpus = super::settings::gpus(params);
-    let rails = params.data_path.rails.unwrap_or(1);
-    let origin = outcome.details.origin.clone().unwrap_or_default();
-    let place = printable(&join(origin.host.iter().chain(&origin.device), " "));
-    let unusual = [
-        (params.traffic.transport != Transport::Rc, format!("on {}", super::settings::transport(params))),
-        (params.run.bidirectional, "both ways".into()),
-        (params.run.reversed, "reversed".into()),
-        (params.run.verify, "verified".into()),
-        (gpus != "none", format!("in {gpus} memory")),
-        (params.load.background.is_some(), format!("beside {}", join(params.load.background, ""))),
-        (rails > 1, format!("on {rails} rails")),
-        (origin.other_memory.is_some(), format!("in {} memory", printable(&origin.other_memory.unwrap_or_default()))),
-        (names_origin && !place.is_empty(), format!("at {place}")),
-    ];
-    join([params.subject()].into_iter().chain(unusual.into_iter().filter_map(|(is, word)| is.then_some(word))), " ")
+    let mut words = vec![params.subject()];
+    if params.traffic.transport != Transport::Rc {
+        words.push(format!("on {}", settings::transport(params)));
+    }
+    for (is_set, word) in
+        [(params.run.bidirectional, "both ways"), (params.run.reversed, "reversed"), (params.run.verify, "verified")]
+    {
+        if is_set {
+            words.push(word.into());
+        }
+    }
+    if Role::BOTH.into_iter().any(|role| params.gpu_of(role).is_some()) {
+        words.push(format!("in {} memory", settings::gpus(params)));
+    }
+    if let Some(background) = params.load.background {
+        words.push(format!("beside {background}"));
+    }
+    if let Some(rails @ 2..) = params.data_path.rails {
+        words.push(format!("on {rails} rails"));
+    }
+    if let Some(origin) = &outcome.details.origin {
+        words.extend(origin.other_memory.iter().map(|memory| format!("in {memory} memory")));
+        let place = join(origin.host.iter().chain(&origin.device), " ");
+        if names_origin && !place.is_empty() {
+            words.push(format!("at {place}"));
+        }
+    }
+    printable(&words.join(" "))
 }
 
 pub fn planning(report: &Report, demand: Option<Demand>) -> Vec<Planning> {

@@ -78,13 +78,16 @@ impl Listing {
     fn whole(&mut self, row: &Row) -> String {
         let cells = self.padded(|at| &row.cells[at].text);
         let Some(remark) = row.remark.as_deref().map(printable) else { return cells };
-        let line = if cells.is_empty() { remark.clone() } else { format!("{cells}{GAP}{remark}") };
+        if cells.is_empty() {
+            return remark;
+        }
+        let line = format!("{cells}{GAP}{remark}");
         let Some(width) = self.width.filter(|width| display_width(&line) > *width) else { return line };
         if row.is_skipped {
             self.reasons.insert(remark);
             return textwrap::wrap(&line, width.saturating_sub(1))[0].to_string() + "…";
         }
-        format!("{cells}\n{INDENT}{remark}").trim_start_matches('\n').to_owned()
+        format!("{cells}\n{INDENT}{remark}")
     }
 
     /// Its name follows its figures, or goes before them once the rows have been narrowed.

@@ -19,7 +19,7 @@ from .sweep import REPEATS_NOTE
 
 T = TypeVar("T")
 
-_MAX_CASES = 4
+MAX_CASES = 4
 _MAX_RAILS = 32
 _MEASURES = {"bw": BANDWIDTH, "lat": P50, "load": P50}
 
@@ -40,7 +40,7 @@ def plots(results: Iterable[Result]) -> Iterator[Plot]:
     for subject in grouped(filter(_is_drawable, results)):
         measure = _MEASURES[subject.scenario]
         series = subject.split(subject.results, latency=measure.is_latency)
-        cases = _at_most(_MAX_CASES, labelled(series), partial(_has_trouble, measure))
+        cases = at_most(MAX_CASES, labelled(series), partial(_has_trouble, measure))
         titled = bool(varying(series))
         panels = [Panel(label * titled, [("", one)]) for label, one in cases]
         most = max(len(_rails(measure, one)) for _, one in cases)
@@ -72,7 +72,8 @@ def _figure(measure: Measure, rail: Node) -> float | None:
     return rail.number(measure.metric)
 
 
-def _rails(measure: Measure, series: Series) -> list[_Rail]:
+def repeats_by_rail(series: Series) -> dict[tuple[str, int], list[Node]]:
+    """By each rail's name, and its number among those of that name."""
     repeats: dict[tuple[str, int], list[Node]] = {}
     for result in series.results:
         # Two ports of one card may have the same name, and are still two rails.
@@ -82,7 +83,11 @@ def _rails(measure: Measure, series: Series) -> list[_Rail]:
             name = " → ".join(labels.wrapped(end, 22, 1) for end in ends)
             seen[name] += 1
             repeats.setdefault((name, seen[name]), []).append(rail)
-    runs = len(series.results)
+    return repeats
+
+
+def _rails(measure: Measure, series: Series) -> list[_Rail]:
+    repeats, runs = repeats_by_rail(series), len(series.results)
     return [_rail(measure, name, found, runs) for (name, _), found in repeats.items()]
 
 
@@ -104,7 +109,7 @@ def _has_trouble(measure: Measure, case: tuple[str, Series]) -> bool:
     return any(map(_is_troubled, _rails(measure, case[1])))
 
 
-def _at_most(limit: int, items: Sequence[T], is_urgent: Callable[[T], bool]) -> list[T]:
+def at_most(limit: int, items: Sequence[T], is_urgent: Callable[[T], bool]) -> list[T]:
     """The urgent ones and then the others, each evenly spaced, in their original order."""
     urgent = list(map(is_urgent, items))
     kept: list[int] = []
@@ -131,7 +136,7 @@ def _summary(measure: Measure, series: Series, rails: list[_Rail]) -> str:
 def _draw(measure: Measure, canvas: Canvas) -> Legend:
     axes, series = canvas.axes, canvas.panel.lines[0][1]
     every = _rails(measure, series)
-    rails = _at_most(_MAX_RAILS, every, _is_troubled)
+    rails = at_most(_MAX_RAILS, every, _is_troubled)
     for row, rail in enumerate(rails):
         values = rail.values or [0]
         colour = style.FAILED if rail.failed else style.line(1 if rail.lagged else 0)["color"]

@@ -6,7 +6,7 @@
 use model::report::FindingCode;
 use model::stats::median;
 
-use super::tier::{Flow, Tier};
+use super::tier::{Tier, Trial};
 use crate::peers::{LEAST_NOISE, Peers, Tolerance, is_beyond_noise};
 use model::plan::Metric;
 
@@ -56,7 +56,7 @@ fn mean(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
 }
 
-fn share(flow: &Flow) -> Option<f64> {
+fn share(flow: &Trial) -> Option<f64> {
     Some(flow.reading.gbits? / flow.reading.line_gbits.unwrap_or(1.0))
 }
 
@@ -81,7 +81,7 @@ impl<'a> Evidence<'a> {
             congested: Vec::new(),
             standings: Vec::new(),
         };
-        let score = |flow: &Flow, gbits: f64| (gbits / evidence.least_gbits(flow)).min(HIGHEST_SCORE);
+        let score = |flow: &Trial, gbits: f64| (gbits / evidence.least_gbits(flow)).min(HIGHEST_SCORE);
         let typical_scores = tier.flows.iter().filter(|flow| flow.reading.gbits.is_some());
         let typical_score = median(typical_scores.map(|flow| score(flow, evidence.typical_gbits(flow))).collect());
         evidence.scores = tier.flows.iter().map(|flow| Some(score(flow, flow.reading.gbits?))).collect();
@@ -105,12 +105,12 @@ impl<'a> Evidence<'a> {
         evidence
     }
 
-    pub fn typical_gbits(&self, flow: &Flow) -> f64 {
+    pub fn typical_gbits(&self, flow: &Trial) -> f64 {
         self.peers.map_or(0.0, |peers| peers.typical) * flow.reading.line_gbits.unwrap_or(1.0)
     }
 
     /// The higher of its own limit and that which the rest of the fabric sets.
-    pub fn least_gbits(&self, flow: &Flow) -> f64 {
+    pub fn least_gbits(&self, flow: &Trial) -> f64 {
         let of_peers = self.peers.map_or(0.0, |peers| peers.limit()) * flow.reading.line_gbits.unwrap_or(1.0);
         flow.reading.least_gbits.unwrap_or(0.0).max(of_peers)
     }
@@ -268,7 +268,7 @@ impl<'a> Evidence<'a> {
     /// A flow that looked good and has run once, of a side that is in doubt.
     pub fn promising_flow(&self, (node, side): Side) -> Option<[usize; 2]> {
         let is_promising = |flow: &usize| {
-            let Flow { ends, reading } = &self.tier.flows[*flow];
+            let Trial { ends, reading } = &self.tier.flows[*flow];
             let is_good = reading.symptoms.is_empty() && self.scores[*flow] >= Some(1.0);
             is_good && self.between(*ends).count() == 1
         };

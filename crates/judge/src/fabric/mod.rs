@@ -20,7 +20,7 @@ use model::plan::Metric;
 use self::evidence::Evidence;
 pub use self::rails::{FabricPort, HostPorts, RailMap};
 pub use self::schedule::{MOST_RETESTS, Strategy};
-use self::tier::{Flow, Node, Tier};
+use self::tier::{Node, Tier, Trial};
 pub use self::wording::blind_spots;
 use super::acceptance::{Reading, is_same_fault};
 use crate::peers::Tolerance;
@@ -124,7 +124,7 @@ impl<'a> Survey<'a> {
         self.steps += 1;
         let mut flows = Vec::new();
         for (ends, reading) in step.flows.iter().zip(readings) {
-            flows.push(reading.map(|reading| self.without_own_symptoms(Flow { ends: *ends, reading })));
+            flows.push(reading.map(|reading| self.without_own_symptoms(Trial { ends: *ends, reading })));
         }
         let Some(height) = step.height else {
             return self.record_bisection(flows.into_iter().flatten().collect());
@@ -138,12 +138,12 @@ impl<'a> Survey<'a> {
                     self.suspect_ports(flow);
                 }
             }
-            self.tiers[height].flows.extend(Flow::of(*ends, own.into_iter().map(|flow| flow.reading).collect()));
+            self.tiers[height].flows.extend(Trial::of(*ends, own.into_iter().map(|flow| flow.reading).collect()));
         }
     }
 
     /// Gives each end what is plainly its own, so that its partner is not suspected of it.
-    fn without_own_symptoms(&mut self, mut flow: Flow) -> Flow {
+    fn without_own_symptoms(&mut self, mut flow: Trial) -> Trial {
         for symptom in flow.reading.symptoms.extract_if(.., |symptom| symptom.own_end().is_some()) {
             let port = flow.ends[usize::from(symptom.own_end() == Some(Role::Server))];
             let known = &mut self.own_findings[port];
@@ -154,7 +154,7 @@ impl<'a> Survey<'a> {
         flow
     }
 
-    fn record_bisection(&mut self, flows: Vec<Flow>) {
+    fn record_bisection(&mut self, flows: Vec<Trial>) {
         self.bisection_gbits
             .push(flows.iter().filter_map(|flow| flow.reading.gbits).fold(0.0, |sum, gbits| sum + gbits));
         let is_sound = self.sound_ports();
@@ -166,7 +166,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Its ports were good, and get their retests anew.
-    fn suspect_ports(&mut self, flow: Flow) {
+    fn suspect_ports(&mut self, flow: Trial) {
         self.tiers[0].flows.push(flow);
         self.tiers[0].retests = 0;
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use model::plan::Role;
 use model::plan::acceptance::Acceptance;
 use model::plan::topology::Topology;
-use model::report::{DeviceFacts, FindingCode, Host, Report, Verdict};
+use model::report::{DeviceFacts, Finding, FindingCode, Host, Report, Severity, Verdict};
 
 use super::{FabricPort, Strategy, Survey};
 use crate::acceptance::Reading;
@@ -139,15 +139,7 @@ impl Fabric {
     }
 
     fn survey(&mut self, topology: Option<&Topology>, strategy: Strategy) -> Verdict {
-        let port = |at: usize| FabricPort {
-            rank: (at / RAILS) as u32,
-            hostname: format!("n{}", at / RAILS),
-            rail: at % RAILS,
-            name: format!("p{}", at % RAILS),
-            facts: None,
-            fault: None,
-        };
-        let mut survey = Survey::new((0..self.hosts * RAILS).map(port).collect(), topology, strategy);
+        let mut survey = Survey::new((0..self.hosts * RAILS).map(port_at).collect(), topology, strategy);
         while let Some(step) = survey.next_step() {
             self.faults
                 .extend(self.dies.filter(|(_, step)| *step == survey.steps).map(|(port, _)| (port, Fault::Dead)));
@@ -169,6 +161,18 @@ impl Fabric {
             .iter()
             .map(|(port, fault)| format!("n{} p{}: {}", port / RAILS, port % RAILS, fault.code()))
             .collect()
+    }
+}
+
+fn port_at(at: usize) -> FabricPort {
+    let (host, rail) = (at / RAILS, at % RAILS);
+    FabricPort {
+        rank: host as u32,
+        hostname: format!("n{host}"),
+        rail,
+        name: format!("p{rail}"),
+        facts: None,
+        fault: None,
     }
 }
 
@@ -316,4 +320,26 @@ fn long_the_largest_fabric_makes_a_report_that_can_be_opened() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(file.path(), serde_json::to_vec(&report).unwrap()).unwrap();
     assert_names(&Report::read(file.path()).unwrap().verdict.unwrap(), &fabric.planted(), "as saved");
+}
+
+#[test]
+fn a_port_that_had_no_partner_is_named_and_its_host_is_not_drained() {
+    let down = Finding::fail(FindingCode::Unreachable, "the port is down");
+    let ports = vec![port_at(0), FabricPort { fault: Some(down), ..port_at(RAILS) }];
+    let mut survey = Survey::new(ports, None, QUICK);
+    assert!(survey.next_step().is_none());
+    let verdict = survey.verdict(&Acceptance::new(Duration::from_secs(1), Vec::new()), Vec::new());
+    assert_eq!(Vec::from_iter(named(&verdict)), ["n0 p0: not_measured", "n1 p0: unreachable"]);
+    assert_eq!(verdict.hosts_to_drain, ["n1"]);
+}
+
+#[test]
+fn a_finding_that_only_warns_neither_fails_nor_drains() {
+    let warning = Finding::new(Severity::Warn, FindingCode::Pcie, "it is narrow").at(port_at(0).place());
+    let mut survey = Survey::new(vec![port_at(0), port_at(RAILS)], None, QUICK);
+    while let Some(step) = survey.next_step() {
+        survey.record(&step, vec![Some(Reading { gbits: Some(GOOD_GBITS), ..Reading::default() })]);
+    }
+    let verdict = survey.verdict(&Acceptance::new(Duration::from_secs(1), Vec::new()), vec![warning]);
+    assert_eq!((verdict.passed, verdict.findings.len(), verdict.hosts_to_drain.len()), (true, 1, 0));
 }

@@ -15,13 +15,14 @@ pub struct Node {
     pub ports: Vec<usize>,
 }
 
-pub struct Flow {
+/// A flow that has run, with what it showed.
+pub struct Trial {
     /// The sender and the receiver.
     pub ends: [usize; 2],
     pub reading: Reading,
 }
 
-impl Flow {
+impl Trial {
     pub fn has_symptoms(&self) -> bool {
         !self.reading.symptoms.is_empty()
     }
@@ -45,7 +46,7 @@ impl Flow {
 
 pub struct Tier {
     pub nodes: Vec<Node>,
-    pub flows: Vec<Flow>,
+    pub flows: Vec<Trial>,
     /// A node that is this much below the typical one is slow.
     pub tolerance: f64,
     /// The most nodes on one rail.
@@ -82,7 +83,7 @@ impl Tier {
 
     /// A rank is known to be lost only some time after its flows have failed.
     pub fn forget_failures_of_empty_nodes(&mut self) {
-        let has_empty_end = |flow: &Flow| flow.ends.iter().any(|end| self.nodes[*end].ports.is_empty());
+        let has_empty_end = |flow: &Trial| flow.ends.iter().any(|end| self.nodes[*end].ports.is_empty());
         self.flows.retain(|flow| flow.reading.gbits.is_some() || !has_empty_end(flow));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::digest::{CaseDigest, Digest};
 use crate::compare::{Runs, pair};
 
-/// One case in each report that has it, with the report's place. Never empty.
+/// One case in each report that has it, with the report's place. A series starts with its first.
 pub type Series<'a> = Vec<(usize, &'a CaseDigest)>;
 
 pub fn runs_of(case: &CaseDigest) -> Option<Runs<'_>> {

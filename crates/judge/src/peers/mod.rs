@@ -1,5 +1,8 @@
 //! What "slower than its peers" means, for the rails of a run, the flows of a mesh and the ports of a fabric.
 
+#[cfg(test)]
+mod agreement;
+
 use std::collections::HashMap;
 use std::hash::Hash;
 
