@@ -39,6 +39,13 @@ fn each_fault_of_the_reference_device_has_its_code() {
     assert_eq!(with("REFNIC_GBPS=80", lenient, 0), [""; 0]);
     assert_eq!(place.json("r.json")["verdict"]["skipped"], json!(["data", "counters", "pcie"]));
     assert_eq!(with("REFNIC_GBPS=80", "", 3), ["slow refnic0"]);
+    let slow = &place.json("r.json")["verdict"]["findings"][0];
+    assert_eq!((&slow["severity"], &slow["expected"]), (&json!("fail"), &json!("89.37 Gbit/s")));
+    assert!(
+        ["measured", "remedy"]
+            .iter()
+            .all(|key| slow["message"].as_str().unwrap().contains(slow[key].as_str().unwrap()))
+    );
     place
         .run("rdmabench show r.json --format junit")
         .ok()
@@ -118,12 +125,12 @@ fn on_rxe_a_clean_link_passes_and_a_little_loss_fails() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_throttled_link_fails_and_check_shows_its_rate() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_throttled_link_fails_and_check_shows_its_rate() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let _slow = second.change(&format!("{ROCE_ONLY} netem rate 5mbit"), HEAL);
-    let accept = format!("rdmabench accept {target} --skip stalls,counters --expect 'gbits_per_sec>=0.006'");
+    let accept = format!("rdmabench accept {target} -D 1s --skip stalls,counters --expect 'gbits_per_sec>=0.006'");
     assert!(verdict_of(&second, &accept, 3).contains(&"slow rxe0".into()));
     assert_within(&second.run(&format!("rdmabench check {target} --json")).ok().json()["gbits_per_sec"], 0.001, 0.005);
 }

@@ -34,7 +34,7 @@ fn a_slower_link_is_a_regression_and_an_equal_one_is_not() {
 
 #[test]
 fn each_verdict_has_its_exit_status() {
-    let place = here();
+    let place = shared::here();
     let scale = |factors: [f64; 2]| {
         move |place: usize, run: &mut Value| {
             run["gbits_per_sec"] = json!(number(&run["gbits_per_sec"]) * factors[place / 2 % 2]);
@@ -55,7 +55,7 @@ fn each_verdict_has_its_exit_status() {
 
 #[test]
 fn missing_failed_and_miscounted_cases_fail() {
-    let place = here();
+    let place = shared::here();
     for (pointer, value, said) in [
         ("/params/depth", json!(3), "1 missing"),
         ("/status", json!("skipped"), "1 missing"),
@@ -74,7 +74,7 @@ fn missing_failed_and_miscounted_cases_fail() {
 
 #[test]
 fn a_case_that_the_baseline_never_finished_is_not_new() {
-    let place = here();
+    let place = shared::here();
     for status in ["failed", "interrupted"] {
         variation(&place, |place, run| run["status"] = json!(if place % 2 == 0 { status } else { "ok" }));
         place.run("rdmabench compare new.json old.json").exits(3).says(&["1 failed", "in the baseline"]);
@@ -83,14 +83,14 @@ fn a_case_that_the_baseline_never_finished_is_not_new() {
 
 #[test]
 fn cases_match_by_their_settings_and_not_by_name_or_by_what_was_chosen() {
-    let place = here();
+    let place = shared::here();
     variation(&place, |_, run| (run["name"], run["params"]["mtu_bytes"]) = (json!("other"), json!(1024)));
     place.run(COMPARE).ok().says(&["2 unchanged", "mtu_bytes was 4096, and is 1024"]);
 }
 
 #[test]
 fn every_format_carries_the_verdict() {
-    let place = here();
+    let place = shared::here();
     variation(&place, |_, run| run["gbits_per_sec"] = json!(50));
     place.run(r#"sed -i 's/"bw write"/"<a|\&\\u0001>\\uffff"/g' old.json"#).ok();
     assert_eq!(place.run(&format!("{COMPARE} --format json")).exits(3).json()["cases"][1]["verdict"], "regressed");
@@ -101,7 +101,7 @@ fn every_format_carries_the_verdict() {
 
 #[test]
 fn no_collapse_hides_behind_noise_or_a_lucky_run() {
-    let place = here();
+    let place = shared::here();
     for (key, value) in [("gbits_per_sec", 0), ("lost_messages", 50)] {
         variation(&place, |place, run| {
             if place > 1 {
@@ -116,7 +116,7 @@ fn no_collapse_hides_behind_noise_or_a_lucky_run() {
 
 #[test]
 fn cases_that_differ_only_in_length_are_not_repeats() {
-    let place = here();
+    let place = shared::here();
     let case = "[[case]]\nscenario = 'lat'\nop = 'read'\niters =";
     place.write("s.toml", format!("{case} 10\n{case} 1000"));
     place
@@ -127,7 +127,7 @@ fn cases_that_differ_only_in_length_are_not_repeats() {
 
 #[test]
 fn a_comparison_that_could_judge_nothing_ends_by_saying_so() {
-    let place = here();
+    let place = shared::here();
     let mut report = place.measure("bw write --local -d shm -n 100");
     place.write("old.json", report.to_string());
     report["results"][0]["gbits_per_sec"] = json!(number(&report["results"][0]["gbits_per_sec"]) * 0.28);

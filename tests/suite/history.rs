@@ -17,7 +17,7 @@ fn nights(place: &Place, change: impl Fn(usize, &mut Value)) {
 
 #[test]
 fn the_first_bad_report_is_named_with_its_labels_and_what_changed() {
-    let place = here();
+    let place = shared::here();
     nights(&place, |night, report| {
         if night >= 9 {
             report["results"][1]["gbits_per_sec"] = json!(80.0);
@@ -57,7 +57,7 @@ fn the_first_bad_report_is_named_with_its_labels_and_what_changed() {
 
 #[test]
 fn only_what_is_still_wrong_in_the_newest_fails() {
-    let place = here();
+    let place = shared::here();
     let fail = |report: &mut Value| {
         report["results"][0]["status"] = json!("failed");
         report["results"][0]["error"] = json!("the cable fell out");
@@ -84,7 +84,7 @@ fn only_what_is_still_wrong_in_the_newest_fails() {
 
 #[test]
 fn imported_results_are_ordered_by_their_dates() {
-    let place = here();
+    let place = shared::here();
     for day in [6, 1, 5, 2, 4, 3] {
         let mebibytes = 1000.0 - 30.0 * f64::from(day);
         place.write("log", format!(
@@ -100,7 +100,7 @@ fn imported_results_are_ordered_by_their_dates() {
 
 #[test]
 fn labels_come_from_the_command_line_and_from_a_suite() {
-    let place = here();
+    let place = shared::here();
     place.write(
         "s.toml",
         "[defaults]\nlabel = ['rack=7', 'commit=old']\n[[case]]\nscenario = 'lat'\nop = 'read'\niters = 5",

@@ -25,8 +25,8 @@ pub fn on_hosts(place: &Place, hosts: u32, devices: &str, arguments: &str) -> Ra
 pub const UNTIMED: &str = "-D 50ms --skip stalls,latency --tolerance 100% --expect 'gbits_per_sec>=0'";
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_dead_and_absent_ports_are_named_and_their_partners_are_not() {
+#[ignore = "needs mpirun; scripts/test runs it"]
+fn dead_and_absent_ports_are_named_and_their_partners_are_not() {
     let place = here();
     let devices =
         "d=(ib,net=0 ib,net=1); case $r in 1) d[0]+=,dies=1;; 2) d=(ib,net=1 ib,net=0);; 4) d[1]+=,down;; esac";
@@ -47,8 +47,8 @@ fn long_dead_and_absent_ports_are_named_and_their_partners_are_not() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_two_faults_among_8_hosts_of_4_rails_are_named() {
+#[ignore = "needs mpirun; scripts/test runs it"]
+fn two_faults_among_8_hosts_of_4_rails_are_named() {
     let place = here();
     let devices = "export MODELCARD_PACE=4000; d=(roce,rate=25 ib,net={0..3})
         case $r in 2) d[2]+=,carries=80;; 5) d[4]+=,dies=1;; esac";
@@ -59,8 +59,8 @@ fn long_two_faults_among_8_hosts_of_4_rails_are_named() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_with_a_topology_a_switch_is_named_and_no_host_is_drained() {
+#[ignore = "needs mpirun; scripts/test runs it"]
+fn with_a_topology_a_switch_is_named_and_no_host_is_drained() {
     let place = here();
     place.write(
         "topology.conf",
@@ -84,8 +84,8 @@ fn long_with_a_topology_a_switch_is_named_and_no_host_is_drained() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_what_every_host_shares_drains_none() {
+#[ignore = "needs mpirun; scripts/test runs it"]
+fn what_every_host_shares_drains_none() {
     let place = here();
     place.write("drain", "as it was");
     for (options, said) in [("--rails mlx5_9", "no rank can take part"), ("--gpu cuda", "no flow can run")] {
@@ -105,8 +105,8 @@ fn long_what_every_host_shares_drains_none() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_256_ranks_get_a_verdict() {
+#[ignore = "needs mpirun; scripts/test runs it"]
+fn a_mesh_of_256_ranks_gets_a_verdict() {
     let place = here();
     let accept = format!("rdmabench mesh accept -d shm {UNTIMED} --timeout 2min --coordinator 127.0.0.1 --json r.json");
     isolated(&place, &format!("mpirun --allow-run-as-root --oversubscribe --bind-to none -n 256 {accept}"))

@@ -4,14 +4,14 @@ use crate::support::*;
 
 #[test]
 fn sizes_and_names_are_read_as_meant() {
-    let report = here().measure("bw WRITE,write_imm --local -d shm -c RC -s 4k,4KiB,64..256 -n 1");
+    let report = shared::here().measure("bw WRITE,write_imm --local -d shm -c RC -s 4k,4KiB,64..256 -n 1");
     assert_eq!(column(&report, "/params/size_bytes"), json!([[4096, 4096, 64, 128, 256]; 2].concat()));
     assert_eq!(report["results"][5]["params"]["op"], "write-imm");
 }
 
 #[test]
 fn bad_options_exit_with_2_and_name_the_cause() {
-    let place = here();
+    let place = shared::here();
     for (arguments, cause) in [
         ("bw wrote", "is not a verb"),
         ("bw write -s 4x", "unknown size suffix"),
@@ -39,7 +39,7 @@ fn bad_options_exit_with_2_and_name_the_cause() {
 
 #[test]
 fn a_cell_that_cannot_run_is_skipped_with_the_reason() {
-    let report = here().measure("bw write --local -d shm -t 16,64 -Q 64 -n 100");
+    let report = shared::here().measure("bw write --local -d shm -t 16,64 -Q 64 -n 100");
     assert_eq!(column(&report, "/status"), json!(["skipped", "ok"]));
     assert!(report["results"][0]["error"].as_str().unwrap().contains("above --depth 16"));
     assert_eq!(report["results"][0]["messages"], Value::Null);
@@ -47,7 +47,7 @@ fn a_cell_that_cannot_run_is_skipped_with_the_reason() {
 
 #[test]
 fn an_option_without_effect_is_pointed_out() {
-    here().run("rdmabench bw read --local -d shm -n 10 -I 64").ok().says(&["--inline has no effect"]);
+    shared::here().run("rdmabench bw read --local -d shm -n 10 -I 64").ok().says(&["--inline has no effect"]);
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_terminal_gets_a_progress_bar_and_a_histogram() {
 
 #[test]
 fn the_version_names_the_commit() {
-    let place = here();
+    let place = shared::here();
     let commit = place.run("git -c safe.directory=$ROOT -C $ROOT rev-parse HEAD").ok().stdout;
     let version = format!("rdmabench {} (commit {commit:.12}", env!("CARGO_PKG_VERSION"));
     place.run("rdmabench --version").ok().says(&[&version]);

@@ -6,12 +6,12 @@ const SAMPLE: &str = "$ROOT/tests/fixtures/report-v1.json";
 
 #[test]
 fn the_published_schema_is_the_generated_one() {
-    here().run("rdmabench schema | diff - $ROOT/docs/report.schema.json").ok();
+    shared::here().run("rdmabench schema | diff - $ROOT/docs/report.schema.json").ok();
 }
 
 #[test]
 fn a_report_has_every_key_of_the_contract() {
-    let report = here().measure("bw write --local -d shm -n 100");
+    let report = shared::here().measure("bw write --local -d shm -n 100");
     let keys = [
         ("", "schema tool_version started_at command complete"),
         ("/hosts/1", "role hostname kernel cpu_model governor"),
@@ -36,7 +36,7 @@ fn a_report_has_every_key_of_the_contract() {
 
 #[test]
 fn version_1_opens_in_every_format() {
-    let place = here();
+    let place = shared::here();
     let count = results(&place.run(&format!("cat {SAMPLE}")).json()).len();
     for (format, row) in [("table", "\nbw "), ("markdown", "\n| bw "), ("csv", "\nbw "), ("hlog", "\nTag=bw-")] {
         let ran = place.run(&format!("rdmabench show {SAMPLE} --format {format}")).ok();
@@ -47,14 +47,14 @@ fn version_1_opens_in_every_format() {
 #[test]
 fn every_saved_sample_opens_and_matches_itself() {
     let samples = "$ROOT/tests/fixtures/*.json $ROOT/results/*.json";
-    here()
+    shared::here()
         .run(&format!("for file in {samples}; do rdmabench show $file && rdmabench compare $file $file || exit; done"))
         .ok();
 }
 
 #[test]
 fn a_report_reads_the_same_however_it_was_saved() {
-    let place = here();
+    let place = shared::here();
     let clean = place.run(&format!("rdmabench show {SAMPLE}")).ok().stdout;
     for filter in ["sed 's/$/\\r/'", "(printf '\\xef\\xbb\\xbf'; cat)", "iconv -t UTF-16", "iconv -t UTF-16BE"] {
         assert_eq!(place.run(&format!("cat {SAMPLE} | {filter} >r.json; rdmabench show r.json")).ok().stdout, clean);
@@ -63,7 +63,7 @@ fn a_report_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn an_unreadable_report_says_why() {
-    let place = here();
+    let place = shared::here();
     for (filter, cause) in [
         ("head -c 3000", "truncated"),
         ("sed s,rdmabench/1,rdmabench/2,", "is newer than"),
@@ -77,7 +77,7 @@ fn an_unreadable_report_says_why() {
 
 #[test]
 fn a_name_stays_text() {
-    let place = here();
+    let place = shared::here();
     let mut report = place.run(&format!("cat {SAMPLE}")).json();
     report["results"][0]["name"] = "=<script>|$x$\x1b[2J".into();
     place.write("r.json", report.to_string());
@@ -87,8 +87,23 @@ fn a_name_stays_text() {
 }
 
 #[test]
+fn rails_get_rows_of_their_own_only_when_asked_for() {
+    let place = shared::here();
+    let show = "rdmabench show $ROOT/tests/fixtures/f8f7bc9/rails.json --format";
+    assert_eq!(place.run(&format!("{show} csv")).ok().says(&["--format csv-parts"]).stdout.lines().count(), 2);
+    let rows = place.run(&format!("{show} csv-parts")).ok().stdout;
+    let endings = [",0,whole,,,,", ",0,rail,mlx5_0,mlx5_0,,true", ",0,rail,mlx5_1,mlx5_1,,false"];
+    assert!(
+        rows.lines().count() == 4 && rows.lines().skip(1).zip(endings).all(|(row, end)| row.ends_with(end)),
+        "{rows}"
+    );
+    let found = &place.run(&format!("{show} json")).ok().json()["findings"][0];
+    assert_eq!(json!([found["code"], found["severity"], found["device"]]), json!(["slow", "warn", "mlx5_0"]));
+}
+
+#[test]
 fn an_unwritable_report_is_refused_before_measuring() {
-    let ran = here().run("rdmabench bw write --local -d shm -D 1h --json absent/r.json");
+    let ran = shared::here().run("rdmabench bw write --local -d shm -D 1h --json absent/r.json");
     ran.exits(1).says(&["cannot write the report absent/r.json"]);
 }
 

@@ -38,8 +38,8 @@ const MEASURING: [&str; 12] = [
 ];
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_every_table_fits_and_so_does_its_report() {
+#[ignore = "slow; scripts/test runs it"]
+fn every_table_fits_and_so_does_its_report() {
     let place = here();
     for command in MEASURING {
         for command in [&format!("{command} --local -d shm --json r.json"), "show r.json", "compare r.json r.json"] {
