@@ -147,37 +147,44 @@ fn a_core_that_never_waits_for_the_card_is_told_so() {
 
 #[test]
 fn card_timestamps_are_converted_by_the_cards_own_clock() {
+    // Of 64 KiB, at a thousandth of 400 Gbit/s.
+    const MESSAGE_NS: f64 = 1_310_720.0;
     let place = here();
     for devices in ["ib,khz=156250", "ib,khz=1000000"] {
-        let hosts = TwoHosts::new(&place, devices);
-        let mut misplaced = Vec::new();
-        for command in ["lat read,send,write-imm -n 60", "bw write -s 4K -t 1 -n 60", "load read --rate 2k -n 60"] {
-            for result in results(&hosts.measure(&format!("{command} {APIS} --timestamps card"))) {
+        let hosts = TwoHosts::with(&place, "MODELCARD_PACE=1000", devices, devices);
+        let options = format!("-s 64K -n 40 --warmup 0 {APIS} --timestamps card");
+        for command in ["lat read,send,write-imm", "bw write -t 1", "load read --rate 1M"] {
+            for result in results(&hosts.measure(&format!("{command} {options}"))) {
                 assert_eq!(
                     (&result["params"]["timestamps"], &result["latency"]["count"]),
-                    (&json!("card"), &json!(60))
+                    (&json!("card"), &json!(40))
                 );
-                // The samples of a closed loop lie end to end within the run.
+                // A closed loop's samples lie end to end within the run. Here an open loop's are all due at its start.
+                let (least, most) = match command.starts_with("load") {
+                    true => (20.0 * MESSAGE_NS, number(&result["elapsed_ns"])),
+                    false => (MESSAGE_NS, number(&result["elapsed_ns"]) / 40.0),
+                };
                 let uncertainty = number(&result["details"]["timestamps"]["uncertainty_ns"]);
-                let most = number(&result["elapsed_ns"]) / if command.starts_with("load") { 1.0 } else { 60.0 };
-                assert_within(&result["latency"]["mean_ns"], 1.0, most + uncertainty);
-                misplaced.push(number(&result["details"]["timestamps"]["misplaced"]));
+                assert_within(&result["latency"]["mean_ns"], 0.7 * least, most + uncertainty);
             }
         }
-        // The model's clock is slow to read, so one run's anchor may put all its stamps just after their polls.
-        assert!(misplaced.iter().filter(|count| **count == 60.0).count() < misplaced.len() / 2, "{misplaced:?}");
     }
 }
 
-/// The thread pauses between a post and the next, and so polls the first one's completion late.
+/// The thread pauses between a post and the next, and so polls each completion but the last one late. A message takes
+/// so long to copy that its stamp is far from both its post and its poll, however roughly the clocks were tied.
 #[test]
 fn card_timestamps_leave_out_the_time_that_a_completion_waits_to_be_polled() {
     let place = here();
-    let hosts = TwoHosts::new(&place, "ib,khz=156250");
-    let command = format!("lat read -t 2 --gap 30ms -n 2 --warmup 0 {APIS} --timestamps");
-    for (clock, least, most) in [("cpu", 30e6, f64::MAX), ("card", 0.0, 29e6)] {
-        for result in results(&hosts.measure(&format!("{command} {clock}"))) {
-            assert_within(&result["latency"]["max_ns"], least, most);
+    let command = format!("lat read -s 4M -t 2 --gap 20ms -n 5 --warmup 0 {APIS} --timestamps");
+    for devices in ["ib,khz=156250", "ib,khz=1000000"] {
+        let hosts = TwoHosts::new(&place, devices);
+        for result in results(&hosts.measure(&format!("{command} cpu"))) {
+            assert!(number(&result["latency"]["p50_ns"]) >= 20e6, "{}", result["latency"]);
+        }
+        for result in results(&hosts.measure(&format!("{command} card"))) {
+            assert!(number(&result["latency"]["p50_ns"]) < 10e6, "{}", result["latency"]);
+            assert_within(&result["details"]["timestamps"]["misplaced"], 0.0, 1.0);
         }
     }
 }

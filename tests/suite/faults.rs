@@ -113,11 +113,21 @@ fn loss_is_reported_on_every_transport() {
     let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let _lossy = second.change(&format!("{ROCE_ONLY} netem loss 1%"), HEAL);
-    let report = second.measure(&format!("bw send {target} -c rc,uc,ud -s 512 -t 8 -n 2000 -r 2048 --warmup 0"));
-    assert!(warns(&report["results"][0], "retransmits") && report["results"][0]["messages"] == 2000);
-    for result in &results(&report)[1..] {
-        assert_within(&result["lost_messages"], 3.0, 100.0);
-        assert!(warns(result, "loss") && number(&result["messages"]) + number(&result["lost_messages"]) == 2000.0);
+    let stream = |transport: &str| {
+        second.measure(&format!("bw send {target} -c {transport} -s 512 -t 8 -n 2000 -r 2048 --warmup 0"))["results"][0]
+            .take()
+    };
+    let dropped =
+        || number(&second.run("tc -s qdisc show dev eth0 parent 1:3 | grep -oP 'dropped \\K\\d+'").ok().json());
+    let reliable = stream("rc");
+    assert!(warns(&reliable, "retransmits") && reliable["messages"] == 2000);
+    for transport in ["uc", "ud"] {
+        let before = dropped();
+        let result = stream(transport);
+        // Each message is one packet.
+        let lost = dropped() - before;
+        assert_eq!([&result["lost_messages"], &result["messages"]].map(number), [lost, 2000.0 - lost]);
+        assert!(warns(&result, "loss"));
     }
     let ping_pong = &second.measure(&format!("lat send {target} -c ud -n 1000 --warmup 0"))["results"][0];
     assert_eq!(number(&ping_pong["latency"]["count"]) + number(&ping_pong["lost_messages"]), 1000.0);

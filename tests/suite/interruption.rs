@@ -218,7 +218,7 @@ fn a_short_case_is_saved_before_a_long_one_and_the_ranks_say_that_rank_0_has_gon
 
 #[test]
 fn a_mesh_that_loses_a_rank_fails_and_so_does_its_comparison() {
-    let place = here();
+    let place = shared::here();
     let mut ranks = start_mesh(&place, "-D 50ms --repeat 20 --pattern incast");
     ranks[0].await_count("\nbw write ", 4);
     ranks[2].signal("TERM");

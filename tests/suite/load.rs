@@ -22,17 +22,20 @@ fn messages_go_at_the_offered_rate() {
         let result = on_refnic(&place, "", &format!("load write -s 8 --rate {rate} -D 500ms {options}"));
         assert_eq!(number(&result["messages"]) + number(&result["load"]["unsent_messages"]), f64::from(rate / 2));
         // None goes early, and most go on time.
-        assert_within(&result["load"]["achieved_per_sec"], 0.0, f64::from(rate) * 1.000_001);
-        assert_within(&result["latency"]["p50_ns"], 0.0, 10e6);
+        assert_within(&result["load"]["achieved_per_sec"], f64::from(rate) * 0.9, f64::from(rate) * 1.000_001);
+        // Four threads may have to share two cores.
+        let most_late_ns = if options.is_empty() { 50e3 } else { 10e6 };
+        assert!(number(&result["latency"]["p50_ns"]) < most_late_ns, "{}", result["latency"]);
     }
 }
 
 #[test]
 fn a_rate_that_the_link_cannot_carry_is_said_so() {
-    let result = on_refnic(&here(), "REFNIC_GBPS=1", "load write --rate 2Gbit/s -D 200ms");
+    let result = on_refnic(&here(), "REFNIC_GBPS=1", "load write --rate 2Gbit/s -D 200ms -t 1024");
     assert!(warns(&result, "rate_not_reached") && number(&result["load"]["unsent_messages"]) > 4000.0);
     assert_eq!(result["load"]["offered_per_sec"], 2e9 / 8.0 / 4096.0);
-    assert_within(&result["gbits_per_sec"], 0.1, 1.001);
+    // The queue keeps the link busy for 33 ms, should the thread lose its core.
+    assert_within(&result["gbits_per_sec"], 0.9, 1.001);
 }
 
 #[test]
@@ -67,20 +70,17 @@ fn a_mix_follows_its_weights_and_its_seed() {
 #[test]
 fn a_search_ends_at_a_rate_that_it_saw_pass_and_keeps_its_points() {
     const LINK_RATE: f64 = 305_176.0;
-    let command = "rdmabench capacity write --local --slo p50=20ms --arrivals uniform -D 100ms --json -";
-    let ran = here().run(&format!("REFNIC_GBPS=10 refnic {command}"));
-    let report = ran.json();
+    // The queue keeps the link busy for 13 ms, should the thread lose its core.
+    let command = "rdmabench capacity write --local --slo p50=20ms --arrivals uniform -D 100ms -t 4096 --json -";
+    let report = here().run(&format!("REFNIC_GBPS=10 refnic {command}")).ok().json();
     let (last, points) = results(&report).split_last().unwrap();
     assert!(points.iter().all(|point| point["capacity"].is_null() && point["load"]["slo_met"].is_boolean()));
-    assert_within(&last["capacity"]["peak_per_sec"], 0.1 * LINK_RATE, 1.001 * LINK_RATE);
-    let passed = |point: &Value| point["load"]["slo_met"] == true;
-    assert!(points.iter().any(passed));
-    // On a busy machine no rate may pass three times in a row, and then there is no answer.
-    let found = &last["capacity"]["max_rate_per_sec"];
-    let is_confirmation = |point: &Value| passed(point) && point["load"]["offered_per_sec"] == *found;
-    assert_eq!(results(&report).iter().rev().take(3).all(is_confirmation), !found.is_null());
-    assert!(found.as_f64() <= last["capacity"]["peak_per_sec"].as_f64());
-    ran.exits(if found.is_null() { 3 } else { 0 });
+    let (found, peak) = (&last["capacity"]["max_rate_per_sec"], &last["capacity"]["peak_per_sec"]);
+    assert_within(peak, 0.9 * LINK_RATE, 1.001 * LINK_RATE);
+    assert_within(found, 0.8 * LINK_RATE, number(peak));
+    let is_confirmation =
+        |point: &Value| point["load"]["slo_met"] == true && point["load"]["offered_per_sec"] == *found;
+    assert!(results(&report).iter().rev().take(3).all(is_confirmation));
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn an_objective_that_no_rate_meets_exits_with_3() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn load_and_capacity_run_between_two_guests() {
-    let (first, second) = shared::guests();
+    let (first, second) = guests();
     let (_server, target) = first.serve("");
     assert_all_verified(
         &second.measure(&format!("load send,read,write,write-imm {target} --rate 200 -n 30 --verify")),
@@ -107,7 +107,7 @@ fn load_and_capacity_run_between_two_guests() {
     );
     let report = second.measure(&format!("run s.toml {target}"));
     let found = &results(&report).last().unwrap()["capacity"];
-    assert_within(&found["max_rate_per_sec"], 1.0, number(&found["peak_per_sec"]));
+    assert_within(&found["max_rate_per_sec"], number(&found["peak_per_sec"]) / 8.0, number(&found["peak_per_sec"]));
 }
 
 #[test]

@@ -89,9 +89,9 @@ fn an_objective_or_a_limit_may_be_for_one_verb() {
 #[test]
 fn a_rate_may_be_a_share_of_the_measured_peak() {
     let place = here();
-    let result = on_refnic(&place, "REFNIC_GBPS=1", "load write --rate 50% -D 200ms");
+    let result = on_refnic(&place, "REFNIC_GBPS=1", "load write --rate 50% -D 200ms -t 1024");
     assert_eq!(number(&result["load"]["offered_per_sec"]), number(&result["load"]["peak_per_sec"]) / 2.0);
-    assert_within(&result["load"]["peak_per_sec"], 0.5e9 / 32768.0, 1.001e9 / 32768.0);
+    assert_within(&result["load"]["peak_per_sec"], 0.9e9 / 32768.0, 1.001e9 / 32768.0);
     let twice = "for r in a b; do rdmabench load write --local -d shm --rate 1%,2% -D 20ms --json $r.json; done";
     let compared = place.run(&format!("{twice} >/dev/null; rdmabench compare a.json b.json --exact-only"));
     compared.ok().says(&["2% of the peak", "2 unchanged"]);

@@ -267,7 +267,7 @@ fn long_no_mismatch_hangs_either_role() {
 #[test]
 #[ignore = "needs perftest; scripts/test runs it"]
 fn an_interrupted_endless_run_ends_as_between_two_perftests() {
-    let place = here();
+    let place = shared::here();
     let command = "ib_write_bw --run_infinitely -D 1";
     let interrupt =
         "until grep -q '^ 65536' client.out; do kill -0 $client || break; sleep 0.1; done; kill -INT $client";
@@ -281,7 +281,7 @@ fn an_interrupted_endless_run_ends_as_between_two_perftests() {
 
 /// Kills perftest at a seeded moment of a run that would last a minute.
 fn kill_at_random_moments(programs: &[&str], seed: u64) {
-    let place = here();
+    let place = shared::here();
     let mut random = fastrand::Rng::with_seed(seed);
     for (turn, program) in programs.iter().enumerate() {
         let is_server = (turn as u64 + seed).is_multiple_of(2);

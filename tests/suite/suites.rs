@@ -81,7 +81,7 @@ fn every_shipped_suite_is_built_in_and_passes_a_dry_run() {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn a_killed_suite_resumes_without_repeating_or_losing_a_case() {
-    let place = here();
+    let place = shared::here();
     place.write("s.toml", SUITE);
     let command = "rdmabench run s.toml --local -d shm -D 100ms --repeat 4 --json r.json";
     for signal in ["KILL", "TERM"] {

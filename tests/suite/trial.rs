@@ -29,7 +29,7 @@ fn long_trial_between_two_guests_names_neither() {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn it_runs_on_the_model_card_and_fails_when_a_step_does() {
-    let place = here();
+    let place = shared::here();
     // It stands in for a login on the second modelled host.
     place.write("ssh", "#!/bin/bash\nwhile [[ $1 != -- ]]; do shift; done\nMODELCARD_HOST=1 SSH_CONNECTION='::1 1 127.0.0.1 22' exec bash -c \"${*:3}\"\n");
     let trial = |settings: &str| {
