@@ -90,7 +90,7 @@ impl<P: DataPath> Loopback<P> {
         destination.clear(0, REGION_BYTES)?;
         source.write(0, &pattern)?;
         let ids = round as u64 * count..(round as u64 + 1) * count;
-        let receives = || ids.clone().filter(|_| op.consumes_receive());
+        let receives = || if op.consumes_receive() { ids.clone() } else { 0..0 };
         for id in receives() {
             let mut receive = [P::RecvWr::default()];
             receive[0].set(id, responder.region.local());
@@ -98,7 +98,7 @@ impl<P: DataPath> Loopback<P> {
         }
         let immediate = if posting == Posting::Alone { round as u32 } else { u32::MAX };
         let mut request = [requester.path.new_send_wr(op)];
-        let inline = source.host_view().filter(|_| is_inline && !op.fetches());
+        let inline = if is_inline && !op.fetches() { source.host_view() } else { None };
         request[0].set_local(requester.region.local().part(0, size), inline);
         request[0].set_remote(responder.region.remote().part(0, size));
         request[0].set_immediate(immediate);

@@ -33,7 +33,7 @@ pub fn function_of(gpu: &GpuInfo) -> Option<PciFunction> {
 }
 
 fn card(port: &Port) -> Card {
-    let gbits = port.gbits_for_one_qp().filter(|_| port.is_active()).unwrap_or(0.0);
+    let gbits = if port.is_active() { port.gbits_for_one_qp().unwrap_or(0.0) } else { 0.0 };
     Card { function: PciTree::of_this_host().card(&port.device), mbits: gbits as u64 * 1000 }
 }
 

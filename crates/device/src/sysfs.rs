@@ -104,9 +104,12 @@ impl Sysfs {
         layers.sort();
         layers.dedup();
         // As in "400 Gb/sec (4X NDR)". A software device makes it up.
-        let rate = read_value(folder.join("rate")).filter(|_| !software).unwrap_or_default();
-        let bond_gbits =
-            layers.iter().filter(|_| is_ethernet && !software).find_map(|layer| self.bond_gbits(layer, device));
+        let rate = if software { String::new() } else { read_value(folder.join("rate")).unwrap_or_default() };
+        let bond_gbits = if is_ethernet && !software {
+            layers.iter().find_map(|layer| self.bond_gbits(layer, device))
+        } else {
+            None
+        };
         let own_gbits = rate.split(' ').next().and_then(|gbits| gbits.parse().ok());
         layers.retain(|layer| self.lower(layer).is_empty() && !self.belongs_to_other(layer, device));
         Some(Port {

@@ -48,7 +48,7 @@ pub fn equivalent_command(params: &Params, selection: &PortSelection) -> Option<
         traffic.inline_bytes.map(|bytes| format!("-I {bytes}")),
         selection.device.as_ref().filter(|name| *name != "shm").map(|name| format!("-d {}", shell_word(name))),
         selection.port.map(|port| format!("-i {port}")),
-        selection.gid_index.filter(|_| traffic.transport != Transport::Srd).map(|index| format!("-x {index}")),
+        if traffic.transport == Transport::Srd { None } else { selection.gid_index.map(|index| format!("-x {index}")) },
         flag(path.service_level > 0, &format!("-S {}", path.service_level)),
         flag(path.traffic_class > 0, &format!("--tclass={}", path.traffic_class)),
         flag(run.wait == Wait::Event, "-e"),

@@ -94,7 +94,11 @@ impl ResultLayout<'_> {
                 "Post_List",
                 json!((params.traffic.post_list > 1).then_some(params.traffic.post_list)),
             ),
-            ("CQ Moderation   ", "CQ_Moderation", json!(params.traffic.signal_every.filter(|_| !self.is_lat()))),
+            (
+                "CQ Moderation   ",
+                "CQ_Moderation",
+                json!(if self.is_lat() { None } else { params.traffic.signal_every }),
+            ),
             ("Mtu             ", "Mtu", json!(params.traffic.mtu_bytes)),
             ("Link type       ", "Link_type", json!(link)),
             ("GID index       ", "GID_index", json!(device.gid_index)),
@@ -154,7 +158,7 @@ impl ResultLayout<'_> {
 
     pub fn headings(&self) -> String {
         let unit = if self.flags.report_gbits { "Gb/sec" } else { "MiB/sec" };
-        let headings = match (self.is_lat(), self.is_timed()) {
+        let mut headings = match (self.is_lat(), self.is_timed()) {
             (false, _) => format!(" #bytes     #iterations    BW peak[{unit}]    BW average[{unit}]   MsgRate[Mpps]"),
             (true, true) => " #bytes        #iterations       t_avg[usec]    tps average".into(),
             (true, false) => {
@@ -163,9 +167,11 @@ impl ResultLayout<'_> {
                     .into()
             }
         };
-        let of_port = |port| format!("   BW Port{port}[{unit}]   MsgRate Port{port}[Mpps]");
-        let headings =
-            headings + &String::from_iter([1, 2].map(of_port).into_iter().filter(|_| self.flags.report_per_port));
+        if self.flags.report_per_port {
+            for port in [1, 2] {
+                headings += &format!("   BW Port{port}[{unit}]   MsgRate Port{port}[Mpps]");
+            }
+        }
         headings + if self.flags.cpu_util { "    CPU_Util[%]\n" } else { "\n" }
     }
 
@@ -183,8 +189,11 @@ impl ResultLayout<'_> {
 
     fn peak(&self) -> f64 {
         // An end that only receives takes a backlog faster than the link carried it.
+        if self.flags.no_peak {
+            return 0.0;
+        }
         let own = || self.outcome.latency.as_ref().and_then(|_| self.outcome.peak_gbits(self.outcome.params.senders()));
-        let peak = self.outcome.details.peak_gbits_per_sec.or_else(own).filter(|_| !self.flags.no_peak);
+        let peak = self.outcome.details.peak_gbits_per_sec.or_else(own);
         self.in_unit(peak.unwrap_or(0.0))
     }
 
@@ -202,15 +211,15 @@ impl ResultLayout<'_> {
     fn iterations(&self) -> u64 {
         let own = self.outcome.details.directions.iter().find(|direction| direction.from == self.hosts[0].role);
         // perftest counts a ping-pong's first message too, which is not timed.
-        let untimed =
-            self.outcome.params.length.warmup_iters.filter(|_| self.is_ping_pong() && self.is_against_perftest());
+        let counts_warmup = self.is_ping_pong() && self.is_against_perftest();
+        let untimed = if counts_warmup { self.outcome.params.length.warmup_iters } else { None };
         own.map_or(self.outcome.flow, |direction| direction.flow).messages.unwrap_or(0) + untimed.unwrap_or(0)
     }
 
     /// The columns after the size and the iterations, by their JSON keys.
     fn figures(&self) -> Vec<(&'static str, f64)> {
         let Outcome { latency, flow, .. } = self.outcome;
-        let Some(latency) = latency.as_ref().filter(|_| self.is_lat()) else {
+        let (true, Some(latency)) = (self.is_lat(), latency) else {
             return vec![
                 ("BW_peak", self.peak()),
                 ("BW_average", self.figure(Figure::Bandwidth)),
@@ -236,7 +245,7 @@ impl ResultLayout<'_> {
     fn row(&self) -> String {
         let size = self.outcome.params.traffic.size_bytes;
         let count = self.iterations();
-        let row = match self.figures().into_iter().map(|(_, value)| value).collect::<Vec<_>>()[..] {
+        let mut row = match self.figures().into_iter().map(|(_, value)| value).collect::<Vec<_>>()[..] {
             [peak, mean, rate] if self.flags.report_gbits && mean < 0.1 => {
                 format!(" {size:<7}    {count}           {peak:<7.6}            {mean:<7.6}            {rate:<7.6}")
             }
@@ -258,8 +267,9 @@ impl ResultLayout<'_> {
                 messages_per_sec.unwrap_or(0.0) / 1e6
             )
         };
-        let row =
-            row + &String::from_iter(self.outcome.rails.iter().filter(|_| self.flags.report_per_port).map(of_port));
+        if self.flags.report_per_port {
+            row.extend(self.outcome.rails.iter().map(of_port));
+        }
         if self.flags.cpu_util { format!("{row}\t    {:<3.2}\n", self.host_busy) } else { row + "\n" }
     }
 
@@ -280,8 +290,8 @@ impl ResultLayout<'_> {
 
     /// With `--report-both`, this end's direction and then the other's.
     fn directions(&self) -> impl Iterator<Item = (&'static str, Outcome)> {
-        let sides = ["Local", "Remote"].into_iter().zip(self.hosts).filter(|_| self.flags.report_both);
-        sides.filter_map(|(side, host)| {
+        let sides: &[_] = if self.flags.report_both { &["Local", "Remote"] } else { &[] };
+        sides.iter().copied().zip(self.hosts).filter_map(|(side, host)| {
             let flow = self.outcome.details.directions.iter().find(|direction| direction.from == host.role)?.flow;
             Some((side, Outcome { flow, intervals: Vec::new(), details: Default::default(), ..self.outcome.clone() }))
         })

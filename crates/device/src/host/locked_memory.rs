@@ -20,7 +20,7 @@ pub fn limit() -> Option<u64> {
     let in_first_namespace = read_value("/proc/self/uid_map").is_none_or(|map| map.ends_with("4294967295"));
     let exempt =
         in_first_namespace && capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
-    getrlimit(Resource::Memlock).current.filter(|_| !exempt)
+    if exempt { None } else { getrlimit(Resource::Memlock).current }
 }
 
 /// The limit, if pinning this many more bytes would pass it.

@@ -141,7 +141,10 @@ impl<'a> RailPairing<'a> {
                 add(side, Some(port.name.clone()), partner.map(|partner| partner.name), cause(side, &port), side);
             }
         }
-        for side in [0, 1].into_iter().filter(|_| !self.is_listed) {
+        if self.is_listed {
+            return found;
+        }
+        for side in [0, 1] {
             found.left_out.extend(unusable[side].iter().map(|port| state(side, port)));
             found.left_out.extend(alone[side].iter().map(|name| format!("the {}'s {name} has no partner", ENDS[side])));
             found.alone[side].clone_from(&alone[side]);

@@ -145,7 +145,8 @@ impl RemoteQps {
         let recv_queue = self.shared.recv_queue(qp);
         let receive = op.consumes_receive().then(|| recv_queue.waiting().ok_or(ExecuteError::NoReceive)).transpose()?;
         let header = if transport == Transport::Ud { GRH_BYTES } else { 0 };
-        let target = match receive.filter(|_| op.is_send()) {
+        let target = match receive {
+            _ if !op.is_send() => remote,
             Some(receive) if receive.size() < header + remote.size() => {
                 recv_queue.consume(RecvResult { too_long: true, ..RecvResult::default() });
                 return Err(ExecuteError::Remote(WcStatus::RemoteInvalidRequest));
@@ -179,9 +180,12 @@ fn move_bytes(
     mut far_offset: usize,
     damage: Option<Damage>,
 ) -> Result<(), WcStatus> {
+    if damage == Some(Damage::Drop) {
+        return Ok(());
+    }
     let ShmSendWr { op, add_or_compare: operand, swap, .. } = *wr;
     let mut flip = u8::from(damage == Some(Damage::Corrupt));
-    for sge in wr.sges().filter(|_| damage != Some(Damage::Drop)) {
+    for sge in wr.sges() {
         let (near, near_offset) = local.resolve(sge, AccessFlags::LOCAL).ok_or(WcStatus::LocalProtection)?;
         match op {
             Opcode::FetchAdd | Opcode::CmpSwap if !far_offset.is_multiple_of(8) => {

@@ -259,7 +259,7 @@ impl ConnectionManager {
         let request = self.channel.await_event("a request", deadline, admits)?;
         // The client's next requests may come before it confirms this one, and it confirms all before it sends.
         let awaits_confirmation = listener.client.is_none();
-        self.accept_request(qp, request, path, Some(deadline).filter(|_| awaits_confirmation))
+        self.accept_request(qp, request, path, awaits_confirmation.then_some(deadline))
     }
 
     /// With a `deadline`, it waits for the client to confirm.

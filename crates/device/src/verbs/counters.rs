@@ -36,13 +36,12 @@ impl CounterReader {
             .filter(|file| file.file_name() != "lifespan")
             .filter_map(|file| Some((file.file_name().into_string().ok()?, read_value(file.path())?.parse().ok()?)))
             .collect();
-        let interfaces =
-            port.attachment.interfaces.iter().filter(|_| port.link_layer == LinkLayer::Ethernet && !port.software);
-        for (name, value) in
-            interfaces.flat_map(|name| network::statistics(name)).filter(|(name, _)| counts_pauses(name))
-        {
-            let sum = counters.entry(name).or_default();
-            *sum = sum.wrapping_add(value);
+        if port.link_layer == LinkLayer::Ethernet && !port.software {
+            let statistics = port.attachment.interfaces.iter().flat_map(|name| network::statistics(name));
+            for (name, value) in statistics.filter(|(name, _)| counts_pauses(name)) {
+                let sum = counters.entry(name).or_default();
+                *sum = sum.wrapping_add(value);
+            }
         }
         *last_read = Some(Instant::now());
         counters

@@ -177,7 +177,9 @@ pub unsafe fn lands_writes_in_order(qp: *mut sys::ibv_qp) -> bool {
     unsafe {
         let query = newer::query_qp_data_in_order().ok();
         let context = extended_context((*qp).context, offset_of!(header::verbs_context, priv_));
-        let query = query.filter(|_| context.is_some_and(|context| !(*context).priv_.is_null()));
+        if context.is_none_or(|context| (*context).priv_.is_null()) {
+            return false;
+        }
         query.is_some_and(|query| query(qp, sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0) == 1)
     }
 }

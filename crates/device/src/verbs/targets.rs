@@ -28,15 +28,22 @@ impl Targets {
     }
 
     pub fn open(&mut self, local: &Endpoint, path: &QpPath) -> Result<()> {
-        let is_due = self.transport == Transport::Dc && !std::mem::replace(&mut self.is_open, true);
-        self.qps.iter().filter(|_| is_due).try_for_each(|target| target.open_dc_target(local, path))
+        if self.transport == Transport::Dc && !self.is_open {
+            self.is_open = true;
+            for target in &self.qps {
+                target.open_dc_target(local, path)?;
+            }
+        }
+        Ok(())
     }
 
     /// An XRC target answers one sender, and a DC target any.
     pub fn connect(&self, qp: usize, local: &Endpoint, path: &QpPath, sender: &QpAddress) -> Result<()> {
-        match self.of(qp).filter(|_| self.transport == Transport::Xrc) {
-            Some(target) => target.make_ready_to_receive(local, self.transport, path, sender, None).map(drop),
-            None => Ok(()),
+        if self.transport == Transport::Xrc
+            && let Some(target) = self.of(qp)
+        {
+            target.make_ready_to_receive(local, self.transport, path, sender, None)?;
         }
+        Ok(())
     }
 }

@@ -21,7 +21,10 @@ impl Endpoint {
     /// `None` where the port's rate says nothing, as on Soft-RoCE. On a bond it is one member's.
     pub fn payload_gbits(&self, mtu: u32, message_bytes: f64) -> Option<f64> {
         let port = &self.port;
-        let nominal = port.gbits_for_one_qp().filter(|_| !port.software && !port.is_simulated() && mtu > 0)?;
+        if port.software || port.is_simulated() || mtu == 0 {
+            return None;
+        }
+        let nominal = port.gbits_for_one_qp()?;
         let packet_bytes = if port.attachment.efa { port.limits.max_message_bytes.max(1) as f64 } else { mtu.into() };
         let packets = (message_bytes / packet_bytes).ceil().max(1.0);
         let on_wire = message_bytes + packets * self.header_bytes() + RETH_BYTES;

@@ -226,6 +226,9 @@ impl Acceptance {
 
     /// The size ends one byte into a packet, at every MTU.
     pub fn data(&self, is_bidirectional: bool) -> Vec<Case> {
+        if !self.has(Check::Data) {
+            return Vec::new();
+        }
         let case = |op| {
             let mut case = self.case("data", Scenario::Bw, op, (16 << 10) + 1, Length::Time(self.duration / 10));
             case.params.traffic.depth = 8;
@@ -234,7 +237,7 @@ impl Acceptance {
             case.params.set_warmup(Length::Count(0));
             case
         };
-        self.ports.verbs.iter().copied().filter(|_| self.has(Check::Data)).map(case).collect()
+        self.ports.verbs.iter().copied().map(case).collect()
     }
 
     pub fn latency(&self) -> Option<Case> {

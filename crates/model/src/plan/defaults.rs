@@ -50,7 +50,11 @@ impl Case {
             (&mut self.params.memory.relaxed_ordering, open.relaxed_ordering),
             (&mut self.params.path.rdma_cm, open.rdma_cm),
         ];
-        switches.into_iter().filter(|(_, is_open)| *is_open).for_each(|(switch, _)| *switch = Switch::open(**switch));
+        for (switch, is_open) in switches {
+            if is_open {
+                *switch = Switch::open(**switch);
+            }
+        }
     }
 
     /// Before the devices' own limit.
@@ -90,7 +94,9 @@ impl Resolved {
         resolved.lower_as_perftest(&ports);
         resolved.choose(&ports);
         resolved.choose_memory();
-        owned_ports.iter().for_each(|(role, port)| resolved.adapt_to(port, &format!("the {role}'s {}", port.device)));
+        for (role, port) in owned_ports {
+            resolved.adapt_to(port, &format!("the {role}'s {}", port.device));
+        }
         resolved
     }
 

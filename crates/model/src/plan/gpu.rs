@@ -17,11 +17,17 @@ pub struct ServerGpu {
 impl Params {
     /// `None` for host memory.
     pub fn gpu_of(&self, role: Role) -> Option<(GpuDriver, WhichGpu)> {
-        self.gpu.server_gpu.filter(|_| role == Role::Server).or(self.gpu.gpu)?.0
+        match role {
+            Role::Client => self.gpu.gpu?.0,
+            Role::Server => self.gpu.server_gpu.or(self.gpu.gpu)?.0,
+        }
     }
 
     pub fn gpu_registration_of(&self, role: Role) -> Option<GpuRegistration> {
-        self.gpu.server_gpu_registration.filter(|_| role == Role::Server).or(self.gpu.gpu_registration)
+        match role {
+            Role::Client => self.gpu.gpu_registration,
+            Role::Server => self.gpu.server_gpu_registration.or(self.gpu.gpu_registration),
+        }
     }
 
     fn ends_with_a_gpu(&self) -> usize {

@@ -132,8 +132,12 @@ impl Params {
     /// For each of [`Self::parts`], which histogram it is recorded in.
     pub fn histogram_of_parts(&self) -> Vec<usize> {
         let verbs = self.posted_ops();
-        let of_verb = |part: &Part| verbs.iter().position(|op| *op == part.op).filter(|_| self.has_long_mix());
-        self.parts().iter().enumerate().map(|(place, part)| of_verb(part).unwrap_or(place)).collect()
+        let parts = self.parts();
+        if !self.has_long_mix() {
+            return (0..parts.len()).collect();
+        }
+        let of_verb = |part: &Part| verbs.iter().position(|op| *op == part.op);
+        parts.iter().enumerate().map(|(place, part)| of_verb(part).unwrap_or(place)).collect()
     }
 
     pub(super) fn mix_in_words(&self) -> String {

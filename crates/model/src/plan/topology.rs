@@ -84,8 +84,10 @@ impl Topology {
                 return Err(format!("line {number}: the switch {} is there twice", entry.name));
             }
             // `scontrol` lists every node beneath a switch, however far.
-            for node in entry.nodes.iter().filter(|_| entry.switches.is_empty()) {
-                topology.leaves.entry(short(node)).or_insert(place);
+            if entry.switches.is_empty() {
+                for node in &entry.nodes {
+                    topology.leaves.entry(short(node)).or_insert(place);
+                }
             }
             children.extend(entry.switches.into_iter().map(|child| (number, place, child)));
             topology.switches.push(Switch { name: entry.name, parent: None });

@@ -32,12 +32,13 @@ fn ansible_host(text: &str) -> Option<&str> {
     let of_playbook = || {
         let (status, rest) = text.split_once(": [")?;
         let is_status = ["ok", "changed", "fatal", "failed"].contains(&status.split_whitespace().next_back()?);
-        rest.split_once(']').filter(|_| is_status)?.0.split_whitespace().next()
+        if is_status { rest.split_once(']')?.0.split_whitespace().next() } else { None }
     };
     let of_command = || {
         let (host, rest) = text.split_once(" | ")?;
         let is_status = ["CHANGED", "SUCCESS", "FAILED"].iter().any(|status| rest.starts_with(status));
-        host.split_whitespace().next_back().filter(|_| is_status && (rest.contains(">>") || rest.contains("=>")))
+        let has_arrow = rest.contains(">>") || rest.contains("=>");
+        if is_status && has_arrow { host.split_whitespace().next_back() } else { None }
     };
     of_playbook().or_else(of_command).filter(|host| host.len() <= LONGEST_NAME)
 }

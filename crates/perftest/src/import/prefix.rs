@@ -57,7 +57,10 @@ fn host(words: &[&str]) -> Option<String> {
 
 /// The host in a line that is known to hold nothing else.
 pub fn host_in(prefix: &str) -> Option<String> {
-    host(&words(prefix).map(|(word, _)| word).collect::<Vec<_>>()).filter(|_| prefix.len() <= LONGEST_NAME)
+    if prefix.len() > LONGEST_NAME {
+        return None;
+    }
+    host(&words(prefix).map(|(word, _)| word).collect::<Vec<_>>())
 }
 
 #[derive(Default)]

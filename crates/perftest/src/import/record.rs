@@ -45,7 +45,7 @@ impl Memory {
         Self {
             gpu: driver.map(|driver| GpuChoice(Some((driver, number.map_or(WhichGpu::Nearest, WhichGpu::Numbered))))),
             registration: driver.and(get(DMABUF)).map(|_| GpuRegistration::Dmabuf),
-            other: kind.filter(|_| driver.is_none()).map(String::from),
+            other: if driver.is_none() { kind.map(String::from) } else { None },
         }
     }
 }
@@ -182,7 +182,7 @@ impl Record<'_> {
         let bare = self.number(BARE)?;
         let unit = self.text(UNIT).and_then(|unit| Unit::from_str(unit, true).ok()).or(hints.unit);
         // It prints one direction's count, and both directions' rates.
-        outcome.flow.messages = iterations.filter(|_| !outcome.params.run.bidirectional);
+        outcome.flow.messages = if outcome.params.run.bidirectional { None } else { iterations };
         outcome.flow.bytes =
             outcome.flow.messages.and_then(|messages| messages.checked_mul(outcome.params.traffic.size_bytes));
         match (outcome.scenario, bare, unit) {

@@ -145,8 +145,11 @@ impl Run {
         } else if let Some(rest) = squeezed.strip_prefix("remoteaddress:lid") {
             qp(rest).into_iter().for_each(|qp| self.set_once(REMOTE, &qp));
         } else if let Some(gid) = squeezed.strip_prefix("gid:") {
-            let own = address(gid).filter(|_| self.get(REMOTE).is_none());
-            own.into_iter().for_each(|address| self.set_once(ADDRESS, &address));
+            if self.get(REMOTE).is_none()
+                && let Some(own) = address(gid)
+            {
+                self.set_once(ADDRESS, &own);
+            }
         } else if squeezed.starts_with("waitingforclient") {
             self.set_once(WAITED, "on");
         } else {

@@ -160,7 +160,8 @@ impl Source {
             if let Some(start) = opens.filter(|at| !self.object.as_ref().is_some_and(|open| open.awaits(&text[*at..])))
             {
                 self.abandon_object();
-                self.object = Some(Object::new(brace_line.filter(|_| !text[..start].contains('{')).unwrap_or(line)));
+                let first_line = if text[..start].contains('{') { line } else { brace_line.unwrap_or(line) };
+                self.object = Some(Object::new(first_line));
                 text = &text[start..];
             }
             let Some(object) = &mut self.object else { return was_json };

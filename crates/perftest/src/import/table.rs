@@ -114,7 +114,7 @@ impl Table {
         if is_whole || starts_a_row || !fits || !cells.iter().all(|cell| is_numeric(cell)) {
             return false;
         }
-        if let Some(last) = row.last_mut().filter(|_| is_split) {
+        if is_split && let Some(last) = row.last_mut() {
             last.push_str(first);
         }
         row.extend(cells.into_iter().skip(is_split.into()).map(String::from));

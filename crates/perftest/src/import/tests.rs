@@ -147,7 +147,7 @@ proptest! {
         for (found, whole) in found.iter().zip(&whole).filter(|(found, whole)| found != whole) {
             let mut whole = whole.clone();
             for last in ["/latency/p999_ns", "/messages_per_sec"] {
-                whole.pointer_mut(last).filter(|_| found.pointer(last) == Some(&Value::Null)).map(Value::take);
+                if found.pointer(last) == Some(&Value::Null) { whole.pointer_mut(last).map(Value::take); }
             }
             prop_assert_eq!(found, &whole);
             prop_assert_eq!(imported.notes.len(), 1);

@@ -44,7 +44,8 @@ impl Request {
 
     fn write_into(&self, wr: &mut impl SendWr, local: &MemoryRegion, remote: &MemoryRegion) {
         wr.set_opcode(self.op);
-        wr.set_local(local.local().part(self.offset, self.len), local.buffer().host_view().filter(|_| self.is_inline));
+        let inline = if self.is_inline { local.buffer().host_view() } else { None };
+        wr.set_local(local.local().part(self.offset, self.len), inline);
         wr.set_remote(remote.remote().part(self.offset, self.len));
         wr.set_solicited(self.is_solicited);
         wr.set_immediate(self.numbers[0] as u32);

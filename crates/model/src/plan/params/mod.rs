@@ -107,7 +107,10 @@ impl Params {
 
     /// How many samples each thread keeps.
     pub fn kept_samples(&self) -> u64 {
-        self.length.iters.filter(|_| self.tuning.keep_samples).unwrap_or(0).saturating_mul(self.traffic.qps.into())
+        if !self.tuning.keep_samples {
+            return 0;
+        }
+        self.length.iters.unwrap_or(0).saturating_mul(self.traffic.qps.into())
     }
 
     /// For an end that uses no GPU.

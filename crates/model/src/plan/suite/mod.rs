@@ -57,13 +57,15 @@ impl<C: Args> Suite<C> {
     pub fn open(path: &Path, overrides: &Overrides) -> Result<Self> {
         let origin = path.to_string_lossy();
         let built_in = BUILT_IN.iter().find(|(name, _)| origin.trim_end_matches(".toml").eq_ignore_ascii_case(name));
-        match built_in.filter(|_| !path.is_file()) {
-            Some((name, source)) => Self::parse(name, source, overrides),
-            None if origin != "-" && !path.exists() => {
-                Err(usage!("there is no suite file {origin}; the built-in suites are {}", built_in_names()))
-            }
-            None => Self::parse(&origin, &text::read(path, FileKind::Suite)?, overrides),
+        if !path.is_file()
+            && let Some((name, source)) = built_in
+        {
+            return Self::parse(name, source, overrides);
         }
+        if origin != "-" && !path.exists() {
+            return Err(usage!("there is no suite file {origin}; the built-in suites are {}", built_in_names()));
+        }
+        Self::parse(&origin, &text::read(path, FileKind::Suite)?, overrides)
     }
 
     pub fn parse(origin: &str, source: &str, overrides: &Overrides) -> Result<Self> {
@@ -108,8 +110,8 @@ impl<C: Args> Suite<C> {
         }
         // A misspelt default comes first, since it may be why a case lacks a key.
         let stray = defaults.settings.iter().find(|setting| !known.contains(&setting.key));
-        match (stray.filter(|_| !known.is_empty()), first_fault) {
-            (Some(SuiteKey { key, line, .. }), _) => {
+        match (stray, first_fault) {
+            (Some(SuiteKey { key, line, .. }), _) if !known.is_empty() => {
                 let known = known.iter().map(String::as_str).chain(connection_keys).chain(["expect"]);
                 Err((*line, unknown_key(key, "of any case in this suite", known)))
             }

@@ -77,8 +77,10 @@ impl Args for Overrides {
 impl FromArgMatches for Overrides {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |key: &str| {
-            let mut values =
-                matches.get_raw(key).filter(|_| matches.value_source(key) == Some(ValueSource::CommandLine))?;
+            let mut values = matches.get_raw(key)?;
+            if matches.value_source(key) != Some(ValueSource::CommandLine) {
+                return None;
+            }
             Some(SuiteKey { key: key.into(), value: values.next()?.to_string_lossy().into_owned(), line: None })
         };
         Ok(Self(keys(&options_of::<VerbOptions>()).filter_map(given).collect()))

@@ -76,7 +76,7 @@ impl PerftestSession {
             }
             _ => "perftest does not compare every flag, so compare".into(),
         };
-        error.followed_by(&format!("{unchecked} -b, -R, -z, -x and --reversed: this end runs as `{}`", run.command()))
+        error.followed_by(format!("{unchecked} -b, -R, -z, -x and --reversed: this end runs as `{}`", run.command()))
     }
 }
 
