@@ -8,11 +8,15 @@ qemu_pids=()
 kvm_is_usable() { [[ -r /dev/kvm && -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
 
 start_guest() {
-  local guest=$1 mode=$2 cpus=$((guests == 1 ? 2 : 1)) listens=off options link
+  local guest=$1 mode=$2 cpus=$((guests == 1 ? 2 : 1)) listens=off words='' options link
   case $mode in
     kvm) options=(-accel kvm -cpu host -smp "$cpus") ;;
-    # Under QEMU 7.2 a guest has panicked with garbage in its flags, just after its allocator's cmpxchg16b.
-    emulated) options=(-accel 'tcg,thread=multi' -cpu 'max,-cx16' -smp "$cpus") ;;
+    emulated)
+      # Under QEMU 7.2 a guest has panicked with garbage in its flags, just after its allocator's cmpxchg16b.
+      options=(-accel 'tcg,thread=multi' -cpu 'max,-cx16' -smp "$cpus")
+      # QEMU translates a program anew for each address that it is loaded at, which doubles the time of a short run.
+      words=norandmaps
+      ;;
     icount) options=(-accel tcg -cpu max -smp 1 -icount 'shift=0,sleep=off') ;;
   esac
   if ((guests == 2)); then
@@ -27,7 +31,7 @@ start_guest() {
   # Relative paths keep the socket's name short. The parent-death signal covers a SIGKILL of this script.
   (cd "$state" && exec setpriv --pdeathsig KILL qemu-system-x86_64 -nodefaults -display none -no-reboot -m 2G \
     -kernel "$image/vmlinuz" -initrd "$image/initrd" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable GUEST=$guest DRIVER=$driver RXE_LAB=$mode" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable $words GUEST=$guest DRIVER=$driver RXE_LAB=$mode" \
     -serial "file:console.$guest" -serial "pipe:serial.$guest" \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -virtfs local,path=job,mount_tag=job,security_model=none \
