@@ -1,7 +1,7 @@
 //! The rails of one run that are slower than their peers.
 
 use model::plan::{Metric, Scenario};
-use model::report::{Outcome, WarningCode, WarningKind};
+use model::report::{Outcome, Rail, WarningCode, WarningKind};
 
 use crate::peers::{Peers, Tolerance};
 
@@ -17,7 +17,10 @@ impl RailFigures {
         // A search has no answer for each rail, but each of its steps is a load.
         let scenario = if outcome.scenario == Scenario::Capacity { Scenario::Load } else { outcome.scenario };
         let metric = Metric::main(scenario, &outcome.params);
-        let figures: Vec<_> = (0..outcome.rails.len()).map(|rail| outcome.of_rail(rail).figure(metric)).collect();
+        let figure = |rail: &Rail| {
+            Outcome { status: rail.status, ..outcome.part(rail.flow, rail.latency.clone()) }.figure(metric)
+        };
+        let figures: Vec<_> = outcome.rails.iter().map(figure).collect();
         let is_software = outcome.rails.iter().any(|rail| rail.is_ok() && rail.line_gbits_per_sec.is_none());
         let tolerance = Tolerance { given: None, is_software }.of(metric);
         let peers = Peers::of(metric, figures.iter().flatten().copied().collect(), tolerance)?;
@@ -45,7 +48,7 @@ pub fn find_lagging(outcome: &mut Outcome) {
 #[cfg(test)]
 mod tests {
     use model::plan::{Case, Params};
-    use model::report::{Rail, Status, Throughput};
+    use model::report::{Status, Throughput};
 
     use super::*;
 

@@ -162,7 +162,9 @@ const SHOWN_ELSEWHERE: [&str; 27] = [
 fn extras(case: &Outcome) -> String {
     static DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
         let mut defaults = json!(Params::default());
-        Params::implied_by_first_release().into_iter().for_each(|(key, implied)| defaults[key] = implied);
+        for (key, implied) in Params::implied_by_first_release() {
+            defaults[key] = implied;
+        }
         defaults
     });
     let params = case.identifying_params();

@@ -22,13 +22,13 @@ pub enum Rows {
     WithParts,
 }
 
-struct Field {
+struct CsvColumn {
     heading: String,
     /// Into a row's JSON.
     pointer: String,
 }
 
-fn fields(report: &Report, rows: Rows) -> Vec<Field> {
+fn columns(report: &Report, rows: Rows) -> Vec<CsvColumn> {
     let mut settings = serde_json::Map::new();
     for params in [&Params::default()].into_iter().chain(report.results.iter().map(|outcome| &outcome.params)) {
         settings.extend(json!(params).as_object().cloned().unwrap_or_default());
@@ -39,10 +39,10 @@ fn fields(report: &Report, rows: Rows) -> Vec<Field> {
             || Params::implied_by_first_release().iter().any(|(added, _)| added == key)
     };
     let (added_settings, settings): (Vec<_>, Vec<_>) = settings.keys().map(String::as_str).partition(is_added);
-    let mut fields = Vec::new();
+    let mut columns = Vec::new();
     let mut add = |parent: &str, prefix: &str, keys: &[&str]| {
         for key in keys {
-            fields.push(Field { heading: format!("{prefix}{key}"), pointer: format!("{parent}/{key}") });
+            columns.push(CsvColumn { heading: format!("{prefix}{key}"), pointer: format!("{parent}/{key}") });
         }
     };
     add("", "", &LEADING_KEYS);
@@ -62,7 +62,7 @@ fn fields(report: &Report, rows: Rows) -> Vec<Field> {
     if rows == Rows::WithParts {
         add("", "", &PART_KEYS);
     }
-    fields
+    columns
 }
 
 fn record_of(outcome: &Outcome, part: &str) -> Value {
@@ -109,10 +109,10 @@ pub fn write(report: &Report, rows: Rows) -> Result<String> {
 }
 
 fn write_records(report: &Report, rows: Rows) -> std::io::Result<Vec<u8>> {
-    let fields = fields(report, rows);
+    let columns = columns(report, rows);
     let is_simulated = report.is_simulated();
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(fields.iter().map(|field| &field.heading))?;
+    writer.write_record(columns.iter().map(|column| &column.heading))?;
     for (place, outcome) in report.results.iter().enumerate() {
         let mut records = vec![record_of(outcome, "whole")];
         if rows == Rows::WithParts {
@@ -122,7 +122,7 @@ fn write_records(report: &Report, rows: Rows) -> std::io::Result<Vec<u8>> {
             record["result"] = place.into();
             record["simulated"] = is_simulated.into();
             writer.write_record(
-                fields.iter().map(|field| record.pointer(&field.pointer).map(cell).unwrap_or_default()),
+                columns.iter().map(|column| record.pointer(&column.pointer).map(cell).unwrap_or_default()),
             )?;
         }
     }

@@ -63,8 +63,10 @@ fn remark(record: &IntervalRecord) -> Option<String> {
         return Some(format!("{}: {error}", record.status));
     }
     let stalls = record.longest_stall_ns.map(|nanos| format!("stalled for {}", format_nanos(nanos as f64)));
-    let worst = record.receivers.iter().max_by_key(|each| each.lost_messages).filter(|_| record.receivers.len() > 1);
-    let place = worst.map(|worst| format!(" at {}", worst.name())).unwrap_or_default();
+    let place = match record.receivers.iter().max_by_key(|each| each.lost_messages) {
+        Some(worst) if record.receivers.len() > 1 => format!(" at {}", worst.name()),
+        _ => String::new(),
+    };
     let lost = record.lost_messages.filter(|lost| *lost > 0).map(|lost| format!("{lost} lost{place}"));
     let lags = record.rails.iter().filter(|rail| rail.lags).map(|rail| format!("{} lags", rail.name()));
     let raised = record.counters.iter().flat_map(|(role, counters)| {

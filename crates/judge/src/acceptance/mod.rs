@@ -13,7 +13,7 @@ use model::units::join;
 
 pub use self::link::{link_verdict, unmeasured_verdict};
 pub use self::reading::{Reading, Symptom};
-pub(crate) use self::subjects::{Ports, RailPort, Traffic};
+pub(crate) use self::subjects::{OneWay, Ports, RailPort};
 
 /// Whether two findings of one place are one fault. Each thing that was not measured has its own remedy.
 pub(crate) fn is_same_fault(a: &Finding, b: &Finding) -> bool {

@@ -7,7 +7,7 @@ use model::report::{Finding, FindingCode, Outcome, WarningCode};
 use model::units::{format_gbits, join};
 use serde::{Deserialize, Serialize};
 
-use super::Traffic;
+use super::OneWay;
 use crate::rules;
 
 /// The warnings that explain a low bandwidth, the likeliest first.
@@ -68,7 +68,7 @@ impl Reading {
 
     /// `runs` are of one pair of ports.
     pub fn of(acceptance: &Acceptance, runs: &[(Purpose, Outcome)]) -> Self {
-        let traffic = Traffic { acceptance, runs };
+        let traffic = OneWay { acceptance, runs };
         let mut reading = Self { symptoms: rules::on_traffic(&traffic), ..Self::default() };
         if let Some(run) = traffic.finished(Purpose::Latency) {
             reading.p50_ns = run.latency.as_ref().and_then(|latency| latency.p50_ns);

@@ -6,12 +6,12 @@ use model::plan::acceptance::{Acceptance, Check, Purpose};
 use model::report::{DeviceFacts, Outcome, Place};
 
 /// The runs of one direction of one pair of ports.
-pub struct Traffic<'a> {
+pub struct OneWay<'a> {
     pub acceptance: &'a Acceptance,
     pub runs: &'a [(Purpose, Outcome)],
 }
 
-impl Traffic<'_> {
+impl OneWay<'_> {
     /// The last run for this purpose that ended well.
     pub fn finished(&self, purpose: Purpose) -> Option<&Outcome> {
         self.runs.iter().rfind(|(own, run)| *own == purpose && run.is_ok()).map(|(_, run)| run)

@@ -109,8 +109,8 @@ impl Survey<'_> {
 
     fn blames(&self, acceptance: &Acceptance, evidence: &[Evidence], notes: &mut Vec<String>) -> Vec<Blame> {
         // The first tier is that of the ports, and so takes these too.
-        let mut faults = self.faults_of_ports(acceptance);
-        let mut blames = self.take_shared_blindness(&mut faults);
+        let (mut faults, mut blames) = self.faults_of_ports(acceptance);
+        blames.extend(self.take_shared_blindness(&mut faults));
         for tier in evidence {
             for node in (0..tier.tier.nodes.len()).filter(|node| !tier.tier.nodes[*node].ports.is_empty()) {
                 faults.extend(describe_node(tier, node));
@@ -149,8 +149,8 @@ impl Survey<'_> {
         }
     }
 
-    /// Those that need no partner to tell whose they are.
-    fn faults_of_ports(&self, acceptance: &Acceptance) -> Vec<NodeFault> {
+    /// Those that need no partner to tell whose they are, and what the rules found of no one port.
+    fn faults_of_ports(&self, acceptance: &Acceptance) -> (Vec<NodeFault>, Vec<Blame>) {
         let mut faults = Vec::new();
         let mut active = Ports { acceptance, all: Vec::new() };
         let mut nodes = HashMap::new();
@@ -163,14 +163,14 @@ impl Survey<'_> {
                 nodes.insert(port.place(), node);
             }
         }
+        let mut others = Vec::new();
         for finding in rules::on_ports(&active) {
-            faults.push(NodeFault {
-                node: nodes[&finding.place],
-                finding: finding.at(Place::default()),
-                is_its_own: true,
-            });
+            match nodes.get(&finding.place) {
+                Some(&node) => faults.push(NodeFault { node, finding: finding.at(Place::default()), is_its_own: true }),
+                None => others.push(Blame { finding, ports: Vec::new(), is_hosts_own: true }),
+            }
         }
-        faults
+        (faults, others)
     }
 
     /// What no host could measure is one finding about the fabric, and drains none.

@@ -83,7 +83,9 @@ impl<'a> Survey<'a> {
         for node in self.tiers.iter_mut().flat_map(|tier| &mut tier.nodes) {
             node.ports.retain(|port| self.ports[*port].rank != rank);
         }
-        self.tiers.iter_mut().for_each(Tier::forget_failures_of_empty_nodes);
+        for tier in &mut self.tiers {
+            tier.forget_failures_of_empty_nodes();
+        }
     }
 
     /// `None` once all is decided, or the steps are used up.

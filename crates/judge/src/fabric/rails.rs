@@ -206,10 +206,10 @@ mod tests {
             waves += 1;
             for [host, server] in wave {
                 let reach = |(at, network): (usize, char)| {
-                    Some(
-                        [at, hosts[*server].find(network).filter(|_| network.is_lowercase())?]
-                            .map(|at| format!("p{at}")),
-                    )
+                    if !network.is_lowercase() {
+                        return None;
+                    }
+                    Some([at, hosts[*server].find(network)?].map(|at| format!("p{at}")))
                 };
                 map.record([*host, *server], &Vec::from_iter(hosts[*host].chars().enumerate().filter_map(reach)));
             }

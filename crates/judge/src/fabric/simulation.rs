@@ -306,8 +306,8 @@ fn an_oversubscribed_fabric_is_one_finding_beside_its_bad_ports() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_the_largest_fabric_makes_a_report_that_can_be_opened() {
+#[ignore = "slow; scripts/test runs it"]
+fn the_largest_fabric_makes_a_report_that_can_be_opened() {
     let mut fabric = Fabric { is_like_a_coordinator: true, ..Fabric::new(4096, 1) };
     fabric.spoil_ports(0.05);
     let host = |rank: u32| {

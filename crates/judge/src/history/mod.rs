@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::rules;
 
 pub use self::digest::{Digest, Specimens};
-use self::series::{Series, follow, runs_of};
+use self::series::{CaseSeries, follow, runs_of};
 use super::compare::{Labels, differences, timed_metrics};
 use model::error::{Result, usage};
 use model::plan::{Metric, Scenario};
@@ -127,7 +127,7 @@ pub struct Observation {
 
 /// One figure of one case.
 struct Track<'a> {
-    series: &'a Series<'a>,
+    series: &'a CaseSeries<'a>,
     metric: Metric,
     is_gone: bool,
     /// Each with its place in the series.
@@ -191,7 +191,7 @@ impl Track<'_> {
     }
 }
 
-fn tracks<'a>(series: &'a Series<'a>, asked: &[Metric], is_gone: bool) -> impl Iterator<Item = Track<'a>> {
+fn tracks<'a>(series: &'a CaseSeries<'a>, asked: &[Metric], is_gone: bool) -> impl Iterator<Item = Track<'a>> {
     let track = move |(column, metric)| {
         let values =
             series.iter().enumerate().filter_map(|(at, (_, case))| Some((at, (*case.values.get::<usize>(column)?)?)));
@@ -227,8 +227,8 @@ impl History {
                 continued_in[*place] = continued_in[*place].max(last);
             }
         }
-        let is_gone = |series: &Series| series.last().is_some_and(|(place, _)| continued_in[*place] > *place);
-        let newest_of = |series: &Series| series[series.len() - 1].1.specimen.clone();
+        let is_gone = |series: &CaseSeries| series.last().is_some_and(|(place, _)| continued_in[*place] > *place);
+        let newest_of = |series: &CaseSeries| series[series.len() - 1].1.specimen.clone();
         let specimens: Vec<_> = all.iter().map(newest_of).collect();
         let labels = Labels::among(specimens.iter().map(|specimen| &**specimen));
         let tracks: Vec<_> = all.iter().flat_map(|series| tracks(series, metrics, is_gone(series))).collect();

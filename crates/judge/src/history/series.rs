@@ -7,18 +7,18 @@ use super::digest::{CaseDigest, Digest};
 use crate::compare::{Runs, pair};
 
 /// One case in each report that has it, with the report's place. A series starts with its first.
-pub type Series<'a> = Vec<(usize, &'a CaseDigest)>;
+pub type CaseSeries<'a> = Vec<(usize, &'a CaseDigest)>;
 
 pub fn runs_of(case: &CaseDigest) -> Option<Runs<'_>> {
     Runs::among([&*case.specimen]).pop()
 }
 
 /// `digests` are in order of time.
-pub fn follow(digests: &[Digest]) -> Vec<Series<'_>> {
-    let mut all = Vec::<Series>::new();
+pub fn follow(digests: &[Digest]) -> Vec<CaseSeries<'_>> {
+    let mut all = Vec::<CaseSeries>::new();
     let mut known = HashMap::<_, Vec<usize>>::new();
     for (place, digest) in digests.iter().enumerate() {
-        let is_open = |series: &Series| series[series.len() - 1].0 < place;
+        let is_open = |series: &CaseSeries| series[series.len() - 1].0 < place;
         let mut strangers = Vec::new();
         for case in &digest.cases {
             match known.get(&Arc::as_ptr(&case.specimen)).and_then(|ids| ids.iter().find(|id| is_open(&all[**id]))) {

@@ -2,9 +2,9 @@
 
 use model::report::{Finding, FindingCode, Status};
 
-use crate::acceptance::{Symptom, Traffic};
+use crate::acceptance::{OneWay, Symptom};
 
-pub fn find(traffic: &Traffic) -> Vec<Symptom> {
+pub fn find(traffic: &OneWay) -> Vec<Symptom> {
     let mut symptoms: Vec<Symptom> = Vec::new();
     for (_, run) in traffic.runs {
         let cause = run.error.clone().unwrap_or_default().without_check_advice().to_string();

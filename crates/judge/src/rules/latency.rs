@@ -4,12 +4,12 @@ use model::hardware::CounterKind;
 use model::plan::acceptance::Purpose;
 use model::report::{Finding, FindingCode};
 
-use crate::acceptance::{Symptom, Traffic};
+use crate::acceptance::{OneWay, Symptom};
 
 const REMEDY: &str = "look for a longer path or a full queue on the way, and for power saving on either host. For a \
                       link that is meant to be long, give a limit such as --expect 'p50<=1ms'";
 
-pub fn find(traffic: &Traffic) -> Vec<Symptom> {
+pub fn find(traffic: &OneWay) -> Vec<Symptom> {
     let Some(run) = traffic.finished(Purpose::Latency) else { return Vec::new() };
     for expectation in run.judge(&traffic.acceptance.latency_limits()) {
         let Some(miss) = expectation.miss() else { continue };

@@ -4,9 +4,9 @@ use model::plan::Role;
 use model::plan::acceptance::Purpose;
 use model::report::{Finding, FindingCode};
 
-use crate::acceptance::{Symptom, Traffic};
+use crate::acceptance::{OneWay, Symptom};
 
-pub fn find(traffic: &Traffic) -> Vec<Symptom> {
+pub fn find(traffic: &OneWay) -> Vec<Symptom> {
     if traffic.finished(Purpose::Bandwidth).is_none() || traffic.least_gbits().is_some() {
         return Vec::new();
     }

@@ -4,9 +4,9 @@ use model::hardware::CounterKind;
 use model::report::{Finding, FindingCode};
 use model::units::join;
 
-use crate::acceptance::{Symptom, Traffic};
+use crate::acceptance::{OneWay, Symptom};
 
-pub fn find(traffic: &Traffic) -> Vec<Symptom> {
+pub fn find(traffic: &OneWay) -> Vec<Symptom> {
     let mut symptoms = Vec::new();
     for (role, counters) in traffic.counters() {
         let errors = join(CounterKind::LinkErrors.raised(&counters), ", ");

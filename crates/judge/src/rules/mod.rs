@@ -21,7 +21,7 @@ mod stalls;
 use model::report::{Finding, FindingCode, Outcome, Report};
 
 pub(crate) use self::mesh_suspects::of_case as suspects_of_case;
-use crate::acceptance::{Ports, Symptom, Traffic};
+use crate::acceptance::{OneWay, Ports, Symptom};
 use crate::compare::{CaseComparison, Gate};
 use crate::history::CaseHistory;
 
@@ -32,7 +32,7 @@ enum Rule {
     /// Likewise, for what only all the results together show.
     Report(fn(&Report) -> Vec<Finding>),
     /// One direction of a pair of ports, with its limits and its line, in `accept` and `mesh accept`.
-    Traffic(fn(&Traffic) -> Vec<Symptom>),
+    OneWay(fn(&OneWay) -> Vec<Symptom>),
     /// What each port says of itself, beside its peers, in the same commands.
     Ports(fn(&Ports) -> Vec<Finding>),
     /// One case beside its baseline, in `compare`.
@@ -49,13 +49,13 @@ const RULES: &[Rule] = &[
     Rule::Report(never_ran::find),
     Rule::Report(objective::of_tuning),
     Rule::Report(mesh_suspects::find),
-    Rule::Traffic(failed_traffic::find),
-    Rule::Traffic(latency::find),
-    Rule::Traffic(line::find),
-    Rule::Traffic(stalls::find),
-    Rule::Traffic(retransmits::find),
-    Rule::Traffic(link_errors::find),
-    Rule::Traffic(blind_counters::find),
+    Rule::OneWay(failed_traffic::find),
+    Rule::OneWay(latency::find),
+    Rule::OneWay(line::find),
+    Rule::OneWay(stalls::find),
+    Rule::OneWay(retransmits::find),
+    Rule::OneWay(link_errors::find),
+    Rule::OneWay(blind_counters::find),
     Rule::Ports(link_rate::find),
     Rule::Ports(pcie::find),
     Rule::Baseline(baseline::find),
@@ -74,8 +74,8 @@ pub(crate) fn on_report(report: &Report) -> Vec<Finding> {
     apply(|rule| if let Rule::Report(find) = rule { Some(find(report)) } else { None })
 }
 
-pub(crate) fn on_traffic(traffic: &Traffic) -> Vec<Symptom> {
-    apply(|rule| if let Rule::Traffic(find) = rule { Some(find(traffic)) } else { None })
+pub(crate) fn on_traffic(traffic: &OneWay) -> Vec<Symptom> {
+    apply(|rule| if let Rule::OneWay(find) = rule { Some(find(traffic)) } else { None })
 }
 
 pub(crate) fn on_ports(ports: &Ports) -> Vec<Finding> {

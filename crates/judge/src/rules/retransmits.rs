@@ -4,9 +4,9 @@ use model::hardware::CounterKind;
 use model::report::{Finding, FindingCode};
 use model::units::{counted, join};
 
-use crate::acceptance::{Symptom, Traffic};
+use crate::acceptance::{OneWay, Symptom};
 
-pub fn find(traffic: &Traffic) -> Vec<Symptom> {
+pub fn find(traffic: &OneWay) -> Vec<Symptom> {
     let limits = traffic.acceptance.retransmit_limits();
     let mut symptoms = Vec::new();
     for (role, counters) in traffic.counters() {

@@ -4,9 +4,9 @@ use model::plan::acceptance::Check;
 use model::report::{Finding, FindingCode};
 use model::units::{counted, format_nanos};
 
-use crate::acceptance::{Symptom, Traffic};
+use crate::acceptance::{OneWay, Symptom};
 
-pub fn find(traffic: &Traffic) -> Vec<Symptom> {
+pub fn find(traffic: &OneWay) -> Vec<Symptom> {
     if !traffic.acceptance.has(Check::Stalls) {
         return Vec::new();
     }

@@ -79,7 +79,7 @@ fn symptoms(purpose: Purpose, skipped: &[Check], change: impl Fn(&mut Outcome)) 
         run.counters.insert(role, [("packet_seq_err".into(), 0), ("symbol_error".into(), 0)].into());
     }
     change(&mut run);
-    on_traffic(&Traffic {
+    on_traffic(&OneWay {
         acceptance: &Acceptance::new(Duration::from_secs(1), skipped.into()),
         runs: &[(purpose, run)],
     })
