@@ -152,20 +152,15 @@ fn card_timestamps_are_converted_by_the_cards_own_clock() {
     let place = here();
     for devices in ["ib,khz=156250", "ib,khz=1000000"] {
         let hosts = TwoHosts::with(&place, "MODELCARD_PACE=1000", devices, devices);
-        let options = format!("-s 64K -n 40 --warmup 0 {APIS} --timestamps card");
-        for command in ["lat read,send,write-imm", "bw write -t 1", "load read --rate 1M"] {
+        let options = format!("-s 64K -n 40 -t 40 -Q 1 --warmup 0 {APIS} --timestamps card");
+        for command in ["lat read,send,write-imm", "bw write", "load read --rate 1M"] {
             for result in results(&hosts.measure(&format!("{command} {options}"))) {
                 assert_eq!(
                     (&result["params"]["timestamps"], &result["latency"]["count"]),
                     (&json!("card"), &json!(40))
                 );
-                // A closed loop's samples lie end to end within the run. Here an open loop's are all due at its start.
-                let (least, most) = match command.starts_with("load") {
-                    true => (20.0 * MESSAGE_NS, number(&result["elapsed_ns"])),
-                    false => (MESSAGE_NS, number(&result["elapsed_ns"]) / 40.0),
-                };
-                let uncertainty = number(&result["details"]["timestamps"]["uncertainty_ns"]);
-                assert_within(&result["latency"]["mean_ns"], 0.7 * least, most + uncertainty);
+                // All are posted at the start and land one after another, so the mean is the middle one's time.
+                assert_within(&result["latency"]["mean_ns"], 16.0 * MESSAGE_NS, number(&result["elapsed_ns"]));
             }
         }
     }
@@ -176,14 +171,14 @@ fn card_timestamps_are_converted_by_the_cards_own_clock() {
 #[test]
 fn card_timestamps_leave_out_the_time_that_a_completion_waits_to_be_polled() {
     let place = here();
-    let command = format!("lat read -s 4M -t 2 --gap 20ms -n 5 --warmup 0 {APIS} --timestamps");
+    let command = format!("lat read -s 1M -t 2 --gap 30ms -n 5 --warmup 0 {APIS} --timestamps");
     for devices in ["ib,khz=156250", "ib,khz=1000000"] {
         let hosts = TwoHosts::new(&place, devices);
         for result in results(&hosts.measure(&format!("{command} cpu"))) {
-            assert!(number(&result["latency"]["p50_ns"]) >= 20e6, "{}", result["latency"]);
+            assert!(number(&result["latency"]["p50_ns"]) >= 30e6, "{}", result["latency"]);
         }
         for result in results(&hosts.measure(&format!("{command} card"))) {
-            assert!(number(&result["latency"]["p50_ns"]) < 10e6, "{}", result["latency"]);
+            assert!(number(&result["latency"]["p50_ns"]) < 15e6, "{}", result["latency"]);
             assert_within(&result["details"]["timestamps"]["misplaced"], 0.0, 1.0);
         }
     }

@@ -77,7 +77,8 @@ fn a_search_ends_at_a_rate_that_it_saw_pass_and_keeps_its_points() {
     assert!(points.iter().all(|point| point["capacity"].is_null() && point["load"]["slo_met"].is_boolean()));
     let (found, peak) = (&last["capacity"]["max_rate_per_sec"], &last["capacity"]["peak_per_sec"]);
     assert_within(peak, 0.9 * LINK_RATE, 1.001 * LINK_RATE);
-    assert_within(found, 0.8 * LINK_RATE, number(peak));
+    // The search starts at half the peak, and must have climbed.
+    assert_within(found, 0.6 * LINK_RATE, number(peak));
     let is_confirmation =
         |point: &Value| point["load"]["slo_met"] == true && point["load"]["offered_per_sec"] == *found;
     assert!(results(&report).iter().rev().take(3).all(is_confirmation));

@@ -80,7 +80,9 @@ mod tests {
             assert_eq!(paths.len(), count);
             for path in paths {
                 let saved = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-                let opened = serde_json::json!(Report::read(&path).unwrap());
+                // Through text, since an `f32` gains digits as a `Value`.
+                let opened =
+                    serde_json::from_slice(&serde_json::to_vec(&Report::read(&path).unwrap()).unwrap()).unwrap();
                 assert_holds(&opened, &saved, &path.to_string_lossy());
             }
         }
