@@ -7,20 +7,21 @@ use clap::Parser;
 use judge::compare::{Comparison, Gate};
 use judge::view;
 use judge::view::checklist;
-use model::hardware::shm;
-use model::plan::perftest::PerftestRun;
+use link::control::{Frame, LARGEST_FRAME};
+use link::figures::{Extent, PortPairs, describe};
+use link::transfer::Measured;
+use link::{FlowMeasurement, Request};
+use model::hardware::{Endpoint, shm};
 use model::plan::suite::{Overrides, Suite};
-use model::plan::{Case, Role};
-use model::report::Report;
-use model::stats::{Definition, Intervals, Recorder};
+use model::plan::{Case, Params, Role, Scenario};
+use model::report::{Outcome, Report};
 use model::text::decode;
+use perftest::far_end::messages::Keys;
+use perftest::far_end::replay::replay;
+use perftest::far_end::shared_run::PerftestRun;
 use perftest::import::{Hints, Imported, Unit, import};
-use perftest::replay::replay;
 use perftest::{parse_payload, shared_flags};
 use render::{csv, hlog, html, junit, markdown, text};
-use run::control::messages::{Request, SendSummary, TransferSummary};
-use run::control::perftest::messages::Keys;
-use run::control::{Frame, LARGEST_FRAME};
 
 use crate::cli::{Cli, RunSettings};
 
@@ -112,17 +113,22 @@ fn frame(bytes: &[u8]) {
     let whole = [&(bytes.len() as u32).to_be_bytes()[..], &[2], bytes].concat();
     for mut pending in [bytes.to_vec(), whole] {
         while let Ok(Some(frame)) = Frame::split_from(&mut pending, LARGEST_FRAME) {
-            if let Ok(Request::Run(request)) = frame.decode() {
-                resolve(&request.case);
+            if let Ok(Request::Run(order)) = frame.decode() {
+                order.cases.iter().take(20).for_each(resolve);
             }
-            if let Ok(TransferSummary { sent: Some(SendSummary { latency: recorder, traffic, .. }), .. }) =
-                frame.decode()
-            {
-                let mut merged = Intervals::default();
-                merged.merge(&traffic.intervals);
-                let _ = (
-                    [&recorder; 2].into_iter().collect::<Recorder>().summary(Definition::RoundTrip),
-                    merged.series(traffic.elapsed_ns, 8.0),
+            if let Ok(Measured(ends)) = frame.decode() {
+                let mut flow =
+                    FlowMeasurement { ends: ends.into_iter().take(2).map(|(_, end)| Some(end)).collect(), fault: None };
+                flow.merge(&flow.clone());
+                let endpoint = Endpoint { port: shm::port(), gid: None, needs_grh: false, on_route: false };
+                let case = Case::new(Scenario::Bw, Params::default());
+                let _ = describe(
+                    &case,
+                    &flow,
+                    &PortPairs::one([&endpoint; 2], true),
+                    &[],
+                    Extent::Whole,
+                    &mut Outcome::new(&case),
                 );
             }
         }

@@ -32,12 +32,11 @@ impl Accept {
         let selection = &mut client_config.selection;
         if selection.device.is_none() && selection.server_device.is_none() && selection.rails.is_none() {
             selection.rails = Some(RailChoice::All);
-            selection.may_take_one_port = true;
         }
         let mut journal = self.output.journal()?;
         signals::catch()?;
         let mut live = self.output.live().without_rows();
-        let ending = run::accept(&acceptance, &client_config, &mut journal, &mut live);
+        let ending = run::strategy::accept(&acceptance, &client_config, &mut journal, &mut live);
         let printed = live.end(&journal.report);
         ending.and(printed)
     }

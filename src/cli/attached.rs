@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use device::host::signals;
+use link::control::{Token, listen};
 use model::error::{Result, failed};
 use render::console;
-use run::control::{Token, listen};
-use run::ssh::ANNOUNCEMENT;
+use run::group::ssh::ANNOUNCEMENT;
 use run::{Event, Server};
 
 static HAS_CLIENT: AtomicBool = AtomicBool::new(false);

@@ -6,7 +6,7 @@ use clap::Args;
 use device::host::signals;
 use model::error::{Result, failed, usage};
 use render::console;
-use run::{CheckReport, Step};
+use run::strategy::{CheckReport, CheckStep};
 
 use super::measure::{ConnectionArgs, Where};
 
@@ -40,7 +40,7 @@ impl Check {
                 printed = Err(error);
             }
         };
-        let mut show = |step: &Step| {
+        let mut show = |step: &CheckStep| {
             let verdict = if !step.ok {
                 "FAILED"
             } else if step.could_tell {

@@ -5,10 +5,10 @@ use device::Device;
 use device::conformance::try_api;
 use device::pairing::best_of;
 use device::verbs::{DeviceCall, VerbsDevice};
+use link::control::DEFAULT_TIMEOUT;
 use model::error::{Result, failed, require};
 use model::units::printable;
 use render::console;
-use run::control::DEFAULT_TIMEOUT;
 
 use super::measure::DeviceOptions;
 

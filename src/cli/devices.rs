@@ -24,7 +24,7 @@ pub struct Devices {
 /// With the limits that only an open device can tell. One that cannot be opened is listed without them.
 fn opened(port: Port) -> Port {
     let endpoint = Endpoint { port: port.clone(), gid: None, needs_grh: false, on_route: false };
-    match DeviceCall::start(&port.device, || VerbsDevice::open(endpoint)).finish(run::control::DEFAULT_TIMEOUT) {
+    match DeviceCall::start(&port.device, || VerbsDevice::open(endpoint)).finish(link::control::DEFAULT_TIMEOUT) {
         Ok(device) => device.endpoint().port.clone(),
         Err(error) => {
             console::note(&format!("note: {error}"));

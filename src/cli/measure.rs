@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use device::PortSelection;
 use device::host::signals;
+use link::control::{Address, DEFAULT_TIMEOUT, Token};
 use model::error::{Result, require, usage};
 use model::hardware::RailChoice;
 use model::plan::options::CaseOptions;
@@ -14,11 +15,13 @@ use model::plan::workload::options::QuorumOptions;
 use model::plan::{Case, ExpectOptions, Label, Plan, Scenario, parse_label};
 use model::report::Report;
 use model::units::parse_duration;
+use perftest::far_end::PerftestPeer;
 use perftest::outputs::check_output;
 use render::console;
-use run::control::{Address, DEFAULT_TIMEOUT, Token};
-use run::ssh::{self, Login};
-use run::{self, ClientConfig, Journal, Target};
+use run::group::ssh::{self, Login};
+use run::group::{ClientConfig, Ranks, Target};
+use run::strategy::Sweep;
+use run::{self, Journal, Observer};
 
 use super::live::Live;
 use super::soak::SoakArgs;
@@ -120,7 +123,6 @@ impl ConnectionArgs {
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             store: None,
             own: Default::default(),
-            perftest: None,
         })
     }
 }
@@ -143,6 +145,12 @@ pub enum PeerProgram {
     Perftest,
 }
 
+/// Whom a plan runs against.
+pub struct FarEnd {
+    config: ClientConfig,
+    perftest: Option<PerftestPeer>,
+}
+
 impl RunSettings {
     /// Takes from `other` what this leaves open.
     pub fn or(self, other: Self) -> Self {
@@ -153,7 +161,7 @@ impl RunSettings {
         }
     }
 
-    pub fn client_config(&self, plan: &Plan, place: &Where) -> Result<ClientConfig> {
+    pub fn far_end(&self, plan: &Plan, place: &Where) -> Result<FarEnd> {
         place.check_count(plan)?;
         let targets = place.own.targets(place.hosts.clone())?;
         if targets.len() > 1 {
@@ -163,17 +171,15 @@ impl RunSettings {
                 "--rails, --peer perftest and --background are for one server; name one"
             );
         }
-        let mut config = self.connection.client_config(targets)?;
+        let config = self.connection.client_config(targets)?;
         let mut named = HashSet::new();
         for target in &config.targets {
             if let Target::Host(address) = target {
                 require!(named.insert(address.to_string()), "{address} is given twice; name each receiver once");
             }
         }
-        if self.peer == Some(PeerProgram::Perftest) {
-            config.perftest = Some(perftest::ask_for_server(plan, &config)?);
-        }
-        Ok(config)
+        let is_perftest = self.peer == Some(PeerProgram::Perftest);
+        Ok(FarEnd { perftest: is_perftest.then(|| perftest::ask_for_server(plan, &config)).transpose()?, config })
     }
 }
 
@@ -278,9 +284,10 @@ impl Output {
         Live::new(self.takes_stdout())
     }
 
-    pub fn run(&self, plan: &Plan, client_config: &ClientConfig, soak: &SoakArgs, mut journal: Journal) -> Result<()> {
+    pub fn run(&self, plan: &Plan, far_end: FarEnd, soak: &SoakArgs, mut journal: Journal) -> Result<()> {
         let mut folders = plan.cases.iter().filter_map(|case| case.store.clone());
-        let client_config = ClientConfig { store: folders.next(), ..client_config.clone() };
+        let mut client_config = ClientConfig { store: folders.next(), ..far_end.config };
+        client_config.selection.probing = plan.probing();
         if client_config.selection.rails.is_some() && plan.cases.iter().all(|case| case.scenario.is_workload()) {
             return Err(usage!("a workload runs on one port; use -d in place of --rails"));
         } else if client_config.store.is_some()
@@ -292,7 +299,13 @@ impl Output {
         }
         signals::catch()?;
         let mut live = soak.live(self)?;
-        let ending = run::sweep(plan, &client_config, &mut journal, &mut live);
+        let ending = match &far_end.perftest {
+            Some(peer) => perftest::far_end::sweep(peer, plan, &client_config, &mut journal, &mut live),
+            None => Sweep::new(plan, &journal.report).and_then(|mut sweep| {
+                let mut ranks = Ranks::connect(&client_config, |reason| live.waiting(reason))?;
+                run::drive(&mut ranks, &mut sweep, &mut journal, &mut live)
+            }),
+        };
         let printed = live.end(&journal.report);
         ending.and(printed)
     }
@@ -321,8 +334,8 @@ impl<R: CaseOptions> Measure<R> {
         let mut plan = Plan::new(None, self.cases(scenario)?)?;
         plan.expect(&self.expect.expect);
         self.settings.soak.apply(&mut plan)?;
-        let client_config = self.settings.client_config(&plan, &self.place)?;
-        self.output.run(&plan, &client_config, &self.settings.soak, self.output.journal()?)
+        let far_end = self.settings.far_end(&plan, &self.place)?;
+        self.output.run(&plan, far_end, &self.settings.soak, self.output.journal()?)
     }
 }
 
@@ -352,7 +365,7 @@ impl Replicate {
         }
         let mut plan = Plan::new(None, self.options.cases(Scenario::Quorum)?)?;
         plan.expect(&self.expect.expect);
-        let client_config = self.connection.client_config(targets)?;
-        self.output.run(&plan, &client_config, &SoakArgs::default(), self.output.journal()?)
+        let far_end = FarEnd { config: self.connection.client_config(targets)?, perftest: None };
+        self.output.run(&plan, far_end, &SoakArgs::default(), self.output.journal()?)
     }
 }

@@ -5,15 +5,18 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use device::host::launcher::{self, Membership};
 use device::host::{facts, signals};
+use link::control::Address;
 use model::error::{Result, usage};
 use model::hardware::RailChoice;
+use model::plan::load::LoadOptions;
 use model::plan::mix::BandwidthOptions;
 use model::plan::options::{CaseOptions, TransferOptions};
 use model::plan::{ExpectOptions, Pattern, Plan, Scenario};
 use model::units::{parse_duration, parse_percent};
 use render::console;
-use run::control::Address;
-use run::mesh::{Job, MeshConfig};
+use run::drive;
+use run::group::{ClientConfig, MeshConfig, Ranks, Target, take_part};
+use run::strategy::PatternSweep;
 
 use super::measure::{ConnectionArgs, Output, PeerProgram, RunSettings};
 use super::mesh_accept::{MeshAcceptOptions, preview};
@@ -35,7 +38,9 @@ enum What {
     Lat(Everywhere<TransferOptions>),
     /// Bandwidth between the ranks
     Bw(Everywhere<BandwidthOptions>),
-    /// A suite of lat and bw cases
+    /// Latency between the ranks at a steady rate, which each flow is offered
+    Load(Everywhere<LoadOptions>),
+    /// A suite of lat, bw and load cases
     Run(Everywhere<SuiteChoice>),
 }
 
@@ -77,9 +82,12 @@ struct Fabric {
     /// This process's rank, where no launcher says it
     #[arg(long, global = true, value_name = "N")]
     rank: Option<u32>,
-    /// The number of ranks, likewise
+    /// The number of ranks, likewise or with --local
     #[arg(long, global = true, value_name = "N")]
     ranks: Option<u32>,
+    /// Run all the ranks in this process
+    #[arg(long, global = true, conflicts_with_all = ["coordinator", "rank"])]
+    local: bool,
     /// Wait this long for the coordinator, its name, and each further rank [default: --timeout]
     #[arg(long, global = true, value_parser = parse_duration, value_name = "TIME")]
     join_timeout: Option<Duration>,
@@ -90,12 +98,19 @@ impl Fabric {
         let launcher = launcher::of_this_process();
         let rank = self.rank.or(launcher.completion_index());
         let given = rank.zip(self.ranks).map(|(rank, ranks)| Membership { rank, ranks, place_on_host: None });
-        let membership = if self.rank.or(self.ranks).is_some() { given } else { launcher.membership() };
+        let membership = match (self.local, self.ranks) {
+            (true, None) => return Err(usage!("--local needs the number of ranks; give --ranks N")),
+            (true, Some(ranks)) => Some(Membership { rank: 0, ranks, place_on_host: None }),
+            (false, _) if self.rank.or(self.ranks).is_some() => given,
+            (false, _) => launcher.membership(),
+        };
         match (membership, self.pattern.unwrap_or(Pattern::Pairs).most_ranks()) {
             (None, _) if launcher.completion_index().is_some() => {
                 Err(usage!("Kubernetes does not tell a pod how many there are; give the Job's completions as --ranks"))
             }
-            (None, _) => Err(usage!("start a mesh with srun or mpirun, or give each process both --rank and --ranks")),
+            (None, _) => Err(usage!(
+                "start a mesh with srun or mpirun, give each process both --rank and --ranks, or run all in one with --local --ranks N"
+            )),
             (Some(Membership { ranks, .. }), most) if !(2..=most).contains(&ranks) => {
                 Err(usage!("this pattern takes from 2 to {most} ranks, not {ranks}"))
             }
@@ -106,24 +121,48 @@ impl Fabric {
         }
     }
 
-    /// Also readies this process to be a rank.
-    fn config(self, job: Job, plan: Plan, mut connection: ConnectionArgs) -> Result<MeshConfig> {
+    /// Also readies this process to be a rank. `job` is equal among ranks that are to do the same with the plan.
+    fn config(self, job: &str, plan: &Plan, mut connection: ConnectionArgs) -> Result<MeshConfig> {
         if connection.server_device.is_some() {
             return Err(usage!(
                 "in a mesh each rank serves on the device that it sends from; use -d in place of --server-device"
             ));
         }
         let membership = self.membership()?;
-        let coordinator = self.coordinator.or_else(|| Address::parse(&launcher::of_this_process().first_node()?).ok());
-        let coordinator = coordinator
-            .ok_or_else(|| usage!("say where rank 0 runs, with --coordinator HOST"))?
-            .with_port(connection.port)?;
-        connection.device.device = connection.device.device.map(|list| own_device(&list, membership)).transpose()?;
-        let client_config = connection.client_config(Vec::new())?;
+        let (mut coordinator, mut local_devices) = (None, Vec::new());
+        if !self.local {
+            let named = self.coordinator.or_else(|| Address::parse(&launcher::of_this_process().first_node()?).ok());
+            coordinator = Some(
+                named
+                    .ok_or_else(|| usage!("say where rank 0 runs, with --coordinator HOST"))?
+                    .with_port(connection.port)?,
+            );
+            connection.device.device =
+                connection.device.device.map(|list| own_device(&list, membership)).transpose()?;
+        } else if let Some(list) = connection.device.device.take() {
+            local_devices.extend(list.split(',').map(String::from));
+        }
+        if self.local && connection.rails.is_some() && !local_devices.is_empty() {
+            return Err(usage!("--rails chooses the devices at both ends; leave out -d"));
+        }
+        let ClientConfig { mut selection, token, timeout, .. } =
+            connection.client_config(Vec::from_iter(self.local.then_some(Target::Local)))?;
+        selection.probing = plan.probing();
         facts::raise_file_limit();
         signals::catch()?;
-        let join_timeout = self.join_timeout.unwrap_or(client_config.timeout);
-        Ok(MeshConfig { membership, coordinator, join_timeout, job, plan, client_config })
+        let Membership { rank, ranks, .. } = membership;
+        Ok(MeshConfig {
+            rank,
+            ranks,
+            coordinator,
+            join_timeout: self.join_timeout.unwrap_or(timeout),
+            timeout,
+            token,
+            plan_key: format!("{ranks} {job} {} {}", plan.digest(), selection.rails.is_some()),
+            selection,
+            local_devices,
+            listed_cpus: plan.cases.iter().map(|case| case.params.run.cpus.clone()).find(|listed| !listed.is_empty()),
+        })
     }
 }
 
@@ -148,34 +187,37 @@ impl MeshArgs {
         let (mut plan, settings, expect, output) = match self.what {
             What::Lat(command) => plain(command, Scenario::Lat),
             What::Bw(command) => plain(command, Scenario::Bw),
+            What::Load(command) => plain(command, Scenario::Load),
             What::Run(command) => command
                 .cases
                 .plan(command.settings)
                 .map(|(plan, settings)| (plan, settings, command.expect, command.output)),
             What::Accept(command) => return command.run(self.fabric),
         }?;
-        if let Some(other) = plan.cases.iter().find(|case| !matches!(case.scenario, Scenario::Lat | Scenario::Bw)) {
-            return Err(usage!("a mesh runs lat and bw, not {}; choose those cases with --filter", other.scenario));
+        if let Some(other) =
+            plan.cases.iter().find(|case| !matches!(case.scenario, Scenario::Lat | Scenario::Bw | Scenario::Load))
+        {
+            return Err(usage!(
+                "a mesh runs lat, bw and load, not {}; choose those cases with --filter",
+                other.scenario
+            ));
         }
         if settings.peer == Some(PeerProgram::Perftest) {
             return Err(usage!("every rank of a mesh is rdmabench; leave out --peer"));
         }
-        if plan.cases.iter().any(|case| case.params.load.background.is_some() && case.params.length.iters.is_some()) {
-            return Err(usage!(
-                "each flow's background ends with its case, so all must end together; give --duration in place of --iters"
-            ));
-        }
+
         plan.expect(&expect.expect);
         settings.soak.apply(&mut plan)?;
         let pattern = self.fabric.pattern.unwrap_or(Pattern::Pairs);
-        let job = Job::Measure { pattern, tolerance: self.fabric.tolerance };
-        let config = self.fabric.config(job, plan, settings.connection)?;
-        if config.membership.rank > 0 {
-            return config.take_part();
+        let mut sweep = PatternSweep { plan: &plan, pattern, tolerance: self.fabric.tolerance };
+        let config = self.fabric.config(&format!("{pattern:?}"), &plan, settings.connection)?;
+        if let (1.., Some(coordinator)) = (config.rank, &config.coordinator) {
+            return take_part(&config, coordinator);
         }
         let mut journal = output.journal()?;
         let mut live = settings.soak.live(&output)?;
-        let ending = config.coordinate(&mut journal, &mut live);
+        let ending =
+            Ranks::gather(&config).and_then(|mut ranks| drive(&mut ranks, &mut sweep, &mut journal, &mut live));
         let printed = live.end(&journal.report);
         ending.and(printed)
     }
@@ -196,7 +238,7 @@ impl AcceptEverywhere {
         }
         let membership = fabric.membership();
         let is_coordinator = membership.as_ref().map_or(true, |membership| membership.rank == 0);
-        let acceptance = self.options.fabric(fabric.tolerance, is_coordinator)?;
+        let mut acceptance = self.options.fabric(fabric.tolerance, is_coordinator, fabric.local)?;
         if self.options.dry_run {
             let listed = fabric.ranks.or(acceptance.topology.as_ref().map(|tree| tree.hosts() as u32));
             let as_listed = |ranks| Fabric { rank: Some(0), ranks: Some(ranks), ..fabric }.membership();
@@ -206,14 +248,15 @@ impl AcceptEverywhere {
         }
         self.options.check_size(membership?.ranks)?;
         let plan = acceptance.acceptance.plan()?;
-        let config = fabric.config(Job::Accept(Box::new(acceptance)), plan, self.connection)?;
-        if !is_coordinator {
-            return config.take_part();
+        let config = fabric.config(&acceptance.acceptance.key(), &plan, self.connection)?;
+        if let (1.., Some(coordinator)) = (config.rank, &config.coordinator) {
+            return take_part(&config, coordinator);
         }
         self.options.check_exclude_file(self.output.json.as_deref())?;
         let mut journal = self.output.journal()?;
         let mut live = self.output.live();
-        let ending = config.coordinate(&mut journal, &mut live);
+        let ending =
+            Ranks::gather(&config).and_then(|mut ranks| drive(&mut ranks, &mut acceptance, &mut journal, &mut live));
         // An unfinished run's suspects have not been retested.
         let verdict = journal.report.verdict.as_ref().filter(|_| journal.report.complete);
         let written = verdict.map_or(Ok(()), |verdict| self.options.write_exclude_file(verdict));

@@ -12,7 +12,7 @@ use model::plan::acceptance::AcceptOptions;
 use model::plan::topology::Topology;
 use model::report::Verdict;
 use model::units::{format_duration, printable};
-use run::mesh::FabricAcceptance;
+use run::strategy::FabricAcceptance;
 
 const USUAL_DURATION: Duration = Duration::from_secs(1);
 /// The coordinator keeps a reading of every pair.
@@ -41,8 +41,14 @@ pub struct MeshAcceptOptions {
 
 impl MeshAcceptOptions {
     /// Only rank 0 needs the topology, which other hosts may not have.
-    pub fn fabric(&self, tolerance: Option<f64>, is_coordinator: bool) -> Result<FabricAcceptance> {
+    pub fn fabric(
+        &self,
+        tolerance: Option<f64>,
+        is_coordinator: bool,
+        shares_one_host: bool,
+    ) -> Result<FabricAcceptance> {
         Ok(FabricAcceptance {
+            shares_one_host,
             acceptance: self.options.acceptance(USUAL_DURATION)?,
             strategy: Strategy { tolerance, is_thorough: self.thorough, seed: self.seed },
             topology: self.topology.as_deref().filter(|_| is_coordinator).map(Topology::read).transpose()?,
@@ -85,7 +91,7 @@ fn unwritable(path: &Path, error: &std::io::Error) -> model::error::Error {
     )
 }
 
-pub fn preview(FabricAcceptance { acceptance, strategy, topology }: &FabricAcceptance, hosts: u32) -> String {
+pub fn preview(FabricAcceptance { acceptance, strategy, topology, .. }: &FabricAcceptance, hosts: u32) -> String {
     let rounds = strategy.rounds_for(hosts);
     let tiers = topology.as_ref().map_or(0, Topology::tiers) as u32;
     let leaves = topology.as_ref().map_or(0, |tree| tree.switches.len()) as u32;

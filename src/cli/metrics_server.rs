@@ -5,9 +5,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use link::control::{Address, DEFAULT_TIMEOUT, listen};
 use model::error::{Result, failed};
 use render::metrics::Metrics;
-use run::control::{Address, DEFAULT_TIMEOUT, listen};
 
 const MOST_CONNECTIONS: usize = 32;
 const LONGEST_REQUEST: usize = 16 << 10;

@@ -106,8 +106,8 @@ impl RunArgs {
             self.place.check_count(&plan)?;
             return console::print(&preview(&plan, &report));
         }
-        let client_config = settings.client_config(&plan, &self.place)?;
-        self.output.run(&plan, &client_config, &settings.soak, self.output.journal_of(report)?)
+        let far_end = settings.far_end(&plan, &self.place)?;
+        self.output.run(&plan, far_end, &settings.soak, self.output.journal_of(report)?)
     }
 }
 

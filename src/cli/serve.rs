@@ -8,12 +8,12 @@ use clap::Args;
 use device::host::cpu::Cores;
 use device::host::{facts, signals};
 use ipnet::IpNet;
+use link::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, Token, listen};
+use link::{FileStore, RankConfig, ServerLimits};
 use model::error::Result;
 use model::plan::values::count;
 use model::units::{Parsed, Sweep, format_bytes, format_duration, join, parse_cpus, parse_duration, parse_size};
 use render::console::note;
-use run::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, Token, listen};
-use run::scenario::{FileStore, ServerLimits};
 use run::{Event, Server};
 
 use super::measure::DeviceOptions;
@@ -87,11 +87,10 @@ impl Serve {
     pub fn run(self) -> Result<()> {
         let Self { bind, port, once, clients, attached, cpu, device, guards } = self;
         let memory = guards.max_memory.or(facts::total_memory().map(|total| total / 2)).unwrap_or(1 << 30);
-        let server = Server {
-            perftest: None,
+        let config = RankConfig {
             own: Default::default(),
             selection: device.selection(),
-            cpus: cpu.map(|cores| cores.0),
+            listed_cpus: cpu.map(|cores| cores.0),
             limits: ServerLimits {
                 memory,
                 gpu_memory: guards.max_gpu_memory / u64::from(clients),
@@ -101,14 +100,19 @@ impl Serve {
                 in_use: Some(Default::default()),
             },
             store: guards.dir.map(|folder| FileStore::new(&folder, guards.overwrite)).transpose()?,
-            gpu: None,
+            server_gpu: None,
+        };
+        let server = Server {
+            config,
+            other_protocol: None,
             allowed: guards.allow,
             token: guards.token_file.as_deref().map(Token::read).transpose()?,
             once,
             clients: clients.into(),
         };
-        Cores::new(server.cpus.as_deref(), None)?;
+        Cores::new(server.config.listed_cpus.as_deref(), None)?;
         let mut ports: Vec<_> = server
+            .config
             .selection
             .candidates(None)?
             .iter()
@@ -118,7 +122,7 @@ impl Serve {
         if let Some(time_limit) = attached {
             // The client has a login here, and so needs no limits but the host's.
             return super::attached::serve(
-                Server { limits: ServerLimits::NONE, ..server },
+                Server { config: RankConfig { limits: ServerLimits::NONE, ..server.config }, ..server },
                 port.unwrap_or(0),
                 time_limit,
             );
@@ -142,12 +146,12 @@ fn policy(server: &Server) -> String {
             format!("{}{}", join(networks, ", "), if token.is_some() { ", with the token" } else { "" })
         }
     };
-    let ServerLimits { memory, gpu_memory, threads, qps, time, .. } = server.limits;
+    let ServerLimits { memory, gpu_memory, threads, qps, time, .. } = server.config.limits;
     let memory = format_bytes(memory);
     let gpu_memory = format_bytes(gpu_memory);
     let time = format_duration(time);
     let waiting = Server::MOST_WAITING;
-    let store = server.store.as_ref().map(|FileStore { folder, may_overwrite, .. }| {
+    let store = server.config.store.as_ref().map(|FileStore { folder, may_overwrite, .. }| {
         format!(
             "\nthey may {} files in {}",
             if *may_overwrite { "store and replace" } else { "store" },

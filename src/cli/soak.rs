@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use link::control::Address;
 use model::error::{Error, Result, failed, usage};
 use model::file;
 use model::plan::{Plan, Soak};
@@ -15,7 +16,6 @@ use model::report::IntervalRecord;
 use model::units::{Parsed, parse_duration};
 use render::console;
 use render::metrics::Metrics;
-use run::control::Address;
 
 use super::live::Live;
 use super::measure::Output;

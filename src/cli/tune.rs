@@ -5,10 +5,11 @@ use clap::{Args, CommandFactory};
 use device::host::signals;
 use model::error::Result;
 use model::plan::tuning::{Knob, TuneOptions};
-use model::plan::{ExpectOptions, Params};
+use model::plan::{ExpectOptions, Params, Plan};
 use model::units::{join, shell_word};
 use perftest::equivalent_command;
-use run::{self, Target};
+use run::Observer;
+use run::group::{Ranks, Target};
 
 use super::measure::{ConnectionArgs, Output, Where};
 
@@ -62,7 +63,8 @@ fn untuned_words() -> Vec<String> {
 impl Tune {
     pub fn run(self) -> Result<()> {
         let plan = self.options.plan()?;
-        let config = self.connection.client_config(vec![self.place.target()?])?;
+        let mut config = self.connection.client_config(vec![self.place.target()?])?;
+        config.selection.probing = Plan::new(None, vec![plan.case.clone()])?.probing();
         let host = match &config.targets[0] {
             Target::Host(address) => &address.host,
             Target::Ssh(login) => login.destination.rsplit('@').next().unwrap_or_default(),
@@ -78,7 +80,9 @@ impl Tune {
         let mut journal = self.output.journal()?;
         signals::catch()?;
         let mut live = self.output.live();
-        let ending = run::tune((&plan, &self.expect.expect), &config, &commands, &mut journal, &mut live);
+        let mut tune = run::strategy::Tune { plan: &plan, limits: &self.expect.expect, commands: &commands };
+        let ranks = Ranks::connect(&config, |reason| live.waiting(reason));
+        let ending = ranks.and_then(|mut ranks| run::drive(&mut ranks, &mut tune, &mut journal, &mut live));
         let printed = live.end(&journal.report);
         ending.and(printed)
     }

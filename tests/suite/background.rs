@@ -47,7 +47,7 @@ fn a_background_that_fails_fails_its_case() {
     for (options, said) in [
         ("--background write", "write:64K"),
         ("--background-depth 4", "--background"),
-        ("--background read:8 --reversed", "leave out --reversed"),
+        ("--background-from both", "--background"),
     ] {
         place.run(&format!("rdmabench lat read --local -d shm {options}")).exits(2).says(&[said]);
     }

@@ -33,8 +33,7 @@ pub struct PortSelection {
     pub rails: Option<RailChoice>,
     /// At a client that connects again, the names of the ports that were paired before.
     pub known_rails: Vec<[String; 2]>,
-    /// The rails are a default, which a server of the first release need not follow.
-    pub may_take_one_port: bool,
+
     /// At a client, how ports are to be tried.
     pub probing: Probing,
 }

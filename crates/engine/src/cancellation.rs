@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use device::host::signals;
 use model::error::{Error, Result};
 
+/// Why a port or a flow has failed. The first cause stands.
+pub type Fault = OnceLock<Error>;
+
 /// Keeps the first cause, since later errors follow from it.
 #[derive(Debug, Default)]
 pub struct Cancellation {

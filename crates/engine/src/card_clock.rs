@@ -143,6 +143,13 @@ impl CardClock {
         }
     }
 
+    /// As [`Self::accuracy`], and the misplaced stamps are then counted anew.
+    pub(super) fn take_accuracy(&mut self) -> TimestampAccuracy {
+        let accuracy = self.accuracy();
+        self.misplaced = 0;
+        accuracy
+    }
+
     pub(super) fn accuracy(&self) -> TimestampAccuracy {
         TimestampAccuracy { uncertainty_ns: self.clock.nanos(self.uncertainty), misplaced: self.misplaced }
     }

@@ -3,19 +3,19 @@
 //! The loops pass in the clock readings that they take anyway. All slow work is done at the first
 //! reading in each millisecond, which is called a tick here.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use device::DataPath;
 use device::host::clock::{Clock, Ticks};
 use device::host::heap;
-use model::error::{Error, Result, failed};
+use model::error::{Result, failed};
 use model::plan::Wait;
-use model::stats::{Intervals, Recorder, StallCriteria, StallFinder, Stalls, TimestampAccuracy};
+use model::stats::{Intervals, StallCriteria, StallFinder};
 use model::units::Length;
 
 use super::watchdog::Watchdog;
-use super::{Cancellation, CardClock, PortActivity, Progress};
+use super::{Cancellation, CardClock, Fault, PortActivity, Progress, Requests, Tally};
 
 /// Empty polls between two readings of the clock.
 const SPINS: u32 = 256;
@@ -32,46 +32,31 @@ pub struct MeterConfig<'a> {
     /// Another polling thread has the same core, so this one yields instead of spinning.
     pub shares_core: bool,
     pub port_activity: &'a PortActivity,
-    /// Ends the waits on one port, as `cancellation` does on all.
-    pub port_fault: &'a OnceLock<Error>,
+    /// These end the waits of one port or one flow, as `cancellation` does those of all.
+    pub faults: &'a [Arc<Fault>],
+    pub requests: Option<&'a Requests>,
+    /// The thread serves other flows too, so a loop pauses after each poll.
+    pub takes_turns: bool,
     /// The most that has to cross the link between two completions.
     pub bytes_per_completion: u64,
     pub progress: Option<&'a Progress>,
     /// Gets what was measured, however the run ends.
-    pub keeper: Option<&'a Mutex<Vec<Measurement>>>,
+    pub keeper: Option<&'a Mutex<Vec<Tally>>>,
     /// `None` where stalls are not looked for.
     pub stall_criteria: Option<StallCriteria>,
-}
-
-/// What one thread measured between a meter's start and its stop.
-#[derive(Clone, Debug, Default)]
-pub struct Measurement {
-    pub start: Ticks,
-    pub end: Ticks,
-    pub messages: u64,
-    pub latency: Recorder,
-    pub intervals: Intervals,
-    /// Every latency in order, if they were asked for.
-    pub samples: Vec<u64>,
-    pub empty_polls: u64,
-    pub timestamps: Option<TimestampAccuracy>,
-    pub stalls: Stalls,
-}
-
-impl Measurement {
-    pub fn elapsed_ns(&self) -> u64 {
-        Clock::get().nanos_between(self.start, self.end)
-    }
 }
 
 pub struct Meter<'a> {
     pub clock: Clock,
     config: MeterConfig<'a>,
-    measurement: Measurement,
+    tally: Tally,
     /// A count here is that of all the thread's queue pairs together.
     goal: Option<Length>,
     deadline: Ticks,
     expired: bool,
+    is_paused: bool,
+    /// The time is up or the loop is to pause. One flag, so that a loop tests only one.
+    has_news: bool,
     cut_off_at: Ticks,
     is_cut_off: bool,
     grain_ticks: Ticks,
@@ -97,10 +82,12 @@ impl<'a> Meter<'a> {
         Self {
             clock: Clock::get(),
             config,
-            measurement: Measurement::default(),
+            tally: Tally::default(),
             goal: None,
             deadline: Ticks::MAX,
             expired: false,
+            is_paused: false,
+            has_news: config.takes_turns,
             cut_off_at: Ticks::MAX,
             is_cut_off: false,
             grain_ticks: Clock::get().ticks(Duration::from_nanos(Intervals::GRAIN_NS)),
@@ -126,7 +113,7 @@ impl<'a> Meter<'a> {
         self.goal = goal;
         heap::set_measuring(true);
         let start = self.clock.now();
-        self.measurement.start = start;
+        self.tally.start = start;
         self.tick_at = start + first_tick;
         self.deadline = start.saturating_add(length);
         start
@@ -134,33 +121,59 @@ impl<'a> Meter<'a> {
 
     /// Ends the measurement. The deadlines still apply to later waits.
     pub fn stop(&mut self) {
-        self.measurement.end = self.clock.now_ordered();
+        self.tally.end = self.clock.now_ordered();
         heap::set_measuring(false);
-        self.measurement.timestamps = self.card_clock.as_ref().map(CardClock::accuracy);
-        self.measurement.intervals.add(self.ticked_ns, self.measurement.messages - self.messages_at_tick);
+        self.tally.timestamps = self.card_clock.as_ref().map(CardClock::accuracy);
+        self.tally.intervals.add(self.ticked_ns, self.tally.messages - self.messages_at_tick);
         if let Some(mut finder) = self.stall_finder.take() {
             finder.end_silence(self.messages_at_tick);
-            self.measurement.stalls = finder.finish(self.measurement.elapsed_ns(), self.measurement.messages);
+            self.tally.stalls = finder.finish(self.tally.elapsed_ns(), self.tally.messages);
         }
-        self.messages_at_tick = self.measurement.messages;
+        self.messages_at_tick = self.tally.messages;
     }
 
     /// For a run that ended in an error.
-    fn stop_if_running(&mut self) {
-        if self.measurement.start != 0 && self.measurement.end == 0 {
+    pub fn stop_if_running(&mut self) {
+        if self.tally.start != 0 && self.tally.end == 0 {
             self.stop();
         }
     }
 
-    pub fn into_measurement(mut self) -> Measurement {
+    pub fn into_tally(mut self) -> Tally {
         self.stop_if_running();
-        let samples = std::mem::take(&mut self.measurement.samples);
-        Measurement { samples, ..self.measurement.clone() }
+        self.keep();
+        std::mem::take(&mut self.tally)
     }
 
-    pub fn finish(mut self) -> Measurement {
+    fn keep(&self) {
+        if let Some(Ok(mut kept)) = self.config.keeper.map(Mutex::lock) {
+            kept.push(Tally {
+                samples: Vec::new(),
+                latency: self.tally.latency.clone(),
+                intervals: self.tally.intervals.clone(),
+                stalls: self.tally.stalls.clone(),
+                ..self.tally
+            });
+        }
+    }
+
+    /// Trades the samples, intervals and stalls so far for the empty ones of `spare`, which also gets the totals.
+    pub fn snapshot(&mut self, spare: &mut Tally) {
+        let Tally { start, end, messages, empty_polls, .. } = self.tally;
+        (spare.start, spare.messages, spare.empty_polls) = (start, messages, empty_polls);
+        spare.end = if end == 0 { self.clock.now() } else { end };
+        spare.timestamps = self.card_clock.as_mut().map(CardClock::take_accuracy);
+        std::mem::swap(&mut self.tally.latency, &mut spare.latency);
+        std::mem::swap(&mut self.tally.intervals, &mut spare.intervals);
+        match &mut self.stall_finder {
+            Some(finder) => finder.swap_found(&mut spare.stalls),
+            None => std::mem::swap(&mut self.tally.stalls, &mut spare.stalls),
+        }
+    }
+
+    pub fn finish(mut self) -> Tally {
         self.stop();
-        self.into_measurement()
+        self.into_tally()
     }
 
     /// For a peer that stops taking part at this time. The loop then ends in an error, with its messages in flight.
@@ -197,27 +210,27 @@ impl<'a> Meter<'a> {
 
     #[inline(always)]
     pub fn count(&mut self, messages: u64) {
-        self.measurement.messages += messages;
+        self.tally.messages += messages;
     }
 
     #[inline(always)]
     pub fn messages(&self) -> u64 {
-        self.measurement.messages
+        self.tally.messages
     }
 
     #[inline(always)]
     pub fn record(&mut self, start: Ticks, end: Ticks) {
         let nanos = self.clock.nanos_between(start, end);
-        self.measurement.latency.record(nanos);
-        if self.measurement.samples.len() < self.measurement.samples.capacity() {
-            self.measurement.samples.push(nanos);
+        self.tally.latency.record(nanos);
+        if self.tally.samples.len() < self.tally.samples.capacity() {
+            self.tally.samples.push(nanos);
         }
     }
 
     /// Allocates and touches room for `count` samples.
     pub fn keep_samples(&mut self, count: usize) {
-        self.measurement.samples = vec![u64::MAX; count];
-        self.measurement.samples.clear();
+        self.tally.samples = vec![u64::MAX; count];
+        self.tally.samples.clear();
     }
 
     /// The time of a poll that has just returned a completion.
@@ -226,7 +239,7 @@ impl<'a> Meter<'a> {
     /// a long wait it predicts an empty poll, and the fence would only add its cost to the sample.
     #[inline(always)]
     pub fn completion_time(&mut self) -> Ticks {
-        let empty_polls = self.measurement.empty_polls;
+        let empty_polls = self.tally.empty_polls;
         let waited = empty_polls - std::mem::replace(&mut self.empty_polls_before, empty_polls);
         if waited >= LONG_WAIT { self.clock.now() } else { self.clock.now_ordered() }
     }
@@ -242,6 +255,19 @@ impl<'a> Meter<'a> {
     #[inline(always)]
     pub fn sample_end(&mut self, posted: Ticks, polled: Ticks, stamp: impl FnOnce() -> u64) -> Result<Ticks> {
         self.card_clock.as_mut().map_or(Ok(polled), |card_clock| card_clock.completed_at(stamp(), posted, polled))
+    }
+
+    /// Whether to ask [`Self::take_expiry`] and [`Self::take_pause`].
+    #[inline(always)]
+    pub fn has_news(&self) -> bool {
+        self.has_news
+    }
+
+    /// Whether the loop is to return to its caller, which calls it again.
+    #[inline]
+    pub fn take_pause(&mut self) -> bool {
+        self.has_news = self.config.takes_turns;
+        std::mem::take(&mut self.is_paused) || self.config.takes_turns
     }
 
     /// True once, when the time is up.
@@ -278,7 +304,7 @@ impl<'a> Meter<'a> {
     #[inline(always)]
     pub fn idle_until(&mut self, path: &mut impl DataPath, wake_at: Ticks) -> Result<bool> {
         self.spins_left -= 1;
-        self.measurement.empty_polls += 1;
+        self.tally.empty_polls += 1;
         if self.spins_left > 0 { Ok(false) } else { self.pause(path, wake_at).map(|()| true) }
     }
 
@@ -286,6 +312,7 @@ impl<'a> Meter<'a> {
     fn pause(&mut self, path: &mut impl DataPath, wake_at: Ticks) -> Result<()> {
         self.spins_left = 1;
         match self.config.wait {
+            Wait::Poll if self.config.takes_turns => self.spins_left = SHARED_CORE_SPINS,
             Wait::Poll if self.config.shares_core => {
                 self.spins_left = SHARED_CORE_SPINS;
                 std::thread::yield_now();
@@ -303,9 +330,9 @@ impl<'a> Meter<'a> {
 
     #[cold]
     fn tick(&mut self, now: Ticks) -> Result<()> {
-        let now_ns = self.clock.nanos_between(self.measurement.start, now);
-        let new_messages = self.measurement.messages - self.messages_at_tick;
-        self.measurement.intervals.add(self.ticked_ns, new_messages);
+        let now_ns = self.clock.nanos_between(self.tally.start, now);
+        let new_messages = self.tally.messages - self.messages_at_tick;
+        self.tally.intervals.add(self.ticked_ns, new_messages);
         let is_content = std::mem::take(&mut self.has_progressed) || new_messages > 0 || self.expects_silence;
         match &mut self.stall_finder {
             Some(finder) if is_content => {
@@ -315,18 +342,20 @@ impl<'a> Meter<'a> {
             Some(finder) => finder.note_silence(self.ticked_ns, now_ns),
             None => {}
         }
-        self.messages_at_tick = self.measurement.messages;
+        self.messages_at_tick = self.tally.messages;
         self.ticked_ns = now_ns;
-        if now >= self.deadline || self.deadline != Ticks::MAX && self.config.progress.is_some_and(Progress::ends_early)
+        if now >= self.deadline || self.deadline != Ticks::MAX && self.config.requests.is_some_and(Requests::ends_early)
         {
             self.expired = true;
             self.deadline = Ticks::MAX;
         }
+        self.is_paused = self.config.requests.is_some_and(Requests::wants_snapshot);
+        self.has_news |= self.expired || self.is_paused;
         let to_next_grain = (Intervals::GRAIN_NS - now_ns % Intervals::GRAIN_NS) * self.grain_ticks;
         self.tick_at = (now + to_next_grain.div_ceil(Intervals::GRAIN_NS)).min(self.deadline);
         if let (Some(progress), Some(goal)) = (self.config.progress, self.goal) {
             progress.set(match goal {
-                Length::Count(count) => self.measurement.messages as f64 / count as f64,
+                Length::Count(count) => self.tally.messages as f64 / count as f64,
                 Length::Time(time) => now_ns as f64 / time.as_nanos() as f64,
             });
         }
@@ -336,7 +365,9 @@ impl<'a> Meter<'a> {
         }
         self.card_clock.iter_mut().try_for_each(|card_clock| card_clock.keep_in_step(now))?;
         self.config.cancellation.check()?;
-        self.config.port_fault.get().map_or(Ok(()), |fault| Err(fault.clone()))?;
+        if let Some(fault) = self.config.faults.iter().find_map(|fault| fault.get()) {
+            return Err(fault.clone());
+        }
         if is_content || !self.has_watchdog {
             self.watchdog.reset(now_ns);
         }
@@ -346,12 +377,10 @@ impl<'a> Meter<'a> {
 
 impl Drop for Meter<'_> {
     fn drop(&mut self) {
-        if self.measurement.start == 0 {
+        if self.tally.start == 0 {
             return;
         }
         self.stop_if_running();
-        if let Some(Ok(mut kept)) = self.config.keeper.map(Mutex::lock) {
-            kept.push(std::mem::take(&mut self.measurement));
-        }
+        self.keep();
     }
 }

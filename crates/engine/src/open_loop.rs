@@ -12,15 +12,11 @@ use model::units::Length;
 
 use super::mix::{MixDraw, PerMessage};
 use super::schedule::Schedule;
-use super::{Meter, SendBuffers, SendHooks, Sender};
+use super::stream::Turn;
+use super::{Meter, SendBuffers, SendHooks, Sender, Snapshot};
 
-/// What was measured of one part of a mix, or of one verb of a long mix.
-#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
-pub struct PartResult {
-    pub messages: u64,
-    /// From due to completion.
-    pub latency: Recorder,
-}
+/// A message that is later than this has fallen behind, and has not just missed a turn.
+const TOLERATED_LAG: Duration = Duration::from_millis(10);
 
 /// One sender's share of an open loop.
 pub struct OpenLoop {
@@ -29,7 +25,19 @@ pub struct OpenLoop {
     /// A timed run posts late messages for a further tenth of its length, and leaves the rest unsent.
     cut_off: Option<Duration>,
     in_flight: InFlight,
-    pub scheduled: u64,
+    scheduled: u64,
+    place: Place,
+}
+
+/// Where a run stands, kept over a pause.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    start: Ticks,
+    end: Ticks,
+    cut_off: Ticks,
+    /// The queue pair of the next message.
+    qp: usize,
+    posted: u64,
 }
 
 /// The messages in flight.
@@ -38,9 +46,10 @@ struct InFlight {
     draw: MixDraw,
     /// When each was due, and which part it is.
     entries: PerMessage<(Ticks, usize)>,
-    /// For each part, its place in `part_results`, and how many have completed.
+    /// For each part, its place in `latencies`, and how many have completed.
     parts: Box<[(usize, u64)]>,
-    part_results: Vec<PartResult>,
+    /// From due to completion: for each part of a mix, or for each verb of a long one.
+    latencies: Vec<Recorder>,
 }
 
 struct OpenLoopHooks<'a>(&'a mut InFlight, &'a mut SendBuffers);
@@ -62,9 +71,7 @@ impl SendHooks for OpenLoopHooks<'_> {
         let (due, part) = *self.0.entries.of(qp, number.into());
         let (histogram, messages) = &mut self.0.parts[part];
         *messages += 1;
-        let part_results = &mut self.0.part_results[*histogram];
-        part_results.messages += 1;
-        part_results.latency.record(self.0.clock.nanos_between(due, end));
+        self.0.latencies[*histogram].record(self.0.clock.nanos_between(due, end));
     }
 
     #[inline(always)]
@@ -94,7 +101,7 @@ impl OpenLoop {
             clock,
             draw: MixDraw::new(parts, random),
             entries: PerMessage::new(params, (Ticks::MAX, 0)),
-            part_results: vec![PartResult::default(); histograms.iter().max().map_or(0, |last| last + 1)],
+            latencies: (0..=histograms.iter().copied().max().unwrap_or(0)).map(|_| Recorder::default()).collect(),
             parts: histograms.into_iter().map(|histogram| (histogram, 0)).collect(),
         };
         Some(Self {
@@ -103,41 +110,70 @@ impl OpenLoop {
             cut_off: matches!(length, Length::Time(_)).then(|| span + span / 10),
             in_flight,
             scheduled,
+            place: Place::default(),
         })
     }
 
-    /// One result for each histogram of the mix, and the messages of each part.
-    pub fn into_results(self) -> (Vec<PartResult>, Vec<u64>) {
-        (self.in_flight.part_results, self.in_flight.parts.iter().map(|(_, messages)| *messages).collect())
+    /// Trades the latencies so far for the empty ones of `spare`, which also gets each part's total.
+    pub(super) fn snapshot(&mut self, spare: &mut Snapshot) {
+        spare.due_latencies.resize_with(self.in_flight.latencies.len(), Recorder::default);
+        self.in_flight.latencies.swap_with_slice(&mut spare.due_latencies);
+        spare.part_messages.clear();
+        spare.part_messages.extend(self.part_messages());
+    }
+
+    pub(super) fn part_messages(&self) -> impl Iterator<Item = u64> {
+        self.in_flight.parts.iter().map(|(_, messages)| *messages)
+    }
+
+    /// The messages that were due and have not been posted. Of a run that was cut short, that is an estimate.
+    pub(super) fn unsent(&self, now: Ticks) -> u64 {
+        let Place { start, end, .. } = self.place;
+        let left = self.scheduled.saturating_sub(self.part_messages().sum());
+        if now >= end {
+            return left;
+        }
+        let late_ns = self.schedule.due().map_or(0, |due| Clock::get().nanos_between(start + due, now));
+        let behind = Duration::from_nanos(late_ns).saturating_sub(TOLERATED_LAG);
+        left.min((self.scheduled as f64 * behind.div_duration_f64(self.span)) as u64)
+    }
+
+    pub(super) fn begin<P: DataPath>(
+        &mut self,
+        path: &mut P,
+        sender: &mut Sender<P>,
+        send_buffers: &mut SendBuffers,
+        meter: &mut Meter,
+    ) -> Result<()> {
+        let mut hooks = OpenLoopHooks(&mut self.in_flight, send_buffers);
+        for qp in 0..sender.qps() {
+            sender.allow(path, &mut hooks, qp, sender.window(qp).posted())?;
+        }
+        sender.extend(u64::MAX);
+        let start = meter.start(Some(Length::Time(self.span)));
+        let cut_off = self.cut_off.map_or(Ticks::MAX, |time| start + meter.clock.ticks(time));
+        self.place = Place { start, end: start + meter.clock.ticks(self.span), cut_off, qp: 0, posted: 0 };
+        Ok(())
     }
 
     /// `also` serves the other direction, as in [`super::stream::send`].
     #[inline(never)]
-    pub fn run<P: DataPath>(
+    pub(super) fn run<P: DataPath>(
         &mut self,
         path: &mut P,
         sender: &mut Sender<P>,
         send_buffers: &mut SendBuffers,
         meter: &mut Meter,
         mut also: impl FnMut(&mut P) -> Result<usize>,
-    ) -> Result<()> {
+    ) -> Result<Turn> {
         let mut hooks = OpenLoopHooks(&mut self.in_flight, send_buffers);
         let clock = meter.clock;
-        let mut qp = 0;
-        let mut posted = 0;
-        (0..sender.qps()).try_for_each(|qp| sender.allow(path, &mut hooks, qp, sender.window(qp).posted()))?;
-        sender.extend(u64::MAX);
-        let start = meter.start(Some(Length::Time(self.span)));
-        let mut end = start + clock.ticks(self.span);
-        let mut cut_off = self.cut_off.map_or(Ticks::MAX, |time| start + clock.ticks(time));
-        'run: loop {
+        let Place { start, mut end, mut cut_off, mut qp, mut posted } = self.place;
+        let turn = 'run: loop {
             let now = clock.now();
             meter.expect_silence(posted == meter.messages());
             meter.observe(now)?;
-            if meter.take_expiry() && now < end {
-                // It has been told to end early.
-                (end, cut_off) = (now, now);
-            }
+
             let wake_at = loop {
                 match self.schedule.due().map(|offset| start + offset).filter(|_| now < cut_off) {
                     Some(_) if !sender.has_room(qp) => break Ticks::MAX,
@@ -152,7 +188,7 @@ impl OpenLoop {
                         meter.expect_silence(false);
                     }
                     None if now < end => break end,
-                    None if posted == meter.messages() => break 'run,
+                    None if posted == meter.messages() => break 'run Turn::Finished,
                     None => break Ticks::MAX,
                 }
             };
@@ -161,9 +197,23 @@ impl OpenLoop {
             if also(path)? == 0 && completed == 0 {
                 meter.idle_until(path, wake_at)?;
             }
+            if meter.has_news() {
+                let now = clock.now();
+                if meter.take_expiry() && now < end {
+                    // It has been told to end early, so no later message is due.
+                    (end, cut_off) = (now, now);
+                    self.scheduled = posted;
+                }
+                if meter.take_pause() {
+                    break Turn::Paused;
+                }
+            }
+        };
+        self.place = Place { start, end, cut_off, qp, posted };
+        if turn == Turn::Finished {
+            meter.stop();
+            sender.stop();
         }
-        meter.stop();
-        sender.stop();
-        Ok(())
+        Ok(turn)
     }
 }

@@ -3,9 +3,8 @@
 use device::host::clock::{Clock, Ticks};
 use device::{DataPath, SendWr};
 use model::error::Result;
-use model::units::Length;
 
-use super::stream::{LOSS_TIMEOUT, begin};
+use super::stream::{LOSS_TIMEOUT, Turn};
 use super::{ArrivalPoller, Meter, PeerTotal, SendBuffers, SendHooks, Sender};
 
 /// Either end's state, which lasts from the warm-up into the measured run.
@@ -17,6 +16,9 @@ pub struct PingPong {
     /// Where messages may be lost, the marker that the answer in flight will bear.
     awaited: Box<[u8]>,
     stamps: PostTimes,
+    /// The next call of [`Self::ping`] or [`Self::echo`] is the first of its run.
+    pub(super) is_starting: bool,
+    polls_sends_next: bool,
     pub lost: u64,
 }
 
@@ -65,6 +67,8 @@ impl PingPong {
             settled: vec![0; qps].into(),
             awaited: vec![0; qps].into(),
             stamps,
+            is_starting: false,
+            polls_sends_next: false,
             lost: 0,
         }
     }
@@ -78,11 +82,12 @@ impl PingPong {
         &mut self,
         mut parts: PingPongParts<P, I>,
         meter: &mut Meter,
-        length: Length,
-    ) -> Result<()> {
-        begin(parts.sender, meter, length);
-        (0..self.settled.len()).try_for_each(|qp| self.post_next(&mut parts, qp))?;
-        let mut poll_sends_anyway = false;
+    ) -> Result<Turn> {
+        // After a pause, each queue pair has its message out already.
+        if std::mem::take(&mut self.is_starting) {
+            (0..self.settled.len()).try_for_each(|qp| self.post_next(&mut parts, qp))?;
+        }
+        let mut poll_sends_anyway = self.polls_sends_next;
         while !parts.sender.is_drained() || self.settled() < parts.sender.posted() {
             let found = parts.poller.poll(parts.path)?;
             if found > 0 {
@@ -104,12 +109,18 @@ impl PingPong {
                     self.give_up_overdue(&mut parts, meter.clock)?;
                 }
             }
-            if meter.take_expiry() {
-                parts.sender.stop();
+            if meter.has_news() {
+                if meter.take_expiry() {
+                    parts.sender.stop();
+                }
+                if meter.take_pause() && self.settled() < parts.sender.posted() {
+                    self.polls_sends_next = poll_sends_anyway;
+                    return Ok(Turn::Paused);
+                }
             }
         }
         meter.stop();
-        Ok(())
+        Ok(Turn::Finished)
     }
 
     #[inline(always)]
@@ -167,11 +178,13 @@ impl PingPong {
         parts: PingPongParts<P, I>,
         meter: &mut Meter,
         peer_total: &PeerTotal,
-    ) -> Result<()> {
+    ) -> Result<Turn> {
         let PingPongParts { path, sender, send_buffers, poller } = parts;
-        sender.extend(u64::MAX);
+        if std::mem::take(&mut self.is_starting) {
+            sender.extend(u64::MAX);
+        }
         meter.expect_silence(true);
-        let mut poll_sends_anyway = false;
+        let mut poll_sends_anyway = self.polls_sends_next;
         loop {
             let found = poller.poll(path)?;
             for index in 0..found {
@@ -185,9 +198,13 @@ impl PingPong {
             }
             if found == 0 && poll_sends_if_due(path, sender, send_buffers, meter, poll_sends_anyway)? == 0 {
                 if peer_total.get().is_some() {
-                    return Ok(());
+                    return Ok(Turn::Finished);
                 }
                 poll_sends_anyway = meter.idle(path)?;
+                if meter.has_news() && meter.take_pause() {
+                    self.polls_sends_next = poll_sends_anyway;
+                    return Ok(Turn::Paused);
+                }
             }
         }
     }

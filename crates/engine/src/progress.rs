@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 #[derive(Debug, Default)]
 pub struct Progress {
     share: AtomicU32,
-    ends_early: AtomicBool,
 }
 
 impl Progress {
@@ -16,6 +15,23 @@ impl Progress {
 
     pub fn get(&self) -> f64 {
         f32::from_bits(self.share.load(Ordering::Relaxed)).into()
+    }
+}
+
+/// What an end's main thread asks of a measuring thread, which looks once a millisecond.
+#[derive(Debug, Default)]
+pub struct Requests {
+    ends_early: AtomicBool,
+    wants_snapshot: AtomicBool,
+}
+
+impl Requests {
+    pub fn set_wants_snapshot(&self, is_wanted: bool) {
+        self.wants_snapshot.store(is_wanted, Ordering::Release);
+    }
+
+    pub fn wants_snapshot(&self) -> bool {
+        self.wants_snapshot.load(Ordering::Acquire)
     }
 
     /// A timed stream then ends as if its time were up.

@@ -12,6 +12,14 @@ use super::{ArrivalPoller, Meter, PeerTotal, Receiver, SendHooks, Sender};
 /// How long a message may take, on a transport that loses them, before it counts as lost.
 pub const LOSS_TIMEOUT: Duration = Duration::from_millis(250);
 
+/// How a call of a loop ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Turn {
+    /// Its meter asked for that, and it goes on when it is called again.
+    Paused,
+    Finished,
+}
+
 /// Starts a run of `length`. A count is for each queue pair.
 pub(super) fn begin<P: DataPath>(sender: &mut Sender<P>, meter: &mut Meter, length: Length) {
     let (each, goal) = match length {
@@ -22,32 +30,16 @@ pub(super) fn begin<P: DataPath>(sender: &mut Sender<P>, meter: &mut Meter, leng
     meter.start(Some(goal));
 }
 
-/// Measures from the first post to the last completion. `also` serves the other direction, and says
-/// how much it found to do.
+/// Posts the messages of a run that has begun, and measures until the last has completed. `also` serves the other
+/// direction, and says how much it found to do.
 #[inline(never)]
-pub fn send<P: DataPath>(
-    path: &mut P,
-    sender: &mut Sender<P>,
-    hooks: &mut impl SendHooks,
-    meter: &mut Meter,
-    length: Length,
-    also: impl FnMut(&mut P) -> Result<usize>,
-) -> Result<()> {
-    begin(sender, meter, length);
-    drain(path, sender, hooks, meter, also)?;
-    meter.stop();
-    Ok(())
-}
-
-/// Posts all the remaining messages, and waits for them to complete.
-#[inline(always)]
-pub fn drain<P: DataPath>(
+pub(super) fn send<P: DataPath>(
     path: &mut P,
     sender: &mut Sender<P>,
     hooks: &mut impl SendHooks,
     meter: &mut Meter,
     mut also: impl FnMut(&mut P) -> Result<usize>,
-) -> Result<()> {
+) -> Result<Turn> {
     sender.fill(path, hooks)?;
     while !sender.is_drained() {
         let completed = sender.poll_and_refill(path, hooks, meter)?;
@@ -57,22 +49,37 @@ pub fn drain<P: DataPath>(
         } else if completed == 0 {
             meter.idle(path)?;
         }
-        if meter.take_expiry() {
-            sender.stop();
+        if meter.has_news() {
+            if meter.take_expiry() {
+                sender.stop();
+            }
+            if meter.take_pause() && !sender.is_drained() {
+                return Ok(Turn::Paused);
+            }
         }
     }
-    Ok(())
+    meter.stop();
+    Ok(Turn::Finished)
 }
 
-/// Receives until the peer has finished, and its messages have arrived or are lost. `already` is how
-/// many had arrived before this run.
-pub fn receive<P: DataPath>(
+/// A receiver's place in a run.
+#[derive(Default)]
+pub(super) struct Receiving {
+    /// The messages that had arrived before this run.
+    pub already: u64,
+    /// Once the peer has finished, when the last message came.
+    pub received_at: Option<Ticks>,
+}
+
+/// Receives until the peer has finished, and its messages have arrived or are lost.
+#[inline(never)]
+pub(super) fn receive<P: DataPath>(
     path: &mut P,
     receiver: &mut Receiver<P>,
     meter: &mut Meter,
     peer_total: &PeerTotal,
-    already: u64,
-) -> Result<()> {
+    place: &mut Receiving,
+) -> Result<Turn> {
     meter.expect_silence(true);
     let sent = loop {
         if let Some(sent) = peer_total.get() {
@@ -83,23 +90,28 @@ pub fn receive<P: DataPath>(
         } else {
             meter.observe(meter.clock.now())?;
         }
+        if meter.has_news() && meter.take_pause() {
+            return Ok(Turn::Paused);
+        }
     };
     let loses = receiver.arrivals.is_some();
     meter.expect_silence(loses);
     let loss_timeout = meter.clock.ticks(LOSS_TIMEOUT);
-    let mut received_at = meter.clock.now();
-    while receiver.received() - already < sent {
+    let received_at = place.received_at.get_or_insert_with(|| meter.clock.now());
+    while receiver.received() - place.already < sent {
         if receiver.poll_and_release(path)? > 0 {
-            received_at = meter.clock.now();
-        } else if meter.idle(path)? && loses && meter.clock.now() > received_at + loss_timeout {
+            *received_at = meter.clock.now();
+        } else if meter.idle(path)? && loses && meter.clock.now() > *received_at + loss_timeout {
             break;
+        } else if meter.take_pause() {
+            return Ok(Turn::Paused);
         }
     }
-    match receiver.received() - already {
+    match receiver.received() - place.already {
         received if received > sent && !loses => {
             Err(failed!("{received} messages arrived, but the peer sent only {sent}"))
         }
-        _ => Ok(()),
+        _ => Ok(Turn::Finished),
     }
 }
 

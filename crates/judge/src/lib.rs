@@ -10,14 +10,14 @@ mod lagging;
 pub mod limits;
 pub mod peers;
 mod planning;
-pub mod rails;
+
 mod rules;
 #[cfg(test)]
 mod samples;
 pub mod settings;
-pub mod soak;
+
 pub mod suspects;
-pub mod tuning;
+
 pub mod view;
 
 pub use self::break_even::break_even;

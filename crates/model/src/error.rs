@@ -65,6 +65,8 @@ pub enum Reason {
     NotAdmitted,
     /// The peer has closed its connection.
     PeerLeft,
+    /// A mesh has gone on without a rank, which does not come back.
+    RankLost,
 }
 
 /// What an error blames until [`Error::weigh`] holds that against what the run saw.

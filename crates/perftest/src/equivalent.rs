@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use device::PortSelection;
 use model::hardware::{Api, GpuChoice, Transport};
-use model::plan::perftest::{CmUse, PerftestRun, Sizes};
 use model::plan::{Params, Role, Wait};
 use model::units::{join, shell_word};
+
+use crate::far_end::shared_run::{CmUse, PerftestRun, Sizes};
 
 /// Without the host. `None` where perftest has nothing like it.
 pub fn equivalent_command(params: &Params, selection: &PortSelection) -> Option<String> {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum, value_parser};
+use link::control::Address;
 use model::hardware::{PciAddress, Transport};
 use model::plan::values::{count, parse_name};
 use model::units::{Parsed, Sweep, parse_cpus, parse_duration, parse_list, parse_positive, parse_size};
-use run::control::Address;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 #[value(rename_all = "snake_case")]

@@ -2,6 +2,7 @@
 //! plan, and results into perftest's layout. The runner does the rest.
 
 mod equivalent;
+pub mod far_end;
 mod flags;
 pub mod import;
 mod layout;
@@ -11,7 +12,7 @@ mod peer;
 mod printer;
 mod program;
 mod reading;
-pub mod replay;
+mod record;
 mod translate;
 mod wording;
 
@@ -20,25 +21,30 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use link::RankConfig;
+use run::strategy::Sweep;
+
+use self::far_end::FarEnd;
+
 pub use self::equivalent::equivalent_command;
 use self::flags::Flags;
 pub use self::own_end::parse_payload;
 pub use self::peer::ask_for_server;
 use self::printer::Printer;
 pub use self::program::Program;
+use crate::far_end::PerftestListener;
+use crate::far_end::PerftestPeer;
 use device::host::signals;
 use device::near_gpu;
 use judge::limits::check_best;
+use link::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
 use model::error::{Result, failed, usage};
 use model::plan::{Plan, Role};
 use model::report::Report;
 use render::console;
 use run::Journal;
-use run::control::perftest::PerftestListener;
-use run::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
-use run::perftest::PerftestPeer;
-use run::scenario::ServerLimits;
-use run::{self, ClientConfig, Server, Target};
+use run::Server;
+use run::group::{ClientConfig, Target};
 
 /// The program that this process's own name stands for, as in `ib_write_bw` or `ib_write_bw_nongdr`.
 pub fn called_as(path: &Path) -> Option<Program> {
@@ -67,23 +73,16 @@ fn measure(program: Program, flags: &Flags) -> Result<()> {
     let report = Report { labels: flags.label.iter().cloned().collect(), ..Report::new(console::command_line()) };
     let mut journal = Journal::new(report, flags.json.as_deref())?;
     let mut printer = Printer::new(flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;
-    let perftest = Some(PerftestPeer { run: flags.shared(program), may_be_rdmabench: true });
-    let config = ClientConfig {
-        targets: Vec::new(),
-        selection,
-        token: None,
-        timeout: DEFAULT_TIMEOUT,
-        store: None,
-        own,
-        perftest,
-    };
+    let peer = PerftestPeer { run: flags.shared(program), may_be_rdmabench: true };
+    let config =
+        ClientConfig { targets: Vec::new(), selection, token: None, timeout: DEFAULT_TIMEOUT, store: None, own };
     signals::catch()?;
     let ending = match &flags.host {
         Some(host) => {
             let targets = vec![Target::Host(address(flags, host.clone())?)];
-            run::sweep(&plan, &ClientConfig { targets, ..config }, &mut journal, &mut printer)
+            far_end::sweep(&peer, &plan, &ClientConfig { targets, ..config }, &mut journal, &mut printer)
         }
-        None => serve(flags, &plan, config, &mut journal, &mut printer),
+        None => serve(flags, &peer, &plan, config, &mut journal, &mut printer),
     };
     let printed = printer.end(&journal.report);
     ending.and(printed).and_then(|()| check_best(&journal.report, &flags.limits()))
@@ -99,7 +98,14 @@ fn address(flags: &Flags, host: Address) -> Result<Address> {
     Ok(address)
 }
 
-fn serve(flags: &Flags, plan: &Plan, config: ClientConfig, journal: &mut Journal, printer: &mut Printer) -> Result<()> {
+fn serve(
+    flags: &Flags,
+    peer: &PerftestPeer,
+    plan: &Plan,
+    config: ClientConfig,
+    journal: &mut Journal,
+    printer: &mut Printer,
+) -> Result<()> {
     let selection = &config.selection;
     let candidates = selection.candidates(None)?;
     if let Some((driver, which)) = flags.gpu().and_then(|own| own.gpu.0) {
@@ -110,30 +116,35 @@ fn serve(flags: &Flags, plan: &Plan, config: ClientConfig, journal: &mut Journal
     let any = if flags.ipv6_addr { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
     let cm_address =
         (flags.rdma_cm || flags.com_rdma_cm).then(|| SocketAddr::new(flags.bind_source_ip.unwrap_or(any), port));
-    let server = Server {
-        cpus: flags.cores()?,
-        gpu: flags.gpu(),
-        once: true,
+    let waiting = PerftestListener::new(cm_address);
+    let rank = RankConfig {
+        listed_cpus: flags.cores()?,
+        server_gpu: flags.gpu(),
         own: config.own.clone(),
-        perftest: Some(PerftestListener::new(cm_address)),
-        ..Server::new(selection.clone(), ServerLimits::NONE)
+        ..RankConfig::new(selection.clone())
     };
+    let server = Server { once: true, other_protocol: Some(&waiting), ..Server::new(rank) };
     if flags.output.is_none() {
         console::print_verbatim(&format!("\n{0}\n* Waiting for client to connect... *\n{0}\n", "*".repeat(36)))?;
     }
-    let has_served = run::record(&server, &listener, plan, journal, printer)?;
+    let has_served = record::record(&server, &listener, plan, journal, printer)?;
     drop(listener);
-    let (Some(waiting), Some(peer), false) = (server.perftest, &config.perftest, has_served) else {
+    if has_served {
         return if printer.has_results() { Ok(()) } else { Err(failed!("the client ran nothing; look at its output")) };
-    };
+    }
     printer.follow_own_flags();
-    let wire = waiting.admit(&|ip| run::perftest::cm_port(selection, ip), config.timeout)?;
-    let (client, fitted) = run::perftest::open(wire, Role::Server, &peer.run, plan, &config, port)?;
-    run::sweep_with(client, (&fitted, plan.digest()), config, journal, printer)
+    let wire = waiting.admit(&|ip| far_end::cm_port(selection, ip), config.timeout)?;
+    let mut sweep = Sweep::new(plan, &journal.report)?;
+    run::drive(
+        &mut FarEnd::open(wire, Role::Server, &peer.run, &mut sweep.plan, &config, port)?,
+        &mut sweep,
+        journal,
+        printer,
+    )
 }
 
 /// Of a command that is known to be right.
-pub fn shared_flags(command: &str) -> model::plan::perftest::PerftestRun {
+pub fn shared_flags(command: &str) -> crate::far_end::shared_run::PerftestRun {
     let mut words = command.split(' ');
     let program = Program::parse(words.next().unwrap_or_default()).expect("the command names a program");
     let flags = Flags::read(program, &Vec::from_iter(words.map(Into::into)));

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use device::PortSelection;
+use link::OwnSettings;
 use model::error::{Result, usage};
 use model::hardware::{LinkLayer, RailChoice};
 use model::text::{self, FileKind};
 use model::units::{join, printable};
 use render::console;
-use run::scenario::OwnSettings;
 
 use super::flags::Flags;
 

@@ -1,14 +1,15 @@
 //! `--peer perftest`: the command that the far end must run for a native plan.
 
+use link::control::DEFAULT_PORT;
 use model::error::{Result, usage};
 use model::hardware::GpuDriver;
-use model::plan::perftest::PerftestRun;
 use model::plan::{Params, PathParams, Plan, Role};
 use model::units::{join, shell_word};
 use render::console;
-use run::control::DEFAULT_PORT;
-use run::perftest::PerftestPeer;
-use run::{ClientConfig, Target};
+use run::group::{ClientConfig, Target};
+
+use crate::far_end::PerftestPeer;
+use crate::far_end::shared_run::PerftestRun;
 
 /// Refuses what perftest cannot take part in, and else prints its command.
 pub fn ask_for_server(plan: &Plan, config: &ClientConfig) -> Result<PerftestPeer> {

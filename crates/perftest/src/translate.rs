@@ -5,7 +5,6 @@ use std::time::Duration;
 use device::host::cpu::cores_of_node;
 use model::error::{Result, require};
 use model::hardware::{Api, GpuChoice, GpuDriver, GpuRegistration, Opcode, Transport, WhichGpu};
-use model::plan::perftest::{CmUse, PerftestRun, Sizes, all_sizes};
 use model::plan::{
     Case, DataPathParams, Defaults, GpuParams, Limit, LoadParams, MemoryParams, Metric, Params, PathParams, Plan,
     QueueParams, Relation, RunParams, Scenario, ServerGpu, Spacing, Switch, TrafficParams, TuningParams, Wait,
@@ -14,6 +13,7 @@ use model::units::Length;
 
 use super::Program;
 use super::flags::{Atomic, Figure, Flags};
+use crate::far_end::shared_run::{CmUse, PerftestRun, Sizes, all_sizes};
 
 pub const MEBIBYTE: f64 = 1_048_576.0;
 

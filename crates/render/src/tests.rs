@@ -123,6 +123,7 @@ fn report_with_parts() -> Report {
         ..Rail::of([format!("c{name}"), format!("s{name}")], carrying(messages))
     };
     let receiver = |hostname: &str, messages| ReceiverFigures {
+        latency: None,
         hostname: Some(hostname.into()),
         device: "d".into(),
         flow: Throughput::new(messages, 8, 64),

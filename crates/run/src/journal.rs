@@ -28,6 +28,7 @@ pub struct Journal {
     /// The results that are as safe as they will be, and those that were handed out for showing.
     saved: usize,
     shown: usize,
+    has_begun: bool,
 }
 
 enum Destination {
@@ -59,15 +60,20 @@ impl Journal {
             Some(path) => Destination::at(path).map_err(|error| unwritable(path, &error))?,
         };
         let earlier = report.results.len();
-        Ok(Self { report, destination, body: Vec::new(), encoded: 0, saved: earlier, shown: earlier })
+        Ok(Self { report, destination, body: Vec::new(), encoded: 0, saved: earlier, shown: earlier, has_begun: false })
     }
 
     /// Call this once all but the results is known.
     pub fn begin(&mut self) -> Result<()> {
+        self.has_begun = true;
         match &self.destination {
             Destination::File(report_file) if !report_file.path.exists() => self.save(false),
             _ => Ok(()),
         }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
     }
 
     pub fn add(&mut self, outcome: Outcome) -> Result<()> {

@@ -3,24 +3,17 @@
 use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use device::PortSelection;
 use device::host::{heap, signals};
 use ipnet::IpNet;
+use link::control::{Control, FramedSocket, PendingClient, Token};
+use link::{Group, Rank, RankConfig, Seen, follow};
 use model::error::{Error, Result, failed};
-use model::plan::ServerGpu;
-use model::report::{Host, Outcome, Status};
-use model::units::format_duration;
+use model::report::{Host, Outcome};
 use socket2::Socket;
 
-use super::clients::Clients;
-use super::link::{EndConfig, Link};
-use crate::control::messages::{Request, RunRequest};
-use crate::control::perftest::PerftestListener;
-use crate::control::versions::check_known;
-use crate::control::{Control, FramedSocket, PendingClient, Token};
-use crate::scenario::{FileStore, OwnSettings, ServerLimits};
+use crate::clients::Clients;
 
 pub enum Event<'a> {
     Dropped(Option<IpAddr>, &'a Error),
@@ -29,45 +22,34 @@ pub enum Event<'a> {
     Ended(Option<IpAddr>, &'a Result<()>),
 }
 
-pub struct Server {
-    pub selection: PortSelection,
-    pub cpus: Option<Vec<usize>>,
-    pub limits: ServerLimits,
-    /// Every case uses this, whatever its client does.
-    pub gpu: Option<ServerGpu>,
-    pub own: OwnSettings,
-    pub store: Option<FileStore>,
+/// Clients of another program, which share the server's port. The first of them ends the serving.
+pub trait OtherProtocol: Sync {
+    /// Gives the connection back unless it is of that program.
+    fn screen(&self, socket: FramedSocket) -> Result<Option<FramedSocket>>;
+
+    fn has_client(&self) -> Result<bool>;
+}
+
+pub struct Server<'a> {
+    pub config: RankConfig,
     /// Empty for anyone.
     pub allowed: Vec<IpNet>,
     pub token: Option<Token>,
     pub once: bool,
     /// How many it serves at a time.
     pub clients: usize,
-    /// A perftest client ends the serving, and is left with this.
-    pub perftest: Option<PerftestListener>,
+    pub other_protocol: Option<&'a dyn OtherProtocol>,
 }
 
 type Log<'a> = &'a (dyn Fn(Event) + Sync);
 
-impl Server {
+impl Server<'_> {
     /// The most connections that may be in their opening exchange at once.
     pub const MOST_WAITING: usize = 64;
 
     /// For anyone, one at a time.
-    pub fn new(selection: PortSelection, limits: ServerLimits) -> Self {
-        Self {
-            selection,
-            cpus: None,
-            limits,
-            gpu: None,
-            own: OwnSettings::default(),
-            store: None,
-            allowed: Vec::new(),
-            token: None,
-            once: false,
-            clients: 1,
-            perftest: None,
-        }
+    pub fn new(config: RankConfig) -> Self {
+        Self { config, allowed: Vec::new(), token: None, once: false, clients: 1, other_protocol: None }
     }
 
     /// Returns after a signal, or with the first session's ending if there is to be only one.
@@ -86,16 +68,17 @@ impl Server {
                     return Result::clone(ending);
                 }
                 signals::check()?;
-                let take_perftest = |perftest: &PerftestListener| {
-                    Result::Ok(
-                        (ending.get().is_none() && perftest.has_client()?).then(|| ending.get_or_init(|| Ok(()))),
-                    )
+                let take = |other: &dyn OtherProtocol| -> Result<()> {
+                    if ending.get().is_none() && other.has_client()? {
+                        let _ = ending.set(Ok(()));
+                    }
+                    Ok(())
                 };
-                if let Some(taken) =
-                    self.perftest_listener().and_then(|perftest| clients.while_idle(|| take_perftest(perftest)))
-                    && let Some(ending) = taken?
-                {
-                    return ending.clone();
+                if let Some(other) = self.other_protocol {
+                    clients.while_idle(|| take(other)).transpose()?;
+                    if let Some(ending) = ending.get() {
+                        return ending.clone();
+                    }
                 }
                 let socket = match listener.accept() {
                     Ok((socket, _)) => FramedSocket::new(socket),
@@ -112,9 +95,7 @@ impl Server {
                     let error = failed!("this client's address is not in the server's --allow list");
                     log(Event::Dropped(from, &error));
                     PendingClient::refuse(socket, Some(error));
-                } else if open.load(Ordering::Relaxed)
-                    >= Self::MOST_WAITING.saturating_add((self.clients - 1).saturating_mul(2))
-                {
+                } else if open.load(Ordering::Relaxed) >= Self::MOST_WAITING.saturating_add(self.clients - 1) {
                     log(Event::Dropped(from, &failed!("{} connections are waiting already", Self::MOST_WAITING)));
                     PendingClient::refuse(socket, None);
                 } else {
@@ -130,15 +111,10 @@ impl Server {
         })
     }
 
-    /// perftest knows no token, so a server that has one admits none.
-    fn perftest_listener(&self) -> Option<&PerftestListener> {
-        self.perftest.as_ref().filter(|_| self.token.is_none())
-    }
-
     fn handle(&self, socket: FramedSocket, clients: &Clients, last_ending: &OnceLock<Result<()>>, log: Log) {
         let from = socket.peer_ip();
-        let screened = match self.perftest_listener() {
-            Some(perftest) => perftest.screen(socket),
+        let screened = match self.other_protocol {
+            Some(other) => other.screen(socket),
             None => Ok(Some(socket)),
         };
         let socket = match screened {
@@ -146,70 +122,39 @@ impl Server {
             Ok(None) => return,
             Err(error) => return log(Event::Dropped(from, &error)),
         };
-        let longest_timeout = self.limits.time.max(Duration::from_secs(60));
+        let longest_timeout = self.config.limits.time.max(Duration::from_secs(60));
         let client = match PendingClient::receive(socket, self.token.as_ref(), longest_timeout, PendingClient::TIMEOUT)
         {
             Ok(client) => client,
             Err(error) => return log(Event::Dropped(from, &error)),
         };
-        let Some(admission) = clients.admit(client.client_id()).filter(|_| last_ending.get().is_none()) else {
+        let (Some(_admission), None) = (clients.admit(), last_ending.get()) else {
             return client.send_busy();
         };
-        let end_config = EndConfig {
-            selection: self.selection.clone(),
-            listed_cpus: self.cpus.clone(),
-            limits: self.limits.clone(),
-            store: self.store.clone(),
-            gate: None,
-            is_local: false,
-            server_gpu: self.gpu,
-            own: self.own.clone(),
-        };
-        let ending = client.admit().and_then(|control| serve_client(control, end_config, log));
+
+        let ending = client.admit().and_then(|control| serve_client(control, self.config.clone(), log));
         heap::release_free_heap();
         log(Event::Ended(from, &ending));
-        if self.once && !admission.is_second {
+        if self.once {
             let _ = last_ending.set(ending);
         }
     }
 }
 
-/// Does what one client asks, until it says goodbye.
-pub(super) fn serve_client(control: Control, end_config: EndConfig, log: Log) -> Result<()> {
-    let link = Link::as_server(control, end_config)?;
-    let control = link.end.control();
-    let longest = link.end.limits.time;
-    log(Event::Admitted(control.peer_ip, &link.hosts()));
+/// Does what one client asks, until it says goodbye. A case that failed fails the session too.
+pub(crate) fn serve_client(control: Control, config: RankConfig, log: Log) -> Result<()> {
+    let (local_ip, from, timeout) = (control.local_ip, control.peer_ip, control.timeout());
+    let group = Group::joined(control, false);
+    let offered = config.selection.candidates(local_ip).map_err(|error| group.fail(error))?;
     let mut failure = None;
-    loop {
-        let Request::Run(request) = control.guard(|| control.receive())? else { return failure.map_or(Ok(()), Err) };
-        let RunRequest { case, unknown_keys } = *request;
-        let admission = check_known(&unknown_keys, link.end.peer().version.as_deref());
-        // A run of a known length was held to the limit beforehand, and needs time to set up and drain.
-        let overdue = failed!(
-            "the case has run for the server's limit of {}; restart it with a higher --max-time",
-            format_duration(longest)
-        );
-        control.set_deadline(
-            Instant::now()
-                .checked_add(longest.saturating_add(case.params.known_time().min(control.timeout())))
-                .map(|at| (at, overdue)),
-        );
-        match link.resolve(&case).and_then(|resolved| link.run(&resolved.case, admission)) {
-            Ok(outcome) => {
-                failure = failure.or(outcome.error.as_ref().map(|error| failed!("{error}")));
-                log(Event::Measured(&outcome));
+    follow(&Rank::new(config, offered, local_ip, timeout), &group, &mut |seen| match seen {
+        Seen::Hosts(hosts) => log(Event::Admitted(from, hosts)),
+        Seen::Outcome(outcome) => {
+            if let Some(error) = &outcome.error {
+                failure.get_or_insert_with(|| failed!("{error}").received_from_peer());
             }
-            Err(_) if control.take_refusal() => {}
-            Err(error) => {
-                let cause = control.fail(error);
-                link.end
-                    .take_partial()
-                    .inspect(|partial| log(Event::Measured(&partial.clone().cut_short(Status::Failed, &cause))));
-                return Err(cause);
-            }
+            log(Event::Measured(outcome));
         }
-        control.set_deadline(None);
-        link.end.release_cores();
-    }
+    })?;
+    failure.map_or(Ok(()), Err)
 }

@@ -7,15 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::parse_op;
-use super::{Case, CoreSlot, HIGHEST_RATE, Params, Scenario, Spacing};
-use crate::error::{Result, require};
+use super::{Case, HIGHEST_RATE, Params, Scenario, Spacing};
+use crate::error::Result;
 use crate::hardware::Opcode;
 use crate::units::{Length, Parsed, Rate, Sweep, format_rate, format_size, parse_list, parse_rate, parse_size};
 
-/// Beyond the case's own time, for its setting up and its last exchanges.
-const SPARE_TIME: Duration = Duration::from_secs(5);
-/// Beside a case that ends by count.
-const LONGEST: Duration = Duration::from_secs(600);
+/// How much longer than its case is expected to take it may run.
+const SPARE_TIME: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Background {
@@ -27,6 +25,17 @@ pub struct Background {
     /// Null for the case's own.
     pub service_level: Option<u8>,
     pub traffic_class: Option<u8>,
+    /// Which end sends it. In a result it is left out where that is the client.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<BackgroundFrom>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum BackgroundFrom {
+    Client,
+    Server,
+    Both,
 }
 
 impl Background {
@@ -44,7 +53,7 @@ impl Background {
         } else if rate_per_sec.is_some_and(|rate| rate > HIGHEST_RATE) {
             return Err(format!("that is more than {}", format_rate(HIGHEST_RATE)));
         }
-        Ok(Self { op, size_bytes, depth: 128, rate_per_sec, service_level: None, traffic_class: None })
+        Ok(Self { op, size_bytes, depth: 128, rate_per_sec, service_level: None, traffic_class: None, from: None })
     }
 }
 
@@ -56,17 +65,49 @@ pub(super) fn idle_and_loaded(text: &str) -> Parsed<Sweep<Option<Background>>> {
 impl fmt::Display for Background {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.op, format_size(self.size_bytes).replace(' ', ""))?;
-        self.rate_per_sec.iter().try_for_each(|rate| write!(f, "@{}", format_rate(*rate).replace(' ', "")))?;
-        Some(self.depth).iter().filter(|depth| **depth != 128).try_for_each(|depth| write!(f, " depth {depth}"))?;
-        self.service_level.iter().try_for_each(|level| write!(f, " SL {level}"))?;
-        self.traffic_class.iter().try_for_each(|class| write!(f, " class {class}"))
+        if let Some(rate) = self.rate_per_sec {
+            write!(f, "@{}", format_rate(rate).replace(' ', ""))?;
+        }
+        if self.depth != 128 {
+            write!(f, " depth {}", self.depth)?;
+        }
+        if let Some(level) = self.service_level {
+            write!(f, " SL {level}")?;
+        }
+        if let Some(class) = self.traffic_class {
+            write!(f, " class {class}")?;
+        }
+        match self.from {
+            Some(BackgroundFrom::Server) => f.write_str(" from the server"),
+            Some(BackgroundFrom::Both) => f.write_str(" both ways"),
+            Some(BackgroundFrom::Client) | None => Ok(()),
+        }
     }
 }
 
 impl Case {
-    /// The stream that is to run beside this case, from the same end. It is stopped when the case ends.
+    /// By default, the ends that start the case's own messages.
+    fn background_from(&self) -> Option<BackgroundFrom> {
+        let run = &self.params.run;
+        let usual = if run.bidirectional {
+            BackgroundFrom::Both
+        } else if run.reversed {
+            BackgroundFrom::Server
+        } else {
+            BackgroundFrom::Client
+        };
+        Some(self.params.load.background?.from.unwrap_or(usual))
+    }
+
+    /// The background as a result gives it, so that one from the client matches those of earlier releases.
+    pub fn background_as_run(&self) -> Option<Background> {
+        let from = self.background_from().filter(|from| *from != BackgroundFrom::Client);
+        self.params.load.background.map(|background| Background { from, ..background })
+    }
+
+    /// The stream that is to run beside this case. It is stopped when the case ends.
     pub fn background(&self) -> Option<Self> {
-        let Background { op, size_bytes, depth, rate_per_sec, service_level, traffic_class } =
+        let Background { op, size_bytes, depth, rate_per_sec, service_level, traffic_class, .. } =
             self.params.load.background?;
         let mut params = Params { path: self.params.path.clone(), ..Params::default() };
         params.path.rdma_cm =
@@ -83,33 +124,21 @@ impl Case {
         // Otherwise its queue would fill and drain in waves.
         params.traffic.signal_every = (size_bytes >= 4096).then_some(1);
         params.run.wait = self.params.run.wait;
-        params.load.rate_per_sec = rate_per_sec;
+        params.run.reversed = self.background_from() == Some(BackgroundFrom::Server);
+        params.run.bidirectional = self.background_from() == Some(BackgroundFrom::Both);
+        // Each direction has the whole rate.
+        params.load.rate_per_sec =
+            rate_per_sec.map(|rate| if params.run.bidirectional { (2.0 * rate).min(HIGHEST_RATE) } else { rate });
         params.load.arrivals = rate_per_sec.map(|_| Spacing::Poisson);
         // A case with Poisson arrivals of its own must not draw the same ones.
         params.load.seed = rate_per_sec.map(|_| !self.params.load.seed.unwrap_or(0) >> 32);
-        let is_timed =
-            matches!(self.params.length(), Length::Time(_)) && !matches!(self.params.warmup(), Length::Count(1..));
-        let time = if is_timed {
-            self.expected_time().mul_f64(2.0) + SPARE_TIME
-        } else {
-            LONGEST.max(self.expected_time() * 2)
-        };
-        params.set_length(Length::Time(time));
+        params.set_length(Length::Time(self.params.known_time().saturating_add(SPARE_TIME)));
         params.set_warmup(Length::Count(0));
-        let core_slots =
-            self.core_slots.map(|slots| slots.map(|slot| CoreSlot { place: slot.place + slot.of / 2, ..slot }));
-        Some(Self {
-            core_slots,
-            ..Self::new(if rate_per_sec.is_some() { Scenario::Load } else { Scenario::Bw }, params)
-        })
+        Some(Self::new(if rate_per_sec.is_some() { Scenario::Load } else { Scenario::Bw }, params))
     }
 }
 
 pub(super) fn check(case: &Case) -> Result<()> {
     let Some(traffic) = case.background() else { return Ok(()) };
-    require!(
-        !case.params.run.reversed,
-        "the background is sent by the client; leave out --reversed, or swap the hosts"
-    );
     traffic.check().map_err(|error| error.context("in the background"))
 }

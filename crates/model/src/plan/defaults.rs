@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::workload::{FailoverMethod, Workload};
-use super::{Case, Role, Scenario, Switch};
+use super::{Case, Role, Scenario};
 use crate::hardware::{DeviceLimits, LinkLayer, Opcode, Port, Transport};
 use crate::words::Term;
 
@@ -23,40 +23,7 @@ pub enum Defaults {
     Perftest,
 }
 
-/// What a case's JSON does not say, for a mesh's coordinator to tell the members that settle it.
-#[derive(Default, Serialize, Deserialize)]
-pub struct OpenSettings {
-    defaults: Defaults,
-    relaxed_ordering: bool,
-    rdma_cm: bool,
-    #[serde(default)]
-    transport: bool,
-}
-
 impl Case {
-    pub fn open_settings(&self) -> OpenSettings {
-        OpenSettings {
-            defaults: self.defaults,
-            relaxed_ordering: self.params.memory.relaxed_ordering.is_open(),
-            rdma_cm: self.params.path.rdma_cm.is_open(),
-            transport: self.transport_is_default,
-        }
-    }
-
-    pub fn reopen(&mut self, open: OpenSettings) {
-        self.defaults = open.defaults;
-        self.transport_is_default = open.transport;
-        let switches = [
-            (&mut self.params.memory.relaxed_ordering, open.relaxed_ordering),
-            (&mut self.params.path.rdma_cm, open.rdma_cm),
-        ];
-        for (switch, is_open) in switches {
-            if is_open {
-                *switch = Switch::open(**switch);
-            }
-        }
-    }
-
     /// Before the devices' own limit.
     fn usual_inline(&self) -> u32 {
         let traffic = &self.params.traffic;

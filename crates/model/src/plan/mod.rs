@@ -16,7 +16,6 @@ mod mix_file;
 pub mod options;
 mod params;
 mod pattern;
-pub mod perftest;
 
 mod role;
 mod rules;
@@ -35,7 +34,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::background::Background;
+pub use self::background::{Background, BackgroundFrom};
 pub use self::label::{Label, parse_label};
 pub use self::limit::{ExpectOptions, Limit, Metric, Relation};
 pub use self::load::{HIGHEST_RATE, Spacing};
@@ -47,7 +46,7 @@ pub use self::params::{
 };
 pub use self::pattern::{Pair, Pattern};
 
-pub use self::defaults::{Defaults, OpenSettings, Resolved};
+pub use self::defaults::{Defaults, Resolved};
 pub use self::gpu::ServerGpu;
 pub use self::role::Role;
 pub use self::rules::MTUS;
@@ -145,16 +144,6 @@ pub struct Case {
     /// The folder for a server that the client starts.
     #[serde(skip)]
     pub store: Option<PathBuf>,
-    /// In a mesh, the client's and the server's.
-    #[serde(rename = "seats", default, skip_serializing_if = "Option::is_none")]
-    pub core_slots: Option<[CoreSlot; 2]>,
-}
-
-/// Which of the ends that poll on one host's cores at the same time an end is: number `place` of `of`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct CoreSlot {
-    pub place: u32,
-    pub of: u32,
 }
 
 impl Case {
@@ -172,7 +161,6 @@ impl Case {
             source: None,
             file_mode: None,
             store: None,
-            core_slots: None,
         }
     }
 

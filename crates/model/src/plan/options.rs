@@ -10,7 +10,7 @@ use crate::hardware::{Opcode, Transport};
 use crate::units::Sweep;
 
 /// The lists that vary faster than the verb, the fastest last. The order numbers a plan's cases.
-const INNER_SWEEPS: [&str; 12] = [
+const INNER_SWEEPS: [&str; 13] = [
     "transport",
     "threads",
     "qps",
@@ -21,6 +21,7 @@ const INNER_SWEEPS: [&str; 12] = [
     "size",
     "background",
     "background_depth",
+    "background_from",
     "background_service_level",
     "background_traffic_class",
 ];

@@ -6,9 +6,6 @@ use super::{Case, Plan, Scenario};
 use crate::error::{Result, usage};
 use crate::units::{Length, format_duration};
 
-/// Enough for new QPs' first messages, which would otherwise be each interval's slowest.
-const LATER_WARMUP: Duration = Duration::from_millis(1);
-
 #[derive(Clone, Copy, Debug)]
 pub struct Soak {
     pub interval: Duration,
@@ -18,7 +15,7 @@ pub struct Soak {
 
 impl Soak {
     pub const USUAL_INTERVAL: Duration = Duration::from_secs(1);
-    /// In less, setting up would take most of the time.
+    /// In less, the ranks would do little else than tell each other what they have measured.
     const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
     /// `option` is the one that asked for it.
@@ -37,16 +34,11 @@ impl Soak {
 }
 
 impl Case {
-    /// `number` counts from 0. Only the first interval has the case's own warm-up.
-    pub fn for_interval(&self, number: u64, length: Duration) -> Self {
+    /// What is `left` of a soak that connects again for the `number`th time. It has no second warm-up.
+    pub fn resumed(&self, number: u64, left: Duration) -> Self {
         let mut case = self.clone();
-        let warmup = self.params.warmup();
-        case.params.set_length(Length::Time(length));
-        case.params.set_warmup(if number == 0 || warmup == Length::Count(0) {
-            warmup
-        } else {
-            Length::Time(LATER_WARMUP)
-        });
+        case.params.set_length(Length::Time(left));
+        case.params.set_warmup(Length::Count(0));
         // Far from the seeds of the repeats, and still exact in JSON.
         case.params.load.seed = case.params.load.seed.map(|seed| (seed + (number << 20)) % (1 << 53));
         case

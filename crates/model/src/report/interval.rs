@@ -14,7 +14,7 @@ use crate::words::Words;
 /// A stretch in which every interval failed. Its times are RFC 3339, in UTC.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Outage {
-    /// About when messages last completed, or else the start of the first interval that failed.
+    /// The start of the last interval in which messages completed, or else of the first that failed.
     pub started_at: String,
     /// The start of the next that did not. Null if none came.
     pub ended_at: Option<String>,
@@ -61,6 +61,15 @@ pub struct IntervalRecord {
 impl IntervalRecord {
     /// `hosts` are the report's. The outcome has its times.
     pub fn new(interval: u64, outcome: &Outcome, hosts: &[Host]) -> Self {
+        let brief = |latency: &mut Option<Latency>| *latency = latency.take().map(Latency::without_histogram);
+        let (mut latency, mut rails, mut receivers) =
+            (outcome.latency.clone(), outcome.rails.clone(), outcome.details.receivers.clone());
+        brief(&mut latency);
+        for rail in &mut rails {
+            brief(&mut rail.latency);
+            rail.directions.iter_mut().for_each(|way| brief(&mut way.latency));
+        }
+        receivers.iter_mut().for_each(|receiver| brief(&mut receiver.latency));
         let end = |role: Role| match outcome
             .ends
             .as_ref()
@@ -93,12 +102,12 @@ impl IntervalRecord {
             error: outcome.error.clone(),
             flow: outcome.flow,
             lost_messages: outcome.lost_messages,
-            latency: outcome.latency.clone().map(|latency| Latency { histogram: None, ..latency }),
+            latency,
             stall_count: outcome.details.stall_count.unwrap_or(0),
             longest_stall_ns: outcome.details.longest_stall_ns,
             counters: outcome.counters.clone(),
-            rails: outcome.rails.clone(),
-            receivers: outcome.details.receivers.clone(),
+            rails,
+            receivers,
         }
     }
 }

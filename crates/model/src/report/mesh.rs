@@ -39,6 +39,8 @@ pub struct Ends {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Mesh {
+    /// As `--pattern` names it.
+    #[schemars(with = "String")]
     pub pattern: Pattern,
     pub ranks: u32,
     /// A flow that is worse than the typical one by this share is slow. Unless it was given, it is the first case's.

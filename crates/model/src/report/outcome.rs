@@ -53,6 +53,9 @@ pub struct Outcome {
     /// A run that failed or was interrupted has its figures up to its end. They are evidence, and no result.
     pub status: Status,
     pub error: Option<Words>,
+    /// The same with its kind, in the process that measured it.
+    #[serde(skip)]
+    pub cause: Option<Error>,
     pub params: Params,
     /// The keys of `params` that were left to the tool.
     #[serde(default)]
@@ -127,6 +130,9 @@ pub struct ReceiverFigures {
     #[serde(flatten)]
     pub flow: Throughput,
     pub lost_messages: u64,
+    /// The sender's, since no receiver knows when a message left.
+    #[serde(default)]
+    pub latency: Option<Latency>,
 }
 
 impl ReceiverFigures {
@@ -273,6 +279,7 @@ impl Outcome {
             ended_at: None,
             status: Status::Ok,
             error: None,
+            cause: None,
             params: case.params.clone(),
             chosen: Vec::new(),
             flow: Throughput::default(),
@@ -299,15 +306,7 @@ impl Outcome {
 
     pub fn cut_short(self, status: Status, error: &Error) -> Self {
         let status = if error.kind() == Kind::Interrupted { Status::Interrupted } else { status };
-        Self { status, error: Some(error.words()), ..self }
-    }
-
-    /// A multicast's own figures are those of the receiver that got least, or took longest.
-    pub fn take_worst_receiver(&mut self) {
-        let rank = |each: &&ReceiverFigures| (each.flow.messages, std::cmp::Reverse(each.flow.elapsed_ns));
-        if let Some(worst) = self.details.receivers.iter().min_by_key(rank) {
-            (self.flow, self.lost_messages) = (worst.flow, Some(worst.lost_messages));
-        }
+        Self { status, error: Some(error.words()), cause: Some(error.clone()), ..self }
     }
 
     /// It failed, or was interrupted.

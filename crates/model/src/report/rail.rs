@@ -24,7 +24,6 @@ pub struct Rail {
     #[serde(flatten)]
     pub flow: Throughput,
     pub lost_messages: Option<u64>,
-    /// Without its histogram.
     pub latency: Option<Latency>,
     pub counters: BTreeMap<Role, Counters>,
     pub verified: Option<bool>,
@@ -47,7 +46,7 @@ impl Rail {
     pub fn of([client, server]: [String; 2], outcome: Outcome) -> Self {
         let Outcome { status, error, flow, lost_messages, latency, counters, verified, details, warnings, .. } =
             outcome;
-        let brief = |latency: Option<Latency>| latency.map(|latency| Latency { histogram: None, ..latency });
+
         Self {
             client_device: Some(client),
             server_device: Some(server),
@@ -56,14 +55,10 @@ impl Rail {
             lags: false,
             flow,
             lost_messages,
-            latency: brief(latency),
+            latency,
             counters,
             verified,
-            directions: details
-                .directions
-                .into_iter()
-                .map(|way| Direction { latency: brief(way.latency), ..way })
-                .collect(),
+            directions: details.directions,
             line_gbits_per_sec: details.line_gbits_per_sec,
             stall_count: details.stall_count,
             longest_stall_ns: details.longest_stall_ns,

@@ -60,6 +60,22 @@ impl Intervals {
         Self { bins: self.bins.iter().map(|messages| messages.saturating_mul(factor)).collect(), ..*self }
     }
 
+    /// Each bin's messages are shared among the bins that it then overlaps.
+    pub fn delayed(&self, nanos: u64) -> Self {
+        let mut later = Self::default();
+        let Some(last) = self.bins.iter().rposition(|messages| *messages > 0) else { return later };
+        let width = self.width_ns();
+        later.add(nanos.saturating_add((last as u64 + 1) * width - 1), 0);
+        for (bin, messages) in self.bins[..=last].iter().enumerate() {
+            let start = nanos.saturating_add(bin as u64 * width);
+            let room = later.width_ns() - start % later.width_ns();
+            let early = (u128::from(*messages) * u128::from(room.min(width)) / u128::from(width)) as u64;
+            later.add(start, early);
+            later.add(start.saturating_add(width - 1), messages - early);
+        }
+        later
+    }
+
     pub fn is_empty(&self) -> bool {
         self.bins.iter().all(|messages| *messages == 0)
     }

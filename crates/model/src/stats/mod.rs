@@ -3,6 +3,7 @@
 mod change;
 mod histogram;
 mod intervals;
+mod measurement;
 mod recorder;
 mod series;
 mod stalls;
@@ -10,6 +11,7 @@ mod timestamps;
 
 pub use change::{ChangeKind, Criteria, MOST_REPEATS};
 pub use intervals::{Interval, Intervals};
+pub use measurement::{Counts, Measurement};
 pub use recorder::{Definition, Latency, Recorder};
 pub use series::{FEWEST_POINTS, Trend};
 pub use stalls::{Stall, StallCriteria, StallFinder, Stalls};

@@ -61,7 +61,17 @@ impl Latency {
         histogram::decode(self.histogram.as_ref()?)
     }
 
-    /// Of both sets of samples. Percentiles need both histograms, and are null without.
+    /// Adds `more` to `sum`. Percentiles need both histograms, and are null without.
+    pub fn merge(sum: &mut Option<Self>, more: Option<&Self>) {
+        if let Some(more) = more {
+            *sum = Some(sum.as_ref().map_or_else(|| more.clone(), |sum| sum.merged(more)));
+        }
+    }
+
+    pub fn without_histogram(self) -> Self {
+        Self { histogram: None, ..self }
+    }
+
     pub fn merged(&self, other: &Self) -> Self {
         let count = self.count.saturating_add(other.count);
         let parts =
@@ -135,6 +145,11 @@ impl Recorder {
         self.max = self.max.max(other.max);
         self.sum = self.sum.saturating_add(other.sum);
         self.sum_of_squares = self.sum_of_squares.saturating_add(other.sum_of_squares);
+    }
+
+    pub fn clear(&mut self) {
+        self.histogram.reset();
+        (self.overflows, self.min, self.max, self.sum, self.sum_of_squares) = (0, u64::MAX, 0, 0, 0);
     }
 
     pub fn total_ns(&self) -> u64 {

@@ -27,6 +27,17 @@ pub struct Stalls {
 }
 
 impl Stalls {
+    /// Adding to it never allocates.
+    pub fn with_room() -> Self {
+        Self { listed: Vec::with_capacity(MOST_LISTED), unlisted: 0 }
+    }
+
+    pub fn delay(&mut self, nanos: u64) {
+        for stall in &mut self.listed {
+            stall.start_ns = stall.start_ns.saturating_add(nanos);
+        }
+    }
+
     fn add(&mut self, stall: Stall) {
         if self.listed.len() < MOST_LISTED {
             return self.listed.push(stall);
@@ -106,7 +117,7 @@ pub struct StallFinder {
 
 impl StallFinder {
     pub fn new(criteria: StallCriteria, longest_step_ns: u64) -> Self {
-        let found = Stalls { listed: Vec::with_capacity(MOST_LISTED), unlisted: 0 };
+        let found = Stalls::with_room();
         Self { criteria, longest_step_ns, gap: None, first_gap: None, excluded_ns: 0, found }
     }
 
@@ -147,6 +158,11 @@ impl StallFinder {
             self.excluded_ns += gap.stall.length_ns;
             self.found.add(gap.stall);
         }
+    }
+
+    /// Trades those found so far for an empty list.
+    pub fn swap_found(&mut self, empty: &mut Stalls) {
+        std::mem::swap(&mut self.found, empty);
     }
 
     pub fn finish(mut self, elapsed_ns: u64, messages: u64) -> Stalls {

@@ -7,8 +7,8 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
 use super::Params;
-use crate::plan::Background;
 use crate::plan::values::count;
+use crate::plan::{Background, BackgroundFrom};
 use crate::units::Sweep;
 
 /// Which commands take an option. A command takes those that share a bit with its own scope.
@@ -158,7 +158,7 @@ impl BoundFlag {
 }
 
 /// These change the background that `--background` has set, and so have no field of their own.
-fn background_flags() -> [BoundFlag; 3] {
+fn background_flags() -> [BoundFlag; 4] {
     fn flag<V: FlagValue>(flag: Flag<V>, store: fn(&mut Background, V)) -> BoundFlag {
         let flag = flag.with(|arg| arg.requires("background")).advanced().under(Heading::Background);
         flag.stored_by(move |params, value| {
@@ -170,7 +170,17 @@ fn background_flags() -> [BoundFlag; 3] {
     let level = Flag::value("background-service-level", "N", level, "Its service level [default: the case's]");
     let class =
         Flag::value("background-traffic-class", "N", value_parser!(u8), "Its traffic class [default: the case's]");
+    let from = value_parser!(BackgroundFrom);
+    let from = Flag::value(
+        "background-from",
+        "END",
+        from,
+        "Who sends it: client, server or both [default: whoever sends the case's messages]",
+    );
     [
+        flag(from.with(|arg| arg.ignore_case(true).hide_possible_values(true)), |traffic, from| {
+            traffic.from = Some(from)
+        }),
         flag(depth, |traffic, depth| traffic.depth = depth),
         flag(level, |traffic, level| traffic.service_level = Some(level)),
         flag(class, |traffic, class| traffic.traffic_class = Some(class)),

@@ -19,7 +19,7 @@ use crate::units::Length;
 
 const POLL_BATCH: u32 = 64;
 /// Small messages to one address queue up in the card and in the cache, so they take turns over this much.
-const CYCLE_BYTES: u64 = super::perftest::CYCLE_BYTES as u64;
+const CYCLE_BYTES: u64 = 4096;
 
 impl Params {
     /// Settings that say where or for how long a case ran, and not what it is.

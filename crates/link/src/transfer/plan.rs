@@ -1,0 +1,287 @@
+//! What one end needs for a case: its part in the traffic, its memory and its queues.
+
+use device::memory::gpu::Gpu;
+use device::{AccessFlags, GRH_BYTES, QpSpec};
+use engine::{ReceiverSpec, SenderSpec, SlotLayout, Verifier};
+use model::hardware::{Opcode, Port, Transport};
+use model::plan::{Case, Params, Role, Scenario, TrafficParams};
+use model::units::Length;
+
+/// A prime, so that sampling does not fall into step with the depth or the signaling.
+const SPARSE_SAMPLING: u64 = 61;
+/// Roughly what a driver and the engine keep for each entry of a queue, and for each thread.
+const ENTRY_BYTES: u64 = 256;
+const THREAD_BYTES: u64 = 1 << 20;
+
+/// What one end does in a case of plain verbs.
+#[derive(Clone, Copy)]
+pub struct TransferPlan<'a> {
+    pub case: &'a Case,
+    pub params: &'a Params,
+    pub ping_pong: bool,
+    /// This end starts messages, and times them.
+    pub initiates: bool,
+    /// The peer's messages land in this end's memory, or read from it.
+    pub is_target: bool,
+    is_software: bool,
+    uses_gpu: bool,
+    pub is_iwarp: bool,
+    /// Requests complete and arrive in any order.
+    is_efa: bool,
+    /// A stream of sends on iWARP, where the receiver must pace the sender.
+    pub uses_credits: bool,
+    /// For each thread.
+    pub qps: usize,
+    /// Given where the peer is perftest.
+    pub lasting: Option<LastingRoom>,
+}
+
+/// perftest keeps its queue pairs and memory for all its sizes, so they have room for each.
+#[derive(Clone, Copy)]
+pub struct LastingRoom {
+    pub bytes_per_qp: usize,
+    pub inline_bytes: u32,
+}
+
+impl<'a> TransferPlan<'a> {
+    pub fn new(case: &'a Case, role: Role, port: &Port) -> Self {
+        let params = &case.params;
+        let ping_pong = case.is_ping_pong();
+        let initiates = params.run.bidirectional || (role == Role::Client) != params.run.reversed;
+        let is_target = params.run.bidirectional || ping_pong || !initiates;
+        let is_software = port.software;
+        let is_iwarp = port.attachment.iwarp;
+        let uses_credits = is_iwarp && !ping_pong && params.any_op(Opcode::consumes_receive);
+        Self {
+            case,
+            params,
+            ping_pong,
+            initiates,
+            is_target,
+            is_software,
+            uses_gpu: params.gpu_of(role).is_some(),
+            is_iwarp,
+            is_efa: port.attachment.efa,
+            uses_credits,
+            qps: params.traffic.qps as usize,
+            lasting: None,
+        }
+    }
+
+    /// In perftest's ping-pong, both ends time their own messages.
+    pub fn against_perftest(self, room: LastingRoom) -> Self {
+        Self { initiates: self.initiates || self.ping_pong, lasting: Some(room), ..self }
+    }
+
+    /// On XRC and DC, whether perftest has queue pairs that send and others that are sent to.
+    pub fn perftest_has_both_halves(&self) -> bool {
+        let is_two_way = self.params.run.bidirectional || self.case.scenario == Scenario::Lat;
+        self.lasting.is_some() && self.params.traffic.transport.has_target_qps() && is_two_way
+    }
+
+    /// Whether a ping-pong goes on after a lost message. perftest's cannot.
+    pub fn survives_loss(&self) -> bool {
+        !self.is_reliable() && self.lasting.is_none()
+    }
+
+    /// The memory of the requests that this end posts.
+    pub fn source_layout(&self) -> SlotLayout {
+        self.lasting.map_or_else(|| self.layout(), |room| SlotLayout::new(room.bytes_per_qp, 1))
+    }
+
+    pub fn posts(&self) -> bool {
+        self.initiates || self.ping_pong
+    }
+
+    pub fn receives(&self) -> bool {
+        self.is_target && self.params.any_op(Opcode::consumes_receive)
+    }
+
+    /// Some message names the peer's memory.
+    pub fn is_one_sided(&self) -> bool {
+        self.params.any_op(|op| !op.is_send())
+    }
+
+    /// Whether it counts the peer's messages. A ping's sender counts only the answers to its own.
+    pub fn sees_arrivals(&self) -> bool {
+        if self.ping_pong { !self.initiates } else { self.receives() }
+    }
+
+    /// The target of one-sided verbs has nothing to do.
+    pub fn has_threads(&self) -> bool {
+        self.posts() || self.receives()
+    }
+
+    pub fn is_reliable(&self) -> bool {
+        self.params.traffic.transport.is_reliable()
+    }
+
+    /// Whether the last byte is a marker: of a write's arrival, or of which ping an answer belongs to.
+    pub fn has_markers(&self) -> bool {
+        self.ping_pong && (self.params.traffic.op == Opcode::Write || self.survives_loss())
+    }
+
+    /// Unreliable writes all have the same bytes and leave no other trace, so the warm-up's would pass for the run's.
+    pub fn must_forget_warmup(&self) -> bool {
+        let is_unseen = self.is_target && !self.is_reliable() && !self.ping_pong && !self.receives();
+        is_unseen && self.params.run.verify && self.params.warmup() != Length::Count(0)
+    }
+
+    pub fn uses_card_clock(&self) -> bool {
+        self.initiates && self.params.has_card_timestamps()
+    }
+
+    pub fn verifier(&self) -> Option<Verifier> {
+        let is_shuffled = self.is_efa && !self.ping_pong && self.params.any_op(Opcode::consumes_receive);
+        let knows_order = self.is_reliable() && !(self.params.queues.srq && self.qps > 1) && !is_shuffled;
+        self.params.run.verify.then(|| Verifier::new(knows_order))
+    }
+
+    /// The initiator's memory, which the target of one-sided verbs mirrors.
+    pub fn layout(&self) -> SlotLayout {
+        let TrafficParams { size_bytes, depth, .. } = self.params.traffic;
+        let verify = self.params.run.verify;
+        let one_lap = SlotLayout::new(size_bytes as usize, 1).bytes(self.qps) as u64;
+        // A slot whose bytes matter must not be used again while its message is in flight.
+        let least = match self.ping_pong {
+            true if !self.is_reliable() => 1,
+            true if !verify && self.has_markers() && self.params.memory.working_set_bytes == Some(0) => depth,
+            true if verify || self.has_markers() => 2 * depth,
+            false if verify => depth,
+            _ => 1,
+        };
+        SlotLayout::new(
+            size_bytes as usize,
+            (self.params.memory.working_set_bytes.unwrap_or(0) / one_lap).max(least.into()) as usize,
+        )
+    }
+
+    fn header(&self) -> usize {
+        if self.params.traffic.transport == Transport::Ud { GRH_BYTES } else { 0 }
+    }
+
+    fn recv_depth(&self) -> u32 {
+        self.params.queues.recv_depth.filter(|_| self.receives()).unwrap_or(0)
+    }
+
+    fn recv_queues(&self) -> usize {
+        if self.params.queues.srq { 1 } else { self.qps }
+    }
+
+    /// Where the peer's messages land or come from, and how many queue pairs or receive queues divide it.
+    pub fn target_layout(&self) -> (SlotLayout, usize) {
+        let layout = self.source_layout();
+        if self.is_one_sided() {
+            return (layout, self.qps);
+        }
+        let slots = if self.params.run.verify {
+            self.recv_depth() as usize
+        } else {
+            layout.slots * self.qps / self.recv_queues()
+        };
+        (SlotLayout::new(layout.size + self.header(), slots), self.recv_queues())
+    }
+
+    /// The sizes of each thread's buffers.
+    fn buffers(&self) -> impl Iterator<Item = u64> {
+        let (target, target_qps) = self.target_layout();
+        let source = self.posts().then(|| self.source_layout().bytes(self.qps));
+        source.into_iter().chain(self.is_target.then(|| target.bytes(target_qps))).map(|bytes| bytes as u64)
+    }
+
+    /// For each thread of an end that uses a GPU.
+    pub fn gpu_memory(&self) -> u64 {
+        self.buffers().map(Gpu::footprint).fold(0, u64::saturating_add)
+    }
+
+    /// For each thread.
+    pub fn host_memory(&self) -> u64 {
+        let qp_spec = self.qp_spec();
+        let entry_bytes = ENTRY_BYTES + u64::from(qp_spec.inline_bytes) + 32 * u64::from(qp_spec.sges);
+        let entries =
+            u64::from(qp_spec.send_depth) * self.qps as u64 + u64::from(qp_spec.recv_depth) * self.recv_queues() as u64;
+        let parts = [entries.saturating_mul(entry_bytes), self.kept_samples().saturating_mul(32), THREAD_BYTES];
+        self.buffers().filter(|_| !self.uses_gpu).chain(parts).fold(0, u64::saturating_add)
+    }
+
+    pub fn kept_samples(&self) -> u64 {
+        if self.initiates { self.params.kept_samples() } else { 0 }
+    }
+
+    /// What every region is registered with, as in perftest. The queue pairs admit only what this end is a target of.
+    pub fn region_access(&self) -> AccessFlags {
+        AccessFlags::for_ops(self.params.parts().iter().map(|part| part.op))
+    }
+
+    pub fn qp_spec(&self) -> QpSpec {
+        let params = self.params;
+        let send_depth = if self.posts() { self.case.send_queue_depth() } else { 1 };
+        let inline_bytes = self.lasting.map_or_else(|| params.largest_inline(), |room| room.inline_bytes);
+        QpSpec {
+            transport: params.traffic.transport,
+            posts: self.posts() || self.perftest_has_both_halves(),
+            is_target: self.is_target || self.perftest_has_both_halves(),
+            srq: params.queues.srq && self.receives(),
+            inline_bytes: if self.posts() { inline_bytes } else { 0 },
+            sges: params.queues.sges,
+            timestamps: self.uses_card_clock(),
+            inspects_receives: params.run.verify || self.lasting.is_some(),
+            one_in_flight: params.traffic.depth == 1,
+            ..QpSpec::rc(
+                self.qps,
+                send_depth,
+                self.recv_depth(),
+                if self.is_target { self.region_access() } else { AccessFlags::LOCAL },
+            )
+        }
+    }
+
+    /// Timing every message would slow small ones down, on a card that is fast enough to tell.
+    pub fn sample_every(&self) -> Option<u64> {
+        let is_cheap = self.case.scenario != Scenario::Bw || self.params.traffic.size_bytes >= 4096 || self.is_software;
+        (!self.ping_pong).then_some(if is_cheap { 1 } else { SPARSE_SAMPLING })
+    }
+
+    /// The same, as it comes out with the case's signaling.
+    pub fn sampled_every(&self) -> Option<u64> {
+        self.sample_every().map(|every| every.next_multiple_of(self.params.traffic.signal_every.unwrap_or(1).into()))
+    }
+
+    pub fn sender(&self) -> SenderSpec {
+        let params = self.params;
+        SenderSpec {
+            op: params.load.mix.is_empty().then_some(params.traffic.op),
+            qps: self.qps,
+            depth: self.case.send_queue_depth(),
+            signal_every: params.traffic.signal_every.unwrap_or(1),
+            // An answer cannot wait for others to fill a list.
+            post_list: if self.initiates { params.traffic.post_list } else { 1 },
+            poll_batch: params.poll_batch(),
+            time_every: self.sample_every(),
+            unordered_span: self.is_efa.then(|| params.message_span().max(self.case.send_queue_depth())),
+        }
+    }
+
+    pub fn receiver(&self) -> ReceiverSpec {
+        ReceiverSpec {
+            // A receive that has room for a send will do for a write-with-immediate too.
+            op: self
+                .params
+                .parts()
+                .iter()
+                .map(|part| part.op)
+                .filter(|op| op.consumes_receive())
+                .max_by_key(|op| op.is_send())
+                .unwrap_or(self.params.traffic.op),
+            recv_queues: self.recv_queues(),
+            depth: self.recv_depth(),
+            post_list: self.params.queues.recv_post_list.unwrap_or(1),
+            poll_batch: self.params.poll_batch(),
+            header: self.header(),
+            // libefa posts nothing for a receive without a buffer, and keeps 16 bits of a length.
+            buffer_limits: if self.is_efa { (1, u16::MAX.into()) } else { (0, usize::MAX) },
+            has_markers: self.has_markers(),
+            answers: self.ping_pong,
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Making a rank's ends of a step's flows, and connecting them.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use device::memory::gpu::GpuInfo;
+use engine::Verification;
+use model::error::{Result, failed};
+use model::plan::{Role, Wait};
+
+use super::pass::Seat;
+use super::step::{Kept, LocalEnd, Step};
+use super::worker::ThreadOffer;
+use super::{PortGpu, TransferPlan, Worker, gpu};
+use crate::cores::{CoreNeed, Placement};
+use crate::group::Patience;
+use crate::limits::Reservation;
+use crate::{CasePort, Demand, Flow, JOIN_DELAY, ThreadMeasurement};
+
+/// An end of a flow, before anything is made for it.
+struct Wanted<'a> {
+    flow: &'a Flow,
+    role: Role,
+    port_index: usize,
+    plan: TransferPlan<'a>,
+}
+
+/// What the rank grants its ends together.
+struct Grant {
+    reservation: Reservation,
+    placements: Vec<Placement>,
+    gpus: Vec<Option<(GpuInfo, u64)>>,
+}
+
+fn admit(step: &Step, wanted: &[Wanted]) -> Result<Grant> {
+    let rank = step.rank;
+    let mut demand = Demand::default();
+    let mut needs = Vec::new();
+    for Wanted { flow, plan, .. } in wanted {
+        let threads = plan.params.traffic.threads;
+        demand.threads = demand.threads.saturating_add(threads);
+        demand.qps = demand.qps.saturating_add(threads.saturating_mul(plan.params.traffic.qps));
+        demand.memory = demand.memory.saturating_add(plan.host_memory().saturating_mul(threads.into()));
+        if !flow.is_background {
+            demand.time = demand.time.max(plan.params.known_time().min(step.order.interval.unwrap_or(Duration::MAX)));
+        }
+    }
+    let reservation = rank.config.limits.admit(demand)?;
+    let mut ends = Vec::new();
+    for Wanted { role, port_index, plan, .. } in wanted {
+        let port = &rank.offered[*port_index].port;
+        let need = CoreNeed { numa_node: port.numa_node, polls: plan.has_threads() };
+        needs.extend(std::iter::repeat_n(need, plan.params.traffic.threads as usize));
+        ends.push((*role, plan, port));
+    }
+    Ok(Grant {
+        reservation,
+        placements: rank.place(&needs, &step.order.cores)?,
+        gpus: gpu::choose(&rank.config.limits, &ends)?,
+    })
+}
+
+/// Gives `step` its ends, and `seats` their workers. An end that cannot be made is reported, and left out.
+pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reservation>> {
+    let (rank, order) = (step.rank, step.order);
+    let mut wanted = Vec::new();
+    for (flow, role, own) in order.own_flows() {
+        let plan = TransferPlan::new(&order.cases[flow.case], role, &rank.offered_port(own.port)?.port);
+        wanted.push(Wanted { flow, role, port_index: own.port, plan });
+    }
+    let Grant { reservation, placements, gpus } = match admit(step, &wanted) {
+        Ok(grant) => grant,
+        Err(error) => {
+            for Wanted { flow, role, .. } in wanted.iter().filter(|end| !end.flow.is_background) {
+                step.refuse_or_fail(flow, *role, error.clone())?;
+            }
+            return Ok(None);
+        }
+    };
+    let mut ports = BTreeMap::new();
+    let mapped_bytes = Rc::default();
+    let mut placements = &placements[..];
+    for (Wanted { flow, role, port_index, plan }, gpu) in wanted.into_iter().zip(gpus) {
+        let own;
+        (own, placements) = placements.split_at(plan.params.traffic.threads as usize);
+        // Flows of one case on one port share a protection domain.
+        let port = ports.entry((port_index, flow.case)).or_insert_with(|| {
+            let has_events = plan.params.run.wait == Wait::Event;
+            let port = CasePort::new(rank, plan.case, rank.port(port_index)?)?;
+            port.open.check_health()?;
+            Ok(CasePort { has_events, mapped_bytes: Rc::clone(&mapped_bytes), ..port })
+        });
+        let made = port.clone().and_then(|mut port: CasePort| {
+            port.has_events &= plan.has_threads();
+            let gpu = gpu.map(|(info, needed)| PortGpu::prepare(&port, role, &info, needed)).transpose()?;
+            let workers = own.iter().map(|placement| Worker::new(&port, &plan, placement.core, gpu.as_ref()));
+            Ok((workers.collect::<Result<Vec<_>>>()?, gpu, port))
+        });
+        let (workers, gpu, port) = match made {
+            Ok(made) => made,
+            Err(error) => {
+                step.refuse_or_fail(flow, role, error)?;
+                continue;
+            }
+        };
+        let mut kept = Kept::default();
+        for (thread, worker) in workers.into_iter().enumerate() {
+            let (core, footprint) = (plan.has_threads().then_some(worker.core), worker.footprint);
+            kept.threads.push(ThreadMeasurement {
+                rail: flow.rail,
+                thread: thread as u32,
+                core,
+                footprint,
+                ..ThreadMeasurement::default()
+            });
+            kept.verifications.push(Verification::default());
+            seats.push(Seat { end: step.ends.len(), thread, worker });
+        }
+        let far = order.far_port(flow.far_ends(role)[0])?;
+        let contested = own.iter().rfind(|placement| placement.is_contested && plan.params.run.wait == Wait::Poll);
+        step.ends.push(LocalEnd {
+            flow,
+            role,
+            plan,
+            port_index,
+            far,
+            cancellation: step.team.group.cancellation(far.end.rank),
+            faults: [Default::default(), port.open.fault.clone(), step.stop.clone()],
+            port,
+            gpu,
+            shared_core: contested.map(|placement| placement.core),
+            connection: None,
+            may_reorder_writes: false,
+            kept: RefCell::new(kept),
+        });
+    }
+    Ok(Some(reservation))
+}
+
+/// All ranks call this together. Each connects its flows in the order of their ids, so that rdma_cm cannot deadlock.
+pub fn connect(step: &mut Step, seats: &mut [Seat]) -> Result<()> {
+    let mut letters = Vec::new();
+    for seats in seats.chunk_by_mut(|a, b| a.end == b.end) {
+        let end = &step.ends[seats[0].end];
+        let link = end.link();
+        match seats.iter_mut().map(|seat| seat.worker.offer(&end.port, &end.plan, &link)).collect::<Result<Vec<_>>>() {
+            Ok(offers) => letters.push((end.flow.id, offers)),
+            Err(error) => step.fail_setting_up(end, error)?,
+        }
+    }
+    let offers = step.exchange(letters, Patience::Short)?;
+    for seats in seats.chunk_by_mut(|a, b| a.end == b.end) {
+        let place = seats[0].end;
+        let end = &mut step.ends[place];
+        // A port's fault may be news to the far end, which would then wait for rdma_cm.
+        if step.team.fault(end.flow.id).is_some() {
+            continue;
+        }
+        let theirs = offers.get(&end.flow.id).map_or(&[][..], |offers| &offers[0]);
+        if let Err(error) = connect_end(end, seats, theirs) {
+            step.fail_setting_up(&step.ends[place], error)?;
+        }
+    }
+    step.barrier(Patience::Short)?;
+    if step.order.cases.iter().any(|case| case.params.traffic.multicast) {
+        std::thread::sleep(JOIN_DELAY);
+    }
+    Ok(())
+}
+
+fn connect_end(end: &mut LocalEnd, seats: &mut [Seat], theirs: &[ThreadOffer]) -> Result<()> {
+    if theirs.len() != seats.len() {
+        return Err(failed!("the peer has {} threads where {} were agreed", theirs.len(), seats.len()));
+    }
+    for (Seat { worker, .. }, offer) in seats.iter_mut().zip(theirs) {
+        end.connection = Some(worker.connect(&end.port, &end.plan, &end.link(), offer)?);
+        end.may_reorder_writes |= worker.may_reorder_writes;
+        let polls_beside = end.far.shares_kernel && end.plan.has_threads() && end.plan.params.run.wait == Wait::Poll;
+        if polls_beside && theirs.iter().any(|offer| offer.core == Some(worker.core)) {
+            end.shared_core = Some(worker.core);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! The search for the highest rate that meets an objective. To the server it is a series of loads.
+
+use model::error::Result;
+use model::plan::{Case, HIGHEST_RATE, Run, Scenario};
+use model::report::{Capacity, Outcome, Status};
+
+use crate::{Driver, Route};
+
+/// The runs in a row that a rate must pass.
+const CONFIRMATIONS: u32 = 3;
+/// The search ends when a passing and a failing rate are this close.
+const PRECISION: f64 = 1.02;
+/// Fewer messages than this say little about a percentile.
+const FEWEST_MESSAGES: f64 = 100.0;
+
+/// One bad moment must not halve the search, so there a rate gets two tries. The answer gets none.
+fn search<E>(peak: f64, floor: f64, mut passes: impl FnMut(f64) -> Result<bool, E>) -> Result<Option<f64>, E> {
+    let mut can_pass = |rate| Ok(passes(rate)? || passes(rate)?);
+    let mut low = peak / 2.0;
+    let mut high = peak;
+    while !can_pass(low)? {
+        if low <= floor {
+            return Ok(None);
+        }
+        (low, high) = ((low / 4.0).max(floor), low);
+    }
+    while high / low > PRECISION {
+        let middle = low.midpoint(high);
+        *if can_pass(middle)? { &mut low } else { &mut high } = middle;
+    }
+    let mut retreat = PRECISION - 1.0;
+    loop {
+        if (0..CONFIRMATIONS).try_fold(true, |so_far, _| Ok(so_far && passes(low)?))? {
+            return Ok(Some(low));
+        } else if low <= floor {
+            return Ok(None);
+        }
+        low = (low * (1.0 - retreat)).max(floor);
+        retreat = (retreat * 1.5).min(0.5);
+    }
+}
+
+/// Why a search ended early: the outcome of the run that gave no figures, and whether the session went with it.
+type Halt = Box<(Outcome, Result<()>)>;
+
+struct Offers<'a, 'b> {
+    driver: &'a mut Driver<'b>,
+    route: &'a Route,
+    case: &'a Case,
+    tries: u64,
+    /// It is kept only when another follows, since the last carries the answer.
+    last: Option<Outcome>,
+}
+
+impl Offers<'_, '_> {
+    fn offer(&mut self, rate: f64) -> Result<Outcome, Halt> {
+        self.tries += 1;
+        let mut load = Case { scenario: Scenario::Load, ..self.case.clone() };
+        load.params.load.rate_per_sec = Some(rate);
+        load.params.load.seed = self.case.params.load.seed.map(|seed| seed + (self.tries << 32));
+        let (mut outcome, ending) = self.driver.run_one(self.route, load);
+        outcome.scenario = Scenario::Capacity;
+        if outcome.is_ok() && ending.is_ok() {
+            outcome.chosen.push("rate_per_sec".into());
+            return Ok(outcome);
+        }
+        if ending.is_ok() {
+            outcome.params.load.rate_per_sec = None;
+        }
+        Err(Box::new((outcome, ending)))
+    }
+
+    fn passes(&mut self, rate: f64) -> Result<bool, Halt> {
+        let Run { case, repeat } = self.driver.current;
+        if let Some(last) = self.last.take()
+            && let Err(error) = self.driver.keep(Outcome { case, repeat, ..last })
+        {
+            return Err(Box::new((Outcome::ended_by(self.case, Status::Failed, &error), Err(error))));
+        }
+        let mut outcome = self.offer(rate)?;
+        let is_within = outcome.judge(&self.case.params.load.slo).iter().all(|objective| objective.met == Some(true));
+        let passes = outcome.load.as_mut().is_some_and(|load| *load.slo_met.insert(is_within && load.sustained));
+        self.last = Some(outcome);
+        Ok(passes)
+    }
+
+    fn find(&mut self) -> Result<Outcome, Halt> {
+        let params = &self.case.params;
+        let flooded = self.offer(HIGHEST_RATE)?;
+        let peak = flooded.flow.messages_per_sec.unwrap_or(0.0);
+        let seconds = params.length().time().as_secs_f64();
+        let least = f64::from(params.senders()) / seconds;
+        let floor = (peak / 1024.0).max(FEWEST_MESSAGES / seconds).min(peak / 2.0).max(least);
+        let max_rate_per_sec = search(peak, floor, |rate| self.passes(rate.max(least)))?;
+        let gbits = |rate| rate * flooded.flow.gbits_per_sec.unwrap_or(0.0) / peak;
+        let capacity = Capacity {
+            slo: params.load.slo.clone(),
+            max_rate_per_sec,
+            max_gbits_per_sec: max_rate_per_sec.map(gbits),
+            peak_per_sec: peak,
+        };
+        Ok(Outcome { capacity: Some(capacity), ..self.last.take().unwrap_or(flooded) })
+    }
+}
+
+/// The report gets each rate tried but the last, which is returned with the answer.
+pub fn find(driver: &mut Driver, route: &Route, case: &Case) -> (Outcome, Result<()>) {
+    match (Offers { driver, route, case, tries: 0, last: None }).find() {
+        Ok(outcome) => (outcome, Ok(())),
+        Err(halt) => *halt,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn found(mut passes: impl FnMut(f64) -> bool) -> Option<f64> {
+        search(1000.0, 1.0, |rate| Ok::<_, ()>(passes(rate))).unwrap()
+    }
+
+    #[test]
+    fn it_ends_just_below_the_limit() {
+        for limit in [1.5, 37.0, 499.0, 800.0, 1000.0] {
+            let rate = found(|rate| rate <= limit).unwrap();
+            assert!(rate <= limit && rate >= limit / PRECISION, "{rate} for {limit}");
+        }
+        assert_eq!(found(|_| false), None);
+    }
+
+    #[test]
+    fn one_unlucky_or_lucky_run_barely_moves_the_answer() {
+        for odd_one in 0..15 {
+            let mut runs = 0..;
+            let rate = found(|rate| (rate <= 800.0) != (runs.next() == Some(odd_one))).unwrap();
+            assert!((700.0..=800.0).contains(&rate), "{rate} with run {odd_one} reversed");
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! `mesh accept`: mapping the rails, and running the steps that the survey asks for.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use device::host::launcher;
+use judge::acceptance::{Reading, check_passed};
+use judge::fabric::{self, HostPorts, RailMap, Survey};
+use model::error::{Error, Kind, Result, failed, unsupported, usage};
+use model::plan::acceptance::{Acceptance, PortAbilities};
+use model::plan::hostlist;
+use model::plan::topology::Topology;
+use model::report::{Finding, FindingCode, Outcome, Place, Report};
+use model::units::{counted, join, printable};
+
+use super::acceptance::Checks;
+use super::mesh_results::brief;
+use super::pattern_sweep::lost_ranks;
+use crate::{Driver, RankFacts, Route, Strategy};
+
+/// A mesh with more ports keeps each port's figures, and not each flow's.
+const MOST_PORTS_WITH_RESULTS: usize = 256;
+const MOST_NAMED_SUSPECTS: usize = 6;
+
+pub struct FabricAcceptance {
+    pub acceptance: Acceptance,
+    pub strategy: fabric::Strategy,
+    pub topology: Option<Topology>,
+    /// With `--local`, where each rank stands for a host.
+    pub shares_one_host: bool,
+}
+
+impl Strategy for FabricAcceptance {
+    fn run(&mut self, driver: &mut Driver) -> Result<()> {
+        driver.journal.report.hosts = driver.executor.hosts();
+        let hosts = self.hosts(driver)?;
+        driver.journal.begin()?;
+        let map = map_rails(driver, hosts)?;
+        let mut survey = Survey::new(map.ports(), self.topology.as_ref(), self.strategy);
+        let rails = survey.ports.iter().map(|port| port.rail + 1).max().unwrap_or(0);
+        let report = &driver.journal.report;
+        driver.observer.progress(&format!("{} hosts, with {} each", report.hosts.len(), counted(rails as u64, "rail")));
+        if let Some(caveat) = report.caveat() {
+            driver.observer.progress(caveat);
+        }
+        let ending = self.run_steps(driver, &mut survey);
+        if survey.steps == 0 && ending.as_ref().is_err_and(|cause| cause.kind() == Kind::Unsupported) {
+            return ending;
+        }
+        let mut of_hosts = lost_findings(&driver.executor.ranks());
+        if let Err(cause) = &ending {
+            let message =
+                format!("the run ended before its retests, so the other findings may name good ports: {cause}");
+            of_hosts.push(Finding::fail(FindingCode::NotMeasured, message));
+        }
+        let facts = || survey.ports.iter().flat_map(|port| &port.facts);
+        let (is_software, is_efa) =
+            (facts().any(|facts| facts.software || facts.simulated), facts().any(|facts| facts.efa));
+        let mut verdict = survey
+            .verdict(&self.acceptance.on(PortAbilities { is_software, is_efa, ..PortAbilities::default() }), of_hosts);
+        verdict.notes.extend(map.notes());
+        driver.journal.report.verdict = Some(verdict);
+        ending
+    }
+
+    fn verdict(&self, report: &Report) -> Result<()> {
+        report.verdict.iter().try_for_each(check_passed)
+    }
+}
+
+impl FabricAcceptance {
+    fn hosts(&self, driver: &Driver) -> Result<Vec<HostPorts>> {
+        let ranks = driver.executor.ranks();
+        let mut hosts = Vec::new();
+        let mut seen = HashMap::new();
+        for host in &driver.journal.report.hosts {
+            let (rank, hostname) = (host.rank.unwrap_or(0), host.hostname.clone().unwrap_or_default());
+            // Ranks on `shm` cannot be on different hosts.
+            if let Some(other) = seen.insert(hostname.clone(), rank)
+                && !host.device.simulated
+                && !self.shares_one_host
+            {
+                return Err(usage!(
+                    "ranks {other} and {rank} are both on {}; start one for each host, with srun --ntasks-per-node=1 or \
+                     mpirun --map-by ppr:1:node, and it takes all of that host's rails",
+                    printable(&hostname)
+                ));
+            } else if self.topology.as_ref().is_some_and(|tree| tree.leaf_of(&hostname).is_none()) {
+                return Err(usage!(
+                    "the --topology file has no host {}; add it to its switch's Nodes=",
+                    printable(&hostname)
+                ));
+            }
+            let RankFacts { spare_ports: others, unusable_ports: unusable, .. } = ranks[rank as usize].clone();
+            hosts.push(HostPorts { rank, hostname, rails: host.ports().to_vec(), others, unusable });
+        }
+        // Then it is the options or the job that is wrong, and not each host.
+        match (&ranks[0].loss, hosts.is_empty()) {
+            (Some(cause), true) => {
+                Err(Error::new(cause.kind(), format!("no rank can take part. Of rank 0: {}", cause.message())))
+            }
+            (None, true) => Err(failed!("no rank can take part")),
+            (_, false) => Ok(hosts),
+        }
+    }
+
+    fn run_steps(&self, driver: &mut Driver, survey: &mut Survey) -> Result<()> {
+        let keeps_results = survey.ports.len() <= MOST_PORTS_WITH_RESULTS && !self.strategy.is_thorough;
+        let mut known_losses = HashSet::new();
+        loop {
+            for lost in lost_ranks(driver) {
+                if known_losses.insert(lost.member.rank) {
+                    driver.observer.progress(&format!("lost {}: {}", lost.member, lost.reason));
+                    survey.lose(lost.member.rank);
+                }
+            }
+            let Some(step) = survey.next_step() else { return Ok(()) };
+            let route = |flow: &[usize; 2]| {
+                let [from, to] = flow.map(|port| &survey.ports[port]);
+                Route { ports: Some([from.name.clone(), to.name.clone()]), ..Route::between(from.rank, to.rank) }
+            };
+            let (readings, outcomes) = self.read(driver, step.flows.iter().map(route).collect())?;
+            if let (Some(refusal), 0) = (refusal_of_all(&readings), survey.steps) {
+                return Err(refusal);
+            }
+            survey.record(&step, readings);
+            if keeps_results {
+                let results = outcomes.into_iter().map(|outcome| Outcome { repeat: survey.steps, ..brief(outcome) });
+                driver.journal.report.results.extend(results);
+            }
+            driver.journal.save_before(Duration::MAX)?;
+            // Judging all that has run takes time, and the rounds of a thorough run are many.
+            let suspects =
+                if self.strategy.is_thorough && !step.is_retest { String::new() } else { in_words(&survey.suspects()) };
+            let flows = counted(step.flows.len() as u64, "flow");
+            driver.observer.progress(&format!("step {}: {}, {flows}{suspects}", survey.steps, step.purpose));
+        }
+    }
+
+    /// Runs the checks on all routes at once, and returns each one's reading and last outcome. A route has neither if
+    /// one of its ranks is lost.
+    fn read(&self, driver: &mut Driver, routes: Vec<Route>) -> Result<(Vec<Option<Reading>>, Vec<Outcome>)> {
+        let pairings = driver.executor.pair(&routes)?;
+        let endpoints = pairings.iter().flatten().flat_map(|pairing| &pairing.rails).flat_map(|rail| &rail.endpoints);
+        let mut checks = Checks::new(
+            self.acceptance.on(PortAbilities::of(endpoints.map(|endpoint| &endpoint.port))),
+            routes.clone(),
+        );
+        checks.check_data_and_latency(driver, false)?;
+        checks.measure_bandwidth(driver, false)?;
+        let ranks = driver.executor.ranks();
+        let (mut readings, mut outcomes) = (Vec::new(), Vec::new());
+        for (route, mut runs) in routes.iter().zip(checks.runs) {
+            let is_lost = route.ranks().any(|rank| ranks[rank as usize].loss.is_some());
+            readings.push((!is_lost).then(|| Reading::of(&checks.acceptance, &runs)));
+            outcomes.extend(runs.pop().map(|(_, outcome)| outcome));
+        }
+        Ok((readings, outcomes))
+    }
+}
+
+fn in_words(suspects: &[impl std::fmt::Display]) -> String {
+    let named = join(suspects.iter().take(MOST_NAMED_SUSPECTS), ", ");
+    match suspects.len() {
+        0 => "; no suspect".into(),
+        ..=MOST_NAMED_SUSPECTS => format!("; suspects: {named}"),
+        count => format!("; suspects: {named} and {} more", count - MOST_NAMED_SUSPECTS),
+    }
+}
+
+/// A rank that never came has its name from Slurm, if that put one rank on each node in order.
+fn lost_findings(ranks: &[RankFacts]) -> Vec<Finding> {
+    let listed =
+        launcher::of_this_process().node_list().and_then(|list| hostlist::expand(&list).ok()).unwrap_or_default();
+    let agrees = |(facts, name): (&RankFacts, &String)| {
+        facts.member.hostname.as_ref().is_none_or(|own| own.split('.').next() == Some(name))
+    };
+    let is_in_order = listed.len() == ranks.len() && ranks.iter().zip(&listed).all(agrees);
+    let mut findings = Vec::new();
+    for RankFacts { member, loss, .. } in ranks {
+        let Some(loss) = loss else { continue };
+        let hostname = member.hostname.clone().or_else(|| is_in_order.then(|| listed[member.rank as usize].clone()));
+        let unnamed =
+            if hostname.is_none() { ". Its host's name is not known, and so is not among those to drain" } else { "" };
+        let message = format!("rank {} was lost: {}{unnamed}", member.rank, loss.message());
+        findings.push(Finding::fail(FindingCode::Unreachable, message).at(Place {
+            hostname,
+            rank: Some(member.rank),
+            ..Place::default()
+        }));
+    }
+    findings
+}
+
+/// What keeps every rail of two hosts from connecting shows again in the flows, which can name it.
+fn map_rails(driver: &mut Driver, hosts: Vec<HostPorts>) -> Result<RailMap> {
+    let mut map = RailMap::new(hosts);
+    while let wave @ [_, ..] = &map.next_wave()[..] {
+        let routes: Vec<_> =
+            wave.iter().map(|[host, server]| Route::between(map.hosts[*host].rank, map.hosts[*server].rank)).collect();
+        for (pair, pairing) in wave.iter().zip(driver.executor.pair(&routes)?) {
+            map.record(
+                *pair,
+                &Vec::from_iter(pairing.iter().flat_map(|pairing| &pairing.rails).map(|rail| rail.names())),
+            );
+        }
+    }
+    Ok(map)
+}
+
+/// Settings that no flow can run with say nothing of any host.
+fn refusal_of_all(readings: &[Option<Reading>]) -> Option<Error> {
+    let refusal = |reading: &Reading| reading.refusal().map(|reason| unsupported!("no flow can run: {reason}"));
+    readings.iter().flatten().map(refusal).reduce(|first, next| next.and(first))?
+}
