@@ -42,7 +42,7 @@ spec:
                   job-name: rdmabench
       containers:
         - name: rdmabench
-          image: rdmabench:0.2.0
+          image: rdmabench:0.3.0
           args:
             - mesh
             - accept

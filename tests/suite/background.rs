@@ -21,7 +21,7 @@ fn a_probe_waits_behind_the_whole_queue_of_the_background() {
     let [idle, loaded] = assert_idle_then_loaded(&place.json("r.json"));
     assert_within(&json!((loaded - idle) / (32.0 * 65536.0 * 8.0)), 0.9, 1.1);
     let levels: Vec<_> = place.read("witness").lines().map(|line| line.contains("\"sl\":3")).collect();
-    assert_eq!(levels, [false, true, false]);
+    assert_eq!(levels, [false, false, true]);
 }
 
 #[test]
@@ -37,6 +37,24 @@ fn a_server_of_one_client_serves_its_background_too() {
     assert_eq!(column(&ran.exits(1).says(&["--max-qps"]).json(), "/status"), json!(["ok", "failed"]));
     let sparse = place.run("modelcard rdmabench lat read --local -n 10 --background write:4K@1 --json -").ok().json();
     assert!(warns(&sparse["results"][1], "background_short"));
+}
+
+#[test]
+fn a_background_goes_either_way_or_both() {
+    let place = shared::here();
+    let (_server, target) = place.serve("");
+    for (options, from) in [
+        ("", Value::Null),
+        ("--reversed", json!("server")),
+        ("--background-from server", json!("server")),
+        ("--reversed --background-from client", Value::Null),
+        ("-b", json!("both")),
+    ] {
+        let report = place.measure(&format!("bw write {target} -s 64 -n 50 --background send:64 {options}"));
+        let loaded = &report["results"][1];
+        assert_eq!(loaded["params"]["background"]["from"], from, "{options}");
+        assert!(number(&loaded["details"]["background"]["messages"]) > 0.0, "{options}");
+    }
 }
 
 #[test]

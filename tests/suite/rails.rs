@@ -16,6 +16,19 @@ fn sum(values: &Value) -> f64 {
 }
 
 #[test]
+fn each_rail_has_a_histogram_and_a_row() {
+    let place = shared::here();
+    place.run("MODELCARD_DEVICES='ib ib' modelcard rdmabench bw write --local --rails all -s 4K -Q 1 -n 500 --json r.json").ok();
+    let report = place.json("r.json");
+    let [whole, rails @ ..] =
+        ["", "/rails/0", "/rails/1"].map(|part| report.pointer(&format!("/results/0{part}/latency")).unwrap());
+    assert!(rails.iter().all(|rail| rail["histogram"].is_string()), "{rails:?}");
+    assert_eq!(number(&rails[0]["count"]) + number(&rails[1]["count"]), number(&whole["count"]));
+    assert_eq!(place.run("rdmabench show r.json --format csv-parts").ok().stdout.lines().count(), 4);
+    place.run("rdmabench show r.json --format hlog").ok().says(&["_rail0", "_rail1"]);
+}
+
+#[test]
 #[ignore = "slow; scripts/test runs it"]
 fn eight_isolated_rails_are_paired_and_one_at_half_rate_is_named() {
     let place = here();
@@ -198,8 +211,8 @@ fn an_interrupted_run_keeps_each_rails_figures() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_two_rails_run_between_two_guests_and_one_outlives_the_other() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn two_rails_run_between_two_guests_and_one_outlives_the_other() {
     let (server, client) = guests();
     let second_rail =
         "ip address add 198.51.100.$GUEST/24 dev eth1; ip link set eth1 up; rdma link add rxe1 type rxe netdev eth1";

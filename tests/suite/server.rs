@@ -25,6 +25,15 @@ fn assert_no_growth(before: [u64; 3], after: [u64; 3]) {
 }
 
 #[test]
+fn the_protocols_page_has_every_message() {
+    let place = shared::here();
+    let listed = place.run(r"grep -rhzoP 'messages!\(\K[^)]*' $ROOT/crates/{link,run}/src | sed 's/<[A-Za-z]*>//g' | grep -aoE '\w+' | sort");
+    let documented = place.run(r"grep -oP '^\| `\K[A-Z]\w+(?=` \|)' $ROOT/docs/protocol.md | sort");
+    assert!(listed.stdout.contains("Hello\n"), "{listed:#?}");
+    assert_eq!(listed.stdout, documented.stdout);
+}
+
+#[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn memory_is_released_after_each_client_on_rxe() {
     let (first, second) = shared::guests();
@@ -70,15 +79,22 @@ fn blurt(target: &str, bytes: &[u8]) -> String {
     String::from_utf8_lossy(&answer).into_owned()
 }
 
-const PREAMBLE: &[u8] = b"rdmabench\0\0\0\0\0\0\x01";
+const PREAMBLE: &[u8] = b"rdmabench\0\0\0\0\0\0\x02";
+const FIRST_PREAMBLE: &[u8] = b"rdmabench\0\0\0\0\0\0\x01";
 
-fn frame(body: &str) -> Vec<u8> {
+fn frame(name: &str, body: &str) -> Vec<u8> {
+    let body = format!("{name} {body}");
     [&(body.len() as u32).to_be_bytes()[..], &[2], body.as_bytes()].concat()
 }
 
+fn hello_of(release: &str) -> Vec<u8> {
+    let timeout = json!({"secs": 1, "nanos": 0});
+    let hello = json!({"release": release, "hostname": "x", "timeout": timeout, "nonce": vec![0; 16], "proof": null});
+    [PREAMBLE, &frame("Hello", &hello.to_string())].concat()
+}
+
 fn admitted_then(rest: &[u8]) -> Vec<u8> {
-    let hello = json!({"hostname": "x", "timeout": {"secs": 1, "nanos": 0}, "nonce": vec![0; 16], "proof": null});
-    [PREAMBLE, &frame(&hello.to_string()), rest].concat()
+    [&hello_of(env!("CARGO_PKG_VERSION")), rest].concat()
 }
 
 #[test]
@@ -88,15 +104,12 @@ fn strangers_are_logged_and_dropped() {
     let (server, target) = place.serve("");
     for (bytes, logged) in [
         (b"GET / HTTP/1.0\r\n\r\n".to_vec(), "not rdmabench"),
-        (
-            b"rdmabench\0\0\0\0\0\0\x63".to_vec(),
-            concat!("version 99, and this rdmabench (", env!("CARGO_PKG_VERSION"), ") version 1"),
-        ),
+        (b"rdmabench\0\0\0\0\0\0\x63".to_vec(), "protocol version 99"),
         (Vec::new(), "does not answer"),
         ([PREAMBLE, b"\x00\x01\x00\x00\x02"].concat(), "above the limit of 4.000 KiB"),
         (admitted_then(b"\x7f\x00\x00\x00\x02"), "above the limit of 4.000 MiB"),
-        (admitted_then(&frame("99")), "a port that was not offered"),
-        (admitted_then(&frame("[]")), "makes no sense"),
+        (admitted_then(&frame("Mail", "99")), "Mail where Request was due"),
+        (admitted_then(&frame("Request", "[]")), "makes no sense"),
         (admitted_then(b""), "nothing was heard"),
     ] {
         blurt(&target, &bytes);
@@ -122,12 +135,14 @@ fn a_real_perftest_is_named_at_either_end_and_gets_past_no_token() {
 fn a_client_distrusts_its_server() {
     let place = here();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let welcome = [json!({"Challenge": vec![0; 16]}), json!({"Welcome": {"hostname": "x\u{1b}[2J", "proof": null}})];
-    let welcome = [PREAMBLE.to_vec(), frame(&welcome[0].to_string()), frame(&welcome[1].to_string())].concat();
+    let challenge = json!({"Challenge": {"release": env!("CARGO_PKG_VERSION"), "nonce": vec![0; 16]}});
+    let welcome = json!({"Welcome": {"hostname": "x\u{1b}[2J", "proof": null}});
+    let welcome =
+        [PREAMBLE, &frame("Greeting", &challenge.to_string()), &frame("Greeting", &welcome.to_string())].concat();
     place.write("token", "secret");
     for (options, rest, cause) in [
         ("", b"\x7f\x00\x00\x00\x02".to_vec(), "above the limit"),
-        ("", frame("{}"), "makes no sense"),
+        ("", frame("Introduction", "{}"), "makes no sense"),
         ("", Vec::new(), "nothing was heard"),
         ("--token-file token", Vec::new(), "does not know the token"),
     ] {
@@ -192,7 +207,8 @@ fn a_second_client_waits_and_does_not_disturb() {
 fn long_a_thousand_clients_leave_nothing_behind() {
     let place = shared::here();
     let (server, target) = place.serve("");
-    let misdeeds = [b"hello\n".to_vec(), admitted_then(&frame("[]")), admitted_then(b"\xff\xff\xff\xff\x02")];
+    let misdeeds =
+        [b"hello\n".to_vec(), admitted_then(&frame("Request", "[]")), admitted_then(b"\xff\xff\xff\xff\x02")];
     let visit = |clients: std::ops::Range<usize>| {
         for client in clients {
             let command = format!(
@@ -210,34 +226,25 @@ fn long_a_thousand_clients_leave_nothing_behind() {
     assert_no_growth(visit(0..10), visit(10..1000));
 }
 
-/// Passes a connection on, with one more setting in each case that the client sends.
-fn relay_as_a_later_client(mut client: TcpStream, mut server: TcpStream) -> std::io::Result<()> {
-    let mut from_server = server.try_clone()?;
-    let mut to_client = client.try_clone()?;
-    std::thread::spawn(move || std::io::copy(&mut from_server, &mut to_client));
-    std::io::copy(&mut (&mut client).take(PREAMBLE.len() as u64), &mut server)?;
-    loop {
-        let mut header = [0; 5];
-        client.read_exact(&mut header)?;
-        let mut body = vec![0; u32::from_be_bytes(header[..4].try_into().unwrap()) as usize];
-        client.read_exact(&mut body)?;
-        let body = String::from_utf8(body).unwrap().replace(r#""params":{"#, r#""params":{"warp_factor":9,"#);
-        server.write_all(&[&(body.len() as u32).to_be_bytes()[..], &header[4..], body.as_bytes()].concat())?;
-    }
-}
-
 #[test]
-fn an_option_that_the_server_does_not_know_is_refused_by_name() {
+fn another_release_is_refused_at_once_in_both_roles() {
     let place = shared::here();
-    let (_server, target) = place.serve("");
-    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
-    for command in ["bw write", "getput", "quorum", "failover"] {
-        let client = place.start(&format!("rdmabench {command} {} -d shm -s 64 -n 5", relay.local_addr().unwrap()));
-        let (from_client, _) = relay.accept().unwrap();
-        let to_server = connect(&target);
-        let hang_up = to_server.try_clone().unwrap();
-        let _ = relay_as_a_later_client(from_client, to_server);
-        let _ = hang_up.shutdown(std::net::Shutdown::Both);
-        client.wait().exits(2).says(&["does not know warp_factor"]);
+    let remedy = "install the same release at both ends";
+    let challenge = frame("Greeting", &json!({"Challenge": {"release": "9.1.0", "nonce": vec![0; 16]}}).to_string());
+    let (server, target) = place.serve("");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    for (as_client, as_server, said) in [
+        (FIRST_PREAMBLE.to_vec(), FIRST_PREAMBLE.to_vec(), "(one with protocol version 1)"),
+        (hello_of("9.1.0"), [PREAMBLE, &challenge].concat(), "another release of rdmabench (9.1.0)"),
+    ] {
+        blurt(&target, &as_client);
+        server.await_text(said);
+        // It would outlast the test, had it to wait for its timeout.
+        let client = place.start(&format!("rdmabench lat send {} -d shm --timeout 1h", listener.local_addr().unwrap()));
+        let (mut stream, _) = listener.accept().unwrap();
+        stream.write_all(&as_server).unwrap();
+        client.wait().exits(1).says(&[said, remedy, env!("CARGO_PKG_VERSION")]);
     }
+    server.await_count(remedy, 2);
+    place.measure(&format!("lat send {target} -n 3"));
 }

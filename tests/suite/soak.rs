@@ -41,6 +41,32 @@ fn the_result_is_the_sum_of_its_intervals() {
 }
 
 #[test]
+fn a_soak_keeps_its_queue_pairs() {
+    let place = shared::here();
+    let connected = |name: &str, options: &str| {
+        place.run(&format!("MODELCARD_WITNESS={name} modelcard rdmabench bw write --local -s 4K -q 2 {options}")).ok();
+        place.read(name).matches("\"event\":\"qp\"").count()
+    };
+    assert_eq!([connected("soak", "-D 2s --interval 100ms --jsonl r.jsonl"), connected("plain", "-n 10")], [4, 4]);
+    assert!(lines(&place, "r.jsonl").len() > 1);
+}
+
+#[test]
+fn a_soak_never_rests_its_link() {
+    let place = here();
+    // The queue holds 130 ms of this link, so that a busy machine does not slow it.
+    place.run("REFNIC_GBPS=8 refnic rdmabench bw write --local -s 1M -D 4s --interval 200ms --jsonl r.jsonl").ok();
+    let records = lines(&place, "r.jsonl");
+    let time = |record: &Value, key: &str| humantime::parse_rfc3339(record[key].as_str().unwrap()).unwrap();
+    let wall =
+        time(&records[19], "ended_at").duration_since(time(&records[0], "started_at")).unwrap().as_nanos() as f64;
+    let sum = |key: &str| records.iter().map(|record| number(&record[key])).sum::<f64>();
+    assert_eq!(records.len(), 20);
+    assert_within(&json!(sum("elapsed_ns") / wall), 0.995, 1.005);
+    assert_within(&json!(sum("bytes") / wall), 0.99, 1.005);
+}
+
+#[test]
 #[ignore = "long; `just test-long` runs it"]
 fn long_prometheus_scrapes_a_soak_and_has_its_rate() {
     let place = here();
@@ -151,23 +177,25 @@ fn a_soak_does_not_go_around_a_dead_rail() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_soak_on_rxe_lives_through_its_link_going_down() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_soak_on_rxe_lives_through_its_link_going_down() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
     let client = second.start(&format!(
-        "rdmabench bw write {target} -s 4K -t 8 -D 45s --keep-going --timeout 3s --jsonl r.jsonl --json r.json"
+        "rdmabench bw write {target} -s 4K -t 8 -D 10min --keep-going --timeout 3s --jsonl r.jsonl --json r.json"
     ));
     client.await_count("Z  ", 2);
     let down = second.change(LINK_DOWN, LINK_UP);
     client.await_count("failed: ", 2);
     drop(down);
-    client.wait().exits(1).says(&["intervals failed", "outage of bw write"]);
+    eventually(|| second.read("r.jsonl").rsplit_once("\"failed\"")?.1.contains("\"ok\"").then_some(())).unwrap();
+    client.signal("INT");
+    client.wait().exits(130).says(&["outage of bw write"]);
     let mut statuses: Vec<_> = lines(&second, "r.jsonl").iter().map(|record| record["status"].clone()).collect();
     statuses.dedup();
-    assert_eq!(statuses, ["ok", "failed", "ok"]);
+    assert_eq!(statuses[..3], ["ok", "failed", "ok"]);
     let report = second.json("r.json");
-    assert!(report["complete"] == true && report["results"][0]["outages"][0]["ended_at"].is_string());
+    assert!(report["results"][0]["outages"][0]["ended_at"].is_string());
 }
 
 #[test]

@@ -105,7 +105,11 @@ fn this_program_is_sent_only_where_there_is_none() {
     for (setup, is_sent) in [("echo Welcome", true), (installed, false)] {
         let ran = place.run(&to_a_bare_host(&place, setup, "lat send -n 5 --verify --json -")).ok();
         assert_all_verified(&ran.json(), 1);
-        assert_eq!(ran.stderr.contains("node1 has no rdmabench, so this one"), is_sent, "{ran:#?}");
+        assert_eq!(
+            ran.stderr.contains(concat!("node1 has no rdmabench ", env!("CARGO_PKG_VERSION"), ", so this one")),
+            is_sent,
+            "{ran:#?}"
+        );
         assert_nothing_is_left(&place);
     }
     // The first server must not give up while the others' copies are on their way.

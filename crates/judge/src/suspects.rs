@@ -1,6 +1,6 @@
 //! Which hosts and links of a mesh are to blame for its slow flows.
 
-use model::plan::{Case, Metric, Pair, Pattern};
+use model::plan::{Case, Metric, Pair};
 use model::report::Outcome;
 use model::report::mesh::{Mesh, MeshCase, SlowHost, SlowLink};
 use model::stats::median;
@@ -130,8 +130,8 @@ impl FlowMatrix {
             fairness: None,
             matrix: self.cells.chunks(self.ranks).map(|row| row.iter().map(FlowTotals::mean).collect()).collect(),
         };
-        // Pairs take turns, so their rates do not add up.
-        if mesh.pattern != Pattern::Pairs {
+        // The rates of flows that take turns do not add up.
+        if mesh.pattern.steps(self.ranks as u32) == 1 {
             self.add_totals(&mut summary);
         }
         summary
@@ -140,15 +140,17 @@ impl FlowMatrix {
     fn blame(&self, rank: usize, health: impl Fn(usize, usize) -> Health) -> SlowHost {
         let (mut sent, mut served) = (Tally::default(), Tally::default());
         let mut slow_figures = Vec::new();
+        let mut bad_partners = 0;
         for other in 0..self.ranks {
+            bad_partners += usize::from(health(rank, other).is_bad() || health(other, rank).is_bad());
             for (tally, flow) in [(&mut sent, health(rank, other)), (&mut served, health(other, rank))] {
                 tally.flows += usize::from(flow != Health::Unknown);
                 tally.bad += usize::from(flow.is_bad());
                 slow_figures.extend(flow.slow_figure());
             }
         }
-        // In a ring, a host has one flow each way.
-        let has_only_two_bad = self.ranks > 2 && sent == served && sent == Tally { flows: 1, bad: 1 };
+        // A host may have just one flow each way. If both are with one partner, either of the two may be at fault.
+        let has_only_two_bad = bad_partners == 2 && sent == served && sent == Tally { flows: 1, bad: 1 };
         SlowHost {
             rank: rank as u32,
             as_client: has_only_two_bad || sent.is_mostly_bad(),
@@ -196,6 +198,7 @@ impl FlowMatrix {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use model::plan::Pattern;
     use model::plan::{Params, Scenario};
     use model::report::Throughput;
 

@@ -36,7 +36,7 @@ pub fn replay(run: &PerftestRun, role: Role, theirs: Vec<Vec<u8>>) -> Result<Rep
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::replay::replay;
+    use super::replay;
     use crate::shared_flags;
     use model::plan::Role;
 

@@ -205,7 +205,7 @@ fn a_pattern_names_a_slow_rank_and_goes_on_without_a_lost_one() {
 
 #[test]
 fn a_survey_retests_its_suspects_and_drains_only_the_bad_hosts() {
-    let strategy = fabric::Strategy { tolerance: fabric::Strategy::TOLERANCE, is_thorough: false, seed: 1 };
+    let strategy = fabric::Strategy { tolerance: None, is_thorough: false, seed: 1 };
     let acceptance = Acceptance::new(Duration::from_secs(1), Vec::new());
     let mut survey = FabricAcceptance { acceptance, strategy, topology: None, shares_one_host: false };
     let (report, ending) = with_slow_rank(8, 99).drive(&mut survey);

@@ -27,7 +27,7 @@ const TIME_TO_TYPE: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug)]
 pub struct Login {
     pub destination: String,
-    /// `None` for the one on the far PATH, or else a copy of this one.
+    /// `None` for this release on the far PATH, or else a copy of this one.
     pub binary: Option<String>,
     pub port: Option<u16>,
 }

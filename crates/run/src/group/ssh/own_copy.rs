@@ -1,9 +1,10 @@
-//! Sending this program to a host that lacks it. `start.sh` is the other side.
+//! Sending this program to a host that lacks this release. `start.sh` is the other side.
 
 use model::error::{Error, Result, failed};
 use model::notes;
 use model::units::{format_bytes, join, printable, shell_word};
 
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// The script's lines. After the first come the host's architecture and its temporary folder.
 pub const MISSING: &str = "rdmabench is missing: ";
 pub const READY: &str = "rdmabench is ready";
@@ -14,7 +15,7 @@ const CANNOT_EXECUTE: i32 = 77;
 /// The words that stand for `rdmabench` in a command for the far shell.
 pub fn program() -> String {
     let statements = include_str!("start.sh").lines().filter(|line| !line.starts_with('#'));
-    format!("sh -c {} sh", shell_word(&join(statements, " ")))
+    format!("sh -c {} sh", shell_word(&join(statements, " ").replace("THIS_RELEASE", RELEASE)))
 }
 
 pub struct OwnCopy {
@@ -30,7 +31,7 @@ impl OwnCopy {
         let ours = rustix::system::uname().machine().to_string_lossy().into_owned();
         if theirs != ours {
             return Err(failed!(
-                "{destination} has no rdmabench, and cannot run this one: it is {theirs}, and this host is {ours}. \
+                "{destination} has no rdmabench {RELEASE}, and cannot run this one: it is {theirs}, and this host is {ours}. \
                  Install the {theirs} package there, or give a program's path with --remote-bin"
             ));
         }
@@ -38,15 +39,15 @@ impl OwnCopy {
             .is_ok_and(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-")))
         {
             return Err(failed!(
-                "{destination} has no rdmabench, and one that is run through ld.so cannot send itself; install it there"
+                "{destination} has no rdmabench {RELEASE}, and one that is run through ld.so cannot send itself; install it there"
             ));
         }
         // This name leads to the running program even after an upgrade has replaced its file.
         let program = std::fs::read("/proc/self/exe").map_err(|error| {
-            failed!("{destination} has no rdmabench, and this one cannot be read ({error}); install it there")
+            failed!("{destination} has no rdmabench {RELEASE}, and this one cannot be read ({error}); install it there")
         })?;
         notes::note(&format!(
-            "note: {destination} has no rdmabench, so this one ({}) is sent to a private folder in {folder} there, and \
+            "note: {destination} has no rdmabench {RELEASE}, so this one ({}) is sent to a private folder in {folder} there, and \
              removed afterwards",
             format_bytes(program.len() as u64)
         ));

@@ -1,9 +1,9 @@
 # shellcheck shell=sh
-# Runs the host's rdmabench with these arguments, or else one that comes on standard input.
+# Runs the host's rdmabench with these arguments if it is of this release, or else one that comes on standard input.
 #
 # It is sent as one line without its comments, so every statement ends in a semicolon. It has no single
 # quote, backslash or exclamation mark, which csh or fish would read as they pass it on to sh.
-command -v rdmabench >/dev/null && echo "rdmabench is ready" && exec rdmabench "$@";
+rdmabench --version 2>/dev/null </dev/null | grep -qwF "rdmabench THIS_RELEASE" && echo "rdmabench is ready" && exec rdmabench "$@";
 printf "rdmabench is missing: %s %s" "$(uname -m)" "${TMPDIR:-/tmp}";
 echo;
 read -r size || exit 1;
