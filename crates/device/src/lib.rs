@@ -32,7 +32,7 @@ pub use self::endpoint::PortSelection;
 pub use self::groups::{Groups, gid_of, new_group};
 pub use self::loopback::check_data_path;
 pub use self::mr::{AccessFlags, Lkey, MemoryRegion, QpRanges, RemoteBuffer, Rkey, Sge};
-use self::mr::{DomainId, MrHandle, foreign_receive};
+use self::mr::{DomainId, Key, MrHandle, foreign_receive};
 pub use self::status::{WcError, WcStatus};
 use crate::memory::{Buffer, MemoryKind};
 use model::error::Result;

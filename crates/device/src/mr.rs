@@ -61,9 +61,21 @@ pub(super) fn foreign_receive(qp: usize) -> Error {
     failed!("a receive on queue pair {qp} names memory of another protection domain")
 }
 
-/// A local key, and the protection domain that issued it.
+/// A local key, and the protection domain that issued it. As one word, it costs the loops no more than a key alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Lkey(pub(super) u32, pub(super) DomainId);
+pub struct Lkey(u64);
+
+impl Lkey {
+    pub(super) fn new(number: u32, domain: DomainId) -> Self {
+        Self(u64::from(domain.0) << 32 | u64::from(number))
+    }
+
+    /// What the device knows it by.
+    #[inline(always)]
+    pub(super) fn number(self) -> u32 {
+        self.0 as u32
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rkey(pub(super) u32);
@@ -79,8 +91,9 @@ pub trait Key: Copy + Default {
 impl Key for Rkey {}
 
 impl Key for Lkey {
+    #[inline(always)]
     fn domain(self) -> DomainId {
-        self.1
+        DomainId((self.0 >> 32) as u32)
     }
 }
 
@@ -179,7 +192,7 @@ impl RemoteBuffer {
 pub struct QpRanges<K> {
     whole: KeyedRange<K>,
     keys: Vec<K>,
-    /// Where the parts do not follow each other, these are the memory, and `whole` is only their size.
+    /// Where the parts do not follow each other, these are the memory, and `whole` is empty.
     #[serde(skip, default = "Vec::new")]
     scattered: Vec<KeyedRange<K>>,
 }
@@ -200,19 +213,17 @@ impl<K: Key> QpRanges<K> {
     /// Each queue pair's part lies anywhere, and counts as `each` bytes of the whole. Panics if one has fewer.
     pub fn scattered(parts: impl IntoIterator<Item = KeyedRange<K>>, each: usize) -> Self {
         let scattered = Vec::from_iter(parts.into_iter().map(|part| part.part(0, each)));
-        let whole = KeyedRange { len: (scattered.len() * each) as u64, ..KeyedRange::default() };
-        Self { whole, keys: Vec::new(), scattered }
+        Self { whole: KeyedRange::default(), keys: Vec::new(), scattered }
     }
 
     pub fn size(&self) -> usize {
-        self.whole.size()
+        self.whole.size() + self.scattered.iter().map(|part| part.size()).sum::<usize>()
     }
 
     /// `offset` counts from the start of the whole. Panics unless the range lies in the memory.
     #[inline]
     pub fn part(&self, qp: usize, offset: usize, len: usize) -> KeyedRange<K> {
-        if !self.scattered.is_empty() {
-            let own = self.scattered[qp];
+        if let Some(own) = self.scattered.get(qp) {
             return own.part(offset.wrapping_sub(qp * own.size()), len);
         }
         let part = self.whole.part(offset, len);
@@ -270,7 +281,7 @@ mod tests {
     use super::*;
 
     fn range(address: u64, key: u32, domain: u32) -> Sge {
-        Sge { address, len: 100, key: Lkey(key, DomainId(domain)) }
+        Sge { address, len: 100, key: Lkey::new(key, DomainId(domain)) }
     }
 
     #[test]

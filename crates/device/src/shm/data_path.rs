@@ -14,7 +14,7 @@ use super::keys::{KeyTable, KeyView, ShmRange, access_bits};
 use super::shared::{QpState, RecvResult, SharedQps};
 use super::{ShmAddress, ShmDevice};
 use crate::{
-    AccessFlags, Connector, DataPath, DomainId, Lkey, QpAddress, QpPath, QpSpec, RecvWr, SendQueue, Sge, WcError,
+    AccessFlags, Connector, DataPath, DomainId, Key, QpAddress, QpPath, QpSpec, RecvWr, SendQueue, Sge, WcError,
     WcStatus, WorkCompletion, foreign_receive,
 };
 
@@ -55,7 +55,7 @@ pub struct ShmRecvWr {
 
 impl RecvWr for ShmRecvWr {
     fn set(&mut self, id: u64, local: Sge) {
-        let Lkey(key, domain) = local.key;
+        let (key, domain) = (local.key.number(), local.key.domain());
         *self = Self { id, local: ShmRange { address: local.address, len: local.len, key }, domain };
     }
 }

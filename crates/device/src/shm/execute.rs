@@ -71,7 +71,7 @@ impl SendWr for ShmSendWr {
 
     /// Inline data too is read through its key, so nothing need keep it mapped.
     fn set_local(&mut self, local: Sge, inline: Option<&HostView>) {
-        self.local = ShmRange { address: local.address, len: local.len, key: local.key.0 };
+        self.local = ShmRange { address: local.address, len: local.len, key: local.key.number() };
         self.inline = inline.is_some();
         self.first_slot = FirstSlot { local, is_inline: self.inline, ..self.first_slot };
     }

@@ -84,7 +84,7 @@ pub struct ShmMr {
 
 impl MrHandle for ShmMr {
     fn keys(&self) -> (Lkey, Rkey) {
-        (Lkey(self.key, self.table.domain), Rkey(self.key))
+        (Lkey::new(self.key, self.table.domain), Rkey(self.key))
     }
 
     fn change_access(&mut self, access: AccessFlags) -> Result<()> {

@@ -267,7 +267,7 @@ struct VerbsMr {
 impl MrHandle for VerbsMr {
     fn keys(&self) -> (Lkey, Rkey) {
         // SAFETY: the region is live, and only `change_access` writes these fields.
-        unsafe { (Lkey((*self.mr.raw()).lkey, self.pd.id), Rkey((*self.mr.raw()).rkey)) }
+        unsafe { (Lkey::new((*self.mr.raw()).lkey, self.pd.id), Rkey((*self.mr.raw()).rkey)) }
     }
 
     fn change_access(&mut self, access: AccessFlags) -> Result<()> {

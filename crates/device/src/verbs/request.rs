@@ -6,7 +6,7 @@ use sys::{ibv_send_flags as SendFlags, ibv_wr_opcode as wr};
 
 use crate::burst::FirstSlot;
 use crate::memory::HostView;
-use crate::{DomainId, InlineSource, RecvWr, RemoteBuffer, SendWr, Sge, SlotCycle};
+use crate::{DomainId, InlineSource, Key, RecvWr, RemoteBuffer, SendWr, Sge, SlotCycle};
 
 pub(super) const SIGNALED: u32 = SendFlags::IBV_SEND_SIGNALED.0;
 
@@ -155,13 +155,13 @@ impl RecvWr for VerbsRecvWr {
         self.raw.wr_id = id;
         self.raw.num_sge = i32::from(local.len > 0);
         self.sge = raw_sge(local);
-        self.domain = local.key.1;
+        self.domain = local.key.domain();
     }
 }
 
 #[inline(always)]
 fn raw_sge(sge: Sge) -> sys::ibv_sge {
-    sys::ibv_sge { addr: sge.address, length: sge.len as u32, lkey: sge.key.0 }
+    sys::ibv_sge { addr: sge.address, length: sge.len as u32, lkey: sge.key.number() }
 }
 
 fn opcode(op: Opcode) -> wr::Type {

@@ -6,7 +6,7 @@ use super::barrier;
 use super::library::dv;
 use super::wqe::{SEGMENT_BYTES, Segment, data_segment, pair};
 use crate::verbs::provider::refused;
-use crate::{DomainId, RecvWr, Sge, foreign_receive};
+use crate::{DomainId, Key, RecvWr, Sge, foreign_receive};
 
 /// Ends a list of SGEs.
 const INVALID_LKEY: u32 = 0x100;
@@ -22,7 +22,7 @@ impl RecvWr for Mlx5RecvWr {
     #[inline]
     fn set(&mut self, id: u64, local: Sge) {
         self.id = id;
-        self.domain = local.key.1;
+        self.domain = local.key.domain();
         self.segment = if local.len > 0 { data_segment(local) } else { [pair(0, INVALID_LKEY), 0] };
     }
 }

@@ -28,7 +28,7 @@ pub fn pair(first: u32, second: u32) -> u64 {
 
 #[inline(always)]
 pub fn data_segment(sge: Sge) -> Segment {
-    [pair(sge.len as u32, sge.key.0), sge.address.to_be()]
+    [pair(sge.len as u32, sge.key.number()), sge.address.to_be()]
 }
 
 #[inline(always)]
