@@ -29,7 +29,7 @@ fn one_process_is_a_whole_mesh_and_offers_a_load_on_every_flow() {
     let report = place.measure("mesh bw send --local --ranks 4 -d shm -s 4K -n 50 --verify --pattern all-to-all");
     assert_all_verified(&report, 12);
     assert_eq!(flows(&report), every_flow());
-    let load = "mesh load read --local --ranks 3 --pattern incast --rate 1k --arrivals constant -n 40 --json -";
+    let load = "mesh load read --local --ranks 3 --pattern incast --rate 1k --arrivals uniform -n 40 --json -";
     let report = place.run(&format!("modelcard rdmabench {load}")).ok().json();
     assert_eq!((flows(&report), column(&report, "/messages")), (vec![[1, 0], [2, 0]], json!([40, 40])));
     assert_eq!(column(&report, "/load/offered_per_sec"), json!([1000.0, 1000.0]));

@@ -28,7 +28,7 @@ pub use self::group::Group;
 pub use self::leader::Leader;
 pub use self::limits::{Demand, ServerLimits};
 pub use self::measured::{EndMeasurement, EndSummary, FlowMeasurement, ThreadMeasurement};
-pub use self::member::{Introduction, Request, Seen, follow};
+pub use self::member::{Introduction, Request, Seen, Told, follow};
 pub use self::own_settings::OwnSettings;
 pub use self::qp_link::{Connection, JOIN_DELAY, path_between};
 pub use self::rank::{OpenPort, Rank, RankConfig};

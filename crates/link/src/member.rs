@@ -8,6 +8,7 @@ use model::hardware::{Endpoint, Probing, UnusablePort};
 use model::plan::{Case, Role, ServerGpu};
 use model::report::{Host, Outcome};
 use model::units::format_duration;
+use model::words::Words;
 use serde::{Deserialize, Serialize};
 
 use crate::{Group, Order, Rank, probe, transfer, workload};
@@ -39,8 +40,34 @@ pub enum Request {
     Meet(Vec<Host>),
     Run(Order),
     /// What came of a step, for a server's own log.
-    Tell(Box<Outcome>),
+    Tell(Box<Told>),
     Bye,
+}
+
+/// A result, with the terms of its error and warnings, which its own JSON leaves out.
+#[derive(Serialize, Deserialize)]
+pub struct Told(Outcome, Vec<WithTerms>);
+
+#[derive(Serialize, Deserialize)]
+struct WithTerms(#[serde(with = "model::words::with_terms")] Words);
+
+fn words_of(outcome: &mut Outcome) -> impl Iterator<Item = &mut Words> {
+    outcome.error.iter_mut().chain(outcome.warnings.iter_mut().map(|warning| &mut warning.message))
+}
+
+impl Told {
+    pub fn new(mut outcome: Outcome) -> Self {
+        let words = words_of(&mut outcome).map(|words| WithTerms(std::mem::take(words))).collect();
+        Self(outcome, words)
+    }
+
+    fn into_outcome(self) -> Outcome {
+        let Self(mut outcome, told) = self;
+        for (words, WithTerms(told)) in words_of(&mut outcome).zip(told) {
+            *words = told;
+        }
+        outcome
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -133,7 +160,7 @@ pub fn follow(rank: &Rank, group: &Group, on_seen: &mut dyn FnMut(Seen)) -> Resu
             Request::Open(ports) => group.send(0, &Opened(rank.describe(Role::Server, &ports))).map_err(fail)?,
             Request::Meet(hosts) => on_seen(Seen::Hosts(&hosts)),
             Request::Run(order) => run(rank, group, order)?,
-            Request::Tell(outcome) => on_seen(Seen::Outcome(&outcome)),
+            Request::Tell(told) => on_seen(Seen::Outcome(&told.into_outcome())),
             Request::Bye => return Ok(()),
         }
     }

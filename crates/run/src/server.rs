@@ -151,7 +151,7 @@ pub(crate) fn serve_client(control: Control, config: RankConfig, log: Log) -> Re
         Seen::Hosts(hosts) => log(Event::Admitted(from, hosts)),
         Seen::Outcome(outcome) => {
             if let Some(error) = &outcome.error {
-                failure.get_or_insert_with(|| failed!("{error}").received_from_peer());
+                failure.get_or_insert_with(|| failed!([error]).received_from_peer());
             }
             log(Event::Measured(outcome));
         }

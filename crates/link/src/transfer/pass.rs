@@ -11,6 +11,7 @@ use engine::{MeterConfig, SnapshotReader};
 use model::error::{Result, failed};
 use model::plan::{Role, Wait};
 use model::units::Length;
+use model::words::Term;
 
 use super::Worker;
 use super::step::{LocalEnd, Step};
@@ -104,7 +105,7 @@ pub fn run(
                 let spawned = thread::Builder::new()
                     .name("measure".into())
                     .spawn_scoped(scope, || task::serve(assignments, &gate));
-                spawned.map(drop).map_err(|error| failed!("cannot start a thread ({error}); lower --threads"))
+                spawned.map(drop).map_err(|error| failed!(["cannot start a thread ({error}); lower ", Term::Threads]))
             })
             .and_then(|()| pass.go())
             .and_then(|()| meanwhile(&mut pass))
@@ -191,7 +192,7 @@ impl Pass<'_> {
     pub fn end_early(&self) {
         for handle in &self.handles {
             if handle.mailbox.posted.get().is_some() && handle.end.flow.is_background {
-                let _ = handle.end.faults[0].set(failed!("the case outlasted it; give the case a --duration"));
+                let _ = handle.end.faults[0].set(failed!(["the case outlasted it; give the case a ", Term::Duration]));
             }
             handle.mailbox.requests.end_early();
         }

@@ -211,7 +211,7 @@ pub fn serve(assignments: Vec<Assignment>, gate: &Gate) {
     while must_wait && gate.opened_at.load(Ordering::Acquire) == 0 {
         if sharing > 1 { thread::sleep(Duration::from_micros(200)) } else { thread::yield_now() }
     }
-    let mut tasks = Vec::new();
+    let mut tasks = Vec::with_capacity(waiting.len());
     for (mut task, card_clock) in waiting {
         let fault = task.of.config.faults.iter().find_map(|fault| fault.get().cloned());
         match fault.map_or_else(|| task.begin(card_clock), Err) {

@@ -35,8 +35,8 @@ pub fn replay(run: &PerftestRun, role: Role, theirs: Vec<Vec<u8>>) -> Result<Rep
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use super::replay;
+    use super::*;
     use crate::shared_flags;
     use model::plan::Role;
 

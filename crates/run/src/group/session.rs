@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use device::{AccessFlags, QpSpec};
 use engine::OpenDevice;
 use link::figures::Extent;
-use link::{Flow, FlowMeasurement, Leader, Order, Request, transfer, workload};
+use link::{Flow, FlowMeasurement, Leader, Order, Request, Told, transfer, workload};
 use model::error::{Error, Result, failed};
 use model::hardware::Api;
 use model::plan::{Case, Resolved};
@@ -144,7 +144,7 @@ impl Session {
 
     fn tell_servers(&self, outcome: &Outcome) {
         if outcome.status != Status::Skipped {
-            let request = Request::Tell(Box::new(outcome.clone()));
+            let request = Request::Tell(Box::new(Told::new(outcome.clone())));
             // All is measured by now, so a server that has gone takes nothing from the result.
             self.leader.group.controls().for_each(|control| _ = control.send(&request));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Parser;
 use judge::fabric;
 use model::error::{Error, Kind, Result, failed};
-use model::plan::acceptance::Acceptance;
+use model::plan::acceptance::{Acceptance, Check};
 use model::plan::load::{CapacityOptions, LoadOptions};
 use model::plan::options::{CaseOptions, TransferOptions};
 use model::plan::tuning::TuneOptions;
@@ -153,6 +153,11 @@ fn at_gbits(outcome: &mut Outcome, gbits: f64) {
     carry(outcome, gbits * 1e9 / 8.0 / outcome.params.traffic.size_bytes as f64, 2000);
 }
 
+/// The fake's ports have no counters and no slot.
+fn acceptance() -> Acceptance {
+    Acceptance::new(Duration::from_secs(1), vec![Check::Counters, Check::Pcie])
+}
+
 fn findings(report: &Report) -> String {
     join(
         report.verdict.as_ref().unwrap().findings.iter().map(|finding| format!("{}: {}", finding.place, finding.code)),
@@ -162,7 +167,7 @@ fn findings(report: &Report) -> String {
 
 #[test]
 fn acceptance_checks_data_first_and_has_a_verdict_even_if_the_link_dies() {
-    let acceptance = Acceptance::new(Duration::from_secs(1), Vec::new());
+    let acceptance = acceptance();
     let accept = |back_gbits: Option<f64>| {
         let mut fake = Fake::pair(move |job, outcome| {
             at_gbits(
@@ -206,7 +211,7 @@ fn a_pattern_names_a_slow_rank_and_goes_on_without_a_lost_one() {
 #[test]
 fn a_survey_retests_its_suspects_and_drains_only_the_bad_hosts() {
     let strategy = fabric::Strategy { tolerance: None, is_thorough: false, seed: 1 };
-    let acceptance = Acceptance::new(Duration::from_secs(1), Vec::new());
+    let acceptance = acceptance();
     let mut survey = FabricAcceptance { acceptance, strategy, topology: None, shares_one_host: false };
     let (report, ending) = with_slow_rank(8, 99).drive(&mut survey);
     assert_eq!((findings(&report), ending), (String::new(), Ok(())));
