@@ -40,6 +40,7 @@ patterns! {
     Ring in ring,
     Incast in incast,
     AllToAll in all_to_all,
+    Bisection in bisection,
 }
 
 impl Pattern {
