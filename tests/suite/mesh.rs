@@ -43,6 +43,7 @@ fn every_pattern_runs_under_mpirun_on_shm() {
         ("pairs", every_flow()),
         ("all-to-all", every_flow()),
         ("ring", vec![[0, 1], [1, 2], [2, 3], [3, 0]]),
+        ("bisection", vec![[0, 2], [1, 3], [2, 0], [3, 1]]),
         ("incast", vec![[1, 0], [2, 0], [3, 0]]),
     ] {
         let mesh = format!(

@@ -237,6 +237,8 @@ mod tests {
             blamed(&summary(Pattern::Ring, 6, |(from, to)| slow_if(from == 2 || to == 2))),
             (vec![(2, true, true)], vec![])
         );
+        let halves = summary(Pattern::Bisection, 6, |(from, to)| slow_if(from == 2 || to == 2));
+        assert_eq!(blamed(&halves), (vec![], vec![(2, 5), (5, 2)]));
         assert_eq!(blamed(&summary(Pattern::Pairs, 5, |(from, _)| 100 - u64::from(from))), (vec![], vec![]));
         let large = summary(Pattern::Pairs, 1024, |pair| slow_if(pair.1 == 700 || pair == (5, 9)));
         assert_eq!(blamed(&large), (vec![(700, false, true)], vec![(5, 9)]));

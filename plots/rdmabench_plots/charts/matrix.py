@@ -27,7 +27,7 @@ Matrix = NDArray[np.float64]
 # Smaller cells would be under three pixels wide, and a slow one could vanish.
 _MAX_CELLS = 256
 # These patterns fill one line of the matrix, which needs more width to show its colour.
-_MAX_CELLS_BY_PATTERN = {"ring": 64, "incast": 64}
+_MAX_CELLS_BY_PATTERN = {"ring": 64, "bisection": 64, "incast": 64}
 _MAX_WRITTEN_RANKS = 12
 _MAX_NAMED_RANKS = 32
 _BLANK = "#ececec"
