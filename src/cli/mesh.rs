@@ -238,7 +238,8 @@ impl AcceptEverywhere {
         }
         let membership = fabric.membership();
         let is_coordinator = membership.as_ref().map_or(true, |membership| membership.rank == 0);
-        let mut acceptance = self.options.fabric(fabric.tolerance, is_coordinator, fabric.local)?;
+        let mut acceptance =
+            self.options.fabric(fabric.tolerance, is_coordinator, fabric.local, self.connection.rails.as_ref())?;
         if self.options.dry_run {
             let listed = fabric.ranks.or(acceptance.topology.as_ref().map(|tree| tree.hosts() as u32));
             let as_listed = |ranks| Fabric { rank: Some(0), ranks: Some(ranks), ..fabric }.membership();

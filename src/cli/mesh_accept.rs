@@ -8,6 +8,7 @@ use judge::acceptance::limits_in_words;
 use judge::fabric::{MOST_RETESTS, Strategy, blind_spots};
 use model::error::{Result, failed, usage};
 use model::file;
+use model::hardware::RailChoice;
 use model::plan::acceptance::AcceptOptions;
 use model::plan::topology::Topology;
 use model::report::Verdict;
@@ -46,8 +47,10 @@ impl MeshAcceptOptions {
         tolerance: Option<f64>,
         is_coordinator: bool,
         shares_one_host: bool,
+        rails: Option<&RailChoice>,
     ) -> Result<FabricAcceptance> {
         Ok(FabricAcceptance {
+            lists_rails: matches!(rails, Some(RailChoice::Devices(_))),
             shares_one_host,
             acceptance: self.options.acceptance(USUAL_DURATION)?,
             strategy: Strategy { tolerance, is_thorough: self.thorough, seed: self.seed },

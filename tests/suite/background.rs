@@ -48,7 +48,8 @@ fn a_background_goes_either_way_or_both() {
         ("--reversed", json!("server")),
         ("--background-from server", json!("server")),
         ("--reversed --background-from client", Value::Null),
-        ("-b", json!("both")),
+        ("-b", Value::Null),
+        ("-b --background-from both", json!("both")),
     ] {
         let report = place.measure(&format!("bw write {target} -s 64 -n 50 --background send:64 {options}"));
         let loaded = &report["results"][1];

@@ -24,6 +24,32 @@ fn every_flow() -> Vec<[u64; 2]> {
 }
 
 #[test]
+fn the_flows_of_a_mesh_do_not_keep_time_with_each_other() {
+    let place = here();
+    for arrivals in ["poisson", "uniform"] {
+        // A message takes 13.4 ms of the one link, and twice that behind another.
+        let load =
+            format!("mesh load write -s 16M --rate 5 --arrivals {arrivals} --local --ranks 3 --pattern incast -D 3s");
+        let report = place.run(&format!("REFNIC_GBPS=10 refnic rdmabench {load} --wait event --json -")).ok().json();
+        results(&report).iter().for_each(|flow| assert_within(&flow["latency"]["p50_ns"], 13.4e6, 16e6));
+    }
+}
+
+#[test]
+fn a_signal_to_a_local_mesh_loses_no_rank() {
+    let place = shared::here();
+    let mesh = place.start("rdmabench mesh load write --rate 1k --local --ranks 4 -d shm --wait event --pattern ring -D 5min --interval 100ms --json r.json");
+    mesh.await_text("Z  ");
+    mesh.signal("INT");
+    mesh.wait().exits(130);
+    let report = place.json("r.json");
+    assert_eq!(
+        (column(&report, "/status"), &report["mesh"]["lost_ranks"]),
+        (json!(vec!["interrupted"; 4]), &json!([]))
+    );
+}
+
+#[test]
 fn one_process_is_a_whole_mesh_and_offers_a_load_on_every_flow() {
     let place = shared::here();
     let report = place.measure("mesh bw send --local --ranks 4 -d shm -s 4K -n 50 --verify --pattern all-to-all");

@@ -105,6 +105,16 @@ fn what_every_host_shares_drains_none() {
 }
 
 #[test]
+fn a_listed_rail_that_is_down_everywhere_fails() {
+    let place = shared::here();
+    let accept = format!(
+        "MODELCARD_DEVICES='ib,net=1 ib,net=2,down' modelcard rdmabench mesh accept --local --ranks 2 {UNTIMED}"
+    );
+    place.run(&format!("{accept} --rails mlx5_0,mlx5_1 --json r.json")).exits(3);
+    assert_eq!(findings(&place.json("r.json")), ["unreachable mlx5_1"]);
+}
+
+#[test]
 #[ignore = "needs mpirun; scripts/test runs it"]
 fn a_mesh_of_256_ranks_gets_a_verdict() {
     let place = here();

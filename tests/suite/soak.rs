@@ -10,12 +10,31 @@ fn lines(place: &Place, name: &str) -> Vec<Value> {
     place.read(name).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+fn time(record: &Value, key: &str) -> std::time::SystemTime {
+    humantime::parse_rfc3339(record[key].as_str().unwrap()).unwrap()
+}
+
 fn get(port: u16, path: &str) -> Option<String> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
     let mut response = String::new();
     stream.read_to_string(&mut response).ok()?;
     Some(response.split_once("\r\n\r\n")?.1.into())
+}
+
+#[test]
+fn a_pause_of_the_server_shows_in_the_interval_that_it_fell_in() {
+    let place = here();
+    let (server, target) = place.serve("");
+    let client = place.start(&format!("rdmabench load send {target} --rate 2k -D 2s --interval 200ms --jsonl r.jsonl"));
+    client.await_text("Z  ");
+    place.run(&format!("kill -STOP {0}; sleep 0.8; kill -CONT {0}", server.pid())).ok();
+    client.wait().ok();
+    let records = lines(&place, "r.jsonl");
+    let longest = records.iter().max_by_key(|record| record["elapsed_ns"].as_u64()).unwrap();
+    let wall = time(longest, "ended_at").duration_since(time(longest, "started_at")).unwrap().as_nanos() as f64;
+    assert!(wall > 0.6e9 && number(&longest["longest_stall_ns"]) > 0.5e9, "{records:#?}");
+    assert_within(&longest["elapsed_ns"], 0.9 * wall, 1.1 * wall);
 }
 
 #[test]
@@ -47,7 +66,10 @@ fn a_soak_keeps_its_queue_pairs() {
         place.run(&format!("MODELCARD_WITNESS={name} modelcard rdmabench bw write --local -s 4K -q 2 {options}")).ok();
         place.read(name).matches("\"event\":\"qp\"").count()
     };
-    assert_eq!([connected("soak", "-D 2s --interval 100ms --jsonl r.jsonl"), connected("plain", "-n 10")], [4, 4]);
+    // A run also makes some to find out what the card can do.
+    let plain = connected("plain", "-n 10");
+    assert!(plain >= 4);
+    assert_eq!(connected("soak", "-D 2s --interval 100ms --jsonl r.jsonl"), plain);
     assert!(lines(&place, "r.jsonl").len() > 1);
 }
 
@@ -57,7 +79,7 @@ fn a_soak_never_rests_its_link() {
     // The queue holds 130 ms of this link, so that a busy machine does not slow it.
     place.run("REFNIC_GBPS=8 refnic rdmabench bw write --local -s 1M -D 4s --interval 200ms --jsonl r.jsonl").ok();
     let records = lines(&place, "r.jsonl");
-    let time = |record: &Value, key: &str| humantime::parse_rfc3339(record[key].as_str().unwrap()).unwrap();
+
     let wall =
         time(&records[19], "ended_at").duration_since(time(&records[0], "started_at")).unwrap().as_nanos() as f64;
     let sum = |key: &str| records.iter().map(|record| number(&record[key])).sum::<f64>();

@@ -115,5 +115,5 @@ fn ci_rxe_keeps_the_exact_counts_of_the_baseline() {
     let (guest, _) = shared::guests();
     guest.run("rdmabench run ci-rxe --local --repeat 1 --json r.json").ok();
     let compare = "rdmabench compare $ROOT/results/ci-rxe-baseline.json r.json --exact-only --strict";
-    guest.run(compare).ok().says(&["\n11 unchanged; 44 of 44 exact checks unchanged"]);
+    guest.run(compare).ok().says(&["Passed: 11 unchanged; 44 of 44 exact checks unchanged"]);
 }

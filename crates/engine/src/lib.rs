@@ -38,7 +38,7 @@ pub use message_qp::{MessageQp, MessageQpSpec, Operation};
 pub use meter::{Meter, MeterConfig};
 pub use mix::MixedStream;
 pub use open_device::OpenDevice;
-pub use open_loop::OpenLoop;
+pub use open_loop::{OpenLoop, SenderPlace};
 pub use payload::{SamePayload, SendBuffers, SendBuffersSpec, SlotBuffer, SlotLayout};
 pub use progress::{PeerTotal, Progress, Requests};
 pub use receiver::{ArrivalPoller, ArrivalTimes, Receiver, ReceiverSpec};

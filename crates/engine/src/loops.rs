@@ -15,8 +15,8 @@ use crate::ping_pong::{PingPong, PingPongParts};
 use crate::stream::{self, Receiving, Turn};
 use crate::{
     ArrivalTimes, CreditWriter, LastBytePoller, Meter, MixedStream, OpenDevice, OpenLoop, PeerTotal, Receiver,
-    ReceiverSpec, SamePayload, SendBuffers, SendHooks, Sender, SenderSpec, SlotBuffer, Snapshot, Verification,
-    Verifier, with_data_path,
+    ReceiverSpec, SamePayload, SendBuffers, SendHooks, Sender, SenderPlace, SenderSpec, SlotBuffer, Snapshot,
+    Verification, Verifier, with_data_path,
 };
 
 /// What an end sends in a run.
@@ -28,11 +28,10 @@ pub enum Traffic {
 }
 
 impl Traffic {
-    /// `index` numbers this sender among all that share the case's rate, from 0.
-    pub fn of(params: &Params, length: Length, index: u32) -> Self {
-        match OpenLoop::new(params, length, index) {
+    pub fn of(params: &Params, length: Length, place: SenderPlace) -> Self {
+        match OpenLoop::new(params, length, place) {
             Some(open_loop) => Self::Scheduled(Box::new(open_loop)),
-            None => MixedStream::new(params, index).map_or(Self::Plain, Self::Mixed),
+            None => MixedStream::new(params, place.index).map_or(Self::Plain, Self::Mixed),
         }
     }
 }

@@ -85,15 +85,26 @@ impl SendHooks for OpenLoopHooks<'_> {
     }
 }
 
+/// What sets one sender's arrivals apart from the others'.
+#[derive(Clone, Copy, Default)]
+pub struct SenderPlace {
+    /// Among those that share the case's rate, from 0.
+    pub index: u32,
+    /// In a mesh, where each flow has the whole rate. Otherwise 0.
+    pub flow: u32,
+}
+
 impl OpenLoop {
-    /// `None` for a case without a rate. `index` numbers this sender among all, from 0.
-    pub fn new(params: &Params, length: Length, index: u32) -> Option<Self> {
+    /// `None` for a case without a rate.
+    pub fn new(params: &Params, length: Length, SenderPlace { index, flow }: SenderPlace) -> Option<Self> {
         let (scheduled, span) = params.schedule(length)?;
         let clock = Clock::get();
         let parts = params.parts();
-        let mut random = fastrand::Rng::with_seed(params.load.seed.unwrap_or(0) ^ u64::from(index) << 40);
+        // Steps of the golden ratio spread any number of flows evenly, so that none keeps time with another.
+        let spread = u64::from(flow).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut random = fastrand::Rng::with_seed(params.load.seed.unwrap_or(0) ^ u64::from(index) << 40 ^ spread);
         let spacing = params.load.arrivals.unwrap_or(Spacing::Uniform);
-        let phase = f64::from(index) / f64::from(params.senders());
+        let phase = (f64::from(index) + spread as f64 / 2f64.powi(64)) / f64::from(params.senders());
         let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, random.u64(..))
             .in_bursts(params.load.burst.unwrap_or(1).into());
         let histograms = params.histogram_of_parts();

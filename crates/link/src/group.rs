@@ -91,9 +91,11 @@ impl Group {
         self.controls().try_for_each(|control| control.cancellation().check())
     }
 
-    /// The first cause stands.
+    /// The first cause stands. A rank that got the same signal as this one is not lost.
     pub fn lose(&self, rank: u32, cause: Error) {
-        let _ = self.contacts[rank as usize].loss.set(cause);
+        if cause.reason() != Some(Reason::Signal) || self.only_signals.check().is_ok() {
+            let _ = self.contacts[rank as usize].loss.set(cause);
+        }
     }
 
     /// Why a mesh has gone on without this rank.
@@ -132,7 +134,7 @@ impl Group {
             Err(cause) if self.outlives_members() && cause.kind() != Kind::Interrupted => {
                 control.abort(cause.clone());
                 self.lose(rank, cause);
-                Ok(None)
+                self.only_signals.check().map(|()| None)
             }
             answer => answer.map(Some),
         }

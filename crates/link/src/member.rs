@@ -172,7 +172,7 @@ fn run(rank: &Rank, group: &Group, mut order: Order) -> Result<()> {
     rank.start_time_limit(group, order);
     let cause = match order.cases.iter().any(|case| case.params.workload.is_some()) {
         true => workload::run(rank, group, order).cause,
-        false => transfer::run(rank, group, order, &mut |_| true).cause,
+        false => transfer::run(rank, group, order, &mut |_, _| true).cause,
     };
     group.controls().for_each(|control| control.set_deadline(None));
     rank.release_cores(&[]);

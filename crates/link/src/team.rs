@@ -191,7 +191,7 @@ impl<'a> Team<'a> {
 /// Of the client's and the server's. Where both refuse a case, they have the same reason.
 fn one_cause(reported: [Option<Error>; 2]) -> Option<Error> {
     match reported {
-        [Some(client), Some(server)] if client.kind() != Kind::Unsupported => {
+        [Some(client), Some(server)] if client.kind() == Kind::Failed => {
             Some(failed!([client.words(), "; and ", server.words()]))
         }
         [client, server] => client.or(server),

@@ -67,6 +67,8 @@ pub enum Reason {
     PeerLeft,
     /// A mesh has gone on without a rank, which does not come back.
     RankLost,
+    /// Unlike the kind, this stays when a peer passes the error on.
+    Signal,
 }
 
 /// What an error blames until [`Error::weigh`] holds that against what the run saw.
@@ -94,7 +96,7 @@ impl Error {
     }
 
     pub fn interrupted() -> Self {
-        Self::new(Kind::Interrupted, "interrupted by a signal")
+        Self::new(Kind::Interrupted, "interrupted by a signal").because(Reason::Signal)
     }
 
     pub fn kind(&self) -> Kind {

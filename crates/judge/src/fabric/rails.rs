@@ -67,7 +67,8 @@ fn absence(unusable: Option<&UnusablePort>) -> Finding {
 
 impl RailMap {
     /// There is at least one host. The reference has the longest list of rails that a quarter of them have.
-    pub fn new(hosts: Vec<HostPorts>) -> Self {
+    /// With `are_listed`, the hosts have only the ports that `--rails` names.
+    pub fn new(hosts: Vec<HostPorts>, are_listed: bool) -> Self {
         let mut counts = HashMap::<usize, usize>::new();
         for host in &hosts {
             *counts.entry(host.rails.len()).or_default() += 1;
@@ -79,11 +80,12 @@ impl RailMap {
         };
         let reference = (0..hosts.len()).rev().max_by_key(weight).unwrap_or(0);
         let mut usual = names_of(&hosts[reference].rails);
-        // A port that is down may have no cable. It is a rail if it is one elsewhere, or if it has a link.
+        // A port that is down may have no cable. It is a rail if it is listed, is one elsewhere, or has a link.
         let anywhere: HashSet<_> = hosts.iter().flat_map(|host| names_of(&host.rails)).collect();
         let slowest = hosts[reference].rails.iter().filter_map(|port| port.link_gbits).reduce(f64::min).unwrap_or(0.0);
-        let is_rail =
-            |port: &&UnusablePort| anywhere.contains(&port.name) || port.has_link_of((slowest * 500.0) as u64);
+        let is_rail = |port: &&UnusablePort| {
+            are_listed || anywhere.contains(&port.name) || port.has_link_of((slowest * 500.0) as u64)
+        };
         usual.extend(hosts[reference].unusable.iter().filter(is_rail).map(|port| port.name.clone()));
         let mut map = Self { names: vec![None; hosts.len()], hosts, reference, usual };
         map.names[reference] = Some(map.usual.iter().cloned().map(Some).collect());
@@ -200,7 +202,7 @@ mod tests {
                 unusable: named(char::is_ascii_uppercase).map(UnusablePort::not_answering).collect(),
             }
         };
-        let mut map = RailMap::new((0..).zip(hosts).map(host).collect());
+        let mut map = RailMap::new((0..).zip(hosts).map(host).collect(), false);
         let mut waves = 0;
         while let wave @ [_, ..] = &map.next_wave()[..] {
             waves += 1;

@@ -8,7 +8,7 @@ mod step;
 mod task;
 mod worker;
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use engine::stream::LOSS_TIMEOUT;
 use model::error::{Error, Result};
@@ -39,8 +39,8 @@ enum Pace {
 
 crate::messages!(Measured, Pace);
 
-/// At the leader it gets each interval of a soak but the last, and says whether to go on.
-pub type OnInterval<'a> = &'a mut dyn FnMut(Vec<FlowMeasurement>) -> bool;
+/// At the leader it gets each interval of a soak but the last, with when that ended, and says whether to go on.
+pub type OnInterval<'a> = &'a mut dyn FnMut(Vec<FlowMeasurement>, SystemTime) -> bool;
 
 pub struct StepEnd {
     /// At the leader, one for each flow. In a soak they are of the last interval.
@@ -131,6 +131,8 @@ fn soak(step: &Step, pass: &mut Pass, interval: Duration, on_interval: OnInterva
         if is_leader && goes_on && !step.team.is_over() {
             pace = await_end_of_interval(step, pass, interval)?;
         }
+        // A rank may take long to tell, and the figures of the others are still those up to now.
+        let ended_at = SystemTime::now();
         match step.team.scatter(|_| pace, Patience::ForTheRun, &|| step.check())? {
             Pace::EndInterval => {}
             Pace::Finish => return Ok(()),
@@ -143,7 +145,7 @@ fn soak(step: &Step, pass: &mut Pass, interval: Duration, on_interval: OnInterva
         let own = end_interval(step, pass)?;
         let told = step.team.gather(own, Patience::Short, &|| step.check())?;
         if is_leader {
-            goes_on = on_interval(by_flow(step, told, false));
+            goes_on = on_interval(by_flow(step, told, false), ended_at);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use device::host::clock::Clock;
-use engine::{MeterConfig, SnapshotReader};
+use engine::{MeterConfig, SenderPlace, SnapshotReader};
 use model::error::{Result, failed};
 use model::plan::{Role, Wait};
 use model::units::Length;
@@ -78,7 +78,7 @@ pub fn run(
         let params = end.plan.params;
         // An open loop numbers the senders of both ends, the client's first.
         let first = if params.run.bidirectional && end.role == Role::Server { params.senders() / 2 } else { 0 };
-        let sender_index = first
+        let index = first
             .saturating_add(end.flow.rail.saturating_mul(params.traffic.threads))
             .saturating_add(seat.thread as u32);
         let can_take_turns = step.team.group.is_mesh && params.run.wait == Wait::Poll;
@@ -89,7 +89,7 @@ pub fn run(
                 config: meter_config(step, end, mailbox, kind),
                 mailbox,
                 length,
-                sender_index,
+                sender: SenderPlace { index, flow: if step.team.group.is_mesh { end.flow.id } else { 0 } },
                 confines_faults: step.order.confines_faults,
             },
         );

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use device::host::cpu::{Usage, UsageMeter, pin};
 use engine::stream::Turn;
-use engine::{CardClock, Meter, MeterConfig, PeerTotal, Progress, Requests, Snapshot, Traffic, Verification};
+use engine::{
+    CardClock, Meter, MeterConfig, PeerTotal, Progress, Requests, SenderPlace, Snapshot, Traffic, Verification,
+};
 use model::error::{Error, Result};
 use model::units::Length;
 use serde::{Deserialize, Serialize};
@@ -76,8 +78,7 @@ pub struct Assignment<'a> {
     pub config: MeterConfig<'a>,
     pub mailbox: &'a Mailbox,
     pub length: Length,
-    /// Its place among the senders that share the case's rate.
-    pub sender_index: u32,
+    pub sender: SenderPlace,
     /// An error here is the flow's alone, so its queue pairs must stop.
     pub confines_faults: bool,
 }
@@ -102,7 +103,7 @@ impl<'a> Task<'a> {
         Self {
             meter,
             response_meter: Meter::new(MeterConfig { stall_criteria: None, ..of.config }),
-            traffic: plan.initiates.then(|| Traffic::of(plan.params, of.length, of.sender_index)),
+            traffic: plan.initiates.then(|| Traffic::of(plan.params, of.length, of.sender)),
             posted_before: of.worker.loops.totals().posted,
             is_sending: plan.initiates,
             usage_meter: UsageMeter::start(),

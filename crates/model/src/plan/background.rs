@@ -86,16 +86,9 @@ impl fmt::Display for Background {
 }
 
 impl Case {
-    /// By default, the ends that start the case's own messages.
+    /// By default the client, unless only the server starts the case's own messages.
     fn background_from(&self) -> Option<BackgroundFrom> {
-        let run = &self.params.run;
-        let usual = if run.bidirectional {
-            BackgroundFrom::Both
-        } else if run.reversed {
-            BackgroundFrom::Server
-        } else {
-            BackgroundFrom::Client
-        };
+        let usual = if self.params.run.reversed { BackgroundFrom::Server } else { BackgroundFrom::Client };
         Some(self.params.load.background?.from.unwrap_or(usual))
     }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use device::host::clock::{Clock, Ticks};
 use device::host::cpu::{Usage, UsageMeter};
-use engine::{CardClock, Meter, MeterConfig, Snapshot, SnapshotReader, Tally, Traffic};
+use engine::{CardClock, Meter, MeterConfig, SenderPlace, Snapshot, SnapshotReader, Tally, Traffic};
 use link::workload::harness::{Harness, Pass};
 use model::error::{Result, failed};
 use model::plan::Role;
@@ -102,7 +102,7 @@ impl PerftestCase<'_> {
         }
         // Nothing asks this meter for a pause, so one call is the whole run.
         let ending = loops
-            .begin_sending(meter, length, Traffic::of(params, length, 0))
+            .begin_sending(meter, length, Traffic::of(params, length, SenderPlace::default()))
             .and_then(|()| loops.send(meter).map(drop));
         if meter.is_cut_off() { Ok(false) } else { ending.map(|()| true) }
     }

@@ -103,7 +103,7 @@ impl Session {
         {
             return self.run_workload(&order, planned);
         }
-        let (mut flows, mut cause) = self.run_flows(&order, &mut |_| true);
+        let (mut flows, mut cause) = self.run_flows(&order, &mut |_, _| true);
         let extent = if cause.is_some() { Extent::Part } else { Extent::Whole };
         let mut outcomes = Vec::new();
         for job in prepared {

@@ -16,6 +16,8 @@ use super::{Ranks, name_ends};
 use crate::{Job, OnInterval, Results, Step, timestamp};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Connecting again rests the flows that still run, so they get this long between attempts.
+const LEAST_TIME_CONNECTED: Duration = Duration::from_secs(10);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// One job's part in the soak.
@@ -32,7 +34,7 @@ struct SoakedJob {
     current_intervals: u64,
     /// One of its connections ended with messages in flight.
     was_cut_short: bool,
-    /// It has failed on the current connection, and has no more intervals there.
+    /// It has failed on the current connection, and has more intervals there only while it carries.
     is_out: bool,
     /// It cannot run at all, or its rank is lost.
     is_given_up: bool,
@@ -63,11 +65,14 @@ pub fn run(ranks: &mut Ranks, step: &Step, soak: Soak, on_interval: OnInterval) 
     };
     let jobs = step.jobs.iter().map(|_| SoakedJob::default()).collect();
     let mut soaking = Soaking { step, soak, jobs, number: 0, since: SystemTime::now(), tell };
-    let (began, params) = (Instant::now(), &step.jobs[0].case.params);
-    let mut left = None;
+    let (began, whole) = (Instant::now(), step.jobs[0].case.params.known_time());
+    let shortest = soak.interval.min(LONGEST_RETRY_PAUSE) / 4;
+    let left = || whole.saturating_sub(began.elapsed()).max(shortest);
+    let mut is_first = true;
     let cause = loop {
         let tried_at = Instant::now();
-        let cause = soaking.connect_and_run(ranks, left);
+        let cause = soaking.connect_and_run(ranks, if is_first { None } else { Some(&left) });
+        is_first = false;
         let is_final = cause.as_ref().is_some_and(|cause| cause.kind() == Kind::Interrupted || ranks.again.is_none());
         if is_final || !soak.keeps_going || !soaking.jobs.iter().any(|job| job.is_out && !job.is_given_up) {
             break cause;
@@ -76,11 +81,7 @@ pub fn run(ranks: &mut Ranks, step: &Step, soak: Soak, on_interval: OnInterval) 
         while tried_at.elapsed() < soak.interval.min(LONGEST_RETRY_PAUSE) && signals::check().is_ok() {
             std::thread::sleep(POLL_INTERVAL);
         }
-        left = params
-            .known_time()
-            .checked_sub(began.elapsed())
-            .filter(|left| *left >= soak.interval.min(LONGEST_RETRY_PAUSE) / 4);
-        if left.is_none() || signals::check().is_err() {
+        if left() == shortest || signals::check().is_err() {
             break signals::check().err();
         }
     };
@@ -103,8 +104,10 @@ impl Ranks {
 
 impl Soaking<'_> {
     /// Runs on one connection, for the time that is `left` if it is not the first. Returns why the session ended.
-    fn connect_and_run(&mut self, ranks: &mut Ranks, left: Option<Duration>) -> Option<Error> {
+    fn connect_and_run(&mut self, ranks: &mut Ranks, left: Option<&dyn Fn() -> Duration>) -> Option<Error> {
         self.since = SystemTime::now();
+        let session = ranks.session();
+        let (left, connected_at) = (left.map(|left| left()), Instant::now());
         let places = Vec::from_iter((0..self.jobs.len()).filter(|place| !self.jobs[*place].is_given_up));
         let mut step = Step { jobs: Vec::new(), ..*self.step };
         for &place in &places {
@@ -113,14 +116,17 @@ impl Soaking<'_> {
                 .push(Job { route, case: left.map_or(case.clone(), |left| Rc::new(case.resumed(self.number, left))) });
             self.jobs[place].begin_connection();
         }
-        let connected = ranks.session().and_then(|session| match session.prepare(&step) {
+        let connected = session.and_then(|session| match session.prepare(&step) {
             Ok((order, prepared)) => Ok((session, order, prepared)),
             Err(error) => Err(session.fail(error)),
         });
         let (session, order, prepared) = match connected {
             Ok(connected) => connected,
             Err(cause) => {
-                self.end_interval(places.into_iter().zip(Results::failed(&step, cause.clone()).outcomes).collect());
+                self.end_interval(
+                    places.into_iter().zip(Results::failed(&step, cause.clone()).outcomes).collect(),
+                    SystemTime::now(),
+                );
                 return Some(cause);
             }
         };
@@ -132,16 +138,19 @@ impl Soaking<'_> {
             }
         }
 
-        let (mut flows, mut cause) = session.run_flows(&order, &mut |mut flows| {
+        let (mut flows, mut cause) = session.run_flows(&order, &mut |mut flows, ended_at| {
             let mut outcomes = std::mem::take(&mut unready);
             outcomes.extend(self.read(&running, &mut flows, None, false));
-            self.end_interval(outcomes);
-            let wants_another_try = self.soak.keeps_going && self.jobs.iter().any(|job| job.is_out && !job.is_given_up);
-            !wants_another_try && running.iter().any(|(place, _)| !self.jobs[*place].is_out)
+            let has_carried = outcomes.iter().any(|(_, outcome)| outcome.flow.messages > Some(0));
+            self.end_interval(outcomes, ended_at);
+            if self.soak.keeps_going && self.jobs.iter().any(|job| job.is_out && !job.is_given_up) {
+                return has_carried && connected_at.elapsed() < LEAST_TIME_CONNECTED;
+            }
+            running.iter().any(|(place, _)| !self.jobs[*place].is_out)
         });
         let mut outcomes = unready;
         outcomes.extend(self.read(&running, &mut flows, cause.as_ref(), true));
-        self.end_interval(outcomes);
+        self.end_interval(outcomes, SystemTime::now());
         for (place, planned) in &running {
             let job = &mut self.jobs[*place];
             job.was_cut_short |= cause.is_some();
@@ -154,7 +163,7 @@ impl Soaking<'_> {
         cause
     }
 
-    /// Adds an interval to each job's sum, and returns the outcomes of those that are still in.
+    /// Adds an interval to each job's sum, and returns the outcomes of those that are still in, or still carry.
     fn read(
         &mut self,
         running: &[(usize, Planned)],
@@ -173,7 +182,7 @@ impl Soaking<'_> {
             }
             job.planned.get_or_insert_with(|| planned.clone());
             job.current.merge(&measured);
-            if !job.is_out {
+            if !job.is_out || outcome.flow.messages > Some(0) {
                 job.count_losses(planned, &mut outcome, is_last && cause.is_none());
                 if is_last && outcome.is_ok() {
                     let (whole, _) = planned.describe(&job.current, Extent::Whole, None);
@@ -185,8 +194,7 @@ impl Soaking<'_> {
         outcomes
     }
 
-    fn end_interval(&mut self, mut outcomes: Vec<(usize, Outcome)>) {
-        let now = SystemTime::now();
+    fn end_interval(&mut self, mut outcomes: Vec<(usize, Outcome)>, now: SystemTime) {
         // The first interval of a connection starts after its set-up and its warm-up.
         let longest = outcomes.iter().filter_map(|(_, outcome)| outcome.flow.elapsed_ns).max();
         let is_first = outcomes.iter().all(|(place, _)| self.jobs[*place].current_intervals == 0);
@@ -196,7 +204,7 @@ impl Soaking<'_> {
         outcomes.sort_by_key(|(place, _)| *place);
         outcomes.retain_mut(|(place, outcome)| {
             let job = &mut self.jobs[*place];
-            job.is_out = !outcome.is_ok();
+            job.is_out |= !outcome.is_ok();
             job.current_intervals += 1;
             if job.log.is_empty() && outcome.status == Status::Skipped {
                 (job.refusal, job.is_given_up) = (Some(outcome.clone()), true);

@@ -28,6 +28,8 @@ pub struct FabricAcceptance {
     pub topology: Option<Topology>,
     /// With `--local`, where each rank stands for a host.
     pub shares_one_host: bool,
+    /// `--rails` names them, so one that is down on every host still counts.
+    pub lists_rails: bool,
 }
 
 impl Strategy for FabricAcceptance {
@@ -35,7 +37,7 @@ impl Strategy for FabricAcceptance {
         driver.journal.report.hosts = driver.executor.hosts();
         let hosts = self.hosts(driver)?;
         driver.journal.begin()?;
-        let map = map_rails(driver, hosts)?;
+        let map = map_rails(driver, RailMap::new(hosts, self.lists_rails))?;
         let mut survey = Survey::new(map.ports(), self.topology.as_ref(), self.strategy);
         let rails = survey.ports.iter().map(|port| port.rail + 1).max().unwrap_or(0);
         let report = &driver.journal.report;
@@ -193,8 +195,7 @@ fn lost_findings(ranks: &[RankFacts]) -> Vec<Finding> {
 }
 
 /// What keeps every rail of two hosts from connecting shows again in the flows, which can name it.
-fn map_rails(driver: &mut Driver, hosts: Vec<HostPorts>) -> Result<RailMap> {
-    let mut map = RailMap::new(hosts);
+fn map_rails(driver: &mut Driver, mut map: RailMap) -> Result<RailMap> {
     while let wave @ [_, ..] = &map.next_wave()[..] {
         let routes: Vec<_> =
             wave.iter().map(|[host, server]| Route::between(map.hosts[*host].rank, map.hosts[*server].rank)).collect();

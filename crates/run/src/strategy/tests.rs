@@ -212,7 +212,8 @@ fn a_pattern_names_a_slow_rank_and_goes_on_without_a_lost_one() {
 fn a_survey_retests_its_suspects_and_drains_only_the_bad_hosts() {
     let strategy = fabric::Strategy { tolerance: None, is_thorough: false, seed: 1 };
     let acceptance = acceptance();
-    let mut survey = FabricAcceptance { acceptance, strategy, topology: None, shares_one_host: false };
+    let mut survey =
+        FabricAcceptance { acceptance, strategy, topology: None, shares_one_host: false, lists_rails: false };
     let (report, ending) = with_slow_rank(8, 99).drive(&mut survey);
     assert_eq!((findings(&report), ending), (String::new(), Ok(())));
     let healthy_steps = report.verdict.unwrap().steps;
