@@ -11,6 +11,7 @@ use model::units::format_duration;
 use model::words::Words;
 use serde::{Deserialize, Serialize};
 
+use crate::workload::Protocol;
 use crate::{Group, Order, Rank, probe, transfer, workload};
 
 /// Far more rounds than a client needs to choose its ports.
@@ -139,7 +140,7 @@ impl Rank {
 }
 
 /// Returns when the leader says goodbye. An error is the cause that all ranks report.
-pub fn follow(rank: &Rank, group: &Group, on_seen: &mut dyn FnMut(Seen)) -> Result<()> {
+pub fn follow(rank: &Rank, group: &Group, protocol: Protocol, on_seen: &mut dyn FnMut(Seen)) -> Result<()> {
     let fail = |error: Error| group.fail(error);
     group.send(0, &rank.introduction()).map_err(fail)?;
     let mut probes = 0;
@@ -159,19 +160,19 @@ pub fn follow(rank: &Rank, group: &Group, on_seen: &mut dyn FnMut(Seen)) -> Resu
             }
             Request::Open(ports) => group.send(0, &Opened(rank.describe(Role::Server, &ports))).map_err(fail)?,
             Request::Meet(hosts) => on_seen(Seen::Hosts(&hosts)),
-            Request::Run(order) => run(rank, group, order)?,
+            Request::Run(order) => run(rank, group, order, protocol)?,
             Request::Tell(told) => on_seen(Seen::Outcome(&told.into_outcome())),
             Request::Bye => return Ok(()),
         }
     }
 }
 
-fn run(rank: &Rank, group: &Group, mut order: Order) -> Result<()> {
+fn run(rank: &Rank, group: &Group, mut order: Order, protocol: Protocol) -> Result<()> {
     order.check().and_then(|()| rank.resolve_again(&mut order)).map_err(|error| group.fail(error))?;
     let order = &order;
     rank.start_time_limit(group, order);
     let cause = match order.cases.iter().any(|case| case.params.workload.is_some()) {
-        true => workload::run(rank, group, order).cause,
+        true => workload::run(rank, group, order, protocol).cause,
         false => transfer::run(rank, group, order, &mut |_, _| true).cause,
     };
     group.controls().for_each(|control| control.set_deadline(None));

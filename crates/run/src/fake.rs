@@ -76,7 +76,7 @@ impl Fake {
 
 fn pairing() -> Pairing {
     Pairing {
-        rails: vec![RailPorts { ends: Vec::new(), endpoints: vec![Rc::new(endpoint()); 2] }],
+        rails: vec![RailPorts { ends: Vec::new(), endpoints: vec![Rc::new(endpoint()), Rc::new(endpoint())] }],
         ..Pairing::default()
     }
 }

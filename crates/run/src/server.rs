@@ -147,7 +147,7 @@ pub(crate) fn serve_client(control: Control, config: RankConfig, log: Log) -> Re
     let group = Group::joined(control, false);
     let offered = config.selection.candidates(local_ip).map_err(|error| group.fail(error))?;
     let mut failure = None;
-    follow(&Rank::new(config, offered, local_ip, timeout), &group, &mut |seen| match seen {
+    follow(&Rank::new(config, offered, local_ip, timeout), &group, workload::run, &mut |seen| match seen {
         Seen::Hosts(hosts) => log(Event::Admitted(from, hosts)),
         Seen::Outcome(outcome) => {
             if let Some(error) = &outcome.error {

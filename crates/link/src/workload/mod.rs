@@ -1,24 +1,18 @@
-//! The workloads, each a protocol between a client and its servers. Both run the same code, and differ by their role.
+//! What every workload needs of its rank. The protocols themselves are in the `workload` crate.
 
-mod copy;
-mod failover;
-mod getput;
 pub mod harness;
-pub(crate) mod messages;
-mod migrate;
-mod quorum;
-mod replica;
-mod store;
+pub mod messages;
+pub mod store;
 
-use device::DataPath;
-use engine::with_data_path;
 use model::error::{Error, Result, failed};
-use model::plan::workload::Workload;
 use model::report::Outcome;
 
 use self::harness::{End, Peer};
 pub use self::store::FileStore;
 use crate::{Group, Order, Rank};
+
+/// Runs one end of whichever workload its case names.
+pub type Protocol = fn(&End) -> Result<Outcome>;
 
 pub struct WorkloadEnd {
     /// With a cause, it has what was measured until then.
@@ -30,12 +24,12 @@ pub struct WorkloadEnd {
 }
 
 /// The order has one flow.
-pub fn run(rank: &Rank, group: &Group, order: &Order) -> WorkloadEnd {
+pub fn run(rank: &Rank, group: &Group, order: &Order, protocol: Protocol) -> WorkloadEnd {
     let end = match end_of(rank, group, order) {
         Ok(end) => end,
         Err(error) => return WorkloadEnd { outcome: None, refusal: None, cause: Some(group.fail(error)) },
     };
-    let ending = with_data_path!(&end.port.device, end.case.params.data_path.api, run_on(&end));
+    let ending = protocol(&end);
     let ended = match ending {
         Ok(outcome) => WorkloadEnd { outcome: Some(outcome), refusal: None, cause: None },
         Err(reason) if end.peers.len() == 1 && end.control().take_refusal() => {
@@ -56,16 +50,4 @@ fn end_of<'a>(rank: &'a Rank, group: &'a Group, order: &'a Order) -> Result<End<
         peers.push(Peer { control, far: order.far_port(*far)? });
     }
     Ok(End::new(rank, role, rank.port(own.port)?, peers, &order.cases[flow.case], order.cores.clone()))
-}
-
-fn run_on<P: DataPath>(end: &End) -> Result<Outcome> {
-    match &end.case.params.workload {
-        Some(Workload::Migrate(migration)) => migrate::run::<P>(end, migration),
-        Some(Workload::Getput(rendezvous)) => getput::run::<P>(end, rendezvous),
-        Some(Workload::Copy(copy)) => copy::run::<P>(end, copy),
-        Some(Workload::Quorum(replication)) if end.is_client() => quorum::run::<P>(end, replication),
-        Some(Workload::Quorum(_)) => replica::run::<P>(end),
-        Some(Workload::Failover(method)) => failover::run::<P>(end, *method),
-        None => Err(failed!("a workload runs by itself, beside no other flow")),
-    }
 }

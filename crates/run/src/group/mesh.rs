@@ -107,7 +107,7 @@ impl MeshConfig {
         let (rank, hello) = self.ready_rank(control.local_ip);
         let group = Group::joined(control, true);
         group.send(0, &hello).map_err(|error| group.fail(error))?;
-        follow(&rank, &group, &mut |_| ())
+        follow(&rank, &group, workload::run, &mut |_| ())
     }
 }
 

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use device::{AccessFlags, QpSpec};
 use engine::OpenDevice;
 use link::figures::Extent;
-use link::{Flow, FlowMeasurement, Leader, Order, Request, Told, transfer, workload};
+use link::{Flow, FlowMeasurement, Leader, Order, Request, Told, transfer};
 use model::error::{Error, Result, failed};
 use model::hardware::Api;
 use model::plan::{Case, Resolved};
@@ -165,7 +165,7 @@ impl Session {
 
     fn run_workload(&mut self, order: &Order, planned: &Planned) -> Results {
         let case = &planned.resolved.case;
-        let end = workload::run(&self.leader.rank, &self.leader.group, order);
+        let end = link::workload::run(&self.leader.rank, &self.leader.group, order, workload::run);
         let mut outcome = end.outcome.unwrap_or_else(|| Outcome::new(case));
         planned.pairing.annotate(&planned.resolved, &mut outcome);
         if let Some(refusal) = &end.refusal {

@@ -165,7 +165,7 @@ fn in_words(suspects: &[impl std::fmt::Display]) -> String {
     let named = join(suspects.iter().take(MOST_NAMED_SUSPECTS), ", ");
     match suspects.len() {
         0 => "; no suspect".into(),
-        ..=MOST_NAMED_SUSPECTS => format!("; suspects: {named}"),
+        1..=MOST_NAMED_SUSPECTS => format!("; suspects: {named}"),
         count => format!("; suspects: {named} and {} more", count - MOST_NAMED_SUSPECTS),
     }
 }

@@ -11,10 +11,10 @@ use model::plan::workload::FailoverMethod;
 use model::report::{Outcome, Phase, Throughput};
 use model::stats::{Definition, Recorder};
 
-use super::harness::{self, End, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading};
-use super::messages::{NextCycle, RemoteBuffers, RestartedQp};
-use crate::control::Ready;
-use crate::{Connection, EndSummary, path_between};
+use link::control::Ready;
+use link::workload::harness::{self, End, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading};
+use link::workload::messages::{NextCycle, RemoteBuffers, RestartedQp};
+use link::{Connection, EndSummary, path_between};
 
 const LEADING: AccessFlags = AccessFlags { write: true, ..AccessFlags::READ };
 

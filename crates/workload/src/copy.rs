@@ -19,11 +19,13 @@ use model::report::{Outcome, Phase, Throughput, WarningKind};
 use model::units::Length;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::harness::{self, End, FirstStep, Harness, PartialResult, Pass, Requirements, ScenarioSteps, Threading};
-use super::messages::{CopyCheck, CopyDetails, CopyTimes};
-use super::store::IncomingFile;
-use crate::control::Ready;
-use crate::{Connection, EndSummary};
+use link::control::Ready;
+use link::workload::harness::{
+    self, End, FirstStep, Harness, PartialResult, Pass, Requirements, ScenarioSteps, Threading,
+};
+use link::workload::messages::{CopyCheck, CopyDetails, CopyTimes};
+use link::workload::store::IncomingFile;
+use link::{Connection, EndSummary};
 
 /// The first message holds the total length, and where the slots are.
 const OPENING_LEN: usize = 8 + RemoteBuffer::ENCODED_LEN;

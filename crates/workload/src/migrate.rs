@@ -12,9 +12,11 @@ use model::plan::workload::{DirtyModel, Migration};
 use model::report::{Outcome, Phase, Throughput, WarningKind};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::harness::{self, End, FirstStep, Harness, PartialResult, Pass, Requirements, ScenarioSteps, Threading};
-use super::messages::{MigrationDetails, RemoteBuffers};
-use crate::{Connection, EndSummary};
+use link::workload::harness::{
+    self, End, FirstStep, Harness, PartialResult, Pass, Requirements, ScenarioSteps, Threading,
+};
+use link::workload::messages::{MigrationDetails, RemoteBuffers};
+use link::{Connection, EndSummary};
 
 const BLOCK: usize = 64 << 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

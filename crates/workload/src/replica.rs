@@ -6,10 +6,10 @@ use model::error::{Result, unsupported};
 use model::hardware::Opcode;
 use model::report::Outcome;
 
-use super::harness::{self, End, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading};
-use super::messages::{RemoteBuffers, ReplicaCount, ReplicaRounds, WorkloadSummary};
 use super::quorum::log_layout;
-use crate::{Connection, EndSummary};
+use link::workload::harness::{self, End, FirstStep, Harness, Pass, Requirements, ScenarioSteps, Threading};
+use link::workload::messages::{RemoteBuffers, ReplicaCount, ReplicaRounds, WorkloadSummary};
+use link::{Connection, EndSummary};
 
 const MOST_REPLICAS: usize = 64;
 

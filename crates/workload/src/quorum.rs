@@ -15,9 +15,9 @@ use model::report::{Outcome, Phase, Throughput, WarningKind};
 use model::stats::{Definition, Recorder};
 use model::units::{Length, format_duration, join, printable};
 
-use super::harness::{self, End, FirstStep, Harness, Pass, Peer, Requirements, ScenarioSteps, Threading};
-use super::messages::{RemoteBuffers, ReplicaCount, ReplicaRounds, WorkloadSummary};
-use crate::{Connection, EndSummary};
+use link::workload::harness::{self, End, FirstStep, Harness, Pass, Peer, Requirements, ScenarioSteps, Threading};
+use link::workload::messages::{RemoteBuffers, ReplicaCount, ReplicaRounds, WorkloadSummary};
+use link::{Connection, EndSummary};
 
 /// A replica's log wraps at this size. What is still in it at the end is checked.
 const LOG_BYTES: u64 = 4 << 20;

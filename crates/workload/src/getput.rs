@@ -10,8 +10,10 @@ use model::plan::workload::{RegistrationMode, Rendezvous};
 use model::report::{Outcome, Phase, Throughput};
 use model::stats::{Definition, Recorder};
 
-use super::harness::{self, End, FirstStep, Harness, PartialResult, Pass, Requirements, ScenarioSteps, Threading};
-use crate::{Connection, EndSummary};
+use link::workload::harness::{
+    self, End, FirstStep, Harness, PartialResult, Pass, Requirements, ScenarioSteps, Threading,
+};
+use link::{Connection, EndSummary};
 
 const DONE: u8 = 1;
 const STOP: u8 = 2;
