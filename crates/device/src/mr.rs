@@ -173,6 +173,7 @@ impl RemoteBuffer {
     }
 
     /// For sending to the peer inside an RDMA message.
+    #[inline]
     pub fn encode(self) -> [u8; Self::ENCODED_LEN] {
         let mut bytes = [0; Self::ENCODED_LEN];
         bytes[..8].copy_from_slice(&self.address.to_le_bytes());
@@ -181,6 +182,7 @@ impl RemoteBuffer {
         bytes
     }
 
+    #[inline]
     pub fn decode(bytes: [u8; Self::ENCODED_LEN]) -> Self {
         let number = |range: Range<usize>| bytes[range].iter().rev().fold(0, |sum, byte| sum << 8 | u64::from(*byte));
         Self { address: number(0..8), len: number(8..16), key: Rkey(number(16..20) as u32) }
@@ -263,10 +265,12 @@ impl MemoryRegion {
         &self.buffer
     }
 
+    #[inline]
     pub fn local(&self) -> Sge {
         Sge { address: self.address, len: self.len, key: self.handle.keys().0 }
     }
 
+    #[inline]
     pub fn remote(&self) -> RemoteBuffer {
         RemoteBuffer { address: self.address, len: self.len, key: self.handle.keys().1 }
     }

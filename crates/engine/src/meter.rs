@@ -192,11 +192,13 @@ impl<'a> Meter<'a> {
     }
 
     /// Whether the peer has sent a control message that this end has yet to read, and so sends nothing else.
+    #[inline]
     pub fn is_peer_waiting(&self) -> bool {
         self.config.cancellation.is_peer_waiting()
     }
 
     /// For progress that is not a counted message.
+    #[inline]
     pub fn note_progress(&mut self) -> Result<()> {
         self.has_progressed = true;
         self.observe(self.clock.now())

@@ -70,6 +70,7 @@ impl SendWindow {
     }
 
     /// Sets the end `count` messages past those already posted.
+    #[inline]
     pub fn extend(&mut self, count: u64) {
         self.end = self.posted.saturating_add(count);
         self.signal_at = (self.signaled + self.every).min(self.end);

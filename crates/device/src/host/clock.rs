@@ -23,6 +23,7 @@ static CLOCK: LazyLock<Clock> = LazyLock::new(|| match counter::is_trusted() {
 });
 
 impl Clock {
+    #[inline]
     pub fn get() -> Self {
         *CLOCK
     }

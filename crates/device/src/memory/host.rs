@@ -113,11 +113,13 @@ impl HostMemory {
     }
 
     /// Like a store to an atomic, this needs no `&mut`: a racing access sees or leaves a mix of bytes.
+    #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `at` checked the bounds, and no reference into the mapping exists but atomics.
         unsafe { opaque(&MEMMOVE)(self.at(offset, bytes.len()).cast(), bytes.as_ptr().cast(), bytes.len()) };
     }
 
+    #[inline]
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
         // SAFETY: as in `write`. Every byte value is valid.
         unsafe { opaque(&MEMMOVE)(bytes.as_mut_ptr().cast(), self.at(offset, bytes.len()).cast(), bytes.len()) };
@@ -168,11 +170,13 @@ impl Allocation for HostMemory {
         self.size()
     }
 
+    #[inline]
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.write(offset, bytes);
         Ok(())
     }
 
+    #[inline]
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         self.read(offset, bytes);
         Ok(())

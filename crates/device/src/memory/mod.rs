@@ -131,6 +131,7 @@ impl Buffer {
         }
     }
 
+    #[inline]
     pub fn read_word(&self, offset: usize) -> Result<u64> {
         let mut bytes = [0; 8];
         self.read(offset, &mut bytes).map(|()| u64::from_ne_bytes(bytes))

@@ -29,18 +29,22 @@ pub struct ShmCompletion {
 }
 
 impl WorkCompletion for ShmCompletion {
+    #[inline]
     fn id(&self) -> u64 {
         self.id
     }
 
+    #[inline]
     fn error(&self) -> Option<WcError> {
         self.status.map(|status| WcError { status, vendor_code: 0 })
     }
 
+    #[inline]
     fn byte_len(&self) -> usize {
         self.result.bytes as usize
     }
 
+    #[inline]
     fn immediate(&self) -> Option<u32> {
         self.result.immediate
     }
@@ -254,6 +258,7 @@ impl DataPath for ShmDataPath {
         Ok(ShmSendQueue { path: self, qp })
     }
 
+    #[inline]
     fn post_recv(&mut self, qp: usize, list: &mut [ShmRecvWr]) -> Result<()> {
         let recv_queue = self.shared.recv_queue(qp);
         for wr in list {

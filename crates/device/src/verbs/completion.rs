@@ -55,6 +55,7 @@ impl WorkCompletion for VerbsCompletion {
 }
 
 #[cold]
+#[inline]
 fn status_of(code: wc::Type) -> WcStatus {
     match code {
         wc::IBV_WC_LOC_LEN_ERR => WcStatus::LocalLength,

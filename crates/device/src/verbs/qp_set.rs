@@ -147,6 +147,7 @@ impl QpSet {
 
     /// Soft-iWARP completes a send or a write once it has left, ahead of earlier reads. A completion would then
     /// not stand for all the requests before it.
+    #[inline]
     pub fn must_fence_after_reads(&self) -> bool {
         let port = &self.endpoint.port;
         port.software && port.attachment.iwarp && self.spec.ops.contains(&Opcode::Read)

@@ -22,27 +22,33 @@ impl Opcode {
     pub const ALL: [Self; 7] =
         [Self::Send, Self::Read, Self::Write, Self::WriteImm, Self::SendImm, Self::FetchAdd, Self::CmpSwap];
 
+    #[inline]
     pub fn is_send(self) -> bool {
         matches!(self, Self::Send | Self::SendImm)
     }
 
+    #[inline]
     pub fn is_write(self) -> bool {
         matches!(self, Self::Write | Self::WriteImm)
     }
 
+    #[inline]
     pub fn is_atomic(self) -> bool {
         matches!(self, Self::FetchAdd | Self::CmpSwap)
     }
 
     /// The data comes back to the requester, so its completion is already a round trip.
+    #[inline]
     pub fn fetches(self) -> bool {
         self == Self::Read || self.is_atomic()
     }
 
+    #[inline]
     pub fn has_immediate(self) -> bool {
         matches!(self, Self::WriteImm | Self::SendImm)
     }
 
+    #[inline]
     pub fn consumes_receive(self) -> bool {
         self.is_send() || self == Self::WriteImm
     }
