@@ -90,6 +90,8 @@ pub trait WorkCompletion: Copy + Default + Send {
     fn id(&self) -> u64;
     /// When this is `Some`, only the id is valid besides.
     fn error(&self) -> Option<WcError>;
+    /// For loops that test many at once, since it need not work out the error.
+    fn has_failed(&self) -> bool;
     fn byte_len(&self) -> usize;
     fn immediate(&self) -> Option<u32>;
 

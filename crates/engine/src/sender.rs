@@ -435,7 +435,7 @@ fn next_notable<'a, C: WorkCompletion>(unseen: &mut &'a [C], batch_len: usize) -
     if batch_len > SHORT_BATCH {
         while let Some((four, later)) = unseen.split_first_chunk::<4>() {
             *unseen = later;
-            let has_error = four.iter().fold(false, |any, completion| any | completion.error().is_some());
+            let has_error = four.iter().fold(false, |any, completion| any | completion.has_failed());
             if has_error || four.iter().fold(0, |ids, completion| ids | completion.id()) & TIMED != 0 {
                 return four;
             }

@@ -40,6 +40,11 @@ impl WorkCompletion for ShmCompletion {
     }
 
     #[inline]
+    fn has_failed(&self) -> bool {
+        self.status.is_some()
+    }
+
+    #[inline]
     fn byte_len(&self) -> usize {
         self.result.bytes as usize
     }

@@ -34,8 +34,12 @@ impl WorkCompletion for VerbsCompletion {
 
     #[inline(always)]
     fn error(&self) -> Option<WcError> {
-        (self.status != wc::IBV_WC_SUCCESS)
-            .then(|| WcError { status: status_of(self.status), vendor_code: self.vendor_code })
+        self.has_failed().then(|| WcError { status: status_of(self.status), vendor_code: self.vendor_code })
+    }
+
+    #[inline(always)]
+    fn has_failed(&self) -> bool {
+        self.status != wc::IBV_WC_SUCCESS
     }
 
     #[inline(always)]
@@ -55,7 +59,6 @@ impl WorkCompletion for VerbsCompletion {
 }
 
 #[cold]
-#[inline]
 fn status_of(code: wc::Type) -> WcStatus {
     match code {
         wc::IBV_WC_LOC_LEN_ERR => WcStatus::LocalLength,
