@@ -144,7 +144,7 @@ fn a_list_that_reads_as_one_number_draws_a_warning() {
 
 #[test]
 fn a_search_names_the_mean_size_of_a_mix_and_why_a_rate_missed() {
-    let place = shared::here();
+    let place = here();
     let mut report = place.measure("capacity read:1K:3+write:1M:1 --local -d shm --slo 'p99<10s' -D 10ms");
     let load = &mut report["results"][0]["load"];
     (load["slo_met"], load["sustained"], load["unsent_messages"]) = (json!(false), json!(false), json!(77));

@@ -30,7 +30,7 @@ fn the_flows_of_a_mesh_do_not_keep_time_with_each_other() {
         // A message takes 13.4 ms of the one link, and twice that behind another.
         let load =
             format!("mesh load write -s 16M --rate 5 --arrivals {arrivals} --local --ranks 3 --pattern incast -D 3s");
-        let report = place.run(&format!("REFNIC_GBPS=10 refnic rdmabench {load} --wait event --json -")).ok().json();
+        let report = place.run(&format!("REFNIC_GBPS=10 refnic rdmabench {load} --json -")).ok().json();
         results(&report).iter().for_each(|flow| assert_within(&flow["latency"]["p50_ns"], 13.4e6, 16e6));
     }
 }
