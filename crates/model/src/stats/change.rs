@@ -93,7 +93,7 @@ impl Criteria {
         let before = Logs::of(baseline);
         let after = Logs::of(candidate);
         let verdict = self.judge(before, after);
-        let spread = before.variance.or(after.variance).filter(|_| verdict == ChangeKind::Inconclusive);
+        let spread = if verdict == ChangeKind::Inconclusive { before.variance.or(after.variance) } else { None };
         let settles = |repeats: &u32| {
             let grown = |logs: Logs| Logs {
                 count: logs.count.max((*repeats).into()),

@@ -24,7 +24,7 @@ fn reading(outcome: &Outcome, slo: &[Limit]) -> Option<Reading> {
     let misses = outcome.judge(slo).into_iter().filter(|objective| objective.met != Some(true));
     let excess =
         misses.map(|miss| miss.measured.map_or(f64::MAX, |value| value / miss.limit.bound.max(1.0))).reduce(f64::max);
-    Some(Reading { rate: outcome.flow.messages_per_sec.filter(|_| outcome.is_ok())?, excess })
+    if outcome.is_ok() { Some(Reading { rate: outcome.flow.messages_per_sec?, excess }) } else { None }
 }
 
 /// The ranges, and a case for each end of them, as far as the devices allow.
