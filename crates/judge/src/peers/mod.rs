@@ -58,7 +58,8 @@ fn ratio(metric: Metric, figure: f64, reference: f64) -> f64 {
 
 /// Whether a figure that is this share of its limit misses it by more than chance would.
 pub(crate) fn is_beyond_noise(share_of_limit: f64, noise: f64) -> bool {
-    share_of_limit < 1.0 - noise
+    // As a factor, so that no amount of noise excuses every figure.
+    share_of_limit * (1.0 + noise) < 1.0
 }
 
 impl Peers {
@@ -148,6 +149,15 @@ mod tests {
     fn a_few_near_neighbours_do_not_make_the_other_latencies_slow() {
         let nanos = [&[1600.0; 2][..], &[2400.0; 13], &[4000.0]].concat();
         assert_eq!(slow(Metric::P50, CARDS, &nanos), [4000.0]);
+    }
+
+    #[test]
+    fn noisy_peers_do_not_hide_one_that_is_ten_times_slower() {
+        let mbits = [14.54, 22.17, 1.942, 71.95, 13.65, 38.01, 1.844, 47.25, 14.99, 33.70, 1.932, 17.06];
+        assert_eq!(
+            slow(Metric::GbitsPerSec, Tolerance { given: Some(0.8), ..SOFTWARE }, &mbits),
+            [1.942, 1.844, 1.932]
+        );
     }
 
     #[test]
