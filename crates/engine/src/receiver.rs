@@ -137,7 +137,9 @@ impl<P: DataPath> Receiver<P> {
                 .intervals
                 .add(clock.nanos_between(*arrivals.first.get_or_insert(arrivals.last), arrivals.last), found as u64);
         }
-        (0..found).try_for_each(|index| self.release(path, index))?;
+        for index in 0..found {
+            self.release(path, index)?;
+        }
         Ok(found)
     }
 
@@ -226,11 +228,13 @@ impl<P: DataPath> ArrivalPoller<P> for Receiver<P> {
     #[inline(always)]
     fn poll(&mut self, path: &mut P) -> Result<usize> {
         let found = path.poll_recv_cq(&mut self.batch[..])?;
-        for index in 0..found {
-            if let Some(failure) = self.batch[index].error() {
-                return Err(first_cause(path, failure, self.qp(index)));
-            } else if self.qp(index) >= self.recv_queues.len() {
-                return Err(failed!("the device completed a receive that was never posted; update its driver"));
+        for completion in &self.batch[..found] {
+            let qp = (completion.id() >> 32) as usize;
+            if completion.has_failed() || qp >= self.recv_queues.len() {
+                return Err(match completion.error() {
+                    Some(failure) => first_cause(path, failure, qp),
+                    None => failed!("the device completed a receive that was never posted; update its driver"),
+                });
             }
         }
         Ok(found)

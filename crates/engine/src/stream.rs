@@ -128,7 +128,10 @@ pub fn await_arrival<P: DataPath>(
     loop {
         let polled_at = meter.clock.now();
         if let found @ 1.. = poller.poll(path)? {
-            return (0..found).try_for_each(|index| poller.release(path, index)).map(|()| (found, empty_at));
+            for index in 0..found {
+                poller.release(path, index)?;
+            }
+            return Ok((found, empty_at));
         }
         empty_at = polled_at;
         meter.idle(path)?;

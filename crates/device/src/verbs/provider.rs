@@ -70,7 +70,7 @@ impl<A: SendApi> DataPath for ProviderDataPath<A> {
         unsafe { A::queue(&mut self.set, qp) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_recv(&mut self, qp: usize, list: &mut [VerbsRecvWr]) -> Result<()> {
         let mut first = null_mut();
         for wr in list.iter_mut().rev() {

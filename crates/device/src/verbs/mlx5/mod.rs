@@ -132,7 +132,7 @@ impl DataPath for Mlx5DataPath {
         Ok(self.sqs[qp].open(qp, &mut self.doorbell))
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_recv(&mut self, qp: usize, list: &mut [Mlx5RecvWr]) -> Result<()> {
         self.rqs[qp].post(qp, list)
     }

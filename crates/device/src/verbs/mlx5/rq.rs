@@ -91,7 +91,7 @@ impl Rq {
     }
 
     /// Those before the first that is refused stay posted. `qp` is for the error.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, qp: usize, list: &[Mlx5RecvWr]) -> Result<()> {
         let mut posted = Ok(());
         for wr in list {
