@@ -1,5 +1,6 @@
 # Runs `rdmabench mesh accept` on four nodes. Change the image, the RDMA resource, and each 4 marked "nodes".
 #
+#   kubectl create secret generic rdmabench --from-literal=token="$(head -c 32 /dev/urandom | base64)"
 #   kubectl apply -f mesh-accept.yaml
 #   kubectl logs -f -l job-name=rdmabench,batch.kubernetes.io/job-completion-index=0 --tail=-1
 
@@ -43,6 +44,13 @@ spec:
       containers:
         - name: rdmabench
           image: rdmabench:0.3.0
+          env:
+            # Rank 0 admits only those that know it.
+            - name: RDMABENCH_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: rdmabench
+                  key: token
           args:
             - mesh
             - accept

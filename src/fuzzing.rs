@@ -31,7 +31,12 @@ pub const TARGETS: &[(&str, FuzzTarget)] = &[
     ("options", options),
     ("suite", suite),
     ("report", report),
-    ("mix", |bytes| _ = model::plan::parse_mix(&decode(bytes))),
+    ("mix", |bytes| {
+        _ = model::plan::parse_mix(
+            &decode(bytes),
+            bytes.len().is_multiple_of(2).then_some(model::hardware::Opcode::Write),
+        )
+    }),
     ("frame", frame),
     ("perftest", perftest),
     ("perftest-wire", perftest_wire),
@@ -71,7 +76,7 @@ fn report(bytes: &[u8]) {
     let _ =
         (csv::write(&report, csv::Rows::WithParts), hlog::write(&report), junit::write(&checklist::of_report(&report)));
     let gate = Gate { threshold: 0.05, strict: false, exact_only: false, metrics: Vec::new() };
-    if let Ok(comparison) = Comparison::new(&report, &report, gate) {
+    if let Ok(comparison) = Comparison::new(report.clone(), report, gate) {
         let _ = (
             text::write(&view::comparison(&comparison), Some(80)),
             junit::write(&checklist::of_comparison(&comparison)),

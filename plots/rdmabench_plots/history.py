@@ -15,7 +15,7 @@ SECONDS = 300
 
 # Status 3 says that the newest is worse, and comes with the whole answer.
 _ANSWERED = (0, 3)
-_WORST_FIRST = {"failed": 0, "worse": 1, "changed": 2, "steady": 3}
+_WORST_FIRST = {"failed": 0, "worse": 1, "cannot tell": 2, "changed": 3, "steady": 4}
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,7 @@ class Case:
     steps: list[Step]
     drift: Change | None
     first_bad: Entry | None
-
-    @property
-    def fails(self) -> bool:
-        return self.verdict in ("failed", "worse")
+    fails: bool
 
     @property
     def harm(self) -> float:
@@ -128,7 +125,7 @@ def _history(found: Node, reports: Sequence[Brief]) -> History:
         left_out=[
             f"{one.text('file')}: {one.text('reason')}" for one in found.children("left_out")
         ],
-        cases=sorted(cases, key=lambda case: (_WORST_FIRST.get(case.verdict, 4), -case.harm)),
+        cases=sorted(cases, key=lambda case: (_WORST_FIRST.get(case.verdict, 5), -case.harm)),
     )
 
 
@@ -161,4 +158,5 @@ def _case(case: Node, entries: Sequence[Entry], first_bad: Entry | None) -> Case
         ],
         drift=Change(*change(case.child("drift"))) if case.child("drift") else None,
         first_bad=first_bad,
+        fails=any(one.text("severity") == "fail" for one in case.children("findings")),
     )

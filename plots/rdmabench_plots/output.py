@@ -1,5 +1,6 @@
 """Saving the pictures, under safe and distinct names, and the page."""
 
+import errno
 import os
 import re
 import unicodedata
@@ -16,6 +17,10 @@ PAGE_NAME = "report.html"
 # Even at four bytes a character, the user's two parts of a name stay within a file system's 255.
 _MAX_PART_CHARS = 22
 
+# What each kind of file has near its start, if it was written here.
+_MARKS = {".html": b"<title>rdmabench: ", ".png": b"Matplotlib", ".svg": b"Matplotlib"}
+_HEAD_BYTES = 4096
+
 
 def write(
     given: Collection,
@@ -25,10 +30,14 @@ def write(
     folder: Path,
 ) -> Iterator[Path]:
     """Yields each path once its file is written."""
+    stems: list[str] = []
+    for plot in plots:
+        stems.append(_unused(_stem(plot), set(stems)))
+    for name in [PAGE_NAME, *(stem + suffix for stem in stems for suffix in (".png", ".svg"))]:
+        _check_replaceable(folder / name)
     folder.mkdir(parents=True, exist_ok=True)
     pictures: list[page.Picture] = []
-    for plot in plots:
-        stem = _unused(_stem(plot), {picture.stem for picture in pictures})
+    for plot, stem in zip(plots, stems, strict=True):
         png, svg = folder / f"{stem}.png", folder / f"{stem}.svg"
         with style.applied():
             figure = figures.draw(plot)
@@ -41,6 +50,17 @@ def write(
     path = folder / PAGE_NAME
     path.write_text(page.render(contents, pictures, left_out, given), encoding="utf-8")
     yield path
+
+
+def _check_replaceable(path: Path) -> None:
+    """Only an empty file, or one of the same kind, is replaced."""
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head and _MARKS[path.suffix] not in head:
+        why = f"that would replace {path.name}, which is no plot; give --out another folder"
+        raise FileExistsError(errno.EEXIST, why)
 
 
 def _stem(plot: Plot) -> str:

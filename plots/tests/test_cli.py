@@ -28,6 +28,19 @@ def test_the_script_writes_both_formats_and_the_page(tmp_path):
     assert (tmp_path / "out/report.html").read_text("utf-8").count('src="data:image/') == 2
 
 
+@pytest.mark.parametrize("kind", ["html", "png", "svg"])
+def test_only_its_own_files_are_replaced(tmp_path, capsys, kind):
+    name = "report.html" if kind == "html" else f"bw-bandwidth-by-size.{kind}"
+
+    results = [result(size_bytes=size) for size in (0, 64)]
+    assert run(tmp_path, results) == 0
+    assert run(tmp_path, results) == 0
+    (tmp_path / "out" / name).write_text("mine")
+    assert run(tmp_path, results) != 0
+    assert f"would replace {name}" in capsys.readouterr().err
+    assert (tmp_path / "out" / name).read_text() == "mine"
+
+
 def test_a_report_fresh_from_the_binary_is_plotted(tmp_path, binary):
     options = "load read:4K:3+write:64:1 --local -d shm --rate 1k,2k -D 30ms --json r.json"
     subprocess.run([binary, *options.split()], cwd=tmp_path, capture_output=True, check=True)

@@ -37,7 +37,6 @@ impl Accept {
         signals::catch()?;
         let mut live = self.output.live().without_rows();
         let ending = run::strategy::accept(&acceptance, &client_config, &mut journal, &mut live);
-        let printed = live.end(&journal.report);
-        ending.and(printed)
+        live.end(&mut journal, ending)
     }
 }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use device::host::signals;
-use model::error::{Result, failed, usage};
+use model::error::{Result, usage};
+use model::output::{OutputFile, OutputKind};
 use render::console;
 use run::strategy::{CheckReport, CheckStep};
 
@@ -27,12 +28,13 @@ impl Check {
             return Err(usage!("check follows one path; name it with -d, or try every rail with `rdmabench accept`"));
         }
         let client_config = self.connection.client_config(vec![self.place.target()?])?;
-        if let Some(path) = &self.json {
-            perftest::outputs::check_output(path)?;
-        }
+        let is_piped = self.json.as_deref() == Some(Path::new("-"));
+        let file = match &self.json {
+            Some(path) if !is_piped => Some(OutputFile::claim("--json", path, OutputKind::Check)?),
+            _ => None,
+        };
         let mut check_report = CheckReport::default();
         let mut printed = Ok(());
-        let is_piped = self.json.as_deref() == Some(Path::new("-"));
         let mut say = |line: &str| {
             if is_piped {
                 console::note(line);
@@ -58,10 +60,9 @@ impl Check {
         for warning in &check_report.warnings {
             console::note(&format!("warning: {}", warning.message));
         }
-        let saved = match &self.json {
-            Some(_) if is_piped => console::print_json(&check_report),
-            Some(path) => std::fs::write(path, format!("{:#}\n", serde_json::json!(check_report)))
-                .map_err(|error| failed!("cannot write {} ({error}); give --json another path", path.display())),
+        let saved = match file {
+            Some(file) => file.save(format!("{:#}\n", serde_json::json!(check_report)).as_bytes()),
+            None if is_piped => console::print_json(&check_report),
             None => Ok(()),
         };
         saved.and(ending).and(printed)

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use judge::compare::{Comparison, Gate};
+use judge::compare::{Comparison, Gate, keep_only_figures};
 use judge::view;
 use model::error::Result;
 use model::plan::Metric;
@@ -20,7 +20,7 @@ pub struct Compare {
     /// The smallest change that matters
     #[arg(long, value_parser = parse_percent, default_value = "5%", value_name = "SHARE")]
     threshold: f64,
-    /// Fail on an inconclusive case too
+    /// Fail on any inconclusive case, and not only on one that looks worse
     #[arg(long)]
     strict: bool,
     /// Figures to compare, as in p50,p99 [default: each scenario's main one]
@@ -42,7 +42,8 @@ impl Compare {
     pub fn run(self) -> Result<()> {
         let gate =
             Gate { threshold: self.threshold, strict: self.strict, exact_only: self.exact_only, metrics: self.metric };
-        let comparison = Comparison::new(&Report::read(&self.baseline)?, &Report::read(&self.candidate)?, gate)?;
+        let read = |path| Report::read_trimmed(path, keep_only_figures);
+        let comparison = Comparison::new(read(&self.baseline)?, read(&self.candidate)?, gate)?;
         self.format.print(&comparison, view::comparison, view::checklist::of_comparison)?;
         comparison.outcome()
     }

@@ -1,8 +1,10 @@
 //! `history`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use clap::Args;
+use judge::compare::keep_only_figures;
 use judge::history::{Digest, History, LeftOut, Specimens};
 use judge::view;
 use model::error::Result;
@@ -18,7 +20,7 @@ const MOST_READERS: usize = 4;
 
 #[derive(Args)]
 #[command(
-    after_help = "Reports are ordered by their label `date`, or else by when they started. Exit status 3 if the newest is worse."
+    after_help = "Reports are ordered by their label `date`, or else by when they started. Exit status 3 if the newest is worse, looks worse, or has failed."
 )]
 pub struct HistoryArgs {
     /// Files written by --json, in any order
@@ -49,10 +51,10 @@ impl HistoryArgs {
         let specimens = Specimens::default();
         let digest = |path: &PathBuf| {
             let file = path.display().to_string();
-            let report = Report::read(path)
+            let report = Report::read_trimmed(path, keep_only_figures)
                 .map_err(|error| error.to_string().trim_start_matches(&format!("{file}: ")).to_owned());
             let digest = report.and_then(|report| Digest::new(file.clone(), report, &self.metric, &specimens));
-            digest.map_err(|reason| LeftOut { file, reason })
+            digest.map_err(|reason| LeftOut { file, reason, may_be_newest: true })
         };
         let read = |paths: &[PathBuf]| Vec::from_iter(paths.iter().map(digest));
         let readers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_READERS));
@@ -68,18 +70,35 @@ impl HistoryArgs {
         })
     }
 
+    /// Of a file that cannot be used. One that no longer says when it started must have been both written and given
+    /// before the newest.
+    fn is_older(&self, place: usize, (newest_time, newest_place): (SystemTime, usize)) -> bool {
+        if let Some(time) = Report::start_of_damaged(&self.reports[place]) {
+            return (time, place) < (newest_time, newest_place);
+        }
+        let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        let times = written(&self.reports[place]).zip(written(&self.reports[newest_place]));
+        place < newest_place && times.is_some_and(|(own, newest)| own <= newest)
+    }
+
     pub fn run(mut self) -> Result<()> {
         let mut seen = std::collections::HashSet::new();
         self.reports.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
         let mut left_out = Vec::new();
         let mut digests = Vec::new();
-        for read in self.read() {
+        let read = self.read();
+        let times = read.iter().enumerate().filter_map(|(place, digest)| Some((digest.as_ref().ok()?.time, place)));
+        let newest = times.max();
+        for (place, read) in read.into_iter().enumerate() {
             match read {
                 Ok(digest) => digests.push(digest),
-                Err(file) => left_out.push(file),
+                Err(file) => {
+                    let may_be_newest = !newest.is_some_and(|newest| self.is_older(place, newest));
+                    left_out.push(LeftOut { may_be_newest, ..file });
+                }
             }
         }
-        for LeftOut { file, reason } in &left_out {
+        for LeftOut { file, reason, .. } in &left_out {
             console::note(&printable(&format!("warning: {file} is left out: {reason}")));
         }
         for Digest { file, .. } in digests.iter().filter(|digest| digest.has_bad_date) {

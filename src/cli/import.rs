@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 use model::error::Result;
+use model::report::Report;
 use model::text::{self, FileKind};
 use model::units::parse_size;
 use perftest::Program;
 use perftest::import::{Hints, Imported, Unit, import};
-use perftest::outputs::check_import_output;
 use render::console;
 
 use super::measure::Output;
@@ -39,16 +39,13 @@ impl Import {
             .map(|path| Ok((path.display().to_string(), text::read(path, FileKind::Log)?)))
             .collect::<Result<Vec<_>>>()?;
         // Before any complaint about the other files.
-        self.output
-            .json
-            .iter()
-            .filter(|_| !self.output.takes_stdout())
-            .try_for_each(|path| check_import_output(path))?;
+        let mut journal = self.output.journal()?;
         let Imported { report, notes } =
             import(&files, Hints { unit: self.unit, program: self.program, size: self.size }, console::command_line())?;
         notes.iter().for_each(|note| console::note(note));
         let table = render::text::write(&judge::view::report(&report, &[]), console::width(self.output.takes_stdout()));
-        self.output.journal_of(report)?.end(true, judge::summarise)?;
+        journal.report = Report { labels: std::mem::take(&mut journal.report.labels), ..report };
+        journal.end(true, judge::summarise)?;
         if self.output.takes_stdout() {
             console::note(table.trim_end());
             Ok(())

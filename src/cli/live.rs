@@ -18,7 +18,7 @@ use model::report::{IntervalRecord, Outcome, Report};
 use model::units::{format_gbits, format_size, printable};
 use render::listing::Listing;
 use render::{console, intervals, text};
-use run::Observer;
+use run::{Journal, Observer};
 
 use super::soak::SoakOutputs;
 use crate::cli::background_writer::BackgroundWriter;
@@ -139,7 +139,10 @@ impl Live {
         }
     }
 
-    pub fn end(mut self, report: &Report) -> Result<()> {
+    /// Closes the report, prints what follows the rows, and returns how the command ends.
+    pub fn end(mut self, journal: &mut Journal, ending: Result<()>) -> Result<()> {
+        journal.close(&ending);
+        let report = &journal.report;
         if let Some(Bar { bar, .. }) = self.bar.take() {
             bar.finish_and_clear();
         }
@@ -162,7 +165,7 @@ impl Live {
         if let Some(verdict) = &report.verdict {
             self.print_document("\n", view::verdict(verdict));
         }
-        self.printed
+        ending.and(self.printed)
     }
 }
 

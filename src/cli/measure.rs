@@ -16,7 +16,7 @@ use model::plan::{Case, ExpectOptions, Label, Plan, Scenario, parse_label};
 use model::report::Report;
 use model::units::parse_duration;
 use perftest::far_end::PerftestPeer;
-use perftest::outputs::check_output;
+
 use render::console;
 use run::group::ssh::{self, Login};
 use run::group::{ClientConfig, Ranks, Target};
@@ -68,7 +68,7 @@ pub struct ConnectionArgs {
     /// Give up after this long with no progress [default: 10s]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     pub timeout: Option<Duration>,
-    /// A file with the server's secret
+    /// A file with the server's secret [default: $RDMABENCH_TOKEN, or ~/.config/rdmabench/token]
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
 }
@@ -272,7 +272,7 @@ impl Output {
     /// Call this once the inputs have been read.
     pub fn journal_of(&self, mut report: Report) -> Result<Journal> {
         report.labels.extend(self.label.iter().cloned());
-        self.json.iter().filter(|_| !self.takes_stdout()).try_for_each(|path| check_output(path))?;
+
         Journal::new(report, self.json.as_deref())
     }
 
@@ -306,8 +306,7 @@ impl Output {
                 run::drive(&mut ranks, &mut sweep, &mut journal, &mut live)
             }),
         };
-        let printed = live.end(&journal.report);
-        ending.and(printed)
+        live.end(&mut journal, ending)
     }
 }
 

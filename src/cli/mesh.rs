@@ -12,7 +12,7 @@ use model::plan::load::LoadOptions;
 use model::plan::mix::BandwidthOptions;
 use model::plan::options::{CaseOptions, TransferOptions};
 use model::plan::{ExpectOptions, Pattern, Plan, Scenario};
-use model::units::{parse_duration, parse_percent};
+use model::units::{parse_duration, parse_percent, printable};
 use render::console;
 use run::drive;
 use run::group::{ClientConfig, MeshConfig, Ranks, Target, take_part};
@@ -218,8 +218,7 @@ impl MeshArgs {
         let mut live = settings.soak.live(&output)?;
         let ending =
             Ranks::gather(&config).and_then(|mut ranks| drive(&mut ranks, &mut sweep, &mut journal, &mut live));
-        let printed = live.end(&journal.report);
-        ending.and(printed)
+        live.end(&mut journal, ending)
     }
 }
 
@@ -241,7 +240,12 @@ impl AcceptEverywhere {
         let mut acceptance =
             self.options.fabric(fabric.tolerance, is_coordinator, fabric.local, self.connection.rails.as_ref())?;
         if self.options.dry_run {
-            let listed = fabric.ranks.or(acceptance.topology.as_ref().map(|tree| tree.hosts() as u32));
+            let listed = fabric.ranks.or(acceptance.topology.as_ref().and_then(|tree| Some(tree.hosts()? as u32)));
+            if let (Err(_), None, Some(_)) = (&membership, listed, &acceptance.topology) {
+                return Err(usage!(
+                    "the --topology file has all hosts under one switch, and does not count them; give --ranks N"
+                ));
+            }
             let as_listed = |ranks| Fabric { rank: Some(0), ranks: Some(ranks), ..fabric }.membership();
             let ranks = membership.or_else(|error| listed.map_or(Err(error), as_listed))?.ranks;
             self.options.check_size(ranks)?;
@@ -253,15 +257,16 @@ impl AcceptEverywhere {
         if let (1.., Some(coordinator)) = (config.rank, &config.coordinator) {
             return take_part(&config, coordinator);
         }
-        self.options.check_exclude_file(self.output.json.as_deref())?;
         let mut journal = self.output.journal()?;
+        let exclude_file = self.options.claim_exclude_file()?;
         let mut live = self.output.live();
         let ending =
             Ranks::gather(&config).and_then(|mut ranks| drive(&mut ranks, &mut acceptance, &mut journal, &mut live));
-        // An unfinished run's suspects have not been retested.
-        let verdict = journal.report.verdict.as_ref().filter(|_| journal.report.complete);
-        let written = verdict.map_or(Ok(()), |verdict| self.options.write_exclude_file(verdict));
-        let printed = live.end(&journal.report);
-        written.and(ending).and(printed)
+        let mut written = Ok(());
+        if let (Some(file), Some(verdict), true) = (exclude_file, &journal.report.verdict, acceptance.has_retested) {
+            let lines: String = verdict.hosts_to_drain.iter().map(|name| printable(name) + "\n").collect();
+            written = file.save(lines.as_bytes());
+        }
+        written.and(live.end(&mut journal, ending))
     }
 }

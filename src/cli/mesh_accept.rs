@@ -1,18 +1,17 @@
 //! `mesh accept`: its own options, its preview, and its list of hosts to drain.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use judge::acceptance::limits_in_words;
 use judge::fabric::{MOST_RETESTS, Strategy, blind_spots};
-use model::error::{Result, failed, usage};
-use model::file;
+use model::error::{Result, usage};
 use model::hardware::RailChoice;
+use model::output::{OutputFile, OutputKind};
 use model::plan::acceptance::AcceptOptions;
 use model::plan::topology::Topology;
-use model::report::Verdict;
-use model::units::{format_duration, printable};
+use model::units::format_duration;
 use run::strategy::FabricAcceptance;
 
 const USUAL_DURATION: Duration = Duration::from_secs(1);
@@ -26,7 +25,7 @@ pub struct MeshAcceptOptions {
     /// Try every pair of hosts, and not just a few
     #[arg(long, help_heading = "Mesh")]
     thorough: bool,
-    /// Slurm's topology.conf: also test the uplinks, name switches, and measure the bisection
+    /// Slurm's topology.conf or topology.yaml: also test the uplinks, name switches, and measure the bisection
     #[arg(long, value_name = "FILE", help_heading = "Mesh")]
     topology: Option<PathBuf>,
     /// Write the hosts to drain here, one a line
@@ -52,10 +51,16 @@ impl MeshAcceptOptions {
         Ok(FabricAcceptance {
             lists_rails: matches!(rails, Some(RailChoice::Devices(_))),
             shares_one_host,
+            has_retested: false,
             acceptance: self.options.acceptance(USUAL_DURATION)?,
             strategy: Strategy { tolerance, is_thorough: self.thorough, seed: self.seed },
             topology: self.topology.as_deref().filter(|_| is_coordinator).map(Topology::read).transpose()?,
         })
+    }
+
+    pub fn claim_exclude_file(&self) -> Result<Option<OutputFile>> {
+        let claim = |path| OutputFile::claim("--exclude-file", path, OutputKind::HostList);
+        self.exclude_file.as_deref().map(claim).transpose()
     }
 
     pub fn check_size(&self, ranks: u32) -> Result<()> {
@@ -66,32 +71,6 @@ impl MeshAcceptOptions {
         }
         Ok(())
     }
-
-    /// Fails now if the list could not be written later. Call this once the inputs have been read.
-    pub fn check_exclude_file(&self, report: Option<&Path>) -> Result<()> {
-        let Some(path) = &self.exclude_file else { return Ok(()) };
-        if file::is_input(path) || report.is_some_and(|report| file::is_same(report, path)) {
-            return Err(usage!(
-                "--exclude-file would replace {}, which this command uses; name another",
-                path.display()
-            ));
-        }
-        file::check_replaceable(path).map_err(|error| unwritable(path, &error))
-    }
-
-    pub fn write_exclude_file(&self, verdict: &Verdict) -> Result<()> {
-        let Some(path) = &self.exclude_file else { return Ok(()) };
-        let lines: String = verdict.hosts_to_drain.iter().map(|name| printable(name) + "\n").collect();
-        file::replace(path, lines.as_bytes()).map_err(|error| unwritable(path, &error))
-    }
-}
-
-fn unwritable(path: &Path, error: &std::io::Error) -> model::error::Error {
-    failed!(
-        "cannot write {} ({}); make room or the folder, or give --exclude-file another path",
-        path.display(),
-        error.kind()
-    )
 }
 
 pub fn preview(FabricAcceptance { acceptance, strategy, topology, .. }: &FabricAcceptance, hosts: u32) -> String {

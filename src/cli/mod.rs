@@ -169,7 +169,8 @@ impl Cli {
 /// A word that is refused is quoted in the error, and may be a file's name with any bytes in it.
 fn parse(words: &[OsString]) -> Cli {
     let has_mix_file = words.iter().any(|word| word.to_string_lossy().split('=').next() == Some("--mix-file"));
-    let command = || if has_mix_file { without_positional_op(Cli::command()) } else { Cli::command() };
+    let lacks_op = has_mix_file && Cli::command().try_get_matches_from(words).is_err_and(|error| is_about_op(&error));
+    let command = || if lacks_op { without_positional_op(Cli::command()) } else { Cli::command() };
     let parsed = command().try_get_matches_from(words).and_then(|matches| Cli::from_arg_matches(&matches));
     parsed.unwrap_or_else(|error| {
         let harmless = words.iter().map(|word| model::units::printable(&word.to_string_lossy()));
@@ -177,7 +178,11 @@ fn parse(words: &[OsString]) -> Cli {
     })
 }
 
-/// With `--mix-file`, the first operand is the host.
+fn is_about_op(error: &clap::Error) -> bool {
+    error.get(clap::error::ContextKind::InvalidArg).is_some_and(|operand| operand.to_string() == "[OP]")
+}
+
+/// With `--mix-file`, a first operand that is no verb is the host.
 fn without_positional_op(command: clap::Command) -> clap::Command {
     let takes_one = command.get_arguments().any(|option| option.get_id() == "mix_file");
     match takes_one {
@@ -188,6 +193,7 @@ fn without_positional_op(command: clap::Command) -> clap::Command {
 
 pub fn main() -> ExitCode {
     model::notes::listen(console::note);
+    model::output::stream::give_up_when(|| device::host::signals::check().is_err());
     device::host::locked_memory::raise_limit();
     let words: Vec<_> = std::env::args_os().collect();
     let ending = match words.first().and_then(|name| ::perftest::called_as(name.as_ref())) {

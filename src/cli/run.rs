@@ -1,17 +1,17 @@
 //! `run`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 use judge::view::ResultTable;
 use model::document::Block;
 use model::error::{Result, usage};
-use model::file;
+use model::input;
 use model::plan::suite::{Overrides, Suite, built_in_names};
 use model::plan::{Case, ExpectOptions, Label, Plan, parse_label};
 use model::report::{Outcome, Report, Status};
-use model::units::{format_duration, join, printable};
+use model::units::{counted, format_duration, join, printable};
 use render::console;
 
 use super::measure::{Output, RunSettings, Where};
@@ -86,6 +86,9 @@ impl RunArgs {
         let (mut plan, settings) = self.chosen.plan(self.settings.clone())?;
         plan.expect(&self.expect.expect);
         settings.soak.apply(&mut plan)?;
+        if let (Some(path), false) = (&self.output.json, self.dry_run) {
+            self.keep_unfinished(path)?;
+        }
         let report = match self.resume.clone().map(|path| path.or(self.output.json.clone())) {
             None => Report::new(console::command_line()),
             Some(None) => return Err(usage!("--resume needs the report: give its file, or --json FILE")),
@@ -97,7 +100,7 @@ impl RunArgs {
                     earlier.lacks(&plan).len(),
                     plan.runs().len()
                 ));
-                file::allow_replacing(&path);
+                input::allow_replacing(&path);
                 self.output.json.get_or_insert(path);
                 earlier
             }
@@ -108,6 +111,27 @@ impl RunArgs {
         }
         let far_end = settings.far_end(&plan, &self.place)?;
         self.output.run(&plan, far_end, &settings.soak, self.output.journal_of(report)?)
+    }
+
+    /// Refuses to start afresh in the file of a run that was cut short.
+    fn keep_unfinished(&self, path: &Path) -> Result<()> {
+        let is_resumed = match &self.resume {
+            Some(Some(resumed)) => resumed.canonicalize().ok() == path.canonicalize().ok(),
+            resumed => resumed.is_some(),
+        };
+        if is_resumed || !path.is_file() || input::was_read(path) || self.output.takes_stdout() {
+            return Ok(());
+        }
+        let finished = Report::read(path).map_or(0, |earlier| earlier.runs_to_resume_from());
+        input::allow_replacing(path);
+        if finished > 0 {
+            return Err(usage!(
+                "{} holds {} of a suite that was cut short; add --resume to go on with it, or delete it to start afresh",
+                path.display(),
+                counted(finished as u64, "finished run")
+            ));
+        }
+        Ok(())
     }
 }
 

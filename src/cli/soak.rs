@@ -1,16 +1,13 @@
 //! The options of a soak, and where its intervals go.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 use link::control::Address;
-use model::error::{Error, Result, failed, usage};
-use model::file;
+use model::error::{Result, failed, usage};
+use model::output::{OutputFile, OutputKind, stream};
 use model::plan::{Plan, Soak};
 use model::report::IntervalRecord;
 use model::units::{Parsed, parse_duration};
@@ -112,42 +109,11 @@ impl SoakArgs {
         if takes_stdout && output.takes_stdout() {
             return Err(usage!("--json and --jsonl cannot both go to standard output; give one of them a file"));
         }
-        let textfile = if let Some(MetricsTarget::File(path)) = &self.prometheus { Some(path) } else { None };
-        let files: Vec<_> =
-            [("--json", output.json.as_ref()), ("--jsonl", self.jsonl.as_ref()), ("--prometheus", textfile)]
-                .into_iter()
-                .filter_map(|(option, path)| Some((option, path.filter(|path| !is_stdout(path))?)))
-                .collect();
-        for (place, (option, path)) in files.iter().enumerate().filter(|(_, (option, _))| *option != "--json") {
-            let is_taken = file::is_input(path) || files[..place].iter().any(|(_, other)| file::is_same(path, other));
-            if is_taken || !starts_with(path, if *option == "--jsonl" { "{\"" } else { "# HELP rdmabench_" }) {
-                return Err(usage!(
-                    "{option} would spoil {}, which holds something else; name another file",
-                    path.display()
-                ));
-            }
-        }
         let jsonl =
             self.jsonl.as_deref().map(|path| if takes_stdout { to_stdout() } else { appender(path) }).transpose()?;
         let metrics = self.prometheus.as_ref().map(MetricsOutput::start).transpose()?;
         Live::new(takes_stdout || output.takes_stdout()).for_soak(SoakOutputs { jsonl, metrics })
     }
-}
-
-/// True too of what is empty, absent or no plain file.
-fn starts_with(path: &Path, start: &str) -> bool {
-    let mut head = Vec::new();
-    let file = path.is_file().then(|| File::open(path).ok()).flatten();
-    file.and_then(|file| file.take(start.len() as u64).read_to_end(&mut head).ok());
-    start.as_bytes().starts_with(&head)
-}
-
-fn unwritable(option: &str, path: &Path, error: &io::Error) -> Error {
-    failed!(
-        "cannot write {} ({}); make room or the folder, or give {option} another path",
-        path.display(),
-        error.kind()
-    )
 }
 
 fn to_stdout() -> Result<BackgroundWriter> {
@@ -158,20 +124,15 @@ fn to_stdout() -> Result<BackgroundWriter> {
 
 /// The file is opened for each write, so that it can be rotated. A line is written whole or not at all.
 fn appender(path: &Path) -> Result<BackgroundWriter> {
-    let path = path.to_owned();
-    let open = |path: &Path| File::options().append(true).create(true).open(path);
-    // Opening a pipe waits for its reader, and closing it would tell the reader that all has come.
-    let is_pipe = path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo());
-    if !is_pipe {
-        open(&path).map_err(|error| unwritable("--jsonl", &path, &error))?;
-    }
     let name = path.display().to_string();
+    let output = OutputFile::claim("--jsonl", path, OutputKind::SoakLines)?;
+    // Closing a pipe would tell its reader that all has come.
     let mut pipe = None;
     let mut append = move |text: &str| {
-        let mut file = pipe.take().map_or_else(|| open(&path), Ok)?;
+        let file = pipe.take().map_or_else(|| output.open_to_append(), Ok)?;
         let length = file.metadata()?.len();
-        let written = file.write_all(text.as_bytes()).inspect_err(|_| _ = file.set_len(length));
-        pipe = is_pipe.then_some(file);
+        let written = stream::write_all(&file, text.as_bytes()).inspect_err(|_| _ = file.set_len(length));
+        pipe = output.is_stream().then_some(file);
         written
     };
     BackgroundWriter::start(name, move |text| append(text).map_err(|error| error.kind().to_string()))
@@ -198,10 +159,9 @@ impl MetricsOutput {
                 None
             }
             MetricsTarget::File(path) => {
-                file::check_replaceable(&path).map_err(|error| unwritable("--prometheus", &path, &error))?;
+                let file = OutputFile::claim("--prometheus", &path, OutputKind::Metrics)?;
                 let name = path.display().to_string();
-                let replace =
-                    move |text: &str| file::replace(&path, text.as_bytes()).map_err(|error| error.kind().to_string());
+                let replace = move |text: &str| file.replace(text.as_bytes()).map_err(|error| error.kind().to_string());
                 Some(BackgroundWriter::start(name, replace)?)
             }
         };

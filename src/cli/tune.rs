@@ -83,7 +83,6 @@ impl Tune {
         let mut tune = run::strategy::Tune { plan: &plan, limits: &self.expect.expect, commands: &commands };
         let ranks = Ranks::connect(&config, |reason| live.waiting(reason));
         let ending = ranks.and_then(|mut ranks| run::drive(&mut ranks, &mut tune, &mut journal, &mut live));
-        let printed = live.end(&journal.report);
-        ending.and(printed)
+        live.end(&mut journal, ending)
     }
 }

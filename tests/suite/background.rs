@@ -100,7 +100,7 @@ fn clients_are_served_at_once_within_the_limits() {
     let (server, target) = place.serve("--clients 2 --max-qps 3");
     let first = place.start(&format!("rdmabench bw send {target} -q 2 -D 10min --wait event"));
     first.await_text("server: ");
-    let refusal = |ran: Ran| (ran.status == 2).then(|| ran.says(&["what else the server is running", "--max-qps"]));
+    let refusal = |ran: Ran| (ran.status == 1).then(|| ran.says(&["what else the server is running", "--max-qps"]));
     // The first has its queue pairs a moment after it has connected.
     eventually(|| refusal(place.run(&format!("rdmabench bw send {target} -q 2 -n 1")))).unwrap();
     let second = place.measure(&format!("lat send {target} -n 10 --verify"));

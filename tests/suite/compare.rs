@@ -130,7 +130,7 @@ fn a_comparison_that_could_judge_nothing_ends_by_saying_so() {
     let place = shared::here();
     let mut report = place.measure("bw write --local -d shm -n 100");
     place.write("old.json", report.to_string());
-    report["results"][0]["gbits_per_sec"] = json!(number(&report["results"][0]["gbits_per_sec"]) * 0.28);
+    report["results"][0]["gbits_per_sec"] = json!(number(&report["results"][0]["gbits_per_sec"]) * 0.98);
     place.write("new.json", report.to_string());
     for format in ["table", "markdown"] {
         let printed = place.run(&format!("{COMPARE} --format {format}")).ok().stdout;

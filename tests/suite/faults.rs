@@ -14,6 +14,7 @@ pub const HEAL: &str = "tc qdisc del dev eth0 root";
 fn busy_client<'a>(place: &'a Place, scenario: &str, op: &str, target: &str) -> Job<'a> {
     let case = format!("[[case]]\nscenario = '{scenario}'\nop = '{op}'\nsize = 64\nwarmup = 0\n");
     place.write("s.toml", format!("{case}iters = 3\n{case}duration = '10min'"));
+    place.run("rm -f r.json").ok();
     let client = place.start(&format!("rdmabench run s.toml {target} --timeout 3s --json r.json"));
     client.await_text("3 msgs");
     std::thread::sleep(Duration::from_millis(200));

@@ -111,7 +111,7 @@ fn what_a_file_does_not_say_is_asked_for() {
 }
 
 #[test]
-fn a_halved_latency_is_never_compared_with_a_whole_one() {
+fn a_halved_latency_is_doubled_to_be_compared_with_a_whole_one() {
     let place = shared::here();
     place.write("log", LOG.replace("mlx5_0", "shm"));
     place
@@ -120,7 +120,9 @@ fn a_halved_latency_is_never_compared_with_a_whole_one() {
         .says(&["half a round trip"]);
     assert_eq!(column(&place.json("old.json"), "/repeat"), json!([[1; 5], [2; 5]].concat()));
     place.run("rdmabench lat send --local -d shm -s 2 -n 100 --repeat 2 --json new.json").ok();
-    place.run("rdmabench compare new.json old.json").ok().says(&["which are not compared", "1 inconclusive"]);
+    let compared = place.run("rdmabench compare new.json old.json --format json").says(&["are doubled"]).json();
+    let halved = number(&place.json("old.json")["results"][0]["latency"]["p50_ns"]);
+    assert_within(&compared["cases"][0]["checks"][0]["candidate"], 1.999 * halved, 2.001 * halved);
     place
         .run("rdmabench bw read --local -d shm -n 100 --repeat 2 --json new.json; rdmabench compare new.json old.json")
         .says(&["gbits_per_sec"]);
@@ -209,7 +211,7 @@ fn both_ends_of_a_run_are_one_run() {
         place.run(&format!("rdmabench import both-ends-{age}.txt --json {age}.json")).ok().says(&["counts once"]);
     }
     assert_eq!(picked(&place.json("old.json"), &["/gbits_per_sec", "/params/depth"]), json!([[90.0, 128]]));
-    place.run("rdmabench compare old.json new.json").ok().says(&["1 inconclusive", "single runs"]);
+    place.run("rdmabench compare old.json new.json").exits(3).says(&["1 inconclusive", "single runs"]);
     place.run("head -n 21 both-ends-old.txt | sed s/90.00/89.00/g >server; tail -n +22 both-ends-old.txt >client").ok();
     for files in ["server client", "client server"] {
         assert_eq!(column(&place.measure(&format!("import {files}")), "/gbits_per_sec"), json!([90.0]));

@@ -325,3 +325,16 @@ fn long_killing_any_program_in_either_role_never_hangs_this_end() {
         server.wait().exits(1).says(&["perftest"]);
     }
 }
+
+#[test]
+#[ignore = "needs user namespaces; scripts/test runs it"]
+fn the_warm_up_that_perftest_sends_is_not_counted() {
+    let place = shared::here();
+    let client = "rdmabench bw send -b -s 64 -n 100 --peer perftest --json r.json";
+    let _ =
+        on_one_host(&place, "modelcard", &stock("ib_send_bw -b -s 64 -n 110 --report_gbits"), client, "").map(Ran::ok);
+    assert_eq!(place.json("r.json")["results"][0]["messages"], 200);
+    let command = "ib_read_lat -Q 5 -n 20";
+    let [_, client] = on_one_host(&place, "modelcard", &stock(command), &ours(command), "").map(Ran::ok);
+    client.says(&["-Q 5 is lowered to the depth, 1"]);
+}

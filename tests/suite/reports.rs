@@ -104,7 +104,7 @@ fn rails_get_rows_of_their_own_only_when_asked_for() {
 #[test]
 fn an_unwritable_report_is_refused_before_measuring() {
     let ran = shared::here().run("rdmabench bw write --local -d shm -D 1h --json absent/r.json");
-    ran.exits(1).says(&["cannot write the report absent/r.json"]);
+    ran.exits(1).says(&["cannot write absent/r.json (its folder does not exist)"]);
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn a_disk_that_fills_leaves_the_last_whole_report() {
     let _disk = guest
         .change("mkdir /run/small; mount -t tmpfs -o size=64k none /run/small", "umount /run/small; rmdir /run/small");
     let command = "rdmabench bw write --local -d shm -n 10 --repeat 100 --json /run/small/r.json";
-    guest.run(command).exits(1).says(&["cannot write the report"]);
+    guest.run(command).exits(1).says(&["cannot write /run/small/r.json"]);
     let report = guest.run("cat /run/small/r.json").json();
     assert!(!results(&report).is_empty() && report["complete"] == false);
     guest.run(&format!("cat /dev/zero >/run/small/filler; {command} -D 1h").replace("-n 10 ", "")).exits(1);

@@ -101,7 +101,7 @@ fn admitted_then(rest: &[u8]) -> Vec<u8> {
 #[ignore = "slow; scripts/test runs it"]
 fn strangers_are_logged_and_dropped() {
     let place = shared::here();
-    let (server, target) = place.serve("");
+    let (server, target) = place.serve("--allow any");
     for (bytes, logged) in [
         (b"GET / HTTP/1.0\r\n\r\n".to_vec(), "not rdmabench"),
         (b"rdmabench\0\0\0\0\0\0\x63".to_vec(), "protocol version 99"),
@@ -165,7 +165,7 @@ fn only_allowed_clients_with_the_token_get_in() {
         .for_each(|(name, text)| place.write(name, text));
     let (server, target) = place.serve("--token-file token --allow 127.0.0.0/8");
     server.await_text("who may connect: 127.0.0.0/8, with the token");
-    place.run(&format!("rdmabench lat send {target}")).exits(1).says(&["needs a token"]);
+    place.run(&format!("RDMABENCH_TOKEN= rdmabench lat send {target}")).exits(1).says(&["needs a token"]);
     place.run(&format!("rdmabench lat send {target} --token-file wrong")).exits(1).says(&["the token is wrong"]);
     assert!(!place.measure(&format!("lat send {target} -n 3 --token-file saved")).to_string().contains("sesame"));
     let (_server, target) = place.serve("--allow 192.0.2.0/24");
@@ -175,7 +175,7 @@ fn only_allowed_clients_with_the_token_get_in() {
 #[test]
 fn each_limit_has_its_refusal() {
     let place = here();
-    let (server, target) = place.serve("--max-memory 8M --max-threads 1 --max-qps 4 --max-time 1s");
+    let (_server, target) = place.serve("--max-memory 8M --max-threads 1 --max-qps 4 --max-time 1s");
     for (options, option) in
         [("-s 16M", "--max-memory"), ("--threads 2", "--max-threads"), ("-q 5", "--max-qps"), ("-D 2s", "--max-time")]
     {
@@ -185,10 +185,16 @@ fn each_limit_has_its_refusal() {
             .says(&[option]);
     }
     place.run(&format!("rdmabench bw write {target} -n 1T")).exits(1).says(&["--max-time"]);
-    let crowd: Vec<_> = (0..70).map(|_| connect(&target)).collect();
-    server.await_text("64 connections are waiting already");
-    drop(crowd);
-    place.measure(&format!("lat send {target} -n 3"));
+}
+
+#[test]
+fn a_crowd_that_says_nothing_keeps_no_client_out() {
+    let place = here();
+    let (server, target) = place.serve("");
+    let _crowd: Vec<_> = (0..70).map(|_| connect(&target)).collect();
+    server.await_count("dropped", 6);
+    // Each of the crowd has 3 s to speak, so a client that had to wait for a place would give up.
+    place.measure(&format!("lat send {target} -n 3 --timeout 1s"));
 }
 
 #[test]
@@ -206,7 +212,7 @@ fn a_second_client_waits_and_does_not_disturb() {
 #[ignore = "long; `just test-long` runs it"]
 fn long_a_thousand_clients_leave_nothing_behind() {
     let place = shared::here();
-    let (server, target) = place.serve("");
+    let (server, target) = place.serve("--allow any");
     let misdeeds =
         [b"hello\n".to_vec(), admitted_then(&frame("Request", "[]")), admitted_then(b"\xff\xff\xff\xff\x02")];
     let visit = |clients: std::ops::Range<usize>| {

@@ -252,7 +252,7 @@ fn what_cannot_soak_is_refused_and_no_file_is_spoiled() {
         ("migrate --interval 1s", "for lat, bw and load"),
         ("bw write --interval 1ms", "at least 100ms"),
         ("bw write --jsonl notes", "would spoil notes"),
-        ("bw write --prometheus notes", "would spoil notes"),
+        ("bw write --prometheus notes", "would replace notes"),
         ("bw write --jsonl new --json ./new", "would spoil new"),
         ("bw write --jsonl - --json -", "cannot both"),
         ("bw write --prometheus 9400", "with its port"),

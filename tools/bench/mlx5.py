@@ -75,7 +75,7 @@ def rdmabench(api: str, case: Case) -> str:
     options = f"{case.options(api == 'mlx5')} {_receives(case)} {api and '--api'} {api}"
     # Its default port is perftest's. Valgrind runs one thread at a time, and so delays heartbeats.
     client = f"rdmabench bw {case.verb} 127.0.0.1 --timeout 10min {options}"
-    return _pair("rdmabench serve --once", client)
+    return _pair("rdmabench serve --once --allow 127.0.0.1", client)
 
 
 def perftest(options: str, case: Case) -> str:

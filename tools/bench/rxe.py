@@ -40,7 +40,7 @@ def compare(server: Shell, client: Shell, clock: str, verb: str, scenario: str) 
 
 
 def rxe() -> None:
-    serve = "rdmabench serve -p 18600 >/dev/null 2>&1 &"
+    serve = "rdmabench serve -p 18600 --allow 192.0.2.0/24,127.0.0.1 >/dev/null 2>&1 &"
     heading("On rxe (emulated)", "Clock", "rdmabench over perftest")
     # That guest has one CPU, so only verbs with a passive target can run there.
     with lab("--icount") as (guest, _):

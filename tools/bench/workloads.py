@@ -15,7 +15,7 @@ PAIRS = [
 def workloads() -> None:
     heading("Workload", "Bandwidth over that of `bw`")
     with lab() as (server, client):
-        server("rdmabench serve >/dev/null 2>&1 &")
+        server("rdmabench serve --allow 192.0.2.0/24 >/dev/null 2>&1 &")
 
         def gbits(command: str) -> float:
             return float(result(client, f"rdmabench {command} 192.0.2.1")["gbits_per_sec"])

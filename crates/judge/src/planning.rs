@@ -68,7 +68,7 @@ pub fn planning(report: &Report, demand: Option<Demand>) -> Vec<Planning> {
     let mut sweeps = BTreeMap::<_, Vec<_>>::new();
     let mut searches = Vec::new();
     for case in Runs::of(report).into_iter().filter(|case| case.first().ends.is_none()) {
-        let runs: Vec<_> = case.ok().collect();
+        let runs: Vec<_> = case.ok().filter(|run| !run.counts_only_what_was_sent()).collect();
         let gbits = median(&runs, |run| {
             run.capacity.as_ref().map_or(run.flow.gbits_per_sec, |found| found.max_gbits_per_sec.or(Some(0.0)))
         });

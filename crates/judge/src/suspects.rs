@@ -1,14 +1,23 @@
 //! Which hosts and links of a mesh are to blame for its slow flows.
 
+use std::collections::{BTreeMap, HashSet};
+
 use model::plan::{Case, Metric, Pair};
 use model::report::Outcome;
 use model::report::mesh::{Mesh, MeshCase, SlowHost, SlowLink};
 use model::stats::median;
 
+use crate::lagging::RailFigures;
 use crate::peers::{Peers, Tolerance};
 
 /// The most links that a summary lists for a case.
 const MOST_LINKS: usize = 1000;
+
+/// A fabric with more lagging rails than this has a fault that the first show too.
+const MOST_LAGGING: usize = 100_000;
+
+/// A rank, and one of its devices.
+type Port = (u32, String);
 
 /// One case's figures as they come in.
 pub struct FlowMatrix {
@@ -19,6 +28,8 @@ pub struct FlowMatrix {
     size_bytes: u64,
     /// A row for each client.
     cells: Vec<FlowTotals>,
+    /// The rails that lagged behind the others of their flow, with their figure in each such run.
+    lagging: BTreeMap<[Port; 2], Vec<f64>>,
 }
 
 /// In single precision, since 4,096 ranks have 16 million.
@@ -77,6 +88,7 @@ impl FlowMatrix {
             tolerance: tolerance.of(metric),
             size_bytes: case.params.traffic.size_bytes,
             cells: vec![FlowTotals::default(); (ranks as usize).pow(2)],
+            lagging: BTreeMap::new(),
         }
     }
 
@@ -89,6 +101,54 @@ impl FlowMatrix {
             cell.rate_sum += outcome.flow.messages_per_sec.unwrap_or(0.0) as f32;
             self.size_bytes = outcome.params.traffic.size_bytes;
         }
+        let figures = RailFigures::of(outcome).map_or(Vec::new(), |rails| rails.figures);
+        for (rail, figure) in outcome.rails.iter().zip(figures) {
+            if let (Some(client), Some(server), Some(figure)) = (&rail.client_device, &rail.server_device, figure)
+                && rail.lags
+                && self.lagging.len() < MOST_LAGGING
+            {
+                self.lagging.entry([(from, client.clone()), (to, server.clone())]).or_default().push(figure);
+            }
+        }
+    }
+
+    /// The ports that are to blame for lagging rails, and the lagging rails that no port explains.
+    fn slow_rails(&self) -> (Vec<SlowHost>, Vec<SlowLink>) {
+        let mut by_port = BTreeMap::<&Port, BTreeMap<Pair, f64>>::new();
+        let mut links = Vec::new();
+        for ([client, server], figures) in &self.lagging {
+            let runs = self.cells[client.0 as usize * self.ranks + server.0 as usize].runs;
+            if let Some(figure) = median(figures.clone())
+                && 2 * figures.len() > runs as usize
+            {
+                by_port.entry(client).or_default().insert((client.0, server.0), figure);
+                by_port.entry(server).or_default().insert((client.0, server.0), figure);
+                links.push((client, server, figure));
+            }
+        }
+        let mut blamed = BTreeMap::new();
+        for (port, flows) in by_port {
+            let health = |from: usize, to: usize| match flows.get(&(from as u32, to as u32)) {
+                Some(figure) => Health::Slow(*figure),
+                None if self.cells[from * self.ranks + to].runs > 0 => Health::Good,
+                None => Health::Unknown,
+            };
+            let host = self.blame(port.0 as usize, health);
+            if host.as_client || host.as_server {
+                blamed.insert(port, SlowHost { device: Some(port.1.clone()), ..host });
+            }
+        }
+        links.retain(|(client, server, _)| {
+            !blamed.get(client).is_some_and(|port| port.as_client)
+                && !blamed.get(server).is_some_and(|port| port.as_server)
+        });
+        let link = |(client, server, figure): (&Port, &Port, f64)| SlowLink {
+            client: client.0,
+            server: server.0,
+            devices: Some([client.1.clone(), server.1.clone()]),
+            figure: Some(figure),
+        };
+        (blamed.into_values().collect(), links.into_iter().take(MOST_LINKS).map(link).collect())
     }
 
     /// Some of this case's figures, to be held against each other.
@@ -115,7 +175,17 @@ impl FlowMatrix {
             }
         };
         let hosts: Vec<_> = (0..self.ranks).map(|rank| self.blame(rank, health)).collect();
-        let slow_links = self.slow_links(&hosts, health);
+        let (mut slow_hosts, mut slow_links) = self.slow_rails();
+        // A slow port also slows its whole flow, and is the more exact finding.
+        let ports: HashSet<_> = slow_hosts.iter().map(|port| port.rank).collect();
+        let rails: HashSet<_> = slow_links.iter().map(|link| (link.client, link.server)).collect();
+        let is_explained = |link: &SlowLink| {
+            let has_port = ports.contains(&link.client) || ports.contains(&link.server);
+            link.figure.is_some() && (has_port || rails.contains(&(link.client, link.server)))
+        };
+        slow_links.splice(..0, self.slow_links(&hosts, health).into_iter().filter(|link| !is_explained(link)));
+        slow_hosts
+            .extend(hosts.into_iter().filter(|host| (host.as_client || host.as_server) && !ports.contains(&host.rank)));
         let mut summary = MeshCase {
             case: place,
             name: case.name.clone(),
@@ -124,7 +194,7 @@ impl FlowMatrix {
             typical: peers.map(|peers| peers.typical),
             tolerance: Some(self.tolerance),
             failed_flows: self.cells.iter().filter(|cell| cell.has_failed).count() as u64,
-            slow_hosts: hosts.into_iter().filter(|host| host.as_client || host.as_server).collect(),
+            slow_hosts,
             slow_links,
             total_gbits_per_sec: None,
             fairness: None,
@@ -153,6 +223,7 @@ impl FlowMatrix {
         let has_only_two_bad = bad_partners == 2 && sent == served && sent == Tally { flows: 1, bad: 1 };
         SlowHost {
             rank: rank as u32,
+            device: None,
             as_client: has_only_two_bad || sent.is_mostly_bad(),
             as_server: has_only_two_bad || served.is_mostly_bad(),
             median: median(slow_figures),
@@ -166,7 +237,12 @@ impl FlowMatrix {
             for server in hosts.iter().filter(|host| !host.as_server) {
                 let flow = health(client.rank as usize, server.rank as usize);
                 if flow.is_bad() {
-                    links.push(SlowLink { client: client.rank, server: server.rank, figure: flow.slow_figure() });
+                    links.push(SlowLink {
+                        client: client.rank,
+                        server: server.rank,
+                        devices: None,
+                        figure: flow.slow_figure(),
+                    });
                 }
             }
         }

@@ -6,6 +6,7 @@
 mod case_port;
 pub mod control;
 mod cores;
+mod demand;
 pub mod figures;
 mod flow;
 mod group;
@@ -23,10 +24,11 @@ pub mod workload;
 
 pub use self::case_port::{CasePort, with_evidence};
 pub use self::cores::CoreOrder;
+pub use self::demand::Demand;
 pub use self::flow::{FarPort, Flow, FlowEnd, Order};
 pub use self::group::Group;
 pub use self::leader::Leader;
-pub use self::limits::{Demand, ServerLimits};
+pub use self::limits::ServerLimits;
 pub use self::measured::{EndMeasurement, EndSummary, FlowMeasurement, ThreadMeasurement};
 pub use self::member::{Introduction, Request, Seen, Told, follow};
 pub use self::own_settings::OwnSettings;

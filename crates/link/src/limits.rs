@@ -3,9 +3,11 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use device::host::facts;
-use model::error::{Result, require};
+use device::host::{facts, heap};
+use model::error::{Reason, Result, failed, require};
 use model::units::{format_bytes, format_duration};
+
+use crate::Demand;
 
 /// A run as long as the limit may still have the usual warm-up.
 const WARMUP_ALLOWANCE: Duration = Duration::from_millis(200);
@@ -31,16 +33,6 @@ pub struct InUse {
     qps: u32,
 }
 
-/// What one step asks of a rank.
-#[derive(Clone, Copy, Default)]
-pub struct Demand {
-    pub memory: u64,
-    pub threads: u32,
-    pub qps: u32,
-    /// As far as it is known. In a soak, that of an interval.
-    pub time: Duration,
-}
-
 /// What one case holds of the limits.
 pub struct Reservation(Option<Arc<Mutex<InUse>>>, InUse);
 
@@ -54,6 +46,8 @@ impl Drop for Reservation {
             in_use.memory -= self.1.memory;
             in_use.threads -= self.1.threads;
             in_use.qps -= self.1.qps;
+            // Or the next case's buffers would come on top of it.
+            heap::release_free_heap();
         }
     }
 }
@@ -100,11 +94,12 @@ impl ServerLimits {
         );
         require!(memory <= self.memory, "{}", refusal(needed, format_bytes(self.memory), "--max-memory"));
         let available = facts::available_memory().unwrap_or(u64::MAX);
-        require!(
-            memory <= available,
-            "this case needs {needed}, but only {} is free; ask for less",
-            format_bytes(available)
-        );
+        if memory > available {
+            let cause = failed!("this case needs {needed}, but only {} is free; ask for less", format_bytes(available));
+            // What a host could never hold is a wrong setting, and the rest may pass.
+            let is_too_large = memory > facts::total_memory().unwrap_or(u64::MAX);
+            return Err(if is_too_large { cause.into_refusal() } else { cause.because(Reason::ServerInUse) });
+        }
         self.reserve(InUse { memory, threads, qps })
     }
 
@@ -115,11 +110,13 @@ impl ServerLimits {
                 (own.threads <= self.threads - in_use.threads, "--max-threads"),
                 (own.qps <= self.qps - in_use.qps, "--max-qps"),
             ] {
-                require!(
-                    fits,
-                    "with what else the server is running, this case would pass its {option}; ask for less, try \
-                     again later, or restart it with a higher one"
-                );
+                if !fits {
+                    let cause = failed!(
+                        "with what else the server is running, this case would pass its {option}; ask for less, try \
+                         again later, or restart it with a higher one"
+                    );
+                    return Err(cause.about(option).because(Reason::ServerInUse));
+                }
             }
             in_use.memory += own.memory;
             in_use.threads += own.threads;

@@ -67,6 +67,8 @@ pub enum Reason {
     PeerLeft,
     /// A mesh has gone on without a rank, which does not come back.
     RankLost,
+    /// Other clients hold a limit of the server's, or wait for it. That says nothing of the link or the settings.
+    ServerInUse,
     /// Unlike the kind, this stays when a peer passes the error on.
     Signal,
 }

@@ -2,9 +2,10 @@
 
 pub mod document;
 pub mod error;
-pub mod file;
 pub mod hardware;
+pub mod input;
 pub mod notes;
+pub mod output;
 pub mod plan;
 pub mod report;
 pub mod stats;

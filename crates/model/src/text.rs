@@ -48,7 +48,7 @@ pub fn read(path: &Path, kind: FileKind) -> Result<String> {
         )
     };
     let unreadable = |error: io::Error| usage!("cannot read {}: {error}", path.display());
-    let file = super::file::open_input(path).map_err(unreadable)?;
+    let file = super::input::open(path).map_err(unreadable)?;
     let len = file.metadata().map_or(0, |metadata| metadata.len());
     if len > largest {
         return Err(too_large());

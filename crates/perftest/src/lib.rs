@@ -6,7 +6,7 @@ pub mod far_end;
 mod flags;
 pub mod import;
 mod layout;
-pub mod outputs;
+
 mod own_end;
 mod peer;
 mod printer;
@@ -69,7 +69,7 @@ pub fn run(program: Program, words: &[OsString]) -> Result<()> {
 fn measure(program: Program, flags: &Flags) -> Result<()> {
     let plan = flags.plan(program)?;
     let (selection, own) = (flags.selection()?, flags.own_settings()?);
-    flags.json.iter().try_for_each(|path| outputs::check_output(path))?;
+
     let report = Report { labels: flags.label.iter().cloned().collect(), ..Report::new(console::command_line()) };
     let mut journal = Journal::new(report, flags.json.as_deref())?;
     let mut printer = Printer::new(flags, &plan, if flags.host.is_some() { Role::Client } else { Role::Server })?;
@@ -84,6 +84,7 @@ fn measure(program: Program, flags: &Flags) -> Result<()> {
         }
         None => serve(flags, &peer, &plan, config, &mut journal, &mut printer),
     };
+    journal.close(&ending);
     let printed = printer.end(&journal.report);
     ending.and(printed).and_then(|()| check_best(&journal.report, &flags.limits()))
 }

@@ -1,10 +1,12 @@
 //! Printing a run as perftest would, on either end.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use device::host::cpu::HostLoad;
 use engine::Progress;
-use model::error::{Result, failed, usage};
+use model::error::{Result, usage};
+use model::output::{OutputFile, OutputKind};
 use model::plan::{Case, Params, Plan, Role, Run};
 use model::report::{Host, Outcome, Report};
 use render::console;
@@ -18,6 +20,7 @@ pub struct Printer<'a> {
     flags: &'a Flags,
     plan: &'a Plan,
     role: Role,
+    json_file: Option<OutputFile>,
     /// This end's first.
     hosts: Vec<Host>,
     load: HostLoad,
@@ -28,21 +31,13 @@ pub struct Printer<'a> {
     printed: Result<()>,
 }
 
-impl Flags {
-    fn json_path(&self) -> Option<std::path::PathBuf> {
-        self.out_json.then(|| self.out_json_file.clone().unwrap_or_else(|| "perftest_out.json".into()))
-    }
-}
-
 impl<'a> Printer<'a> {
     /// Fails now if perftest's JSON could not be written later.
     pub fn new(flags: &'a Flags, plan: &'a Plan, role: Role) -> Result<Self> {
-        flags
-            .json_path()
-            .iter()
-            .try_for_each(|path| super::outputs::check_perftest_json(path, flags.json.as_deref()))?;
-        run::Journal::new(Report::new(String::new()), flags.json_path().as_deref())?;
+        let path = flags.out_json_file.as_deref().unwrap_or(Path::new("perftest_out.json"));
+        let json_file = flags.out_json.then(|| OutputFile::claim("--out_json_file", path, OutputKind::PerftestJson));
         Ok(Self {
+            json_file: json_file.transpose()?,
             flags,
             plan,
             role,
@@ -85,9 +80,8 @@ impl<'a> Printer<'a> {
             None => layout.preamble() + &layout.headings() + &layout.body(),
         };
         console::print_verbatim(&text)?;
-        if let Some(path) = self.flags.json_path() {
-            std::fs::write(&path, layout.json())
-                .map_err(|error| failed!("cannot write {}: {error}", path.display()))?;
+        if let Some(file) = &self.json_file {
+            file.save(layout.json().as_bytes())?;
         }
         self.flags.report_counters.iter().try_for_each(|path| {
             let name = path.rsplit('/').next().unwrap_or_default();

@@ -77,14 +77,16 @@ impl Flags {
         );
         let mut notes = self.drop_idle_flags(program);
         let mut note = |text: String| notes.push(text);
-        let depth = self.tx_depth.unwrap_or(128);
+        let depth = if program.scenario == Scenario::Lat { 1 } else { self.tx_depth.unwrap_or(128) };
         if let Some(given) = self.connection.filter(|given| self.mcg && *given != Transport::Ud) {
             note(format!("-c {} has no effect with -g, which runs on UD", given.to_string().to_uppercase()));
         }
         if self.cq_mod.take_if(|every| *every > 1 && self.connection == Some(Transport::Srd)).is_some() {
             note("-Q has no effect, since SRD signals every request".into());
         }
-        if let Some(every) = self.cq_mod.filter(|every| *every > depth && program.scenario == Scenario::Bw) {
+        // A ping-pong's answers show its progress, so it may signal less often.
+        let is_ping_pong = program.scenario == Scenario::Lat && !program.op.fetches();
+        if let Some(every) = self.cq_mod.filter(|every| *every > depth && !is_ping_pong) {
             self.cq_mod = Some(depth);
             note(format!("-Q {every} is lowered to the depth, {depth}"));
         }

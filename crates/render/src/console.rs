@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use model::error::{Result, failed};
+use model::output::stream::{self, Stream};
 use model::units::printable;
 
 /// No layout goes below this. A narrower terminal wraps by itself.
@@ -68,24 +69,28 @@ pub fn print(text: &str) -> Result<()> {
     print_verbatim(&for_people(text, width(false)))
 }
 
-/// For a format that programs read. A reader that has seen enough, like `head`, is no error.
+/// For a format that programs read.
 pub fn print_verbatim(text: &str) -> Result<()> {
-    let mut output = io::stdout().lock();
-    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+    printed(stream::write_all(io::stdout().lock(), text.as_bytes()))
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let mut output = io::BufWriter::with_capacity(64 << 10, Stream(io::stdout().lock()));
+    let written = serde_json::to_writer_pretty(&mut output, value).map_err(io::Error::from);
+    printed(written.and_then(|()| output.write_all(b"\n")).and_then(|()| output.flush()))
+}
+
+/// A reader that has seen enough, like `head`, is no error.
+fn printed(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(failed!("cannot write to standard output: {error}")),
         _ => Ok(()),
     }
 }
 
-pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print_verbatim(
-        &(serde_json::to_string_pretty(value).map_err(|error| failed!("cannot encode JSON: {error}"))? + "\n"),
-    )
-}
-
 /// One line on standard error.
 pub fn note(line: &str) {
-    let _ = io::stderr().write_all((for_people(line, width(true)) + "\n").as_bytes());
+    let _ = stream::write_all(io::stderr().lock(), (for_people(line, width(true)) + "\n").as_bytes());
 }
 
 /// This process's command line, as a shell would take it, without the folder that the program is in.

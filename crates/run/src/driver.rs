@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::Progress;
-use model::error::Result;
-use model::plan::{Case, HIGHEST_RATE, Params, Run};
-use model::report::{IntervalRecord, Outcome, Report, Status};
+use model::error::{Kind, Result};
+use model::plan::{Case, DepthChoice, HIGHEST_RATE, Params, Run, USUAL_DEPTH};
+use model::report::{IntervalRecord, Outcome, Report, Status, WarningKind};
 use model::units::Length;
 
 use crate::{Executor, Job, Journal, Pairing, Results, Route, Step};
@@ -61,12 +61,12 @@ pub fn drive(
 ) -> Result<()> {
     let mut driver = Driver { executor, journal, observer, current: Run { case: 0, repeat: 1 }, peaks: Vec::new() };
     let ending = strategy.run(&mut driver);
+    let has_lost_a_rank = driver.executor.ranks().iter().any(|rank| rank.loss.is_some());
     let ending = driver.executor.end(ending);
     let Report { results, verdict, mesh, .. } = &driver.journal.report;
     let has_news = driver.journal.has_begun() && (!results.is_empty() || verdict.is_some() || mesh.is_some());
     if has_news {
-        let is_complete = ending.is_ok() && mesh.as_ref().is_none_or(|mesh| mesh.lost_ranks.is_empty());
-        let saved = driver.journal.end(is_complete, judge::summarise);
+        let saved = driver.journal.end(ending.is_ok() && !has_lost_a_rank, judge::summarise);
         driver.show_saved();
         saved?;
     }
@@ -99,7 +99,7 @@ impl Driver<'_> {
     /// The outcomes are not kept unless the strategy says so.
     pub fn run(&mut self, step: &Step) -> Results {
         if step.jobs.iter().all(|job| job.case.params.load.share_of_peak.is_none()) {
-            return self.execute(step);
+            return self.run_deep_enough(step);
         }
         let Results { outcomes: floods, cause } = self.peaks_of(step);
         let peak_of = |flood: &Outcome| flood.flow.messages_per_sec.filter(|rate| flood.is_ok() && *rate > 0.0);
@@ -108,12 +108,13 @@ impl Driver<'_> {
             let (Some(peak), None) = (peak_of(flood), &cause) else { continue };
             let mut case = Case::clone(&job.case);
             case.params.load.rate_per_sec = case.params.load.share_of_peak.map(|share| share * peak);
+            case.params.traffic.depth = flood.params.traffic.depth;
             jobs.push(Job { case: Rc::new(case), route: job.route.clone() });
         }
         let results = if jobs.is_empty() {
             Results { outcomes: Vec::new(), cause }
         } else {
-            self.execute(&Step { jobs, ..*step })
+            self.run_deep_enough(&Step { jobs, ..*step })
         };
         let mut measured = results.outcomes.into_iter();
         let mut outcomes = Vec::new();
@@ -129,6 +130,7 @@ impl Driver<'_> {
             if let Some(load) = &mut outcome.load {
                 load.peak_per_sec = peak_of(&flood);
             }
+            outcome.take_depth_warning_from(&flood);
             outcomes.push(outcome);
         }
         Results { outcomes, cause: results.cause }
@@ -149,9 +151,40 @@ impl Driver<'_> {
             return Results { outcomes: known.clone(), cause: None };
         }
         let params = flood.params.clone();
-        let results = self.execute(&Step { is_brief: true, ..Step::of(flood, routes.clone()) });
+        let results = self.run_deep_enough(&Step { is_brief: true, ..Step::of(flood, routes.clone()) });
         if results.outcomes.iter().all(Outcome::is_ok) {
             self.peaks.push((params, routes, results.outcomes.clone()));
+        }
+        results
+    }
+
+    /// Runs the step again for as long as a depth that may grow is the limit, and the devices take a deeper one.
+    fn run_deep_enough(&mut self, step: &Step) -> Results {
+        let mut results = self.execute(step);
+        let mut jobs = step.jobs.clone();
+        while step.soak.is_none() && results.cause.is_none() && results.outcomes.iter().any(Outcome::is_bound_by_depth)
+        {
+            let deepen = |job: &Job| Some(Job { case: Rc::new(job.case.deepened()?), route: job.route.clone() });
+            let Some(deeper) = jobs.iter().map(deepen).collect() else { break };
+            jobs = deeper;
+            let again = self.execute(&Step { jobs: jobs.clone(), ..*step });
+            let is_refused =
+                |outcome: &Outcome| outcome.cause.as_ref().is_some_and(|it| it.kind() == Kind::Unsupported);
+            if again.cause.is_none() && again.outcomes.iter().any(is_refused) {
+                break;
+            }
+            results = again;
+        }
+        for (Job { case, .. }, outcome) in step.jobs.iter().zip(&mut results.outcomes) {
+            let depth = outcome.params.traffic.depth;
+            if case.depth_choice == DepthChoice::Growing && depth != USUAL_DEPTH {
+                outcome.chosen.push("depth".into());
+            }
+            // A depth that was given to a closed loop, or a wait behind a background, is what was to be measured.
+            let is_meant = case.depth_choice == DepthChoice::Given || case.params.load.background.is_some();
+            if outcome.is_bound_by_depth() && (case.scenario.is_open_loop() || !is_meant) {
+                outcome.warn(WarningKind::DepthBound { depth, ample: outcome.ample_depth() });
+            }
         }
         results
     }

@@ -6,12 +6,14 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use device::host::lease::is_private;
-use model::error::{Error, Result, failed};
-use model::file::{Output, beside};
+use model::error::{Kind, Result, failed};
+use model::notes;
+use model::output::stream::Stream;
+use model::output::{OutputFile, OutputKind};
 use model::report::{Outcome, Report};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tempfile::TempPath;
@@ -29,6 +31,7 @@ pub struct Journal {
     saved: usize,
     shown: usize,
     has_begun: bool,
+    has_ended: bool,
 }
 
 enum Destination {
@@ -39,7 +42,9 @@ enum Destination {
 }
 
 struct ReportFile {
-    path: PathBuf,
+    output: OutputFile,
+    /// An earlier run's, which stays until this one has measured something.
+    holds_old_report: bool,
     current: Option<SavedCopy>,
     spare: Option<(SavedCopy, TempPath)>,
     /// Set where files cannot trade names, to bound the share of time spent saving.
@@ -52,24 +57,26 @@ struct SavedCopy {
 }
 
 impl Journal {
-    /// Fails now if the report could not be written later. An old file stays until there is news.
+    /// Fails now if the report could not be written later. Call this once the inputs have been read.
     pub fn new(report: Report, path: Option<&Path>) -> Result<Self> {
         let destination = match path {
             None => Destination::Nowhere,
-            Some(path) if path == Path::new("-") => Destination::Stream(Box::new(io::stdout())),
-            Some(path) => Destination::at(path).map_err(|error| unwritable(path, &error))?,
+            Some(path) if path == Path::new("-") => Destination::Stream(Box::new(Stream(io::stdout()))),
+            Some(path) => Destination::to(OutputFile::claim("--json", path, OutputKind::Report)?)?,
         };
         let earlier = report.results.len();
-        Ok(Self { report, destination, body: Vec::new(), encoded: 0, saved: earlier, shown: earlier, has_begun: false })
+        let (body, has_begun, has_ended) = Default::default();
+        Ok(Self { report, destination, body, encoded: 0, saved: earlier, shown: earlier, has_begun, has_ended })
     }
 
     /// Call this once all but the results is known.
     pub fn begin(&mut self) -> Result<()> {
         self.has_begun = true;
-        match &self.destination {
-            Destination::File(report_file) if !report_file.path.exists() => self.save(false),
-            _ => Ok(()),
-        }
+        if self.holds_old_report() { Ok(()) } else { self.save(false) }
+    }
+
+    fn holds_old_report(&self) -> bool {
+        matches!(&self.destination, Destination::File(file) if file.holds_old_report)
     }
 
     pub fn has_begun(&self) -> bool {
@@ -110,12 +117,34 @@ impl Journal {
     pub fn end(&mut self, complete: bool, summarise: fn(&mut Report)) -> Result<()> {
         summarise(&mut self.report);
         self.report.complete = complete;
+        self.has_ended = true;
         self.save(true)
+    }
+
+    /// Call this last, with how the command ends. A run that failed before it had a result leaves a report that says
+    /// why, unless that would replace another, so that a history knows of it.
+    pub fn close(&mut self, ending: &Result<()>) {
+        let Err(cause) = ending else { return };
+        if cause.kind() == Kind::Failed && !self.has_ended && !self.holds_old_report() {
+            self.report.error = Some(cause.to_string());
+            // The cause says more than a failure to save it would.
+            let _ = self.end(false, |_| ());
+        }
     }
 
     fn save(&mut self, is_last: bool) -> Result<()> {
         self.saved = self.report.results.len();
         if matches!(self.destination, Destination::Nowhere) {
+            return Ok(());
+        }
+        if let Destination::File(file) = &self.destination
+            && file.holds_old_report
+            && !self.report.has_figures()
+        {
+            if is_last {
+                let name = file.output.path().display();
+                notes::note(&format!("note: nothing was measured, so {name} stays as it was"));
+            }
             return Ok(());
         }
         let tail = self.encode().map_err(|error| failed!("cannot encode the report: {error}"))?;
@@ -126,7 +155,7 @@ impl Journal {
                 .and_then(|()| stream.flush())
                 .map_err(|error| failed!("cannot write the report: {error}")),
             Destination::File(report_file) => {
-                report_file.replace(&self.body, &tail).map_err(|error| unwritable(&report_file.path, &error))
+                report_file.replace(&self.body, &tail).map_err(|error| report_file.output.unwritable(&error))
             }
             _ => Ok(()),
         }
@@ -167,27 +196,14 @@ impl Journal {
     }
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> Error {
-    let reason = io::Error::from(error.kind());
-    failed!(
-        "cannot write the report {} ({reason}); make room or the folder, or give --json another path",
-        path.display()
-    )
-}
-
 impl Destination {
-    fn at(path: &Path) -> io::Result<Self> {
-        let Output::File(path) = Output::at(path)? else {
-            return Ok(Self::Stream(Box::new(File::options().append(true).open(path)?)));
-        };
-        // A rename would replace even a file that is protected from writing.
-        if path.exists() {
-            File::options().append(true).open(&path)?;
+    fn to(output: OutputFile) -> Result<Self> {
+        if output.is_stream() {
+            let stream = output.open_to_append().map_err(|error| output.unwritable(&error))?;
+            return Ok(Self::Stream(Box::new(Stream(stream))));
         }
-        let mut trial = beside(&path)?;
-        trial.write_all(&[b' '; 4096])?;
-        trial.as_file().sync_data()?;
-        Ok(Self::File(ReportFile { path, current: None, spare: None, next_save_at: None }))
+        let holds_old_report = output.has_contents();
+        Ok(Self::File(ReportFile { output, holds_old_report, current: None, spare: None, next_save_at: None }))
     }
 }
 
@@ -198,7 +214,7 @@ impl ReportFile {
         let (mut next, name) = match self.spare.take().filter(|(spare, _)| is_private(&spare.file)) {
             Some(spare) => spare,
             None => {
-                let (file, name) = beside(&self.path)?.into_parts();
+                let (file, name) = self.output.beside()?.into_parts();
                 (SavedCopy { file, body_len: 0 }, name)
             }
         };
@@ -210,11 +226,12 @@ impl ReportFile {
         next.body_len = body.len();
         let previous = self.current.replace(next).filter(|previous| body.len() > SMALL && self.is_named(previous));
         match previous {
-            Some(previous) if renameat_with(CWD, &*name, CWD, &self.path, RenameFlags::EXCHANGE).is_ok() => {
+            Some(previous) if renameat_with(CWD, &*name, CWD, self.output.path(), RenameFlags::EXCHANGE).is_ok() => {
                 self.spare = Some((previous, name));
             }
-            _ => name.persist(&self.path)?,
+            _ => name.persist(self.output.path())?,
         }
+        self.holds_old_report = false;
         let cannot_take_turns = is_whole && body.len() > 2 * SMALL;
         self.next_save_at =
             cannot_take_turns.then(|| Instant::now() + (started.elapsed() * 4).min(Duration::from_secs(5)));
@@ -224,7 +241,7 @@ impl ReportFile {
     /// Whether nobody has put another file in its place.
     fn is_named(&self, version: &SavedCopy) -> bool {
         use std::os::unix::fs::MetadataExt;
-        fs::metadata(&self.path)
+        fs::metadata(self.output.path())
             .ok()
             .zip(version.file.metadata().ok())
             .is_some_and(|(named, ours)| named.ino() == ours.ino())
@@ -233,16 +250,11 @@ impl ReportFile {
 
 #[cfg(test)]
 mod tests {
-    use crate::Journal;
-    use crate::journal::Destination;
-    use crate::journal::Duration;
-    use crate::journal::File;
-    use crate::journal::Instant;
-    use crate::journal::SMALL;
     use std::io::Read;
 
     use model::plan::{Case, Params, Scenario};
-    use model::report::*;
+
+    use super::*;
 
     fn large_outcome() -> Outcome {
         Outcome { name: "n".repeat(SMALL / 3), ..Outcome::new(&Case::new(Scenario::Bw, Params::default())) }

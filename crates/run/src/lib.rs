@@ -7,6 +7,7 @@ mod executor;
 mod fake;
 pub mod group;
 mod journal;
+mod lobby;
 mod server;
 pub mod strategy;
 

@@ -14,6 +14,7 @@ use model::report::{Host, Outcome};
 use socket2::Socket;
 
 use crate::clients::Clients;
+use crate::lobby::{Lobby, Ticket};
 
 pub enum Event<'a> {
     Dropped(Option<IpAddr>, &'a Error),
@@ -45,7 +46,7 @@ type Log<'a> = &'a (dyn Fn(Event) + Sync);
 
 impl Server<'_> {
     /// The most connections that may be in their opening exchange at once.
-    pub const MOST_WAITING: usize = 64;
+    pub const MOST_WAITING: usize = Lobby::PLACES;
 
     /// For anyone, one at a time.
     pub fn new(config: RankConfig) -> Self {
@@ -55,11 +56,15 @@ impl Server<'_> {
     /// Returns after a signal, or with the first session's ending if there is to be only one.
     pub fn serve(&self, listener: &Socket, log: Log) -> Result<()> {
         heap::use_one_heap();
-        let clients = Clients::new(self.clients);
+        // A server for one client has no place to give to another.
+        let clients = Clients::new(self.clients, if self.once { Duration::MAX } else { self.config.limits.time });
         let open = AtomicUsize::new(0);
         let ending = OnceLock::new();
-        let handle = |socket: FramedSocket| {
-            self.handle(socket, &clients, &ending, log);
+        let mut lobby = Lobby::default();
+        // Connections that the lobby has ended, or that wait for a place, keep their threads a moment longer.
+        let most_open = 4 * Lobby::PLACES + self.clients;
+        let handle = |socket: FramedSocket, ticket: Option<Ticket>| {
+            self.handle(socket, ticket, &clients, &ending, log);
             open.fetch_sub(1, Ordering::Relaxed);
         };
         std::thread::scope(|scope| {
@@ -95,14 +100,14 @@ impl Server<'_> {
                     let error = failed!("this client's address is not in the server's --allow list");
                     log(Event::Dropped(from, &error));
                     PendingClient::refuse(socket, Some(error));
-                } else if open.load(Ordering::Relaxed) >= Self::MOST_WAITING.saturating_add(self.clients - 1) {
-                    log(Event::Dropped(from, &failed!("{} connections are waiting already", Self::MOST_WAITING)));
+                } else if open.load(Ordering::Relaxed) >= most_open {
+                    log(Event::Dropped(from, &failed!("{most_open} connections are open already")));
                     PendingClient::refuse(socket, None);
                 } else {
                     open.fetch_add(1, Ordering::Relaxed);
-                    if let Err(error) =
-                        std::thread::Builder::new().name("session".into()).spawn_scoped(scope, move || handle(socket))
-                    {
+                    let ticket = lobby.enter(&socket);
+                    let thread = std::thread::Builder::new().name("session".into());
+                    if let Err(error) = thread.spawn_scoped(scope, move || handle(socket, ticket)) {
                         open.fetch_sub(1, Ordering::Relaxed);
                         log(Event::Dropped(from, &failed!("cannot start a thread: {error}")));
                     }
@@ -111,7 +116,14 @@ impl Server<'_> {
         })
     }
 
-    fn handle(&self, socket: FramedSocket, clients: &Clients, last_ending: &OnceLock<Result<()>>, log: Log) {
+    fn handle(
+        &self,
+        socket: FramedSocket,
+        ticket: Option<Ticket>,
+        clients: &Clients,
+        last_ending: &OnceLock<Result<()>>,
+        log: Log,
+    ) {
         let from = socket.peer_ip();
         let screened = match self.other_protocol {
             Some(other) => other.screen(socket),
@@ -128,11 +140,15 @@ impl Server<'_> {
             Ok(client) => client,
             Err(error) => return log(Event::Dropped(from, &error)),
         };
-        let (Some(_admission), None) = (clients.admit(), last_ending.get()) else {
-            return client.send_busy();
+        drop(ticket);
+        let admission = match clients.admit(client.name(), client.timeout()) {
+            Ok(admission) if last_ending.get().is_none() => admission,
+            refused => return client.send_busy(refused.err().flatten()),
         };
-
-        let ending = client.admit().and_then(|control| serve_client(control, self.config.clone(), log));
+        let ending = client.admit().and_then(|control| {
+            admission.end_it_with(control.stopper());
+            serve_client(control, self.config.clone(), log)
+        });
         heap::release_free_heap();
         log(Event::Ended(from, &ending));
         if self.once {

@@ -202,7 +202,7 @@ pub fn run<'a, P: DataPath>(end: &'a End<'a>, settings: &'a FileCopy) -> Result<
     let is_sender = end.is_client();
     let layout = SlotLayout::new(params.traffic.size_bytes as usize, params.traffic.depth as usize);
     let requirements = Requirements {
-        memory: layout.bytes(1) as u64 + params.traffic.size_bytes,
+        demand: end.demand(layout.bytes(1) as u64 + params.traffic.size_bytes, 1, params.traffic.depth + 16),
         threading: if is_sender { Threading::SleepingCaller } else { Threading::Caller },
         first_step: FirstStep::Ready,
         warms_up: false,

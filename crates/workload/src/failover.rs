@@ -46,7 +46,7 @@ struct CycleTimes {
 
 pub fn run<P: DataPath>(end: &End, method: FailoverMethod) -> Result<Outcome> {
     let requirements = Requirements {
-        memory: 2 * end.case.params.traffic.size_bytes,
+        demand: end.demand(2 * end.case.params.traffic.size_bytes, 2, 1),
         // The replica only ever waits for the control connection.
         threading: if end.is_client() { Threading::Caller } else { Threading::SleepingCaller },
         first_step: FirstStep::Ready,

@@ -108,7 +108,7 @@ pub fn run<P: DataPath>(end: &End, rendezvous: &Rendezvous) -> Result<Outcome> {
     let layout = SlotLayout::new(params.traffic.size_bytes as usize, rendezvous.batch as usize);
     let plain_slots = SlotLayout::new(layout.size, layout.slots + 1);
     let requirements = Requirements {
-        memory: 3 * plain_slots.bytes(1) as u64,
+        demand: end.demand(3 * plain_slots.bytes(1) as u64, 2, rendezvous.batch + 1),
         threading: Threading::Caller,
         first_step: FirstStep::PollingCore,
         warms_up: true,

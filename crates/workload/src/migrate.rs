@@ -130,8 +130,11 @@ struct Migrate<'a, P: DataPath> {
 
 pub fn run<P: DataPath>(end: &End, migration: &Migration) -> Result<Outcome> {
     let is_source = end.is_client();
+    // A page lies between regions. Each also has its key, and each page a mark of whether it is dirty.
+    let of_regions = u64::from(migration.regions) * (migration.page_bytes + 512);
+    let image_bytes = migration.memory_bytes + of_regions + migration.memory_bytes / migration.page_bytes;
     let requirements = Requirements {
-        memory: migration.memory_bytes + u64::from(migration.regions) * migration.page_bytes,
+        demand: end.demand(image_bytes, 1, end.case.params.traffic.depth),
         threading: if is_source { Threading::Caller } else { Threading::SleepingCaller },
         first_step: FirstStep::Ready,
         warms_up: false,

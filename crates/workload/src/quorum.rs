@@ -180,7 +180,7 @@ pub fn run<P: DataPath>(end: &End, replication: &Replication) -> Result<Outcome>
     }
     let layout = log_layout(params);
     let requirements = Requirements {
-        memory: layout.bytes(count) as u64,
+        demand: end.demand(layout.bytes(count) as u64, count, params.traffic.depth),
         threading: Threading::Caller,
         first_step: FirstStep::OwnExchange,
         warms_up: true,

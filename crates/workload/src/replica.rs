@@ -28,7 +28,7 @@ pub fn run<P: DataPath>(end: &End) -> Result<Outcome> {
         return Err(end.control().refuse(unsupported!("a server holds from 1 to {MOST_REPLICAS} replicas")));
     }
     let requirements = Requirements {
-        memory: layout.bytes(count) as u64,
+        demand: end.demand(layout.bytes(count) as u64, count, 1),
         threading: Threading::SleepingCaller,
         first_step: FirstStep::OwnExchange,
         // The leader does not say when its warm-up ends.

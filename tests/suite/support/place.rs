@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use super::turn::{Need, Turn};
 use super::{Job, Ran, Value};
 
+const SETTINGS: &str = "\"$PWD/.config\"";
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Boots for its first test, and stands until this process ends, which closes its standard input.
@@ -111,8 +112,11 @@ impl Place {
         let binaries = Path::new(env!("CARGO_BIN_EXE_rdmabench")).parent().unwrap().display();
         let fabric = self.path(".modelcard");
         let fabric = fabric.display();
-        let script =
-            format!("export MODELCARD_DIR='{fabric}' ROOT='{ROOT}' PATH='{binaries}':'{ROOT}/scripts':$PATH\n{script}");
+        // Two guests share no home, and no test may touch the user's own token.
+        let token = format!("RDMABENCH_TOKEN=of-the-tests XDG_CONFIG_HOME={SETTINGS}");
+        let script = format!(
+            "export MODELCARD_DIR='{fabric}' ROOT='{ROOT}' PATH='{binaries}':'{ROOT}/scripts':$PATH {token}\n{script}"
+        );
         let mut command;
         if let Some((lab, guest)) = self.guest {
             let script = format!("cd $OUT/{}\n{script}", self.folder.path().file_name().unwrap().display());

@@ -1,4 +1,4 @@
-//! Keeping a long-lived server's heap small, and counting what a measured window allocates.
+//! Keeping a long-lived server's heap small, ending clearly when it runs out, and counting what a measured window allocates.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -20,6 +20,45 @@ pub fn use_one_heap() {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1)
     };
+}
+
+/// The system's allocator. Where that fails, the process says why and exits with 1, in place of Rust's abort.
+pub struct ExplainingAllocator;
+
+fn or_exit(pointer: *mut u8) -> *mut u8 {
+    const MESSAGE: &str = "error: there is not enough memory for this; raise `ulimit -v` or the job's memory limit, \
+                           or use a smaller report or fewer threads\n";
+    if pointer.is_null() {
+        // SAFETY: neither call allocates, and the bytes are a constant's.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+            libc::_exit(1)
+        }
+    }
+    pointer
+}
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for ExplainingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        or_exit(unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        or_exit(unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        or_exit(unsafe { System.realloc(pointer, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
 }
 
 thread_local!(static IS_MEASURING: Cell<bool> = const { Cell::new(false) });

@@ -1,9 +1,11 @@
 //! A protection domain's memory keys, in a table that peers can read.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use model::error::{Result, failed};
 use model::hardware::Pages;
@@ -99,22 +101,62 @@ impl Drop for ShmMr {
     }
 }
 
+/// For each row, the key that it had when its buffer was mapped.
+type Mappings = Vec<Option<(u32, Arc<HostMemory>)>>;
+
+/// What this process has mapped of one domain. Its threads share that, or their mappings would grow with the square
+/// of their number.
+struct MappedDomain {
+    table: HostMemory,
+    buffers: Mutex<Mappings>,
+}
+
+impl MappedDomain {
+    fn open(pid: u32, fd: i32) -> std::io::Result<Arc<Self>> {
+        static BY_INODE: Mutex<BTreeMap<u64, Weak<MappedDomain>>> = Mutex::new(BTreeMap::new());
+        let inode = std::fs::metadata(format!("/proc/{pid}/fd/{fd}"))?.ino();
+        let mut known = BY_INODE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(domain) = known.get(&inode).and_then(Weak::upgrade) {
+            return Ok(domain);
+        }
+        let domain = Arc::new(Self { table: HostMemory::open_shared(pid, fd)?, buffers: Mutex::default() });
+        if domain.table.size() < ROWS * ROW_BYTES {
+            return Err(std::io::Error::other("its key table is too small"));
+        }
+        known.retain(|_, other| other.strong_count() > 0);
+        known.insert(inode, Arc::downgrade(&domain));
+        Ok(domain)
+    }
+
+    #[cold]
+    fn buffer(&self, pid: u32, key: u32) -> Option<Arc<HostMemory>> {
+        let row = key as usize % ROWS;
+        let mut buffers = self.buffers.lock().unwrap_or_else(PoisonError::into_inner);
+        if buffers.len() <= row {
+            buffers.resize(row + 1, None);
+        }
+        if buffers[row].as_ref().is_none_or(|(mapped, _)| *mapped != key) {
+            let fd = cell(&self.table, row, Column::Descriptor).load(Acquire) as i32;
+            buffers[row] = Some((key, Arc::new(HostMemory::open_shared(pid, fd).ok()?)));
+        }
+        buffers[row].clone().map(|(_, buffer)| buffer)
+    }
+}
+
 /// One domain's memory as a requester sees it. Nothing in the table is trusted.
 pub struct KeyView {
     pid: u32,
-    table: HostMemory,
-    mapped: Vec<Option<(u32, HostMemory)>>,
+    domain: Arc<MappedDomain>,
+    /// A copy of the domain's, which needs no lock.
+    mapped: Mappings,
 }
 
 impl KeyView {
     /// Maps what is registered already, so that the first messages need not.
     pub fn open(pid: u32, fd: i32) -> std::io::Result<Self> {
-        let mut view = Self { pid, table: HostMemory::open_shared(pid, fd)?, mapped: Vec::new() };
-        if view.table.size() < ROWS * ROW_BYTES {
-            return Err(std::io::Error::other("its key table is too small"));
-        }
+        let mut view = Self { pid, domain: MappedDomain::open(pid, fd)?, mapped: Vec::new() };
         for row in 0..ROWS {
-            match cell(&view.table, row, Column::Key).load(Acquire) {
+            match cell(&view.domain.table, row, Column::Key).load(Acquire) {
                 FREE => break,
                 key => _ = view.resolve(ShmRange { address: 0, len: 0, key: key as u32 }, AccessFlags::LOCAL),
             }
@@ -125,7 +167,7 @@ impl KeyView {
     /// The buffer and offset behind `range`, if its key is live, covers it and allows `needed`.
     pub fn resolve(&mut self, range: ShmRange, needed: AccessFlags) -> Option<(&HostMemory, usize)> {
         let row = range.key as usize % ROWS;
-        let read = |column| cell(&self.table, row, column).load(Acquire);
+        let read = |column| cell(&self.domain.table, row, column).load(Acquire);
         if read(Column::Key) != u64::from(range.key)
             || range.key == 0
             || !read(Column::AccessFlags) & access_bits(needed) != 0
@@ -136,8 +178,7 @@ impl KeyView {
             self.mapped.resize_with(row + 1, || None);
         }
         if self.mapped[row].as_ref().is_none_or(|(key, _)| *key != range.key) {
-            self.mapped[row] =
-                Some((range.key, HostMemory::open_shared(self.pid, read(Column::Descriptor) as i32).ok()?));
+            self.mapped[row] = Some((range.key, self.domain.buffer(self.pid, range.key)?));
         }
         let (_, buffer) = self.mapped[row].as_ref()?;
         let offset = range.address.checked_sub(read(Column::BufferAddress))?;

@@ -11,7 +11,8 @@ use super::OneWay;
 use crate::rules;
 
 /// The warnings that explain a low bandwidth, the likeliest first.
-const CAUSES: [WarningCode; 8] = [
+const CAUSES: [WarningCode; 9] = [
+    WarningCode::DepthBound,
     WarningCode::Pcie,
     WarningCode::FarGpu,
     WarningCode::Acs,

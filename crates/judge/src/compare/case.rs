@@ -2,7 +2,7 @@
 
 use model::plan::{Metric, Params, Scenario};
 use model::report::{Finding, Outcome};
-use model::stats::{ChangeKind, Criteria, MOST_REPEATS};
+use model::stats::{ChangeKind, Criteria, Definition};
 use serde::Serialize;
 
 use super::check::range;
@@ -54,8 +54,18 @@ pub struct CaseComparison {
     pub findings: Vec<Finding>,
 }
 
+fn is_halved(outcome: &Outcome) -> bool {
+    outcome.latency.as_ref().is_some_and(|latency| latency.definition == Definition::HalfRoundTrip)
+}
+
+/// perftest halves its round trips, and its results may be held against this program's.
+pub fn comparable_figure(outcome: &Outcome, metric: Metric) -> Option<f64> {
+    let factor = if metric.is_latency() && is_halved(outcome) { 2.0 } else { 1.0 };
+    outcome.figure(metric).map(|value| factor * value)
+}
+
 fn figures(runs: &Runs, metric: Metric) -> Vec<f64> {
-    runs.ok().filter_map(|run| run.figure(metric)).collect()
+    runs.ok().filter_map(|run| comparable_figure(run, metric)).collect()
 }
 
 impl CaseComparison {
@@ -112,9 +122,9 @@ impl CaseComparison {
         let mut verdicts = Vec::new();
         for metric in gate.timed_metrics(old.first()) {
             let criteria = Criteria { threshold: gate.threshold, risk, more_is_better: metric.more_is_better() };
-            if let Err(obstacle) = self.check_timed(metric, old, new, criteria) {
+            if let Err((verdict, obstacle)) = self.check_timed(metric, old, new, criteria) {
                 self.notes.push(obstacle);
-                verdicts.push(CaseVerdict::Inconclusive);
+                verdicts.push(verdict);
             }
         }
         for metric in Metric::EXACT {
@@ -125,37 +135,34 @@ impl CaseComparison {
     }
 
     /// An error says why the figures cannot be compared.
-    fn check_timed(&mut self, metric: Metric, old: &Runs, new: &Runs, criteria: Criteria) -> Result<(), String> {
+    fn check_timed(
+        &mut self,
+        metric: Metric,
+        old: &Runs,
+        new: &Runs,
+        criteria: Criteria,
+    ) -> Result<(), (CaseVerdict, String)> {
         let (before, after) = (figures(old, metric), figures(new, metric));
-        if before.is_empty() || after.is_empty() {
-            return Err(format!("{metric} was not measured on both sides"));
+        if before.is_empty() {
+            return Err((CaseVerdict::Inconclusive, format!("{metric} was not measured on both sides")));
+        } else if after.is_empty() {
+            return Err((CaseVerdict::Missing, format!("the candidate has no {metric}; choose another with --metric")));
         }
         // A ratio to nothing has no interval.
         let (was_zero, is_zero) = (before.contains(&0.0), after.contains(&0.0));
         if was_zero && is_zero {
-            return Err(format!("{metric} was 0 on both sides"));
+            return Err((CaseVerdict::Inconclusive, format!("{metric} was 0 on both sides")));
         }
         if was_zero || is_zero {
             let change = if is_zero == metric.more_is_better() { ChangeKind::Regressed } else { ChangeKind::Improved };
             self.checks.push(FigureCheck::exact(metric, range(&before).0, range(&after).0, change));
             return Ok(());
         }
-        let definitions = [old, new].map(|runs| runs.ok().find_map(|run| Some(run.latency.as_ref()?.definition)));
-        if let [Some(was), Some(is)] = definitions
-            && metric.is_latency()
-            && was != is
-        {
-            return Err(format!("latency was {} and is {}, which are not compared", was.label(), is.label()));
+        if metric.is_latency() && old.ok().chain(new.ok()).any(is_halved) {
+            self.notes.push("perftest's halved round trips are doubled".into());
         }
         let change = criteria.compare(&before, &after);
-        if change.verdict == ChangeKind::Inconclusive {
-            self.notes.push(match (change.interval, change.repeats_to_settle) {
-                (None, _) => "single runs show no spread; measure with --repeat 5".into(),
-                (_, Some(repeats)) => format!("about {repeats} repeats on each side would settle {metric}"),
-                (_, None) => format!("over {MOST_REPEATS} repeats would be needed; change --threshold"),
-            });
-        }
-        self.checks.push(FigureCheck {
+        let check = FigureCheck {
             metric,
             exact: false,
             baseline: change.baseline,
@@ -164,7 +171,11 @@ impl CaseComparison {
             interval: change.interval,
             verdict: change.verdict,
             repeats_to_settle: change.repeats_to_settle,
-        });
+        };
+        if change.verdict == ChangeKind::Inconclusive {
+            self.notes.push(check.what_would_settle());
+        }
+        self.checks.push(check);
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! One figure of one case, on both sides.
 
 use model::plan::Metric;
-use model::stats::ChangeKind;
+use model::stats::{ChangeKind, MOST_REPEATS};
 use serde::Serialize;
 
 /// A timed run's last message is signaled out of turn, so its counts for each message wobble.
@@ -35,6 +35,15 @@ impl FigureCheck {
     pub fn exact(metric: Metric, baseline: f64, candidate: f64, verdict: ChangeKind) -> Self {
         let ratio = (baseline > 0.0).then(|| candidate / baseline);
         Self { metric, exact: true, baseline, candidate, ratio, interval: None, verdict, repeats_to_settle: None }
+    }
+
+    /// For an inconclusive one.
+    pub fn what_would_settle(&self) -> String {
+        match (self.interval, self.repeats_to_settle) {
+            (None, _) => "single runs show no spread; measure with --repeat 5".into(),
+            (_, Some(repeats)) => format!("about {repeats} repeats on each side would settle {}", self.metric),
+            (_, None) => format!("over {MOST_REPEATS} repeats would be needed; change --threshold"),
+        }
     }
 
     /// `None` where counts cannot tell: that a link has begun to lose is a finding, and how much it loses is chance.

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use model::plan::Metric;
-use model::report::{Outcome, Report};
-use model::stats::{Definition, median};
+use model::report::{Finding, Outcome, Report};
+use model::stats::median;
 use model::units::Parsed;
 
-use crate::compare::{Runs, timed_metrics};
+use crate::compare::{Runs, by_port, comparable_figure, timed_metrics};
+use crate::rules;
 
 /// One run of a case, without its figures. All reports with the same name and settings share it.
 pub type Specimen = Arc<Outcome>;
@@ -25,6 +26,8 @@ pub struct Digest {
     /// Without its results.
     pub report: Report,
     pub cases: Vec<CaseDigest>,
+    /// What fails it, if it is the newest.
+    pub findings: Vec<Finding>,
 }
 
 pub struct CaseDigest {
@@ -52,40 +55,30 @@ fn parse_time(text: &str) -> Option<SystemTime> {
     }
 }
 
-/// perftest halves its round trips, and a series may go on from its results to this program's.
-fn figure(outcome: &Outcome, metric: Metric) -> Option<f64> {
-    let is_halved = outcome.latency.as_ref().is_some_and(|latency| latency.definition == Definition::HalfRoundTrip);
-    outcome.figure(metric).map(|value| if is_halved && metric.is_latency() { 2.0 * value } else { value })
-}
-
 impl Specimens {
     fn of(&self, runs: &Runs) -> Specimen {
         let first = runs.first();
         let mut specimens = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let bare = || Outcome {
-            intervals: Vec::new(),
-            latency: None,
-            load: None,
-            counters: Default::default(),
-            chosen: runs.defaults.clone(),
-            ..first.clone()
-        };
+        let bare = || Outcome { chosen: runs.identity().defaults, ..first.clone() };
         specimens
-            .entry(format!("{} {} {}", first.name, first.is_ok(), runs.effective()))
+            .entry(format!("{} {} {}", first.name, first.is_ok(), runs.effective))
             .or_insert_with(|| Arc::new(bare()))
             .clone()
     }
 }
 
 impl Digest {
-    pub fn new(file: String, mut report: Report, metrics: &[Metric], specimens: &Specimens) -> Parsed<Self> {
+    /// `report` has only its figures.
+    pub fn new(file: String, report: Report, metrics: &[Metric], specimens: &Specimens) -> Parsed<Self> {
         let date = report.labels.get("date").map(|date| parse_time(date));
         let time = date.flatten().or(parse_time(&report.started_at)).ok_or("it does not say when it started")?;
         if report.mesh.as_ref().is_some_and(|mesh| mesh.omitted_results > 0) {
             return Err("a mesh this large keeps too few of its results".into());
         }
+        let findings = rules::on_newest(&report);
+        let mut report = by_port(report, true);
         let digest = |runs: &Runs| {
-            let value = |metric| median(runs.ok().filter_map(|run| figure(run, metric)).collect());
+            let value = |metric| median(runs.ok().filter_map(|run| comparable_figure(run, metric)).collect());
             CaseDigest {
                 specimen: specimens.of(runs),
                 values: timed_metrics(metrics, runs.first()).into_iter().map(value).collect(),
@@ -98,8 +91,8 @@ impl Digest {
         };
         let cases = Runs::of(&report).iter().map(digest).collect();
         report.results = Vec::new();
-        (report.mesh, report.planning, report.break_even, report.tuning) = Default::default();
-        Ok(Self { file, time, has_bad_date: date == Some(None), report, cases })
+        (report.mesh, report.planning, report.break_even, report.tuning, report.verdict) = Default::default();
+        Ok(Self { file, time, has_bad_date: date == Some(None), report, cases, findings })
     }
 }
 

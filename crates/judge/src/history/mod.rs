@@ -5,7 +5,8 @@ mod series;
 
 use std::collections::BTreeMap;
 
-use model::report::{Finding, exit_status};
+use model::report::{Finding, FindingCode, exit_status};
+use model::stats::{ChangeKind, Criteria, median};
 use serde::Serialize;
 
 use crate::rules;
@@ -47,6 +48,8 @@ pub struct DatedReport {
 pub struct LeftOut {
     pub file: String,
     pub reason: String,
+    /// Nothing shows that it is older than the newest report that can be read, and so the history fails.
+    pub may_be_newest: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -55,6 +58,8 @@ pub enum Course {
     /// In the last report that has the case.
     Failed,
     Worse,
+    /// The noise would hide a change by the threshold, or the newest figure looks worse and may be chance.
+    CannotTell,
     /// Later reports of the same run no longer have it.
     Gone,
     /// It has too few figures to be judged.
@@ -69,6 +74,7 @@ impl Course {
         match self {
             Self::Failed => "failed",
             Self::Worse => "worse",
+            Self::CannotTell => "cannot tell",
             Self::Gone => "gone",
             Self::TooFew => "too few",
             Self::Changed => "changed",
@@ -88,6 +94,10 @@ pub struct CaseHistory {
     pub error: Option<String>,
     /// The standard deviation of one report's figure, as a share.
     pub noise: Option<f64>,
+    /// The least lasting change that this series could show, as a share.
+    pub least_change: Option<f64>,
+    /// The median of the reports before the newest, since the last step.
+    pub usual: Option<f64>,
     pub steps: Vec<LevelShift>,
     pub drift: Option<Drift>,
     /// The file from which on it has failed, or has been worse than its best level by the threshold.
@@ -125,6 +135,9 @@ pub struct Observation {
     pub level: Option<f64>,
 }
 
+/// The chance that the newest figure alone is taken for a change, among all the cases.
+const RISK: f64 = 0.005;
+
 /// One figure of one case.
 struct Track<'a> {
     series: &'a CaseSeries<'a>,
@@ -152,8 +165,21 @@ impl Track<'_> {
     fn judge(&self, digests: &[Digest], label: String, threshold: f64, tracks: usize) -> CaseHistory {
         let (_, newest) = self.series[self.series.len() - 1];
         let more_is_better = self.metric.more_is_better();
-        let trend = Trend::find(&Vec::from_iter(self.values.iter().map(|(_, value)| *value)), threshold, tracks);
-        let first_worse = trend.as_ref().and_then(|trend| trend.first_bad(more_is_better, threshold));
+        let values = Vec::from_iter(self.values.iter().map(|(_, value)| *value));
+        let trend = Trend::find(&values, threshold, tracks);
+        let mut first_worse = trend.as_ref().and_then(|trend| trend.first_bad(more_is_better, threshold));
+        // One report is too little for a step to show, so the newest is also compared with those of its level.
+        let level_from = trend.as_ref().and_then(|trend| trend.steps.last()).map_or(0, |(first, _)| *first);
+        let criteria = Criteria { threshold, risk: RISK / tracks as f64, more_is_better };
+        let (mut usual, mut looks_worse) = (None, false);
+        if let [earlier @ .., last] = &values[level_from..]
+            && let Some(level) = median(earlier.into())
+        {
+            (usual, looks_worse) = (Some(level), criteria.looks_worse(level, *last));
+            if trend.is_some() && looks_worse && criteria.compare(earlier, &[*last]).verdict == ChangeKind::Regressed {
+                first_worse.get_or_insert(values.len() - 1);
+            }
+        }
         let first_failed = self.series.iter().rev().take_while(|(_, case)| case.failure.is_some()).last();
         let first_bad =
             if self.is_gone { None } else { first_failed.or(first_worse.map(|at| &self.series[self.values[at].0])) };
@@ -172,11 +198,15 @@ impl Track<'_> {
                 _ if first_failed.is_some() => Course::Failed,
                 _ if first_worse.is_some() => Course::Worse,
                 None => Course::TooFew,
-                Some(Trend { steps, drift: None, .. }) if steps.is_empty() => Course::Steady,
-                Some(_) => Course::Changed,
+                Some(_) if looks_worse => Course::CannotTell,
+                Some(trend) if !trend.steps.is_empty() || trend.drift.is_some() => Course::Changed,
+                Some(trend) if trend.least_change > threshold => Course::CannotTell,
+                Some(_) => Course::Steady,
             },
             error: newest.failure.as_deref().map(Into::into),
             noise: trend.as_ref().map(|trend| trend.noise),
+            least_change: trend.as_ref().map(|trend| trend.least_change),
+            usual,
             steps: trend.iter().flat_map(|trend| &trend.steps).map(|step| self.step(digests, *step)).collect(),
             drift: trend
                 .as_ref()
@@ -186,7 +216,7 @@ impl Track<'_> {
             points: self.values.iter().enumerate().map(point).collect(),
             findings: Vec::new(),
         };
-        case.findings = rules::on_history(&case);
+        case.findings = rules::on_history(&case, threshold);
         case
     }
 }
@@ -209,12 +239,20 @@ impl History {
         threshold: f64,
     ) -> Result<Self> {
         digests.sort_by_key(|digest| digest.time);
-        let newest = &digests.last().ok_or_else(|| usage!("none of the files is a report that can be used"))?.report;
-        let (newest_complete, is_simulated) = (newest.complete, newest.is_simulated());
-        let findings = Vec::from_iter(rules::incomplete(newest));
-        left_out.extend(digests.extract_if(.., |digest| digest.report.is_simulated() != is_simulated).map(|digest| {
-            LeftOut { file: digest.file, reason: "only one of it and the newest report is simulated (shm)".into() }
-        }));
+        let newest = digests.last().ok_or_else(|| usage!("none of the files is a report that can be used"))?;
+        let (newest_complete, mut findings) = (newest.report.complete, newest.findings.clone());
+        for LeftOut { file, reason, .. } in left_out.iter().filter(|file| file.may_be_newest) {
+            let seen = format!("{file} may be the newest report, and cannot be used: {reason}");
+            findings
+                .push(Finding::fail(FindingCode::Incomplete, seen).with_remedy("if it is an old one, leave it out"));
+        }
+        // A run that never started has no hosts, and so is of either kind.
+        let kind = |digest: &Digest| digest.report.hosts.first().map(|_| digest.report.is_simulated());
+        let newest_kind = digests.iter().rev().find_map(kind);
+        for digest in digests.extract_if(.., |digest| kind(digest).is_some_and(|own| Some(own) != newest_kind)) {
+            let reason = "only one of it and the newest report is simulated (shm)".into();
+            left_out.push(LeftOut { file: digest.file, reason, may_be_newest: false });
+        }
         let mut all = follow(&digests);
         // A cell of a sweep that has never been able to run is no case.
         all.retain(|series| series.iter().any(|(_, case)| case.specimen.status != Status::Skipped));
@@ -234,6 +272,9 @@ impl History {
         let tracks: Vec<_> = all.iter().flat_map(|series| tracks(series, metrics, is_gone(series))).collect();
         let judge = |track: &Track| track.judge(&digests, labels.of(&newest_of(track.series)), threshold, tracks.len());
         let cases: Vec<_> = tracks.iter().map(judge).collect();
+        if findings.is_empty() && cases.iter().all(|case| case.points.is_empty() && case.findings.is_empty()) {
+            findings.push(rules::nothing_to_judge());
+        }
         let entry = |digest: &Digest| DatedReport {
             file: digest.file.clone(),
             time: humantime::format_rfc3339_seconds(digest.time.max(std::time::UNIX_EPOCH)).to_string(),
@@ -257,15 +298,14 @@ impl History {
         for case in &self.cases {
             *counts.entry(case.verdict).or_insert(0) += 1;
         }
-        let unfinished = (!self.newest_complete).then(|| "the newest report is incomplete".to_owned());
-        join(
-            unfinished.into_iter().chain(counts.iter().map(|(verdict, count)| format!("{count} {}", verdict.word()))),
-            ", ",
-        )
+        let of_newest = rules::in_a_phrase("the newest report", &self.findings);
+        let counts = counts.iter().map(|(verdict, count)| format!("{count} {}", verdict.word()));
+        let unsettled = rules::looking_worse(self.cases.iter().flat_map(|case| &case.findings));
+        join(of_newest.into_iter().chain(counts).chain(unsettled), ", ")
     }
 
     pub fn outcome(&self) -> Result<()> {
         let all = self.cases.iter().flat_map(|case| &case.findings).chain(&self.findings);
-        exit_status(all, |_| format!("the newest is worse: {}", self.counts()))
+        exit_status(all, |_| format!("the newest does not pass: {}", self.counts()))
     }
 }

@@ -3,9 +3,16 @@
 use model::report::{Finding, FindingCode, Place, Severity};
 use model::stats::ChangeKind;
 
+use super::unsettled;
 use crate::compare::{CaseComparison, CaseVerdict, Gate};
 
 pub fn find(case: &CaseComparison, gate: &Gate) -> Vec<Finding> {
+    if case.verdict == CaseVerdict::Inconclusive {
+        let findings = unsettled_figures(case, gate);
+        if !findings.is_empty() {
+            return findings;
+        }
+    }
     let (severity, code) = match case.verdict {
         CaseVerdict::Regressed => return regressions(case),
         CaseVerdict::Failed => (Severity::Fail, FindingCode::Broken),
@@ -27,6 +34,21 @@ fn regressions(case: &CaseComparison) -> Vec<Finding> {
         let [was, is] = [check.baseline, check.candidate].map(|figure| check.metric.format(figure));
         let finding = Finding::fail(FindingCode::Regressed, format!("{} regressed from {was} to {is}", check.metric));
         findings.push(finding.at(Place::of_case(&case.label)).with_figures(is, was));
+    }
+    findings
+}
+
+fn unsettled_figures(case: &CaseComparison, gate: &Gate) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for check in case.checks.iter().filter(|check| check.verdict == ChangeKind::Inconclusive) {
+        let figures = [check.baseline, check.candidate];
+        findings.extend(unsettled::find(
+            &case.label,
+            check.metric,
+            figures,
+            gate.threshold,
+            &check.what_would_settle(),
+        ));
     }
     findings
 }

@@ -2,10 +2,11 @@
 
 use model::report::{Finding, FindingCode, Place};
 
+use super::unsettled;
 use crate::history::{CaseHistory, Course};
 
-pub fn find(case: &CaseHistory) -> Vec<Finding> {
-    let Some(first_bad) = &case.first_bad else { return Vec::new() };
+pub fn find(case: &CaseHistory, threshold: f64) -> Vec<Finding> {
+    let Some(first_bad) = &case.first_bad else { return Vec::from_iter(newest_figure(case, threshold)) };
     let seen = format!("{} since {first_bad}", case.verdict.word());
     let place = Place::of_case(&case.label);
     if case.verdict == Course::Failed {
@@ -18,4 +19,12 @@ pub fn find(case: &CaseHistory) -> Vec<Finding> {
         expected: best.map(|best| case.metric.format(best)),
         ..Finding::fail(FindingCode::Regressed, seen).at(place)
     }]
+}
+
+fn newest_figure(case: &CaseHistory, threshold: f64) -> Option<Finding> {
+    const REMEDY: &str = "more reports would settle it, or more repeats in each; a wider --threshold lets it pass";
+    if case.verdict == Course::Gone {
+        return None;
+    }
+    unsettled::find(&case.label, case.metric, [case.usual?, case.points.last()?.value], threshold, REMEDY)
 }

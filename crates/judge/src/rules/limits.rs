@@ -7,7 +7,16 @@ pub fn find(outcome: &Outcome) -> Vec<Finding> {
     for expectation in &outcome.expectations {
         if let Some(miss) = expectation.miss() {
             let finding = Finding::fail(FindingCode::Limit, miss).at(Place::of_case(&outcome.name));
-            findings.push(finding.with_figures(expectation.measured_in_words(), expectation.limit));
+            let finding = finding.with_figures(expectation.measured_in_words(), expectation.limit);
+            if expectation.measured.is_none() && outcome.counts_only_what_was_sent() {
+                findings.push(
+                    finding.with_remedy(
+                        "nothing tells what arrived, so use write-imm or send, with rdmabench at both ends",
+                    ),
+                );
+            } else {
+                findings.push(finding);
+            }
         }
     }
     findings

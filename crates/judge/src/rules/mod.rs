@@ -17,6 +17,7 @@ mod objective;
 mod pcie;
 mod retransmits;
 mod stalls;
+mod unsettled;
 
 use model::report::{Finding, FindingCode, Outcome, Report};
 
@@ -37,8 +38,8 @@ enum Rule {
     Ports(fn(&Ports) -> Vec<Finding>),
     /// One case beside its baseline, in `compare`.
     Baseline(fn(&CaseComparison, &Gate) -> Vec<Finding>),
-    /// One figure of one case over many reports, in `history`.
-    History(fn(&CaseHistory) -> Vec<Finding>),
+    /// One figure of one case over many reports, with the threshold, in `history`.
+    History(fn(&CaseHistory, f64) -> Vec<Finding>),
 }
 
 const RULES: &[Rule] = &[
@@ -86,8 +87,41 @@ pub(crate) fn on_baseline(case: &CaseComparison, gate: &Gate) -> Vec<Finding> {
     apply(|rule| if let Rule::Baseline(find) = rule { Some(find(case, gate)) } else { None })
 }
 
-pub(crate) fn on_history(case: &CaseHistory) -> Vec<Finding> {
-    apply(|rule| if let Rule::History(find) = rule { Some(find(case)) } else { None })
+pub(crate) fn on_history(case: &CaseHistory, threshold: f64) -> Vec<Finding> {
+    apply(|rule| if let Rule::History(find) = rule { Some(find(case, threshold)) } else { None })
+}
+
+/// What fails a candidate, or the newest report of a history, whatever it is held against: it was cut short, or it
+/// missed its own limits. A run that broke is left to its case.
+pub(crate) fn on_newest(report: &Report) -> Vec<Finding> {
+    let mut own = findings(report);
+    own.retain(|finding| finding.fails() && !matches!(finding.code, FindingCode::RunFailed | FindingCode::NothingRan));
+    own
+}
+
+/// A gate that has no figure to look at could never fail.
+pub(crate) fn nothing_to_judge() -> Finding {
+    Finding::fail(FindingCode::NotMeasured, "no case has the figure that was to be judged")
+        .with_remedy("choose another with --metric")
+}
+
+/// For a summary, of the findings about no one case of `subject`.
+pub(crate) fn in_a_phrase(subject: &str, findings: &[Finding]) -> Option<String> {
+    let what = match findings.iter().find(|finding| finding.code != FindingCode::Incomplete) {
+        Some(first) => format!("fails by itself ({})", first.code),
+        None => findings.first().map(|_| "is incomplete".to_owned())?,
+    };
+    Some(format!("{subject} {what}"))
+}
+
+/// Likewise, of the findings about cases.
+pub(crate) fn looking_worse<'a>(findings: impl Iterator<Item = &'a Finding>) -> Option<String> {
+    let unsettled = findings.filter(|finding| finding.code == FindingCode::Inconclusive && finding.measured.is_some());
+    match unsettled.count() {
+        0 => None,
+        1 => Some("1 figure looks worse".into()),
+        count => Some(format!("{count} figures look worse")),
+    }
 }
 
 /// For a saved report. The command that was writing it has ended with the cause already.
@@ -95,7 +129,7 @@ pub(crate) fn incomplete(report: &Report) -> Option<Finding> {
     if report.complete {
         return None;
     }
-    Some(Finding::fail(FindingCode::Incomplete, "the run ended before its last case"))
+    Some(Finding::fail(FindingCode::Incomplete, report.why_incomplete()))
 }
 
 /// All that there is to say of a saved report.

@@ -54,7 +54,13 @@ fn each_ending_of_a_sweep_has_its_exit_status() {
 #[test]
 fn a_search_without_an_answer_fails() {
     let search = |max_rate_per_sec| {
-        let capacity = Capacity { slo: Vec::new(), max_rate_per_sec, max_gbits_per_sec: None, peak_per_sec: 9.0 };
+        let capacity = Capacity {
+            slo: Vec::new(),
+            max_rate_per_sec,
+            max_gbits_per_sec: None,
+            peak_per_sec: 9.0,
+            held_per_sec: None,
+        };
         ending(vec![Outcome { capacity: Some(capacity), ..run_at(1.0) }]).0
     };
     assert_eq!((search(None), search(Some(5.0))), (3, 0));

@@ -85,6 +85,7 @@ pub fn of_history(history: &History) -> Checklist {
             ChecklistItem::new(case.scenario, format!("{}, {}", case.label, case.metric), case.findings.clone());
         item.skipped = match case.verdict {
             Course::Gone => Some("no longer run".into()),
+            Course::CannotTell => Some("cannot tell".into()),
             Course::TooFew => Some("too few reports".into()),
             _ => None,
         };
@@ -116,7 +117,7 @@ mod tests {
         assert!(matches!(failing(&interrupted)[..], [name] if name.starts_with("bw, ")), "{interrupted:?}");
 
         let gate = Gate { threshold: 0.05, strict: false, exact_only: true, metrics: Vec::new() };
-        let comparison = Comparison::new(&report_of(vec![run_at(1.0)]), &cut_short(Status::Ok), gate).unwrap();
+        let comparison = Comparison::new(report_of(vec![run_at(1.0)]), cut_short(Status::Ok), gate).unwrap();
         assert_eq!(failing(&of_comparison(&comparison)), ["the candidate"]);
     }
 }

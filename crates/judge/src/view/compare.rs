@@ -4,13 +4,14 @@ use model::document::ColumnKind::{Figure, Name, Prose, Word};
 use model::document::{Block, Document, Table, Tone};
 use model::stats::ChangeKind;
 
-use super::{change_in_percent, gate_headline};
+use super::{change_in_percent, gate_headline, other_findings};
 use crate::compare::{CaseVerdict, Comparison, FigureCheck};
 
 pub fn comparison(comparison: &Comparison) -> Document {
     Document::from_iter([
         Block::lines(preface(comparison)),
         Block::Table(table(comparison)),
+        other_findings(&comparison.findings),
         gate_headline(comparison.passed, summary(comparison)),
         Block::Note(Tone::Caveat, caution(comparison).unwrap_or_default()),
     ])
@@ -91,5 +92,7 @@ fn caution(comparison: &Comparison) -> Option<String> {
     } else {
         format!("{open} of {all} cases could not be judged")
     };
-    Some(format!("{what}. To gate on this, measure both sides with --repeat 5 or more, and compare with --strict."))
+    Some(format!(
+        "{what}, and none looks worse. To be sure, measure both sides with --repeat 5 or more, and compare with --strict."
+    ))
 }

@@ -7,7 +7,7 @@ use model::document::{Block, Document, Table};
 use model::stats::FEWEST_POINTS;
 use model::units::join;
 
-use super::{change_in_percent, gate_headline};
+use super::{change_in_percent, gate_headline, other_findings};
 use crate::history::{CaseHistory, Course, History, LevelShift};
 
 pub fn history(history: &History) -> Document {
@@ -15,6 +15,7 @@ pub fn history(history: &History) -> Document {
         Block::lines(preface(history)),
         Block::Table(table(history)),
         Block::lines(turning_points(history)),
+        other_findings(&history.findings),
         gate_headline(history.passed, summary(history)),
     ])
 }
@@ -67,6 +68,12 @@ pub(super) fn events(case: &CaseHistory, history: &History) -> Vec<String> {
         && case.steps.last().is_none_or(|step| step.first != *file)
     {
         events.push(format!("bad since {file}"));
+    }
+    if let (Course::CannotTell, Some(least)) = (case.verdict, case.least_change) {
+        events.push(format!("the least change that this series could show is {:.1}%", least * 100.0));
+    }
+    if case.first_bad.is_none() {
+        events.extend(case.findings.iter().map(|finding| finding.message.clone()));
     }
     if let Some(error) = &case.error {
         events.push(error.clone());

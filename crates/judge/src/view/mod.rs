@@ -17,7 +17,7 @@ mod verdict;
 mod warnings;
 
 use model::document::{Block, Document, Headline, Line};
-use model::report::{Planning, Report};
+use model::report::{Finding, Planning, Report};
 
 pub use self::compare::comparison;
 pub use self::conclusions::{conclusions, gpus};
@@ -52,10 +52,16 @@ pub fn report(report: &Report, planning: &[Planning]) -> Document {
 fn notes(report: &Report) -> Vec<Line> {
     let mut lines = conclusions(report);
     if !report.complete {
-        lines.push("This report is incomplete: the run ended before its last case.".to_owned().into());
+        lines.push(format!("This report is incomplete: {}.", report.why_incomplete()).into());
     }
     lines.extend(warnings(report).into_iter().map(Line::from));
     lines
+}
+
+/// Those of a comparison or a history that no row shows.
+fn other_findings(findings: &[Finding]) -> Block {
+    let more = (findings.len() > MOST_LINES).then(|| format!("and {} more findings", findings.len() - MOST_LINES));
+    Block::lines(findings.iter().take(MOST_LINES).map(ToString::to_string).chain(more))
 }
 
 /// Of a comparison or a history.

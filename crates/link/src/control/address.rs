@@ -29,8 +29,25 @@ pub enum Attempt<T> {
     Made(T),
     /// Connect to the same address at once.
     Again,
-    Busy,
+    /// With who holds the server, if it says.
+    Busy(Option<String>),
     Failed(String),
+}
+
+impl<T> Attempt<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Attempt<U> {
+        match self {
+            Self::Made(made) => Attempt::Made(convert(made)),
+            Self::Again => Attempt::Again,
+            Self::Busy(holder) => Attempt::Busy(holder),
+            Self::Failed(reason) => Attempt::Failed(reason),
+        }
+    }
+
+    /// For a peer in this process, which is never busy.
+    pub fn made(self) -> Result<T> {
+        if let Self::Made(made) = self { Ok(made) } else { Err(failed!("a rank in this process did not start")) }
+    }
 }
 
 /// A name or an address, perhaps with a port.
@@ -158,7 +175,10 @@ impl Address {
                 match attempt(**address, socket)? {
                     Attempt::Made(made) => return Ok(made),
                     Attempt::Again => continue,
-                    Attempt::Busy => reasons.insert(0, "it is busy with another client".into()),
+                    Attempt::Busy(holder) => {
+                        let holder = holder.map(|holder| format!(", {holder}")).unwrap_or_default();
+                        reasons.insert(0, format!("it is busy with another client{holder}"));
+                    }
                     Attempt::Failed(reason) => reasons.push(reason),
                 }
                 left_to_try.next();
@@ -197,7 +217,7 @@ fn greeting(
     timeout: Duration,
 ) -> impl Fn(SocketAddr, Result<FramedSocket, String>) -> Result<Attempt<Control>> {
     move |_, socket| match socket {
-        Ok(socket) => Ok(handshake(socket, token, timeout)?.map_or(Attempt::Busy, Attempt::Made)),
+        Ok(socket) => handshake(socket, token, timeout),
         Err(reason) => Ok(Attempt::Failed(reason)),
     }
 }

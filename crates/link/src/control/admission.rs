@@ -1,28 +1,33 @@
 //! The opening exchange: who may start a session, and when.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use device::host::facts::hostname;
-use hmac::{Hmac, Mac};
-use model::error::{Error, Reason, Result, Site, failed, usage};
+use hmac::Mac;
+use model::error::{Error, Reason, Result, Site, failed};
 use model::plan::Role;
-use model::text::{self, FileKind};
 use model::units::printable;
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
 
 use super::framing::{RELEASE, another_release};
-use super::{Control, FramedSocket};
-
-type Nonce = [u8; 16];
+use super::token::{Nonce, Token, nonce};
+use super::{Attempt, Control, FramedSocket};
 
 /// What a server says before a client is admitted.
 #[derive(Serialize, Deserialize)]
 enum Greeting {
-    Challenge { release: String, nonce: Nonce },
-    Welcome { hostname: String, proof: Option<Vec<u8>> },
-    Busy,
+    Challenge {
+        release: String,
+        nonce: Nonce,
+        #[serde(default)]
+        needs_token: bool,
+    },
+    Welcome {
+        hostname: String,
+        proof: Option<Vec<u8>>,
+    },
+    /// Who holds it, and until when. Only a client that has passed the token check is told.
+    Busy(Option<String>),
     Refused(Error),
 }
 
@@ -42,41 +47,9 @@ fn check_release(theirs: &str) -> Result<()> {
     if theirs == RELEASE { Ok(()) } else { Err(another_release(&printable(theirs))) }
 }
 
-/// A shared secret. Only proofs of knowing it cross the network.
-#[derive(Clone)]
-pub struct Token(String);
-
-impl Token {
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::new(&text::read(path, FileKind::Token)?).map_err(|error| usage!("{}: {error}", path.display()))
-    }
-
-    pub fn new(secret: &str) -> Result<Self> {
-        match secret.trim() {
-            "" => Err(usage!("the token is empty; make one with `head -c 32 /dev/urandom | base64`")),
-            secret => Ok(Self(secret.to_owned())),
-        }
-    }
-
-    pub fn fresh_secret() -> Result<String> {
-        Ok(format!("{:032x}", u128::from_be_bytes(nonce()?)))
-    }
-
-    /// Covers the role, so that neither end's proof can be played back as the other's.
-    fn proof(&self, role: Role, server: &Nonce, client: &Nonce) -> Hmac<Sha256> {
-        let mac = Hmac::new_from_slice(self.0.as_bytes()).expect("HMAC takes a key of any length");
-        mac.chain_update(role.to_string()).chain_update(server).chain_update(client)
-    }
-}
-
-fn nonce() -> Result<Nonce> {
-    let mut nonce = Nonce::default();
-    getrandom::fill(&mut nonce).map_err(|error| failed!("cannot get random bytes: {error}"))?;
-    Ok(nonce)
-}
-
-/// The client's side. `None` means that the server is busy.
-pub fn handshake(mut socket: FramedSocket, token: Option<&Token>, timeout: Duration) -> Result<Option<Control>> {
+/// The client's side. A server must know a token that is `given`. The user's own is used only if the server asks.
+pub fn handshake(mut socket: FramedSocket, given: Option<&Token>, timeout: Duration) -> Result<Attempt<Control>> {
+    let mut token = given.cloned();
     let deadline = Instant::now() + timeout;
     socket.write_preamble(deadline)?;
     socket.read_preamble(deadline)?;
@@ -84,13 +57,17 @@ pub fn handshake(mut socket: FramedSocket, token: Option<&Token>, timeout: Durat
     let mut theirs = None;
     loop {
         match (socket.read_greeting(deadline)?, theirs) {
-            (Greeting::Busy, _) => return Ok(None),
+            (Greeting::Busy(holder), _) => return Ok(Attempt::Busy(holder.as_deref().map(printable))),
             (Greeting::Refused(error), _) => {
                 return Err(error.received_from_peer().on(&Site { role: Role::Server, hostname: None }));
             }
-            (Greeting::Challenge { release, nonce: challenge }, None) => {
-                let proof =
-                    token.map(|token| token.proof(Role::Client, &challenge, &ours).finalize().into_bytes().to_vec());
+            (Greeting::Challenge { release, nonce: challenge, needs_token }, None) => {
+                if needs_token && token.is_none() {
+                    token = Token::of_user()?;
+                }
+                let proof = token
+                    .as_ref()
+                    .map(|token| token.proof(Role::Client, &challenge, &ours).finalize().into_bytes().to_vec());
                 socket.write_greeting(
                     &Hello { release: RELEASE.into(), hostname: hostname(), timeout, nonce: ours, proof },
                     deadline,
@@ -102,9 +79,9 @@ pub fn handshake(mut socket: FramedSocket, token: Option<&Token>, timeout: Durat
             (Greeting::Welcome { hostname, proof }, Some(theirs)) => {
                 let proof = proof.unwrap_or_default();
                 if token.is_some_and(|token| token.proof(Role::Server, &theirs, &ours).verify_slice(&proof).is_err()) {
-                    return Err(failed!("the server does not know the token; give both ends the same --token-file"));
+                    return Err(failed!("the server does not know the token; give both ends the same one"));
                 }
-                return Control::start(socket, Role::Client, &hostname, timeout).map(Some);
+                return Control::start(socket, Role::Client, &hostname, timeout).map(Attempt::Made);
             }
             _ => return Err(failed!("the server's greeting is out of order; install the same release at both ends")),
         }
@@ -134,16 +111,19 @@ impl PendingClient {
         let ours = nonce()?;
         socket.write_preamble(deadline)?;
         socket.read_preamble(deadline)?;
-        socket.write_greeting(&Greeting::Challenge { release: RELEASE.into(), nonce: ours }, deadline)?;
+        socket.write_greeting(
+            &Greeting::Challenge { release: RELEASE.into(), nonce: ours, needs_token: token.is_some() },
+            deadline,
+        )?;
         let hello: Hello = socket.read_greeting(deadline)?;
         check_release(&hello.release)?;
         let refusal = match (token, &hello.proof) {
-            (Some(_), None) => Some("this server needs a token; pass --token-file with the same file".into()),
+            (Some(token), None) => Some(format!("this server needs a token. {}", token.advice())),
             (None, Some(_)) => Some("this server has no token; start it with --token-file, or leave that out".into()),
             (Some(token), Some(proof))
                 if token.proof(Role::Client, &ours, &hello.nonce).verify_slice(proof).is_err() =>
             {
-                Some("the token is wrong; give both ends the same --token-file".into())
+                Some(format!("the token is wrong. {}", token.advice()))
             }
             _ if hello.timeout.is_zero() || hello.timeout > longest_timeout => Some(format!(
                 "--timeout must be no more than this server's limit of {}",
@@ -165,13 +145,24 @@ impl PendingClient {
         let now = Instant::now();
         let _ = socket
             .write_preamble(now)
-            .and_then(|()| socket.write_greeting(&reason.map_or(Greeting::Busy, Greeting::Refused), now));
+            .and_then(|()| socket.write_greeting(&reason.map_or(Greeting::Busy(None), Greeting::Refused), now));
         // Closing with unread bytes would reset the connection, and the answer with it.
         let _ = socket.fill(now);
     }
 
-    pub fn send_busy(self) {
-        let _ = self.socket.write_greeting(&Greeting::Busy, Instant::now());
+    pub fn send_busy(self, holder: Option<String>) {
+        let _ = self.socket.write_greeting(&Greeting::Busy(holder), Instant::now());
+    }
+
+    /// As in "node2 (192.0.2.2)".
+    pub fn name(&self) -> String {
+        let hostname = printable(&String::from_iter(self.hello.hostname.chars().take(64)));
+        self.socket.peer_ip().map_or(hostname.clone(), |ip| format!("{hostname} ({ip})"))
+    }
+
+    /// How long it waits for an answer.
+    pub fn timeout(&self) -> Duration {
+        self.hello.timeout
     }
 
     pub fn admit(self) -> Result<Control> {
@@ -193,7 +184,7 @@ mod tests {
             scope.spawn(|| {
                 PendingClient::receive(far, token(server).as_ref(), time, time).and_then(PendingClient::admit).map(drop)
             });
-            handshake(near, token(client).as_ref(), time).map(|control| assert!(control.is_some()))
+            handshake(near, token(client).as_ref(), time).map(|made| assert!(matches!(made, Attempt::Made(_))))
         })
     }
 
@@ -201,9 +192,7 @@ mod tests {
     fn only_the_same_token_or_none_on_both_ends_gets_in() {
         assert_eq!(barrier(None, None), Ok(()));
         assert_eq!(barrier(Some("secret\r\n"), Some("secret")), Ok(()));
-        for (client, server, reason) in
-            [(Some("a"), Some("b"), "is wrong"), (None, Some("b"), "needs a token"), (Some("a"), None, "has no token")]
-        {
+        for (client, server, reason) in [(Some("a"), Some("b"), "is wrong"), (Some("a"), None, "has no token")] {
             assert!(barrier(client, server).unwrap_err().to_string().contains(reason), "{reason}");
         }
     }

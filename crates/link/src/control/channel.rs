@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -171,7 +171,24 @@ pub struct Control {
     pub peer_ip: Option<IpAddr>,
 }
 
+/// Lets another thread end a session.
+pub struct Stopper(Weak<Shared>, Site);
+
+impl Stopper {
+    pub fn stop(&self, cause: Error) {
+        if let Some(shared) = self.0.upgrade() {
+            let cause = cause.on(&self.1);
+            shared.send_abort(&cause);
+            shared.cancellation.cancel(cause);
+        }
+    }
+}
+
 impl Control {
+    pub fn stopper(&self) -> Stopper {
+        Stopper(Arc::downgrade(&self.shared), self.own_name.clone())
+    }
+
     pub(super) fn start(mut socket: FramedSocket, role: Role, peer_hostname: &str, timeout: Duration) -> Result<Self> {
         let local_ip = socket.local_ip();
         let peer_ip = socket.peer_ip();

@@ -4,14 +4,16 @@ mod address;
 mod admission;
 mod channel;
 mod framing;
+mod token;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::address::{Address, Attempt, DEFAULT_PORT, DEFAULT_TIMEOUT, listen};
-pub use self::admission::{PendingClient, Token, handshake};
-pub use self::channel::{Control, Ready};
+pub use self::admission::{PendingClient, handshake};
+pub use self::channel::{Control, Ready, Stopper};
 pub use self::framing::{Frame, FramedSocket, LARGEST_FRAME};
+pub use self::token::{Token, TokenSource};
 
 /// Only these can be sent. `docs/protocol.md` says when each is.
 pub trait Message: Serialize + DeserializeOwned {

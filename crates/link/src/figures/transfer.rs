@@ -38,10 +38,9 @@ pub fn describe_traffic(carried: &Measurement, outcome: &mut Outcome) {
 /// On UC and UD only what arrived counts, and over no less time than it took to send.
 fn carried(plan: &TransferPlan, sent: &Measurement, to: Option<&EndMeasurement>) -> Measurement {
     let mut carried = sent.clone();
-    if !plan.is_reliable()
-        && !plan.ping_pong
-        && let Some(arrived) = to.and_then(EndMeasurement::arrived)
-    {
+    if !plan.is_reliable() && !plan.ping_pong && plan.params.any_op(Opcode::consumes_receive) {
+        // Of a receiver that told nothing, nothing is known to have arrived.
+        let arrived = to.and_then(EndMeasurement::arrived).unwrap_or_default();
         carried.elapsed_ns = arrived.elapsed_ns.max(sent.elapsed_ns);
         carried.counts.messages = arrived.counts.messages;
         carried.intervals = arrived.intervals;
@@ -242,6 +241,9 @@ fn check_arrivals(
     extent: Extent,
     outcome: &mut Outcome,
 ) -> Result<()> {
+    if let Some(sent) = sent {
+        check_unseen_arrivals(plan, sent, ports, outcome)?;
+    }
     // In a part of a run, they may still be on their way.
     if extent == Extent::Part {
         return Ok(());
@@ -271,6 +273,33 @@ fn check_arrivals(
         outcome.set_verdict(Some("no message arrived".into()));
     }
     Ok(())
+}
+
+/// A plain write on UC leaves no trace but in the ports' counters. Those count other traffic too, and may lag, so
+/// they can show only that next to nothing arrived.
+fn check_unseen_arrivals(
+    plan: &TransferPlan,
+    sent: &Measurement,
+    ports: &PortPairs,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    const LEAST_NS: u64 = 50_000_000;
+    const LEAST_SHARE: f64 = 0.01;
+    if !outcome.counts_only_what_was_sent() || sent.elapsed_ns < LEAST_NS || plan.params.traffic.size_bytes == 0 {
+        return Ok(());
+    }
+    let target = if plan.params.run.reversed { Role::Client } else { Role::Server };
+    let changes = outcome.counters.get(&target).cloned().unwrap_or_default();
+    let posted = sent.counts.posted;
+    match CounterKind::PacketsReceived.total(&changes) {
+        Some(packets) if (packets as f64) < LEAST_SHARE * posted as f64 => {
+            outcome.flow = Throughput::new(0, 0, sent.elapsed_ns);
+            outcome.intervals.clear();
+            let cause = failed!("{posted} messages were sent, and the {target}'s port received {packets} packets");
+            Err(with_evidence(cause.blaming_the_path(), ports.pairs[0][0], &changes, 0))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The most that Ethernet, a VLAN, IPv6, UDP or TCP, and RDMA's own headers add to a packet.

@@ -2,16 +2,17 @@
 
 use device::memory::gpu::Gpu;
 use device::{AccessFlags, GRH_BYTES, QpSpec};
-use engine::{ReceiverSpec, SenderSpec, SlotLayout, Verifier};
+use engine::{CREDIT_QUEUE_DEPTH, ReceiverSpec, SenderSpec, SlotLayout, Verifier};
 use model::hardware::{Opcode, Port, Transport};
 use model::plan::{Case, Params, Role, Scenario, TrafficParams};
 use model::units::Length;
 
+use crate::Demand;
+
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
 const SPARSE_SAMPLING: u64 = 61;
-/// Roughly what a driver and the engine keep for each entry of a queue, and for each thread.
-const ENTRY_BYTES: u64 = 256;
-const THREAD_BYTES: u64 = 1 << 20;
+/// For each part of a mix: its copies, its bound, its counts and its figures in a message.
+const PART_BYTES: u64 = 256;
 
 /// What one end does in a case of plain verbs.
 #[derive(Clone, Copy)]
@@ -24,6 +25,7 @@ pub struct TransferPlan<'a> {
     /// The peer's messages land in this end's memory, or read from it.
     pub is_target: bool,
     is_software: bool,
+    is_simulated: bool,
     uses_gpu: bool,
     pub is_iwarp: bool,
     /// Requests complete and arrive in any order.
@@ -59,6 +61,7 @@ impl<'a> TransferPlan<'a> {
             initiates,
             is_target,
             is_software,
+            is_simulated: port.is_simulated(),
             uses_gpu: params.gpu_of(role).is_some(),
             is_iwarp,
             is_efa: port.attachment.efa,
@@ -195,13 +198,19 @@ impl<'a> TransferPlan<'a> {
     }
 
     /// For each thread.
-    pub fn host_memory(&self) -> u64 {
-        let qp_spec = self.qp_spec();
-        let entry_bytes = ENTRY_BYTES + u64::from(qp_spec.inline_bytes) + 32 * u64::from(qp_spec.sges);
-        let entries =
-            u64::from(qp_spec.send_depth) * self.qps as u64 + u64::from(qp_spec.recv_depth) * self.recv_queues() as u64;
-        let parts = [entries.saturating_mul(entry_bytes), self.kept_samples().saturating_mul(32), THREAD_BYTES];
-        self.buffers().filter(|_| !self.uses_gpu).chain(parts).fold(0, u64::saturating_add)
+    pub fn demand(&self) -> Demand {
+        let params = self.params;
+        let of_parts = params.histogram_of_parts().into_iter().max().map_or(0, |last| last as u64 + 1);
+        // Two meters have one each, and an open loop its own. A snapshot and the last figures copy all but one.
+        let histograms = 1 + 3 * (1 + if self.case.scenario.is_open_loop() { of_parts } else { 0 });
+        let in_flight = u64::from(params.message_span()).next_power_of_two() * self.qps as u64;
+        let own = 16 * in_flight + PART_BYTES * params.load.mix.len() as u64;
+        let buffer_bytes = if self.uses_gpu { 0 } else { self.buffers().fold(0, u64::saturating_add) };
+        let demand = Demand::of_thread(histograms)
+            .and(Demand::of_memory(own.saturating_add(self.kept_samples().saturating_mul(32))))
+            .and(Demand::of_buffers(buffer_bytes, self.is_simulated && self.posts()))
+            .and(Demand::of_queues(&self.qp_spec()));
+        if self.uses_credits { demand.and(Demand::of_queues(&credit_spec())) } else { demand }
     }
 
     pub fn kept_samples(&self) -> u64 {
@@ -284,4 +293,8 @@ impl<'a> TransferPlan<'a> {
             answers: self.ping_pong,
         }
     }
+}
+
+pub(super) fn credit_spec() -> QpSpec {
+    QpSpec { ops: vec![Opcode::Write], ..QpSpec::rc(1, CREDIT_QUEUE_DEPTH, 1, AccessFlags::WRITE) }
 }

@@ -36,13 +36,10 @@ struct Grant {
 
 fn admit(step: &Step, wanted: &[Wanted]) -> Result<Grant> {
     let rank = step.rank;
-    let mut demand = Demand::default();
+    let mut demand = Demand::of_step(Duration::ZERO);
     let mut needs = Vec::new();
     for Wanted { flow, plan, .. } in wanted {
-        let threads = plan.params.traffic.threads;
-        demand.threads = demand.threads.saturating_add(threads);
-        demand.qps = demand.qps.saturating_add(threads.saturating_mul(plan.params.traffic.qps));
-        demand.memory = demand.memory.saturating_add(plan.host_memory().saturating_mul(threads.into()));
+        demand = demand.and(plan.demand().times(plan.params.traffic.threads));
         if !flow.is_background {
             demand.time = demand.time.max(plan.params.known_time().min(step.order.interval.unwrap_or(Duration::MAX)));
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use engine::{Cancellation, Fault, Verification};
-use model::error::{Error, Kind, Result};
+use model::error::{Error, Kind, Reason, Result};
 use model::hardware::{Counters, counter_change};
 use model::plan::Role;
 use serde::Serialize;
@@ -168,6 +168,7 @@ impl<'a> Step<'a> {
     pub fn refuse_or_fail(&self, flow: &Flow, role: Role, error: Error) -> Result<()> {
         let is_confined = match error.kind() {
             Kind::Interrupted => false,
+            _ if error.reason() == Some(Reason::ServerInUse) => self.team.group.is_mesh,
             Kind::Unsupported => true,
             Kind::Usage => self.team.group.is_mesh,
             Kind::Failed | Kind::Unmet => self.order.confines_faults,

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use device::host::clock::Clock;
 use device::host::cpu::pin;
-use device::{AccessFlags, DeviceClock, MemoryRegion, QpRanges, QpSpec, RemoteBuffer, Rkey};
+use device::{AccessFlags, DeviceClock, MemoryRegion, QpRanges, RemoteBuffer, Rkey};
 use engine::ping_pong::PingPong;
 use engine::{
-    CREDIT_QUEUE_DEPTH, CREDIT_VALUES, CreditReader, Granting, LastBytePoller, Loops, SendBuffers, SendBuffersSpec,
-    Sending, SlotBuffer, SlotLayout, Verification, new_loops,
+    CREDIT_VALUES, CreditReader, Granting, LastBytePoller, Loops, SendBuffers, SendBuffersSpec, Sending, SlotBuffer,
+    SlotLayout, Verification, new_loops,
 };
 use model::error::{Result, failed};
 use model::hardware::{Footprint, Opcode};
 use serde::{Deserialize, Serialize};
 
+use super::plan::credit_spec;
 use super::{PortGpu, TransferPlan};
 use crate::qp_link::{QpLink, QpOffer};
 use crate::{CasePort, Connection};
@@ -46,10 +47,6 @@ pub struct Worker {
     credit_counts: Option<MemoryRegion>,
     /// Kept for a multicast's groups.
     own_qps: QpOffer,
-}
-
-fn credit_spec() -> QpSpec {
-    QpSpec { ops: vec![Opcode::Write], ..QpSpec::rc(1, CREDIT_QUEUE_DEPTH, 1, AccessFlags::WRITE) }
 }
 
 impl Worker {

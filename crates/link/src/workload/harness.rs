@@ -11,6 +11,7 @@ use device::{AccessFlags, DataPath, QpSpec};
 use engine::{Cancellation, MessageQp, MessageQpSpec, Meter, MeterConfig, Tally, Verification};
 use model::error::{Error, Kind, Result};
 use model::hardware::{Counters, counter_change};
+use model::plan::workload::Workload;
 use model::plan::{Case, Params, Role, Wait};
 use model::report::{Outcome, Phase, WarningKind};
 use model::stats::Measurement;
@@ -27,6 +28,9 @@ use crate::qp_link::QpLink;
 use crate::{
     CasePort, Connection, CoreOrder, Demand, EndSummary, FarPort, OpenPort, Rank, path_between, with_evidence,
 };
+
+/// The most that a server's end of any workload keeps at once.
+const HISTOGRAMS: u64 = 8;
 
 /// The other end of one control connection.
 #[derive(Clone, Copy)]
@@ -82,6 +86,15 @@ impl<'a> End<'a> {
         if self.is_client() { [ours, theirs] } else { [theirs, ours] }
     }
 
+    /// What so many bytes of buffers take, with queue pairs that are each this deep.
+    pub fn demand(&self, buffer_bytes: u64, qps: usize, depth: u32) -> Demand {
+        let params = &self.case.params;
+        let posts = self.is_client() || params.workload.as_ref().is_some_and(Workload::server_posts);
+        let inline_bytes = params.traffic.inline_bytes.unwrap_or(0);
+        Demand::of_buffers(buffer_bytes, posts && self.port.endpoint().port.is_simulated())
+            .and(Demand::of_queues(&QpSpec { inline_bytes, ..QpSpec::rc(qps, depth, depth, AccessFlags::LOCAL) }))
+    }
+
     /// Ends the session, and returns the cause that all ends report.
     pub fn fail(&self, error: Error) -> Error {
         if let [only] = self.peers[..] {
@@ -101,8 +114,8 @@ impl<'a> End<'a> {
 
 /// What one end of a scenario needs before anything is allocated.
 pub struct Requirements {
-    /// The most bytes that it will allocate.
-    pub memory: u64,
+    /// Its buffers and queues. The harness adds its thread.
+    pub demand: Demand,
     pub threading: Threading,
     pub first_step: FirstStep,
     /// Whether [`ScenarioSteps::run`] is called for a warm-up too, where the case has one.
@@ -211,8 +224,7 @@ impl<'a> Harness<'a> {
         let (case, control, threading) = (end.case, end.control(), requirements.threading);
         let params = &case.params;
         let need = CoreNeed { numa_node: end.port.endpoint().port.numa_node, polls: threading == Threading::Caller };
-        let demand =
-            Demand { memory: requirements.memory, threads: 1, qps: params.traffic.qps, time: params.known_time() };
+        let demand = Demand::of_step(params.known_time()).and(Demand::of_thread(HISTOGRAMS)).and(requirements.demand);
         let admit = || -> Result<_> {
             let port = CasePort::new(end.rank, case, end.port.clone())?;
             Ok((port, end.rank.place(&[need], &end.cores)?[0], end.rank.config.limits.admit(demand)?))

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::limit::ExpectOptions;
 use super::params::{GivenFlags, scope};
-use super::{Case, Limit, Metric, Params, Plan, Relation, Scenario};
+use super::{Case, DepthChoice, Limit, Metric, Params, Plan, Relation, Scenario};
 use crate::error::{Result, usage};
 use crate::hardware::{Opcode, Port, Transport};
 use crate::units::{Length, Sweep, format_duration, join, parse_duration};
@@ -263,7 +263,8 @@ impl Acceptance {
         let depth = pilot_gbits.map_or(DEEPEST, |gbits| (gbits / 8.0 * QUEUED.as_nanos() as f64 / round_bytes) as u32);
         // A pilot that was preempted must not starve a fast link, and this much crosses a slow one in good time.
         let least = if pilot_gbits.is_some_and(|gbits| gbits < 0.1) { 2 } else { DEEPEST / 4 };
-        self.stream("bandwidth", Length::Time(self.duration), depth.clamp(least, DEEPEST), is_reversed)
+        let case = self.stream("bandwidth", Length::Time(self.duration), depth.clamp(least, DEEPEST), is_reversed);
+        Case { depth_choice: DepthChoice::Growing, ..case }
     }
 
     /// Roughly how long a step of a mesh takes.

@@ -12,6 +12,7 @@ use super::params::scope;
 use super::values::warn_of_separators;
 use super::{Case, Limit, Params, Scenario};
 use crate::error::{Result, require};
+use crate::hardware::Opcode;
 use crate::units::{Length, Parsed, Rate, Sweep, format_rate, parse_list, parse_percent, parse_rate};
 use crate::words::Term;
 
@@ -156,6 +157,10 @@ pub(super) fn check(scenario: Scenario, params: &Params) -> Result<()> {
         require!(
             params.length.iters.is_none(),
             "capacity tries each rate for a time; give --duration in place of --iters"
+        );
+        require!(
+            params.traffic.transport.is_reliable() || params.any_op(Opcode::consumes_receive),
+            "nothing tells whether a plain write on uc arrives, so no rate could meet an objective; use write-imm"
         );
     } else if params.load.rate_per_sec.is_some() || params.load.share_of_peak.is_none() {
         let rate = params.load.rate_per_sec.unwrap_or(0.0);

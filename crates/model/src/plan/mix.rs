@@ -10,7 +10,7 @@ use super::options::{CaseGrid, CaseOptions, SharedOptions};
 use super::params::scope;
 use super::values::{count, parse_op};
 use super::{Case, Params, Scenario, mix_file};
-use crate::error::{Result, require};
+use crate::error::{Result, require, usage};
 use crate::hardware::Opcode;
 use crate::units::{Parsed, Sweep, format_size, join, parse_list, parse_size};
 
@@ -39,13 +39,18 @@ fn mixes(text: &str) -> Parsed<Sweep<Vec<WrittenPart>>> {
     parse_list(text, |mix| mix.split('+').map(part).collect())
 }
 
+/// `None` if any is a mix, or has a size.
+fn plain_verbs(mixes: &[Vec<WrittenPart>]) -> Option<Vec<Opcode>> {
+    mixes.iter().map(|mix| if let [(op, None, _)] = mix[..] { Some(op) } else { None }).collect()
+}
+
 #[derive(Args, Clone)]
 pub struct MixOptions<const SCOPE: u8> {
     /// send, read, write, write-imm, send-imm, fetch-add or cmp-swap, or a mix of VERB:SIZE:WEIGHT such as
     /// read:4K:7+write:64:3; takes a list
-    #[arg(value_parser = mixes, required_unless_present = "mix_file", conflicts_with = "mix_file")]
+    #[arg(value_parser = mixes, required_unless_present = "mix_file")]
     op: Option<Sweep<Vec<WrittenPart>>>,
-    /// In place of OP: a mix, as CSV with the columns op, size and weight
+    /// A mix, as CSV with the columns op, size and weight in place of OP; or the sizes of OP, with their cumulative shares
     #[arg(long, value_name = "FILE")]
     mix_file: Option<PathBuf>,
     #[command(flatten)]
@@ -55,16 +60,16 @@ pub struct MixOptions<const SCOPE: u8> {
 impl<const SCOPE: u8> MixOptions<SCOPE> {
     fn mixes(&self) -> Result<Vec<Vec<WrittenPart>>> {
         let written = |part: Part| (part.op, Some(part.size_bytes), part.weight);
-        Ok(match &self.mix_file {
-            Some(path) => vec![mix_file::read(path)?.into_iter().map(written).collect()],
-            None => self.op.iter().flat_map(|list| list.0.clone()).collect(),
-        })
+        let given: Vec<_> = self.op.iter().flat_map(|list| list.0.clone()).collect();
+        let Some(path) = &self.mix_file else { return Ok(given) };
+        let verbs =
+            plain_verbs(&given).ok_or_else(|| usage!("--mix-file has the sizes and weights; give a verb alone"))?;
+        Ok(mix_file::read(path, &verbs)?.into_iter().map(|parts| parts.into_iter().map(written).collect()).collect())
     }
 
     pub(super) fn grid(&self, scenario: Scenario) -> Result<CaseGrid> {
         let mixes = self.mixes()?;
-        let plain_verbs = mixes.iter().map(|mix| if let [(op, None, _)] = mix[..] { Some(op) } else { None });
-        if let (Some(ops), Scenario::Bw) = (plain_verbs.collect(), scenario) {
+        if let (Some(ops), Scenario::Bw) = (plain_verbs(&mixes), scenario) {
             return self.options.verb_grid(scenario, &Sweep(ops));
         }
         let usual_size = if scenario == Scenario::Bw { 64 << 10 } else { 4096 };

@@ -4,6 +4,7 @@ pub mod acceptance;
 mod background;
 mod data_path;
 mod defaults;
+mod depth;
 mod efa;
 mod gpu;
 pub mod hostlist;
@@ -47,6 +48,7 @@ pub use self::params::{
 pub use self::pattern::{Pair, Pattern};
 
 pub use self::defaults::{Defaults, Resolved};
+pub use self::depth::{DepthChoice, USUAL_DEPTH};
 pub use self::gpu::ServerGpu;
 pub use self::role::Role;
 pub use self::rules::MTUS;
@@ -126,6 +128,8 @@ pub struct Case {
     pub repeats: u32,
     #[serde(skip)]
     pub defaults: Defaults,
+    #[serde(skip)]
+    pub depth_choice: DepthChoice,
     /// So it is SRD on EFA.
     #[serde(skip)]
     pub transport_is_default: bool,
@@ -156,6 +160,7 @@ impl Case {
             size_is_default: false,
             repeats: 1,
             defaults: Defaults::Current,
+            depth_choice: DepthChoice::Given,
             method_is_default: false,
             limits: Vec::new(),
             source: None,

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::params::{GivenFlags, Setter, scope};
 use super::values::{count, ops};
-use super::{Case, Params, Scenario, check_run_count};
+use super::{Case, DepthChoice, Params, Scenario, USUAL_DEPTH, check_run_count};
 use crate::error::Result;
 use crate::hardware::{Opcode, Transport};
 use crate::units::Sweep;
@@ -86,12 +86,15 @@ impl<const SCOPE: u8> SharedOptions<SCOPE> {
     pub fn verb_grid(&self, scenario: Scenario, ops: &Sweep<Opcode>) -> Result<CaseGrid> {
         let is_lat = scenario == Scenario::Lat;
         let mut defaults = Params::default();
-        defaults.traffic.depth = if is_lat { 1 } else { 128 };
+        defaults.traffic.depth = if is_lat { 1 } else { USUAL_DEPTH };
         let set_op = |case: &mut Case, op: Opcode| {
             case.name = format!("{scenario} {op}");
             case.params.traffic.op = op;
             case.params.traffic.size_bytes = if is_lat || op.is_atomic() { 8 } else { 64 << 10 };
             case.size_is_default = !self.has_size();
+            if !is_lat && self.flags.get("depth").is_none() {
+                case.depth_choice = if scenario.is_open_loop() { DepthChoice::Growing } else { DepthChoice::Usual };
+            }
         };
         self.inner_sweeps(self.outer_sweeps(scenario, defaults)?.sweep(Some(ops), set_op)?)
     }

@@ -7,7 +7,7 @@ use clap::Args;
 use super::load::objectives;
 use super::options::VerbOptions;
 use super::values::parse_op;
-use super::{Case, Limit, Params, Scenario};
+use super::{Case, DepthChoice, Limit, Params, Scenario};
 use crate::error::{Result, usage};
 use crate::hardware::Opcode;
 use crate::units::{Length, Sweep};
@@ -106,6 +106,8 @@ impl TuneOptions {
         let [mut case] = cases.try_into().map_err(|_| {
             usage!("tune searches one case; give one value to each option but -t, -Q, -l, -I, -q and --threads")
         })?;
+        // The search sets it.
+        case.depth_choice = DepthChoice::Given;
         if case.params.length.iters.is_none() && case.params.length.duration_ns.is_none() {
             case.params.set_length(Length::Time(TIME_FOR_A_TRY));
         }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Throughput};
+use super::{Outcome, Throughput, WarningCode};
 use crate::hardware::{CounterKind, Opcode};
 use crate::plan::{Case, Limit, Metric};
 use crate::stats::Latency;
@@ -84,19 +84,26 @@ impl Outcome {
             Metric::P999 => latency?.p999_ns,
             Metric::P9999 => latency?.p9999_ns,
             Metric::Max => latency?.max_ns,
-            Metric::Retransmits => {
+            Metric::Retransmits => details.retransmits.or_else(|| {
                 self.counters.values().filter_map(|counters| CounterKind::Retransmits.total(counters)).max()
-            }
+            }),
             // A reliable transport that finished has lost nothing.
             Metric::LostMessages => self.lost_messages.or(self.params.traffic.transport.is_reliable().then_some(0)),
         };
         whole.map(|value| value as f64)
     }
 
+    /// Nothing tells whether its messages arrived, so its rates and latencies meet no limit.
+    pub fn counts_only_what_was_sent(&self) -> bool {
+        self.warnings.iter().any(|warning| warning.code == WarningCode::LossUnknown)
+    }
+
     pub fn judge(&self, limits: &[Limit]) -> Vec<Expectation> {
         let judge = |limit: &Limit| {
             let on_line = limit.on_line(self.details.line_gbits_per_sec);
-            let measured = on_line.and(self.figure_with(limit.metric, self.latency_of(limit.verb)));
+            let is_unknown = self.counts_only_what_was_sent() && !Metric::EXACT.contains(&limit.metric);
+            let figure = if is_unknown { None } else { self.figure_with(limit.metric, self.latency_of(limit.verb)) };
+            let measured = on_line.and(figure);
             let limit = on_line.unwrap_or(*limit);
             let met = self.is_ok().then(|| measured.is_some_and(|value| limit.admits(value)));
             Expectation { limit, measured, met }

@@ -56,6 +56,9 @@ pub struct Capacity {
     pub max_gbits_per_sec: Option<f64>,
     /// What the link carried when offered all that it would take.
     pub peak_per_sec: f64,
+    /// Given where there is no answer, though this rate had met the objective in a run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_per_sec: Option<f64>,
 }
 
 impl Capacity {
@@ -66,7 +69,14 @@ impl Capacity {
             Some((rate, gbits)) => {
                 format!("capacity with {slo} is {} ({}); the peak is {peak}", format_rate(rate), format_gbits(gbits))
             }
-            None => format!("no rate meets {slo}, down to the lowest tried; the peak is {peak}"),
+            None => match self.held_per_sec {
+                Some(held) => format!(
+                    "the search failed: {} had met {slo}, and then no rate met it three times in a row, so the link \
+                     or its load changed meanwhile; the peak is {peak}",
+                    format_rate(held)
+                ),
+                None => format!("no rate meets {slo}, down to the lowest tried; the peak is {peak}"),
+            },
         }
     }
 }

@@ -84,6 +84,9 @@ pub struct MeshCase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SlowHost {
     pub rank: u32,
+    /// Given where it is one of several rails, and `median` is then of that rail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     pub as_client: bool,
     pub as_server: bool,
     /// Of its slow flows. Null if they all failed.
@@ -94,6 +97,9 @@ pub struct SlowHost {
 pub struct SlowLink {
     pub client: u32,
     pub server: u32,
+    /// The client's port and the server's, where it is one of several rails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub devices: Option<[String; 2]>,
     /// Null if it failed.
     pub figure: Option<f64>,
 }

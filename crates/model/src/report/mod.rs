@@ -81,7 +81,10 @@ pub struct Report {
     /// From `tune`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tuning: Option<Tuning>,
-    /// False until the last case has ended.
+    /// Why the run ended, if that was before it had any result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// False until the last case has ended, and in a mesh that lost a rank.
     pub complete: bool,
 }
 
@@ -107,6 +110,7 @@ impl Report {
             mesh: None,
             verdict: None,
             tuning: None,
+            error: None,
             complete: false,
         }
     }
@@ -114,6 +118,25 @@ impl Report {
     /// Those that it has already stay as they are.
     pub fn add_labels(&mut self, labels: &[Label]) {
         labels.iter().cloned().for_each(|(key, value)| _ = self.labels.entry(key).or_insert(value));
+    }
+
+    /// Whether anything got through in a measured window, or an acceptance has judged all of its hosts.
+    pub fn has_figures(&self) -> bool {
+        let has_carried = |run: &Outcome| run.flow.messages > Some(0) && !run.details.ended_in_warmup;
+        self.results.iter().any(|run| run.is_ok() || has_carried(run))
+            || self.verdict.is_some() && (self.complete || self.hosts.iter().all(|host| host.rank.is_none()))
+            || self.verdict.iter().flat_map(|verdict| &verdict.ports).any(|port| port.sent_gbits_per_sec.is_some())
+            || self.mesh.iter().flat_map(|mesh| &mesh.cases).any(|case| case.typical.is_some())
+    }
+
+    pub fn why_incomplete(&self) -> String {
+        match &self.error {
+            Some(cause) => format!("the run measured nothing: {cause}"),
+            None if self.hosts.iter().any(|host| host.rank.is_some()) => {
+                "the run lost a rank, or ended before its last case".into()
+            }
+            None => "the run ended before its last case".into(),
+        }
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -240,6 +240,9 @@ pub struct Details {
     /// Given where there were any, listed or not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outage_count: Option<u64>,
+    /// Stands for the counters where those were dropped to save memory.
+    #[serde(skip)]
+    pub retransmits: Option<u64>,
     #[serde(skip)]
     pub samples_ns: Vec<u64>,
 }

@@ -1,26 +1,81 @@
 //! Opening a saved report, or saying why it cannot be.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
+use std::time::SystemTime;
 
-use serde::Deserialize;
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
-use super::{Report, SCHEMA_PREFIX, SCHEMA_VERSION};
+use super::{Outcome, Report, SCHEMA_PREFIX, SCHEMA_VERSION};
 use crate::error::{Result, usage};
 use crate::text::{self, FileKind};
 use crate::units::{Parsed, printable};
 
+/// The keys that are looked at before the rest.
 #[derive(Deserialize)]
-struct Label {
+struct Outline<'a> {
     schema: Option<serde_json::Value>,
+    #[serde(borrow)]
+    results: Option<&'a RawValue>,
+}
+
+/// Reads a list of results, and changes each before it reads the next.
+struct EachResult(fn(&mut Outcome));
+
+impl<'de> Visitor<'de> for EachResult {
+    type Value = Vec<Outcome>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a list of results")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut results = Vec::new();
+        while let Some(mut outcome) = list.next_element()? {
+            self.0(&mut outcome);
+            results.push(outcome);
+        }
+        Ok(results)
+    }
+}
+
+/// `results` is a part of `text`.
+fn parse_parts(text: &str, results: &str, trim: fn(&mut Outcome)) -> serde_json::Result<Report> {
+    let start = results.as_ptr() as usize - text.as_ptr() as usize;
+    let mut report: Report = serde_json::from_str(&format!("{}[]{}", &text[..start], &text[start + results.len()..]))?;
+    report.results = serde_json::Deserializer::from_str(results).deserialize_seq(EachResult(trim))?;
+    Ok(report)
 }
 
 impl Report {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&text::read(path, FileKind::Report)?)
+        Self::read_trimmed(path, |_| ())
+    }
+
+    /// `trim` gets each result as it is read, so that what it drops is never all in memory.
+    pub fn read_trimmed(path: &Path, trim: fn(&mut Outcome)) -> Result<Self> {
+        Self::parse_trimmed(&text::read(path, FileKind::Report)?, trim)
             .map_err(|reason| usage!("{}: {}", path.display(), printable(&reason)))
     }
 
+    /// When a report that cannot be read was started, if its first lines still say that.
+    pub fn start_of_damaged(path: &Path) -> Option<SystemTime> {
+        let mut head = Vec::new();
+        if path.is_file() {
+            File::open(path).ok()?.take(4096).read_to_end(&mut head).ok()?;
+        }
+        let head = text::decode(&head);
+        humantime::parse_rfc3339(head.split_once(r#""started_at":"#)?.1.split('"').nth(1)?).ok()
+    }
+
     pub fn parse(text: &str) -> Parsed<Self> {
+        Self::parse_trimmed(text, |_| ())
+    }
+
+    fn parse_trimmed(text: &str, trim: fn(&mut Outcome)) -> Parsed<Self> {
         const FOREIGN: &str =
             "this is not an rdmabench report; write one with --json FILE, or `rdmabench import` perftest's";
         match text.trim_start().chars().next() {
@@ -28,15 +83,21 @@ impl Report {
             Some('{') => {}
             Some(_) => return Err(FOREIGN.into()),
         }
-        let label: Label = serde_json::from_str(text).map_err(|error| match error.is_eof() {
+        let outline: Outline = serde_json::from_str(text).map_err(|error| match error.is_eof() {
             true => format!("the report is truncated at line {}; copy it again", error.line()),
             false => format!("this is not valid JSON: {error}"),
         })?;
-        let version =
-            label.schema.as_ref().and_then(|schema| schema.as_str()?.strip_prefix(SCHEMA_PREFIX)?.parse::<u32>().ok());
+        let version = outline
+            .schema
+            .as_ref()
+            .and_then(|schema| schema.as_str()?.strip_prefix(SCHEMA_PREFIX)?.parse::<u32>().ok());
         match version {
             Some(SCHEMA_VERSION) => {
-                serde_json::from_str(text).map_err(|error| format!("the report is damaged: {error}"))
+                match outline.results.map(|results| parse_parts(text, results.get(), trim)) {
+                    Some(Ok(report)) => Ok(report),
+                    // Read whole, the error has its true line.
+                    _ => serde_json::from_str(text).map_err(|error| format!("the report is damaged: {error}")),
+                }
             }
             Some(newer) if newer > SCHEMA_VERSION => Err(format!(
                 "its schema, {SCHEMA_PREFIX}{newer}, is newer than {SCHEMA_PREFIX}{SCHEMA_VERSION}, which this version reads; \

@@ -24,9 +24,18 @@ impl Report {
         let ended: HashSet<_> = self.results.iter().filter(|outcome| !outcome.is_search_step()).map(run_of).collect();
         self.results.retain(|outcome| ended.contains(&run_of(outcome)));
         self.complete = false;
+        self.error = None;
         self.planning = Vec::new();
         self.break_even = Vec::new();
         Ok(self)
+    }
+
+    /// The finished runs that `run --resume` would keep, if this is a suite's report that was cut short.
+    pub fn runs_to_resume_from(&self) -> usize {
+        if self.complete || self.suite.is_none() || self.plan_digest.is_none() {
+            return 0;
+        }
+        self.results.iter().filter(|run| run.is_ok() && !run.is_search_step()).count()
     }
 
     /// The runs of `plan` that have no result here.

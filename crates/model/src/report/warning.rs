@@ -57,6 +57,7 @@ pub enum WarningCode {
     NotConverged,
     ReplicasLost,
     CpuBound,
+    DepthBound,
     TimestampsUncertain,
     Imported,
     VerifyInTiming,
@@ -154,6 +155,10 @@ pub enum WarningKind {
     ReplicasLost(String),
     CpuBound {
         has_no_cheaper_api: bool,
+    },
+    DepthBound {
+        depth: u32,
+        ample: u32,
     },
     TimestampsUncertain(TimestampAccuracy),
     Imported,
@@ -314,6 +319,9 @@ impl WarningKind {
             Self::ReplicasLost(losses) => Warning::new(Code::ReplicasLost, format!("the quorum held, but {losses}")),
             Self::CpuBound { has_no_cheaper_api } => Warning::new(Code::CpuBound,
                 words!["the posting core hardly ever waited for the card, so this is the core's limit; try ", if *has_no_cheaper_api { Words::default() } else { advice![Term::Mlx5Api, ", "] }, "a longer ", Term::PostList, advice![", or more ", Term::Threads]],
+            ),
+            Self::DepthBound { depth, ample } => Warning::new(Code::DepthBound,
+                words!["{depth} messages in flight are too few for this round trip, so this is the queue's limit and not the link's; raise ", Term::Depth, " to {ample}, or raise ", Term::Qps],
             ),
             Self::TimestampsUncertain(TimestampAccuracy { uncertainty_ns, misplaced }) => Warning::new(Code::TimestampsUncertain,
                 format!(

@@ -76,6 +76,11 @@ fn interval(before: Logs, after: Logs, risk: f64) -> Option<(f64, f64)> {
 }
 
 impl Criteria {
+    /// By more than the threshold, whether or not that could be chance.
+    pub fn looks_worse(&self, was: f64, is: f64) -> bool {
+        if self.more_is_better { is < was * (1.0 - self.threshold) } else { is > was * (1.0 + self.threshold) }
+    }
+
     fn judge(&self, before: Logs, after: Logs) -> ChangeKind {
         let Some((low, high)) = interval(before, after, self.risk) else { return ChangeKind::Inconclusive };
         let ratio = (after.mean - before.mean).exp();

@@ -11,6 +11,8 @@ use serde::Deserialize;
 /// One hour.
 pub const HIGHEST_NS: u64 = 3_600_000_000_000;
 const SIGNIFICANT_DIGITS: u8 = 3;
+/// The memory that one takes.
+pub const HISTOGRAM_BYTES: u64 = 33_792 * 8;
 /// Nine bytes for each of the 33,792 buckets, and the header.
 const LONGEST_INFLATED: u64 = 310_000;
 

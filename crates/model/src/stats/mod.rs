@@ -10,6 +10,7 @@ mod stalls;
 mod timestamps;
 
 pub use change::{ChangeKind, Criteria, MOST_REPEATS};
+pub use histogram::HISTOGRAM_BYTES;
 pub use intervals::{Interval, Intervals};
 pub use measurement::{Counts, Measurement};
 pub use recorder::{Definition, Latency, Recorder};

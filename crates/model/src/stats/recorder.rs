@@ -57,6 +57,26 @@ pub struct Latency {
 }
 
 impl Latency {
+    pub fn unknown(definition: Definition) -> Self {
+        let (min_ns, p50_ns, p90_ns, p99_ns, p999_ns, p9999_ns, max_ns) = Default::default();
+        let (count, overflows, mean_ns, stdev_ns, histogram) = Default::default();
+        Self {
+            definition,
+            count,
+            overflows,
+            min_ns,
+            mean_ns,
+            stdev_ns,
+            p50_ns,
+            p90_ns,
+            p99_ns,
+            p999_ns,
+            p9999_ns,
+            max_ns,
+            histogram,
+        }
+    }
+
     pub fn decode(&self) -> Option<Histogram<u64>> {
         histogram::decode(self.histogram.as_ref()?)
     }

@@ -27,6 +27,8 @@ pub struct Trend {
     pub drift: Option<f64>,
     /// The standard deviation of one point, as a share.
     pub noise: f64,
+    /// The least step that the series could show, as a share. That is one in its middle.
+    pub least_change: f64,
 }
 
 /// A point's place in the series, and its logarithm.
@@ -134,7 +136,10 @@ impl Trend {
             return None;
         }
         let logs: Vec<_> = values.iter().map(|value| value.max(1e-12).ln()).collect();
-        let noise = noise(&logs);
+        // The newest is the one in question, and must not excuse itself. It counts only if it is like the others.
+        let (last, earlier) = (logs.len() - 1, noise(&logs[..logs.len() - 1]));
+        let is_usual = (logs[last] - logs[last - 1]).abs() <= 3.0 * earlier;
+        let noise = if is_usual { noise(&logs) } else { earlier };
         let kept = (0..logs.len()).filter(|at| !is_outlier(&logs, *at, noise));
         let points: Vec<_> = kept.map(|at| (at as f64, logs[at])).collect();
         let count = logs.len() as f64;
@@ -164,6 +169,7 @@ impl Trend {
                 .collect(),
             drift: (fit.slope != 0.0).then(|| (fit.slope * (count - 1.0)).exp()),
             noise,
+            least_change: (2.0 * (penalty / count).sqrt()).exp_m1(),
         })
     }
 

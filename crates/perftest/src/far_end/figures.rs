@@ -6,6 +6,7 @@ use model::error::{Result, failed};
 use model::notes;
 use model::plan::Role;
 use model::report::{Direction, Outcome, Throughput, WarningKind};
+use model::units::Length;
 
 use super::messages::BandwidthRow;
 use super::passes::Measured;
@@ -80,6 +81,21 @@ impl PerftestCase<'_> {
         Ok((Throughput::new(row.messages, row.messages.saturating_mul(size_bytes), elapsed_ns), peak))
     }
 
+    /// perftest has no warm-up, and sends this end's as part of its count. Its rate stands for the measured messages.
+    fn of_measured_count(&self, flow: Throughput) -> Throughput {
+        let params = self.plan.params;
+        match (params.length(), flow.messages_per_sec) {
+            (Length::Count(each), Some(rate)) if rate > 0.0 && params.warmup() != Length::Count(0) => {
+                let counted = each * u64::from(params.traffic.qps);
+                // What was lost must not count.
+                let messages = if self.plan.is_reliable() { counted } else { counted.min(flow.messages.unwrap_or(0)) };
+                let elapsed_ns = (messages as f64 / rate * 1e9).round() as u64;
+                Throughput::new(messages, messages.saturating_mul(params.traffic.size_bytes), elapsed_ns)
+            }
+            _ => flow,
+        }
+    }
+
     pub fn describe_peer(&self, harness: &Harness, row: Option<BandwidthRow>, outcome: &mut Outcome) -> Result<()> {
         let role = harness.end.role;
         let size_bytes = self.plan.params.traffic.size_bytes;
@@ -87,7 +103,15 @@ impl PerftestCase<'_> {
         *if role == Role::Client { &mut gpu.server_gpu } else { &mut gpu.gpu } = None;
         let told = row.map(|row| self.flow_of(row)).transpose()?;
         if !self.session.run.bidirectional {
-            told.inspect(|(flow, peak)| (outcome.flow, outcome.details.peak_gbits_per_sec) = (*flow, *peak));
+            if let Some((flow, peak)) = told {
+                (outcome.flow, outcome.details.peak_gbits_per_sec) = (flow, peak);
+            }
+            let measured = self.of_measured_count(outcome.flow);
+            if !self.plan.initiates && measured != outcome.flow {
+                outcome.flow = measured;
+                // They have the warm-up too.
+                outcome.intervals.clear();
+            }
             if told.is_some() && !self.plan.is_reliable() {
                 outcome.warn(WarningKind::LossUntold);
             }
@@ -97,6 +121,7 @@ impl PerftestCase<'_> {
         let arrived = outcome.details.received.unwrap_or(0);
         let seen = Throughput::new(arrived, arrived.saturating_mul(size_bytes), ours.elapsed_ns.unwrap_or(0));
         let (theirs, their_peak) = told.unwrap_or((seen, None));
+        let theirs = self.of_measured_count(theirs);
         outcome.details.peak_gbits_per_sec = outcome.peak_gbits(1).map(|own| own + their_peak.unwrap_or(0.0));
         let own = Direction { from: role, flow: ours, latency: outcome.latency.clone() };
         outcome.details.directions =

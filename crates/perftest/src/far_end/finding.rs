@@ -63,8 +63,7 @@ pub fn find_far_end(
                 if is_rdmabench && only_perftest {
                     return Err(usage!("the server is rdmabench; leave out --peer perftest"));
                 } else if is_rdmabench {
-                    let control = handshake(socket, None, timeout)?;
-                    return Ok(control.map_or(Attempt::Busy, |control| Attempt::Made(Found::Rdmabench(control))));
+                    return Ok(handshake(socket, None, timeout)?.map(Found::Rdmabench));
                 }
                 let deadline = Instant::now() + if cm.is_some() { WAIT_BESIDE_CM } else { timeout };
                 let asked = socket.write_bytes(&Version::NEWEST.encode(true), deadline);

@@ -77,7 +77,7 @@ impl PerftestSession {
 
 fn requirements(plan: &TransferPlan) -> Requirements {
     Requirements {
-        memory: plan.host_memory(),
+        demand: plan.demand(),
         threading: if plan.has_threads() { Threading::Caller } else { Threading::NoThreads },
         first_step: FirstStep::OwnExchange,
         // perftest's clock does not stop between passes, so they follow each other with nothing in between.

@@ -11,6 +11,7 @@ use model::report::{DeviceFacts, Host, Origin, Outcome, WarningKind};
 use model::stats::{Definition, Latency};
 
 use super::run::{ADDRESS, BARE, DMABUF, Fields, GPU, MEMORY, Row, Run, UNIT, clipped};
+use super::table::is_nan;
 use super::{Hints, Unit};
 
 const BITS_PER_MEBIBYTE: f64 = 1_048_576.0 * 8.0;
@@ -76,7 +77,7 @@ impl Record<'_> {
             number
                 .ok_or_else(|| Fault::Unreadable(format!("{:?} is not a number as perftest prints it", clipped(text))))
         };
-        self.text(key).map(parse).transpose()
+        self.text(key).filter(|text| !is_nan(text)).map(parse).transpose()
     }
 
     fn whole<T: FromStr>(&self, key: &str) -> Parsed<Option<T>> {

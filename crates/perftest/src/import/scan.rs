@@ -16,10 +16,6 @@ pub struct Scan {
     pub remarks: Vec<Remark>,
 }
 
-pub fn holds_results(log: &str) -> bool {
-    !scan(0, log).runs.is_empty()
-}
-
 /// `--output=` prints six decimals, which few other numbers in a log have.
 fn has_six_decimals(number: &str) -> bool {
     number.parse::<f64>().is_ok() && number.split_once('.').is_some_and(|(_, decimals)| decimals.len() == 6)

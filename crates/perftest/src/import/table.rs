@@ -9,8 +9,13 @@ const LATENCY: &[&str] =
 /// More than any table has.
 const MOST_CELLS: usize = 32;
 
+/// What C prints for a figure that has no value, as perftest's deviation has after a long stall.
+pub fn is_nan(cell: &str) -> bool {
+    cell.parse::<f64>().is_ok_and(|number| !number.is_finite()) && !cell.contains(|c: char| c.is_ascii_digit())
+}
+
 fn is_numeric(cell: &str) -> bool {
-    cell.chars().all(|c| c.is_ascii_digit() || ".,-".contains(c)) && cell.contains(|c| c != '-')
+    is_nan(cell) || cell.chars().all(|c| c.is_ascii_digit() || ".,-".contains(c)) && cell.contains(|c| c != '-')
 }
 
 fn is_count(cell: &str) -> bool {
@@ -48,8 +53,11 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(heading: &str) -> Result<Self, &'static str> {
+    /// `cells` is how many the first row has.
+    fn of(heading: &str, cells: usize) -> Result<Self, &'static str> {
         let columns = match heading.matches("[usec]").count() {
+            // Old versions print no message rate.
+            _ if heading.contains("bwaverage") && !heading.contains("msgr") && cells == 4 => &BANDWIDTH[..4],
             _ if heading.contains("bwpeak") || heading.contains("bwaverage") => BANDWIDTH,
             _ if heading.contains("[cycles]") => {
                 return Err("these latencies are in cycles; run perftest again without -C");
@@ -71,7 +79,11 @@ impl Layout {
     fn ends_short(&self, cells: &[String]) -> bool {
         let [.., before, last] = cells else { return false };
         let due = if self.columns == BANDWIDTH && decimals(before) >= 2 { 6 } else { decimals(before) };
-        cells.len() == self.columns.len() && is_numeric(last) && !last.contains(',') && decimals(last) < due
+        cells.len() == self.columns.len()
+            && is_numeric(last)
+            && !is_nan(last)
+            && !last.contains(',')
+            && decimals(last) < due
     }
 }
 
@@ -129,7 +141,7 @@ impl Table {
         let cells: Vec<_> = text.split_whitespace().take(MOST_CELLS).collect();
         let figures = cells.iter().filter(|cell| is_numeric(cell)).count();
         if cells.first().is_some_and(|size| is_count(size)) && cells.get(1).is_none_or(|count| is_numeric(count)) {
-            self.layout.get_or_insert_with(|| Layout::of(&self.heading));
+            self.layout.get_or_insert_with(|| Layout::of(&self.heading, cells.len()));
             self.open_row = Some((line, without_glued_message(cells).into_iter().map(String::from).collect()));
         } else if figures >= 3 {
             remarks.push((line, "this row does not start with a size and a count; the log is damaged".into()));

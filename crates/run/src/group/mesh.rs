@@ -8,7 +8,7 @@ use device::PortSelection;
 use device::host::{facts, signals};
 use device::pairing::best_of;
 use device::rails::own_rails;
-use link::control::{Address, Control, FramedSocket, PendingClient, Token, handshake, listen};
+use link::control::{Address, Control, FramedSocket, PendingClient, Token, TokenSource, handshake, listen};
 use link::{Group, Leader, Rank, RankConfig, follow};
 use model::error::{Error, Reason, Result, failed, usage};
 use model::hardware::{Endpoint, UnusablePort};
@@ -24,6 +24,8 @@ use super::Ranks;
 use super::session::{LocalRank, Session};
 use crate::RankFacts;
 
+const TOKEN_ADVICE: &str = "Ranks need one release, and one home folder or one RDMABENCH_TOKEN, which may be any \
+    secret. srun passes that on, and mpirun does with -x RDMABENCH_TOKEN";
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
@@ -59,6 +61,16 @@ struct RankHello {
 link::messages!(RankHello);
 
 impl MeshConfig {
+    /// Ranks that share rank 0's home read its file when it asks them.
+    fn token_to_admit_with(&self) -> Result<Token> {
+        let token = self.token.clone().map_or_else(Token::to_admit_with, Ok)?;
+        if let TokenSource::ThisRun(cause) = &token.source {
+            let line = token.line_for_other_hosts();
+            notes::note(&format!("note: no token file can be made ({cause}), so each rank needs `{line}`"));
+        }
+        Ok(token)
+    }
+
     fn of_local_rank(&self, rank: u32) -> Self {
         let mut config = Self { rank, ..self.clone() };
         if !self.local_devices.is_empty() {
@@ -114,10 +126,10 @@ impl MeshConfig {
 /// For every rank but 0.
 pub fn take_part(config: &MeshConfig, coordinator: &Address) -> Result<()> {
     let control = coordinator.join(config.token.as_ref(), config.timeout, config.join_timeout);
-    config.follow(
-        control
-            .map_err(|error| failed!("rank {} cannot join the coordinator, which rank 0 runs: {error}", config.rank))?,
-    )
+    config.follow(control.map_err(|error| {
+        let failure = failed!("rank {} cannot join the coordinator, which rank 0 runs: {error}", config.rank);
+        if error.reason() == Some(Reason::NotAdmitted) { failure.followed_by(TOKEN_ADVICE) } else { failure }
+    })?)
 }
 
 /// A rank's connection and its hello, or why it is not among the mesh.
@@ -178,7 +190,10 @@ fn gather(config: &MeshConfig, mut next_socket: impl FnMut() -> Result<Option<Fr
         }
     }
     let absent = match refusal {
-        Some(refusal) => failed!("it did not join, and a rank was refused: {}", refusal.message()),
+        Some(refusal) => failed!(
+            "it did not join, and a rank was refused: {}. {TOKEN_ADVICE}",
+            refusal.message().split(". ").next().unwrap_or_default()
+        ),
         None => failed!(
             "it did not arrive within {}; if it is only slow to start, raise --join-timeout",
             format_duration(config.join_timeout)
@@ -204,6 +219,7 @@ impl Ranks {
         let mut local_ranks = Vec::new();
         let (arrivals, own_ip) = match &config.coordinator {
             Some(coordinator) => {
+                let config = &MeshConfig { token: Some(config.token_to_admit_with()?), ..config.clone() };
                 let (listener, named) = listen_as(coordinator, config.join_timeout)?;
                 let arrivals =
                     gather(config, || Ok(listener.accept().ok().map(|(socket, _)| FramedSocket::new(socket))))?;
@@ -264,9 +280,6 @@ fn start_next_local(config: &MeshConfig, started: &mut Vec<LocalRank>) -> Result
     }
     let (near, far) = FramedSocket::pair()?;
     let config = config.of_local_rank(rank);
-    started.push(LocalRank::start(move || {
-        let control = handshake(far.for_mesh(), None, config.timeout)?;
-        config.follow(control.ok_or_else(|| failed!("rank 0 is busy"))?)
-    })?);
+    started.push(LocalRank::start(move || config.follow(handshake(far.for_mesh(), None, config.timeout)?.made()?))?);
     Ok(Some(near))
 }

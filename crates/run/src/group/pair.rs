@@ -10,7 +10,7 @@ use device::PortSelection;
 use engine::Progress;
 use link::control::{Address, Control, FramedSocket, PendingClient, Token, handshake};
 use link::{FileStore, FlowEnd, Group, Leader, OwnSettings, Rank, RankConfig, Request};
-use model::error::{Result, failed, usage};
+use model::error::{Result, usage};
 use model::hardware::RailChoice;
 use model::plan::Role;
 use model::report::Host;
@@ -103,7 +103,7 @@ impl Connections {
             let control = PendingClient::receive(far, None, Duration::MAX, timeout)?.admit()?;
             serve_client(control, config, &|_| ())
         })?);
-        handshake(near, None, timeout)?.ok_or_else(|| failed!("the local server did not start"))
+        handshake(near, None, timeout)?.made()
     }
 
     pub fn peer_names(&self) -> String {

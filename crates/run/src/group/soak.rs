@@ -182,6 +182,10 @@ impl Soaking<'_> {
             }
             job.planned.get_or_insert_with(|| planned.clone());
             job.current.merge(&measured);
+            // The last interval may be too short for the ports' counters to show that the path is still dead.
+            if is_last && job.is_out && outcome.counts_only_what_was_sent() {
+                continue;
+            }
             if !job.is_out || outcome.flow.messages > Some(0) {
                 job.count_losses(planned, &mut outcome, is_last && cause.is_none());
                 if is_last && outcome.is_ok() {

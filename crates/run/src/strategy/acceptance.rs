@@ -5,7 +5,7 @@ use std::rc::Rc;
 use device::host::facts::hostname;
 use judge::acceptance::{check_passed, link_verdict, unmeasured_verdict};
 use judge::limits::refusal;
-use model::error::{Error, Kind, Result, Site};
+use model::error::{Error, Kind, Reason, Result, Site};
 use model::plan::acceptance::{Acceptance, Purpose};
 use model::plan::{Case, Role, Run};
 use model::report::{Outcome, Place, Report, Status};
@@ -119,7 +119,10 @@ impl Strategy for Accept<'_> {
             .check_data_and_latency(driver, true)
             .and_then(|()| [false, true].into_iter().try_for_each(|back| checks.measure_bandwidth(driver, back)));
         let runs = &checks.runs[0];
-        let is_of_link = |cause: &Error| runs.last().is_some_and(|(_, outcome)| outcome.cause.as_ref() == Some(cause));
+        let is_of_link = |cause: &Error| {
+            let has_ended_a_run = runs.last().is_some_and(|(_, outcome)| outcome.cause.as_ref() == Some(cause));
+            has_ended_a_run && cause.reason() != Some(Reason::ServerInUse)
+        };
         if let Err(cause) = &ending
             && !is_of_link(cause)
         {

@@ -3,6 +3,8 @@
 use model::error::Result;
 use model::plan::{Case, HIGHEST_RATE, Run, Scenario};
 use model::report::{Capacity, Outcome, Status};
+use model::units::{format_rate, join};
+use model::words;
 
 use crate::{Driver, Route};
 
@@ -46,8 +48,10 @@ type Halt = Box<(Outcome, Result<()>)>;
 struct Offers<'a, 'b> {
     driver: &'a mut Driver<'b>,
     route: &'a Route,
-    case: &'a Case,
+    case: Case,
     tries: u64,
+    /// The highest rate that has passed a run.
+    held: Option<f64>,
     /// It is kept only when another follows, since the last carries the answer.
     last: Option<Outcome>,
 }
@@ -67,6 +71,12 @@ impl Offers<'_, '_> {
         if ending.is_ok() {
             outcome.params.load.rate_per_sec = None;
         }
+        if let (Some(held), Some(cause)) = (self.held, &outcome.error) {
+            let (runs, slo) = (self.tries, join(&self.case.params.load.slo, " and "));
+            let so_far = format!("the search failed in run {runs}, after {} had met {slo}: ", format_rate(held));
+            outcome.error = Some(words![so_far, cause]);
+            outcome.status = if outcome.status == Status::Skipped { Status::Failed } else { outcome.status };
+        }
         Err(Box::new((outcome, ending)))
     }
 
@@ -75,18 +85,22 @@ impl Offers<'_, '_> {
         if let Some(last) = self.last.take()
             && let Err(error) = self.driver.keep(Outcome { case, repeat, ..last })
         {
-            return Err(Box::new((Outcome::ended_by(self.case, Status::Failed, &error), Err(error))));
+            return Err(Box::new((Outcome::ended_by(&self.case, Status::Failed, &error), Err(error))));
         }
         let mut outcome = self.offer(rate)?;
         let is_within = outcome.judge(&self.case.params.load.slo).iter().all(|objective| objective.met == Some(true));
         let passes = outcome.load.as_mut().is_some_and(|load| *load.slo_met.insert(is_within && load.sustained));
         self.last = Some(outcome);
+        if passes {
+            self.held = Some(self.held.unwrap_or(0.0).max(rate));
+        }
         Ok(passes)
     }
 
     fn find(&mut self) -> Result<Outcome, Halt> {
-        let params = &self.case.params;
         let flooded = self.offer(HIGHEST_RATE)?;
+        self.case.params.traffic.depth = flooded.params.traffic.depth;
+        let params = self.case.params.clone();
         let peak = flooded.flow.messages_per_sec.unwrap_or(0.0);
         let seconds = params.length().time().as_secs_f64();
         let least = f64::from(params.senders()) / seconds;
@@ -98,14 +112,17 @@ impl Offers<'_, '_> {
             max_rate_per_sec,
             max_gbits_per_sec: max_rate_per_sec.map(gbits),
             peak_per_sec: peak,
+            held_per_sec: if max_rate_per_sec.is_none() { self.held } else { None },
         };
-        Ok(Outcome { capacity: Some(capacity), ..self.last.take().unwrap_or(flooded) })
+        let mut answer = self.last.take().unwrap_or_else(|| flooded.clone());
+        answer.take_depth_warning_from(&flooded);
+        Ok(Outcome { capacity: Some(capacity), ..answer })
     }
 }
 
 /// The report gets each rate tried but the last, which is returned with the answer.
 pub fn find(driver: &mut Driver, route: &Route, case: &Case) -> (Outcome, Result<()>) {
-    match (Offers { driver, route, case, tries: 0, last: None }).find() {
+    match (Offers { driver, route, case: case.clone(), tries: 0, held: None, last: None }).find() {
         Ok(outcome) => (outcome, Ok(())),
         Err(halt) => *halt,
     }

@@ -30,6 +30,8 @@ pub struct FabricAcceptance {
     pub shares_one_host: bool,
     /// `--rails` names them, so one that is down on every host still counts.
     pub lists_rails: bool,
+    /// Set once the last step has run. Before that, a suspect may be a good port.
+    pub has_retested: bool,
 }
 
 impl Strategy for FabricAcceptance {
@@ -49,6 +51,7 @@ impl Strategy for FabricAcceptance {
         if survey.steps == 0 && ending.as_ref().is_err_and(|cause| cause.kind() == Kind::Unsupported) {
             return ending;
         }
+        self.has_retested = ending.is_ok();
         let mut of_hosts = lost_findings(&driver.executor.ranks());
         if let Err(cause) = &ending {
             let message =
@@ -87,14 +90,13 @@ impl FabricAcceptance {
                      mpirun --map-by ppr:1:node, and it takes all of that host's rails",
                     printable(&hostname)
                 ));
-            } else if self.topology.as_ref().is_some_and(|tree| tree.leaf_of(&hostname).is_none()) {
-                return Err(usage!(
-                    "the --topology file has no host {}; add it to its switch's Nodes=",
-                    printable(&hostname)
-                ));
             }
             let RankFacts { spare_ports: others, unusable_ports: unusable, .. } = ranks[rank as usize].clone();
             hosts.push(HostPorts { rank, hostname, rails: host.ports().to_vec(), others, unusable });
+        }
+        if let Some(tree) = &self.topology {
+            let names = hosts.iter().map(|host| host.hostname.as_str());
+            tree.check_hosts(names).map_err(|reason| usage!("the --topology file {}", printable(&reason)))?;
         }
         // Then it is the options or the job that is wrong, and not each host.
         match (&ranks[0].loss, hosts.is_empty()) {

@@ -50,6 +50,8 @@ fn queue(_: &Job, outcome: &mut Outcome) -> Result<()> {
     let offered = outcome.params.load.rate_per_sec.unwrap();
     let achieved = offered.min(1e6);
     carry(outcome, achieved, (1e3 / (1.0 - achieved / 1e6).max(1e-6)) as u64);
+    // The first message finds no queue.
+    outcome.latency.as_mut().unwrap().min_ns = Some(1000);
     outcome.load = Some(Load {
         offered_per_sec: offered,
         achieved_per_sec: achieved,
@@ -212,8 +214,14 @@ fn a_pattern_names_a_slow_rank_and_goes_on_without_a_lost_one() {
 fn a_survey_retests_its_suspects_and_drains_only_the_bad_hosts() {
     let strategy = fabric::Strategy { tolerance: None, is_thorough: false, seed: 1 };
     let acceptance = acceptance();
-    let mut survey =
-        FabricAcceptance { acceptance, strategy, topology: None, shares_one_host: false, lists_rails: false };
+    let mut survey = FabricAcceptance {
+        acceptance,
+        strategy,
+        topology: None,
+        shares_one_host: false,
+        lists_rails: false,
+        has_retested: false,
+    };
     let (report, ending) = with_slow_rank(8, 99).drive(&mut survey);
     assert_eq!((findings(&report), ending), (String::new(), Ok(())));
     let healthy_steps = report.verdict.unwrap().steps;
@@ -221,6 +229,45 @@ fn a_survey_retests_its_suspects_and_drains_only_the_bad_hosts() {
     fake.ranks[6].loss = Some(failed!("killed"));
     let (report, ending) = fake.drive(&mut survey);
     assert_eq!((findings(&report), kind(ending)), ("n3 card0: slow, n6: unreachable".into(), Some(Kind::Unmet)));
+    assert!(!report.complete && survey.has_retested);
     let verdict = report.verdict.unwrap();
     assert_eq!((verdict.hosts_to_drain, verdict.steps > healthy_steps), (vec!["n3".into(), "n6".into()], true));
+}
+
+/// It carries a million messages a second, each in a millisecond, as far as the depth allows.
+fn long_link(job: &Job, outcome: &mut Outcome) -> Result<()> {
+    let (offered, most) = (outcome.params.load.rate_per_sec.unwrap(), 1e3 * f64::from(outcome.params.traffic.depth));
+    queue(job, outcome)?;
+    carry(outcome, offered.min(most).min(1e6), 1_000_000);
+    outcome.load.as_mut().unwrap().sustained &= offered <= most;
+    Ok(())
+}
+
+#[test]
+fn a_default_depth_grows_until_the_link_is_the_limit_and_a_given_one_is_named() {
+    let answer = |options: &str| {
+        let plan = plan::<CapacityOptions>(Scenario::Capacity, &format!("read --slo p99=2ms{options}"));
+        let answer = sweep(&mut Fake::pair(long_link), &plan).0.results.pop().unwrap();
+        (answer.params.traffic.depth, answer.capacity.unwrap().peak_per_sec, answer.warnings.len())
+    };
+    assert_eq!([answer(""), answer(" -t 128")], [(2048, 1e6, 0), (128, 128e3, 1)]);
+}
+
+#[test]
+fn a_search_whose_link_changes_says_what_had_held() {
+    let plan = plan::<CapacityOptions>(Scenario::Capacity, "read --slo p99=5us");
+    for is_dead in [false, true] {
+        let mut runs = 0;
+        let mut fake = Fake::pair(move |job, outcome| {
+            runs += 1;
+            queue(job, outcome)?;
+            if runs > 3 {
+                carry(outcome, 1000.0, 9000);
+            }
+            if runs > 3 && is_dead { Err(failed!("gone")) } else { Ok(()) }
+        });
+        let last = sweep(&mut fake, &plan).0.results.pop().unwrap();
+        let said = last.capacity.map_or_else(|| last.error.unwrap().to_string(), |capacity| capacity.conclusion());
+        assert!(said.starts_with("the search failed") && said.contains("750.0 k/s had met p99"), "{said}");
+    }
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::file as files;
+use crate::input;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
@@ -183,7 +183,7 @@ pub struct CopyOptions {
 
 /// A file under `/proc` or `/sys` is made as it is read, and its size says nothing.
 fn check_length(path: &Path, len: u64) -> Result<()> {
-    let file = files::open_input(path).map_err(|error| usage!("cannot read {}: {error}", path.display()))?;
+    let file = input::open(path).map_err(|error| usage!("cannot read {}: {error}", path.display()))?;
     let has_byte_at = |offset| file.read_at(&mut [0], offset).is_ok_and(|read| read == 1);
     if has_byte_at(len) || len > 0 && !has_byte_at(len - 1) {
         return Err(usage!(
