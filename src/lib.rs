@@ -9,5 +9,6 @@ pub mod internals;
 
 /// Runs the command line of this process, and returns its exit status.
 pub fn main() -> std::process::ExitCode {
+    device::host::signals::survive_file_size_limit();
     cli::main()
 }

@@ -45,7 +45,7 @@ impl Import {
         notes.iter().for_each(|note| console::note(note));
         let table = render::text::write(&judge::view::report(&report, &[]), console::width(self.output.takes_stdout()));
         journal.report = Report { labels: std::mem::take(&mut journal.report.labels), ..report };
-        journal.end(true, judge::summarise)?;
+        journal.end(journal.report.complete, judge::summarise)?;
         if self.output.takes_stdout() {
             console::note(table.trim_end());
             Ok(())

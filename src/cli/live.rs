@@ -76,6 +76,8 @@ pub struct Live {
     has_rows: bool,
     table: Option<(ResultTable, Listing)>,
     has_headings: bool,
+    /// The last that a row has grown to, which the headings cannot know.
+    grown_depth: Option<u32>,
     /// In a soak, each case as it will take effect.
     cases: Vec<Outcome>,
     bar: Option<Bar>,
@@ -99,6 +101,7 @@ impl Live {
             has_rows: true,
             table: None,
             has_headings: false,
+            grown_depth: None,
             cases: Vec::new(),
             bar: None,
             soak: None,
@@ -229,6 +232,10 @@ impl Observer for Live {
         if !std::mem::replace(&mut self.has_headings, true) {
             let gap = if self.soak.is_some() { "\n" } else { "" };
             text = format!("{gap}{}\n\n{}{text}", printable(&results.shared_settings(outcome)), listing.headings());
+        }
+        let grown_depth = outcome.chosen.iter().any(|key| key == "depth").then_some(outcome.params.traffic.depth);
+        if std::mem::replace(&mut self.grown_depth, grown_depth) != grown_depth {
+            text += &format!("  the depth is {} from this row on\n", outcome.params.traffic.depth);
         }
         self.print(&text);
     }

@@ -12,7 +12,7 @@ use model::plan::load::LoadOptions;
 use model::plan::mix::BandwidthOptions;
 use model::plan::options::{CaseOptions, TransferOptions};
 use model::plan::{ExpectOptions, Pattern, Plan, Scenario};
-use model::units::{parse_duration, parse_percent, printable};
+use model::units::{parse_duration, parse_percent};
 use render::console;
 use run::drive;
 use run::group::{ClientConfig, MeshConfig, Ranks, Target, take_part};
@@ -21,6 +21,7 @@ use run::strategy::PatternSweep;
 use super::measure::{ConnectionArgs, Output, PeerProgram, RunSettings};
 use super::mesh_accept::{MeshAcceptOptions, preview};
 use super::run::SuiteChoice;
+use crate::cli::mesh_accept::save_host_list;
 
 #[derive(Args)]
 pub struct MeshArgs {
@@ -264,8 +265,7 @@ impl AcceptEverywhere {
             Ranks::gather(&config).and_then(|mut ranks| drive(&mut ranks, &mut acceptance, &mut journal, &mut live));
         let mut written = Ok(());
         if let (Some(file), Some(verdict), true) = (exclude_file, &journal.report.verdict, acceptance.has_retested) {
-            let lines: String = verdict.hosts_to_drain.iter().map(|name| printable(name) + "\n").collect();
-            written = file.save(lines.as_bytes());
+            written = save_host_list(&file, &verdict.hosts_to_drain, &journal.report.hosts);
         }
         written.and(live.end(&mut journal, ending))
     }

@@ -11,7 +11,8 @@ use model::hardware::RailChoice;
 use model::output::{OutputFile, OutputKind};
 use model::plan::acceptance::AcceptOptions;
 use model::plan::topology::Topology;
-use model::units::format_duration;
+use model::report::Host;
+use model::units::{format_duration, printable};
 use run::strategy::FabricAcceptance;
 
 const USUAL_DURATION: Duration = Duration::from_secs(1);
@@ -98,4 +99,20 @@ pub fn preview(FabricAcceptance { acceptance, strategy, topology, .. }: &FabricA
         limits_in_words(acceptance),
         blind_spots(acceptance, strategy, topology.is_some())
     )
+}
+
+/// Any list of words looks like one of hosts. So a name with no digit in it must be that of a host of this mesh.
+pub fn save_host_list(file: &OutputFile, names: &[String], hosts: &[Host]) -> Result<()> {
+    let old =
+        if file.has_contents() { std::fs::read_to_string(file.path()).unwrap_or_default() } else { String::new() };
+    let is_known = |name: &str| {
+        names.iter().chain(hosts.iter().filter_map(|host| host.hostname.as_ref())).any(|known| known == name)
+    };
+    if let Some(word) = old.split_whitespace().find(|word| !word.contains(char::is_numeric) && !is_known(word)) {
+        let path = file.path().display();
+        return Err(usage!(
+            "--exclude-file would replace {path}, whose {word} is no host here; remove it, or name another"
+        ));
+    }
+    file.save(String::from_iter(names.iter().map(|name| printable(name) + "\n")).as_bytes())
 }

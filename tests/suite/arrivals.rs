@@ -3,6 +3,14 @@
 use crate::support::*;
 
 #[test]
+fn no_latency_is_met_by_messages_that_were_lost() {
+    let place = shared::here();
+    let bw = "MODELCARD_DEVICES=roce,dies=150 modelcard rdmabench bw send -c ud --local -n 200 --warmup 0";
+    place.run(&format!("{bw} --expect 'p50<=10s'")).ok().says(&["limit met"]);
+    place.run(&format!("{bw} --expect 'p90<=10s'")).exits(3).says(&["limit MISSED", "were lost"]);
+}
+
+#[test]
 fn no_limit_is_met_by_writes_that_may_not_have_arrived() {
     let place = shared::here();
     let bw = "modelcard rdmabench bw write -c uc --local -D 200ms --expect 'gbits_per_sec>=0.001' --json r.json";

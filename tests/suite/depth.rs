@@ -21,6 +21,11 @@ fn capacity_and_accept_fill_a_long_link_and_bw_says_what_would() {
         assert!(!warns(&report(unbound)["results"][0], "depth_bound"), "{unbound}");
     }
 
+    let bursts = report("load write -s 64 --rate 5k --arrivals uniform --burst 500 -D 300ms --warmup 0");
+    assert_eq!(bursts["results"][0]["params"]["depth"], 512);
+    let tuned = report("tune write -s 4K -q 1 -l 1 -Q 1 --threads 1 -D 150ms --warmup 0 --repeat 1");
+    assert!(number(&tuned["tuning"]["best"]["params"]["depth"]) > 2048.0, "{}", tuned["tuning"]);
+
     let accept = "accept -D 1s --skip data,latency,stalls,counters,pcie --expect 'gbits_per_sec>=9'";
     assert_eq!(report(accept)["verdict"]["passed"], true);
 }

@@ -17,6 +17,42 @@ fn save_nights(place: &Place, figures: &[f64]) {
 const HISTORY: &str = "rdmabench history n*.json";
 
 #[test]
+fn a_newest_night_cannot_hide_behind_its_rails_its_date_or_its_device() {
+    let place = shared::here();
+    let mut real = place.run("modelcard rdmabench bw send -c ud --local -n 10 --json -").ok().json();
+    (real["results"][0]["gbits_per_sec"], real["results"][0]["params"]["rails"]) = (json!(100), json!(2));
+    for hour in 1..6 {
+        real["started_at"] = json!(format!("2026-03-01T0{hour}:00:00Z"));
+        place.write(&format!("n{hour}.json"), real.to_string());
+    }
+    real["started_at"] = json!("2026-03-01T09:00:00Z");
+    let newest = |change: &dyn Fn(&mut Value)| {
+        let mut report = real.clone();
+        change(&mut report);
+        place.write("n9.json", report.to_string());
+        place.run(HISTORY)
+    };
+    newest(&|_| ()).ok().says(&["1 steady"]);
+    let halve = |report: &mut Value| report["results"][0]["gbits_per_sec"] = json!(50);
+    let lose_a_rail = |report: &mut Value| report["results"][0]["params"]["rails"] = json!(1);
+    newest(&|report| _ = (halve(report), lose_a_rail(report))).exits(3).says(&["1 worse", "rails was 2, and is 1"]);
+    newest(&|report| _ = (halve(report), report["labels"] = json!({"date": "2026-03-01"}))).exits(3).says(&["1 worse"]);
+    newest(&|report| report["results"][0]["lost_messages"] = json!(7)).exits(3).says(&["7 messages were lost"]);
+    newest(&|report| report["hosts"][0]["device"]["simulated"] = json!(true)).exits(3).says(&["1 steady", "simulated"]);
+
+    place.run("rm n9.json; modelcard rdmabench bw send --local -d mlx5_9 --json n9.json").exits(2);
+    place.run(HISTORY).exits(3).says(&["measured nothing", "mlx5_9"]);
+}
+
+#[test]
+fn a_log_in_which_perftest_failed_does_not_pass() {
+    let place = shared::here();
+    place.run("cp $ROOT/tests/fixtures/inputs/import-nan-one.log log; rdmabench import log --json old.json").ok();
+    place.run("echo ' Completion with error at client' >>log; rdmabench import log --json new.json").ok();
+    place.run("rdmabench compare old.json new.json").exits(3).says(&["incomplete"]);
+}
+
+#[test]
 fn a_single_run_that_looks_worse_fails_and_one_that_does_not_passes() {
     let place = shared::here();
     // All the messages are posted at once, so the link's pace does not depend on when the thread runs.

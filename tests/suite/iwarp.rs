@@ -35,6 +35,10 @@ fn the_main_commands_verify_with_no_options() {
         let target = target.replace("192.0.2.", "198.51.100.");
         assert_all_verified(&second.measure(&format!("{command} --warmup 0 {target}")), 1);
     }
+    // Nor does a stream end before that.
+    for result in results(&second.measure(&format!("bw write,send -s 100 -n 5 -q 2 --warmup 0 {target}"))) {
+        assert!(number(&result["elapsed_ns"]) >= 200e6, "{result}");
+    }
 }
 
 /// Without credits, a send that finds no receive would end the connection.

@@ -87,13 +87,13 @@ fn with_a_topology_a_switch_is_named_and_no_host_is_drained() {
 #[ignore = "needs mpirun; scripts/test runs it"]
 fn what_every_host_shares_drains_none() {
     let place = here();
-    place.write("drain", "as-it-was");
+    place.write("drain", "node7");
     for (options, said) in [("--rails mlx5_9", "no rank can take part"), ("--gpu cuda", "no flow can run")] {
         assert_ne!(
             on_hosts(&place, 2, "d=(ib)", &format!("accept {options} --exclude-file drain")).says(&[said]).status,
             0
         );
-        assert_eq!(place.read("drain"), "as-it-was");
+        assert_eq!(place.read("drain"), "node7");
     }
     on_hosts(&place, 4, "d=(ib ib,init)", &format!("accept {UNTIMED} --exclude-file drain"))
         .exits(3)

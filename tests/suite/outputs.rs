@@ -41,6 +41,18 @@ fn outputs() -> Vec<(String, &'static str)> {
 }
 
 #[test]
+fn a_list_of_words_is_no_list_of_hosts_and_a_limit_on_files_is_said() {
+    let place = shared::here();
+    let accept = "rdmabench mesh accept --local --ranks 2 -d shm -D 50ms --skip stalls,counters --exclude-file list";
+    for text in ["numpy\npandas\n", "1234.5\n"] {
+        place.write("list", text);
+        place.run(accept).exits(2).says(&["would replace"]);
+        assert_eq!(place.read("list"), text);
+    }
+    place.run("ulimit -f 1; rdmabench lat read --local -d shm -n 1 --json r.json").exits(1).says(&["file too large"]);
+}
+
+#[test]
 #[ignore = "slow; scripts/test runs it"]
 fn no_output_changes_a_file_of_another_kind() {
     let place = shared::here();

@@ -32,6 +32,16 @@ fn random_case(random: &mut fastrand::Rng, scenario: &str) -> String {
 }
 
 #[test]
+fn a_background_that_passes_a_limit_is_refused_by_name() {
+    let place = shared::here();
+    let (_server, target) = place.serve("--max-qps 8");
+    place
+        .run(&format!("rdmabench bw write {target} -q 8 -n 1 --background write:4K"))
+        .exits(1)
+        .says(&["needs 9 queue pairs", "--max-qps"]);
+}
+
+#[test]
 #[ignore = "slow; scripts/test runs it"]
 fn the_peak_stays_within_the_limit_and_the_idle_size() {
     const LIMIT_KB: f64 = 32.0 * 1024.0;

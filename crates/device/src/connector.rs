@@ -51,6 +51,11 @@ pub trait Connector {
         Err(lacks_rdma_cm())
     }
 
+    /// Returns when all that the queue pair has sent has arrived. No request may be out.
+    fn await_landing(&mut self, _qp: usize, _: &Deadline) -> Result<()> {
+        Ok(())
+    }
+
     /// The listening end's part of [`Self::cm_connect`]. A UD queue pair still needs [`Self::connect`] afterwards.
     fn cm_accept(&mut self, _qp: usize, _: &QpPath, _: &Deadline) -> Result<QpPath> {
         Err(lacks_rdma_cm())

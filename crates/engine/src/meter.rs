@@ -132,6 +132,11 @@ impl<'a> Meter<'a> {
         self.messages_at_tick = self.tally.messages;
     }
 
+    /// For a stopped run whose last messages have arrived only now.
+    pub fn end_later(&mut self) {
+        self.tally.end = self.clock.now_ordered();
+    }
+
     /// For a run that ended in an error.
     pub fn stop_if_running(&mut self) {
         if self.tally.start != 0 && self.tally.end == 0 {

@@ -162,8 +162,8 @@ impl Driver<'_> {
     fn run_deep_enough(&mut self, step: &Step) -> Results {
         let mut results = self.execute(step);
         let mut jobs = step.jobs.clone();
-        while step.soak.is_none() && results.cause.is_none() && results.outcomes.iter().any(Outcome::is_bound_by_depth)
-        {
+        let is_too_shallow = |outcome: &Outcome| outcome.is_bound_by_depth() || outcome.has_bursts_beyond_its_depth();
+        while step.soak.is_none() && results.cause.is_none() && results.outcomes.iter().any(is_too_shallow) {
             let deepen = |job: &Job| Some(Job { case: Rc::new(job.case.deepened()?), route: job.route.clone() });
             let Some(deeper) = jobs.iter().map(deepen).collect() else { break };
             jobs = deeper;

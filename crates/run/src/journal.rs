@@ -125,7 +125,7 @@ impl Journal {
     /// why, unless that would replace another, so that a history knows of it.
     pub fn close(&mut self, ending: &Result<()>) {
         let Err(cause) = ending else { return };
-        if cause.kind() == Kind::Failed && !self.has_ended && !self.holds_old_report() {
+        if cause.kind() != Kind::Interrupted && !self.has_ended && !self.holds_old_report() {
             self.report.error = Some(cause.to_string());
             // The cause says more than a failure to save it would.
             let _ = self.end(false, |_| ());

@@ -23,6 +23,11 @@ pub fn catch() -> Result<()> {
     Ok(())
 }
 
+/// A write beyond `ulimit -f` then fails with an error, where the signal would kill the process.
+pub fn survive_file_size_limit() {
+    let _ = flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
+}
+
 fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it.
     unsafe {

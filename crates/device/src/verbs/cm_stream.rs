@@ -10,7 +10,7 @@ use socket2::SockAddr;
 
 use super::cm::ConnectionManager;
 use super::cm_event::{CmEvent, CmId, EventChannel, addresses_of, call, cm, reject};
-use super::{PostDataPath, VerbsDevice, first_message};
+use super::{PostDataPath, VerbsDevice, empty_message};
 use crate::memory::MemoryKind;
 use crate::{
     AccessFlags, CmAddress, DataPath, Deadline, Device, MemoryRegion, QpPath, QpSpec, RecvWr, SendWr, WorkCompletion,
@@ -101,7 +101,7 @@ impl CmStream {
         }
         set.cm = Some(manager);
         if path.peer.port.attachment.iwarp {
-            first_message::empty_write(&set.qps[0], deadline)?;
+            empty_message::empty_write(&set.qps[0], deadline)?;
         }
         Ok(Some(stream))
     }

@@ -19,7 +19,7 @@ use super::multicast::Membership;
 use super::qp::QueuePair;
 use super::qp_creation::pinned_bytes;
 use super::targets::Targets;
-use super::{Owned, ProtectionDomain, VerbsDevice, cannot, extended, first_message, lacks_data_path, probe, status};
+use super::{Owned, ProtectionDomain, VerbsDevice, cannot, empty_message, extended, lacks_data_path, probe, status};
 use crate::host::locked_memory;
 use crate::{
     AccessFlags, CmAddress, CmListening, Connector, Deadline, Groups, MULTICAST_QPN, QpAddress, QpPath, QpSpec,
@@ -272,13 +272,13 @@ impl Connector for QpSet {
         }
         let agreed = cm.connect(own, from, to, path, deadline)?;
         if self.endpoint.port.attachment.iwarp {
-            first_message::empty_write(own, deadline)?;
+            empty_message::empty_write(own, deadline)?;
         }
         Ok(agreed)
     }
 
     fn send_own_qpn(&mut self, qp: usize, deadline: &Deadline) -> Result<()> {
-        first_message::own_qpn(&self.qps[qp], deadline)
+        empty_message::own_qpn(&self.qps[qp], deadline)
     }
 
     fn cm_accept(&mut self, qp: usize, path: &QpPath, deadline: &Deadline) -> Result<QpPath> {
@@ -295,6 +295,10 @@ impl Connector for QpSet {
         }
         self.qps[qp].reset()?;
         self.qps[qp].initialise(&self.endpoint, &self.spec)
+    }
+
+    fn await_landing(&mut self, qp: usize, deadline: &Deadline) -> Result<()> {
+        empty_message::empty_read(&self.qps[qp], deadline)
     }
 
     fn lands_writes_in_order(&self, qp: usize) -> bool {

@@ -194,8 +194,9 @@ impl Runs<'_> {
     }
 }
 
-/// For each baseline case, the place of its candidate. Cases with equal settings pair off in order.
-pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
+/// For each baseline case, the place of its candidate. Cases with equal settings pair off in order. With
+/// `across_rails`, a case that has lost or gained a rail is still the same case.
+pub fn pair(baseline: &[Runs], candidate: &[Runs], across_rails: bool) -> Vec<Option<usize>> {
     let mut partners = vec![None; baseline.len()];
     let mut taken = vec![false; candidate.len()];
     let mut pair_by = |key: &dyn Fn(&Runs) -> String, must_be_alone: bool| {
@@ -221,6 +222,9 @@ pub fn pair(baseline: &[Runs], candidate: &[Runs]) -> Vec<Option<usize>> {
     pair_by(&|case| case.asked(&[]), false);
     // A default depth is among those that were chosen only where it has grown.
     pair_by(&|case| case.asked(if case.first().params.traffic.depth == USUAL_DEPTH { &["depth"] } else { &[] }), false);
+    if across_rails {
+        pair_by(&|case| format!("{} {}", case.asked(&["rails"]), case.first().params.data_path.rails.is_some()), true);
+    }
     // The first release did not record whether these were given.
     if baseline.iter().any(|case| case.first().is_from_first_release()) {
         pair_by(&|case| case.asked(&["api", "thread_domain"]), true);

@@ -103,7 +103,7 @@ fn check_comparable(baseline: &Report, candidate: &Report) -> Result<()> {
 
 /// Those of the baseline, and then those that only the candidate has.
 fn compare_cases(old: &[Runs], new: &[Runs], gate: &Gate) -> Vec<CaseComparison> {
-    let partners = pair(old, new);
+    let partners = pair(old, new, false);
     let paired = old.iter().zip(&partners).filter(|(_, partner)| partner.is_some());
     let intervals: usize = paired.map(|(case, _)| gate.timed_metrics(case.first()).len()).sum();
     let risk = RISK / intervals.max(1) as f64;

@@ -35,6 +35,8 @@ pub struct CaseDigest {
     /// The medians of its repeats, in the order of [`timed_metrics`].
     pub values: Vec<Option<f64>>,
     pub failure: Option<Box<str>>,
+    /// The median of its repeats.
+    pub lost_messages: f64,
 }
 
 /// A date, or a time with or without its offset from UTC.
@@ -71,7 +73,10 @@ impl Digest {
     /// `report` has only its figures.
     pub fn new(file: String, report: Report, metrics: &[Metric], specimens: &Specimens) -> Parsed<Self> {
         let date = report.labels.get("date").map(|date| parse_time(date));
-        let time = date.flatten().or(parse_time(&report.started_at)).ok_or("it does not say when it started")?;
+        // A label of the very day on which it started says less than its start does.
+        let is_own_day = report.labels.get("date").is_some_and(|date| report.started_at.starts_with(date.trim()));
+        let labelled = date.flatten().filter(|_| !is_own_day);
+        let time = labelled.or(parse_time(&report.started_at)).ok_or("it does not say when it started")?;
         if report.mesh.as_ref().is_some_and(|mesh| mesh.omitted_results > 0) {
             return Err("a mesh this large keeps too few of its results".into());
         }
@@ -81,6 +86,7 @@ impl Digest {
             let value = |metric| median(runs.ok().filter_map(|run| comparable_figure(run, metric)).collect());
             CaseDigest {
                 specimen: specimens.of(runs),
+                lost_messages: value(Metric::LostMessages).unwrap_or(0.0),
                 values: timed_metrics(metrics, runs.first()).into_iter().map(value).collect(),
                 failure: runs
                     .all

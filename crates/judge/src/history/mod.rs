@@ -181,6 +181,12 @@ impl Track<'_> {
             }
         }
         let first_failed = self.series.iter().rev().take_while(|(_, case)| case.failure.is_some()).last();
+        // As in `compare`, that a link has begun to lose is a finding, and how much it loses is chance.
+        let lossless = self.series.iter().take_while(|(_, case)| case.lost_messages == 0.0).count();
+        let still_loses = self.series[lossless..].iter().all(|(_, case)| case.lost_messages > 0.0);
+        let first_lossy = self.series.get(lossless).filter(|_| lossless > 0 && still_loses);
+        let loss = first_lossy.map(|_| format!("{} messages were lost, and once none were", newest.lost_messages));
+        let first_failed = first_failed.or(first_lossy);
         let first_bad =
             if self.is_gone { None } else { first_failed.or(first_worse.map(|at| &self.series[self.values[at].0])) };
         let point = |(at, (place, value)): (usize, &(usize, f64))| Observation {
@@ -203,7 +209,7 @@ impl Track<'_> {
                 Some(trend) if trend.least_change > threshold => Course::CannotTell,
                 Some(_) => Course::Steady,
             },
-            error: newest.failure.as_deref().map(Into::into),
+            error: newest.failure.as_deref().map(Into::into).or(loss),
             noise: trend.as_ref().map(|trend| trend.noise),
             least_change: trend.as_ref().map(|trend| trend.least_change),
             usual,
@@ -239,19 +245,23 @@ impl History {
         threshold: f64,
     ) -> Result<Self> {
         digests.sort_by_key(|digest| digest.time);
+        if digests.iter().any(|digest| !digest.report.hosts.is_empty() && !digest.report.is_simulated()) {
+            let newest_real = digests.iter().rposition(|digest| !digest.report.is_simulated());
+            for (place, digest) in std::mem::take(&mut digests).into_iter().enumerate() {
+                if digest.report.is_simulated() {
+                    let reason = "it is simulated (shm), and others are real".into();
+                    left_out.push(LeftOut { file: digest.file, reason, may_be_newest: Some(place) > newest_real });
+                } else {
+                    digests.push(digest);
+                }
+            }
+        }
         let newest = digests.last().ok_or_else(|| usage!("none of the files is a report that can be used"))?;
         let (newest_complete, mut findings) = (newest.report.complete, newest.findings.clone());
         for LeftOut { file, reason, .. } in left_out.iter().filter(|file| file.may_be_newest) {
             let seen = format!("{file} may be the newest report, and cannot be used: {reason}");
             findings
                 .push(Finding::fail(FindingCode::Incomplete, seen).with_remedy("if it is an old one, leave it out"));
-        }
-        // A run that never started has no hosts, and so is of either kind.
-        let kind = |digest: &Digest| digest.report.hosts.first().map(|_| digest.report.is_simulated());
-        let newest_kind = digests.iter().rev().find_map(kind);
-        for digest in digests.extract_if(.., |digest| kind(digest).is_some_and(|own| Some(own) != newest_kind)) {
-            let reason = "only one of it and the newest report is simulated (shm)".into();
-            left_out.push(LeftOut { file: digest.file, reason, may_be_newest: false });
         }
         let mut all = follow(&digests);
         // A cell of a sweep that has never been able to run is no case.

@@ -33,7 +33,7 @@ pub fn follow(digests: &[Digest]) -> Vec<CaseSeries<'_>> {
         let (old, ids): (Vec<_>, Vec<_>) = (0..all.len()).filter(|id| is_open(&all[*id])).filter_map(last_runs).unzip();
         let (new, cases): (Vec<_>, Vec<_>) = strangers.into_iter().unzip();
         let partners: HashMap<_, _> =
-            pair(&old, &new).into_iter().zip(ids).filter_map(|(partner, id)| Some((partner?, id))).collect();
+            pair(&old, &new, true).into_iter().zip(ids).filter_map(|(partner, id)| Some((partner?, id))).collect();
         for (at, case) in cases.into_iter().enumerate() {
             let id = partners.get(&at).copied().unwrap_or(all.len());
             all.resize_with(all.len().max(id + 1), Vec::new);

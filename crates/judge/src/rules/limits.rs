@@ -14,6 +14,8 @@ pub fn find(outcome: &Outcome) -> Vec<Finding> {
                         "nothing tells what arrived, so use write-imm or send, with rdmabench at both ends",
                     ),
                 );
+            } else if outcome.has_lost_too_many_for(expectation.limit.metric) {
+                findings.push(finding.with_remedy("too many messages were lost, and those have no latency"));
             } else {
                 findings.push(finding);
             }

@@ -64,7 +64,10 @@ impl Token {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        Self::new(&text::read(path, FileKind::Token)?).map_err(|error| usage!("{}: {error}", path.display()))
+        let text = text::read(path, FileKind::Token)?;
+        // The file may hold the whole line that a server prints.
+        let secret = text.trim().strip_prefix(&format!("export {VARIABLE}=")).unwrap_or(&text);
+        Self::new(secret).map_err(|error| usage!("{}: {error}", path.display()))
     }
 
     pub fn of_environment() -> Option<Self> {

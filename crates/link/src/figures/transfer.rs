@@ -283,7 +283,8 @@ fn check_unseen_arrivals(
     ports: &PortPairs,
     outcome: &mut Outcome,
 ) -> Result<()> {
-    const LEAST_NS: u64 = 50_000_000;
+    // The kernel keeps a reading for 10 ms, which is up to 20 in its ticks.
+    const LEAST_NS: u64 = 20_000_000;
     const LEAST_SHARE: f64 = 0.01;
     if !outcome.counts_only_what_was_sent() || sent.elapsed_ns < LEAST_NS || plan.params.traffic.size_bytes == 0 {
         return Ok(());

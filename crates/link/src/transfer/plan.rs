@@ -130,6 +130,13 @@ impl<'a> TransferPlan<'a> {
         is_unseen && self.params.run.verify && self.params.warmup() != Length::Count(0)
     }
 
+    /// Soft-iWARP completes a send or a write once its socket has it, and a socket holds megabytes.
+    pub fn ends_with_empty_read(&self) -> bool {
+        // A queue pair that is busy sending checks even an empty read's key, and ends the connection.
+        let target_sends = self.params.run.bidirectional || self.params.any_op(Opcode::fetches);
+        self.is_iwarp && self.is_software && self.case.scenario == Scenario::Bw && !target_sends
+    }
+
     pub fn uses_card_clock(&self) -> bool {
         self.initiates && self.params.has_card_timestamps()
     }

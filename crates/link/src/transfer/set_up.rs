@@ -70,7 +70,7 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
     let Grant { reservation, placements, gpus } = match admit(step, &wanted) {
         Ok(grant) => grant,
         Err(error) => {
-            for Wanted { flow, role, .. } in wanted.iter().filter(|end| !end.flow.is_background) {
+            for Wanted { flow, role, .. } in &wanted {
                 step.refuse_or_fail(flow, *role, error.clone())?;
             }
             return Ok(None);

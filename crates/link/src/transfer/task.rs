@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use device::Deadline;
 use device::host::cpu::{Usage, UsageMeter, pin};
 use engine::stream::Turn;
 use engine::{
@@ -126,10 +127,17 @@ impl<'a> Task<'a> {
     }
 
     fn turn(&mut self, main: &Thread) -> Result<Turn> {
-        let Assignment { worker, plan, mailbox, .. } = &mut self.of;
+        let Assignment { worker, plan, mailbox, config, .. } = &mut self.of;
         if self.is_sending {
             if worker.loops.send(&mut self.meter)? == Turn::Paused {
                 return Ok(Turn::Paused);
+            }
+            if plan.ends_with_empty_read() {
+                let check = || config.cancellation.check();
+                for qp in 0..plan.qps {
+                    worker.loops.connector().await_landing(qp, &Deadline::after(config.timeout, &check))?;
+                }
+                self.meter.end_later();
             }
             self.is_sending = false;
             self.usage = Some(self.usage_meter.read());

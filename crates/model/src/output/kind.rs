@@ -63,5 +63,9 @@ impl OutputKind {
 /// A long run of hexadecimal digits is a secret or a checksum.
 fn could_be_a_hostname(line: &str) -> bool {
     let is_secret = line.len() >= 32 && line.bytes().all(|byte| byte.is_ascii_hexdigit());
-    !is_secret && line.len() <= 64 && line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
+    let is_number = line.parse::<f64>().is_ok();
+    !is_secret
+        && !is_number
+        && line.len() <= 64
+        && line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
 }

@@ -6,8 +6,8 @@ use crate::stats::Latency;
 
 pub const USUAL_DEPTH: u32 = 128;
 const GROWTH: u32 = 4;
-/// Devices refuse long before this.
-const DEEPEST: u32 = 1 << 17;
+/// The most that common cards allow.
+const DEEPEST: u32 = 1 << 15;
 /// The depth is the limit where this share of it is on the wire, and not waiting in a queue.
 const SHARE_ON_THE_WIRE: f64 = 0.8;
 /// A shorter run may never have had to wait for its queue.
@@ -57,6 +57,12 @@ impl Outcome {
             return is_bound(self.flow, self.latency.as_ref());
         }
         self.rails.iter().any(|rail| is_bound(rail.flow, rail.latency.as_ref()))
+    }
+
+    /// The end of such a burst waits a round trip for room in the queue.
+    pub fn has_bursts_beyond_its_depth(&self) -> bool {
+        let traffic = &self.params.traffic;
+        self.is_ok() && self.params.load.burst.is_some_and(|burst| burst > traffic.depth.saturating_mul(traffic.qps))
     }
 
     /// For a result that rests on the peak of `flood`.

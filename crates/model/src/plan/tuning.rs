@@ -64,6 +64,9 @@ impl Knob {
     }
 }
 
+/// Unless the pilot finds that the link needs more.
+const DEEPEST_SEARCHED: u32 = 1024;
+
 /// A value for each of [`Knob::ALL`].
 pub type Settings = [u32; 6];
 
@@ -132,7 +135,7 @@ impl TuningPlan {
             usual.traffic.inline_bytes.is_some_and(|most| (1..=most.into()).contains(&usual.traffic.size_bytes));
         Knob::ALL.map(|knob| {
             self.given[knob as usize].clone().unwrap_or_else(|| match knob {
-                Knob::Depth => doubling(least_depth[0].max(least_depth[1]).saturating_mul(4).max(1024)),
+                Knob::Depth => doubling(least_depth[0].max(least_depth[1]).saturating_mul(4).max(DEEPEST_SEARCHED)),
                 Knob::PostList | Knob::SignalEvery => doubling(64),
                 Knob::Inline if fits_inline => vec![0, usual.traffic.size_bytes as u32],
                 Knob::Inline => vec![0],
@@ -140,6 +143,13 @@ impl TuningPlan {
                 Knob::Threads => doubling(MOST_THREADS.min(cores as u32)),
             })
         })
+    }
+
+    /// Where no depth was given, a case whose depth grows until it fills the link.
+    pub fn pilot(&self) -> Option<Case> {
+        let mut case = Case { depth_choice: DepthChoice::Growing, ..self.case.clone() };
+        (case.params.traffic.depth, case.params.load.background) = (DEEPEST_SEARCHED, None);
+        self.given[Knob::Depth as usize].is_none().then_some(case)
     }
 
     pub fn case_with(&self, settings: Settings) -> Case {

@@ -98,10 +98,26 @@ impl Outcome {
         self.warnings.iter().any(|warning| warning.code == WarningCode::LossUnknown)
     }
 
+    /// A lost message takes for ever, so a latency is not known where more were lost than lie beyond it.
+    pub fn has_lost_too_many_for(&self, metric: Metric) -> bool {
+        let beyond = match metric {
+            Metric::P50 => 0.5,
+            Metric::P90 => 0.1,
+            Metric::P99 => 1e-2,
+            Metric::P999 => 1e-3,
+            Metric::P9999 => 1e-4,
+            Metric::Mean | Metric::Max => 0.0,
+            _ => return false,
+        };
+        let [lost, arrived] = [self.lost_messages, self.flow.messages].map(|count| count.unwrap_or(0) as f64);
+        lost > beyond * (lost + arrived)
+    }
+
     pub fn judge(&self, limits: &[Limit]) -> Vec<Expectation> {
         let judge = |limit: &Limit| {
             let on_line = limit.on_line(self.details.line_gbits_per_sec);
-            let is_unknown = self.counts_only_what_was_sent() && !Metric::EXACT.contains(&limit.metric);
+            let is_unknown = self.counts_only_what_was_sent() && !Metric::EXACT.contains(&limit.metric)
+                || self.has_lost_too_many_for(limit.metric);
             let figure = if is_unknown { None } else { self.figure_with(limit.metric, self.latency_of(limit.verb)) };
             let measured = on_line.and(figure);
             let limit = on_line.unwrap_or(*limit);

@@ -56,8 +56,9 @@ pub struct Imported {
 /// `files` are names with their text. Runs with equal settings on one host and device become repeats of one case.
 pub fn import(files: &[(String, String)], hints: Hints, command: String) -> Result<Imported> {
     let blame = |file: usize, (line, cause): &Remark| printable(&format!("{}, line {line}: {cause}", files[file].0));
-    let scans = files.iter().enumerate().map(|(file, (_, text))| scan::scan(file, text));
-    let (runs, mut remarks): (Vec<_>, Vec<_>) = scans.map(|scan| (scan.runs, scan.remarks)).unzip();
+    let scans = Vec::from_iter(files.iter().enumerate().map(|(file, (_, text))| scan::scan(file, text)));
+    let has_failed_run = scans.iter().any(|scan| scan.has_failed_run);
+    let (runs, mut remarks): (Vec<_>, Vec<_>) = scans.into_iter().map(|scan| (scan.runs, scan.remarks)).unzip();
     let mut has_results: Vec<_> = runs.iter().map(|runs| !runs.is_empty()).collect();
     let runs = ends::join_ends(runs.into_iter().flatten().collect());
 
@@ -105,7 +106,7 @@ pub fn import(files: &[(String, String)], hints: Hints, command: String) -> Resu
     }
     // Hosts print in any order, and `compare` sets them side by side.
     report.hosts.sort_by(|a, b| a.hostname.cmp(&b.hostname));
-    report.complete = true;
+    report.complete = !has_failed_run;
 
     let of_files = remarks.iter().enumerate().flat_map(|(file, remarks)| remarks.iter().map(move |one| (file, one)));
     let mut notes: Vec<_> = of_files.map(|(file, remark)| format!("warning: {}", blame(file, remark))).collect();

@@ -14,7 +14,12 @@ pub struct Scan {
     pub runs: Vec<Run>,
     /// What was left out, and why.
     pub remarks: Vec<Remark>,
+    pub has_failed_run: bool,
 }
+
+/// What perftest prints when a run breaks, or cannot start.
+const FAILURES: [&str; 4] =
+    ["Completion with error", "Failed to complete run_iter", "Couldn't connect to", "Failed to exchange data"];
 
 /// `--output=` prints six decimals, which few other numbers in a log have.
 fn has_six_decimals(number: &str) -> bool {
@@ -45,7 +50,11 @@ pub fn scan(file: usize, log: &str) -> Scan {
     let mut places = HashMap::new();
     let mut sources = Vec::<Source>::new();
     let mut last = None::<usize>;
+    let mut failures = Vec::new();
     for Line { number, text, host } in lines(log) {
+        if FAILURES.iter().any(|failure| text.contains(failure)) {
+            failures.push((number, "perftest failed here, so the report is not complete".into()));
+        }
         let Some((prefix, text)) = prefixes.split(&text) else {
             if !last.is_some_and(|last| sources[last].continues(&text)) && resembles_a_row(&text) {
                 remarks.push((number, NO_HEADING.into()));
@@ -70,6 +79,8 @@ pub fn scan(file: usize, log: &str) -> Scan {
     }
     runs.retain(|run| !run.rows.is_empty());
     runs.sort_by_key(|run| run.line);
+    let has_failed_run = !failures.is_empty();
+    remarks.extend(failures);
     remarks.sort();
-    Scan { runs, remarks }
+    Scan { runs, remarks, has_failed_run }
 }

@@ -53,12 +53,20 @@ impl Strategy for Tune<'_> {
     fn run(&mut self, driver: &mut Driver) -> Result<()> {
         let plan = self.plan;
         let (route, pairing) = driver.only_route()?;
-        let (ranges, corners) = settle(driver, &pairing, plan)?;
+        let (mut ranges, corners) = settle(driver, &pairing, plan)?;
+        let expected_runs = USUAL_RUNS.min(grid_size(&ranges) + 2 * plan.confirmations as usize);
+        driver.begin(&corners, &vec![Run { case: 0, repeat: 1 }; expected_runs])?;
+        if let Some(pilot) = plan.pilot() {
+            let (outcome, ending) = driver.run_one(&route, pilot);
+            if ending.is_err() {
+                return driver.keep(outcome).and(ending);
+            }
+            let depths = &mut ranges[Knob::Depth as usize];
+            while outcome.is_ok() && depths[depths.len() - 1] < outcome.params.traffic.depth {
+                depths.push(2 * depths[depths.len() - 1]);
+            }
+        }
         let grid_runs = grid_size(&ranges);
-        driver.begin(
-            &corners,
-            &vec![Run { case: 0, repeat: 1 }; USUAL_RUNS.min(grid_runs + 2 * plan.confirmations as usize)],
-        )?;
         let mut runs = HashMap::<Settings, Run>::new();
         let mut first_refusal = None;
         let measure = |settings| {

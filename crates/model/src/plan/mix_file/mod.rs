@@ -154,7 +154,9 @@ impl Sheet {
     fn entry(&self, row: &Row, given: Option<Opcode>) -> Parsed<Option<Entry>> {
         let verb_cell = self.columns.verb.map_or("", |column| row.cell(column));
         let own_verb = parse_op(&clipped(verb_cell).replace(' ', "-"));
-        if row.cells.iter().all(String::is_empty) || own_verb.is_err() && (row.is_remark() || row.is_total(verb_cell)) {
+        // Such as the rule under the headings of a Markdown table.
+        let is_blank = row.cells.iter().all(|cell| cell.trim_matches(['-', ':']).is_empty());
+        if is_blank || own_verb.is_err() && (row.is_remark() || row.is_total(verb_cell)) {
             return Ok(None);
         }
         if row.cells.iter().skip(self.columns.width).any(|cell| !cell.is_empty()) {

@@ -1,6 +1,6 @@
-//! The empty messages that some connections need before they carry traffic.
+//! The empty messages that some connections need before or after their traffic.
 //!
-//! Each takes the next completion of the queue pair's send CQ for its own, so it comes before any other request.
+//! Each takes the next completion of the queue pair's send CQ for its own, so no other request may be out.
 
 use ibverbs_sys as sys;
 use model::error::{Result, failed};
@@ -19,6 +19,17 @@ pub fn empty_write(qp: &QueuePair, deadline: &Deadline) -> Result<()> {
     unsafe { send(qp, request, deadline) }
 }
 
+/// It is answered only when all that was posted before it has arrived.
+pub fn empty_read(qp: &QueuePair, deadline: &Deadline) -> Result<()> {
+    // Soft-iWARP takes a read only with one SGE.
+    let mut nothing = sys::ibv_sge { addr: 0, length: 0, lkey: 1 };
+    let opcode = sys::ibv_wr_opcode::IBV_WR_RDMA_READ;
+    let mut request = sys::ibv_send_wr { opcode, sg_list: &mut nothing, num_sge: 1, ..Default::default() };
+    request.wr.rdma.rkey = 1;
+    // SAFETY: it has no successor, and its SGE is empty and outlives the call.
+    unsafe { send(qp, request, deadline) }
+}
+
 /// A datagram whose immediate data is the queue pair's number.
 pub fn own_qpn(qp: &QueuePair, deadline: &Deadline) -> Result<()> {
     let to = qp.destination.as_ref().ok_or_else(|| failed!("this queue pair has no destination"))?;
@@ -30,7 +41,7 @@ pub fn own_qpn(qp: &QueuePair, deadline: &Deadline) -> Result<()> {
 }
 
 /// # Safety
-/// The request points to nothing but the queue pair's own destination.
+/// The request points to nothing but an empty SGE, or the queue pair's own destination.
 unsafe fn send(qp: &QueuePair, mut request: sys::ibv_send_wr, deadline: &Deadline) -> Result<()> {
     request.send_flags = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
     let mut completion = sys::ibv_wc::default();
@@ -39,7 +50,7 @@ unsafe fn send(qp: &QueuePair, mut request: sys::ibv_send_wr, deadline: &Deadlin
         let ops = &(*(*qp.raw()).context).ops;
         let (post, poll) = ops.post_send.zip(ops.poll_cq).ok_or_else(lacks_data_path)?;
         status(post(qp.raw(), &mut request, &mut std::ptr::null_mut()))
-            .map_err(|error| cannot("post a connection's first message", &error))?;
+            .map_err(|error| cannot("post an empty message", &error))?;
         let mut found = 0;
         while found == 0 && !deadline.has_passed() {
             (deadline.check)()?;
@@ -50,5 +61,5 @@ unsafe fn send(qp: &QueuePair, mut request: sys::ibv_send_wr, deadline: &Deadlin
             return Ok(());
         }
     }
-    Err(failed!("a connection was made, but its first message did not leave").blaming_the_path())
+    Err(failed!("a connection was made, but an empty message on it did not complete").blaming_the_path())
 }
