@@ -14,9 +14,8 @@ fn window(criterion: &mut Criterion) {
         criterion.bench_function(&format!("window/signal every {every}"), |bencher| {
             bencher.iter(|| {
                 let window = black_box(&mut window);
-                window.post_unsignaled(window.limit());
-                let number = window.post_signaled();
-                window.retire(number as u32)
+                while !window.post_one() {}
+                window.retire((window.posted() - 1) as u32)
             })
         });
     }

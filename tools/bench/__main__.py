@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from . import gate, history, mesh, mlx5, queueing, reference, rxe, tune, workloads
+from . import gate, history, mesh, mlx5, queueing, reference, rxe, shapes, tune, workloads
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "instructions": reference.instructions,
@@ -27,7 +27,12 @@ EXPERIMENTS: dict[str, Callable[[], None]] = {
     "mesh": mesh.coordinator,
     "mlx5-limits": mlx5.limits,
     "queueing": queueing.queueing,
+    "shapes": shapes.drawn,
+    "shapes-known": shapes.known,
+    "shapes-default": shapes.defaults,
+    "shapes-load": shapes.loads,
     "tune": tune.tune,
+    "ucx": shapes.ucx,
     "workloads": workloads.workloads,
 }
 

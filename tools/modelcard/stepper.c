@@ -19,6 +19,7 @@
 
 #include "card/card.h"
 #include "common/store.h"
+#include "count.h"
 
 /* The lower half of a UAR page has the CQ doorbell, and the upper half the BlueFlame buffers. */
 enum { BLUEFLAME_START = 0x800, BLUEFLAME_BUFFER = 256, TIMER_US = 2000 };
@@ -37,21 +38,6 @@ static void list_tracees(void)
         if (process->stepper == self && is_alive(process)) tracees[tracee_count++] = process;
 }
 
-/* Callgrind writes its dumps between doorbells, so the traffic before each one is known exactly. See count.awk. */
-static void mark_dumps(const struct totals *totals)
-{
-    static int next = 1;
-    const char *prefix = getenv("MODELCARD_DUMPS");
-    for (char path[PATH_MAX]; prefix; next++) {
-        snprintf(path, sizeof path, "%s.%d", prefix, next);
-        if (!raw_exists(path)) return;
-        snprintf(path, sizeof path, "%s.marks", prefix);
-        const int fd = raw_open(path, O_WRONLY | O_CREAT | O_APPEND);
-        dprintf(fd, "%d %lu %lu %lu %lu\n", next, totals->wqes, totals->doorbells, totals->blueflames, totals->cqes);
-        raw_close(fd);
-    }
-}
-
 /* The lock's holder may be a thread that waits for the stepper, so the stepper never insists on the lock.
  * Without it this returns false, and the store faults again. */
 static bool ring_uar(struct process *process, u32 uar, u32 offset)
@@ -63,7 +49,7 @@ static bool ring_uar(struct process *process, u32 uar, u32 offset)
     }
     if (!fabric_try_lock()) return false;
     if (offset >= BLUEFLAME_START) {
-        mark_dumps(&process->totals);
+        count_doorbell(process);
         process->totals.doorbells++;
         EACH(qp, process->first_qp) {
             if (is_efa(qp) || qp->qp.uar != uar) continue;
@@ -74,6 +60,7 @@ static bool ring_uar(struct process *process, u32 uar, u32 offset)
         EACH(cq, process->first_armable_cq) cq_notify(cq);
     }
     fabric_unlock();
+    if (offset >= BLUEFLAME_START) count_await_peer(process, uar);
     return true;
 }
 
@@ -81,7 +68,7 @@ static bool ring_uar(struct process *process, u32 uar, u32 offset)
 static void ring_efa(struct object *queue, u32 value)
 {
     if (queue->kind == QP) {
-        mark_dumps(&owner(queue)->totals);
+        count_doorbell(owner(queue));
         efa_ring_sq(queue, value);
         qp_process(queue);
         return;
@@ -122,6 +109,7 @@ static void step_over(const struct store *store)
 {
     const u64 next = store->registers.rip + store_length(store->code);
     ptrace(PTRACE_POKEUSER, store->thread, offsetof(struct user, regs.rip), next);
+    count_hasten_dump(store->thread);
 }
 
 /* Signal 0 asks whether the thread is of this process: two may have a doorbell at one address. */
@@ -176,7 +164,8 @@ static bool step_if_doorbell(pid_t thread, u64 address)
 static bool handle_fault(pid_t thread)
 {
     siginfo_t info;
-    if (ptrace(PTRACE_GETSIGINFO, thread, 0, &info) || info.si_code != SEGV_ACCERR) return false;
+    if (ptrace(PTRACE_GETSIGINFO, thread, 0, &info)) return false;
+    if (info.si_code != SEGV_ACCERR) return info.si_code == SI_KERNEL && count_read_clock(thread);
     const u64 address = (u64)info.si_addr;
     if (address < PAGE) return false;
     if (step_if_doorbell(thread, address)) return true;
@@ -192,6 +181,7 @@ static void on_timer(void)
     for (int index = 0; index < tracee_count; index++) {
         EACH(qp, tracees[index]->first_qp) qp_process(qp);
         update_clocks(tracees[index]);
+        count_watch_receives(tracees[index]);
     }
     fabric_unlock();
 }
@@ -212,7 +202,9 @@ static void start_command(char **command)
         sprintf(text, "%d", self);
         setenv("MODELCARD_STEPPER", text, 1);
         close(gate[1]);
-        if (read(gate[0], text, 1) == 1) execvp(*command, command);
+        if (read(gate[0], text, 1) != 1) die("lost the stepper");
+        count_trap_clock();
+        execvp(*command, command);
         die("cannot run %s: %m", *command);
     }
     const long options = PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_EXITKILL;
@@ -223,7 +215,9 @@ static void start_command(char **command)
 static void resume(pid_t thread, int status)
 {
     const int number = WSTOPSIG(status), event = status >> 16;
+    if (event) count_watch_thread(thread);
     if (event == PTRACE_EVENT_STOP && number != SIGTRAP) ptrace(PTRACE_LISTEN, thread, 0, 0); /* Job control. */
+    else if (!event && number == SIGTRAP && count_take_poll(thread)) ptrace(PTRACE_CONT, thread, 0, 0);
     else if (event || (number == SIGSEGV && handle_fault(thread))) ptrace(PTRACE_CONT, thread, 0, 0);
     else ptrace(PTRACE_CONT, thread, 0, number);
 }

@@ -8,7 +8,7 @@ use super::Sge;
 
 /// Moves each copy of a request on to the next slot, in local and remote memory alike.
 /// Inline data is read from the first slot alone, where the cycle admits the request.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SlotCycle {
     /// Of the next message, from the first slot.
     pub(super) offset: u64,
@@ -18,7 +18,7 @@ pub struct SlotCycle {
 }
 
 impl SlotCycle {
-    pub const FIXED: Self = Self { offset: 0, stride: 0, lap_bytes: 0, first_address: 0 };
+    pub const FIXED: Self = Self { offset: 0, stride: 0, lap_bytes: 1, first_address: 0 };
 
     /// Through as many slots as `memory` holds.
     pub fn over(memory: Sge, stride: usize) -> Self {
@@ -42,40 +42,57 @@ impl SlotCycle {
     #[inline(always)]
     pub fn advance(&mut self) -> u64 {
         let offset = self.offset;
-        self.offset += self.stride;
-        if self.offset == self.lap_bytes {
-            self.offset = 0;
-        }
+        self.offset = self.after(offset);
         offset
+    }
+
+    #[inline(always)]
+    pub(super) fn after(&self, offset: u64) -> u64 {
+        let next = offset + self.stride;
+        if next < self.lap_bytes {
+            return next;
+        }
+        stay_a_branch();
+        0
     }
 
     /// Calls `post` with the offsets of the next `count` messages. Within a lap that takes no test for its end.
     #[inline(always)]
     pub(super) fn for_each(&mut self, count: u64, mut post: impl FnMut(u64)) {
         let Self { mut offset, stride, lap_bytes, .. } = *self;
-        let end = offset + count * stride;
-        if end > lap_bytes {
-            return (0..count).for_each(|_| post(self.advance()));
+        if stride == 0 {
+            for _ in 0..count {
+                post(0);
+            }
+            return;
         }
-        self.offset = if end == lap_bytes { 0 } else { end };
-        for _ in 0..count {
-            post(offset);
-            offset += stride;
-            // Otherwise the compiler moves each address on by itself, and runs out of registers.
-            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-            // SAFETY: it has no instruction.
-            unsafe {
-                std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags))
-            };
+        let mut left = count * stride;
+        while left > 0 {
+            let end = lap_bytes.min(offset + left);
+            left -= end - offset;
+            loop {
+                post(offset);
+                offset += stride;
+                // Otherwise the compiler moves each address on by itself, and runs out of registers.
+                #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+                // SAFETY: it has no instruction.
+                unsafe {
+                    std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags))
+                };
+                if offset == end {
+                    break;
+                }
+            }
+            if offset == lap_bytes {
+                offset = 0;
+            }
         }
+        self.offset = offset;
     }
 
     #[inline(always)]
     pub(super) fn skip(&mut self, messages: u64) {
-        self.offset += messages * self.stride;
-        while self.offset >= self.lap_bytes.max(1) {
-            self.offset -= self.lap_bytes;
-        }
+        self.offset = (self.offset + messages * self.stride) % self.lap_bytes;
     }
 
     /// Whether it is back where it started after this many messages.
@@ -118,6 +135,44 @@ pub struct Burst<F> {
     pub id_of: F,
 }
 
+/// Copies of one request for one doorbell. Unlike a [`Burst`] it needs no setting up, and so suits a shallow queue.
+pub struct Copies {
+    pub(super) len: u64,
+    pub(super) signal_every: u64,
+    /// Posting moves it on.
+    pub slots: SlotCycle,
+    /// The ids count up from this one.
+    pub first_id: u64,
+    /// The request with this id also gets [`Self::MARK`] in it.
+    pub marked_id: u64,
+}
+
+impl Copies {
+    pub const MARK: u64 = 1 << 63;
+
+    /// `None` unless the list is a whole number of series, of each of which the last request is signaled.
+    pub fn new(len: u32, signal_every: u32, slots: SlotCycle) -> Option<Self> {
+        let copies =
+            Self { len: len.into(), signal_every: signal_every.into(), slots, first_id: 0, marked_id: u64::MAX };
+        (len > 0 && len.is_multiple_of(signal_every)).then_some(copies)
+    }
+
+    #[inline(always)]
+    pub(super) fn with_mark(&self, id: u64) -> u64 {
+        if id != self.marked_id {
+            return id;
+        }
+        stay_a_branch();
+        id | Self::MARK
+    }
+}
+
+/// For what is seldom so: a branch that is not taken has fewer instructions than a conditional move.
+#[inline(always)]
+fn stay_a_branch() {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::Release);
+}
+
 /// A data path's steps for one kind of request.
 pub(super) trait ListWriter: Copy {
     fn start_list(&mut self);
@@ -126,36 +181,32 @@ pub(super) trait ListWriter: Copy {
     fn write_unsignaled(&mut self);
     #[inline(always)]
     fn write_many_unsignaled(&mut self, count: u64) {
-        (0..count).for_each(|_| self.write_unsignaled());
+        for _ in 0..count {
+            self.write_unsignaled();
+        }
     }
     /// Comes before each series of signaled requests.
     fn start_signaling(&mut self) {}
     fn write_signaled(&mut self, id: u64);
-    #[inline(always)]
-    fn write_many_signaled(&mut self, count: u64, mut next_id: impl FnMut() -> u64) {
-        (0..count).for_each(|_| self.write_signaled(next_id()));
-    }
     fn ring_doorbell(&mut self) -> Result<()>;
 }
 
-/// Each loop over messages is a small function of its own, in which all that it needs fits in registers.
 impl<F: FnMut(u64) -> u64> Burst<F> {
     #[inline(always)]
     pub(super) fn post_with(&mut self, writer: &mut impl ListWriter) -> Result<()> {
-        match (self.list_len, self.signal_every) {
-            (0, _) | (_, 0) => Ok(()),
-            _ if self.next_signaled < self.next => Ok(()),
-            (1, 1) if self.next_signaled == self.next => {
+        if self.signal_every == 0 || self.next_signaled < self.next {
+            return Ok(());
+        }
+        match self.list_len {
+            0 => Ok(()),
+            1 if self.signal_every == 1 && self.next_signaled == self.next => {
                 post_signaled(writer, self.next..self.end, &mut self.id_of)?;
                 self.next = self.end.max(self.next);
                 self.next_signaled = self.next;
                 Ok(())
             }
-            (1, _) => self.post_singly(writer),
-            (len, every) if len == every && self.next_signaled + 1 == self.next + len => {
-                self.post_lists_signaled_last(writer)
-            }
-            (_, 1) if self.next_signaled == self.next => self.post_lists_all_signaled(writer),
+            1 => self.post_singly(writer),
+            len if len > self.signal_every && self.are_lists_alike() => self.post_lists_alike(writer),
             _ => self.post_lists(writer),
         }
     }
@@ -176,59 +227,67 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
         Ok(())
     }
 
-    /// The usual way to use lists, which needs no search for the signaled requests.
-    #[inline(never)]
-    fn post_lists_signaled_last(&mut self, writer: &mut impl ListWriter) -> Result<()> {
-        while self.next_signaled < self.end {
-            writer.start_list();
-            writer.stop_signaling();
-            writer.write_many_unsignaled(self.list_len - 1);
-            writer.start_signaling();
-            writer.write_signaled((self.id_of)(self.next_signaled));
-            self.next = self.next_signaled + 1;
-            self.next_signaled += self.list_len;
-            writer.ring_doorbell()?;
-        }
-        Ok(())
-    }
-
-    /// The only way on EFA.
-    #[inline(never)]
-    fn post_lists_all_signaled(&mut self, writer: &mut impl ListWriter) -> Result<()> {
-        while self.next + self.list_len <= self.end {
-            let mut number = self.next;
-            writer.start_list();
-            writer.start_signaling();
-            writer.write_many_signaled(self.list_len, || {
-                number += 1;
-                (self.id_of)(number - 1)
-            });
-            (self.next, self.next_signaled) = (number, number);
-            writer.ring_doorbell()?;
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
+    #[inline(always)]
     fn post_lists(&mut self, writer: &mut impl ListWriter) -> Result<()> {
+        let mut copy = *writer;
         while self.next + self.list_len <= self.end {
             let list_end = self.next + self.list_len;
-            writer.start_list();
-            while self.next < list_end {
+            copy.start_list();
+            loop {
                 let stop = self.next_signaled.min(list_end);
-                if stop > self.next {
-                    write_unsignaled(writer, stop - self.next);
-                }
+                copy.stop_signaling();
+                copy.write_many_unsignaled(stop - self.next);
                 self.next = stop;
-                if stop < list_end {
-                    writer.start_signaling();
-                    writer.write_signaled((self.id_of)(stop));
-                    self.next += 1;
-                    self.next_signaled += self.signal_every;
+                if stop == list_end {
+                    break;
+                }
+                copy.start_signaling();
+                copy.write_signaled((self.id_of)(stop));
+                self.next += 1;
+                self.next_signaled += self.signal_every;
+                if self.next == list_end {
+                    break;
                 }
             }
-            writer.ring_doorbell()?;
+            copy.ring_doorbell()?;
         }
+        *writer = copy;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn are_lists_alike(&self) -> bool {
+        self.next_signaled + 1 == self.next + self.signal_every && self.list_len.is_multiple_of(self.signal_every)
+    }
+
+    /// Each list is made of whole series, of which the last request is signaled.
+    #[inline(always)]
+    fn post_lists_alike(&mut self, writer: &mut impl ListWriter) -> Result<()> {
+        let (mut copy, every) = (*writer, self.signal_every);
+        while self.next + self.list_len <= self.end {
+            let (mut number, list_end) = (self.next, self.next + self.list_len);
+            copy.start_list();
+            if every == 1 {
+                copy.start_signaling();
+                while number < list_end {
+                    copy.write_signaled((self.id_of)(number));
+                    number += 1;
+                }
+            }
+
+            while every > 1 && number < list_end {
+                copy.stop_signaling();
+                for _ in 1..every {
+                    copy.write_unsignaled();
+                }
+                number += every;
+                copy.start_signaling();
+                copy.write_signaled((self.id_of)(number - 1));
+            }
+            (self.next, self.next_signaled) = (number, number + every - 1);
+            copy.ring_doorbell()?;
+        }
+        *writer = copy;
         Ok(())
     }
 }
@@ -259,12 +318,6 @@ fn post_unsignaled(writer: &mut impl ListWriter, count: u64) -> Result<()> {
     }
     *writer = copy;
     Ok(())
-}
-
-#[inline(never)]
-fn write_unsignaled(writer: &mut impl ListWriter, count: u64) {
-    writer.stop_signaling();
-    writer.write_many_unsignaled(count);
 }
 
 #[cfg(any(test, feature = "stand-ins"))]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use model::error::Result;
 use model::hardware::{Opcode, Transport};
 
-use super::{AccessFlags, Burst, Connector, Device, RemoteBuffer, Sge, SlotCycle, WcError};
+use super::{AccessFlags, Burst, Connector, Copies, Device, RemoteBuffer, Sge, SlotCycle, WcError};
 use crate::memory::HostView;
 
 /// One thread's queue pairs, indexed from 0, with the completion queues that they share and one way
@@ -43,10 +43,27 @@ pub trait DataPath: Sized + Send + 'static {
     /// Whether an event, and not the timeout, ended the wait.
     fn await_event(&mut self, timeout: Duration) -> Result<bool>;
 
+    /// Polls for one send completion. Returns its id, or why its request failed.
+    #[inline(always)]
+    fn poll_one_send(&mut self) -> Result<Option<Result<u64, WcError>>> {
+        outcome_of(|found| self.poll_send_cq(found))
+    }
+
     #[inline(always)]
     fn post_send(&mut self, qp: usize, list: &mut [Self::SendWr]) -> Result<()> {
         self.send_queue(qp)?.post(list)
     }
+}
+
+#[inline(always)]
+pub(crate) fn outcome_of<C: WorkCompletion>(
+    poll: impl FnOnce(&mut [C]) -> Result<usize>,
+) -> Result<Option<Result<u64, WcError>>> {
+    let mut found = [C::default()];
+    if poll(&mut found)? == 0 {
+        return Ok(None);
+    }
+    Ok(Some(found[0].error().map_or(Ok(found[0].id()), Err)))
 }
 
 /// One queue pair's send queue, borrowed from its data path.
@@ -58,6 +75,24 @@ pub trait SendQueue<Wr> {
     /// kind of request posts nothing, and leaves the burst as it is.
     #[inline(always)]
     fn post_burst(&mut self, _wr: &Wr, _burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns false, and posts nothing, where the data path has no quicker way than [`Self::post`].
+    #[inline(always)]
+    fn post_copies(&mut self, _wr: &Wr, _copies: &mut Copies) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// As [`Self::post_burst`], but without slots: `draw` is called once for each request, and says which part it is.
+    /// The parts are all solicited, or none is. Panics if the queue pair was not made for a part.
+    #[inline(always)]
+    fn post_mixed_burst(
+        &mut self,
+        _parts: &[Wr],
+        _draw: impl Fn() -> usize + Copy,
+        _burst: &mut Burst<impl FnMut(u64) -> u64>,
+    ) -> Result<()> {
         Ok(())
     }
 }

@@ -39,7 +39,7 @@ impl<P: DataPath> FanoutSender<P> {
     pub fn post(&mut self, path: &mut P, qp: usize) -> Result<()> {
         let (window, wr) = &mut self.queues[qp];
         assert!(window.has_room(), "a post beyond the depth");
-        wr.set_id((qp as u64) << QP_SHIFT | u64::from(window.post_signaled() as u32), true);
+        wr.set_id((qp as u64) << QP_SHIFT | u64::from(window.posted() as u32), window.post_one());
         path.post_send(qp, std::slice::from_mut(wr))
     }
 

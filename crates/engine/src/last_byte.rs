@@ -1,6 +1,6 @@
 //! Noticing plain RDMA writes, which leave no completion at the target.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Instant;
 
 use device::memory::HostView;
@@ -8,7 +8,7 @@ use model::error::Result;
 
 use super::payload::Cursor;
 use super::stream::LOSS_TIMEOUT;
-use super::{ArrivalPoller, SlotBuffer, Verifier};
+use super::{ArrivalPoller, LoneArrivals, SlotBuffer, Verifier};
 
 /// Watches the last byte of each queue pair's next slot for the marker of a new message.
 pub struct LastBytePoller {
@@ -18,14 +18,16 @@ pub struct LastBytePoller {
     /// The device promises that the marker lands after the other bytes.
     pub is_in_order: bool,
     states: Box<[QpState]>,
-    /// The queue pairs on which the last poll found a message.
-    found: Vec<usize>,
+    /// The queue pair that was looked at last.
+    qp: usize,
     pub verifier: Option<Verifier>,
 }
 
 #[derive(Clone, Default)]
 struct QpState {
     cursor: Cursor,
+    /// Of the next slot's last byte.
+    offset: usize,
     last_marker: u8,
     arrived: u64,
 }
@@ -34,60 +36,109 @@ impl LastBytePoller {
     /// Where messages may be lost, a queue pair has one slot.
     pub fn new(slots: SlotBuffer, qps: usize, reliable: bool, verifier: Option<Verifier>) -> Result<Self> {
         let view = slots.buffer.require_host_view()?;
-        let states = vec![QpState::default(); qps].into();
-        Ok(Self { slots, view, reliable, is_in_order: true, states, found: Vec::with_capacity(qps), verifier })
+        let layout = slots.layout;
+        let state = |qp| QpState { offset: layout.offset(qp, 0) + layout.size - 1, ..QpState::default() };
+        let states = (0..qps).map(state).collect();
+        Ok(Self { slots, view, reliable, is_in_order: true, states, qp: 0, verifier })
     }
 
     /// Before the first message: its markers count from 1.
     pub fn count_in_markers(&mut self) {
         self.states.iter_mut().for_each(|state| state.cursor = Cursor::COUNTING);
     }
+
+    #[inline(never)]
+    fn verify(&mut self) {
+        let (Some(verifier), qp) = (&mut self.verifier, self.qp) else { return };
+        let SlotBuffer { buffer, layout, .. } = &self.slots;
+        let state = &mut self.states[qp];
+        let offset = layout.offset(qp, state.cursor.slot);
+        let deadline = Instant::now() + LOSS_TIMEOUT;
+        let may_wait = !self.is_in_order && verifier.result.fault.is_none();
+        while may_wait
+            && !verifier.matches(buffer, offset, layout.size - 1, qp, state.arrived)
+            && Instant::now() < deadline
+        {
+            std::hint::spin_loop();
+        }
+        verifier.check(buffer, offset, layout.size - 1, qp, state.arrived);
+        state.arrived += 1;
+    }
+}
+
+impl QpState {
+    #[inline(always)]
+    fn is_new(&self, marker: u8, reliable: bool) -> bool {
+        if reliable { marker == self.cursor.marker() } else { marker != self.last_marker }
+    }
+}
+
+struct LoneByte<'a> {
+    byte: &'a AtomicU8,
+    state: &'a mut QpState,
+    reliable: bool,
+}
+
+impl<P> LoneArrivals<P> for LoneByte<'_> {
+    #[inline(always)]
+    fn poll_lone(&mut self, _: &mut P) -> Result<Option<u8>> {
+        let marker = self.byte.load(Ordering::Acquire);
+        if !self.state.is_new(marker, self.reliable) {
+            return Ok(None);
+        }
+        self.state.last_marker = marker;
+        Ok(Some(marker))
+    }
+
+    #[inline(always)]
+    fn release_lone(&mut self, _: &mut P) -> Result<()> {
+        self.state.cursor.next_lap();
+        Ok(())
+    }
 }
 
 impl<P> ArrivalPoller<P> for LastBytePoller {
     #[inline(always)]
+    fn lone(&mut self) -> impl LoneArrivals<P> {
+        let state = &mut self.states[0];
+        LoneByte { byte: self.view.byte(state.offset), state, reliable: self.reliable }
+    }
+    /// Finds one message at a time, from the queue pairs in turn.
+    #[inline(always)]
     fn poll(&mut self, _: &mut P) -> Result<usize> {
-        let layout = &self.slots.layout;
-        self.found.clear();
-        for (qp, state) in self.states.iter_mut().enumerate() {
-            let marker = self.view.byte(layout.offset(qp, state.cursor.slot) + layout.size - 1).load(Ordering::Acquire);
-            let is_new = if self.reliable { marker == state.cursor.marker() } else { marker != state.last_marker };
-            if is_new {
+        let last = self.qp;
+        loop {
+            self.qp = if self.qp + 1 < self.states.len() { self.qp + 1 } else { 0 };
+            let state = &mut self.states[self.qp];
+            let marker = self.view.byte(state.offset).load(Ordering::Acquire);
+            if state.is_new(marker, self.reliable) {
                 state.last_marker = marker;
-                self.found.push(qp);
+                return Ok(1);
+            } else if self.qp == last {
+                return Ok(0);
             }
         }
-        Ok(self.found.len())
     }
 
     #[inline(always)]
-    fn qp(&self, index: usize) -> usize {
-        self.found[index]
+    fn qp(&self, _: usize) -> usize {
+        self.qp
     }
 
-    fn marker(&self, index: usize) -> u8 {
-        self.states[self.found[index]].last_marker
+    fn marker(&self, _: usize) -> u8 {
+        self.states[self.qp].last_marker
     }
 
     #[inline(always)]
-    fn release(&mut self, _: &mut P, index: usize) -> Result<()> {
-        let qp = self.found[index];
-        let SlotBuffer { buffer, layout, .. } = &self.slots;
-        let state = &mut self.states[qp];
-        if let Some(verifier) = &mut self.verifier {
-            let offset = layout.offset(qp, state.cursor.slot);
-            let deadline = Instant::now() + LOSS_TIMEOUT;
-            let may_wait = !self.is_in_order && verifier.result.fault.is_none();
-            while may_wait
-                && !verifier.matches(buffer, offset, layout.size - 1, qp, state.arrived)
-                && Instant::now() < deadline
-            {
-                std::hint::spin_loop();
-            }
-            verifier.check(buffer, offset, layout.size - 1, qp, state.arrived);
+    fn release(&mut self, _: &mut P, _: usize) -> Result<()> {
+        if self.verifier.is_some() {
+            self.verify();
         }
-        state.arrived += 1;
+        let (state, layout) = (&mut self.states[self.qp], &self.slots.layout);
         state.cursor.advance(layout);
+        if layout.slots > 1 {
+            state.offset = layout.offset(self.qp, state.cursor.slot) + layout.size - 1;
+        }
         Ok(())
     }
 }

@@ -14,25 +14,23 @@ use model::units::Length;
 use crate::ping_pong::{PingPong, PingPongParts};
 use crate::stream::{self, Receiving, Turn};
 use crate::{
-    ArrivalTimes, CreditWriter, LastBytePoller, Meter, MixedStream, OpenDevice, OpenLoop, PeerTotal, Receiver,
-    ReceiverSpec, SamePayload, SendBuffers, SendHooks, Sender, SenderPlace, SenderSpec, SlotBuffer, Snapshot,
-    Verification, Verifier, with_data_path,
+    ArrivalTimes, CreditWriter, LastBytePoller, Meter, MixDraw, OpenDevice, OpenLoop, PeerTotal, Receiver,
+    ReceiverSpec, SendBuffers, SendWindow, Sender, SenderPlace, SenderSpec, SlotBuffer, Snapshot, Verification,
+    Verifier, with_data_path,
 };
 
 /// What an end sends in a run.
-pub enum Traffic {
-    /// One kind of message, as fast as the queues or the answers allow.
-    Plain,
-    Mixed(MixedStream),
-    Scheduled(Box<OpenLoop>),
+pub struct Traffic {
+    /// Without it, there is one kind of message.
+    mix: Option<MixDraw>,
+    /// Without it, messages go as fast as the queues or the answers allow.
+    open_loop: Option<Box<OpenLoop>>,
 }
 
 impl Traffic {
     pub fn of(params: &Params, length: Length, place: SenderPlace) -> Self {
-        match OpenLoop::new(params, length, place) {
-            Some(open_loop) => Self::Scheduled(Box::new(open_loop)),
-            None => MixedStream::new(params, place.index).map_or(Self::Plain, Self::Mixed),
-        }
+        let mix = MixDraw::new(&params.load.mix, !place.random(params).u64(..));
+        Self { mix, open_loop: OpenLoop::new(params, length, place).map(Box::new) }
     }
 }
 
@@ -107,7 +105,7 @@ pub fn new_loops(device: &OpenDevice, api: Option<Api>, spec: &QpSpec) -> Result
             path: device.create_qps(spec)?,
             credit_path: None,
             sending: None,
-            traffic: Traffic::Plain,
+            open_loop: None,
             receiver: None,
             receiving: Receiving::default(),
             last_byte: None,
@@ -123,7 +121,7 @@ struct LoopsOn<P: DataPath> {
     /// It stays here at an end that only sends.
     credit_path: Option<P>,
     sending: Option<(Sender<P>, SendBuffers)>,
-    traffic: Traffic,
+    open_loop: Option<Box<OpenLoop>>,
     receiver: Option<Receiver<P>>,
     receiving: Receiving,
     last_byte: Option<LastBytePoller>,
@@ -162,7 +160,7 @@ impl<P: DataPath> Loops for LoopsOn<P> {
 
     fn start_sending(&mut self, Sending { spec, mut buffers, ping_pong, only_answers }: Sending) -> Result<()> {
         let mut sender = Sender::new(&self.path, spec, |qp, wr| buffers.point_at_slot(qp, 0, wr));
-        sender.cycle_through(&SamePayload(&buffers), |qp| buffers.slot_cycle(qp));
+        sender.cycle_through(&buffers, |qp| buffers.slot_cycle(qp));
         sender.take_credits(&mut self.path, &mut buffers)?;
         if only_answers {
             for qp in 0..spec.qps {
@@ -186,27 +184,31 @@ impl<P: DataPath> Loops for LoopsOn<P> {
 
     fn begin_sending(&mut self, meter: &mut Meter, length: Length, traffic: Traffic) -> Result<()> {
         let Some((sender, buffers)) = &mut self.sending else { return Ok(()) };
-        self.traffic = traffic;
+        if let Some(mut mix) = traffic.mix {
+            mix.begin(sender.windows().map(SendWindow::posted));
+            sender.ready_parts(&self.path, mix.parts.len(), |qp, part, wr| {
+                buffers.point_at_part(qp, mix.parts[part], wr)
+            });
+            buffers.draw_from(mix);
+        }
+        self.open_loop = traffic.open_loop;
         if let Some(ping_pong) = &mut self.ping_pong {
             ping_pong.is_starting = true;
         }
-        match &mut self.traffic {
-            Traffic::Scheduled(open_loop) => open_loop.begin(&mut self.path, sender, buffers, meter)?,
-            Traffic::Plain | Traffic::Mixed(_) => stream::begin(sender, meter, length),
+        match &mut self.open_loop {
+            Some(open_loop) => open_loop.begin(&mut self.path, sender, buffers, meter)?,
+            None => stream::begin(sender, meter, length),
         }
         Ok(())
     }
 
     fn send(&mut self, meter: &mut Meter) -> Result<Turn> {
-        let Self { path, sending: Some((sender, send_buffers)), traffic, receiver, last_byte, ping_pong, .. } = self
+        let Self { path, sending: Some((sender, send_buffers)), open_loop, receiver, last_byte, ping_pong, .. } = self
         else {
             return Ok(Turn::Finished);
         };
-        let receive = |path: &mut P| receiver.as_mut().map_or(Ok(0), |receiver| receiver.poll_and_release(path));
-        match traffic {
-            Traffic::Mixed(mixed) => return stream::send(path, sender, &mut mixed.hooks(send_buffers), meter, receive),
-            Traffic::Scheduled(open_loop) => return open_loop.run(path, sender, send_buffers, meter, receive),
-            Traffic::Plain => {}
+        if let Some(open_loop) = open_loop {
+            return open_loop.run(path, sender, send_buffers, meter, receiver.as_mut());
         }
         match (ping_pong, receiver, last_byte) {
             (Some(ping_pong), Some(poller), _) => {
@@ -215,10 +217,7 @@ impl<P: DataPath> Loops for LoopsOn<P> {
             (Some(ping_pong), _, Some(poller)) => {
                 ping_pong.ping(PingPongParts { path, sender, send_buffers, poller }, meter)
             }
-            (_, receiver, _) if send_buffers.never_changes() => {
-                send_stream(path, sender, &mut SamePayload(send_buffers), receiver, meter)
-            }
-            (_, receiver, _) => send_stream(path, sender, send_buffers, receiver, meter),
+            (_, receiver, _) => stream::send(path, sender, send_buffers, meter, receiver.as_mut()),
         }
     }
 
@@ -238,10 +237,9 @@ impl<P: DataPath> Loops for LoopsOn<P> {
 
     fn snapshot(&mut self, spare: &mut Snapshot) {
         spare.totals = self.totals();
-        match &mut self.traffic {
-            Traffic::Plain => {}
-            Traffic::Mixed(mixed) => spare.part_messages.clone_from(&mixed.messages),
-            Traffic::Scheduled(open_loop) => open_loop.snapshot(spare),
+        self.count_parts(&mut spare.part_messages);
+        if let Some(open_loop) = &mut self.open_loop {
+            open_loop.snapshot(spare);
         }
         if let Some(arrivals) = self.receiver.as_mut().and_then(|receiver| receiver.arrivals.as_mut()) {
             (spare.arrivals.first, spare.arrivals.last) = (arrivals.first, arrivals.last);
@@ -250,7 +248,7 @@ impl<P: DataPath> Loops for LoopsOn<P> {
     }
 
     fn unsent(&self, now: Ticks) -> u64 {
-        if let Traffic::Scheduled(open_loop) = &self.traffic { open_loop.unsent(now) } else { 0 }
+        self.open_loop.as_ref().map_or(0, |open_loop| open_loop.unsent(now))
     }
 
     fn await_arrival(&mut self, meter: &mut Meter, since: Ticks) -> Result<(usize, Ticks)> {
@@ -279,7 +277,7 @@ impl<P: DataPath> Loops for LoopsOn<P> {
         let Self { path, sending: Some((sender, send_buffers)), .. } = self else { return Ok(()) };
         sender.allow(path, send_buffers, 0, u64::MAX)?;
         stream::begin(sender, meter, Length::Count(1));
-        while send_stream(path, sender, send_buffers, &mut None, meter)? == Turn::Paused {}
+        while stream::send(path, sender, send_buffers, meter, None)? == Turn::Paused {}
         Ok(())
     }
 
@@ -296,15 +294,13 @@ impl<P: DataPath> Loops for LoopsOn<P> {
     }
 
     fn posted_by_qp(&self) -> Vec<u64> {
-        self.sending.iter().flat_map(|(sender, _)| (0..sender.qps()).map(|qp| sender.window(qp).posted())).collect()
+        self.sending.iter().flat_map(|(sender, _)| sender.windows().map(SendWindow::posted)).collect()
     }
 
     fn part_messages(&self) -> Vec<u64> {
-        match &self.traffic {
-            Traffic::Plain => Vec::new(),
-            Traffic::Mixed(mixed) => mixed.messages.clone(),
-            Traffic::Scheduled(open_loop) => open_loop.part_messages().collect(),
-        }
+        let mut counts = Vec::new();
+        self.count_parts(&mut counts);
+        counts
     }
 
     fn received(&self) -> Option<(u64, usize)> {
@@ -321,15 +317,15 @@ impl<P: DataPath> Loops for LoopsOn<P> {
     }
 }
 
-fn send_stream<P: DataPath>(
-    path: &mut P,
-    sender: &mut Sender<P>,
-    hooks: &mut impl SendHooks,
-    receiver: &mut Option<Receiver<P>>,
-    meter: &mut Meter,
-) -> Result<Turn> {
-    match receiver {
-        Some(receiver) => stream::send(path, sender, hooks, meter, |path| receiver.poll_and_release(path)),
-        None => stream::send(path, sender, hooks, meter, |_| Ok(0)),
+impl<P: DataPath> LoopsOn<P> {
+    fn count_parts(&self, counts: &mut Vec<u64>) {
+        if let Some(open_loop) = &self.open_loop {
+            counts.clear();
+            counts.extend(open_loop.part_messages());
+        } else if let Some((sender, send_buffers)) = &self.sending
+            && let Some(mix) = &send_buffers.mix
+        {
+            mix.count_completed(sender.windows(), counts);
+        }
     }
 }

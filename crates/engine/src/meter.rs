@@ -225,6 +225,31 @@ impl<'a> Meter<'a> {
         self.tally.messages
     }
 
+    /// Whether its samples end at polls, and go only into the histogram.
+    pub fn is_plain(&self) -> bool {
+        !self.has_card_clock() && self.tally.samples.capacity() == 0
+    }
+
+    #[inline(always)]
+    pub fn has_card_clock(&self) -> bool {
+        self.card_clock.is_some()
+    }
+
+    /// After [`Self::complete_one`], which leaves the count of empty polls to its caller.
+    pub fn forget_empty_polls(&mut self) {
+        self.empty_polls_before = self.tally.empty_polls;
+    }
+
+    /// For a plain meter: records and counts a message that was seen to complete after this many empty polls.
+    #[inline(always)]
+    pub fn complete_one(&mut self, posted: Ticks, empty_polls: u64) -> Result<()> {
+        let now = self.time_after(empty_polls);
+        self.tally.latency.record(self.clock.nanos_between(posted, now));
+        self.observe(now)?;
+        self.count(1);
+        Ok(())
+    }
+
     #[inline(always)]
     pub fn record(&mut self, start: Ticks, end: Ticks) {
         let nanos = self.clock.nanos_between(start, end);
@@ -248,7 +273,12 @@ impl<'a> Meter<'a> {
     pub fn completion_time(&mut self) -> Ticks {
         let empty_polls = self.tally.empty_polls;
         let waited = empty_polls - std::mem::replace(&mut self.empty_polls_before, empty_polls);
-        if waited >= LONG_WAIT { self.clock.now() } else { self.clock.now_ordered() }
+        self.time_after(waited)
+    }
+
+    #[inline(always)]
+    fn time_after(&self, empty_polls: u64) -> Ticks {
+        if empty_polls >= LONG_WAIT { self.clock.now() } else { self.clock.now_ordered() }
     }
 
     /// From here on, samples end at the card's stamps.

@@ -10,10 +10,10 @@ use model::plan::{Params, Spacing};
 use model::stats::Recorder;
 use model::units::Length;
 
-use super::mix::{MixDraw, PerMessage};
+use super::per_message::PerMessage;
 use super::schedule::Schedule;
 use super::stream::Turn;
-use super::{Meter, SendBuffers, SendHooks, Sender, Snapshot};
+use super::{CreditReader, Meter, MixDraw, Receiver, SendBuffers, SendHooks, Sender, Snapshot};
 
 /// A message that is later than this has fallen behind, and has not just missed a turn.
 const TOLERATED_LAG: Duration = Duration::from_millis(10);
@@ -43,35 +43,94 @@ struct Place {
 /// The messages in flight.
 struct InFlight {
     clock: Clock,
-    draw: MixDraw,
-    /// When each was due, and which part it is.
-    entries: PerMessage<(Ticks, usize)>,
+    due: PerMessage,
+    /// For each queue pair, the number of the next message to come due.
+    next: Box<[u64]>,
     /// For each part, its place in `latencies`, and how many have completed.
     parts: Box<[(usize, u64)]>,
     /// From due to completion: for each part of a mix, or for each verb of a long one.
     latencies: Vec<Recorder>,
 }
 
+impl InFlight {
+    /// Deals the messages that are due to the queue pairs in turn, from `qp` on, until one has no room. Returns how
+    /// many, and when the next is due if that is all that it waits for.
+    #[inline(never)]
+    fn take_due<P: DataPath>(
+        &mut self,
+        schedule: &mut Schedule,
+        sender: &Sender<P>,
+        start: Ticks,
+        now: Ticks,
+        qp: &mut usize,
+    ) -> (usize, Ticks) {
+        let (mut taken, qps) = (0, self.next.len());
+        loop {
+            let (next, mut times) = (&mut self.next[*qp], self.due.of_qp(*qp));
+            let first = *next;
+            // One queue pair takes all that it has room for.
+            let end = sender.room_until(*qp).min(if qps > 1 { first + 1 } else { u64::MAX });
+            let mut number = first;
+            let waits_until = loop {
+                match schedule.due() {
+                    Some(offset) if number < end && start + offset > now => break start + offset,
+                    Some(offset) if number < end => *times.of(number) = start + offset,
+                    _ => break Ticks::MAX,
+                }
+                number += 1;
+                schedule.advance();
+            };
+            *next = number;
+            taken += (number - first) as usize;
+            if number == first || qps == 1 {
+                return (taken, waits_until);
+            }
+            *qp = if *qp + 1 < qps { *qp + 1 } else { 0 };
+        }
+    }
+}
+
 struct OpenLoopHooks<'a>(&'a mut InFlight, &'a mut SendBuffers);
 
 impl SendHooks for OpenLoopHooks<'_> {
+    const BURSTS: bool = true;
     const TIMES_EACH: bool = true;
 
     #[inline(always)]
-    fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
-        let Self(in_flight, send_buffers) = self;
-        if in_flight.parts.len() == 1 {
-            return send_buffers.prepare(qp, number, wr);
-        }
-        in_flight.entries.of(qp, number).1 = in_flight.draw.prepare(send_buffers, qp, wr);
+    fn prepares(&self) -> bool {
+        self.1.prepares()
     }
 
     #[inline(always)]
-    fn time(&mut self, qp: usize, number: u32, end: Ticks) {
-        let (due, part) = *self.0.entries.of(qp, number.into());
-        let (histogram, messages) = &mut self.0.parts[part];
-        *messages += 1;
-        self.0.latencies[*histogram].record(self.0.clock.nanos_between(due, end));
+    fn mix(&self) -> Option<&MixDraw> {
+        self.1.mix()
+    }
+
+    #[inline(always)]
+    fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
+        self.1.prepare(qp, number, wr);
+    }
+
+    #[inline(always)]
+    fn move_to(&self, qp: usize, offset: u64, wr: &mut impl SendWr) {
+        self.1.move_to(qp, offset, wr);
+    }
+
+    #[inline(never)]
+    fn time(&mut self, qp: usize, numbers: impl ExactSizeIterator<Item = u32>, end: Ticks) {
+        let InFlight { clock, due, next, parts, latencies } = &mut *self.0;
+        let (clock, next, mut due) = (*clock, next[qp], due.of_qp(qp));
+        let Some(mix) = &self.1.mix else {
+            let (latency, messages) = (&mut latencies[0], &mut parts[0].1);
+            *messages += numbers.len() as u64;
+            return numbers.for_each(|number| latency.record(clock.nanos_between(*due.of(number.into()), end)));
+        };
+        for number in numbers {
+            let (histogram, messages) =
+                &mut parts[mix.part_of(qp, next - u64::from((next as u32).wrapping_sub(number)))];
+            *messages += 1;
+            latencies[*histogram].record(clock.nanos_between(*due.of(number.into()), end));
+        }
     }
 
     #[inline(always)]
@@ -80,7 +139,7 @@ impl SendHooks for OpenLoopHooks<'_> {
     }
 
     #[inline(always)]
-    fn credits(&mut self) -> Option<&mut super::CreditReader> {
+    fn credits(&mut self) -> Option<&mut CreditReader> {
         self.1.credits()
     }
 }
@@ -94,24 +153,32 @@ pub struct SenderPlace {
     pub flow: u32,
 }
 
+impl SenderPlace {
+    /// Steps of the golden ratio spread any number of flows evenly, so that none keeps time with another.
+    fn spread(self) -> u64 {
+        u64::from(self.flow).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
+    pub(super) fn random(self, params: &Params) -> fastrand::Rng {
+        fastrand::Rng::with_seed(params.load.seed.unwrap_or(0) ^ u64::from(self.index) << 40 ^ self.spread())
+    }
+}
+
 impl OpenLoop {
     /// `None` for a case without a rate.
-    pub fn new(params: &Params, length: Length, SenderPlace { index, flow }: SenderPlace) -> Option<Self> {
+    pub fn new(params: &Params, length: Length, place: SenderPlace) -> Option<Self> {
         let (scheduled, span) = params.schedule(length)?;
         let clock = Clock::get();
-        let parts = params.parts();
-        // Steps of the golden ratio spread any number of flows evenly, so that none keeps time with another.
-        let spread = u64::from(flow).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut random = fastrand::Rng::with_seed(params.load.seed.unwrap_or(0) ^ u64::from(index) << 40 ^ spread);
+        let qps = params.traffic.qps as usize;
         let spacing = params.load.arrivals.unwrap_or(Spacing::Uniform);
-        let phase = (f64::from(index) + spread as f64 / 2f64.powi(64)) / f64::from(params.senders());
-        let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, random.u64(..))
+        let phase = (f64::from(place.index) + place.spread() as f64 / 2f64.powi(64)) / f64::from(params.senders());
+        let schedule = Schedule::new(spacing, scheduled, clock.ticks(span), phase, place.random(params).u64(..))
             .in_bursts(params.load.burst.unwrap_or(1).into());
         let histograms = params.histogram_of_parts();
         let in_flight = InFlight {
             clock,
-            draw: MixDraw::new(parts, random),
-            entries: PerMessage::new(params, (Ticks::MAX, 0)),
+            due: PerMessage::new(qps, params.message_span()),
+            next: vec![0; qps].into(),
             latencies: (0..=histograms.iter().copied().max().unwrap_or(0)).map(|_| Recorder::default()).collect(),
             parts: histograms.into_iter().map(|histogram| (histogram, 0)).collect(),
         };
@@ -125,12 +192,10 @@ impl OpenLoop {
         })
     }
 
-    /// Trades the latencies so far for the empty ones of `spare`, which also gets each part's total.
+    /// Trades the latencies so far for the empty ones of `spare`.
     pub(super) fn snapshot(&mut self, spare: &mut Snapshot) {
         spare.due_latencies.resize_with(self.in_flight.latencies.len(), Recorder::default);
         self.in_flight.latencies.swap_with_slice(&mut spare.due_latencies);
-        spare.part_messages.clear();
-        spare.part_messages.extend(self.part_messages());
     }
 
     pub(super) fn part_messages(&self) -> impl Iterator<Item = u64> {
@@ -158,6 +223,7 @@ impl OpenLoop {
     ) -> Result<()> {
         let mut hooks = OpenLoopHooks(&mut self.in_flight, send_buffers);
         for qp in 0..sender.qps() {
+            hooks.0.next[qp] = sender.window(qp).posted();
             sender.allow(path, &mut hooks, qp, sender.window(qp).posted())?;
         }
         sender.extend(u64::MAX);
@@ -167,7 +233,7 @@ impl OpenLoop {
         Ok(())
     }
 
-    /// `also` serves the other direction, as in [`super::stream::send`].
+    /// `receiver` serves the other direction, as in [`super::stream::send`].
     #[inline(never)]
     pub(super) fn run<P: DataPath>(
         &mut self,
@@ -175,37 +241,38 @@ impl OpenLoop {
         sender: &mut Sender<P>,
         send_buffers: &mut SendBuffers,
         meter: &mut Meter,
-        mut also: impl FnMut(&mut P) -> Result<usize>,
+        mut receiver: Option<&mut Receiver<P>>,
     ) -> Result<Turn> {
         let mut hooks = OpenLoopHooks(&mut self.in_flight, send_buffers);
         let clock = meter.clock;
         let Place { start, mut end, mut cut_off, mut qp, mut posted } = self.place;
-        let turn = 'run: loop {
+        let turn = loop {
             let now = clock.now();
             meter.expect_silence(posted == meter.messages());
             meter.observe(now)?;
 
-            let wake_at = loop {
-                match self.schedule.due().map(|offset| start + offset).filter(|_| now < cut_off) {
-                    Some(_) if !sender.has_room(qp) => break Ticks::MAX,
-                    Some(due) if due > now => break due,
-                    Some(due) => {
-                        let number = sender.window(qp).posted();
-                        hooks.0.entries.of(qp, number).0 = due;
-                        sender.allow(path, &mut hooks, qp, number + 1)?;
-                        self.schedule.advance();
-                        qp = if qp + 1 < sender.qps() { qp + 1 } else { 0 };
-                        posted += 1;
-                        meter.expect_silence(false);
-                    }
-                    None if now < end => break end,
-                    None if posted == meter.messages() => break 'run Turn::Finished,
-                    None => break Ticks::MAX,
+            let (first_qp, mut wake_at) = (qp, Ticks::MAX);
+            let mut taken = 0;
+            if now < cut_off {
+                (taken, wake_at) = hooks.0.take_due(&mut self.schedule, sender, start, now, &mut qp);
+            }
+            for qp in (first_qp..sender.qps()).chain(0..first_qp).take(taken) {
+                let next = hooks.0.next[qp];
+                sender.allow(path, &mut hooks, qp, next)?;
+                meter.expect_silence(false);
+            }
+            posted += taken as u64;
+            if now >= cut_off || self.schedule.due().is_none() {
+                if now < end {
+                    wake_at = end;
+                } else if posted == meter.messages() {
+                    break Turn::Finished;
                 }
-            };
+            }
             let completed = sender.poll_and_refill(path, &mut hooks, meter)?;
             meter.count(completed);
-            if also(path)? == 0 && completed == 0 {
+            let received = receiver.as_mut().map_or(Ok(0), |receiver| receiver.poll_and_release(path))?;
+            if received == 0 && completed == 0 {
                 meter.idle_until(path, wake_at)?;
             }
             if meter.has_news() {

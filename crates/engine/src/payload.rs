@@ -1,15 +1,16 @@
 //! Where messages lie in memory, and what goes into them.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use device::host::clock::{Clock, Ticks};
 use device::memory::{Buffer, HostView};
 use device::{Lkey, MemoryRegion, QpRanges, Rkey, SendWr, SlotCycle};
 use model::error::Result;
 use model::hardware::{CACHE_LINE, Opcode};
+use model::plan::Part;
 
-use super::{CreditReader, SendHooks, Verifier};
+use super::{CreditReader, MixDraw, SendHooks, Verifier};
 
 /// Whether a message is sent inline, when those up to `inline_bytes` are.
 #[inline(always)]
@@ -44,7 +45,7 @@ impl SlotLayout {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cursor {
     pub slot: usize,
-    lap: u8,
+    pub lap: u8,
     marker_bits: u8,
 }
 
@@ -62,14 +63,39 @@ impl Cursor {
     pub fn advance(&mut self, layout: &SlotLayout) {
         self.slot += 1;
         if self.slot == layout.slots {
-            *self = Self { slot: 0, lap: self.lap.wrapping_add(1), ..*self };
+            self.slot = 0;
+            self.next_lap();
         }
+    }
+
+    #[inline(always)]
+    pub fn next_lap(&mut self) {
+        self.lap = self.lap.wrapping_add(1);
     }
 
     /// Differs from what the slot held a lap ago, and from untouched memory.
     #[inline(always)]
     pub fn marker(&self) -> u8 {
         self.lap | self.marker_bits
+    }
+}
+
+/// The last byte of a slot that every message is sent from, if that is a marker.
+pub(super) struct LoneMarker<'a> {
+    byte: Option<&'a AtomicU8>,
+    pub cursor: &'a mut Cursor,
+}
+
+impl LoneMarker<'_> {
+    /// Returns the marker that it has given the next message.
+    #[inline(always)]
+    pub fn mark(&mut self) -> u8 {
+        let marker = self.cursor.marker();
+        if let Some(byte) = self.byte {
+            byte.store(marker, Ordering::Release);
+            self.cursor.next_lap();
+        }
+        marker
     }
 }
 
@@ -159,6 +185,11 @@ pub struct SendBuffers {
     pub verifier: Option<Verifier>,
     gap: Ticks,
     credits: Option<CreditReader>,
+    pub(super) mix: Option<MixDraw>,
+    /// Requests differ in more than their slots.
+    prepares: bool,
+    /// They differ in their markers at most.
+    only_marks: bool,
     posting: Box<[Cursor]>,
     retiring: Box<[Cursor]>,
 }
@@ -171,8 +202,12 @@ impl SendBuffers {
         }
         let marker_view = has_markers.then(|| local.buffer.require_host_view()).transpose()?;
         let cursors = || vec![Cursor::default(); qps].into();
+        let is_plain = verifier.is_none() && gap == 0;
         Ok(Self {
             op,
+            mix: None,
+            prepares: has_markers || !is_plain,
+            only_marks: is_plain && local.layout.slots == 1,
             local,
             remote,
             inline_bytes,
@@ -190,9 +225,9 @@ impl SendBuffers {
         self.posting.fill(Cursor::COUNTING);
     }
 
-    /// Whether requests differ in nothing but their slot, so that [`SamePayload`] will do.
-    pub fn never_changes(&self) -> bool {
-        self.marker_view.is_none() && self.verifier.is_none() && self.gap == 0 && self.credits.is_none()
+    /// From now on, each message is drawn from this mix.
+    pub(super) fn draw_from(&mut self, mix: MixDraw) {
+        (self.mix, self.prepares, self.only_marks) = (Some(mix), true, false);
     }
 
     pub fn slot_cycle(&self, qp: usize) -> SlotCycle {
@@ -205,11 +240,10 @@ impl SendBuffers {
         self.point_at(self.op, qp, self.local.layout.offset(0, slot), self.local.layout.size, wr);
     }
 
-    /// For a mix: gives a request another verb and size, within the first slot.
-    #[inline]
-    pub(super) fn change_kind(&self, qp: usize, op: Opcode, size: usize, wr: &mut impl SendWr) {
-        wr.set_opcode(op);
-        self.point_at(op, qp, 0, size, wr);
+    /// Makes a request this part of a mix, within the first slot.
+    pub(super) fn point_at_part(&self, qp: usize, part: Part, wr: &mut impl SendWr) {
+        wr.set_opcode(part.op);
+        self.point_at(part.op, qp, 0, part.size_bytes as usize, wr);
     }
 
     /// `offset` counts from the queue pair's first slot.
@@ -228,12 +262,62 @@ impl SendBuffers {
         }
     }
 
+    /// Whether a ping-pong's messages differ in their markers at most, and have one slot.
+    pub(super) fn only_marks(&self) -> bool {
+        self.only_marks
+    }
+
+    /// For the first queue pair of buffers that only mark.
+    #[inline(always)]
+    pub(super) fn lone_marker(&mut self) -> LoneMarker<'_> {
+        let byte = self.marker_view.as_ref().map(|view| view.byte(self.local.layout.size - 1));
+        LoneMarker { byte, cursor: &mut self.posting[0] }
+    }
+
     pub(super) fn next_marker(&self, qp: usize) -> u8 {
         self.posting[qp].marker()
     }
 
     pub(super) fn set_next_marker(&mut self, qp: usize, marker: u8) {
         self.posting[qp].lap = marker;
+    }
+
+    #[inline(never)]
+    fn prepare_in_full(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
+        if self.gap > 0 {
+            Clock::get().spin(self.gap);
+        }
+        if let Some(mix) = &self.mix {
+            return self.point_at_part(qp, mix.parts[mix.drawer(qp)()], wr);
+        }
+        let (cursor, layout) = (self.posting[qp], self.local.layout);
+        self.posting[qp].advance(&layout);
+        let offset = layout.offset(qp, cursor.slot);
+        if layout.slots > 1 {
+            self.point_at_slot(qp, cursor.slot, wr);
+        }
+        if self.verifier.is_some() {
+            self.prepare_verified(qp, number, offset, wr);
+        }
+        if let Some(view) = &self.marker_view {
+            view.byte(offset + layout.size - 1).store(cursor.marker(), Ordering::Release);
+        }
+    }
+
+    #[inline(never)]
+    fn verify_fetched(&mut self, qp: usize, numbers: Range<u64>) {
+        let Some(verifier) = &mut self.verifier else { return };
+        let SlotBuffer { buffer, layout, .. } = &self.local;
+        for number in numbers {
+            let slot = self.retiring[qp].slot;
+            self.retiring[qp].advance(layout);
+            if self.op == Opcode::Read {
+                verifier.check(buffer, layout.offset(qp, slot), layout.size, qp, slot as u64);
+            } else {
+                verifier.result.checked += 1;
+                verifier.check_word("a fetched value", qp, buffer, layout.offset(qp, slot), number);
+            }
+        }
     }
 
     /// Fills a slot that is to be sent, or spoils one that is to be fetched into.
@@ -254,57 +338,40 @@ impl SendBuffers {
     }
 }
 
-/// Sends whatever the slots hold, which lets a data path post in bursts.
-pub struct SamePayload<'a>(pub &'a SendBuffers);
+impl SendHooks for SendBuffers {
+    const BURSTS: bool = true;
 
-impl SendHooks for SamePayload<'_> {
-    const PREPARES: bool = false;
+    #[inline(always)]
+    fn prepares(&self) -> bool {
+        self.prepares
+    }
+
+    #[inline(always)]
+    fn mix(&self) -> Option<&MixDraw> {
+        if self.gap == 0 { self.mix.as_ref() } else { None }
+    }
+
+    #[inline(always)]
+    fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
+        if !self.only_marks || self.marker_view.is_some() {
+            self.prepare_in_full(qp, number, wr);
+        }
+    }
 
     #[inline(never)]
     fn move_to(&self, qp: usize, offset: u64, wr: &mut impl SendWr) {
-        self.0.point_at(self.0.op, qp, offset as usize, self.0.local.layout.size, wr);
+        self.point_at(self.op, qp, offset as usize, self.local.layout.size, wr);
     }
-}
 
-impl SendHooks for SendBuffers {
     #[inline(always)]
     fn credits(&mut self) -> Option<&mut CreditReader> {
         self.credits.as_mut()
     }
 
     #[inline(always)]
-    fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
-        if self.gap > 0 {
-            Clock::get().spin(self.gap);
-        }
-        let cursor = self.posting[qp];
-        let layout = self.local.layout;
-        self.posting[qp].advance(&layout);
-        let offset = layout.offset(qp, cursor.slot);
-        if layout.slots > 1 {
-            self.point_at_slot(qp, cursor.slot, wr);
-        }
-        if self.verifier.is_some() {
-            self.prepare_verified(qp, number, offset, wr);
-        }
-        if let Some(view) = &self.marker_view {
-            view.byte(offset + layout.size - 1).store(cursor.marker(), Ordering::Release);
-        }
-    }
-
-    #[inline]
     fn retire(&mut self, qp: usize, numbers: Range<u64>) {
-        let Some(verifier) = self.verifier.as_mut().filter(|_| self.op.fetches()) else { return };
-        let SlotBuffer { buffer, layout, .. } = &self.local;
-        for number in numbers {
-            let slot = self.retiring[qp].slot;
-            self.retiring[qp].advance(layout);
-            if self.op == Opcode::Read {
-                verifier.check(buffer, layout.offset(qp, slot), layout.size, qp, slot as u64);
-            } else {
-                verifier.result.checked += 1;
-                verifier.check_word("a fetched value", qp, buffer, layout.offset(qp, slot), number);
-            }
+        if self.prepares && self.op.fetches() {
+            self.verify_fetched(qp, numbers);
         }
     }
 }

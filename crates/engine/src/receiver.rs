@@ -11,10 +11,15 @@ use model::hardware::Opcode;
 use model::stats::Intervals;
 
 use super::payload::Cursor;
-use super::{CreditWriter, SlotBuffer, Verifier};
+use super::{CreditWriter, SlotBuffer, SlotLayout, Verifier};
+
+/// The receives that a queue keeps ready to post, unless one list has more.
+pub const MOST_READY_RECEIVES: usize = 64;
 
 /// Finds arrived messages. The caller times or answers each before releasing it, since that may be slow.
 pub trait ArrivalPoller<P> {
+    /// See [`LoneArrivals`].
+    fn lone(&mut self) -> impl LoneArrivals<P>;
     /// Returns how many were found. The other methods take an index among those.
     fn poll(&mut self, path: &mut P) -> Result<usize>;
     fn qp(&self, index: usize) -> usize;
@@ -25,6 +30,13 @@ pub trait ArrivalPoller<P> {
         0
     }
     fn release(&mut self, path: &mut P, index: usize) -> Result<()>;
+}
+
+/// What finds the messages of one queue pair that has one slot and one in flight, where none is verified.
+pub trait LoneArrivals<P> {
+    /// If a message has come, returns its marker.
+    fn poll_lone(&mut self, path: &mut P) -> Result<Option<u8>>;
+    fn release_lone(&mut self, path: &mut P) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,12 +58,33 @@ pub struct ReceiverSpec {
 }
 
 struct RecvQueue<P: DataPath> {
-    /// Reposted with one doorbell, once all are `waiting`.
-    list: Box<[P::RecvWr]>,
+    /// They are posted in turn, each with one doorbell, once as many receives are `waiting` to be replaced.
+    lists: Box<[P::RecvWr]>,
+    next_list: usize,
     waiting: usize,
+    /// The receives' memory, and the slot of the next.
+    memory: Sge,
+    next_slot: usize,
     arrived: u64,
-    posting: Cursor,
     landing: Cursor,
+}
+
+impl<P: DataPath> RecvQueue<P> {
+    /// Points the first `count` receives at the next slots.
+    #[inline(always)]
+    fn move_on(&mut self, qp: usize, count: usize, layout: &SlotLayout, buffer_bytes: usize) {
+        let mut slot = self.next_slot;
+        for wr in &mut self.lists[..count] {
+            wr.set(id(qp, slot), part_of(self.memory, layout, slot, buffer_bytes));
+            slot = if slot + 1 < layout.slots { slot + 1 } else { 0 };
+        }
+        self.next_slot = slot;
+    }
+}
+
+#[inline(always)]
+fn part_of(memory: Sge, layout: &SlotLayout, slot: usize, buffer_bytes: usize) -> Sge {
+    memory.part(if buffer_bytes > 0 { layout.offset(0, slot) } else { 0 }, buffer_bytes)
 }
 
 /// When messages arrived. Kept on UC and UD, where a send completion does not prove arrival.
@@ -70,6 +103,8 @@ pub struct Receiver<P: DataPath> {
     buffer_bytes: usize,
     marker_view: Option<HostView>,
     recv_queues: Box<[RecvQueue<P>]>,
+    /// There is one list, which is for other slots each time that it is posted.
+    lists_move: bool,
     batch: Box<[P::Completion]>,
     received: u64,
     pub verifier: Option<Verifier>,
@@ -80,36 +115,49 @@ pub struct Receiver<P: DataPath> {
 impl<P: DataPath> Receiver<P> {
     /// Fills the receive queues.
     pub fn new(path: &mut P, spec: ReceiverSpec, slots: SlotBuffer, verifier: Option<Verifier>) -> Result<Self> {
-        let queue = |_| {
-            let list = (0..spec.post_list).map(|_| P::RecvWr::default()).collect();
-            RecvQueue { list, waiting: 0, arrived: 0, posting: Cursor::default(), landing: Cursor::default() }
-        };
-        let recv_queues = (0..spec.recv_queues).map(queue).collect();
-        let batch = vec![P::Completion::default(); spec.poll_batch].into();
         let marker_view = spec.has_markers.then(|| slots.buffer.require_host_view()).transpose()?;
+        let layout = slots.layout;
         let buffer_bytes =
-            if spec.op.is_send() { slots.layout.size } else { 0 }.clamp(spec.buffer_limits.0, spec.buffer_limits.1);
-        let mut receiver = Self {
+            if spec.op.is_send() { layout.size } else { 0 }.clamp(spec.buffer_limits.0, spec.buffer_limits.1);
+        let list_len = spec.post_list as usize;
+        // After this many, the lists and the slots both start anew. Checked slots are posted as they come free.
+        let slots_used = if buffer_bytes == 0 || verifier.is_some() { 1 } else { layout.slots };
+        let ready = (list_len..=list_len.max(MOST_READY_RECEIVES)).step_by(list_len).find(|len| len % slots_used == 0);
+        let mut recv_queues = Vec::new();
+        for qp in 0..spec.recv_queues {
+            let mut queue = RecvQueue::<P> {
+                next_list: 0,
+                lists: (0..ready.unwrap_or(list_len)).map(|_| P::RecvWr::default()).collect(),
+                waiting: 0,
+                memory: Sge::default(),
+                next_slot: 0,
+                arrived: 0,
+                landing: Cursor::default(),
+            };
+            if buffer_bytes > 0 {
+                queue.memory =
+                    slots.ranges.part(qp, layout.offset(qp, 0), layout.offset(0, layout.slots - 1) + buffer_bytes);
+            }
+            for _ in 0..spec.depth {
+                queue.move_on(qp, 1, &layout, buffer_bytes);
+                path.post_recv(qp, &mut queue.lists[..1])?;
+            }
+            queue.move_on(qp, queue.lists.len(), &layout, buffer_bytes);
+            recv_queues.push(queue);
+        }
+        Ok(Self {
             spec,
             slots,
             buffer_bytes,
             marker_view,
-            recv_queues,
-            batch,
+            recv_queues: recv_queues.into(),
+            lists_move: ready.is_none(),
+            batch: vec![P::Completion::default(); spec.poll_batch].into(),
             received: 0,
             verifier,
             arrivals: None,
             credits: None,
-        };
-        let mut single = [P::RecvWr::default()];
-        for qp in 0..spec.recv_queues {
-            for _ in 0..spec.depth {
-                let slot = receiver.next_slot(qp);
-                single[0].set(id(qp, slot), receiver.sge(qp, slot));
-                path.post_recv(qp, &mut single)?;
-            }
-        }
-        Ok(receiver)
+        })
     }
 
     pub fn received(&self) -> u64 {
@@ -127,7 +175,7 @@ impl<P: DataPath> Receiver<P> {
     }
 
     /// Polls once, and releases all that it finds.
-    #[inline(always)]
+    #[inline(never)]
     pub fn poll_and_release(&mut self, path: &mut P) -> Result<usize> {
         let found = self.poll(path)?;
         if let (Some(arrivals), 1..) = (&mut self.arrivals, found) {
@@ -137,24 +185,45 @@ impl<P: DataPath> Receiver<P> {
                 .intervals
                 .add(clock.nanos_between(*arrivals.first.get_or_insert(arrivals.last), arrivals.last), found as u64);
         }
-        for index in 0..found {
-            self.release(path, index)?;
+        if self.verifier.is_some() {
+            for index in 0..found {
+                self.release(path, index)?;
+            }
+            return Ok(found);
+        }
+        self.received += found as u64;
+        let mut first = 0;
+        while first < found {
+            let qp = self.qp(first);
+            let mut end = if self.recv_queues.len() == 1 { found } else { first + 1 };
+            while end < found && self.qp(end) == qp {
+                end += 1;
+            }
+            self.replace(path, qp, end - first)?;
+            first = end;
         }
         Ok(found)
     }
 
+    /// Posts as many whole lists as this many more completed receives make up.
     #[inline(always)]
-    fn next_slot(&mut self, qp: usize) -> usize {
-        let cursor = &mut self.recv_queues[qp].posting;
-        let slot = cursor.slot;
-        cursor.advance(&self.slots.layout);
-        slot
-    }
-
-    #[inline(always)]
-    fn sge(&self, qp: usize, slot: usize) -> Sge {
-        let SlotBuffer { ranges, layout, .. } = &self.slots;
-        if self.buffer_bytes > 0 { ranges.part(qp, layout.offset(qp, slot), self.buffer_bytes) } else { Sge::default() }
+    fn replace(&mut self, path: &mut P, qp: usize, count: usize) -> Result<()> {
+        let (queue, len) = (&mut self.recv_queues[qp], self.spec.post_list as usize);
+        let (mut waiting, mut next) = (queue.waiting + count, queue.next_list);
+        while waiting >= len {
+            waiting -= len;
+            path.post_recv(qp, &mut queue.lists[next..][..len])?;
+            next += len;
+            if next == queue.lists.len() {
+                next = 0;
+                if self.lists_move {
+                    queue.move_on(qp, len, &self.slots.layout, self.buffer_bytes);
+                }
+            }
+        }
+        let posted = queue.waiting + count - waiting;
+        (queue.waiting, queue.next_list) = (waiting, next);
+        self.credits.as_mut().map_or(Ok(()), |credits| credits.count_receives(qp, posted))
     }
 
     fn offset(&self, index: usize) -> usize {
@@ -202,6 +271,9 @@ impl<P: DataPath> Receiver<P> {
         }
         queue.arrived += 1;
         queue.landing.advance(layout);
+        // A shared queue completes out of order, and a checked slot must be posted only once at a time.
+        let slot = completion.id() as u32 as usize;
+        queue.lists[queue.waiting].set(id(qp, slot), part_of(queue.memory, layout, slot, self.buffer_bytes));
     }
 }
 
@@ -212,7 +284,10 @@ fn id(qp: usize, slot: usize) -> u64 {
 
 /// A send that fails flushes the receives too. Its status says more, and may come a moment later.
 #[cold]
-fn first_cause<P: DataPath>(path: &mut P, failure: WcError, qp: usize) -> Error {
+fn first_cause<P: DataPath>(path: &mut P, failure: Option<WcError>, qp: usize) -> Error {
+    let Some(failure) = failure else {
+        return failed!("the device completed a receive that was never posted; update its driver");
+    };
     let mut sent = [P::Completion::default()];
     let deadline = Instant::now() + Duration::from_millis(100);
     while failure.status == WcStatus::Flushed && Instant::now() < deadline {
@@ -224,18 +299,40 @@ fn first_cause<P: DataPath>(path: &mut P, failure: WcError, qp: usize) -> Error 
     failure.explain("receive", qp)
 }
 
+impl<P: DataPath> LoneArrivals<P> for &mut Receiver<P> {
+    #[inline(always)]
+    fn poll_lone(&mut self, path: &mut P) -> Result<Option<u8>> {
+        let batch = &mut self.batch[..1];
+        if path.poll_recv_cq(batch)? == 0 {
+            return Ok(None);
+        }
+        check(path, &batch[0], 1)?;
+        Ok(Some(if self.marker_view.is_some() { self.marker(0) } else { 0 }))
+    }
+
+    #[inline(always)]
+    fn release_lone(&mut self, path: &mut P) -> Result<()> {
+        self.received += 1;
+        self.replace(path, 0, 1)
+    }
+}
+
+#[inline(always)]
+fn check<P: DataPath>(path: &mut P, completion: &P::Completion, queues: usize) -> Result<()> {
+    let qp = (completion.id() >> 32) as usize;
+    if completion.has_failed() || qp >= queues { Err(first_cause(path, completion.error(), qp)) } else { Ok(()) }
+}
+
 impl<P: DataPath> ArrivalPoller<P> for Receiver<P> {
+    #[inline(always)]
+    fn lone(&mut self) -> impl LoneArrivals<P> {
+        self
+    }
     #[inline(always)]
     fn poll(&mut self, path: &mut P) -> Result<usize> {
         let found = path.poll_recv_cq(&mut self.batch[..])?;
         for completion in &self.batch[..found] {
-            let qp = (completion.id() >> 32) as usize;
-            if completion.has_failed() || qp >= self.recv_queues.len() {
-                return Err(match completion.error() {
-                    Some(failure) => first_cause(path, failure, qp),
-                    None => failed!("the device completed a receive that was never posted; update its driver"),
-                });
-            }
+            check(path, completion, self.recv_queues.len())?;
         }
         Ok(found)
     }
@@ -259,23 +356,9 @@ impl<P: DataPath> ArrivalPoller<P> for Receiver<P> {
     fn release(&mut self, path: &mut P, index: usize) -> Result<()> {
         let qp = self.qp(index);
         self.received += 1;
-        // A shared queue completes out of order, and a checked slot must be posted only once at a time.
-        let slot = if self.verifier.is_some() {
+        if self.verifier.is_some() {
             self.verify(index);
-            self.batch[index].id() as u32 as usize
-        } else {
-            self.next_slot(qp)
-        };
-        let sge = self.sge(qp, slot);
-        let queue = &mut self.recv_queues[qp];
-        let list = &mut queue.list[..];
-        list[queue.waiting].set(id(qp, slot), sge);
-        queue.waiting += 1;
-        if queue.waiting < list.len() {
-            return Ok(());
         }
-        queue.waiting = 0;
-        path.post_recv(qp, list)?;
-        self.credits.as_mut().map_or(Ok(()), |credits| credits.count_receives(qp, list.len()))
+        self.replace(path, qp, 1)
     }
 }

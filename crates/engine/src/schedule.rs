@@ -1,12 +1,15 @@
 //! When each message of an open loop is due. Nothing that happens in a run shifts it.
 
+use std::convert::Infallible;
+
 use device::host::clock::Ticks;
 use model::plan::Spacing;
+use rand_distr::{Distribution, Exp1};
 
 /// A fixed number of messages over a fixed span, so that the offered rate is exact.
 pub struct Schedule {
     spacing: Spacing,
-    random: fastrand::Rng,
+    random: Bits,
     span: f64,
     gap: f64,
     phase: f64,
@@ -21,7 +24,7 @@ impl Schedule {
     /// Uniform messages come `phase` of a gap late, so that several senders interleave.
     pub fn new(spacing: Spacing, count: u64, span: Ticks, phase: f64, seed: u64) -> Self {
         let span = span as f64;
-        let random = fastrand::Rng::with_seed(seed);
+        let random = Bits(fastrand::Rng::with_seed(seed));
         let gap = span / count.max(1) as f64;
         let offset = if spacing == Spacing::Uniform { gap * phase } else { 0.0 };
         let mut schedule = Self { spacing, random, span, gap, phase, count, burst: 1, left: count, offset };
@@ -39,7 +42,7 @@ impl Schedule {
     /// Ticks from the start to the next message, if there is one.
     #[inline(always)]
     pub fn due(&self) -> Option<Ticks> {
-        (self.left > 0).then_some(self.offset as Ticks)
+        (self.left > 0).then_some(self.offset as i64 as Ticks)
     }
 
     #[inline(always)]
@@ -54,10 +57,40 @@ impl Schedule {
     }
 
     /// Given their number, Poisson arrivals are uniform points in order. This is the least of those left.
-    #[inline]
+    #[inline(always)]
     fn draw(&mut self) {
-        let share = -((1.0 - self.random.f64()).ln() / self.left.max(1) as f64).exp_m1();
+        /// With more left, the short form is right to seven digits.
+        const FEW: u64 = 10_000;
+        let gap: f64 = Exp1.sample(&mut self.random);
+        let share =
+            if self.left > FEW { gap / (self.left as i64 as f64 + 0.5 * gap) } else { exact_share(gap, self.left) };
         self.offset += (self.span - self.offset) * share;
+    }
+}
+
+#[cold]
+fn exact_share(gap: f64, left: u64) -> f64 {
+    -(-gap / left.max(1) as f64).exp_m1()
+}
+
+/// The cheapest generator, as a distribution takes it.
+struct Bits(fastrand::Rng);
+
+impl rand::TryRng for Bits {
+    type Error = Infallible;
+
+    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
+        Ok(self.0.u32(..))
+    }
+
+    #[inline(always)]
+    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
+        Ok(self.0.u64(..))
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
+        self.0.fill(bytes);
+        Ok(())
     }
 }
 

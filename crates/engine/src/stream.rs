@@ -7,7 +7,7 @@ use device::host::clock::Ticks;
 use model::error::{Result, failed};
 use model::units::Length;
 
-use super::{ArrivalPoller, Meter, PeerTotal, Receiver, SendHooks, Sender};
+use super::{ArrivalPoller, Meter, PeerTotal, Receiver, SendBuffers, Sender};
 
 /// How long a message may take, on a transport that loses them, before it counts as lost.
 pub const LOSS_TIMEOUT: Duration = Duration::from_millis(250);
@@ -30,21 +30,27 @@ pub(super) fn begin<P: DataPath>(sender: &mut Sender<P>, meter: &mut Meter, leng
     meter.start(Some(goal));
 }
 
-/// Posts the messages of a run that has begun, and measures until the last has completed. `also` serves the other
-/// direction, and says how much it found to do.
+/// Posts the messages of a run that has begun, and measures until the last has completed. `receiver` serves the other
+/// direction.
 #[inline(never)]
 pub(super) fn send<P: DataPath>(
     path: &mut P,
     sender: &mut Sender<P>,
-    hooks: &mut impl SendHooks,
+    hooks: &mut SendBuffers,
     meter: &mut Meter,
-    mut also: impl FnMut(&mut P) -> Result<usize>,
+    mut receiver: Option<&mut Receiver<P>>,
 ) -> Result<Turn> {
     sender.fill(path, hooks)?;
+    let goes_one_by_one = receiver.is_none() && sender.goes_one_by_one(hooks, meter);
     while !sender.is_drained() {
+        if goes_one_by_one {
+            sender.run_one_by_one(path, meter)?;
+        }
         let completed = sender.poll_and_refill(path, hooks, meter)?;
         meter.count(completed);
-        if also(path)? > 0 {
+        if let Some(receiver) = &mut receiver
+            && receiver.poll_and_release(path)? > 0
+        {
             meter.observe(meter.clock.now())?;
         } else if completed == 0 {
             meter.idle(path)?;

@@ -20,10 +20,11 @@ pub struct SendWindow {
     list: u64,
     /// No list is ever signaled just because the next would not fit.
     is_regular: bool,
+    /// A list that follows a signaled request ends with one.
+    signals_each_list: bool,
     posted: u64,
     retired: u64,
     signaled: u64,
-    signal_at: u64,
     end: u64,
     credit: u64,
     early: EarlyCompletions,
@@ -51,10 +52,10 @@ impl SendWindow {
             every,
             list,
             is_regular,
+            signals_each_list: list % every == 0,
             posted: 0,
             retired: 0,
             signaled: 0,
-            signal_at: 0,
             end: 0,
             credit: u64::MAX,
             early: EarlyCompletions::default(),
@@ -73,7 +74,6 @@ impl SendWindow {
     #[inline]
     pub fn extend(&mut self, count: u64) {
         self.end = self.posted.saturating_add(count);
-        self.signal_at = (self.signaled + self.every).min(self.end);
     }
 
     /// Moves the end to the earliest point at which the last request can be signaled.
@@ -102,18 +102,19 @@ impl SendWindow {
     }
 
     /// What may be posted now with no regard to the rules for lists and for the last request.
+    /// `limit` is from [`Self::limit`].
     #[inline(always)]
-    pub fn burst<F>(&self, slots: SlotCycle, id_of: F) -> Option<Burst<F>> {
-        let end = self.limit().min(self.end.saturating_sub(1));
-        (self.is_regular && self.posted + self.list <= end).then(|| Burst {
-            next: self.posted,
-            end,
-            list_len: self.list,
-            next_signaled: self.signaled + self.every - 1,
-            signal_every: self.every,
-            slots,
-            id_of,
-        })
+    pub fn burst<F>(&self, limit: u64, slots: SlotCycle, id_of: F) -> Option<Burst<F>> {
+        if !(self.is_regular || self.signals_each_list && self.posted == self.signaled) {
+            return None;
+        }
+        Some(self.burst_until(limit.saturating_sub((limit == self.end).into()), slots, id_of))
+    }
+
+    #[inline(always)]
+    fn burst_until<F>(&self, end: u64, slots: SlotCycle, id_of: F) -> Burst<F> {
+        let next_signaled = self.signaled + self.every - 1;
+        Burst { next: self.posted, end, list_len: self.list, next_signaled, signal_every: self.every, slots, id_of }
     }
 
     /// Takes the slots of as much of a burst as was posted.
@@ -121,27 +122,24 @@ impl SendWindow {
     pub fn post_burst<F>(&mut self, burst: &Burst<F>) {
         self.posted = burst.next;
         self.signaled = burst.next_signaled + 1 - self.every;
-        self.signal_at = (self.signaled + self.every).min(self.end);
     }
 
+    /// Takes one slot, and says whether its message must be signaled.
     #[inline(always)]
-    pub fn is_signal_next(&self) -> bool {
-        self.posted + 1 == self.signal_at
-    }
-
-    /// Takes the slots below `limit` that come before the next signaled one. `limit` is past those taken.
-    #[inline(always)]
-    pub fn post_unsignaled(&mut self, limit: u64) -> Range<u64> {
-        let numbers = self.posted..limit.min(self.signal_at - 1);
-        self.posted = numbers.end;
-        numbers
-    }
-
-    /// Takes one slot for a signaled message, and returns its number.
-    #[inline(always)]
-    pub fn post_signaled(&mut self) -> u64 {
+    pub fn post_one(&mut self) -> bool {
         self.posted += 1;
-        self.signal(self.posted)
+        let is_signaled = self.posted == self.signal_at();
+        if is_signaled {
+            self.signal(self.posted);
+        }
+        is_signaled
+    }
+
+    /// In a window of one message: that many have completed, and the next was posted after each.
+    pub fn skip(&mut self, messages: u64) {
+        self.retired += messages;
+        self.posted += messages;
+        self.signal(self.posted);
     }
 
     /// Takes the slots of a list, and gives `on_signal` the number of each message that must be signaled.
@@ -149,8 +147,8 @@ impl SendWindow {
     pub fn post_list(&mut self, len: usize, mut on_signal: impl FnMut(u64)) {
         self.posted += len as u64;
         while self.signaled < self.posted {
-            if self.signal_at <= self.posted {
-                on_signal(self.signal(self.signal_at));
+            if self.signal_at() <= self.posted {
+                on_signal(self.signal(self.signal_at()));
             } else if self.posted - self.signaled + self.list > self.depth {
                 on_signal(self.signal(self.posted));
             } else {
@@ -159,11 +157,16 @@ impl SendWindow {
         }
     }
 
+    /// The position after the next message to signal.
+    #[inline(always)]
+    fn signal_at(&self) -> u64 {
+        (self.signaled + self.every).min(self.end)
+    }
+
     /// Returns the number of the message that ends at `position`.
     #[inline(always)]
     fn signal(&mut self, position: u64) -> u64 {
         self.signaled = position;
-        self.signal_at = (position + self.every).min(self.end);
         position - 1
     }
 
@@ -204,9 +207,47 @@ impl SendWindow {
         self.posted - self.retired < self.depth
     }
 
+    pub fn every(&self) -> u64 {
+        self.every
+    }
+
+    /// Where each list ends with a signaled request: the next, if it is whole and may be posted now.
     #[inline(always)]
-    pub fn awaits_completion(&self) -> bool {
-        self.retired < self.signaled
+    pub fn whole_list(&self, limit: u64) -> Option<Range<u64>> {
+        let end = self.posted + self.list;
+        (end <= limit && self.posted == self.signaled).then_some(self.posted..end)
+    }
+
+    #[inline(always)]
+    pub fn post_whole_list(&mut self, end: u64) {
+        (self.posted, self.signaled) = (end, end);
+    }
+
+    /// As [`Self::burst`], whatever the credit, but of half the queue at most, and perhaps of nothing.
+    #[inline(always)]
+    pub fn half_queue(&self) -> Burst<()> {
+        let end = self.room_until().min(self.end.saturating_sub(1)).min(self.posted + self.depth / 2);
+        self.burst_until(end, SlotCycle::FIXED, ())
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.depth
+    }
+
+    #[inline(always)]
+    pub fn retired(&self) -> u64 {
+        self.retired
+    }
+
+    #[inline(always)]
+    pub fn room_until(&self) -> u64 {
+        self.retired + self.depth
+    }
+
+    /// Whether a completion is due that frees half of the queue, or the last messages.
+    #[inline(always)]
+    pub fn needs_completion(&self) -> bool {
+        self.retired < self.signaled && (2 * (self.posted - self.retired) >= self.depth || self.posted == self.end)
     }
 
     /// Messages that have yet to be posted or to complete.
@@ -243,7 +284,12 @@ mod tests {
                 signals.push(number);
                 number
             };
-            if let Some(mut burst) = window.burst(SlotCycle::FIXED, note_signal).filter(|_| uses_bursts) {
+            if uses_bursts && window.signals_each_list && polls % 2 == 0 {
+                while let Some(numbers) = window.whole_list(window.limit()) {
+                    window.post_whole_list(numbers.end);
+                    signals.extend(numbers.skip(window.every as usize - 1).step_by(window.every as usize));
+                }
+            } else if uses_bursts && let Some(mut burst) = window.burst(window.limit(), SlotCycle::FIXED, note_signal) {
                 burst.post_nowhere();
                 window.post_burst(&burst);
             }
@@ -252,10 +298,8 @@ mod tests {
                 let before = signals.len();
                 if window.list > 1 {
                     window.post_list(len, |number| signals.push(number));
-                } else if window.is_signal_next() {
-                    signals.push(window.post_signaled());
-                } else {
-                    window.post_unsignaled(window.limit());
+                } else if window.post_one() {
+                    signals.push(window.posted - 1);
                 }
                 in_flight.extend(&signals[before..]);
                 assert!(window.posted - window.retired <= window.depth, "overrun: {window:?}");
@@ -318,7 +362,7 @@ mod tests {
     fn a_completion_that_was_never_asked_for_is_noticed() {
         let mut window = SendWindow::new(4, 1, 1);
         window.extend(9);
-        window.post_signaled();
+        window.post_one();
         assert_eq!([window.retire(1), window.retire(0), window.retire(0)], [None, Some(0..1), None]);
     }
 

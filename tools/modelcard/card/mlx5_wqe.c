@@ -124,9 +124,14 @@ static int deliver(struct object *qp, struct object *peer, const struct mlx5_wqe
     const bool send = request->operation == SEND;
     const u32 grh = qp->qp.type == IBV_QPT_UD ? GRH_BYTES : 0;
     const u64 length = grh + request->local.length;
+    enum { HELD_NS = 50000 };
     struct object *srq = transport_srq(peer, request);
     struct recv_wqe recv;
     if (!rq_take(peer, srq, &recv)) {
+        if (owner(peer)->holds_senders && owner(qp) != owner(peer)) {
+            qp->qp.retry_at = now() + HELD_NS;
+            return IN_FLIGHT;
+        }
         counters_of(peer)[OUT_OF_BUFFER]++;
         return RNR_NAK;
     }
@@ -155,6 +160,7 @@ static int deliver(struct object *qp, struct object *peer, const struct mlx5_wqe
     } else {
         moved = payload_copy(send ? &recv.sgl : remote, grh, &request->local);
     }
+    if (owner(qp) != owner(peer)) owner(peer)->receiving_cq = srq && srq->xrcd ? srq->srq.cq : peer->qp.recv_cq;
     write_recv_cqe(peer, srq, &cqe, control->fm_ce_se & MLX5_WQE_CTRL_SOLICITED);
     return dma_outcome(qp, peer, moved);
 }

@@ -173,6 +173,8 @@ void transport_account(struct object *qp, struct object *peer, const struct requ
     qp->qp.attr.sq_psn += packets;
     peer->qp.attr.rq_psn += packets;
     port_of(qp)->messages_left--;
+    owner(qp)->totals.departures += owner(qp) != owner(peer);
+    owner(peer)->totals.arrivals += owner(qp) != owner(peer);
     if (operation == READ) {
         count_packets(qp, peer, 0, 1);
         count_packets(peer, qp, length, packets);

@@ -34,12 +34,15 @@ enum counted_op { COUNT_WRITE = 0x08, COUNT_WRITE_IMM, COUNT_SEND, COUNT_SEND_IM
 struct totals {
     u64 wqes, by_opcode[64], bytes, inline_wqes, doorbells, blueflames, cqes, error_cqes, remote_addresses, faults;
     u64 reordered;
+    u64 departures, arrivals; /* Of messages between this process and another. */
 };
 
 struct process {
     pthread_mutex_t alive; /* Held by one of its threads, so that the kernel tells others of its death. */
     pid_t pid, stepper;
     u32 host, first_qp, first_armable_cq, first_attachment;
+    u32 receiving_cq;   /* The one that last completed a receive of another process's message. */
+    bool holds_senders; /* It is counted as a receiver: a message that finds no receive waits, on any transport. */
     struct port ports[DEVICES];
     u64 uars[UARS], clock_pages[DEVICES]; /* Addresses in that process, or 0. */
     struct totals totals;

@@ -61,10 +61,12 @@ static void put_iommu_group(const struct pci_function *function, const char *add
 
 static void put_card(const struct pci_function *function)
 {
-    char folder[64];
-    sprintf(folder, "class/infiniband/%.15s", ports[function->card].name);
+    const char *name = ports[function->card].name;
+    char folder[sizeof function->path + 32];
+    /* A device's folder is under its PCI function, which is how UCX finds that. The class has only a link. */
+    sprintf(folder, "%s/infiniband/%.15s", function->path, name);
     put_link(folder, "device", function->path);
-    put_link(function->path, folder + strlen("class/"), folder);
+    put_link("class/infiniband", name, folder);
     /* Amazon's driver names the source of GPU pages that it has found. */
     const bool nvidia = peer_memory_is_loaded() && gpu_count && gpus->vendor == CUDA;
     if (ports[function->card].efa) put(function->path, "p2p", "%s", nvidia ? "NVIDIA" : "");

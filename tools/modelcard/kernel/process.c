@@ -114,6 +114,7 @@ static void join_fabric(void)
         if (!fabric->processes[index].pid) me = &fabric->processes[index];
     if (!me) die("more than %d processes share %s", PROCESSES, fabric_directory());
     *me = (struct process){.pid = self, .host = host, .stepper = atoi(setting("MODELCARD_STEPPER", "0"))};
+    me->holds_senders = me->stepper && !strcmp(setting("MODELCARD_ROLE", ""), "receiver");
     init_shared_mutex(&me->alive);
     memcpy(me->ports, ports, sizeof ports);
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* Yama would refuse a peer's process_vm_writev. */

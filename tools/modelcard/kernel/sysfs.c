@@ -121,13 +121,13 @@ static void make_tree(void)
     snprintf(last, sizeof last, "%s/class/infiniband_verbs/abi_version", tree_root);
     if (raw_exists(last)) return;
 
+    put_pci_tree();
     for (int device = 0; device < port_count; device++) {
         put_device(device);
         put_port(device);
         put_counters(device);
         if (*ports[device].netdev) put_netdev(device);
     }
-    put_pci_tree();
     put_numa_nodes();
     if (peer_memory_is_loaded()) put_peer_memory();
     put("class/infiniband_verbs", "abi_version", "%d", IB_USER_VERBS_ABI_VERSION);

@@ -34,6 +34,7 @@ enum {
     GET_DATA_DIRECT_PATH = METHOD(0, DRIVER_IDS + 1),
     REG_DMABUF_MR = METHOD(7, 4),
     ASYNC_EVENT_ALLOC = METHOD(16, 0),
+    DEVX_OTHER = METHOD(DRIVER_IDS, DRIVER_IDS),
     UAR_ALLOC = METHOD(DRIVER_IDS + 8, DRIVER_IDS),
     UAR_DESTROY = METHOD(DRIVER_IDS + 8, DRIVER_IDS + 1),
 };
@@ -140,6 +141,20 @@ static int get_data_direct_path(const struct file *file, struct call *call)
     return 0;
 }
 
+/* The driver passes this query on from any context, with DEVX or without. Zeros claim no capability. */
+static int devx_other(const struct file *file, struct call *call)
+{
+    enum { COMMAND = DRIVER_IDS, ANSWER, QUERY_HCA_CAP = 0x100 };
+    const struct attribute *command = find_attribute(call, COMMAND);
+    struct attribute *answer = find_attribute(call, ANSWER);
+    if (ports[file->device].efa) return EPROTONOSUPPORT;
+    if (!command || !answer || command->length <= sizeof command->data) return EINVAL;
+    if (be16toh(*(const u16 *)PTR(command->data)) != QUERY_HCA_CAP) return EINVAL;
+    memset(PTR(answer->data), 0, answer->length);
+    answer->flags |= VALID_OUTPUT;
+    return 0;
+}
+
 static int uar_alloc(int fd, struct call *call)
 {
     enum { HANDLE = DRIVER_IDS, TYPE, MMAP_OFFSET, MMAP_LENGTH, PAGE_ID };
@@ -171,6 +186,7 @@ int uverbs_ioctl(int fd, void *command)
     case QUERY_GID_ENTRY: return query_gid_entry(file, call);
     case GET_DATA_DIRECT_PATH: return get_data_direct_path(file, call);
     case REG_DMABUF_MR: return reg_dmabuf_mr(fd, call);
+    case DEVX_OTHER: return devx_other(file, call);
     case UAR_ALLOC: return uar_alloc(fd, call);
     case UAR_DESTROY: return uar_destroy(call);
     default: return EPROTONOSUPPORT;

@@ -36,6 +36,7 @@ fn is_ignored(signal: i32) -> bool {
     }
 }
 
+#[inline]
 pub fn check() -> Result<()> {
     if INTERRUPTED.load(Ordering::Relaxed) {
         Err(OTHER_CAUSE.get().cloned().unwrap_or_else(Error::interrupted))

@@ -127,7 +127,7 @@ impl HostMemory {
 
     pub fn equals(&self, offset: usize, bytes: &[u8]) -> bool {
         // SAFETY: as in `read`.
-        unsafe { opaque(&MEMCMP)(self.at(offset, bytes.len()).cast(), bytes.as_ptr().cast(), bytes.len()) == 0 }
+        unsafe { equals_racing(self.at(offset, bytes.len()), bytes) }
     }
 
     pub fn clear(&self, offset: usize, len: usize) {
@@ -200,6 +200,14 @@ static MEMCMP: unsafe extern "C" fn(*const c_void, *const c_void, usize) -> i32 
 pub unsafe fn copy_racing(destination: *mut u8, source: *const u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe { opaque(&MEMMOVE)(destination.cast(), source.cast(), len) };
+}
+
+/// # Safety
+/// As many bytes are mapped at `memory` as `bytes` has.
+#[inline(always)]
+pub unsafe fn equals_racing(memory: *const u8, bytes: &[u8]) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { opaque(&MEMCMP)(memory.cast(), bytes.as_ptr().cast(), bytes.len()) == 0 }
 }
 
 /// Hides which function is called. The compiler treats its own copies as free of races, and these are not.

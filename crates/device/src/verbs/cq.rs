@@ -9,7 +9,8 @@ use sys::ibv_wc_status::IBV_WC_SUCCESS;
 use super::completion::{VerbsCompletion, WITH_IMMEDIATE};
 use super::context::Context;
 use super::{Owned, cannot_pin, extended, lacks_data_path};
-use crate::QpSpec;
+use crate::data_path::outcome_of;
+use crate::{QpSpec, WcError};
 
 /// The most that a provider pins for an entry, with its rounding up.
 const ENTRY_BYTES: u64 = 256;
@@ -23,15 +24,19 @@ pub struct CompletionQueues {
     qps_each: usize,
     next: usize,
     polling: Polling,
+    /// The queue, if it is the only one, is extended, and has no timestamps. Otherwise null.
+    only_extended: *mut sys::ibv_cq_ex,
 }
+
+// SAFETY: the pointer is to a queue that this owns.
+unsafe impl Send for CompletionQueues {}
 
 #[derive(Clone, Copy)]
 enum Polling {
     Classic(PollCq),
-    /// `ibv_start_poll`, with what to read besides the id and the status.
-    Extended {
+    /// `ibv_start_poll`, and whether to read a receive's length and immediate value.
+    Stamped {
         receives: bool,
-        timestamps: bool,
     },
 }
 
@@ -58,13 +63,14 @@ impl CompletionQueues {
         let qps = if spec.srq && !is_for_sends { 1 } else { spec.count };
         let qps_each = (most as usize / depth).clamp(1, qps);
         let entries = qps_each * depth;
-        // `ibv_start_poll` is used only for what `ibv_poll_cq` cannot do, since rxe's invents completions.
-        let polling = match spec.thread_domain || spec.timestamps {
-            true => {
-                Polling::Extended { receives: spec.inspects_receives && !is_for_sends, timestamps: spec.timestamps }
-            }
-            false => Polling::Classic(context.ops().poll_cq.ok_or_else(lacks_data_path)?),
+        // `ibv_poll_cq` is the cheaper for a batch, and rxe's `ibv_start_poll` invents completions.
+        let receives = spec.inspects_receives && !is_for_sends;
+        let polling = if spec.timestamps {
+            Polling::Stamped { receives }
+        } else {
+            Polling::Classic(context.ops().poll_cq.ok_or_else(lacks_data_path)?)
         };
+        let is_extended = spec.thread_domain || spec.timestamps;
         // SAFETY: the context is open.
         let (vector, vectors) = (spec.completion_vector, unsafe { (*context.raw()).num_comp_vectors });
         require!(
@@ -74,26 +80,25 @@ impl CompletionQueues {
         let create = |_| {
             // SAFETY: the context and the channel, if any, outlive the queue.
             let cq = unsafe {
-                match polling {
-                    Polling::Classic(_) => Owned::new(
+                if !is_extended {
+                    Owned::new(
                         sys::ibv_create_cq(context.raw(), entries as i32, null_mut(), channel, vector as i32),
                         sys::ibv_destroy_cq,
-                    ),
-                    Polling::Extended { receives, timestamps } => {
-                        let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
-                        let fields = flag(receives, sys::IBV_WC_EX_WITH_BYTE_LEN | sys::IBV_WC_EX_WITH_IMM)
-                            | flag(timestamps, sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP);
-                        let mut attributes = sys::ibv_cq_init_attr_ex {
-                            cqe: entries as u32,
-                            channel,
-                            comp_vector: vector,
-                            wc_flags: fields.into(),
-                            comp_mask: flag(spec.thread_domain, sys::IBV_CQ_INIT_ATTR_MASK_FLAGS),
-                            flags: flag(spec.thread_domain, sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED),
-                            ..Default::default()
-                        };
-                        extended::create_cq(context, &mut attributes)
-                    }
+                    )
+                } else {
+                    let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
+                    let fields = flag(receives, sys::IBV_WC_EX_WITH_BYTE_LEN | sys::IBV_WC_EX_WITH_IMM)
+                        | flag(spec.timestamps, sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP);
+                    let mut attributes = sys::ibv_cq_init_attr_ex {
+                        cqe: entries as u32,
+                        channel,
+                        comp_vector: vector,
+                        wc_flags: fields.into(),
+                        comp_mask: flag(spec.thread_domain, sys::IBV_CQ_INIT_ATTR_MASK_FLAGS),
+                        flags: flag(spec.thread_domain, sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED),
+                        ..Default::default()
+                    };
+                    extended::create_cq(context, &mut attributes)
                 }
             };
             cq.map_err(|error| {
@@ -104,8 +109,12 @@ impl CompletionQueues {
                 )
             })
         };
-        let queues = (0..qps.div_ceil(qps_each)).map(create).collect::<Result<_>>()?;
-        Ok(Self { queues, qps_each, next: 0, polling })
+        let queues: Vec<_> = (0..qps.div_ceil(qps_each)).map(create).collect::<Result<_>>()?;
+        let only_extended = match &queues[..] {
+            [only] if is_extended && !spec.timestamps => only.raw().cast(),
+            _ => null_mut(),
+        };
+        Ok(Self { queues, qps_each, next: 0, polling, only_extended })
     }
 
     pub fn of(&self, qp: usize) -> *mut sys::ibv_cq {
@@ -118,26 +127,58 @@ impl CompletionQueues {
 
     #[inline(always)]
     pub fn poll(&mut self, completions: &mut [VerbsCompletion]) -> Result<usize> {
+        count_of(match (&self.queues[..], self.polling) {
+            // SAFETY: the queue is live, and the provider writes at most that many completions.
+            ([cq], Polling::Classic(poll)) => unsafe {
+                poll(cq.raw(), completions.len() as i32, completions.as_mut_ptr().cast())
+            },
+            _ => self.poll_any(completions),
+        })
+    }
+
+    /// For one completion, `ibv_start_poll` is the cheaper. It has only an id, or an error.
+    #[inline(always)]
+    pub fn poll_one(&mut self) -> Result<Option<Result<u64, WcError>>> {
+        if self.only_extended.is_null() {
+            return outcome_of(|found| count_of(self.poll_any(found)));
+        }
+        // SAFETY: the queue is live, and extended.
+        outcome_of(
+            #[inline(always)]
+            |found| count_of(unsafe { poll_extended(self.only_extended, found, false, false) }),
+        )
+    }
+
+    #[inline(never)]
+    fn poll_any(&mut self, completions: &mut [VerbsCompletion]) -> i32 {
         let polling = self.polling;
-        let found = poll_in_turn(&mut self.queues, &mut self.next, |cq| {
+        poll_in_turn(&mut self.queues, &mut self.next, move |cq| {
             // SAFETY: the queue is live, and was made for this kind of polling. The provider writes at most
             // that many completions.
             unsafe {
                 match polling {
                     Polling::Classic(poll) => poll(cq.raw(), completions.len() as i32, completions.as_mut_ptr().cast()),
-                    Polling::Extended { receives, timestamps } => {
-                        poll_extended(cq.raw().cast(), completions, receives, timestamps)
-                    }
+                    Polling::Stamped { receives } => poll_extended(cq.raw().cast(), completions, receives, true),
                 }
             }
-        });
-        usize::try_from(found).map_err(|_| failed!("polling a completion queue failed; look in dmesg"))
+        })
     }
+}
+
+#[inline(always)]
+fn count_of(found: i32) -> Result<usize> {
+    usize::try_from(found).map_err(|_| failed!("polling a completion queue failed; look in dmesg"))
 }
 
 /// Polls each queue once, from the one after `last`, until one returns other than 0.
 #[inline(always)]
 pub fn poll_in_turn<Q>(queues: &mut [Q], last: &mut usize, mut poll: impl FnMut(&mut Q) -> i32) -> i32 {
+    if let [only] = queues { poll(only) } else { poll_several(queues, last, poll) }
+}
+
+#[cold]
+#[inline(never)]
+fn poll_several<Q>(queues: &mut [Q], last: &mut usize, mut poll: impl FnMut(&mut Q) -> i32) -> i32 {
     let mut untried = queues.len();
     loop {
         *last = if *last + 1 < queues.len() { *last + 1 } else { 0 };
@@ -170,13 +211,15 @@ unsafe fn poll_extended(
         if code != 0 {
             return -i32::from(code != libc::ENOENT);
         }
-        let reads_more = receives | timestamps;
+
         let mut found = 0;
         while code == 0 {
             let completion = completions.get_unchecked_mut(found);
             completion.id = (*cq).wr_id;
             completion.status = (*cq).status;
-            if completion.status | u32::from(reads_more) != IBV_WC_SUCCESS {
+            if completion.status != IBV_WC_SUCCESS {
+                completion.vendor_code = (*cq).read_vendor_err.map_or(0, |read| read(cq));
+            } else if receives | timestamps {
                 read_details(cq, completion, receives, timestamps);
             }
             found += 1;
@@ -196,10 +239,6 @@ unsafe fn poll_extended(
 unsafe fn read_details(cq: *mut sys::ibv_cq_ex, completion: &mut VerbsCompletion, receives: bool, timestamps: bool) {
     // SAFETY: the caller's promise.
     unsafe {
-        if completion.status != IBV_WC_SUCCESS {
-            completion.vendor_code = (*cq).read_vendor_err.map_or(0, |read| read(cq));
-            return;
-        }
         if timestamps {
             completion.timestamp = (*cq).read_completion_ts.map_or(0, |read| read(cq));
         }

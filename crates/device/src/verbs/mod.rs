@@ -25,6 +25,7 @@ mod qp_set;
 mod request;
 mod targets;
 mod wr;
+mod wr_copies;
 
 use std::io;
 use std::ops::Range;

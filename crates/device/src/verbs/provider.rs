@@ -12,7 +12,7 @@ use super::completion::VerbsCompletion;
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{VerbsRecvWr, VerbsSendWr};
 use super::{VerbsDevice, lacks_data_path, status};
-use crate::{Connector, DataPath, DomainId, QpSpec, SendQueue, foreign_receive};
+use crate::{Connector, DataPath, DomainId, QpSpec, SendQueue, WcError, foreign_receive};
 
 type PostRecv<Q> = unsafe extern "C" fn(*mut Q, *mut sys::ibv_recv_wr, *mut *mut sys::ibv_recv_wr) -> i32;
 
@@ -96,6 +96,11 @@ impl<A: SendApi> DataPath for ProviderDataPath<A> {
     #[inline(always)]
     fn poll_send_cq(&mut self, completions: &mut [VerbsCompletion]) -> Result<usize> {
         self.set.send_cqs.poll(completions)
+    }
+
+    #[inline(always)]
+    fn poll_one_send(&mut self) -> Result<Option<Result<u64, WcError>>> {
+        self.set.send_cqs.poll_one()
     }
 
     #[inline(always)]

@@ -165,10 +165,10 @@ impl QpSet {
     /// `None` on RC and UC.
     #[inline(always)]
     pub fn destination(&self, qp: usize) -> Result<Option<&Destination>> {
-        match &self.qps[qp].destination {
-            None if self.spec.transport.addresses_each() => Err(no_destination()),
-            destination => Ok(destination.as_ref()),
+        if !self.spec.transport.addresses_each() {
+            return Ok(None);
         }
+        self.qps[qp].destination.as_ref().map(Some).ok_or_else(no_destination)
     }
 
     pub fn request_event(&mut self, solicited_only: bool) -> Result<()> {

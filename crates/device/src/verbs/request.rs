@@ -4,6 +4,7 @@ use ibverbs_sys as sys;
 use model::hardware::Opcode;
 use sys::{ibv_send_flags as SendFlags, ibv_wr_opcode as wr};
 
+use super::wr_copies::{PostCopies, functions_for};
 use crate::burst::FirstSlot;
 use crate::memory::HostView;
 use crate::{DomainId, InlineSource, Key, RecvWr, RemoteBuffer, SendWr, Sge, SlotCycle};
@@ -11,11 +12,17 @@ use crate::{DomainId, InlineSource, Key, RecvWr, RemoteBuffer, SendWr, Sge, Slot
 pub(super) const SIGNALED: u32 = SendFlags::IBV_SEND_SIGNALED.0;
 
 pub struct VerbsSendWr {
+    /// It has just one SGE, which the card reads, or which goes inline.
+    pub(super) has_one_pointer: bool,
+    pub(super) has_one_inline: bool,
+    /// Where it has: a copy of that SGE, and what posts copies of the request.
+    pub(super) only_sge: sys::ibv_sge,
+    pub(super) post_copies: Option<&'static [PostCopies; 2]>,
     pub(super) raw: sys::ibv_send_wr,
     /// All but the signaled flag.
-    flags: u32,
+    pub(super) flags: u32,
     /// Unless it is a read itself, it waits for the reads before it.
-    follows_reads: bool,
+    pub(super) follows_reads: bool,
     /// Never resized, since `raw` points to it.
     sges: Vec<sys::ibv_sge>,
     /// The same ranges, as `ibv_wr_set_inline_data_list` takes them.
@@ -33,6 +40,10 @@ impl VerbsSendWr {
     pub(super) fn new(op: Opcode, sges: u32, follows_reads: bool) -> Self {
         let mut sges = vec![sys::ibv_sge::default(); sges.max(1) as usize];
         let mut request = Self {
+            has_one_pointer: false,
+            has_one_inline: false,
+            only_sge: sys::ibv_sge::default(),
+            post_copies: None,
             raw: sys::ibv_send_wr { sg_list: sges.as_mut_ptr(), ..Default::default() },
             flags: 0,
             follows_reads,
@@ -57,6 +68,17 @@ impl VerbsSendWr {
         self.flags & SendFlags::IBV_SEND_INLINE.0 != 0
     }
 
+    #[inline(never)]
+    fn split(&mut self, local: Sge) {
+        let parts = local.split(self.sges.len());
+        self.raw.num_sge = parts.len() as i32;
+
+        for ((sge, inline_part), part) in self.sges.iter_mut().zip(&mut self.inline_list).zip(parts) {
+            *sge = raw_sge(part);
+            *inline_part = sys::ibv_data_buf { addr: part.address as _, length: part.size() };
+        }
+    }
+
     #[inline(always)]
     fn set_flag(&mut self, flag: SendFlags, is_set: bool) {
         self.flags = self.flags & !flag.0 | if is_set { flag.0 } else { 0 };
@@ -74,6 +96,7 @@ impl SendWr for VerbsSendWr {
     #[inline]
     fn set_opcode(&mut self, op: Opcode) {
         self.raw.opcode = opcode(op);
+        self.post_copies = None;
         if self.follows_reads {
             self.set_flag(SendFlags::IBV_SEND_FENCE, op != Opcode::Read);
         }
@@ -87,12 +110,16 @@ impl SendWr for VerbsSendWr {
         self.set_flag(SendFlags::IBV_SEND_INLINE, inline.is_some());
         self.first_slot = FirstSlot { local, is_inline: inline.is_some(), ..self.first_slot };
         self.local_offset = 0;
-        let parts = local.split(self.sges.len());
-        self.raw.num_sge = parts.len() as i32;
-        for ((sge, inline_part), part) in self.sges.iter_mut().zip(&mut self.inline_list).zip(parts) {
-            *sge = raw_sge(part);
-            *inline_part = sys::ibv_data_buf { addr: part.address as _, length: part.size() };
+        if let ([only], 1..) = (&mut self.sges[..], local.len) {
+            *only = raw_sge(local);
+            self.raw.num_sge = 1;
+        } else {
+            self.split(local);
         }
+        self.has_one_pointer = self.raw.num_sge == 1 && inline.is_none();
+        self.has_one_inline = self.raw.num_sge == 1 && inline.is_some();
+        self.only_sge = self.sges[0];
+        self.post_copies = (self.raw.num_sge == 1).then(|| functions_for(self.raw.opcode, inline.is_some()));
         self.raw.sg_list = self.sges.as_mut_ptr();
     }
 
@@ -117,6 +144,7 @@ impl SendWr for VerbsSendWr {
             sges => sges.iter_mut().for_each(|sge| sge.addr = sge.addr.wrapping_add(step)),
         }
         self.raw.sg_list = self.sges.as_mut_ptr();
+        self.only_sge.addr = self.only_sge.addr.wrapping_add(step);
         // An atomic has its address in the same place.
         self.raw.wr.rdma.remote_addr = remote_address;
         true
@@ -164,7 +192,8 @@ fn raw_sge(sge: Sge) -> sys::ibv_sge {
     sys::ibv_sge { addr: sge.address, length: sge.len as u32, lkey: sge.key.number() }
 }
 
-fn opcode(op: Opcode) -> wr::Type {
+#[inline(always)]
+pub(super) fn opcode(op: Opcode) -> wr::Type {
     match op {
         Opcode::Send => wr::IBV_WR_SEND,
         Opcode::SendImm => wr::IBV_WR_SEND_WITH_IMM,

@@ -11,8 +11,9 @@ use super::mlx5::DC_KEY;
 use super::provider::{ProviderDataPath, SendApi, refused};
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{SIGNALED, VerbsSendWr};
+use super::wr_copies::UNSUITED;
 use crate::burst::ListWriter;
-use crate::{Burst, SendQueue, SlotCycle};
+use crate::{Burst, Copies, SendQueue, SlotCycle};
 
 pub type WrDataPath = ProviderDataPath<WrApi>;
 
@@ -33,16 +34,51 @@ pub(super) unsafe fn buildable_verbs(qp: *mut sys::ibv_qp, transport: Transport)
         Transport::Xrc => qp.wr_set_xrc_srqn.is_some(),
         Transport::Rc | Transport::Uc | Transport::Dc => true,
     };
-    let can_build = |op: &Opcode| match op {
-        Opcode::Send => qp.wr_send.is_some(),
-        Opcode::SendImm => qp.wr_send_imm.is_some(),
-        Opcode::Read => qp.wr_rdma_read.is_some(),
-        Opcode::Write => qp.wr_rdma_write.is_some(),
-        Opcode::WriteImm => qp.wr_rdma_write_imm.is_some(),
-        Opcode::FetchAdd => qp.wr_atomic_fetch_add.is_some(),
-        Opcode::CmpSwap => qp.wr_atomic_cmp_swp.is_some(),
-    };
+    let can_build = |op: &Opcode| has_verb(qp, super::request::opcode(*op));
     transport.verbs().into_iter().filter(|op| can_post && can_set_data && can_address && can_build(op)).collect()
+}
+
+#[inline(always)]
+pub(super) fn has_verb(qp: &sys::ibv_qp_ex, verb: opcode::Type) -> bool {
+    match verb {
+        opcode::IBV_WR_SEND => qp.wr_send.is_some(),
+        opcode::IBV_WR_SEND_WITH_IMM => qp.wr_send_imm.is_some(),
+        opcode::IBV_WR_RDMA_READ => qp.wr_rdma_read.is_some(),
+        opcode::IBV_WR_RDMA_WRITE => qp.wr_rdma_write.is_some(),
+        opcode::IBV_WR_RDMA_WRITE_WITH_IMM => qp.wr_rdma_write_imm.is_some(),
+        opcode::IBV_WR_ATOMIC_FETCH_AND_ADD => qp.wr_atomic_fetch_add.is_some(),
+        _ => qp.wr_atomic_cmp_swp.is_some(),
+    }
+}
+
+/// Begins a request of this verb, for the slot at `offset`. `None` if the queue pair has no function for it.
+///
+/// # Safety
+/// Only within a list, and with the request's own verb, which says which member of each union is set.
+#[inline(always)]
+pub(super) unsafe fn begin(
+    qp: *mut sys::ibv_qp_ex,
+    verb: opcode::Type,
+    raw: &sys::ibv_send_wr,
+    offset: u64,
+) -> Option<()> {
+    // SAFETY: the caller's promise. An atomic has its address where a read or a write does.
+    unsafe {
+        let (rdma, atomic, immediate) = (&raw.wr.rdma, &raw.wr.atomic, &raw.__bindgen_anon_1.imm_data);
+        let address = || rdma.remote_addr.wrapping_add(offset);
+        match verb {
+            opcode::IBV_WR_SEND => (*qp).wr_send?(qp),
+            opcode::IBV_WR_SEND_WITH_IMM => (*qp).wr_send_imm?(qp, *immediate),
+            opcode::IBV_WR_RDMA_READ => (*qp).wr_rdma_read?(qp, rdma.rkey, address()),
+            opcode::IBV_WR_RDMA_WRITE => (*qp).wr_rdma_write?(qp, rdma.rkey, address()),
+            opcode::IBV_WR_RDMA_WRITE_WITH_IMM => (*qp).wr_rdma_write_imm?(qp, rdma.rkey, address(), *immediate),
+            opcode::IBV_WR_ATOMIC_FETCH_AND_ADD => {
+                (*qp).wr_atomic_fetch_add?(qp, atomic.rkey, address(), atomic.compare_add)
+            }
+            _ => (*qp).wr_atomic_cmp_swp?(qp, atomic.rkey, address(), atomic.compare_add, atomic.swap),
+        }
+    }
+    Some(())
 }
 
 impl SendApi for WrApi {
@@ -80,9 +116,17 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
         // SAFETY: the queue pair is live and borrowed, and has these functions. A provider may change them
         // with the queue pair's state, so each is read when it is called.
         let code = unsafe {
+            let name = |wr: &VerbsSendWr| ((*qp).wr_id, (*qp).wr_flags) = (wr.raw.wr_id, wr.raw.send_flags);
+            // These stay in the queue pair, and the caller has just had them in registers.
+            if let Some(first) = list.first() {
+                name(first);
+            }
             (*qp).wr_start.unwrap_unchecked()(qp);
-            for wr in list {
-                if self.build(wr).is_none() {
+            for (index, wr) in list.iter().enumerate() {
+                if index > 0 {
+                    name(wr);
+                }
+                if build(qp, self.destination, wr).is_none() {
                     (*qp).wr_abort.unwrap_unchecked()(qp);
                     return Err(refused("request", self.qp, libc::EOPNOTSUPP));
                 }
@@ -97,9 +141,43 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
         let Some(destination) = self.destination else { return self.burst_to(wr, burst, |_| ()) };
         self.addressed_burst(wr, burst, destination)
     }
+
+    #[inline(always)]
+    fn post_copies(&mut self, wr: &VerbsSendWr, copies: &mut Copies) -> Result<bool> {
+        let Some(functions) = wr.post_copies else { return Ok(false) };
+        // SAFETY: as in `post`.
+        let code = unsafe {
+            match self.destination {
+                None => functions[0](self.raw, None, wr, copies),
+                destination => functions[1](self.raw, destination, wr, copies),
+            }
+        };
+        if code == 0 { Ok(true) } else { not_posted(self.qp, code) }
+    }
+
+    #[inline(always)]
+    fn post_mixed_burst(
+        &mut self,
+        parts: &[VerbsSendWr],
+        draw: impl Fn() -> usize + Copy,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+    ) -> Result<()> {
+        let Some(first) = parts.first() else { return Ok(()) };
+        match self.destination {
+            // A fence sets the parts' flags apart.
+            _ if first.follows_reads => Ok(()),
+            None => self.mixed_burst_to(None, parts, draw, burst),
+            destination => self.mixed_burst_to(destination, parts, draw, burst),
+        }
+    }
 }
 
-type Functions = sys::ibv_qp_ex;
+#[cold]
+#[inline(never)]
+fn not_posted(qp: usize, code: i32) -> Result<bool> {
+    if code == UNSUITED { Ok(false) } else { Err(refused("request", qp, code)) }
+}
+
 type AtomicTarget = sys::ibv_send_wr__bindgen_ty_2__bindgen_ty_2;
 type RdmaTarget = sys::ibv_send_wr__bindgen_ty_2__bindgen_ty_1;
 
@@ -107,6 +185,26 @@ impl WrSendQueue<'_> {
     #[inline(always)]
     fn check(&self, code: i32) -> Result<()> {
         if code == 0 { Ok(()) } else { Err(refused("request", self.qp, code)) }
+    }
+
+    #[inline(always)]
+    fn mixed_burst_to(
+        &self,
+        destination: Option<&Destination>,
+        parts: &[VerbsSendWr],
+        draw: impl Fn() -> usize + Copy,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+    ) -> Result<()> {
+        self.run_burst(
+            &parts[0],
+            burst,
+            #[inline(always)]
+            move |qp, _| {
+                // SAFETY: the writer calls this only within a list, and the destination is the queue pair's.
+                let built = unsafe { build(qp, destination, &parts[draw()]) };
+                assert!(built.is_some(), "a request that its queue pair was not made for");
+            },
+        )
     }
 
     /// Kept apart, so that RC's loops do not pay for these.
@@ -146,107 +244,101 @@ impl WrSendQueue<'_> {
     ) -> Result<()> {
         // SAFETY: as in `post`. The opcode says which member of each union is set.
         unsafe {
-            let RdmaTarget { rkey, remote_addr } = wr.raw.wr.rdma;
-            let immediate = wr.raw.__bindgen_anon_1.imm_data;
-            let AtomicTarget { compare_add, swap, rkey: atomic_rkey, .. } = wr.raw.wr.atomic;
-            let at = move |offset| remote_addr.wrapping_add(offset);
-            match (wr.raw.opcode, &*self.raw) {
-                (opcode::IBV_WR_RDMA_WRITE, &Functions { wr_rdma_write: Some(build), .. })
-                | (opcode::IBV_WR_RDMA_READ, &Functions { wr_rdma_read: Some(build), .. }) => {
-                    self.burst_of(wr, burst, address, move |qp, offset| build(qp, rkey, at(offset)))
+            let functions = &*self.raw;
+            match wr.raw.opcode {
+                opcode::IBV_WR_RDMA_WRITE | opcode::IBV_WR_RDMA_READ => {
+                    let is_read = wr.raw.opcode == opcode::IBV_WR_RDMA_READ;
+                    let build = if is_read { functions.wr_rdma_read } else { functions.wr_rdma_write };
+                    self.burst_of(wr, burst, address, build, |build, qp, raw, offset| {
+                        build(qp, raw.wr.rdma.rkey, raw.wr.rdma.remote_addr.wrapping_add(offset))
+                    })
                 }
-                (opcode::IBV_WR_RDMA_WRITE_WITH_IMM, &Functions { wr_rdma_write_imm: Some(build), .. }) => {
-                    self.burst_of(wr, burst, address, move |qp, offset| build(qp, rkey, at(offset), immediate))
+                opcode::IBV_WR_SEND => {
+                    self.burst_of(wr, burst, address, functions.wr_send, |build, qp, _, _| build(qp))
                 }
-                (opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, &Functions { wr_atomic_fetch_add: Some(build), .. }) => {
-                    self.burst_of(wr, burst, address, move |qp, offset| build(qp, atomic_rkey, at(offset), compare_add))
+                opcode::IBV_WR_SEND_WITH_IMM => {
+                    self.burst_of(wr, burst, address, functions.wr_send_imm, |build, qp, raw, _| {
+                        build(qp, raw.__bindgen_anon_1.imm_data)
+                    })
                 }
-                (opcode::IBV_WR_ATOMIC_CMP_AND_SWP, &Functions { wr_atomic_cmp_swp: Some(build), .. }) => self
-                    .burst_of(wr, burst, address, move |qp, offset| {
-                        build(qp, atomic_rkey, at(offset), compare_add, swap)
-                    }),
-                (opcode::IBV_WR_SEND, &Functions { wr_send: Some(build), .. }) => {
-                    self.burst_of(wr, burst, address, move |qp, _| build(qp))
-                }
-                (opcode::IBV_WR_SEND_WITH_IMM, &Functions { wr_send_imm: Some(build), .. }) => {
-                    self.burst_of(wr, burst, address, move |qp, _| build(qp, immediate))
-                }
-                _ => Ok(()),
-            }
-        }
-    }
-
-    /// `None` if the queue pair has no function for it.
-    ///
-    /// # Safety
-    /// Only between `ibv_wr_start` and the call that ends the list.
-    #[inline(always)]
-    unsafe fn build(&self, wr: &VerbsSendWr) -> Option<()> {
-        let qp = self.raw;
-        let raw = &wr.raw;
-        // SAFETY: the caller's promise. The opcode says which member of each union is set. The request
-        // owns its SGEs, and keeps its inline data mapped.
-        unsafe {
-            (*qp).wr_id = raw.wr_id;
-            (*qp).wr_flags = raw.send_flags;
-            let rdma = &raw.wr.rdma;
-            let atomic = &raw.wr.atomic;
-            let immediate = &raw.__bindgen_anon_1.imm_data;
-            match raw.opcode {
-                opcode::IBV_WR_SEND => (*qp).wr_send?(qp),
-                opcode::IBV_WR_SEND_WITH_IMM => (*qp).wr_send_imm?(qp, *immediate),
-                opcode::IBV_WR_RDMA_READ => (*qp).wr_rdma_read?(qp, rdma.rkey, rdma.remote_addr),
-                opcode::IBV_WR_RDMA_WRITE => (*qp).wr_rdma_write?(qp, rdma.rkey, rdma.remote_addr),
                 opcode::IBV_WR_RDMA_WRITE_WITH_IMM => {
-                    (*qp).wr_rdma_write_imm?(qp, rdma.rkey, rdma.remote_addr, *immediate)
+                    self.burst_of(wr, burst, address, functions.wr_rdma_write_imm, |build, qp, raw, offset| {
+                        let RdmaTarget { rkey, remote_addr } = raw.wr.rdma;
+                        build(qp, rkey, remote_addr.wrapping_add(offset), raw.__bindgen_anon_1.imm_data)
+                    })
                 }
                 opcode::IBV_WR_ATOMIC_FETCH_AND_ADD => {
-                    (*qp).wr_atomic_fetch_add?(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add)
+                    self.burst_of(wr, burst, address, functions.wr_atomic_fetch_add, |build, qp, raw, offset| {
+                        let AtomicTarget { rkey, remote_addr, compare_add, .. } = raw.wr.atomic;
+                        build(qp, rkey, remote_addr.wrapping_add(offset), compare_add)
+                    })
                 }
-                _ => (*qp).wr_atomic_cmp_swp?(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add, atomic.swap),
-            }
-            if let Some(destination) = self.destination {
-                destination.address_open_request(qp);
-            }
-            match (wr.is_inline(), wr.sges()) {
-                (false, [only]) => (*qp).wr_set_sge.unwrap_unchecked()(qp, only.lkey, only.addr, only.length),
-                (true, [only]) => (*qp).wr_set_inline_data.unwrap_unchecked()(qp, only.addr as _, only.length as usize),
-                (true, sges @ [_, ..]) => (*qp).wr_set_inline_data_list?(qp, sges.len(), wr.inline_list.as_ptr()),
-                (_, sges) => (*qp).wr_set_sge_list.unwrap_unchecked()(qp, sges.len(), sges.as_ptr()),
+                _ => self.burst_of(wr, burst, address, functions.wr_atomic_cmp_swp, |build, qp, raw, offset| {
+                    let AtomicTarget { rkey, remote_addr, compare_add, swap } = raw.wr.atomic;
+                    build(qp, rkey, remote_addr.wrapping_add(offset), compare_add, swap)
+                }),
             }
         }
-        Some(())
     }
 
     /// # Safety
-    /// `start_wr` calls the queue pair's function for the request's verb, with the slot's offset.
+    /// `function` is the queue pair's for the request's verb, and `begin` calls it for the slot at an offset.
     #[inline(always)]
-    unsafe fn burst_of(
+    unsafe fn burst_of<F: Copy>(
         &self,
         wr: &VerbsSendWr,
         burst: &mut Burst<impl FnMut(u64) -> u64>,
         address: impl Fn(*mut sys::ibv_qp_ex) + Copy,
-        start_wr: impl Fn(*mut sys::ibv_qp_ex, u64) + Copy,
+        function: Option<F>,
+        begin: impl Fn(F, *mut sys::ibv_qp_ex, &sys::ibv_send_wr, u64) + Copy,
     ) -> Result<()> {
-        let [sys::ibv_sge { addr, length, lkey }] = *wr.sges() else { return Ok(()) };
-        if !burst.slots.admits(addr, length.into(), wr.is_inline()) {
-            return Ok(());
-        }
-        // SAFETY: as in `build`. The writer calls these only within a list.
+        let Some(function) = function else { return Ok(()) };
+        let begin = move |qp, raw: &_, offset| {
+            begin(function, qp, raw, offset);
+            address(qp);
+        };
+        // SAFETY: the caller's promise.
         unsafe {
-            if wr.is_inline() {
-                self.run_burst(wr, burst, move |qp, offset| {
-                    start_wr(qp, offset);
-                    address(qp);
-                    (*qp).wr_set_inline_data.unwrap_unchecked()(qp, addr as _, length as usize);
-                })
+            if wr.has_one_pointer {
+                self.burst_of_one::<false>(wr, burst, begin)
+            } else if wr.has_one_inline {
+                self.burst_of_one::<true>(wr, burst, begin)
             } else {
-                self.run_burst(wr, burst, move |qp, offset| {
-                    start_wr(qp, offset);
-                    address(qp);
-                    (*qp).wr_set_sge.unwrap_unchecked()(qp, lkey, addr + offset, length);
-                })
+                Ok(())
             }
+        }
+    }
+
+    /// Each kind of request has a function of its own, in whose loops nothing is left to decide.
+    ///
+    /// # Safety
+    /// The request has one SGE, and `begin` starts and addresses it.
+    #[inline(never)]
+    unsafe fn burst_of_one<const IS_INLINE: bool>(
+        &self,
+        wr: &VerbsSendWr,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+        begin: impl Fn(*mut sys::ibv_qp_ex, &sys::ibv_send_wr, u64) + Copy,
+    ) -> Result<()> {
+        // SAFETY: as in `build`. The writer calls this only within a list.
+        unsafe {
+            let sys::ibv_sge { addr, length, lkey } = wr.only_sge;
+            if !burst.slots.admits(addr, length.into(), IS_INLINE) {
+                return Ok(());
+            }
+            self.run_burst(
+                wr,
+                burst,
+                #[inline(always)]
+                move |qp, offset| {
+                    begin(qp, &wr.raw, offset);
+                    if IS_INLINE {
+                        (*qp).wr_set_inline_data.unwrap_unchecked()(qp, addr as _, length as usize);
+                    } else {
+                        (*qp).wr_set_sge.unwrap_unchecked()(qp, lkey, addr + offset, length);
+                    }
+                },
+            )
         }
     }
 
@@ -260,9 +352,37 @@ impl WrSendQueue<'_> {
         let flags = wr.raw.send_flags & !SIGNALED;
         let mut writer = BurstWriter { qp: self.raw, queue: self, id: wr.raw.wr_id, flags, slots: burst.slots, build };
         let posted = burst.post_with(&mut writer);
-        burst.slots = writer.slots;
+        burst.slots.offset = writer.slots.offset;
         posted
     }
+}
+
+/// `None` if the queue pair has no function for it.
+///
+/// # Safety
+/// Only between `ibv_wr_start` and the call that ends the list, and with the queue pair's own destination.
+#[inline(always)]
+unsafe fn build(qp: *mut sys::ibv_qp_ex, destination: Option<&Destination>, wr: &VerbsSendWr) -> Option<()> {
+    let raw = &wr.raw;
+    // SAFETY: the caller's promise. The opcode says which member of each union is set. The request
+    // owns its SGEs, and keeps its inline data mapped.
+    unsafe {
+        begin(qp, raw.opcode, raw, 0)?;
+        if let Some(destination) = destination {
+            destination.address_open_request(qp);
+        }
+        let first = &wr.only_sge;
+        if wr.has_one_pointer {
+            (*qp).wr_set_sge.unwrap_unchecked()(qp, first.lkey, first.addr, first.length);
+        } else if wr.has_one_inline {
+            (*qp).wr_set_inline_data.unwrap_unchecked()(qp, first.addr as _, first.length as usize);
+        } else if wr.is_inline() && raw.num_sge > 0 {
+            (*qp).wr_set_inline_data_list?(qp, raw.num_sge as usize, wr.inline_list.as_ptr());
+        } else {
+            (*qp).wr_set_sge_list.unwrap_unchecked()(qp, raw.num_sge as usize, raw.sg_list);
+        }
+    }
+    Some(())
 }
 
 /// The id and the flags stay in the queue pair, so a series of like requests sets them once.
@@ -311,15 +431,6 @@ impl<B: Fn(*mut sys::ibv_qp_ex, u64) + Copy> ListWriter for BurstWriter<'_, B> {
     fn write_signaled(&mut self, id: u64) {
         unsafe { (*self.qp).wr_id = id };
         (self.build)(self.qp, self.slots.advance());
-    }
-
-    #[inline(always)]
-    fn write_many_signaled(&mut self, count: u64, mut next_id: impl FnMut() -> u64) {
-        let Self { qp, build, .. } = *self;
-        self.slots.for_each(count, |offset| {
-            unsafe { (*qp).wr_id = next_id() };
-            build(qp, offset);
-        });
     }
 
     #[inline(always)]

@@ -53,6 +53,10 @@ impl Identity {
         if outcome.is_from_first_release() && !*outcome.params.memory.relaxed_ordering {
             defaults.push("relaxed_ordering".into());
         }
+        // Before the tool chose it, a report did not say whether a list of one was given.
+        if outcome.params.traffic.post_list == 1 && outcome.details.imported_from.is_none() {
+            defaults.push("post_list".into());
+        }
         if outcome.scenario == Scenario::Capacity || outcome.params.load.share_of_peak.is_some() {
             settings.shift_remove("rate_per_sec");
         }
@@ -135,7 +139,9 @@ impl<'a> Runs<'a> {
         let (old, new) = (self.identity(), new.identity());
         let has_moved = |key: &String| {
             let was_chosen_alike = self.first().chosen.contains(key) && key != "inline_bytes";
-            self.first().is_from_first_release() && old.defaults.contains(key) && !was_chosen_alike
+            (self.first().is_from_first_release() || key == "post_list")
+                && old.defaults.contains(key)
+                && !was_chosen_alike
         };
         let describe = |(key, is): (&String, &Value)| {
             let change = Difference::between(key.clone(), old.settings.get(key), Some(is))?;

@@ -188,14 +188,15 @@ impl FramedSocket {
 
     /// Waits a moment for more bytes, and says whether any came.
     pub fn fill(&mut self, deadline: Instant) -> Result<bool> {
-        let mut block = [0; 16 << 10];
         self.socket.set_read_timeout(Some(slice_until(deadline))).map_err(broken)?;
-        match self.socket.read(&mut block) {
+        // Most reads get a heartbeat or nothing, and need little room cleared.
+        let known = self.pending.len();
+        self.pending.resize(known + if known == 0 { 512 } else { 16 << 10 }, 0);
+        let read = self.socket.read(&mut self.pending[known..]);
+        self.pending.truncate(known + read.as_ref().map_or(0, |len| *len));
+        match read {
             Ok(0) => Err(closed()),
-            Ok(len) => {
-                self.pending.extend_from_slice(&block[..len]);
-                Ok(true)
-            }
+            Ok(_) => Ok(true),
             Err(error) if is_pause(&error) => Ok(false),
             Err(error) => Err(broken(error)),
         }

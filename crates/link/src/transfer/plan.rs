@@ -2,7 +2,9 @@
 
 use device::memory::gpu::Gpu;
 use device::{AccessFlags, GRH_BYTES, QpSpec};
-use engine::{CREDIT_QUEUE_DEPTH, ReceiverSpec, SenderSpec, SlotLayout, Verifier};
+use engine::{
+    CREDIT_QUEUE_DEPTH, MOST_READY_PARTS, MOST_READY_RECEIVES, ReceiverSpec, SenderSpec, SlotLayout, Verifier,
+};
 use model::hardware::{Opcode, Port, Transport};
 use model::plan::{Case, Params, Role, Scenario, TrafficParams};
 use model::units::Length;
@@ -11,8 +13,13 @@ use crate::Demand;
 
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
 const SPARSE_SAMPLING: u64 = 61;
+/// An open loop times every message from when it was due. From this rate for a thread, it times only some from their posts.
+const FAST_RATE: f64 = 1e6;
+const SPARSE_SERVICE_TIMES: u64 = 13;
 /// For each part of a mix: its copies, its bound, its counts and its figures in a message.
 const PART_BYTES: u64 = 256;
+const REQUEST_BYTES: u64 = 384;
+const RECEIVE_BYTES: u64 = 64;
 
 /// What one end does in a case of plain verbs.
 #[derive(Clone, Copy)]
@@ -155,7 +162,12 @@ impl<'a> TransferPlan<'a> {
         // A slot whose bytes matter must not be used again while its message is in flight.
         let least = match self.ping_pong {
             true if !self.is_reliable() => 1,
-            true if !verify && self.has_markers() && self.params.memory.working_set_bytes == Some(0) => depth,
+            true if !verify
+                && (depth == 1 || self.params.memory.working_set_bytes == Some(0))
+                && self.has_markers() =>
+            {
+                depth
+            }
             true if verify || self.has_markers() => 2 * depth,
             false if verify => depth,
             _ => 1,
@@ -211,7 +223,12 @@ impl<'a> TransferPlan<'a> {
         // Two meters have one each, and an open loop its own. A snapshot and the last figures copy all but one.
         let histograms = 1 + 3 * (1 + if self.case.scenario.is_open_loop() { of_parts } else { 0 });
         let in_flight = u64::from(params.message_span()).next_power_of_two() * self.qps as u64;
-        let own = 16 * in_flight + PART_BYTES * params.load.mix.len() as u64;
+        let ready_parts = (params.load.mix.len() * self.qps).min(MOST_READY_PARTS) as u64;
+        let ready_receives = (MOST_READY_RECEIVES * self.recv_queues() * usize::from(self.receives())) as u64;
+        let own = 16 * in_flight
+            + RECEIVE_BYTES * ready_receives
+            + PART_BYTES * params.load.mix.len() as u64
+            + REQUEST_BYTES * ready_parts;
         let buffer_bytes = if self.uses_gpu { 0 } else { self.buffers().fold(0, u64::saturating_add) };
         let demand = Demand::of_thread(histograms)
             .and(Demand::of_memory(own.saturating_add(self.kept_samples().saturating_mul(32))))
@@ -255,12 +272,27 @@ impl<'a> TransferPlan<'a> {
     /// Timing every message would slow small ones down, on a card that is fast enough to tell.
     pub fn sample_every(&self) -> Option<u64> {
         let is_cheap = self.case.scenario != Scenario::Bw || self.params.traffic.size_bytes >= 4096 || self.is_software;
-        (!self.ping_pong).then_some(if is_cheap { 1 } else { SPARSE_SAMPLING })
+        let list = u64::from(self.params.traffic.post_list);
+        if self.ping_pong {
+            None
+        } else if !is_cheap {
+            Some(SPARSE_SAMPLING)
+        } else if list > 1 && self.case.scenario == Scenario::Bw && !self.is_software {
+            // A list is posted at one time. This many takes each place in it in turn.
+            Some(2 * list + 1)
+        } else {
+            Some(1)
+        }
     }
 
     /// The same, as it comes out with the case's signaling.
     pub fn sampled_every(&self) -> Option<u64> {
         self.sample_every().map(|every| every.next_multiple_of(self.params.traffic.signal_every.unwrap_or(1).into()))
+    }
+
+    fn is_fast_open_loop(&self) -> bool {
+        let rate = self.params.load.rate_per_sec.unwrap_or(0.0) / f64::from(self.params.senders());
+        rate >= FAST_RATE && !self.uses_card_clock()
     }
 
     pub fn sender(&self) -> SenderSpec {
@@ -273,9 +305,14 @@ impl<'a> TransferPlan<'a> {
             // An answer cannot wait for others to fill a list.
             post_list: if self.initiates { params.traffic.post_list } else { 1 },
             poll_batch: params.poll_batch(),
-            time_every: self.sample_every(),
+            time_every: if self.is_fast_open_loop() { Some(SPARSE_SERVICE_TIMES) } else { self.sample_every() },
             unordered_span: self.is_efa.then(|| params.message_span().max(self.case.send_queue_depth())),
         }
+    }
+
+    /// A poll that has filled its batch does not look for more.
+    fn most_arrivals(&self) -> usize {
+        if self.ping_pong { self.qps * self.params.traffic.depth as usize } else { usize::MAX }
     }
 
     pub fn receiver(&self) -> ReceiverSpec {
@@ -292,7 +329,7 @@ impl<'a> TransferPlan<'a> {
             recv_queues: self.recv_queues(),
             depth: self.recv_depth(),
             post_list: self.params.queues.recv_post_list.unwrap_or(1),
-            poll_batch: self.params.poll_batch(),
+            poll_batch: self.params.poll_batch().min(self.most_arrivals()),
             header: self.header(),
             // libefa posts nothing for a receive without a buffer, and keeps 16 bits of a length.
             buffer_limits: if self.is_efa { (1, u16::MAX.into()) } else { (0, usize::MAX) },

@@ -105,6 +105,7 @@ impl Transport {
     }
 
     /// Each request says where it goes.
+    #[inline]
     pub fn addresses_each(self) -> bool {
         !matches!(self, Self::Rc | Self::Uc)
     }

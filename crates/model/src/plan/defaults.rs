@@ -3,12 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::workload::{FailoverMethod, Workload};
-use super::{Case, Role, Scenario};
+use super::{Case, Role, Scenario, TrafficParams};
 use crate::hardware::{DeviceLimits, LinkLayer, Opcode, Port, Transport};
 use crate::words::Term;
 
 /// Larger messages gain nothing from being copied into the request.
 const DEFAULT_INLINE: u32 = 256;
+/// Up to this size, a doorbell for each message would limit a stream before the card does.
+const LARGEST_IN_LISTS: u64 = 1024;
+const LONGEST_USUAL_LIST: u32 = 16;
 const PING_PONG_SIGNAL_EVERY: u32 = 16;
 const CHECKED_RECEIVE_BYTES: u64 = 4 << 20;
 
@@ -24,6 +27,22 @@ pub enum Defaults {
 }
 
 impl Case {
+    pub fn chooses_list(&self) -> bool {
+        let params = &self.params;
+        self.list_is_default && params.traffic.size_bytes <= LARGEST_IN_LISTS && params.tuning.gap_ns.unwrap_or(0) == 0
+    }
+
+    /// The longest that leaves at most a sixteenth of the depth unused, and needs no more signals than were asked for.
+    pub(super) fn usual_list(&self) -> u32 {
+        let TrafficParams { depth, signal_every, .. } = self.params.traffic;
+        let keeps_signals = |list: u32, every: u32| {
+            every.saturating_add(list - 1) <= depth || every.is_multiple_of(list) || list.is_multiple_of(every)
+        };
+        let fits =
+            |list: &u32| depth % list <= depth / 16 && signal_every.is_none_or(|every| keeps_signals(*list, every));
+        (2..=LONGEST_USUAL_LIST.min(depth)).rev().find(fits).unwrap_or(1)
+    }
+
     /// Before the devices' own limit.
     fn usual_inline(&self) -> u32 {
         let traffic = &self.params.traffic;
@@ -111,7 +130,7 @@ impl Resolved {
             self.chosen.push("relaxed_ordering".into());
         }
         let is_stream = (*scenario == Scenario::Bw || scenario.is_open_loop()) && params.load.mix.is_empty();
-        // perftest polls one address, where two taken in turn are the default.
+        // perftest polls one address.
         let has_one_address = polls_memory && *defaults == Defaults::Perftest;
         if (is_stream || has_one_address) && params.memory.working_set_bytes.is_none() {
             params.memory.working_set_bytes = if is_stream { params.usual_working_set() } else { Some(0) };
@@ -267,7 +286,7 @@ mod tests {
     use super::*;
     use crate::error::Result;
     use crate::hardware::shm;
-    use crate::plan::{Params, QueueParams, TrafficParams};
+    use crate::plan::{Params, QueueParams};
 
     fn resolve(params: Params, server_mtu: u32) -> Result<Resolved> {
         Case::new(Scenario::Bw, params)
@@ -285,6 +304,30 @@ mod tests {
         )
         .unwrap_err();
         assert_eq!(error.to_string(), "--mtu is 2048, but the server's shm allows at most 1024");
+    }
+
+    #[test]
+    fn small_messages_go_in_lists_as_far_as_the_depth_and_the_signals_allow() {
+        for (size_bytes, depth, signal_every, list) in [
+            (8, 128, None, 16),
+            (1024, 128, None, 16),
+            (1025, 128, None, 1),
+            (8, 1, None, 1),
+            (8, 4, None, 4),
+            (8, 24, None, 12),
+            (8, 100, None, 16),
+            (8, 128, Some(1), 16),
+            (8, 128, Some(100), 16),
+            (8, 128, Some(120), 15),
+        ] {
+            let traffic = TrafficParams { size_bytes, depth, signal_every, ..Default::default() };
+            let given = Case::new(Scenario::Bw, Params { traffic, ..Params::default() });
+            let ports = [(Role::Client, &shm::port())];
+            let resolved = Case { list_is_default: true, ..given.clone() }.resolve(&ports).unwrap();
+            assert_eq!(resolved.case.params.traffic.post_list, list, "{size_bytes} {depth} {signal_every:?}");
+            assert_eq!(resolved.chosen.contains(&"post_list".into()), size_bytes <= 1024);
+            assert_eq!(given.resolve(&ports).unwrap().case.params.traffic.post_list, 1);
+        }
     }
 
     #[test]

@@ -133,6 +133,9 @@ pub struct Case {
     /// So it is SRD on EFA.
     #[serde(skip)]
     pub transport_is_default: bool,
+    /// So a stream of small messages goes in lists.
+    #[serde(skip)]
+    pub list_is_default: bool,
     /// `failover`'s method was not given.
     #[serde(skip)]
     pub method_is_default: bool,
@@ -161,6 +164,7 @@ impl Case {
             repeats: 1,
             defaults: Defaults::Current,
             depth_choice: DepthChoice::Given,
+            list_is_default: false,
             method_is_default: false,
             limits: Vec::new(),
             source: None,
@@ -235,6 +239,7 @@ impl Plan {
         let mut plan = self.clone();
         for case in &mut plan.cases {
             case.defaults = Defaults::FirstRelease;
+            case.list_is_default = false;
             case.params.data_path.api.get_or_insert(crate::hardware::Api::Post);
         }
         plan

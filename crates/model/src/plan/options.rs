@@ -92,6 +92,7 @@ impl<const SCOPE: u8> SharedOptions<SCOPE> {
             case.params.traffic.op = op;
             case.params.traffic.size_bytes = if is_lat || op.is_atomic() { 8 } else { 64 << 10 };
             case.size_is_default = !self.has_size();
+            case.list_is_default = scenario == Scenario::Bw && self.flags.get("post_list").is_none();
             if !is_lat && self.flags.get("depth").is_none() {
                 case.depth_choice = if scenario.is_open_loop() { DepthChoice::Growing } else { DepthChoice::Usual };
             }

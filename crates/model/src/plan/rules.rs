@@ -35,8 +35,13 @@ impl Case {
 
     /// A ping-pong needs room for requests that are answered but not yet known to be complete.
     pub fn send_queue_depth(&self) -> u32 {
+        const POLLED_TOGETHER: u32 = 16;
         let TrafficParams { depth, signal_every, .. } = self.params.traffic;
-        if self.is_ping_pong() { depth.max(signal_every.unwrap_or(1)).saturating_mul(2) } else { depth }
+        if self.is_ping_pong() {
+            depth.max(signal_every.unwrap_or(1)).max(POLLED_TOGETHER).saturating_mul(2)
+        } else {
+            depth
+        }
     }
 
     /// Refuses what no device could run.
@@ -84,6 +89,19 @@ impl Case {
 
     /// Settles what was left open, for all the ports that the case will use.
     pub fn resolve(&self, owned_ports: &[(Role, &Port)]) -> Result<Resolved> {
+        if !self.chooses_list() {
+            return self.resolve_as_given(owned_ports);
+        }
+        let mut in_lists = self.clone();
+        in_lists.params.traffic.post_list = self.usual_list();
+        // Lists are no reason to refuse a case, as they would be on a provider or with a receive queue that has none.
+        let mut resolved = in_lists.resolve_as_given(owned_ports).or_else(|_| self.resolve_as_given(owned_ports))?;
+        resolved.case.list_is_default = false;
+        resolved.chosen.push("post_list".into());
+        Ok(resolved)
+    }
+
+    fn resolve_as_given(&self, owned_ports: &[(Role, &Port)]) -> Result<Resolved> {
         self.check()?;
         let ports: &[_] = &owned_ports.iter().map(|(_, port)| *port).collect::<Vec<_>>();
         let mut resolved = Resolved::choose_for(self, owned_ports);

@@ -109,8 +109,9 @@ impl TuneOptions {
         let [mut case] = cases.try_into().map_err(|_| {
             usage!("tune searches one case; give one value to each option but -t, -Q, -l, -I, -q and --threads")
         })?;
-        // The search sets it.
+        // The search sets these.
         case.depth_choice = DepthChoice::Given;
+        case.list_is_default = false;
         if case.params.length.iters.is_none() && case.params.length.duration_ns.is_none() {
             case.params.set_length(Length::Time(TIME_FOR_A_TRY));
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Host, Outcome, Report, Status};
 use crate::error::{Result, usage};
-use crate::plan::{Plan, Run};
+use crate::plan::{Case, Plan, Run};
 use crate::units::{Parsed, join};
 
 fn run_of(outcome: &Outcome) -> Run {
@@ -28,6 +28,14 @@ impl Report {
         self.planning = Vec::new();
         self.break_even = Vec::new();
         Ok(self)
+    }
+
+    /// Whether it has a run that went without lists, where this release would have chosen their length.
+    pub fn predates_default_lists(&self, plan: &Plan) -> bool {
+        self.results.iter().any(|run| {
+            let is_chosen = run.chosen.iter().any(|key| key == "post_list");
+            run.is_ok() && !is_chosen && plan.cases.get(run.case).is_some_and(Case::chooses_list)
+        })
     }
 
     /// The finished runs that `run --resume` would keep, if this is a suite's report that was cut short.

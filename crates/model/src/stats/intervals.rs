@@ -39,11 +39,23 @@ impl Intervals {
     /// Every bin boundary is a multiple of this.
     pub const GRAIN_NS: u64 = FIRST_WIDTH_NS;
 
+    #[inline]
     fn width_ns(&self) -> u64 {
         FIRST_WIDTH_NS << self.doublings.min(37)
     }
 
+    #[inline]
     pub fn add(&mut self, at_ns: u64, messages: u64) {
+        let mut bin = (at_ns / self.width_ns()) as usize;
+        if bin >= BINS {
+            bin = self.widen_for(at_ns);
+        }
+        self.bins[bin] = self.bins[bin].saturating_add(messages);
+    }
+
+    /// Returns the bin of that time.
+    #[cold]
+    fn widen_for(&mut self, at_ns: u64) -> usize {
         let at_ns = at_ns.min((FIRST_WIDTH_NS << 37) * BINS as u64 - 1);
         while at_ns / self.width_ns() >= BINS as u64 {
             for bin in 0..BINS {
@@ -52,8 +64,7 @@ impl Intervals {
             }
             self.doublings += 1;
         }
-        let bin = (at_ns / self.width_ns()) as usize;
-        self.bins[bin] = self.bins[bin].saturating_add(messages);
+        (at_ns / self.width_ns()) as usize
     }
 
     pub fn times(&self, factor: u64) -> Self {

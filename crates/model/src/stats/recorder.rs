@@ -4,7 +4,7 @@ use hdrhistogram::Histogram;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::histogram::{self, HIGHEST_NS};
+use super::histogram::{self, Buckets, HIGHEST_NS};
 
 /// What a latency sample spans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -122,8 +122,7 @@ impl Latency {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recorder {
-    #[serde(with = "histogram")]
-    histogram: Histogram<u64>,
+    buckets: Buckets,
     overflows: u64,
     min: u64,
     max: u64,
@@ -133,7 +132,7 @@ pub struct Recorder {
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self { histogram: histogram::empty(), overflows: 0, min: u64::MAX, max: 0, sum: 0, sum_of_squares: 0 }
+        Self { buckets: Buckets::default(), overflows: 0, min: u64::MAX, max: 0, sum: 0, sum_of_squares: 0 }
     }
 }
 
@@ -146,20 +145,37 @@ impl<'a> FromIterator<&'a Self> for Recorder {
 }
 
 impl Recorder {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, nanos: u64) {
-        self.overflows += u64::from(nanos > HIGHEST_NS);
-        // Cannot fail: the value is within the bounds.
-        let _ = self.histogram.record(nanos.min(HIGHEST_NS));
-        self.min = self.min.min(nanos);
+        if !self.buckets.count_if_usual(nanos) {
+            return self.record_long(nanos);
+        }
+        if nanos < self.min {
+            self.lower_min(nanos);
+        }
         self.max = self.max.max(nanos);
+        self.sum += u128::from(nanos);
+        // It has room for 10^13 of the longest samples.
+        self.sum_of_squares = self.sum_of_squares.wrapping_add(u128::from(nanos) * u128::from(nanos));
+    }
+
+    #[cold]
+    #[inline]
+    fn lower_min(&mut self, nanos: u64) {
+        self.min = nanos;
+    }
+
+    #[cold]
+    fn record_long(&mut self, nanos: u64) {
+        self.buckets.count(nanos);
+        self.overflows += u64::from(nanos > HIGHEST_NS);
+        (self.min, self.max) = (self.min.min(nanos), self.max.max(nanos));
         self.sum += u128::from(nanos);
         self.sum_of_squares = self.sum_of_squares.saturating_add(u128::from(nanos) * u128::from(nanos));
     }
 
     pub fn merge(&mut self, other: &Self) {
-        // Cannot fail: all histograms have the same bounds.
-        let _ = self.histogram.add(&other.histogram);
+        self.buckets.add(&other.buckets, other.max);
         self.overflows = self.overflows.saturating_add(other.overflows);
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
@@ -168,7 +184,7 @@ impl Recorder {
     }
 
     pub fn clear(&mut self) {
-        self.histogram.reset();
+        self.buckets.clear();
         (self.overflows, self.min, self.max, self.sum, self.sum_of_squares) = (0, u64::MAX, 0, 0, 0);
     }
 
@@ -178,8 +194,12 @@ impl Recorder {
 
     /// `None` when nothing was recorded.
     pub fn summary(&self, definition: Definition) -> Option<Latency> {
-        let count = Some(self.histogram.len()).filter(|count| *count > 0)?;
-        let percentile = |quantile| Some(self.histogram.value_at_quantile(quantile).max(self.min).min(self.max));
+        let histogram = self.buckets.histogram();
+        let count = histogram.len();
+        if count == 0 {
+            return None;
+        }
+        let percentile = |quantile| Some(histogram.value_at_quantile(quantile).max(self.min).min(self.max));
         Some(Latency {
             definition,
             count,
@@ -193,7 +213,7 @@ impl Recorder {
             p999_ns: percentile(0.999),
             p9999_ns: percentile(0.9999),
             max_ns: Some(self.max),
-            histogram: histogram::encode(&self.histogram),
+            histogram: histogram::encode(&histogram),
         })
     }
 

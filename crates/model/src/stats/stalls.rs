@@ -122,6 +122,7 @@ impl StallFinder {
     }
 
     /// For this long, no request was out.
+    #[inline]
     pub fn note_idle(&mut self, length_ns: u64) {
         // A mix's largest message may be yet to come, and only the offered rate bounds its time.
         if self.criteria.size_ratio <= 1.0 {
@@ -141,6 +142,7 @@ impl StallFinder {
     }
 
     /// Ends the silence. `messages` had completed before it.
+    #[inline]
     pub fn end_silence(&mut self, messages: u64) {
         match self.gap.take() {
             Some(gap) if messages == 0 => self.first_gap = Some(gap),

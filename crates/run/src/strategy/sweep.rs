@@ -23,10 +23,11 @@ impl Sweep {
         }
         // A report must not mix the figures of two sets of defaults.
         let is_of_first_release = report.results.iter().any(Outcome::is_from_first_release);
-        Ok(Self {
-            plan: if is_of_first_release { plan.with_first_defaults() } else { plan.clone() },
-            digest: plan.digest(),
-        })
+        let mut kept = if is_of_first_release { plan.with_first_defaults() } else { plan.clone() };
+        if report.predates_default_lists(plan) {
+            kept.cases.iter_mut().for_each(|case| case.list_is_default = false);
+        }
+        Ok(Self { plan: kept, digest: plan.digest() })
     }
 }
 

@@ -1,78 +1,68 @@
-//! Bursts of WQEs that take one block each.
+//! Bursts of WQEs.
 //!
-//! From one lap of the ring to the next they differ only in their control segments, if a whole number of
-//! slot cycles fits the ring. The rest is then written on the first lap, and is still there on every later one.
-
-use std::ops::Range;
+//! From one lap of the ring to the next they differ only in their control segments, if a whole number of them, and of
+//! their slot cycles, fits the ring. The rest is then written on the first lap, and is still there on every later one.
 
 use model::error::Result;
 
 use super::sq::{Doorbell, Ring, Sq};
-use super::wqe::{self, BLOCK_BYTES, BLOCK_SEGMENTS, Mlx5SendWr, Segment};
+use super::wqe::{self, Mlx5SendWr, Outline, Segment};
 use crate::burst::ListWriter;
+use crate::memory::{copy_racing, equals_racing};
 use crate::{Burst, SlotCycle};
 
-type Block = [Segment; BLOCK_SEGMENTS];
-
-/// A WQE for the first slot: unsignaled, without an index, and with zeros after its last segment.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Template(Block);
-
-impl Template {
-    /// With its addresses moved on to another slot.
-    #[inline(always)]
-    fn at(self, offset: u64, wr: &Mlx5SendWr) -> Block {
-        let Self(mut block) = self;
-        let shift = |address: &mut u64| *address = u64::from_be(*address).wrapping_add(offset).to_be();
-        if !wr.op.is_send() {
-            shift(&mut block[1][0]);
-        }
-        let first_data = 1 + usize::from(!wr.op.is_send()) + usize::from(wr.op.is_atomic());
-        // An empty datagram fills its block with the address vector.
-        let end = if wr.is_inline || wr.local.len == 0 { first_data } else { wqe::segments(block[0]) as usize };
-        block[first_data..end].iter_mut().for_each(|[_, address]| shift(address));
-        block
-    }
-}
-
-/// What earlier bursts have left in a ring. Any other post empties `positions`.
-#[derive(Default)]
+/// What an unbroken series of bursts of one request has left in a ring.
 pub struct RingContents {
-    template: Template,
-    /// Where it was written.
-    pub positions: Range<u64>,
-    /// From here on, the ring already holds it.
-    complete_at: u64,
-    /// As it stands at the end of `positions`.
-    filling: SlotCycle,
+    is_known: bool,
+    outline: Outline,
+    inline_bytes: Vec<u8>,
     /// As the last burst left it.
-    posting: SlotCycle,
+    slots: SlotCycle,
+    /// From this position on, the ring already holds each WQE.
+    complete_at: u64,
 }
 
 impl RingContents {
-    /// Makes sure that the free blocks at `wanted` hold the template, each for its slot.
+    pub fn with_room(inline_bytes: usize) -> Self {
+        let (outline, inline_bytes) = (Outline::default(), Vec::with_capacity(inline_bytes));
+        Self { is_known: false, outline, inline_bytes, slots: SlotCycle::FIXED, complete_at: u64::MAX }
+    }
+
     #[inline(always)]
-    fn fill(&mut self, ring: Ring, template: Template, wr: &Mlx5SendWr, slots: SlotCycle, wanted: Range<u64>) {
-        if self.positions.is_empty() || self.template != template || self.posting != slots {
-            let complete_at = if slots.repeats_after(ring.blocks()) { wanted.start + ring.blocks() } else { u64::MAX };
-            *self =
-                Self { template, positions: wanted.start..wanted.start, complete_at, filling: slots, posting: slots };
+    pub fn forget(&mut self) {
+        self.is_known = false;
+    }
+
+    #[inline(always)]
+    fn goes_on_with(&self, wr: &Mlx5SendWr, slots: SlotCycle) -> bool {
+        if !self.is_known || self.outline != wr.outline || self.slots != slots {
+            return false;
         }
-        // SAFETY: a block lies within the ring.
-        let write =
-            |position, offset| unsafe { ring.segment(position, 0).cast::<Block>().write(template.at(offset, wr)) };
-        // The template was made in this block.
-        if slots.offset != 0 {
-            write(wanted.start, slots.offset);
-        }
-        while self.positions.end < wanted.end.min(self.complete_at) {
-            write(self.positions.end, self.filling.advance());
-            self.positions.end += 1;
+        // SAFETY: an inline request keeps its source mapped, and an equal outline has the same length.
+        wr.outline.inline_bytes == 0 || unsafe { equals_racing(wr.outline.inline_source as _, &self.inline_bytes) }
+    }
+
+    #[cold]
+    fn start_anew(&mut self, wr: &Mlx5SendWr, slots: SlotCycle, position: u64, ring_blocks: u64) {
+        let outline = wr.outline;
+        let blocks = u64::from(outline.blocks);
+        let repeats = ring_blocks.is_multiple_of(blocks) && slots.repeats_after(ring_blocks / blocks);
+        self.complete_at = if repeats { position + ring_blocks } else { u64::MAX };
+        (self.is_known, self.outline) = (true, outline);
+        if outline.inline_bytes > 0 {
+            self.inline_bytes.resize(outline.inline_bytes as usize, 0);
+            // SAFETY: as above.
+            unsafe { copy_racing(self.inline_bytes.as_mut_ptr(), outline.inline_source as _, self.inline_bytes.len()) };
         }
     }
 }
 
-/// Leaves a burst of larger WQEs, and messages that would gain from BlueFlame.
+/// It leaves messages that would gain from BlueFlame.
+#[inline(always)]
+fn may_post<F>(sq: &Sq, burst: &Burst<F>) -> bool {
+    burst.next < burst.end && !sq.one_in_flight && sq.has_room_for(burst.end - burst.next)
+}
+
 #[inline(always)]
 pub fn post(
     sq: &mut Sq,
@@ -80,35 +70,128 @@ pub fn post(
     wr: &Mlx5SendWr,
     burst: &mut Burst<impl FnMut(u64) -> u64>,
 ) -> Result<()> {
-    let count = burst.end.saturating_sub(burst.next);
-    if count == 0
-        || sq.one_in_flight
-        || !sq.has_room_for(count)
-        || !burst.slots.admits(wr.local.address, wr.local.len, wr.is_inline)
-    {
+    let (outline, first) = (&wr.outline, burst.next);
+    if !may_post(sq, burst) || !sq.takes(wr, &burst.slots) {
         return Ok(());
     }
-    let ring = sq.ring;
-    let position = sq.posted;
-    let first = ring.segment(position, 0).cast::<Block>();
-    // SAFETY: the block lies within the ring, and is free.
-    unsafe { first.write(Block::default()) };
-    let Some(control) = sq.write_wqe(position, wr).filter(|control| wqe::blocks(*control) == 1) else {
-        sq.contents.positions.end = 0;
-        return Ok(());
-    };
-    let control = [control[0] ^ wqe::index_field(position), control[1] & !wqe::SIGNALED];
-    // SAFETY: as above.
-    let [_, second, third, fourth] = unsafe { first.read() };
-    sq.contents.fill(ring, Template([control, second, third, fourth]), wr, burst.slots, position..position + count);
     sq.any_id = wr.id;
-    let mut writer = ControlWriter { ring, record: sq.record, doorbell: *doorbell, position, control };
-    let posted = burst.post_with(&mut writer);
-    burst.slots.skip(writer.position - position);
-    sq.contents.posting = burst.slots;
-    sq.posted = writer.position;
-    *doorbell = writer.doorbell;
+
+    if !sq.contents.goes_on_with(wr, burst.slots) {
+        sq.contents.start_anew(wr, burst.slots, sq.posted, sq.ring.blocks());
+    }
+    let posted = if sq.posted < sq.contents.complete_at {
+        write_whole::<true>(sq, doorbell, move || wr, burst)
+    } else {
+        let (control, blocks) = ([sq.head_of(wr), outline.control[1]], outline.blocks.into());
+        let mut writer = ControlWriter {
+            ring: sq.ring,
+            record: sq.record,
+            doorbell: *doorbell,
+            position: sq.posted,
+            control,
+            blocks,
+        };
+        let posted = burst.post_with(&mut writer);
+        (sq.posted, *doorbell) = (writer.position, writer.doorbell);
+        burst.slots.skip(burst.next - first);
+        posted
+    };
+    sq.contents.slots = burst.slots;
     posted
+}
+
+#[inline(always)]
+pub fn post_mixed(
+    sq: &mut Sq,
+    doorbell: &mut Doorbell,
+    parts: &[Mlx5SendWr],
+    draw: impl Fn() -> usize + Copy,
+    burst: &mut Burst<impl FnMut(u64) -> u64>,
+) -> Result<()> {
+    let Some(first) = parts.first() else { return Ok(()) };
+    if !may_post(sq, burst) {
+        return Ok(());
+    }
+    sq.any_id = first.id;
+    sq.contents.forget();
+    let most_segments = sq.most_segments;
+    write_whole::<false>(
+        sq,
+        doorbell,
+        #[inline(always)]
+        move || {
+            let wr = &parts[draw()];
+            assert!(wr.outline.segments <= most_segments, "a request larger than its queue pair was made for");
+            wr
+        },
+        burst,
+    )
+}
+
+/// Each request that `next` gives fits the queue pair, and the burst's slots admit it if it `MOVES`.
+#[inline(always)]
+fn write_whole<'a, const MOVES: bool>(
+    sq: &mut Sq,
+    doorbell: &mut Doorbell,
+    next: impl Fn() -> &'a Mlx5SendWr + Copy,
+
+    burst: &mut Burst<impl FnMut(u64) -> u64>,
+) -> Result<()> {
+    let mut writer =
+        WqeWriter::<_, MOVES> { sq, doorbell: *doorbell, position: sq.posted, head: 0, next, slots: burst.slots };
+    let posted = burst.post_with(&mut writer);
+    burst.slots.offset = writer.slots.offset;
+    (*doorbell, sq.posted) = (writer.doorbell, writer.position);
+    posted
+}
+
+/// Writes whole WQEs into blocks that are free.
+#[derive(Clone, Copy)]
+struct WqeWriter<'a, N, const MOVES: bool> {
+    sq: &'a Sq,
+    doorbell: Doorbell,
+    position: u64,
+    /// Of the last WQE.
+    head: u64,
+    next: N,
+    slots: SlotCycle,
+}
+
+impl<'a, N: Fn() -> &'a Mlx5SendWr + Copy, const MOVES: bool> WqeWriter<'_, N, MOVES> {
+    #[inline(always)]
+    fn write(&mut self, wr: &Mlx5SendWr, flags: u64) {
+        // SAFETY: see `write_whole`.
+        self.head = unsafe { self.sq.write_wqe(self.position, wr, flags) };
+        if MOVES && let offset @ 1.. = self.slots.advance() {
+            self.sq.move_wqe(self.position, wr, offset);
+        }
+        self.position += u64::from(wr.outline.blocks);
+    }
+}
+
+impl<'a, N: Fn() -> &'a Mlx5SendWr + Copy, const MOVES: bool> ListWriter for WqeWriter<'_, N, MOVES> {
+    #[inline(always)]
+    fn start_list(&mut self) {}
+
+    #[inline(always)]
+    fn write_unsignaled(&mut self) {
+        self.write((self.next)(), 0);
+    }
+
+    #[inline(always)]
+    fn write_signaled(&mut self, id: u64) {
+        let wr = (self.next)();
+        self.sq.ring.set_receipt(self.position, id, wr.outline.blocks.into());
+        self.write(wr, wqe::SIGNALED);
+    }
+
+    #[inline(always)]
+    fn ring_doorbell(&mut self) -> Result<()> {
+        let head = self.head;
+        // SAFETY: the record is this queue's.
+        unsafe { self.doorbell.ring(self.sq.record, self.position, |register| register.write_volatile(head)) };
+        Ok(())
+    }
 }
 
 /// Writes control segments into blocks that are free and have the rest of their WQEs.
@@ -120,6 +203,7 @@ struct ControlWriter {
     position: u64,
     /// Unsignaled, and without an index.
     control: Segment,
+    blocks: u64,
 }
 
 impl ControlWriter {
@@ -132,8 +216,8 @@ impl ControlWriter {
     #[inline(always)]
     fn write(&mut self, flags: u64) {
         // SAFETY: the segment lies within the ring.
-        unsafe { self.ring.segment(self.position, 0).write([self.head_at(self.position), self.control[1] | flags]) };
-        self.position += 1;
+        unsafe { self.ring.block(self.position).write([self.head_at(self.position), self.control[1] | flags]) };
+        self.position += self.blocks;
     }
 }
 
@@ -149,29 +233,28 @@ impl ListWriter for ControlWriter {
     /// Storing the index by itself is cheaper, where no doorbell needs it together with the rest.
     #[inline(always)]
     fn write_many_unsignaled(&mut self, count: u64) {
-        let Self { ring, position, control, .. } = *self;
-        let mut offset = ring.slot(position) * BLOCK_BYTES;
-        for position in position..position + count {
+        let Self { ring, mut position, control, blocks, .. } = *self;
+        for _ in 0..count {
+            let wqe = ring.block(position);
             // SAFETY: the segment lies within the ring.
             unsafe {
-                let wqe = ring.segment(0, 0).byte_add(offset);
                 wqe.write(control);
                 wqe.byte_add(wqe::INDEX_OFFSET).cast::<u16>().write_unaligned((position as u16).to_be());
             }
-            offset = (offset + BLOCK_BYTES) & ((ring.blocks() - 1) as usize * BLOCK_BYTES);
+            position += blocks;
         }
-        self.position += count;
+        self.position = position;
     }
 
     #[inline(always)]
     fn write_signaled(&mut self, id: u64) {
-        self.ring.set_id(self.position, id);
+        self.ring.set_receipt(self.position, id, self.blocks);
         self.write(wqe::SIGNALED);
     }
 
     #[inline(always)]
     fn ring_doorbell(&mut self) -> Result<()> {
-        let head = self.head_at(self.position - 1);
+        let head = self.head_at(self.position - self.blocks);
         // SAFETY: the record is this queue's.
         unsafe { self.doorbell.ring(self.record, self.position, |register| register.write_volatile(head)) };
         Ok(())

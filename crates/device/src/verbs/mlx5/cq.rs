@@ -30,7 +30,7 @@ pub mod kind {
 }
 
 /// The low half of that byte.
-const OWNER_BIT: u8 = 1;
+pub const OWNER_BIT: u8 = 1;
 const PAYLOAD_IN_32_BYTES: u8 = 4;
 const PAYLOAD_IN_64_BYTES: u8 = 8;
 
@@ -51,7 +51,14 @@ pub struct Cqe {
 
 const _: () = assert!(size_of::<Cqe>() == 64);
 
+/// What the CQEs of one lap, kind, verb and queue pair have in common.
+pub type Likeness = (u8, u32);
+
 impl Cqe {
+    #[inline(always)]
+    pub fn likeness(&self) -> Likeness {
+        (self.kind_and_owner, self.opcode_and_qpn)
+    }
     #[inline(always)]
     pub fn kind(&self) -> u8 {
         self.kind_and_owner >> 4
@@ -60,6 +67,12 @@ impl Cqe {
     #[inline(always)]
     pub fn qpn(&self) -> u32 {
         u32::from_be(self.opcode_and_qpn) & LOW_24
+    }
+
+    /// The QPN is big-endian.
+    #[inline(always)]
+    pub fn has_qpn(&self, qpn: u32) -> bool {
+        self.opcode_and_qpn & LOW_24.to_be() == qpn
     }
 
     #[inline(always)]
@@ -113,12 +126,15 @@ impl Cqe {
 
 pub struct Cq {
     pub raw: *mut sys::ibv_cq,
-    /// In the first slot.
+    /// In the first slot, and where one after the last would have it.
     first: *mut Cqe,
+    end: *mut Cqe,
     pub slot_bytes: usize,
     /// A power of two.
     slots: u32,
     consumed: u32,
+    /// From the consumer's index on.
+    unread: NewCqes,
     records: *mut u32,
     arm_register: *mut u64,
     number: u32,
@@ -129,26 +145,42 @@ pub struct Cq {
 /// The CQEs from the consumer's index to the end of the ring, for as long as the card has written them.
 #[derive(Clone, Copy)]
 pub struct NewCqes {
-    next: *mut Cqe,
-    slot_bytes: usize,
+    pub next: *mut Cqe,
+    pub slot_bytes: usize,
     /// The card inverts the owner bit with each lap.
-    owner: u8,
+    pub owner: u8,
 }
 
 impl NewCqes {
-    /// The next CQE, if it is of the same kind, verb and queue pair as one from this lap.
+    /// Whether the next CQE is of the same kind, verb and queue pair as one from this lap.
     ///
     /// # Safety
     /// As for [`Self::next`].
     #[inline(always)]
-    pub unsafe fn next_like<'a>(&mut self, earlier: &Cqe) -> Option<&'a Cqe> {
+    pub unsafe fn is_next_like(&self, (last_byte, opcode_and_qpn): Likeness) -> bool {
         // SAFETY: the caller's promise. An equal last byte has the same owner bit.
         unsafe {
-            if self.last_byte() != earlier.kind_and_owner {
+            if self.last_byte() != last_byte {
+                return false;
+            }
+            barrier::after_reading_cqe();
+            (*self.next).opcode_and_qpn == opcode_and_qpn
+        }
+    }
+
+    /// The next CQE, if it is of a request that succeeded.
+    ///
+    /// # Safety
+    /// As for [`Self::next`].
+    #[inline(always)]
+    pub unsafe fn next_request<'a>(&mut self) -> Option<&'a Cqe> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.last_byte() & (0xf0 | OWNER_BIT) != kind::REQUEST << 4 | self.owner {
                 return None;
             }
             barrier::after_reading_cqe();
-            ((*self.next).opcode_and_qpn == earlier.opcode_and_qpn).then(|| self.advance())
+            Some(self.advance())
         }
     }
 
@@ -168,13 +200,20 @@ impl NewCqes {
     }
 
     #[inline(always)]
+    pub fn skip(&mut self, count: usize) {
+        self.next = self.next.wrapping_byte_add(count * self.slot_bytes);
+    }
+
+    #[inline(always)]
     unsafe fn last_byte(&self) -> u8 {
         // SAFETY: the slot lies within the queue.
         unsafe { (&raw const (*self.next).kind_and_owner).read_volatile() }
     }
 
+    /// # Safety
+    /// As for [`Self::next`], and the card has written the next CQE.
     #[inline(always)]
-    unsafe fn advance<'a>(&mut self) -> &'a Cqe {
+    pub unsafe fn advance<'a>(&mut self) -> &'a Cqe {
         let cqe = self.next;
         self.next = cqe.wrapping_byte_add(self.slot_bytes);
         // SAFETY: the card leaves a slot alone from writing its owner bit until it is given back.
@@ -191,9 +230,15 @@ impl Cq {
         let slot_bytes = layout.cqe_size as usize;
         let is_known = [64, 128].contains(&slot_bytes) && layout.cqe_cnt.is_power_of_two() && !layout.cq_uar.is_null();
         layout.buf.expose_provenance();
-        is_known.then(|| Self {
+        if !is_known {
+            return None;
+        }
+        let first: *mut Cqe = layout.buf.wrapping_byte_add(slot_bytes - size_of::<Cqe>()).cast();
+        Some(Self {
             raw,
-            first: layout.buf.wrapping_byte_add(slot_bytes - size_of::<Cqe>()).cast(),
+            first,
+            end: first.wrapping_byte_add(slot_bytes * layout.cqe_cnt as usize),
+            unread: NewCqes { next: first, slot_bytes, owner: 0 },
             slot_bytes,
             slots: layout.cqe_cnt,
             consumed: 0,
@@ -207,30 +252,46 @@ impl Cq {
     /// Also returns how many may be taken, which is at least one.
     #[inline(always)]
     pub fn new_cqes(&self) -> (NewCqes, usize) {
-        self.cqes_from(self.consumed)
+        let NewCqes { next, slot_bytes, owner } = self.unread;
+        (NewCqes { next, slot_bytes, owner }, 1 + (!self.consumed & (self.slots - 1)) as usize)
     }
 
     #[inline(always)]
-    fn cqes_from(&self, index: u32) -> (NewCqes, usize) {
+    fn cqes_from(&self, index: u32) -> NewCqes {
         let slot = (index & (self.slots - 1)) as usize;
         let next = self.first.wrapping_byte_add(slot * self.slot_bytes);
         let owner = u8::from(index & self.slots != 0);
-        (NewCqes { next, slot_bytes: self.slot_bytes, owner }, self.slots as usize - slot)
+        NewCqes { next, slot_bytes: self.slot_bytes, owner }
     }
 
     /// Gives slots back to the card.
+    ///
+    /// # Safety
+    /// That many were taken from the last [`Self::new_cqes`], which has become `rest`.
     #[inline(always)]
-    pub fn consume(&mut self, count: usize) {
-        self.consumed = self.consumed.wrapping_add(count as u32);
+    pub unsafe fn consume(&mut self, count: usize, rest: NewCqes) {
+        let consumed = self.consumed.wrapping_add(count as u32);
+        self.consumed = consumed;
+        self.unread.next = rest.next;
+        if rest.next == self.end {
+            self.unread.next = self.first;
+            self.unread.owner ^= OWNER_BIT;
+        }
         barrier::after_reading_cqe();
         // SAFETY: the records stay mapped with the queue.
-        unsafe { self.records.add(CONSUMER_RECORD).write_volatile((self.consumed & LOW_24).to_be()) };
+        unsafe { self.records.add(CONSUMER_RECORD).write_volatile((consumed & LOW_24).to_be()) };
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        // SAFETY: one may always be taken, and this takes it from a copy.
+        unsafe { { self.unread }.next().is_none() }
     }
 
     /// Marks the unread CQEs of a queue pair that has been reset, and shows each to `on_each` first.
     pub fn discard(&mut self, qpn: u32, mut on_each: impl FnMut(&Cqe)) {
         for ahead in 0..self.slots {
-            let (mut cqes, _) = self.cqes_from(self.consumed.wrapping_add(ahead));
+            let mut cqes = self.cqes_from(self.consumed.wrapping_add(ahead));
             let slot = cqes.next;
             // SAFETY: one may always be taken. Its slot is this end's to write until it is given back.
             unsafe {

@@ -27,7 +27,9 @@ use super::cq::{CompletionQueues, poll_in_turn};
 use super::destination::Destination;
 
 use super::qp_set::{QpSet, QpStyle};
-use crate::{AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Groups, QpAddress, QpPath, QpSpec};
+use crate::{
+    AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Groups, QpAddress, QpPath, QpSpec, WcError,
+};
 use model::error::{Error, Result, failed, unsupported};
 use model::hardware::{Footprint, Opcode, Transport};
 
@@ -124,12 +126,12 @@ impl DataPath for Mlx5DataPath {
     }
 
     fn new_send_wr(&self, op: Opcode) -> Mlx5SendWr {
-        Mlx5SendWr::new(op, self.set.spec.sges)
+        Mlx5SendWr::new(op, self.set.spec.sges, self.set.spec.transport == Transport::Ud)
     }
 
     #[inline(always)]
     fn send_queue(&mut self, qp: usize) -> Result<Mlx5SendQueue<'_>> {
-        Ok(self.sqs[qp].open(qp, &mut self.doorbell))
+        Ok(Mlx5SendQueue { qp, sq: &mut self.sqs[qp], doorbell: &mut self.doorbell })
     }
 
     #[inline(always)]
@@ -140,15 +142,40 @@ impl DataPath for Mlx5DataPath {
     #[inline(always)]
     fn poll_send_cq(&mut self, completions: &mut [VerbsCompletion]) -> Result<usize> {
         let Self { send_cqs, last_send_cq, sqs, qpns, set, .. } = self;
-        let poll = |cq: &mut Cq| poll_sends(cq, sqs, qpns, set.spec.timestamps, completions);
-        poll_in_turn(send_cqs, last_send_cq, poll).try_into().map_err(|_| unexpected_cqe())
+        poll_in_turn(
+            send_cqs,
+            last_send_cq,
+            #[inline(always)]
+            move |cq| poll_sends(cq, sqs, qpns, set.spec.timestamps, completions),
+        )
+        .try_into()
+        .map_err(|_| unexpected_cqe())
+    }
+
+    #[inline(always)]
+    fn poll_one_send(&mut self) -> Result<Option<Result<u64, WcError>>> {
+        if let ([cq], [sq]) = (&mut *self.send_cqs, &mut *self.sqs) {
+            if let Some(id) = poll::take_request(cq, sq) {
+                return Ok(Some(Ok(id)));
+            } else if cq.is_empty() {
+                return Ok(None);
+            }
+        }
+        self.poll_any_send()
     }
 
     #[inline(always)]
     fn poll_recv_cq(&mut self, completions: &mut [VerbsCompletion]) -> Result<usize> {
-        let Self { recv_cqs, last_recv_cq, rqs, qpns, .. } = self;
-        let poll = |cq: &mut Cq| poll_receives(cq, rqs, qpns, completions);
-        poll_in_turn(recv_cqs, last_recv_cq, poll).try_into().map_err(|_| unexpected_cqe())
+        let Self { recv_cqs, last_recv_cq, rqs, qpns, set, .. } = self;
+        let has_details = set.spec.inspects_receives | set.spec.timestamps;
+        poll_in_turn(
+            recv_cqs,
+            last_recv_cq,
+            #[inline(always)]
+            move |cq| poll_receives(cq, rqs, qpns, has_details, completions),
+        )
+        .try_into()
+        .map_err(|_| unexpected_cqe())
     }
 
     fn request_event(&mut self, solicited_only: bool) -> Result<()> {
@@ -165,6 +192,10 @@ impl DataPath for Mlx5DataPath {
 }
 
 impl Mlx5DataPath {
+    #[inline(never)]
+    fn poll_any_send(&mut self) -> Result<Option<Result<u64, WcError>>> {
+        crate::data_path::outcome_of(|found| self.poll_send_cq(found))
+    }
     fn copy_address_vector(&mut self, qp: usize) -> Result<()> {
         if let Some(Destination::Datagram(destination)) = &self.set.qps[qp].destination {
             // SAFETY: the set keeps the address handle, and that has its vector.

@@ -2,9 +2,9 @@
 
 use ibverbs_sys::ibv_wc_status as wc;
 
-use super::cq::{Cq, Cqe, NewCqes, kind};
+use super::cq::{Cq, Cqe, Likeness, NewCqes, OWNER_BIT, kind};
 use super::rq::{Received, Rq};
-use super::sq::Sq;
+use super::sq::{Ring, Sq};
 use crate::verbs::completion::{VerbsCompletion, WITH_IMMEDIATE};
 
 /// What a poll returns for a CQE that belongs to nothing that was posted.
@@ -36,6 +36,14 @@ impl QpnTable {
     fn find(&self, qpn: u32) -> Option<usize> {
         self.0[self.place(qpn)].map(|(_, qp)| qp)
     }
+
+    #[inline(always)]
+    fn find_among<'a>(&self, sqs: &'a mut [Sq], cqe: &Cqe) -> Option<&'a mut Sq> {
+        match sqs {
+            [only] => cqe.has_qpn(only.big_endian_qpn).then_some(only),
+            _ => sqs.get_mut(self.find(cqe.qpn())?),
+        }
+    }
 }
 
 /// Returns how many completions it filled, or a negative number.
@@ -52,106 +60,170 @@ pub fn poll_sends(
     let mut found = 0;
     while found < room {
         // SAFETY: no more are taken than there is room for, and none is used after `consume`.
-        let Some(cqe) = (unsafe { cqes.next() }) else { break };
-        let Some(sq) = qpns.find(cqe.qpn()).map(|qp| &mut sqs[qp]) else { return UNEXPECTED };
-        if cqe.kind() != kind::REQUEST {
-            let Some(count) = complete_failed_send(cqe, sq, &mut completions[found]) else { return UNEXPECTED };
-            cq.consume(found + 1);
-            return found as i32 + count;
+        let Some(cqe) = (unsafe { cqes.next_request() }) else { break };
+        let Some(sq) = qpns.find_among(sqs, cqe) else { return UNEXPECTED };
+        sq.freed = completions[found].complete(cqe, sq.ring, true);
+        found += 1;
+        if found < room && unsafe { cqes.is_next_like(cqe.likeness()) } {
+            let completions = &mut completions[found..room];
+            // SAFETY: as above.
+            found += unsafe {
+                let complete = if has_timestamps { complete_series::<true> } else { complete_series::<false> };
+                let count = complete(cqes.next, cqes.slot_bytes, cqe.likeness(), sq, completions);
+                cqes.skip(count);
+                count
+            };
         }
-        let completions = &mut completions[found..room];
-        // SAFETY: as above.
-        found += unsafe {
-            match has_timestamps {
-                true => complete_series::<true>(cqe, &mut cqes, sq, completions),
-                false => complete_series::<false>(cqe, &mut cqes, sq, completions),
-            }
-        };
     }
     if found > 0 {
-        cq.consume(found);
+        // SAFETY: that many were taken.
+        unsafe { cq.consume(found, cqes) };
+        return found as i32;
     }
-    found as i32
+    // SAFETY: as above.
+    match (completions.first_mut(), unsafe { cqes.next() }) {
+        (Some(completion), Some(cqe)) => unsafe { take_unusual_send(cq, cqe, cqes, sqs, qpns, completion) },
+        _ => 0,
+    }
 }
 
-/// Completes `first`, and the good requests of its queue pair that follow it. Returns how many that is.
+/// Takes the next CQE, if it is of this queue's request and that succeeded. Returns the request's id.
+#[inline(always)]
+pub fn take_request(cq: &mut Cq, sq: &mut Sq) -> Option<u64> {
+    let (mut cqes, _) = cq.new_cqes();
+    // SAFETY: one may always be taken, and it is not used after `consume`.
+    unsafe {
+        let cqe = cqes.next_request().filter(|cqe| cqe.has_qpn(sq.big_endian_qpn))?;
+        let receipt = sq.ring.receipt(cqe.wqe_index());
+        sq.freed = receipt.end;
+        cq.consume(1, cqes);
+        Some(receipt.id)
+    }
+}
+
+impl VerbsCompletion {
+    /// Returns the position after the request's WQE.
+    #[inline(always)]
+    fn complete(&mut self, cqe: &Cqe, ring: Ring, has_timestamp: bool) -> u64 {
+        let receipt = ring.receipt(cqe.wqe_index());
+        self.id = receipt.id;
+        self.status = wc::IBV_WC_SUCCESS;
+        if has_timestamp {
+            self.timestamp = cqe.timestamp();
+        }
+        receipt.end
+    }
+}
+
+/// Completes the good requests from `next` on that are alike. Returns how many they are.
 ///
 /// # Safety
-/// As many CQEs may be taken, with `first`, as there are `completions`.
+/// As many CQEs of that size may be taken as there are `completions`.
 #[inline(never)]
 unsafe fn complete_series<const HAS_TIMESTAMPS: bool>(
-    first: &Cqe,
-    cqes: &mut NewCqes,
+    next: *mut Cqe,
+    slot_bytes: usize,
+    like: Likeness,
     sq: &mut Sq,
     completions: &mut [VerbsCompletion],
 ) -> usize {
-    let ring = sq.ring;
-    let mut rest = *cqes;
-    let mut cqe = first;
-    let room = completions.len();
-    let mut unfilled = completions.iter_mut();
-    while let Some(completion) = unfilled.next() {
-        completion.id = ring.id_at(cqe.wqe_index());
-        completion.status = wc::IBV_WC_SUCCESS;
-        if HAS_TIMESTAMPS {
-            completion.timestamp = cqe.timestamp();
-        }
-        // SAFETY: the caller's promise.
-        match (unfilled.len() > 0).then(|| unsafe { rest.next_like(first) }).flatten() {
-            Some(next) => cqe = next,
-            None => break,
+    let (ring, mut end, mut found) = (sq.ring, sq.freed, 0);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut rest = NewCqes { next, slot_bytes, owner: like.0 & OWNER_BIT };
+        for completion in completions {
+            if !rest.is_next_like(like) {
+                break;
+            }
+            end = completion.complete(rest.advance(), ring, HAS_TIMESTAMPS);
+            found += 1;
         }
     }
-    sq.complete(cqe.wqe_index());
-    *cqes = rest;
-    room - unfilled.len()
+    sq.freed = end;
+    found
 }
 
+/// # Safety
+/// The CQE is the only one that was taken from the queue, and `rest` follows it.
 #[cold]
-fn complete_failed_send(cqe: &Cqe, sq: &mut Sq, completion: &mut VerbsCompletion) -> Option<i32> {
-    if cqe.kind() != kind::REQUEST_ERROR {
-        return (cqe.kind() == kind::DISCARDED).then_some(0);
-    }
-    completion.id = sq.complete_with_error(cqe.wqe_index());
-    (completion.status, completion.vendor_code) = cqe.error();
-    Some(1)
+unsafe fn take_unusual_send(
+    cq: &mut Cq,
+    cqe: &Cqe,
+    rest: NewCqes,
+    sqs: &mut [Sq],
+    qpns: &QpnTable,
+    completion: &mut VerbsCompletion,
+) -> i32 {
+    let found = match (cqe.kind(), qpns.find_among(sqs, cqe)) {
+        // It has come since the poll looked.
+        (kind::REQUEST, _) => return 0,
+        (kind::DISCARDED, _) => 0,
+        (kind::REQUEST_ERROR, Some(sq)) => {
+            completion.id = sq.complete_with_error(cqe.wqe_index());
+            (completion.status, completion.vendor_code) = cqe.error();
+            1
+        }
+        _ => return UNEXPECTED,
+    };
+    // SAFETY: the caller's promise.
+    unsafe { cq.consume(1, rest) };
+    found
 }
 
 /// As [`poll_sends`]. `rqs` has one for each queue pair, or the one that they share.
 #[inline(always)]
-pub fn poll_receives(cq: &mut Cq, rqs: &mut [Rq], qpns: &QpnTable, completions: &mut [VerbsCompletion]) -> i32 {
+pub fn poll_receives(
+    cq: &mut Cq,
+    rqs: &mut [Rq],
+    qpns: &QpnTable,
+    has_details: bool,
+    completions: &mut [VerbsCompletion],
+) -> i32 {
     let (mut cqes, most) = cq.new_cqes();
-    let mut taken = 0;
+    let room = most.min(completions.len());
     let mut found = 0;
-    while taken < most && found < completions.len() {
+    while found < room {
         // SAFETY: no more are taken than were allowed, and none is used after `consume`.
         let Some(cqe) = (unsafe { cqes.next() }) else { break };
-        taken += 1;
-        if cqe.kind() == kind::DISCARDED {
-            continue;
-        }
-        let rq = if rqs.len() == 1 { Some(0) } else { qpns.find(cqe.qpn()) };
-        let Some(received) = rq.and_then(|rq| rqs[rq].complete(cqe.wqe_index())) else { return UNEXPECTED };
+        let rq = match &mut *rqs {
+            [only] => Some(only),
+            several => qpns.find(cqe.qpn()).and_then(|qp| several.get_mut(qp)),
+        };
         let completion = &mut completions[found];
-        completion.id = received.id;
-        match cqe.kind() {
-            kind::SEND | kind::SEND_IMM | kind::WRITE_IMM => {
-                // SAFETY: the CQE is of this queue, and the receive has just completed.
-                completion.status = unsafe { deliver(cqe, cq.slot_bytes, &received) };
-                completion.byte_len = cqe.byte_len();
-                completion.flags = if cqe.kind() == kind::SEND { 0 } else { WITH_IMMEDIATE };
-                completion.immediate = cqe.immediate;
-                completion.timestamp = cqe.timestamp();
-            }
-            kind::RECEIVE_ERROR => (completion.status, completion.vendor_code) = cqe.error(),
-            _ => return UNEXPECTED,
+        if !matches!(cqe.kind(), kind::WRITE_IMM..=kind::SEND_IMM) {
+            let Some(has_failed) = take_unusual_receive(cqe, rq, completion) else { return UNEXPECTED };
+            // SAFETY: that many were taken.
+            unsafe { cq.consume(found + 1, cqes) };
+            return found as i32 + i32::from(has_failed);
         }
+        let Some(received) = rq.and_then(|rq| rq.complete(cqe.wqe_index())) else { return UNEXPECTED };
+        completion.id = received.id;
+        if has_details {
+            completion.byte_len = cqe.byte_len();
+            completion.flags = if cqe.kind() == kind::SEND { 0 } else { WITH_IMMEDIATE };
+            completion.immediate = cqe.immediate;
+            completion.timestamp = cqe.timestamp();
+        }
+        // SAFETY: the CQE is of this queue, and the receive has just completed.
+        completion.status = unsafe { deliver(cqe, cq.slot_bytes, &received) };
         found += 1;
     }
-    if taken > 0 {
-        cq.consume(taken);
+    if found > 0 {
+        // SAFETY: that many were taken.
+        unsafe { cq.consume(found, cqes) };
     }
     found as i32
+}
+
+/// Says whether it has filled the completion. `None` if the CQE belongs to nothing.
+#[cold]
+fn take_unusual_receive(cqe: &Cqe, rq: Option<&mut Rq>, completion: &mut VerbsCompletion) -> Option<bool> {
+    if cqe.kind() != kind::RECEIVE_ERROR {
+        return (cqe.kind() == kind::DISCARDED).then_some(false);
+    }
+    completion.id = rq?.complete(cqe.wqe_index())?.id;
+    (completion.status, completion.vendor_code) = cqe.error();
+    Some(true)
 }
 
 /// Copies a message that came in its CQE to where the receive said.

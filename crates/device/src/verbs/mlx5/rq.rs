@@ -123,7 +123,7 @@ impl Rq {
             match &mut self.order {
                 Order::Ring { completed } if (self.posted.wrapping_sub(*completed) as usize) < wqes => {
                     let index = self.posted as usize & (wqes - 1);
-                    *self.ids.get_mut(index)? = wr.id;
+                    *self.ids.get_unchecked_mut(index) = wr.id;
                     self.start.add(index).write(wr.segment);
                 }
                 Order::Linked { head, tail } if head != tail => {
@@ -143,9 +143,16 @@ impl Rq {
     pub fn complete(&mut self, index: u16) -> Option<Received> {
         match &mut self.order {
             Order::Ring { completed } => {
-                let index = (*completed != self.posted).then_some(*completed as usize & (self.ids.len() - 1))?;
+                if *completed == self.posted {
+                    return None;
+                }
+                let index = *completed as usize & (self.ids.len() - 1);
                 *completed = completed.wrapping_add(1);
-                Some(Received { id: *self.ids.get(index)?, segment: self.start.wrapping_add(index) })
+                // SAFETY: the ring has a power of two of ids.
+                Some(Received {
+                    id: unsafe { *self.ids.get_unchecked(index) },
+                    segment: self.start.wrapping_add(index),
+                })
             }
             Order::Linked { tail, .. } => {
                 let id = *self.ids.get(usize::from(index))?;

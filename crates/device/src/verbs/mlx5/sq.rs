@@ -2,19 +2,19 @@
 //!
 //! A position counts blocks from the queue's first, and never wraps. The card knows its low 16 bits.
 
-use model::error::{Error, Result};
-use model::hardware::{Opcode, Transport};
+use model::error::Result;
+use model::hardware::Transport;
 
 use super::barrier;
 use super::burst::RingContents;
 use super::library::dv;
-use super::wqe::{self, BLOCK_BYTES, BLOCK_SEGMENTS, INLINE_FLAG, Mlx5SendWr, SEGMENT_BYTES, Segment};
+use super::wqe::{self, BLOCK_BYTES, BLOCK_SEGMENTS, INLINE_HEADER_BYTES, Mlx5SendWr, Outline, Segment};
+use crate::memory::copy_racing;
 use crate::verbs::provider::refused;
-use crate::{Burst, QpSpec, SendQueue};
+use crate::{Burst, Copies, QpSpec, SendQueue, SlotCycle};
 
 const SEND_RECORD: usize = 1;
-const COUNTED: u32 = u32::MAX;
-const INLINE_HEADER_BYTES: usize = 4;
+const MOST_BLOCKS: u64 = 1 << 15;
 
 /// Where a datagram goes, as its WQE says it.
 pub type AddressVector = [Segment; 3];
@@ -26,7 +26,7 @@ pub struct Doorbell {
     /// The size of a half, or 0 where there is only one.
     half_bytes: usize,
     /// The largest WQE that may be written to the register whole, which saves the card a fetch.
-    blueflame_blocks: u64,
+    blueflame_blocks: u32,
 }
 
 impl Doorbell {
@@ -36,7 +36,7 @@ impl Doorbell {
         let half_bytes = layout.bf.size as usize;
         // The provider's own switch.
         let is_off = std::env::var_os("MLX5_SHUT_UP_BF").is_some_and(|value| value != "0");
-        let blueflame_blocks = if is_off { 0 } else { (half_bytes / BLOCK_BYTES) as u64 };
+        let blueflame_blocks = if is_off { 0 } else { (half_bytes / BLOCK_BYTES) as u32 };
         Self { register: layout.bf.reg.cast(), half_bytes, blueflame_blocks }
     }
 
@@ -57,12 +57,20 @@ impl Doorbell {
     }
 }
 
+/// What the completion of a WQE tells.
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    pub id: u64,
+    /// The position after the WQE.
+    pub end: u64,
+}
+
 /// The memory of a send queue.
 #[derive(Clone, Copy)]
 pub struct Ring {
     start: *mut Segment,
-    /// One for each block, set where a WQE starts. A burst sets only those of signaled WQEs.
-    ids: *mut u64,
+    /// One for each block, set where a signaled WQE starts.
+    receipts: *mut Receipt,
     /// One less than the number of blocks, which is a power of two.
     mask: u64,
 }
@@ -74,15 +82,15 @@ impl Ring {
     }
 
     #[inline(always)]
-    pub fn set_id(self, position: u64, id: u64) {
-        // SAFETY: a slot lies within the ids.
-        unsafe { self.ids.add(self.slot(position)).write(id) }
+    pub fn set_receipt(self, position: u64, id: u64, blocks: u64) {
+        // SAFETY: a slot lies within the receipts.
+        unsafe { self.receipts.add(self.slot(position)).write(Receipt { id, end: position + blocks }) }
     }
 
     #[inline(always)]
-    pub fn id_at(self, index: u16) -> u64 {
+    pub fn receipt(self, index: u16) -> Receipt {
         // SAFETY: as above.
-        unsafe { self.ids.add(self.slot(index.into())).read() }
+        unsafe { self.receipts.add(self.slot(index.into())).read() }
     }
 
     #[inline(always)]
@@ -90,28 +98,37 @@ impl Ring {
         (position & self.mask) as usize
     }
 
-    /// Segment number `index` of the WQE at `position`, which may lie past the end of the ring.
+    /// The first segment of a block.
     #[inline(always)]
-    pub fn segment(self, position: u64, index: usize) -> *mut Segment {
-        let block = self.slot(position + (index / BLOCK_SEGMENTS) as u64);
-        self.start.wrapping_add(block * BLOCK_SEGMENTS + index % BLOCK_SEGMENTS)
+    pub fn block(self, position: u64) -> *mut Segment {
+        self.start.wrapping_add(self.slot(position) * BLOCK_SEGMENTS)
+    }
+
+    /// A segment of the WQE at `position`, which goes on at the start of the ring.
+    #[inline(always)]
+    fn segment(self, position: u64, index: u32) -> *mut Segment {
+        let index = index as usize;
+        self.block(position + (index / BLOCK_SEGMENTS) as u64).wrapping_add(index % BLOCK_SEGMENTS)
     }
 }
 
 pub struct Sq {
     pub ring: Ring,
+    /// The address after the ring.
+    ring_end: usize,
     pub contents: RingContents,
-    _ids: Vec<u64>,
+    _receipts: Vec<Receipt>,
     pub record: *mut u32,
-    qpn: u32,
+    pub big_endian_qpn: u32,
+    /// As the control segment has it.
+    qpn_field: u64,
     /// The most that a WQE may take.
-    most_segments: usize,
+    pub most_segments: u32,
     most_blocks: u64,
+    ring_blocks: u64,
     pub one_in_flight: bool,
     pub posted: u64,
-    /// The index that the newest completion named, or `COUNTED` once it has moved `freed`.
-    completed: u32,
-    freed: u64,
+    pub freed: u64,
     /// Stands in for the id of a request that fails without having been signaled.
     pub any_id: u64,
     pub address_vector: Option<AddressVector>,
@@ -124,30 +141,33 @@ impl Sq {
     /// The layout is the provider's, of a queue pair that outlives the result and has no other writer. No copy of
     /// its [`Ring`] outlives the result.
     pub unsafe fn new(layout: &dv::mlx5dv_qp, qpn: u32, spec: &QpSpec) -> Option<Self> {
-        let header = |op: &Opcode| match spec.transport {
-            Transport::Ud => 1 + size_of::<AddressVector>() / SEGMENT_BYTES,
-            _ => 1 + usize::from(!op.is_send()) + usize::from(op.is_atomic()),
-        };
-        let inline = (INLINE_HEADER_BYTES + spec.inline_bytes as usize).div_ceil(SEGMENT_BYTES);
-        let most_segments = spec.ops.iter().map(header).max()? + inline.max(spec.sges as usize);
+        let headers = spec.ops.iter().map(|op| wqe::header_segments(*op, spec.transport == Transport::Ud)).max()?;
+        let most_segments = headers + wqe::inline_segments(spec.inline_bytes as usize).max(spec.sges as usize);
         let most_blocks = most_segments.div_ceil(BLOCK_SEGMENTS) as u64;
         let blocks = layout.sq.wqe_cnt;
         let fits = u64::from(spec.send_depth.max(1)) * most_blocks <= blocks.into() && most_segments <= 0x3f;
-        if !(fits && blocks.is_power_of_two() && blocks <= 1 << 15 && layout.sq.stride as usize == BLOCK_BYTES) {
+        if !(fits
+            && blocks.is_power_of_two()
+            && u64::from(blocks) <= MOST_BLOCKS
+            && layout.sq.stride as usize == BLOCK_BYTES)
+        {
             return None;
         }
-        let mut ids = vec![u64::MAX; blocks as usize];
+        let mut receipts = vec![Receipt { id: u64::MAX, end: 0 }; blocks as usize];
         Some(Self {
-            ring: Ring { start: layout.sq.buf.cast(), ids: ids.as_mut_ptr(), mask: u64::from(blocks) - 1 },
-            contents: RingContents::default(),
-            _ids: ids,
+            ring: Ring { start: layout.sq.buf.cast(), receipts: receipts.as_mut_ptr(), mask: u64::from(blocks) - 1 },
+            ring_end: layout.sq.buf.addr() + blocks as usize * BLOCK_BYTES,
+            contents: RingContents::with_room(most_segments * wqe::SEGMENT_BYTES),
+            _receipts: receipts,
             record: layout.dbrec.wrapping_add(SEND_RECORD),
-            qpn,
-            most_segments,
+            big_endian_qpn: qpn.to_be(),
+            qpn_field: wqe::pair(0, qpn << 8),
+            most_segments: most_segments as u32,
             most_blocks,
+            ring_blocks: blocks.into(),
             one_in_flight: spec.one_in_flight,
             posted: 0,
-            completed: COUNTED,
+
             freed: 0,
             any_id: 0,
             address_vector: None,
@@ -157,154 +177,244 @@ impl Sq {
     /// For after the queue pair's RESET, which zeroes its doorbell records.
     pub fn reset(&mut self) {
         self.posted = 0;
-        self.completed = COUNTED;
         self.freed = 0;
-        self.contents = RingContents::default();
+
+        self.contents.forget();
     }
 
-    /// Takes the index that a completion names, and returns its request's id.
-    #[inline(always)]
-    pub fn complete(&mut self, index: u16) -> u64 {
-        self.completed = index.into();
-        self.ring.id_at(index)
-    }
-
+    /// Takes the index that the completion of a failed request names, and returns that request's id.
     pub fn complete_with_error(&mut self, index: u16) -> u64 {
-        let id = self.complete(index);
-        if wqe::is_signaled(self.control_at(index.into())) { id } else { self.any_id }
-    }
-
-    #[inline(always)]
-    fn control_at(&self, position: u64) -> Segment {
         // SAFETY: it lies within the ring, which the card only reads.
-        unsafe { self.ring.segment(position, 0).read() }
-    }
-
-    #[inline(always)]
-    pub fn open<'a>(&'a mut self, qp: usize, doorbell: &'a mut Doorbell) -> Mlx5SendQueue<'a> {
-        if let Ok(index) = u16::try_from(std::mem::replace(&mut self.completed, COUNTED)) {
-            let position = self.freed + u64::from(index.wrapping_sub(self.freed as u16));
-            self.freed = (position + wqe::blocks(self.control_at(position))).min(self.posted);
-        }
-        Mlx5SendQueue { qp, sq: self, doorbell }
+        let control = unsafe { self.ring.block(index.into()).read() };
+        let position = self.freed + u64::from(index.wrapping_sub(self.freed as u16));
+        self.freed = (position + wqe::blocks(control)).min(self.posted);
+        if wqe::is_signaled(control) { self.ring.receipt(index).id } else { self.any_id }
     }
 
     #[inline(always)]
     pub fn has_room_for(&self, wqes: u64) -> bool {
-        wqes.saturating_mul(self.most_blocks) <= self.ring.blocks() - (self.posted - self.freed)
+        wqes <= MOST_BLOCKS && wqes * self.most_blocks + (self.posted - self.freed) <= self.ring_blocks
     }
 
-    /// Returns its control segment, or `None` if it is larger than the queue pair was made for.
+    /// Whether a request fits, and may go through these slots.
     #[inline(always)]
-    pub fn write_wqe(&self, position: u64, wr: &Mlx5SendWr) -> Option<Segment> {
-        let mut control = wr.control_segment(self.qpn, self.write_segments(position, wr)?);
-        control[0] |= wqe::index_field(position);
-        // SAFETY: the segment lies within the ring, and the caller found it free.
-        unsafe { self.ring.segment(position, 0).write(control) };
-        self.ring.set_id(position, wr.id);
-        Some(control)
+    pub fn takes(&self, wr: &Mlx5SendWr, slots: &SlotCycle) -> bool {
+        wr.outline.segments <= self.most_segments
+            && slots.admits(wr.local_address, wr.first_slot.local.len, wr.first_slot.is_inline)
     }
 
-    /// Writes all but the control segment. Returns the number of segments, or `None` if they would not fit.
+    /// The first half of a request's control segment, without an index.
     #[inline(always)]
-    fn write_segments(&self, position: u64, wr: &Mlx5SendWr) -> Option<usize> {
-        let mut count = 1;
-        let mut push_header = |segment: Segment| {
-            // SAFETY: every header fits the first block, which `post` found free.
-            unsafe { self.ring.segment(position, 0).add(count).write(segment) };
-            count += 1;
-        };
-        match &self.address_vector {
-            Some(vector) => vector.iter().copied().for_each(push_header),
-            None if wr.op.is_send() => {}
-            None if wr.op.is_atomic() => [wr.remote, wr.operands].into_iter().for_each(push_header),
-            None => push_header(wr.remote),
-        }
-        let mut push = |segment: Segment| {
-            // SAFETY: it lies within the ring, and within the room that `post` found for this WQE.
-            (count < self.most_segments).then(|| unsafe { self.ring.segment(position, count).write(segment) })?;
-            count += 1;
-            Some(())
-        };
-        if !wr.is_inline {
-            match wr.sges {
-                1 if wr.local.len > 0 => push(wqe::data_segment(wr.local))?,
-                sges => wr.local.split(sges).try_for_each(|sge| push(wqe::data_segment(sge)))?,
+    pub fn head_of(&self, wr: &Mlx5SendWr) -> u64 {
+        wr.outline.control[0] | self.qpn_field
+    }
+
+    /// Returns the WQE's first eight bytes, which are also its doorbell.
+    ///
+    /// # Safety
+    /// The request has at most [`Self::most_segments`].
+    #[inline(always)]
+    pub unsafe fn write_wqe(&self, position: u64, wr: &Mlx5SendWr, flags: u64) -> u64 {
+        let outline = &wr.outline;
+        let head = self.head_of(wr) | wqe::index_field(position);
+        let block = self.ring.block(position);
+        // SAFETY: the block lies within the ring, and so does the data segment of a WQE that is not long.
+        unsafe {
+            block.write([head, outline.control[1] | flags]);
+            block.add(1).cast::<[Segment; 3]>().write(outline.body);
+            if outline.is_long {
+                self.write_long(position, wr);
+            } else if outline.inline_bytes > 0 {
+                self.write_inline(block.add(outline.data_index as usize), outline);
             }
-            return Some(count);
         }
-        let len = wr.local.size();
-        let total = count + (INLINE_HEADER_BYTES + len).div_ceil(SEGMENT_BYTES);
-        if total > self.most_segments {
-            return None;
-        }
-        // SAFETY: the segment lies within the ring, which holds the largest WQE.
-        unsafe { self.write_inline(self.ring.segment(position, count).cast(), wr) };
-        Some(total)
+        head
     }
 
     /// # Safety
-    /// `header` is a segment of the ring, and the request is inline and no larger than the ring.
-    #[inline(always)]
-    unsafe fn write_inline(&self, header: *mut u8, wr: &Mlx5SendWr) {
-        let len = wr.local.size();
-        let source = wr.local.address as *const u8;
-        let ring_end = self.ring.start.addr() + (self.ring.mask as usize + 1) * BLOCK_BYTES;
-        let before_end = ring_end - header.addr() - INLINE_HEADER_BYTES;
-        // SAFETY: the caller found room, which goes on at the ring's start. The request keeps its source mapped.
+    /// As for [`Self::write_wqe`].
+    #[inline(never)]
+    unsafe fn write_long(&self, position: u64, wr: &Mlx5SendWr) {
+        let (ring, outline) = (self.ring, &wr.outline);
+        // SAFETY: each segment lies within the ring.
         unsafe {
-            header.cast::<u32>().write((len as u32 | INLINE_FLAG).to_be());
-            if len <= before_end {
-                crate::memory::copy_racing(header.add(INLINE_HEADER_BYTES), source, len);
-            } else {
-                crate::memory::copy_racing(header.add(INLINE_HEADER_BYTES), source, before_end);
-                crate::memory::copy_racing(self.ring.start.cast(), source.add(before_end), len - before_end);
+            if let Some(vector) = &self.address_vector {
+                ring.block(position).add(1).cast::<AddressVector>().write(*vector);
+                ring.block(position + 1).write(outline.body[0]);
             }
+            if outline.inline_bytes > 0 {
+                self.write_inline(ring.block(position + 1), outline);
+            }
+            for (index, (header, distance)) in (outline.data_index..).zip(&wr.pointers) {
+                ring.segment(position, index).write([*header, (wr.local_address + distance).to_be()]);
+            }
+        }
+    }
+
+    /// Moves the WQE that was just written for this request on to the slot at `offset`.
+    #[inline(always)]
+    pub fn move_wqe(&self, position: u64, wr: &Mlx5SendWr, offset: u64) {
+        let Outline { body, data_index, inline_bytes, is_long, .. } = &wr.outline;
+        let moved = |address: u64| u64::from_be(address).wrapping_add(offset).to_be();
+        if *is_long {
+            return self.move_long_wqe(position, wr, offset);
+        }
+        let words = self.ring.block(position).cast::<u64>();
+        // SAFETY: the block lies within the ring, and has the data segment of a WQE that is not long.
+        unsafe {
+            if *data_index > 1 {
+                words.add(2).write(moved(body[0][0]));
+            }
+            if *inline_bytes == 0 {
+                words.add(2 * *data_index as usize + 1).write((wr.local_address + offset).to_be());
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn move_long_wqe(&self, position: u64, wr: &Mlx5SendWr, offset: u64) {
+        // SAFETY: each segment lies within the ring.
+        let shift = |index: u32, word: usize| unsafe {
+            let address = self.ring.segment(position, index).cast::<u64>().add(word);
+            address.write(u64::from_be(address.read()).wrapping_add(offset).to_be());
+        };
+        let Outline { data_index, segments, inline_bytes, .. } = wr.outline;
+        if matches!(data_index, 2 | 3) {
+            shift(1, 0);
+        }
+        if inline_bytes == 0 {
+            (data_index..segments).for_each(|index| shift(index, 1));
+        }
+    }
+
+    /// Copies the bytes that follow the header in this segment.
+    ///
+    /// # Safety
+    /// `segment` is of the ring, and the outline is of a live inline request that is no larger than the ring.
+    #[inline(always)]
+    unsafe fn write_inline(&self, segment: *mut Segment, outline: &Outline) {
+        let (source, len) = (outline.inline_source as *const u8, outline.inline_bytes as usize);
+        let bytes = segment.cast::<u8>().wrapping_add(INLINE_HEADER_BYTES);
+        // SAFETY: the bytes go on at the ring's start. The request keeps its source mapped.
+        unsafe {
+            if bytes.addr() + len <= self.ring_end {
+                copy_racing(bytes, source, len);
+            } else {
+                self.copy_around_the_end(bytes, source, len);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::write_inline`].
+    #[cold]
+    unsafe fn copy_around_the_end(&self, bytes: *mut u8, source: *const u8, len: usize) {
+        let before_end = self.ring_end - bytes.addr();
+        // SAFETY: the caller's promise.
+        unsafe {
+            copy_racing(bytes, source, before_end);
+            copy_racing(self.ring.start.cast(), source.add(before_end), len - before_end);
         }
     }
 }
 
 pub struct Mlx5SendQueue<'a> {
-    qp: usize,
-    sq: &'a mut Sq,
-    doorbell: &'a mut Doorbell,
+    pub qp: usize,
+    pub sq: &'a mut Sq,
+    pub doorbell: &'a mut Doorbell,
+}
+
+impl Mlx5SendQueue<'_> {
+    /// Rings for the WQEs up to `end`, of which the last starts with `head`. If it is the only one, it takes `blocks`.
+    #[inline(always)]
+    fn announce(&mut self, end: u64, head: u64, blocks: u32) {
+        let Self { sq, doorbell, .. } = self;
+        let start = std::mem::replace(&mut sq.posted, end);
+        // SAFETY: the record is this queue's, and the WQE fits where it is copied.
+        unsafe {
+            if blocks <= doorbell.blueflame_blocks && (sq.one_in_flight || start == sq.freed) {
+                doorbell.ring(
+                    sq.record,
+                    end,
+                    #[inline(always)]
+                    |register| copy_to_register(&sq.ring, start, end, register),
+                );
+            } else {
+                doorbell.ring(sq.record, end, |register| register.write_volatile(head));
+            }
+        }
+    }
 }
 
 impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
     #[inline(always)]
     fn post(&mut self, list: &mut [Mlx5SendWr]) -> Result<()> {
-        let Self { qp, sq, doorbell } = self;
+        let Self { qp, sq, .. } = self;
         let Some(first) = list.first() else { return Ok(()) };
         if !sq.has_room_for(list.len() as u64) {
             return Err(refused("request", *qp, libc::ENOMEM));
         }
         sq.any_id = first.id;
-        sq.contents.positions.end = 0;
-        let start = sq.posted;
-        let mut position = start;
-        let mut control = Segment::default();
+        sq.contents.forget();
+        let mut position = sq.posted;
+        let mut head = 0;
         for wr in list.iter() {
-            control = sq.write_wqe(position, wr).ok_or_else(|| too_large(*qp))?;
-            position += wqe::blocks(control);
+            if wr.outline.segments > sq.most_segments {
+                return Err(refused("request", *qp, libc::EINVAL));
+            }
+            sq.ring.set_receipt(position, wr.id, wr.outline.blocks.into());
+            // SAFETY: its size was just checked.
+            head = unsafe { sq.write_wqe(position, wr, wr.signaled) };
+            position += u64::from(wr.outline.blocks);
         }
-        sq.posted = position;
-        let is_alone = list.len() == 1 && (sq.one_in_flight || start == sq.freed);
-        // Like the provider, this leaves out a WQE that is only its control segment.
-        let fits = position - start <= doorbell.blueflame_blocks && wqe::segments(control) > 1;
-        let ring = sq.ring;
-        // SAFETY: the record is this queue's, and the WQE fits where it is copied.
-        unsafe {
-            doorbell.ring(sq.record, position, |register| match is_alone && fits {
-                true => copy_to_register(ring, start..position, register),
-                false => register.write_volatile(control[0]),
-            });
-        }
+        self.announce(position, head, if list.len() == 1 { first.outline.blueflame_blocks } else { u32::MAX });
         Ok(())
+    }
+
+    #[inline(always)]
+    fn post_copies(&mut self, wr: &Mlx5SendWr, copies: &mut Copies) -> Result<bool> {
+        let sq = &mut *self.sq;
+        if !sq.has_room_for(copies.len) || !sq.takes(wr, &copies.slots) {
+            return Ok(false);
+        }
+        sq.any_id = wr.id;
+        sq.contents.forget();
+        let (mut position, blocks) = (sq.posted, u64::from(wr.outline.blocks));
+        let (mut count, mut signaled_at) = (0, copies.signal_every);
+        loop {
+            count += 1;
+            let mut flags = 0;
+            if count == signaled_at {
+                sq.ring.set_receipt(position, copies.with_mark(copies.first_id.wrapping_add(count - 1)), blocks);
+                signaled_at += copies.signal_every;
+                flags = wqe::SIGNALED;
+            }
+            // SAFETY: the queue takes it.
+            let head = unsafe { sq.write_wqe(position, wr, flags) };
+            if let offset @ 1.. = copies.slots.advance() {
+                sq.move_wqe(position, wr, offset);
+            }
+            position += blocks;
+            if count == copies.len {
+                self.announce(position, head, if count == 1 { wr.outline.blueflame_blocks } else { u32::MAX });
+                return Ok(true);
+            }
+        }
     }
 
     #[inline(always)]
     fn post_burst(&mut self, wr: &Mlx5SendWr, burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
         super::burst::post(self.sq, self.doorbell, wr, burst)
+    }
+
+    #[inline(always)]
+    fn post_mixed_burst(
+        &mut self,
+        parts: &[Mlx5SendWr],
+        draw: impl Fn() -> usize + Copy,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+    ) -> Result<()> {
+        super::burst::post_mixed(self.sq, self.doorbell, parts, draw, burst)
     }
 }
 
@@ -313,23 +423,35 @@ impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
 /// # Safety
 /// The register's current half holds that many blocks.
 #[inline(always)]
-unsafe fn copy_to_register(ring: Ring, positions: std::ops::Range<u64>, mut register: *mut u64) {
-    const WORDS: usize = BLOCK_BYTES / 8;
-    for position in positions {
-        let block = ring.segment(position, 0).cast::<u64>();
-        // SAFETY: the caller's promise, and the block lies within the ring.
-        unsafe {
-            // An Arm core combines a block into one write to the card only if it is one instruction.
-            #[cfg(target_arch = "aarch64")]
-            std::arch::aarch64::vst4q_u64(register, std::arch::aarch64::vld4q_u64(block));
-            #[cfg(not(target_arch = "aarch64"))]
-            (0..WORDS).for_each(|word| register.add(word).write_volatile(block.add(word).read()));
-            register = register.add(WORDS);
+unsafe fn copy_to_register(ring: &Ring, start: u64, end: u64, register: *mut u64) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        copy_block(ring.block(start), register);
+        if end != start + 1 {
+            copy_other_blocks(ring, start, end, register);
         }
     }
 }
 
-#[cold]
-fn too_large(qp: usize) -> Error {
-    refused("request", qp, libc::EINVAL)
+#[inline(never)]
+unsafe fn copy_other_blocks(ring: &Ring, start: u64, end: u64, register: *mut u64) {
+    for position in start + 1..end {
+        // SAFETY: as for `copy_to_register`.
+        unsafe { copy_block(ring.block(position), register.byte_add((position - start) as usize * BLOCK_BYTES)) };
+    }
+}
+
+#[inline(always)]
+unsafe fn copy_block(block: *const Segment, register: *mut u64) {
+    // SAFETY: as for `copy_to_register`.
+    unsafe {
+        // An Arm core combines a block into one write to the card only if it is one instruction.
+        #[cfg(target_arch = "aarch64")]
+        std::arch::aarch64::vst4q_u64(register, std::arch::aarch64::vld4q_u64(block.cast()));
+        #[cfg(target_arch = "x86_64")]
+        for segment in 0..BLOCK_SEGMENTS {
+            use std::arch::x86_64::__m128i;
+            register.cast::<__m128i>().add(segment).write_volatile(block.cast::<__m128i>().add(segment).read());
+        }
+    }
 }

@@ -56,7 +56,7 @@ declare_params! {
                 "Largest packet payload, 256 to 4096; takes a list [default: the largest that both ends have]")
                 .short('m').under(Heading::Run).taken_by(ALL);
         post_list: u32 = 1
-            => Flag::list("post-list", "N", counts, "Work requests for each doorbell [default: 1]").short('l');
+            => Flag::list("post-list", "N", counts, "Work requests for each doorbell [default: in bw, up to 16 for messages of up to 1K; otherwise 1]").short('l');
         /// Messages up to this size are sent inline.
         inline_bytes: Option<u32> = None
             => Flag::list("inline", "BYTES", small_sizes,

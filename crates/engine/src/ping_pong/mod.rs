@@ -1,11 +1,14 @@
 //! Ping-pong: one end times each round trip, and the other answers each message with the same verb.
 
+mod alone;
+
 use device::host::clock::{Clock, Ticks};
 use device::{DataPath, SendWr};
 use model::error::Result;
 
-use super::stream::{LOSS_TIMEOUT, Turn};
-use super::{ArrivalPoller, Meter, PeerTotal, SendBuffers, SendHooks, Sender};
+use crate::per_message::PerMessage;
+use crate::stream::{LOSS_TIMEOUT, Turn};
+use crate::{ArrivalPoller, Meter, PeerTotal, SendBuffers, SendHooks, SendWindow, Sender};
 
 /// Either end's state, which lasts from the warm-up into the measured run.
 pub struct PingPong {
@@ -22,29 +25,30 @@ pub struct PingPong {
     pub lost: u64,
 }
 
-struct PostTimes {
-    clock: Clock,
-    bits: u32,
-    ticks: Box<[Ticks]>,
-}
-
-impl PostTimes {
-    #[inline(always)]
-    fn of(&mut self, qp: usize, number: u64) -> &mut Ticks {
-        &mut self.ticks[qp << self.bits | number as usize & ((1 << self.bits) - 1)]
-    }
-}
-
 /// Reads the clock once a message is ready to go.
 struct TimestampHooks<'a>(&'a mut SendBuffers, &'a mut PostTimes);
+
+struct PostTimes {
+    clock: Clock,
+    times: PerMessage,
+}
 
 impl SendHooks for TimestampHooks<'_> {
     #[inline(always)]
     fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
         self.0.prepare(qp, number, wr);
-        let clock = self.1.clock;
-        let stamp = self.1.of(qp, number);
-        *stamp = clock.now();
+        let stamp = self.1.times.of(qp, number);
+        *stamp = self.1.clock.now();
+    }
+}
+
+/// Each answer goes by itself.
+struct AnswerHooks<'a>(&'a mut SendBuffers);
+
+impl SendHooks for AnswerHooks<'_> {
+    #[inline(always)]
+    fn prepare(&mut self, qp: usize, number: u64, wr: &mut impl SendWr) {
+        self.0.prepare(qp, number, wr);
     }
 }
 
@@ -59,8 +63,7 @@ pub struct PingPongParts<'a, P: DataPath, I> {
 impl PingPong {
     /// Where messages may be lost, `depth` is 1.
     pub fn new(qps: usize, depth: u32, reliable: bool) -> Self {
-        let bits = depth.next_power_of_two().ilog2();
-        let stamps = PostTimes { clock: Clock::get(), bits, ticks: vec![Ticks::MAX; qps << bits].into() };
+        let stamps = PostTimes { clock: Clock::get(), times: PerMessage::new(qps, depth) };
         Self {
             depth: depth.into(),
             reliable,
@@ -88,11 +91,17 @@ impl PingPong {
             (0..self.settled.len()).try_for_each(|qp| self.post_next(&mut parts, qp))?;
         }
         let mut poll_sends_anyway = self.polls_sends_next;
+        let is_alone = self.is_alone(&parts, meter) && meter.is_plain();
         while !parts.sender.is_drained() || self.settled() < parts.sender.posted() {
+            if is_alone && !poll_sends_anyway {
+                poll_sends_anyway = self.ping_alone(&mut parts, meter)?;
+                meter.forget_empty_polls();
+            }
             let found = parts.poller.poll(parts.path)?;
             if found > 0 {
                 let now = meter.completion_time();
                 meter.observe(now)?;
+                poll_sends_anyway = false;
                 for index in 0..found {
                     self.take_answer(&mut parts, meter, index, now)?;
                 }
@@ -104,8 +113,9 @@ impl PingPong {
                 poll_sends_anyway,
             )? == 0
             {
+                let has_waited = poll_sends_anyway;
                 poll_sends_anyway = meter.idle(parts.path)?;
-                if poll_sends_anyway && !self.reliable {
+                if has_waited && !self.reliable {
                     self.give_up_overdue(&mut parts, meter.clock)?;
                 }
             }
@@ -138,7 +148,7 @@ impl PingPong {
         if !is_awaited {
             return Ok(());
         }
-        let posted = *self.stamps.of(qp, self.settled[qp]);
+        let posted = *self.stamps.times.of(qp, self.settled[qp]);
         let end = meter.sample_end(posted, now, || parts.poller.timestamp(index))?;
         meter.record(posted, end);
         meter.count(1);
@@ -163,7 +173,7 @@ impl PingPong {
         let overdue = clock.now().saturating_sub(clock.ticks(LOSS_TIMEOUT));
         for qp in 0..self.settled.len() {
             let number = self.settled[qp];
-            if number < parts.sender.window(qp).posted() && *self.stamps.of(qp, number) < overdue {
+            if number < parts.sender.window(qp).posted() && *self.stamps.times.of(qp, number) < overdue {
                 self.settled[qp] = number + 1;
                 self.lost += 1;
                 self.post_next(parts, qp)?;
@@ -175,17 +185,22 @@ impl PingPong {
     #[inline(never)]
     pub fn echo<P: DataPath, I: ArrivalPoller<P>>(
         &mut self,
-        parts: PingPongParts<P, I>,
+        mut parts: PingPongParts<P, I>,
         meter: &mut Meter,
         peer_total: &PeerTotal,
     ) -> Result<Turn> {
-        let PingPongParts { path, sender, send_buffers, poller } = parts;
         if std::mem::take(&mut self.is_starting) {
-            sender.extend(u64::MAX);
+            parts.sender.extend(u64::MAX);
         }
         meter.expect_silence(true);
         let mut poll_sends_anyway = self.polls_sends_next;
+        let is_alone = self.is_alone(&parts, meter);
         loop {
+            if is_alone && !poll_sends_anyway {
+                poll_sends_anyway = self.echo_alone(&mut parts, meter)?;
+            }
+            let PingPongParts { path, sender, send_buffers, poller } = &mut parts;
+            let (path, sender) = (&mut **path, &mut **sender);
             let found = poller.poll(path)?;
             for index in 0..found {
                 let qp = poller.qp(index);
@@ -193,10 +208,13 @@ impl PingPong {
                     send_buffers.set_next_marker(qp, poller.marker(index));
                 }
                 self.settled[qp] += 1;
-                sender.allow(path, send_buffers, qp, self.settled[qp])?;
+                sender.allow(path, &mut AnswerHooks(send_buffers), qp, self.settled[qp])?;
                 poller.release(path, index)?;
+                poll_sends_anyway = false;
             }
-            if found == 0 && poll_sends_if_due(path, sender, send_buffers, meter, poll_sends_anyway)? == 0 {
+            if found == 0
+                && poll_sends_if_due(path, sender, &mut AnswerHooks(send_buffers), meter, poll_sends_anyway)? == 0
+            {
                 if peer_total.get().is_some() {
                     return Ok(Turn::Finished);
                 }
@@ -210,7 +228,7 @@ impl PingPong {
     }
 }
 
-/// Polling the send CQ delays noticing an arrival. So it is done only while a signaled request is out,
+/// Polling the send CQ delays noticing an arrival. So it is done only for many completions at once,
 /// and now and then to find errors.
 #[inline(always)]
 fn poll_sends_if_due<P: DataPath>(
@@ -220,6 +238,16 @@ fn poll_sends_if_due<P: DataPath>(
     meter: &mut Meter,
     anyway: bool,
 ) -> Result<u64> {
-    let is_due = anyway || meter.sleeps() || (0..sender.qps()).any(|qp| sender.window(qp).awaits_completion());
-    if is_due { sender.poll_and_refill(path, hooks, meter) } else { Ok(0) }
+    let is_due = anyway || meter.sleeps() || sender.windows().any(SendWindow::needs_completion);
+    if is_due { poll_sends(path, sender, hooks, meter) } else { Ok(0) }
+}
+
+#[inline(never)]
+fn poll_sends<P: DataPath>(
+    path: &mut P,
+    sender: &mut Sender<P>,
+    hooks: &mut impl SendHooks,
+    meter: &mut Meter,
+) -> Result<u64> {
+    sender.poll_and_refill(path, hooks, meter)
 }
