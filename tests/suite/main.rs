@@ -40,6 +40,7 @@ mod rxe;
 mod server;
 mod server_limits;
 mod setup;
+mod shapes;
 mod soak;
 mod ssh;
 mod stalls;

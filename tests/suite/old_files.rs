@@ -108,7 +108,7 @@ fn a_baseline_is_told_which_defaults_have_moved() {
     let place = with_files_of(FIRST);
     let compare = |name: &str| place.run(&format!("rdmabench compare old/{name}.json {name}.json --exact-only")).ok();
     for (name, notes) in [
-        ("plain", ["relaxed_ordering was false, and is true", "working_set_bytes was unset, and is 4096"]),
+        ("plain", ["relaxed_ordering was false, and is true", "post_list was 1, and is 16"]),
         ("suite", ["inline_bytes was unset, and is 256", "api was post, and is wr"]),
         ("ib_write_bw", ["inline_bytes was 256, and is 0", "working_set_bytes was unset, and is 4096"]),
     ] {
@@ -116,10 +116,20 @@ fn a_baseline_is_told_which_defaults_have_moved() {
         compare(name).says(&notes.map(|note| format!("the default of {note}")).each_ref().map(String::as_str));
     }
     place
-        .run("rdmabench bw write -s 8 -n 50 --local -d shm --working-set 0 --relaxed-ordering=false --json plain.json")
+        .run("rdmabench bw write -s 8 -n 50 --local -d shm -l 1 --working-set 0 --relaxed-ordering=false --json plain.json")
         .ok();
     let as_before = compare("plain").says(&["1 unchanged"]);
     assert!(!as_before.stdout.contains("the default of"), "{}", as_before.stdout);
+}
+
+#[test]
+fn a_baseline_without_lists_is_told_of_them() {
+    let place = with_files_of(SECOND);
+    repeat(&place, "plain");
+    place
+        .run("rdmabench compare old/plain.json plain.json --exact-only")
+        .ok()
+        .says(&["the default of post_list was 1, and is 16"]);
 }
 
 #[test]

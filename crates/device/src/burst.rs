@@ -1,7 +1,5 @@
 //! Posting one request many times over. All that would be decided for each post is decided once.
 
-use std::ops::Range;
-
 use model::error::Result;
 
 use super::Sge;
@@ -54,40 +52,6 @@ impl SlotCycle {
         }
         stay_a_branch();
         0
-    }
-
-    /// Calls `post` with the offsets of the next `count` messages. Within a lap that takes no test for its end.
-    #[inline(always)]
-    pub(super) fn for_each(&mut self, count: u64, mut post: impl FnMut(u64)) {
-        let Self { mut offset, stride, lap_bytes, .. } = *self;
-        if stride == 0 {
-            for _ in 0..count {
-                post(0);
-            }
-            return;
-        }
-        let mut left = count * stride;
-        while left > 0 {
-            let end = lap_bytes.min(offset + left);
-            left -= end - offset;
-            loop {
-                post(offset);
-                offset += stride;
-                // Otherwise the compiler moves each address on by itself, and runs out of registers.
-                #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-                // SAFETY: it has no instruction.
-                unsafe {
-                    std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags))
-                };
-                if offset == end {
-                    break;
-                }
-            }
-            if offset == lap_bytes {
-                offset = 0;
-            }
-        }
-        self.offset = offset;
     }
 
     #[inline(always)]
@@ -199,31 +163,50 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
         }
         match self.list_len {
             0 => Ok(()),
-            1 if self.signal_every == 1 && self.next_signaled == self.next => {
-                post_signaled(writer, self.next..self.end, &mut self.id_of)?;
-                self.next = self.end.max(self.next);
-                self.next_signaled = self.next;
-                Ok(())
-            }
             1 => self.post_singly(writer),
-            len if len > self.signal_every && self.are_lists_alike() => self.post_lists_alike(writer),
+            len if len >= self.signal_every && self.are_lists_alike() => self.post_lists_alike(writer),
             _ => self.post_lists(writer),
         }
     }
 
-    #[inline(always)]
+    /// Each of these loops works on a copy of the writer, which the barriers of a doorbell do not send back to memory.
+    #[inline(never)]
     fn post_singly(&mut self, writer: &mut impl ListWriter) -> Result<()> {
-        while self.next < self.end {
-            if self.next == self.next_signaled {
-                post_signaled(writer, self.next..self.next + 1, &mut self.id_of)?;
-                self.next += 1;
-                self.next_signaled += self.signal_every;
-            } else {
-                let stop = self.next_signaled.min(self.end);
-                post_unsignaled(writer, stop - self.next)?;
-                self.next = stop;
+        let (mut copy, mut number, end) = (*writer, self.next, self.end);
+        if self.signal_every == 1 && self.next_signaled == number {
+            copy.start_signaling();
+            while number < end {
+                let id = (self.id_of)(number);
+                copy.start_list();
+                copy.write_signaled(id);
+                copy.ring_doorbell()?;
+                number += 1;
             }
+            self.next_signaled = number;
         }
+        while number < end {
+            let stop = self.next_signaled.min(end);
+            if number < stop {
+                copy.stop_signaling();
+                for _ in number..stop {
+                    copy.start_list();
+                    copy.write_unsignaled();
+                    copy.ring_doorbell()?;
+                }
+                number = stop;
+                if number == end {
+                    break;
+                }
+            }
+            let id = (self.id_of)(number);
+            copy.start_list();
+            copy.start_signaling();
+            copy.write_signaled(id);
+            copy.ring_doorbell()?;
+            number += 1;
+            self.next_signaled += self.signal_every;
+        }
+        (self.next, *writer) = (number, copy);
         Ok(())
     }
 
@@ -277,9 +260,7 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
 
             while every > 1 && number < list_end {
                 copy.stop_signaling();
-                for _ in 1..every {
-                    copy.write_unsignaled();
-                }
+                copy.write_many_unsignaled(every - 1);
                 number += every;
                 copy.start_signaling();
                 copy.write_signaled((self.id_of)(number - 1));
@@ -290,34 +271,6 @@ impl<F: FnMut(u64) -> u64> Burst<F> {
         *writer = copy;
         Ok(())
     }
-}
-
-/// It works on a copy, which the barriers of a doorbell do not send back to memory.
-#[inline(never)]
-fn post_signaled(writer: &mut impl ListWriter, numbers: Range<u64>, id_of: &mut impl FnMut(u64) -> u64) -> Result<()> {
-    let mut copy = *writer;
-    copy.start_signaling();
-    for number in numbers {
-        let id = id_of(number);
-        copy.start_list();
-        copy.write_signaled(id);
-        copy.ring_doorbell()?;
-    }
-    *writer = copy;
-    Ok(())
-}
-
-#[inline(never)]
-fn post_unsignaled(writer: &mut impl ListWriter, count: u64) -> Result<()> {
-    let mut copy = *writer;
-    copy.stop_signaling();
-    for _ in 0..count {
-        copy.start_list();
-        copy.write_unsignaled();
-        copy.ring_doorbell()?;
-    }
-    *writer = copy;
-    Ok(())
 }
 
 #[cfg(any(test, feature = "stand-ins"))]

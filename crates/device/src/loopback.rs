@@ -62,6 +62,7 @@ pub fn check_data_path<P: DataPath>(device: &P::Device, like: &QpSpec, timeout: 
             // Each half goes around the queue with one kind of WQE, as a run does.
             loopback.exchange(op, round, Posting::Burst { list_len: 1 + 2 * round / ROUNDS })?;
         }
+        loopback.exchange(op, ROUNDS, Posting::Copies)?;
     }
     Ok(())
 }
@@ -72,6 +73,8 @@ enum Posting {
     Alone,
     /// A full queue of small messages, every second of which is signaled.
     Burst { list_len: usize },
+    /// The same, with one doorbell.
+    Copies,
 }
 
 impl<P: DataPath> Loopback<P> {
@@ -79,7 +82,7 @@ impl<P: DataPath> Loopback<P> {
         let Self { requester, responder, header, has_events, timeout } = self;
         let (count, size, is_inline) = match posting {
             Posting::Alone => (1, SIZES[round % SIZES.len()], round % SIZES.len() < 2),
-            Posting::Burst { .. } => (DEPTH.into(), 8, false),
+            Posting::Burst { .. } | Posting::Copies => (DEPTH.into(), 8, false),
         };
         let size = if op.is_atomic() { 8 } else { size };
         let pattern: Vec<_> = (0..size).map(|at| (round * 31 + at) as u8 | 1).collect();
@@ -122,6 +125,11 @@ impl<P: DataPath> Loopback<P> {
             };
             requester.path.send_queue(0)?.post_burst(&request[0], &mut burst)?;
             posted = burst.next;
+        } else if let (Posting::Copies, Some(mut copies)) = (posting, Copies::new(DEPTH, 2, SlotCycle::FIXED)) {
+            copies.first_id = ids.start;
+            if requester.path.send_queue(0)?.post_copies(&request[0], &mut copies)? {
+                posted = ids.end;
+            }
         }
         for id in posted..ids.end {
             request[0].set_id(id, is_signaled(&id));

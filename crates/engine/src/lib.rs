@@ -42,7 +42,7 @@ pub use open_device::OpenDevice;
 pub use open_loop::{OpenLoop, SenderPlace};
 pub use payload::{SendBuffers, SendBuffersSpec, SlotBuffer, SlotLayout};
 pub use progress::{PeerTotal, Progress, Requests};
-pub use receiver::{ArrivalPoller, ArrivalTimes, LoneArrivals, MOST_READY_RECEIVES, Receiver, ReceiverSpec};
+pub use receiver::{ArrivalPoller, ArrivalTimes, LoneArrivals, Receiver, ReceiverSpec, most_ready_receives};
 pub use sender::{MOST_READY_PARTS, SendHooks, Sender, SenderSpec};
 pub use snapshot::{Snapshot, SnapshotReader};
 pub use tally::Tally;

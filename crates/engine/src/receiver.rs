@@ -13,8 +13,10 @@ use model::stats::Intervals;
 use super::payload::Cursor;
 use super::{CreditWriter, SlotBuffer, SlotLayout, Verifier};
 
-/// The receives that a queue keeps ready to post, unless one list has more.
-pub const MOST_READY_RECEIVES: usize = 64;
+/// The receives that each of this many queues keeps ready to post, unless one list has more.
+pub fn most_ready_receives(queues: usize) -> usize {
+    (4096 / queues.max(1)).clamp(64, 1024)
+}
 
 /// Finds arrived messages. The caller times or answers each before releasing it, since that may be slow.
 pub trait ArrivalPoller<P> {
@@ -122,7 +124,9 @@ impl<P: DataPath> Receiver<P> {
         let list_len = spec.post_list as usize;
         // After this many, the lists and the slots both start anew. Checked slots are posted as they come free.
         let slots_used = if buffer_bytes == 0 || verifier.is_some() { 1 } else { layout.slots };
-        let ready = (list_len..=list_len.max(MOST_READY_RECEIVES)).step_by(list_len).find(|len| len % slots_used == 0);
+        let ready = (list_len..=list_len.max(most_ready_receives(spec.recv_queues)))
+            .step_by(list_len)
+            .find(|len| len % slots_used == 0);
         let mut recv_queues = Vec::new();
         for qp in 0..spec.recv_queues {
             let mut queue = RecvQueue::<P> {
@@ -177,7 +181,12 @@ impl<P: DataPath> Receiver<P> {
     /// Polls once, and releases all that it finds.
     #[inline(never)]
     pub fn poll_and_release(&mut self, path: &mut P) -> Result<usize> {
-        let found = self.poll(path)?;
+        let found = path.poll_recv_cq(&mut self.batch[..])?;
+        let batch = &self.batch[..found];
+        // All are looked at together first, which takes no branch for each.
+        if batch.iter().fold(false, |any, completion| any | completion.has_failed()) || self.verifier.is_some() {
+            batch.iter().try_for_each(|completion| check(path, completion, self.recv_queues.len()))?;
+        }
         if let (Some(arrivals), 1..) = (&mut self.arrivals, found) {
             let clock = Clock::get();
             arrivals.last = clock.now();
@@ -195,10 +204,13 @@ impl<P: DataPath> Receiver<P> {
         let mut first = 0;
         while first < found {
             let qp = self.qp(first);
-            let mut end = if self.recv_queues.len() == 1 { found } else { first + 1 };
-            while end < found && self.qp(end) == qp {
-                end += 1;
-            }
+            check(path, &self.batch[first], self.recv_queues.len())?;
+            let others = if self.recv_queues.len() == 1 {
+                None
+            } else {
+                self.batch[first..found].iter().position(|next| next.id() >> 32 != qp as u64)
+            };
+            let end = others.map_or(found, |len| first + len);
             self.replace(path, qp, end - first)?;
             first = end;
         }
@@ -208,7 +220,16 @@ impl<P: DataPath> Receiver<P> {
     /// Posts as many whole lists as this many more completed receives make up.
     #[inline(always)]
     fn replace(&mut self, path: &mut P, qp: usize, count: usize) -> Result<()> {
-        let (queue, len) = (&mut self.recv_queues[qp], self.spec.post_list as usize);
+        // Where the compiler knows that a list has one receive, it makes no loops over it.
+        match self.spec.post_list {
+            1 => self.replace_in_lists(path, qp, count, 1),
+            len => self.replace_in_lists(path, qp, count, len as usize),
+        }
+    }
+
+    #[inline(always)]
+    fn replace_in_lists(&mut self, path: &mut P, qp: usize, count: usize, len: usize) -> Result<()> {
+        let queue = &mut self.recv_queues[qp];
         let (mut waiting, mut next) = (queue.waiting + count, queue.next_list);
         while waiting >= len {
             waiting -= len;

@@ -218,6 +218,12 @@ impl SendWindow {
         (end <= limit && self.posted == self.signaled).then_some(self.posted..end)
     }
 
+    /// Whether no list fits below `limit`, not even a last one that is shorter.
+    #[inline(always)]
+    pub fn is_full(&self, limit: u64) -> bool {
+        self.posted == limit || self.posted + self.list > limit && limit < self.end
+    }
+
     #[inline(always)]
     pub fn post_whole_list(&mut self, end: u64) {
         (self.posted, self.signaled) = (end, end);

@@ -1,6 +1,7 @@
 //! One set of rules that every data path must keep, on `shm` and on real verbs alike, so that a test on
 //! either means something. `rdmabench conformance` tries them on a card.
 
+mod bursts;
 mod pair;
 mod rules;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 use model::error::Result;
 use model::hardware::{Api, PostingNeeds, Transport};
 
+use self::bursts::*;
 use self::pair::{HOST, Subject, TIMEOUT};
 use self::rules::*;
 use super::verbs::{Mlx5DataPath, PostDataPath, VerbsDevice, WrDataPath};
@@ -36,6 +38,10 @@ fn try_rules<P: DataPath>(subject: &Subject<P>, most_sges: u32, transports: &[Tr
         a_burst_signals_the_requests_that_it_names,
         a_burst_moves_through_its_slots,
         a_burst_of_atomics_keeps_its_operands,
+        a_burst_sends_the_inline_bytes_that_are_there_now,
+        a_mixed_burst_posts_the_parts_that_it_draws,
+        copies_count_their_ids_up_and_move_through_their_slots,
+        a_poll_for_one_gives_its_id_or_its_error,
         keys_bounds_and_access_are_checked_and_errors_flush,
         an_unsignaled_request_completes_if_it_fails,
         memory_that_has_gone_is_an_error_and_no_crash,

@@ -1,6 +1,6 @@
 //! The rules. Each returns an error at the first thing that is wrong.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use model::error::Result;
 use model::hardware::{Opcode, Transport};
@@ -76,94 +76,6 @@ pub fn a_list_posts_just_its_own_requests_and_only_signaled_ones_complete<P: Dat
     ensure_eq!(pair.near.sent()?.id(), 1);
     ensure_eq!(pair.run(Opcode::Write, 4, |_| ())?, None);
     ensure_eq!(pair.near.path.poll_send_cq(&mut [Default::default()])?, 0);
-    Ok(())
-}
-
-/// What a data path leaves of the burst is posted singly.
-pub fn a_burst_signals_the_requests_that_it_names<P: DataPath>(subject: &Subject<P>) -> Result<()> {
-    for (list_len, is_inline) in [(1, false), (2, false), (1, true), (2, true)] {
-        let mut pair = Pair::<P>::rc(subject)?;
-        let mut list = [pair.wr(Opcode::Write, 20, true)];
-        let view = pair.near.inline_source(is_inline);
-        list[0].set_local(pair.near.memory.local().part(0, 20), view);
-        let id_of = |number| 100 + number;
-        let mut burst =
-            Burst { next: 10, end: 14, list_len, next_signaled: 11, signal_every: 2, slots: SlotCycle::FIXED, id_of };
-        pair.near.path.send_queue(0)?.post_burst(&list[0], &mut burst)?;
-        ensure!([(10, 11), (14, 15)].contains(&(burst.next, burst.next_signaled)));
-        for number in burst.next..14 {
-            list[0].set_id(id_of(number), number % 2 == 1);
-            pair.near.path.post_send(0, &mut list)?;
-        }
-        ensure_eq!([pair.near.sent()?.id(), pair.near.sent()?.id()], [111, 113]);
-        ensure_eq!(pair.far.bytes(0, 21)?, [pair.near.bytes(0, 20)?, vec![0]].concat());
-        ensure_eq!(pair.run(Opcode::Write, 4, |_| ())?, None);
-    }
-    Ok(())
-}
-
-/// Three slots do not divide a send queue, and four do. Both go around it several times.
-pub fn a_burst_moves_through_its_slots<P: DataPath>(subject: &Subject<P>) -> Result<()> {
-    const STRIDE: usize = 64;
-    for (op, slot_count, list_len) in
-        [(Opcode::Write, 3, 1), (Opcode::Write, 4, 1), (Opcode::Read, 3, 2), (Opcode::Write, 32, 2)]
-    {
-        let mut pair = Pair::<P>::rc(subject)?;
-        let pattern = pair.near.bytes(0, LEN)?;
-        pair.far.memory.buffer().write(0, &pattern)?;
-        let wr = pair.wr(op, 8, false);
-        let mut slots = SlotCycle::over(pair.near.memory.local().part(0, slot_count * STRIDE), STRIDE);
-        for next in (0..80).step_by(2) {
-            let destination = if op == Opcode::Read { &pair.near } else { &pair.far }.memory.buffer().clone();
-            destination.clear(0, LEN)?;
-            let mut burst = Burst {
-                next,
-                end: next + 2,
-                list_len,
-                next_signaled: next + 1,
-                signal_every: 2,
-                slots,
-                id_of: |id| id,
-            };
-            pair.near.path.send_queue(0)?.post_burst(&wr, &mut burst)?;
-            if burst.next == next {
-                ensure_eq!(burst.slots, slots);
-                break;
-            }
-            slots = burst.slots;
-            ensure_eq!(pair.near.sent()?.error(), None);
-            let mut expected = vec![0; LEN];
-            for start in [next, next + 1].map(|number| number as usize % slot_count * STRIDE) {
-                expected[start..start + 8].copy_from_slice(&pattern[start..start + 8]);
-            }
-            let landed = if op == Opcode::Read { &pair.near } else { &pair.far }.bytes(0, LEN)?;
-            ensure!(landed == expected, "{op} {next} of {slot_count} slots");
-        }
-    }
-    Ok(())
-}
-
-pub fn a_burst_of_atomics_keeps_its_operands<P: DataPath>(subject: &Subject<P>) -> Result<()> {
-    const STRIDE: usize = 64;
-    let mut pair = Pair::<P>::rc(subject)?;
-    for (op, operands, old, new) in [(Opcode::FetchAdd, (5, 0), 0u64, 5u64), (Opcode::CmpSwap, (5, 9), 5, 9)] {
-        let mut list = [pair.wr(op, 8, false)];
-        list[0].set_operands(operands.0, operands.1);
-        let slots = SlotCycle::over(pair.near.memory.local().part(0, 2 * STRIDE), STRIDE);
-        let mut burst =
-            Burst { next: 0, end: 2, list_len: 1, next_signaled: 1, signal_every: 2, slots, id_of: |id| id };
-        pair.near.path.send_queue(0)?.post_burst(&list[0], &mut burst)?;
-        for number in burst.next..2 {
-            ensure!(list[0].move_to_next_slot(&mut burst.slots));
-            list[0].set_id(number, number == 1);
-            pair.near.path.post_send(0, &mut list)?;
-        }
-        ensure_eq!(pair.near.sent()?.error(), None);
-        for start in [0, STRIDE] {
-            let found = [pair.near.bytes(start, 8)?, pair.far.bytes(start, 8)?];
-            ensure_eq!(found, [old.to_ne_bytes(), new.to_ne_bytes()], "{op} at {start}");
-        }
-    }
     Ok(())
 }
 
@@ -290,6 +202,25 @@ pub fn a_small_send_lands_in_its_receive_and_a_large_one_fails_there<P: DataPath
         pair.post_recv(100)?;
         ensure!(pair.run(Opcode::Send, 101, |_| ())?.is_some());
         ensure!(pair.far.received()?.error().is_some());
+    }
+    Ok(())
+}
+
+pub fn a_poll_for_one_gives_its_id_or_its_error<P: DataPath>(subject: &Subject<P>) -> Result<()> {
+    let mut pair = Pair::<P>::new(&subject.device, &subject.base, HOST, AccessFlags::READ)?;
+    for (op, len) in (1..20).map(|len| (Opcode::Read, len)).chain([(Opcode::Write, 8)]) {
+        ensure!(pair.near.path.poll_one_send()?.is_none());
+        let mut list = [pair.wr(op, len, true)];
+        pair.near.path.post_send(0, &mut list)?;
+        let deadline = Instant::now() + TIMEOUT;
+        let outcome = loop {
+            match pair.near.path.poll_one_send()? {
+                Some(outcome) => break outcome.map_err(|error| error.status),
+                None => ensure!(Instant::now() < deadline, "no completion came"),
+            }
+            std::thread::yield_now();
+        };
+        ensure_eq!(outcome, if op == Opcode::Read { Ok(len as u64) } else { Err(WcStatus::RemoteAccess) });
     }
     Ok(())
 }

@@ -198,6 +198,7 @@ impl WrSendQueue<'_> {
         self.run_burst(
             &parts[0],
             burst,
+            SlotCycle::FIXED,
             #[inline(always)]
             move |qp, _| {
                 // SAFETY: the writer calls this only within a list, and the destination is the queue pair's.
@@ -329,6 +330,7 @@ impl WrSendQueue<'_> {
             self.run_burst(
                 wr,
                 burst,
+                burst.slots,
                 #[inline(always)]
                 move |qp, offset| {
                     begin(qp, &wr.raw, offset);
@@ -347,10 +349,11 @@ impl WrSendQueue<'_> {
         &self,
         wr: &VerbsSendWr,
         burst: &mut Burst<impl FnMut(u64) -> u64>,
+        slots: SlotCycle,
         build: impl Fn(*mut sys::ibv_qp_ex, u64) + Copy,
     ) -> Result<()> {
         let flags = wr.raw.send_flags & !SIGNALED;
-        let mut writer = BurstWriter { qp: self.raw, queue: self, id: wr.raw.wr_id, flags, slots: burst.slots, build };
+        let mut writer = BurstWriter { qp: self.raw, queue: self, id: wr.raw.wr_id, flags, slots, build };
         let posted = burst.post_with(&mut writer);
         burst.slots.offset = writer.slots.offset;
         posted
@@ -414,12 +417,6 @@ impl<B: Fn(*mut sys::ibv_qp_ex, u64) + Copy> ListWriter for BurstWriter<'_, B> {
     #[inline(always)]
     fn write_unsignaled(&mut self) {
         (self.build)(self.qp, self.slots.advance());
-    }
-
-    #[inline(always)]
-    fn write_many_unsignaled(&mut self, count: u64) {
-        let Self { qp, build, .. } = *self;
-        self.slots.for_each(count, |offset| build(qp, offset));
     }
 
     #[inline(always)]

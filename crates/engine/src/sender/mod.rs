@@ -80,7 +80,8 @@ impl<P: DataPath> Sender<P> {
             granted: u64::MAX,
         };
         // A poll that has filled its batch does not look for more.
-        let most_signaled = spec.qps * spec.depth.div_ceil(spec.signal_every) as usize;
+        let in_whole_lists = spec.depth - spec.depth % spec.post_list;
+        let most_signaled = spec.qps * in_whole_lists.div_ceil(spec.signal_every) as usize;
         let batch = vec![P::Completion::default(); spec.poll_batch.min(most_signaled)].into();
         Self {
             op: spec.op,

@@ -81,7 +81,7 @@ impl<P: DataPath> QpSender<P> {
                 break;
             }
             window.post_whole_list(numbers.end);
-            if numbers.end == limit {
+            if window.is_full(limit) {
                 return Ok(true);
             }
         }

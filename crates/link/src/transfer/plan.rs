@@ -3,7 +3,7 @@
 use device::memory::gpu::Gpu;
 use device::{AccessFlags, GRH_BYTES, QpSpec};
 use engine::{
-    CREDIT_QUEUE_DEPTH, MOST_READY_PARTS, MOST_READY_RECEIVES, ReceiverSpec, SenderSpec, SlotLayout, Verifier,
+    CREDIT_QUEUE_DEPTH, MOST_READY_PARTS, ReceiverSpec, SenderSpec, SlotLayout, Verifier, most_ready_receives,
 };
 use model::hardware::{Opcode, Port, Transport};
 use model::plan::{Case, Params, Role, Scenario, TrafficParams};
@@ -224,7 +224,8 @@ impl<'a> TransferPlan<'a> {
         let histograms = 1 + 3 * (1 + if self.case.scenario.is_open_loop() { of_parts } else { 0 });
         let in_flight = u64::from(params.message_span()).next_power_of_two() * self.qps as u64;
         let ready_parts = (params.load.mix.len() * self.qps).min(MOST_READY_PARTS) as u64;
-        let ready_receives = (MOST_READY_RECEIVES * self.recv_queues() * usize::from(self.receives())) as u64;
+        let ready_receives =
+            (most_ready_receives(self.recv_queues()) * self.recv_queues() * usize::from(self.receives())) as u64;
         let own = 16 * in_flight
             + RECEIVE_BYTES * ready_receives
             + PART_BYTES * params.load.mix.len() as u64

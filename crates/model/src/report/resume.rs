@@ -30,12 +30,13 @@ impl Report {
         Ok(self)
     }
 
-    /// Whether it has a run that went without lists, where this release would have chosen their length.
+    /// Whether it is of the last release without default lists, or has a run that went without lists, where this release would have chosen their length.
     pub fn predates_default_lists(&self, plan: &Plan) -> bool {
-        self.results.iter().any(|run| {
-            let is_chosen = run.chosen.iter().any(|key| key == "post_list");
-            run.is_ok() && !is_chosen && plan.cases.get(run.case).is_some_and(Case::chooses_list)
-        })
+        self.tool_version.starts_with("0.2.")
+            || self.results.iter().any(|run| {
+                let is_chosen = run.chosen.iter().any(|key| key == "post_list");
+                run.is_ok() && !is_chosen && plan.cases.get(run.case).is_some_and(Case::chooses_list)
+            })
     }
 
     /// The finished runs that `run --resume` would keep, if this is a suite's report that was cut short.

@@ -33,6 +33,7 @@ pub mod kind {
 pub const OWNER_BIT: u8 = 1;
 const PAYLOAD_IN_32_BYTES: u8 = 4;
 const PAYLOAD_IN_64_BYTES: u8 = 8;
+pub const PAYLOAD_BITS: u8 = PAYLOAD_IN_32_BYTES | PAYLOAD_IN_64_BYTES;
 
 /// The last 64 bytes of a slot.
 #[repr(C)]
@@ -94,7 +95,7 @@ impl Cqe {
     #[inline(always)]
     pub fn payload(&self, slot_bytes: usize) -> Option<(*const u8, u32)> {
         let start = std::ptr::from_ref(self).cast::<u8>();
-        match self.kind_and_owner & (PAYLOAD_IN_32_BYTES | PAYLOAD_IN_64_BYTES) {
+        match self.kind_and_owner & PAYLOAD_BITS {
             0 => None,
             PAYLOAD_IN_32_BYTES => Some((start, 32)),
             _ => Some((std::ptr::with_exposed_provenance(start.addr() - 64), slot_bytes as u32 - 64)),

@@ -2,7 +2,7 @@
 
 use ibverbs_sys::ibv_wc_status as wc;
 
-use super::cq::{Cq, Cqe, Likeness, NewCqes, OWNER_BIT, kind};
+use super::cq::{Cq, Cqe, Likeness, NewCqes, OWNER_BIT, PAYLOAD_BITS, kind};
 use super::rq::{Received, Rq};
 use super::sq::{Ring, Sq};
 use crate::verbs::completion::{VerbsCompletion, WITH_IMMEDIATE};
@@ -196,7 +196,8 @@ pub fn poll_receives(
             unsafe { cq.consume(found + 1, cqes) };
             return found as i32 + i32::from(has_failed);
         }
-        let Some(received) = rq.and_then(|rq| rq.complete(cqe.wqe_index())) else { return UNEXPECTED };
+        let Some(rq) = rq else { return UNEXPECTED };
+        let Some(received) = rq.complete(cqe.wqe_index()) else { return UNEXPECTED };
         completion.id = received.id;
         if has_details {
             completion.byte_len = cqe.byte_len();
@@ -207,12 +208,47 @@ pub fn poll_receives(
         // SAFETY: the CQE is of this queue, and the receive has just completed.
         completion.status = unsafe { deliver(cqe, cq.slot_bytes, &received) };
         found += 1;
+        if found < room && !has_details && unsafe { cqes.is_next_like(cqe.likeness()) } {
+            // SAFETY: as above.
+            let count = unsafe {
+                receive_series(cqes.next, cqes.slot_bytes, cqe.likeness(), rq, &mut completions[found..room])
+            };
+            cqes.skip(count);
+            found += count;
+        }
     }
     if found > 0 {
         // SAFETY: that many were taken.
         unsafe { cq.consume(found, cqes) };
     }
     found as i32
+}
+
+/// As [`complete_series`], for receives of which only the ids are wanted. It leaves those of a shared queue.
+///
+/// # Safety
+/// As for [`complete_series`], and the CQEs that are alike are of this queue.
+#[inline(never)]
+unsafe fn receive_series(
+    next: *mut Cqe,
+    slot_bytes: usize,
+    like: Likeness,
+    rq: &mut Rq,
+    completions: &mut [VerbsCompletion],
+) -> usize {
+    let mut rest = NewCqes { next, slot_bytes, owner: like.0 & OWNER_BIT };
+    let has_payloads = like.0 & PAYLOAD_BITS != 0;
+    let mut unfilled = completions.iter_mut();
+    // SAFETY: the caller's promise. Each receive has just completed.
+    rq.complete_in_order(unfilled.len(), |received| unsafe {
+        if !rest.is_next_like(like) {
+            return false;
+        }
+        let (cqe, completion) = (rest.advance(), unfilled.next().unwrap_unchecked());
+        completion.id = received.id;
+        completion.status = if has_payloads { deliver(cqe, slot_bytes, &received) } else { wc::IBV_WC_SUCCESS };
+        true
+    })
 }
 
 /// Says whether it has filled the completion. `None` if the CQE belongs to nothing.

@@ -94,16 +94,25 @@ impl Rq {
     #[inline(always)]
     pub fn post(&mut self, qp: usize, list: &[Mlx5RecvWr]) -> Result<()> {
         let mut posted = Ok(());
-        for wr in list {
-            if !self.domain.admits(wr.domain) {
-                posted = Err(foreign_receive(qp));
-                break;
+        if let Order::Ring { completed } = self.order
+            && self.posted.wrapping_sub(completed) as usize + list.len() <= self.ids.len()
+        {
+            let (start, ids, mask, mut position) = (self.start, self.ids.as_mut_ptr(), self.ids.len() - 1, self.posted);
+            for wr in list {
+                if !self.domain.admits(wr.domain) {
+                    posted = Err(foreign_receive(qp));
+                    break;
+                }
+                // SAFETY: the ring has a power of two of WQEs and of ids, and the card has finished with this one.
+                unsafe {
+                    ids.add(position as usize & mask).write(wr.id);
+                    start.add(position as usize & mask).write(wr.segment);
+                }
+                position = position.wrapping_add(1);
             }
-            // SAFETY: the domain is this queue's.
-            if unsafe { self.write(wr) }.is_none() {
-                posted = Err(refused("receive", qp, libc::ENOMEM));
-                break;
-            }
+            self.posted = position;
+        } else {
+            posted = self.link_in(qp, list);
         }
         barrier::after_writing_wqes();
         // SAFETY: the record stays mapped with the queue.
@@ -111,31 +120,45 @@ impl Rq {
         posted
     }
 
-    /// `None` if the queue is full.
-    ///
-    /// # Safety
-    /// The queue's domain admits the receive, since polling may copy to its address.
-    #[inline(always)]
-    unsafe fn write(&mut self, wr: &Mlx5RecvWr) -> Option<()> {
-        let wqes = self.ids.len();
-        // SAFETY: the index has an id, and so lies within the queue. The card has finished with that WQE.
-        unsafe {
-            match &mut self.order {
-                Order::Ring { completed } if (self.posted.wrapping_sub(*completed) as usize) < wqes => {
-                    let index = self.posted as usize & (wqes - 1);
-                    *self.ids.get_unchecked_mut(index) = wr.id;
-                    self.start.add(index).write(wr.segment);
-                }
-                Order::Linked { head, tail } if head != tail => {
-                    *self.ids.get_mut(usize::from(*head))? = wr.id;
-                    self.start.add(2 * usize::from(*head) + 1).write(wr.segment);
-                    *head = u16::from_be(Self::link(self.start, *head).read());
-                }
-                _ => return None,
+    /// For a shared queue. A ring that has no room for a whole list takes none of it.
+    #[inline(never)]
+    fn link_in(&mut self, qp: usize, list: &[Mlx5RecvWr]) -> Result<()> {
+        let full = || refused("receive", qp, libc::ENOMEM);
+        let Order::Linked { head, tail } = &mut self.order else { return Err(full()) };
+        for wr in list {
+            // Polling may copy to its address.
+            if !self.domain.admits(wr.domain) {
+                return Err(foreign_receive(qp));
+            } else if head == tail {
+                return Err(full());
             }
+            *self.ids.get_mut(usize::from(*head)).ok_or_else(full)? = wr.id;
+            // SAFETY: the index has an id, and so lies within the queue. The card has finished with that WQE.
+            unsafe {
+                self.start.add(2 * usize::from(*head) + 1).write(wr.segment);
+                *head = u16::from_be(Self::link(self.start, *head).read());
+            }
+            self.posted = self.posted.wrapping_add(1);
         }
-        self.posted = self.posted.wrapping_add(1);
-        Some(())
+        Ok(())
+    }
+
+    /// Frees up to `most` of a ring's oldest WQEs, for as long as `has_completed` says so. Returns how many.
+    #[inline(always)]
+    pub fn complete_in_order(&mut self, most: usize, mut has_completed: impl FnMut(Received) -> bool) -> usize {
+        let Order::Ring { completed } = &mut self.order else { return 0 };
+        let first = *completed as usize & (self.ids.len() - 1);
+        let most = most.min(self.posted.wrapping_sub(*completed) as usize).min(self.ids.len() - first);
+        let (mut segment, mut count) = (self.start.wrapping_add(first), 0);
+        for id in &self.ids[first..first + most] {
+            if !has_completed(Received { id: *id, segment }) {
+                break;
+            }
+            segment = segment.wrapping_add(1);
+            count += 1;
+        }
+        *completed = completed.wrapping_add(count as u32);
+        count
     }
 
     /// Frees the WQE of a CQE that names this index. `None` if there is no such WQE.
