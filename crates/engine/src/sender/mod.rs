@@ -171,7 +171,7 @@ impl<P: DataPath> Sender<P> {
     pub fn extend(&mut self, count: u64) {
         self.change_ends(|queue| {
             queue.window.extend(count);
-            queue.timer.begin_run();
+            queue.timer.time_the_next();
         });
     }
 

@@ -77,6 +77,8 @@ impl<P: DataPath> QpSender<P> {
                 timer.mark(copies, numbers.clone(), window.every());
             }
             if !path.send_queue(*qp)?.post_copies(burst_wr, copies)? {
+                // The message that was to be timed has not gone.
+                timer.time_the_next();
                 self.copies = None;
                 break;
             }

@@ -40,8 +40,8 @@ impl PostTimer {
         Self { clock: Clock::get(), every: every.unwrap_or(0), next: u64::MAX, stamps }
     }
 
-    /// The first signaled message of a run is timed.
-    pub fn begin_run(&mut self) {
+    /// Times the next signaled message, however long ago the last was timed.
+    pub fn time_the_next(&mut self) {
         if self.every > 0 {
             self.next = 0;
         }
