@@ -38,7 +38,7 @@ def draw(plot: Plot) -> Figure:
         axes = figure.add_subplot(rows, columns, place)
         styled = names if one_legend else [label for label, _ in panel.lines]
         styles = {label: index for index, label in enumerate(styled)}
-        axes.set_title(labels.wrapped(panel.title, 44 if columns == 2 else 60))
+        axes.set_title(labels.wrapped(panel.title, 44 if columns == 2 else 60), y=1)
         legends.append((axes, plot.draw(Canvas(axes, panel, page, styles))))
     if one_legend:
         merged = {label: handle for _, legend in legends for label, handle in legend.items()}
@@ -46,6 +46,14 @@ def draw(plot: Plot) -> Figure:
     for axes, legend in legends:
         _legend(axes, legend)
     return figure
+
+
+def settle(figure: Figure) -> None:
+    """Fixes the layout. With a layout engine, a figure is drawn twice whenever it is saved."""
+    engine = figure.get_layout_engine()
+    if engine is not None:
+        engine.execute(figure)
+    figure.set_layout_engine(None)
 
 
 def _heading(plot: Plot, page: Sequence[Series]) -> list[_Line]:

@@ -41,9 +41,8 @@ def write(
         png, svg = folder / f"{stem}.png", folder / f"{stem}.svg"
         with style.applied():
             figure = figures.draw(plot)
+            figures.settle(figure)
             figure.savefig(png, metadata={"Date": None})
-            # The layout is settled, and finding it is half of the time.
-            figure.set_layout_engine("none")
             figure.savefig(svg, metadata={"Date": None})
         pictures.append(page.picture(plot, stem, png.read_bytes(), svg.read_bytes()))
         yield from (png, svg)

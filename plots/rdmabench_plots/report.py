@@ -103,6 +103,10 @@ class Report(Header):
         for result in self.results:
             if result.name in loaded:
                 result.asked.setdefault("background", "idle")
+        # Earlier releases did not say that a list of one was their default.
+        if all(result.asked.get("post_list", 1) == 1 for result in self.results):
+            for result in self.results:
+                result.asked.pop("post_list", None)
 
     @property
     def warnings(self) -> list[Node]:

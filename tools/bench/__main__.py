@@ -12,9 +12,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "dialect": reference.dialect,
     "footprint": reference.footprint,
     "mlx5": mlx5.writes,
-    "mlx5-verbs": mlx5.other_verbs,
-    "transports": mlx5.transports,
-    "mlx5-gpu": mlx5.gpus_and_rails,
+    "efa": mlx5.efa,
+    "mlx5-gpu": mlx5.gpus,
     "rxe": rxe.rxe,
 }
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from queue import Queue
 
 DEADLINE_SECONDS = 120
-# A stream ends once callgrind has made this many dumps of it, so any loop is counted for long enough.
+# A stream ends after this many of callgrind's dumps, however cheap its loop is.
 DUMPS = 9
 ENDLESS = 20_000_000
 FIRST_PORT = 18_600
@@ -25,10 +25,11 @@ PEERS = {"sender": "--step=receiver", "receiver": "--step=sender", "ping-pong": 
 
 @dataclass(frozen=True)
 class Run:
-    """Two commands, which take their port after `-p`, and the role of the end that is counted."""
+    """Two commands, which take their port after `-p`, or a client that needs no server."""
 
     server: str
     client: str
+    # That of the end that is counted.
     role: str = "sender"
     # The messages before the steady state.
     skip: int = 0
@@ -86,6 +87,9 @@ def _count(run: Run, core: int, port: int) -> list[Count]:
         counted = f"{start} modelcard --count={run.role}"
         if run.role != "ping-pong":
             counted = f"MODELCARD_ENOUGH={DUMPS} MODELCARD_SKIP={run.skip} {counted}"
+        if not run.server:
+            with _started(f"{counted} {run.client}") as alone:
+                return [_count_of(alone)]
         at_server, at_client = run.role != "sender", run.role != "receiver"
         with _started(f"{counted if at_server else peer} {run.server} -p {port}") as server:
             _await_listener(server, port)

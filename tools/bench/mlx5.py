@@ -1,140 +1,63 @@
-"""On the model card, where the real libmlx5 runs and the card's own work is not counted."""
+"""Fixed shapes on the model card, where the real providers run and the card is not counted."""
 
 import os
-import re
 import shlex
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
-from .harness import heading, here, perftest_server, row
+from .counting import ENDLESS, Run, count_all
+from .harness import heading, here, row
+from .shape import Shape
 
-# One core for the program and the stepper, which take turns, is the quickest.
-COUNT = "taskset -c $(taskset -pc $$ | grep -oE '[0-9]+$') modelcard --count"
-# Callgrind dumps after a fixed amount of work, so a cheaper loop needs more messages.
-DIRECT_FACTOR = 5
-BARE_DIRECT_FACTOR = 16
+CASES = [Shape("bw", "write", 8, None, 128, *how, 0) for how in ((100, 1), (1, 1), (16, 16))]
+TITLES = ["`-Q 100`", "`-Q 1`", "`-Q 16 -l 16`"]
 
-
-@dataclass(frozen=True)
-class Case:
-    signal_every: int
-    post_list: int
-    messages: int
-    verb: str = "write"
-    shape: str = "-s 8 -I 0"
-    # A receiver that ran out of receives would make the sender wait, and waiting would be counted.
-    receives: int = 8192
-
-    @property
-    def flags(self) -> str:
-        post_list = f" -l {self.post_list}" if self.post_list > 1 else ""
-        return f"-Q {self.signal_every}{post_list}"
-
-    def options(self, is_direct: bool = False) -> str:
-        messages = self.messages * (DIRECT_FACTOR if is_direct else 1)
-        return f"{self.shape} -t 128 {self.flags} -n {messages}"
+Contender = Callable[[Shape], Run]
 
 
-CASES = [Case(100, 1, 40_000), Case(1, 1, 40_000), Case(16, 16, 240_000)]
-# Each kind of request has its own way through a data path: its verb, and its options.
-OTHER_REQUESTS = {
-    "send": ("send", "-s 8 -I 0"),
-    "read": ("read", "-s 8"),
-    "write-imm": ("write-imm", "-s 8 -I 0"),
-    "fetch-add": ("fetch-add", "-s 8"),
-    "UD send": ("send", "-s 8 -I 0 -c UD"),
-    "inline write of 64 B": ("write", "-s 64 -I 64"),
-}
-# The modelled card, the verb, our options and perftest's.
-Transport = tuple[str, str, str, str]
-TRANSPORTS: dict[str, Transport] = {
-    "XRC write": ("ib", "write", "-c XRC", "-c XRC"),
-    "XRC send": ("ib", "send", "-c XRC", "-c XRC"),
-    "DC write": ("ib", "write", "-c DC", "-c DC"),
-    "DC send": ("ib", "send", "-c DC", "-c DC"),
-    "multicast send": ("roce", "send", "--multicast", "-g -x 1"),
-    "SRD send": ("efa", "send", "-c SRD", "-c SRD -x 0"),
-    "SRD read": ("efa", "read", "-c SRD", "-c SRD -x 0"),
-}
-# EFA signals every request, and has shorter queues.
-EFA_CASES = [None, Case(1, 1, 40_000, receives=4096), Case(1, 16, 80_000, receives=4096)]
+def ours(api: str) -> Contender:
+    return lambda shape: shape.rdmabench("sender", api)
 
 
-def _pair(server: str, client: str) -> str:
-    """Counts the client alone. A client that fails would leave the server waiting."""
-    start = perftest_server(f"modelcard {server}")
-    return f"{start}; {COUNT} {client} 2>&1 || {{ kill $!; exit 1; }}; wait"
+def perftest(options: str) -> Contender:
+    return lambda shape: shape.perftest("sender", options)
 
 
-def _receives(case: Case) -> str:
-    return f"-r {case.receives}" if case.verb in ("send", "write-imm") else ""
+def bare(way: str) -> Contender:
+    return lambda shape: Run(
+        "", f"mlx5-bare {way} {ENDLESS} {shape.signal_every} {shape.post_list}", skip=1000
+    )
 
 
-def rdmabench(api: str, case: Case) -> str:
-    options = f"{case.options(api == 'mlx5')} {_receives(case)} {api and '--api'} {api}"
-    # Its default port is perftest's. Valgrind runs one thread at a time, and so delays heartbeats.
-    client = f"rdmabench bw {case.verb} 127.0.0.1 --timeout 10min {options}"
-    return _pair("rdmabench serve --once --allow 127.0.0.1", client)
-
-
-def perftest(options: str, case: Case) -> str:
-    program = "atomic" if case.verb == "fetch-add" else case.verb
-    command = f"ib_{program}_bw {case.options()} {_receives(case)} -F {options}"
-    return _pair(command, f"{command} 127.0.0.1")
-
-
-def bare(way: str, case: Case) -> str:
-    messages = case.messages * (BARE_DIRECT_FACTOR if way == "direct" else 1)
-    return f"{COUNT} mlx5-bare {way} {messages} {case.signal_every} {case.post_list} 2>&1"
-
-
-Contender = Callable[[Case], str]
-OURS: dict[str, Contender] = {
-    "rdmabench": partial(rdmabench, ""),
-    "rdmabench `--api mlx5`": partial(rdmabench, "mlx5"),
-}
+OURS = {"rdmabench": ours(""), "rdmabench `--api mlx5`": ours("mlx5")}
 # For each of those, in each of the cases.
 MOST_INSTRUCTIONS = [(280, 420, 159), (44, 85, 30)]
-WRITERS: dict[str, Contender] = {
+WRITERS = {
     **OURS,
-    "rdmabench `--api post`": partial(rdmabench, "post"),
-    "perftest": partial(perftest, ""),
-    "perftest with `--use_old_post_send`": partial(perftest, "--use_old_post_send"),
-    **{f"`mlx5-bare {way}`": partial(bare, way) for way in ("post", "wr", "wr-td", "direct")},
+    "rdmabench `--api post`": ours("post"),
+    "perftest": perftest(""),
+    "perftest with `--use_old_post_send`": perftest("--use_old_post_send"),
+    **{f"`mlx5-bare {way}`": bare(way) for way in ("post", "wr", "wr-td", "direct")},
 }
-
-
-def _count(script: str) -> dict[str, str]:
-    output = here(script)
-    found = re.search(r"^modelcard: (instructions=.*)", output, re.MULTILINE)
-    if found is None:
-        raise SystemExit(f"{script} printed no count:\n{output}")
-    return dict(word.split("=") for word in found[1].split())
-
-
-def _heading(title: str) -> None:
-    here("modelcard --step true")  # Builds the model, which no server should have to wait for.
-    heading(title, *(f"`{case.flags}`" for case in CASES))
 
 
 def writes() -> None:
-    _heading("Instructions a write (modelled)")
+    heading("Instructions a write (modelled)", *TITLES)
     counts = {}
-    for name, script in WRITERS.items():
-        counts[name] = [_count(script(case)) for case in CASES]
-        row(name, *(count["instructions"] for count in counts[name]))
-    _heading("Locked instructions and fences a write (modelled)")
+    for name, contender in WRITERS.items():
+        counts[name] = [count for [count] in count_all(map(contender, CASES))]
+        row(name, *(f"{count.instructions:.1f}" for count in counts[name]))
+    heading("Locked instructions and fences a write (modelled)", *TITLES)
     for name in [*OURS, "perftest"]:
-        row(name, *(f"{count['locked']} and {count['fences']}" for count in counts[name]))
+        row(name, *(f"{count.locked:.2f} and {count.fences:.2f}" for count in counts[name]))
 
 
 def limits() -> None:
     """Fails if a write costs more than the project promises."""
-    _heading("Instructions a write, and the most allowed (modelled)")
+    heading("Instructions a write, and the most allowed (modelled)", *TITLES)
     is_over = False
-    for (name, script), allowed in zip(OURS.items(), MOST_INSTRUCTIONS, strict=True):
-        counts = [float(_count(script(case))["instructions"]) for case in CASES]
+    for (name, contender), allowed in zip(OURS.items(), MOST_INSTRUCTIONS, strict=True):
+        counts = [count.instructions for [count] in count_all(map(contender, CASES))]
         pairs = list(zip(counts, allowed, strict=True))
         row(name, *(f"{count} of {most}" for count, most in pairs))
         is_over |= any(count > most for count, most in pairs)
@@ -142,59 +65,49 @@ def limits() -> None:
         raise SystemExit("a write costs more than it may")
 
 
-def gpus_and_rails() -> None:
-    _heading("Instructions a write, with GPU memory and with rails (modelled)")
-    host = "export MODELCARD_DEVICES=ib,count=2 MODELCARD_GPUS=cuda,count=2"
+def gpus() -> None:
+    heading("Instructions a write, with GPU memory (modelled)", *TITLES)
+    host = "MODELCARD_DEVICES=ib,count=2 MODELCARD_GPUS=cuda,count=2"
     for api in ("wr", "mlx5"):
-        for options in ("-d mlx5_0", "-d mlx5_0 --gpu cuda", "--rails all"):
-            cases = (replace(case, shape=f"{case.shape} {options}") for case in CASES)
-            counts = (_count(f"{host}; {rdmabench(api, case)}") for case in cases)
-            row(f"`--api {api} {options}`", *(count["instructions"] for count in counts))
+        for options in ("-d mlx5_0", "-d mlx5_0 --gpu cuda"):
+            runs = (ours(api)(replace(case, more=options)) for case in CASES)
+            counts = count_all(replace(run, variables=host) for run in runs)
+            row(f"`--api {api} {options}`", *(f"{count.instructions:.1f}" for [count] in counts))
 
 
-def other_verbs() -> None:
-    _heading("Instructions a message (modelled)")
-    for request, (verb, shape) in OTHER_REQUESTS.items():
-        # Debian's perftest has no write with immediate.
-        theirs: dict[str, Contender] = (
-            {} if verb == "write-imm" else {"perftest": WRITERS["perftest"]}
-        )
-        for name, script in (OURS | theirs).items():
-            counts = (_count(script(replace(case, verb=verb, shape=shape))) for case in CASES)
-            row(f"{request}, {name}", *(count["instructions"] for count in counts))
-
-
-def _transports() -> Iterator[tuple[str, str, Transport]]:
-    """Each row's name, the variables that it adds, and what it counts."""
-    for name, transport in TRANSPORTS.items():
-        yield name, "", transport
+def _efa_rows() -> Iterator[tuple[str, str, str]]:
+    """Each row's name, its verb, and the variables that it adds."""
+    for verb in ("send", "read"):
+        yield f"SRD {verb}", verb, ""
     # Neither Debian's libefa nor its perftest can write on SRD.
     if folder := os.environ.get("PERFTEST_DIR"):
-        library = "LD_LIBRARY_PATH=$(from-conda rdma-core=65.0)/lib"
-        newer = f"{library} PATH={shlex.quote(folder)}:$PATH"
+        library = f"{here('from-conda rdma-core=65.0').strip()}/lib"
+        path = f"{folder}:{os.environ['PATH']}"
+        newer = f"LD_LIBRARY_PATH={shlex.quote(library)} PATH={shlex.quote(path)}"
         for verb in ("send", "read", "write"):
-            yield f"SRD {verb}, rdma-core 65", newer, ("efa", verb, "-c SRD", "-c SRD -x 0")
+            yield f"SRD {verb}, rdma-core 65", verb, newer
 
 
-def transports() -> None:
+def efa() -> None:
     """Fails if a message costs more than perftest's."""
-    _heading("Instructions a message, and perftest's (modelled)")
+    heading("Instructions a message, and perftest's (modelled)", "`-l 1`", "`-l 16`")
     is_over = False
-    for name, variables, (device, verb, own_options, its_options) in _transports():
-        host = f"export MODELCARD_DEVICES={device} {variables}"
-        shape = "-s 8" if verb == "read" else "-s 8 -I 0"
+    for name, verb, variables in _efa_rows():
         cells = []
-        for case in EFA_CASES if device == "efa" else CASES:
-            if case is None:
-                cells.append("-")
-                continue
-            scripts = (
-                rdmabench("", replace(case, verb=verb, shape=f"{shape} {own_options}")),
-                perftest(its_options, replace(case, verb=verb, shape=shape)),
+        for post_list in (1, 16):
+            shape = Shape("bw", verb, 8, "SRD", 128, 1, post_list, None if verb == "read" else 0)
+            # Nothing stops a sender on EFA to wait, so its peer must not run out of receives.
+            receives = "-r 4096" if verb == "send" else ""
+            runs = [
+                ours("")(replace(shape, more=receives)),
+                perftest(f"-x 0 {receives}")(shape),
+            ]
+            host = f"MODELCARD_DEVICES=efa {variables}"
+            [own], [theirs] = count_all(
+                replace(run, variables=host, receives=False) for run in runs
             )
-            ours, theirs = (float(_count(f"{host}; {each}")["instructions"]) for each in scripts)
-            cells.append(f"{ours} and {theirs}")
-            is_over |= ours > theirs
+            cells.append(f"{own.instructions} and {theirs.instructions}")
+            is_over |= own.instructions > theirs.instructions
         row(name, *cells)
     if is_over:
         raise SystemExit("a message costs more than perftest's")

@@ -72,9 +72,11 @@ class Shape:
         return " ".join(f"{self.scenario} {self.verb} {size} {flags} {self.more}".split())
 
     def _run(self, server: str, client: str, role: str) -> Run:
-        # The first messages probe the device and fill the queues, and nothing is polled for meanwhile.
+        # The first messages probe the device, and fill the queues with no poll between them.
         skip = 200 + 2 * (self.qps or 1) * (self.depth or 128)
-        return Run(server, client, role, skip, receives=re.search("send|imm", self.verb) is not None)
+        return Run(
+            server, client, role, skip, receives=re.search("send|imm", self.verb) is not None
+        )
 
     def rdmabench(self, role: str, api: str = "") -> Run:
         count = ROUND_TRIPS if role == "ping-pong" else ENDLESS

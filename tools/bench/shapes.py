@@ -142,7 +142,9 @@ def ucx() -> None:
     misses = Misses([])
     heading("Instructions a message (modelled)", "End", "ucx_perftest", APIS["mlx5"])
     for test, shape in UCX_TESTS.items():
-        for name, theirs, ours in zip(ENDS[shape.roles[0]], next(counts), next(counts), strict=True):
+        for name, theirs, ours in zip(
+            ENDS[shape.roles[0]], next(counts), next(counts), strict=True
+        ):
             ratio = ours.instructions / theirs.instructions
             row(f"`{test}` and `{shape}`", name, f"{theirs.instructions:.0f}", _cell(ours, ratio))
             misses.check(f"{shape}, {name}", ratio, MOST_OF_UCX)
@@ -155,7 +157,9 @@ def loads() -> None:
     apis = list(MOST_IN_A_MIX)
     heading("Instructions a message (modelled)", *(APIS[api] for api in apis))
     saturated = Shape("load", "write", 64, more="--rate 1000M")
-    costs = [own.instructions for [own] in count_all(saturated.rdmabench("sender", api) for api in apis)]
+    costs = [
+        own.instructions for [own] in count_all(saturated.rdmabench("sender", api) for api in apis)
+    ]
     row(f"`{saturated}`", *(f"{cost:.0f}" for cost in costs))
     for api, cost in zip(apis, costs, strict=True):
         misses.check(f"{saturated}, {APIS[api]}", cost, MOST_IN_AN_OPEN_LOOP[api])

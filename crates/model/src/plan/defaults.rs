@@ -27,14 +27,12 @@ pub enum Defaults {
 }
 
 impl Case {
-    pub fn chooses_list(&self) -> bool {
-        let params = &self.params;
-        self.list_is_default && params.traffic.size_bytes <= LARGEST_IN_LISTS && params.tuning.gap_ns.unwrap_or(0) == 0
-    }
-
     /// The longest that leaves at most a sixteenth of the depth unused, and needs no more signals than were asked for.
     pub(super) fn usual_list(&self) -> u32 {
-        let TrafficParams { depth, signal_every, .. } = self.params.traffic;
+        let TrafficParams { size_bytes, depth, signal_every, .. } = self.params.traffic;
+        if size_bytes > LARGEST_IN_LISTS || self.params.tuning.gap_ns.unwrap_or(0) > 0 {
+            return 1;
+        }
         let keeps_signals = |list: u32, every: u32| {
             every.saturating_add(list - 1) <= depth || every.is_multiple_of(list) || list.is_multiple_of(every)
         };
@@ -325,7 +323,7 @@ mod tests {
             let ports = [(Role::Client, &shm::port())];
             let resolved = Case { list_is_default: true, ..given.clone() }.resolve(&ports).unwrap();
             assert_eq!(resolved.case.params.traffic.post_list, list, "{size_bytes} {depth} {signal_every:?}");
-            assert_eq!(resolved.chosen.contains(&"post_list".into()), size_bytes <= 1024);
+            assert!(resolved.chosen.contains(&"post_list".into()));
             assert_eq!(given.resolve(&ports).unwrap().case.params.traffic.post_list, 1);
         }
     }

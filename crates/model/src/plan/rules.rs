@@ -89,7 +89,7 @@ impl Case {
 
     /// Settles what was left open, for all the ports that the case will use.
     pub fn resolve(&self, owned_ports: &[(Role, &Port)]) -> Result<Resolved> {
-        if !self.chooses_list() {
+        if !self.list_is_default {
             return self.resolve_as_given(owned_ports);
         }
         let mut in_lists = self.clone();

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Host, Outcome, Report, Status};
 use crate::error::{Result, usage};
-use crate::plan::{Case, Plan, Run};
+use crate::plan::{Plan, Run};
 use crate::units::{Parsed, join};
 
 fn run_of(outcome: &Outcome) -> Run {
@@ -30,12 +30,12 @@ impl Report {
         Ok(self)
     }
 
-    /// Whether it is of the last release without default lists, or has a run that went without lists, where this release would have chosen their length.
+    /// Whether it was begun by a release that did not choose the length of lists.
     pub fn predates_default_lists(&self, plan: &Plan) -> bool {
         self.tool_version.starts_with("0.2.")
             || self.results.iter().any(|run| {
                 let is_chosen = run.chosen.iter().any(|key| key == "post_list");
-                run.is_ok() && !is_chosen && plan.cases.get(run.case).is_some_and(Case::chooses_list)
+                run.is_ok() && !is_chosen && plan.cases.get(run.case).is_some_and(|case| case.list_is_default)
             })
     }
 
