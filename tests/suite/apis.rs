@@ -126,8 +126,8 @@ fn blueflame_is_for_a_message_that_is_alone_in_flight() {
         ["doorbells", "blueflame_doorbells"].map(|key| number(&many[key]) - number(&few[key]))
     };
     assert_eq!(counts("lat read"), [128.0, 128.0]);
-    assert_eq!(counts("bw read -s 8 -t 128 -Q 128"), [128.0, 0.0]);
-    assert_eq!(counts("bw read -s 8 -t 128 -l 16"), [8.0, 0.0]);
+    assert_eq!(counts("bw read -s 8 -t 128 -Q 128 -l 1"), [128.0, 0.0]);
+    assert_eq!(counts("bw read -s 8"), [8.0, 0.0]);
 }
 
 #[test]

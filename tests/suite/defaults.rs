@@ -28,11 +28,12 @@ fn small_messages_cycle_through_a_page_on_every_api() {
         // The self-check of --api mlx5 has an address of its own.
         let own = u64::from(api == "mlx5");
         for (options, addresses) in [
-            ("-s 8", 64),
-            ("-s 130 -I 0", 21),
-            ("-s 8 -l 16", 16),
+            ("-s 8 -l 1", 64),
+            ("-s 130 -I 0 -l 1", 21),
+            ("-s 8", 16),
+            ("-s 8 -t 32", 16),
             ("-s 600 -l 8 -I 0", 6),
-            ("-s 8 -q 2", 128),
+            ("-s 8 -q 2 -l 1", 128),
             ("-s 2049", 1),
         ] {
             hosts.measure(&format!("bw write --api {api} -n 700 {options}"));

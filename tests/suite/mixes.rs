@@ -23,11 +23,12 @@ fn write_long_mix(place: &Place) -> ([f64; 4], f64) {
 fn the_card_sees_the_shares_of_a_thousand_rows() {
     let place = shared::here();
     let (shares, mean_size) = write_long_mix(&place);
+    // With this many messages, a hundredth of the rarest verb is four standard deviations.
     // `--api mlx5` proves itself with a few hundred messages first.
     for (command, unreported) in
-        [("bw -l 4 --api mlx5", 500.0), ("bw -Q 8 -q 3 -n 100k", 0.0), ("load --rate 500k", 0.0)]
+        [("bw -l 4 --api mlx5", 500.0), ("bw -Q 8 -q 3 -n 300k", 0.0), ("load --rate 500k", 0.0)]
     {
-        let length = if command.contains("-n") { "" } else { "-n 300k" };
+        let length = if command.contains("-n") { "" } else { "-n 900k" };
         let run = format!("rdmabench {command} {length} --mix-file mix.csv --local --warmup 0 --json r.json");
         place
             .run(&format!("rm -f witness; MODELCARD_WITNESS=witness modelcard {run}"))
@@ -38,12 +39,12 @@ fn the_card_sees_the_shares_of_a_thousand_rows() {
         let result = place.json("r.json")["results"][0].clone();
         for (verb, share) in VERBS.into_iter().zip(shares) {
             let seen = number(&totals[verb.replace('-', "_")]);
-            assert_within(&json!(seen / 300e3 / share), 0.99, 1.01);
+            assert_within(&json!(seen / 900e3 / share), 0.99, 1.01);
             let reported =
                 result["details"]["verbs"].as_array().unwrap().iter().find(|each| each["op"] == verb).unwrap();
             assert_within(&reported["messages"], seen - unreported, seen);
         }
-        assert_within(&json!(number(&result["bytes"]) / 300e3 / mean_size), 0.99, 1.01);
+        assert_within(&json!(number(&result["bytes"]) / 900e3 / mean_size), 0.99, 1.01);
     }
 }
 

@@ -125,7 +125,7 @@ fn each_option_reaches_the_card() {
         ("--working-set 0", "totals", "remote_addresses", json!(20), json!(1)),
     ] {
         for (options, expected) in [("", without), (options, with)] {
-            hosts.measure(&format!("bw read -s 64 -n 20 --warmup 0 {options}"));
+            hosts.measure(&format!("bw read -s 64 -l 1 -n 20 --warmup 0 {options}"));
             assert_eq!(hosts.last(event)[key], expected, "{key} with {options:?}");
         }
     }

@@ -72,7 +72,7 @@ fn a_mix_reports_the_parts_that_the_card_saw() {
         let qps = number(&result["params"]["qps"]);
         for (part, verb) in ["write", "read"].into_iter().enumerate() {
             let (reported, seen) =
-                (number(&result["load"]["parts"][part]["messages"]), number(&totals[verb]) - number(&least[verb]));
+                (number(&result["details"]["parts"][part]["messages"]), number(&totals[verb]) - number(&least[verb]));
             // The shortest run has one message of some part on each queue pair.
             assert!((seen..=seen + qps).contains(&reported), "{options}: {reported} of {verb}, and {seen} more seen");
             assert!((reported / qps - [250.0, 750.0][part]).abs() < 60.0, "{options}: {reported} of {verb}");

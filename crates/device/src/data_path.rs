@@ -85,7 +85,7 @@ pub trait SendQueue<Wr> {
     }
 
     /// As [`Self::post_burst`], but without slots: `draw` is called once for each request, and says which part it is.
-    /// The parts are all solicited, or none is. Panics if the queue pair was not made for a part.
+    /// Panics if the queue pair was not made for a part.
     #[inline(always)]
     fn post_mixed_burst(
         &mut self,

@@ -158,6 +158,21 @@ mod tests {
     }
 
     #[test]
+    fn a_thousand_parts_are_drawn_by_their_weights() {
+        const DRAWS: f64 = 5e6;
+        let weights = Vec::from_iter((0..1000).map(|part| 1 + part * 7 % 499));
+        let total = f64::from(weights.iter().sum::<u32>());
+        let mut mix = MixDraw::new(&parts(&weights), 1).unwrap();
+        mix.begin([0].into_iter());
+        (0..DRAWS as u64).for_each(|_| _ = mix.drawer(0)());
+        let expected = weights.iter().map(|weight| DRAWS * f64::from(*weight) / total);
+        let chi_square: f64 =
+            mix.drawn.iter().zip(expected).map(|(drawn, due)| (drawn.get() as f64 - due).powi(2) / due).sum();
+        // Its mean is 999, and its standard deviation 45.
+        assert!((850.0..1150.0).contains(&chi_square), "{chi_square}");
+    }
+
+    #[test]
     fn draws_are_independent_and_only_those_that_completed_count() {
         let mut mix = MixDraw::new(&parts(&[1, 3]), 7).unwrap();
         let mut window = SendWindow::new(200_000, 1, 1);

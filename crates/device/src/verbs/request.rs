@@ -22,7 +22,7 @@ pub struct VerbsSendWr {
     /// All but the signaled flag.
     pub(super) flags: u32,
     /// Unless it is a read itself, it waits for the reads before it.
-    pub(super) follows_reads: bool,
+    follows_reads: bool,
     /// Never resized, since `raw` points to it.
     sges: Vec<sys::ibv_sge>,
     /// The same ranges, as `ibv_wr_set_inline_data_list` takes them.

@@ -162,10 +162,8 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
         draw: impl Fn() -> usize + Copy,
         burst: &mut Burst<impl FnMut(u64) -> u64>,
     ) -> Result<()> {
-        let Some(first) = parts.first() else { return Ok(()) };
         match self.destination {
-            // A fence sets the parts' flags apart.
-            _ if first.follows_reads => Ok(()),
+            _ if parts.is_empty() => Ok(()),
             None => self.mixed_burst_to(None, parts, draw, burst),
             destination => self.mixed_burst_to(destination, parts, draw, burst),
         }
@@ -201,8 +199,13 @@ impl WrSendQueue<'_> {
             SlotCycle::FIXED,
             #[inline(always)]
             move |qp, _| {
+                let wr = &parts[draw()];
                 // SAFETY: the writer calls this only within a list, and the destination is the queue pair's.
-                let built = unsafe { build(qp, destination, &parts[draw()]) };
+                let built = unsafe {
+                    // Soft-RoCE tells inline data by its flag alone.
+                    (*qp).wr_flags = (*qp).wr_flags & SIGNALED | wr.flags;
+                    build(qp, destination, wr)
+                };
                 assert!(built.is_some(), "a request that its queue pair was not made for");
             },
         )

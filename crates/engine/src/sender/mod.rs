@@ -56,7 +56,6 @@ impl<P: DataPath> Sender<P> {
             wr.set_id(plain_id(qp), false);
             wr
         };
-
         let window = match spec.unordered_span {
             Some(span) => SendWindow::unordered(spec.depth, spec.post_list, span),
             None => SendWindow::new(spec.depth, spec.signal_every, spec.post_list),
@@ -71,7 +70,6 @@ impl<P: DataPath> Sender<P> {
             copies: None,
             timer: PostTimer::new(spec.time_every, spec.unordered_span.unwrap_or(spec.depth)),
             list: (0..spec.post_list).map(|_| new_wr(qp)).collect(),
-
             burst_wr: new_wr(qp),
             parts: Box::default(),
             slots: SlotCycle::FIXED,

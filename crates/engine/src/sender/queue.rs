@@ -16,7 +16,6 @@ pub struct QpSender<P: DataPath> {
     pub timer: PostTimer,
     /// As many as go with one doorbell.
     pub list: Box<[P::SendWr]>,
-
     /// Stays at the first slot.
     pub burst_wr: P::SendWr,
     /// A request for each part of a mix, unless those would take too much memory.
