@@ -5,12 +5,14 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
-from . import figures, page, style
+from . import page
 from .collection import Collection
 from .drawing import Plot
+from .rendering import render_all
 
 PAGE_NAME = "report.html"
 
@@ -37,15 +39,12 @@ def write(
         _check_replaceable(folder / name)
     folder.mkdir(parents=True, exist_ok=True)
     pictures: list[page.Picture] = []
-    for plot, stem in zip(plots, stems, strict=True):
-        png, svg = folder / f"{stem}.png", folder / f"{stem}.svg"
-        with style.applied():
-            figure = figures.draw(plot)
-            figures.settle(figure)
-            figure.savefig(png, metadata={"Date": None})
-            figure.savefig(svg, metadata={"Date": None})
-        pictures.append(page.picture(plot, stem, png.read_bytes(), svg.read_bytes()))
-        yield from (png, svg)
+    with closing(render_all(plots)) as rendered:
+        for plot, stem, (png, svg) in zip(plots, stems, rendered, strict=True):
+            pictures.append(page.picture(plot, stem, png, svg))
+            for path, content in ((folder / f"{stem}.png", png), (folder / f"{stem}.svg", svg)):
+                path.write_bytes(content)
+                yield path
     path = folder / PAGE_NAME
     path.write_text(page.render(contents, pictures, left_out, given), encoding="utf-8")
     yield path

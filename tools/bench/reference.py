@@ -18,7 +18,7 @@ from .harness import (
 )
 
 ROUNDS = 7
-WRITES = "-s 8 -t 128 -I 0"
+WRITES = "-s 8 -t 128 -I 0 -l 1"
 
 
 def ours(arguments: str, prefix: str = "") -> str:
@@ -125,6 +125,6 @@ def footprint() -> None:
         other = theirs(f"ib_read_lat -n {millions * 10**6}", peak)
         label = f"Peak MB, {millions} million latency samples"
         row(label, spread(own, 1), f"{megabytes(other):.0f}" if millions == 10 else "not run")
-    sweeps = [ours("bw write -s 2..8M -n 5000"), theirs("ib_write_bw -a -n 5000")]
+    sweeps = [ours("bw write -s 2..8M -l 1 -n 5000"), theirs("ib_write_bw -a -n 5000")]
     times = interleave(3, *(partial(seconds, command) for command in sweeps))
     row("Seconds for a sweep of 23 sizes", *map(spread, times))
