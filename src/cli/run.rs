@@ -137,7 +137,14 @@ impl RunArgs {
 
 fn preview(plan: &Plan, report: &Report) -> String {
     let blank = |case: &Case| {
-        case.check().map_or_else(|reason| Outcome::ended_by(case, Status::Skipped, &reason), |()| Outcome::new(case))
+        if let Err(reason) = case.check() {
+            return Outcome::ended_by(case, Status::Skipped, &reason);
+        }
+        let mut blank = Outcome::new(case);
+        if case.list_is_default {
+            blank.params.traffic.post_list = case.usual_list();
+        }
+        blank
     };
     let blanks: Vec<_> = plan.cases.iter().map(blank).collect();
     let results = ResultTable::new(&blanks, false).without_figures();

@@ -89,7 +89,7 @@ fn small_messages_go_in_lists_unless_told_otherwise() {
     place.run("rdmabench bw write --local -d shm -s 8 -n 50").ok().says(&["list 16"]);
     for (command, list) in [
         ("bw write -l 1", 1),
-        ("bw write -t 6", 6),
+        ("bw write -t 6", 3),
         ("bw write:64:1+read:256:1", 16),
         ("bw write:64:1+read:2K:1", 1),
         ("lat write -t 16", 1),
@@ -99,8 +99,35 @@ fn small_messages_go_in_lists_unless_told_otherwise() {
         let report = place.measure(&format!("{command} {size} --local -d shm -n 50"));
         assert_eq!(column(&report, "/params/post_list"), json!([list]), "{command}");
     }
+    let perftests = place.measure("run perftest-defaults --local -d shm --filter 'bw fetch-add'");
+    assert_eq!(column(&perftests, "/params/post_list"), json!([1]));
+    place.run("rdmabench run signaling --dry-run").ok().says(&["list 16"]);
     let mesh = place.measure("mesh bw write --local --ranks 2 -d shm -s 8 -n 50");
     assert_eq!(mesh["results"][0]["params"]["post_list"], 16);
+}
+
+#[test]
+fn a_list_of_one_that_was_asked_for_is_no_default() {
+    let place = shared::here();
+    place.run("rdmabench bw write --local -d shm -s 8 -n 50 -l 1 --json single.json").ok();
+    place.run("rdmabench bw write --local -d shm -s 8 -n 50 --json usual.json").ok();
+    let compared = place.run("rdmabench compare single.json usual.json").says(&["post_list was 1, and is 16"]);
+    assert!(!compared.stdout.contains("the default of post_list"), "{}", compared.stdout);
+}
+
+#[test]
+fn a_count_that_cannot_work_says_why() {
+    let place = shared::here();
+    for (command, cause) in [
+        ("modelcard --count=both true", "both is no role"),
+        ("modelcard --cuont true", "--cuont is not expected"),
+        ("modelcard --count receiver true", "--count=receiver"),
+        ("MODELCARD_SKIP=20k modelcard --count true", "MODELCARD_SKIP takes a whole number"),
+        ("modelcard --count=receiver true", "saw no message of a receiver"),
+    ] {
+        let said = place.run(command).stderr;
+        assert!(said.contains(cause), "{command}: {said}");
+    }
 }
 
 #[test]

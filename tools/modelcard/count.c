@@ -114,8 +114,14 @@ void count_doorbell(struct process *process)
 /* Returns false if the deadline has passed. */
 static bool yield_until(u64 deadline)
 {
+    /* A run's start and end account for fewer. */
+    enum { SUSPICIOUS = 10 };
+    static u64 silences;
     sched_yield();
-    return now() < deadline;
+    if (now() < deadline) return true;
+    if (++silences == SUSPICIOUS)
+        fprintf(stderr, "modelcard: the peer keeps falling silent, so this will crawl; check the role, and give a receiver 256 receives or more\n");
+    return false;
 }
 
 static u64 arrivals_of(const struct process *process)

@@ -53,7 +53,7 @@ impl Identity {
         if outcome.is_from_first_release() && !*outcome.params.memory.relaxed_ordering {
             defaults.push("relaxed_ordering".into());
         }
-        // Before the tool chose it, a report did not say whether a list of one was given.
+        // Old reports did not say whether a list of one was given, and must match new ones either way.
         if outcome.params.traffic.post_list == 1 && outcome.details.imported_from.is_none() {
             defaults.push("post_list".into());
         }
@@ -139,7 +139,7 @@ impl<'a> Runs<'a> {
         let (old, new) = (self.identity(), new.identity());
         let has_moved = |key: &String| {
             let was_chosen_alike = self.first().chosen.contains(key) && key != "inline_bytes";
-            (self.first().is_from_first_release() || key == "post_list")
+            (self.first().is_from_first_release() || key == "post_list" && self.first().predates_lists)
                 && old.defaults.contains(key)
                 && !was_chosen_alike
         };

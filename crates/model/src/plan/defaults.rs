@@ -28,7 +28,8 @@ pub enum Defaults {
 
 impl Case {
     /// The longest that leaves at most a sixteenth of the depth unused, and needs no more signals than were asked for.
-    pub(super) fn usual_list(&self) -> u32 {
+    /// Two must fit, or the link would rest between one list's completion and the next one's doorbell.
+    pub fn usual_list(&self) -> u32 {
         let TrafficParams { size_bytes, depth, signal_every, .. } = self.params.traffic;
         if size_bytes > LARGEST_IN_LISTS || self.params.tuning.gap_ns.unwrap_or(0) > 0 {
             return 1;
@@ -38,7 +39,7 @@ impl Case {
         };
         let fits =
             |list: &u32| depth % list <= depth / 16 && signal_every.is_none_or(|every| keeps_signals(*list, every));
-        (2..=LONGEST_USUAL_LIST.min(depth)).rev().find(fits).unwrap_or(1)
+        (2..=LONGEST_USUAL_LIST.min(depth / 2)).rev().find(fits).unwrap_or(1)
     }
 
     /// Before the devices' own limit.
@@ -311,7 +312,9 @@ mod tests {
             (1024, 128, None, 16),
             (1025, 128, None, 1),
             (8, 1, None, 1),
-            (8, 4, None, 4),
+            (8, 3, None, 1),
+            (8, 4, None, 2),
+            (8, 16, None, 8),
             (8, 24, None, 12),
             (8, 100, None, 16),
             (8, 128, Some(1), 16),

@@ -192,7 +192,10 @@ fn check_verb(params: &Params) -> Result<()> {
         ["rdma_cm takes the partition from the address; leave out ", Term::PkeyIndex]
     );
     require!(!op.is_atomic() || sges == 1, "{op} takes one buffer; leave out --sges");
-    require!(sges == 1 || u64::from(sges) <= size_bytes, "{size_bytes} bytes cannot be split over --sges {sges}");
+    require!(
+        sges == 1 || u64::from(sges) <= size_bytes,
+        "a message of {size_bytes} B cannot be split over --sges {sges}"
+    );
     require!(
         !(params.run.bidirectional && params.run.reversed),
         [Term::Bidirectional, " already runs both ways; leave out --reversed"]

@@ -42,6 +42,9 @@ pub struct Outcome {
     pub case: usize,
     /// From 1.
     pub repeat: u32,
+    /// Its release did not say whether a list of one was given.
+    #[serde(skip)]
+    pub predates_lists: bool,
     /// In a mesh.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends: Option<Ends>,
@@ -277,6 +280,7 @@ impl Outcome {
             scenario: case.scenario,
             case: 0,
             repeat: 1,
+            predates_lists: false,
             ends: None,
             started_at: None,
             ended_at: None,

@@ -93,11 +93,16 @@ impl Report {
             .and_then(|schema| schema.as_str()?.strip_prefix(SCHEMA_PREFIX)?.parse::<u32>().ok());
         match version {
             Some(SCHEMA_VERSION) => {
-                match outline.results.map(|results| parse_parts(text, results.get(), trim)) {
-                    Some(Ok(report)) => Ok(report),
+                let mut report = match outline.results.map(|results| parse_parts(text, results.get(), trim)) {
+                    Some(Ok(report)) => report,
                     // Read whole, the error has its true line.
-                    _ => serde_json::from_str(text).map_err(|error| format!("the report is damaged: {error}")),
+                    _ => serde_json::from_str(text).map_err(|error| format!("the report is damaged: {error}"))?,
+                };
+                let predates_lists = report.predates_default_lists();
+                for outcome in &mut report.results {
+                    outcome.predates_lists = predates_lists;
                 }
+                Ok(report)
             }
             Some(newer) if newer > SCHEMA_VERSION => Err(format!(
                 "its schema, {SCHEMA_PREFIX}{newer}, is newer than {SCHEMA_PREFIX}{SCHEMA_VERSION}, which this version reads; \

@@ -31,12 +31,8 @@ impl Report {
     }
 
     /// Whether it was begun by a release that did not choose the length of lists.
-    pub fn predates_default_lists(&self, plan: &Plan) -> bool {
-        self.tool_version.starts_with("0.2.")
-            || self.results.iter().any(|run| {
-                let is_chosen = run.chosen.iter().any(|key| key == "post_list");
-                run.is_ok() && !is_chosen && plan.cases.get(run.case).is_some_and(|case| case.list_is_default)
-            })
+    pub fn predates_default_lists(&self) -> bool {
+        self.tool_version.starts_with("0.1.") || self.tool_version.starts_with("0.2.")
     }
 
     /// The finished runs that `run --resume` would keep, if this is a suite's report that was cut short.

@@ -204,7 +204,7 @@ impl WarningKind {
         use WarningCode as Code;
         match self {
             Self::FewSamples { count, percentile } => Warning::new(Code::FewSamples,
-                format!("{count} latency samples are too few to trust {percentile} and above; run longer"),
+                format!("{count} latency sample{} too few to trust {percentile} and above; run longer", if *count == 1 { " is" } else { "s are" }),
             ),
             Self::SharedCore(core) => Warning::new(Code::SharedCore,
                 words!["polling threads share core {core}, so the figures include the scheduler; give each a core with ", Term::Cpu, ", or use ", Term::Events],

@@ -24,7 +24,7 @@ impl Sweep {
         // A report must not mix the figures of two sets of defaults.
         let is_of_first_release = report.results.iter().any(Outcome::is_from_first_release);
         let mut kept = if is_of_first_release { plan.with_first_defaults() } else { plan.clone() };
-        if report.predates_default_lists(plan) {
+        if report.predates_default_lists() {
             kept.cases.iter_mut().for_each(|case| case.list_is_default = false);
         }
         Ok(Self { plan: kept, digest: plan.digest() })

@@ -133,7 +133,7 @@ declare_params! {
         working_set_bytes: Option<u64> = None
             => Flag::value("working-set", "BYTES", parse_size,
                 "Memory for each thread's messages to cycle through; 0 for one address a queue pair \
-                 [default: 4K a queue pair in a stream of messages up to 2K, otherwise 0]");
+                 [default: up to 4K a queue pair in a stream of messages up to 2K, otherwise 0]");
         hugepages: bool = false
             => Flag::switch("hugepages", "Put buffers in huge pages, on both ends").under(Heading::Run).taken_by(ALL);
         odp: bool = false

@@ -109,7 +109,7 @@ fn text(key: &str, line: usize, value: &DeValue) -> Result<String, LineError> {
         }
         DeValue::Boolean(flag) => flag.to_string(),
         DeValue::Array(items) if !items.is_empty() => {
-            items.iter().map(|item| text(key, line, item.get_ref())).collect::<Result<Vec<_>, _>>()?.join(",")
+            items.iter().map(|item| text(key, line, item.get_ref())).collect::<Result<Vec<_>, _>>()?.join(", ")
         }
         _ => return Err((Some(line), format!("{key} takes a number, text in quotes, or a list of at least one"))),
     })
