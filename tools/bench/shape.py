@@ -96,6 +96,8 @@ class Shape:
         flags = (shape if is_lat else self)._flags(
             ("-s", None if is_atomic else self.size),
             ("--recv_post_list", None if is_lat else self.recv_post_list),
+            # With its default of 512, on UC and UD, it posts all of a short run's receives first.
+            ("-r", 500 if is_lat and self.verb == "send" else None),
         )
         program = f"ib_{'atomic' if is_atomic else self.verb}_{self.scenario}"
         command = f"{program} -F -n {count} {flags} {options}"
