@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 
 from . import figures, style
 from .drawing import Plot
@@ -18,7 +18,7 @@ PICTURE_SECONDS = 300
 _inherited: Sequence[Plot] = ()
 
 
-def render_all(plots: Sequence[Plot]) -> Iterator[tuple[bytes, bytes]]:
+def render_all(plots: Sequence[Plot]) -> Generator[tuple[bytes, bytes], None, None]:
     """The PNG and the SVG of each, in order."""
     # Elsewhere, forking is unsafe or impossible.
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1

@@ -26,7 +26,7 @@ def test_damage_that_a_worker_finds_is_reported(plots):
     def damaged(_):
         raise ReportError("r.json: results[0] is damaged")
 
-    with pytest.raises(ReportError, match="r.json: results"):
+    with pytest.raises(ReportError, match="is damaged"):
         list(rendering.render_all([replace(plot, draw=damaged) for plot in plots]))
 
 
