@@ -21,6 +21,29 @@ static u64 book(u64 *free_at, u64 start, const struct port *port, u64 bytes)
     return port->ns_per_byte ? *free_at = start + (u64)(bytes * port->ns_per_byte) : start;
 }
 
+/* A bond gives its QPs to its members in turn. */
+static struct wire *wire_of(const struct object *end, int member)
+{
+    const struct port *port = port_of(end);
+    return &fabric->wires[owner(end)->host][port->wire][port->bonded && !port->one_member ? member - 1 : 0];
+}
+
+/* Returns when the message has passed. Each stage keeps its own time, so that a busy wire leaves no gaps in it. */
+static u64 book_stages(const struct object *end, bool is_sender, bool is_reader, u64 ready_at, u64 bytes)
+{
+    const struct port *port = port_of(end);
+    u64 passed_at = 0;
+    for (enum stage stage = 0; stage < STAGES; stage++) {
+        const struct bottleneck *link = &port->stages[stage];
+        if (!link->ns_per_byte || (stage == UPLINK && port->reaches_gpu) || (stage == READS && !is_reader)) continue;
+        struct wire *wire = &fabric->stages[owner(end)->host][link->first_device][stage];
+        u64 *free_at = is_sender ? &wire->out_free_at : &wire->in_free_at;
+        *free_at = MAX(*free_at, ready_at) + (u64)(bytes * link->ns_per_byte);
+        passed_at = MAX(passed_at, *free_at);
+    }
+    return passed_at;
+}
+
 bool pace_holds(struct object *qp, const struct object *peer, const struct request *request)
 {
     struct pace *pace = &qp->qp.pace;
@@ -28,12 +51,15 @@ bool pace_holds(struct object *qp, const struct object *peer, const struct reque
     const u64 time = now();
     if (!pace->booked) {
         const struct object *from = request->operation == READ ? peer : qp, *to = from == qp ? peer : qp;
-        u64 *out = &wire_of(from)->out_free_at, *in = &wire_of(to)->in_free_at;
+        if (!pace->member) pace->member = 1 + port_of(qp)->next_member++ % MEMBERS;
+        u64 *out = &wire_of(from, pace->member)->out_free_at, *in = &wire_of(to, pace->member)->in_free_at;
         const u64 ready_at = pace->ready_at ? MAX(pace->ready_at, time - MAX_LAG_NS) : time;
         const u64 start = MAX(ready_at, MAX(*out, *in));
         const u64 sent_at = book(out, start, port_of(from), request->local.length);
         const u64 received_at = book(in, start, port_of(to), request->local.length);
-        pace->ready_at = MAX(sent_at, received_at);
+        const u64 fetched_at = book_stages(from, true, false, ready_at, request->local.length);
+        const u64 stored_at = book_stages(to, false, request->operation == READ, ready_at, request->local.length);
+        pace->ready_at = MAX(MAX(sent_at, received_at), MAX(fetched_at, stored_at));
         pace->booked = true;
     }
     if (time < pace->ready_at) qp->qp.retry_at = pace->ready_at;

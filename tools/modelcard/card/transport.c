@@ -62,6 +62,8 @@ const char *transport_why_dropped(const struct object *qp, const struct object *
     const struct port *here = port_of(qp), *there = port_of(peer);
     const struct ib_uverbs_modify_qp *ours = &qp->qp.attr, *theirs = &peer->qp.attr;
     if (!reaches(here, &request->path, there)) return "the path does not reach the peer's port";
+    const u16 our_key = pkey_of(here, ours->pkey_index), their_key = pkey_of(there, theirs->pkey_index);
+    if ((our_key ^ their_key) & 0x7fff || !((our_key | their_key) & 0x8000)) return "the partition keys do not match";
     if (peer->qp.state < IBV_QPS_RTR || peer->qp.state == IBV_QPS_ERR) return "the peer is not ready to receive";
     if (MIN(request->local.length, transport_mtu(qp)) > mtu_bytes(MIN(here->mtu, there->mtu)))
         return "packet larger than a port's MTU";

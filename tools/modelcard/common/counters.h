@@ -5,6 +5,7 @@
 enum {
     XMIT_DATA, RCV_DATA, XMIT_PACKETS, RCV_PACKETS,
     UNICAST_XMIT_PACKETS, UNICAST_RCV_PACKETS, MULTICAST_XMIT_PACKETS, MULTICAST_RCV_PACKETS,
+    LINK_DOWNED = 10,
     FIRST_HW_COUNTER = 21,
     RX_WRITES = FIRST_HW_COUNTER, RX_READS, RX_ATOMICS, OUT_OF_BUFFER, RNR_RETRIES, ACK_TIMEOUTS,
     REQ_ERRORS, REQ_FLUSHES, RESP_ERRORS, RESP_FLUSHES, REQ_ACCESS_ERRORS, RESP_ACCESS_ERRORS,
@@ -17,6 +18,8 @@ enum {
     FIRST_EFA_DEVICE_COUNTER,
     EFA_ALLOC_PD_ERR = FIRST_EFA_DEVICE_COUNTER, EFA_CREATE_QP_ERR, EFA_CREATE_CQ_ERR, EFA_REG_MR_ERR,
     EFA_CREATE_AH_ERR,
+    FIRST_OTHER_COUNTER = FIRST_EFA_DEVICE_COUNTER + 12,
+    CRC_ERRORS = FIRST_OTHER_COUNTER, PCIE_CORRECTED, PCIE_NONFATAL,
 };
 
 static const char *const counter_names[] = {
@@ -43,4 +46,6 @@ static const char *const counter_names[] = {
     /* and these in the device's own. */
     "alloc_pd_err", "create_qp_err", "create_cq_err", "reg_mr_err", "create_ah_err", "alloc_ucontext_err", "mmap_err",
     "submitted_cmds", "completed_cmds", "cmds_err", "no_completion_cmds", "keep_alive_rcvd",
+    /* These are in the interface's statistics, and in the PCI function's folder. */
+    [FIRST_OTHER_COUNTER] = "rx_crc_errors_phy", "aer_dev_correctable", "aer_dev_nonfatal",
 };

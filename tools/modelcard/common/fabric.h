@@ -12,14 +12,37 @@
 
 enum { HOSTS = 16, DEVICES = 32, PROCESSES = 256, OBJECTS = 1 << 17, UARS = 256, FIRST_QPN = 0x100 };
 
+/* A counter that rises with a port's packets. */
+struct tick {
+    int counter;
+    double probability; /* 0 for one in every 100. */
+};
+
+/* What the traffic of a paced port passes besides its wire, each of which other ports may share. */
+enum stage { OWN_LINK, UPLINK, READS, STAGES };
+enum { TICKS = 4, MEMBERS = 2 };
+
+struct bottleneck {
+    int first_device;   /* Of those that share it. */
+    double ns_per_byte; /* 0 if there is none. */
+};
+
 /* A device and its only port. */
 struct port {
-    char name[16];
+    char name[16], firmware[16], board[24];
     bool ethernet, grh_required, wedged, data_direct;
     bool efa, no_read, no_write, wide;
-    u8 state, mtu, gid_count;
+    bool limited, bonded, one_member, no_phy_statistics;
+    bool reaches_gpu; /* This process has registered a GPU's memory with it. */
+    u8 state, mtu, gid_count, next_member;
     u16 lid;
     int gbits, part, clock_khz, net, max_qp_wr;
+    int position, card; /* Its place in the settings, and the number of its card or 0. */
+    int stated_gbits, flaps, pfc, priority, direct_switch;
+    double bit_error_rate;
+    struct tick ticks[TICKS];
+    struct bottleneck stages[STAGES];
+    int wire; /* The first device on the same port. */
     struct pci_place pci;
     double ns_per_byte; /* 0 if the port is not paced. */
     u64 messages_left;  /* Those that this process may send before the link dies. */
@@ -86,6 +109,7 @@ struct attachment {
 struct pace {
     u64 ready_at;  /* When the newest booking ends, or 0 if the next starts afresh. */
     u64 landed_at; /* When the card really carried a request out. */
+    u8 member;     /* Of a bond, from 1. */
     bool booked;   /* The request at the head of the SQ has its booking. */
 };
 
@@ -145,7 +169,7 @@ struct object {
     };
 };
 
-/* When each direction of a paced port is free of its bookings. */
+/* When each direction of a paced link is free of its bookings. */
 struct wire {
     u64 out_free_at, in_free_at;
 };
@@ -154,7 +178,8 @@ struct fabric {
     u32 ready, waiters, highest, free_hint;
     pthread_mutex_t lock;
     u64 counters[HOSTS][DEVICES][LEN(counter_names)];
-    struct wire wires[HOSTS][DEVICES];
+    u64 ticked_packets[HOSTS][DEVICES][TICKS];
+    struct wire wires[HOSTS][DEVICES][MEMBERS], stages[HOSTS][DEVICES][STAGES];
     u32 efa_qps[HOSTS][DEVICES][EFA_MAX_QP]; /* Handles by QP number. They may be stale. */
     struct process processes[PROCESSES];
     struct object objects[OBJECTS];
@@ -179,8 +204,10 @@ static inline struct process *owner(const struct object *o) { return &fabric->pr
 static inline struct port *port_of(const struct object *o) { return &owner(o)->ports[o->device]; }
 static inline bool is_efa(const struct object *o) { return port_of(o)->efa; }
 static inline u64 *counters_of(const struct object *o) { return fabric->counters[owner(o)->host][o->device]; }
-static inline struct wire *wire_of(const struct object *o) { return &fabric->wires[owner(o)->host][o->device]; }
 static inline u64 core_clock(const struct port *port) { return (unsigned __int128)now() * port->clock_khz / 1000000; }
+
+/* A port that is a limited member of the default partition is a full one of a tenant's. */
+static inline u16 pkey_of(const struct port *port, u16 index) { return !port->limited ? 0xffff : index ? 0x8001 : 0x7fff; }
 
 static inline bool same_device(const struct object *a, const struct object *b)
 {

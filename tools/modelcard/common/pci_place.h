@@ -2,10 +2,17 @@
 #pragma once
 #include "common/util.h"
 
-struct pci_place {
-    int numa, switch_number; /* Switch 0 is none. */
-    int speed, width;        /* As the link trained, in GT/s and lanes. */
-    u8 bus;                  /* Its address is 0000:BUS:00.0. */
+/* In GT/s and lanes. */
+struct pci_link {
+    int speed, width;
 };
 
-#define FULL_SLOT {.speed = 32, .width = 16}
+struct pci_place {
+    int numa, switch_number, slot; /* Switch 0 is none. Functions with the same slot, from 1, share a link. */
+    struct pci_link link, most;    /* As it trained, and as it could. */
+    struct pci_link uplink;        /* Of its switch, or zeros. */
+    bool hides_link, absent;
+    u8 bus, function; /* Its address is 0000:BUS:00.FUNCTION. */
+};
+
+#define FULL_SLOT {.most = {32, 16}}

@@ -209,13 +209,13 @@ EXPORT int cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
     return SUCCESS;
 }
 
-/* The real driver cuts small allocations from a larger block, so they need not start on a page. */
+/* The real driver cuts small allocations from a larger block, so they start no 2 MiB page, and may start none. */
 EXPORT int cuMemAlloc_v2(u64 *address, size_t size)
 {
-    enum { BLOCK = 2 << 20, SMALL_ALIGNMENT = 512 };
+    enum { SMALLEST_OF_ITS_OWN = 3 << 20, SMALL_ALIGNMENT = 512 };
     TRY(check_context());
     REQUIRE(address && size);
-    const u64 lead = size < BLOCK ? SMALL_ALIGNMENT : 0;
+    const u64 lead = size >= SMALLEST_OF_ITS_OWN ? 0 : size % PAGE ? SMALL_ALIGNMENT : PAGE;
     return modelcard_gpu_allocate(gpus[current->device], current, lead, size, address) ? SUCCESS : OUT_OF_MEMORY;
 }
 
@@ -274,7 +274,7 @@ EXPORT int cuMemGetHandleForAddressRange(int *fd, u64 address, size_t size, int 
     TRY(check_context());
     REQUIRE(fd && type == DMA_BUF_FD && flags <= MAPPING_TYPE_PCIE && size && !((address | size) % PAGE));
     REQUIRE(modelcard_gpu_find(address, &a) && pages_hold(&a, address, size));
-    if (!a.gpu->exports_dmabuf) return NOT_SUPPORTED;
+    if (!a.gpu->exports_dmabuf || (flags == MAPPING_TYPE_PCIE && !a.gpu->is_coherent)) return NOT_SUPPORTED;
     const int dmabuf = modelcard_gpu_export(address, size);
     if (dmabuf < 0) return OPERATING_SYSTEM;
     *fd = dmabuf;

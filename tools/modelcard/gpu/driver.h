@@ -7,6 +7,7 @@ enum vendor { CUDA, ROCM };
 
 struct gpu {
     enum vendor vendor;
+    bool is_coherent, maps_peers;
     bool exports_dmabuf;
     u64 memory;
     struct pci_place pci;

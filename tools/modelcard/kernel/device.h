@@ -3,14 +3,14 @@
 #include "common/caps.h"
 #include "common/fabric.h"
 
-enum { FW_MAJOR = 28, FW_MINOR = 39, FW_SUBMINOR = 1002 };
-
 /* Valid after pci_enumerate. */
 extern struct port ports[DEVICES];
 extern int port_count, host, numa_nodes;
 
 void devices_parse(void);
 u64 device_guid(int device);
+int first_of_card(int device);
+u64 firmware_number(const struct port *port);
 int device_named(const char *name); /* -1 if there is none. */
 double pace_divisor(void); /* 0 if nothing is paced. */
 

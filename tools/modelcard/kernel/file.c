@@ -21,6 +21,8 @@ static void add(int fd, struct file file)
 
 void file_add_uverbs(int fd, int device) { add(fd, (struct file){.kind = UVERBS_FILE, .device = device}); }
 
+void file_add_netlink(int fd, int protocol) { add(fd, (struct file){.kind = NETLINK_FILE, .protocol = protocol}); }
+
 int file_open_events(void)
 {
     int ends[2];

@@ -2,19 +2,21 @@
 #pragma once
 #include "common/util.h"
 
-enum file_kind { OTHER_FILE, UVERBS_FILE, EVENT_FILE };
+enum file_kind { OTHER_FILE, UVERBS_FILE, EVENT_FILE, NETLINK_FILE };
 
 struct file {
     enum file_kind kind;
     u8 device;      /* UVERBS_FILE: which device, */
     int async_file; /* and its EVENT_FILE for asynchronous events. */
     int writer;     /* EVENT_FILE: the other end of the pipe. */
+    int protocol;   /* NETLINK_FILE. */
 };
 
 /* NULL unless `fd` is of that kind. */
 struct file *file_get(int fd, enum file_kind kind);
 
 void file_add_uverbs(int fd, int device);
+void file_add_netlink(int fd, int protocol);
 
 /* Returns the reading end of a new event pipe, or -1 and errno. */
 int file_open_events(void);

@@ -24,6 +24,10 @@ static bool parse_field(struct item *item, const char *field)
         item->has_vendor = true;
     } else if (!strcmp(field, "nodmabuf")) {
         item->gpu.exports_dmabuf = false;
+    } else if (!strcmp(field, "coherent")) {
+        item->gpu.is_coherent = true;
+    } else if (!strcmp(field, "peermap")) {
+        item->gpu.maps_peers = true;
     } else {
         return sscanf(field, "count=%d", &item->count) == 1 || sscanf(field, "memory=%d", &item->mebibytes) == 1 ||
                pci_parse_field(&item->gpu.pci, field);
@@ -41,7 +45,11 @@ static void add_item(char *text)
     if (item.count > GPUS - gpu_count) die("a host has at most %d GPUs", GPUS);
     item.gpu.memory = (u64)item.mebibytes << 20;
     if (item.gpu.pci.numa >= numa_nodes) numa_nodes = item.gpu.pci.numa + 1;
-    for (int copy = 0; copy < item.count; copy++) gpus[gpu_count++] = item.gpu;
+    for (int copy = 0; copy < item.count; copy++) {
+        gpus[gpu_count] = item.gpu;
+        if (item.gpu.pci.absent) pci_add_empty(&item.gpu.pci);
+        else pci_add_gpu(gpu_count++);
+    }
 }
 
 void gpus_parse(void)

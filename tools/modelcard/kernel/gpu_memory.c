@@ -38,6 +38,18 @@ static void destroy(struct block *block)
     free(block);
 }
 
+/* Addresses that start a page of the GPU's. */
+static void *reserve(u64 length)
+{
+    enum { GPU_PAGE = 2 << 20 };
+    u8 *room = raw_mmap(NULL, length + GPU_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED) return room;
+    const u64 before = -(u64)room % GPU_PAGE;
+    if (before) munmap(room, before);
+    munmap(room + before + length, GPU_PAGE - before);
+    return room + before;
+}
+
 /* NULL if the host has no room for it. */
 static struct block *create(const struct gpu *gpu, const void *owner, u64 lead, u64 size)
 {
@@ -46,7 +58,7 @@ static struct block *create(const struct gpu *gpu, const void *owner, u64 lead, 
     const u64 length = page_up(lead + size);
     const int fd = memfd_create("modelcard-gpu", MFD_CLOEXEC);
     u8 *mapping = raw_mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    const u64 start = (u64)raw_mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const u64 start = (u64)reserve(length);
     *block = (struct block){
         .allocation = {gpu, owner, start, start + lead, size, mapping + lead},
         .serial = ++serials, .length = length, .mapping = mapping, .fd = fd};

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/netlink.h>
+#include <linux/sockios.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,7 +21,9 @@
 #include "kernel/device.h"
 #include "kernel/efa.h"
 #include "kernel/file.h"
+#include "kernel/gpu.h"
 #include "kernel/mlx5.h"
+#include "kernel/netdev.h"
 #include "kernel/object.h"
 #include "kernel/process.h"
 #include "kernel/sysfs.h"
@@ -133,7 +136,35 @@ EXPORT struct dirent *readdir(DIR *folder)
 EXPORT int socket(int family, int type, int protocol)
 {
     if (family == AF_NETLINK && protocol == NETLINK_RDMA) return fail(EPROTONOSUPPORT);
-    return NEXT(socket)(family, type, protocol);
+    const int fd = NEXT(socket)(family, type, protocol);
+    if (fd >= 0 && family == AF_NETLINK) file_add_netlink(fd, protocol);
+    return fd;
+}
+
+EXPORT ssize_t sendto(int fd, const void *bytes, size_t length, int flags, __CONST_SOCKADDR_ARG to, socklen_t to_length)
+{
+    return netlink_take(fd, bytes, length) ? (ssize_t)length : NEXT(sendto)(fd, bytes, length, flags, to, to_length);
+}
+
+EXPORT ssize_t send(int fd, const void *bytes, size_t length, int flags)
+{
+    return netlink_take(fd, bytes, length) ? (ssize_t)length : NEXT(send)(fd, bytes, length, flags);
+}
+
+EXPORT ssize_t recv(int fd, void *room, size_t length, int flags)
+{
+    const ssize_t answered = netlink_answer(fd, room, length, flags);
+    return answered ? answered : NEXT(recv)(fd, room, length, flags);
+}
+
+EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+    const struct iovec *room = message->msg_iov;
+    const ssize_t answered = message->msg_iovlen ? netlink_answer(fd, room->iov_base, room->iov_len, flags) : 0;
+    if (!answered) return NEXT(recvmsg)(fd, message, flags);
+    if (message->msg_name) *(struct sockaddr_nl *)message->msg_name = (struct sockaddr_nl){.nl_family = AF_NETLINK};
+    message->msg_flags = 0;
+    return answered;
 }
 
 EXPORT ssize_t write(int fd, const void *bytes, size_t length)
@@ -148,6 +179,12 @@ EXPORT ssize_t write(int fd, const void *bytes, size_t length)
 EXPORT int ioctl(int fd, unsigned long request, ...)
 {
     void *argument = OPTIONAL(request, void *);
+    const struct ifreq *interface = argument;
+    const int device = (u32)request == SIOCETHTOOL ? netdev_device(interface->ifr_name) : -1;
+    if (device >= 0) {
+        const int error = netdev_ethtool(device, interface->ifr_data);
+        return error ? fail(error) : 0;
+    }
     if (!file_get(fd, UVERBS_FILE) || (u32)request != UVERBS_IOCTL) return NEXT(ioctl)(fd, request, argument);
     command_begin();
     const int error = uverbs_ioctl(fd, argument);
@@ -159,6 +196,7 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
     const struct file *file = flags & MAP_ANONYMOUS ? NULL : file_get(fd, UVERBS_FILE);
+    if (!file && !(flags & MAP_ANONYMOUS) && gpu_dmabuf_read(fd, &(struct gpu_dmabuf){0})) return PTR(fail(EINVAL));
     if (!file) return raw_mmap(address, length, protection, flags, fd, offset);
     command_begin();
     void *memory = ports[file->device].efa ? efa_mmap(fd, length, offset) : mlx5_mmap(file->device, length, offset);

@@ -48,9 +48,9 @@ void mlx5_query_device(int device, void *out, size_t room)
                        IBV_ODP_SUPPORT_ATOMIC | IBV_ODP_SUPPORT_SRQ_RECV;
     const struct ib_uverbs_ex_query_device_resp answer = {
         .base = {
-            .fw_ver = (u64)FW_MAJOR << 32 | FW_MINOR << 16 | FW_SUBMINOR,
+            .fw_ver = firmware_number(&ports[device]),
             .node_guid = htobe64(device_guid(device)),
-            .sys_image_guid = htobe64(device_guid(device)),
+            .sys_image_guid = htobe64(device_guid(first_of_card(device))),
             .max_mr_size = UINT64_MAX,
             .page_size_cap = -(u64)PAGE,
             .vendor_id = 0x2c9,
@@ -75,7 +75,7 @@ void mlx5_query_device(int device, void *out, size_t room)
             .max_srq = OBJECTS,
             .max_srq_wr = MAX_SRQ_SIZE - 1,
             .max_srq_sge = MAX_RQ_WQE / SEGMENT - 1,
-            .max_pkeys = 1,
+            .max_pkeys = 1 + ports[device].limited,
             .local_ca_ack_delay = 16,
             .phys_port_cnt = 1,
         },

@@ -68,6 +68,7 @@ static int create_mr(int fd, const struct mr_request *request, const struct back
     mr->buffer = address;
     mr->mr = (struct mr){.iova = request->iova, .length = request->length, .access = access,
                          .mapped = backing->mapped, .unpageable = pageless};
+    port_of(mr)->reaches_gpu |= !!backing->gpu;
     witness_mr(mr, backing);
     *out = mr;
     return 0;

@@ -21,6 +21,11 @@ extern int pci_function_count;
 /* Takes a field that cards and GPUs share. */
 bool pci_parse_field(struct pci_place *place, const char *field);
 
+/* Each takes the next place. An empty one keeps the addresses of the others as they would be with it filled. */
+void pci_add_card(int device);
+void pci_add_gpu(int gpu);
+void pci_add_empty(const struct pci_place *place);
+
 /* Reads the host's cards and GPUs from the settings and gives them their addresses, once. */
 void pci_enumerate(void);
 
@@ -29,3 +34,4 @@ const struct pci_function *pci_data_direct_of(int card);
 
 /* pci_sysfs.c */
 void put_pci_tree(void);
+void refresh_pcie_errors(const char *path);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernel/counter_files.h"
 #include "kernel/device.h"
 #include "kernel/gpu.h"
 #include "kernel/pci.h"
@@ -59,6 +60,45 @@ static void put_iommu_group(const struct pci_function *function, const char *add
     put_link(function->path, "iommu_group", group);
 }
 
+/* A name, and then the read-only fields, whose checksum makes all the bytes up to it sum to 0. */
+static void put_vpd(const struct pci_function *function)
+{
+    enum { SERIAL = 26, CHECKSUM = SERIAL + 15 };
+    u8 vpd[] = "\x82\x0a\0Model card\x90\x1a\0PN\x04MCX7SN\x0cMT0000X00000RV\x01\0\x78";
+    char serial[16];
+    sprintf(serial, "MT27%02uX%05u", host % 100u, ports[first_of_card(function->card)].position % 100u);
+    memcpy(vpd + SERIAL, serial, 12);
+    u8 sum = 0;
+    for (int index = 0; index < CHECKSUM; index++) sum += vpd[index];
+    vpd[CHECKSUM] = -sum;
+    put_bytes(function->path, "vpd", vpd, sizeof vpd - 1);
+}
+
+/* The kernel lists each kind of error, and then their total. */
+static void put_pcie_errors(const struct pci_function *function, u64 corrected, u64 nonfatal)
+{
+    put(function->path, "aer_dev_correctable", "RxErr 0\nBadTLP %lu\nBadDLLP 0\nTOTAL_ERR_COR %lu", corrected, corrected);
+    put(function->path, "aer_dev_nonfatal", "DLP 0\nCmpltTO %lu\nTOTAL_ERR_NONFATAL %lu", nonfatal, nonfatal);
+    put(function->path, "aer_dev_fatal", "DLP 0\nCmpltTO 0\nTOTAL_ERR_FATAL 0");
+}
+
+void refresh_pcie_errors(const char *path)
+{
+    for (const struct pci_function *function = pci_functions; function < pci_functions + pci_function_count; function++) {
+        if (function->card < 0 || !strstr(path, function->path)) continue;
+        put_pcie_errors(function, counter_value(function->card, PCIE_CORRECTED), counter_value(function->card, PCIE_NONFATAL));
+    }
+}
+
+static void put_link_state(const struct pci_function *function, const char *which, struct pci_link link)
+{
+    char name[32];
+    sprintf(name, "%s_link_speed", which);
+    put(function->path, name, function->place.hides_link ? "Unknown" : "%d.0 GT/s PCIe", link.speed);
+    sprintf(name, "%s_link_width", which);
+    put(function->path, name, "%d", function->place.hides_link ? 0 : link.width);
+}
+
 static void put_card(const struct pci_function *function)
 {
     const char *name = ports[function->card].name;
@@ -67,6 +107,10 @@ static void put_card(const struct pci_function *function)
     sprintf(folder, "%s/infiniband/%.15s", function->path, name);
     put_link(folder, "device", function->path);
     put_link("class/infiniband", name, folder);
+    const char *driver = ports[function->card].efa ? "bus/pci/drivers/efa" : "bus/pci/drivers/mlx5_core";
+    put_link(driver, strrchr(function->path, '/') + 1, function->path);
+    put_link(function->path, "driver", driver);
+    if (!ports[function->card].efa) put_vpd(function);
     /* Amazon's driver names the source of GPU pages that it has found. */
     const bool nvidia = peer_memory_is_loaded() && gpu_count && gpus->vendor == CUDA;
     if (ports[function->card].efa) put(function->path, "p2p", "%s", nvidia ? "NVIDIA" : "");
@@ -84,10 +128,9 @@ static void put_function(const struct pci_function *function)
         function->vendor, class >> 16, class >> 8 & 0xff);
     put(folder, "numa_node", "%d", function->place.numa);
     put(folder, "local_cpulist", "%s", format_cpulist(text, function->place.numa));
-    put(folder, "current_link_speed", "%d.0 GT/s PCIe", function->place.speed);
-    put(folder, "max_link_speed", "32.0 GT/s PCIe");
-    put(folder, "current_link_width", "%d", function->place.width);
-    put(folder, "max_link_width", "16");
+    put_link_state(function, "current", function->place.link);
+    put_link_state(function, "max", function->place.most);
+    put_pcie_errors(function, 0, 0);
     /* libpci, which perftest uses, exits without these. */
     put(folder, "irq", "0");
     put(folder, "resource", "0x%016x 0x%016x 0x%016x", 0, 0, 0);

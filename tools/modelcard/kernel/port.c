@@ -23,7 +23,7 @@ int query_port(const struct port *port, u32 port_num, struct ib_uverbs_query_por
         .port_cap_flags = IBV_PORT_CM_SUP | (port->ethernet ? IBV_PORT_IP_BASED_GIDS : 0),
         .max_msg_sz = MAX_MESSAGE,
         .gid_tbl_len = gid_table_length(port),
-        .pkey_tbl_len = 1,
+        .pkey_tbl_len = 1 + port->limited,
         .lid = port->lid,
         .sm_lid = !port->ethernet,
         .state = port->state,

@@ -36,7 +36,8 @@ static int check_modify(struct object *qp, const struct ib_uverbs_modify_qp *in,
     if (is_efa(qp) && mask & ~EFA_ATTRIBUTES) return reject(qp, "an attribute that EFA lacks", EOPNOTSUPP);
     if (!transition_is_valid(qp->qp.type, qp->qp.state, to, mask))
         return reject(qp, "bad change of state, or wrong attributes for it", EINVAL);
-    if (mask & IBV_QP_PKEY_INDEX && in->pkey_index) return reject(qp, "no such pkey", is_efa(qp) ? EOPNOTSUPP : EINVAL);
+    if (mask & IBV_QP_PKEY_INDEX && in->pkey_index > port_of(qp)->limited)
+        return reject(qp, "no such pkey", is_efa(qp) ? EOPNOTSUPP : EINVAL);
     if (mask & IBV_QP_PATH_MTU && (in->path_mtu < IBV_MTU_256 || in->path_mtu > IBV_MTU_4096))
         return reject(qp, "bad MTU", EINVAL);
     if ((mask & IBV_QP_MAX_QP_RD_ATOMIC && in->max_rd_atomic > MAX_RD_ATOMIC) ||
@@ -59,6 +60,7 @@ static void store_attributes(struct ib_uverbs_modify_qp *attr, const struct ib_u
     STORE(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic);
     STORE(MIN_RNR_TIMER, min_rnr_timer);
     STORE(PORT, port_num);
+    STORE(PKEY_INDEX, pkey_index);
     STORE(TIMEOUT, timeout);
     STORE(RETRY_CNT, retry_cnt);
     STORE(RNR_RETRY, rnr_retry);

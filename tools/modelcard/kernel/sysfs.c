@@ -12,6 +12,7 @@
 #include "kernel/counter_files.h"
 #include "kernel/device.h"
 #include "kernel/gpu.h"
+#include "kernel/netdev.h"
 #include "kernel/pci.h"
 #include "kernel/tree.h"
 
@@ -30,6 +31,7 @@ static void put_device(int device)
 {
     const struct port *port = &ports[device];
     const u64 guid = port->efa ? 0 : htobe64(device_guid(device));
+    const u64 system_guid = port->efa ? 0 : htobe64(device_guid(first_of_card(device)));
     char folder[128], text[64];
     sprintf(folder, "class/infiniband_verbs/uverbs%d", device);
     put(folder, "ibdev", "%s", port->name);
@@ -38,13 +40,13 @@ static void put_device(int device)
     sprintf(folder, "class/infiniband/%.15s", port->name);
     put(folder, "node_type", port->efa ? "7: unspecified" : "1: CA");
     put(folder, "node_guid", "%s", format_id(text, (const u8 *)&guid, sizeof guid));
-    put(folder, "sys_image_guid", "%s", text);
+    put(folder, "sys_image_guid", "%s", format_id(text, (const u8 *)&system_guid, sizeof system_guid));
     if (port->efa) {
         put(folder, "fw_ver", "%s", "");
         return;
     }
-    put(folder, "fw_ver", "%d.%d.%d", FW_MAJOR, FW_MINOR, FW_SUBMINOR);
-    put(folder, "board_id", "MODELCARD");
+    put(folder, "fw_ver", "%s", port->firmware);
+    put(folder, "board_id", "%s", port->board);
     put(folder, "hca_type", "MT%d", port->part);
 }
 
@@ -57,10 +59,11 @@ static void put_port(int device)
     sprintf(folder, "class/infiniband/%.15s/ports/1", port->name);
     put(folder, "state", "%d: %s", port->state, states[port->state]);
     put(folder, "phys_state", port->state == IBV_PORT_DOWN ? "3: Disabled" : "5: LinkUp");
-    put(folder, "rate", "%d Gb/sec (%s)", port->gbits, link_of(port)->name);
+    put(folder, "rate", "%d Gb/sec (%s)", port->stated_gbits, link_of(port)->name);
     put(folder, "link_layer", port->efa ? "Unknown" : port->ethernet ? "Ethernet" : "InfiniBand");
     put(folder, "lid", "0x%x", port->lid);
-    put(folder, "pkeys/0", "0xffff");
+    put(folder, "pkeys/0", "0x%04x", pkey_of(port, 0));
+    if (port->limited) put(folder, "pkeys/1", "0x%04x", pkey_of(port, 1));
     for (int index = 0; index < port->gid_count; index++) {
         sprintf(name, "gids/%d", index);
         put(folder, name, "%s", format_id(text, port->gid[index], 16));
@@ -69,15 +72,6 @@ static void put_port(int device)
         sprintf(name, "gid_attrs/ndevs/%d", index);
         if (port->ethernet && *port->netdev) put(folder, name, "%s", port->netdev);
     }
-}
-
-static void put_netdev(int device)
-{
-    char folder[128], name[128];
-    snprintf(folder, sizeof folder, "class/net/%.15s", ports[device].netdev);
-    put(folder, "dev_port", "0");
-    sprintf(name, "device/infiniband/%.15s/node_type", ports[device].name);
-    put(folder, name, "1: CA");
 }
 
 static void put_numa_nodes(void)
@@ -99,10 +93,17 @@ static void put_peer_memory(void)
     }
 }
 
+static void put_nvidia_parameters(void)
+{
+    for (const struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++)
+        if (gpu->vendor == CUDA)
+            return put("proc", "params", "EnableStreamMemOPs: 0\nRegistryDwords: \"%s\"", gpu->maps_peers ? "PeerMappingOverride=1;" : "");
+}
+
 static u64 hash_settings(void)
 {
     static const char *const names[] = {
-        "MODELCARD_DEVICES", "MODELCARD_GPUS", "MODELCARD_PEERMEM", "MODELCARD_ACS", "MODELCARD_IOMMU"};
+        "MODELCARD_DEVICES", "MODELCARD_GPUS", "MODELCARD_PEERMEM", "MODELCARD_ACS", "MODELCARD_IOMMU", "MODELCARD_VM"};
     u64 hash = 14695981039346656037ull; /* FNV-1a, with each text's final NUL. */
     for (size_t index = 0; index < LEN(names); index++) {
         const char *c = setting(names[index], "");
@@ -129,6 +130,7 @@ static void make_tree(void)
         if (*ports[device].netdev) put_netdev(device);
     }
     put_numa_nodes();
+    put_nvidia_parameters();
     if (peer_memory_is_loaded()) put_peer_memory();
     put("class/infiniband_verbs", "abi_version", "%d", IB_USER_VERBS_ABI_VERSION);
 }
@@ -164,6 +166,11 @@ const char *sysfs_redirect(const char *path, char *buffer)
 {
     if (!path) return path;
     if (uverbs_device(path) >= 0) return "/dev/null";
+    if (!strcmp(path, "/proc/driver/nvidia/params")) {
+        make_tree_once();
+        snprintf(buffer, PATH_MAX, "%s/proc/params", tree_root);
+        return buffer;
+    }
     if (!starts_with(path, "/sys/")) return path;
     const bool replaced = is_replaced(path), pci = starts_with(path, "/sys/devices/pci");
     const bool net = starts_with(path, "/sys/class/net/");
@@ -210,6 +217,10 @@ void sysfs_refresh(const char *path)
 {
     char name[16];
     int below = 0;
+    if (path && starts_with(path, "/sys/") && strstr(path, "/aer_dev_")) {
+        make_tree_once();
+        refresh_pcie_errors(path);
+    }
     if (!path || !starts_with(path, "/sys/class/infiniband/") || !strstr(path, "counters/")) return;
     if (sscanf(path, "/sys/class/infiniband/%15[^/]/%n", name, &below) != 1 || !below) return;
     make_tree_once();
