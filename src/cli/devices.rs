@@ -141,9 +141,12 @@ fn describe(port: &Port) -> Block {
     };
     let shortfall = port.narrow_slot().map(|slot| format!(", which carries only {:.0} Gbit/s", slot.trained.gbits()));
     let addresses = port.attachment.addresses.iter().map(|own| format!("{} on {}", own.address, own.interface));
+    let card = &port.attachment.card;
     let attachment = [
+        ("card", join([&card.pci_address, &card.guid, &card.part, &card.driver].into_iter().flatten(), ", ")),
         ("link", join(link.into_iter().flatten(), ", ")),
         ("PCIe", port.attachment.pcie.map_or(String::new(), |slot| format!("{slot}{}", shortfall.unwrap_or_default()))),
+        ("uplinks", join(card.pcie_uplinks.iter().map(|up| format!("{} at {}", up.link.trained, up.address)), ", ")),
         ("addresses", join(addresses, ", ")),
     ];
     let of_open_device = [
@@ -185,6 +188,17 @@ impl Devices {
         if !self.json {
             let mut document: Document = ports.iter().map(describe).collect();
             document.add(Block::Table(topology::table(&real, &surroundings)));
+            if let Some(may) = device::near_gpu::gpus_may_ring_doorbells() {
+                let line = match may {
+                    true => {
+                        "A GPU may ring a card's doorbell itself, as DeepEP and NVSHMEM want: PeerMappingOverride=1 is set."
+                    }
+                    false => {
+                        "A GPU may not ring a card's doorbell itself, as DeepEP and NVSHMEM want: NVIDIA's driver lacks PeerMappingOverride=1."
+                    }
+                };
+                document.add(Block::Note(Tone::Plain, line.into()));
+            }
             // At the end, where a long listing leaves it on the screen.
             document.add(Block::Table(overview(&real)));
             if let Some((port, reason)) = choice {

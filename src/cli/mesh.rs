@@ -23,6 +23,9 @@ use super::mesh_accept::{MeshAcceptOptions, preview};
 use super::run::SuiteChoice;
 use crate::cli::mesh_accept::save_host_list;
 
+/// A launcher may take minutes to pull an image or to run a prolog.
+const USUAL_JOIN_TIMEOUT: Duration = Duration::from_secs(300);
+
 #[derive(Args)]
 pub struct MeshArgs {
     #[command(subcommand)]
@@ -89,7 +92,7 @@ struct Fabric {
     /// Run all the ranks in this process
     #[arg(long, global = true, conflicts_with_all = ["coordinator", "rank"])]
     local: bool,
-    /// Wait this long for the coordinator, its name, and each further rank [default: --timeout]
+    /// Wait this long for the coordinator, its name, and each further rank [default: 5min, or a --timeout that is given]
     #[arg(long, global = true, value_parser = parse_duration, value_name = "TIME")]
     join_timeout: Option<Duration>,
 }
@@ -146,6 +149,7 @@ impl Fabric {
         if self.local && connection.rails.is_some() && !local_devices.is_empty() {
             return Err(usage!("--rails chooses the devices at both ends; leave out -d"));
         }
+        let join_timeout = self.join_timeout.or(connection.timeout).unwrap_or(USUAL_JOIN_TIMEOUT);
         let ClientConfig { mut selection, token, timeout, .. } =
             connection.client_config(Vec::from_iter(self.local.then_some(Target::Local)))?;
         selection.probing = plan.probing();
@@ -156,7 +160,7 @@ impl Fabric {
             rank,
             ranks,
             coordinator,
-            join_timeout: self.join_timeout.unwrap_or(timeout),
+            join_timeout,
             timeout,
             token,
             plan_key: format!("{ranks} {job} {} {}", plan.digest(), selection.rails.is_some()),

@@ -49,11 +49,13 @@ impl MeshAcceptOptions {
         shares_one_host: bool,
         rails: Option<&RailChoice>,
     ) -> Result<FabricAcceptance> {
+        let mut acceptance = self.options.acceptance(USUAL_DURATION)?;
+        acceptance.names_ports = rails != Some(&RailChoice::All);
         Ok(FabricAcceptance {
             lists_rails: matches!(rails, Some(RailChoice::Devices(_))),
             shares_one_host,
             has_retested: false,
-            acceptance: self.options.acceptance(USUAL_DURATION)?,
+            acceptance,
             strategy: Strategy { tolerance, is_thorough: self.thorough, seed: self.seed },
             topology: self.topology.as_deref().filter(|_| is_coordinator).map(Topology::read).transpose()?,
         })
@@ -105,9 +107,7 @@ pub fn preview(FabricAcceptance { acceptance, strategy, topology, .. }: &FabricA
 pub fn save_host_list(file: &OutputFile, names: &[String], hosts: &[Host]) -> Result<()> {
     let old =
         if file.has_contents() { std::fs::read_to_string(file.path()).unwrap_or_default() } else { String::new() };
-    let is_known = |name: &str| {
-        names.iter().chain(hosts.iter().filter_map(|host| host.hostname.as_ref())).any(|known| known == name)
-    };
+    let is_known = |name: &str| names.iter().chain(hosts.iter().filter_map(Host::name)).any(|known| known == name);
     if let Some(word) = old.split_whitespace().find(|word| !word.contains(char::is_numeric) && !is_known(word)) {
         let path = file.path().display();
         return Err(usage!(

@@ -23,6 +23,8 @@ enum Format {
     Csv,
     /// As csv, with a further row for each rail and each multicast receiver
     CsvParts,
+    /// CSV with a row for each finding, for a ticket system
+    Findings,
     /// An HdrHistogram log, in nanoseconds
     Hlog,
     /// For CI systems: a test for each result, or for each port and finding of a verdict
@@ -54,7 +56,9 @@ impl Show {
         let report = Report::read(&self.report)?;
         let demand = self.demand.map(|rate| Demand { rate, headroom: self.headroom.unwrap_or(0.0) });
         let planning = judge::planning(&report, demand);
-        if demand.is_some() && matches!(self.format, Format::Csv | Format::CsvParts | Format::Hlog | Format::Junit) {
+        if demand.is_some()
+            && matches!(self.format, Format::Csv | Format::CsvParts | Format::Findings | Format::Hlog | Format::Junit)
+        {
             return Err(usage!("that format has no summary for --demand; use table, markdown, html or json"));
         }
         if demand.is_some() && planning.is_empty() {
@@ -72,6 +76,10 @@ impl Show {
             Format::Junit => junit::write(&view::checklist::of_report(&report))?,
             Format::Csv => csv::write(&report, Rows::Results)?,
             Format::CsvParts => csv::write(&report, Rows::WithParts)?,
+            Format::Findings => {
+                let hosts_to_drain = report.verdict.as_ref().map_or(&[][..], |verdict| &verdict.hosts_to_drain);
+                csv::write_findings(&judge::findings(&report), hosts_to_drain)?
+            }
             Format::Hlog => hlog::write(&report)?,
         };
         console::print_verbatim(&written)

@@ -50,10 +50,10 @@ impl Surroundings {
         let (ids, functions): (Vec<_>, Vec<_>) =
             if ports.is_empty() { Vec::new() } else { gpus(&tree) }.into_iter().unzip();
         let describe = |(port, nearest): (&Port, usize)| {
-            let card = tree.card(&port.device);
+            let card = tree.towards_gpu(port, true);
             let gpu = if port.software { None } else { ids.get(nearest).zip(functions.get(nearest)) };
             Self {
-                pci_address: card.as_ref().map(|card| card.address.to_string()),
+                pci_address: port.attachment.card.pci_address.clone(),
                 cores: port.numa_node.and_then(core_list_of_node),
                 iommu_translates: card.as_ref().is_some_and(PciFunction::is_translated),
                 gpu: gpu.map(|(id, function)| NearGpu {

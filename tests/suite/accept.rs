@@ -5,7 +5,7 @@ use crate::support::*;
 
 const ON_REFNIC: &str = "refnic rdmabench accept --local --skip data,counters,pcie";
 
-/// Each as "code device", in order.
+/// Each that fails, as "code device", in order.
 pub fn findings(report: &Value) -> Vec<String> {
     let verdict = &report["verdict"];
     let text = |finding: &Value, key: &str| finding[key].as_str().map(|text| format!(" {text}")).unwrap_or_default();
@@ -13,7 +13,13 @@ pub fn findings(report: &Value) -> Vec<String> {
         let host = if finding["rank"].is_null() { text(finding, "switch") } else { text(finding, "hostname") };
         format!("{}{host}{}", text(finding, "code").trim(), text(finding, "device"))
     };
-    let mut all: Vec<_> = verdict["findings"].as_array().unwrap().iter().map(named).collect();
+    let mut all: Vec<_> = verdict["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["severity"] == "fail")
+        .map(named)
+        .collect();
     assert_eq!(verdict["passed"], all.is_empty());
     all.sort();
     all.dedup();
@@ -21,7 +27,7 @@ pub fn findings(report: &Value) -> Vec<String> {
 }
 
 #[track_caller]
-fn verdict_of(place: &Place, command: &str, status: i32) -> Vec<String> {
+pub fn verdict_of(place: &Place, command: &str, status: i32) -> Vec<String> {
     let ran = place.run(&format!("{command} --json r.json")).exits(status);
     assert!(ran.stdout.lines().last().unwrap().starts_with(if status == 0 { "PASS" } else { "FAIL" }), "{ran:#?}");
     findings(&place.json("r.json"))
@@ -55,7 +61,7 @@ fn each_fault_of_the_reference_device_has_its_code() {
     assert_eq!(with("REFNIC_FAIL_AFTER=100", "", 3), ["unreachable refnic0"]);
     let unwaived = verdict_of(&place, "refnic rdmabench accept --local -D 50ms", 3);
     assert_eq!(unwaived, ["data refnic0", "not_measured refnic0"]);
-    place.run("rdmabench show r.json").ok().says(&["--skip counters", "--skip pcie"]);
+    place.run("rdmabench show r.json").ok().says(&["--skip counters", "note: pcie"]);
 }
 
 #[test]
@@ -81,7 +87,7 @@ fn every_rail_is_judged_and_a_bad_one_stops_no_other() {
 
     let good = host(0, "ib,net=0 ib,net=1");
     assert_eq!(verdict_of(&place, &format!("{good} accept {target} {options}"), 3), ["unreachable"]);
-    place.run("rdmabench show r.json").ok().says(&["no port for the server's mlx5_2, mlx5_3"]);
+    place.run("rdmabench show r.json").ok().says(&["no port for the server's mlx5_2 at 0000:1c:00.0, mlx5_3 at"]);
     assert_eq!(
         verdict_of(&place, &format!("{good} accept {target} {options} --gpu cuda --rails mlx5_0,mlx5_1"), 0),
         [""; 0]
@@ -96,8 +102,8 @@ fn every_rail_is_judged_and_a_bad_one_stops_no_other() {
 #[test]
 fn a_port_that_is_down_at_the_server_is_the_servers_finding() {
     let place = here();
-    let (_server, target) =
-        place.serve_with("MODELCARD_HOST=1 MODELCARD_DEVICES='ib ib,rate=25 ib,down' modelcard rdmabench", "");
+    let (_server, target) = place
+        .serve_with("MODELCARD_HOST=1 MODELCARD_DEVICES='ib ib,rate=25,part=4119 ib,down' modelcard rdmabench", "");
     let options = "-D 50ms --skip stalls,latency,data --expect 'gbits_per_sec>=0'";
     let accept = format!("MODELCARD_DEVICES=ib,count=2 modelcard rdmabench accept {target} {options}");
     assert_eq!(verdict_of(&place, &accept, 3), ["unreachable mlx5_2"]);

@@ -8,7 +8,7 @@ use crate::support::*;
 
 const ANY_PACE: &str = "-D 100ms --skip stalls --expect 'gbits_per_sec>=0' --expect 'p50<=1s'";
 
-fn newer_library(place: &Place) -> String {
+pub fn newer_library(place: &Place) -> String {
     format!("LD_LIBRARY_PATH={}/lib", place.run("from-conda rdma-core=65.0").ok().stdout.trim())
 }
 

@@ -1,6 +1,7 @@
 //! GPU memory, on the model card and the stand-ins for the vendors' drivers. Their pointers fault when the
 //! CPU touches them, so a run that does crashes.
 
+use crate::efa::newer_library;
 use crate::modelcard::TwoHosts;
 use crate::support::*;
 
@@ -113,6 +114,7 @@ fn peer_memory_is_the_fallback_and_host_memory_never_is() {
             &["hsa_amd_portable_export_dmabuf", "By peermem"],
         ),
         ("", "--gpu cuda --gpu-registration data-direct", &["By data-direct", "ConnectX-8"]),
+        ("", "--gpu cuda --gpu-registration dmabuf-pcie", &["By dmabuf-pcie", "use dmabuf there"]),
         ("MODELCARD_GPUS=", "--gpu cuda", &["on the client", "no CUDA driver", "--gpu none"]),
         ("", "--server-gpu rocm", &["on the server", "no ROCm driver"]),
         ("CUDA_VISIBLE_DEVICES=", "--gpu cuda", &["finds no GPU", "CUDA_VISIBLE_DEVICES"]),
@@ -203,4 +205,28 @@ fn in_the_dialect_each_end_has_the_memory_of_its_own_flags() {
     ] {
         place.run(&format!("{host} modelcard rdmabench perftest ib_write_bw {flags}")).exits(2).says(&[said]);
     }
+}
+
+#[test]
+#[ignore = "long; `just test-long` runs it"]
+fn long_data_direct_is_the_default_and_takes_the_gpu_beside_its_own_function() {
+    let place = shared::here();
+    let settings = format!("{} MODELCARD_GPUS='cuda,coherent,switch=1 cuda,coherent,switch=2'", newer_library(&place));
+    let card = "ib,switch=1,data-direct=2";
+    let hosts = TwoHosts::with(&place, &settings, card, card);
+    let report = hosts.measure("bw write -b -n 20 -t 4 --verify --gpu cuda");
+    assert_all_verified(&report, 1);
+    assert_eq!(gpus_of(&results(&report)[0], "/registration"), json!(["data-direct", "data-direct"]));
+    assert_eq!(gpus_of(&results(&report)[0], "/index"), json!([1, 1]));
+    let wqes = |report: &Value| number(&hosts.last("totals")["wqes"]) - number(&results(report)[0]["messages"]) / 2.0;
+    let with_flushes = wqes(&report);
+    let without = wqes(&hosts.measure("bw write -b -n 20 -t 4 --verify --gpu cuda --gpu-registration dmabuf"));
+    assert!(with_flushes > without, "{with_flushes} and {without}");
+}
+
+#[test]
+fn devices_says_whether_a_gpu_may_ring_the_doorbell() {
+    let place = shared::here();
+    place.run("MODELCARD_GPUS=cuda,peermap modelcard rdmabench devices").ok().says(&["A GPU may ring"]);
+    place.run("MODELCARD_GPUS=cuda modelcard rdmabench devices").ok().says(&["A GPU may not ring"]);
 }

@@ -5,6 +5,8 @@ mod admission;
 mod apis;
 mod arrivals;
 mod background;
+mod blame;
+mod catalogue;
 mod compare;
 mod counting;
 mod defaults;

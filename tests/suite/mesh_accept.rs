@@ -111,8 +111,7 @@ fn a_listed_rail_that_is_down_everywhere_fails() {
         "MODELCARD_DEVICES='ib,net=1 ib,net=2,down' modelcard rdmabench mesh accept --local --ranks 2 {UNTIMED}"
     );
     place.run(&format!("{accept} --rails mlx5_0,mlx5_1 --json r.json")).exits(3);
-    let host = place.json("r.json")["hosts"][0]["hostname"].as_str().unwrap().to_owned();
-    assert_eq!(findings(&place.json("r.json")), [format!("unreachable {host} mlx5_1")]);
+    assert_eq!(findings(&place.json("r.json")), ["unreachable mlx5_1"]);
 }
 
 #[test]

@@ -128,8 +128,8 @@ fn the_traffic_class_is_on_the_wire() {
         tc filter add dev eth0 parent 1: prio 1 protocol ip u32 match ip tos 96 0xfc action pass
         tc filter add dev eth0 parent 1: prio 2 protocol ip u32 match ip protocol 17 0xff action drop";
     let _filter = second.change(only_class_96, crate::faults::HEAL);
-    second.measure(&format!("bw write {target} -n 3 -s 8 --traffic-class 96"));
-    second.run(&format!("rdmabench bw write {target} -n 3 -s 8 --timeout 2s")).exits(1);
+    second.measure(&format!("bw write {target} -x 1 -n 3 -s 8 --traffic-class 96"));
+    second.run(&format!("rdmabench bw write {target} -x 1 -n 3 -s 8 --timeout 2s")).exits(1);
 }
 
 #[test]

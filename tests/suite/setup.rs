@@ -33,7 +33,11 @@ fn check_stops_at_the_first_failure() {
         .exits(1)
         .says(&["FAILED  read", "verification"]);
     let _dropping = first.change(&format!("{ROCE_ONLY} netem loss 100%"), HEAL);
-    let ran = second.run(&format!("rdmabench check {target}")).exits(1).says(&["FAILED  send", "4791"]);
+    second
+        .run(&format!("rdmabench check {target}"))
+        .ok()
+        .says(&["2001:db8::1", "no RoCE passed from 192.0.2.2 to 192.0.2.1"]);
+    let ran = second.run(&format!("rdmabench check {target} -x 1")).exits(1).says(&["FAILED  send", "4791"]);
     assert!(ran.stdout.lines().last().unwrap().starts_with("FAILED"));
 }
 

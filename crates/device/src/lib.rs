@@ -1,11 +1,14 @@
 //! RDMA devices, in three parts. A [`Device`] registers memory, a [`Connector`] connects queue pairs,
 //! and a [`DataPath`] posts to them and polls. The engine is monomorphised over the last.
 
+pub mod audit;
 mod burst;
+mod card;
 pub mod conformance;
 mod connector;
 mod data_path;
 pub mod endpoint;
+mod flush;
 mod groups;
 pub mod host;
 mod loopback;
@@ -29,6 +32,7 @@ pub use self::connector::{CmAddress, CmListening, Connector, Deadline, QpAddress
 use self::data_path::InlineSource;
 pub use self::data_path::{DataPath, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
 pub use self::endpoint::PortSelection;
+pub use self::flush::Flush;
 pub use self::groups::{Groups, gid_of, new_group};
 pub use self::loopback::check_data_path;
 pub use self::mr::{AccessFlags, Lkey, MemoryRegion, QpRanges, RemoteBuffer, Rkey, Sge};
@@ -50,6 +54,8 @@ pub struct DeviceClock {
     pub read: Arc<dyn Fn() -> Result<u64> + Send + Sync>,
     /// The bits of a stamp that count.
     pub mask: u64,
+    /// A reading is so many equal crossings of the bus, of which the middle one takes the time.
+    pub crossings: u64,
 }
 
 /// An open port with one protection domain.

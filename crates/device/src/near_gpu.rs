@@ -34,7 +34,7 @@ pub fn function_of(gpu: &GpuInfo) -> Option<PciFunction> {
 
 fn card(port: &Port) -> Card {
     let gbits = if port.is_active() { port.gbits_for_one_qp().unwrap_or(0.0) } else { 0.0 };
-    Card { function: PciTree::of_this_host().card(&port.device), mbits: gbits as u64 * 1000 }
+    Card { function: PciTree::of_this_host().towards_gpu(port, true), mbits: gbits as u64 * 1000 }
 }
 
 /// An index into `gpus` for each port.
@@ -49,7 +49,13 @@ fn nearest_gpus(ports: &[&Port], gpus: &[Option<PciFunction>]) -> Result<Vec<usi
     if ports.iter().all(|port| nearest(&card(port), gpus).len() == 1) {
         return Ok(among_themselves);
     }
-    let all = verbs::discover(None)?.ports;
+    let mut all = verbs::discover(None)?.ports;
+    for known in &mut all {
+        // Only an open port knows of its data-direct function.
+        if let Some(open) = ports.iter().find(|port| port.is_same(known)) {
+            known.clone_from(open);
+        }
+    }
     let of_all = share_out(&all, gpus);
     let usual: Option<Vec<_>> =
         ports.iter().map(|port| Some(of_all[all.iter().position(|other| other.is_same(port))?])).collect();
@@ -77,4 +83,9 @@ pub fn choose(ports: &[&Port], driver: GpuDriver, which: WhichGpu) -> Result<Vec
             driver.visibility_variable()
         )
     })
+}
+
+/// Whether NVIDIA's driver lets a GPU ring a card's doorbell itself. `None` without that driver.
+pub fn gpus_may_ring_doorbells() -> Option<bool> {
+    Some(crate::host::read_value("/proc/driver/nvidia/params")?.contains("PeerMappingOverride=1"))
 }

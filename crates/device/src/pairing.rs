@@ -1,6 +1,8 @@
 //! Which port and GID of the client's go with which of the server's.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use model::error::{Result, usage};
 use model::hardware::{Endpoint, GidType, LinkLayer};
@@ -8,6 +10,9 @@ use model::units::join;
 
 /// Enough for eight rails by name, and then for one port against each of the others.
 const MOST_PAIRS_OF_A_RATE: usize = 16;
+
+/// Enough for two addresses at each end.
+const MOST_GID_PAIRS: usize = 4;
 
 /// Indices into the client's endpoints and the server's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +29,8 @@ struct PortFit {
     is_on_route: bool,
     shares_subnet: bool,
     shares_fabric_prefix: bool,
+    /// Names shift when a card is missing.
+    has_same_pci_address: bool,
     has_same_name: bool,
     shared_address_bits: u32,
     has_same_position: bool,
@@ -34,6 +41,8 @@ struct PortFit {
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct GidFit {
     ends_on_route: u8,
+    /// Neither is an address of 169.254, which an interface gives itself when nothing else does.
+    is_meant: bool,
     is_routable: bool,
     is_roce_v2: bool,
     shares_subnet: bool,
@@ -47,11 +56,19 @@ fn gid_fit(ours: &Endpoint, theirs: &Endpoint) -> Option<GidFit> {
         return None;
     }
     let ends_on_route = u8::from(ours.on_route) + u8::from(theirs.on_route);
-    let fit =
-        GidFit { ends_on_route, is_routable: true, shares_subnet: ours.shares_subnet(theirs), ..GidFit::default() };
+    let fit = GidFit {
+        ends_on_route,
+        is_meant: true,
+        is_routable: true,
+        shares_subnet: ours.shares_subnet(theirs),
+        ..GidFit::default()
+    };
     let (true, Some(a), Some(b)) = (ours.port.is_roce(), &ours.gid, &theirs.gid) else { return Some(fit) };
+    let is_stray = |ip| matches!(ip, IpAddr::V4(ip) if ip.is_link_local());
+    let is_meant = !is_stray(a.ip()) && !is_stray(b.ip());
     (a.gid_type == b.gid_type && a.ip().is_ipv4() == b.ip().is_ipv4()).then_some(GidFit {
-        is_routable: !a.gid.is_unicast_link_local() && !b.gid.is_unicast_link_local(),
+        is_meant,
+        is_routable: is_meant && !a.gid.is_unicast_link_local() && !b.gid.is_unicast_link_local(),
         is_roce_v2: a.gid_type == GidType::RoceV2,
         is_ipv4: a.ip().is_ipv4(),
         shared_address_bits: (a.gid.to_bits() ^ b.gid.to_bits()).leading_zeros(),
@@ -61,6 +78,7 @@ fn gid_fit(ours: &Endpoint, theirs: &Endpoint) -> Option<GidFit> {
 
 fn port_fit(ours: &Endpoint, theirs: &Endpoint, gids: &GidFit) -> PortFit {
     let prefix = |end: &Endpoint| end.gid.as_ref().map(|gid| gid.gid.to_bits() >> 64);
+    let address = |end: &Endpoint| end.port.attachment.card.pci_address.clone();
     let place = |end: &Endpoint| end.port.attachment.position.map(|position| (position, end.port.port));
     PortFit {
         mbits: ours.mbits().min(theirs.mbits()),
@@ -68,6 +86,7 @@ fn port_fit(ours: &Endpoint, theirs: &Endpoint, gids: &GidFit) -> PortFit {
         is_on_route: gids.ends_on_route == 2,
         shares_subnet: gids.shares_subnet,
         shares_fabric_prefix: ours.port.link_layer != LinkLayer::Infiniband || prefix(ours) == prefix(theirs),
+        has_same_pci_address: address(ours).is_some() && address(ours) == address(theirs),
         has_same_name: ours.port.is_same(&theirs.port),
         shared_address_bits: gids.shared_address_bits,
         has_same_position: place(ours).is_some() && place(ours) == place(theirs),
@@ -75,19 +94,31 @@ fn port_fit(ours: &Endpoint, theirs: &Endpoint, gids: &GidFit) -> PortFit {
     }
 }
 
-/// Each two ports that fit, with their best GIDs. Never empty.
-fn fitting(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<(Reverse<PortFit>, EndpointPair)>> {
-    let all = (0..client.len()).flat_map(|client| (0..server.len()).map(move |server| EndpointPair { client, server }));
-    let mut fitting: Vec<_> =
-        all.filter_map(|pair| Some((gid_fit(&client[pair.client], &server[pair.server])?, pair))).collect();
-    fitting.sort_by(|a, b| b.0.cmp(&a.0));
-    let mut seen = std::collections::HashSet::new();
-    let mut ranked = Vec::new();
-    for (gids, pair) in fitting {
-        let (ours, theirs) = (&client[pair.client], &server[pair.server]);
-        if seen.insert((ours.port.name(), theirs.port.name())) {
-            ranked.push((Reverse(port_fit(ours, theirs, &gids)), pair));
+/// Of the GIDs of two ports, which come best first: the best, and those others that may pass where it does not.
+fn worth_trying(gids: &[(GidFit, EndpointPair)]) -> Vec<EndpointPair> {
+    let best = &gids[0].0;
+    // Every port has a link-local address and RoCE v1, so those say nothing of how the fabric is meant to be used.
+    let is_other_network = |fit: &GidFit| fit.is_roce_v2 == best.is_roce_v2 && (fit.is_routable || !fit.is_meant);
+    let others = gids[1..].iter().filter(|(fit, _)| is_other_network(fit));
+    gids[..1].iter().chain(others).map(|(_, pair)| *pair).take(MOST_GID_PAIRS).collect()
+}
+
+/// Each two ports that fit, with the GIDs to try. Finding none is an error.
+fn fitting(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<(Reverse<PortFit>, Vec<EndpointPair>)>> {
+    let mut by_ports = BTreeMap::<_, Vec<_>>::new();
+    for (at, ours) in client.iter().enumerate() {
+        for (other, theirs) in server.iter().enumerate() {
+            if let Some(fit) = gid_fit(ours, theirs) {
+                let pair = EndpointPair { client: at, server: other };
+                by_ports.entry([ours.port.name(), theirs.port.name()]).or_default().push((fit, pair));
+            }
         }
+    }
+    let mut ranked = Vec::new();
+    for mut gids in by_ports.into_values() {
+        gids.sort_by(|a, b| b.0.cmp(&a.0));
+        let (fit, pair) = &gids[0];
+        ranked.push((Reverse(port_fit(&client[pair.client], &server[pair.server], fit)), worth_trying(&gids)));
     }
     if ranked.is_empty() {
         let list =
@@ -107,7 +138,10 @@ pub fn rank(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<EndpointPair
     let mut ranked = fitting(client, server)?;
     ranked.sort();
     let of_each_rate = ranked.chunk_by(|a, b| a.0.0.mbits == b.0.0.mbits);
-    Ok(of_each_rate.flat_map(|pairs| pairs.iter().take(MOST_PAIRS_OF_A_RATE)).map(|(_, pair)| *pair).collect())
+    Ok(of_each_rate
+        .flat_map(|pairs| pairs.iter().take(MOST_PAIRS_OF_A_RATE))
+        .flat_map(|(_, gids)| gids.clone())
+        .collect())
 }
 
 /// Every pair, whatever its rate, since a rail that has trained down still has the same partner.
@@ -115,7 +149,7 @@ pub fn by_likelihood(client: &[Endpoint], server: &[Endpoint]) -> Result<Vec<End
     let mut ranked = fitting(client, server)?;
     ranked.iter_mut().for_each(|(fit, _)| fit.0.mbits = 0);
     ranked.sort();
-    Ok(ranked.into_iter().map(|(_, pair)| pair).collect())
+    Ok(ranked.into_iter().flat_map(|(_, gids)| gids).collect())
 }
 
 /// The one that would be tried first with a peer that is like this host.
@@ -178,7 +212,16 @@ mod tests {
         let client = endpoints(vec![roce("a", &["::ffff:192.0.2.1", "2001:db8::1"])]);
         let mut server = endpoints(vec![roce("b", &["::ffff:192.0.2.2", "2001:db8::2"])]);
         server[2..].iter_mut().for_each(|endpoint| endpoint.on_route = true);
-        assert_eq!(rank(&client, &server), Ok(vec![EndpointPair { client: 3, server: 3 }]));
+        assert_eq!(rank(&client, &server), Ok([3, 1].map(|at| EndpointPair { client: at, server: at }).into()));
+    }
+
+    #[test]
+    fn a_stray_address_is_tried_last() {
+        let host = |own: &str| endpoints(vec![roce("a", &["fe80::1", "::ffff:169.254.0.1", own])]);
+        let (client, server) = (host("2001:db8::1"), host("2001:db8::2"));
+        let tried =
+            rank(&client, &server).unwrap().into_iter().map(|pair| client[pair.client].gid.as_ref().unwrap().ip());
+        assert_eq!(join(tried, " "), "2001:db8::1 169.254.0.1");
     }
 
     #[test]

@@ -4,9 +4,12 @@ use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
-use model::hardware::{Attachment, DeviceLimits, Gid, GidType, InterfaceAddress, LinkLayer, PcieLink, PcieSlot, Port};
+use model::hardware::{
+    Attachment, DeviceLimits, FULL_MEMBER, Gid, GidType, InterfaceAddress, LinkLayer, PartitionKeys, Port,
+};
 
-use crate::host::read_value;
+use crate::card;
+use crate::host::{leading_number, read_value};
 
 /// Bounds the walk from an address down to its port.
 const MOST_LAYERS: usize = 8;
@@ -25,11 +28,6 @@ fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
-/// The number that a value starts with, as in "4: ACTIVE" or "16.0 GT/s PCIe".
-fn leading_number<T: std::str::FromStr>(path: impl AsRef<Path>) -> Option<T> {
-    read_value(path)?.split([' ', ':']).next()?.parse().ok()
-}
-
 pub fn state_name(state: u32) -> &'static str {
     match state {
         2 => "initialising",
@@ -39,17 +37,12 @@ pub fn state_name(state: u32) -> &'static str {
     }
 }
 
-/// A virtual function has no link of its own.
-fn pcie_slot(function: &Path) -> Option<PcieSlot> {
-    let link = |folder: &Path, which: &str| {
-        Some(PcieLink {
-            gigatransfers_per_sec: leading_number(folder.join(format!("{which}_link_speed")))?,
-            width: leading_number(folder.join(format!("{which}_link_width")))
-                .filter(|width| (1..=32).contains(width))?,
-        })
-    };
-    let slot = |folder: &Path| Some(PcieSlot { trained: link(folder, "current")?, capable: link(folder, "max") });
-    slot(&function.join("physfn")).or_else(|| slot(function))
+/// The table has 128 entries, so it is read only where its first is not a full membership.
+fn partition_keys(port: &Path) -> Option<PartitionKeys> {
+    let key =
+        |index: u16| u16::from_str_radix(read_value(port.join(format!("pkeys/{index}")))?.strip_prefix("0x")?, 16).ok();
+    let first_full_index = (0..).map_while(key).position(|key| key > FULL_MEMBER).map(|index| index as u16);
+    Some(PartitionKeys { first: key(0)?, first_full_index })
 }
 
 /// An empty entry reads as zeros, or cannot be read.
@@ -110,9 +103,13 @@ impl Sysfs {
         } else {
             None
         };
-        let own_gbits = rate.split(' ').next().and_then(|gbits| gbits.parse().ok());
         layers.retain(|layer| self.lower(layer).is_empty() && !self.belongs_to_other(layer, device));
-        Some(Port {
+        let stated_gbits = rate.split(' ').next().and_then(|gbits| gbits.parse().ok());
+        // Before Linux 6.6, most Ethernet drivers state 100 Gbit/s for any rate above 40.
+        let of_interface = layers.iter().filter_map(|layer| self.gbits(layer)).reduce(f64::max);
+        let own_gbits = if is_ethernet && !software && !efa { of_interface.or(stated_gbits) } else { stated_gbits };
+        let lanes = rate.split(['(', 'X']).nth(1).and_then(|width| width.parse().ok());
+        let mut port = Port {
             device: device.into(),
             port: number,
             state: state.into(),
@@ -130,14 +127,20 @@ impl Sysfs {
             attachment: Attachment {
                 iwarp,
                 efa,
-                link_width: rate.split(['(', 'X']).nth(1).and_then(|width| width.parse().ok()),
+                link_width: if own_gbits == stated_gbits { lanes } else { None },
                 member_gbits: bond_gbits.and(own_gbits),
-                pcie: pcie_slot(&node.join("device")),
+                pcie: card::own_link(&node),
                 addresses,
                 interfaces: layers,
+                card: card::describe(&node),
+                partition_keys: if is_ethernet { None } else { partition_keys(&folder) },
                 ..Attachment::default()
             },
-        })
+        };
+        if port.narrow_slot().is_some() {
+            port.attachment.card.devices_on_port = card::devices_on_port(&node, &port.attachment.card);
+        }
+        Some(port)
     }
 
     fn interface(&self, name: &str) -> PathBuf {
@@ -171,8 +174,11 @@ impl Sysfs {
     fn bond_gbits(&self, interface: &str, device: &str) -> Option<f64> {
         let folder = self.interface(interface);
         let is_all_ours = !self.lower(interface).iter().any(|member| self.belongs_to_other(member, device));
-        let mbits =
-            (folder.join("bonding").exists() && is_all_ours).then(|| leading_number::<u32>(folder.join("speed")))??;
+        if folder.join("bonding").exists() && is_all_ours { self.gbits(interface) } else { None }
+    }
+
+    fn gbits(&self, interface: &str) -> Option<f64> {
+        let mbits: i32 = leading_number(self.interface(interface).join("speed"))?;
         (mbits > 0).then(|| f64::from(mbits) / 1000.0)
     }
 }
@@ -241,6 +247,19 @@ mod tests {
         assert_eq!(bonded.gbits_for_one_qp(), Some(200.0));
         let apart = port(&format!("{files}\nnet/eth2/device/infiniband/dev1/node_type=1: CA"), &[]);
         assert_eq!((apart.link_gbits, apart.attachment.interfaces), (Some(200.0), vec!["eth1".into()]));
+    }
+
+    #[test]
+    fn on_ethernet_the_interface_gives_the_rate() {
+        let rate = |speed: &str| {
+            let files = "P/link_layer=Ethernet
+                P/rate=100 Gb/sec (4X EDR)
+                P/gids/0=fe80:0000:0000:0000:0000:0000:0000:0001
+                P/gid_attrs/ndevs/0=eth1
+                net/eth1/speed=";
+            port(&format!("{files}{speed}"), &[]).link_gbits.unwrap()
+        };
+        assert_eq!(["50000", "200000", "-1"].map(rate), [50.0, 200.0, 100.0]);
     }
 
     #[test]

@@ -33,7 +33,11 @@ impl Anchor {
             let before = clock.now_ordered();
             let cycles = (device.read)()?;
             let after = clock.now_ordered();
-            Ok(Self { ticks: before.midpoint(after), cycles, error: after.saturating_sub(before).div_ceil(2) })
+            Ok(Self {
+                ticks: before.midpoint(after),
+                cycles,
+                error: after.saturating_sub(before).div_ceil(2 * device.crossings),
+            })
         };
         (1..READS).try_fold(read()?, |best, _| Ok(std::cmp::min_by_key(best, read()?, |anchor| anchor.error)))
     }
@@ -179,8 +183,12 @@ mod tests {
     #[test]
     fn a_stamp_from_another_clock_is_refused() {
         let clock = Clock::get();
-        let mut card =
-            CardClock::calibrate(DeviceClock { read: Arc::new(move || Ok(clock.now() / 4)), mask: u64::MAX }).unwrap();
+        let mut card = CardClock::calibrate(DeviceClock {
+            read: Arc::new(move || Ok(clock.now() / 4)),
+            mask: u64::MAX,
+            crossings: 1,
+        })
+        .unwrap();
         let now = clock.now();
         let soon = now + card.tolerance / 2;
         assert_eq!(card.completed_at(now / 4, soon, soon + 9), Ok(soon + 9));

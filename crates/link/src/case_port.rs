@@ -6,6 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use device::host::cpu::is_far;
+use device::host::numa::{self, NodePreference};
 use device::memory::{Buffer, HostMemory, MemoryKind};
 use device::verbs::Mlx5DataPath;
 use device::{AccessFlags, DataPath, Device, DeviceClock, MemoryRegion, QpSpec, check_data_path};
@@ -30,12 +32,17 @@ pub struct CasePort<'a> {
     pub has_events: bool,
     /// How much of a mapped file the step's buffers have taken.
     pub mapped_bytes: Rc<Cell<u64>>,
+    pub pkey_index: u16,
 }
 
 impl<'a> CasePort<'a> {
-    pub fn new(rank: &'a Rank, case: &'a Case, open: Arc<OpenPort>) -> Result<Self> {
+    pub fn new(rank: &'a Rank, case: &'a Case, open: Arc<OpenPort>, far: &Endpoint) -> Result<Self> {
         let device = Rc::new(open.device.with_new_pd()?);
-        let port = Self { rank, case, open, device, has_events: false, mapped_bytes: Rc::default() };
+        let pkey_index = match case.params.path.pkey_index {
+            0 => open.endpoint().port.usual_pkey_index(&far.port),
+            given => given,
+        };
+        let port = Self { rank, case, open, device, has_events: false, mapped_bytes: Rc::default(), pkey_index };
         port.check_mlx5().map(|()| port)
     }
 
@@ -58,7 +65,7 @@ impl<'a> CasePort<'a> {
             ops: params.posted_ops(),
             srq: params.queues.srq,
             sges: params.queues.sges,
-            pkey_index: params.path.pkey_index,
+            pkey_index: self.pkey_index,
             thread_domain: true,
             events: params.run.wait == Wait::Event || params.workload.is_some(),
             one_in_flight: params.traffic.depth == 1,
@@ -84,6 +91,17 @@ impl<'a> CasePort<'a> {
         let taken = self.mapped_bytes.get();
         self.mapped_bytes.set(taken + len.next_multiple_of(rustix::param::page_size()) as u64);
         HostMemory::of_file(path, start.saturating_add(taken), len).map(Buffer::from)
+    }
+
+    /// While it is held, new memory comes from the card's node, though `core` is on another. Where the user chose the
+    /// cores, the memory stays with them.
+    pub fn prefer_own_node(&self, core: usize) -> Option<NodePreference> {
+        let is_chosen = !self.params().run.cpus.is_empty() || self.rank.config.listed_cpus.is_some();
+        if is_chosen || !self.is_far_from(core) { None } else { numa::prefer(self.endpoint().port.numa_node?) }
+    }
+
+    pub fn is_far_from(&self, core: usize) -> bool {
+        self.endpoint().port.numa_node.is_some_and(|node| is_far(core, node))
     }
 
     /// Adds the case's own flags to what the peer is `granted`.
@@ -135,7 +153,7 @@ impl<'a> CasePort<'a> {
             ops: params.posted_ops(),
             events: self.has_events,
             completion_vector: self.rank.config.own.completion_vector,
-            pkey_index: params.path.pkey_index,
+            pkey_index: self.pkey_index,
             thread_domain: params.data_path.thread_domain == Some(true),
             ..spec
         }

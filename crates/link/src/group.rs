@@ -92,7 +92,12 @@ impl Group {
     }
 
     /// The first cause stands. A rank that got the same signal as this one is not lost.
-    pub fn lose(&self, rank: u32, cause: Error) {
+    pub fn lose(&self, rank: u32, mut cause: Error) {
+        if let Some(pause) = self.control(rank).and_then(Control::own_pause) {
+            let pause = model::units::format_duration(Duration::from_millis(pause.as_millis() as u64));
+            cause = failed!("it gave up on rank 0, which was stopped for {pause}; run again, or raise --timeout")
+                .because(Reason::OfTheJob);
+        }
         if cause.reason() != Some(Reason::Signal) || self.only_signals.check().is_ok() {
             let _ = self.contacts[rank as usize].loss.set(cause);
         }

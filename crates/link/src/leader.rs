@@ -7,10 +7,10 @@ use device::host::cpu::Cores;
 use model::error::{Result, failed};
 use model::hardware::{Endpoint, Probing, UnusablePort};
 use model::plan::Role;
-use model::report::Host;
+use model::report::{Audit, Host};
 
 use crate::cores::CoreNeed;
-use crate::member::{Opened, UnusablePorts};
+use crate::member::{Audited, Opened, UnusablePorts};
 use crate::{CoreOrder, FarPort, Flow, FlowEnd, Group, Introduction, Order, Rank, Request, probe};
 
 pub struct Leader {
@@ -96,6 +96,24 @@ impl Leader {
             hosts.insert(rank, host);
         }
         Ok(hosts)
+    }
+
+    fn tell_all(&self, request: &Request) -> Result<()> {
+        (1..self.group.size()).try_for_each(|rank| self.group.send(rank, request))
+    }
+
+    pub fn begin_audit(&self) -> Result<()> {
+        self.tell_all(&Request::BeginAudit).map(|()| self.rank.begin_audit())
+    }
+
+    /// By rank. One that was lost has none.
+    pub fn audit(&self) -> Result<Vec<Option<Audit>>> {
+        self.tell_all(&Request::Audit)?;
+        let mut audits = vec![Some(self.rank.audit())];
+        for rank in 1..self.group.size() {
+            audits.push(self.group.receive(rank)?.map(|Audited(audit)| audit));
+        }
+        Ok(audits)
     }
 
     /// Tries each pair of ports with one message. Returns why each does not connect, if it does not.

@@ -38,6 +38,8 @@ pub struct EndMeasurement {
     pub counters: Counters,
     pub verification: Verification,
     pub shared_core: Option<usize>,
+    /// One that it polled on, of another NUMA node than its card's.
+    pub far_core: Option<usize>,
     pub gpus: Vec<GpuFacts>,
     pub connection: Option<Connection>,
     /// It polls for writes, and its device does not promise that their last byte lands last.
@@ -63,6 +65,8 @@ pub struct EndSummary {
     /// Of the threads that poll.
     pub usages: Vec<Usage>,
     pub shared_core: Option<usize>,
+    /// One that it polled on, of another NUMA node than its card's.
+    pub far_core: Option<usize>,
     pub verification: Verification,
 }
 
@@ -98,6 +102,7 @@ impl EndMeasurement {
         self.counters = sum_of([&self.counters, &other.counters]);
         self.verification = [self.verification.clone(), other.verification.clone()].into_iter().collect();
         self.shared_core = self.shared_core.or(other.shared_core);
+        self.far_core = self.far_core.or(other.far_core);
         for gpu in &other.gpus {
             if !self.gpus.contains(gpu) {
                 self.gpus.push(gpu.clone());
@@ -130,6 +135,7 @@ impl EndMeasurement {
             cpu_ns: usages.iter().map(|usage| usage.cpu_ns).fold(0, u64::saturating_add),
             usages,
             shared_core: self.shared_core,
+            far_core: self.far_core,
             verification: self.verification.clone(),
         }
     }

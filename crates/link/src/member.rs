@@ -6,7 +6,7 @@ use device::host::facts;
 use model::error::{Error, Result, failed};
 use model::hardware::{Endpoint, Probing, UnusablePort};
 use model::plan::{Case, Role, ServerGpu};
-use model::report::{Host, Outcome};
+use model::report::{Audit, Host, Outcome};
 use model::units::format_duration;
 use model::words::Words;
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,10 @@ pub enum Request {
     /// The ports are chosen, and these are the hosts of the session.
     Meet(Vec<Host>),
     Run(Order),
+    /// An acceptance begins.
+    BeginAudit,
+    /// It is answered with [`Audited`].
+    Audit,
     /// What came of a step, for a server's own log.
     Tell(Box<Told>),
     Bye,
@@ -78,7 +82,10 @@ pub struct UnusablePorts(pub Vec<UnusablePort>);
 #[derive(Serialize, Deserialize)]
 pub struct Opened(pub Result<(Vec<Endpoint>, Host)>);
 
-crate::messages!(Introduction, Request, UnusablePorts, Opened);
+#[derive(Serialize, Deserialize)]
+pub struct Audited(pub Audit);
+
+crate::messages!(Introduction, Request, UnusablePorts, Opened, Audited);
 
 /// What a member passes on to whoever runs it.
 pub enum Seen<'a> {
@@ -161,6 +168,8 @@ pub fn follow(rank: &Rank, group: &Group, protocol: Protocol, on_seen: &mut dyn 
             Request::Open(ports) => group.send(0, &Opened(rank.describe(Role::Server, &ports))).map_err(fail)?,
             Request::Meet(hosts) => on_seen(Seen::Hosts(&hosts)),
             Request::Run(order) => run(rank, group, order, protocol)?,
+            Request::BeginAudit => rank.begin_audit(),
+            Request::Audit => group.send(0, &Audited(rank.audit())).map_err(fail)?,
             Request::Tell(told) => on_seen(Seen::Outcome(&told.into_outcome())),
             Request::Bye => return Ok(()),
         }

@@ -106,7 +106,10 @@ pub fn run(rank: &Rank, group: &Group, order: &Order, how: Probing) -> Result<Ve
     let mut offers = Vec::new();
     for (flow, role, own_end) in order.own_flows() {
         let (local, far) = (rank.offered_port(own_end.port)?, order.far_port(flow.far_ends(role)[0])?);
-        let opened = ProbeEnd::open(local.clone(), how.pkey_index).and_then(|mut end| {
+        let pkey_index =
+            if how.pkey_index == 0 { local.port.usual_pkey_index(&far.endpoint.port) } else { how.pkey_index };
+        let own_fault = |error: Error| error.in_setting_up().on(&role.on(&device::host::facts::hostname()));
+        let opened = ProbeEnd::open(local.clone(), pkey_index).map_err(own_fault).and_then(|mut end| {
             let qps = link(role, local, far, &far.endpoint).offer(end.path.connector())?;
             offers.push((
                 flow.id,

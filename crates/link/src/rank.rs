@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use device::audit::Baseline;
 use device::host::claims::CoreClaims;
 use device::host::cpu::Cores;
 use device::host::facts;
@@ -18,7 +19,7 @@ use engine::{Fault, OpenDevice, PortActivity, Progress, with_device};
 use model::error::{Result, failed};
 use model::hardware::{CounterKind, Counters, Endpoint};
 use model::plan::{Role, ServerGpu};
-use model::report::Host;
+use model::report::{Audit, Host};
 
 use crate::{FileStore, OwnSettings, ServerLimits};
 
@@ -91,6 +92,7 @@ pub struct Rank {
     open_ports: RefCell<BTreeMap<usize, Arc<OpenPort>>>,
     /// Kept open between cases, since opening one takes about a second.
     pub(crate) gpus: RefCell<Vec<Arc<Gpu>>>,
+    baseline: RefCell<Baseline>,
     pub(crate) claims: RefCell<CoreClaims>,
     pub(crate) cores_by_node: RefCell<BTreeMap<Option<u32>, Rc<Cores>>>,
 }
@@ -105,6 +107,7 @@ impl Rank {
             progress: Arc::default(),
             open_ports: RefCell::default(),
             gpus: RefCell::default(),
+            baseline: RefCell::default(),
             claims: RefCell::default(),
             cores_by_node: RefCell::default(),
         }
@@ -131,6 +134,15 @@ impl Rank {
     /// A mesh outlives a port that goes down, and the next step finds out whether it is back.
     pub(crate) fn close_failed_ports(&self) {
         self.open_ports.borrow_mut().retain(|_, port| port.fault.get().is_none());
+    }
+
+    pub(crate) fn begin_audit(&self) {
+        self.baseline.replace(Baseline::take(&self.config.selection));
+    }
+
+    pub(crate) fn audit(&self) -> Audit {
+        let gpu_driver = self.gpus.borrow().first().map(|gpu| gpu.info.driver);
+        self.baseline.borrow().audit(&self.config.selection, gpu_driver)
     }
 
     /// Opens these ports, of which there is at least one, and says what the report is to know of this host.

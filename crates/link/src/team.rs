@@ -190,10 +190,12 @@ impl<'a> Team<'a> {
 
 /// Of the client's and the server's. Where both refuse a case, they have the same reason.
 fn one_cause(reported: [Option<Error>; 2]) -> Option<Error> {
-    match reported {
-        [Some(client), Some(server)] if client.kind() == Kind::Failed => {
-            Some(failed!([client.words(), "; and ", server.words()]))
-        }
-        [client, server] => client.or(server),
-    }
+    let [Some(client), Some(server)] = reported else { return reported.into_iter().flatten().next() };
+    let is_each_ends_own = !client.own_ends().is_empty() && client.reason() == server.reason();
+    let reason = client.reason();
+    let both = if client.kind() == Kind::Failed { failed!([client.words(), "; and ", server.words()]) } else { client };
+    Some(match reason {
+        Some(reason) if is_each_ends_own => both.because(reason).at_both_ends(),
+        _ => both,
+    })
 }

@@ -36,6 +36,8 @@ struct Cause {
     /// The option that would put it right, as in "--max-time".
     option: Option<String>,
     reason: Option<Reason>,
+    /// The other end failed for the same reason.
+    is_at_both_ends: bool,
     #[serde(skip)]
     suspect: Option<Suspect>,
 }
@@ -69,6 +71,12 @@ pub enum Reason {
     RankLost,
     /// Other clients hold a limit of the server's, or wait for it. That says nothing of the link or the settings.
     ServerInUse,
+    /// An end could not get its own memory, queues or cores, whatever the link and the peer would do.
+    SetUp,
+    /// The same for its GPU.
+    NoGpu,
+    /// The fault is that of how the job was started or led, and not of the host that it befell.
+    OfTheJob,
     /// Unlike the kind, this stays when a peer passes the error on.
     Signal,
 }
@@ -94,7 +102,15 @@ pub struct Evidence<'a> {
 impl Error {
     #[cold]
     pub fn new(kind: Kind, message: impl Into<Words>) -> Self {
-        Self(Box::new(Cause { kind, message: message.into(), site: None, option: None, reason: None, suspect: None }))
+        Self(Box::new(Cause {
+            kind,
+            message: message.into(),
+            site: None,
+            option: None,
+            reason: None,
+            is_at_both_ends: false,
+            suspect: None,
+        }))
     }
 
     pub fn interrupted() -> Self {
@@ -216,6 +232,25 @@ impl Error {
 
     pub fn reason(&self) -> Option<Reason> {
         self.0.reason
+    }
+
+    /// For an error of an end's own preparations. A closer reason stays.
+    pub fn in_setting_up(self) -> Self {
+        if self.reason().is_some() { self } else { self.because(Reason::SetUp) }
+    }
+
+    pub fn at_both_ends(mut self) -> Self {
+        self.0.is_at_both_ends = true;
+        self
+    }
+
+    /// The ends that are known to be at fault, whatever the link and the peer would do.
+    pub fn own_ends(&self) -> Vec<Role> {
+        match (self.reason(), self.0.is_at_both_ends) {
+            (Some(Reason::SetUp | Reason::NoGpu), true) => Role::BOTH.into(),
+            (Some(Reason::SetUp | Reason::NoGpu), false) => Vec::from_iter(self.site().map(|site| site.role)),
+            _ => Vec::new(),
+        }
     }
 
     /// An error as the other end sent it: its text is not trusted, and its Ctrl-C is our failure.

@@ -2,7 +2,7 @@
 
 use model::error::{Result, failed};
 use model::plan::Params;
-use model::report::{Outcome, Report};
+use model::report::{Finding, Outcome, Report};
 use model::units::{join, printable};
 use serde_json::{Value, json};
 
@@ -13,6 +13,25 @@ const TIME_KEYS: [&str; 9] =
     ["min_ns", "mean_ns", "stdev_ns", "p50_ns", "p90_ns", "p99_ns", "p999_ns", "p9999_ns", "max_ns"];
 const ORIGIN_KEYS: [&str; 3] = ["host", "device", "other_memory"];
 const PART_KEYS: [&str; 6] = ["result", "part", "client_device", "server_device", "server_hostname", "lags"];
+
+const FINDING_KEYS: [&str; 16] = [
+    "severity",
+    "code",
+    "hostname",
+    "rank",
+    "device",
+    "pci_address",
+    "guid",
+    "serial",
+    "switch",
+    "path_to",
+    "case",
+    "measured",
+    "expected",
+    "remedy",
+    "drain",
+    "message",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rows {
@@ -103,9 +122,29 @@ fn cell(value: &Value) -> String {
     }
 }
 
-pub fn write(report: &Report, rows: Rows) -> Result<String> {
-    let bytes = write_records(report, rows).map_err(|error| failed!("cannot write CSV: {error}"))?;
+fn as_text(written: std::io::Result<Vec<u8>>) -> Result<String> {
+    let bytes = written.map_err(|error| failed!("cannot write CSV: {error}"))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn write(report: &Report, rows: Rows) -> Result<String> {
+    as_text(write_records(report, rows))
+}
+
+/// A row for each, for a ticket system.
+pub fn write_findings(findings: &[Finding], hosts_to_drain: &[String]) -> Result<String> {
+    let write = || {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(FINDING_KEYS)?;
+        for finding in findings {
+            let mut record = json!(finding);
+            let is_listed = finding.place.hostname.as_ref().is_some_and(|name| hosts_to_drain.contains(name));
+            record["drain"] = (is_listed && finding.fails()).into();
+            writer.write_record(FINDING_KEYS.map(|key| cell(&record[key])))?;
+        }
+        writer.into_inner().map_err(csv::IntoInnerError::into_error)
+    };
+    as_text(write())
 }
 
 fn write_records(report: &Report, rows: Rows) -> std::io::Result<Vec<u8>> {

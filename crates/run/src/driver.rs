@@ -76,7 +76,7 @@ pub fn drive(
 impl Driver<'_> {
     /// Outside a mesh: from the client to all its servers, with the ports that it runs on.
     pub fn only_route(&mut self) -> Result<(Route, Rc<Pairing>)> {
-        let route = Route { client: 0, servers: (1..self.executor.hosts().len() as u32).collect(), ports: None };
+        let route = Route { servers: (1..self.executor.hosts().len() as u32).collect(), ..Route::between(0, 1) };
         let pairing = self.executor.pair(std::slice::from_ref(&route))?.remove(0)?;
         Ok((route, pairing))
     }
@@ -86,6 +86,18 @@ impl Driver<'_> {
         self.journal.report.set_hosts(self.executor.hosts())?;
         self.observer.connected(&self.journal.report, cases, runs, self.executor.progress());
         self.journal.begin()
+    }
+
+    /// Adds to the report's hosts what each has read of itself.
+    pub fn add_audits(&mut self) -> Result<()> {
+        let mut audits = self.executor.audit()?;
+        for (place, host) in self.journal.report.hosts.iter_mut().enumerate() {
+            if let Some(audit) = audits.get_mut(host.rank.map_or(place, |rank| rank as usize)).and_then(Option::take) {
+                host.add_audit(audit);
+            }
+        }
+        self.journal.start_over();
+        Ok(())
     }
 
     /// Says that a run of `case` comes next. What is unsaved does not wait for a long one.

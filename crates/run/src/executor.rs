@@ -11,7 +11,7 @@ use model::hardware::{Endpoint, Unpaired, UnusablePort};
 use model::plan::acceptance::PortAbilities;
 use model::plan::{Case, Params, Resolved, Role, ServerGpu, Soak};
 use model::report::mesh::Member;
-use model::report::{DeviceFacts, Host, Outcome, Status, WarningKind};
+use model::report::{Audit, DeviceFacts, Host, Outcome, Status, WarningKind};
 use model::words::Term;
 
 /// Who runs a case against whom.
@@ -22,11 +22,13 @@ pub struct Route {
     pub servers: Vec<u32>,
     /// The client's port and the server's, by name. Otherwise the options choose them.
     pub ports: Option<[String; 2]>,
+    /// The places of those of its rails that are to run. Empty for all.
+    pub rails: Vec<usize>,
 }
 
 impl Route {
     pub fn between(client: u32, server: u32) -> Self {
-        Self { client, servers: vec![server], ports: None }
+        Self { client, servers: vec![server], ports: None, rails: Vec::new() }
     }
 
     pub fn ranks(&self) -> impl Iterator<Item = u32> {
@@ -83,6 +85,10 @@ pub struct RailPorts {
 }
 
 impl RailPorts {
+    pub fn facts(&self) -> [DeviceFacts; 2] {
+        [0, 1].map(|side| DeviceFacts::of(&self.endpoints[side]))
+    }
+
     pub fn names(&self) -> [String; 2] {
         [self.endpoints[0].port.name(), self.endpoints[1].port.name()]
     }
@@ -97,6 +103,8 @@ pub struct Pairing {
     pub unpaired: Option<Unpaired>,
     /// Pairs of ports that were faster than the chosen one, and did not connect.
     pub unreachable: Vec<String>,
+    /// Pairs of addresses of the chosen ports that were tried first, and did not connect.
+    pub dead_addresses: Vec<String>,
     pub shares_kernel: bool,
     pub server_gpu: Option<ServerGpu>,
 }
@@ -106,6 +114,12 @@ impl Pairing {
         let clients = self.rails.iter().map(|rail| (Role::Client, &*rail.endpoints[0]));
         clients
             .chain(self.rails.iter().flat_map(|rail| &rail.endpoints[1..]).map(|endpoint| (Role::Server, &**endpoint)))
+    }
+
+    /// With these of its rails, and no word of any other.
+    pub fn narrowed(&self, rails: &[usize]) -> Self {
+        let rails = rails.iter().map(|rail| self.rails[*rail].clone()).collect();
+        Self { rails, unpaired: self.unpaired.as_ref().map(|_| Unpaired::default()), ..self.clone() }
     }
 
     pub fn abilities(&self) -> PortAbilities {
@@ -148,8 +162,10 @@ impl Pairing {
         })
     }
 
-    pub fn warning(&self) -> Option<WarningKind> {
-        (!self.unreachable.is_empty()).then(|| WarningKind::PortsUnreachable(self.unreachable.join(", ")))
+    pub fn warnings(&self) -> impl Iterator<Item = WarningKind> {
+        let listed = |pairs: &[String]| (!pairs.is_empty()).then(|| pairs.join(", "));
+        let of_ports = listed(&self.unreachable).map(WarningKind::PortsUnreachable);
+        of_ports.into_iter().chain(listed(&self.dead_addresses).map(WarningKind::DeadAddresses))
     }
 
     /// Adds to a result what is known of it without running it.
@@ -160,7 +176,7 @@ impl Pairing {
             rail.line_gbits_per_sec = line;
         }
         outcome.chosen.splice(..0, resolved.chosen.iter().cloned());
-        if let Some(warning) = self.warning() {
+        for warning in self.warnings() {
             outcome.warn(warning);
         }
         for option in &resolved.idle_options {
@@ -212,6 +228,16 @@ pub trait Executor {
     }
 
     fn run(&mut self, step: &Step, on_interval: OnInterval) -> Results;
+
+    /// Has every host note its ports' counts.
+    fn begin_audit(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// By rank, what each host has read of itself since then.
+    fn audit(&mut self) -> Result<Vec<Option<Audit>>> {
+        Ok(Vec::new())
+    }
 
     /// Says goodbye, or passes the error on to the other ranks. Returns the cause that all of them report.
     fn end(&mut self, ending: Result<()>) -> Result<()>;

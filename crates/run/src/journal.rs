@@ -75,6 +75,16 @@ impl Journal {
         if self.holds_old_report() { Ok(()) } else { self.save(false) }
     }
 
+    /// Call this after a change to a key that comes before the results, since those are otherwise written only once.
+    pub fn start_over(&mut self) {
+        (self.body, self.encoded) = Default::default();
+        if let Destination::File(ReportFile { current, spare, .. }) = &mut self.destination {
+            for copy in current.iter_mut().chain(spare.as_mut().map(|(copy, _)| copy)) {
+                copy.body_len = 0;
+            }
+        }
+    }
+
     fn holds_old_report(&self) -> bool {
         matches!(&self.destination, Destination::File(file) if file.holds_old_report)
     }

@@ -61,7 +61,13 @@ pub fn try_api(device: &VerbsDevice, api: Api, observer: Observer) -> Result<()>
     let most_sges = if api == Api::Wr && !provider.wr_sge_lists { 1 } else { 3 };
     let scratch = device.with_new_pd()?;
     let can_post = |transport: &Transport| {
-        let needs = PostingNeeds { transport: *transport, ops: transport.verbs(), sge_lists: false, lists: false };
+        let needs = PostingNeeds {
+            transport: *transport,
+            ops: transport.verbs(),
+            sge_lists: false,
+            lists: false,
+            inline: false,
+        };
         Transport::CLASSIC.contains(transport) || provider.can_post(api, &needs)
     };
     let transports = &Vec::from_iter(provider.transports().iter().copied().filter(can_post));

@@ -41,6 +41,17 @@ pub fn cores_of_node(node: u32) -> Result<Vec<usize>> {
     }
 }
 
+/// False where sysfs does not list the node's cores.
+pub fn is_far(core: usize, node: u32) -> bool {
+    let near = cores_in(format!("{SYSTEM}/node/node{node}/cpulist"));
+    !near.is_empty() && !near.contains(&core)
+}
+
+pub fn has_only_far_cores(node: u32) -> bool {
+    let near = cores_in(format!("{SYSTEM}/node/node{node}/cpulist"));
+    !near.is_empty() && !ALLOWED.iter().any(|core| near.contains(core))
+}
+
 /// The time that all of this host's cores have spent, in the kernel's ticks.
 pub struct HostLoad {
     idle: u64,

@@ -11,6 +11,11 @@ pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Slurm's name for this host, where that is not its own.
+pub fn node_name() -> Option<String> {
+    std::env::var("SLURMD_NODENAME").ok().filter(|name| !name.is_empty() && *name != hostname())
+}
+
 pub fn kernel() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
@@ -82,6 +87,8 @@ pub fn describe(role: Role, ports: &[Endpoint], core: usize) -> Host {
         role,
         rank: None,
         hostname: Some(hostname()),
+        node_name: node_name(),
+        boot_id: Some(boot_id()),
         program: None,
         kernel: Some(kernel()),
         rdma_core: rdma_core_version(),
@@ -92,6 +99,8 @@ pub fn describe(role: Role, ports: &[Endpoint], core: usize) -> Host {
         clock: Some(ClockFacts { source: clock.source().into(), read_cost_ns: clock.read_cost_nanos() }),
         device: DeviceFacts::of(&ports[0]),
         devices: ports.iter().map(DeviceFacts::of).collect(),
+        untested: Vec::new(),
+        gpus: None,
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use model::hardware::{PciAddress, PcieDistance, PciePath};
+use model::hardware::{InstalledGpu, PciAddress, PcieDistance, PcieLink, PciePath, PcieSlot};
 
-use super::read_value;
+use super::{leading_number, read_value};
 
 /// A card or a GPU.
 #[derive(Clone, Debug)]
@@ -17,6 +17,22 @@ pub struct PciFunction {
 
 fn name(folder: &Path) -> String {
     folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Of the function in this folder. `None` where it reads as unknown, as in many virtual machines.
+pub(crate) fn link_of(folder: &Path) -> Option<PcieSlot> {
+    let link = |which: &str| {
+        let width =
+            leading_number(folder.join(format!("{which}_link_width"))).filter(|width| (1..=32).contains(width))?;
+        Some(PcieLink { gigatransfers_per_sec: leading_number(folder.join(format!("{which}_link_speed")))?, width })
+    };
+    Some(PcieSlot { trained: link("current")?, capable: link("max") })
+}
+
+/// As `lspci -n` has it.
+pub(crate) fn part_of(folder: &Path) -> Option<String> {
+    let id = |file: &str| Some(read_value(folder.join(file))?.trim_start_matches("0x").to_owned());
+    Some(format!("{}:{}", id("vendor")?, id("device")?))
 }
 
 /// Whether ACS redirects requests or completions. `None` without the extended space, which only root can read.
@@ -45,6 +61,15 @@ impl PciFunction {
 
     fn value(&self, file: &str) -> Option<String> {
         read_value(self.lineage.last()?.join(file))
+    }
+
+    pub fn as_gpu(&self) -> InstalledGpu {
+        let folder = self.lineage.last();
+        InstalledGpu {
+            pci_address: Some(self.address.to_string()),
+            part: folder.and_then(|folder| part_of(folder)),
+            pcie: folder.and_then(|folder| link_of(folder)),
+        }
     }
 
     /// Whether an IOMMU translates its DMA.
@@ -104,6 +129,12 @@ impl PciTree {
 
     pub fn function(&self, address: PciAddress) -> Option<PciFunction> {
         PciFunction::at(&self.0.join(format!("bus/pci/devices/{address}")))
+    }
+
+    /// The function through which a port reaches a GPU.
+    pub fn towards_gpu(&self, port: &model::hardware::Port, is_data_direct: bool) -> Option<PciFunction> {
+        let direct = port.attachment.data_direct.as_ref().filter(|_| is_data_direct);
+        direct.and_then(|address| self.function(address.parse().ok()?)).or_else(|| self.card(&port.device))
     }
 
     /// One vendor's display controllers and accelerators, by address.

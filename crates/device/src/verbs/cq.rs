@@ -24,7 +24,7 @@ pub struct CompletionQueues {
     qps_each: usize,
     next: usize,
     polling: Polling,
-    /// The queue, if it is the only one, is extended, and has no timestamps. Otherwise null.
+    /// The queue, if it is the only one, is mlx5's, is extended, and has no timestamps. Otherwise null.
     only_extended: *mut sys::ibv_cq_ex,
 }
 
@@ -50,10 +50,11 @@ impl CompletionQueues {
     /// `most` is the device's limit on the entries of one queue.
     ///
     /// # Safety
-    /// `channel` is null or of this context, and both outlive the result.
+    /// `channel` and `parent_domain` are null or of this context, and all three outlive the result.
     pub unsafe fn create(
         context: &Context,
         channel: *mut sys::ibv_comp_channel,
+        parent_domain: *mut sys::ibv_pd,
         spec: &QpSpec,
         completes: Completes,
         most: u32,
@@ -98,7 +99,11 @@ impl CompletionQueues {
                         flags: flag(spec.thread_domain, sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED),
                         ..Default::default()
                     };
-                    extended::create_cq(context, &mut attributes)
+                    // hns and ionic do without a lock only in a parent domain, and older providers refuse one.
+                    let comp_mask = attributes.comp_mask | sys::IBV_CQ_INIT_ATTR_MASK_PD;
+                    let mut in_domain = sys::ibv_cq_init_attr_ex { comp_mask, parent_domain, ..attributes };
+                    let made = (!parent_domain.is_null()).then(|| extended::create_cq(context, &mut in_domain));
+                    made.and_then(Result::ok).map_or_else(|| extended::create_cq(context, &mut attributes), Ok)
                 }
             };
             cq.map_err(|error| {
@@ -111,7 +116,8 @@ impl CompletionQueues {
         };
         let queues: Vec<_> = (0..qps.div_ceil(qps_each)).map(create).collect::<Result<_>>()?;
         let only_extended = match &queues[..] {
-            [only] if is_extended && !spec.timestamps => only.raw().cast(),
+            // Only mlx5's is known to be the cheaper, and ionic's source calls its own slow.
+            [only] if is_extended && !spec.timestamps && context.mlx5.is_some() => only.raw().cast(),
             _ => null_mut(),
         };
         Ok(Self { queues, qps_each, next: 0, polling, only_extended })

@@ -142,6 +142,8 @@ pub(super) fn complete(context: &Context, endpoint: &mut Endpoint) -> Result<()>
     endpoint.needs_grh |= port.flags & GRH_REQUIRED != 0;
     endpoint.port.mtu_bytes = 128 << port.active_mtu.clamp(sys::IBV_MTU_256, sys::IBV_MTU_4096);
     endpoint.port.lid = port.lid;
+    // SAFETY: the context is open, and has the library only if that is its provider.
+    endpoint.port.attachment.data_direct = context.mlx5.and_then(|mlx5| unsafe { mlx5.data_direct(context.raw()) });
     endpoint.port.limits = DeviceLimits {
         max_qps: device.max_qp as u32,
         max_depth: device.max_qp_wr as u32,

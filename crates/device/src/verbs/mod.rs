@@ -242,8 +242,10 @@ impl Device for VerbsDevice {
     fn clock(&self) -> Option<DeviceClock> {
         let context = self.pd.context.clone();
         let mask = extended::query_device(&context).timestamp_mask;
+        // mlx5 reads the high word before the low one and after it.
+        let crossings = if context.mlx5.is_some() { 3 } else { 1 };
         let read = move || extended::read_clock(&context).map_err(|error| cannot("read the device's clock", &error));
-        (mask != 0 && read().is_ok()).then(|| DeviceClock { read: Arc::new(read), mask })
+        (mask != 0 && read().is_ok()).then(|| DeviceClock { read: Arc::new(read), mask, crossings })
     }
 }
 

@@ -27,8 +27,13 @@ impl SendApi for PostApi {
     type Queue<'a> = PostSendQueue<'a>;
 
     fn check(set: &QpSet) -> Result<()> {
-        let needs =
-            PostingNeeds { transport: set.spec.transport, ops: set.spec.ops.clone(), sge_lists: false, lists: false };
+        let needs = PostingNeeds {
+            transport: set.spec.transport,
+            ops: set.spec.ops.clone(),
+            sge_lists: false,
+            lists: false,
+            inline: false,
+        };
         if !ProviderFeatures::default().can_post(Api::Post, &needs) {
             return Err(unsupported!([
                 "ibv_post_send cannot post these verbs on ",

@@ -12,6 +12,7 @@ use crate::{AccessFlags, Device, QpSpec};
 
 const BROADCOM: u32 = 0x14e4;
 const INTEL: u32 = 0x8086;
+const MELLANOX: u32 = 0x02c9;
 const MOST_INLINE: u32 = 1024;
 
 /// For all the verbs that the device has on this transport.
@@ -84,7 +85,9 @@ pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {
         // SAFETY: the set keeps the queue pair.
         let mut verbs: Vec<Opcode> = unsafe { buildable_verbs(set.qps[0].raw(), transport) };
         verbs.retain(|op| spec.ops.contains(op));
-        (!verbs.is_empty()).then_some((transport, verbs))
+        // Broadcom's provider ORs a datagram's fields into a header that it never clears.
+        let is_right = vendor != BROADCOM || transport != Transport::Ud;
+        (is_right && !verbs.is_empty()).then_some((transport, verbs))
     };
     // XRC and DC receive on an SRQ, and a provider that reports none need not survive being asked for one.
     let possible = || Transport::ALL.into_iter().filter(|it| port.limits.max_srq_depth > 0 || !it.has_target_qps());
@@ -102,6 +105,9 @@ pub fn provider_features(device: &VerbsDevice) -> ProviderFeatures {
         wr_sge_lists: !port.software,
         // Broadcom's provider finishes the header of a list's last WQE only.
         wr_lists: vendor != BROADCOM,
+        // It also writes inline data through a null pointer, once its few push buffers are taken.
+        wr_inline: vendor != BROADCOM,
+        wr_is_proven: vendor == MELLANOX || port.attachment.efa || port.software,
         // irdma only ever adds rights, tells the card of them only with a change of state, and takes RESET for ERROR.
         rigid_qps: vendor == INTEL,
         thread_domains,

@@ -111,6 +111,13 @@ impl QpSet {
         })?;
         let raw_channel = channel.as_ref().map_or(null_mut(), Owned::raw);
         let most = endpoint.port.limits.max_cq_entries;
+        // SAFETY: the set drops it before the protection domain.
+        let thread_domain = spec.thread_domain.then(|| unsafe { ThreadDomain::new(&pd) }).transpose()?;
+        let parent = thread_domain.as_ref().map_or(null_mut(), |domain| domain.parent.raw());
+        // SAFETY: the set drops them before its channel and its domains, which keep the context.
+        let cqs =
+            |completes| unsafe { CompletionQueues::create(&pd.context, raw_channel, parent, spec, completes, most) };
+        let (send_cqs, recv_cqs) = (cqs(Completes::Sends)?, cqs(Completes::Receives)?);
         let mut set = Self {
             cm: None,
             qps: Vec::with_capacity(spec.count),
@@ -119,12 +126,10 @@ impl QpSet {
             srq: None,
             srq_bytes: None,
             xrcd,
-            // SAFETY, for both: the set drops them before its channel and its protection domain, which keeps the context.
-            send_cqs: unsafe { CompletionQueues::create(&pd.context, raw_channel, spec, Completes::Sends, most) }?,
-            recv_cqs: unsafe { CompletionQueues::create(&pd.context, raw_channel, spec, Completes::Receives, most) }?,
+            send_cqs,
+            recv_cqs,
             channel,
-            // SAFETY: the set drops it before the protection domain.
-            thread_domain: spec.thread_domain.then(|| unsafe { ThreadDomain::new(&pd) }).transpose()?,
+            thread_domain,
             pd,
             endpoint: endpoint.clone(),
             spec: spec.clone(),

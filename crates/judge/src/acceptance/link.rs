@@ -1,162 +1,219 @@
 //! The verdict on the rails between two hosts.
 
-use model::hardware::Unpaired;
+use model::hardware::{Card, Unpaired};
 use model::plan::Role;
 use model::plan::acceptance::{Acceptance, Purpose};
-use model::report::{Finding, FindingCode, Host, Outcome, Place, PortFigures, Verdict};
+use model::report::{DeviceFacts, Finding, FindingCode, Host, Outcome, Place, PortFigures, Severity, Verdict};
 use model::units::format_gbits;
 
-use super::{Ports, RailPort, Reading, conclude};
+use super::{Blame, Hindrance, Ports, RailPort, Reading, conclude, loss};
+use crate::peers::{Peers, Tolerance};
 use crate::rules;
 
 /// For a link on which nothing could run.
 pub fn unmeasured_verdict(acceptance: &Acceptance, place: Place, cause: String) -> Verdict {
-    conclude(acceptance, vec![Finding::fail(FindingCode::Unreachable, cause).at(place)], 0)
+    let finding = Finding::fail(FindingCode::Unreachable, cause).at(place);
+    conclude(acceptance, vec![Blame::on_no_host(finding, Vec::new())], Vec::new(), 0)
 }
 
-/// One rail. Both arrays have the client first.
-struct Cable {
-    places: [Place; 2],
-    /// Of what each end sent.
-    readings: [Reading; 2],
+/// One rail, with all that ran on it.
+pub struct Cable<'a> {
+    /// The client's first.
+    pub ends: [&'a DeviceFacts; 2],
+    pub runs: &'a [(Purpose, Outcome)],
 }
 
-/// `hosts` are the client and the server. There is at least one run.
+impl Cable<'_> {
+    pub fn reading(&self, acceptance: &Acceptance, is_reversed: bool) -> Reading {
+        let one_way: Vec<_> =
+            self.runs.iter().filter(|(_, run)| run.params.run.reversed == is_reversed).cloned().collect();
+        Reading::of(acceptance, &one_way, self.ends)
+    }
+
+    /// Whether its writes missed their limit beside the other rails, and then met it alone.
+    fn was_crowded(&self, readings: &[Reading; 2]) -> bool {
+        self.runs.iter().any(|(purpose, run)| {
+            let alone = &readings[usize::from(run.params.run.reversed)];
+            let is_earlier_writes = *purpose == Purpose::Superseded && !run.params.traffic.op.fetches();
+            let has_missed = run.flow.gbits_per_sec.zip(alone.least_gbits).is_some_and(|(gbits, least)| {
+                gbits < least && !Hindrance::of(run).is_some_and(|hindrance| hindrance.explains(gbits, least))
+            });
+            is_earlier_writes && has_missed && !alone.deserves_a_retest() && !alone.is_unsure()
+        })
+    }
+}
+
+/// Port `2 * rail` is the client's, and the next the server's.
+struct Link<'a> {
+    hosts: &'a [Host],
+    host_places: Vec<Place>,
+    ports: Vec<PortFigures>,
+    blames: Vec<Blame>,
+}
+
+/// `hosts` are the client and the server.
 pub fn link_verdict(
     acceptance: &Acceptance,
     hosts: &[Host],
     unpaired: &Unpaired,
-    runs: &[(Purpose, Outcome)],
+    cables: &[Cable],
+    steps: u32,
 ) -> Verdict {
-    let mut findings = Vec::new();
-    let mut figures = Vec::new();
-    let mut ports = Ports { acceptance, all: Vec::new() };
-    for (rail, places) in places_of_rails(hosts, runs).into_iter().enumerate() {
-        let readings = [false, true].map(|is_reversed| {
-            let one_way = runs.iter().filter(|(_, run)| run.params.run.reversed == is_reversed);
-            Reading::of(acceptance, &Vec::from_iter(one_way.map(|(purpose, run)| (*purpose, run.of_rail(rail)))))
-        });
-        let cable = Cable { places, readings };
-        findings.extend(cable.findings(unpaired));
-        for (end, place) in cable.places.iter().enumerate() {
-            figures.push(cable.figures(end, rail));
-            if let Some(facts) = hosts[end].ports().iter().find(|port| Some(port.port_name()) == place.device) {
-                ports.all.push(RailPort { place: place.clone(), rail, facts });
-            }
+    let mut link = Link { hosts, host_places: Host::places(hosts), ports: Vec::new(), blames: Vec::new() };
+    let mut readings: Vec<_> =
+        cables.iter().map(|cable| [false, true].map(|back| cable.reading(acceptance, back))).collect();
+    let usual_loss = loss::usual_share(readings.iter().flatten());
+    let mut active = Vec::new();
+    for (rail, (cable, readings)) in cables.iter().zip(&mut readings).enumerate() {
+        for reading in readings.iter_mut() {
+            loss::excuse(reading, usual_loss);
+        }
+        link.add_rail(cable.ends.map(|end| Some(end.port_name())), readings);
+        link.judge_traffic(rail, readings);
+        if cable.was_crowded(readings) {
+            link.blames.push(Blame::on_no_host(crowding().at(link.ports[2 * rail].place.clone()), Vec::new()));
+        }
+        for (end, host) in hosts.iter().enumerate() {
+            let facts = host.port(&cable.ends[end].port_name()).unwrap_or(cable.ends[end]);
+            active.push(RailPort { place: link.ports[2 * rail + end].place.clone(), rail, facts });
         }
     }
-    findings.extend(lacking_rails(hosts, unpaired));
-    findings.extend(rules::on_ports(&ports));
-
-    let mut verdict = conclude(acceptance, findings, runs.len() as u32);
-    for port in &mut figures {
-        let own = verdict.findings.iter().filter(|finding| finding.place == port.place);
-        port.codes = own.map(|finding| finding.code).collect();
-        port.codes.dedup();
+    link.add_unpaired(unpaired);
+    let mut absent: Vec<_> = link.ports[active.len()..].iter().map(|port| port.place.clone()).collect();
+    for (end, names) in unpaired.alone.iter().enumerate() {
+        let alone = names.iter().filter_map(|name| hosts[end].port(name));
+        absent.extend(alone.map(|facts| link.host_places[end].port(Some(facts.port_name()), &facts.card)));
     }
-    verdict.notes.extend(notes(&verdict.findings, unpaired, runs));
-    Verdict { ports: figures, ..verdict }
+    let hosts = link.host_places.iter().cloned().zip(hosts).collect();
+    for finding in rules::on_ports(&Ports { acceptance, all: active, hosts, absent }) {
+        let ports = (0..link.ports.len()).filter(|port| link.ports[*port].place == finding.place).collect();
+        link.blames.push(Blame::on_its_host(finding, ports));
+    }
+    link.blames.extend(loss::note(usual_loss).map(|finding| Blame::on_no_host(finding, Vec::new())));
+    let mut verdict = conclude(acceptance, link.blames, link.ports, steps);
+    verdict.notes.extend(notes(&verdict, unpaired, acceptance));
+    verdict
 }
 
-fn places_of_rails(hosts: &[Host], runs: &[(Purpose, Outcome)]) -> Vec<[Place; 2]> {
-    let place = |end: usize, device| Place { hostname: hosts[end].hostname.clone(), device, ..Place::default() };
-    // A run that failed early may know fewer.
-    let rails = runs.iter().map(|(_, run)| &run.rails[..]).max_by_key(|rails| rails.len()).unwrap_or_default();
-    if rails.is_empty() {
-        return vec![[0, 1].map(|end| place(end, Some(hosts[end].device.port_name())))];
-    }
-    rails.iter().map(|rail| [place(0, rail.client_device.clone()), place(1, rail.server_device.clone())]).collect()
+fn crowding() -> Finding {
+    let seen = "it missed its limit beside the other rails, and met it alone, so they share something that sysfs does not show";
+    let remedy =
+        "in a virtual machine that is usually a PCIe switch. `mesh accept` tells whether other hosts are alike";
+    Finding::new(Severity::Warn, FindingCode::Slow, seen).with_remedy(remedy)
 }
 
-impl Cable {
-    fn findings(&self, unpaired: &Unpaired) -> Vec<Finding> {
-        let both_ways = [0, 1].into_iter().flat_map(|from| self.findings_from(from));
-        let (failures, mut findings): (Vec<_>, Vec<_>) =
-            both_ways.partition(|finding| finding.code == FindingCode::Unreachable);
-        // Every later case fails for the same cause as the first.
-        if let Some(first) = failures.into_iter().next() {
-            findings.push(self.absence(unpaired).unwrap_or(first));
-        } else if findings.is_empty() && self.readings.iter().any(|reading| reading.gbits.is_none()) {
-            let seen = "the run ended before the bandwidth was measured each way";
-            findings.push(Finding::fail(FindingCode::NotMeasured, seen).at(self.places[0].clone()));
-        }
-        findings
-    }
-
-    /// A fault that no counter places is the sender's.
-    fn findings_from(&self, from: usize) -> Vec<Finding> {
-        let (reading, sender, receiver) = (&self.readings[from], &self.places[from], &self.places[1 - from]);
-        let mut findings = Vec::new();
-        for symptom in &reading.symptoms {
-            let finding = symptom.finding.clone();
-            findings.push(match symptom.seen_at {
-                Some(role) => finding.at(self.places[usize::from(role == Role::Server)].clone()),
-                None => finding.introduced_by(&format!("towards {receiver}: ")).at(sender.clone()),
+impl Link<'_> {
+    fn add_rail(&mut self, names: [Option<String>; 2], readings: &[Reading; 2]) {
+        let rail = self.ports.len() / 2;
+        for (end, name) in names.into_iter().enumerate() {
+            let card =
+                name.as_ref().and_then(|name| self.hosts[end].port(name)).map_or(Card::default(), |it| it.card.clone());
+            self.ports.push(PortFigures {
+                place: self.host_places[end].port(name, &card),
+                rail,
+                line_gbits_per_sec: readings[end].line_gbits,
+                sent_gbits_per_sec: readings[end].gbits,
+                received_gbits_per_sec: readings[1 - end].gbits,
+                read_gbits_per_sec: readings[end].read_gbits,
+                p50_ns: readings[end].p50_ns,
+                codes: Vec::new(),
             });
         }
-        if reading.misses_its_limit() {
-            let [gbits, least] = [reading.gbits, reading.least_gbits].map(|gbits| format_gbits(gbits.unwrap_or(0.0)));
-            let seen = format!("it sends {gbits} to {receiver}, where the limit is {}", reading.limit_in_words());
-            let finding = Finding::fail(FindingCode::Slow, seen).with_figures(gbits, least);
-            findings.push(finding.with_remedy(reading.cause_of_slowness()).at(sender.clone()));
-        }
-        if reading.misses_its_limit() || reading.symptom(FindingCode::Stalls).is_some() {
-            findings.extend(reading.congestion_finding().map(|finding| finding.at(sender.clone())));
-        }
-        findings
     }
 
-    /// For a rail that was never paired, whose end at fault is known.
-    fn absence(&self, unpaired: &Unpaired) -> Option<Finding> {
-        let [client, server] = &self.places;
-        let rail = unpaired.absent.iter().find(|rail| rail.client == client.device && rail.server == server.device)?;
-        let place = if rail.is_servers { server } else { client };
-        Some(Finding::fail(FindingCode::Unreachable, &rail.cause).at(place.clone()))
+    fn blame_port(&mut self, port: usize, finding: Finding) {
+        self.blames.push(Blame::on_its_host(finding.at(self.ports[port].place.clone()), vec![port]));
     }
 
-    fn figures(&self, end: usize, rail: usize) -> PortFigures {
-        PortFigures {
-            place: self.places[end].clone(),
-            rail,
-            line_gbits_per_sec: self.readings[end].line_gbits,
-            sent_gbits_per_sec: self.readings[end].gbits,
-            received_gbits_per_sec: self.readings[1 - end].gbits,
-            p50_ns: self.readings[end].p50_ns,
-            codes: Vec::new(),
+    /// Two hosts cannot tell which end it is at.
+    fn blame_cable(&mut self, from: usize, finding: Finding) {
+        let to = from ^ 1;
+        let place = Place { path_to: Some(self.ports[to].place.to_string()), ..self.ports[from].place.clone() };
+        self.blames.push(Blame { partners: vec![to], ..Blame::on_no_host(finding.at(place), vec![from]) });
+    }
+
+    fn judge_traffic(&mut self, rail: usize, readings: &[Reading; 2]) {
+        let known = self.blames.len();
+        let port_of = |role: Role| 2 * rail + usize::from(role == Role::Server);
+        for (end, reading) in readings.iter().enumerate() {
+            let sender = 2 * rail + end;
+            for symptom in &reading.symptoms {
+                match symptom.own_end() {
+                    Some(role) => self.blame_port(port_of(role), symptom.finding.clone()),
+                    None => self.blame_cable(sender, symptom.finding.clone()),
+                }
+            }
+            let least = reading.least_gbits.unwrap_or(0.0);
+            if reading.misses_its_limit() {
+                self.blame_cable(sender, reading.slow_reads(least).unwrap_or_else(|| slow_writes(reading)));
+            }
+            if reading.misses_its_limit() || reading.symptom(FindingCode::Stalls).is_some() {
+                reading.congestion_finding().into_iter().for_each(|finding| self.blame_cable(sender, finding));
+            }
+            if let Some(hindrance) = reading.why_unsure(least) {
+                self.blame_port(port_of(hindrance.role), hindrance.finding.clone());
+            }
+        }
+        let has_failed = self.blames[known..].iter().any(|blame| blame.finding.fails());
+        if !has_failed && readings.iter().any(|reading| reading.gbits.is_none()) {
+            let seen = "the run ended before the bandwidth was measured each way";
+            self.blame_port(2 * rail, Finding::fail(FindingCode::NotMeasured, seen).with_remedy("run it again"));
+        }
+    }
+
+    fn add_unpaired(&mut self, unpaired: &Unpaired) {
+        for rail in &unpaired.absent {
+            let port = self.ports.len() + usize::from(rail.is_servers);
+            self.add_rail([rail.client.clone(), rail.server.clone()], &Default::default());
+            let (seen, remedy) = (&rail.cause, "check its cable and its switch port");
+            let finding = Finding::fail(FindingCode::Unreachable, seen).with_figures("no link", "a link");
+            self.blame_port(port, Finding { remedy: Some(remedy.into()), ..finding });
+        }
+        let remedy =
+            "look for a missing card in lspci and dmesg. If the hosts are meant to differ, list the rails in --rails";
+        for (end, names) in unpaired.alone.iter().enumerate().filter(|(_, names)| !names.is_empty()) {
+            let with_address =
+                |name: &String| match self.hosts[end].port(name).and_then(|it| it.card.pci_address.as_ref()) {
+                    Some(address) => format!("{name} at {address}"),
+                    None => name.clone(),
+                };
+            let theirs = model::units::join(names.iter().map(with_address), ", ");
+            let seen = format!("it has no port for the {}'s {theirs}", self.hosts[end].role);
+            let finding =
+                Finding::fail(FindingCode::Unreachable, seen).with_figures("no port", theirs).with_remedy(remedy);
+            self.blames.push(Blame::on_its_host(finding.at(self.host_places[1 - end].clone()), Vec::new()));
         }
     }
 }
 
-fn lacking_rails(hosts: &[Host], unpaired: &Unpaired) -> Vec<Finding> {
-    let remedy =
-        "look for a missing card in lspci and dmesg. If the hosts are meant to differ, list the rails in --rails";
-    let mut findings = Vec::new();
-    for (end, names) in unpaired.alone.iter().enumerate().filter(|(_, names)| !names.is_empty()) {
-        let seen = format!("it has no port for the {}'s {}", hosts[end].role, names.join(", "));
-        let place = Place { hostname: hosts[1 - end].hostname.clone(), ..Place::default() };
-        findings.push(Finding::fail(FindingCode::Unreachable, seen).at(place).with_remedy(remedy));
-    }
-    findings
+fn slow_writes(reading: &Reading) -> Finding {
+    let [gbits, least] = [reading.gbits, reading.least_gbits].map(|gbits| format_gbits(gbits.unwrap_or(0.0)));
+    let seen = format!("writes carry {gbits}, where the limit is {}", reading.limit_in_words());
+    Finding::fail(FindingCode::Slow, seen).with_figures(gbits, least).with_remedy(reading.cause_of_slowness())
 }
 
-fn notes(findings: &[Finding], unpaired: &Unpaired, runs: &[(Purpose, Outcome)]) -> Vec<String> {
-    use FindingCode::{Data, Latency, Retransmits, Slow, Stalls};
+/// Two hosts allow no retest with another partner, so only a rail's own limit can fail it.
+fn lagging(ports: &[PortFigures], acceptance: &Acceptance) -> Option<String> {
+    let metric = model::plan::Metric::GbitsPerSec;
+    let share = |port: &PortFigures| Some(port.sent_gbits_per_sec? / port.line_gbits_per_sec.unwrap_or(1.0));
+    let tolerance = Tolerance { given: None, is_software: acceptance.ports.is_software }.of(metric);
+    let peers = Peers::of(metric, ports.iter().filter_map(share).collect(), tolerance).filter(|_| ports.len() > 2)?;
+    let slow =
+        ports.iter().filter(|port| port.codes.is_empty() && share(port).is_some_and(|share| peers.is_slow(share)));
+    let names = model::units::join(slow.map(|port| &port.place), ", ");
+    (!names.is_empty()).then(|| format!("Slower to send than the other rails: {names}."))
+}
+
+fn notes(verdict: &Verdict, unpaired: &Unpaired, acceptance: &Acceptance) -> Vec<String> {
     let mut notes = Vec::new();
     if !unpaired.left_out.is_empty() {
-        let ports = unpaired.left_out.join(", ");
-        notes.push(format!("Not tested: {ports}. To have such a port fail, list every rail in --rails."));
+        notes.push(format!(
+            "Not tested: {}. To test such a port, list every rail in --rails.",
+            unpaired.left_out.join(", ")
+        ));
     }
-    // Two hosts allow no retest with another partner, so only a rail's own limit can fail it.
-    let mut lagging = Vec::new();
-    for (_, run) in runs.iter().filter(|(purpose, _)| *purpose == Purpose::Bandwidth) {
-        lagging.extend(run.rails.iter().filter(|rail| rail.lags).map(|rail| rail.name()));
-    }
-    lagging.sort();
-    lagging.dedup();
-    if !lagging.is_empty() {
-        notes.push(format!("Slower than the other rails: {}.", lagging.join(", ")));
-    }
-    if findings.iter().any(|finding| matches!(finding.code, Slow | Stalls | Latency | Retransmits | Data)) {
+    notes.extend(lagging(&verdict.ports, acceptance));
+    if verdict.findings.iter().any(|finding| finding.place.path_to.is_some()) {
         notes.push("With two hosts, a fault of the traffic may be at either end. A third host tells which.".into());
     }
     notes

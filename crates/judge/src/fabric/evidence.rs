@@ -1,12 +1,15 @@
 //! What a tier's flows say of each node.
 //!
 //! A flow is as bad as the worse of its ends. So a good flow vouches for both, and a bad one counts against an
-//! end only when the other is known to be good. Sending and receiving are judged apart.
+//! end only when the other is known to be good. Sending and receiving are judged apart. Load can only make a
+//! flow worse, so any flow may clear a port, and only a quiet one places a fault on it.
+
+use std::collections::BTreeMap;
 
 use model::report::FindingCode;
 use model::stats::median;
 
-use super::tier::{Tier, Trial};
+use super::tier::{Load, Tier, Trial};
 use crate::peers::{LEAST_NOISE, Peers, Tolerance, is_beyond_noise};
 use model::plan::Metric;
 
@@ -19,15 +22,37 @@ const EXTRA_FLOWS: usize = 3;
 /// When so many flows between good nodes are slow, and this share of them, the fault is the network's between them.
 const FEWEST_CONGESTED: usize = 8;
 const CONGESTED_SHARE: f64 = 0.05;
+/// With this share of them, retests must keep out of each other's way.
+const COLLIDING_SHARE: f64 = 0.02;
+/// One flow proves a node good if it is this many standard deviations above the limit.
+const SURE_OF_ONE: f64 = 3.5;
+/// A suspect is cleared at the end if its best flows are this many standard errors above the limit.
+const CLEARS: f64 = 2.5;
 const HIGHEST_SCORE: f64 = 1e3;
 
 /// A node as the sender, which is 0, or as the receiver.
 pub type Side = (usize, usize);
 
+/// A model of card, and its line in Gbit/s. Only flows that are alike in both are peers.
+type Kind = (usize, Option<u64>);
+
+pub struct Fault {
+    pub code: FindingCode,
+    /// Those that show it.
+    pub flows: Vec<usize>,
+    /// Retests with good partners, and with no load that could cause it, have shown it.
+    pub is_placed: bool,
+}
+
+/// Congestion causes these, and the others never.
+pub fn may_be_of_load(code: FindingCode) -> bool {
+    use FindingCode::{Latency, Retransmits, Slow, Stalls};
+    matches!(code, Slow | Retransmits | Stalls | Latency)
+}
+
 #[derive(Default)]
 pub struct Standing {
-    /// Each with the flows that show it.
-    pub faults: Vec<(FindingCode, Vec<usize>)>,
+    pub faults: Vec<Fault>,
     /// The flows that it was judged on.
     pub flows: Vec<usize>,
     /// Their other ends are known to be good.
@@ -37,18 +62,22 @@ pub struct Standing {
 
 pub struct Evidence<'a> {
     pub tier: &'a Tier,
-    /// The bandwidths, as shares of the line where that is known.
-    peers: Option<Peers>,
+    /// The bandwidths of each kind of flow, as shares of the line where that is known.
+    peers: BTreeMap<Kind, Peers>,
     /// For each flow, its bandwidth over its limit.
     scores: Vec<Option<f64>>,
+    /// For each flow, whether a lack of cores or another job has left it saying nothing.
+    is_void: Vec<bool>,
     /// The usual score, and its standard deviation.
     typical_score: f64,
     noise: f64,
     /// For each node and side.
     flows: Vec<[Vec<usize>; 2]>,
     is_proven: Vec<[bool; 2]>,
-    /// Slow flows that are held against no node, in order.
+    /// Flows that load spoiled, and that are held against no node, in order.
     pub congested: Vec<usize>,
+    /// Load slows flows between good nodes here.
+    pub has_collisions: bool,
     pub standings: Vec<[Standing; 2]>,
 }
 
@@ -57,13 +86,33 @@ fn mean(values: &[f64]) -> Option<f64> {
 }
 
 fn share(flow: &Trial) -> Option<f64> {
-    Some(flow.reading.gbits? / flow.reading.line_gbits.unwrap_or(1.0))
+    let gbits = flow.reading.gbits?;
+    // A device that has a shared port to itself carries more than its part of the line.
+    Some(flow.reading.line_gbits.map_or(gbits, |line| (gbits / line).min(1.05)))
+}
+
+fn kind_of(tier: &Tier, flow: &Trial) -> Kind {
+    (tier.nodes[flow.ends[0]].model, flow.reading.line_gbits.map(|gbits| gbits.round() as u64))
+}
+
+/// With the noise of the commonest kind.
+fn peers_of(tier: &Tier) -> (BTreeMap<Kind, Peers>, f64) {
+    let mut shares = BTreeMap::<Kind, Vec<f64>>::new();
+    for flow in &tier.flows {
+        shares.entry(kind_of(tier, flow)).or_default().extend(share(flow));
+    }
+    let commonest = shares.iter().max_by_key(|(_, shares)| shares.len()).map(|(kind, _)| *kind);
+    let mut peers = BTreeMap::new();
+    for (kind, shares) in shares {
+        peers.extend(Peers::of(Metric::GbitsPerSec, shares, tier.tolerance_in_effect()).map(|found| (kind, found)));
+    }
+    let noise = commonest.and_then(|kind| peers.get(&kind)).map_or(LEAST_NOISE, |peers: &Peers| peers.noise);
+    (peers, noise)
 }
 
 impl<'a> Evidence<'a> {
     pub fn of(tier: &'a Tier) -> Self {
-        let shares = tier.flows.iter().filter_map(share).collect();
-        let peers = Peers::of(Metric::GbitsPerSec, shares, tier.tolerance);
+        let (peers, noise) = peers_of(tier);
         let mut flows = vec![[Vec::new(), Vec::new()]; tier.nodes.len()];
         for (at, flow) in tier.flows.iter().enumerate() {
             for (side, node) in flow.ends.into_iter().enumerate() {
@@ -75,26 +124,29 @@ impl<'a> Evidence<'a> {
             peers,
             scores: Vec::new(),
             typical_score: 1.0,
-            noise: peers.map_or(LEAST_NOISE, |peers| peers.noise),
+            noise,
             flows,
             is_proven: Vec::new(),
             congested: Vec::new(),
+            has_collisions: false,
+            is_void: Vec::new(),
             standings: Vec::new(),
         };
         let score = |flow: &Trial, gbits: f64| (gbits / evidence.least_gbits(flow)).min(HIGHEST_SCORE);
         let typical_scores = tier.flows.iter().filter(|flow| flow.reading.gbits.is_some());
         let typical_score = median(typical_scores.map(|flow| score(flow, evidence.typical_gbits(flow))).collect());
-        evidence.scores = tier.flows.iter().map(|flow| Some(score(flow, flow.reading.gbits?))).collect();
+        let limits: Vec<_> = tier.flows.iter().map(|flow| evidence.least_gbits(flow)).collect();
+        for (flow, least) in tier.flows.iter().zip(limits) {
+            let is_void = flow.reading.why_unsure(least).is_some();
+            evidence.is_void.push(is_void);
+            evidence.scores.push(flow.reading.score(least).filter(|_| !is_void).map(|score| score.min(HIGHEST_SCORE)));
+        }
         evidence.typical_score = typical_score.unwrap_or(1.0);
         // A limit far below the typical figure is not made less certain by that.
         evidence.noise *= evidence.typical_score.min(1.0 / (1.0 - Tolerance::ON_A_LINE));
         let nodes = || 0..tier.nodes.len();
         evidence.is_proven = nodes().map(|node| [0, 1].map(|side| evidence.proves_good((node, side)))).collect();
-        let joined: Vec<_> = (0..tier.flows.len()).filter(|flow| evidence.joins_proven(*flow)).collect();
-        let slow = evidence.showing(&joined, FindingCode::Slow);
-        if slow.len() >= FEWEST_CONGESTED && slow.len() as f64 > CONGESTED_SHARE * joined.len() as f64 {
-            evidence.congested = slow;
-        }
+        evidence.find_congestion();
         evidence.standings = nodes().map(|node| [0, 1].map(|side| evidence.judge((node, side)))).collect();
         for flow in Vec::from_iter(evidence.unexplained().filter(|flow| evidence.joins_proven(*flow))) {
             for (side, node) in tier.flows[flow].ends.into_iter().enumerate() {
@@ -105,13 +157,39 @@ impl<'a> Evidence<'a> {
         evidence
     }
 
+    fn find_congestion(&mut self) {
+        let is_loaded = |flow: usize| self.tier.flows[flow].load < Load::Sparse || !self.tier.is_of_ports();
+        let joined = (0..self.tier.flows.len())
+            .filter(|flow| is_loaded(*flow) && !self.is_void[*flow] && self.joins_proven(*flow));
+        let (spoiled, good): (Vec<_>, Vec<_>) = joined.partition(|flow| self.codes(*flow).any(may_be_of_load));
+        let share = spoiled.len() as f64 / (spoiled.len() + good.len()).max(1) as f64;
+        self.has_collisions = share > COLLIDING_SHARE;
+        if spoiled.len() >= FEWEST_CONGESTED && share > CONGESTED_SHARE {
+            self.congested = spoiled;
+        }
+    }
+
+    pub fn score(&self, flow: usize) -> Option<f64> {
+        self.scores[flow]
+    }
+
+    pub fn is_void(&self, flow: usize) -> bool {
+        self.is_void[flow]
+    }
+
+    pub fn is_good(&self, flow: usize) -> bool {
+        self.tier.flows[flow].reading.symptoms.is_empty() && self.scores[flow] >= Some(1.0)
+    }
+
     pub fn typical_gbits(&self, flow: &Trial) -> f64 {
-        self.peers.map_or(0.0, |peers| peers.typical) * flow.reading.line_gbits.unwrap_or(1.0)
+        self.peers.get(&kind_of(self.tier, flow)).map_or(0.0, |peers| peers.typical)
+            * flow.reading.line_gbits.unwrap_or(1.0)
     }
 
     /// The higher of its own limit and that which the rest of the fabric sets.
     pub fn least_gbits(&self, flow: &Trial) -> f64 {
-        let of_peers = self.peers.map_or(0.0, |peers| peers.limit()) * flow.reading.line_gbits.unwrap_or(1.0);
+        let of_peers = self.peers.get(&kind_of(self.tier, flow)).map_or(0.0, Peers::limit)
+            * flow.reading.line_gbits.unwrap_or(1.0);
         flow.reading.least_gbits.unwrap_or(0.0).max(of_peers)
     }
 
@@ -127,16 +205,22 @@ impl<'a> Evidence<'a> {
         scores.sort_by(|a, b| b.total_cmp(a));
         // Where the limit is near the typical figure, a typical node must still be able to prove itself.
         let margin = self.margin(2).min(0.6 * (self.typical_score - 1.0)).max(0.0);
-        let best = scores.get(..(all.len() / 4).max(2));
+        let needed = all.iter().filter(|flow| !self.is_void[**flow]).count() / 4;
+        if needed <= 1 && scores.first().is_some_and(|best| *best >= 1.0 + SURE_OF_ONE * self.noise) {
+            return true;
+        }
+        let best = scores.get(..needed.max(2));
         best.is_some_and(|best| best[best.len() - 1] >= 1.0 && mean(best) >= Some(1.0 + margin))
     }
 
     /// What was wrong with a flow. It is slow here only beyond the noise.
     pub fn codes(&self, flow: usize) -> impl Iterator<Item = FindingCode> {
         let is_slow = self.scores[flow].is_some_and(|score| is_beyond_noise(score, self.noise));
-        let is_slow = is_slow && self.congested.binary_search(&flow).is_err();
+        let is_congested = self.congested.binary_search(&flow).is_ok();
         let symptoms = self.tier.flows[flow].reading.symptoms.iter().map(|symptom| symptom.finding.code);
-        symptoms.chain(is_slow.then_some(FindingCode::Slow))
+        symptoms
+            .chain(is_slow.then_some(FindingCode::Slow))
+            .filter(move |code| !(is_congested && may_be_of_load(*code)))
     }
 
     pub fn showing(&self, flows: &[usize], code: FindingCode) -> Vec<usize> {
@@ -180,15 +264,38 @@ impl<'a> Evidence<'a> {
         scores
     }
 
+    /// What a flow showed under more load counts only where those under the least bear it out.
+    fn borne_out(&self, mut flows: Vec<usize>) -> Vec<usize> {
+        let load = |flow: usize| self.tier.flows[flow].load;
+        let least_load = flows.iter().map(|flow| load(*flow).min(Load::Sparse)).max();
+        let calmest: Vec<_> = flows.iter().copied().filter(|flow| Some(load(*flow)) >= least_load).collect();
+        let usual = median(calmest.iter().filter_map(|flow| self.scores[*flow]).collect());
+        let lowest = usual.unwrap_or(0.0) - (SURE + 1.0) * self.noise;
+        let is_shown =
+            |code| code == FindingCode::Slow || !may_be_of_load(code) || !self.showing(&calmest, code).is_empty();
+        flows.retain(|flow| {
+            calmest.contains(flow)
+                || self.scores[*flow].is_none_or(|score| score >= lowest) && self.codes(*flow).all(is_shown)
+        });
+        flows
+    }
+
+    /// Whether these flows, which show a fault, rule out load as its cause.
+    pub fn is_beyond_load(&self, code: FindingCode, flows: &[usize]) -> bool {
+        let under = |load: Load| flows.iter().filter(|flow| self.tier.flows[**flow].load >= load).count();
+        if may_be_of_load(code) { under(Load::Quiet) >= 2 || under(Load::Sparse) >= 3 } else { under(Load::Thin) >= 1 }
+    }
+
     fn judge(&self, own @ (node, side): Side) -> Standing {
-        let all = &self.flows[node][side];
+        let all: Vec<_> = self.flows[node][side].iter().copied().filter(|flow| !self.is_void[*flow]).collect();
         let mut flows: Vec<_> =
             all.iter().copied().filter(|flow| self.is_proven(self.other_end(*flow, side))).collect();
         let has_good_partners = !flows.is_empty();
         let is_proven = self.is_proven(own);
         if !has_good_partners && !is_proven {
-            flows.clone_from(all);
+            flows.clone_from(&all);
         }
+        let flows = self.borne_out(flows);
         let mut codes: Vec<_> = flows.iter().flat_map(|flow| self.codes(*flow)).collect();
         codes.sort();
         codes.dedup();
@@ -210,7 +317,9 @@ impl<'a> Evidence<'a> {
         let has_symptom = faults.iter().any(|(code, _)| *code != FindingCode::Slow);
         let scores = self.usual_scores(&flows);
         let score = if is_proven { None } else { mean(&scores) };
-        if score.is_some_and(|score| score < 1.0) {
+        // Where retests may run out, a port that is barely above the limit in so few flows has not passed yet.
+        let least = if self.has_collisions && scores.len() < FEWEST_FLOWS { 1.0 + self.noise / 2.0 } else { 1.0 };
+        if score.is_some_and(|score| score < least) {
             faults.retain(|(code, _)| *code != FindingCode::Slow);
             faults
                 .push((FindingCode::Slow, flows.iter().copied().filter(|flow| self.scores[*flow].is_some()).collect()));
@@ -220,9 +329,14 @@ impl<'a> Evidence<'a> {
         let best = all.iter().filter_map(|flow| self.scores[*flow]).fold(0.0, f64::max);
         let is_uneven = !has_symptom
             && score.is_some_and(|score| best > 1.0 - self.margin(1) && best - score > 2.0 * self.margin(1));
-        let is_settled = has_good_partners && flows.len() >= FEWEST_FLOWS && is_clear && !is_uneven;
-        let needs_retest = !is_proven && !is_settled && !self.tier.nodes[node].ports.is_empty();
-        Standing { faults, flows, has_good_partners, needs_retest }
+        let place = |(code, flows): (FindingCode, Vec<usize>)| {
+            let is_doubtful = code == FindingCode::Slow && is_uneven;
+            Fault { is_placed: has_good_partners && !is_doubtful && self.is_beyond_load(code, &flows), code, flows }
+        };
+        let faults: Vec<_> = faults.into_iter().map(place).collect();
+        let is_settled = is_proven || has_good_partners && flows.len() >= FEWEST_FLOWS && is_clear && !is_uneven;
+        let is_open = !is_settled || faults.iter().any(|fault| !fault.is_placed);
+        Standing { faults, flows, has_good_partners, needs_retest: is_open && !self.tier.nodes[node].ports.is_empty() }
     }
 
     pub fn is_proven(&self, (node, side): Side) -> bool {
@@ -237,8 +351,40 @@ impl<'a> Evidence<'a> {
         self.standings[node].iter().any(|standing| !standing.faults.is_empty())
     }
 
+    /// Whether some flows of a side have shown that it does not have this fault, which load must then have caused.
+    fn is_cleared_of(&self, side: Side, code: FindingCode) -> bool {
+        let flows = self.flows_of(side).iter().copied();
+        if code != FindingCode::Slow {
+            return flows
+                .filter(|flow| self.scores[*flow].is_some())
+                .any(|flow| self.tier.flows[flow].reading.symptom(code).is_none());
+        }
+        let mut scores: Vec<_> = flows.filter_map(|flow| self.scores[flow]).collect();
+        let best = scores.iter().copied().fold(0.0, f64::max);
+        scores.retain(|score| *score > best - (SURE + 1.0) * self.noise);
+        mean(&scores) >= Some(1.0 + CLEARS * self.noise / (scores.len() as f64).sqrt())
+    }
+
+    /// Where paths collide, load adds symptoms to good ports and bad ones, and the retests may run out before they tell.
+    pub fn surest_faults(&self, node: usize) -> Vec<&Fault> {
+        let mut faults = Vec::new();
+        for (side, standing) in self.standings[node].iter().enumerate() {
+            for fault in &standing.faults {
+                let is_in_doubt = self.has_collisions && may_be_of_load(fault.code) && !fault.is_placed;
+                if !(is_in_doubt && self.is_cleared_of((node, side), fault.code)) {
+                    faults.push((fault, (fault.is_placed, fault.flows.len() >= standing.flows.len())));
+                }
+            }
+        }
+        let surest = faults.iter().map(|(_, certainty)| *certainty).max();
+        faults.retain(|(fault, certainty)| {
+            !self.has_collisions || !may_be_of_load(fault.code) || Some(*certainty) == surest
+        });
+        faults.into_iter().map(|(fault, _)| fault).collect()
+    }
+
     pub fn has_fault(&self, node: usize, code: FindingCode) -> bool {
-        self.standings[node].iter().flat_map(|standing| &standing.faults).any(|(own, _)| *own == code)
+        self.standings[node].iter().flat_map(|standing| &standing.faults).any(|fault| fault.code == code)
     }
 
     pub fn needs_retest(&self, node: usize) -> bool {
@@ -253,12 +399,11 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    /// Whether later flows have shown this one's fault to have passed: those of the same pair, or else of each end.
-    pub fn has_passed(&self, flow: usize) -> bool {
-        let ends = self.tier.flows[flow].ends;
-        let is_later_and_clean = |other: usize| other > flow && self.codes(other).next().is_none();
-        let of_end = |side: usize| self.flows[ends[side]][side].iter().copied().any(is_later_and_clean);
-        self.between(ends).any(is_later_and_clean) || (0..2).all(of_end)
+    /// Whether the last flow between these two was bad, and it is still open whether load was the cause.
+    pub fn is_path_in_doubt(&self, ends: [usize; 2]) -> bool {
+        let flows: Vec<_> = self.between(ends).filter(|flow| !self.is_void[*flow]).collect();
+        let is_open = |code| !self.is_beyond_load(code, &self.showing(&flows, code));
+        flows.last().is_some_and(|last| self.codes(*last).any(is_open))
     }
 
     pub fn bad_flows_between(&self, ends: [usize; 2]) -> usize {
@@ -267,11 +412,7 @@ impl<'a> Evidence<'a> {
 
     /// A flow that looked good and has run once, of a side that is in doubt.
     pub fn promising_flow(&self, (node, side): Side) -> Option<[usize; 2]> {
-        let is_promising = |flow: &usize| {
-            let Trial { ends, reading } = &self.tier.flows[*flow];
-            let is_good = reading.symptoms.is_empty() && self.scores[*flow] >= Some(1.0);
-            is_good && self.between(*ends).count() == 1
-        };
+        let is_promising = |flow: &usize| self.is_good(*flow) && self.between(self.tier.flows[*flow].ends).count() == 1;
         if self.is_proven((node, side)) || !self.standings[node][side].needs_retest {
             return None;
         }
@@ -285,6 +426,14 @@ impl<'a> Evidence<'a> {
 
     pub fn flows_of(&self, (node, side): Side) -> &[usize] {
         &self.flows[node][side]
+    }
+
+    /// How many of this side's retests were not good.
+    pub fn failed_retests(&self, side: Side) -> usize {
+        self.flows_of(side)
+            .iter()
+            .filter(|flow| self.tier.flows[**flow].load > Load::Full && !self.is_good(**flow))
+            .count()
     }
 
     /// Of its flows without a symptom.

@@ -3,43 +3,41 @@
 use std::collections::{BTreeSet, HashMap};
 
 use model::plan::acceptance::Acceptance;
-use model::report::{Finding, FindingCode, Place, PortFigures, Verdict};
+use model::report::{Finding, FindingCode, Host, Place, PortFigures, Verdict};
 use model::stats::median;
-use model::units::format_gbits;
 
 use super::Survey;
-use super::evidence::{Evidence, Standing};
+use super::congestion::congestion;
+use super::evidence::{Evidence, may_be_of_load};
 use super::wording::{Showing, blind_spots, describe, describe_node};
-use crate::acceptance::{Ports, RailPort, conclude};
+use crate::acceptance::{Blame, Ports, RailPort, conclude, loss};
 use crate::rules;
 
 /// A node's finding, before it is known whether the rest of its rail or switch has the same.
 pub struct NodeFault {
     pub node: usize,
     pub finding: Finding,
-    /// False where the node only suffers from a fault elsewhere.
+    /// It was read on the node, or a retest placed it there.
     pub is_its_own: bool,
+    /// The nodes that it ran with, where none of them was known to be good.
+    pub partners: Vec<usize>,
 }
 
-/// A finding in its final place.
-pub struct Blame {
-    pub finding: Finding,
-    /// The ports that get its code.
-    pub ports: Vec<usize>,
-    /// Taking the host out of service would remove the fault.
-    pub is_hosts_own: bool,
-}
+impl NodeFault {
+    pub fn unplaced(node: usize, finding: Finding) -> Self {
+        Self { node, finding, is_its_own: false, partners: Vec::new() }
+    }
 
-impl Blame {
-    pub fn on_no_host(finding: Finding, ports: Vec<usize>) -> Self {
-        Self { finding, ports, is_hosts_own: false }
+    fn read_on(node: usize, finding: Finding) -> Self {
+        Self { is_its_own: true, ..Self::unplaced(node, finding) }
     }
 }
 
 impl Survey<'_> {
     pub(super) fn switch_place(&self, switch: usize, rail: usize) -> Place {
         let switch = self.topology.map(|tree| tree.switches[switch].name.clone());
-        let device = self.ports.iter().find(|port| port.rail == rail).map(|port| port.name.clone());
+        let device =
+            self.ports.iter().find(|port| port.rail == rail && !port.name.is_empty()).map(|port| port.name.clone());
         Place { switch, device, ..Place::default() }
     }
 
@@ -73,54 +71,68 @@ impl Survey<'_> {
         switches.into_iter().chain(ports.into_iter().map(|port| self.ports[port].place())).collect()
     }
 
-    /// `of_hosts` are findings that the flows cannot show, such as a rank that was lost.
-    pub fn verdict(&self, acceptance: &Acceptance, of_hosts: Vec<Finding>) -> Verdict {
+    /// Gives the ports what the audit has read of them.
+    pub fn add_audits(&mut self, hosts: &[Host]) {
+        let hosts: HashMap<_, _> = hosts.iter().map(|host| (host.rank, host)).collect();
+        for port in &mut self.ports {
+            let Some(audited) = hosts.get(&Some(port.rank)).and_then(|host| host.port(&port.name)) else { continue };
+            port.card.clone_from(&audited.card);
+            if let Some(facts) = &mut port.facts {
+                facts.health.clone_from(&audited.health);
+            }
+        }
+    }
+
+    /// `of_ranks` are findings that the flows cannot show, such as a rank that was lost.
+    pub fn verdict(&self, acceptance: &Acceptance, hosts: &[Host], of_ranks: Vec<Finding>) -> Verdict {
         let evidence: Vec<_> = self.tiers.iter().map(Evidence::of).collect();
         let mut notes = Vec::new();
-        let mut blames = self.blames(acceptance, &evidence, &mut notes);
-        for finding in of_hosts {
+        let mut blames = self.blames(acceptance, hosts, &evidence, &mut notes);
+        for finding in of_ranks {
             let ports = (0..self.ports.len()).filter(|at| Some(self.ports[*at].rank) == finding.place.rank).collect();
-            blames.push(Blame { finding, ports, is_hosts_own: true });
+            blames.push(Blame::on_its_host(finding, ports));
         }
-
-        let mut ports: Vec<_> = (0..self.ports.len()).map(|port| self.figures(&evidence[0], port)).collect();
-        let mut hosts_to_drain = BTreeSet::new();
-        for blame in &blames {
-            for port in &blame.ports {
-                ports[*port].codes.push(blame.finding.code);
-            }
-            if blame.is_hosts_own && blame.finding.fails() {
-                hosts_to_drain.extend(blame.finding.place.hostname.clone());
-            }
-        }
-        for port in &mut ports {
-            port.codes.sort();
-            port.codes.dedup();
-        }
-
-        let mut verdict = conclude(acceptance, blames.into_iter().map(|blame| blame.finding).collect(), self.steps);
+        let ports = (0..self.ports.len()).map(|port| self.figures(&evidence[0], port)).collect();
+        let mut verdict = conclude(acceptance, blames, ports, self.steps);
         let tolerance = (self.tiers[0].tolerance * 1e4).round() / 100.0;
         verdict.notes.push(format!("A port that is {tolerance}% below the typical one is slow too."));
         verdict.notes.extend(notes);
         verdict.notes.push(blind_spots(acceptance, &self.strategy, self.topology.is_some()));
         let bisection_gbits_per_sec = self.bisection_gbits.iter().copied().reduce(f64::min);
-        Verdict { ports, hosts_to_drain: Vec::from_iter(hosts_to_drain), bisection_gbits_per_sec, ..verdict }
+        Verdict { bisection_gbits_per_sec, ..verdict }
     }
 
-    fn blames(&self, acceptance: &Acceptance, evidence: &[Evidence], notes: &mut Vec<String>) -> Vec<Blame> {
+    fn blames(
+        &self,
+        acceptance: &Acceptance,
+        hosts: &[Host],
+        evidence: &[Evidence],
+        notes: &mut Vec<String>,
+    ) -> Vec<Blame> {
         // The first tier is that of the ports, and so takes these too.
-        let (mut faults, mut blames) = self.faults_of_ports(acceptance);
-        blames.extend(self.take_shared_blindness(&mut faults));
+        let (mut faults, mut blames) = self.faults_of_ports(acceptance, hosts);
+        blames.extend(loss::note(self.usual_loss).map(|finding| Blame::on_no_host(finding, Vec::new())));
+        blames.extend(self.load_findings(&evidence[0]));
         for tier in evidence {
             for node in (0..tier.tier.nodes.len()).filter(|node| !tier.tier.nodes[*node].ports.is_empty()) {
                 faults.extend(describe_node(tier, node));
             }
             blames.extend(self.group(tier, std::mem::take(&mut faults)));
-            blames.extend(congestion(tier, notes).map(|finding| Blame::on_no_host(finding, Vec::new())));
+        }
+        for (height, tier) in evidence.iter().enumerate().skip(1) {
+            let flows = Vec::from_iter(0..tier.tier.flows.len());
+            blames.extend(congestion(tier, &flows).map(|finding| Blame::on_no_host(finding, Vec::new())));
+            let percent = 100.0 * tier.tier.tolerance_in_effect();
+            if percent > 100.0 * tier.tier.tolerance {
+                notes.push(format!(
+                    "Flows collide on the uplinks of tier {height}, as with static routes, so a switch there is slow only \
+                     {percent:.0}% below the typical one."
+                ));
+            }
         }
         let mut under_bad_switches = BTreeSet::new();
         for Blame { finding, ports, .. } in &blames {
-            if finding.place.hostname.is_none() && finding.place.device.is_some() {
+            if finding.place.hostname.is_none() && finding.fails() {
                 under_bad_switches.extend(ports);
             }
         }
@@ -133,9 +145,14 @@ impl Survey<'_> {
 
     fn figures(&self, evidence: &Evidence, port: usize) -> PortFigures {
         let readings = |side: usize| {
-            let Standing { flows, .. } = &evidence.standings[port][side];
-            let flows = if flows.is_empty() { evidence.flows_of((port, side)) } else { flows };
-            flows.iter().map(|flow| &evidence.tier.flows[*flow].reading)
+            let (standing, mut flows) = (&evidence.standings[port][side], evidence.flows_of((port, side)).to_vec());
+            let is_innocent = standing.faults.is_empty() && flows.iter().any(|flow| evidence.is_good(*flow));
+            if is_innocent {
+                flows.retain(|flow| evidence.is_good(*flow));
+            } else if !standing.flows.is_empty() {
+                flows.clone_from(&standing.flows);
+            }
+            flows.into_iter().map(|flow| &evidence.tier.flows[flow].reading)
         };
         let p50_ns = median(readings(0).filter_map(|reading| Some(reading.p50_ns? as f64)).collect());
         PortFigures {
@@ -144,66 +161,52 @@ impl Survey<'_> {
             line_gbits_per_sec: readings(0).filter_map(|reading| reading.line_gbits).reduce(f64::max),
             sent_gbits_per_sec: median(readings(0).filter_map(|reading| reading.gbits).collect()),
             received_gbits_per_sec: median(readings(1).filter_map(|reading| reading.gbits).collect()),
+            read_gbits_per_sec: median(readings(0).filter_map(|reading| reading.read_gbits).collect()),
             p50_ns: p50_ns.map(|nanos| nanos as u64),
             codes: Vec::new(),
         }
     }
 
     /// Those that need no partner to tell whose they are, and what the rules found of no one port.
-    fn faults_of_ports(&self, acceptance: &Acceptance) -> (Vec<NodeFault>, Vec<Blame>) {
+    fn faults_of_ports(&self, acceptance: &Acceptance, hosts: &[Host]) -> (Vec<NodeFault>, Vec<Blame>) {
         let mut faults = Vec::new();
-        let mut active = Ports { acceptance, all: Vec::new() };
+        let hosts = Vec::from_iter(Host::places(hosts).into_iter().zip(hosts));
+        let mut active = Ports { acceptance, all: Vec::new(), hosts, absent: Vec::new() };
         let mut nodes = HashMap::new();
         for (node, port) in self.ports.iter().enumerate() {
             for finding in port.fault.iter().chain(&self.own_findings[node]) {
-                faults.push(NodeFault { node, finding: finding.clone(), is_its_own: true });
+                faults.push(NodeFault::read_on(node, finding.clone()));
             }
-            if let Some(facts) = &port.facts {
-                active.all.push(RailPort { place: port.place(), rail: port.rail, facts });
-                nodes.insert(port.place(), node);
+            match &port.facts {
+                Some(facts) => active.all.push(RailPort { place: port.place(), rail: port.rail, facts }),
+                None => active.absent.push(port.place()),
             }
+            nodes.insert(port.place(), node);
         }
         let mut others = Vec::new();
         for finding in rules::on_ports(&active) {
             match nodes.get(&finding.place) {
-                Some(&node) => faults.push(NodeFault { node, finding: finding.at(Place::default()), is_its_own: true }),
-                None => others.push(Blame { finding, ports: Vec::new(), is_hosts_own: true }),
+                Some(&node) => faults.push(NodeFault::read_on(node, finding)),
+                None => others.push(finding),
             }
         }
-        (faults, others)
+        (faults, super::grouping::of_hosts(others, active.hosts.len()))
     }
 
-    /// What no host could measure is one finding about the fabric, and drains none.
-    fn take_shared_blindness(&self, faults: &mut Vec<NodeFault>) -> Vec<Blame> {
-        let hosts = |ports: &[usize]| BTreeSet::from_iter(ports.iter().map(|at| self.ports[*at].rank)).len();
-        let measured = self.tiers[0].flows.iter().filter(|flow| flow.reading.gbits.is_some());
-        let in_service = hosts(&Vec::from_iter(measured.flat_map(|flow| flow.ends)));
-        let mut shared: Vec<Blame> = Vec::new();
-        for fault in faults.iter().filter(|fault| fault.finding.code == FindingCode::NotMeasured) {
-            match shared.iter_mut().find(|blame| blame.finding == fault.finding) {
-                Some(blame) => blame.ports.push(fault.node),
-                None => shared.push(Blame::on_no_host(fault.finding.clone(), vec![fault.node])),
-            }
-        }
-        shared.retain(|blame| hosts(&blame.ports) >= in_service);
-        faults.retain(|fault| shared.iter().all(|blame| blame.finding != fault.finding));
-        shared
-    }
-
-    /// A bad flow between good nodes is a finding, unless congestion could have caused it and it has passed.
+    /// A bad flow between good nodes is a finding, unless congestion could have caused it and quiet retests do not show it.
     fn path_findings(&self, evidence: &Evidence, explained: &BTreeSet<usize>, notes: &mut Vec<String>) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut passing = Vec::new();
+        let mut seen = BTreeSet::new();
         for flow in evidence.unexplained() {
             let ends = evidence.tier.flows[flow].ends;
             if ends.iter().flat_map(|node| &evidence.tier.nodes[*node].ports).any(|port| explained.contains(port)) {
                 continue;
             }
             let [from, to] = ends.map(|node| self.place(evidence, node));
-            for code in evidence.codes(flow) {
+            for code in evidence.codes(flow).filter(|code| seen.insert((ends, *code))) {
                 let flows = evidence.showing(&Vec::from_iter(evidence.between(ends)), code);
-                let is_grave = matches!(code, FindingCode::Data | FindingCode::Unreachable | FindingCode::NotMeasured);
-                if flows.len() < 2 && !is_grave && evidence.has_passed(flow) {
+                if may_be_of_load(code) && !evidence.is_beyond_load(code, &flows) {
                     passing.push(format!("{code}, from {from} to {to}"));
                     continue;
                 }
@@ -217,26 +220,9 @@ impl Survey<'_> {
         if let Some(first) = passing.first() {
             let count = passing.len();
             notes.push(format!(
-                "Faults that showed once and in no retest, as congestion does: {count}. The first: {first}."
+                "Faults that no quiet retest bore out, as with congestion: {count}. The first: {first}."
             ));
         }
         findings
     }
-}
-
-/// Flows that the network between good nodes slowed are held only to their own limit.
-fn congestion(evidence: &Evidence, notes: &mut Vec<String>) -> Option<Finding> {
-    let readings = || evidence.congested.iter().map(|flow| &evidence.tier.flows[*flow].reading);
-    let gbits = format_gbits(median(readings().filter_map(|reading| reading.gbits).collect())?);
-    let count = evidence.congested.len();
-    let seen = format!("{count} flows between ports that are good with others carried about {gbits}");
-    let Some(missed) = readings().find(|reading| reading.misses_its_limit()) else {
-        notes.push(format!("{seen}, which is within the limit and below the typical figure."));
-        return None;
-    };
-    let remedy = "suspect the uplinks, which --topology tests, or the routing. A fabric that is oversubscribed by \
-                  design needs a lower --expect";
-    let finding =
-        Finding::fail(FindingCode::Congestion, format!("{seen}, where the limit is {}", missed.limit_in_words()));
-    Some(finding.with_figures(gbits, format_gbits(missed.least_gbits?)).with_remedy(remedy))
 }

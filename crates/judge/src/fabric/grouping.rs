@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::report::{FindingCode, Place};
+use model::report::{Finding, FindingCode, Place};
+
+use model::units::join;
 
 use super::Survey;
 use super::evidence::Evidence;
-use super::findings::{Blame, NodeFault};
+use super::findings::NodeFault;
 use super::tier::Node;
+use crate::acceptance::{Blame, is_told_once};
 
-/// Fewer nodes than this may share a fault by chance.
+/// Fewer nodes than this may share a fault by chance, unless it was read on every one.
 const FEWEST: usize = 3;
 const LEAST_SHARE: f64 = 0.9;
 
@@ -39,8 +42,9 @@ impl Scope {
 
     fn can_explain(self, code: FindingCode, members: &Members) -> bool {
         let has_one_switch = members.parents.len() == 1 && !members.parents.contains(&None);
-        // A switch has no hand in a host's slot, or in what a host can measure.
-        let is_the_switchs = has_one_switch && !matches!(code, FindingCode::Pcie | FindingCode::NotMeasured);
+        use FindingCode::{Firmware, GpuPath, Inventory, Pcie};
+        // A switch has no hand in what is inside a host.
+        let is_the_switchs = has_one_switch && !matches!(code, Pcie | GpuPath | Firmware | Inventory);
         is_the_switchs == (self == Self::Switch)
     }
 }
@@ -48,13 +52,35 @@ impl Scope {
 impl Survey<'_> {
     pub(super) fn group(&self, evidence: &Evidence, mut faults: Vec<NodeFault>) -> Vec<Blame> {
         let mut blames = Vec::new();
+        let told_once = Vec::from_iter(faults.extract_if(.., |fault| is_told_once(&fault.finding)));
         if evidence.tier.is_of_ports() {
-            blames.extend(self.take_shared(evidence, Scope::Rail, &mut faults));
+            blames = self.of_every_rail(self.take_shared(evidence, Scope::Rail, &mut faults));
         }
         blames.extend(self.take_shared(evidence, Scope::Switch, &mut faults));
-        for NodeFault { node, finding, is_its_own } in faults {
+        for NodeFault { node, finding, is_its_own, partners } in faults.into_iter().chain(told_once) {
             let finding = finding.at(self.place(evidence, node));
-            blames.push(Blame { finding, ports: evidence.tier.ports_of(node), is_hosts_own: is_its_own });
+            let partners = if evidence.tier.is_of_ports() { partners } else { Vec::new() };
+            blames.push(Blame { finding, ports: evidence.tier.ports_of(node), partners, is_hosts_own: is_its_own });
+        }
+        blames
+    }
+
+    /// A fault that every rail has is the fabric's.
+    fn of_every_rail(&self, of_rails: Vec<Blame>) -> Vec<Blame> {
+        let rails = self.ports.iter().map(|port| port.rail + 1).max().unwrap_or(0);
+        let mut by_code = BTreeMap::<FindingCode, Vec<Blame>>::new();
+        for blame in of_rails {
+            by_code.entry(blame.finding.code).or_default().push(blame);
+        }
+        let mut blames = Vec::new();
+        for alike in by_code.into_values() {
+            if alike.len() < rails.max(2) {
+                blames.extend(alike);
+                continue;
+            }
+            let words = format!("each of the {rails} rails has this fault. On {}, ", alike[0].finding.place);
+            let finding = alike[0].finding.clone().introduced_by(&words).at(Place::default());
+            blames.push(Blame::on_no_host(finding, alike.into_iter().flat_map(|blame| blame.ports).collect()));
         }
         blames
     }
@@ -79,10 +105,10 @@ impl Survey<'_> {
         for ((family, code), alike) in groups {
             let members = families.entry(family).or_default();
             let count = BTreeSet::from_iter(alike.iter().map(|fault| fault.node)).len();
-            if !scope.can_explain(code, members)
-                || count < FEWEST
-                || (count as f64) < LEAST_SHARE * members.count as f64
-            {
+            let is_read_on_all =
+                scope == Scope::Rail && count == members.count && alike.iter().all(|fault| fault.is_its_own);
+            let is_enough = count >= if is_read_on_all { 2 } else { FEWEST };
+            if !scope.can_explain(code, members) || !is_enough || (count as f64) < LEAST_SHARE * members.count as f64 {
                 faults.extend(alike);
                 continue;
             }
@@ -100,14 +126,35 @@ impl Survey<'_> {
                 Some(switch) => self.switch_place(switch, family.rail),
                 None => Place { device: first.device, ..Place::default() },
             };
-            // The worst of them decides whether the family fails.
-            let worst = alike.iter().find(|fault| fault.finding.fails()).unwrap_or(&alike[0]);
             let mut finding = alike[0].finding.clone().introduced_by(&words).at(place);
-            finding.severity = worst.finding.severity;
-            finding.remedy = Some(advice.into());
+            finding.remedy = Some(join([advice.into()].into_iter().chain(finding.remedy), "; "));
             let ports = alike.iter().flat_map(|fault| evidence.tier.ports_of(fault.node)).collect();
             blames.push(Blame::on_no_host(finding, ports));
         }
         blames
     }
+}
+
+/// For findings about no rail: of a whole host, or of a port that was not tested. What nearly all hosts share drains none.
+pub(super) fn of_hosts(findings: Vec<Finding>, hosts: usize) -> Vec<Blame> {
+    let mut groups = BTreeMap::<_, Vec<Finding>>::new();
+    for finding in findings {
+        groups.entry((finding.code, finding.place.device.clone(), finding.message.clone())).or_default().push(finding);
+    }
+    let mut blames = Vec::new();
+    for ((_, device, _), mut alike) in groups {
+        let count = alike.len();
+        if is_told_once(&alike[0]) || count < 2 || (count as f64) < LEAST_SHARE * hosts as f64 {
+            blames.extend(alike.into_iter().map(|finding| Blame::on_its_host(finding, Vec::new())));
+            continue;
+        }
+        let first = alike.swap_remove(0);
+        let words = format!(
+            "{count} of the {hosts} hosts have this fault, so look for a cause that they share. One is {}: ",
+            first.place
+        );
+        blames
+            .push(Blame::on_no_host(first.introduced_by(&words).at(Place { device, ..Place::default() }), Vec::new()));
+    }
+    blames
 }

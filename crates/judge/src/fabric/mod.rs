@@ -3,6 +3,7 @@
 //! A bad port shows with any good partner, so a few rounds and a retest are enough at any size. With a
 //! topology, each tier of switches is then tested in the same way, with a switch's uplinks in place of a port.
 
+mod congestion;
 mod evidence;
 mod findings;
 mod grouping;
@@ -10,29 +11,38 @@ mod rails;
 mod schedule;
 #[cfg(test)]
 mod simulation;
+mod spacing;
 mod tier;
 mod wording;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::plan::Metric;
 
-use self::evidence::Evidence;
+use self::evidence::{Evidence, may_be_of_load};
 pub use self::rails::{FabricPort, HostPorts, RailMap};
 pub use self::schedule::{MOST_RETESTS, Strategy};
-use self::tier::{Node, Tier, Trial};
+use self::spacing::Spacing;
+use self::tier::{Load, Node, Tier, Trial, collision_error};
 pub use self::wording::blind_spots;
-use super::acceptance::{Reading, is_same_fault};
+use super::acceptance::turns::{End, by_pcie_links};
+use super::acceptance::{Reading, loss};
 use crate::peers::Tolerance;
 use model::plan::Role;
 use model::plan::topology::Topology;
-use model::report::{Finding, FindingCode};
+use model::report::{DeviceFacts, Finding, FindingCode};
 
-/// Flows that start together, as places among the ports. No port is in two.
+/// One pairing of the ports. No port is in two flows.
 pub struct Step {
     pub purpose: String,
     pub is_retest: bool,
+    /// As places among the ports.
     pub flows: Vec<[usize; 2]>,
+    /// The places of the flows that run together, turn by turn.
+    pub turns: Vec<Vec<usize>>,
+    /// It tests uplinks, and so needs many queue pairs.
+    pub must_spread: bool,
+    load: Load,
     /// The tier's. The bisection has none.
     height: Option<usize>,
     /// For each pair of the tier's nodes, how many of the flows are theirs.
@@ -50,17 +60,25 @@ pub struct Survey<'a> {
     bisection_gbits: Vec<f64>,
     /// For each port, what its own counters showed, whoever its partner was.
     own_findings: Vec<Vec<Finding>>,
+    /// The share of their packets that the better flows of the rounds sent again.
+    usual_loss: f64,
+    /// How many of the ports' flows, which are in order, ran in the first round.
+    flows_of_first_round: usize,
+    /// The traffic is between GPUs.
+    pub uses_gpu: bool,
     pub steps: u32,
 }
 
 impl<'a> Survey<'a> {
     /// Every host of `ports` is in the topology, if there is one.
     pub fn new(ports: Vec<FabricPort>, topology: Option<&'a Topology>, strategy: Strategy) -> Self {
+        let models = BTreeSet::from_iter(ports.iter().map(|port| &port.card.part));
         let node = |(at, port): (usize, &FabricPort)| Node {
             rail: port.rail,
+            model: models.range::<&Option<String>, _>(..&port.card.part).count(),
             order: port.rank as usize,
             switch: None,
-            parent: topology.and_then(|tree| tree.leaf_of(&port.hostname)),
+            parent: topology.and_then(|tree| tree.leaf_of(port.host.hostname.as_deref()?)),
             ports: if port.fault.is_none() { vec![at] } else { Vec::new() },
         };
         let tolerance = Tolerance::on(strategy.tolerance, ports.iter().flat_map(|port| &port.facts));
@@ -74,14 +92,21 @@ impl<'a> Survey<'a> {
             has_tested_tiers: false,
             bisection_gbits: Vec::new(),
             own_findings,
+            usual_loss: 0.0,
+            flows_of_first_round: 0,
+            uses_gpu: false,
             steps: 0,
         }
     }
 
     /// Its ports take no further part, and what it spoiled is held against nobody else.
     pub fn lose(&mut self, rank: u32) {
+        self.retire(|port| port.rank == rank);
+    }
+
+    fn retire(&mut self, is_out: impl Fn(&FabricPort) -> bool) {
         for node in self.tiers.iter_mut().flat_map(|tier| &mut tier.nodes) {
-            node.ports.retain(|port| self.ports[*port].rank != rank);
+            node.ports.retain(|port| !is_out(&self.ports[*port]));
         }
         for tier in &mut self.tiers {
             tier.forget_failures_of_empty_nodes();
@@ -103,65 +128,119 @@ impl<'a> Survey<'a> {
     }
 
     fn step_of_tier(&mut self, height: usize) -> Option<Step> {
-        let tier = &mut self.tiers[height];
-        let (stage, pairs) = schedule::next(tier, &self.strategy)?;
+        let stage = schedule::next(&mut self.tiers[height], &self.strategy)?;
+        let tier = &self.tiers[height];
         let subject = if height == 0 { "ports".into() } else { format!("uplinks of tier {height}") };
-        let mut step = Step {
-            purpose: format!("{subject}, {stage}"),
-            is_retest: tier.retests > 0,
-            flows: Vec::new(),
-            height: Some(height),
-            node_pairs: Vec::new(),
-        };
-        for pair in pairs {
+        let (mut flows, mut node_pairs) = (Vec::new(), Vec::new());
+        for pair in stage.pairs {
             let [from, to] = pair.map(|node| &tier.nodes[node].ports);
-            step.flows.extend(from.iter().zip(to).map(|(from, to)| [*from, *to]));
-            step.node_pairs.push((pair, from.len().min(to.len())));
+            flows.extend(from.iter().zip(to).map(|(from, to)| [*from, *to]));
+            node_pairs.push((pair, from.len().min(to.len())));
         }
-        Some(step)
+        let (turns, load) = match (height, stage.has_collisions) {
+            (0, Some(has_collisions)) => {
+                let hosts: Vec<_> = flows.iter().map(|ends| ends.map(|port| self.ports[port].rank)).collect();
+                Spacing { ports: self.ports.len(), retest: tier.retests, has_collisions }.turns(&hosts)
+            }
+            (0, None) => (self.turns_under_load(&flows), Load::Full),
+            // Their own load is what uplinks are tested with.
+            _ => (self.turns_under_load(&flows), Load::Quiet),
+        };
+        Some(Step {
+            purpose: format!("{subject}, {}", stage.name),
+            is_retest: tier.retests > 0,
+            flows,
+            turns,
+            must_spread: height > 0,
+            load,
+            height: Some(height),
+            node_pairs,
+        })
+    }
+
+    fn turns_under_load(&self, flows: &[[usize; 2]]) -> Vec<Vec<usize>> {
+        let unknown = DeviceFacts::default();
+        let end = |port: usize| {
+            let FabricPort { rank, facts, .. } = &self.ports[port];
+            End { host: *rank, facts: facts.as_ref().unwrap_or(&unknown), uses_gpu: self.uses_gpu }
+        };
+        by_pcie_links(flows.iter().map(|ends| ends.map(end)))
     }
 
     /// One reading for each of the step's flows. One whose rank was lost has none.
     pub fn record(&mut self, step: &Step, readings: Vec<Option<Reading>>) {
         self.steps += 1;
+        // The first step is between neighbours, and so has the least congestion.
+        if self.steps == 1 {
+            self.usual_loss = loss::usual_share(readings.iter().flatten());
+        }
         let mut flows = Vec::new();
         for (ends, reading) in step.flows.iter().zip(readings) {
-            flows.push(reading.map(|reading| self.without_own_symptoms(Trial { ends: *ends, reading })));
+            let load = if step.height == Some(0) { step.load } else { Load::Full };
+            flows.push(reading.and_then(|reading| self.without_own_symptoms(Trial { ends: *ends, reading, load })));
         }
+        self.retire(|port| port.fault.is_some());
         let Some(height) = step.height else {
-            return self.record_bisection(flows.into_iter().flatten().collect());
+            return self.record_bisection(step, flows);
         };
         let mut flows = flows.into_iter();
         for (ends, count) in &step.node_pairs {
             let mut own: Vec<_> = flows.by_ref().take(*count).flatten().collect();
-            // What only some of a switch's ports show is not known to be the switch's.
-            if 2 * own.iter().filter(|flow| flow.has_symptoms()).count() <= own.len() {
-                for flow in own.extract_if(.., |flow| flow.has_symptoms()) {
-                    self.suspect_ports(flow);
-                }
+
+            if height > 0 {
+                self.drop_scattered_symptoms(&mut own);
             }
-            self.tiers[height].flows.extend(Trial::of(*ends, own.into_iter().map(|flow| flow.reading).collect()));
+            let readings: Vec<_> = own.into_iter().map(|flow| flow.reading).collect();
+            let tier = &mut self.tiers[height];
+            tier.collision_errors.extend(collision_error(&readings));
+            tier.flows.extend(Trial::of(*ends, readings, step.load));
+        }
+        if self.steps <= 2 {
+            self.flows_of_first_round = self.tiers[0].flows.len();
         }
     }
 
-    /// Gives each end what is plainly its own, so that its partner is not suspected of it.
-    fn without_own_symptoms(&mut self, mut flow: Trial) -> Trial {
+    /// What only some of a switch's ports show is not known to be the switch's, and neither is loss where they collide, or
+    /// on a fabric that loses packets even between neighbours.
+    fn drop_scattered_symptoms(&mut self, flows: &mut Vec<Trial>) {
+        let is_lossy = self.usual_loss > 0.0;
+        let have_collided = is_lossy || flows.iter().any(|flow| flow.reading.misses_its_limit());
+        for flow in flows.iter_mut().filter(|_| have_collided) {
+            flow.reading.symptoms.retain(|symptom| !may_be_of_load(symptom.finding.code));
+        }
+        if 2 * flows.iter().filter(|flow| flow.has_symptoms()).count() <= flows.len() {
+            for flow in flows.extract_if(.., |flow| flow.has_symptoms()) {
+                self.suspect_ports(flow);
+            }
+        }
+    }
+
+    /// Gives each end what is plainly its own, so that its partner is not suspected of it. `None` if nothing is left.
+    fn without_own_symptoms(&mut self, mut flow: Trial) -> Option<Trial> {
+        loss::excuse(&mut flow.reading, self.usual_loss);
+        let has_run = flow.reading.gbits.is_some() || flow.reading.p50_ns.is_some();
         for symptom in flow.reading.symptoms.extract_if(.., |symptom| symptom.own_end().is_some()) {
-            let port = flow.ends[usize::from(symptom.own_end() == Some(Role::Server))];
-            let known = &mut self.own_findings[port];
-            if !known.iter().any(|known| is_same_fault(known, &symptom.finding)) {
-                known.push(symptom.finding);
+            let (port, found) = (flow.ends[usize::from(symptom.own_end() == Some(Role::Server))], symptom.finding);
+            let is_same = |known: &Finding| known.code == found.code && known.remedy == found.remedy;
+            let is_fatal = found.code == FindingCode::Unreachable || !has_run;
+            if is_fatal {
+                self.ports[port].fault.get_or_insert(found);
+            } else if !self.own_findings[port].iter().any(is_same) {
+                self.own_findings[port].push(found);
             }
         }
-        flow
+        (flow.reading.gbits.is_some() || flow.has_symptoms()).then_some(flow)
     }
 
-    fn record_bisection(&mut self, flows: Vec<Trial>) {
-        self.bisection_gbits
-            .push(flows.iter().filter_map(|flow| flow.reading.gbits).fold(0.0, |sum, gbits| sum + gbits));
+    fn record_bisection(&mut self, step: &Step, flows: Vec<Option<Trial>>) {
+        // Turns do not add up.
+        let total = |turn: &Vec<usize>| turn.iter().filter_map(|flow| flows[*flow].as_ref()?.reading.gbits).sum();
+        self.bisection_gbits.push(step.turns.iter().map(total).fold(0.0, f64::max));
         let is_sound = self.sound_ports();
-        for flow in flows {
-            if flow.has_symptoms() && flow.ends.iter().all(|port| is_sound[*port]) {
+        for flow in flows.into_iter().flatten() {
+            let is_grave = flow.reading.symptoms.iter().any(|symptom| !may_be_of_load(symptom.finding.code));
+            let is_suspect = is_grave || flow.has_symptoms() && !flow.reading.misses_its_limit();
+            if is_suspect && flow.ends.iter().all(|port| is_sound[*port]) {
                 self.suspect_ports(flow);
             }
         }
@@ -200,8 +279,9 @@ impl<'a> Survey<'a> {
             }
         }
         let has_several = nodes.first_key_value()?.0.0 != nodes.last_key_value()?.0.0;
-        let node = |((switch, rail), ports): ((usize, usize), _)| Node {
+        let node = |((switch, rail), ports): ((usize, usize), Vec<usize>)| Node {
             rail,
+            model: self.tiers[0].nodes[ports[0]].model,
             order: switch,
             switch: Some(switch),
             parent: tree.switches[switch].parent,
@@ -236,7 +316,10 @@ impl<'a> Survey<'a> {
         (!flows.is_empty()).then(|| Step {
             purpose: "bisection".into(),
             is_retest: false,
+            turns: self.turns_under_load(&flows),
             flows,
+            must_spread: true,
+            load: Load::Full,
             height: None,
             node_pairs: Vec::new(),
         })

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use model::hardware::UnusablePort;
+use model::hardware::{Card, UnusablePort};
 use model::report::{DeviceFacts, Finding, FindingCode, Place};
 
 /// The most hosts that probe one at a time.
@@ -13,7 +13,7 @@ const FAN_OUT: usize = 16;
 
 pub struct HostPorts {
     pub rank: u32,
-    pub hostname: String,
+    pub host: Place,
     /// Those that it takes for rails.
     pub rails: Vec<DeviceFacts>,
     /// Its other active ports. One of them may be a rail that has trained down.
@@ -24,9 +24,11 @@ pub struct HostPorts {
 #[derive(Clone, Debug)]
 pub struct FabricPort {
     pub rank: u32,
-    pub hostname: String,
+    pub host: Place,
     pub rail: usize,
+    /// Empty for a card that is missing, if another card of its host has taken the name that it has elsewhere.
     pub name: String,
+    pub card: Card,
     /// Given for a port that is active.
     pub facts: Option<DeviceFacts>,
     /// Why it cannot run.
@@ -35,8 +37,7 @@ pub struct FabricPort {
 
 impl FabricPort {
     pub fn place(&self) -> Place {
-        let hostname = Some(self.hostname.clone());
-        Place { hostname, rank: Some(self.rank), device: Some(self.name.clone()), ..Place::default() }
+        self.host.port(Some(self.name.clone()).filter(|name| !name.is_empty()), &self.card)
     }
 }
 
@@ -55,13 +56,20 @@ fn names_of(ports: &[DeviceFacts]) -> Vec<String> {
 }
 
 /// Why a host has no active port on a rail.
-fn absence(unusable: Option<&UnusablePort>) -> Finding {
+fn absence(unusable: Option<&UnusablePort>, elsewhere: Option<&DeviceFacts>) -> Finding {
+    let name = elsewhere.map_or("a port".into(), DeviceFacts::port_name);
+    let address = elsewhere.and_then(|port| port.card.pci_address.as_ref()).map(|address| format!(" at {address}"));
+    let expected = name + &address.unwrap_or_default();
     match unusable {
         Some(port) => Finding::fail(FindingCode::Unreachable, format!("the port is {}", port.state))
             .with_figures(&port.state, "active")
             .with_remedy("check its cable and its switch port, and on InfiniBand the subnet manager"),
-        None => Finding::fail(FindingCode::Unreachable, "the host has no port on this rail, as others do")
-            .with_remedy("look for the card in lspci and dmesg"),
+        None => Finding::fail(
+            FindingCode::Unreachable,
+            format!("the host has no port on the rail where others have {expected}"),
+        )
+        .with_figures("no port", expected)
+        .with_remedy("look for the card in lspci and dmesg"),
     }
 }
 
@@ -117,6 +125,16 @@ impl RailMap {
             take(&mut free, own).or_else(|| take(&mut spare, own))
         };
         let mut names: Vec<_> = self.names[server].iter().flatten().take(usual.len()).map(&mut reached).collect();
+        // Names shift when a card is missing, so addresses come first.
+        for (name, theirs) in names.iter_mut().zip(&self.hosts[self.reference].rails).filter(|(name, _)| name.is_none())
+        {
+            let is_same =
+                |own: &&DeviceFacts| own.card.pci_address == theirs.card.pci_address && own.port == theirs.port;
+            let own = host.rails.iter().chain(&host.others).filter(|own| own.card.pci_address.is_some()).find(is_same);
+            *name = own
+                .map(DeviceFacts::port_name)
+                .and_then(|own| take(&mut free, &own).or_else(|| take(&mut spare, &own)));
+        }
         for (name, usual) in names.iter_mut().zip(usual).filter(|(name, _)| name.is_none()) {
             *name = take(&mut free, usual).or_else(|| take(&mut spare, usual));
         }
@@ -135,13 +153,25 @@ impl RailMap {
             for (rail, name) in names.iter().flatten().enumerate() {
                 let facts = host.rails.iter().chain(&host.others).find(|port| Some(&port.port_name()) == name.as_ref());
                 let unusable = host.unusable.iter().find(|port| Some(&port.name) == name.as_ref());
-                let fault = facts.is_none().then(|| absence(unusable));
-                let name = name.clone().unwrap_or_else(|| usual[rail].clone());
+                let elsewhere = self.hosts[self.reference].rails.get(rail);
+                let fault = facts.is_none().then(|| absence(unusable, elsewhere));
+                let mut card = facts.map(|facts| facts.card.clone()).unwrap_or_default();
+                let present = || host.rails.iter().chain(&host.others);
+                if name.is_none() {
+                    let is_free =
+                        |address: &String| present().all(|port| port.card.pci_address.as_ref() != Some(address));
+                    card.pci_address = elsewhere.and_then(|port| port.card.pci_address.clone()).filter(is_free);
+                }
+                let is_taken = |name: &String| {
+                    names.iter().flatten().flatten().chain(&names_of(&host.others)).any(|own| own == name)
+                };
+                let name = name.clone().or_else(|| Some(usual[rail].clone()).filter(|name| !is_taken(name)));
                 ports.push(FabricPort {
                     rank: host.rank,
-                    hostname: host.hostname.clone(),
+                    host: host.host.clone(),
                     rail,
-                    name,
+                    name: name.unwrap_or_default(),
+                    card,
                     facts: facts.cloned(),
                     fault,
                 });
@@ -162,7 +192,7 @@ impl RailMap {
                 "{} ports are on another rail than their names suggest, and were tested there. The first is {}, on the rail of {}'s {}.",
                 ports.iter().filter(is_crossed).count(),
                 port.place(),
-                self.hosts[self.reference].hostname,
+                self.hosts[self.reference].host,
                 usual[port.rail]
             )
         });
@@ -194,7 +224,7 @@ mod tests {
             };
             HostPorts {
                 rank,
-                hostname: format!("n{rank}"),
+                host: Place::default(),
                 rails: named(char::is_ascii_lowercase)
                     .map(|name| DeviceFacts { name: Some(name), ..Default::default() })
                     .collect(),
@@ -216,7 +246,9 @@ mod tests {
                 map.record([*host, *server], &Vec::from_iter(hosts[*host].chars().enumerate().filter_map(reach)));
             }
         }
-        let word = |port: &FabricPort| port.name[1..].to_owned() + if port.fault.is_some() { "!" } else { "" };
+        let word = |port: &FabricPort| {
+            port.name.get(1..).unwrap_or("?").to_owned() + if port.fault.is_some() { "!" } else { "" }
+        };
         (map.ports().chunk_by(|a, b| a.rank == b.rank).map(|ports| ports.iter().map(word).collect()).collect(), waves)
     }
 

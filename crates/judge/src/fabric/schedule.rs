@@ -38,26 +38,34 @@ impl Strategy {
 
 type Pairs = Vec<[usize; 2]>;
 
-/// The stage in words, and its senders and receivers. `None` when the tier is done.
-pub fn next(tier: &mut Tier, strategy: &Strategy) -> Option<(String, Pairs)> {
+pub struct Stage {
+    pub name: String,
+    /// Senders and receivers.
+    pub pairs: Pairs,
+    /// Given for a retest: whether load has slowed flows between good nodes.
+    pub has_collisions: Option<bool>,
+}
+
+/// `None` when the tier is done.
+pub fn next(tier: &mut Tier, strategy: &Strategy) -> Option<Stage> {
     let rounds = strategy.rounds(tier);
     while tier.round_steps < 2 * rounds {
         let step = tier.round_steps;
         tier.round_steps += 1;
         let pairs = round(tier, strategy, step);
         if !pairs.is_empty() {
-            return Some((format!("round {} of {rounds}", step / 2 + 1), pairs));
+            return Some(Stage { name: format!("round {} of {rounds}", step / 2 + 1), pairs, has_collisions: None });
         }
     }
     if tier.retests >= MOST_RETESTS {
         return None;
     }
-    let pairs = Retest::plan(tier, strategy);
+    let (pairs, has_collisions) = Retest::plan(tier, strategy);
     if pairs.is_empty() {
         return None;
     }
     tier.retests += 1;
-    Some((format!("retest {}", tier.retests), pairs))
+    Some(Stage { name: format!("retest {}", tier.retests), pairs, has_collisions: Some(has_collisions) })
 }
 
 /// The first round pairs neighbours, which are likely to share a switch, and the second anyone.
@@ -90,7 +98,7 @@ struct Retest<'a> {
 }
 
 impl Retest<'_> {
-    fn plan(tier: &Tier, strategy: &Strategy) -> Pairs {
+    fn plan(tier: &Tier, strategy: &Strategy) -> (Pairs, bool) {
         let is_busy = tier.nodes.iter().map(|node| node.ports.is_empty()).collect();
         let mut retest = Retest { evidence: Evidence::of(tier), is_busy, pairs: Vec::new() };
         retest.repeat_unexplained();
@@ -104,7 +112,7 @@ impl Retest<'_> {
             let alone = retest.pair_with_good(&rail);
             retest.pair_with_each_other(&rail, alone);
         }
-        retest.pairs
+        (retest.pairs, retest.evidence.has_collisions)
     }
 
     fn add(&mut self, pair: [usize; 2]) {
@@ -120,11 +128,8 @@ impl Retest<'_> {
     fn repeat_unexplained(&mut self) {
         let evidence = &self.evidence;
         let pairs = evidence.unexplained().filter(|flow| evidence.joins_proven(*flow));
-        let pairs = pairs.map(|flow| (flow, evidence.tier.flows[flow].ends));
-        let is_new = |(flow, pair): &(usize, [usize; 2])| {
-            evidence.bad_flows_between(*pair) == 1 && evidence.between(*pair).last() == Some(*flow)
-        };
-        for (_, pair) in Vec::from_iter(pairs.filter(is_new)) {
+        let pairs = pairs.map(|flow| evidence.tier.flows[flow].ends);
+        for pair in Vec::from_iter(pairs.filter(|pair| evidence.is_path_in_doubt(*pair))) {
             self.add(pair);
         }
     }
@@ -202,11 +207,21 @@ impl Retest<'_> {
         let with_siblings: HashSet<_> =
             rail.iter().map(|node| nodes[*node].parent).filter(|parent| !seen.insert(*parent)).collect();
         let has_hope = |node: &usize| {
-            evidence.best_score(*node) >= 1.0
-                || evidence.flows_of((*node, self.side_to_test(*node))).len() < MOST_BLIND_FLOWS
+            let side = (*node, self.side_to_test(*node));
+            let tries = if evidence.tier.is_of_ports() {
+                evidence.failed_retests(side) + 1
+            } else {
+                evidence.flows_of(side).len()
+            };
+            evidence.best_score(*node) >= 1.0 || tries < MOST_BLIND_FLOWS
         };
         alone.retain(has_hope);
-        alone.sort_by(|a, b| evidence.best_score(*a).total_cmp(&evidence.best_score(*b)));
+        let promise = |node: usize| {
+            let (best, failures) =
+                (evidence.best_score(node), (0..2).map(|side| evidence.failed_retests((node, side))));
+            if best >= 1.0 { best } else { best - failures.sum::<usize>() as f64 }
+        };
+        alone.sort_by(|a, b| promise(*a).total_cmp(&promise(*b)));
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for node in alone {
             groups

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use model::plan::Role;
 use model::plan::acceptance::Acceptance;
 use model::report::{Finding, FindingCode};
 use model::stats::median;
@@ -27,7 +28,7 @@ pub fn blind_spots(acceptance: &Acceptance, strategy: &Strategy, has_topology: b
     }
     spots.push(format!(
         "a fault that comes less often than once in {}, or only under many senders to one port, for which a soak or \
-         --pattern incast is needed",
+         `mesh bw --pattern incast` is needed",
         format_duration(acceptance.duration)
     ));
     format!("This run cannot see {}.", spots.join("; nor "))
@@ -35,14 +36,19 @@ pub fn blind_spots(acceptance: &Acceptance, strategy: &Strategy, has_topology: b
 
 /// All that the flows show of one node.
 pub fn describe_node(evidence: &Evidence, node: usize) -> Vec<NodeFault> {
-    let all = evidence.standings[node].iter().flat_map(|standing| &standing.faults);
+    let all = evidence.surest_faults(node).into_iter();
     let mut findings = Vec::new();
-    for code in BTreeSet::from_iter(all.clone().map(|(code, _)| *code)) {
+    for code in BTreeSet::from_iter(all.clone().map(|fault| fault.code)) {
         findings.push(describe_fault(evidence, node, code));
     }
-    let hindered = all.filter(|(code, _)| matches!(code, FindingCode::Slow | FindingCode::Stalls));
-    let mut readings = hindered.flat_map(|(_, flows)| flows).map(|flow| &evidence.tier.flows[*flow].reading);
-    findings.extend(readings.find_map(|reading| reading.congestion_finding()));
+    let hindered = all.filter(|fault| matches!(fault.code, FindingCode::Slow | FindingCode::Stalls));
+    let mut readings = hindered.flat_map(|fault| &fault.flows).map(|flow| &evidence.tier.flows[*flow].reading);
+    findings.extend(
+        readings.find_map(|reading| reading.congestion_finding()).map(|finding| NodeFault::unplaced(node, finding)),
+    );
+    if findings.is_empty() {
+        findings.extend((0..2).filter_map(|side| hindrance(evidence, node, side)));
+    }
 
     let is_unmeasured =
         |side| evidence.flows_of((node, side)).iter().all(|flow| evidence.tier.flows[*flow].reading.gbits.is_none());
@@ -51,20 +57,38 @@ pub fn describe_node(evidence: &Evidence, node: usize) -> Vec<NodeFault> {
         let seen = "it was not measured both ways, since no other host had a working port on its rail";
         let finding = Finding::fail(FindingCode::NotMeasured, seen)
             .with_remedy("if it is not meant to be a rail, list the others in --rails");
-        return vec![NodeFault { node, finding, is_its_own: false }];
+        findings.push(NodeFault::unplaced(node, finding));
     }
-    findings.into_iter().map(|finding| NodeFault { node, finding, is_its_own: true }).collect()
+    findings
 }
 
-fn describe_fault(evidence: &Evidence, node: usize, code: FindingCode) -> Finding {
+/// Where no flow of this side has vouched for it, and something kept one from doing so. It is that end's which had it.
+fn hindrance(evidence: &Evidence, node: usize, side: usize) -> Option<NodeFault> {
+    let flows = evidence.flows_of((node, side));
+    if flows.iter().any(|flow| evidence.is_good(*flow)) {
+        return None;
+    }
+    let flow = &evidence.tier.flows[*flows.iter().rfind(|flow| evidence.is_void(**flow))?];
+    let hindrance = flow.reading.why_unsure(evidence.least_gbits(flow))?;
+    Some(NodeFault::unplaced(flow.ends[usize::from(hindrance.role == Role::Server)], hindrance.finding.clone()))
+}
+
+fn describe_fault(evidence: &Evidence, node: usize, code: FindingCode) -> NodeFault {
     let is_switch = evidence.tier.nodes[node].switch.is_some();
     let subject = if is_switch { "through its uplinks, each port" } else { "it" };
     let mut sides = Vec::new();
     let mut partners = 0;
     let mut has_good_partners = false;
+    let mut is_placed = false;
+    let mut others = Vec::new();
     for (side, verb) in ["sends", "receives"].into_iter().enumerate() {
         let standing = &evidence.standings[node][side];
-        let Some((_, flows)) = standing.faults.iter().find(|(own, _)| *own == code) else { continue };
+        let Some(fault) = standing.faults.iter().find(|fault| fault.code == code) else { continue };
+        let flows = &fault.flows;
+        is_placed |= fault.is_placed;
+        if !standing.has_good_partners {
+            others.extend(flows.iter().map(|flow| evidence.tier.flows[*flow].ends[1 - side]));
+        }
         let verb = if sides.is_empty() { format!("{subject} {verb}") } else { verb.into() };
         sides.push(Showing { verb, flows });
         partners = partners.max(evidence.partners(flows, side));
@@ -72,13 +96,16 @@ fn describe_fault(evidence: &Evidence, node: usize, code: FindingCode) -> Findin
     }
     let proof = match partners {
         _ if !has_good_partners => "No partner was known to be good, so the fault may be at the other end".into(),
+        _ if !is_placed && !is_switch => {
+            "Too few retests ran with no other load to tell whether the fault is this port's".into()
+        }
         1 => "It showed with a partner that is good with others".into(),
         _ => format!("It showed with {partners} partners that are good with others"),
     };
     let uplinks = if is_switch && code != FindingCode::Slow { "through its uplinks, " } else { "" };
     let mut finding = describe(evidence, code, &sides);
-    finding.message = format!("{uplinks}{}. {proof}", finding.message.trim_end_matches('.'));
-    finding
+    finding = finding.introduced_by(uplinks).followed_by(&proof);
+    NodeFault { node, finding, is_its_own: is_placed, partners: if has_good_partners { Vec::new() } else { others } }
 }
 
 /// The newest flow speaks for the others.
@@ -89,6 +116,9 @@ pub fn describe(evidence: &Evidence, code: FindingCode, sides: &[Showing]) -> Fi
     };
     if let Some(finding) = newest.reading.symptom(code) {
         return finding.clone();
+    }
+    if let Some(finding) = newest.reading.slow_reads(evidence.least_gbits(newest)) {
+        return finding;
     }
     let gbits = |side: &Showing| median(side.flows.iter().filter_map(|flow| all[*flow].reading.gbits).collect());
     let figures = sides.iter().map(|side| format!("{} {}", side.verb, format_gbits(gbits(side).unwrap_or(0.0))));

@@ -53,7 +53,8 @@ impl Hardware {
     fn named_by_mesh_accept(&self) -> Vec<u32> {
         let port = |rank: u32| FabricPort {
             rank,
-            hostname: format!("n{rank}"),
+            host: model::report::Place { hostname: Some(format!("n{rank}")), rank: Some(rank), ..Default::default() },
+            card: Default::default(),
             rail: 0,
             name: "p".into(),
             facts: Some(DeviceFacts { software: self.is_software, ..DeviceFacts::default() }),
@@ -65,7 +66,7 @@ impl Hardware {
             let gbits = step.flows.iter().map(|ends| self.run_between(ends.map(|port| port as u32)).flow.gbits_per_sec);
             survey.record(&step, gbits.map(|gbits| Some(Reading { gbits, ..Reading::default() })).collect());
         }
-        let verdict = survey.verdict(&Acceptance::new(Duration::from_secs(1), vec![Check::Pcie]), Vec::new());
+        let verdict = survey.verdict(&Acceptance::new(Duration::from_secs(1), vec![Check::Pcie]), &[], Vec::new());
         assert!(verdict.findings.iter().all(|finding| finding.code == FindingCode::Slow && finding.fails()));
         verdict.findings.iter().map(|finding| finding.place.rank.unwrap()).collect()
     }

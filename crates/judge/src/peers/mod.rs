@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod agreement;
+pub(crate) mod odd;
 
 use std::collections::HashMap;
 use std::hash::Hash;

@@ -1,7 +1,7 @@
 //! A port's counters could not have shown a fault, so their silence is no pass.
 
 use model::hardware::{CounterKind, shm};
-use model::report::{Finding, FindingCode};
+use model::report::{Finding, FindingCode, Severity};
 use model::units::join;
 
 use crate::acceptance::{OneWay, Symptom};
@@ -11,8 +11,11 @@ pub fn find(traffic: &OneWay) -> Vec<Symptom> {
     for (role, counters) in traffic.counters() {
         let stuck = join(CounterKind::LinkErrors.stuck(&counters), ", ");
         // Shared memory loses nothing, and software has no cable to count the errors of.
-        let hides_loss = CounterKind::Retransmits.total(&counters).is_none() && !counters.contains_key(shm::RNR_WAITS);
-        let hides_errors = CounterKind::LinkErrors.total(&counters).is_none() && !traffic.acceptance.ports.is_software;
+        let is_blind = |kind: CounterKind| kind.total(&counters).is_none();
+        let blind_to_loss = is_blind(CounterKind::Retransmits) && !counters.contains_key(shm::RNR_WAITS);
+        let blind_to_errors = is_blind(CounterKind::LinkErrors) && !traffic.acceptance.ports.is_software;
+        let hides_loss = blind_to_loss && !CounterKind::Retransmits.is_lacked_by_driver(&counters);
+        let hides_errors = blind_to_errors && !CounterKind::LinkErrors.is_lacked_by_driver(&counters);
         let finding = if !stuck.is_empty() {
             Finding::fail(FindingCode::NotMeasured, format!("error counters have stopped at their maximum ({stuck})"))
                 .with_remedy("clear them with `perfquery -R`")
@@ -20,6 +23,9 @@ pub fn find(traffic: &OneWay) -> Vec<Symptom> {
             let seen = "the port shows no counters of retransmits or of link errors: the driver has none, or a \
                         container hides them";
             Finding::fail(FindingCode::NotMeasured, seen).with_remedy("waive them with --skip counters")
+        } else if blind_to_loss || blind_to_errors {
+            let what = if blind_to_loss { "retransmits" } else { "link errors" };
+            Finding::new(Severity::Note, FindingCode::NotMeasured, format!("the driver does not count {what}"))
         } else {
             continue;
         };

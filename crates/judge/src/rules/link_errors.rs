@@ -8,7 +8,7 @@ use crate::acceptance::{OneWay, Symptom};
 
 pub fn find(traffic: &OneWay) -> Vec<Symptom> {
     let mut symptoms = Vec::new();
-    for (role, counters) in traffic.counters() {
+    for (role, counters) in traffic.all_counters() {
         let errors = join(CounterKind::LinkErrors.raised(&counters), ", ");
         if !errors.is_empty() {
             let seen = format!("the port counted errors ({errors}), where none is allowed");

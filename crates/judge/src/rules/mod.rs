@@ -4,6 +4,10 @@ mod baseline;
 mod blind_counters;
 mod failed_run;
 mod failed_traffic;
+mod fec;
+mod flaps;
+mod gpu_path;
+mod gpus;
 mod history;
 mod lagging_rails;
 mod latency;
@@ -12,16 +16,23 @@ mod line;
 mod link_errors;
 mod link_rate;
 mod mesh_suspects;
+mod mtu;
 mod never_ran;
+mod numa;
 mod objective;
 mod pcie;
+mod pcie_errors;
+mod qos;
 mod retransmits;
 mod stalls;
 mod unsettled;
+mod untested;
+mod versions;
 
 use model::report::{Finding, FindingCode, Outcome, Report};
 
 pub(crate) use self::mesh_suspects::of_case as suspects_of_case;
+pub(crate) use self::retransmits::loss_of;
 use crate::acceptance::{OneWay, Ports, Symptom};
 use crate::compare::{CaseComparison, Gate};
 use crate::history::CaseHistory;
@@ -57,8 +68,18 @@ const RULES: &[Rule] = &[
     Rule::OneWay(retransmits::find),
     Rule::OneWay(link_errors::find),
     Rule::OneWay(blind_counters::find),
+    Rule::OneWay(gpu_path::find),
     Rule::Ports(link_rate::find),
+    Rule::Ports(mtu::find),
     Rule::Ports(pcie::find),
+    Rule::Ports(pcie_errors::find),
+    Rule::Ports(untested::find),
+    Rule::Ports(versions::find),
+    Rule::Ports(flaps::find),
+    Rule::Ports(fec::find),
+    Rule::Ports(qos::find),
+    Rule::Ports(numa::find),
+    Rule::Ports(gpus::find),
     Rule::Baseline(baseline::find),
     Rule::History(history::find),
 ];

@@ -88,6 +88,7 @@ fn symptoms(purpose: Purpose, skipped: &[Check], change: impl Fn(&mut Outcome)) 
     on_traffic(&OneWay {
         acceptance: &Acceptance::new(Duration::from_secs(1), skipped.into()),
         runs: &[(purpose, run)],
+        lines: 1.0,
     })
 }
 
@@ -96,7 +97,7 @@ fn codes(purpose: Purpose, skipped: &[Check], change: impl Fn(&mut Outcome)) -> 
 }
 
 fn counting(name: &'static str) -> impl Fn(&mut Outcome) {
-    move |run| _ = run.counters.get_mut(&Role::Server).unwrap().insert(name.into(), 3)
+    move |run| _ = run.counters.get_mut(&Role::Server).unwrap().insert(name.into(), 3000)
 }
 
 #[test]
@@ -152,8 +153,17 @@ fn badly_trained(ports: &[(usize, f64, u8)]) -> Vec<(u32, FindingCode)> {
         facts: &facts[at],
     };
     let acceptance = &Acceptance::new(Duration::ZERO, Vec::new());
-    let findings = on_ports(&Ports { acceptance, all: (0..ports.len()).map(port).collect() });
-    findings.iter().map(|finding| (finding.place.rank.unwrap(), finding.code)).collect()
+    let findings = on_ports(&Ports {
+        acceptance,
+        all: (0..ports.len()).map(port).collect(),
+        hosts: Vec::new(),
+        absent: Vec::new(),
+    });
+    findings
+        .iter()
+        .filter(|finding| finding.fails())
+        .map(|finding| (finding.place.rank.unwrap(), finding.code))
+        .collect()
 }
 
 #[test]
@@ -165,5 +175,5 @@ fn what_trained_below_its_peers_is_named() {
         [(2, LinkRate), (3, LinkRate)]
     );
     assert_eq!(badly_trained(&[(0, 400.0, 8), (0, 400.0, 8)]), [(0, Pcie), (1, Pcie)]);
-    assert_eq!(badly_trained(&[(0, 100.0, 16), (0, 100.0, 0)]), [(1, NotMeasured)]);
+    assert_eq!(badly_trained(&[(0, 100.0, 16), (0, 100.0, 0)]), []);
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use model::document::ColumnKind::Word;
 use model::document::{Block, Column, Document, Table, Tone};
-use model::report::{Host, Report, port_choice};
+use model::report::{DeviceFacts, Host, Report, port_choice};
 use model::units::{format_number, format_size, join};
 use serde_json::{Value, json};
 
@@ -41,7 +41,18 @@ pub(super) fn every_fact(report: &Report) -> Document {
     let mut ports = Vec::new();
     for host in &hosts {
         for device in host.ports() {
-            let facts = facts("", &json!(Host { device: device.clone(), devices: Vec::new(), ..(*host).clone() }));
+            let device = DeviceFacts { health: None, ..device.clone() };
+            let facts = facts(
+                "",
+                &json!(Host {
+                    device,
+                    devices: Vec::new(),
+                    untested: Vec::new(),
+                    gpus: None,
+                    boot_id: None,
+                    ..(*host).clone()
+                }),
+            );
             for (name, _) in &facts {
                 if !names.contains(name) {
                     names.push(name.clone());
@@ -88,6 +99,9 @@ fn facts(key: &str, value: &Value) -> Vec<(String, String)> {
         Value::String(text) => text.clone(),
         Value::Number(number) if key.ends_with("_bytes") => number.as_u64().map(format_size).unwrap_or_default(),
         Value::Number(number) if number.is_f64() => number.as_f64().map(format_number).unwrap_or_default(),
+        Value::Array(items) if items.iter().any(Value::is_object) => {
+            return items.iter().zip(1..).flat_map(|(item, number)| facts(&format!("{key} {number}"), item)).collect();
+        }
         Value::Number(_) | Value::Array(_) => value.to_string(),
     };
     vec![(key.trim().trim_end_matches("_bytes").replace('_', " "), text)]

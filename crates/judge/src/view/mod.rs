@@ -36,16 +36,14 @@ const MOST_LINES: usize = 20;
 pub fn report(report: &Report, planning: &[Planning]) -> Document {
     let results = ResultTable::of(report);
     let settings = report.results.first().map(|first| results.shared_settings(first));
-    let mut document = Document::from_iter([
+    let mut document = report.verdict.as_ref().map(verdict::answer_first).unwrap_or_default();
+    document.append(Document::from_iter([
         Block::lines(ends(report).into_iter().chain(settings)),
         Block::Listing(results.table(&report.results)),
         Block::Table(sketch(report)),
         Block::Table(planning::table(planning)),
         Block::Lines(notes(report)),
-    ]);
-    if let Some(found) = &report.verdict {
-        document.append(verdict(found));
-    }
+    ]));
     document
 }
 

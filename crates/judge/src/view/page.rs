@@ -55,7 +55,10 @@ fn summary(report: &Report, planning: &[Planning], has_warnings: bool) -> Docume
     let carried = [Block::Table(planning::table(planned)), omission("Rows", planned.len(), planning.len())];
     summary.add_titled("What the link carries", Document::from_iter(carried));
     summary.add_titled("Missed limits", troubles(report, misses));
-    summary.add_titled("Runs that did not succeed", troubles(report, failure));
+    // A verdict has told of each cause once.
+    if report.verdict.is_none() {
+        summary.add_titled("Runs that did not succeed", troubles(report, failure));
+    }
     summary
 }
 

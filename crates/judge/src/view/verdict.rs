@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use model::document::ColumnKind::{Figure, Name, Word};
 use model::document::{Block, Cell, Column, Document, Headline, Table, Tone};
-use model::report::{Finding, Place, PortFigures, Verdict};
+use model::report::{Finding, Place, PortFigures, Severity, Verdict};
 use model::stats::median;
 use model::units::{counted, format_gbits, format_nanos, join};
 
@@ -21,13 +21,33 @@ pub fn verdict(verdict: &Verdict) -> Document {
         Block::Table(port_table(&verdict.ports)),
         notes(verdict),
         findings(&verdict.findings, MOST_FINDINGS),
+        drain(verdict),
         headline(verdict),
     ])
 }
 
+/// For a saved report, whose reader wants the answer first.
+pub(super) fn answer_first(verdict: &Verdict) -> Document {
+    let blocks = [headline(verdict), findings(&verdict.findings, MOST_FINDINGS), drain(verdict)];
+    blocks.into_iter().chain([Block::Table(port_table(&verdict.ports)), notes(verdict)]).collect()
+}
+
+fn drain(verdict: &Verdict) -> Block {
+    let hosts = &verdict.hosts_to_drain;
+    let more =
+        if hosts.len() > MOST_FINDINGS { format!(" and {} more", hosts.len() - MOST_FINDINGS) } else { String::new() };
+    let line = match (hosts.is_empty(), verdict.passed || verdict.ports.iter().all(|port| port.place.rank.is_none())) {
+        (true, true) => String::new(),
+        (true, false) => "No host is to be drained.".into(),
+        (false, _) => format!("To drain: {}{more}", join(hosts.iter().take(MOST_FINDINGS), ", ")),
+    };
+    Block::Note(Tone::Plain, line)
+}
+
 /// A page has room for more findings, and for every host.
 pub(super) fn at_length(verdict: &Verdict) -> Document {
-    let mut document = Document::from_iter([headline(verdict), findings(&verdict.findings, MOST_FINDINGS_ON_A_PAGE)]);
+    let mut document =
+        Document::from_iter([headline(verdict), findings(&verdict.findings, MOST_FINDINGS_ON_A_PAGE), drain(verdict)]);
     document.add_titled("Hosts against rails", hosts_against_rails(&verdict.ports));
     document.add_titled("About this verdict", notes(verdict).into());
     document
@@ -36,7 +56,8 @@ pub(super) fn at_length(verdict: &Verdict) -> Document {
 fn headline(verdict: &Verdict) -> Block {
     let ports = counted(verdict.ports.len() as u64, "port");
     let named = verdict.ports.iter().filter(|port| !port.codes.is_empty()).count();
-    let findings = counted(verdict.findings.len() as u64, "finding");
+    let failures = verdict.findings.iter().filter(|finding| finding.fails()).count();
+    let findings = counted(failures as u64, "finding");
     let mut text = if verdict.passed {
         format!("{ports} in {}", counted(verdict.steps.into(), "step"))
     } else if named == 0 {
@@ -44,6 +65,9 @@ fn headline(verdict: &Verdict) -> Block {
     } else {
         format!("{findings}, on {named} of {ports}")
     };
+    if let warnings @ 1.. = verdict.findings.iter().filter(|finding| finding.severity == Severity::Warn).count() {
+        text += &format!(", with {}", counted(warnings as u64, "warning"));
+    }
     if !verdict.skipped.is_empty() {
         text += &format!(", without the checks that were skipped: {}", join(&verdict.skipped, ", "));
     }
@@ -70,6 +94,7 @@ fn port_table(ports: &[PortFigures]) -> Table {
         ("port", Name),
         ("sends", Figure),
         ("receives", Figure),
+        ("reads", Figure),
         ("line allows", Figure),
         ("read p50", Figure),
         ("findings", Word),
@@ -79,6 +104,7 @@ fn port_table(ports: &[PortFigures]) -> Table {
             Some(name),
             port.sent_gbits_per_sec.map(format_gbits),
             port.received_gbits_per_sec.map(format_gbits),
+            port.read_gbits_per_sec.map(format_gbits),
             port.line_gbits_per_sec.map(format_gbits),
             port.p50_ns.map(|nanos| format_nanos(nanos as f64)),
             Some(join(&port.codes, ", ")),
@@ -103,6 +129,7 @@ fn median_port(ports: &[PortFigures]) -> PortFigures {
     PortFigures {
         sent_gbits_per_sec: median(|port| port.sent_gbits_per_sec),
         received_gbits_per_sec: median(|port| port.received_gbits_per_sec),
+        read_gbits_per_sec: median(|port| port.read_gbits_per_sec),
         line_gbits_per_sec: median(|port| port.line_gbits_per_sec),
         p50_ns: median(|port| Some(port.p50_ns? as f64)).map(|nanos| nanos as u64),
         ..PortFigures::default()
@@ -121,7 +148,7 @@ fn hosts_against_rails(ports: &[PortFigures]) -> Document {
     let mut rows = Vec::new();
     let mut places = HashMap::new();
     for port in ports.iter().filter(|port| port.rail < rails) {
-        let host = Place { device: None, ..port.place.clone() };
+        let host = port.place.host();
         let at = *places.entry(host.clone()).or_insert(rows.len());
         if at == rows.len() {
             rows.push(HostRow { host, ports: vec![None; rails] });

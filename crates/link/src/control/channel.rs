@@ -62,6 +62,15 @@ struct Shared {
     abort_sent: OnceLock<Error>,
     /// Set once the listener has ended, with the peer's last message if it sent one.
     last: OnceLock<Option<Frame>>,
+    silence: Mutex<Silence>,
+}
+
+/// How long this end has gone without a heartbeat of its own.
+struct Silence {
+    /// `None` once the connection has ended.
+    since: Option<Instant>,
+    /// The last that the peer may have given up on, and when it ended.
+    too_long: Option<(Duration, Instant)>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -80,11 +89,22 @@ impl Shared {
             peer_exit: OnceLock::new(),
             abort_sent: OnceLock::new(),
             last: OnceLock::new(),
+            silence: Mutex::new(Silence { since: Some(Instant::now()), too_long: None }),
         })
     }
 
     fn heartbeat(&self) -> Duration {
         (self.timeout / 4).min(Duration::from_secs(1))
+    }
+
+    fn end_silence(&self, next_since: Option<Instant>) {
+        let mut silence = lock(&self.silence);
+        let length = std::mem::replace(&mut silence.since, next_since).map(|since| since.elapsed());
+        if let Some(length) = length.filter(|length| *length >= self.timeout) {
+            silence.too_long = Some((length, Instant::now()));
+        } else {
+            silence.too_long.take_if(|(_, ended_at)| ended_at.elapsed() >= self.timeout);
+        }
     }
 
     fn run_probe(&self) {
@@ -133,6 +153,7 @@ impl Shared {
             }
             if Instant::now() >= heartbeat_at {
                 heartbeat_at = Instant::now() + heartbeat;
+                self.end_silence(Some(Instant::now()));
                 // A failure shows on the reading side, which can say more.
                 let _ = self.write(FrameKind::Heartbeat, "", &(), heartbeat);
                 self.run_probe();
@@ -199,6 +220,7 @@ impl Control {
         let listen = move || {
             let shared = for_listener;
             let ending = shared.listen(&mut socket, &sender);
+            shared.end_silence(None);
             let (Ok(cause) | Err(cause)) = ending.clone();
             let cause = cause.on(&shared.peer_name);
             // Echoing tells an end that has failed that its peer has nothing to add.
@@ -264,6 +286,13 @@ impl Control {
             local_ip,
             peer_ip,
         })
+    }
+
+    /// How long this process was stopped, if that is why the peer has gone.
+    pub fn own_pause(&self) -> Option<Duration> {
+        let (silence, timeout) = (lock(&self.shared.silence), self.timeout());
+        let ongoing = silence.since.map(|since| since.elapsed()).filter(|length| *length >= timeout);
+        ongoing.or(silence.too_long.map(|(length, _)| length))
     }
 
     pub fn cancellation(&self) -> &Cancellation {

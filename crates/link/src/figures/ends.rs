@@ -58,6 +58,11 @@ pub fn describe_ends(summaries: &[EndSummary], ports: &PortPairs, outcome: &mut 
         *if end.role == Role::Client { &mut run.cpus } else { &mut run.server_cpus } = end.cores.clone();
         outcome.counters.extend(end.counters.clone().map(|counters| (end.role, counters)));
         outcome.details.cpu_ns.insert(end.role, end.cpu_ns);
+        // A software device does its work on the polling thread's core, which is no disturbance.
+        if outcome.params.run.wait == Wait::Poll && !ports.pairs[0][0].port.software {
+            let longest = end.usages.iter().map(|usage| usage.share_off_core()).reduce(f64::max);
+            outcome.details.off_core.extend(longest.map(|share| (end.role, share)));
+        }
     }
     if outcome.params.run.verify {
         let verification: Verification = summaries.iter().map(|end| end.verification.clone()).collect();
@@ -69,11 +74,10 @@ pub fn describe_ends(summaries: &[EndSummary], ports: &PortPairs, outcome: &mut 
     let mut warnings = WarningKind::about_counters(&outcome.counters, ports.are_shared());
     match ends().find_map(|end| end.shared_core) {
         Some(core) => warnings.push(WarningKind::SharedCore(core)),
-        // A software device does its work on the polling thread's core, which is no disturbance.
-        None if ports.pairs[0][0].port.software => {}
-        None if outcome.params.run.wait == Wait::Poll => warnings.extend(ends().filter_map(preemption)),
-        None => {}
+        None if outcome.details.off_core.is_empty() => {}
+        None => warnings.extend(ends().filter_map(preemption)),
     }
+    warnings.extend(ends().find_map(|end| Some(WarningKind::FarCore { role: end.role, core: end.far_core? })));
     warnings.extend(outcome.latency.as_ref().and_then(WarningKind::about_samples));
     for warning in warnings.into_iter().chain(ports.warnings()) {
         outcome.warn(warning);

@@ -215,7 +215,7 @@ fn warn(plan: &TransferPlan, ends: [Option<&EndMeasurement>; 2], ports: &PortPai
     }
     let median = outcome.latency.as_ref().and_then(|latency| latency.p50_ns).unwrap_or(0);
     if let Some(accuracy) = outcome.details.timestamps
-        && (accuracy.misplaced > 0 || accuracy.uncertainty_ns > median / 10)
+        && (accuracy.misplaced > 0 || accuracy.uncertainty_ns > median / 5)
     {
         outcome.warn(WarningKind::TimestampsUncertain(accuracy));
     }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use device::Flush;
 use device::host::pci::{PciFunction, PciTree};
 use device::memory::Buffer;
 use device::memory::gpu::{Gpu, GpuInfo};
 use device::near_gpu::{self, call_driver, function_of};
-use model::error::{Error, Kind, Result, require, unsupported};
+use engine::OpenDevice;
+use model::error::{Error, Kind, Reason, Result, require, unsupported};
 use model::hardware::{GpuDriver, GpuRegistration, Port};
 use model::plan::Role;
 use model::report::GpuFacts;
@@ -19,6 +21,7 @@ use crate::{CasePort, Rank, ServerLimits};
 pub struct PortGpu {
     gpu: Arc<Gpu>,
     pub facts: GpuFacts,
+    flush: Option<Arc<Flush>>,
 }
 
 impl PortGpu {
@@ -40,17 +43,24 @@ impl PortGpu {
             ]
         );
         let registration = find_registration(port, role, &gpu).map_err(unusable)?;
-        Ok(Self { facts: facts(role, &port.endpoint().port, info, registration), gpu })
+        let mut flush = None;
+        if let (GpuRegistration::DataDirect, OpenDevice::Verbs(device)) = (registration, &*port.device)
+            && port.params().run.verify
+        {
+            let word = gpu.allocate(1, registration, None)?;
+            flush = Some(Arc::new(Flush::new(device, &word, port.pkey_index, port.rank.timeout)?));
+        }
+        Ok(Self { facts: facts(role, &port.endpoint().port, info, registration), gpu, flush })
     }
 
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
-        self.gpu.allocate(len, self.facts.registration)
+        self.gpu.allocate(len, self.facts.registration, self.flush.clone())
     }
 }
 
 /// A sweep skips a case that is too large, but a GPU that cannot be used at all ends it.
 fn unusable(error: Error) -> Error {
-    if error.kind() == Kind::Unsupported { error.with_kind(Kind::Usage) } else { error }
+    if error.kind() == Kind::Unsupported { error.with_kind(Kind::Usage).because(Reason::NoGpu) } else { error }
 }
 
 /// For each of a rank's ends of flows: its GPU and the bytes that all of them take there, or none for host memory.
@@ -109,7 +119,10 @@ fn what_it_needs(driver: GpuDriver, way: GpuRegistration) -> &'static str {
             "`modprobe nvidia-peermem`, over DOCA-OFED's or MLNX_OFED's drivers"
         }
         (GpuRegistration::Peermem, GpuDriver::Rocm) => "AMD's own amdgpu driver, over RDMA drivers with peer memory",
-        (GpuRegistration::DmabufPcie, _) => "an NVIDIA GPU with CUDA 12.8, and all that a dma-buf needs",
+        (GpuRegistration::DmabufPcie, _) => {
+            "an NVIDIA GPU that is also joined to its CPU by NVLink, as on Grace, and CUDA 12.8. Any other is always \
+             mapped over PCIe, so use dmabuf there"
+        }
         (GpuRegistration::DataDirect, _) => "a ConnectX-8 with its data-direct function, and an NVIDIA GPU",
     }
 }
@@ -118,8 +131,12 @@ fn what_it_needs(driver: GpuDriver, way: GpuRegistration) -> &'static str {
 fn find_registration(port: &CasePort, role: Role, gpu: &Arc<Gpu>) -> Result<GpuRegistration> {
     let given = port.params().gpu_registration_of(role);
     let mut failures = Vec::new();
-    for way in given.map_or(vec![GpuRegistration::Dmabuf, GpuRegistration::Peermem], |way| vec![way]) {
-        match gpu.allocate(1, way).and_then(|buffer| port.try_registering(&buffer)) {
+    let mut usual = vec![GpuRegistration::Dmabuf, GpuRegistration::Peermem];
+    if port.endpoint().port.attachment.data_direct.is_some() && gpu.info.driver == GpuDriver::Cuda {
+        usual.insert(0, GpuRegistration::DataDirect);
+    }
+    for way in given.map_or(usual, |way| vec![way]) {
+        match gpu.allocate(1, way, None).and_then(|buffer| port.try_registering(&buffer)) {
             Ok(()) => return Ok(way),
             Err(cause) => {
                 failures.push(format!("By {way}: {cause}; that needs {}", what_it_needs(gpu.info.driver, way)))
@@ -132,7 +149,7 @@ fn find_registration(port: &CasePort, role: Role, gpu: &Arc<Gpu>) -> Result<GpuR
 
 fn facts(role: Role, port: &Port, info: &GpuInfo, registration: GpuRegistration) -> GpuFacts {
     let tree = PciTree::of_this_host();
-    let card = tree.card(&port.device);
+    let card = tree.towards_gpu(port, registration == GpuRegistration::DataDirect);
     let function = function_of(info);
     let ends = card.as_ref().zip(function.as_ref());
     let nearer = |(card, used): (&PciFunction, &PciFunction)| {

@@ -46,8 +46,10 @@ fn admit(step: &Step, wanted: &[Wanted]) -> Result<Grant> {
     }
     let reservation = rank.config.limits.admit(demand)?;
     let mut ends = Vec::new();
-    for Wanted { role, port_index, plan, .. } in wanted {
-        let port = &rank.offered[*port_index].port;
+    // One that cannot be opened fails its own flows later.
+    let opened: Vec<_> = wanted.iter().map(|end| rank.port(end.port_index).ok()).collect();
+    for (Wanted { role, port_index, plan, .. }, open) in wanted.iter().zip(&opened) {
+        let port = &open.as_ref().map_or(&rank.offered[*port_index], |open| open.endpoint()).port;
         let need = CoreNeed { numa_node: port.numa_node, polls: plan.has_threads() };
         needs.extend(std::iter::repeat_n(need, plan.params.traffic.threads as usize));
         ends.push((*role, plan, port));
@@ -71,7 +73,7 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
         Ok(grant) => grant,
         Err(error) => {
             for Wanted { flow, role, .. } in &wanted {
-                step.refuse_or_fail(flow, *role, error.clone())?;
+                step.refuse_or_fail(flow, *role, error.clone().in_setting_up())?;
             }
             return Ok(None);
         }
@@ -82,10 +84,12 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
     for (Wanted { flow, role, port_index, plan }, gpu) in wanted.into_iter().zip(gpus) {
         let own;
         (own, placements) = placements.split_at(plan.params.traffic.threads as usize);
+        let far = order.far_port(flow.far_ends(role)[0])?;
+        let partition = rank.offered[port_index].port.usual_pkey_index(&far.endpoint.port);
         // Flows of one case on one port share a protection domain.
-        let port = ports.entry((port_index, flow.case)).or_insert_with(|| {
+        let port = ports.entry((port_index, flow.case, partition)).or_insert_with(|| -> Result<_> {
             let has_events = plan.params.run.wait == Wait::Event;
-            let port = CasePort::new(rank, plan.case, rank.port(port_index)?)?;
+            let port = CasePort::new(rank, plan.case, rank.port(port_index)?, &far.endpoint)?;
             port.open.check_health()?;
             Ok(CasePort { has_events, mapped_bytes: Rc::clone(&mapped_bytes), ..port })
         });
@@ -98,7 +102,7 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
         let (workers, gpu, port) = match made {
             Ok(made) => made,
             Err(error) => {
-                step.refuse_or_fail(flow, role, error)?;
+                step.refuse_or_fail(flow, role, error.in_setting_up())?;
                 continue;
             }
         };
@@ -115,8 +119,10 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
             kept.verifications.push(Verification::default());
             seats.push(Seat { end: step.ends.len(), thread, worker });
         }
-        let far = order.far_port(flow.far_ends(role)[0])?;
+
         let contested = own.iter().rfind(|placement| placement.is_contested && plan.params.run.wait == Wait::Poll);
+        let far_core =
+            own.iter().map(|placement| placement.core).find(|core| plan.has_threads() && port.is_far_from(*core));
         step.ends.push(LocalEnd {
             flow,
             role,
@@ -128,6 +134,7 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
             port,
             gpu,
             shared_core: contested.map(|placement| placement.core),
+            far_core,
             connection: None,
             may_reorder_writes: false,
             kept: RefCell::new(kept),

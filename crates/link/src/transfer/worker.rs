@@ -53,6 +53,7 @@ impl Worker {
     /// Allocates from the worker's core, so that the memory is near it.
     pub fn new(port: &CasePort, plan: &TransferPlan, core: usize, gpu: Option<&PortGpu>) -> Result<Self> {
         let _pinned = pin(core)?;
+        let _near = port.prefer_own_node(core);
         let new_regions = |layout: SlotLayout, qps: usize| {
             let bytes = layout.bytes(qps);
             let buffer = gpu.map_or_else(|| port.allocate(bytes), |gpu| gpu.allocate(bytes))?;

@@ -199,6 +199,7 @@ pub struct Harness<'a> {
     messages_of_warmup: Cell<u64>,
     _pinned: Option<Pinned>,
     _reservation: Reservation,
+    _near: Option<device::host::numa::NodePreference>,
 }
 
 /// Runs a case from its admission to its result.
@@ -226,7 +227,7 @@ impl<'a> Harness<'a> {
         let need = CoreNeed { numa_node: end.port.endpoint().port.numa_node, polls: threading == Threading::Caller };
         let demand = Demand::of_step(params.known_time()).and(Demand::of_thread(HISTOGRAMS)).and(requirements.demand);
         let admit = || -> Result<_> {
-            let port = CasePort::new(end.rank, case, end.port.clone())?;
+            let port = CasePort::new(end.rank, case, end.port.clone(), &end.peer().far.endpoint)?;
             Ok((port, end.rank.place(&[need], &end.cores)?[0], end.rank.config.limits.admit(demand)?))
         };
         let (port, placement, reservation) = admit().map_err(|cause| match requirements.first_step {
@@ -252,6 +253,7 @@ impl<'a> Harness<'a> {
             end,
             case,
             params,
+            _near: port.prefer_own_node(core),
             port: CasePort { has_events, ..port },
             core,
             threading,
@@ -286,6 +288,7 @@ impl<'a> Harness<'a> {
             cpu_ns: usage.cpu_ns,
             usages: Vec::from_iter((self.threading == Threading::Caller).then_some(usage)),
             shared_core: self.shared_core,
+            far_core: (self.threading == Threading::Caller && self.port.is_far_from(self.core)).then_some(self.core),
             verification: Verification::default(),
         };
         let mut outcome = Outcome::new(self.case);

@@ -39,6 +39,10 @@ pub struct ProviderFeatures {
     pub wr_sge_lists: bool,
     /// Whether it can be given several requests for one doorbell.
     pub wr_lists: bool,
+    /// Whether it can be given inline data.
+    pub wr_inline: bool,
+    /// Whether it is known to be right on this provider, and so is the default.
+    pub wr_is_proven: bool,
     /// Thread domains and single-threaded CQs, which take no locks.
     pub thread_domains: bool,
     pub mlx5dv: bool,
@@ -54,13 +58,16 @@ pub struct PostingNeeds {
     pub ops: Vec<Opcode>,
     pub sge_lists: bool,
     pub lists: bool,
+    pub inline: bool,
 }
 
 impl ProviderFeatures {
     pub fn can_post(&self, api: Api, needs: &PostingNeeds) -> bool {
         let has_all =
             |(on, verbs): &(_, Vec<_>)| *on == needs.transport && needs.ops.iter().all(|op| verbs.contains(op));
-        let has_shapes = (self.wr_sge_lists || !needs.sge_lists) && (self.wr_lists || !needs.lists);
+        let has_shapes = (self.wr_sge_lists || !needs.sge_lists)
+            && (self.wr_lists || !needs.lists)
+            && (self.wr_inline || !needs.inline);
         match api {
             Api::Post => match needs.transport {
                 Transport::Dc => false,
@@ -79,7 +86,7 @@ impl ProviderFeatures {
     /// On SRD, reads and writes depend on the card and on its provider.
     pub fn verbs_of(&self, transport: Transport) -> Vec<Opcode> {
         let can_post = |op: &Opcode| {
-            let needs = PostingNeeds { transport, ops: vec![*op], sge_lists: false, lists: false };
+            let needs = PostingNeeds { transport, ops: vec![*op], sge_lists: false, lists: false, inline: false };
             Api::ALL.into_iter().any(|api| self.can_post(api, &needs))
         };
         transport.verbs().into_iter().filter(can_post).collect()

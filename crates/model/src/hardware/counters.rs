@@ -1,4 +1,4 @@
-//! What the port counters of the various drivers mean. The names are those of Linux 6.12.
+//! What the port counters of the various drivers mean. The names are those of Linux's drivers.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +13,7 @@ pub enum CounterKind {
     PacketsReceived,
     /// Headers included.
     BytesSent,
+    BytesReceived,
     /// Signs that a reliable transport had to send again.
     Retransmits,
     ReceiverNotReady,
@@ -30,6 +31,7 @@ const DRIVERS: &[(&str, &[(CounterKind, &str)])] = &[
             (PacketsSent, "port_xmit_packets"),
             (PacketsReceived, "port_rcv_packets"),
             (BytesSent, "port_xmit_data"),
+            (BytesReceived, "port_rcv_data"),
             (
                 LinkErrors,
                 "symbol_error link_downed link_error_recovery local_link_integrity_errors \
@@ -70,6 +72,7 @@ const DRIVERS: &[(&str, &[(CounterKind, &str)])] = &[
             (PacketsSent, "tx_pkts"),
             (PacketsReceived, "rx_pkts"),
             (BytesSent, "tx_bytes"),
+            (BytesReceived, "rx_bytes"),
             (Retransmits, "to_retransmits seq_err_naks_rcvd dup_req oos_drop_count"),
             (ReceiverNotReady, "rnr_naks_rcvd rx_out_of_buffer"),
             (LinkErrors, "tx_roce_errors tx_roce_discards rx_roce_errors rx_roce_discards"),
@@ -91,8 +94,12 @@ const DRIVERS: &[(&str, &[(CounterKind, &str)])] = &[
             (PacketsSent, "ip4OutPkts ip6OutPkts"),
             (PacketsReceived, "ip4InPkts ip6InPkts"),
             (BytesSent, "ip4OutOctets ip6OutOctets"),
-            (Retransmits, "tcpRetransSegs"),
-            (LinkErrors, "ip4InDiscards ip6InDiscards ip4InTruncatedPkts ip6InTruncatedPkts tcpInProtoErrors"),
+            (BytesReceived, "ip4InOctets ip6InOctets"),
+            (Retransmits, "tcpRetransSegs RetransSegs"),
+            (
+                LinkErrors,
+                "ip4InDiscards ip6InDiscards ip4InTruncatedPkts ip6InTruncatedPkts tcpInProtoErrors InProtoErrors",
+            ),
             (Congestion, "cnpSent cnpHandled cnpIgnored RxECNMrkd"),
         ],
     ),
@@ -119,8 +126,29 @@ const DRIVERS: &[(&str, &[(CounterKind, &str)])] = &[
             (PacketsSent, "tx_packets_cnt"),
             (PacketsReceived, "rx_packets_cnt"),
             (BytesSent, "tx_bytes_cnt"),
+            (BytesReceived, "rx_bytes_cnt"),
             (LinkErrors, "tx_disable_drop_cnt rx_disable_drop_cnt"),
             (Congestion, "tx_bps_limit_drop_cnt tx_pps_limit_drop_cnt rx_bps_limit_drop_cnt rx_pps_limit_drop_cnt"),
+        ],
+    ),
+    (
+        "ionic",
+        &[
+            (PacketsSent, "tx_rdma_ucast_pkts"),
+            (PacketsReceived, "rx_rdma_ucast_pkts"),
+            (BytesSent, "tx_rdma_ucast_bytes"),
+            (BytesReceived, "rx_rdma_ucast_bytes"),
+            // The last is spelled so by the driver.
+            (Retransmits, "tx_rdma_retx_pkts tx_rdma_ack_timeout req_rx_pkt_seq_err resp_rx_outouf_seq"),
+            (ReceiverNotReady, "resp_rx_outof_buf"),
+            (Congestion, "rx_rdma_ecn_pkts rx_rdma_cnp_pkts tx_rdma_cnp_pkts"),
+        ],
+    ),
+    (
+        "mana",
+        &[
+            (Retransmits, "requester_timeout requester_oos_nak responder_oos"),
+            (ReceiverNotReady, "requester_rnr_nak responder_rnr_nak"),
         ],
     ),
     ("shm", &[(ReceiverNotReady, super::shm::RNR_WAITS)]),
@@ -164,11 +192,19 @@ impl CounterKind {
 
     /// `None` where the driver counts no such thing. Traffic that has two sets of counters counts once.
     pub fn total(self, counters: &Counters) -> Option<u64> {
-        if !matches!(self, PacketsSent | PacketsReceived | BytesSent) {
+        if !matches!(self, PacketsSent | PacketsReceived | BytesSent | BytesReceived) {
             return self.found(counters).map(|(_, value)| *value).reduce(u64::saturating_add);
         }
-        let value = |name: &str| Some(counters.get(name)?.saturating_mul(if name == "port_xmit_data" { 4 } else { 1 }));
+        let unit = |name: &str| if matches!(name, "port_xmit_data" | "port_rcv_data") { 4 } else { 1 };
+        let value = |name: &str| Some(counters.get(name)?.saturating_mul(unit(name)));
         self.names().filter_map(|names| names.filter_map(value).reduce(u64::saturating_add)).max()
+    }
+
+    /// Whether these are of a driver that has no counter of this kind, so that nothing hides one.
+    pub fn is_lacked_by_driver(self, counters: &Counters) -> bool {
+        let is_present = |(_, names): &(_, &str)| names.split(' ').any(|name| counters.contains_key(name));
+        let mut own = DRIVERS[1..].iter().map(|(_, rows)| *rows).filter(|rows| rows.iter().any(is_present)).peekable();
+        own.peek().is_some() && own.all(|rows| rows.iter().all(|(kind, _)| *kind != self))
     }
 
     /// Each counter above 0, with its value.
@@ -232,6 +268,13 @@ mod tests {
                 [9, 100, 1, 2, 3].map(Some),
             ),
             ("hns", "tx_pkt=9 tx_rc_pkt=9 rx_err_pkt=2 rx_cnp_pkt=3", [Some(9), None, None, Some(2), Some(3)]),
+            ("irdma, as newly named", "RetransSegs=1 InProtoErrors=2", [None, None, Some(1), Some(2), None]),
+            ("mana", "requester_timeout=1 responder_oos=2 requester_rnr_nak=9", [None, None, Some(3), None, None]),
+            (
+                "ionic",
+                "tx_rdma_ucast_pkts=9 tx_rdma_ucast_bytes=100 resp_rx_outouf_seq=1 rx_rdma_ecn_pkts=3",
+                [Some(9), Some(100), Some(1), None, Some(3)],
+            ),
             ("cxgb4", "ip4OutSegs=9 ip6OutSegs=0 ip4RetransSegs=1", [Some(9), None, Some(1), None, None]),
             (
                 "erdma",

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Opcode, ProviderFeatures, Transport};
+use super::{Card, Opcode, PartitionKeys, ProviderFeatures, Transport};
 use crate::words::{Term, Words};
 use crate::{advice, words};
 
@@ -52,6 +52,14 @@ pub struct Attachment {
     pub interfaces: Vec<String>,
     /// Why rdma_cm cannot use this port. Known once it is open.
     pub rdma_cm_obstacle: Option<String>,
+    #[serde(flatten)]
+    pub card: Card,
+    /// Given on InfiniBand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition_keys: Option<PartitionKeys>,
+    /// The PCI address of the function through which it reaches a GPU directly. Known once it is open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data_direct: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +90,11 @@ impl PcieLink {
             _ => 242.0 / 256.0,
         };
         self.gigatransfers_per_sec * f64::from(self.width) * code
+    }
+
+    /// About what is left for a port after PCIe's own headers.
+    pub fn usable_gbits(self) -> f64 {
+        0.85 * self.gbits()
     }
 }
 
@@ -149,9 +162,10 @@ impl Port {
         self.attachment.member_gbits.or(self.link_gbits)
     }
 
-    /// The slot, if it cannot carry the line rate.
+    /// The slot, if it cannot carry its share of the line rate.
     pub fn narrow_slot(&self) -> Option<PcieSlot> {
-        self.attachment.pcie.filter(|slot| self.gbits_for_one_qp().is_some_and(|gbits| slot.trained.gbits() < gbits))
+        let share = self.gbits_for_one_qp()? / f64::from(self.attachment.card.devices_on_port.unwrap_or(1));
+        self.attachment.pcie.filter(|slot| slot.trained.gbits() < share)
     }
 
     /// What to look at when packets do not get through.
@@ -187,7 +201,7 @@ impl Port {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LinkLayer {
     Infiniband,

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::limit::ExpectOptions;
 use super::params::{GivenFlags, scope};
-use super::{Case, DepthChoice, Limit, Metric, Params, Plan, Relation, Scenario};
+use super::required::{Required, Requirement};
+use super::{Case, DepthChoice, Limit, Metric, Params, Plan, Relation, Role, Scenario};
 use crate::error::{Result, usage};
 use crate::hardware::{Opcode, Port, Transport};
 use crate::units::{Length, Sweep, format_duration, join, parse_duration};
@@ -24,7 +25,13 @@ const MOST_EFA_P50_NS: f64 = 100e3;
 const MESSAGE_BYTES: u64 = 64 << 10;
 /// One QP does not fill the fastest cards, and several spread over a fabric's paths.
 const QPS: u32 = 4;
+/// So many leave no member of a bond, and no uplink, idle by chance.
+const SPREAD_QPS: u32 = 16;
 const DEEPEST: u32 = 128;
+/// Most cards have no more reads out on a queue pair.
+const DEEPEST_READS: u32 = 16;
+/// Flows that take turns share the duration, but each has at least this part of it.
+pub const SHORTEST_TURN: u32 = 4;
 /// The queues hold this much of the link's time. That outlasts a preemption, and drains quickly on any link.
 const QUEUED: Duration = Duration::from_millis(20);
 const SHORTEST: Duration = Duration::from_millis(50);
@@ -40,6 +47,7 @@ pub enum Check {
     Pcie,
     Latency,
     Stalls,
+    Audit,
 }
 
 impl fmt::Display for Check {
@@ -55,6 +63,9 @@ pub struct AcceptOptions {
     skip: Vec<Check>,
     #[command(flatten)]
     expect: ExpectOptions,
+    /// What every host was ordered with: rails, rate, mtu, gpus or firmware; may repeat [default: what its peers have]
+    #[arg(long, value_parser = Requirement::parse, value_delimiter = ',', value_name = "KEY=VALUE", help_heading = "Checks")]
+    require: Vec<Requirement>,
     /// Measure each bandwidth for this long [default: 3s, or 1s in a mesh]
     #[arg(short = 'D', long, value_parser = parse_duration, value_name = "TIME", help_heading = "Checks")]
     duration: Option<Duration>,
@@ -90,18 +101,22 @@ impl AcceptOptions {
             }
         }
         acceptance.limits = self.expect.expect.clone();
+        acceptance.required = Required::of(&self.require)?;
         acceptance.plan().map(|_| acceptance)
     }
 }
 
 /// Which check a case serves.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Purpose {
     Data,
-    Latency,
     /// A megabyte, whose time says how deep the queues may be.
     Pilot,
+    Latency,
     Bandwidth,
+    Reads,
+    /// A timed case that ran again with less beside them. Only their link errors still count.
+    Superseded,
 }
 
 #[derive(Clone, Debug)]
@@ -112,7 +127,12 @@ pub struct Acceptance {
     pub skipped: Vec<Check>,
     /// The user's.
     limits: Vec<Limit>,
+    pub required: Required,
+    /// `--rails` or `-d` names the ports, so the others are meant to stay untested.
+    pub names_ports: bool,
     pub ports: PortAbilities,
+    /// The flows share the duration with so many others that run before or after them.
+    pub turns: u32,
 }
 
 /// What all the ports of a link have in common.
@@ -121,6 +141,8 @@ pub struct PortAbilities {
     /// The kernel or this program does the card's work.
     pub is_software: bool,
     pub is_efa: bool,
+    /// The traffic has to fill a bond, or a switch's uplinks.
+    pub must_spread: bool,
     /// Of write, read and send. Older EFA cards and libraries lack the first, or the first two.
     pub verbs: Vec<Opcode>,
     pub largest_send: u64,
@@ -132,6 +154,7 @@ impl PortAbilities {
         for port in ports {
             all.is_software |= port.software || port.is_simulated();
             all.is_efa |= port.attachment.efa;
+            all.must_spread |= port.attachment.member_gbits.is_some();
             if port.attachment.efa {
                 let verbs = port.limits.provider.verbs_of(Transport::Srd);
                 all.verbs.retain(|op| verbs.contains(op));
@@ -157,6 +180,7 @@ impl Default for PortAbilities {
         Self {
             is_software: false,
             is_efa: false,
+            must_spread: false,
             verbs: vec![Opcode::Write, Opcode::Read, Opcode::Send],
             largest_send: u64::MAX,
         }
@@ -167,15 +191,37 @@ impl Acceptance {
     pub fn new(duration: Duration, mut skipped: Vec<Check>) -> Self {
         skipped.sort();
         skipped.dedup();
-        Self { params: Params::default(), duration, skipped, limits: Vec::new(), ports: PortAbilities::default() }
+        Self {
+            params: Params::default(),
+            duration,
+            skipped,
+            limits: Vec::new(),
+            required: Required::default(),
+            names_ports: false,
+            ports: PortAbilities::default(),
+            turns: 1,
+        }
     }
 
     pub fn on(&self, ports: PortAbilities) -> Self {
         Self { ports, ..self.clone() }
     }
 
+    pub fn in_turns(&self, turns: usize) -> Self {
+        Self { turns: self.turns.max(turns as u32), ..self.clone() }
+    }
+
     pub fn has(&self, check: Check) -> bool {
         !self.skipped.contains(&check)
+    }
+
+    pub fn uses_gpu(&self, role: Role) -> bool {
+        self.params.gpu_of(role).is_some()
+    }
+
+    /// From `--mtu`.
+    pub fn given_mtu(&self) -> Option<u32> {
+        self.params.traffic.mtu_bytes
     }
 
     /// Of the bandwidth case alone, which has every setting that the others have.
@@ -185,7 +231,7 @@ impl Acceptance {
 
     /// Equal among the ranks of a mesh that were started alike.
     pub fn key(&self) -> String {
-        format!("accept {} {}", join(&self.skipped, ","), join(&self.limits, ","))
+        format!("accept {} {} {}", join(&self.skipped, ","), join(&self.limits, ","), self.required.in_words())
     }
 
     /// The user's limits on a figure replace the usual one.
@@ -208,7 +254,12 @@ impl Acceptance {
         self.limits_on(Metric::is_latency, Limit::new(Metric::P50, Relation::AtMost, most))
     }
 
+    /// Empty where they are judged as a rate. Software has no congestion to lose a packet to.
     pub fn retransmit_limits(&self) -> Vec<Limit> {
+        let is_given = self.limits.iter().any(|limit| limit.metric == Metric::Retransmits);
+        if !is_given && !self.ports.is_software {
+            return Vec::new();
+        }
         self.limits_on(|metric| metric == Metric::Retransmits, Limit::new(Metric::Retransmits, Relation::Exactly, 0.0))
     }
 
@@ -241,36 +292,63 @@ impl Acceptance {
     }
 
     pub fn latency(&self) -> Option<Case> {
-        let case = || self.case("latency", Scenario::Lat, Opcode::Read, 8, Length::Time(self.duration / 10));
+        let case = || self.case("latency", Scenario::Lat, Opcode::Read, 8, Length::Time(self.turn_time() / 10));
         self.has(Check::Latency).then(case)
     }
 
-    fn stream(&self, name: &str, length: Length, depth: u32, is_reversed: bool) -> Case {
+    fn qps(&self) -> u32 {
+        if self.ports.must_spread { SPREAD_QPS } else { QPS }
+    }
+
+    fn stream(&self, name: &str, op: Opcode, length: Length, depth: u32, is_reversed: bool) -> Case {
         let name = format!("{name} {}", if is_reversed { "back" } else { "out" });
-        let mut case = self.case(&name, Scenario::Bw, Opcode::Write, MESSAGE_BYTES, length);
-        case.params.traffic.qps = QPS;
+        let mut case = self.case(&name, Scenario::Bw, op, MESSAGE_BYTES, length);
+        case.params.traffic.qps = self.qps();
         case.params.traffic.depth = depth;
         case.params.run.reversed = is_reversed;
         case
     }
 
     pub fn pilot(&self, is_reversed: bool) -> Case {
-        self.stream("pilot", Length::Count(4), 4, is_reversed)
+        self.stream("pilot", Opcode::Write, Length::Count(4), 4, is_reversed)
+    }
+
+    fn depth(&self, pilot_gbits: Option<f64>) -> u32 {
+        let round_bytes = (self.pilot(false).params.traffic.size_bytes * u64::from(self.qps())) as f64;
+        let depth = pilot_gbits.map_or(DEEPEST, |gbits| (gbits / 8.0 * QUEUED.as_nanos() as f64 / round_bytes) as u32);
+        // A pilot that was preempted must not starve a fast link, and this much crosses a slow one in good time.
+        let least = if pilot_gbits.is_some_and(|gbits| gbits < 0.1) { 2 } else { DEEPEST / self.qps() };
+        depth.clamp(least, DEEPEST)
+    }
+
+    fn turn_time(&self) -> Duration {
+        self.duration / self.turns.clamp(1, SHORTEST_TURN)
     }
 
     pub fn bandwidth(&self, pilot_gbits: Option<f64>, is_reversed: bool) -> Case {
-        let round_bytes = (self.pilot(false).params.traffic.size_bytes * u64::from(QPS)) as f64;
-        let depth = pilot_gbits.map_or(DEEPEST, |gbits| (gbits / 8.0 * QUEUED.as_nanos() as f64 / round_bytes) as u32);
-        // A pilot that was preempted must not starve a fast link, and this much crosses a slow one in good time.
-        let least = if pilot_gbits.is_some_and(|gbits| gbits < 0.1) { 2 } else { DEEPEST / 4 };
-        let case = self.stream("bandwidth", Length::Time(self.duration), depth.clamp(least, DEEPEST), is_reversed);
-        Case { depth_choice: DepthChoice::Growing, ..case }
+        let (length, depth) = (Length::Time(self.turn_time()), self.depth(pilot_gbits));
+        Case {
+            depth_choice: DepthChoice::Growing,
+            ..self.stream("bandwidth", Opcode::Write, length, depth, is_reversed)
+        }
+    }
+
+    /// Short and shallow, since reads that crawl must drain too.
+    pub fn reads(&self, pilot_gbits: Option<f64>, is_reversed: bool) -> Case {
+        let depth = (self.depth(pilot_gbits) / (DEEPEST / DEEPEST_READS)).max(1);
+        let mut case = self.stream("reads", Opcode::Read, Length::Time(self.turn_time() / 20), depth, is_reversed);
+        case.params.set_warmup(Length::Count(0));
+        case
+    }
+
+    pub fn times_reads(&self) -> bool {
+        self.ports.verbs.contains(&Opcode::Read)
     }
 
     /// Roughly how long a step of a mesh takes.
     pub fn step_time(&self) -> Duration {
         const SET_UP: Duration = Duration::from_millis(50);
-        let cases = self.data(false).into_iter().chain(self.latency());
+        let cases = self.data(false).into_iter().chain(self.latency()).chain([self.reads(None, false)]);
         cases.chain([self.pilot(false), self.bandwidth(None, false)]).map(|case| case.expected_time() + SET_UP).sum()
     }
 }

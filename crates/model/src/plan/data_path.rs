@@ -12,6 +12,7 @@ fn can_post(api: Api, params: &Params, port: &Port) -> bool {
         ops: params.posted_ops(),
         sge_lists: params.queues.sges > 1,
         lists: params.traffic.post_list > 1 || params.workload.is_some(),
+        inline: params.traffic.inline_bytes != Some(0),
     };
     port.limits.provider.can_post(api, &needs)
 }
@@ -43,13 +44,17 @@ pub(super) fn check(case: &Case) -> Result<()> {
 pub(super) fn choose(resolved: &mut Resolved, ports: &[&Port]) {
     let params = &mut resolved.case.params;
     let has_wr = ports.iter().all(|port| can_post(Api::Wr, params, port));
+    let is_needed = !ports.iter().all(|port| can_post(Api::Post, params, port));
+    let takes_wr = has_wr && (is_needed || ports.iter().all(|port| port.limits.provider.wr_is_proven));
     let has_thread_domains = ports.iter().all(|port| port.limits.provider.thread_domains);
     let DataPathParams { api, thread_domain, timestamps, .. } = &mut params.data_path;
     let open =
         [("api", api.is_none()), ("thread_domain", thread_domain.is_none()), ("timestamps", timestamps.is_none())];
     resolved.chosen.extend(open.into_iter().filter(|(_, is_open)| *is_open).map(|(key, _)| key.into()));
-    let api = *api.get_or_insert(if has_wr { Api::Wr } else { Api::Post });
-    thread_domain.get_or_insert(api == Api::Mlx5 || api == Api::Wr && has_thread_domains);
+    // The default does without locks where it can, whichever way it posts.
+    let avoids_locks = *api == Some(Api::Wr) || api.is_none() && has_wr;
+    let api = *api.get_or_insert(if takes_wr { Api::Wr } else { Api::Post });
+    thread_domain.get_or_insert(api == Api::Mlx5 || avoids_locks && has_thread_domains);
     timestamps.get_or_insert(Timestamps::Cpu);
 }
 
@@ -58,8 +63,11 @@ pub(super) fn check_port(params: &Params, port: &Port, owner: &str) -> Result<()
     let provider = &port.limits.provider;
     let api = params.data_path.api.unwrap_or(Api::Post);
     let others = join(Api::ALL.into_iter().filter(|api| can_post(*api, params, port)), " and ");
-    let scope =
-        if provider.apis().any(|known| known == api) { " for this verb, transport, --sges or --post-list" } else { "" };
+    let scope = if provider.apis().any(|known| known == api) {
+        " for this verb, transport, --inline, --sges or --post-list"
+    } else {
+        ""
+    };
     let remedy = match api {
         Api::Mlx5 if provider.thread_domains => ". On a ConnectX, unset MLX5_QP_SIGNATURE and MLX5_SRQ_SIGNATURE",
         Api::Wr if scope.is_empty() && !port.is_simulated() => {
@@ -80,10 +88,12 @@ pub(super) fn check_port(params: &Params, port: &Port, owner: &str) -> Result<()
 }
 
 #[test]
-fn a_provider_that_cannot_build_lists_gets_them_through_post() {
+fn a_provider_that_is_unproven_or_cannot_build_lists_gets_post() {
     let mut port = crate::hardware::shm::port();
     port.limits.provider.wr_verbs = vec![(crate::hardware::Transport::Rc, vec![Opcode::Write])];
-    for (post_list, api) in [(1, Api::Wr), (4, Api::Post)] {
+    port.limits.provider.wr_inline = true;
+    for (is_proven, post_list, api) in [(true, 1, Api::Wr), (true, 4, Api::Post), (false, 1, Api::Post)] {
+        port.limits.provider.wr_is_proven = is_proven;
         let mut params = Params::default();
         params.traffic.depth = 8;
         params.traffic.post_list = post_list;

@@ -199,7 +199,7 @@ impl Limit {
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let share = self.line_share.map(|share| format!("{}% of the line rate", (share * 1e4).round() / 100.0));
+        let share = self.line_share.map(|share| format!("{}% of the line rate", (share * 1e8).round() / 1e6));
         self.verb.iter().try_for_each(|verb| write!(f, "{verb}:"))?;
         write!(f, "{} {} {}", self.metric, self.relation, share.unwrap_or_else(|| self.metric.format(self.bound)))
     }

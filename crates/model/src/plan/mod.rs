@@ -18,6 +18,7 @@ pub mod options;
 mod params;
 mod pattern;
 
+pub mod required;
 mod role;
 mod rules;
 mod soak;

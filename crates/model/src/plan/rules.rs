@@ -107,6 +107,17 @@ impl Case {
         let mut resolved = Resolved::choose_for(self, owned_ports);
         super::data_path::choose(&mut resolved, ports);
         super::gpu::choose(&mut resolved);
+        if let [ours, theirs, ..] = ports
+            && resolved.case.params.path.pkey_index == 0
+            && !*resolved.case.params.path.rdma_cm
+            && let [client, server] = [ours.usual_pkey_index(theirs), theirs.usual_pkey_index(ours)]
+            && client.max(server) > 0
+        {
+            resolved.fallbacks.push(format!(
+                "the ports cannot reach each other in the partition at P_Key index 0, so each takes its first full \
+                 membership: index {client} at the client, and {server} at the server"
+            ));
+        }
         let owned = Vec::from_iter(
             owned_ports.iter().map(|(role, port)| (role, port, format!("the {role}'s {}", port.device))),
         );

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Kind, Result};
-use crate::units::printable;
+use crate::hardware::Card;
+use crate::units::{join, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
@@ -42,9 +43,17 @@ pub enum Severity {
 pub enum FindingCode {
     Unreachable,
     Data,
+    Inventory,
     LinkRate,
+    Mtu,
     Pcie,
+    GpuPath,
     LinkErrors,
+    Fec,
+    Flaps,
+    Qos,
+    Firmware,
+    Numa,
     Retransmits,
     Stalls,
     Slow,
@@ -69,10 +78,19 @@ pub struct Place {
     pub rank: Option<u32>,
     /// With its port's number where that is not 1. Without a host, the rail.
     pub device: Option<String>,
+    #[serde(default)]
+    pub pci_address: Option<String>,
+    #[serde(default)]
+    pub guid: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    /// Given where another host has the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
     /// Given in place of a host, for a switch or its uplinks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub switch: Option<String>,
-    /// Given for a fault of the path to this port, and not of either end.
+    /// Given for a fault of the path to this port, or for one that may be at either end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path_to: Option<String>,
     /// Given for a finding about one case.
@@ -103,6 +121,11 @@ impl Finding {
     pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
         let remedy = remedy.into();
         Self { message: format!("{}; {remedy}", self.message), remedy: Some(remedy), ..self }
+    }
+
+    /// Adds a sentence.
+    pub fn followed_by(self, sentence: &str) -> Self {
+        Self { message: format!("{}. {sentence}", self.message.trim_end_matches('.')), ..self }
     }
 
     /// Puts words before the message.
@@ -146,8 +169,27 @@ impl Place {
         Self { case: Some(name.into()), ..Self::default() }
     }
 
+    /// A port of this host.
+    pub fn port(&self, name: Option<String>, card: &Card) -> Self {
+        let Card { pci_address, guid, serial, .. } = card.clone();
+        Self { device: name, pci_address, guid, serial, ..self.host() }
+    }
+
+    pub fn host(&self) -> Self {
+        Self { hostname: self.hostname.clone(), rank: self.rank, boot_id: self.boot_id.clone(), ..Self::default() }
+    }
+
+    /// What a technician finds the card by. Empty where nothing is known.
+    pub fn card_in_words(&self) -> String {
+        let labelled = [("PCI", &self.pci_address), ("GUID", &self.guid), ("serial", &self.serial)];
+        join(labelled.iter().filter_map(|(label, text)| Some(format!("{label} {}", text.as_ref()?))), ", ")
+    }
+
     fn hardware(&self) -> Option<String> {
-        let host = self.hostname.clone().or(self.rank.map(|rank| format!("rank {rank}")));
+        let mut host = self.hostname.clone().or(self.rank.map(|rank| format!("rank {rank}")));
+        if let (Some(host), Some(boot_id)) = (&mut host, &self.boot_id) {
+            *host += &format!(" (boot {boot_id:.8})");
+        }
         Some(match (&self.switch, host, &self.device) {
             (Some(switch), _, Some(rail)) => format!("switch {switch}, on the rail of {rail}"),
             (Some(switch), ..) => format!("switch {switch}"),
@@ -187,7 +229,11 @@ impl fmt::Display for Finding {
             Severity::Warn => "warning: ",
             Severity::Note => "note: ",
         };
-        write!(f, "{severity}{}: {}: {}", self.code, self.place, printable(&self.message))
+        write!(f, "{severity}{}: {}: {}", self.code, self.place, printable(&self.message))?;
+        match printable(&self.place.card_in_words()) {
+            card if card.is_empty() => Ok(()),
+            card => write!(f, " [{card}]"),
+        }
     }
 }
 

@@ -21,7 +21,7 @@ pub struct GpuFacts {
     pub name: String,
     pub pci_address: Option<String>,
     pub registration: GpuRegistration,
-    /// From the card. Null where sysfs does not show both.
+    /// From the card, or from its data-direct function. Null where sysfs does not show both.
     pub pcie_path: Option<PciePath>,
     /// The address of a GPU that is nearer to the card, whether or not the driver shows it.
     pub nearer_gpu: Option<String>,
@@ -42,8 +42,7 @@ impl fmt::Display for GpuFacts {
 impl GpuFacts {
     fn warnings(&self) -> impl Iterator<Item = WarningKind> {
         let card = || format!("the {}'s {}", self.role, self.device);
-        // Data direct has a PCIe link of its own, which sysfs does not tie to the port.
-        let path = self.pcie_path.as_ref().filter(|_| self.registration != GpuRegistration::DataDirect);
+        let path = self.pcie_path.as_ref();
         let far = path.filter(|path| path.distance == PcieDistance::OtherNode || self.nearer_gpu.is_some());
         let redirects = path.and_then(|path| path.acs_redirects.as_ref()).filter(|bridges| !bridges.is_empty());
         let found = [

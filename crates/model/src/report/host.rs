@@ -1,11 +1,13 @@
 //! What a report says about each end.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{Endpoint, GidType, LinkLayer, PcieSlot};
+use super::Place;
+use crate::hardware::{Card, Endpoint, GidType, Health, InstalledGpu, LinkLayer, PcieSlot, Port};
 use crate::plan::Role;
 use crate::units::printable;
 
@@ -16,6 +18,12 @@ pub struct Host {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
     pub hostname: Option<String>,
+    /// Slurm's name for it, which findings use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<String>,
+    /// It tells two hosts of one name apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
     /// Given where this end is not rdmabench, as in "perftest 6.06".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<String>,
@@ -35,6 +43,28 @@ pub struct Host {
     /// Every port in use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<DeviceFacts>,
+    /// From an acceptance: the ports that it did not test.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untested: Vec<PortState>,
+    /// From an acceptance. Those that the driver shows if one was used, and otherwise those in sysfs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<Vec<InstalledGpu>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PortState {
+    /// As in "down".
+    pub state: String,
+    #[serde(flatten)]
+    pub facts: DeviceFacts,
+}
+
+/// What a host reads of itself when an acceptance ends.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Audit {
+    /// All that it was allowed to use, in any state.
+    pub ports: Vec<PortState>,
+    pub gpus: Vec<InstalledGpu>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +111,11 @@ pub struct DeviceFacts {
     /// At the client, where there was a choice: why this port and the server's were taken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen_as: Option<String>,
+    #[serde(flatten)]
+    pub card: Card,
+    /// From an acceptance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
 }
 
 impl Host {
@@ -89,6 +124,8 @@ impl Host {
             role,
             rank: None,
             hostname: None,
+            node_name: None,
+            boot_id: None,
             program: None,
             kernel: None,
             rdma_core: None,
@@ -99,7 +136,52 @@ impl Host {
             clock: None,
             device,
             devices: Vec::new(),
+            untested: Vec::new(),
+            gpus: None,
         }
+    }
+
+    /// What a scheduler knows it by.
+    pub fn name(&self) -> Option<&String> {
+        self.node_name.as_ref().or(self.hostname.as_ref())
+    }
+
+    /// For each host. Only those that share a name with another host are given their boot ids.
+    pub fn places(hosts: &[Self]) -> Vec<Place> {
+        let mut boots = HashMap::<_, HashSet<_>>::new();
+        for host in hosts {
+            boots.entry(host.name()).or_default().insert(&host.boot_id);
+        }
+        let place = |host: &Self| Place {
+            hostname: host.name().cloned(),
+            rank: host.rank,
+            boot_id: if boots[&host.name()].len() > 1 { host.boot_id.clone() } else { None },
+            ..Place::default()
+        };
+        hosts.iter().map(place).collect()
+    }
+
+    /// Gives the ports in use their serial numbers and health, and keeps the others as untested.
+    pub fn add_audit(&mut self, audit: Audit) {
+        self.gpus = Some(audit.gpus);
+        for port in audit.ports {
+            let mut is_in_use = false;
+            for facts in self.devices.iter_mut().chain([&mut self.device]) {
+                if facts.port_name() == port.facts.port_name() {
+                    facts.card.serial.clone_from(&port.facts.card.serial);
+                    facts.health.clone_from(&port.facts.health);
+                    is_in_use = true;
+                }
+            }
+            if !is_in_use {
+                self.untested.push(port);
+            }
+        }
+    }
+
+    /// Of any port, tested or not.
+    pub fn port(&self, name: &str) -> Option<&DeviceFacts> {
+        self.ports().iter().chain(self.untested.iter().map(|port| &port.facts)).find(|port| port.port_name() == name)
     }
 
     pub fn ports(&self) -> &[DeviceFacts] {
@@ -119,20 +201,46 @@ impl DeviceFacts {
         rate.unwrap_or_default() + &network.unwrap_or_default()
     }
 
+    /// What it should carry of its port: all of a bond that its slot has room for, or its share of a port that several
+    /// devices fill.
+    pub fn gbits_to_carry(&self) -> Option<f64> {
+        let mut gbits = self.link_gbits?;
+        if let Some((member, slot)) = self.member_gbits.zip(self.pcie) {
+            gbits = gbits.min(slot.trained.usable_gbits()).max(member);
+        }
+        Some(gbits / f64::from(self.card.devices_on_port.unwrap_or(1)))
+    }
+
+    pub fn fills_port_with(&self, other: &Self) -> bool {
+        self.card.devices_on_port.is_some() && self.card.shares_port_with(&other.card)
+    }
+
+    /// The processor does a card's work, and there is no cable or slot.
+    pub fn is_software(&self) -> bool {
+        self.software || self.simulated
+    }
+
     pub fn of(endpoint: &Endpoint) -> Self {
-        let port = &endpoint.port;
         let gid = endpoint.gid.as_ref().filter(|_| endpoint.is_global());
+        Self {
+            gid: gid.map(|gid| gid.gid.to_string()),
+            gid_index: gid.map(|gid| gid.index),
+            gid_type: gid.map(|gid| gid.gid_type),
+            mtu_bytes: Some(endpoint.port.mtu_bytes),
+            ..Self::of_port(&endpoint.port)
+        }
+    }
+
+    /// Without what only its opening or a GID would tell.
+    pub fn of_port(port: &Port) -> Self {
         Self {
             name: Some(port.device.clone()),
             port: Some(port.port),
             firmware: port.firmware.clone(),
             link_layer: Some(port.link_layer),
             link_gbits: port.link_gbits,
-            gid: gid.map(|gid| gid.gid.to_string()),
-            gid_index: gid.map(|gid| gid.index),
-            gid_type: gid.map(|gid| gid.gid_type),
             lid: (port.link_layer == LinkLayer::Infiniband).then_some(port.lid),
-            mtu_bytes: Some(port.mtu_bytes),
+
             numa_node: port.numa_node,
             simulated: port.is_simulated(),
             software: port.software,
@@ -141,8 +249,8 @@ impl DeviceFacts {
             member_gbits: port.attachment.member_gbits,
             link_width: port.attachment.link_width,
             pcie: port.attachment.pcie,
-            other_ports: Vec::new(),
-            chosen_as: None,
+            card: port.attachment.card.clone(),
+            ..Self::default()
         }
     }
 }

@@ -19,7 +19,7 @@ pub struct Member {
 impl Member {
     pub fn of(rank: u32, host: Option<&Host>) -> Self {
         let device = host.filter(|host| host.ports().len() == 1).map(|host| host.device.port_name());
-        Self { rank, hostname: host.and_then(|host| host.hostname.clone()), device }
+        Self { rank, hostname: host.and_then(|host| host.name().cloned()), device }
     }
 }
 

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 pub use self::figure::Expectation;
 pub use self::finding::{Finding, FindingCode, Place, Severity, exit_status};
 pub use self::gpu::GpuFacts;
-pub use self::host::{ClockFacts, DeviceFacts, Host, port_choice};
+pub use self::host::{Audit, ClockFacts, DeviceFacts, Host, PortState, port_choice};
 pub use self::interval::{IntervalEnd, IntervalRecord, Outage};
 pub use self::load::{Capacity, Load, PartFigures, VerbFigures};
 pub use self::origin::Origin;

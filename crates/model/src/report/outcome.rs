@@ -248,6 +248,9 @@ pub struct Details {
     pub retransmits: Option<u64>,
     #[serde(skip)]
     pub samples_ns: Vec<u64>,
+    /// Of each end's polling thread that was off its core the longest, as a share of the run.
+    #[serde(skip)]
+    pub off_core: BTreeMap<Role, f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

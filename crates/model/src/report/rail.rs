@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Details, Direction, Outcome, Status, Throughput, Warning};
+use crate::error::Error;
 use crate::hardware::{AbsentRail, Counters};
 use crate::plan::Role;
 use crate::stats::Latency;
@@ -39,13 +40,19 @@ pub struct Rail {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub longest_stall_ns: Option<u64>,
     pub warnings: Vec<Warning>,
+    /// As in an outcome, these are known only in the process that measured it.
+    #[serde(skip)]
+    pub cause: Option<Error>,
+    #[serde(skip)]
+    pub off_core: BTreeMap<Role, f64>,
 }
 
 impl Rail {
     /// `outcome` is of this rail alone.
     pub fn of([client, server]: [String; 2], outcome: Outcome) -> Self {
-        let Outcome { status, error, flow, lost_messages, latency, counters, verified, details, warnings, .. } =
-            outcome;
+        let Outcome {
+            status, cause, error, flow, lost_messages, latency, counters, verified, details, warnings, ..
+        } = outcome;
 
         Self {
             client_device: Some(client),
@@ -63,6 +70,8 @@ impl Rail {
             stall_count: details.stall_count,
             longest_stall_ns: details.longest_stall_ns,
             warnings,
+            cause,
+            off_core: details.off_core,
         }
     }
 
@@ -81,8 +90,14 @@ impl Outcome {
     pub fn of_rail(&self, place: usize) -> Self {
         let Some(rail) = self.rails.get(place).cloned() else { return self.clone() };
         let Rail { status, error, flow, lost_messages, latency, counters, verified, warnings, .. } = rail;
-        let Rail { line_gbits_per_sec, stall_count, longest_stall_ns, directions, .. } = rail;
-        let details = Details { line_gbits_per_sec, stall_count, longest_stall_ns, directions, ..Details::default() };
+        let Rail { line_gbits_per_sec, stall_count, longest_stall_ns, directions, cause, off_core, .. } = rail;
+        let details =
+            Details { line_gbits_per_sec, stall_count, longest_stall_ns, directions, off_core, ..Details::default() };
+        let mut gpus = self.gpus.clone();
+        gpus.retain(|gpu| {
+            [&rail.client_device, &rail.server_device][usize::from(gpu.role == Role::Server)].as_ref()
+                == Some(&gpu.device)
+        });
         let rails = Vec::new();
         Self {
             status,
@@ -95,6 +110,8 @@ impl Outcome {
             warnings,
             details,
             rails,
+            cause,
+            gpus,
             ..self.clone()
         }
     }
@@ -118,6 +135,8 @@ impl From<&AbsentRail> for Rail {
             stall_count: None,
             longest_stall_ns: None,
             warnings: Vec::new(),
+            cause: None,
+            off_core: BTreeMap::new(),
         }
     }
 }

@@ -10,10 +10,10 @@ use crate::plan::acceptance::Check;
 pub struct Verdict {
     /// True when no finding has the severity `fail`.
     pub passed: bool,
-    /// On a link, the cases that ran. In a mesh, the sets of flows that started together.
+    /// On a link, the cases that ran. In a mesh, the pairings of its ports that ran.
     pub steps: u32,
     pub findings: Vec<Finding>,
-    /// In a mesh, the hosts that have a finding of their own.
+    /// In a mesh, the hosts with a fault that was read on them, or that a retest placed there.
     #[serde(default)]
     pub hosts_to_drain: Vec<String>,
     /// The checks that were waived.
@@ -26,7 +26,7 @@ pub struct Verdict {
     pub ports: Vec<PortFigures>,
 }
 
-/// In a mesh, each figure is the median of the port's flows with partners that were good.
+/// In a mesh, each figure is the median of the flows that the port was judged on, and for a good port of its good ones.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PortFigures {
     #[serde(flatten)]
@@ -37,8 +37,11 @@ pub struct PortFigures {
     pub line_gbits_per_sec: Option<f64>,
     pub sent_gbits_per_sec: Option<f64>,
     pub received_gbits_per_sec: Option<f64>,
+    /// Of the reads that it made.
+    #[serde(default)]
+    pub read_gbits_per_sec: Option<f64>,
     /// Of a read from this port.
     pub p50_ns: Option<u64>,
-    /// Of the findings about it, or about its switch.
+    /// Of all that failed on it or on its switch, symptoms included.
     pub codes: Vec<FindingCode>,
 }

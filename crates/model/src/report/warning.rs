@@ -31,6 +31,7 @@ impl Warning {
 pub enum WarningCode {
     FewSamples,
     SharedCore,
+    FarCore,
     Preempted,
     Retransmits,
     ReceiverNotReady,
@@ -80,6 +81,10 @@ pub enum WarningKind {
         percentile: &'static str,
     },
     SharedCore(usize),
+    FarCore {
+        role: Role,
+        core: usize,
+    },
     Preempted {
         role: Role,
         share: f64,
@@ -100,6 +105,8 @@ pub enum WarningKind {
     },
     /// The pairs of ports that were ranked higher and did not connect.
     PortsUnreachable(String),
+    /// Likewise, pairs of addresses of the ports that were then used.
+    DeadAddresses(String),
     /// What a default was changed to, and why.
     Fallback(String),
     WriteOrder,
@@ -209,6 +216,9 @@ impl WarningKind {
             Self::SharedCore(core) => Warning::new(Code::SharedCore,
                 words!["polling threads share core {core}, so the figures include the scheduler; give each a core with ", Term::Cpu, ", or use ", Term::Events],
             ),
+            Self::FarCore { role, core } => Warning::new(Code::FarCore,
+                format!("the {role} polled on core {core}, which is on another NUMA node than its card; let it use cores of the card's node, as with `srun --cpu-bind=none`"),
+            ),
             Self::Preempted { role, share, times } => Warning::new(Code::Preempted,
                 words![format!("a thread of the {role} was off its core for {:.1}% of the run", share * 100.0), format!(" (preempted {}); stop other work, or choose a quiet core with ", how_often(*times)), Term::Cpu],
             ),
@@ -245,6 +255,9 @@ impl WarningKind {
             ),
             Self::PortsUnreachable(pairs) => Warning::new(Code::PortsUnreachable,
                 words!["this ran on slower ports, since faster ones did not connect ({pairs}); to see why, name those ", "with -d", advice![" and ", Term::ServerDevice]],
+            ),
+            Self::DeadAddresses(pairs) => Warning::new(Code::PortsUnreachable,
+                format!("this ran between other addresses, since no RoCE passed from {pairs}; a job that takes those will fail. To see why, name them with -x"),
             ),
             Self::Stalls { count, longest_ns } => Warning::new(Code::Stalls,
                 format!(

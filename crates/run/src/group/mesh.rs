@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use device::PortSelection;
-use device::host::{facts, signals};
+use device::host::{facts, launcher, signals};
 use device::pairing::best_of;
 use device::rails::own_rails;
 use link::control::{Address, Control, FramedSocket, PendingClient, Token, TokenSource, handshake, listen};
@@ -13,10 +13,10 @@ use link::{Group, Leader, Rank, RankConfig, follow};
 use model::error::{Error, Reason, Result, failed, usage};
 use model::hardware::{Endpoint, UnusablePort};
 use model::notes;
-use model::plan::Role;
+use model::plan::{Role, hostlist};
 use model::report::mesh::Member;
 use model::report::{DeviceFacts, Host};
-use model::units::format_duration;
+use model::units::{format_duration, join};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
@@ -27,6 +27,9 @@ use crate::RankFacts;
 const TOKEN_ADVICE: &str = "Ranks need one release, and one home folder or one RDMABENCH_TOKEN, which may be any \
     secret. srun passes that on, and mpirun does with -x RDMABENCH_TOKEN";
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// Rank 0 says whom it waits for after this long, and then again after each of the longer time.
+const FIRST_REMINDER: Duration = Duration::from_secs(5);
+const NEXT_REMINDER: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct MeshConfig {
@@ -94,7 +97,7 @@ impl MeshConfig {
             }
             Ok(rank.describe(Role::Client, &own)?.1)
         });
-        let (plan_key, hostname) = (self.plan_key.clone(), facts::hostname());
+        let (plan_key, hostname) = (self.plan_key.clone(), facts::node_name().unwrap_or_else(facts::hostname));
         (rank, RankHello { rank: self.rank, plan_key, hostname, host, spare_ports, unusable_ports })
     }
 
@@ -151,12 +154,17 @@ fn greet(socket: FramedSocket, token: Option<&Token>, timeout: Duration, time_to
 fn gather(config: &MeshConfig, mut next_socket: impl FnMut() -> Result<Option<FramedSocket>>) -> Result<Vec<Arrival>> {
     let mut arrivals: Vec<Option<Arrival>> = (1..config.ranks).map(|_| None).collect();
     let mut awaited = arrivals.len();
-    let mut refusal = None;
+    let (mut refusal, mut refused) = (None, 0);
     let mut deadline = Instant::now() + config.join_timeout;
     let (greeted, visitors) = mpsc::channel();
     let time_to_answer = if config.coordinator.is_some() { PendingClient::TIMEOUT } else { config.timeout };
+    let mut reminder = Instant::now() + FIRST_REMINDER;
     while awaited > 0 && Instant::now() < deadline {
         signals::check()?;
+        if Instant::now() >= reminder {
+            reminder += NEXT_REMINDER;
+            notes::note(&waiting_for(&arrivals, deadline));
+        }
         // Each has a thread, so that a connection that says nothing holds up no other.
         while let Some(socket) = next_socket()? {
             let (greeted, token, timeout) = (greeted.clone(), config.token.clone(), config.timeout);
@@ -167,6 +175,11 @@ fn gather(config: &MeshConfig, mut next_socket: impl FnMut() -> Result<Option<Fr
         let (control, hello) = match visitors.recv_timeout(POLL_INTERVAL) {
             Ok(Ok(visitor)) => visitor,
             Ok(Err(cause)) => {
+                // A rank that was refused does not come again, and it may be the one that is awaited.
+                refused += 1;
+                if refused >= awaited {
+                    deadline = deadline.min(Instant::now() + config.timeout);
+                }
                 refusal = Some(cause);
                 continue;
             }
@@ -184,7 +197,8 @@ fn gather(config: &MeshConfig, mut next_socket: impl FnMut() -> Result<Option<Fr
         if hello.plan_key == config.plan_key {
             *place = Some(Ok((control, hello)));
         } else {
-            let cause = usage!("rank {rank} was started with other options than rank 0; give every rank the same");
+            let cause = usage!("rank {rank} was started with other options than rank 0; give every rank the same")
+                .because(Reason::OfTheJob);
             control.fail(cause.clone());
             *place = Some(Err(cause));
         }
@@ -193,13 +207,31 @@ fn gather(config: &MeshConfig, mut next_socket: impl FnMut() -> Result<Option<Fr
         Some(refusal) => failed!(
             "it did not join, and a rank was refused: {}. {TOKEN_ADVICE}",
             refusal.message().split(". ").next().unwrap_or_default()
-        ),
+        )
+        .because(Reason::OfTheJob),
         None => failed!(
             "it did not arrive within {}; if it is only slow to start, raise --join-timeout",
             format_duration(config.join_timeout)
         ),
     };
     Ok(arrivals.into_iter().map(|arrival| arrival.unwrap_or_else(|| Err(absent.clone()))).collect())
+}
+
+/// Slurm's list has their names, if it put one rank on each node.
+fn waiting_for(arrivals: &[Option<Arrival>], deadline: Instant) -> String {
+    const MOST_NAMED: usize = 8;
+    let nodes = launcher::of_this_process().node_list().and_then(|list| hostlist::expand(&list).ok());
+    let nodes = nodes.filter(|nodes| nodes.len() == arrivals.len() + 1);
+    let absent: Vec<_> = (1..).zip(arrivals).filter(|(_, arrival)| arrival.is_none()).map(|(rank, _)| rank).collect();
+    let member = |rank: &u32| Member {
+        rank: *rank,
+        hostname: nodes.as_ref().map(|it| it[*rank as usize].clone()),
+        device: None,
+    };
+    let more =
+        if absent.len() > MOST_NAMED { format!(" and {} more", absent.len() - MOST_NAMED) } else { String::new() };
+    let left = format_duration(Duration::from_secs(deadline.saturating_duration_since(Instant::now()).as_secs()));
+    format!("waiting up to {left} more for {}{more}", join(absent.iter().take(MOST_NAMED).map(member), ", "))
 }
 
 fn listen_as(coordinator: &Address, join_timeout: Duration) -> Result<(Socket, IpAddr)> {

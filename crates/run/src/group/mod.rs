@@ -18,7 +18,7 @@ use engine::Progress;
 use model::error::{Kind, Result};
 use model::plan::{Case, Resolved};
 use model::report::mesh::Ends;
-use model::report::{Host, Outcome};
+use model::report::{Audit, Host, Outcome};
 
 pub use self::mesh::{MeshConfig, take_part};
 pub use self::pair::{ClientConfig, Connections, Target};
@@ -84,6 +84,14 @@ impl Executor for Ranks {
             (outcome.started_at, outcome.ended_at) = (Some(started_at.clone()), Some(ended_at.clone()));
         }
         results
+    }
+
+    fn begin_audit(&mut self) -> Result<()> {
+        self.session()?.leader.begin_audit()
+    }
+
+    fn audit(&mut self) -> Result<Vec<Option<Audit>>> {
+        self.session()?.leader.audit()
     }
 
     fn end(&mut self, ending: Result<()>) -> Result<()> {

@@ -141,7 +141,7 @@ impl Connections {
 /// The client picks its own ports with its first server, and the best match for them at each other.
 fn open_ports(session: &mut Session) -> Result<Vec<Host>> {
     let leader = &mut session.leader;
-    let route = Route { client: 0, servers: (1..leader.group.size()).collect(), ports: None };
+    let route = Route { servers: (1..leader.group.size()).collect(), ..Route::between(0, 1) };
     let mut ports = BTreeMap::<u32, Vec<usize>>::new();
     let mut first = None;
     for &server in &route.servers {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use device::pairing::{EndpointPair, rank};
 use device::rails::RailPairing;
 use link::{FlowEnd, Leader};
-use model::error::{Error, Result, failed, usage};
+use model::error::{Error, Kind, Result, failed, usage};
 use model::hardware::{Endpoint, RailChoice, Unpaired, UnusablePort};
 use model::units::{join, printable};
 
@@ -24,6 +24,7 @@ pub struct Choice {
     pub pairs: Vec<EndpointPair>,
     pub unpaired: Option<Unpaired>,
     pub unreachable: Vec<String>,
+    pub dead_addresses: Vec<String>,
     /// Given where there was a choice.
     pub chosen_as: Option<&'static str>,
     took_probes: bool,
@@ -46,6 +47,7 @@ enum Search<'a> {
     Rails {
         pairing: Box<RailPairing<'a>>,
         first_fault: Option<Error>,
+        failed: Vec<EndpointPair>,
     },
 }
 
@@ -63,6 +65,21 @@ fn abridged(mut pairs: Vec<String>) -> Vec<String> {
         pairs.splice(MOST_NAMED_PAIRS.., [format!("and {more} more")]);
     }
     pairs
+}
+
+/// Those that passed nothing between two ports that other addresses then connected.
+fn dead_addresses([client, server]: [&[Endpoint]; 2], failed: &[EndpointPair], chosen: &[EndpointPair]) -> Vec<String> {
+    let mut dead = Vec::new();
+    for pair in failed {
+        let (ours, theirs) = (&client[pair.client], &server[pair.server]);
+        let has_same_ports = |other: &EndpointPair| {
+            client[other.client].port.is_same(&ours.port) && server[other.server].port.is_same(&theirs.port)
+        };
+        if let (Some(from), Some(to), true) = (&ours.gid, &theirs.gid, chosen.iter().any(has_same_ports)) {
+            dead.push(format!("{} to {}", from.ip(), to.ip()));
+        }
+    }
+    abridged(dead)
 }
 
 impl Wish {
@@ -85,7 +102,7 @@ impl Wish {
                 leader.is_local,
             )?;
             pairing.keep_to(&selection.known_rails);
-            return Ok(Search::Rails { pairing: Box::new(pairing), first_fault: None });
+            return Ok(Search::Rails { pairing: Box::new(pairing), first_fault: None, failed: Vec::new() });
         }
         let is_named =
             |side: usize, end: &Endpoint| self.names.as_ref().is_none_or(|names| names[side] == end.port.name());
@@ -121,33 +138,46 @@ impl Wish {
                     format!("{} to {}", client[pair.client].port.name(), printable(&server[pair.server].port.name()))
                 };
                 let mbits = |pair: &EndpointPair| client[pair.client].mbits().min(server[pair.server].mbits());
+                // Two ports may be tried by several of their addresses.
+                let names = |pairs: &mut dyn Iterator<Item = &EndpointPair>| {
+                    let mut names: Vec<_> = pairs.map(name).collect();
+                    names.dedup();
+                    names
+                };
                 let Some(chosen) = pairs.get(failures.len()) else {
-                    let tried = abridged(pairs.iter().map(name).collect()).join(", ");
+                    if !failures[0].own_ends().is_empty() {
+                        return Err(failures[0].clone().with_kind(Kind::Failed));
+                    }
+                    let tried = abridged(names(&mut pairs.iter())).join(", ");
                     let advice = client[pairs[0].client].port.path_advice();
                     return Err(failed!(
                         "no pair of ports connects ({tried}). Of the first: {}. {advice}",
                         failures[0].message()
                     ));
                 };
-                let chosen_as = match (pairs.len(), took_probes) {
+                let chosen_as = match (names(&mut pairs.iter()).len(), took_probes) {
                     (1, _) if other_ports(client, &[chosen.client]).is_empty() => None,
                     (1, _) => Some("the only ports that fit each other"),
                     (_, false) => Some("the fastest ports"),
                     (_, true) => Some("the fastest ports that connect"),
                 };
-                let faster = pairs[..failures.len()].iter().filter(|pair| mbits(pair) > mbits(chosen));
+                let mut faster = pairs[..failures.len()].iter().filter(|pair| mbits(pair) > mbits(chosen));
                 Ok(Choice {
                     pairs: vec![*chosen],
                     unpaired: None,
-                    unreachable: abridged(faster.map(name).collect()),
+                    unreachable: abridged(names(&mut faster)),
+                    dead_addresses: dead_addresses([client, server], &pairs[..failures.len()], &[*chosen]),
                     chosen_as,
                     took_probes,
                 })
             }
-            Search::Rails { pairing, first_fault } => {
+            Search::Rails { pairing, first_fault, failed } => {
                 let unpaired = pairing.unpaired();
                 let mut pairs = pairing.connected;
                 if pairs.is_empty() {
+                    if let Some(fault) = first_fault.clone().filter(|fault| !fault.own_ends().is_empty()) {
+                        return Err(fault.with_kind(Kind::Failed));
+                    }
                     let causes = first_fault.map(|fault| fault.message().to_owned()).into_iter();
                     let causes =
                         causes.chain(unpaired.absent.first().map(|rail| rail.cause.clone())).chain(unpaired.left_out);
@@ -164,7 +194,8 @@ impl Wish {
                     };
                     (listed_at, port.attachment.position, port.port)
                 });
-                Ok(Choice { pairs, unpaired: Some(unpaired), took_probes, ..Choice::default() })
+                let dead_addresses = dead_addresses([client, server], &failed, &pairs);
+                Ok(Choice { pairs, unpaired: Some(unpaired), dead_addresses, took_probes, ..Choice::default() })
             }
         }
     }
@@ -185,7 +216,10 @@ impl Search<'_> {
             (Self::OnePort { has_connected, .. }, None) => *has_connected = true,
             (Self::OnePort { failures, .. }, Some(fault)) => failures.push(fault),
             (Self::Rails { pairing, .. }, None) => pairing.connected.push(pair),
-            (Self::Rails { first_fault, .. }, Some(fault)) => _ = first_fault.get_or_insert(fault),
+            (Self::Rails { first_fault, failed, .. }, Some(fault)) => {
+                first_fault.get_or_insert(fault);
+                failed.push(pair);
+            }
         }
     }
 }
@@ -255,6 +289,7 @@ pub fn pairing_of(leader: &Leader, rails: Vec<Vec<FlowEnd>>, choice: Choice) -> 
         rails: Vec::new(),
         unpaired: choice.unpaired,
         unreachable: choice.unreachable,
+        dead_addresses: choice.dead_addresses,
         shares_kernel: leader.share_kernel(client, server),
         server_gpu: leader.introduction(server).and_then(|server| server.server_gpu),
     };

@@ -42,7 +42,7 @@ pub struct Session {
     /// Those that took probes to find, and a pair's one.
     pub pairings: BTreeMap<Route, Rc<Pairing>>,
     /// Outside a mesh, a rail that has failed stays out for the rest of the session.
-    failed_rails: BTreeMap<usize, Error>,
+    failed_rails: BTreeMap<[String; 2], Error>,
     /// The other ranks have been told why.
     pub has_ended: bool,
     _local_ranks: Vec<LocalRank>,
@@ -133,9 +133,9 @@ impl Session {
         if let Some(fault) = fault {
             return outcome.cut_short(Status::Failed, cause.insert(self.fail(fault)));
         }
-        for (place, rail) in outcome.rails.iter().enumerate().take(measured.rails.len()) {
+        for (rail, (ports, _)) in outcome.rails.iter().zip(&measured.rails) {
             if let (Some(fault), true) = (&rail.error, rail.verified.is_none()) {
-                self.failed_rails.entry(place).or_insert_with(|| failed!("{fault}"));
+                self.failed_rails.entry(ports.names()).or_insert_with(|| failed!("{fault}"));
             }
         }
         self.tell_servers(&outcome);
@@ -182,12 +182,14 @@ impl Session {
     /// Finds each job's ports and settings, and gives the ranks their orders.
     pub fn prepare(&mut self, step: &Step) -> Result<(Order, Vec<Prepared>)> {
         device::host::signals::check()?;
-        let pairings = self.pair(&Vec::from_iter(step.jobs.iter().map(|job| job.route.clone())))?;
+        let whole = |job: &Job| Route { rails: Vec::new(), ..job.route.clone() };
+        let pairings = self.pair(&Vec::from_iter(step.jobs.iter().map(whole)))?;
         let mut known = Vec::new();
         let mut prepared = Vec::new();
         for (job, pairing) in step.jobs.iter().zip(pairings) {
             prepared.push(match pairing {
-                Ok(pairing) => self.plan(job, pairing, &mut known),
+                Ok(pairing) if job.route.rails.is_empty() => self.plan(job, pairing, &mut known),
+                Ok(pairing) => self.plan(job, Rc::new(pairing.narrowed(&job.route.rails)), &mut known),
                 Err(error) => Err(Box::new(Outcome::ended_by(&job.case, Status::Failed, &error))),
             });
         }
@@ -213,7 +215,7 @@ impl Session {
                 order.has_background |= is_background;
                 order.has_warmup |= resolved.case.params.warmup() != Length::Count(0);
                 for (rail, ports) in planned.pairing.rails.iter().enumerate() {
-                    let flow = match self.failed_rails.get(&rail) {
+                    let flow = match self.failed_rails.get(&ports.names()) {
                         Some(fault) => Err(fault.clone()),
                         None => {
                             let id = order.flows.len();

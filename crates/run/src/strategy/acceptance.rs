@@ -1,126 +1,84 @@
-//! The cases of `accept`, on one link or on all the flows of a mesh's step.
-
-use std::rc::Rc;
+//! `accept`: every check on the rails between two hosts.
 
 use device::host::facts::hostname;
-use judge::acceptance::{check_passed, link_verdict, unmeasured_verdict};
-use judge::limits::refusal;
+use judge::acceptance::turns::{End, by_pcie_links};
+use judge::acceptance::{Cable, check_passed, link_verdict, unmeasured_verdict};
 use model::error::{Error, Kind, Reason, Result, Site};
-use model::plan::acceptance::{Acceptance, Purpose};
-use model::plan::{Case, Role, Run};
-use model::report::{Outcome, Place, Report, Status};
+use model::hardware::RailChoice;
+use model::plan::acceptance::{Acceptance, SHORTEST_TURN};
+use model::plan::{Role, Run};
+use model::report::{DeviceFacts, Place, Report};
 
+use super::checks::Checks;
 use crate::group::{ClientConfig, Connections};
-use crate::{Driver, Job, Journal, Observer, Route, Step, Strategy, drive};
-
-/// The checks of some routes, which take each step together, with their outcomes so far.
-pub struct Checks {
-    pub acceptance: Acceptance,
-    routes: Vec<Route>,
-    pub runs: Vec<Vec<(Purpose, Outcome)>>,
-    /// Whether the report gets each outcome as it comes.
-    pub keeps_all: bool,
-}
-
-/// Its data does not get through, so its other cases could add nothing.
-fn is_dead(outcome: &Outcome) -> bool {
-    outcome.is_broken()
-        && outcome.verified != Some(false)
-        && outcome.rails.iter().all(|rail| !rail.is_ok() && rail.verified.is_none())
-}
-
-fn is_damaged(outcome: &Outcome) -> bool {
-    (0..outcome.rails.len().max(1)).all(|rail| outcome.of_rail(rail).verified == Some(false))
-}
-
-impl Checks {
-    pub fn new(acceptance: Acceptance, routes: Vec<Route>) -> Self {
-        Self { acceptance, runs: vec![Vec::new(); routes.len()], routes, keeps_all: false }
-    }
-
-    /// `case_of` is given a route's last outcome, and may leave that route out.
-    fn run(
-        &mut self,
-        driver: &mut Driver,
-        purpose: Purpose,
-        case_of: impl Fn(Option<&Outcome>) -> Option<Case>,
-    ) -> Result<()> {
-        let (mut places, mut step) = (Vec::new(), Step::default());
-        for (place, (route, runs)) in self.routes.iter().zip(&self.runs).enumerate() {
-            let last = runs.last().map(|(_, outcome)| outcome);
-            if !last.is_some_and(is_dead)
-                && let Some(case) = case_of(last)
-            {
-                places.push(place);
-                step.jobs.push(Job { route: route.clone(), case: Rc::new(case) });
-            }
-        }
-        let Some(first) = step.jobs.first() else { return Ok(()) };
-        if self.keeps_all {
-            driver.announce(&first.case)?;
-        }
-        let results = driver.run(&step);
-        for (place, mut outcome) in places.into_iter().zip(results.outcomes) {
-            // Settings that cannot run here say nothing of the link.
-            if outcome.cause.as_ref().is_some_and(|cause| matches!(cause.kind(), Kind::Usage | Kind::Unsupported)) {
-                outcome.status = Status::Skipped;
-            }
-            if self.keeps_all {
-                let case = driver.journal.report.results.len();
-                if case == 0 && outcome.status == Status::Skipped {
-                    return Err(refusal(&outcome));
-                }
-                driver.keep(Outcome { case, ..outcome.clone() })?;
-            }
-            self.runs[place].push((purpose, outcome));
-        }
-        results.cause.map_or(Ok(()), Err)
-    }
-
-    /// An error has ended the session.
-    pub fn check_data_and_latency(&mut self, driver: &mut Driver, is_bidirectional: bool) -> Result<()> {
-        for case in self.acceptance.data(is_bidirectional) {
-            // A device that moves no data would let a send wait.
-            self.run(driver, Purpose::Data, |last| (!last.is_some_and(is_damaged)).then(|| case.clone()))?;
-        }
-        let latency = self.acceptance.latency();
-        self.run(driver, Purpose::Latency, |_| latency.clone())
-    }
-
-    /// A pilot comes first, since the queues must drain on the slowest rail.
-    pub fn measure_bandwidth(&mut self, driver: &mut Driver, is_reversed: bool) -> Result<()> {
-        let acceptance = self.acceptance.clone();
-        self.run(driver, Purpose::Pilot, |_| Some(acceptance.pilot(is_reversed)))?;
-        self.run(driver, Purpose::Bandwidth, |pilot| {
-            let of_rails = pilot?.rails.iter().filter(|rail| rail.is_ok()).filter_map(|rail| rail.flow.gbits_per_sec);
-            Some(acceptance.bandwidth(of_rails.reduce(f64::min).or(pilot?.flow.gbits_per_sec), is_reversed))
-        })
-    }
-}
+use crate::{Driver, Journal, Observer, Strategy, drive};
 
 /// It leaves a verdict in the report, unless the settings are at fault and not the link.
 pub struct Accept<'a> {
     pub acceptance: &'a Acceptance,
 }
 
+/// The client's port and the server's, for each rail.
+type Rails = [[DeviceFacts; 2]];
+
+fn cable<'a>(checks: &'a Checks, rails: &'a Rails, rail: usize) -> Cable<'a> {
+    Cable { ends: rails[rail].each_ref(), runs: &checks.lanes[rail].runs }
+}
+
+fn run_checks(checks: &mut Checks, driver: &mut Driver, rails: &Rails) -> Result<()> {
+    let uses_gpu = Role::BOTH.map(|role| checks.acceptance.uses_gpu(role));
+    let ends =
+        rails.iter().map(|ends| [0, 1].map(|at| End { host: at as u32, facts: &ends[at], uses_gpu: uses_gpu[at] }));
+    let turns = by_pcie_links(ends);
+    checks.check_data(driver, true)?;
+    checks.time_latency(driver, &[checks.all()])?;
+    for is_reversed in [false, true] {
+        checks.run_pilot(driver, is_reversed)?;
+        checks.measure_bandwidth(driver, is_reversed, &turns)?;
+    }
+    checks.acceptance.turns = SHORTEST_TURN;
+    for is_reversed in [false, true] {
+        for rail in 0..rails.len() {
+            // Devices that fill one port together are judged together.
+            let is_with_it = |other: &usize| *other == rail || rails[rail][0].fills_port_with(&rails[*other][0]);
+            let alone: Vec<_> = (0..rails.len()).filter(is_with_it).collect();
+            let had_company = turns.iter().any(|turn| turn.contains(&rail) && turn.len() > alone.len());
+            let mut readings =
+                alone.iter().map(|rail| cable(checks, rails, *rail).reading(&checks.acceptance, is_reversed));
+            if alone[0] == rail && readings.any(|it| it.is_unsure() || had_company && it.deserves_a_retest()) {
+                checks.supersede(&alone, is_reversed);
+                let turn = [alone];
+                if !is_reversed {
+                    checks.time_latency(driver, &turn)?;
+                }
+                checks.measure_bandwidth(driver, is_reversed, &turn)?;
+            }
+        }
+    }
+    driver.add_audits()
+}
+
 impl Strategy for Accept<'_> {
     fn run(&mut self, driver: &mut Driver) -> Result<()> {
         let (route, pairing) = driver.only_route()?;
         let acceptance = self.acceptance.on(pairing.abilities());
-        let ways =
-            [false, true].into_iter().flat_map(|back| [acceptance.pilot(back), acceptance.bandwidth(None, back)]);
-        let cases: Vec<_> = acceptance.data(true).into_iter().chain(acceptance.latency()).chain(ways).collect();
+        let mut cases: Vec<_> = acceptance.data(true).into_iter().chain(acceptance.latency()).collect();
+        for is_reversed in [false, true] {
+            cases.extend([acceptance.pilot(is_reversed), acceptance.bandwidth(None, is_reversed)]);
+            cases.extend(acceptance.times_reads().then(|| acceptance.reads(None, is_reversed)));
+        }
         for case in &cases {
             driver.executor.resolve(&pairing, case)?;
         }
         driver.begin(&cases, &Vec::from_iter((0..cases.len()).map(|case| Run { case, repeat: 1 })))?;
-        let mut checks = Checks { keeps_all: true, ..Checks::new(acceptance, vec![route]) };
-        let ending = checks
-            .check_data_and_latency(driver, true)
-            .and_then(|()| [false, true].into_iter().try_for_each(|back| checks.measure_bandwidth(driver, back)));
-        let runs = &checks.runs[0];
+        driver.executor.begin_audit()?;
+        let rails: Vec<_> = pairing.rails.iter().map(|rail| rail.facts()).collect();
+        let mut checks = Checks::new(acceptance, vec![route], rails.len());
+        checks.keeps_all = true;
+        let ending = run_checks(&mut checks, driver, &rails);
+        let report = &mut driver.journal.report;
         let is_of_link = |cause: &Error| {
-            let has_ended_a_run = runs.last().is_some_and(|(_, outcome)| outcome.cause.as_ref() == Some(cause));
+            let has_ended_a_run = checks.last_cause.as_ref() == Some(cause);
             has_ended_a_run && cause.reason() != Some(Reason::ServerInUse)
         };
         if let Err(cause) = &ending
@@ -128,9 +86,9 @@ impl Strategy for Accept<'_> {
         {
             return ending;
         }
-        let report = &mut driver.journal.report;
-        let verdict =
-            link_verdict(&checks.acceptance, &report.hosts, &pairing.unpaired.clone().unwrap_or_default(), runs);
+        let cables: Vec<_> = (0..rails.len()).map(|rail| cable(&checks, &rails, rail)).collect();
+        let unpaired = pairing.unpaired.clone().unwrap_or_default();
+        let verdict = link_verdict(&checks.acceptance, &report.hosts, &unpaired, &cables, checks.cases_run);
         let passed = check_passed(&verdict);
         report.verdict = Some(verdict);
         // A link that fails part way has its verdict, in a report that is not complete.
@@ -151,6 +109,9 @@ pub fn accept(
 ) -> Result<()> {
     let mut config = config.clone();
     config.selection.probing = acceptance.plan()?.probing();
+    let mut acceptance = acceptance.clone();
+    acceptance.names_ports = config.selection.rails != Some(RailChoice::All);
+    let acceptance = &acceptance;
     let mut strategy = Accept { acceptance };
     let error = match Connections::open(&config, |reason| observer.waiting(reason))?.choose_ports() {
         Ok(mut ranks) => return drive(&mut ranks, &mut strategy, journal, observer),

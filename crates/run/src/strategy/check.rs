@@ -16,7 +16,7 @@ use model::report::{Host, Outcome, Report, Warning, WarningKind, port_choice};
 use model::units::{Length, format_bytes, format_gbits, format_nanos, format_size, join};
 use serde::Serialize;
 
-use super::acceptance::Checks;
+use super::checks::Checks;
 use crate::group::{ClientConfig, Connections};
 use crate::{Driver, Executor, Journal, Observer, Pairing, Route, Strategy, drive};
 
@@ -140,7 +140,7 @@ impl Strategy for Examination<'_> {
         let path = &mut Path { driver, route, pairing };
         let Self { steps, report } = self;
         let mut of_ports = Outcome::new(&Case::new(Scenario::Bw, Params::default()));
-        path.ports().warnings().into_iter().chain(path.pairing.warning()).for_each(|warning| of_ports.warn(warning));
+        path.ports().warnings().into_iter().chain(path.pairing.warnings()).for_each(|warning| of_ports.warn(warning));
         report.warnings = of_ports.warnings;
         report.ports = path.pairing.abilities();
         let ports = &report.ports;
@@ -166,11 +166,13 @@ impl Strategy for Examination<'_> {
         steps.note("error counters", error_counters(path))?;
         // A failure here leaves the figures out, and is for `accept` to explain.
         let acceptance = Acceptance::new(FIGURES_TIME, vec![Check::Data]).on(ports.clone());
-        let mut checks = Checks::new(acceptance, vec![path.route.clone()]);
+        let mut checks = Checks::new(acceptance, vec![path.route.clone()], 1);
+        let turns = [checks.all()];
         let _ = checks
-            .check_data_and_latency(path.driver, false)
-            .and_then(|()| checks.measure_bandwidth(path.driver, false));
-        let reading = Reading::of(&checks.acceptance, &checks.runs[0]);
+            .time_latency(path.driver, &turns)
+            .and_then(|()| checks.run_pilot(path.driver, false))
+            .and_then(|()| checks.measure_bandwidth(path.driver, false, &turns));
+        let reading = Reading::of(&checks.acceptance, &checks.lanes[0].runs, path.pairing.rails[0].facts().each_ref());
         (report.gbits_per_sec, report.line_gbits_per_sec, report.p50_ns) =
             (reading.gbits, reading.line_gbits, reading.p50_ns);
         Ok(())

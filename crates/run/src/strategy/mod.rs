@@ -3,6 +3,7 @@
 mod acceptance;
 mod capacity;
 mod check;
+mod checks;
 mod mesh_results;
 mod pattern_sweep;
 mod rounds;

@@ -16,7 +16,7 @@ impl Rounds {
     pub fn new(pattern: Pattern, ranks: u32, hosts: &[Host]) -> Self {
         let mut devices = BTreeMap::<_, Vec<String>>::new();
         for host in hosts {
-            let known = devices.entry(&host.hostname).or_default();
+            let known = devices.entry((host.name(), &host.boot_id)).or_default();
             known.extend(Some(host.device.port_name()).filter(|name| !known.contains(name)));
         }
         let counts = || devices.values().map(Vec::len);
@@ -27,7 +27,8 @@ impl Rounds {
         let mut rails = BTreeMap::<_, Vec<u32>>::new();
         for host in hosts {
             let name = host.device.port_name();
-            let place = devices[&host.hostname].iter().position(|own| *own == name).filter(|_| are_alike);
+            let place =
+                devices[&(host.name(), &host.boot_id)].iter().position(|own| *own == name).filter(|_| are_alike);
             rails.entry(place.ok_or(name)).or_default().extend(host.rank);
         }
         // A rank that is alone on its rail would not be measured, unless it is a lost one that it lacks.

@@ -6,14 +6,15 @@ use std::time::Duration;
 use device::host::launcher;
 use judge::acceptance::{Reading, check_passed};
 use judge::fabric::{self, HostPorts, RailMap, Survey};
-use model::error::{Error, Kind, Result, failed, unsupported, usage};
-use model::plan::acceptance::{Acceptance, PortAbilities};
+use model::error::{Error, Kind, Reason, Result, failed, unsupported, usage};
+use model::plan::Role;
+use model::plan::acceptance::{Acceptance, PortAbilities, Purpose};
 use model::plan::hostlist;
 use model::plan::topology::Topology;
-use model::report::{Finding, FindingCode, Outcome, Place, Report};
+use model::report::{DeviceFacts, Finding, FindingCode, Host, Outcome, Place, Report};
 use model::units::{counted, join, printable};
 
-use super::acceptance::Checks;
+use super::checks::Checks;
 use super::mesh_results::brief;
 use super::pattern_sweep::lost_ranks;
 use crate::{Driver, RankFacts, Route, Strategy};
@@ -39,20 +40,24 @@ impl Strategy for FabricAcceptance {
         driver.journal.report.hosts = driver.executor.hosts();
         let hosts = self.hosts(driver)?;
         driver.journal.begin()?;
+        driver.executor.begin_audit()?;
         let map = map_rails(driver, RailMap::new(hosts, self.lists_rails))?;
         let mut survey = Survey::new(map.ports(), self.topology.as_ref(), self.strategy);
+        survey.uses_gpu = Role::BOTH.into_iter().all(|role| self.acceptance.uses_gpu(role));
         let rails = survey.ports.iter().map(|port| port.rail + 1).max().unwrap_or(0);
         let report = &driver.journal.report;
         driver.observer.progress(&format!("{} hosts, with {} each", report.hosts.len(), counted(rails as u64, "rail")));
         if let Some(caveat) = report.caveat() {
             driver.observer.progress(caveat);
         }
-        let ending = self.run_steps(driver, &mut survey);
+        let ending = self.run_steps(driver, &mut survey).and_then(|()| driver.add_audits());
         if survey.steps == 0 && ending.as_ref().is_err_and(|cause| cause.kind() == Kind::Unsupported) {
             return ending;
         }
         self.has_retested = ending.is_ok();
-        let mut of_hosts = lost_findings(&driver.executor.ranks());
+        let hosts = &driver.journal.report.hosts;
+        survey.add_audits(hosts);
+        let mut of_hosts = lost_findings(&driver.executor.ranks(), hosts);
         if let Err(cause) = &ending {
             let message =
                 format!("the run ended before its retests, so the other findings may name good ports: {cause}");
@@ -61,8 +66,11 @@ impl Strategy for FabricAcceptance {
         let facts = || survey.ports.iter().flat_map(|port| &port.facts);
         let (is_software, is_efa) =
             (facts().any(|facts| facts.software || facts.simulated), facts().any(|facts| facts.efa));
-        let mut verdict = survey
-            .verdict(&self.acceptance.on(PortAbilities { is_software, is_efa, ..PortAbilities::default() }), of_hosts);
+        let mut verdict = survey.verdict(
+            &self.acceptance.on(PortAbilities { is_software, is_efa, ..PortAbilities::default() }),
+            hosts,
+            of_hosts,
+        );
         verdict.notes.extend(map.notes());
         driver.journal.report.verdict = Some(verdict);
         ending
@@ -78,10 +86,10 @@ impl FabricAcceptance {
         let ranks = driver.executor.ranks();
         let mut hosts = Vec::new();
         let mut seen = HashMap::new();
-        for host in &driver.journal.report.hosts {
-            let (rank, hostname) = (host.rank.unwrap_or(0), host.hostname.clone().unwrap_or_default());
+        for (host, place) in driver.journal.report.hosts.iter().zip(Host::places(&driver.journal.report.hosts)) {
+            let (rank, hostname) = (host.rank.unwrap_or(0), place.hostname.clone().unwrap_or_default());
             // Ranks on `shm` cannot be on different hosts.
-            if let Some(other) = seen.insert(hostname.clone(), rank)
+            if let Some(other) = seen.insert((hostname.clone(), &host.boot_id), rank)
                 && !host.device.simulated
                 && !self.shares_one_host
             {
@@ -92,10 +100,10 @@ impl FabricAcceptance {
                 ));
             }
             let RankFacts { spare_ports: others, unusable_ports: unusable, .. } = ranks[rank as usize].clone();
-            hosts.push(HostPorts { rank, hostname, rails: host.ports().to_vec(), others, unusable });
+            hosts.push(HostPorts { rank, host: place, rails: host.ports().to_vec(), others, unusable });
         }
         if let Some(tree) = &self.topology {
-            let names = hosts.iter().map(|host| host.hostname.as_str());
+            let names = hosts.iter().filter_map(|host| host.host.hostname.as_deref());
             tree.check_hosts(names).map_err(|reason| usage!("the --topology file {}", printable(&reason)))?;
         }
         // Then it is the options or the job that is wrong, and not each host.
@@ -119,11 +127,7 @@ impl FabricAcceptance {
                 }
             }
             let Some(step) = survey.next_step() else { return Ok(()) };
-            let route = |flow: &[usize; 2]| {
-                let [from, to] = flow.map(|port| &survey.ports[port]);
-                Route { ports: Some([from.name.clone(), to.name.clone()]), ..Route::between(from.rank, to.rank) }
-            };
-            let (readings, outcomes) = self.read(driver, step.flows.iter().map(route).collect())?;
+            let (readings, outcomes) = self.read(driver, survey, &step)?;
             if let (Some(refusal), 0) = (refusal_of_all(&readings), survey.steps) {
                 return Err(refusal);
             }
@@ -136,28 +140,46 @@ impl FabricAcceptance {
             // Judging all that has run takes time, and the rounds of a thorough run are many.
             let suspects =
                 if self.strategy.is_thorough && !step.is_retest { String::new() } else { in_words(&survey.suspects()) };
-            let flows = counted(step.flows.len() as u64, "flow");
+            let mut flows = counted(step.flows.len() as u64, "flow");
+            if step.turns.len() > 1 {
+                flows += &format!(" in {} turns", step.turns.len());
+            }
             driver.observer.progress(&format!("step {}: {}, {flows}{suspects}", survey.steps, step.purpose));
         }
     }
 
-    /// Runs the checks on all routes at once, and returns each one's reading and last outcome. A route has neither if
-    /// one of its ranks is lost.
-    fn read(&self, driver: &mut Driver, routes: Vec<Route>) -> Result<(Vec<Option<Reading>>, Vec<Outcome>)> {
+    /// Runs the checks of a step, and returns each flow's reading and the outcome that stands for it. A flow has no
+    /// reading if one of its ranks is lost.
+    fn read(
+        &self,
+        driver: &mut Driver,
+        survey: &Survey,
+        step: &fabric::Step,
+    ) -> Result<(Vec<Option<Reading>>, Vec<Outcome>)> {
+        let route = |flow: &[usize; 2]| {
+            let [from, to] = flow.map(|port| &survey.ports[port]);
+            Route { ports: Some([from.name.clone(), to.name.clone()]), ..Route::between(from.rank, to.rank) }
+        };
+        let routes: Vec<_> = step.flows.iter().map(route).collect();
         let pairings = driver.executor.pair(&routes)?;
         let endpoints = pairings.iter().flatten().flat_map(|pairing| &pairing.rails).flat_map(|rail| &rail.endpoints);
-        let mut checks = Checks::new(
-            self.acceptance.on(PortAbilities::of(endpoints.map(|endpoint| &endpoint.port))),
-            routes.clone(),
-        );
-        checks.check_data_and_latency(driver, false)?;
-        checks.measure_bandwidth(driver, false)?;
-        let ranks = driver.executor.ranks();
+        let mut abilities = PortAbilities::of(endpoints.map(|endpoint| &endpoint.port));
+        abilities.must_spread |= step.must_spread;
+        let mut checks = Checks::new(self.acceptance.on(abilities), routes, 1);
+        checks.check_data(driver, false)?;
+        let together = [checks.all()];
+        checks.time_latency(driver, if step.is_retest { &step.turns } else { &together })?;
+        checks.run_pilot(driver, false)?;
+        checks.measure_bandwidth(driver, false, &step.turns)?;
+        let (ranks, unknown) = (driver.executor.ranks(), DeviceFacts::default());
         let (mut readings, mut outcomes) = (Vec::new(), Vec::new());
-        for (route, mut runs) in routes.iter().zip(checks.runs) {
-            let is_lost = route.ranks().any(|rank| ranks[rank as usize].loss.is_some());
-            readings.push((!is_lost).then(|| Reading::of(&checks.acceptance, &runs)));
-            outcomes.extend(runs.pop().map(|(_, outcome)| outcome));
+        for (flow, mut lane) in step.flows.iter().zip(checks.lanes) {
+            let ports = flow.map(|port| &survey.ports[port]);
+            let is_lost = ports.iter().any(|port| ranks[port.rank as usize].loss.is_some());
+            let facts = ports.map(|port| port.facts.as_ref().unwrap_or(&unknown));
+            readings.push((!is_lost).then(|| Reading::of(&checks.acceptance, &lane.runs, facts)));
+            lane.runs.pop_if(|(purpose, outcome)| *purpose == Purpose::Reads && outcome.is_ok());
+            outcomes.extend(lane.runs.pop().map(|(_, outcome)| outcome));
         }
         Ok((readings, outcomes))
     }
@@ -173,25 +195,41 @@ fn in_words(suspects: &[impl std::fmt::Display]) -> String {
 }
 
 /// A rank that never came has its name from Slurm, if that put one rank on each node in order.
-fn lost_findings(ranks: &[RankFacts]) -> Vec<Finding> {
+fn lost_findings(ranks: &[RankFacts], hosts: &[Host]) -> Vec<Finding> {
     let listed =
         launcher::of_this_process().node_list().and_then(|list| hostlist::expand(&list).ok()).unwrap_or_default();
     let agrees = |(facts, name): (&RankFacts, &String)| {
         facts.member.hostname.as_ref().is_none_or(|own| own.split('.').next() == Some(name))
     };
     let is_in_order = listed.len() == ranks.len() && ranks.iter().zip(&listed).all(agrees);
+    let places = Host::places(hosts);
+    let is_lost_member = |facts: &&RankFacts| facts.loss.is_some() && facts.member.rank > 0;
+    let lost = ranks.iter().filter(is_lost_member).count();
+    // Hosts do not fail by the dozen at once. Rank 0, the launcher or the management network does.
+    let are_most_lost = lost > 1 && 2 * lost > ranks.len();
     let mut findings = Vec::new();
     for RankFacts { member, loss, .. } in ranks {
         let Some(loss) = loss else { continue };
         let hostname = member.hostname.clone().or_else(|| is_in_order.then(|| listed[member.rank as usize].clone()));
-        let unnamed =
-            if hostname.is_none() { ". Its host's name is not known, and so is not among those to drain" } else { "" };
-        let message = format!("rank {} was lost: {}{unnamed}", member.rank, loss.message());
-        findings.push(Finding::fail(FindingCode::Unreachable, message).at(Place {
-            hostname,
-            rank: Some(member.rank),
-            ..Place::default()
-        }));
+        let known = places.iter().find(|place| place.rank == Some(member.rank)).cloned();
+        let place = known.unwrap_or(Place { hostname, rank: Some(member.rank), ..Place::default() });
+        let finding = if loss.reason() == Some(Reason::OfTheJob) {
+            Finding::fail(FindingCode::NotMeasured, format!("a rank took no further part: {}", loss.message()))
+        } else if are_most_lost {
+            let first = ranks.iter().find(is_lost_member).and_then(|facts| facts.loss.as_ref()).unwrap_or(loss);
+            let seen = format!("{lost} of the {} ranks were lost. Of the first: {}", ranks.len(), first.message());
+            Finding::fail(FindingCode::NotMeasured, seen)
+                .with_remedy("suspect rank 0's host, the launcher or the management network")
+        } else {
+            let seen = format!("rank {} was lost: {}", member.rank, loss.message());
+            let finding = Finding::fail(FindingCode::Unreachable, seen).with_figures("lost", "taking part");
+            let finding = finding.with_remedy("look at that rank's own output, and in its host's dmesg");
+            match place.hostname {
+                Some(_) => finding,
+                None => finding.followed_by("Its host's name is not known, and so is not among those to drain"),
+            }
+        };
+        findings.push(finding.at(place));
     }
     findings
 }

@@ -182,9 +182,12 @@ fn acceptance_checks_data_first_and_has_a_verdict_even_if_the_link_dies() {
         let codes = join(report.verdict.unwrap().findings.iter().map(|finding| finding.code), " ");
         (fake.shown.join(", "), codes, report.complete, kind(ending))
     };
-    let names = "data, data, data, latency, pilot out, bandwidth out, pilot back";
-    assert_eq!(accept(Some(97.0)), (format!("{names}, bandwidth back"), String::new(), true, None));
-    assert_eq!(accept(Some(80.0)), (format!("{names}, bandwidth back"), "slow".into(), true, Some(Kind::Unmet)));
+    let names = "data, data, data, latency, pilot out, bandwidth out, reads out, pilot back";
+    assert_eq!(accept(Some(97.0)), (format!("{names}, bandwidth back, reads back"), String::new(), true, None));
+    assert_eq!(
+        accept(Some(80.0)),
+        (format!("{names}, bandwidth back, reads back"), "slow".into(), true, Some(Kind::Unmet))
+    );
     assert_eq!(accept(None), (names.into(), "unreachable".into(), false, Some(Kind::Unmet)));
 }
 

@@ -14,6 +14,7 @@ use model::units::format_bytes;
 use model::words::Term;
 
 use super::{Allocation, Buffer, DmaBuf};
+use crate::Flush;
 
 /// A GPU's own page, and the largest that a host has. Both ways of registering take whole ones.
 const PAGE: usize = 64 << 10;
@@ -110,7 +111,13 @@ impl Gpu {
         self.context.free_bytes()
     }
 
-    pub fn allocate(self: &Arc<Self>, len: usize, registration: GpuRegistration) -> Result<Buffer> {
+    /// `flush` comes before each read by the CPU.
+    pub fn allocate(
+        self: &Arc<Self>,
+        len: usize,
+        registration: GpuRegistration,
+        flush: Option<Arc<Flush>>,
+    ) -> Result<Buffer> {
         let footprint = Self::footprint(len as u64) as usize;
         let base = self.context.allocate(footprint).map_err(|error| {
             let size = format_bytes(len as u64);
@@ -124,7 +131,8 @@ impl Gpu {
             ])
         })?;
         let address = base.next_multiple_of(PAGE as u64);
-        let mut memory = GpuMemory { exported: None, gpu: self.clone(), base, address, len: len.max(1), registration };
+        let mut memory =
+            GpuMemory { exported: None, gpu: self.clone(), base, address, len: len.max(1), registration, flush };
         // SAFETY: aligning the address took less than the page that the footprint has to spare.
         unsafe { self.context.clear(address, footprint - PAGE) }?;
         if registration != GpuRegistration::Peermem {
@@ -143,6 +151,7 @@ struct GpuMemory {
     address: u64,
     len: usize,
     registration: GpuRegistration,
+    flush: Option<Arc<Flush>>,
 }
 
 impl GpuMemory {
@@ -173,6 +182,9 @@ impl Allocation for GpuMemory {
     }
 
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        if let Some(flush) = &self.flush {
+            flush.run()?;
+        }
         // SAFETY: `address_of` checks the bounds.
         unsafe { self.gpu.context.copy_out(self.address_of(offset, bytes.len()), bytes) }
     }

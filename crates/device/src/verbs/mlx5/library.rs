@@ -40,6 +40,7 @@ pub const DC_KEY: u64 = 0xffee_ddcc;
 #[derive(Clone, Copy)]
 pub struct Mlx5Library {
     pub reg_dmabuf_mr: Option<RegDataDirect>,
+    data_direct_path: Option<unsafe extern "C" fn(*mut sys::ibv_context, *mut libc::c_char, usize) -> i32>,
     create_qp: CreateQp,
     initiator_of: Option<unsafe extern "C" fn(*mut sys::ibv_qp_ex) -> *mut DcInitiator>,
     init_obj: unsafe extern "C" fn(*mut dv::mlx5dv_obj, u64) -> i32,
@@ -60,11 +61,23 @@ impl Mlx5Library {
             }
             Some(Self {
                 reg_dmabuf_mr: function(library, c"mlx5dv_reg_dmabuf_mr"),
+                data_direct_path: function(library, c"mlx5dv_get_data_direct_sysfs_path"),
                 create_qp: function(library, c"mlx5dv_create_qp")?,
                 initiator_of: function(library, c"mlx5dv_qp_ex_from_ibv_qp_ex"),
                 init_obj: function(library, c"mlx5dv_init_obj")?,
             })
         }
+    }
+
+    /// The PCI address of the card's data-direct function, if it has one and this library knows of such.
+    ///
+    /// # Safety
+    /// The context is open, and is this provider's.
+    pub unsafe fn data_direct(&self, context: *mut sys::ibv_context) -> Option<String> {
+        let mut path = [0_u8; 512];
+        // SAFETY: the caller's promise. The call fills no more than the given length.
+        status(unsafe { self.data_direct_path?(context, path.as_mut_ptr().cast(), path.len()) }).ok()?;
+        Some(std::ffi::CStr::from_bytes_until_nul(&path).ok()?.to_str().ok()?.rsplit('/').next()?.to_owned())
     }
 
     /// A QP whose small messages land in their buffers, and not in the CQE for the CPU to copy.
