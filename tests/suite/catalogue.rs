@@ -8,9 +8,6 @@ use crate::accept::findings;
 use crate::support::*;
 
 const HOSTS: usize = 4;
-/// The limits follow the model's pace, and a stall there is this machine's.
-const PACE: &str = "MODELCARD_PACE=2000";
-const AT_THAT_PACE: &str = "-D 400ms --expect 'gbits_per_sec>=0.045%' --expect 'p50<=50ms' --skip stalls";
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +16,7 @@ struct Host {
     gpus: Vec<String>,
     settings: String,
     options: String,
+    is_large: bool,
     /// Codes that it must get, and that fail nothing.
     warns: Vec<String>,
     twin: Vec<Twin>,
@@ -40,6 +38,17 @@ struct Twin {
 }
 
 impl Host {
+    /// Two cores move the bytes of all ports.
+    fn pace(&self) -> f64 {
+        if self.is_large { 2000.0 } else { 500.0 }
+    }
+
+    /// The limits follow the model's pace, and a stall there is this machine's.
+    fn options(&self) -> String {
+        let share = 90.0 / self.pace();
+        format!("-D 200ms --expect 'gbits_per_sec>={share}%' --expect 'p50<=50ms' --skip stalls {}", self.options)
+    }
+
     /// The start of a command on this host of a fabric.
     fn program(&self, twin: &Twin, number: usize) -> String {
         let healthy = Twin::default();
@@ -49,8 +58,9 @@ impl Host {
             Vec::from_iter(items.iter().enumerate().map(item)).join(" ")
         };
         format!(
-            "{PACE} MODELCARD_HOST={number} SLURMD_NODENAME=node{number} MODELCARD_DEVICES='{}' MODELCARD_GPUS='{}' {} {} \
-             modelcard rdmabench",
+            "MODELCARD_PACE={} MODELCARD_HOST={number} SLURMD_NODENAME=node{number} MODELCARD_DEVICES='{}' \
+             MODELCARD_GPUS='{}' {} {} modelcard rdmabench",
+            self.pace(),
             list(&self.devices, &twin.devices),
             list(&self.gpus, &twin.gpus),
             self.settings,
@@ -60,9 +70,9 @@ impl Host {
 
     /// Returns the report, and what rank 0 printed.
     fn accept_mesh(&self, place: &Place, twin: &Twin) -> (Value, String) {
-        let mesh = format!("mesh accept {AT_THAT_PACE} --coordinator 127.0.0.1:{} --ranks {HOSTS}", free_port());
+        let mesh = format!("mesh accept --coordinator 127.0.0.1:{} --ranks {HOSTS}", free_port());
         let start = |rank| {
-            let options = format!("{} {} --rank {rank} --json r.json", self.options, twin.options);
+            let options = format!("{} {} --rank {rank} --json r.json", self.options(), twin.options);
             place.start(&format!("{} {mesh} {options}", self.program(twin, rank)))
         };
         place.run("rm -rf r.json .modelcard; modelcard true").ok();
@@ -79,7 +89,7 @@ fn check(name: &str) {
     let host: Host = toml::from_str(&text).unwrap();
     let healthy = Twin { fault: "the healthy host".into(), ..Twin::default() };
     let (server, target) = place.serve_with(&host.program(&healthy, 1), "");
-    place.run(&format!("{} accept {target} {AT_THAT_PACE} {}", host.program(&healthy, 0), host.options)).ok();
+    place.run(&format!("{} accept {target} {}", host.program(&healthy, 0), host.options())).ok();
     drop(server);
     for twin in [&healthy].into_iter().chain(&host.twin) {
         let (report, printed) = host.accept_mesh(&place, twin);

@@ -1,10 +1,9 @@
 /* A message books its time on the sending and the receiving port, and lands when both have passed. Bookings may lie
- * in the past, so the rate holds on average although the card and the program are often kept off their cores. */
+ * in the past, so the rate holds on average although the card is often kept off its core. */
 #include "card/pace.h"
 
 enum {
-    CREDIT_NS = 40000000,   /* What a program may make up for when it has let its SQ run dry. */
-    PAUSE_NS = 200000000,   /* A longer gap was meant, and earns nothing. */
+    CREDIT_NS = 500000,     /* The card may take this long to notice that an SQ which had run dry has work. */
     MAX_LAG_NS = 500000000, /* What the card may make up for when it was late itself. */
 };
 
@@ -12,8 +11,7 @@ void pace_wake(struct object *qp)
 {
     struct pace *pace = &qp->qp.pace;
     if (!pace->ready_at) return;
-    const u64 time = now();
-    pace->ready_at = time - pace->landed_at > PAUSE_NS ? 0 : MAX(pace->ready_at, time - CREDIT_NS);
+    pace->ready_at = MAX(pace->ready_at, now() - CREDIT_NS);
 }
 
 static u64 book(u64 *free_at, u64 start, const struct port *port, u64 bytes)
@@ -63,7 +61,6 @@ bool pace_holds(struct object *qp, const struct object *peer, const struct reque
         pace->booked = true;
     }
     if (time < pace->ready_at) qp->qp.retry_at = pace->ready_at;
-    else pace->landed_at = time;
     return time < pace->ready_at;
 }
 

@@ -107,10 +107,9 @@ struct attachment {
 };
 
 struct pace {
-    u64 ready_at;  /* When the newest booking ends, or 0 if the next starts afresh. */
-    u64 landed_at; /* When the card really carried a request out. */
-    u8 member;     /* Of a bond, from 1. */
-    bool booked;   /* The request at the head of the SQ has its booking. */
+    u64 ready_at; /* When the newest booking ends, or 0 if the next starts afresh. */
+    u8 member;    /* Of a bond, from 1. */
+    bool booked;  /* The request at the head of the SQ has its booking. */
 };
 
 /* A QP's type is an ibv_qp_type, or one of these in place of IBV_QPT_DRIVER. */

@@ -89,9 +89,11 @@ pub(crate) fn is_told_once(finding: &Finding) -> bool {
     !finding.fails() || finding.code == NotMeasured
 }
 
-/// What two places have in common.
+/// What two places have in common. The first port of a card stands for the card.
 fn shared_place(a: &Place, b: &Place) -> Place {
-    match (a.host() == b.host(), a.device == b.device) {
+    let slot = |place: &Place| Some(place.pci_address.as_ref()?.rsplit_once('.')?.0.to_owned());
+    let is_one_card = a.host() == b.host() && slot(a).is_some() && slot(a) == slot(b);
+    match (a.host() == b.host(), a.device == b.device || is_one_card) {
         (true, true) => a.clone(),
         (true, false) => a.host(),
         (false, true) => Place { device: a.device.clone(), ..Place::default() },

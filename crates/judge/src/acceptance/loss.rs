@@ -41,8 +41,8 @@ pub fn per_million(share: f64) -> String {
 
 pub fn limit_in_words() -> String {
     format!(
-        "{}, or {TIMES_THE_USUAL} times what its peers have up to {}",
-        per_million(LEAST_LIMIT),
+        "{TIMES_THE_USUAL} times its peers' share, between {:.0} and {}",
+        LEAST_LIMIT * 1e6,
         per_million(MOST_LIMIT)
     )
 }

@@ -27,7 +27,7 @@ pub fn find(traffic: &OneWay) -> Vec<Symptom> {
         };
         let raised = if count == 0 { "none".into() } else { join(CounterKind::Retransmits.raised(&counters), ", ") };
         let seen =
-            format!("packets were lost and sent again ({raised}), which is {measured} where the limit is {limit}");
+            format!("packets were lost and sent again ({raised}), which is {measured}, where the limit is {limit}");
         let finding = Finding::fail(FindingCode::Retransmits, seen)
             .with_figures(measured, limit)
             .with_remedy("suspect the cable, or flow control that differs between the port and its switch");

@@ -4,14 +4,12 @@ use model::report::{Outcome, Report, Warning, WarningCode};
 use model::units::printable;
 
 /// A verdict has judged what the others would warn of, and its short cases are not meant to be quoted.
-const BESIDE_A_VERDICT: [WarningCode; 7] = [
+const BESIDE_A_VERDICT: [WarningCode; 5] = [
     WarningCode::PortsUnreachable,
     WarningCode::IdleOption,
     WarningCode::Fallback,
     WarningCode::Negotiated,
     WarningCode::FarGpu,
-    WarningCode::Acs,
-    WarningCode::Iommu,
 ];
 
 struct Repeated<'a> {
