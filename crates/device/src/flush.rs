@@ -26,6 +26,8 @@ impl Flush {
     pub fn new(device: &VerbsDevice, on_gpu: &Buffer, pkey_index: u16, timeout: Duration) -> Result<Self> {
         let device = device.with_new_pd()?;
         let access = AccessFlags::for_ops([Opcode::Read]);
+        // A queue pair looks at its domain's memory when it is made.
+        let on_gpu = device.register(on_gpu, 0..1, access)?;
         let spec = QpSpec { pkey_index, ops: vec![Opcode::Read], ..QpSpec::rc(1, 1, 1, access) };
         let mut path = PostDataPath::create(&device, &spec)?;
         let connector = path.connector();
@@ -34,7 +36,7 @@ impl Flush {
         connector.connect(0, &route, &itself)?;
         Ok(Self {
             path: Mutex::new(path),
-            on_gpu: device.register(on_gpu, 0..1, access)?,
+            on_gpu,
             on_host: device.new_region(MemoryKind::Host(Pages::Normal), 1, access)?,
             timeout,
         })
