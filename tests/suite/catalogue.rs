@@ -128,5 +128,5 @@ macro_rules! hosts {
 
 hosts! {
     aws_efa_guest aws_p5 azure_ndv4 azure_ndv4_guest azure_ndv5 bond dgx_h100 dgx_spark dual_port four_rails gpu_pair
-    lossless_roce lossy_roce old_kernel socket_direct tenant_partition
+    lossless_roce lossy_roce old_kernel socket_direct tenant_partition two_networks
 }

@@ -67,7 +67,7 @@ fn without_symptoms(mut all: Vec<Blame>) -> Vec<Blame> {
                 if known.code != *code && !known.message.contains(&shown) {
                     *known = known.clone().followed_by(&format!("{shown}{figure}"));
                 } else if known.code == *code && known.place.path_to.is_some() && known.place.host() != place.host() {
-                    *known = known.clone().followed_by(&format!("So is the way back{figure}"));
+                    *known = known.clone().followed_by(&format!("The other direction has it too{figure}"));
                 }
                 *is_hosts_own |= blame.is_hosts_own && known.place == *place;
             }

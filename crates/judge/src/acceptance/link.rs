@@ -12,7 +12,9 @@ use crate::rules;
 
 /// For a link on which nothing could run.
 pub fn unmeasured_verdict(acceptance: &Acceptance, place: Place, cause: String) -> Verdict {
-    let finding = Finding::fail(FindingCode::Unreachable, cause).at(place);
+    let finding = Finding::fail(FindingCode::Unreachable, cause).with_figures("no link", "a link").at(place);
+    let finding =
+        Finding { remedy: Some("run `rdmabench devices` on both hosts, and check the cables".into()), ..finding };
     conclude(acceptance, vec![Blame::on_no_host(finding, Vec::new())], Vec::new(), 0)
 }
 

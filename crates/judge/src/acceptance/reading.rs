@@ -21,6 +21,7 @@ const CAUSES: [WarningCode; 7] = [
     WarningCode::FarCore,
     WarningCode::CpuBound,
 ];
+const OF_A_BOND: &str = "the port is a bond, whose hashing may leave a member idle";
 /// Of the limit on writes. Reads are timed only briefly.
 const LEAST_READS: f64 = 2.0 / 3.0;
 /// Of what was asked for, since a card may have fewer reads out at once.
@@ -94,7 +95,8 @@ impl Reading {
             reading.hindrance = Hindrance::of(run);
             reading.least_gbits = traffic.least_gbits();
             let cause = CAUSES.iter().find_map(|code| run.warnings.iter().find(|warning| warning.code == *code));
-            reading.likely_cause = cause.map(|warning| warning.message.to_string());
+            let of_a_bond = ends.iter().any(|end| end.member_gbits.is_some()).then_some(OF_A_BOND.into());
+            reading.likely_cause = cause.map(|warning| warning.message.to_string()).or(of_a_bond);
         }
         let mut raised =
             traffic.counters().into_iter().map(|(_, end)| join(CounterKind::Congestion.raised(&end), ", "));
@@ -201,9 +203,9 @@ impl Reading {
         let least = self.least_gbits.unwrap_or(0.0);
         let Some(line) = self.line_gbits else { return format_gbits(least) };
         format!(
-            "{}, {:.0}% of the {} that the line allows",
+            "{}, {}% of the {} that the line allows",
             format_gbits(least),
-            100.0 * least / line,
+            (1e4 * least / line).round() / 100.0,
             format_gbits(line)
         )
     }

@@ -47,6 +47,7 @@ pub struct RailMap {
     reference: usize,
     /// Its names for them.
     usual: Vec<String>,
+    are_listed: bool,
     /// For each host that is mapped, the name of its port on each rail.
     names: Vec<Option<Vec<Option<String>>>>,
 }
@@ -73,18 +74,29 @@ fn absence(unusable: Option<&UnusablePort>, elsewhere: Option<&DeviceFacts>) -> 
     }
 }
 
+/// The host may only number its cards differently, so this drains nobody.
+fn other_kind(port: &DeviceFacts) -> Finding {
+    let seen =
+        format!("{}, which --rails names, is on another kind of network here than on other hosts", port.port_name());
+    Finding::fail(FindingCode::NotMeasured, seen)
+        .with_figures("another kind of port", "a rail")
+        .with_remedy("leave out --rails, or give this host's rank its own names")
+}
+
 impl RailMap {
     /// There is at least one host. The reference has the longest list of rails that a quarter of them have.
     /// With `are_listed`, the hosts have only the ports that `--rails` names.
     pub fn new(hosts: Vec<HostPorts>, are_listed: bool) -> Self {
-        let mut counts = HashMap::<usize, usize>::new();
+        // A host that has lost its rails may have taken its storage ports for them.
+        let shape = |host: &HostPorts| (host.rails.len(), host.rails.first().map(|port| port.link_layer));
+        let mut counts = HashMap::<_, usize>::new();
         for host in &hosts {
-            *counts.entry(host.rails.len()).or_default() += 1;
+            *counts.entry(shape(host)).or_default() += 1;
         }
         let weight = |at: &usize| {
-            let (length, count) = (hosts[*at].rails.len(), counts[&hosts[*at].rails.len()]);
+            let (length, count) = (hosts[*at].rails.len(), counts[&shape(&hosts[*at])]);
             let is_common = 4 * count >= hosts.len() && (count > 1 || hosts.len() == 2);
-            (if is_common { length } else { 0 }, count, length)
+            (if is_common { length } else { 0 }, count, length, hosts[*at].others.len())
         };
         let reference = (0..hosts.len()).rev().max_by_key(weight).unwrap_or(0);
         let mut usual = names_of(&hosts[reference].rails);
@@ -95,7 +107,7 @@ impl RailMap {
             are_listed || anywhere.contains(&port.name) || port.has_link_of((slowest * 500.0) as u64)
         };
         usual.extend(hosts[reference].unusable.iter().filter(is_rail).map(|port| port.name.clone()));
-        let mut map = Self { names: vec![None; hosts.len()], hosts, reference, usual };
+        let mut map = Self { names: vec![None; hosts.len()], hosts, reference, usual, are_listed };
         map.names[reference] = Some(map.usual.iter().cloned().map(Some).collect());
         if map.hosts.iter().all(|host| host.rails.len() == 1) {
             for host in (0..map.hosts.len()).filter(|host| *host != reference) {
@@ -116,8 +128,10 @@ impl RailMap {
     pub fn record(&mut self, [at, server]: [usize; 2], connected: &[[String; 2]]) {
         let host = &self.hosts[at];
         let usual = &self.usual;
-        let mut free = names_of(&host.rails);
-        let mut spare = names_of(&host.others);
+        let of_reference = &self.hosts[self.reference].rails;
+        let could_be_a_rail = |port: &&DeviceFacts| of_reference.iter().any(|rail| rail.link_layer == port.link_layer);
+        let [mut free, mut spare] = [&host.rails, &host.others]
+            .map(|ports| Vec::from_iter(ports.iter().filter(could_be_a_rail).map(DeviceFacts::port_name)));
         spare.extend(host.unusable.iter().map(|port| port.name.clone()));
         let take = |from: &mut Vec<String>, name: &String| Some(from.remove(from.iter().position(|own| own == name)?));
         let mut reached = |theirs: &Option<String>| {
@@ -154,7 +168,9 @@ impl RailMap {
                 let facts = host.rails.iter().chain(&host.others).find(|port| Some(&port.port_name()) == name.as_ref());
                 let unusable = host.unusable.iter().find(|port| Some(&port.name) == name.as_ref());
                 let elsewhere = self.hosts[self.reference].rails.get(rail);
-                let fault = facts.is_none().then(|| absence(unusable, elsewhere));
+                let namesake =
+                    host.rails.iter().find(|port| self.are_listed && usual.get(rail) == Some(&port.port_name()));
+                let fault = facts.is_none().then(|| namesake.map_or_else(|| absence(unusable, elsewhere), other_kind));
                 let mut card = facts.map(|facts| facts.card.clone()).unwrap_or_default();
                 let present = || host.rails.iter().chain(&host.others);
                 if name.is_none() {
@@ -163,7 +179,8 @@ impl RailMap {
                     card.pci_address = elsewhere.and_then(|port| port.card.pci_address.clone()).filter(is_free);
                 }
                 let is_taken = |name: &String| {
-                    names.iter().flatten().flatten().chain(&names_of(&host.others)).any(|own| own == name)
+                    names.iter().flatten().flatten().any(|own| own == name)
+                        || present().any(|port| port.port_name() == *name)
                 };
                 let name = name.clone().or_else(|| Some(usual[rail].clone()).filter(|name| !is_taken(name)));
                 ports.push(FabricPort {
@@ -189,7 +206,7 @@ impl RailMap {
         };
         let crossed = ports.iter().find(is_crossed).map(|port| {
             format!(
-                "{} ports are on another rail than their names suggest, and were tested there. The first is {}, on the rail of {}'s {}.",
+                "Ports on another rail than their names suggest, where they were tested: {}. The first is {}, on the rail of {}'s {}.",
                 ports.iter().filter(is_crossed).count(),
                 port.place(),
                 self.hosts[self.reference].host,
@@ -199,7 +216,8 @@ impl RailMap {
         let mut left_out = BTreeSet::new();
         for (host, names) in self.hosts.iter().zip(&self.names) {
             let is_rail = |name: &String| names.iter().flatten().flatten().any(|rail| rail == name);
-            left_out.extend(names_of(&host.others).into_iter().filter(|name| !is_rail(name)));
+            left_out
+                .extend(names_of(&host.others).into_iter().chain(names_of(&host.rails)).filter(|name| !is_rail(name)));
             for port in host.unusable.iter().filter(|port| !is_rail(&port.name)) {
                 left_out.insert(format!("{} ({})", port.name, port.state));
             }

@@ -11,6 +11,7 @@ pub const MOST_RETESTS: u32 = 8;
 const QUICK_ROUNDS: u32 = 2;
 /// With no good partner to be had, a node gives up after this many flows each way.
 const MOST_BLIND_FLOWS: usize = 4;
+const FEW_NODES: usize = 7;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Strategy {
@@ -108,8 +109,10 @@ impl Retest<'_> {
         }
         for mut rail in rails.into_values() {
             rail.sort_by_cached_key(|node| strategy.shuffled_place(tier.retests, tier.nodes[*node].order));
+            retest.introduce_strangers(&rail);
             retest.repeat_promising(&rail);
             let alone = retest.pair_with_good(&rail);
+            let alone = retest.pair_with_half_good(&rail, alone);
             retest.pair_with_each_other(&rail, alone);
         }
         (retest.pairs, retest.evidence.has_collisions)
@@ -131,6 +134,17 @@ impl Retest<'_> {
         let pairs = pairs.map(|flow| evidence.tier.flows[flow].ends);
         for pair in Vec::from_iter(pairs.filter(|pair| evidence.is_path_in_doubt(*pair))) {
             self.add(pair);
+        }
+    }
+
+    /// Of three hosts, the bad one may have been in every flow so far.
+    fn introduce_strangers(&mut self, rail: &[usize]) {
+        let [a, b, c] = *rail else { return };
+        for pair in [[a, b], [b, a], [a, c], [c, a], [b, c], [c, b]] {
+            let is_in_doubt = pair.iter().all(|node| self.evidence.needs_retest(*node));
+            if is_in_doubt && self.evidence.between(pair).next().is_none() {
+                self.add(pair);
+            }
         }
     }
 
@@ -196,6 +210,31 @@ impl Retest<'_> {
                 None => alone.push(suspect),
             }
         }
+        alone
+    }
+
+    /// A fault in one direction leaves its partners in doubt on one side only, so among few hosts no port may be good on
+    /// both. One that is good on the side that a suspect needs will do.
+    fn pair_with_half_good(&mut self, rail: &[usize], mut alone: Vec<usize>) -> Vec<usize> {
+        if rail.len() > FEW_NODES {
+            return alone;
+        }
+        let mut sides = Vec::from_iter(alone.iter().flat_map(|node| [(*node, 0), (*node, 1)]));
+        sides.retain(|(node, side)| {
+            let standing = &self.evidence.standings[*node][*side];
+            standing.needs_retest && !standing.has_good_partners
+        });
+        sides.sort_by_key(|side| self.evidence.failed_retests(*side));
+        for (suspect, side) in sides {
+            let is_good = |partner: &&usize| {
+                **partner != suspect && !self.is_busy[**partner] && self.evidence.is_proven((**partner, 1 - side))
+            };
+            let pairs = rail.iter().filter(is_good).map(|it| if side == 0 { [suspect, *it] } else { [*it, suspect] });
+            if let Some(pair) = pairs.min_by_key(|pair| self.evidence.between(*pair).count()) {
+                self.add(pair);
+            }
+        }
+        alone.retain(|node| !self.is_busy[*node]);
         alone
     }
 

@@ -160,7 +160,8 @@ pub fn findings(report: &Report) -> Vec<Finding> {
         Some(verdict) => verdict.findings.clone(),
         None => report.results.iter().flat_map(on_run).chain(on_report(report)).collect(),
     };
-    findings.extend(incomplete(report));
+    // A verdict that fails has said why the run was cut short.
+    findings.extend(incomplete(report).filter(|_| report.verdict.as_ref().is_none_or(|verdict| verdict.passed)));
     findings
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use model::hardware::Port;
-use model::report::{Finding, FindingCode, Place, PortState, Severity};
+use model::report::{DeviceFacts, Finding, FindingCode, Place, PortState, Severity};
 
 use super::link_rate;
 use crate::acceptance::{Ports, model_of};
@@ -21,19 +21,73 @@ pub fn find(ports: &Ports) -> Vec<Finding> {
     let in_use: HashSet<_> =
         ports.all.iter().filter_map(|port| Some((port.place.host(), port.facts.card.slot.as_ref()?))).collect();
     let counts = main_counts(ports);
+    findings.extend(missing_cards(ports));
+    let mut active = HashMap::<_, usize>::new();
+    for port in ports.hosts.iter().flat_map(|(_, host)| &host.untested).filter(|port| port.state == Port::ACTIVE) {
+        *active.entry((port.facts.port_name(), model_of(&port.facts))).or_default() += 1;
+    }
     for (host_place, host) in &ports.hosts {
         if ports.acceptance.required.rails.is_some_and(|rails| counts.get(host_place) >= Some(&rails)) {
             continue;
         }
         for untested @ PortState { facts, .. } in &host.untested {
             let place = host_place.port(Some(facts.port_name()), &facts.card);
-            let Some(&gbits) = fastest.get(&model_of(facts)).filter(|_| !judged.contains(&place)) else { continue };
+            if judged.contains(&place) {
+                continue;
+            }
+            let Some(&gbits) = fastest.get(&model_of(facts)) else {
+                let peers = active.get(&(facts.port_name(), model_of(facts))).copied().unwrap_or(0);
+                let is_odd = untested.state != Port::ACTIVE && 2 * peers >= ports.hosts.len();
+                findings.extend(is_odd.then(|| down_here_alone(&untested.state).at(place)));
+                continue;
+            };
             let has_tested_sibling =
                 facts.card.slot.as_ref().is_some_and(|slot| in_use.contains(&(host_place.clone(), slot)));
             findings.push(fault(untested, gbits, has_tested_sibling).at(place));
         }
     }
     findings
+}
+
+/// A model that half of the hosts have beside their rails, and that another lacks. If it is as fast as the rails, the
+/// rails may be only what is left.
+fn missing_cards(ports: &Ports) -> Vec<Finding> {
+    let rails_gbits = ports.cards().filter_map(|port| port.facts.link_gbits).fold(0.0, f64::max);
+    let of_rails: HashSet<_> = ports.all.iter().map(|port| port.model()).collect();
+    let mut spares = HashMap::<_, (&DeviceFacts, HashSet<&Place>)>::new();
+    for (place, host) in &ports.hosts {
+        for facts in host.untested.iter().filter(|port| port.state == Port::ACTIVE).map(|port| &port.facts) {
+            if !of_rails.contains(&model_of(facts)) && !facts.is_software() {
+                spares.entry(model_of(facts)).or_insert((facts, HashSet::new())).1.insert(place);
+            }
+        }
+    }
+    let mut findings = Vec::new();
+    for (spare, _) in spares.into_values().filter(|(_, owners)| 2 * owners.len() >= ports.hosts.len()) {
+        for (place, host) in &ports.hosts {
+            let mut own = host.ports().iter().chain(host.untested.iter().map(|port| &port.facts));
+            if own.any(|port| {
+                model_of(port) == model_of(spare)
+                    || port.link_layer == spare.link_layer && port.link_gbits >= spare.link_gbits
+            }) {
+                continue;
+            }
+            let severity = if spare.link_gbits >= Some(rails_gbits) { Severity::Fail } else { Severity::Warn };
+            let theirs = format!("{} at {} Gbit/s", spare.port_name(), spare.link_gbits.unwrap_or(0.0));
+            let finding = Finding::new(severity, FindingCode::Inventory, format!("it has no port like its peers' {theirs}"))
+                .with_figures("no port", theirs)
+                .with_remedy("look for a missing card in lspci and dmesg. If the hosts are meant to differ, list the rails in --rails");
+            findings.push(finding.at(place.clone()));
+        }
+    }
+    findings
+}
+
+/// It is no rail, but a host that has lost its storage port is not fit for service either.
+fn down_here_alone(state: &str) -> Finding {
+    Finding::fail(FindingCode::Unreachable, format!("the port is {state}, where its peers on other hosts are active"))
+        .with_figures(state, Port::ACTIVE)
+        .with_remedy("check its cable and its switch port. To leave it out, list the rails in --rails")
 }
 
 fn fault(PortState { state, facts }: &PortState, rails_gbits: f64, has_tested_sibling: bool) -> Finding {

@@ -57,7 +57,10 @@ fn models(ports: &Ports) -> Vec<Finding> {
         let port = odd.thing;
         let is_slower = port.facts.link_gbits.is_some_and(|gbits| gbits < fastest[&port.rail]);
         let severity = if is_slower { Severity::Fail } else { Severity::Warn };
-        let finding = finding(&odd, severity, FindingCode::Inventory, "the card's model", &port.place);
+        let mut finding = finding(&odd, severity, FindingCode::Inventory, "the card's model", &port.place);
+        if let Some(gbits) = port.facts.link_gbits.filter(|_| is_slower) {
+            finding.message += &format!(", and it runs at {gbits} Gbit/s where they run at {}", fastest[&port.rail]);
+        }
         findings
             .push(finding.with_remedy("check that it is the card that was ordered, in the slot that it was meant for"));
     }

@@ -226,7 +226,8 @@ impl DeviceFacts {
             gid: gid.map(|gid| gid.gid.to_string()),
             gid_index: gid.map(|gid| gid.index),
             gid_type: gid.map(|gid| gid.gid_type),
-            mtu_bytes: Some(endpoint.port.mtu_bytes),
+            // Only a port that was opened has told it.
+            mtu_bytes: Some(endpoint.port.mtu_bytes).filter(|bytes| *bytes > 0),
             ..Self::of_port(&endpoint.port)
         }
     }

@@ -178,13 +178,17 @@ impl Wish {
                     if let Some(fault) = first_fault.clone().filter(|fault| !fault.own_ends().is_empty()) {
                         return Err(fault.with_kind(Kind::Failed));
                     }
+                    let is_servers =
+                        first_fault.is_none() && unpaired.absent.first().is_some_and(|rail| rail.is_servers);
                     let causes = first_fault.map(|fault| fault.message().to_owned()).into_iter();
                     let causes =
                         causes.chain(unpaired.absent.first().map(|rail| rail.cause.clone())).chain(unpaired.left_out);
-                    return Err(failed!(
-                        "no rail connects: {}. To measure other ports, list them in --rails",
-                        printable(&join(causes, "; "))
-                    ));
+                    let causes = printable(&join(causes, "; "));
+                    let error = failed!("no rail connects: {causes}. To measure other ports, list them in --rails");
+                    return Err(match leader.group.control(self.ranks[1]) {
+                        Some(server) if is_servers => error.on(server.peer_name()),
+                        _ => error,
+                    });
                 }
                 pairs.sort_by_key(|pair| {
                     let port = &client[pair.client].port;

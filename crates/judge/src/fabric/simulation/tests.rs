@@ -29,6 +29,19 @@ fn seeds(count: u64) -> std::ops::Range<u64> {
 }
 
 #[test]
+fn among_a_few_hosts_each_fault_is_placed_on_each_host() {
+    for hosts in 3..=7 {
+        for (host, fault) in (0..hosts).flat_map(|host| Fault::ALL.map(|fault| (host, fault))) {
+            let mut fabric = Fabric::new(hosts, host as u64);
+            fabric.faults.insert(host * RAILS, fault);
+            let (verdict, which) = (fabric.survey(None, QUICK), format!("{fault:?} on host {host} of {hosts}"));
+            assert_names(&verdict, &fabric.planted(), &which);
+            assert_eq!(verdict.hosts_to_drain, [format!("n{host}")], "{which}");
+        }
+    }
+}
+
+#[test]
 fn in_small_fabrics_no_fault_is_missed_and_no_port_falsely_named() {
     assert_all_faults_named(100, 128.0);
 }
