@@ -33,7 +33,7 @@ test-packages *ARGS:
 bench *ARGS:
     @scripts/bench "$@"
 
-# Run ci-rxe in the lab and compare it with the baseline: just regress [--kernel K]
+# Run a suite across a link in the lab, against its baseline and its history: just regress [OPTION...]
 regress *ARGS:
     @scripts/regress "$@"
 

@@ -113,7 +113,7 @@ fn quick_runs_between_two_guests() {
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn ci_rxe_keeps_the_exact_counts_of_the_baseline() {
     let (guest, _) = shared::guests();
-    guest.run("rdmabench run ci-rxe --local --repeat 1 --json r.json").ok();
+    guest.run("rdmabench run ci-rxe --local --repeat 1 -n 400 --json r.json").ok();
     let compare = "rdmabench compare $ROOT/results/ci-rxe-baseline.json r.json --exact-only --strict";
-    guest.run(compare).ok().says(&["Passed: 11 unchanged; 44 of 44 exact checks unchanged"]);
+    guest.run(compare).ok().says(&["Passed: 12 unchanged; 48 of 48 exact checks unchanged"]);
 }
