@@ -32,7 +32,7 @@ bool dma_write(pid_t pid, u64 address, const void *from, size_t length)
 void dma_explain_failure(const struct object *peer)
 {
     if (errno == EPERM)
-        die("may not reach the memory of process %d; see \"Requirements\" in docs/modelcard.md", owner(peer)->pid);
+        die("may not reach the memory of process %d; see \"Requirements\" in tools/modelcard/README.md", owner(peer)->pid);
 }
 
 void sgl_init(struct sgl *sgl, pid_t pid)

@@ -1,5 +1,5 @@
 /* The firmware's capabilities, from which the driver and the provider derive every queue limit.
- * docs/modelcard.md says where each value comes from. */
+ * tools/modelcard/README.md says where each value comes from. */
 #pragma once
 
 enum {

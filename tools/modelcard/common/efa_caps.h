@@ -1,4 +1,4 @@
-/* What an EFA device tells its driver. docs/modelcard.md says where each value comes from. */
+/* What an EFA device tells its driver. tools/modelcard/README.md says where each value comes from. */
 #pragma once
 #include <string.h>
 

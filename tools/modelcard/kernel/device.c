@@ -145,7 +145,7 @@ static struct item parse_item(char *text)
         .percent_carried = 100};
     for (const char *field; (field = strsep(&text, ","));)
         if (!parse_field(&item, field))
-            die("MODELCARD_DEVICES has \"%s\", which is no field; see docs/modelcard.md", field);
+            die("MODELCARD_DEVICES has \"%s\", which is no field; see tools/modelcard/README.md", field);
     check_kind(&item);
     if (!item.port.gbits) item.port.gbits = item.port.efa ? 100 : 400;
     if (!item.port.stated_gbits) item.port.stated_gbits = item.port.gbits;

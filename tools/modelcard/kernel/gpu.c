@@ -40,7 +40,7 @@ static void add_item(char *text)
     struct item item = {.gpu = {.exports_dmabuf = true, .pci = FULL_SLOT}, .count = 1, .mebibytes = 1024};
     for (const char *field; (field = strsep(&text, ","));)
         if (!parse_field(&item, field))
-            die("MODELCARD_GPUS has \"%s\", which is no field; see docs/modelcard.md", field);
+            die("MODELCARD_GPUS has \"%s\", which is no field; see tools/modelcard/README.md", field);
     if (!item.has_vendor || item.mebibytes < 1) die("a GPU is cuda or rocm, and its memory must be positive");
     if (item.count > GPUS - gpu_count) die("a host has at most %d GPUs", GPUS);
     item.gpu.memory = (u64)item.mebibytes << 20;

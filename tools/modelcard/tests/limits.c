@@ -1,5 +1,5 @@
 /* Checks each of the model's limits on both sides of its boundary, through libibverbs and libmlx5.
- * The numbers are those of docs/modelcard.md, and are not taken from the model's headers.
+ * The numbers are those of tools/modelcard/README.md, and are not taken from the model's headers.
  *
  *   cc -O2 -o limits tools/modelcard/tests/limits.c -libverbs && scripts/modelcard ./limits
  */

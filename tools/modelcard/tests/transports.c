@@ -1,5 +1,5 @@
 /* Checks DC, XRC and multicast on each mlx5 device, and SRD and UD on each EFA, partly by making mistakes.
- * The numbers are those of docs/modelcard.md, and are not taken from the model's headers.
+ * The numbers are those of tools/modelcard/README.md, and are not taken from the model's headers.
  *
  *   cc -O2 -o transports tools/modelcard/tests/transports.c -libverbs -lmlx5 -lefa
  *   MODELCARD_DEVICES="ib roce efa efa,noread,nowrite" scripts/modelcard ./transports
