@@ -49,4 +49,9 @@ contents:
   - { src: changelog.Debian.gz, dst: /usr/share/doc/rdmabench/changelog.Debian.gz, packager: deb }
   - { dst: /usr/share/doc/rdmabench, type: dir, packager: rpm }
   - { dst: /usr/share/doc/rdmabench/docs, type: dir, packager: rpm }
+  - { dst: /usr/share/doc/rdmabench/docs/concepts, type: dir, packager: rpm }
+  - { dst: /usr/share/doc/rdmabench/docs/contributing, type: dir, packager: rpm }
+  - { dst: /usr/share/doc/rdmabench/docs/guides, type: dir, packager: rpm }
+  - { dst: /usr/share/doc/rdmabench/docs/reference, type: dir, packager: rpm }
+  - { dst: /usr/share/doc/rdmabench/docs/start, type: dir, packager: rpm }
   # scripts/package adds the rpm's documents here, one by one, since nfpm marks no tree or pattern as such.

@@ -34,7 +34,7 @@ struct qp {
 struct cqe { uint64_t wr_id, due, upto; struct qp *qp; enum ibv_wc_opcode opcode; enum ibv_wc_status status; };
 struct cq { struct ibv_cq_ex ex; struct cqe *ring, *current; uint64_t head, tail, mask; };
 
-static struct { double ticks_per_byte; uint64_t latency, stall_every, stall, fail_after, silent_after; int timed; } model;
+static struct { double ticks_per_byte; uint64_t latency, post, stall_every, stall, fail_after, silent_after; int timed; } model;
 static double link_free_at;
 static uint64_t epoch;
 static struct qp *qps[MAX_QP];
@@ -55,7 +55,7 @@ static void load_model(void)
 	double gbps = setting("REFNIC_GBPS"), latency = setting("REFNIC_LATENCY_NS"), stall = setting("REFNIC_STALL_MS");
 	model.fail_after = setting("REFNIC_FAIL_AFTER") ?: UINT64_MAX / 2;
 	model.silent_after = setting("REFNIC_SILENT_AFTER") ?: UINT64_MAX / 2;
-	if (epoch || !(model.timed = gbps || latency || stall))
+	if (epoch || !(model.timed = gbps || latency || stall || setting("REFNIC_POST_NS")))
 		return;
 	double start = now_ns(), end;
 	epoch = __rdtsc();
@@ -63,6 +63,7 @@ static void load_model(void)
 	double ticks_per_ns = (__rdtsc() - epoch) / (end - start);
 	model.ticks_per_byte = gbps ? 8 / gbps * ticks_per_ns : 0;
 	model.latency = latency * ticks_per_ns;
+	model.post = setting("REFNIC_POST_NS") * ticks_per_ns;
 	model.stall = stall * 1e6 * ticks_per_ns;
 	model.stall_every = (setting("REFNIC_STALL_EVERY_MS") ?: 1000) * 1e6 * ticks_per_ns;
 }
@@ -71,6 +72,8 @@ static void load_model(void)
 static uint64_t due_time(uint64_t length)
 {
 	double was_free_at, end, now = __rdtsc() - epoch;
+	for (double until = now + model.post; now < until;)
+		now = __rdtsc() - epoch;
 	__atomic_load(&link_free_at, &was_free_at, __ATOMIC_RELAXED);
 	do {
 		double start = now < was_free_at ? was_free_at : now;

@@ -50,7 +50,10 @@ def test_a_search_is_one_curve_with_its_objective_and_answer(draw):
     (axes,) = figure.axes
     assert [(100, 2000), (200, 3500)] in points(axes)
     assert points(axes)[-2:] == [[(0, 5000), (1, 5000)], [(200, 0), (200, 1)]]
-    assert words(axes) == "capacity 200 /s"
+    assert words(axes) == "capacity 200 /s, or 6.554 Mbit/s"
+    figure.draw_without_rendering()
+    (below,) = axes.child_axes
+    assert below.get_xlim()[1] == pytest.approx(axes.get_xlim()[1] * 4096 * 8e-9)
 
 
 def test_no_words_cover_the_points_of_a_search(draw):

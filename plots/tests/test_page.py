@@ -75,7 +75,8 @@ FRAGMENT = "".join(
 
 def test_rdmabench_is_found_on_the_path_unless_another_is_named(html, tmp_path, monkeypatch):
     stand_in(tmp_path, f"print({FRAGMENT!r})")
-    found = html(r=report([result()]))
+    assert 'id="plots"' not in html(r=report([result()]))
+    found = html(r=report([result(), result(size_bytes=64)]))
     assert found.index("its summary") < found.index('id="plots"') < found.index("its results")
     assert "no tables" not in found
     monkeypatch.setenv("RDMABENCH", str(tmp_path / "gone"))

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use device::host::signals;
-use model::error::{Result, usage};
+use model::error::Result;
 use model::output::{OutputFile, OutputKind};
+use model::plan::{GivenFlags, Params, scope};
 use render::console;
 use run::strategy::{CheckReport, CheckStep};
 
@@ -20,14 +21,18 @@ pub struct Check {
     json: Option<PathBuf>,
     #[command(flatten)]
     connection: ConnectionArgs,
+    #[command(flatten)]
+    path: GivenFlags<{ scope::CHECK }>,
 }
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        if self.connection.rails.is_some() {
-            return Err(usage!("check follows one path; name it with -d, or try every rail with `rdmabench accept`"));
+        let mut params = Params::default();
+        for (_, setters) in &self.path.0 {
+            setters.0.iter().for_each(|set| set(&mut params));
         }
-        let client_config = self.connection.client_config(vec![self.place.target()?])?;
+        let mut client_config = self.connection.client_config(vec![self.place.target()?])?;
+        client_config.selection.probing.pkey_index = params.path.pkey_index;
         let is_piped = self.json.as_deref() == Some(Path::new("-"));
         let file = match &self.json {
             Some(path) if !is_piped => Some(OutputFile::claim("--json", path, OutputKind::Check)?),
@@ -53,7 +58,7 @@ impl Check {
             say(&format!("{verdict:<8}{:<20}{}", step.name, step.detail));
         };
         signals::catch()?;
-        let ending = check_report.run(&client_config, &mut show);
+        let ending = check_report.run(&client_config, &params, &mut show);
         if ending.is_ok() {
             say(&check_report.figures_in_words());
         }

@@ -10,7 +10,7 @@ use judge::view;
 use model::error::Result;
 use model::plan::Metric;
 use model::report::Report;
-use model::units::{Parsed, parse_percent, printable};
+use model::units::{parse_percent, printable};
 use render::console;
 
 use super::format::GateFormat;
@@ -29,20 +29,11 @@ pub struct HistoryArgs {
     /// The smallest change that matters
     #[arg(long, value_parser = parse_percent, default_value = "5%", value_name = "SHARE")]
     threshold: f64,
-    /// Figures to follow, as in p50,p99 [default: each scenario's main one]
-    #[arg(long, value_parser = timed_metric, value_delimiter = ',', value_name = "LIST")]
+    /// Figures to follow, as in p50,retransmits [default: each scenario's main one]
+    #[arg(long, value_parser = Metric::parse, value_delimiter = ',', value_name = "LIST")]
     metric: Vec<Metric>,
     #[arg(long, default_value = "table", ignore_case = true)]
     format: GateFormat,
-}
-
-fn timed_metric(text: &str) -> Parsed<Metric> {
-    let metric = Metric::parse(text)?;
-    if Metric::EXACT.contains(&metric) {
-        Err(format!("{metric} is a count; hold it with compare or --expect"))
-    } else {
-        Ok(metric)
-    }
 }
 
 impl HistoryArgs {

@@ -12,10 +12,10 @@ use judge::view::ResultTable;
 use model::document::{Block, Document};
 use model::error::Result;
 use model::plan::workload::Workload;
-use model::plan::{Case, Run};
+use model::plan::{Case, Run, Scenario};
 use model::report::mesh::{Ends, Member};
 use model::report::{IntervalRecord, Outcome, Report};
-use model::units::{format_gbits, format_size, printable};
+use model::units::{format_gbits, format_nanos, format_rate, format_size, printable};
 use render::listing::Listing;
 use render::{console, intervals, text};
 use run::{Journal, Observer};
@@ -39,8 +39,27 @@ struct Bar {
 struct BarSegment {
     start: u64,
     width: u64,
-    /// For a copy: its bytes, and when it began.
-    copying: Option<(u64, Instant)>,
+    copied_bytes: Option<u64>,
+    /// Of a message. Not given where a bandwidth would say nothing, as in `lat`.
+    bytes: Option<f64>,
+    began: Option<Instant>,
+    /// A search has about so many runs, of which some have ended.
+    runs: f64,
+    ended: f64,
+}
+
+impl BarSegment {
+    /// The figures of the last `time`, each with a comma after it.
+    fn recent(self, progress: &Progress, time: Duration) -> String {
+        let (messages, latency_ns) = progress.take_recent();
+        if let Some((bytes, began)) = self.copied_bytes.zip(self.began) {
+            return format_gbits(bytes as f64 * progress.get() * 8.0 / began.elapsed().as_nanos() as f64) + ", ";
+        }
+        let Some(latency_ns) = latency_ns else { return String::new() };
+        let per_sec = messages as f64 / time.as_secs_f64();
+        let rate = self.bytes.map_or(format_rate(per_sec), |bytes| format_gbits(per_sec * bytes * 8e-9));
+        format!("{rate}, latency {}, ", format_nanos(latency_ns as f64))
+    }
 }
 
 fn weight(case: &Case) -> u64 {
@@ -56,12 +75,19 @@ impl Bar {
         let drawn = bar.clone();
         let shared = segment.clone();
         let draw = move || {
+            let mut drawn_at = Instant::now();
             while stopped.recv_timeout(REDRAW) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let BarSegment { start, width, copying } = shared.lock().map(|segment| *segment).unwrap_or_default();
-                let rate = copying
-                    .map(|(bytes, began)| bytes as f64 * progress.get() * 8.0 / began.elapsed().as_nanos() as f64);
-                drawn.set_prefix(rate.map(|gbits| format!("{}, ", format_gbits(gbits))).unwrap_or_default());
-                drawn.set_position(drawn.position().max(start + (width as f64 * progress.get()) as u64));
+                let segment @ BarSegment { start, width, .. } =
+                    shared.lock().map(|segment| *segment).unwrap_or_default();
+                let time = std::mem::replace(&mut drawn_at, Instant::now()).elapsed();
+                let recent = segment.recent(&progress, time);
+                // The first figures of a run cover only a part of that time.
+                let has_run_throughout = segment.began.is_some_and(|began| began.elapsed() > 2 * time);
+                drawn.set_prefix(if has_run_throughout { recent } else { String::new() });
+                // Just after a run has ended, the progress is still that one's.
+                let current = if has_run_throughout { progress.get() } else { 0.0 };
+                let share = ((segment.ended + current) / segment.runs.max(1.0)).min(0.99);
+                drawn.set_position(drawn.position().max(start + (width as f64 * share) as u64));
                 drawn.tick();
             }
         };
@@ -162,6 +188,11 @@ impl Live {
             self.print_document("\n", Block::Table(view::sketch(report)).into());
         }
         self.print_document("", Block::Lines(view::conclusions(report)).into());
+        let mut searches = judge::planning(report, None);
+        searches.retain(|summary| summary.objective.is_some());
+        if searches.len() > 1 {
+            self.print_document("\n", view::planning_answer(&searches));
+        }
         for warning in view::warnings(report) {
             console::note(&warning);
         }
@@ -198,14 +229,18 @@ impl Observer for Live {
 
     fn starting(&mut self, case: &Case) {
         if let Some(Bar { bar, segment, .. }) = &self.bar {
-            let copying = match &case.params.workload {
-                Some(Workload::Copy(copy)) => Some((copy.total_bytes, Instant::now())),
+            let copied_bytes = match &case.params.workload {
+                Some(Workload::Copy(copy)) => Some(copy.total_bytes),
                 _ => None,
             };
+            let is_a_stream = case.scenario == Scenario::Bw || case.scenario.is_open_loop();
+            let bytes = Some(case.params.mean_size()).filter(|bytes| is_a_stream && *bytes > 0.0);
+            let runs = case.expected_time().div_duration_f64(case.params.known_time());
             if let Ok(mut segment) = segment.lock() {
-                *segment = BarSegment { start: segment.start + segment.width, width: weight(case), copying };
+                let (start, began) = (segment.start + segment.width, Some(Instant::now()));
+                *segment = BarSegment { start, width: weight(case), copied_bytes, bytes, began, runs, ended: 0.0 };
             }
-            bar.set_message(format!("{}, {}", printable(&case.name), format_size(case.params.traffic.size_bytes)));
+            bar.set_message(format!("{}, {}", printable(&case.name), format_size(case.params.mean_size() as u64)));
         }
     }
 
@@ -227,6 +262,16 @@ impl Observer for Live {
     }
 
     fn finished(&mut self, outcome: &Outcome) {
+        if let (true, Some(load)) = (outcome.is_search_step(), &outcome.load) {
+            let ending = if load.slo_met == Some(true) { "meets it" } else { "misses it" };
+            if let Some(Bar { bar, segment, .. }) = &self.bar {
+                bar.set_message(format!("{} {ending}", format_rate(load.offered_per_sec)));
+                if let Ok(mut segment) = segment.lock() {
+                    (segment.ended, segment.began) = (segment.ended + 1.0, Some(Instant::now()));
+                }
+            }
+            return;
+        }
         let Some((results, listing)) = &mut self.table else { return };
         let mut text = listing.lines(&results.row(outcome));
         if !std::mem::replace(&mut self.has_headings, true) {

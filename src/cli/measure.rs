@@ -132,7 +132,7 @@ impl ConnectionArgs {
 pub struct RunSettings {
     #[command(flatten)]
     pub connection: ConnectionArgs,
-    /// In lat and bw: the far end is a stock perftest server. This prints the command to start there
+    /// The far end may be a stock perftest server. This prints the command to start there
     #[arg(long, ignore_case = true, value_name = "PROGRAM", help_heading = "Connection")]
     pub peer: Option<PeerProgram>,
     #[command(flatten)]

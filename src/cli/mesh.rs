@@ -229,11 +229,7 @@ impl MeshArgs {
 
 impl AcceptEverywhere {
     fn run(mut self, fabric: Fabric) -> Result<()> {
-        if fabric.pattern.is_some() {
-            return Err(usage!(
-                "mesh accept chooses its own pairs; leave out --pattern, or give --thorough for every pair"
-            ));
-        } else if self.connection.device.device.as_ref().is_some_and(|name| name.contains(',')) {
+        if self.connection.device.device.as_ref().is_some_and(|name| name.contains(',')) {
             return Err(usage!(
                 "mesh accept takes one process for each host; list its devices in --rails, and not in -d"
             ));

@@ -5,10 +5,11 @@ mod attached;
 mod background_writer;
 mod check;
 mod compare;
-
+mod completion;
 mod conformance;
 mod devices;
 mod format;
+mod help;
 mod history;
 mod import;
 mod live;
@@ -18,22 +19,26 @@ mod mesh;
 mod mesh_accept;
 mod metrics_server;
 mod perftest;
+mod reference;
 mod run;
+mod scope;
 mod serve;
 mod show;
 mod soak;
+mod tips;
 mod topology;
 mod tune;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
+use self::help::Length;
 use self::measure::Measure;
 #[cfg(any(test, feature = "internals"))]
 pub use self::measure::RunSettings;
-use model::error::Result;
+use model::error::{Result, usage};
 use model::plan::Scenario;
 use model::plan::load::{CapacityOptions, LoadOptions};
 use model::plan::mix::BandwidthOptions;
@@ -43,21 +48,10 @@ use model::report::Report;
 use render::console;
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("RDMABENCH_COMMIT"), ")");
-const EXAMPLES: &str = "\
-Examples:
-  rdmabench serve                                on one host
-  rdmabench check node1                          on the other
-  rdmabench accept node1                         PASS or FAIL
-  rdmabench lat send node1
-  rdmabench bw write node1 -s 64..1M --json r.json
-  rdmabench bw write --local -d shm              with no RDMA at all
-
-Exit status: 0 success; 1 a run failed; 2 wrong usage or a bad input file;
-3 a regression, a FAIL, or a limit or objective not met; 130 interrupted.";
 
 /// Measures the latency and bandwidth of RDMA links
 #[derive(Parser)]
-#[command(name = "rdmabench", version = VERSION, after_help = EXAMPLES, max_term_width = 120)]
+#[command(name = "rdmabench", version = VERSION, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -73,44 +67,44 @@ enum Command {
     Accept(accept::Accept),
     /// Measure latency, one message at a time
     Lat(Measure<TransferOptions>),
-    /// Measure bandwidth with a full queue, and latency under that load
+    /// Measure bandwidth, with a full queue
     Bw(Measure<BandwidthOptions>),
-    /// Offer messages at a steady rate, and measure latency from when each was due
+    /// Measure latency while messages come at a steady rate
     Load(Measure<LoadOptions>),
     /// Find the highest rate that meets a latency objective
     Capacity(Measure<CapacityOptions>),
-    /// Find the settings that give the highest rate, and the cheapest that come near it
+    /// Find the settings that give the highest rate
     Tune(tune::Tune),
     /// Run a suite of cases into one report
     Run(run::RunArgs),
-    /// Workload: migrate a virtual machine's memory
+    /// Migrate a virtual machine's memory
     Migrate(Measure<MigrateOptions>),
-    /// Workload: get or put advertised buffers, against a plain send
+    /// Get or put advertised buffers, against a plain send
     Getput(Measure<GetputOptions>),
-    /// Workload: copy a file, or bytes, through a ring of slots
+    /// Copy a file, or bytes, through a ring of slots
     Copy(Measure<CopyOptions>),
-    /// Workload: replicate each round, and wait for a quorum
+    /// Replicate each round, and wait for a quorum
     Quorum(measure::Replicate),
-    /// Workload: move write permission to a new leader
+    /// Move write permission to a new leader
     Failover(Measure<FailoverOptions>),
     /// Test many hosts at once, under srun, mpirun or Kubernetes
     Mesh(Box<mesh::MeshArgs>),
     /// List this host's ports, GIDs and limits
     Devices(devices::Devices),
-    /// Try each way to post on one port, against the rules that the measurements rely on
+    /// Check that a port keeps the rules that measurements rely on
     Conformance(conformance::Conformance),
-    /// Print a saved report
+    /// Print a saved report, or plan for a demand from it
     Show(show::Show),
     /// Tell whether a report has regressed from a baseline
     Compare(compare::Compare),
-    /// Find the steps and the drift in many reports, and the first bad one
+    /// Find the first bad one of many reports
     History(history::HistoryArgs),
     /// Turn perftest's output into a report
     Import(import::Import),
     /// Take perftest's command line, and print its layout
     Perftest(perftest::Perftest),
     /// Print shell completions
-    Completions(manual::Completions),
+    Completions(completion::Completions),
     /// Print the man page
     Man(manual::Man),
     /// Print the JSON Schema of reports
@@ -149,7 +143,6 @@ impl Command {
     }
 }
 
-#[cfg(any(test, feature = "internals"))]
 impl Cli {
     /// What this command line would measure.
     pub fn cases(&self) -> Vec<model::plan::Case> {
@@ -167,15 +160,25 @@ impl Cli {
 }
 
 /// A word that is refused is quoted in the error, and may be a file's name with any bytes in it.
-fn parse(words: &[OsString]) -> Cli {
-    let has_mix_file = words.iter().any(|word| word.to_string_lossy().split('=').next() == Some("--mix-file"));
-    let lacks_op = has_mix_file && Cli::command().try_get_matches_from(words).is_err_and(|error| is_about_op(&error));
-    let command = || if lacks_op { without_positional_op(Cli::command()) } else { Cli::command() };
-    let parsed = command().try_get_matches_from(words).and_then(|matches| Cli::from_arg_matches(&matches));
-    parsed.unwrap_or_else(|error| {
-        let harmless = words.iter().map(|word| model::units::printable(&word.to_string_lossy()));
-        command().try_get_matches_from(harmless).err().unwrap_or(error).exit()
-    })
+fn parse(words: &[OsString]) -> Result<Cli> {
+    let texts = Vec::from_iter(words.iter().map(|word| word.to_string_lossy().into_owned()));
+    let wants_it_short = texts.len() == 1 || texts.iter().any(|word| word == "-h");
+    let whole = || help::command(if wants_it_short { Length::Short } else { Length::Long });
+    let has_mix_file = texts.iter().any(|word| word.split('=').next() == Some("--mix-file"));
+    let lacks_op = has_mix_file && whole().try_get_matches_from(words).is_err_and(|error| is_about_op(&error));
+    let command = || if lacks_op { without_positional_op(whole()) } else { whole() };
+    let matches = match command().try_get_matches_from(words) {
+        Ok(matches) => matches,
+        Err(error) => {
+            if let Some(tip) = tips::for_perftests_words(texts.get(1..).unwrap_or_default(), &error) {
+                return Err(usage!("{tip}"));
+            }
+            let harmless = texts.iter().map(|word| model::units::printable(word));
+            command().try_get_matches_from(harmless).err().unwrap_or(error).exit()
+        }
+    };
+    scope::refuse_what_is_not_taken(&matches)?;
+    Cli::from_arg_matches(&matches).map_err(|error| error.exit())
 }
 
 fn is_about_op(error: &clap::Error) -> bool {
@@ -192,13 +195,14 @@ fn without_positional_op(command: clap::Command) -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
+    completion::answer_a_shell();
     model::notes::listen(console::note);
     model::output::stream::give_up_when(|| device::host::signals::check().is_err());
     device::host::locked_memory::raise_limit();
     let words: Vec<_> = std::env::args_os().collect();
     let ending = match words.first().and_then(|name| ::perftest::called_as(name.as_ref())) {
         Some(program) => ::perftest::run(program, &words[1..]),
-        None => parse(&words).command.run(),
+        None => parse(&words).and_then(|cli| cli.command.run()),
     };
     match ending {
         Ok(()) => ExitCode::SUCCESS,
@@ -243,21 +247,17 @@ mod tests {
     }
 
     #[test]
-    fn the_usage_page_names_every_option_of_the_measuring_commands() {
-        let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/usage.md")).unwrap();
-        let words: Vec<_> = page.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
-        let cli = super::Cli::command();
-        let measuring =
-            ["lat", "bw", "load", "capacity", "tune", "run", "migrate", "getput", "copy", "quorum", "failover"];
-        for name in measuring {
-            let flags = cli.find_subcommand(name).unwrap().get_arguments().filter_map(clap::Arg::get_long);
-            let missing: Vec<_> = flags.filter(|flag| !words.contains(&format!("--{flag}").as_str())).collect();
-            assert!(missing.is_empty(), "docs/usage.md leaves out these options of {name}: {missing:?}");
-        }
+    fn every_command_is_in_a_group() {
+        let mut grouped = Vec::from_iter(super::help::GROUPS.iter().flat_map(|(_, names)| *names).copied());
+        let top = super::Cli::command();
+        let mut all = Vec::from_iter(top.get_subcommands().map(clap::Command::get_name));
+        grouped.sort_unstable();
+        all.sort_unstable();
+        assert_eq!(grouped, all);
     }
 
     #[test]
     fn no_two_options_clash() {
-        super::Cli::command().debug_assert();
+        super::help::command(super::Length::Long).debug_assert();
     }
 }

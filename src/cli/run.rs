@@ -61,7 +61,7 @@ impl SuiteChoice {
 }
 
 #[derive(Args)]
-#[command(after_help = "Options of lat and bw, such as --repeat or -D, replace the suite's own; --help lists them.")]
+#[command(after_help = "Options of lat and bw, such as --repeat or -D, replace the suite's own.")]
 pub struct RunArgs {
     #[command(flatten)]
     chosen: SuiteChoice,

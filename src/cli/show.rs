@@ -39,12 +39,23 @@ pub struct Show {
     report: PathBuf,
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
-    /// Work out how many such links carry this: a bandwidth (400Gbit/s), or messages a second (5M)
-    #[arg(long, value_parser = parse_rate, value_name = "RATE")]
+    /// Work out the links and cores for this: bits (400Gbit/s), bytes (50GB/s) or messages (5M) a second
+    #[arg(long, value_parser = demand, value_name = "RATE")]
     demand: Option<Rate>,
-    /// The share of each link to leave unused [default: 0%]
+    /// The share of each link and core to leave unused [default: 0%]
     #[arg(long, value_parser = headroom, value_name = "SHARE", requires = "demand")]
     headroom: Option<f64>,
+}
+
+/// A link is often called 400G, and nobody means so many messages.
+fn demand(text: &str) -> Parsed<Rate> {
+    let bare = text.trim().trim_end_matches("/s");
+    match parse_rate(text)? {
+        Rate::Messages(count) if bare.ends_with(['G', 'g', 'T', 't']) => {
+            Err(format!("write {bare}bit/s for bits, {bare}B/s for bytes, or {}M for messages", count / 1e6))
+        }
+        rate => Ok(rate),
+    }
 }
 
 fn headroom(text: &str) -> Parsed<f64> {
@@ -62,7 +73,12 @@ impl Show {
             return Err(usage!("that format has no summary for --demand; use table, markdown, html or json"));
         }
         if demand.is_some() && planning.is_empty() {
-            return Err(usage!("--demand needs a result of bw or capacity, and this report has none"));
+            return Err(usage!(
+                "--demand needs a result of bw, or a search that found a rate, and this report has none"
+            ));
+        }
+        if demand.is_some() && planning.iter().all(|summary| summary.cores_needed.is_none()) {
+            console::note("note: this report does not have the cost of a message, so measure again to learn the cores");
         }
         let has_parts = report.results.iter().any(|run| run.rails.len() > 1 || run.details.receivers.len() > 1);
         if self.format == Format::Csv && has_parts {

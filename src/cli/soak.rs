@@ -56,7 +56,7 @@ impl MetricsTarget {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Soak")]
 pub struct SoakArgs {
-    /// Run lat, bw or load in intervals, and print a row for each [default: 1s, with another of these options]
+    /// Run in intervals, and print a row for each [default: 1s, with another of these options]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     interval: Option<Duration>,
     /// Append a JSON object for each interval; - is standard output

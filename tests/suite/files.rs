@@ -60,7 +60,7 @@ fn a_copy_is_whole_and_no_more_open_than_its_source() {
 #[test]
 fn each_kind_of_file_has_the_limit_that_the_manual_states() {
     let place = shared::here();
-    let manual = place.run("cat $ROOT/docs/usage.md").stdout;
+    let manual = place.run("cat $ROOT/docs/reference/command-line.md").stdout;
     // Reading any of these whole would break one of the caps, on memory and on processor time.
     let capped = |command: &str| place.run(&format!("ulimit -v 1000000 -t 2; rdmabench {command}")).exits(2);
     for (command, kind, limit, bytes) in [

@@ -16,7 +16,7 @@ fn every_flag_of_perftests_help_is_taken_or_refused_for_what_it_is() {
         .ok()
         .says(&["--connection=<RC/XRC/UC/UD/DC/SRD>", "--use_cuda=<N>"])
         .stdout;
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/perftest.md")).unwrap();
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/start/perftest.md")).unwrap();
     for line in include_str!("../fixtures/perftest-6.29-flags.txt").lines().filter(|line| !line.starts_with('#')) {
         let long = line.split(' ').next_back().unwrap();
         if !help.split([' ', '=', '\n', ']']).any(|word| word == long) {

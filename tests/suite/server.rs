@@ -28,7 +28,7 @@ fn assert_no_growth(before: [u64; 3], after: [u64; 3]) {
 fn the_protocols_page_has_every_message() {
     let place = shared::here();
     let listed = place.run(r"grep -rhzoP 'messages!\(\K[^)]*' $ROOT/crates/{link,run}/src | sed 's/<[A-Za-z]*>//g' | grep -aoE '\w+' | sort");
-    let documented = place.run(r"grep -oP '^\| `\K[A-Z]\w+(?=` \|)' $ROOT/docs/protocol.md | sort");
+    let documented = place.run(r"grep -oP '^\| `\K[A-Z]\w+(?=` \|)' $ROOT/crates/link/PROTOCOL.md | sort");
     assert!(listed.stdout.contains("Hello\n"), "{listed:#?}");
     assert_eq!(listed.stdout, documented.stdout);
 }

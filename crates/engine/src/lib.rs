@@ -6,6 +6,7 @@
 mod cancellation;
 mod card_clock;
 mod completed;
+mod cost;
 mod credits;
 mod fanout;
 mod last_byte;

@@ -14,6 +14,7 @@ use model::plan::Wait;
 use model::stats::{Intervals, StallCriteria, StallFinder};
 use model::units::Length;
 
+use super::cost::CostProbe;
 use super::watchdog::Watchdog;
 use super::{Cancellation, CardClock, Fault, PortActivity, Progress, Requests, Tally};
 
@@ -73,6 +74,12 @@ pub struct Meter<'a> {
     has_watchdog: bool,
     has_progressed: bool,
     stall_finder: Option<StallFinder>,
+    cost_probe: Option<Box<CostProbe>>,
+    /// Messages of the peer's that this thread took, and whether it has posted since its last empty poll.
+    arrivals: u64,
+    has_posted: bool,
+    /// An open loop's latest latency, which counts from when a message was due.
+    due_latency_ns: Option<u64>,
 }
 
 impl<'a> Meter<'a> {
@@ -103,6 +110,10 @@ impl<'a> Meter<'a> {
             has_watchdog: true,
             has_progressed: false,
             stall_finder: config.stall_criteria.map(|criteria| StallFinder::new(criteria, longest_step)),
+            cost_probe: None,
+            arrivals: 0,
+            has_posted: false,
+            due_latency_ns: None,
         }
     }
 
@@ -188,6 +199,32 @@ impl<'a> Meter<'a> {
 
     pub fn is_cut_off(&self) -> bool {
         self.is_cut_off
+    }
+
+    /// For a stream. A thread that sleeps has no idle polling, and one that takes turns cannot tell whose it is.
+    pub fn measure_cost(&mut self) {
+        self.cost_probe = (!self.sleeps() && !self.config.takes_turns).then(|| Box::new(CostProbe::new()));
+    }
+
+    /// The time that went into its messages. `None` where that is all the processor time that it took.
+    pub fn busy_ns(&mut self) -> Option<u64> {
+        let ticks = self.cost_probe.as_mut()?.ticks_for_each_message()? * self.handled() as f64;
+        Some(self.clock.nanos_between(0, ticks as Ticks))
+    }
+
+    fn handled(&self) -> u64 {
+        self.tally.messages + self.arrivals
+    }
+
+    #[inline(always)]
+    pub fn note_arrivals(&mut self, count: usize) {
+        self.arrivals += count as u64;
+    }
+
+    /// For a loop that posts without a completion before it.
+    #[inline(always)]
+    pub fn note_posting(&mut self) {
+        (self.has_posted, self.expects_silence) = (true, false);
     }
 
     /// For a loop with deadlines of its own.
@@ -331,6 +368,16 @@ impl<'a> Meter<'a> {
         if now >= self.tick_at { self.tick(now) } else { Ok(()) }
     }
 
+    /// As [`Self::observe`], for a loop that keeps the latencies which are to be shown.
+    #[inline(always)]
+    pub fn observe_with(&mut self, now: Ticks, latency_ns: impl FnOnce() -> u64) -> Result<()> {
+        if now < self.tick_at {
+            return Ok(());
+        }
+        self.due_latency_ns = Some(latency_ns());
+        self.tick(now)
+    }
+
     /// Call this after each poll that found nothing. Says whether it read the clock.
     #[inline(always)]
     pub fn idle(&mut self, path: &mut impl DataPath) -> Result<bool> {
@@ -348,6 +395,10 @@ impl<'a> Meter<'a> {
     #[inline(never)]
     fn pause(&mut self, path: &mut impl DataPath, wake_at: Ticks) -> Result<()> {
         self.spins_left = 1;
+        let (handled, has_posted) = (self.handled(), std::mem::take(&mut self.has_posted));
+        if let Some(probe) = self.cost_probe.as_mut().filter(|probe| probe.is_due(handled)) {
+            probe.end_stretch(self.clock.now_ordered(), handled, has_posted);
+        }
         match self.config.wait {
             Wait::Poll if self.config.takes_turns => self.spins_left = SHARED_CORE_SPINS,
             Wait::Poll if self.config.shares_core => {
@@ -362,7 +413,12 @@ impl<'a> Meter<'a> {
                 self.armed = !path.await_event(LONGEST_SLEEP.min(Duration::from_nanos(left)))?;
             }
         }
-        self.observe(self.clock.now())
+        self.observe(self.clock.now())?;
+        if let Some(probe) = self.cost_probe.as_mut().filter(|probe| probe.is_due(handled)) {
+            self.spins_left = 1;
+            probe.begin_stretch(self.clock.now_ordered(), handled);
+        }
+        Ok(())
     }
 
     #[cold]
@@ -391,6 +447,7 @@ impl<'a> Meter<'a> {
         let to_next_grain = (Intervals::GRAIN_NS - now_ns % Intervals::GRAIN_NS) * self.grain_ticks;
         self.tick_at = (now + to_next_grain.div_ceil(Intervals::GRAIN_NS)).min(self.deadline);
         if let (Some(progress), Some(goal)) = (self.config.progress, self.goal) {
+            progress.add(new_messages, self.due_latency_ns.unwrap_or(self.tally.latency.latest()));
             progress.set(match goal {
                 Length::Count(count) => self.tally.messages as f64 / count as f64,
                 Length::Time(time) => now_ns as f64 / time.as_nanos() as f64,

@@ -249,7 +249,7 @@ impl OpenLoop {
         let turn = loop {
             let now = clock.now();
             meter.expect_silence(posted == meter.messages());
-            meter.observe(now)?;
+            meter.observe_with(now, || hooks.0.latencies[0].latest())?;
 
             let (first_qp, mut wake_at) = (qp, Ticks::MAX);
             let mut taken = 0;
@@ -259,7 +259,7 @@ impl OpenLoop {
             for qp in (first_qp..sender.qps()).chain(0..first_qp).take(taken) {
                 let next = hooks.0.next[qp];
                 sender.allow(path, &mut hooks, qp, next)?;
-                meter.expect_silence(false);
+                meter.note_posting();
             }
             posted += taken as u64;
             if now >= cut_off || self.schedule.due().is_none() {
@@ -272,7 +272,9 @@ impl OpenLoop {
             let completed = sender.poll_and_refill(path, &mut hooks, meter)?;
             meter.count(completed);
             let received = receiver.as_mut().map_or(Ok(0), |receiver| receiver.poll_and_release(path))?;
-            if received == 0 && completed == 0 {
+            if received > 0 {
+                meter.note_arrivals(received);
+            } else if completed == 0 {
                 meter.idle_until(path, wake_at)?;
             }
             if meter.has_news() {

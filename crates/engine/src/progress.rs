@@ -6,11 +6,30 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 #[derive(Debug, Default)]
 pub struct Progress {
     share: AtomicU32,
+    messages: AtomicU64,
+    /// The sum and the count of some latencies, one from each millisecond of each thread.
+    latency_ns: AtomicU64,
+    latencies: AtomicU64,
 }
 
 impl Progress {
     pub fn set(&self, share: f64) {
         self.share.store((share as f32).min(1.0).to_bits(), Ordering::Relaxed);
+    }
+
+    pub(super) fn add(&self, messages: u64, latest_latency_ns: u64) {
+        if messages > 0 {
+            self.messages.fetch_add(messages, Ordering::Relaxed);
+            self.latency_ns.fetch_add(latest_latency_ns, Ordering::Relaxed);
+            self.latencies.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Since the last call: the messages that this end has completed, and about their mean latency.
+    pub fn take_recent(&self) -> (u64, Option<u64>) {
+        let [messages, latency_ns, latencies] =
+            [&self.messages, &self.latency_ns, &self.latencies].map(|sum| sum.swap(0, Ordering::Relaxed));
+        (messages, latency_ns.checked_div(latencies))
     }
 
     pub fn get(&self) -> f64 {

@@ -49,8 +49,9 @@ pub(super) fn send<P: DataPath>(
         let completed = sender.poll_and_refill(path, hooks, meter)?;
         meter.count(completed);
         if let Some(receiver) = &mut receiver
-            && receiver.poll_and_release(path)? > 0
+            && let arrived @ 1.. = receiver.poll_and_release(path)?
         {
+            meter.note_arrivals(arrived);
             meter.observe(meter.clock.now())?;
         } else if completed == 0 {
             meter.idle(path)?;
@@ -91,10 +92,11 @@ pub(super) fn receive<P: DataPath>(
         if let Some(sent) = peer_total.get() {
             break sent;
         }
-        if receiver.poll_and_release(path)? == 0 {
-            meter.idle(path)?;
-        } else {
+        if let arrived @ 1.. = receiver.poll_and_release(path)? {
+            meter.note_arrivals(arrived);
             meter.observe(meter.clock.now())?;
+        } else {
+            meter.idle(path)?;
         }
         if meter.has_news() && meter.take_pause() {
             return Ok(Turn::Paused);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use model::hardware::Transport;
 use model::plan::{Role, Scenario};
 use model::report::{Outcome, Planning, Report};
-use model::units::{Rate, join, printable};
+use model::units::{Rate, format_gbits, format_rate, join, printable};
 
 use crate::compare::Runs;
 use crate::settings;
@@ -16,6 +16,19 @@ pub struct Demand {
     /// The share of each link to leave unused.
     pub headroom: f64,
 }
+
+impl Demand {
+    fn in_words(self) -> String {
+        let rate = match self.rate {
+            Rate::Bits(bits) => format_gbits(bits / 1e9),
+            Rate::Messages(count) => format!("{} messages a second", format_rate(count).trim_end_matches("/s")),
+        };
+        format!("{rate}, with {}% of headroom", (self.headroom * 1e4).round() / 100.0)
+    }
+}
+
+/// A thread or a line that is used for more of its time than this is the limit.
+const MOST_BUSY: f64 = 0.85;
 
 struct CaseRuns<'a> {
     runs: Vec<&'a Outcome>,
@@ -112,10 +125,21 @@ fn summarise(
     let cpu = |role| {
         Some((role, median(runs, |run| Some(*run.details.cpu_ns.get(&role)? as f64 / run.flow.bytes?.max(1) as f64))?))
     };
-    let links = |Demand { rate, headroom }| match rate {
+    let cost = |role| {
+        Some((
+            role,
+            median(runs, |run| Some(*run.details.busy_ns.get(&role)? as f64 / run.flow.messages?.max(1) as f64))?,
+        ))
+    };
+    let cpu_ns_per_message = BTreeMap::from_iter(Role::BOTH.into_iter().filter_map(cost));
+    // How many times what was measured.
+    let times = demand.map(|Demand { rate, headroom }| match rate {
         Rate::Bits(bits) => bits / 1e9 / peak / (1.0 - headroom),
         Rate::Messages(count) => count / messages_per_sec / (1.0 - headroom),
-    };
+    });
+    let needed = |each: f64| times.map(|times| (times * each - 1e-9).ceil().max(1.0) as u64);
+    let dearest_ns = cpu_ns_per_message.values().copied().reduce(f64::max);
+    let threads = params.traffic.threads * params.data_path.rails.unwrap_or(1);
     Some(Planning {
         traffic: traffic(best, names_origin),
         objective: best.capacity.as_ref().map(|found| join(&found.slo, " and ")),
@@ -129,8 +153,11 @@ fn summarise(
         half_peak_size_bytes: least_to_reach(0.5, |run| run.params.traffic.size_bytes),
         depth_for_90_percent: least_to_reach(0.9, |run| run.params.traffic.depth.into()).map(|depth| depth as u32),
         cpu_seconds_per_gigabyte: [Role::Client, Role::Server].into_iter().filter_map(cpu).collect(),
-        links_needed: demand.map(|demand| {
-            (links(demand) * f64::from(params.data_path.rails.unwrap_or(1)) - 1e-9).ceil().max(1.0) as u64
-        }),
+        links_needed: needed(params.data_path.rails.unwrap_or(1).into()),
+        cores_needed: dearest_ns.and_then(|nanos| needed(messages_per_sec * nanos / 1e9)),
+        cpu_ns_per_message,
+        demand: demand.map(Demand::in_words),
+        is_core_bound: dearest_ns.is_some_and(|nanos| messages_per_sec * nanos / 1e9 > MOST_BUSY * f64::from(threads))
+            && best.share_of_line(*peak).is_none_or(|share| share < MOST_BUSY),
     })
 }

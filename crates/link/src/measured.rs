@@ -84,6 +84,7 @@ impl ThreadMeasurement {
         merge_option(&mut self.arrived, &other.arrived, Measurement::merge);
         merge_option(&mut self.usage, &other.usage, |sum, more| {
             sum.cpu_ns = sum.cpu_ns.saturating_add(more.cpu_ns);
+            sum.busy_ns = sum.busy_ns.zip(more.busy_ns).map(|(own, more)| own.saturating_add(more));
             sum.wall_ns = sum.wall_ns.saturating_add(more.wall_ns);
             sum.preemptions = sum.preemptions.saturating_add(more.preemptions);
         });

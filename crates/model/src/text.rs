@@ -11,7 +11,7 @@ use crate::units::format_size;
 /// Enough to tell text from other data.
 const HEAD_BYTES: u64 = 64 << 10;
 
-/// Each limit is above any real file of its kind. `docs/usage.md` states them.
+/// Each limit is above any real file of its kind. `docs/reference/command-line.md` states them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileKind {
     Report,

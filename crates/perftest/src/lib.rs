@@ -7,6 +7,7 @@ mod flags;
 pub mod import;
 mod layout;
 
+mod native;
 mod own_end;
 mod peer;
 mod printer;
@@ -28,6 +29,7 @@ use self::far_end::FarEnd;
 
 pub use self::equivalent::equivalent_command;
 use self::flags::Flags;
+pub use self::native::{is_a_command, is_a_flag, native_command, native_words};
 pub use self::own_end::parse_payload;
 pub use self::peer::ask_for_server;
 use self::printer::Printer;

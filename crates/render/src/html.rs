@@ -30,7 +30,7 @@ fn write_block(block: &Block) -> Markup {
             Block::Counts(counts) => ul.counts {
                 @for count in counts { "\n" li class=[class(count.tone)] { b { (count.number) } " " (count.name) } }
             },
-            Block::Table(table) | Block::Listing(table) => {
+            Block::Table(table) | Block::Narrow(table) | Block::Listing(table) => {
                 @for table in table.flattened() { (write_table(&table)) }
             },
         }

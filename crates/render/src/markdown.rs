@@ -15,7 +15,9 @@ fn write_block(block: &Block) -> String {
         Block::Note(_, text) => escape(text) + "\n",
         Block::Lines(lines) => lines.iter().map(write_line).collect(),
         Block::Counts(counts) => escape(&join(counts, ", ")) + "\n",
-        Block::Table(table) | Block::Listing(table) => join(table.flattened().iter().map(write_table), "\n"),
+        Block::Table(table) | Block::Narrow(table) | Block::Listing(table) => {
+            join(table.flattened().iter().map(write_table), "\n")
+        }
     }
 }
 

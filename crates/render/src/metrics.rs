@@ -1,4 +1,4 @@
-//! A soak's intervals as Prometheus metrics, in base units. `docs/soak.md` lists them.
+//! A soak's intervals as Prometheus metrics, in base units. `docs/guides/soak.md` lists them.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;

@@ -11,6 +11,8 @@ pub fn write(document: &Document, width: Option<usize>) -> String {
     join(document.blocks.iter().map(|block| write_block(block, width)), "\n")
 }
 
+const NARROW: usize = 80;
+
 fn write_block(block: &Block, width: Option<usize>) -> String {
     match block {
         Block::Section { title, body, .. } => format!("{title}\n\n{}", write(body, width)),
@@ -19,6 +21,7 @@ fn write_block(block: &Block, width: Option<usize>) -> String {
         Block::Lines(lines) => lines.iter().map(write_line).collect(),
         Block::Counts(counts) => printable(&join(counts, ", ")) + "\n",
         Block::Table(table) => grid::fit(table, width),
+        Block::Narrow(table) => grid::fit(table, Some(width.unwrap_or(NARROW).min(NARROW))),
         Block::Listing(table) => {
             let mut listing = Listing::new(table.columns.clone(), width);
             let rows: String = table.rows.iter().map(|row| listing.lines(row)).collect();

@@ -5,6 +5,7 @@ from functools import partial
 from statistics import median
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter
@@ -93,7 +94,9 @@ def _draw(metrics: Sequence[str], canvas: Canvas) -> Legend:
     value_axis(axes, [*values, *bounds, *(bound * 1.3 for bound in bounds)], labels.duration)
     name = "Latency" if by_metric else f"{labels.metric(metrics[0])} latency"
     axes.set_ylabel(defined(name, canvas.panel))
-    _load_axis(axes, [_offered(result) for _, series in lines for result in series.results])
+    results = [result for _, series in lines for result in series.results]
+    _load_axis(axes, [_offered(result) for result in results])
+    _bandwidth_axis(axes, results)
     return legend
 
 
@@ -122,6 +125,8 @@ def _draw_capacity(axes: Axes, answers: Series, colour: str, row: int) -> Legend
         legend["dotted: capacity found"] = Line2D([], [], color=style.MUTED, linestyle=_DOTTED)
         axes.axvspan(min(rates), max(rates), color=colour, alpha=0.12, linewidth=0)
         text = f"capacity {labels.rate(median(rates))}"
+        if gbits := _gbits_of_one(answers.results):
+            text += f", or {labels.bandwidth(median(rates) * gbits)}"
         if len(answers.results) > 1:
             text += f" (median; {len(rates)} of {len(answers.results)} searches found one)"
     # One line for each report, with the title above them.
@@ -144,3 +149,23 @@ def _load_axis(axes: Axes, rates: Sequence[float]) -> None:
         margin = (high - low) * 0.05 or high * 0.05
         axes.set_xlim(max(0, low - margin), high + margin)
         linear_x_axis(axes, _AXIS_LABEL, labels.count)
+
+
+def _gbits_of_one(results: Sequence[Result]) -> float | None:
+    """What one message a second carries, if the results agree on that."""
+    each = [
+        gbits / rate
+        for result in results
+        if (gbits := result.number("gbits_per_sec")) and (rate := result.number("messages_per_sec"))
+    ]
+    # A mix's mean size differs a little from run to run.
+    return median(each) if each and max(each) < 1.25 * min(each) else None
+
+
+def _bandwidth_axis(axes: Axes, results: Sequence[Result]) -> None:
+    if gbits := _gbits_of_one(results):
+        both_ways = (partial(np.multiply, gbits), partial(np.multiply, 1 / gbits))
+        below = axes.secondary_xaxis(-0.25, functions=both_ways)
+        below.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+        below.xaxis.set_minor_formatter(NullFormatter())
+        below.set_xlabel("The same in Gbit/s")

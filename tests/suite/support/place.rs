@@ -34,7 +34,7 @@ impl Lab {
         let mut process = lab.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut answer = String::new();
         BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut answer).unwrap();
-        assert_eq!(answer.trim(), "ready", "these tests need the {driver} lab; see docs/lab.md");
+        assert_eq!(answer.trim(), "ready", "these tests need the {driver} lab; see docs/contributing/lab.md");
         process
     }
 

@@ -163,6 +163,8 @@ impl Drop for Pinned {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu_ns: u64,
+    /// The part of that which was not idle polling, where the thread could tell.
+    pub busy_ns: Option<u64>,
     pub wall_ns: u64,
     pub preemptions: u64,
     /// For a thread that also blocks by design: how long it was runnable but not running.
@@ -199,6 +201,7 @@ impl UsageMeter {
         Usage {
             wall_ns: self.started.elapsed().as_nanos() as u64,
             cpu_ns: thread_cpu_nanos() - self.cpu_ns,
+            busy_ns: None,
             preemptions: preemptions() - self.preemptions,
             run_queue_ns: self.run_queue_ns.map(|before| run_queue_nanos().saturating_sub(before)),
         }

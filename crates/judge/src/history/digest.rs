@@ -35,8 +35,8 @@ pub struct CaseDigest {
     /// The medians of its repeats, in the order of [`timed_metrics`].
     pub values: Vec<Option<f64>>,
     pub failure: Option<Box<str>>,
-    /// The median of its repeats.
-    pub lost_messages: f64,
+    /// Likewise, in the order of [`Metric::EXACT`]. Those of ports that carried other traffic say nothing.
+    pub counts: [Option<f64>; 4],
 }
 
 /// A date, or a time with or without its offset from UTC.
@@ -86,7 +86,10 @@ impl Digest {
             let value = |metric| median(runs.ok().filter_map(|run| comparable_figure(run, metric)).collect());
             CaseDigest {
                 specimen: specimens.of(runs),
-                lost_messages: value(Metric::LostMessages).unwrap_or(0.0),
+                counts: Metric::EXACT.map(|metric| {
+                    let is_of_ports = matches!(metric, Metric::PacketsPerMessage | Metric::Retransmits);
+                    value(metric).filter(|_| !is_of_ports || !runs.ok().any(Outcome::shared_its_ports))
+                }),
                 values: timed_metrics(metrics, runs.first()).into_iter().map(value).collect(),
                 failure: runs
                     .all

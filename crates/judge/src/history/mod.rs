@@ -1,5 +1,6 @@
 //! Many reports in order of time: where each case stepped or drifted, and whether the newest is worse.
 
+mod counts;
 mod digest;
 mod series;
 
@@ -166,7 +167,8 @@ impl Track<'_> {
         let (_, newest) = self.series[self.series.len() - 1];
         let more_is_better = self.metric.more_is_better();
         let values = Vec::from_iter(self.values.iter().map(|(_, value)| *value));
-        let trend = Trend::find(&values, threshold, tracks);
+        let is_count = Metric::EXACT.contains(&self.metric);
+        let trend = if is_count { None } else { Trend::find(&values, threshold, tracks) };
         let mut first_worse = trend.as_ref().and_then(|trend| trend.first_bad(more_is_better, threshold));
         // One report is too little for a step to show, so the newest is also compared with those of its level.
         let level_from = trend.as_ref().and_then(|trend| trend.steps.last()).map_or(0, |(first, _)| *first);
@@ -175,18 +177,14 @@ impl Track<'_> {
         if let [earlier @ .., last] = &values[level_from..]
             && let Some(level) = median(earlier.into())
         {
-            (usual, looks_worse) = (Some(level), criteria.looks_worse(level, *last));
+            (usual, looks_worse) = (Some(level), !is_count && criteria.looks_worse(level, *last));
             if trend.is_some() && looks_worse && criteria.compare(earlier, &[*last]).verdict == ChangeKind::Regressed {
                 first_worse.get_or_insert(values.len() - 1);
             }
         }
         let first_failed = self.series.iter().rev().take_while(|(_, case)| case.failure.is_some()).last();
-        // As in `compare`, that a link has begun to lose is a finding, and how much it loses is chance.
-        let lossless = self.series.iter().take_while(|(_, case)| case.lost_messages == 0.0).count();
-        let still_loses = self.series[lossless..].iter().all(|(_, case)| case.lost_messages > 0.0);
-        let first_lossy = self.series.get(lossless).filter(|_| lossless > 0 && still_loses);
-        let loss = first_lossy.map(|_| format!("{} messages were lost, and once none were", newest.lost_messages));
-        let first_failed = first_failed.or(first_lossy);
+        let (first_rise, rise) = counts::first_rise(self.series).unzip();
+        let first_failed = first_failed.or(first_rise.map(|place| &self.series[place]));
         let first_bad =
             if self.is_gone { None } else { first_failed.or(first_worse.map(|at| &self.series[self.values[at].0])) };
         let point = |(at, (place, value)): (usize, &(usize, f64))| Observation {
@@ -203,13 +201,14 @@ impl Track<'_> {
                 _ if self.is_gone => Course::Gone,
                 _ if first_failed.is_some() => Course::Failed,
                 _ if first_worse.is_some() => Course::Worse,
+                None if is_count && !values.is_empty() => Course::Steady,
                 None => Course::TooFew,
                 Some(_) if looks_worse => Course::CannotTell,
                 Some(trend) if !trend.steps.is_empty() || trend.drift.is_some() => Course::Changed,
                 Some(trend) if trend.least_change > threshold => Course::CannotTell,
                 Some(_) => Course::Steady,
             },
-            error: newest.failure.as_deref().map(Into::into).or(loss),
+            error: newest.failure.as_deref().map(Into::into).or(rise),
             noise: trend.as_ref().map(|trend| trend.noise),
             least_change: trend.as_ref().map(|trend| trend.least_change),
             usual,

@@ -27,7 +27,11 @@ pub fn conclusions(report: &Report) -> Vec<Line> {
     lines
 }
 
-pub(super) fn mix_size(mean_bytes: u64) -> String {
+pub(super) fn mean_size(bytes: u64) -> String {
+    format!("mean {}", format_bytes(bytes))
+}
+
+fn mix_size(mean_bytes: u64) -> String {
     format!("a mix of {} on average", format_bytes(mean_bytes))
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::document::ColumnKind::{Figure, Name, Prose, Word};
 use model::document::{Block, Document, Table};
 use model::stats::FEWEST_POINTS;
-use model::units::join;
+use model::units::{counted, join};
 
 use super::{change_in_percent, gate_headline, other_findings};
 use crate::history::{CaseHistory, Course, History, LevelShift};
@@ -23,7 +23,12 @@ pub fn history(history: &History) -> Document {
 pub(super) fn preface(history: &History) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some((first, last)) = history.reports.first().zip(history.reports.last()) {
-        lines.push(format!("{} reports, from {} to {}", history.reports.len(), first.time, last.time));
+        lines.push(format!(
+            "{}, from {} to {}",
+            counted(history.reports.len() as u64, "report"),
+            first.time,
+            last.time
+        ));
     }
     lines.extend(history.caveat.map(Into::into));
     lines.extend(history.left_out.iter().map(|file| format!("left out: {}: {}", file.file, file.reason)));

@@ -42,7 +42,7 @@ pub(super) fn every_fact(report: &Report) -> Document {
     for host in &hosts {
         for device in host.ports() {
             let device = DeviceFacts { health: None, ..device.clone() };
-            let facts = facts(
+            let mut facts = facts(
                 "",
                 &json!(Host {
                     device,
@@ -53,6 +53,8 @@ pub(super) fn every_fact(report: &Report) -> Document {
                     ..(*host).clone()
                 }),
             );
+            // It is measured anew in each run, and so would differ between like hosts.
+            facts.retain(|(name, _)| name != "clock read cost ns");
             for (name, _) in &facts {
                 if !names.contains(name) {
                     names.push(name.clone());

@@ -18,12 +18,14 @@ mod warnings;
 
 use model::document::{Block, Document, Headline, Line};
 use model::report::{Finding, Planning, Report};
+use model::units::counted;
 
 pub use self::compare::comparison;
 pub use self::conclusions::{conclusions, gpus};
 pub use self::history::history;
 pub use self::hosts::ends;
 pub use self::page::page;
+pub use self::planning::answer as planning_answer;
 pub use self::results::ResultTable;
 pub use self::sketch::sketch;
 pub use self::verdict::verdict;
@@ -32,17 +34,25 @@ pub use self::warnings::warnings;
 /// The most lines that one kind of conclusion takes.
 const MOST_LINES: usize = 20;
 
-/// Every run, in the order that they were printed as they ran. For a digest of bounded size, see [`page`].
+/// The answer, and then each run in the order that they were printed as they ran. For a digest of bounded size, see
+/// [`page`].
 pub fn report(report: &Report, planning: &[Planning]) -> Document {
     let results = ResultTable::of(report);
     let settings = report.results.first().map(|first| results.shared_settings(first));
     let mut document = report.verdict.as_ref().map(verdict::answer_first).unwrap_or_default();
+    // The probes of a search, and the cases behind a verdict, would push the answer off the screen.
+    let shown = Vec::from_iter(report.results.iter().filter(|run| report.verdict.is_none() && !run.is_search_step()));
+    let mut notes = notes(report);
+    if let left_out @ 1.. = report.results.len() - shown.len() {
+        notes.push(format!("The {} behind this answer are in --format csv.", counted(left_out as u64, "run")).into());
+    }
+    document.append(planning::answer(planning));
     document.append(Document::from_iter([
-        Block::lines(ends(report).into_iter().chain(settings)),
-        Block::Listing(results.table(&report.results)),
+        planning::basis(planning),
+        Block::lines(ends(report).into_iter().chain(settings.filter(|_| !shown.is_empty()))),
+        Block::Listing(results.table(shown)),
         Block::Table(sketch(report)),
-        Block::Table(planning::table(planning)),
-        Block::Lines(notes(report)),
+        Block::Lines(notes),
     ]));
     document
 }

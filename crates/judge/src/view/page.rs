@@ -50,10 +50,12 @@ fn summary(report: &Report, planning: &[Planning], has_warnings: bool) -> Docume
     if has_warnings {
         summary.add(Block::Note(Tone::Plain, "Some runs have warnings. Read them before using the figures.".into()));
     }
-    summary.add_titled("Findings", at_most(MOST_CONCLUSIONS, conclusions(report)));
     let planned = &planning[..planning.len().min(MOST_ROWS)];
-    let carried = [Block::Table(planning::table(planned)), omission("Rows", planned.len(), planning.len())];
-    summary.add_titled("What the link carries", Document::from_iter(carried));
+    let mut carried = planning::answer(planned);
+    carried.add(planning::basis(planned));
+    carried.add(omission("Rows", planned.len(), planning.len()));
+    summary.add_titled("What the link carries", carried);
+    summary.add_titled("Findings", at_most(MOST_CONCLUSIONS, conclusions(report)));
     summary.add_titled("Missed limits", troubles(report, misses));
     // A verdict has told of each cause once.
     if report.verdict.is_none() {
@@ -111,6 +113,10 @@ fn results(report: &Report) -> Document {
     let results = ResultTable::of(report);
     let mut table = results.table(kept.iter().copied());
     for (row, outcome) in table.rows.iter_mut().zip(&kept) {
+        // A verdict has told of each cause once.
+        if report.verdict.is_some() && !outcome.is_ok() {
+            row.remark = Some(outcome.status.to_string());
+        }
         row.remark = Some(remarks(outcome, row));
         row.parts.truncate(MOST_PARTS);
     }

@@ -7,6 +7,7 @@ use model::report::{Expectation, Outcome, Report, Status, Throughput};
 use model::stats::{Definition, Latency};
 use model::units::{format_gbits, format_nanos, format_rate, format_size, join};
 
+use super::conclusions::mean_size;
 use super::phases;
 use crate::best::best_rows;
 use crate::settings::{self, THREADS, WORKLOAD};
@@ -79,12 +80,11 @@ fn case_fields(cases: &[Outcome]) -> Vec<Field> {
         fields.push(Field::new(setting.heading, Setting, setting.value));
     }
     fields.push(Field::new("size", Setting, |run| {
-        let mut cell = Cell::from(format_size(run.params.traffic.size_bytes));
-        // A mix has its sizes in its name.
-        if !run.params.load.mix.is_empty() {
-            cell.in_words = Some(String::new());
+        if run.params.load.mix.is_empty() {
+            return format_size(run.params.traffic.size_bytes).into();
         }
-        cell
+        // A mix has its sizes in its name.
+        Cell { in_words: Some(String::new()), ..mean_size(run.params.mean_size().round() as u64).into() }
     }));
     for field in &mut fields {
         let texts: Vec<_> = cases.iter().map(|case| (field.cell)(case).text).collect();
@@ -135,22 +135,19 @@ fn figure_fields(cases: &[Outcome]) -> Vec<Field> {
         let unsent = Field::new("unsent", Figure, |run| Some(run.load.as_ref()?.unsent_messages.to_string()));
         fields.push(unsent.wide(8).leaving(Leaves::MinorFigure));
     }
-    if any(|case| case.scenario == Scenario::Capacity) {
-        fields.push(Field::new("meets", Figure, |run| Some(yes_or(run.load.as_ref()?.slo_met?, "no"))));
-    }
+
     if any(|case| !case.params.traffic.transport.is_reliable()) {
         fields.push(Field::new("lost", Figure, |run| run.lost_messages.map(|lost| lost.to_string())).wide(7));
     }
     if any(|case| case.params.run.verify) {
-        fields.push(Field::new("verified", Figure, |run| Some(yes_or(run.verified?, "NO"))).leaving(Leaves::Verified));
+        fields.push(
+            Field::new("verified", Figure, |run| Some(if run.verified? { "yes" } else { "NO" }.to_owned()))
+                .leaving(Leaves::Verified),
+        );
     }
     let longest = Definition::PostToCompletion.label().len();
     fields.push(Field::new("latency is", Word, definition).wide(longest).leaving(Leaves::AtOnce));
     fields
-}
-
-fn yes_or(is_so: bool, no: &str) -> String {
-    if is_so { "yes" } else { no }.into()
 }
 
 fn definition(run: &Outcome) -> Cell {
@@ -232,6 +229,9 @@ impl ResultTable {
         let mut remarks = Vec::from_iter(outcome.error.as_ref().map(|error| format!("{}: {error}", outcome.status)));
         remarks.extend(outcome.expectations.iter().filter_map(Expectation::miss).map(|miss| format!("MISSED: {miss}")));
         remarks.extend(outcome.shortfall());
+        if outcome.is_search_step() && outcome.load.as_ref().is_some_and(|load| load.slo_met == Some(false)) {
+            remarks.push("beyond the objective".into());
+        }
         if self.best_cases.contains(&outcome.case) {
             remarks.push("best".into());
         }

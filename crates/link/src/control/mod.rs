@@ -15,7 +15,7 @@ pub use self::channel::{Control, Ready, Stopper};
 pub use self::framing::{Frame, FramedSocket, LARGEST_FRAME};
 pub use self::token::{Token, TokenSource};
 
-/// Only these can be sent. `docs/protocol.md` says when each is.
+/// Only these can be sent. `PROTOCOL.md` says when each is.
 pub trait Message: Serialize + DeserializeOwned {
     /// Its frame starts with this, so that ends which are out of step say so.
     const NAME: &'static str;

@@ -58,6 +58,8 @@ pub fn describe_ends(summaries: &[EndSummary], ports: &PortPairs, outcome: &mut 
         *if end.role == Role::Client { &mut run.cpus } else { &mut run.server_cpus } = end.cores.clone();
         outcome.counters.extend(end.counters.clone().map(|counters| (end.role, counters)));
         outcome.details.cpu_ns.insert(end.role, end.cpu_ns);
+        let busy_ns = end.usages.iter().try_fold(0, |sum: u64, usage| Some(sum.saturating_add(usage.busy_ns?)));
+        outcome.details.busy_ns.extend(busy_ns.filter(|nanos| *nanos > 0).map(|nanos| (end.role, nanos)));
         // A software device does its work on the polling thread's core, which is no disturbance.
         if outcome.params.run.wait == Wait::Poll && !ports.pairs[0][0].port.software {
             let longest = end.usages.iter().map(|usage| usage.share_off_core()).reduce(f64::max);
@@ -78,7 +80,7 @@ pub fn describe_ends(summaries: &[EndSummary], ports: &PortPairs, outcome: &mut 
         None => warnings.extend(ends().filter_map(preemption)),
     }
     warnings.extend(ends().find_map(|end| Some(WarningKind::FarCore { role: end.role, core: end.far_core? })));
-    warnings.extend(outcome.latency.as_ref().and_then(WarningKind::about_samples));
+    warnings.extend(WarningKind::about_samples(outcome));
     for warning in warnings.into_iter().chain(ports.warnings()) {
         outcome.warn(warning);
     }

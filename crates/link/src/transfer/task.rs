@@ -12,6 +12,7 @@ use engine::{
     CardClock, Meter, MeterConfig, PeerTotal, Progress, Requests, SenderPlace, Snapshot, Traffic, Verification,
 };
 use model::error::{Error, Result};
+use model::plan::Scenario;
 use model::units::Length;
 use serde::{Deserialize, Serialize};
 
@@ -100,10 +101,14 @@ impl<'a> Task<'a> {
         let plan = &of.plan;
         let mut meter = Meter::new(of.config);
         meter.keep_samples(plan.kept_samples() as usize);
+        let mut response_meter = Meter::new(MeterConfig { stall_criteria: None, ..of.config });
+        if plan.case.scenario != Scenario::Lat {
+            (if plan.initiates { &mut meter } else { &mut response_meter }).measure_cost();
+        }
         of.worker.loops.begin_receiving(!plan.is_reliable() && !plan.ping_pong);
         Self {
             meter,
-            response_meter: Meter::new(MeterConfig { stall_criteria: None, ..of.config }),
+            response_meter,
             traffic: plan.initiates.then(|| Traffic::of(plan.params, of.length, of.sender)),
             posted_before: of.worker.loops.totals().posted,
             is_sending: plan.initiates,
@@ -183,7 +188,10 @@ impl<'a> Task<'a> {
         let mut last = Published::blank(&self.of.plan);
         self.publish(&mut last);
         last.snapshot.totals.unsent = self.of.worker.loops.unsent(last.snapshot.tally.end);
-        last.usage = Some(Usage { cpu_ns: usage.cpu_ns / sharing, ..usage });
+        let cpu_ns = usage.cpu_ns / sharing;
+        let knows_cost = self.meter.sleeps() || self.of.plan.case.scenario != Scenario::Lat && sharing == 1;
+        let busy_ns = self.meter.busy_ns().or(self.response_meter.busy_ns()).unwrap_or(cpu_ns).min(cpu_ns);
+        last.usage = Some(Usage { cpu_ns, busy_ns: knows_cost.then_some(busy_ns), ..usage });
         last.samples_ns = self.meter.into_tally().samples;
         *lock(&self.of.mailbox.last) = Some(last);
         if let Some(error) = error {

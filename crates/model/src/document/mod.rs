@@ -27,6 +27,8 @@ pub enum Block {
     Lines(Vec<Line>),
     Counts(Vec<Count>),
     Table(Table),
+    /// As text it keeps to 80 columns even in a pipe, since it is meant to be pasted.
+    Narrow(Table),
     /// A table whose columns have their widths before any row is known, so that a run can print rows as they come.
     Listing(Table),
 }
@@ -94,7 +96,7 @@ impl Block {
         match self {
             Self::Note(_, text) => text.is_empty(),
             Self::Lines(lines) => lines.is_empty(),
-            Self::Table(table) | Self::Listing(table) => table.rows.is_empty(),
+            Self::Table(table) | Self::Narrow(table) | Self::Listing(table) => table.rows.is_empty(),
             _ => false,
         }
     }

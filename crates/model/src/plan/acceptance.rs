@@ -207,6 +207,10 @@ impl Acceptance {
         Self { ports, ..self.clone() }
     }
 
+    pub fn with_params(self, params: Params) -> Self {
+        Self { params, ..self }
+    }
+
     pub fn in_turns(&self, turns: usize) -> Self {
         Self { turns: self.turns.max(turns as u32), ..self.clone() }
     }

@@ -69,7 +69,9 @@ pub(super) fn check_port(params: &Params, port: &Port, owner: &str) -> Result<()
         ""
     };
     let remedy = match api {
-        Api::Mlx5 if provider.thread_domains => ". On a ConnectX, unset MLX5_QP_SIGNATURE and MLX5_SRQ_SIGNATURE",
+        Api::Mlx5 if provider.thread_domains && scope.is_empty() => {
+            ". On a ConnectX, unset MLX5_QP_SIGNATURE and MLX5_SRQ_SIGNATURE"
+        }
         Api::Wr if scope.is_empty() && !port.is_simulated() => {
             ". It came to rxe with rdma-core 34, to hns with 40 and to bnxt_re with 56"
         }

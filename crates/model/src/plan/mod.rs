@@ -43,8 +43,8 @@ pub use self::load::{HIGHEST_RATE, Spacing};
 pub use self::mix::Part;
 pub use self::mix_file::parse as parse_mix;
 pub use self::params::{
-    DataPathParams, GpuParams, LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams, Switch,
-    Timestamps, TrafficParams, TuningParams, Wait,
+    DataPathParams, GivenFlags, GpuParams, LoadParams, MemoryParams, Params, PathParams, QueueParams, RunParams,
+    Switch, Timestamps, TrafficParams, TuningParams, Wait, scope,
 };
 pub use self::pattern::{Pair, Pattern};
 
@@ -176,7 +176,7 @@ impl Case {
 
     /// As far as it is known beforehand.
     pub fn expected_time(&self) -> Duration {
-        const USUAL_TRIES: u32 = 15;
+        const USUAL_TRIES: u32 = 16;
         self.params.known_time() * if self.scenario == Scenario::Capacity { USUAL_TRIES } else { 1 }
     }
 

@@ -186,6 +186,9 @@ pub struct Details {
     /// Processor time of each end's measuring threads.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cpu_ns: BTreeMap<Role, u64>,
+    /// The part of that which went into posting and completing, and not into idle polling. Given for streams.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub busy_ns: BTreeMap<Role, u64>,
     /// Given when both ends send.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub directions: Vec<Direction>,

@@ -35,4 +35,16 @@ pub struct Planning {
     pub cpu_seconds_per_gigabyte: BTreeMap<Role, f64>,
     /// For the demand given to `show`. Each rail is a link.
     pub links_needed: Option<u64>,
+    /// What posting and completing a message takes at each end, without idle polling.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cpu_ns_per_message: BTreeMap<Role, f64>,
+    /// For that demand, at the end that needs more. Null where the report has no such cost.
+    #[serde(default)]
+    pub cores_needed: Option<u64>,
+    /// That demand and its headroom, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub demand: Option<String>,
+    /// The threads had no time to spare, so one link may carry more than this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_core_bound: bool,
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Outcome;
 use crate::hardware::{CounterKind, Counters, PcieDistance, PcieSlot};
-use crate::plan::Role;
-use crate::stats::{Latency, TimestampAccuracy};
+use crate::plan::{Metric, Role, Scenario};
+use crate::stats::TimestampAccuracy;
 use crate::units::{format_nanos, format_rate, join};
 use crate::words::{Term, Words};
 use crate::{advice, words};
@@ -178,11 +179,24 @@ fn how_often(times: u64) -> String {
 }
 
 impl WarningKind {
-    /// A percentile needs ten samples beyond it to be more than a few outliers.
-    pub fn about_samples(latency: &Latency) -> Option<Self> {
-        let needs = [("p50", 20), ("p90", 100), ("p99", 1_000), ("p99.9", 10_000)];
-        let (percentile, _) = needs.into_iter().find(|(_, least)| latency.count < *least)?;
-        Some(Self::FewSamples { count: latency.count, percentile })
+    /// A percentile needs ten samples beyond it to be more than a few outliers. `bw` is about none, and a search about
+    /// those of its objective.
+    pub fn about_samples(outcome: &Outcome) -> Option<Self> {
+        let count = outcome.latency.as_ref().filter(|_| outcome.scenario != Scenario::Bw)?.count;
+        let slo = &outcome.params.load.slo;
+        let matters = |metric: Metric| match slo.is_empty() {
+            true => [Metric::P50, Metric::P99, Metric::P999].contains(&metric),
+            false => slo.iter().any(|limit| limit.metric == metric),
+        };
+        let needs = [
+            (Metric::P50, "p50", 20),
+            (Metric::P90, "p90", 100),
+            (Metric::P99, "p99", 1_000),
+            (Metric::P999, "p99.9", 10_000),
+            (Metric::P9999, "p99.99", 100_000),
+        ];
+        let (_, percentile, _) = needs.into_iter().find(|(metric, _, least)| matters(*metric) && count < *least)?;
+        Some(Self::FewSamples { count, percentile })
     }
 
     /// Two ends on one port have read the same counters.

@@ -128,11 +128,13 @@ pub struct Recorder {
     max: u64,
     sum: u128,
     sum_of_squares: u128,
+    #[serde(skip)]
+    latest: u64,
 }
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self { buckets: Buckets::default(), overflows: 0, min: u64::MAX, max: 0, sum: 0, sum_of_squares: 0 }
+        Self { buckets: Buckets::default(), overflows: 0, min: u64::MAX, max: 0, sum: 0, sum_of_squares: 0, latest: 0 }
     }
 }
 
@@ -147,6 +149,7 @@ impl<'a> FromIterator<&'a Self> for Recorder {
 impl Recorder {
     #[inline(always)]
     pub fn record(&mut self, nanos: u64) {
+        self.latest = nanos;
         if !self.buckets.count_if_usual(nanos) {
             return self.record_long(nanos);
         }
@@ -186,6 +189,10 @@ impl Recorder {
     pub fn clear(&mut self) {
         self.buckets.clear();
         (self.overflows, self.min, self.max, self.sum, self.sum_of_squares) = (0, u64::MAX, 0, 0, 0);
+    }
+
+    pub fn latest(&self) -> u64 {
+        self.latest
     }
 
     pub fn total_ns(&self) -> u64 {

@@ -178,16 +178,25 @@ pub enum Rate {
 pub fn parse_rate(text: &str) -> Parsed<Rate> {
     let quantity = Quantity::parse(text)?;
     let suffix = quantity.suffix.strip_suffix("/s").unwrap_or(&quantity.suffix);
-    // `Gb/s` is bits, and `GB/s` would be bytes.
-    let units: &[_] = if text.trim().ends_with("b/s") { &["b"] } else { &["bits", "bit", "bps"] };
-    let in_bits = units.iter().find_map(|unit| suffix.strip_suffix(unit));
-    let factor = decimal_factor(in_bits.unwrap_or(suffix)).ok_or_else(|| {
-        format!("unknown rate suffix {:?}; write messages a second as 100k, or bits as 40Gbit/s", quantity.suffix)
+    // Only the letter's case tells `Gb/s` from `GB/s`.
+    let has_capital = ["B/s", "Bps"].iter().any(|unit| text.trim().ends_with(unit));
+    let of_bytes: &[_] = if has_capital { &["b", "bps"] } else { &["bytes", "byte"] };
+    let of_bits: &[_] = if text.trim().ends_with("b/s") { &["b"] } else { &["bits", "bit", "bps"] };
+    let prefix = |units: &[&str]| units.iter().find_map(|unit| suffix.strip_suffix(unit));
+    let binary =
+        |prefix| ["ki", "mi", "gi", "ti"].iter().position(|known| *known == prefix).map(|at| 1024 << (10 * at));
+    let (factor, unit): (_, fn(f64) -> Rate) = match (prefix(of_bytes), prefix(of_bits)) {
+        (Some(prefix), _) => (decimal_factor(prefix).or(binary(prefix)).map(|bytes| 8 * bytes), Rate::Bits),
+        (None, Some(prefix)) => (decimal_factor(prefix), Rate::Bits),
+        (None, None) => (decimal_factor(suffix), Rate::Messages),
+    };
+    let factor = factor.ok_or_else(|| {
+        let suffix = &quantity.suffix;
+        format!("unknown rate suffix {suffix:?}; write messages a second as 100k, bits as 40Gbit/s, or bytes as 5GB/s")
     })?;
-    match (quantity.value() * factor as f64, in_bits) {
-        (0.0, _) => Err("it must be above 0".into()),
-        (value, Some(_)) => Ok(Rate::Bits(value)),
-        (value, None) => Ok(Rate::Messages(value)),
+    match quantity.value() * factor as f64 {
+        0.0 => Err("it must be above 0".into()),
+        value => Ok(unit(value)),
     }
 }
 
@@ -228,7 +237,10 @@ mod tests {
         assert!(parse_duration("5m").is_err());
         assert!(parse_duration("0s").is_err());
         assert!(parse_percent("0.5").is_err());
-        assert!(parse_rate("40GB/s").is_err());
+        assert!(parse_rate("40GB").is_err());
+        let in_bytes = ["5GB/s", "5 GBps", "5Gbyte/s", "40Gb/s", "40Gbps", "40GBit/s"].map(parse_rate);
+        assert!(in_bytes.iter().all(|rate| *rate == Ok(Rate::Bits(40e9))), "{in_bytes:?}");
+        assert_eq!(parse_rate("1KiB/s"), Ok(Rate::Bits(8192.0)));
         assert!(parse_sweep("1,000", parse_count).is_err());
         assert!(parse_sweep("8..2", parse_size).is_err());
         assert!(parse_sweep("8,", parse_size).is_err());

@@ -1,4 +1,4 @@
-//! A stock perftest as the far end, as its client or its server. `docs/perftest-peer.md` describes its protocol.
+//! A stock perftest as the far end, as its client or its server. `PROTOCOL.md` describes its protocol.
 
 mod connect;
 mod figures;

@@ -15,6 +15,11 @@ const PRECISION: f64 = 1.02;
 /// Fewer messages than this say little about a percentile.
 const FEWEST_MESSAGES: f64 = 100.0;
 
+/// Shares of the peak that are tried first, so that the curve shows before its knee and past it.
+const CURVE: [f64; 3] = [0.1, 0.3, 0.9];
+const OVERLOAD: f64 = 1.1;
+const MOST_FLOODS: u32 = 4;
+
 /// One bad moment must not halve the search, so there a rate gets two tries. The answer gets none.
 fn search<E>(peak: f64, floor: f64, mut passes: impl FnMut(f64) -> Result<bool, E>) -> Result<Option<f64>, E> {
     let mut can_pass = |rate| Ok(passes(rate)? || passes(rate)?);
@@ -101,12 +106,23 @@ impl Offers<'_, '_> {
         let flooded = self.offer(HIGHEST_RATE)?;
         self.case.params.traffic.depth = flooded.params.traffic.depth;
         let params = self.case.params.clone();
-        let peak = flooded.flow.messages_per_sec.unwrap_or(0.0);
+        let mut peak = flooded.flow.messages_per_sec.unwrap_or(0.0);
+        // If more than the peak passes, that was measured in a bad moment.
+        for _ in 1..MOST_FLOODS {
+            if peak * params.length().time().as_secs_f64() < FEWEST_MESSAGES || !self.passes(OVERLOAD * peak)? {
+                break;
+            }
+            peak = self.offer(HIGHEST_RATE)?.flow.messages_per_sec.unwrap_or(0.0).max(OVERLOAD * peak);
+        }
         let seconds = params.length().time().as_secs_f64();
         let least = f64::from(params.senders()) / seconds;
         let floor = (peak / 1024.0).max(FEWEST_MESSAGES / seconds).min(peak / 2.0).max(least);
+        for rate in CURVE.map(|share| share * peak).into_iter().filter(|rate| *rate >= floor) {
+            self.passes(rate)?;
+        }
+        self.held = None;
         let max_rate_per_sec = search(peak, floor, |rate| self.passes(rate.max(least)))?;
-        let gbits = |rate| rate * flooded.flow.gbits_per_sec.unwrap_or(0.0) / peak;
+        let gbits = |rate| rate * params.mean_size() * 8e-9;
         let capacity = Capacity {
             slo: params.load.slo.clone(),
             max_rate_per_sec,

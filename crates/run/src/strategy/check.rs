@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use device::host::locked_memory::REMEDY;
 use engine::Progress;
-use judge::acceptance::Reading;
+use judge::acceptance::Cable;
 use link::figures::PortPairs;
 use model::error::{Error, Kind, Result, failed};
 use model::hardware::{CounterKind, Opcode};
@@ -47,6 +47,8 @@ pub struct CheckReport {
     pub warnings: Vec<Warning>,
     /// From a short run of writes to the server. These figures are not judged.
     pub gbits_per_sec: Option<f64>,
+    /// The same from the server.
+    pub back_gbits_per_sec: Option<f64>,
     /// What the line allows after headers.
     pub line_gbits_per_sec: Option<f64>,
     /// Of a read.
@@ -57,15 +59,20 @@ pub struct CheckReport {
 }
 
 impl CheckReport {
-    /// `show` gets each step as it ends.
-    pub fn run(&mut self, client_config: &ClientConfig, show: &mut dyn FnMut(&CheckStep)) -> Result<()> {
+    /// `params` choose the path. `show` gets each step as it ends.
+    pub fn run(
+        &mut self,
+        client_config: &ClientConfig,
+        params: &Params,
+        show: &mut dyn FnMut(&CheckStep),
+    ) -> Result<()> {
         let mut done = Vec::new();
-        let ending = self.take_steps(client_config, Steps { done: &mut done, show });
+        let ending = self.take_steps(client_config, params, Steps { done: &mut done, show });
         self.steps = done;
         ending
     }
 
-    fn take_steps(&mut self, client_config: &ClientConfig, mut steps: Steps) -> Result<()> {
+    fn take_steps(&mut self, client_config: &ClientConfig, params: &Params, mut steps: Steps) -> Result<()> {
         let connections = steps.take("control connection", Connections::open(client_config, |_| ()), |open| {
             Found::Sure(open.peer_names())
         })?;
@@ -74,7 +81,7 @@ impl CheckReport {
             Found::Sure(join(hosts.iter().map(Host::to_string).chain(port_choice(&hosts)), "; "))
         })?;
         self.hosts = ranks.hosts();
-        let mut examination = Examination { steps: Steps { done: steps.done, show: steps.show }, report: self };
+        let mut examination = Examination { steps: Steps { done: steps.done, show: steps.show }, params, report: self };
         let ending =
             drive(&mut ranks, &mut examination, &mut Journal::new(Report::new(String::new()), None)?, &mut Unobserved);
         self.ok = ending.is_ok();
@@ -82,13 +89,18 @@ impl CheckReport {
     }
 
     pub fn figures_in_words(&self) -> String {
-        let share = self.gbits_per_sec.zip(self.line_gbits_per_sec);
-        let share = share.map(|(gbits, line)| format!(" ({:.0}% of what the line allows)", 100.0 * gbits / line));
+        let slower = self.gbits_per_sec.into_iter().chain(self.back_gbits_per_sec).reduce(f64::min);
+        let share = slower
+            .zip(self.line_gbits_per_sec)
+            .map(|(gbits, line)| format!(" (the lower is {:.0}% of what the line allows)", 100.0 * gbits / line));
+        let rate = |gbits: Option<f64>| gbits.map_or("an unknown rate".into(), format_gbits);
         let unknown = || "an unknown time".to_owned();
         format!(
-            "The path works: {}s carry {}{}, and {} takes {}. `rdmabench accept` says whether that is fit for service.",
+            "The path works: {}s carry {} out and {} back{}, and {} takes {}. `rdmabench accept` says whether that is fit \
+             for service.",
             self.ports.or_send(Opcode::Write),
-            self.gbits_per_sec.map_or("an unknown rate".into(), format_gbits),
+            rate(self.gbits_per_sec),
+            rate(self.back_gbits_per_sec),
             share.unwrap_or_default(),
             self.ports.timed_in_words(),
             self.p50_ns.map_or_else(unknown, |nanos| format_nanos(nanos as f64))
@@ -118,6 +130,7 @@ impl Observer for Unobserved {
 
 struct Examination<'a> {
     steps: Steps<'a>,
+    params: &'a Params,
     report: &'a mut CheckReport,
 }
 
@@ -126,6 +139,7 @@ struct Path<'a, 'b> {
     driver: &'a mut Driver<'b>,
     route: Route,
     pairing: Rc<Pairing>,
+    params: &'a Params,
 }
 
 impl Path<'_, '_> {
@@ -137,8 +151,8 @@ impl Path<'_, '_> {
 impl Strategy for Examination<'_> {
     fn run(&mut self, driver: &mut Driver) -> Result<()> {
         let (route, pairing) = driver.only_route()?;
-        let path = &mut Path { driver, route, pairing };
-        let Self { steps, report } = self;
+        let Self { steps, params, report } = self;
+        let path = &mut Path { driver, route, pairing, params };
         let mut of_ports = Outcome::new(&Case::new(Scenario::Bw, Params::default()));
         path.ports().warnings().into_iter().chain(path.pairing.warnings()).for_each(|warning| of_ports.warn(warning));
         report.warnings = of_ports.warnings;
@@ -165,16 +179,21 @@ impl Strategy for Examination<'_> {
         steps.note("largest packet", largest_packet(path, mtu, &mut report.largest_packet_bytes).map(Found::Sure))?;
         steps.note("error counters", error_counters(path))?;
         // A failure here leaves the figures out, and is for `accept` to explain.
-        let acceptance = Acceptance::new(FIGURES_TIME, vec![Check::Data]).on(ports.clone());
+        let acceptance =
+            Acceptance::new(FIGURES_TIME, vec![Check::Data]).with_params(path.params.clone()).on(ports.clone());
         let mut checks = Checks::new(acceptance, vec![path.route.clone()], 1);
         let turns = [checks.all()];
-        let _ = checks
-            .time_latency(path.driver, &turns)
-            .and_then(|()| checks.run_pilot(path.driver, false))
-            .and_then(|()| checks.measure_bandwidth(path.driver, false, &turns));
-        let reading = Reading::of(&checks.acceptance, &checks.lanes[0].runs, path.pairing.rails[0].facts().each_ref());
-        (report.gbits_per_sec, report.line_gbits_per_sec, report.p50_ns) =
-            (reading.gbits, reading.line_gbits, reading.p50_ns);
+        let _ = checks.time_latency(path.driver, &turns).and_then(|()| {
+            [false, true].into_iter().try_for_each(|is_reversed| {
+                checks.run_pilot(path.driver, is_reversed)?;
+                checks.measure_bandwidth(path.driver, is_reversed, &turns)
+            })
+        });
+        let ends = path.pairing.rails[0].facts();
+        let cable = Cable { ends: ends.each_ref(), runs: &checks.lanes[0].runs };
+        let [out, back] = [false, true].map(|is_reversed| cable.reading(&checks.acceptance, is_reversed));
+        (report.gbits_per_sec, report.back_gbits_per_sec) = (out.gbits, back.gbits);
+        (report.line_gbits_per_sec, report.p50_ns) = (out.line_gbits, out.p50_ns);
         Ok(())
     }
 }
@@ -218,7 +237,7 @@ fn locked_memory(hosts: &[Host]) -> Result<String> {
 }
 
 fn both_ways(path: &mut Path, traffic: TrafficParams, iters: u64, adjust: fn(&mut Params)) -> Result<Outcome> {
-    let mut params = Params { traffic, ..Params::default() };
+    let mut params = Params { traffic, ..path.params.clone() };
     params.run.bidirectional = true;
     params.set_length(Length::Count(iters));
     params.set_warmup(Length::Count(0));

@@ -6,7 +6,7 @@ use judge::limits::refusal;
 use model::error::{Error, Kind, Result};
 use model::plan::Case;
 use model::plan::acceptance::{Acceptance, Purpose};
-use model::report::{Outcome, Status};
+use model::report::{Outcome, Status, WarningCode};
 
 use crate::{Driver, Job, Route, Step};
 
@@ -82,6 +82,10 @@ impl Checks {
             if outcome.cause.as_ref().is_some_and(|cause| matches!(cause.kind(), Kind::Usage | Kind::Unsupported)) {
                 outcome.status = Status::Skipped;
             }
+            // A verdict quotes only the median.
+            outcome
+                .warnings
+                .retain(|warning| !matches!(warning.code, WarningCode::FewSamples | WarningCode::VerifyInTiming));
             if self.keeps_all {
                 let case = driver.journal.report.results.len();
                 if case == 0 && outcome.status == Status::Skipped {

@@ -257,6 +257,22 @@ fn a_default_depth_grows_until_the_link_is_the_limit_and_a_given_one_is_named() 
 }
 
 #[test]
+fn a_peak_that_was_measured_in_a_bad_moment_does_not_bound_the_search() {
+    let plan = plan::<CapacityOptions>(Scenario::Capacity, "read --slo p99=1s");
+    let mut runs = 0;
+    let mut fake = Fake::pair(move |job, outcome| {
+        runs += 1;
+        queue(job, outcome)?;
+        if runs == 1 {
+            carry(outcome, 6e5, 1000);
+        }
+        Ok(())
+    });
+    let found = sweep(&mut fake, &plan).0.results.pop().unwrap().capacity.unwrap();
+    assert!(found.peak_per_sec == 1e6 && found.max_rate_per_sec > Some(0.97e6), "{found:?}");
+}
+
+#[test]
 fn a_search_whose_link_changes_says_what_had_held() {
     let plan = plan::<CapacityOptions>(Scenario::Capacity, "read --slo p99=5us");
     for is_dead in [false, true] {
@@ -264,10 +280,10 @@ fn a_search_whose_link_changes_says_what_had_held() {
         let mut fake = Fake::pair(move |job, outcome| {
             runs += 1;
             queue(job, outcome)?;
-            if runs > 3 {
+            if runs > 7 {
                 carry(outcome, 1000.0, 9000);
             }
-            if runs > 3 && is_dead { Err(failed!("gone")) } else { Ok(()) }
+            if runs > 7 && is_dead { Err(failed!("gone")) } else { Ok(()) }
         });
         let last = sweep(&mut fake, &plan).0.results.pop().unwrap();
         let said = last.capacity.map_or_else(|| last.error.unwrap().to_string(), |capacity| capacity.conclusion());

@@ -21,6 +21,8 @@ pub mod scope {
     pub const TIMED_WORKLOAD: u8 = 8;
     /// `accept`, which chooses the traffic itself.
     pub const ACCEPT: u8 = 16;
+    /// `check`, which takes only what chooses a path.
+    pub const CHECK: u8 = 32;
 }
 
 /// The sections of `--help`, in order.

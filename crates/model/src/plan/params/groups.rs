@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Switch;
-use super::flag::scope::{ACCEPT, OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
+use super::flag::scope::{ACCEPT, CHECK, OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
 use super::flag::{BoundFlag, Flag, Heading, declare_params};
 use crate::hardware::{Api, GpuChoice, GpuRegistration, Opcode, PathAttr, Transport};
 use crate::plan::values::{apis, core_list, count, counts, gpus, mtus, nanos, seed, sizes, small_sizes, transports};
@@ -150,18 +150,18 @@ declare_params! {
                 .short('R').under(Heading::Run).taken_by(ALL);
         service_level: u8 = 0
             => Flag::value("service-level", "N", value_parser!(u8).range(..16), "Service level, 0 to 15 [default: 0]")
-                .advanced().under(Heading::Path).taken_by(ALL);
+                .advanced().under(Heading::Path).taken_by(ALL | CHECK);
         traffic_class: u8 = 0
             => Flag::value("traffic-class", "N", value_parser!(u8),
                 "Traffic class of the global route header [default: 0]")
-                .advanced().under(Heading::Path).taken_by(ALL);
+                .advanced().under(Heading::Path).taken_by(ALL | CHECK);
         flow_label: u32 = 0
             => Flag::value("flow-label", "N", value_parser!(u32).range(..1 << 20),
                 "Flow label of the global route header [default: 0]")
-                .advanced().under(Heading::Path).taken_by(ALL);
+                .advanced().under(Heading::Path).taken_by(ALL | CHECK);
         pkey_index: u16 = 0
             => Flag::value("pkey-index", "N", value_parser!(u16), "Index of the partition key [default: 0]")
-                .advanced().under(Heading::Path).taken_by(ALL);
+                .advanced().under(Heading::Path).taken_by(ALL | CHECK);
         /// An acknowledgement is awaited for 4.096 µs times 2 to this power.
         qp_timeout: u8 = 14
             => Flag::value("qp-timeout", "N", value_parser!(u8).range(..32),
@@ -186,7 +186,7 @@ declare_params! {
         /// The pause before each message.
         #[serde(skip_serializing_if = "Option::is_none")]
         gap_ns: Option<u64> = None
-            => Flag::value("gap", "TIME", nanos, "In lat, pause this long before each message").advanced();
+            => Flag::value("gap", "TIME", nanos, "Pause this long before each message").advanced();
         /// Every latency sample is kept, for printing.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         keep_samples: bool = false;
@@ -231,7 +231,7 @@ declare_params! {
         api: Option<Api> = None
             => Flag::list("api", "NAME", apis,
                 "How to post: post (ibv_post_send), wr (ibv_wr_*) or mlx5 (WQEs written directly) \
-                 [default: wr where both ends have it, else post]").taken_by(ALL);
+                 [default: wr on mlx5, EFA and software, else post]").taken_by(ALL);
         /// The provider takes no locks.
         #[serde(skip_serializing_if = "Option::is_none")]
         thread_domain: Option<bool> = None
@@ -262,7 +262,7 @@ declare_params! {
         #[serde(skip_serializing_if = "Option::is_none")]
         gpu_registration: Option<GpuRegistration> = None
             => Flag::value("gpu-registration", "WAY", EnumValueParser::<GpuRegistration>::new(),
-                "How the card is given GPU memory [default: dmabuf if it works, else peermem, and reported]")
+                "How the card is given GPU memory [default: the first that works of data-direct, dmabuf and peermem]")
                 .with(|arg| arg.ignore_case(true)).under(Heading::Gpu).taken_by(VERBS | ACCEPT);
         /// Given where it differs from `gpu_registration`.
         #[serde(skip_serializing_if = "Option::is_none")]
