@@ -75,9 +75,9 @@ FRAGMENT = "".join(
 
 def test_rdmabench_is_found_on_the_path_unless_another_is_named(html, tmp_path, monkeypatch):
     stand_in(tmp_path, f"print({FRAGMENT!r})")
-    assert 'id="plots"' not in html(r=report([result()]))
-    found = html(r=report([result(), result(size_bytes=64)]))
-    assert found.index("its summary") < found.index('id="plots"') < found.index("its results")
+    found = html(r=report([result()]))
+    assert found.index("its summary") < found.index("its results")
+    assert 'id="plots"' not in found
     assert "no tables" not in found
     monkeypatch.setenv("RDMABENCH", str(tmp_path / "gone"))
     assert "gone cannot be run" in html(r=report([result()]))

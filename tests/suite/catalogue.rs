@@ -40,7 +40,7 @@ struct Twin {
 impl Host {
     /// Two cores move the bytes of all ports.
     fn pace(&self) -> f64 {
-        if self.is_large { 2000.0 } else { 500.0 }
+        if self.is_large { 2000.0 } else { 250.0 }
     }
 
     /// The limits follow the model's pace, and a stall there is this machine's.

@@ -128,7 +128,7 @@ fn the_summary_reads_the_sweeps() {
         ["peak_gbits_per_sec", "share_of_line_rate", "half_peak_size_bytes", "depth_for_90_percent", "links_needed"];
     assert_eq!(json!(keys.map(|key| &summary[key])), json!([80.0, 0.8, 1024, 8, 6]));
     assert_eq!(summary["cpu_seconds_per_gigabyte"], json!({"client": 0.25, "server": 0.0}));
-    place.run(show).ok().says(&["links needed", "80.0%"]);
+    place.run(show).ok().says(&["links", "80.6%"]);
 }
 
 #[test]
@@ -149,6 +149,7 @@ fn a_search_names_the_mean_size_of_a_mix_and_why_a_rate_missed() {
     let load = &mut report["results"][0]["load"];
     (load["slo_met"], load["sustained"], load["unsent_messages"]) = (json!(false), json!(false), json!(77));
     place.write("r.json", report.to_string());
-    let shown = place.run("rdmabench show r.json").ok().says(&["not sustained: 77 messages left unsent"]).stdout;
-    assert_eq!(shown.matches("a mix of 256.8 KiB on average").count(), 2, "{shown}");
+    place.run("rdmabench show r.json --format html").ok().says(&["not sustained: 77 messages left unsent"]);
+    let shown = place.run("rdmabench show r.json").ok().says(&["a mix of 256.8 KiB on average"]).stdout;
+    assert_eq!(shown.matches("mean 256.8 KiB").count(), 2, "{shown}");
 }

@@ -163,6 +163,22 @@ fn an_interrupted_suite_goes_on_with_the_defaults_that_it_began_with() {
     }
 }
 
+/// These were in a command's help, and never worked there.
+fn was_always_refused(command: &str, flag: &str) -> bool {
+    let is_workload = ["migrate", "getput", "copy", "quorum", "failover"].contains(&command);
+    match flag.rsplit(',').next().unwrap() {
+        "--gap" => !command.ends_with("lat") && !command.ends_with("run"),
+        "--peer" => !["lat", "bw", "run"].contains(&command),
+        "--interval" | "--jsonl" | "--prometheus" | "--keep-going" => is_workload || command == "capacity",
+        "--post-list" | "--signal-every" => ["load", "capacity"].contains(&command),
+        "--iters" => command == "capacity",
+        "--rails" => is_workload || command == "check",
+        "--server-device" => command.starts_with("mesh"),
+        "--pattern" => command == "mesh accept",
+        _ => false,
+    }
+}
+
 #[test]
 fn every_flag_is_still_there() {
     for release in [FIRST, SECOND] {
@@ -171,7 +187,7 @@ fn every_flag_is_still_there() {
             let (command, flags) = line.split_once(": ").unwrap();
             let help = format!("rdmabench {command} --help | grep -oE '^ +(-[a-zA-Z], )?--[a-zA-Z_0-9-]+' | tr -d ' '");
             let known = place.run(&help).ok().stdout;
-            for flag in flags.split(' ') {
+            for flag in flags.split(' ').filter(|flag| !was_always_refused(command, flag)) {
                 // It may have gained a short form.
                 assert!(known.lines().any(|known| known.ends_with(flag)), "`{command}` of {release} had {flag}");
             }

@@ -202,7 +202,7 @@ fn native_commands_print_the_command_and_leave_the_far_end_null() {
         ("bw write -t 1,2", "only --size may be a list"),
         ("bw send -s 1,2", "one size or all"),
         ("bw write --token-file token", "has no token"),
-        ("load write --rate 5", "is for lat and bw"),
+        ("load write --rate 5", "the far end of only lat and bw"),
     ] {
         place.run(&format!("rdmabench {options} --peer perftest 127.0.0.1")).exits(2).says(&[said]);
     }

@@ -186,8 +186,8 @@ fn a_rail_that_is_down_or_reaches_nothing_is_named() {
         ("bw write --rails mlx5_0,mlx5_7", "\"mlx5_7\", which is not an RDMA device"),
         ("bw write --rails all,mlx5_0", "write all alone"),
         ("bw write --rails all -d mlx5_0", "leave out -d"),
-        ("getput --rails all", "a workload runs on one port"),
-        ("check --rails all", "check follows one path"),
+        ("getput --rails all", "`getput` takes no --rails: it runs on one port"),
+        ("check --rails all", "try every rail with `rdmabench accept`"),
     ] {
         hosts.run(command).exits(2).says(&[said]);
     }
