@@ -11,13 +11,14 @@ use judge::view;
 use judge::view::ResultTable;
 use model::document::{Block, Document};
 use model::error::Result;
+use model::plan::collective::Shape;
 use model::plan::workload::Workload;
 use model::plan::{Case, Run, Scenario};
 use model::report::mesh::{Ends, Member};
 use model::report::{IntervalRecord, Outcome, Report};
 use model::units::{format_gbits, format_nanos, format_rate, format_size, printable};
 use render::listing::Listing;
-use render::{console, intervals, text};
+use render::{console, intervals, nccl_tests, text};
 use run::{Journal, Observer};
 
 use super::soak::SoakOutputs;
@@ -100,6 +101,8 @@ pub struct Live {
     /// Standard output is kept for the report.
     keeps_off_stdout: bool,
     has_rows: bool,
+    /// Standard output has nccl-tests' table, and nothing else.
+    imitates_nccl_tests: bool,
     table: Option<(ResultTable, Listing)>,
     has_headings: bool,
     /// The last that a row has grown to, which the headings cannot know.
@@ -125,6 +128,7 @@ impl Live {
         Self {
             keeps_off_stdout,
             has_rows: true,
+            imitates_nccl_tests: false,
             table: None,
             has_headings: false,
             grown_depth: None,
@@ -140,6 +144,10 @@ impl Live {
         Self { has_rows: false, ..self }
     }
 
+    pub fn in_the_layout_of_nccl_tests(self) -> Self {
+        Self { has_rows: false, keeps_off_stdout: true, imitates_nccl_tests: true, ..self }
+    }
+
     pub fn for_soak(self, outputs: SoakOutputs) -> Result<Self> {
         let keeps_off_stdout = self.keeps_off_stdout;
         let print = move |text: &str| print_to(keeps_off_stdout, text).map_err(|error| error.to_string());
@@ -152,7 +160,11 @@ impl Live {
         if let Some((writer, _)) = &self.soak {
             return writer.write(text.into());
         }
-        let print = || print_to(self.keeps_off_stdout, text);
+        self.print_beside_the_bar(self.keeps_off_stdout, text);
+    }
+
+    fn print_beside_the_bar(&mut self, keeps_off_stdout: bool, text: &str) {
+        let print = || print_to(keeps_off_stdout, text);
         let printed = self.bar.as_ref().map_or_else(print, |Bar { bar, .. }| bar.suspend(print));
         self.printed = self.printed.clone().and(printed);
     }
@@ -178,6 +190,9 @@ impl Live {
         if let Some((writer, outputs)) = self.soak.take() {
             // The report is saved by now, and a reader of the rows may take its time, as with any output.
             self.printed = outputs.finish().and(writer.finish(Duration::MAX));
+        }
+        if self.imitates_nccl_tests && report.complete {
+            self.print_beside_the_bar(false, &nccl_tests::ending(&report.results).unwrap_or_default());
         }
         if let Some(footnotes) =
             self.table.as_ref().map(|(_, listing)| listing.footnotes()).filter(|text| !text.is_empty())
@@ -212,13 +227,19 @@ impl Observer for Live {
         let anyone = || Member::of(0, None);
         let ends =
             report.hosts.iter().any(|host| host.rank.is_some()).then(|| Ends { client: anyone(), server: anyone() });
-        let blanks: Vec<_> = cases.iter().map(|case| Outcome { ends: ends.clone(), ..Outcome::new(case) }).collect();
+        let ends = |case: &Case| if case.params.is_collective() { None } else { ends.clone() };
+        let blanks: Vec<_> = cases.iter().map(|case| Outcome { ends: ends(case), ..Outcome::new(case) }).collect();
         if self.has_rows {
             let results = ResultTable::new(&blanks, cases.iter().any(|case| case.repeats > 1));
             let listing = Listing::new(results.columns(), self.width());
             self.table = Some((results, listing));
         }
         self.print_document("", Block::lines(view::ends(report)).into());
+        let shape = cases.iter().filter_map(|case| case.params.shape()).max_by_key(Shape::gpus);
+        if let (Some(shape), true) = (shape, self.imitates_nccl_tests) {
+            let headings = nccl_tests::headings(shape.op, shape.hosts as u32, shape.gpus(), report.caveat());
+            self.print_beside_the_bar(false, &headings);
+        }
         if self.soak.is_some() {
             self.cases = blanks;
         }
@@ -234,13 +255,14 @@ impl Observer for Live {
                 _ => None,
             };
             let is_a_stream = case.scenario == Scenario::Bw || case.scenario.is_open_loop();
+            let size = case.params.shape().map_or(case.params.mean_size() as u64, |shape| shape.size);
             let bytes = Some(case.params.mean_size()).filter(|bytes| is_a_stream && *bytes > 0.0);
             let runs = case.expected_time().div_duration_f64(case.params.known_time());
             if let Ok(mut segment) = segment.lock() {
                 let (start, began) = (segment.start + segment.width, Some(Instant::now()));
                 *segment = BarSegment { start, width: weight(case), copied_bytes, bytes, began, runs, ended: 0.0 };
             }
-            bar.set_message(format!("{}, {}", printable(&case.name), format_size(case.params.mean_size() as u64)));
+            bar.set_message(format!("{}, {}", printable(&case.name), format_size(size)));
         }
     }
 
@@ -271,6 +293,13 @@ impl Observer for Live {
                 }
             }
             return;
+        }
+        if self.imitates_nccl_tests {
+            match (nccl_tests::row(outcome), &outcome.error) {
+                (Some(row), _) => self.print_beside_the_bar(false, &row),
+                (None, Some(cause)) if !outcome.is_broken() => self.progress(&format!("skipped: {cause}")),
+                _ => {}
+            }
         }
         let Some((results, listing)) = &mut self.table else { return };
         let mut text = listing.lines(&results.row(outcome));

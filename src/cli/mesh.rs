@@ -8,6 +8,7 @@ use device::host::{facts, signals};
 use link::control::Address;
 use model::error::{Result, usage};
 use model::hardware::RailChoice;
+use model::plan::collective::options::CollectiveOptions;
 use model::plan::load::LoadOptions;
 use model::plan::mix::BandwidthOptions;
 use model::plan::options::{CaseOptions, TransferOptions};
@@ -18,6 +19,7 @@ use run::drive;
 use run::group::{ClientConfig, MeshConfig, Ranks, Target, take_part};
 use run::strategy::PatternSweep;
 
+use super::collective::{self, CollectiveArgs};
 use super::measure::{ConnectionArgs, Output, PeerProgram, RunSettings};
 use super::mesh_accept::{MeshAcceptOptions, preview};
 use super::run::SuiteChoice;
@@ -44,8 +46,18 @@ enum What {
     Bw(Everywhere<BandwidthOptions>),
     /// Latency between the ranks at a steady rate, which each flow is offered
     Load(Everywhere<LoadOptions>),
-    /// A suite of lat, bw and load cases
-    Run(Everywhere<SuiteChoice>),
+    /// NCCL's traffic on the bare network: its bus bandwidth, and the hop that limits it
+    Collective(WithRings<CollectiveOptions>),
+    /// A suite of lat, bw, load and collective cases
+    Run(WithRings<SuiteChoice>),
+}
+
+#[derive(Args)]
+struct WithRings<A: Args> {
+    #[command(flatten)]
+    everywhere: Everywhere<A>,
+    #[command(flatten)]
+    rings: CollectiveArgs,
 }
 
 #[derive(Args)]
@@ -164,6 +176,7 @@ impl Fabric {
             timeout,
             token,
             plan_key: format!("{ranks} {job} {} {}", plan.digest(), selection.rails.is_some()),
+            plan_source: if plan.has_collectives() { "options or NCCL_IB_ variables" } else { "options" },
             selection,
             local_devices,
             listed_cpus: plan.cases.iter().map(|case| case.params.run.cpus.clone()).find(|listed| !listed.is_empty()),
@@ -189,21 +202,26 @@ impl MeshArgs {
             let plan = Plan::new(None, command.cases.cases(scenario)?)?;
             Ok((plan, command.settings, command.expect, command.output))
         }
+        let mut rings = CollectiveArgs::default();
         let (mut plan, settings, expect, output) = match self.what {
             What::Lat(command) => plain(command, Scenario::Lat),
             What::Bw(command) => plain(command, Scenario::Bw),
             What::Load(command) => plain(command, Scenario::Load),
-            What::Run(command) => command
-                .cases
-                .plan(command.settings)
-                .map(|(plan, settings)| (plan, settings, command.expect, command.output)),
+            What::Collective(command) => {
+                rings = command.rings;
+                plain(command.everywhere, Scenario::Collective)
+            }
+            What::Run(WithRings { everywhere: Everywhere { cases, settings, expect, output }, rings: given }) => {
+                rings = given;
+                cases.plan(settings).map(|(plan, settings)| (plan, settings, expect, output))
+            }
             What::Accept(command) => return command.run(self.fabric),
         }?;
         if let Some(other) =
-            plan.cases.iter().find(|case| !matches!(case.scenario, Scenario::Lat | Scenario::Bw | Scenario::Load))
+            plan.cases.iter().find(|case| case.scenario.is_workload() || case.scenario == Scenario::Capacity)
         {
             return Err(usage!(
-                "a mesh runs lat, bw and load, not {}; choose those cases with --filter",
+                "a mesh runs lat, bw, load and collectives, not {}; choose those cases with --filter",
                 other.scenario
             ));
         }
@@ -213,14 +231,24 @@ impl MeshArgs {
 
         plan.expect(&expect.expect);
         settings.soak.apply(&mut plan)?;
-        let pattern = self.fabric.pattern.unwrap_or(Pattern::Pairs);
-        let mut sweep = PatternSweep { plan: &plan, pattern, tolerance: self.fabric.tolerance };
-        let config = self.fabric.config(&format!("{pattern:?}"), &plan, settings.connection)?;
+        rings.check(&plan, &output)?;
+        let has_only_rings = plan.cases.iter().all(|case| case.params.is_collective());
+        let pattern = self.fabric.pattern.unwrap_or(if has_only_rings { Pattern::Ring } else { Pattern::Pairs });
+        let tolerance = self.fabric.tolerance;
+        let mut config = self.fabric.config(&format!("{pattern:?}"), &plan, settings.connection)?;
+        if plan.has_collectives() {
+            let names_devices = config.selection.device.is_some() || !config.local_devices.is_empty();
+            collective::choose_ports(&mut plan, &mut config.selection, names_devices, config.rank == 0)?;
+        }
         if let (1.., Some(coordinator)) = (config.rank, &config.coordinator) {
             return take_part(&config, coordinator);
         }
+        let mut sweep = PatternSweep { plan: &plan, pattern, tolerance, topology: rings.topology()? };
         let mut journal = output.journal()?;
         let mut live = settings.soak.live(&output)?;
+        if rings.imitates_nccl_tests() {
+            live = live.in_the_layout_of_nccl_tests();
+        }
         let ending =
             Ranks::gather(&config).and_then(|mut ranks| drive(&mut ranks, &mut sweep, &mut journal, &mut live));
         live.end(&mut journal, ending)

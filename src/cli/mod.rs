@@ -4,6 +4,7 @@ mod accept;
 mod attached;
 mod background_writer;
 mod check;
+mod collective;
 mod compare;
 mod completion;
 mod conformance;

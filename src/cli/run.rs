@@ -84,6 +84,11 @@ pub struct RunArgs {
 impl RunArgs {
     pub fn run(mut self) -> Result<()> {
         let (mut plan, settings) = self.chosen.plan(self.settings.clone())?;
+        if plan.has_collectives() {
+            return Err(usage!(
+                "a collective needs a mesh; use `rdmabench mesh run`, or choose other cases with --filter"
+            ));
+        }
         plan.expect(&self.expect.expect);
         settings.soak.apply(&mut plan)?;
         if let (Some(path), false) = (&self.output.json, self.dry_run) {

@@ -25,13 +25,18 @@ impl Scope {
 }
 
 /// An option that is not here applies wherever it is declared.
-const SCOPES: [Scope; 8] = [
+const SCOPES: [Scope; 9] = [
     Scope::new(&["peer"], &["lat", "bw", "run"], "a stock perftest can be the far end of only lat and bw")
         .except("rdmabench"),
     Scope::new(
-        &["interval", "jsonl", "prometheus", "keep_going"],
+        &["interval", "jsonl", "prometheus"],
+        &["lat", "bw", "load", "run", "mesh lat", "mesh bw", "mesh load", "mesh collective", "mesh run"],
+        "a soak is for lat, bw and load, and for collectives",
+    ),
+    Scope::new(
+        &["keep_going"],
         &["lat", "bw", "load", "run", "mesh lat", "mesh bw", "mesh load", "mesh run"],
-        "a soak is for lat, bw and load",
+        "only a soak of lat, bw or load can go on after a failure",
     ),
     Scope::new(&["gap"], &["lat", "run", "mesh lat", "mesh run"], "it is for lat; pace others with `load --rate`"),
     Scope::new(
@@ -54,6 +59,7 @@ const SCOPES: [Scope; 8] = [
             "mesh lat",
             "mesh bw",
             "mesh load",
+            "mesh collective",
             "mesh run",
         ],
         "it tries each rate for a time; give --duration in place of --iters",
@@ -72,6 +78,7 @@ const SCOPES: [Scope; 8] = [
             "mesh lat",
             "mesh bw",
             "mesh load",
+            "mesh collective",
             "mesh run",
         ],
         "it runs on one port; use -d in place of --rails, or try every rail with `rdmabench accept`",
@@ -87,7 +94,7 @@ const SCOPES: [Scope; 8] = [
     Scope::new(
         &["pattern"],
         &["mesh", "mesh lat", "mesh bw", "mesh load", "mesh run"],
-        "it chooses its own pairs; give --thorough for every pair",
+        "it chooses its own pairs; mesh accept takes --thorough for every pair",
     ),
 ];
 

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::net::IpAddr;
 
 use model::error::{Result, failed, usage};
-use model::hardware::{Endpoint, Port, Probing, RailChoice, UnusablePort};
-use model::units::join;
+use model::hardware::{Endpoint, Port, PortFilter, Probing, RailChoice, UnusablePort};
+use model::units::{join, printable};
 use model::words::Term;
 
 use super::verbs;
@@ -23,6 +23,10 @@ pub struct PortSelection {
     pub device: Option<String>,
     pub port: Option<u8>,
     pub gid_index: Option<u8>,
+    /// The same, for RoCE ports alone.
+    pub roce_gid_index: Option<u8>,
+    /// No other port is looked at.
+    pub filter: Option<PortFilter>,
     /// On RoCE, only IPv6 GIDs will do.
     pub needs_ipv6: bool,
     /// At a client, `--server-device`.
@@ -74,11 +78,35 @@ impl PortSelection {
         let mut silent = verbs::device_names()?;
         silent.retain(|name| named.as_ref().is_none_or(|named| named.contains(name)));
         silent.retain(|name| !ports.iter().any(|port| port.device == *name));
+        silent.retain(|name| self.admits(name, None));
         let is_unusable = |port: &&Port| {
-            self.port.is_none_or(|number| number == port.port) && !candidates.iter().any(|end| end.port.is_same(port))
+            self.admits(&port.device, Some(port.port))
+                && self.port.is_none_or(|number| number == port.port)
+                && !candidates.iter().any(|end| end.port.is_same(port))
         };
         let silent = silent.into_iter().map(UnusablePort::not_answering);
         Ok(ports.iter().filter(is_unusable).map(UnusablePort::of).chain(silent).collect())
+    }
+
+    fn admits(&self, device: &str, port: Option<u8>) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.admits(device, port))
+    }
+
+    fn apply_filter(&self, ports: &mut Vec<Port>) -> Result<()> {
+        let Some(filter) = &self.filter else { return Ok(()) };
+        let all = join(ports.iter().map(|port| format!("{}:{}", port.device, port.port)), ", ");
+        ports.retain(|port| self.admits(&port.device, Some(port.port)));
+        if ports.is_empty() {
+            return Err(usage!(
+                "{} names no device of this host, which has {all}; correct it, or unset it",
+                filter.setting
+            ));
+        }
+        if let names @ [_, ..] = &filter.idle_names(&verbs::device_names()?)[..] {
+            let names = printable(&names.join(", "));
+            model::notes::note_once(&format!("note: {} lists {names}, which this host lacks", filter.setting));
+        }
+        Ok(())
     }
 
     /// The ports of the named devices, or of all. Having none is an error, which says what this host does have.
@@ -93,8 +121,9 @@ impl PortSelection {
                 return Err(usage!("--rails names {name:?}, which is not an RDMA device of this host; it has {all}"));
             }
         }
-        let verbs::Discovery { ports, mut faults } = verbs::discover(self.named_devices().as_deref())?;
+        let verbs::Discovery { mut ports, mut faults } = verbs::discover(self.named_devices().as_deref())?;
         if !ports.is_empty() {
+            self.apply_filter(&mut ports)?;
             for fault in faults {
                 model::notes::note_once(&format!("note: {fault}. It is left out"));
             }
@@ -130,6 +159,9 @@ impl PortSelection {
             || join(ports.iter().flat_map(|port| port.gids.iter().map(|gid| format!("{} {gid}", port.device))), ", ");
         match self.gid_index {
             _ if !endpoints.is_empty() => Ok(endpoints),
+            None if self.roce_gid_index.is_some() && !gids().is_empty() => {
+                Err(usage!("NCCL_IB_GID_INDEX names no GID of this host; choose from {}, or unset it", gids()))
+            }
             Some(index) if gids().is_empty() => Err(usage!("there is no GID index {index}: {all} has no GIDs")),
             Some(index) => Err(usage!("there is no GID index {index}; choose from {}, or leave out -x", gids())),
             None => Err(failed!("{} has no GID; give its interface an IP address", describe(&ports))),
@@ -137,7 +169,7 @@ impl PortSelection {
     }
 
     fn endpoints_of(&self, port: &Port) -> Vec<Endpoint> {
-        let gids: Vec<_> = match (self.gid_index, port.is_roce()) {
+        let gids: Vec<_> = match (self.gid_index.or(self.roce_gid_index.filter(|_| port.is_roce())), port.is_roce()) {
             (Some(index), _) => port.gids.iter().filter(|gid| gid.index == index).map(Some).collect(),
             (None, true) => port.gids.iter().filter(|gid| !self.needs_ipv6 || gid.ip().is_ipv6()).map(Some).collect(),
             (None, _) => vec![port.gids.first()],

@@ -5,6 +5,7 @@
 
 mod cancellation;
 mod card_clock;
+pub mod collective;
 mod completed;
 mod cost;
 mod credits;

@@ -11,6 +11,7 @@ use model::plan::Params;
 use model::stats::Counts;
 use model::units::Length;
 
+use crate::collective::{HopLoop, HopSpec};
 use crate::ping_pong::{PingPong, PingPongParts};
 use crate::stream::{self, Receiving, Turn};
 use crate::{
@@ -62,6 +63,8 @@ pub trait Loops: Send {
     fn watch_last_bytes(&mut self, poller: LastBytePoller);
     /// Nothing may be in flight.
     fn start_sending(&mut self, sending: Sending) -> Result<()>;
+    /// In place of those, at either end of a collective's hop. Both ends then run as senders do.
+    fn start_hop(&mut self, spec: HopSpec, far_fifos: RemoteBuffer) -> Result<()>;
 
     /// Readies the receiving half for a run. With `times_arrivals`, it keeps when they came.
     fn begin_receiving(&mut self, times_arrivals: bool);
@@ -110,6 +113,7 @@ pub fn new_loops(device: &OpenDevice, api: Option<Api>, spec: &QpSpec) -> Result
             receiving: Receiving::default(),
             last_byte: None,
             ping_pong: None,
+            hop: None,
         }))
     }
     with_data_path!(device, api, create(device, spec))
@@ -126,6 +130,7 @@ struct LoopsOn<P: DataPath> {
     receiving: Receiving,
     last_byte: Option<LastBytePoller>,
     ping_pong: Option<PingPong>,
+    hop: Option<Box<HopLoop<P>>>,
 }
 
 impl<P: DataPath> Loops for LoopsOn<P> {
@@ -172,6 +177,11 @@ impl<P: DataPath> Loops for LoopsOn<P> {
         Ok(())
     }
 
+    fn start_hop(&mut self, spec: HopSpec, far_fifos: RemoteBuffer) -> Result<()> {
+        self.hop = Some(Box::new(HopLoop::new(&self.path, spec, far_fifos)?));
+        Ok(())
+    }
+
     fn begin_receiving(&mut self, times_arrivals: bool) {
         self.receiving = Receiving { already: self.totals().messages, received_at: None };
         if let Some(receiver) = &mut self.receiver {
@@ -183,6 +193,9 @@ impl<P: DataPath> Loops for LoopsOn<P> {
     }
 
     fn begin_sending(&mut self, meter: &mut Meter, length: Length, traffic: Traffic) -> Result<()> {
+        if let Some(hop) = &mut self.hop {
+            hop.begin(meter, length);
+        }
         let Some((sender, buffers)) = &mut self.sending else { return Ok(()) };
         if let Some(mut mix) = traffic.mix {
             mix.begin(sender.windows().map(SendWindow::posted));
@@ -203,6 +216,9 @@ impl<P: DataPath> Loops for LoopsOn<P> {
     }
 
     fn send(&mut self, meter: &mut Meter) -> Result<Turn> {
+        if let Some(hop) = &mut self.hop {
+            return hop.run(&mut self.path, meter);
+        }
         let Self { path, sending: Some((sender, send_buffers)), open_loop, receiver, last_byte, ping_pong, .. } = self
         else {
             return Ok(Turn::Finished);
@@ -237,6 +253,7 @@ impl<P: DataPath> Loops for LoopsOn<P> {
 
     fn snapshot(&mut self, spare: &mut Snapshot) {
         spare.totals = self.totals();
+        spare.hop = self.hop.as_ref().map(|hop| hop.totals);
         self.count_parts(&mut spare.part_messages);
         if let Some(open_loop) = &mut self.open_loop {
             open_loop.snapshot(spare);
@@ -313,7 +330,8 @@ impl<P: DataPath> Loops for LoopsOn<P> {
             self.receiver.as_ref().and_then(|receiver| receiver.verifier.as_ref()),
             self.last_byte.as_ref().and_then(|last_byte| last_byte.verifier.as_ref()),
         ];
-        verifiers.into_iter().flatten().map(|verifier| verifier.result.clone()).collect()
+        let of_hop = self.hop.as_ref().map(|hop| hop.verification());
+        verifiers.into_iter().flatten().map(|verifier| verifier.result.clone()).chain(of_hop).collect()
     }
 }
 

@@ -242,8 +242,13 @@ impl<'a> Meter<'a> {
     /// For progress that is not a counted message.
     #[inline]
     pub fn note_progress(&mut self) -> Result<()> {
+        self.note_progress_at(self.clock.now())
+    }
+
+    #[inline]
+    pub fn note_progress_at(&mut self, now: Ticks) -> Result<()> {
         self.has_progressed = true;
-        self.observe(self.clock.now())
+        self.observe(now)
     }
 
     /// While this is set the watchdog is off, for an end that waits on a peer with a watchdog of its own.

@@ -5,6 +5,7 @@ use device::host::clock::{Clock, Ticks};
 use model::plan::Case;
 use model::stats::{Counts, Definition, Intervals, Measurement, Recorder, Stalls};
 
+use crate::collective::HopTotals;
 use crate::{ArrivalTimes, Tally};
 
 /// The samples since the snapshot before, and the totals so far.
@@ -16,6 +17,7 @@ pub struct Snapshot {
     pub part_messages: Vec<u64>,
     pub due_latencies: Vec<Recorder>,
     pub arrivals: ArrivalTimes,
+    pub hop: Option<HopTotals>,
 }
 
 impl Snapshot {
@@ -47,6 +49,7 @@ pub struct SnapshotReader {
     part_messages: Vec<u64>,
     arrived: u64,
     arrived_until_ns: u64,
+    hop: HopTotals,
 }
 
 impl SnapshotReader {
@@ -66,6 +69,10 @@ impl SnapshotReader {
         start_after(&mut sent, &mut self.sent_until_ns);
         sent.due_latencies =
             snapshot.due_latencies.iter().map(|each| each.summary(Definition::DueToCompletion)).collect();
+        if let Some(totals) = snapshot.hop {
+            let earlier = std::mem::replace(&mut self.hop, totals);
+            (sent.counts.bytes, sent.waits) = (totals.bytes - earlier.bytes, Some(totals.waits.since(&earlier.waits)));
+        }
         if !case.params.load.mix.is_empty() {
             self.part_messages.resize(snapshot.part_messages.len(), 0);
             sent.counts.bytes = 0;

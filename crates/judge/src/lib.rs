@@ -15,6 +15,7 @@ mod rules;
 #[cfg(test)]
 mod samples;
 pub mod settings;
+mod slow_hop;
 
 pub mod suspects;
 
@@ -24,6 +25,7 @@ pub use self::break_even::break_even;
 pub use self::lagging::find_lagging;
 pub use self::planning::{Demand, planning};
 pub use self::rules::findings;
+pub use self::slow_hop::slowest_hop;
 use model::report::Report;
 
 /// Adds the summaries that a report gets when its run ends.

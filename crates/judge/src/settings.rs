@@ -6,7 +6,7 @@ use std::time::Duration;
 use model::hardware::{GpuChoice, Opcode};
 use model::plan::{Params, Role, Scenario};
 use model::report::{Origin, Outcome, Status};
-use model::units::{Length, format_duration, format_size, join, printable};
+use model::units::{Length, counted, format_duration, format_size, join, printable};
 use serde_json::{Value, json};
 
 /// A setting that a table shows as a column where it varies, and above the table where it does not.
@@ -48,12 +48,16 @@ fn number(value: impl Into<Option<u32>>) -> Option<String> {
     value.into().map(|value| value.to_string())
 }
 
+/// For a setting that NCCL's pattern fixes.
+fn of_plain(case: &Outcome, value: impl Into<Option<u32>>) -> Option<String> {
+    if case.params.is_collective() { None } else { number(value) }
+}
+
 fn of_origin(case: &Outcome, part: fn(&Origin) -> &Option<String>) -> Option<String> {
     case.details.origin.as_ref().map(|origin| printable(part(origin).as_deref().unwrap_or_default()))
 }
 
-pub const THREADS: Setting =
-    Setting { heading: "threads", value: |Outcome { params, .. }| number(params.traffic.threads) };
+pub const THREADS: Setting = Setting { heading: "threads", value: |case| of_plain(case, case.params.traffic.threads) };
 pub const WORKLOAD: Setting =
     Setting { heading: "workload", value: |Outcome { params, .. }| params.workload.as_ref().map(ToString::to_string) };
 pub const EXTRAS: Setting = Setting { heading: "with", value: |case| Some(extras(case)) };
@@ -62,6 +66,9 @@ const SETTINGS: &[Setting] = &[
     Setting { heading: "host", value: |case| of_origin(case, |origin| &origin.host) },
     Setting { heading: "device", value: |case| of_origin(case, |origin| &origin.device) },
     Setting { heading: "memory", value: |case| of_origin(case, |origin| &origin.other_memory) },
+    Setting { heading: "ranks", value: |Outcome { params, .. }| number(params.collective.ranks) },
+    Setting { heading: "GPUs a host", value: |Outcome { params, .. }| number(params.collective.gpus_per_host) },
+    Setting { heading: "channels", value: |Outcome { params, .. }| number(params.collective.channels) },
     Setting { heading: "transport", value: |Outcome { params, .. }| Some(transport(params)) },
     Setting {
         heading: "receivers",
@@ -70,10 +77,10 @@ const SETTINGS: &[Setting] = &[
     Setting { heading: "MTU", value: |Outcome { params, .. }| number(params.traffic.mtu_bytes) },
     THREADS,
     Setting { heading: "QPs", value: |Outcome { params, .. }| number(params.traffic.qps) },
-    Setting { heading: "depth", value: |Outcome { params, .. }| number(params.traffic.depth) },
+    Setting { heading: "depth", value: |case| of_plain(case, case.params.traffic.depth) },
     Setting { heading: "signal", value: |Outcome { params, .. }| number(params.traffic.signal_every) },
-    Setting { heading: "list", value: |Outcome { params, .. }| number(params.traffic.post_list) },
-    Setting { heading: "inline", value: |Outcome { params, .. }| number(params.traffic.inline_bytes) },
+    Setting { heading: "list", value: |case| of_plain(case, case.params.traffic.post_list) },
+    Setting { heading: "inline", value: |case| of_plain(case, case.params.traffic.inline_bytes) },
     Setting { heading: "reads", value: |Outcome { params, .. }| number(params.queues.outstanding_reads) },
     Setting { heading: "receives", value: |Outcome { params, .. }| number(params.queues.recv_depth) },
     Setting { heading: "API", value: |Outcome { params, .. }| params.data_path.api.map(|api| api.to_string()) },
@@ -102,7 +109,7 @@ const SETTINGS: &[Setting] = &[
     Setting {
         heading: "length",
         value: |Outcome { params, .. }| {
-            (params.length.iters.is_some() || params.length.duration_ns.is_some()).then(|| length(params.length()))
+            (params.length.iters.is_some() || params.length.duration_ns.is_some()).then(|| length(params))
         },
     },
     WORKLOAD,
@@ -120,15 +127,20 @@ pub(super) fn gpus(params: &Params) -> String {
     join(ends, "/")
 }
 
-fn length(length: Length) -> String {
-    match length {
+fn length(params: &Params) -> String {
+    match params.length() {
+        Length::Count(count) if params.is_collective() => counted(count, "round"),
         Length::Count(count) => format!("{count} msgs"),
         Length::Time(time) => format_duration(Duration::from_nanos(time.as_nanos() as u64)),
     }
 }
 
 /// The keys of `params` that a table shows in some other place.
-const SHOWN_ELSEWHERE: [&str; 27] = [
+const SHOWN_ELSEWHERE: [&str; 31] = [
+    "collective",
+    "ranks",
+    "gpus_per_host",
+    "channels",
     "background",
     "share_of_peak",
     "op",
@@ -172,7 +184,12 @@ fn extras(case: &Outcome) -> String {
     // The default follows the size, and would split a sweep into rows with and without it.
     let cycles_as_usual = params.memory.working_set_bytes == params.usual_working_set();
     let always_shares = params.traffic.transport.has_target_qps();
-    let is_implied = |key: &str| cycles_as_usual && key == "working_set_bytes" || always_shares && key == "srq";
+    let is_implied = |key: &str| match key {
+        "working_set_bytes" => cycles_as_usual,
+        "srq" => always_shares,
+        "split_data" | "adaptive_routing" => settings[key] == false,
+        _ => false,
+    };
     let is_extra =
         |key: &str| !(SHOWN_ELSEWHERE.contains(&key) || Params::INCIDENTAL.contains(&key) || is_implied(key));
     let polls_memory = case.scenario == Scenario::Lat && params.traffic.op == Opcode::Write;

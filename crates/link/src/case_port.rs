@@ -185,8 +185,8 @@ impl<'a> CasePort<'a> {
     /// The most that has to cross the link between two completions.
     pub fn bytes_per_completion(&self) -> u64 {
         let traffic = &self.params().traffic;
-        traffic
-            .size_bytes
+        self.params()
+            .largest_message()
             .saturating_mul(u64::from(traffic.depth) * u64::from(traffic.qps) * u64::from(traffic.threads))
     }
 
@@ -194,6 +194,7 @@ impl<'a> CasePort<'a> {
     pub fn stall_criteria(&self) -> Option<StallCriteria> {
         let Params { traffic, tuning, workload, .. } = self.params();
         let waits_for_link = match workload {
+            None if self.params().is_collective() => false,
             None => traffic.transport.is_reliable() || !self.case.is_ping_pong(),
             Some(_) => self.case.scenario == Scenario::Quorum,
         };

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use model::error::{Result, failed};
 use model::hardware::Endpoint;
+use model::plan::collective::Hop;
 use model::plan::{Case, Role};
 use serde::{Deserialize, Serialize};
 
@@ -28,11 +29,14 @@ pub struct Flow {
     pub rail: u32,
     /// It starts before the others, and is stopped when they have ended.
     pub is_background: bool,
+    /// In a collective, where the client sends to the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Hop>,
 }
 
 impl Flow {
     pub fn between(id: usize, ends: Vec<FlowEnd>) -> Self {
-        Self { id: id as u32, case: 0, ends, rail: 0, is_background: false }
+        Self { id: id as u32, case: 0, ends, rail: 0, is_background: false, hop: None }
     }
 
     pub fn end_of(&self, rank: u32) -> Option<(Role, FlowEnd)> {
@@ -83,6 +87,11 @@ impl Order {
         self.flows.iter().filter_map(|flow| flow.end_of(self.own_rank).map(|(role, end)| (flow, role, end)))
     }
 
+    /// Its flows wait for each other, so none can go on without the rest.
+    pub fn is_collective(&self) -> bool {
+        self.cases.first().is_some_and(|case| case.params.is_collective())
+    }
+
     pub fn far_port(&self, end: FlowEnd) -> Result<&FarPort> {
         let place = self.far_ports.binary_search_by_key(&end, |port| port.end);
         place.map(|place| &self.far_ports[place]).map_err(|_| failed!("the order of a step lacks one of its ports"))
@@ -90,7 +99,9 @@ impl Order {
 
     /// For an order that came from the network.
     pub(crate) fn check(&self) -> Result<()> {
-        let is_whole = |flow: &Flow| flow.ends.len() >= 2 && flow.end_of(self.own_rank).is_some();
+        let is_whole = |flow: &Flow| {
+            flow.ends.len() >= 2 && flow.end_of(self.own_rank).is_some() && flow.hop.is_some() == self.is_collective()
+        };
         if self.own_rank > 0
             && !self.flows.is_empty()
             && self.flows.iter().all(is_whole)

@@ -214,9 +214,11 @@ impl Leader {
     /// Gives each rank's polling threads their places among all that have the same cores.
     fn share_cores(&self, order: &Order) -> BTreeMap<u32, CoreOrder> {
         let mut polling = BTreeMap::<u32, usize>::new();
+        let mut served_rails = BTreeSet::new();
         for flow in &order.flows {
             let case = &order.cases[flow.case];
-            for (end, polls) in flow.ends.iter().zip(case.polling_ends()) {
+            for (end, mut polls) in flow.ends.iter().zip(case.polling_ends()) {
+                polls &= flow.hop.is_none() || served_rails.insert((end.rank, flow.rail));
                 *polling.entry(end.rank).or_default() += usize::from(polls) * case.params.traffic.threads as usize;
             }
         }

@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::error::{Error, Kind, Result, failed};
+use model::error::{Error, Kind, Reason, Result, failed};
 use model::plan::Role;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -174,6 +174,7 @@ impl<'a> Team<'a> {
             }
             faults.agreed.insert(flow.id, fault);
         }
+        faults.is_over |= self.order.is_collective() && !faults.agreed.is_empty();
         routed
     }
 
@@ -182,9 +183,24 @@ impl<'a> Team<'a> {
         flow.ends.iter().find(|end| lost.contains(&end.rank)).and_then(|end| self.group.loss_as_fault(end.rank))
     }
 
+    /// At the leader of a collective, why it cannot go on. A rank that has gone explains what the others say of its hops.
+    pub fn loss_of_any(&self) -> Option<Error> {
+        let mut of_a_hop = None;
+        for rank in self.members() {
+            match self.group.loss(rank) {
+                Some(cause) if cause.reason() == Some(Reason::OfAHop) => of_a_hop = of_a_hop.or(Some(cause)),
+                Some(_) => return self.group.loss_as_fault(rank),
+                None => {}
+            }
+        }
+        of_a_hop.map(|cause| failed!("{}", cause.message()).because(Reason::OfAHop))
+    }
+
     /// For a rank that is lost after the last exchange.
     pub fn fault_or_loss(&self, flow: &Flow) -> Option<Error> {
-        flow.ends.iter().find_map(|end| self.group.loss_as_fault(end.rank)).or_else(|| self.fault(flow.id))
+        let loss = flow.ends.iter().find_map(|end| self.group.loss_as_fault(end.rank));
+        // A collective ends for all with one cause, which the leader has chosen.
+        loss.filter(|_| !self.order.is_collective()).or_else(|| self.fault(flow.id))
     }
 }
 

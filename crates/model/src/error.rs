@@ -77,6 +77,8 @@ pub enum Reason {
     NoGpu,
     /// The fault is that of how the job was started or led, and not of the host that it befell.
     OfTheJob,
+    /// A hop of a collective has failed. The rank that says so is alive, and need not be at fault.
+    OfAHop,
     /// Unlike the kind, this stays when a peer passes the error on.
     Signal,
 }

@@ -12,6 +12,9 @@ const FIGURE_KEYS: [&str; 7] =
 const TIME_KEYS: [&str; 9] =
     ["min_ns", "mean_ns", "stdev_ns", "p50_ns", "p90_ns", "p99_ns", "p999_ns", "p9999_ns", "max_ns"];
 const ORIGIN_KEYS: [&str; 3] = ["host", "device", "other_memory"];
+const COLLECTIVE_SETTINGS: [&str; 6] =
+    ["collective", "ranks", "gpus_per_host", "channels", "split_data", "adaptive_routing"];
+const COLLECTIVE_KEYS: [&str; 4] = ["time_ns", "algbw_gbytes_per_sec", "busbw_gbytes_per_sec", "share_of_rails"];
 const PART_KEYS: [&str; 6] = ["result", "part", "client_device", "server_device", "server_hostname", "lags"];
 
 const FINDING_KEYS: [&str; 16] = [
@@ -55,6 +58,7 @@ fn columns(report: &Report, rows: Rows) -> Vec<CsvColumn> {
     // Settings that were added later go last, so that no released column moves.
     let is_added = |key: &&str| {
         ["background", "share_of_peak"].contains(key)
+            || COLLECTIVE_SETTINGS.contains(key)
             || Params::implied_by_first_release().iter().any(|(added, _)| added == key)
     };
     let (added_settings, settings): (Vec<_>, Vec<_>) = settings.keys().map(String::as_str).partition(is_added);
@@ -77,6 +81,12 @@ fn columns(report: &Report, rows: Rows) -> Vec<CsvColumn> {
     add("/params", "", &added_settings);
     if report.results.iter().any(|outcome| outcome.details.origin.is_some()) {
         add("/details/origin", "", &ORIGIN_KEYS);
+    }
+    if report.results.iter().any(|outcome| outcome.params.is_collective()) {
+        add("/collective", "", &COLLECTIVE_KEYS);
+        add("/collective/slowest", "slowest_", &["cause", "ratio"]);
+        add("/collective/slowest/from", "slowest_from_", &["hostname", "rank", "device"]);
+        add("/collective/slowest/to", "slowest_to_", &["hostname", "rank", "device"]);
     }
     if rows == Rows::WithParts {
         add("", "", &PART_KEYS);

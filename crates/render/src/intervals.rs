@@ -1,6 +1,7 @@
 //! A soak's row for each interval. In a mesh, one row stands for all of an interval's flows.
 
 use model::hardware::CounterKind;
+use model::plan::Metric;
 use model::report::mesh::Member;
 use model::report::{IntervalEnd, IntervalRecord, Status};
 use model::stats::Latency;
@@ -21,7 +22,8 @@ pub fn headings(records: &[IntervalRecord], distinction: &str) -> String {
         String::new()
     };
     let title = printable(&format!("{}, {}{distinction}{flows}", first.name, format_size(first.size_bytes)));
-    format!("\n{title}\n{}", line(["ended (UTC)", "bandwidth", "messages", "p50", "p99", "max"], ""))
+    let [rate, count] = if first.collective.is_some() { ["busbw", "rounds"] } else { ["bandwidth", "messages"] };
+    format!("\n{title}\n{}", line(["ended (UTC)", rate, count, "p50", "p99", "max"], ""))
 }
 
 pub fn row(records: &[IntervalRecord]) -> String {
@@ -35,7 +37,10 @@ pub fn row(records: &[IntervalRecord]) -> String {
     };
     let cells = [
         records.first().and_then(|record| Some(format!("{}Z", record.ended_at.get(..19)?))),
-        sum(|record| record.flow.gbits_per_sec).map(format_gbits),
+        match records.first().and_then(|record| record.collective.as_ref()) {
+            Some(collective) => collective.busbw_gbytes_per_sec.map(|busbw| Metric::BusbwGbytesPerSec.format(busbw)),
+            None => sum(|record| record.flow.gbits_per_sec).map(format_gbits),
+        },
         sum(|record| record.flow.messages_per_sec).map(format_rate),
         worst(|latency| latency.p50_ns),
         worst(|latency| latency.p99_ns),
@@ -69,6 +74,7 @@ fn remark(record: &IntervalRecord) -> Option<String> {
     };
     let lost = record.lost_messages.filter(|lost| *lost > 0).map(|lost| format!("{lost} lost{place}"));
     let lags = record.rails.iter().filter(|rail| rail.lags).map(|rail| format!("{} lags", rail.name()));
+    let lags = lags.chain(record.collective.iter().flat_map(|collective| &collective.slowest).map(ToString::to_string));
     let raised = record.counters.iter().flat_map(|(role, counters)| {
         let kinds = [CounterKind::Retransmits, CounterKind::LinkErrors].into_iter();
         kinds.flat_map(|kind| kind.raised(counters)).map(move |rise| format!("{role} {rise}"))

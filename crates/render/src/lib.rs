@@ -12,6 +12,7 @@ pub mod junit;
 pub mod listing;
 pub mod markdown;
 pub mod metrics;
+pub mod nccl_tests;
 #[cfg(test)]
 mod tests;
 pub mod text;

@@ -9,6 +9,7 @@ use link::FlowEnd;
 use model::error::{Error, Result, unsupported};
 use model::hardware::{Endpoint, Unpaired, UnusablePort};
 use model::plan::acceptance::PortAbilities;
+use model::plan::collective::{CollectiveOp, Hop};
 use model::plan::{Case, Params, Resolved, Role, ServerGpu, Soak};
 use model::report::mesh::Member;
 use model::report::{Audit, DeviceFacts, Host, Outcome, Status, WarningKind};
@@ -24,11 +25,18 @@ pub struct Route {
     pub ports: Option<[String; 2]>,
     /// The places of those of its rails that are to run. Empty for all.
     pub rails: Vec<usize>,
+    /// With one, its ranks are in the order of the ring, and it runs on that collective's hops.
+    pub collective: Option<CollectiveOp>,
 }
 
 impl Route {
     pub fn between(client: u32, server: u32) -> Self {
-        Self { client, servers: vec![server], ports: None, rails: Vec::new() }
+        Self { client, servers: vec![server], ports: None, rails: Vec::new(), collective: None }
+    }
+
+    /// There are at least two ranks.
+    pub fn of_collective(op: CollectiveOp, ring: &[u32]) -> Self {
+        Self { servers: ring[1..].to_vec(), collective: Some(op), ..Self::between(ring[0], ring[1]) }
     }
 
     pub fn ranks(&self) -> impl Iterator<Item = u32> {
@@ -99,6 +107,8 @@ impl RailPorts {
 pub struct Pairing {
     /// At least one, and no more without `--rails`.
     pub rails: Vec<RailPorts>,
+    /// Given in a collective. `rails` then has those of each hop in turn.
+    pub hops: Vec<Hop>,
     /// Given with `--rails`.
     pub unpaired: Option<Unpaired>,
     /// Pairs of ports that were faster than the chosen one, and did not connect.
@@ -114,6 +124,11 @@ impl Pairing {
         let clients = self.rails.iter().map(|rail| (Role::Client, &*rail.endpoints[0]));
         clients
             .chain(self.rails.iter().flat_map(|rail| &rail.endpoints[1..]).map(|endpoint| (Role::Server, &**endpoint)))
+    }
+
+    /// In a collective, those of each hop.
+    pub fn rail_count(&self) -> usize {
+        self.rails.len() / self.hops.len().max(1)
     }
 
     /// With these of its rails, and no word of any other.
@@ -135,7 +150,7 @@ impl Pairing {
     pub fn resolve(&self, case: &Case) -> Result<Resolved> {
         let mut case = case.clone();
         case.params.data_path.rails =
-            self.unpaired.as_ref().map(|unpaired| (self.rails.len() + unpaired.absent.len()) as u32);
+            self.unpaired.as_ref().map(|unpaired| (self.rail_count() + unpaired.absent.len()) as u32);
         if let Some(gpu) = self.server_gpu {
             case.take_server_gpu(gpu)?;
         }
@@ -171,7 +186,11 @@ impl Pairing {
     /// Adds to a result what is known of it without running it.
     pub fn annotate(&self, resolved: &Resolved, outcome: &mut Outcome) {
         let lines: Vec<_> = self.rails.iter().map(|rail| line_gbits(rail, &resolved.case.params)).collect();
-        outcome.details.line_gbits_per_sec = lines.iter().copied().sum();
+        // A collective's hosts wait for each other, so the slowest line of a rail counts for all its hops.
+        let count = self.rail_count();
+        let least =
+            |rail| lines.iter().skip(rail).step_by(count).try_fold(f64::MAX, |least, line| Some(least.min((*line)?)));
+        outcome.details.line_gbits_per_sec = (0..count).map(least).sum();
         for (rail, line) in outcome.rails.iter_mut().zip(lines) {
             rail.line_gbits_per_sec = line;
         }

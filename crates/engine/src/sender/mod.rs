@@ -323,6 +323,6 @@ fn explain(failure: WcError, op: Option<Opcode>, qp: usize) -> Error {
 }
 
 #[cold]
-fn phantom() -> Error {
+pub(crate) fn phantom() -> Error {
     failed!("the device completed a request that was not in flight, so its counts cannot be trusted; update its driver")
 }

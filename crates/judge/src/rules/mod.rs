@@ -24,6 +24,7 @@ mod pcie;
 mod pcie_errors;
 mod qos;
 mod retransmits;
+mod slow_hops;
 mod stalls;
 mod unsettled;
 mod untested;
@@ -33,6 +34,7 @@ use model::report::{Finding, FindingCode, Outcome, Report};
 
 pub(crate) use self::mesh_suspects::of_case as suspects_of_case;
 pub(crate) use self::retransmits::loss_of;
+pub(crate) use self::slow_hops::find as slow_hops;
 use crate::acceptance::{OneWay, Ports, Symptom};
 use crate::compare::{CaseComparison, Gate};
 use crate::history::CaseHistory;
@@ -61,6 +63,7 @@ const RULES: &[Rule] = &[
     Rule::Report(never_ran::find),
     Rule::Report(objective::of_tuning),
     Rule::Report(mesh_suspects::find),
+    Rule::Report(slow_hops::find),
     Rule::OneWay(failed_traffic::find),
     Rule::OneWay(latency::find),
     Rule::OneWay(line::find),

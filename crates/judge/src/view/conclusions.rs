@@ -7,7 +7,7 @@ use model::plan::{Metric, Scenario};
 use model::report::{BreakEven, Outcome, Report};
 use model::units::{counted, format_bytes, format_gbits, format_nanos, format_size, join, printable};
 
-use super::{MOST_LINES, limits, mesh, tuning};
+use super::{MOST_LINES, collective, limits, mesh, tuning};
 use crate::best::{BestRow, best_rows};
 use crate::{break_even, settings};
 
@@ -24,6 +24,7 @@ pub fn conclusions(report: &Report) -> Vec<Line> {
     lines.extend(limits::conclusions(report).into_iter().map(Line::from));
     lines.extend(break_even(report).iter().map(rendezvous).map(Line::from));
     lines.extend(report.mesh.iter().flat_map(|found| mesh::conclusions(found, report)));
+    lines.extend(collective::conclusions(report));
     lines
 }
 

@@ -31,7 +31,9 @@ pub fn conclusions(mesh: &Mesh, report: &Report) -> Vec<Line> {
             lines.push(Line::nested("more slow links are in the report".into()));
         }
     }
-    lines.push(ADVICE.to_owned().into());
+    if !mesh.cases.is_empty() {
+        lines.push(ADVICE.to_owned().into());
+    }
     lines
 }
 

@@ -1,6 +1,7 @@
 //! Reports, comparisons and histories as documents and checklists, which `render` writes in any format.
 
 pub mod checklist;
+mod collective;
 mod compare;
 mod conclusions;
 mod history;

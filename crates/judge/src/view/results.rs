@@ -2,7 +2,8 @@
 
 use model::document::ColumnKind::{self, Figure, Name, Prose, Setting, Word};
 use model::document::{Cell, Column, Row, Table};
-use model::plan::Scenario;
+use model::plan::{Metric, Scenario};
+use model::report::collective::Collective;
 use model::report::{Expectation, Outcome, Report, Status, Throughput};
 use model::stats::{Definition, Latency};
 use model::units::{format_gbits, format_nanos, format_rate, format_size, join};
@@ -117,7 +118,13 @@ fn run_fields(cases: &[Outcome], has_repeats: bool) -> Vec<Field> {
 fn figure_fields(cases: &[Outcome]) -> Vec<Field> {
     let any = |is: fn(&Outcome) -> bool| cases.iter().any(is);
     let mut fields = Vec::new();
-    if any(|case| case.scenario != Scenario::Lat) {
+    let are_collectives = !any(|case| case.scenario != Scenario::Collective);
+    if any(|case| case.scenario == Scenario::Collective) {
+        fields.extend(collective_fields());
+    }
+    if are_collectives {
+        fields.push(Field::new("mean", Figure, |run| run.collective.as_ref()?.time_ns.map(format_nanos)).wide(8));
+    } else if any(|case| case.scenario != Scenario::Lat) {
         let bandwidth = Field::new("bandwidth", Figure, |run| run.flow.gbits_per_sec.map(format_gbits));
         let messages = Field::new("messages", Figure, |run| run.flow.messages_per_sec.map(format_rate));
         fields.extend([bandwidth.wide(12).leaving(Leaves::Last), messages.wide(9).leaving(Leaves::Messages)]);
@@ -125,12 +132,18 @@ fn figure_fields(cases: &[Outcome]) -> Vec<Field> {
         let mean = Field::new("mean", Figure, |run| run.latency.as_ref()?.mean_ns.map(format_nanos));
         fields.extend([Field::time("min", |it| it.min_ns).leaving(Leaves::Last), mean.wide(8).leaving(Leaves::Mean)]);
     }
-    fields.extend([
-        Field::time("p50", |latency| latency.p50_ns),
-        Field::time("p99", |latency| latency.p99_ns),
-        Field::time("p99.9", |latency| latency.p999_ns).leaving(Leaves::FarTail),
-        Field::time("max", |latency| latency.max_ns).leaving(Leaves::MinorFigure),
-    ]);
+    if are_collectives {
+        // Some tens of rounds have no tail to speak of.
+        fields.push(Field::time("p50", |latency| latency.p50_ns).leaving(Leaves::FarTail));
+        fields.push(Field::time("max", |latency| latency.max_ns).leaving(Leaves::Last));
+    } else {
+        fields.extend([
+            Field::time("p50", |latency| latency.p50_ns),
+            Field::time("p99", |latency| latency.p99_ns),
+            Field::time("p99.9", |latency| latency.p999_ns).leaving(Leaves::FarTail),
+            Field::time("max", |latency| latency.max_ns).leaving(Leaves::MinorFigure),
+        ]);
+    }
     if any(|case| case.scenario.is_open_loop()) {
         let unsent = Field::new("unsent", Figure, |run| Some(run.load.as_ref()?.unsent_messages.to_string()));
         fields.push(unsent.wide(8).leaving(Leaves::MinorFigure));
@@ -145,9 +158,24 @@ fn figure_fields(cases: &[Outcome]) -> Vec<Field> {
                 .leaving(Leaves::Verified),
         );
     }
-    let longest = Definition::PostToCompletion.label().len();
-    fields.push(Field::new("latency is", Word, definition).wide(longest).leaving(Leaves::AtOnce));
+    if !are_collectives {
+        let longest = Definition::PostToCompletion.label().len();
+        fields.push(Field::new("latency is", Word, definition).wide(longest).leaving(Leaves::AtOnce));
+    }
     fields
+}
+
+fn collective_fields() -> [Field; 3] {
+    let gbytes = |heading, figure: fn(&Collective) -> Option<f64>| {
+        let cell = move |run: &Outcome| Some(Metric::BusbwGbytesPerSec.format(figure(run.collective.as_ref()?)?));
+        Field::new(heading, Figure, cell).wide(12)
+    };
+    let share = |run: &Outcome| Some(format!("{:.1}%", run.collective.as_ref()?.share_of_rails? * 100.0));
+    [
+        gbytes("algbw", |figures| figures.algbw_gbytes_per_sec).leaving(Leaves::Mean),
+        gbytes("busbw", |figures| figures.busbw_gbytes_per_sec),
+        Field::new("of rails", Figure, share).leaving(Leaves::Messages),
+    ]
 }
 
 fn definition(run: &Outcome) -> Cell {
@@ -229,6 +257,8 @@ impl ResultTable {
         let mut remarks = Vec::from_iter(outcome.error.as_ref().map(|error| format!("{}: {error}", outcome.status)));
         remarks.extend(outcome.expectations.iter().filter_map(Expectation::miss).map(|miss| format!("MISSED: {miss}")));
         remarks.extend(outcome.shortfall());
+        remarks
+            .extend(outcome.collective.as_ref().and_then(|collective| Some(collective.slowest.as_ref()?.to_string())));
         if outcome.is_search_step() && outcome.load.as_ref().is_some_and(|load| load.slo_met == Some(false)) {
             remarks.push("beyond the objective".into());
         }

@@ -1,6 +1,7 @@
 //! A step of plain verbs, for `lat`, `bw` and `load`. Every rank that has a flow in it runs this same code.
 
 pub mod gpu;
+mod hop;
 mod pass;
 mod plan;
 mod set_up;
@@ -8,10 +9,10 @@ mod step;
 mod task;
 mod worker;
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use engine::stream::LOSS_TIMEOUT;
-use model::error::{Error, Result};
+use model::error::{Error, Reason, Result};
 use model::stats::Latency;
 use serde::{Deserialize, Serialize};
 
@@ -117,9 +118,11 @@ fn warm_up_and_measure(step: &Step, seats: &mut [Seat], on_interval: OnInterval)
         to_clear.try_for_each(|seat| seat.worker.clear_target())?;
     }
     step.read_counters();
-    pass::run(step, seats, PassKind::Measured, |pass| match step.order.interval {
-        Some(interval) => soak(step, pass, interval, on_interval),
-        None => Ok(()),
+    pass::run(step, seats, PassKind::Measured, |pass| {
+        if let Some(interval) = step.order.interval {
+            soak(step, pass, interval, on_interval)?;
+        }
+        hop::end_rounds(step, pass)
     })
 }
 
@@ -158,10 +161,7 @@ fn await_end_of_interval(step: &Step, pass: &mut Pass, interval: Duration) -> Re
     if end.saturating_add(least) > step.order.cases[0].params.length().time() {
         return Ok(Pace::Finish);
     }
-    while let Some(left) = (pass.began + end).checked_duration_since(Instant::now()) {
-        pass.check()?;
-        std::thread::park_timeout(left.min(step.poll_interval()));
-    }
+    pass.wait_until(pass.began + end)?;
     Ok(Pace::EndInterval)
 }
 
@@ -254,9 +254,14 @@ fn by_flow(step: &Step, mut told: Vec<(u32, Measured)>, is_last: bool) -> Vec<Fl
 }
 
 /// Ends the session, and keeps what was measured.
-fn cut_short(step: &Step, error: Error) -> StepEnd {
+fn cut_short(step: &Step, mut error: Error) -> StepEnd {
     let group = step.team.group;
     let own = own_measurements(step, None);
+    if group.is_leader() && error.reason() == Some(Reason::OfAHop) {
+        // A hop may fail just before the connection of the rank that died at its end is seen to close.
+        std::thread::sleep(step.poll_interval());
+        error = step.team.loss_of_any().filter(|loss| loss.reason() == Some(Reason::RankLost)).unwrap_or(error);
+    }
     let cause = Some(group.fail(error));
     if !group.is_leader() {
         group.controls().for_each(|leader| leader.send_last(&own));

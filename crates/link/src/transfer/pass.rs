@@ -51,6 +51,7 @@ pub struct Pass<'a> {
     /// What the far ends' threads have posted, by flow.
     peers_posted: BTreeMap<u32, Vec<Posted>>,
     pub began: Instant,
+    ends_early: bool,
 }
 
 /// Starts the threads, calls `meanwhile`, and returns once both ends of every flow have drained. What was measured is
@@ -63,8 +64,14 @@ pub fn run(
 ) -> Result<()> {
     let mailboxes: Vec<_> = seats.iter().map(|_| Mailbox::default()).collect();
     let gate = Gate { opened_at: AtomicU64::new(0), main: thread::current() };
-    let mut pass =
-        Pass { step, gate: &gate, handles: Vec::new(), peers_posted: BTreeMap::new(), began: Instant::now() };
+    let mut pass = Pass {
+        step,
+        gate: &gate,
+        handles: Vec::new(),
+        peers_posted: BTreeMap::new(),
+        began: Instant::now(),
+        ends_early: false,
+    };
     let mut threads = BTreeMap::<(usize, usize), Vec<Assignment>>::new();
     for (place, (seat, mailbox)) in seats.iter_mut().zip(&mailboxes).enumerate() {
         let end = &step.ends[seat.end];
@@ -133,7 +140,11 @@ pub fn run(
 fn length_of(end: &LocalEnd, kind: PassKind) -> Option<Length> {
     let params = end.plan.params;
     let length = if kind == PassKind::Warmup { params.warmup() } else { params.length() };
-    (end.plan.has_threads() && !end.has_failed() && length != Length::Count(0)).then_some(length)
+    (end.plan.has_threads()
+        && end.plan.hop.is_none_or(|hop| hop.carries())
+        && !end.has_failed()
+        && length != Length::Count(0))
+    .then_some(length)
 }
 
 fn meter_config<'a>(step: &'a Step, end: &'a LocalEnd, mailbox: &'a Mailbox, kind: PassKind) -> MeterConfig<'a> {
@@ -189,13 +200,26 @@ impl Pass<'_> {
     }
 
     /// Its timed streams then end as if their time were up.
-    pub fn end_early(&self) {
+    pub fn end_early(&mut self) {
+        self.ends_early = true;
         for handle in &self.handles {
             if handle.mailbox.posted.get().is_some() && handle.end.flow.is_background {
                 let _ = handle.end.faults[0].set(failed!(["the case outlasted it; give the case a ", Term::Duration]));
             }
             handle.mailbox.requests.end_early();
         }
+    }
+
+    pub fn is_ending_early(&self) -> bool {
+        self.ends_early
+    }
+
+    pub fn wait_until(&mut self, time: Instant) -> Result<()> {
+        while let Some(left) = time.checked_duration_since(Instant::now()) {
+            self.check()?;
+            thread::park_timeout(left.min(self.step.poll_interval()));
+        }
+        Ok(())
     }
 
     /// Leaves what has been measured so far with the ends, while the traffic goes on.

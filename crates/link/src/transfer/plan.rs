@@ -9,6 +9,7 @@ use model::hardware::{Opcode, Port, Transport};
 use model::plan::{Case, Params, Role, Scenario, TrafficParams};
 use model::units::Length;
 
+use super::hop::HopPlan;
 use crate::Demand;
 
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
@@ -43,6 +44,8 @@ pub struct TransferPlan<'a> {
     pub qps: usize,
     /// Given where the peer is perftest.
     pub lasting: Option<LastingRoom>,
+    /// Given in a collective, which has its own memory and queues.
+    pub hop: Option<HopPlan>,
 }
 
 /// perftest keeps its queue pairs and memory for all its sizes, so they have room for each.
@@ -75,7 +78,13 @@ impl<'a> TransferPlan<'a> {
             uses_credits,
             qps: params.traffic.qps as usize,
             lasting: None,
+            hop: None,
         }
+    }
+
+    /// Both ends post, and each is done when its rank's rounds are.
+    pub(super) fn for_hop(self, hop: HopPlan) -> Self {
+        Self { initiates: true, is_target: false, qps: hop.qps(), hop: Some(hop), ..self }
     }
 
     /// In perftest's ping-pong, both ends time their own messages.
@@ -213,12 +222,18 @@ impl<'a> TransferPlan<'a> {
 
     /// For each thread of an end that uses a GPU.
     pub fn gpu_memory(&self) -> u64 {
+        if let Some(hop) = &self.hop {
+            return if hop.has_own_slots { Gpu::footprint(hop.slot_bytes()) } else { 0 };
+        }
         self.buffers().map(Gpu::footprint).fold(0, u64::saturating_add)
     }
 
     /// For each thread.
     pub fn demand(&self) -> Demand {
         let params = self.params;
+        if let Some(hop) = &self.hop {
+            return hop.demand(params, self.uses_gpu);
+        }
         let of_parts = params.histogram_of_parts().into_iter().max().map_or(0, |last| last as u64 + 1);
         // Two meters have one each, and an open loop its own. A snapshot and the last figures copy all but one.
         let histograms = 1 + 3 * (1 + if self.case.scenario.is_open_loop() { of_parts } else { 0 });

@@ -10,6 +10,7 @@ use engine::Verification;
 use model::error::{Result, failed};
 use model::plan::{Role, Wait};
 
+use super::hop::{HopPlanner, SharedSlots};
 use super::pass::Seat;
 use super::step::{Kept, LocalEnd, Step};
 use super::worker::ThreadOffer;
@@ -50,23 +51,35 @@ fn admit(step: &Step, wanted: &[Wanted]) -> Result<Grant> {
     let opened: Vec<_> = wanted.iter().map(|end| rank.port(end.port_index).ok()).collect();
     for (Wanted { role, port_index, plan, .. }, open) in wanted.iter().zip(&opened) {
         let port = &open.as_ref().map_or(&rank.offered[*port_index], |open| open.endpoint()).port;
-        let need = CoreNeed { numa_node: port.numa_node, polls: plan.has_threads() };
+        let polls = plan.has_threads() && plan.hop.is_none_or(|hop| hop.has_own_thread);
+        let need = CoreNeed { numa_node: port.numa_node, polls };
         needs.extend(std::iter::repeat_n(need, plan.params.traffic.threads as usize));
         ends.push((*role, plan, port));
     }
-    Ok(Grant {
-        reservation,
-        placements: rank.place(&needs, &step.order.cores)?,
-        gpus: gpu::choose(&rank.config.limits, &ends)?,
-    })
+    let mut placements = rank.place(&needs, &step.order.cores)?;
+    if step.order.is_collective() {
+        let mut of_rails = BTreeMap::new();
+        for (end, placement) in wanted.iter().zip(&mut placements) {
+            *placement = *of_rails.entry(end.flow.rail).or_insert(*placement);
+        }
+    }
+    Ok(Grant { reservation, placements, gpus: gpu::choose(&rank.config.limits, &ends)? })
 }
 
 /// Gives `step` its ends, and `seats` their workers. An end that cannot be made is reported, and left out.
 pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reservation>> {
     let (rank, order) = (step.rank, step.order);
-    let mut wanted = Vec::new();
+    let (mut wanted, mut hops) = (Vec::new(), HopPlanner::default());
     for (flow, role, own) in order.own_flows() {
-        let plan = TransferPlan::new(&order.cases[flow.case], role, &rank.offered_port(own.port)?.port);
+        let (case, port) = (&order.cases[flow.case], &rank.offered_port(own.port)?.port);
+        let mut plan = TransferPlan::new(case, role, port);
+        // Only an open port knows its limits. One that cannot be opened fails its flows below.
+        let open = flow.hop.and_then(|_| rank.port(own.port).ok());
+        if let Some(hop) =
+            hops.plan(case, flow, role, own.port, open.as_ref().map_or(port, |open| &open.endpoint().port))
+        {
+            plan = plan.for_hop(hop);
+        }
         wanted.push(Wanted { flow, role, port_index: own.port, plan });
     }
     let Grant { reservation, placements, gpus } = match admit(step, &wanted) {
@@ -78,7 +91,8 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
             return Ok(None);
         }
     };
-    let mut ports = BTreeMap::new();
+    step.rounds = hops.rounds(&order.cases[0].params, rank.timeout);
+    let (mut ports, mut shared_slots) = (BTreeMap::new(), SharedSlots::new());
     let mapped_bytes = Rc::default();
     let mut placements = &placements[..];
     for (Wanted { flow, role, port_index, plan }, gpu) in wanted.into_iter().zip(gpus) {
@@ -96,7 +110,12 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
         let made = port.clone().and_then(|mut port: CasePort| {
             port.has_events &= plan.has_threads();
             let gpu = gpu.map(|(info, needed)| PortGpu::prepare(&port, role, &info, needed)).transpose()?;
-            let workers = own.iter().map(|placement| Worker::new(&port, &plan, placement.core, gpu.as_ref()));
+            let workers = own.iter().map(|placement| match plan.hop.zip(step.rounds.clone()) {
+                Some((hop, rounds)) => Worker::for_hop(&port, &hop, placement.core, || {
+                    hop.spec(&port, port_index, gpu.as_ref(), rounds, &mut shared_slots)
+                }),
+                None => Worker::new(&port, &plan, placement.core, gpu.as_ref()),
+            });
             Ok((workers.collect::<Result<Vec<_>>>()?, gpu, port))
         });
         let (workers, gpu, port) = match made {

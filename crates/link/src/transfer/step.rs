@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use device::host::facts::hostname;
+use engine::collective::Rounds;
 use engine::{Cancellation, Fault, Verification};
 use model::error::{Error, Kind, Reason, Result};
 use model::hardware::{Counters, counter_change};
 use model::plan::Role;
+use model::report::mesh::Member;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,7 +20,7 @@ use crate::case_port::with_evidence;
 use crate::group::Patience;
 use crate::qp_link::{QpLink, path_between};
 use crate::team::{Letters, Team};
-use crate::{CasePort, Connection, EndMeasurement, FarPort, Flow, OpenPort, Order, Rank, ThreadMeasurement};
+use crate::{CasePort, Connection, EndMeasurement, FarPort, Flow, FlowEnd, OpenPort, Order, Rank, ThreadMeasurement};
 
 /// Long, since each wake-up may take a core from a measuring thread.
 const LONGEST_POLL: Duration = Duration::from_millis(100);
@@ -129,6 +132,8 @@ pub struct Step<'a> {
     counters: RefCell<BTreeMap<usize, Counters>>,
     watched_at: Cell<Instant>,
     pub is_warming_up: Cell<bool>,
+    /// In a collective.
+    pub rounds: Option<Arc<Rounds>>,
 }
 
 impl<'a> Step<'a> {
@@ -143,6 +148,7 @@ impl<'a> Step<'a> {
             counters,
             watched_at: Cell::new(Instant::now()),
             is_warming_up,
+            rounds: None,
         }
     }
 
@@ -173,9 +179,10 @@ impl<'a> Step<'a> {
             _ if error.reason() == Some(Reason::ServerInUse) => self.team.group.is_mesh,
             Kind::Unsupported => true,
             Kind::Usage => self.team.group.is_mesh,
-            Kind::Failed | Kind::Unmet => self.order.confines_faults,
+            // A collective has not begun yet, so its ranks can still agree to leave it.
+            Kind::Failed | Kind::Unmet => self.order.confines_faults || self.order.is_collective(),
         };
-        let error = named(flow, role, error);
+        let error = self.named(flow, role, error);
         if !is_confined {
             return Err(error);
         }
@@ -206,6 +213,9 @@ impl<'a> Step<'a> {
     /// Every wait of the main thread calls this. It watches the ports, and deals with the threads' errors.
     pub fn check(&self) -> Result<()> {
         self.team.group.check()?;
+        if self.order.is_collective() {
+            self.team.loss_of_any().map_or(Ok(()), Err)?;
+        }
         if self.watched_at.get().elapsed() >= (self.rank.timeout / 5).min(Duration::from_secs(1)) {
             self.watched_at.set(Instant::now());
             for port in self.ports().into_values() {
@@ -215,7 +225,7 @@ impl<'a> Step<'a> {
         }
         for end in self.ends.iter().filter(|end| end.has_new_fault()) {
             let Some(fault) = end.fault() else { continue };
-            let error = named(end.flow, end.role, self.explain(end, fault.clone()));
+            let error = self.named(end.flow, end.role, self.explain(end, fault.clone()));
             if !self.order.confines_faults || error.kind() == Kind::Interrupted {
                 return Err(error);
             }
@@ -245,10 +255,28 @@ impl<'a> Step<'a> {
     pub fn barrier(&self, patience: Patience) -> Result<()> {
         self.exchange::<()>(Vec::new(), patience).map(drop)
     }
-}
 
-fn named(flow: &Flow, role: Role, error: Error) -> Error {
-    let is_of_background = flow.is_background && error.kind() != Kind::Interrupted;
-    let error = if is_of_background { error.context("in the background") } else { error };
-    if error.kind() == Kind::Interrupted { error } else { error.on(&role.on(&device::host::facts::hostname())) }
+    fn named(&self, flow: &Flow, role: Role, error: Error) -> Error {
+        if error.kind() == Kind::Interrupted {
+            return error;
+        } else if flow.hop.is_some() {
+            return error.context(self.hop_in_words(flow, role)).because(Reason::OfAHop);
+        }
+        let error = if flow.is_background { error.context("in the background") } else { error };
+        error.on(&role.on(&hostname()))
+    }
+
+    fn hop_in_words(&self, flow: &Flow, role: Role) -> String {
+        let member = |end: FlowEnd| match self.order.far_port(end) {
+            Ok(far) => {
+                Member { rank: end.rank, hostname: Some(far.hostname.clone()), device: Some(far.endpoint.port.name()) }
+            }
+            Err(_) => {
+                let device = self.rank.offered.get(end.port).map(|own| own.port.name());
+                Member { rank: end.rank, hostname: Some(hostname()), device }
+            }
+        };
+        let end = if role == Role::Client { "sender" } else { "receiver" };
+        format!("at the {end} of the hop from {} to {}", member(flow.ends[0]), member(flow.ends[1]))
+    }
 }

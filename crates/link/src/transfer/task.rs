@@ -102,7 +102,7 @@ impl<'a> Task<'a> {
         let mut meter = Meter::new(of.config);
         meter.keep_samples(plan.kept_samples() as usize);
         let mut response_meter = Meter::new(MeterConfig { stall_criteria: None, ..of.config });
-        if plan.case.scenario != Scenario::Lat {
+        if plan.case.scenario != Scenario::Lat && plan.hop.is_none() {
             (if plan.initiates { &mut meter } else { &mut response_meter }).measure_cost();
         }
         of.worker.loops.begin_receiving(!plan.is_reliable() && !plan.ping_pong);

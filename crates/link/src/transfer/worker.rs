@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use device::host::clock::Clock;
 use device::host::cpu::pin;
-use device::{AccessFlags, DeviceClock, MemoryRegion, QpRanges, RemoteBuffer, Rkey};
+use device::{AccessFlags, DeviceClock, MemoryRegion, QpRanges, QpSpec, RemoteBuffer, Rkey};
+use engine::collective::HopSpec;
 use engine::ping_pong::PingPong;
 use engine::{
     CREDIT_VALUES, CreditReader, Granting, LastBytePoller, Loops, SendBuffers, SendBuffersSpec, Sending, SlotBuffer,
@@ -14,6 +15,7 @@ use model::error::{Result, failed};
 use model::hardware::{Footprint, Opcode};
 use serde::{Deserialize, Serialize};
 
+use super::hop::HopPlan;
 use super::plan::credit_spec;
 use super::{PortGpu, TransferPlan};
 use crate::qp_link::{QpLink, QpOffer};
@@ -47,6 +49,8 @@ pub struct Worker {
     credit_counts: Option<MemoryRegion>,
     /// Kept for a multicast's groups.
     own_qps: QpOffer,
+    /// In a collective, until it is connected.
+    hop: Option<HopSpec>,
 }
 
 impl Worker {
@@ -80,24 +84,48 @@ impl Worker {
                 slots.fill_for_reads(target_qps, &verifier)?;
             }
         }
-        let mut loops = new_loops(&port.device, plan.params.data_path.api, &port.settle(plan.qp_spec()))?;
         let buffer_bytes = source.iter().chain(&target).map(|regions| regions[0].buffer().size() as u64).sum();
+        let device_clock = plan.uses_card_clock().then(|| port.device_clock()).transpose()?;
+        Ok(Self { device_clock, source, target, ..Self::with_queues(port, plan.qp_spec(), core, buffer_bytes)? })
+    }
+
+    /// `allocate` is called from the worker's core.
+    pub(super) fn for_hop(
+        port: &CasePort,
+        plan: &HopPlan,
+        core: usize,
+        allocate: impl FnOnce() -> Result<HopSpec>,
+    ) -> Result<Self> {
+        let _pinned = pin(core)?;
+        let _near = port.prefer_own_node(core);
+        let hop = Some(allocate()?);
+        let buffer_bytes = if plan.has_own_slots { plan.slot_bytes() } else { 0 };
+        Ok(Self { hop, ..Self::with_queues(port, plan.qp_spec(port.params()), core, buffer_bytes)? })
+    }
+
+    /// Call this once its memory is registered, since a queue pair looks at that when it is made.
+    fn with_queues(port: &CasePort, spec: QpSpec, core: usize, buffer_bytes: u64) -> Result<Self> {
+        let mut loops = new_loops(&port.device, port.params().data_path.api, &port.settle(spec))?;
         Ok(Self {
             footprint: loops.connector().footprint().map(|queues| Footprint { buffer_bytes, ..queues }),
             loops,
             core,
-            device_clock: plan.uses_card_clock().then(|| port.device_clock()).transpose()?,
+            device_clock: None,
             peer_posted: Vec::new(),
             may_reorder_writes: false,
-            source,
-            target,
+            source: None,
+            target: None,
             credit_counts: None,
             own_qps: QpOffer::default(),
+            hop: None,
         })
     }
 
     /// The memory that the peer's thread may read or write.
     pub fn target(&self, plan: &TransferPlan) -> Option<QpRanges<Rkey>> {
+        if let Some(hop) = &self.hop {
+            return Some(QpRanges::of([hop.fifos.remote()]));
+        }
         let regions = self.target.as_ref()?;
         plan.is_one_sided().then(|| QpRanges::of(regions.iter().map(MemoryRegion::remote)))
     }
@@ -126,6 +154,12 @@ impl Worker {
         theirs: &ThreadOffer,
     ) -> Result<Connection> {
         let _pinned = pin(self.core)?;
+        if let Some((spec, hop)) = self.hop.take().zip(plan.hop) {
+            let offered = theirs.memory.as_ref().filter(|fifos| fifos.size() == hop.fifo_bytes());
+            let fifos = offered.ok_or_else(|| failed!("the peer offers other memory than was agreed"))?;
+            let connection = link.connect(self.loops.connector(), &theirs.qps)?;
+            return self.loops.start_hop(spec, fifos.part(0, 0, fifos.size())).map(|()| connection);
+        }
         let mut remote = None;
         if plan.posts() && plan.is_one_sided() {
             let offered = theirs.memory.clone().filter(|target| target.size() >= plan.layout().bytes(plan.qps));

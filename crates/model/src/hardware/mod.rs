@@ -14,6 +14,7 @@ mod partition;
 mod path;
 mod pci;
 mod port;
+mod port_filter;
 mod rails;
 pub mod shm;
 
@@ -30,4 +31,5 @@ pub use self::partition::{FULL_MEMBER, PartitionKeys};
 pub use self::path::{PathAttr, PathInEffect};
 pub use self::pci::{PciAddress, PcieDistance, PciePath};
 pub use self::port::{Attachment, DeviceLimits, Gid, GidType, InterfaceAddress, LinkLayer, PcieLink, PcieSlot, Port};
+pub use self::port_filter::PortFilter;
 pub use self::rails::{AbsentRail, RailChoice, Unpaired, UnusablePort};

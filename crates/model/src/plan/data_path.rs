@@ -11,7 +11,9 @@ fn can_post(api: Api, params: &Params, port: &Port) -> bool {
         transport: params.traffic.transport,
         ops: params.posted_ops(),
         sge_lists: params.queues.sges > 1,
-        lists: params.traffic.post_list > 1 || params.workload.is_some(),
+        lists: params.traffic.post_list > 1
+            || params.workload.is_some()
+            || params.collective.adaptive_routing == Some(true),
         inline: params.traffic.inline_bytes != Some(0),
     };
     port.limits.provider.can_post(api, &needs)

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::collective::rules::USUAL_QP_TIMEOUT;
 use super::workload::{FailoverMethod, Workload};
 use super::{Case, Role, Scenario, TrafficParams};
 use crate::hardware::{DeviceLimits, LinkLayer, Opcode, Port, Transport};
@@ -77,7 +78,11 @@ impl Resolved {
         resolved.choose_transport(&ports);
         resolved.drop_idle_options(&ports);
         resolved.lower_as_perftest(&ports);
-        resolved.choose(&ports);
+        if case.params.is_collective() {
+            resolved.choose_for_collective(&ports);
+        } else {
+            resolved.choose(&ports);
+        }
         resolved.choose_memory();
         for (role, port) in owned_ports {
             resolved.adapt_to(port, &format!("the {role}'s {}", port.device));
@@ -199,7 +204,8 @@ impl Resolved {
             note(std::mem::take(&mut params.path.flow_label) != 0, Term::FlowLabel);
         }
         if is_iwarp || is_efa || !params.traffic.transport.is_reliable() {
-            note(params.path.qp_timeout != usual.qp_timeout, Term::QpTimeout);
+            let usual_timeout = if params.is_collective() { USUAL_QP_TIMEOUT } else { usual.qp_timeout };
+            note(params.path.qp_timeout != usual_timeout, Term::QpTimeout);
             note(params.path.retry_count != usual.retry_count, Term::RetryCount);
         }
     }

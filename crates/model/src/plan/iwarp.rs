@@ -30,6 +30,7 @@ pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
         case.scenario != Scenario::Failover,
         "{because} cannot restart a queue pair after a refused write, as failover does"
     );
+    require!(!params.is_collective(), "{because} has no write-imm, and NCCL sends with that; try mesh bw");
     if let Some(op) = params.posted_ops().into_iter().find(|op| op.has_immediate()) {
         require!(false, "{because} has no immediate data, and so no {op}; use send, read or write");
     }

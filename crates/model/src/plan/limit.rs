@@ -17,6 +17,8 @@ pub enum Metric {
     GbitsPerSec,
     MessagesPerSec,
     MaxRatePerSec,
+    AlgbwGbytesPerSec,
+    BusbwGbytesPerSec,
     Min,
     Mean,
     P50,
@@ -32,7 +34,13 @@ pub enum Metric {
 }
 
 impl Metric {
-    const RATES: [Self; 3] = [Self::GbitsPerSec, Self::MessagesPerSec, Self::MaxRatePerSec];
+    const RATES: [Self; 5] = [
+        Self::GbitsPerSec,
+        Self::MessagesPerSec,
+        Self::MaxRatePerSec,
+        Self::AlgbwGbytesPerSec,
+        Self::BusbwGbytesPerSec,
+    ];
     const LATENCIES: [Self; 8] =
         [Self::Min, Self::Mean, Self::P50, Self::P90, Self::P99, Self::P999, Self::P9999, Self::Max];
     /// Those that need no clock.
@@ -44,17 +52,20 @@ impl Metric {
         match scenario {
             Scenario::Lat | Scenario::Load | Scenario::Getput | Scenario::Quorum | Scenario::Failover => Self::P50,
             Scenario::Capacity => Self::MaxRatePerSec,
+            Scenario::Collective => Self::BusbwGbytesPerSec,
             _ if params.traffic.size_bytes == 0 => Self::MessagesPerSec,
             _ => Self::GbitsPerSec,
         }
     }
 
-    /// `p99.9` and `p999_ns` are `p999`.
+    /// `p99.9` and `p999_ns` are `p999`, and `busbw` is `busbw_gbytes_per_sec`.
     pub fn parse(text: &str) -> Parsed<Self> {
         let name = text.trim().to_lowercase().replace('.', "").replace('-', "_").replace("median", "p50");
         let all = || Self::RATES.into_iter().chain(Self::LATENCIES).chain(Self::EXACT);
-        let is_named =
-            |metric: &Self| metric.to_string() == name || metric.is_latency() && format!("{metric}_ns") == name;
+        let is_named = |metric: &Self| {
+            [name.clone(), format!("{name}_gbytes_per_sec")].contains(&metric.to_string())
+                || metric.is_latency() && format!("{metric}_ns") == name
+        };
         all().find(is_named).ok_or_else(|| format!("{text:?} is not a figure; choose from {}", join(all(), ", ")))
     }
 
@@ -70,6 +81,7 @@ impl Metric {
         match self {
             Self::GbitsPerSec => format_gbits(value),
             Self::MessagesPerSec | Self::MaxRatePerSec => format_rate(value),
+            Self::AlgbwGbytesPerSec | Self::BusbwGbytesPerSec => format!("{} GB/s", format_number(value)),
             _ if self.is_latency() => format_nanos(value),
             _ if value.fract() == 0.0 => value.to_string(),
             _ => format_number(value),
@@ -84,6 +96,10 @@ impl Metric {
             _ => match (self, units::parse_rate(text)?) {
                 (Self::GbitsPerSec, Rate::Bits(bits)) => Ok(bits / 1e9),
                 (Self::GbitsPerSec, _) => Err("write gigabits a second as 20 or 20Gbit/s".into()),
+                (Self::AlgbwGbytesPerSec | Self::BusbwGbytesPerSec, Rate::Bits(bits)) => Ok(bits / 8e9),
+                (Self::AlgbwGbytesPerSec | Self::BusbwGbytesPerSec, _) => {
+                    Err("write gigabytes a second as 20 or 20GB/s".into())
+                }
                 (_, Rate::Messages(count)) => Ok(count),
                 (_, Rate::Bits(_)) => Err(format!("{self} does not count bits")),
             },
@@ -180,8 +196,12 @@ impl Limit {
             .find_map(|relation| Some((relation, condition.strip_prefix(&relation.to_string())?)))
             .ok_or_else(|| format!("start the limit with one of {}, as in \">= 20\"", join(relations, " ")))?;
         match (metric, bound.trim().ends_with('%')) {
-            (Metric::GbitsPerSec, true) => Ok(Self::of_line(relation, units::parse_percent(bound)?)),
-            (_, true) => Err(format!("only gbits_per_sec can be a share of the line rate; give {metric} its value")),
+            (Metric::GbitsPerSec | Metric::BusbwGbytesPerSec, true) => {
+                Ok(Self::of_line(relation, units::parse_percent(bound)?))
+            }
+            (_, true) => {
+                Err(format!("only gbits_per_sec and busbw can be a share of the line rate; give {metric} its value"))
+            }
             _ => Ok(Self::new(metric, relation, metric.parse_value(bound)?)),
         }
     }

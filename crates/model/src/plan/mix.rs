@@ -113,7 +113,7 @@ impl Params {
     /// The kinds of message: those of the mix, or the one.
     pub fn parts(&self) -> Vec<Part> {
         if self.load.mix.is_empty() {
-            vec![Part { op: self.traffic.op, size_bytes: self.traffic.size_bytes, weight: 1 }]
+            vec![Part { op: self.traffic.op, size_bytes: self.largest_message(), weight: 1 }]
         } else {
             self.load.mix.clone()
         }

@@ -2,6 +2,7 @@
 
 pub mod acceptance;
 mod background;
+pub mod collective;
 mod data_path;
 mod defaults;
 mod depth;
@@ -73,10 +74,11 @@ pub enum Scenario {
     Copy,
     Quorum,
     Failover,
+    Collective,
 }
 
 impl Scenario {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Lat,
         Self::Bw,
         Self::Load,
@@ -86,10 +88,14 @@ impl Scenario {
         Self::Copy,
         Self::Quorum,
         Self::Failover,
+        Self::Collective,
     ];
 
     /// The name of a case that was given none.
     pub fn title(self, params: &Params) -> String {
+        if self == Self::Collective {
+            return params.subject();
+        }
         format!("{self} {}", params.subject()).trim_end().to_owned()
     }
 
@@ -99,12 +105,12 @@ impl Scenario {
             Self::Lat if !op.fetches() => Definition::RoundTrip,
             Self::Lat | Self::Bw | Self::Quorum => Definition::PostToCompletion,
             Self::Load | Self::Capacity => Definition::DueToCompletion,
-            Self::Migrate | Self::Getput | Self::Copy | Self::Failover => Definition::Step,
+            Self::Migrate | Self::Getput | Self::Copy | Self::Failover | Self::Collective => Definition::Step,
         }
     }
 
     pub fn is_workload(self) -> bool {
-        !matches!(self, Self::Lat | Self::Bw) && !self.is_open_loop()
+        !matches!(self, Self::Lat | Self::Bw | Self::Collective) && !self.is_open_loop()
     }
 
     pub fn is_open_loop(self) -> bool {
@@ -152,6 +158,12 @@ pub struct Case {
     /// The folder for a server that the client starts.
     #[serde(skip)]
     pub store: Option<PathBuf>,
+    /// NCCL's, that a collective took settings from.
+    #[serde(skip)]
+    pub variables: Vec<String>,
+    /// For a collective's hops, from `--tolerance`.
+    #[serde(skip)]
+    pub tolerance: Option<f64>,
 }
 
 impl Case {
@@ -171,6 +183,8 @@ impl Case {
             source: None,
             file_mode: None,
             store: None,
+            variables: Vec::new(),
+            tolerance: None,
         }
     }
 
@@ -225,6 +239,10 @@ impl Plan {
             case.limits.retain(|own| limits.iter().all(|limit| !limit.is_on_the_figure_of(own)));
             case.limits.extend(limits);
         }
+    }
+
+    pub fn has_collectives(&self) -> bool {
+        self.cases.iter().any(|case| case.params.is_collective())
     }
 
     pub fn probing(&self) -> Probing {

@@ -59,7 +59,11 @@ pub struct SharedOptions<const SCOPE: u8> {
 
 impl<const SCOPE: u8> SharedOptions<SCOPE> {
     pub fn has_size(&self) -> bool {
-        self.flags.get("size").is_some()
+        self.has("size")
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.flags.get(key).is_some()
     }
 
     /// Takes an option out, with what each of its values sets.

@@ -46,6 +46,7 @@ impl Case {
 
     /// Refuses what no device could run.
     pub fn check(&self) -> Result<()> {
+        super::collective::rules::check(self)?;
         check_ranges(&self.params)?;
         super::transport::check(self)?;
         check_verb(&self.params)?;
@@ -158,7 +159,7 @@ fn check_ranges(params: &Params) -> Result<()> {
     }
     require!(params.traffic.threads <= MOST_THREADS, "--threads must be {MOST_THREADS} or fewer");
     require!(
-        params.traffic.size_bytes <= 1 << 31,
+        params.largest_message() <= 1 << 31,
         [Term::Size, " is above 2 GiB, the most that one RDMA message holds"]
     );
     require!(

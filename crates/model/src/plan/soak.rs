@@ -24,11 +24,19 @@ impl Soak {
             return Err(usage!("--interval must be at least {}", format_duration(Self::SHORTEST_INTERVAL)));
         }
         plan.cases.iter().try_for_each(|case| match (case.scenario, case.params.length()) {
-            (Scenario::Lat | Scenario::Bw | Scenario::Load, Length::Time(_)) => Ok(()),
+            (Scenario::Collective, _) if self.keeps_going => {
+                Err(usage!("a collective cannot go on once one of its hops has failed; leave out --keep-going"))
+            }
+            (Scenario::Collective, _) if case.params.length.duration_ns.is_none() => {
+                Err(usage!("{option} needs a run of a known time; give --duration"))
+            }
+            (Scenario::Lat | Scenario::Bw | Scenario::Load | Scenario::Collective, Length::Time(_)) => Ok(()),
             (Scenario::Lat | Scenario::Bw | Scenario::Load, _) => {
                 Err(usage!("{option} needs a run of a known time; give --duration in place of --iters"))
             }
-            (other, _) => Err(usage!("{option} is for lat, bw and load, and not for {other}; leave it out")),
+            (other, _) => {
+                Err(usage!("{option} is for lat, bw, load and collectives, and not for {other}; leave it out"))
+            }
         })
     }
 }

@@ -74,6 +74,8 @@ impl Outcome {
             Metric::GbitsPerSec => return self.flow.gbits_per_sec,
             Metric::MessagesPerSec => return self.flow.messages_per_sec,
             Metric::MaxRatePerSec => return self.capacity.as_ref()?.max_rate_per_sec.or(Some(0.0)),
+            Metric::AlgbwGbytesPerSec => return self.collective.as_ref()?.algbw_gbytes_per_sec,
+            Metric::BusbwGbytesPerSec => return self.collective.as_ref()?.busbw_gbytes_per_sec,
             Metric::Mean => return latency?.mean_ns,
             Metric::PacketsPerMessage => return details.packets_per_message,
             Metric::CompletionsPerMessage => return Some(details.completions? as f64 / details.posted?.max(1) as f64),

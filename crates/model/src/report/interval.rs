@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::collective::Collective;
 use super::{Host, Outcome, Rail, ReceiverFigures, Status, Throughput};
 use crate::hardware::Counters;
 use crate::plan::Role;
@@ -56,6 +57,9 @@ pub struct IntervalRecord {
     pub rails: Vec<Rail>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub receivers: Vec<ReceiverFigures>,
+    /// Without its hops.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collective: Option<Collective>,
 }
 
 impl IntervalRecord {
@@ -108,6 +112,7 @@ impl IntervalRecord {
             counters: outcome.counters.clone(),
             rails,
             receivers,
+            collective: outcome.collective.clone().map(|whole| Collective { hops: Vec::new(), ..whole }),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The report: its schema and its file.
 
+pub mod collective;
 mod figure;
 mod finding;
 mod gpu;

@@ -6,6 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::collective::Collective;
 use super::mesh::Ends;
 use super::{
     Capacity, Expectation, GpuFacts, Load, Origin, Outage, PartFigures, Phase, Rail, VerbFigures, Warning, WarningKind,
@@ -85,6 +86,9 @@ pub struct Outcome {
     pub load: Option<Load>,
     /// For the last result of a `capacity` search.
     pub capacity: Option<Capacity>,
+    /// `messages` then counts rounds, `bytes` are what one host sent, and `latency` is of a round at any rank.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collective: Option<Collective>,
     /// With `--rails`. The result's own figures are the sum of those that ran to the end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rails: Vec<Rail>,
@@ -305,6 +309,7 @@ impl Outcome {
             verified: None,
             load: None,
             capacity: None,
+            collective: None,
             rails: Vec::new(),
             gpus: Vec::new(),
             details: Details::default(),

@@ -182,7 +182,11 @@ impl WarningKind {
     /// A percentile needs ten samples beyond it to be more than a few outliers. `bw` is about none, and a search about
     /// those of its objective.
     pub fn about_samples(outcome: &Outcome) -> Option<Self> {
-        let count = outcome.latency.as_ref().filter(|_| outcome.scenario != Scenario::Bw)?.count;
+        let count = outcome
+            .latency
+            .as_ref()
+            .filter(|_| !matches!(outcome.scenario, Scenario::Bw | Scenario::Collective))?
+            .count;
         let slo = &outcome.params.load.slo;
         let matters = |metric: Metric| match slo.is_empty() {
             true => [Metric::P50, Metric::P99, Metric::P999].contains(&metric),

@@ -4,15 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{Intervals, Latency, Stalls, TimestampAccuracy};
 
-/// Declares the counts, so that a new one cannot be left out of a sum or of a difference.
+/// Declares some counts, so that a new one cannot be left out of a sum or of a difference.
 macro_rules! counts {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-        pub struct Counts {
+    ($(#[$about:meta])* $Counts:ident { $($(#[$doc:meta])* $name:ident,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+        pub struct $Counts {
             $($(#[$doc])* pub $name: u64,)*
         }
 
-        impl Counts {
+        impl $Counts {
             pub fn merge(&mut self, other: &Self) {
                 $(self.$name = self.$name.saturating_add(other.$name);)*
             }
@@ -25,16 +26,34 @@ macro_rules! counts {
 }
 
 counts! {
-    /// Those that completed, or at a receiver those that arrived.
-    messages,
-    bytes,
-    posted,
-    completions,
-    /// Pings that got no answer.
-    unanswered,
-    /// Messages of an open loop that were due and never posted.
-    unsent,
-    empty_polls,
+    Counts {
+        /// Those that completed, or at a receiver those that arrived.
+        messages,
+        bytes,
+        posted,
+        completions,
+        /// Pings that got no answer.
+        unanswered,
+        /// Messages of an open loop that were due and never posted.
+        unsent,
+        empty_polls,
+    }
+}
+
+counts! {
+    /// How an end of a collective's hop spent its time.
+    Waits {
+        /// It had a slice to send, and the receiver had no room.
+        clear_to_send_ns,
+        /// It had nothing to send.
+        upstream_ns,
+        /// It had slices in flight.
+        completions_ns,
+        /// The part of that in which they may have completed unseen.
+        unwatched_ns,
+        /// In gaps of a millisecond or more between two polls. It is a part of the first three.
+        off_core_ns,
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +72,9 @@ pub struct Measurement {
     pub part_messages: Vec<u64>,
     /// In an open loop, from due to completion: one for each part, or for each verb of a long mix.
     pub due_latencies: Vec<Option<Latency>>,
+    /// In a collective, where `messages` are rounds and `bytes` those of the slices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits: Option<Waits>,
 }
 
 impl Measurement {
@@ -66,6 +88,9 @@ impl Measurement {
             self.elapsed_ns = end_ns - self.start_ns;
         }
         self.counts.merge(&other.counts);
+        if let Some(more) = &other.waits {
+            self.waits.get_or_insert_default().merge(more);
+        }
         Latency::merge(&mut self.latency, other.latency.as_ref());
         self.intervals.merge(&other.intervals);
         self.stalls.merge(&other.stalls);

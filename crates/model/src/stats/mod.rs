@@ -12,7 +12,7 @@ mod timestamps;
 pub use change::{ChangeKind, Criteria, MOST_REPEATS};
 pub use histogram::HISTOGRAM_BYTES;
 pub use intervals::{Interval, Intervals};
-pub use measurement::{Counts, Measurement};
+pub use measurement::{Counts, Measurement, Waits};
 pub use recorder::{Definition, Latency, Recorder};
 pub use series::{FEWEST_POINTS, Trend};
 pub use stalls::{Stall, StallCriteria, StallFinder, Stalls};

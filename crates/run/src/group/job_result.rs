@@ -1,6 +1,7 @@
 //! From what a job's flows measured to its one result.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use link::FlowMeasurement;
@@ -19,7 +20,7 @@ pub struct Planned {
     pub pairing: Rc<Pairing>,
     pub resolved: Rc<Resolved>,
     pub background: Option<Rc<Resolved>>,
-    /// Of a multicast's receivers.
+    /// Of a multicast's receivers, or of a collective's ranks in the order of the ring.
     pub hostnames: Vec<String>,
     /// For each rail, its flow's place in the order, or why it has none.
     pub flows: Vec<Result<usize, Error>>,
@@ -36,8 +37,10 @@ pub struct JobMeasurement {
 impl JobMeasurement {
     /// Rails are told apart by name, since a connection that was made anew may have others.
     pub fn merge(&mut self, other: &Self) {
+        let name = |ports: &RailPorts| ([ports.ends[0].rank, ports.ends[1].rank], ports.names());
+        let places = BTreeMap::from_iter(self.rails.iter().enumerate().map(|(place, (ports, _))| (name(ports), place)));
         for (ports, more) in &other.rails {
-            let place = self.rails.iter().position(|(known, _)| known.names() == ports.names()).unwrap_or_else(|| {
+            let place = places.get(&name(ports)).copied().unwrap_or_else(|| {
                 self.rails.push((ports.clone(), FlowMeasurement::default()));
                 self.rails.len() - 1
             });
@@ -92,6 +95,9 @@ impl Planned {
         cause: Option<&Error>,
     ) -> (Outcome, Option<Error>) {
         let case = &self.resolved.case;
+        if case.params.is_collective() {
+            return self.describe_collective(measured, extent, cause);
+        }
         let faults = || measured.rails.iter().map(|(_, flow)| flow.fault.as_ref());
         let is_refused = faults().all(|fault| fault.is_some_and(|fault| fault.kind() == Kind::Unsupported));
         let (mut outcome, fault) = match faults().flatten().next() {

@@ -43,6 +43,8 @@ pub struct MeshConfig {
     pub token: Option<Token>,
     /// Equal among ranks that were started alike.
     pub plan_key: String,
+    /// What that key was made from, as in "options".
+    pub plan_source: &'static str,
     pub selection: PortSelection,
     /// With `--local`, the ranks take these devices in turn.
     pub local_devices: Vec<String>,
@@ -197,8 +199,11 @@ fn gather(config: &MeshConfig, mut next_socket: impl FnMut() -> Result<Option<Fr
         if hello.plan_key == config.plan_key {
             *place = Some(Ok((control, hello)));
         } else {
-            let cause = usage!("rank {rank} was started with other options than rank 0; give every rank the same")
-                .because(Reason::OfTheJob);
+            let cause = usage!(
+                "rank {rank} was started with other {} than rank 0; give every rank the same",
+                config.plan_source
+            )
+            .because(Reason::OfTheJob);
             control.fail(cause.clone());
             *place = Some(Err(cause));
         }

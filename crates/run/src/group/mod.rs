@@ -1,5 +1,7 @@
 //! The executor of real runs: a group of ranks, however they were brought together.
 
+mod collective_result;
+mod hops;
 mod job_result;
 mod mesh;
 mod pair;
@@ -110,6 +112,13 @@ impl Executor for Ranks {
 
 /// Only a mesh has `facts`.
 fn name_ends(facts: &[RankFacts], route: &Route, outcome: &mut Outcome) {
+    if route.collective.is_some() {
+        // A launcher may know a host by another name than its own.
+        for member in outcome.collective.iter_mut().flat_map(|collective| collective.members()) {
+            member.hostname.clone_from(&facts[member.rank as usize].member.hostname);
+        }
+        return;
+    }
     let (Some(client), Some(server)) = (facts.get(route.client as usize), facts.get(route.servers[0] as usize)) else {
         return;
     };

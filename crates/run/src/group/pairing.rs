@@ -291,6 +291,7 @@ pub fn pairing_of(leader: &Leader, rails: Vec<Vec<FlowEnd>>, choice: Choice) -> 
     let [client, server] = [rails[0][0].rank, rails[0][1].rank];
     let mut pairing = Pairing {
         rails: Vec::new(),
+        hops: Vec::new(),
         unpaired: choice.unpaired,
         unreachable: choice.unreachable,
         dead_addresses: choice.dead_addresses,
@@ -314,6 +315,9 @@ pub fn pairing_of(leader: &Leader, rails: Vec<Vec<FlowEnd>>, choice: Choice) -> 
 impl Session {
     /// A pair has found its ports when it connected, so only a mesh searches here.
     pub fn pair(&mut self, routes: &[Route]) -> Result<Vec<Result<Rc<Pairing>>>> {
+        if let [route @ Route { collective: Some(op), .. }] = routes {
+            return Ok(vec![self.pair_hops(*op, route)?]);
+        }
         let mut found: Vec<_> = routes
             .iter()
             .map(|route| self.loss_on(route).map(Err).or_else(|| self.pairings.get(route).cloned().map(Ok)))

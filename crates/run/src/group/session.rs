@@ -195,8 +195,6 @@ impl Session {
         }
         let mut order = Order {
             cases: known.iter().map(|resolved| resolved.case.clone()).collect(),
-            confines_faults: self.leader.group.is_mesh
-                || prepared.iter().flatten().any(|job| job.pairing.unpaired.is_some()),
             interval: step.soak.map(|soak| soak.interval),
             // The histograms of several senders must still be added up.
             is_brief: step.is_brief
@@ -204,6 +202,8 @@ impl Session {
                 && known.iter().all(|each| each.case.params.senders() == 1 && each.case.params.load.mix.is_empty()),
             ..Order::default()
         };
+        let has_rails = prepared.iter().flatten().any(|job| job.pairing.unpaired.is_some());
+        order.confines_faults = (self.leader.group.is_mesh || has_rails) && !order.is_collective();
         for is_background in [false, true] {
             for planned in prepared.iter_mut().flatten() {
                 let Some(resolved) =
@@ -213,7 +213,9 @@ impl Session {
                 };
                 let case = known.iter().position(|other| Rc::ptr_eq(other, resolved)).unwrap_or(0);
                 order.has_background |= is_background;
-                order.has_warmup |= resolved.case.params.warmup() != Length::Count(0);
+                // A collective warms up within its one pass, so that those rounds also bring the ranks into step.
+                order.has_warmup |= resolved.case.params.warmup() != Length::Count(0) && !order.is_collective();
+                let rail_count = planned.pairing.rail_count();
                 for (rail, ports) in planned.pairing.rails.iter().enumerate() {
                     let flow = match self.failed_rails.get(&ports.names()) {
                         Some(fault) => Err(fault.clone()),
@@ -221,7 +223,8 @@ impl Session {
                             let id = order.flows.len();
                             order.flows.push(Flow {
                                 case,
-                                rail: rail as u32,
+                                rail: (rail % rail_count) as u32,
+                                hop: planned.pairing.hops.get(rail / rail_count).copied(),
                                 is_background,
                                 ..Flow::between(id, ports.ends.clone())
                             });
@@ -264,6 +267,9 @@ impl Session {
         let servers = job.route.servers.iter().filter_map(|rank| self.leader.introduction(*rank));
         let hostnames = if job.case.is_for_many_receivers() {
             servers.map(|server| server.hostname.clone()).collect()
+        } else if job.route.collective.is_some() {
+            let introductions = job.route.ranks().filter_map(|rank| self.leader.introduction(rank));
+            introductions.map(|own| own.hostname.clone()).collect()
         } else {
             Vec::new()
         };

@@ -1,5 +1,7 @@
 //! What a mesh keeps of its results, which grow with the square of its size.
 
+use std::collections::BTreeMap;
+
 use judge::peers::Tolerance;
 use judge::suspects::FlowMatrix;
 use model::plan::{Pair, Plan};
@@ -33,7 +35,8 @@ pub struct MeshResults<'a> {
     /// Without any result.
     shape: Mesh,
     plan: &'a Plan,
-    matrices: Vec<FlowMatrix>,
+    /// By case.
+    matrices: BTreeMap<usize, FlowMatrix>,
     expected: u64,
     kept: u64,
     omitted: u64,
@@ -42,8 +45,12 @@ pub struct MeshResults<'a> {
 impl<'a> MeshResults<'a> {
     pub fn new(shape: Mesh, plan: &'a Plan, rounds: &Rounds, tolerance: Tolerance) -> Self {
         let flows = u64::from(rounds.steps()) * rounds.step(0).len() as u64;
-        let matrices = plan.cases.iter().map(|case| FlowMatrix::new(shape.ranks, case, tolerance)).collect();
-        Self { shape, plan, matrices, expected: flows * plan.runs().len() as u64, kept: 0, omitted: 0 }
+        // A collective has one result, and no matrix.
+        let of_pairs = plan.cases.iter().enumerate().filter(|(_, case)| !case.params.is_collective());
+        let matrices: BTreeMap<_, _> =
+            of_pairs.map(|(place, case)| (place, FlowMatrix::new(shape.ranks, case, tolerance))).collect();
+        let runs = plan.runs().iter().filter(|run| matrices.contains_key(&run.case)).count() as u64;
+        Self { shape, plan, matrices, expected: flows * runs, kept: 0, omitted: 0 }
     }
 
     pub fn is_brief(&self) -> bool {
@@ -53,7 +60,7 @@ impl<'a> MeshResults<'a> {
     /// Takes one step's results, and returns those for the report. A case's first shows its settings.
     pub fn add(&mut self, case: usize, is_first: bool, results: Vec<(Pair, Outcome)>) -> Vec<Outcome> {
         let is_brief = self.is_brief();
-        let matrix = &mut self.matrices[case];
+        let Some(matrix) = self.matrices.get_mut(&case) else { return Vec::new() };
         let count = results.len() as u64;
         results.iter().for_each(|(pair, outcome)| matrix.add(*pair, outcome));
         let figure = |outcome: &Outcome| outcome.figure(matrix.metric);
@@ -79,9 +86,7 @@ impl<'a> MeshResults<'a> {
         let cases = self
             .matrices
             .iter()
-            .zip(&self.plan.cases)
-            .enumerate()
-            .map(|(place, (matrix, case))| matrix.summary(place, case, &mesh))
+            .map(|(place, matrix)| matrix.summary(*place, &self.plan.cases[*place], &mesh))
             .collect();
         Mesh { cases, ..mesh }
     }

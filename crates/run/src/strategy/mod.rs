@@ -6,6 +6,7 @@ mod check;
 mod checks;
 mod mesh_results;
 mod pattern_sweep;
+mod ring;
 mod rounds;
 mod survey;
 mod sweep;

@@ -1,16 +1,18 @@
-//! A plan in a mesh: each run of each case goes through the steps of a pattern.
+//! A plan in a mesh: each run of each case goes through the steps of a pattern, or is a collective of all ranks.
 
 use std::time::{Duration, Instant};
 
 use judge::peers::Tolerance;
-use model::error::{Result, failed};
+use model::error::{Reason, Result, failed};
 use model::hardware::Transport;
 use model::notes;
-use model::plan::{Metric, Pattern, Plan, Run};
-use model::report::Report;
+use model::plan::topology::Topology;
+use model::plan::{Case, Metric, Pattern, Plan, Run};
 use model::report::mesh::{LostRank, Mesh};
+use model::report::{Outcome, Report};
 
 use super::mesh_results::MeshResults;
+use super::ring::Ring;
 use super::rounds::Rounds;
 use crate::{Driver, Route, Step, Strategy};
 
@@ -18,19 +20,55 @@ pub struct PatternSweep<'a> {
     pub plan: &'a Plan,
     pub pattern: Pattern,
     pub tolerance: Option<f64>,
+    /// The rings of collectives follow it.
+    pub topology: Option<Topology>,
 }
 
 pub(super) fn lost_ranks(driver: &Driver) -> Vec<LostRank> {
     let ranks = driver.executor.ranks().into_iter();
-    ranks.filter_map(|facts| Some(LostRank { reason: facts.loss?.message().into(), member: facts.member })).collect()
+    // A rank that tells of a failed hop ends its part, and is not at fault for that.
+    let lost = ranks.filter(|facts| facts.loss.as_ref().is_some_and(|loss| loss.reason() != Some(Reason::OfAHop)));
+    lost.filter_map(|facts| Some(LostRank { reason: facts.loss?.message().into(), member: facts.member })).collect()
 }
 
 impl PatternSweep<'_> {
-    fn run_steps(&self, driver: &mut Driver, rounds: &Rounds, runs: &[Run], kept: &mut MeshResults) -> Result<()> {
+    /// Each case as it will take effect, as far as that is known beforehand. Fails if none can run.
+    fn shown(&self, driver: &mut Driver, ring: Option<&Ring>) -> Result<Vec<Case>> {
+        let usual = Transport::usual(driver.executor.hosts().iter().any(|host| host.device.efa));
+        let (mut shown, mut refusals) = (Vec::new(), Vec::new());
+        for case in &self.plan.cases {
+            let mut resolved = Ok(case.with_usual_transport(usual));
+            if let Some((ring, op)) = ring.zip(case.params.collective.collective) {
+                resolved = ring.resolve(driver, op, case)?;
+            }
+            shown.push(resolved.unwrap_or_else(|refusal| {
+                refusals.push(refusal);
+                case.with_usual_transport(usual)
+            }));
+        }
+        if refusals.len() == shown.len() { Err(refusals.swap_remove(0)) } else { Ok(shown) }
+    }
+
+    fn run_steps(
+        &self,
+        driver: &mut Driver,
+        rounds: &Rounds,
+        ring: Option<&Ring>,
+        runs: &[Run],
+        kept: &mut MeshResults,
+    ) -> Result<()> {
         let mut save_at = Instant::now();
         for (place, run) in runs.iter().enumerate() {
             let case = self.plan.cases[run.case].for_repeat(run.repeat);
             driver.current = *run;
+            if let Some((ring, op)) = ring.zip(case.params.collective.collective) {
+                driver.announce(&case)?;
+                let (outcome, ending) = ring.run(driver, op, &case, self.plan.soak);
+                let expectations = outcome.judge(&case.limits);
+                driver.keep(Outcome { case: run.case, repeat: run.repeat, expectations, ..outcome })?;
+                ending?;
+                continue;
+            }
             for number in 0..rounds.steps() {
                 driver.observer.starting(&case);
                 let pairs = rounds.step(number);
@@ -69,7 +107,12 @@ impl Strategy for PatternSweep<'_> {
         let Self { plan, pattern, .. } = *self;
         let (hosts, ranks) = (driver.executor.hosts(), driver.executor.ranks().len() as u32);
         let rounds = Rounds::new(pattern, ranks, &hosts);
-        if rounds.rails() > 1 {
+        let collectives = plan.cases.iter().filter(|case| case.params.is_collective()).count();
+        let mut ring = None;
+        if collectives > 0 {
+            ring = Some(Ring::new(&driver.executor.ranks(), self.topology.as_ref(), self.tolerance)?);
+        }
+        if rounds.rails() > 1 && collectives < plan.cases.len() {
             notes::note(&format!("note: the ranks are on {} rails, and are paired only within each", rounds.rails()));
         }
         let tolerance = Tolerance::on(self.tolerance, hosts.iter().map(|host| &host.device));
@@ -79,11 +122,10 @@ impl Strategy for PatternSweep<'_> {
         let mut kept = MeshResults::new(shape, plan, &rounds, tolerance);
         driver.journal.report.suite = plan.suite.clone();
         driver.journal.report.add_labels(&plan.labels);
-        let usual = Transport::usual(hosts.iter().any(|host| host.device.efa));
-        let shown = Vec::from_iter(plan.cases.iter().map(|case| case.with_usual_transport(usual)));
-        let runs = plan.runs();
-        driver.begin(&shown, &runs.repeat(rounds.steps() as usize))?;
-        let ending = self.run_steps(driver, &rounds, &runs, &mut kept);
+        let (shown, runs) = (self.shown(driver, ring.as_ref())?, plan.runs());
+        let steps = |run: &Run| if shown[run.case].params.is_collective() { 1 } else { rounds.steps() as usize };
+        driver.begin(&shown, &Vec::from_iter(runs.iter().flat_map(|run| std::iter::repeat_n(*run, steps(run)))))?;
+        let ending = self.run_steps(driver, &rounds, ring.as_ref(), &runs, &mut kept);
         driver.journal.report.mesh = Some(kept.summary(lost_ranks(driver)));
         ending
     }

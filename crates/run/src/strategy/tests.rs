@@ -203,7 +203,8 @@ fn a_pattern_names_a_slow_rank_and_goes_on_without_a_lost_one() {
     let plan = plan::<TransferOptions>(Scenario::Bw, "write");
     let mut fake = with_slow_rank(7, 2);
     fake.ranks[5].loss = Some(failed!("killed"));
-    let (report, ending) = fake.drive(&mut PatternSweep { plan: &plan, pattern: Pattern::Pairs, tolerance: None });
+    let (report, ending) =
+        fake.drive(&mut PatternSweep { plan: &plan, pattern: Pattern::Pairs, tolerance: None, topology: None });
     let failed = report.results.iter().filter(|result| !result.is_ok()).count();
     assert_eq!((fake.steps.len(), report.results.len(), failed, report.complete), (14, 42, 12, false));
     assert!(

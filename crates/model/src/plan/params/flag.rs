@@ -23,6 +23,7 @@ pub mod scope {
     pub const ACCEPT: u8 = 16;
     /// `check`, which takes only what chooses a path.
     pub const CHECK: u8 = 32;
+    pub const COLLECTIVE: u8 = 64;
 }
 
 /// The sections of `--help`, in order.
@@ -30,6 +31,7 @@ pub mod scope {
 pub enum Heading {
     Arrivals,
     Messages,
+    Collective,
     Run,
     Background,
     Gpu,
@@ -42,6 +44,7 @@ impl Heading {
         match self {
             Self::Arrivals => "Arrivals",
             Self::Messages => "Messages (each takes a list, as in 64,4K, or a doubling range, as in 2..8M)",
+            Self::Collective => "Collective",
             Self::Run => "Run",
             Self::Background => "Other traffic",
             Self::Gpu => "GPU memory",

@@ -10,16 +10,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Switch;
-use super::flag::scope::{ACCEPT, CHECK, OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
+use super::flag::scope::{ACCEPT, CHECK, COLLECTIVE, OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
 use super::flag::{BoundFlag, Flag, Heading, declare_params};
 use crate::hardware::{Api, GpuChoice, GpuRegistration, Opcode, PathAttr, Transport};
+use crate::plan::collective::CollectiveOp;
 use crate::plan::values::{apis, core_list, count, counts, gpus, mtus, nanos, seed, sizes, small_sizes, transports};
 use crate::plan::workload::Workload;
 use crate::plan::{Background, Limit, Part, Spacing, background};
 use crate::units::{parse_length, parse_positive, parse_size};
 
-const ALL: u8 = VERBS | WORKLOAD | ACCEPT;
-const TIMED: u8 = VERBS | TIMED_WORKLOAD;
+const ALL: u8 = ALL_PAIRS | COLLECTIVE;
+const ALL_PAIRS: u8 = VERBS | WORKLOAD | ACCEPT;
+const TIMED: u8 = VERBS | TIMED_WORKLOAD | COLLECTIVE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -64,7 +66,8 @@ declare_params! {
                 .short('I').taken_by(VERBS | WORKLOAD);
         /// Queue pairs for each thread.
         qps: u32 = 1
-            => Flag::list("qps", "N", counts, "Queue pairs for each thread [default: 1]").short('q');
+            => Flag::list("qps", "N", counts, "Queue pairs for each thread, or for each connection of a collective [default: 1]")
+                .short('q').taken_by(VERBS | COLLECTIVE);
         threads: u32 = 1
             => Flag::list("threads", "N", counts, "Pinned threads at each end [default: 1]");
         /// Each queue pair sends to a multicast group.
@@ -82,9 +85,9 @@ declare_params! {
         wait: Wait = Wait::Poll
             => Flag::value("wait", "WAIT", EnumValueParser::<Wait>::new(),
                 "Busy-poll, or sleep on the completion channel [default: poll]")
-                .with(|arg| arg.ignore_case(true)).under(Heading::Run).taken_by(ALL);
+                .with(|arg| arg.ignore_case(true)).under(Heading::Run).taken_by(ALL_PAIRS);
         verify: bool = false
-            => Flag::switch("verify", "Check the bytes that arrive, which takes time");
+            => Flag::switch("verify", "Check the bytes that arrive, which takes time").taken_by(VERBS | COLLECTIVE);
         /// The core of each of the client's threads.
         cpus: Vec<usize> = Vec::new()
             => Flag::value("cpu", "LIST", core_list,
@@ -96,15 +99,15 @@ declare_params! {
     length: LengthParams {
         /// Measured messages for each queue pair.
         iters: Option<u64> = None
-            => Flag::value("iters", "COUNT", parse_positive, "Measure this many messages on each queue pair")
+            => Flag::value("iters", "COUNT", parse_positive, "Measure this many messages on each queue pair, or rounds of a collective")
                 .short('n').with(|arg| arg.conflicts_with("duration")).under(Heading::Run).taken_by(TIMED);
         duration_ns: Option<u64> = None
-            => Flag::value("duration", "TIME", nanos, "Measure for this long [default: 1s]")
+            => Flag::value("duration", "TIME", nanos, "Measure for this long [default: 1s, or 20 rounds of a collective]")
                 .short('D').under(Heading::Run).taken_by(TIMED);
         warmup_iters: Option<u64> = None
             => Flag::value("warmup", "LENGTH", parse_length,
                 "A count or a time to run unmeasured first; 0 for none \
-                 [default: a tenth of the run, at most 100ms or 1000]")
+                 [default: a tenth of the run, at most 100ms or 1000; 1 round of a collective]")
                 .under(Heading::Run).taken_by(TIMED).stored_by(Params::set_warmup);
         warmup_ns: Option<u64> = None;
     }
@@ -165,7 +168,7 @@ declare_params! {
         /// An acknowledgement is awaited for 4.096 µs times 2 to this power.
         qp_timeout: u8 = 14
             => Flag::value("qp-timeout", "N", value_parser!(u8).range(..32),
-                "Wait 4.096 µs times 2 to this power for an acknowledgement [default: 14]")
+                "Wait 4.096 µs times 2 to this power for an acknowledgement [default: 14, or 20 in a collective]")
                 .advanced().under(Heading::Path).taken_by(ALL);
         retry_count: u8 = 7
             => Flag::value("retry-count", "N", value_parser!(u8).range(..8),
@@ -254,7 +257,7 @@ declare_params! {
         gpu: Option<GpuChoice> = None
             => Flag::list("gpu", "GPU", gpus,
                 "Put both ends' buffers on a GPU: none, cuda or rocm for the one nearest each port, or cuda:N or \
-                 rocm:N; takes a list [default: none]").under(Heading::Gpu).taken_by(VERBS | ACCEPT);
+                 rocm:N; takes a list [default: none]").under(Heading::Gpu).taken_by(VERBS | ACCEPT | COLLECTIVE);
         #[serde(skip_serializing_if = "Option::is_none")]
         server_gpu: Option<GpuChoice> = None
             => Flag::list("server-gpu", "GPU", gpus, "The same for the server alone [default: as --gpu]")
@@ -263,10 +266,40 @@ declare_params! {
         gpu_registration: Option<GpuRegistration> = None
             => Flag::value("gpu-registration", "WAY", EnumValueParser::<GpuRegistration>::new(),
                 "How the card is given GPU memory [default: the first that works of data-direct, dmabuf and peermem]")
-                .with(|arg| arg.ignore_case(true)).under(Heading::Gpu).taken_by(VERBS | ACCEPT);
+                .with(|arg| arg.ignore_case(true)).under(Heading::Gpu).taken_by(VERBS | ACCEPT | COLLECTIVE);
         /// Given where it differs from `gpu_registration`.
         #[serde(skip_serializing_if = "Option::is_none")]
         server_gpu_registration: Option<GpuRegistration> = None;
+    }
+
+    collective: CollectiveParams {
+        /// With one, `size_bytes` is of the whole buffer, `iters` counts rounds, and `qps` are of each connection.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        collective: Option<CollectiveOp> = None;
+        #[serde(skip_serializing_if = "Option::is_none")]
+        ranks: Option<u32> = None;
+        /// The GPUs that each rank stands for.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        gpus_per_host: Option<u32> = None
+            => Flag::value("gpus-per-host", "N", count, "The GPUs that each rank stands for [default: its number of rails]")
+                .under(Heading::Collective).taken_by(COLLECTIVE);
+        /// The rings on each rail.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        channels: Option<u32> = None
+            => Flag::list("channels", "N", counts, "Rings on each rail; takes a list [default: 2]")
+                .under(Heading::Collective).taken_by(COLLECTIVE);
+        /// Each slice is cut among its connection's queue pairs.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        split_data: Option<bool> = None
+            => Flag::boolean("split-data",
+                "Cut each slice among a connection's queue pairs, which otherwise take turns [default: false]")
+                .advanced().under(Heading::Collective).taken_by(COLLECTIVE);
+        /// A slice above 8 KiB is a write, and then an empty write-with-immediate.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        adaptive_routing: Option<bool> = None
+            => Flag::boolean("adaptive-routing",
+                "Send a slice above 8K as a write and an empty write-imm, so that switches may spread it \
+                 [default: on InfiniBand]").advanced().under(Heading::Collective).taken_by(COLLECTIVE);
     }
 }
 

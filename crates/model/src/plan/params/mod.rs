@@ -42,12 +42,24 @@ impl Params {
 
     /// What is sent, in a word.
     pub fn subject(&self) -> String {
+        if let Some(op) = self.collective.collective {
+            return op.to_string();
+        }
         match &self.workload {
             Some(Workload::Getput(_)) => if self.traffic.op == Opcode::Read { "get" } else { "put" }.into(),
             Some(Workload::Migrate(_) | Workload::Copy(_) | Workload::Failover(_)) => String::new(),
             _ if self.load.mix.is_empty() => self.traffic.op.to_string(),
             _ => self.mix_in_words(),
         }
+    }
+
+    pub fn is_collective(&self) -> bool {
+        self.collective.collective.is_some()
+    }
+
+    /// The bytes of the largest message.
+    pub fn largest_message(&self) -> u64 {
+        self.shape().map_or(self.traffic.size_bytes, |shape| shape.slot_bytes())
     }
 
     pub fn length(&self) -> Length {
@@ -125,6 +137,7 @@ impl Params {
     /// Every verb that either end posts.
     pub fn posted_ops(&self) -> Vec<Opcode> {
         let is_posted = |op: &Opcode| match &self.workload {
+            None if self.is_collective() => op.is_write(),
             None | Some(Workload::Quorum(_)) => self.any_op(|part| part == *op),
             Some(Workload::Migrate(_)) => op.is_write(),
             Some(Workload::Getput(_)) => [Opcode::Send, self.traffic.op].contains(op),

@@ -161,6 +161,13 @@ impl Topology {
         std::iter::successors(Some(switch), |at| self.switches[*at].parent)
     }
 
+    /// Sorted by this, the hosts beneath any switch follow each other, and a ring leaves that switch only once.
+    pub fn place_of(&self, hostname: &str) -> Vec<usize> {
+        let mut path = Vec::from_iter(self.leaf_of(hostname).into_iter().flat_map(|leaf| self.above(leaf)));
+        path.reverse();
+        path
+    }
+
     /// How many tiers have several switches, and so have uplinks to test.
     pub fn tiers(&self) -> usize {
         let has_several = |tier: &usize| {

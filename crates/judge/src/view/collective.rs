@@ -1,0 +1,48 @@
+//! What a report's collectives come to, in sentences.
+
+use model::document::Line;
+use model::report::Report;
+use model::report::collective::{Collective, HopFigures};
+use model::units::{counted, format_size};
+
+use super::MOST_LINES;
+use crate::rules::slow_hops;
+
+const MEANING: &str =
+    "These figures are the network's ceiling for a ring: there is no NVLink, SHARP or GPU kernel in them";
+
+pub fn conclusions(report: &Report) -> Vec<Line> {
+    let mut timed =
+        report.results.iter().filter(|run| run.is_ok()).filter_map(|run| Some((run, run.collective.as_ref()?)));
+    let Some((run, last)) = timed.next_back() else { return Vec::new() };
+    let findings = slow_hops(report);
+    let mut lines = Vec::from_iter(findings.iter().take(MOST_LINES).map(|finding| Line::from(finding.message.clone())));
+    if findings.is_empty() {
+        lines.push(format!("No hop stands out among those of {}", counted(last.ranks.into(), "rank")).into());
+    }
+    if let Some(hop) = telling_hop(last) {
+        let waits = hop.waits;
+        let whole = (waits.clear_to_send_ns + waits.upstream_ns + waits.completions_ns).max(1) as f64;
+        let [completions, clear_to_send, upstream] =
+            [waits.completions_ns, waits.clear_to_send_ns, waits.upstream_ns].map(|nanos| nanos as f64 * 100.0 / whole);
+        lines.push(Line::nested(format!(
+            "in {} of {}, {} waited {completions:.0}% of the time for its own completions, {clear_to_send:.0}% for a \
+             clear-to-send, and {upstream:.0}% for upstream data",
+            run.name,
+            format_size(run.params.traffic.size_bytes),
+            if last.slowest.is_some() { hop.from.to_string() } else { "the typical sender".into() }
+        )));
+    }
+    lines.push(MEANING.to_owned().into());
+    lines
+}
+
+/// The slow one, or else the typical one.
+fn telling_hop(collective: &Collective) -> Option<&HopFigures> {
+    if let Some(slow) = &collective.slowest {
+        return collective.hops.iter().find(|hop| (&hop.from, &hop.to) == (&slow.from, &slow.to));
+    }
+    let mut hops = Vec::from_iter(&collective.hops);
+    hops.sort_by_key(|hop| hop.waits.completions_ns);
+    hops.get(hops.len() / 2).copied()
+}
