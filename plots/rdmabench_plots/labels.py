@@ -75,6 +75,8 @@ def quantity(name: str, value: float) -> str:
         return duration(value)
     if name == "gbits_per_sec":
         return bandwidth(value)
+    if name.endswith("_gbytes_per_sec"):
+        return f"{value:.4g} GB/s"
     return rate(value) if name.endswith("_per_sec") else f"{value:.10g}"
 
 

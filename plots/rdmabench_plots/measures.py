@@ -39,6 +39,14 @@ MESSAGE_RATE = Measure("messages_per_sec", "Message rate", "Messages per second"
 CAPACITY = Measure(
     "max_rate_per_sec", "Capacity", "Capacity (messages per second)", within=lambda r: r.capacity
 )
+BUS_BANDWIDTH = Measure(
+    "busbw_gbytes_per_sec",
+    "Bus bandwidth",
+    "Bus bandwidth (GB/s)",
+    "{:.4g}".format,
+    lambda r: r.child("collective"),
+    logarithmic=False,
+)
 P50, P99 = latency("p50"), latency("p99")
 
 # With one message in flight a rate restates the latency, and under a set load it restates the load.
@@ -52,6 +60,7 @@ _BY_SCENARIO = {
     "copy": (BANDWIDTH,),
     "quorum": (P50, P99),
     "failover": (P50, P99),
+    "collective": (BUS_BANDWIDTH, P50),
 }
 _OTHERWISE = (BANDWIDTH, MESSAGE_RATE, P50, P99)
 

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use model::hardware::{GpuChoice, Opcode};
+use model::plan::collective::USUAL_QP_TIMEOUT;
 use model::plan::{Params, Role, Scenario};
 use model::report::{Origin, Outcome, Status};
 use model::units::{Length, counted, format_duration, format_size, join, printable};
@@ -187,6 +188,7 @@ fn extras(case: &Outcome) -> String {
     let is_implied = |key: &str| match key {
         "working_set_bytes" => cycles_as_usual,
         "srq" => always_shares,
+        "qp_timeout" => params.is_collective() && params.path.qp_timeout == USUAL_QP_TIMEOUT,
         "split_data" | "adaptive_routing" => settings[key] == false,
         _ => false,
     };
@@ -194,7 +196,11 @@ fn extras(case: &Outcome) -> String {
         |key: &str| !(SHOWN_ELSEWHERE.contains(&key) || Params::INCIDENTAL.contains(&key) || is_implied(key));
     let polls_memory = case.scenario == Scenario::Lat && params.traffic.op == Opcode::Write;
     let is_usually_relaxed = json!(has_defaults(case) && params.data_path.api.is_some() && !polls_memory);
-    let default = |key: &str| if key == "relaxed_ordering" { &is_usually_relaxed } else { &DEFAULTS[key] };
+    let default = |key: &str| match key {
+        "relaxed_ordering" => &is_usually_relaxed,
+        "qp_timeout" if params.is_collective() => &Value::Null,
+        _ => &DEFAULTS[key],
+    };
     let mut changed: Vec<_> = settings.iter().filter(|(key, value)| is_extra(key) && *value != default(key)).collect();
     changed.sort_by_key(|(_, value)| value.is_number());
     let describe = |(key, value): (&String, &Value)| {

@@ -1,13 +1,15 @@
 #include "card/dma.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
-static bool moves_payload;
+static u64 largest_moved;
 
 __attribute__((constructor)) static void read_settings(void)
 {
-    moves_payload = strcmp(setting("MODELCARD_MOVE", "1"), "0");
+    largest_moved = strtoull(setting("MODELCARD_MOVE", "1"), NULL, 10);
+    if (largest_moved == 1) largest_moved = UINT64_MAX;
 }
 
 static bool read_process(pid_t pid, u64 address, void *into, size_t length)
@@ -77,7 +79,7 @@ bool sgl_write(const struct sgl *to, u64 offset, const void *from, u64 length)
 bool payload_copy_part(const struct sgl *to, u64 offset, const struct sgl *from, u64 start, u64 end)
 {
     static u8 bounce[1 << 18]; /* The fabric's lock guards it. */
-    if (!moves_payload) return true;
+    if (from->length > largest_moved) return true;
     if (from->pid == self && from->count == 1 && from->sges->iov_base)
         return sgl_write(to, offset + start, (u8 *)from->sges->iov_base + start, end - start);
     for (u64 done = start; done < end; done += sizeof bounce) {
@@ -94,5 +96,5 @@ bool payload_copy(const struct sgl *to, u64 offset, const struct sgl *from)
 
 bool payload_read(const struct sgl *from, void *into)
 {
-    return !moves_payload || sgl_read(from, 0, into, from->length);
+    return from->length > largest_moved || sgl_read(from, 0, into, from->length);
 }

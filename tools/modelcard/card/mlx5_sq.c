@@ -102,6 +102,7 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
     }
     totals->inline_wqes += wqe_is_inline(qp, wqe, wqe_size(control));
     totals->bytes += be32toh(cqe.byte_cnt);
+    witness_request(qp, opcode, be32toh(cqe.byte_cnt), signaled);
     if (signaled) write_send_cqe(qp, &cqe);
     return true;
 }

@@ -42,22 +42,43 @@ static u64 book_stages(const struct object *end, bool is_sender, bool is_reader,
     return passed_at;
 }
 
+/* A port takes its QPs in turn, a packet at a time. So one packet waits for one of a long message, and not for all. */
+static u64 slip_in(u64 *free_at, u64 ready_at, const struct port *port, u64 bytes)
+{
+    book(free_at, MAX(*free_at, ready_at), port, bytes);
+    return ready_at + (u64)((bytes + (128 << port->mtu)) * port->ns_per_byte);
+}
+
+/* Returns when the message has passed. */
+static u64 book_message(const struct object *from, const struct object *to, int member, bool is_read, u64 ready_at, u64 bytes)
+{
+    struct wire *out = wire_of(from, member), *in = wire_of(to, member);
+    const u64 fetched_at = book_stages(from, true, false, ready_at, bytes);
+    const u64 stored_at = book_stages(to, false, is_read, ready_at, bytes);
+    const bool is_long = bytes > 128u << port_of(from)->mtu;
+    if (!is_long && MAX(out->out_long_until, in->in_long_until) > ready_at) {
+        const u64 sent_at = slip_in(&out->out_free_at, ready_at, port_of(from), bytes);
+        const u64 received_at = slip_in(&in->in_free_at, ready_at, port_of(to), bytes);
+        return MAX(sent_at, received_at);
+    }
+    /* Each wire keeps its own time, since a port goes on with its other QPs while one's receiver is busy. */
+    const u64 sent_at = book(&out->out_free_at, MAX(ready_at, out->out_free_at), port_of(from), bytes);
+    const u64 received_at = book(&in->in_free_at, MAX(ready_at, in->in_free_at), port_of(to), bytes);
+    if (is_long) out->out_long_until = sent_at, in->in_long_until = received_at;
+    return MAX(MAX(sent_at, received_at), MAX(fetched_at, stored_at));
+}
+
 bool pace_holds(struct object *qp, const struct object *peer, const struct request *request)
 {
     struct pace *pace = &qp->qp.pace;
     if (!port_of(qp)->ns_per_byte && !port_of(peer)->ns_per_byte) return false;
     const u64 time = now();
     if (!pace->booked) {
-        const struct object *from = request->operation == READ ? peer : qp, *to = from == qp ? peer : qp;
+        const bool is_read = request->operation == READ;
         if (!pace->member) pace->member = 1 + port_of(qp)->next_member++ % MEMBERS;
-        u64 *out = &wire_of(from, pace->member)->out_free_at, *in = &wire_of(to, pace->member)->in_free_at;
         const u64 ready_at = pace->ready_at ? MAX(pace->ready_at, time - MAX_LAG_NS) : time;
-        const u64 start = MAX(ready_at, MAX(*out, *in));
-        const u64 sent_at = book(out, start, port_of(from), request->local.length);
-        const u64 received_at = book(in, start, port_of(to), request->local.length);
-        const u64 fetched_at = book_stages(from, true, false, ready_at, request->local.length);
-        const u64 stored_at = book_stages(to, false, request->operation == READ, ready_at, request->local.length);
-        pace->ready_at = MAX(MAX(sent_at, received_at), MAX(fetched_at, stored_at));
+        pace->ready_at = book_message(is_read ? peer : qp, is_read ? qp : peer, pace->member, is_read, ready_at,
+                                      request->local.length);
         pace->booked = true;
     }
     if (time < pace->ready_at) qp->qp.retry_at = pace->ready_at;

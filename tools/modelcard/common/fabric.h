@@ -171,6 +171,7 @@ struct object {
 /* When each direction of a paced link is free of its bookings. */
 struct wire {
     u64 out_free_at, in_free_at;
+    u64 out_long_until, in_long_until; /* The same, of the messages that have several packets. */
 };
 
 struct fabric {

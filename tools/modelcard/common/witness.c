@@ -55,6 +55,34 @@ void witness_qp(const struct object *qp, const struct ib_uverbs_ex_create_qp *as
             json_bool(scatter_to_cqe));
 }
 
+static bool lists_requests;
+
+__attribute__((constructor)) static void read_settings(void)
+{
+    lists_requests = strcmp(setting("MODELCARD_REQUESTS", "0"), "0");
+}
+
+static const char *opcode_name(u8 opcode)
+{
+    switch (opcode) {
+    case MLX5_OPCODE_RDMA_WRITE: return "write";
+    case MLX5_OPCODE_RDMA_WRITE_IMM: return "write_imm";
+    case MLX5_OPCODE_SEND: return "send";
+    case MLX5_OPCODE_SEND_IMM: return "send_imm";
+    case MLX5_OPCODE_RDMA_READ: return "read";
+    case MLX5_OPCODE_ATOMIC_CS: return "cmp_swap";
+    case MLX5_OPCODE_ATOMIC_FA: return "fetch_add";
+    default: return "other";
+    }
+}
+
+void witness_request(const struct object *qp, u8 opcode, u32 bytes, bool signaled)
+{
+    if (lists_requests)
+        witness(owner(qp)->pid, "request", "\"handle\":%u,\"opcode\":\"%s\",\"bytes\":%u,\"signaled\":%s", handle_of(qp),
+                opcode_name(opcode), bytes, json_bool(signaled));
+}
+
 void witness_totals(const struct process *process)
 {
     const struct totals *t = &process->totals;

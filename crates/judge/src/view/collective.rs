@@ -7,18 +7,27 @@ use model::units::{counted, format_size};
 
 use super::MOST_LINES;
 use crate::rules::slow_hops;
+use crate::slow_hop::least_size_to_judge;
 
 const MEANING: &str =
     "These figures are the network's ceiling for a ring: there is no NVLink, SHARP or GPU kernel in them";
 
 pub fn conclusions(report: &Report) -> Vec<Line> {
-    let mut timed =
-        report.results.iter().filter(|run| run.is_ok()).filter_map(|run| Some((run, run.collective.as_ref()?)));
-    let Some((run, last)) = timed.next_back() else { return Vec::new() };
+    let timed = report.results.iter().filter(|run| run.is_ok()).filter_map(|run| Some((run, run.collective.as_ref()?)));
+    let Some((run, last)) =
+        timed.max_by_key(|(run, figures)| (figures.slowest.is_some(), run.params.traffic.size_bytes))
+    else {
+        return Vec::new();
+    };
     let findings = slow_hops(report);
     let mut lines = Vec::from_iter(findings.iter().take(MOST_LINES).map(|finding| Line::from(finding.message.clone())));
     if findings.is_empty() {
-        lines.push(format!("No hop stands out among those of {}", counted(last.ranks.into(), "rank")).into());
+        let least = run.params.shape().map_or(0, |shape| least_size_to_judge(&shape));
+        lines.push(Line::from(if run.params.traffic.size_bytes < least {
+            format!("To name a slow hop, this needs a size of {} or more", format_size(least))
+        } else {
+            format!("No hop stands out among those of {}", counted(last.ranks.into(), "rank"))
+        }));
     }
     if let Some(hop) = telling_hop(last) {
         let waits = hop.waits;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::collective::rules::USUAL_QP_TIMEOUT;
+use super::collective::USUAL_QP_TIMEOUT;
 use super::workload::{FailoverMethod, Workload};
 use super::{Case, Role, Scenario, TrafficParams};
 use crate::hardware::{DeviceLimits, LinkLayer, Opcode, Port, Transport};

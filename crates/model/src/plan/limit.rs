@@ -81,6 +81,7 @@ impl Metric {
         match self {
             Self::GbitsPerSec => format_gbits(value),
             Self::MessagesPerSec | Self::MaxRatePerSec => format_rate(value),
+            Self::AlgbwGbytesPerSec | Self::BusbwGbytesPerSec if value < 0.1 => format!("{value:.5} GB/s"),
             Self::AlgbwGbytesPerSec | Self::BusbwGbytesPerSec => format!("{} GB/s", format_number(value)),
             _ if self.is_latency() => format_nanos(value),
             _ if value.fract() == 0.0 => value.to_string(),

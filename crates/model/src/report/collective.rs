@@ -35,6 +35,8 @@ pub struct Collective {
 pub struct HopFigures {
     pub from: Member,
     pub to: Member,
+    /// In an all-to-all, a host starts the hops of a batch once those of the one before have ended.
+    pub batch: u32,
     pub bytes: u64,
     /// While it had slices in flight.
     pub gbits_per_sec: Option<f64>,

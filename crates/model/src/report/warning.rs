@@ -82,6 +82,8 @@ pub enum WarningKind {
         percentile: &'static str,
     },
     SharedCore(usize),
+    /// The same in a collective, which cannot sleep.
+    RailsShareCore(usize),
     FarCore {
         role: Role,
         core: usize,
@@ -233,6 +235,9 @@ impl WarningKind {
             ),
             Self::SharedCore(core) => Warning::new(Code::SharedCore,
                 words!["polling threads share core {core}, so the figures include the scheduler; give each a core with ", Term::Cpu, ", or use ", Term::Events],
+            ),
+            Self::RailsShareCore(core) => Warning::new(Code::SharedCore,
+                format!("polling threads share core {core}, so the figures include the scheduler; give each rank a core for each rail, as with `srun -c`"),
             ),
             Self::FarCore { role, core } => Warning::new(Code::FarCore,
                 format!("the {role} polled on core {core}, which is on another NUMA node than its card; let it use cores of the card's node, as with `srun --cpu-bind=none`"),

@@ -103,6 +103,7 @@ impl Planned {
             hops.push(HopFigures {
                 from,
                 to,
+                batch: self.pairing.hops[place / self.pairing.rail_count()].batch,
                 bytes,
                 gbits_per_sec: (waits.completions_ns > 0).then(|| bytes as f64 * 8.0 / waits.completions_ns as f64),
                 waits,
@@ -138,7 +139,7 @@ impl Planned {
 
         outcome.counters.insert(Role::Client, sum_of(of_ports.into_values()));
         let mut warnings = WarningKind::about_counters(&outcome.counters, true);
-        warnings.extend(shared_core.map(WarningKind::SharedCore));
+        warnings.extend(shared_core.map(WarningKind::RailsShareCore));
         let left_out = self.pairing.unpaired.as_ref().map(|unpaired| unpaired.left_out.join(", "));
         warnings.extend(left_out.filter(|ports| !ports.is_empty()).map(WarningKind::PortsLeftOut));
         let Verification { checked, fault } = verifications.into_iter().collect();

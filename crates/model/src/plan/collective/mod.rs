@@ -18,6 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::nccl_variables::NcclVariables;
+pub use self::rules::USUAL_QP_TIMEOUT;
 pub use self::shape::{ELEMENT_BYTES, Hop, Lane, Shape, Slice, Terms};
 
 struct Definition {
@@ -72,7 +73,6 @@ collectives! {
 }
 
 impl CollectiveOp {
-    /// The most is at least 2.
     pub fn most_ranks(self) -> u32 {
         self.definition().most_ranks
     }

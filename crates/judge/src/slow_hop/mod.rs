@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use model::plan::collective::{CollectiveOp, Shape};
 use model::plan::{Case, Metric};
 use model::report::collective::{HopFigures, SlowCause, SlowHop};
 use model::report::mesh::Member;
@@ -18,8 +19,12 @@ const LEAST_BUSY_SHARE: f64 = 0.7;
 const SATURATED_SHARE: f64 = 0.9;
 /// A rank that was off its core for this much more of the time than the others has held them back.
 const LEAST_SHARE_OFF_CORE: f64 = 0.1;
+/// With so many hops from each port, one slow port leaves most hops healthy.
+const MANY_AT_ONCE: usize = 4;
+/// Less than this is a hiccup, however short the run was.
+const LEAST_NS_OFF_CORE: u64 = 50_000_000;
 /// With less than this for each GPU and rail, a hop's time is that of its switches, and a longer path is no fault.
-const LEAST_CHUNK_BYTES: f64 = 65_536.0;
+const LEAST_CHUNK_BYTES: u64 = 64 << 10;
 
 type PortName<'a> = (u32, &'a Option<String>);
 
@@ -53,20 +58,33 @@ impl<'a> Bounds<'a> {
     }
 }
 
+pub(crate) fn least_size_to_judge(shape: &Shape) -> u64 {
+    // These two cut no chunk for each GPU.
+    let is_whole = matches!(shape.op, CollectiveOp::Broadcast | CollectiveOp::Sendrecv);
+    LEAST_CHUNK_BYTES * shape.rails * if is_whole { 16 } else { shape.gpus() }
+}
+
 /// With `is_part`, slices were in flight at the start or at the end.
 pub fn slowest_hop(case: &Case, hops: &[HopFigures], is_software: bool, is_part: bool) -> Option<SlowHop> {
     let shape = case.params.shape()?;
     let in_flight = (shape.channels * u64::from(shape.op.depth()) * shape.slot_bytes()) as f64;
-    let batches = f64::from(shape.op.hops(shape.hosts as u32).last()?.batch + 1);
-    let carrying = hops.iter().filter(|hop| hop.bytes > 0);
-    let hops: Vec<_> = carrying.map(|hop| Bounds::of(hop, if is_part { in_flight } else { 0.0 }, batches)).collect();
+    // A host's hops share its ports with the others of their batch, so those of a last, smaller batch look faster.
+    let own = Vec::from_iter(shape.op.hops(shape.hosts as u32).into_iter().filter(|hop| hop.from == 0));
+    let width = |batch: u32| own.iter().filter(|hop| hop.batch == batch).count();
+    let (widest, last) = (width(0), own.last()?.batch);
+    let full_batches = last + u32::from(width(last) == widest);
+    let batches = own.len() as f64 / widest as f64;
+    let comparable = hops.iter().filter(|hop| hop.bytes > 0 && hop.batch < full_batches);
+    let hops: Vec<_> = comparable.map(|hop| Bounds::of(hop, if is_part { in_flight } else { 0.0 }, batches)).collect();
     let tolerance = Tolerance { given: case.tolerance, is_software }.of(Metric::GbitsPerSec);
-    let has_large_slices = shape.size as f64 / (shape.gpus() * shape.rails) as f64 >= LEAST_CHUNK_BYTES;
-    if has_large_slices && let Some(slow) = slow_link(&hops, tolerance) {
-        return Some(slow);
-    }
+    let link = if shape.size >= least_size_to_judge(&shape) {
+        slow_link(&hops, tolerance, widest >= MANY_AT_ONCE)
+    } else {
+        None
+    };
     // Checking a slice takes a millisecond or so, which looks like a gap.
-    if case.params.run.verify { None } else { off_core(&hops) }
+    let rank = if case.params.run.verify { None } else { off_core(&hops) };
+    link.into_iter().chain(rank).min_by(|a, b| a.ratio.total_cmp(&b.ratio))
 }
 
 /// For each port that has any, its hops in one direction.
@@ -81,9 +99,23 @@ fn by_port<'a, 'b>(
     ports
 }
 
-fn slow_link(hops: &[Bounds], tolerance: f64) -> Option<SlowHop> {
-    let peers = Peers::of(Metric::GbitsPerSec, hops.iter().map(|hop| hop.least_rate).collect(), tolerance)?;
-    let is_slow = |hop: &Bounds| peers.is_slow(hop.most_rate) && hop.least_busy_share >= LEAST_BUSY_SHARE;
+/// Where many hops share a port, the fastest have only had more than their share of it.
+fn peers(mut rates: Vec<f64>, tolerance: f64, share_ports: bool) -> Option<Peers> {
+    if share_ports {
+        rates.sort_by(f64::total_cmp);
+        rates.truncate((2 * rates.len()).div_ceil(3));
+    }
+    Peers::of(Metric::GbitsPerSec, rates, tolerance)
+}
+
+fn slow_link(hops: &[Bounds], tolerance: f64, share_ports: bool) -> Option<SlowHop> {
+    let typical_gbits =
+        peers(hops.iter().filter_map(|it| it.hop.gbits_per_sec).collect(), tolerance, share_ports)?.typical;
+    let peers = peers(hops.iter().map(|hop| hop.least_rate).collect(), tolerance, share_ports)?;
+    let is_limiting = |hop: &Bounds| peers.is_slow(hop.most_rate) && hop.least_busy_share >= LEAST_BUSY_SHARE;
+    // A hop that is nearer to the typical one than to the worst is not what the others wait for.
+    let worst = hops.iter().filter(|hop| is_limiting(hop)).map(|hop| hop.most_rate).reduce(f64::min)?;
+    let is_slow = |hop: &Bounds| is_limiting(hop) && hop.most_rate <= worst.midpoint(peers.typical);
     let (sent, received) = (by_port(hops, |hop| &hop.from), by_port(hops, |hop| &hop.to));
     // In an all-to-all, the hops of a port share it unevenly, so most of them must be slow.
     let are_slow = |own: Option<&Vec<&Bounds>>| {
@@ -106,12 +138,13 @@ fn slow_link(hops: &[Bounds], tolerance: f64) -> Option<SlowHop> {
             named = Some((bounds, cause));
         }
     }
-    let (Bounds { hop, most_rate, .. }, mut cause) = named?;
+    let (Bounds { hop, .. }, mut cause) = named?;
     let mut of_its_rail = hops.iter().filter(|other| other.hop.from.device == hop.from.device);
     if of_its_rail.clone().count() > 1 && of_its_rail.all(is_slow) {
         cause = SlowCause::Rail;
     }
-    Some(SlowHop { from: hop.from.clone(), to: hop.to.clone(), ratio: most_rate / peers.typical, cause, count })
+    let ratio = hop.gbits_per_sec? / typical_gbits;
+    Some(SlowHop { from: hop.from.clone(), to: hop.to.clone(), ratio, cause, count })
 }
 
 fn off_core(hops: &[Bounds]) -> Option<SlowHop> {
@@ -137,5 +170,14 @@ fn off_core(hops: &[Bounds]) -> Option<SlowHop> {
     let others = median(least.iter().filter(|((rank, _), _)| *rank != worst_rank).map(|(_, own)| own.0).collect())?;
     let stands_out = |share: f64| share >= 2.0 * others + LEAST_SHARE_OFF_CORE;
     let count = least.values().filter(|own| stands_out(own.0)).count() as u32;
-    stands_out(share).then(|| SlowHop { from: hop.from.clone(), to: hop.to.clone(), ratio: 1.0 - share, cause, count })
+    (stands_out(share) && hop.waits.off_core_ns.max(hop.receiver_off_core_ns) >= LEAST_NS_OFF_CORE).then(|| SlowHop {
+        from: hop.from.clone(),
+        to: hop.to.clone(),
+        ratio: 1.0 - share,
+        cause,
+        count,
+    })
 }
+
+#[cfg(test)]
+mod tests;
