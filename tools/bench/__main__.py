@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from . import gate, history, mesh, mlx5, queueing, reference, rxe, shapes, tune, workloads
+from . import collective, gate, history, mesh, mlx5, queueing, reference, rxe, shapes, tune, workloads
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "instructions": reference.instructions,
@@ -21,6 +21,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
 # These run only when named.
 EXPERIMENTS: dict[str, Callable[[], None]] = {
     "background": queueing.background,
+    "collective": collective.slices,
+    "collective-set-up": collective.set_up,
     "gate": gate.trial,
     "history": history.history,
     "mesh": mesh.coordinator,

@@ -24,8 +24,8 @@ fn seal(number: u64, address: u64, size_and_key: u64) -> u64 {
 }
 
 #[inline]
-pub fn write(fifos: &HostMemory, channel: usize, number: u64, slot: RemoteBuffer) {
-    let (at, (address, rkey)) = (offset_of(channel, number), slot.address_and_rkey());
+pub fn write(fifos: &HostMemory, at: usize, number: u64, slot: RemoteBuffer) {
+    let (address, rkey) = slot.address_and_rkey();
     let size_and_key = (slot.size() as u64) << 32 | u64::from(rkey);
     fifos.word(at).store(address.to_le(), Relaxed);
     fifos.word(at + 8).store(size_and_key.to_le(), Relaxed);

@@ -51,7 +51,7 @@ pub struct HopSpec {
     pub verifies: bool,
     /// The slots of all its connections.
     pub slots: Arc<MemoryRegion>,
-    /// A FIFO for each connection. The receiver writes from its own to the sender's.
+    /// A FIFO for each connection. A receiver composes its clear-to-sends in its own.
     pub fifos: MemoryRegion,
 }
 

@@ -15,7 +15,7 @@ use super::{Advance, HopSpec, POLL_BATCH};
 use crate::Verification;
 use crate::sender::phantom;
 
-struct Connection {
+struct Connection<P: DataPath> {
     lane: Lane,
     /// Both count slices from the first round on.
     cleared: u64,
@@ -24,21 +24,20 @@ struct Connection {
     missing: [u32; MOST_DEPTH],
     /// Of its signaled clear-to-sends.
     uncompleted: u64,
+    /// One for each slot. Its source is free again once that slot's slice has arrived.
+    clear_to_sends: [P::SendWr; MOST_DEPTH],
+    receive: [P::RecvWr; 1],
 }
 
 pub(super) struct SliceReceiver<P: DataPath> {
-    connections: Box<[Connection]>,
+    connections: Box<[Connection<P>]>,
     uncompleted: u64,
     /// A power of two, which a send queue holds twice.
     signal_every: u64,
     most_uncompleted: u64,
-    request: [P::SendWr; 1],
-    receive: [P::RecvWr; 1],
-    /// What a receive is posted with. A write-with-immediate puts nothing in it.
-    no_buffer: Sge,
     batch: [P::Completion; POLL_BATCH],
     slots: RemoteBuffer,
-    fifos: (HostView, Sge),
+    sources: HostView,
     far_fifos: RemoteBuffer,
     sums: Option<Sums>,
     pub verification: Verification,
@@ -46,20 +45,37 @@ pub(super) struct SliceReceiver<P: DataPath> {
 
 impl<P: DataPath> SliceReceiver<P> {
     pub fn new(path: &P, spec: &HopSpec, far_fifos: RemoteBuffer) -> Result<Self> {
-        let connection = |lane| Connection { lane, cleared: 0, taken: 0, missing: Default::default(), uncompleted: 0 };
+        let sources = spec.fifos.local();
+        let connection = |(channel, lane): (usize, Lane)| {
+            let clear_to_send = |slot| {
+                let mut request = path.new_send_wr(Opcode::Write);
+                request.set_local(sources.part(clear_to_send::offset_of(channel, slot as u64), ENTRY_BYTES), None);
+                request
+            };
+            let mut receive = P::RecvWr::default();
+            // A write-with-immediate puts nothing in it.
+            receive.set(channel as u64, if spec.is_efa { sources.part(0, 1) } else { Sge::default() });
+            let (clear_to_sends, receive) = (std::array::from_fn(clear_to_send), [receive]);
+            Connection {
+                lane,
+                cleared: 0,
+                taken: 0,
+                missing: Default::default(),
+                uncompleted: 0,
+                clear_to_sends,
+                receive,
+            }
+        };
         let depth = u64::from(spec.send_depth);
         let signal_every = if spec.is_efa { 1 } else { ENTRIES.min(1 << (depth / 2).max(1).ilog2()) };
         Ok(Self {
-            connections: spec.lanes().into_iter().map(connection).collect(),
+            connections: spec.lanes().into_iter().enumerate().map(connection).collect(),
             uncompleted: 0,
             signal_every,
             most_uncompleted: depth / signal_every,
-            request: [path.new_send_wr(Opcode::Write)],
-            receive: [P::RecvWr::default()],
-            no_buffer: if spec.is_efa { spec.fifos.local().part(0, 1) } else { Sge::default() },
             batch: [P::Completion::default(); POLL_BATCH],
             slots: spec.slots.remote(),
-            fifos: (spec.fifos.buffer().require_host_view()?, spec.fifos.local()),
+            sources: spec.fifos.buffer().require_host_view()?,
             far_fifos,
             sums: spec.verifies.then(|| Sums::new(&spec.shape)),
             verification: Verification::default(),
@@ -142,20 +158,22 @@ impl<P: DataPath> SliceReceiver<P> {
         let number = connection.cleared;
         connection.cleared += 1;
         connection.missing[number as usize % MOST_DEPTH] = spec.pieces() as u32;
-        self.receive[0].set(channel as u64, self.no_buffer);
+        let qp = spec.first_qp(channel, number);
         for piece in 0..spec.pieces() {
-            path.post_recv(spec.first_qp(channel, number) + piece, &mut self.receive)?;
+            path.post_recv(qp + piece, &mut connection.receive)?;
         }
 
-        let slot = self.slots.part(spec.slot_offset(channel, number), spec.slot_bytes);
-        clear_to_send::write(&self.fifos.0, channel, number, slot);
-        let (at, is_signaled) =
-            (clear_to_send::offset_of(channel, number), connection.cleared & (self.signal_every - 1) == 0);
-        connection.uncompleted += u64::from(is_signaled);
-        self.uncompleted += u64::from(is_signaled);
-        self.request[0].set_id(channel as u64, is_signaled);
-        self.request[0].set_local(self.fifos.1.part(at, ENTRY_BYTES), None);
-        self.request[0].set_remote(self.far_fifos.part(at, ENTRY_BYTES));
-        path.post_send(channel * spec.qps, &mut self.request)
+        let (source, slot) =
+            (number as usize % MOST_DEPTH, self.slots.part(spec.slot_offset(channel, number), spec.slot_bytes));
+        clear_to_send::write(&self.sources, clear_to_send::offset_of(channel, source as u64), number, slot);
+        let is_signaled = connection.cleared & (self.signal_every - 1) == 0;
+        if is_signaled {
+            connection.uncompleted += 1;
+            self.uncompleted += 1;
+        }
+        let request = &mut connection.clear_to_sends[source];
+        request.set_id(channel as u64, is_signaled);
+        request.set_remote(self.far_fifos.part(clear_to_send::offset_of(channel, number), ENTRY_BYTES));
+        path.post_send(channel * spec.qps, std::slice::from_mut(request))
     }
 }

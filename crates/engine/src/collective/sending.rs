@@ -31,8 +31,9 @@ struct Connection {
 pub(super) struct SliceSender<P: DataPath> {
     connections: Box<[Connection]>,
     slices_in_flight: u64,
-    /// A write, and a write-with-immediate.
-    requests: [P::SendWr; 2],
+    whole: [P::SendWr; 1],
+    /// With adaptive routing: a write, and an empty write-with-immediate.
+    in_two: [P::SendWr; 2],
     batch: [P::Completion; POLL_BATCH],
     slots: Sge,
     fifos: HostView,
@@ -42,10 +43,13 @@ pub(super) struct SliceSender<P: DataPath> {
 impl<P: DataPath> SliceSender<P> {
     pub fn new(path: &P, spec: &HopSpec) -> Result<Self> {
         let connection = |lane| Connection { lane, posted: 0, completed: 0, in_flight: Default::default() };
+        let mut in_two = [Opcode::Write, Opcode::WriteImm].map(|op| path.new_send_wr(op));
+        in_two[1].set_local(spec.slots.local().part(0, 0), None);
         Ok(Self {
             connections: spec.lanes().into_iter().map(connection).collect(),
             slices_in_flight: 0,
-            requests: [Opcode::Write, Opcode::WriteImm].map(|op| path.new_send_wr(op)),
+            whole: [path.new_send_wr(Opcode::WriteImm)],
+            in_two,
             batch: [P::Completion::default(); POLL_BATCH],
             slots: spec.slots.local(),
             fifos: spec.fifos.buffer().require_host_view()?,
@@ -124,27 +128,37 @@ impl<P: DataPath> SliceSender<P> {
         connection.posted += 1;
         self.slices_in_flight += 1;
 
+        let (qp, slot) = (spec.first_qp(channel, number), self.slots.part(offset, spec.slot_bytes));
         let id = (channel as u64) << 32 | u64::from(number as u32);
         let is_in_two = spec.has_adaptive_routing && bytes > ADAPTIVE_THRESHOLD;
-        let each = bytes.div_ceil(spec.pieces()).next_multiple_of(PIECE_ALIGNMENT);
-        for piece in 0..spec.pieces() {
-            let (mut start, mut len) = (bytes.min(piece * each), each.min(bytes.saturating_sub(piece * each)));
-            if len == 0 && spec.is_efa {
-                // Its first byte again, which changes nothing.
-                (start, len) = (0, 1);
-            }
-            let [write, last] = &mut self.requests;
+        let mut post = |qp: usize, start: usize, len: usize| {
+            // EFA has no empty write, so it sends the first byte again, which changes nothing.
+            let (start, len) = if len == 0 && spec.is_efa { (0, 1) } else { (start, len) };
+            let (local, remote) = (slot.part(start, len), far_slot.part(start, len));
             if is_in_two {
+                let [write, last] = &mut self.in_two;
                 write.set_id(id, false);
-                write.set_local(self.slots.part(offset + start, len), None);
-                write.set_remote(far_slot.part(start, len));
-                len = 0;
+                write.set_local(local, None);
+                write.set_remote(remote);
+                last.set_id(id, true);
+                last.set_remote(remote);
+                last.set_immediate(id as u32);
+                return path.post_send(qp, &mut self.in_two);
             }
-            last.set_id(id, true);
-            last.set_local(self.slots.part(offset + start, len), None);
-            last.set_remote(far_slot.part(start, len));
-            last.set_immediate(number as u32);
-            path.post_send(spec.first_qp(channel, number) + piece, &mut self.requests[usize::from(!is_in_two)..])?;
+            let [only] = &mut self.whole;
+            only.set_id(id, true);
+            only.set_local(local, None);
+            only.set_remote(remote);
+            only.set_immediate(id as u32);
+            path.post_send(qp, &mut self.whole)
+        };
+        if !spec.splits_data {
+            return post(qp, 0, bytes);
+        }
+        let each = bytes.div_ceil(spec.qps).next_multiple_of(PIECE_ALIGNMENT);
+        for piece in 0..spec.qps {
+            let start = bytes.min(piece * each);
+            post(qp + piece, start, each.min(bytes - start))?;
         }
         Ok(())
     }

@@ -19,6 +19,7 @@ pub const COLLECTIVE: Definition = Definition {
     slice,
 };
 
+#[inline]
 fn steps(gpus: u64) -> u64 {
     2 * (gpus - 1)
 }
@@ -29,6 +30,7 @@ fn lane(shape: &Shape, hop: Hop, channel: u64) -> Lane {
     Lane { slices: part.bytes.div_ceil(gpus * CHUNK) * steps(gpus) * SLICES_IN_A_CHUNK, ..part }
 }
 
+#[inline(always)]
 fn slice(shape: &Shape, lane: &Lane, number: u64) -> Slice {
     let (gpus, sender) = (shape.gpus(), shape.last_gpu(lane.hop.from));
     let at = Position::of(number, steps(gpus));

@@ -30,6 +30,7 @@ fn lane(shape: &Shape, hop: Hop, channel: u64) -> Lane {
     Lane { slices: part.bytes.div_ceil(SLICE), ..part }
 }
 
+#[inline(always)]
 fn slice(_: &Shape, lane: &Lane, number: u64) -> Slice {
     let done = number * SLICE;
     Slice {

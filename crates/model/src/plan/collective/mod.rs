@@ -59,6 +59,14 @@ macro_rules! collectives {
                     $(Self::$name => &$file::COLLECTIVE,)*
                 }
             }
+
+            /// Not through [`Self::definition`], so that it is compiled with the loop that calls it.
+            #[inline(always)]
+            fn slice(self, shape: &Shape, lane: &Lane, number: u64) -> Slice {
+                match self {
+                    $(Self::$name => ($file::COLLECTIVE.slice)(shape, lane, number),)*
+                }
+            }
         }
     };
 }

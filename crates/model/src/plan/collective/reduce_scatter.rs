@@ -19,6 +19,7 @@ pub const COLLECTIVE: Definition = Definition {
     slice,
 };
 
+#[inline(always)]
 fn slice(shape: &Shape, lane: &Lane, number: u64) -> Slice {
     let (gpus, sender) = (shape.gpus(), shape.last_gpu(lane.hop.from));
     let at = Position::of(number, gpus - 1);

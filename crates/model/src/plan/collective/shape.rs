@@ -100,9 +100,9 @@ impl Shape {
     }
 
     /// `number` is below the lane's count of slices.
-    #[inline]
+    #[inline(always)]
     pub fn slice(&self, lane: &Lane, number: u64) -> Slice {
-        (self.op.definition().slice)(self, lane, number)
+        self.op.slice(self, lane, number)
     }
 
     /// No slice is larger.
@@ -122,11 +122,13 @@ impl Shape {
 }
 
 impl Terms {
+    #[inline]
     pub(super) fn of_one(gpu: u64) -> Self {
         Self { count: 1, sum: gpu }
     }
 
     /// Of so many neighbours in a ring of `gpus`, which end with `last`.
+    #[inline]
     pub(super) fn ending_at(last: u64, count: u64, gpus: u64) -> Self {
         let below = |gpu: u64| gpu * gpu.saturating_sub(1) / 2;
         let sum = match (last + 1).checked_sub(count) {
