@@ -81,5 +81,9 @@ pub fn choose_ports(
     if is_leader && !taken.is_empty() {
         console::note(&format!("note: this run takes {}", taken.join(", ")));
     }
+    let left_out = NcclVariables::left_out(&taken);
+    if is_leader && !left_out.is_empty() {
+        console::note(&format!("note: this run does not take {}, which NCCL may act on", left_out.join(", ")));
+    }
     Ok(())
 }

@@ -152,12 +152,12 @@ fn limits_comparisons_histories_suites_and_soaks_take_collectives() {
     assert_eq!((results(&report).len(), report["mesh"]["cases"].as_array().unwrap().len()), (4 + 6, 1));
     for (name, busbw) in [("a.json", 2.0), ("b.json", 1.0)] {
         for result in report["results"].as_array_mut().unwrap().iter_mut().filter(|it| it["scenario"] == "collective") {
-            result["collective"]["busbw_gbytes_per_sec"] = json!(busbw + number(&result["repeat"]) * 1e-3);
+            result["collective"]["busbw_gbytes_per_sec"] = json!(busbw + number(&result["repeat"]) * 2e-3);
         }
         place.write(name, report.to_string());
     }
-    place.run("rdmabench compare a.json b.json").exits(3).says(&["all-reduce", "busbw", "2.001 GB/s", "-50.0%"]);
-    place.run("rdmabench history a.json b.json").says(&["all-reduce", "1.001 GB/s"]);
+    place.run("rdmabench compare a.json b.json").exits(3).says(&["all-reduce", "busbw", "2.003 GB/s", "-49.9%"]);
+    place.run("rdmabench history a.json b.json").says(&["all-reduce", "1.003 GB/s"]);
     place.run("rdmabench show a.json --format csv").ok().says(&[",time_ns,algbw_gbytes_per_sec,busbw_gbytes_per_sec,"]);
 
     let one = format!("{mesh} collective sendrecv -d shm -s 64K");

@@ -25,7 +25,7 @@ pub use self::break_even::break_even;
 pub use self::lagging::find_lagging;
 pub use self::planning::{Demand, planning};
 pub use self::rules::findings;
-pub use self::slow_hop::slowest_hop;
+pub use self::slow_hop::slow_hops;
 use model::report::Report;
 
 /// Adds the summaries that a report gets when its run ends.

@@ -3,7 +3,7 @@
 //! All hops carry the same bytes in the same time, so their rates say nothing. But a healthy hop has slices in flight only
 //! for a part of that time, and waits for the rest. So a hop is judged by its rate while it has slices in flight.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::plan::collective::{CollectiveOp, Shape};
 use model::plan::{Case, Metric};
@@ -64,27 +64,32 @@ pub(crate) fn least_size_to_judge(shape: &Shape) -> u64 {
     LEAST_CHUNK_BYTES * shape.rails * if is_whole { 16 } else { shape.gpus() }
 }
 
-/// With `is_part`, slices were in flight at the start or at the end.
-pub fn slowest_hop(case: &Case, hops: &[HopFigures], is_software: bool, is_part: bool) -> Option<SlowHop> {
-    let shape = case.params.shape()?;
+/// One for each cause, the worst first. With `is_part`, slices were in flight at the start or at the end.
+pub fn slow_hops(case: &Case, hops: &[HopFigures], is_software: bool, is_part: bool) -> Vec<SlowHop> {
+    let Some(shape) = case.params.shape() else { return Vec::new() };
     let in_flight = (shape.channels * u64::from(shape.op.depth()) * shape.slot_bytes()) as f64;
     // A host's hops share its ports with the others of their batch, so those of a last, smaller batch look faster.
     let own = Vec::from_iter(shape.op.hops(shape.hosts as u32).into_iter().filter(|hop| hop.from == 0));
     let width = |batch: u32| own.iter().filter(|hop| hop.batch == batch).count();
-    let (widest, last) = (width(0), own.last()?.batch);
+    let (widest, last) = (width(0), own.last().map_or(0, |hop| hop.batch));
     let full_batches = last + u32::from(width(last) == widest);
     let batches = own.len() as f64 / widest as f64;
     let comparable = hops.iter().filter(|hop| hop.bytes > 0 && hop.batch < full_batches);
     let hops: Vec<_> = comparable.map(|hop| Bounds::of(hop, if is_part { in_flight } else { 0.0 }, batches)).collect();
     let tolerance = Tolerance { given: case.tolerance, is_software }.of(Metric::GbitsPerSec);
-    let link = if shape.size >= least_size_to_judge(&shape) {
-        slow_link(&hops, tolerance, widest >= MANY_AT_ONCE)
-    } else {
-        None
-    };
+    let mut named = Vec::new();
+    if shape.size >= least_size_to_judge(&shape) {
+        named = slow_links(&hops, tolerance, widest >= MANY_AT_ONCE).unwrap_or_default();
+    }
     // Checking a slice takes a millisecond or so, which looks like a gap.
-    let rank = if case.params.run.verify { None } else { off_core(&hops) };
-    link.into_iter().chain(rank).min_by(|a, b| a.ratio.total_cmp(&b.ratio))
+    if !case.params.run.verify {
+        named.extend(off_core(&hops));
+    }
+    named.sort_by(|a, b| a.ratio.total_cmp(&b.ratio));
+    // Hops that wait for a rank off its core may look slow, and the reverse.
+    let is_off_core = named.first().is_some_and(SlowHop::is_off_core);
+    named.retain(|slow| slow.is_off_core() == is_off_core);
+    named
 }
 
 /// For each port that has any, its hops in one direction.
@@ -108,7 +113,7 @@ fn peers(mut rates: Vec<f64>, tolerance: f64, share_ports: bool) -> Option<Peers
     Peers::of(Metric::GbitsPerSec, rates, tolerance)
 }
 
-fn slow_link(hops: &[Bounds], tolerance: f64, share_ports: bool) -> Option<SlowHop> {
+fn slow_links(hops: &[Bounds], tolerance: f64, share_ports: bool) -> Option<Vec<SlowHop>> {
     let typical_gbits =
         peers(hops.iter().filter_map(|it| it.hop.gbits_per_sec).collect(), tolerance, share_ports)?.typical;
     let peers = peers(hops.iter().map(|hop| hop.least_rate).collect(), tolerance, share_ports)?;
@@ -121,30 +126,42 @@ fn slow_link(hops: &[Bounds], tolerance: f64, share_ports: bool) -> Option<SlowH
     let are_slow = |own: Option<&Vec<&Bounds>>| {
         own.is_some_and(|own| 2 * own.iter().filter(|hop| is_slow(hop)).count() > own.len())
     };
-    let (mut named, mut count) = (None::<(&Bounds, SlowCause)>, 0);
-    for bounds in hops.iter().filter(|hop| is_slow(hop)) {
-        let (from, to) = (port(&bounds.hop.from), port(&bounds.hop.to));
-        let cause = match (are_slow(sent.get(&from)), are_slow(received.get(&to))) {
-            (true, _) if are_slow(received.get(&from)) => SlowCause::Port,
-            (true, true) => SlowCause::Link,
-            (true, false) => SlowCause::Sending,
-            (false, true) => SlowCause::Receiving,
-            (false, false) => continue,
-        };
-        count += 1;
-        // A port that is slow both ways also explains the hop that leads to it.
-        let rank = |(bounds, cause): (&Bounds, SlowCause)| (cause != SlowCause::Port, bounds.most_rate);
-        if named.is_none_or(|worst| rank((bounds, cause)) < rank(worst)) {
-            named = Some((bounds, cause));
+    let both_ways = |port: &PortName| are_slow(sent.get(port)) && are_slow(received.get(port));
+    let mut slow = Vec::from_iter(hops.iter().filter(|hop| is_slow(hop)));
+    slow.sort_by(|a, b| a.most_rate.total_cmp(&b.most_rate));
+    // A port between two slow ones is slow both ways too. So it takes a slow hop to or from a sound port to blame one.
+    let mut blamed = BTreeSet::new();
+    for bounds in &slow {
+        let ends = [port(&bounds.hop.from), port(&bounds.hop.to)];
+        if both_ways(&ends[0]) != both_ways(&ends[1]) {
+            blamed.extend(ends.into_iter().filter(both_ways));
         }
     }
-    let (Bounds { hop, .. }, mut cause) = named?;
-    let mut of_its_rail = hops.iter().filter(|other| other.hop.from.device == hop.from.device);
-    if of_its_rail.clone().count() > 1 && of_its_rail.all(is_slow) {
-        cause = SlowCause::Rail;
+    let mut of_rails = BTreeMap::<_, (usize, usize)>::new();
+    for bounds in hops {
+        let (all, slow) = of_rails.entry(&bounds.hop.from.device).or_default();
+        (*all, *slow) = (*all + 1, *slow + usize::from(is_slow(bounds)));
     }
-    let ratio = hop.gbits_per_sec? / typical_gbits;
-    Some(SlowHop { from: hop.from.clone(), to: hop.to.clone(), ratio, cause, count })
+    let (mut named, mut known) = (Vec::new(), BTreeSet::new());
+    for Bounds { hop, .. } in &slow {
+        let (from, to) = (port(&hop.from), port(&hop.to));
+        let (on_rail, slow_on_rail) = of_rails[&hop.from.device];
+        let (cause, of) = match (are_slow(sent.get(&from)), are_slow(received.get(&to))) {
+            // Between two hosts, one port is the likelier cause.
+            _ if on_rail > 2 && slow_on_rail == on_rail => (SlowCause::Rail, [(0, from.1); 2]),
+            _ if blamed.contains(&from) => (SlowCause::Port, [from; 2]),
+            _ if blamed.contains(&to) => continue,
+            (true, true) => (SlowCause::Link, [from.min(to), from.max(to)]),
+            (true, false) => (SlowCause::Sending, [from; 2]),
+            (false, true) => (SlowCause::Receiving, [to; 2]),
+            (false, false) => continue,
+        };
+        if known.insert(of) {
+            let (ratio, count) = (hop.gbits_per_sec? / typical_gbits, slow.len() as u32);
+            named.push(SlowHop { from: hop.from.clone(), to: hop.to.clone(), ratio, cause, count });
+        }
+    }
+    Some(named)
 }
 
 fn off_core(hops: &[Bounds]) -> Option<SlowHop> {

@@ -28,7 +28,7 @@ fn run(op: CollectiveOp, hosts: u32, busy: impl Fn(u32, u32, u32) -> f64) -> (Ca
 }
 
 fn named((case, hops): &(Case, Vec<HopFigures>)) -> String {
-    slowest_hop(case, hops, false, false).map(|slow| slow.to_string()).unwrap_or_default()
+    model::units::join(slow_hops(case, hops, false, false), "; ").replace(", at 70% of the typical hop's rate", "")
 }
 
 fn busy_if(is_slow: bool) -> f64 {
@@ -39,10 +39,16 @@ fn busy_if(is_slow: bool) -> f64 {
 fn the_hops_that_are_slow_tell_a_port_from_a_link_and_from_a_rail() {
     type IsSlow = fn(u32, u32, u32) -> bool;
     let (ring, all) = (CollectiveOp::AllReduce, CollectiveOp::AllToAll);
-    let cases: [(_, IsSlow, _); 8] = [
+    let cases: [(_, IsSlow, _); 10] = [
         (ring, |from, to, rail| rail == 1 && (from == 0 || to == 0), "slow port: rank 0 r1, both ways"),
         (ring, |from, _, rail| rail == 0 && from == 4, "slow hop: rank 4 r0 to rank 5 r0"),
-        (ring, |_, _, rail| rail == 1, "slow rail: every hop on that of rank 0 r1"),
+        (ring, |_, _, rail| rail == 1, "slow rail: every hop between the ports r1"),
+        (
+            ring,
+            |from, _, rail| rail == 0 && from < 4,
+            "slow port: rank 1 r0, both ways; slow port: rank 3 r0, both ways",
+        ),
+        (ring, |from, to, _| from == 1 || to == 1, "slow port: rank 1 r0, both ways; slow port: rank 1 r1, both ways"),
         (all, |from, to, rail| rail == 1 && (from == 2 || to == 2), "slow port: rank 2 r1, both ways"),
         (all, |from, _, rail| rail == 0 && from == 4, "slow port: rank 4 r0, as it sends"),
         (all, |_, to, rail| rail == 0 && to == 4, "slow port: rank 4 r0, as it receives"),
@@ -50,9 +56,9 @@ fn the_hops_that_are_slow_tell_a_port_from_a_link_and_from_a_rail() {
         (ring, |_, _, _| true, ""),
     ];
     for (op, is_slow, words) in cases {
-        let words = if words.is_empty() { String::new() } else { format!("{words}, at 70% of the typical hop's rate") };
         assert_eq!(named(&run(op, 6, |from, to, rail| busy_if(is_slow(from, to, rail)))), words);
     }
+    assert_eq!(named(&run(ring, 2, |_, _, rail| busy_if(rail == 1))), "slow hop: rank 0 r1 to rank 1 r1");
 }
 
 #[test]

@@ -33,6 +33,9 @@ fn line(title: &str, runs: &[&Expectation]) -> String {
     let count = |met| runs.iter().filter(|expectation| expectation.met == Some(met)).count();
     match (count(true), count(false)) {
         (0, 0) => format!("limit not judged: {title}, since no run ended well"),
+        (met, 0) if met < runs.len() => {
+            format!("limit met in the {met} of {} runs that ended well: {title}{range}", runs.len())
+        }
         (_, 0) => format!("limit met: {title}{range}"),
         (0, _) => format!("limit MISSED: {title}{range}"),
         (met, missed) => format!("limit MISSED in {missed} of {} runs: {title}{range}", met + missed),

@@ -257,8 +257,10 @@ impl ResultTable {
         let mut remarks = Vec::from_iter(outcome.error.as_ref().map(|error| format!("{}: {error}", outcome.status)));
         remarks.extend(outcome.expectations.iter().filter_map(Expectation::miss).map(|miss| format!("MISSED: {miss}")));
         remarks.extend(outcome.shortfall());
-        remarks
-            .extend(outcome.collective.as_ref().and_then(|collective| Some(collective.slowest.as_ref()?.to_string())));
+        if let Some(Collective { slowest: Some(slow), also_slow, .. }) = &outcome.collective {
+            remarks.push(slow.to_string());
+            remarks.extend((!also_slow.is_empty()).then(|| format!("{} more", also_slow.len())));
+        }
         if outcome.is_search_step() && outcome.load.as_ref().is_some_and(|load| load.slo_met == Some(false)) {
             remarks.push("beyond the objective".into());
         }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::mesh::Member;
 use crate::plan::collective::CollectiveOp;
 use crate::stats::Waits;
+use crate::units::printable;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Collective {
@@ -15,7 +16,7 @@ pub struct Collective {
     pub ranks: u32,
     /// That they stand for. This is nccl-tests' number of ranks.
     pub gpus: u64,
-    /// The mean of a round, over all ranks. These three are null if no round ended.
+    /// The mean of a round, at the rank that took longest. These three are null if no round ended.
     pub time_ns: Option<f64>,
     pub algbw_gbytes_per_sec: Option<f64>,
     pub busbw_gbytes_per_sec: Option<f64>,
@@ -23,6 +24,9 @@ pub struct Collective {
     pub share_of_rails: Option<f64>,
     /// Null if no hop stands out.
     pub slowest: Option<SlowHop>,
+    /// Further ports, hops or rails that stand out. Of more than 63, the slowest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_slow: Vec<SlowHop>,
     /// NCCL's, that settings were taken from at rank 0.
     #[serde(default)]
     pub variables: Vec<String>,
@@ -53,7 +57,7 @@ pub struct SlowHop {
     /// Its rate as a share of the typical hop's. For a rank that was off its core, the share of the time that it was on.
     pub ratio: f64,
     pub cause: SlowCause,
-    /// The hops that are slow, of which this is the worst.
+    /// All the hops that are slow, for whatever cause.
     pub count: u32,
 }
 
@@ -93,7 +97,11 @@ impl fmt::Display for SlowHop {
             SlowCause::Sending => write!(f, "slow port: {from}, as it sends"),
             SlowCause::Receiving => write!(f, "slow port: {to}, as it receives"),
             SlowCause::Link => write!(f, "slow hop: {from} to {to}"),
-            SlowCause::Rail => write!(f, "slow rail: every hop on that of {from}"),
+            SlowCause::Rail => write!(
+                f,
+                "slow rail: every hop between the ports {}",
+                printable(from.device.as_deref().unwrap_or_default())
+            ),
             _ => return write!(f, "slow rank: {suspect} was off its core for {:.0}% of the time", 100.0 - percent),
         }?;
         write!(f, ", at {percent:.0}% of the typical hop's rate")
@@ -101,8 +109,13 @@ impl fmt::Display for SlowHop {
 }
 
 impl Collective {
+    /// The worst first.
+    pub fn slow_hops(&self) -> impl Iterator<Item = &SlowHop> {
+        self.slowest.iter().chain(&self.also_slow)
+    }
+
     pub fn members(&mut self) -> impl Iterator<Item = &mut Member> {
         let of_hops = self.hops.iter_mut().flat_map(|hop| [&mut hop.from, &mut hop.to]);
-        of_hops.chain(self.slowest.iter_mut().flat_map(|hop| [&mut hop.from, &mut hop.to]))
+        of_hops.chain(self.slowest.iter_mut().chain(&mut self.also_slow).flat_map(|hop| [&mut hop.from, &mut hop.to]))
     }
 }

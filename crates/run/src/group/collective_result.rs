@@ -13,10 +13,12 @@ use model::report::collective::{Collective, HopFigures};
 use model::report::mesh::Member;
 use model::report::{Outcome, Status, Throughput, WarningKind};
 use model::stats::{Latency, Measurement};
+use model::words::Term;
 
 use super::job_result::{JobMeasurement, Planned};
 
 const MOST_LISTED_HOPS: usize = 256;
+const MOST_ALSO_SLOW: usize = 63;
 
 /// An end of a hop has one thread.
 fn sent(end: &Option<EndMeasurement>) -> Option<&Measurement> {
@@ -41,7 +43,9 @@ impl Planned {
             self.describe_ends(measured, &mut outcome);
             if fault.is_none() {
                 let is_software = outcome.details.line_gbits_per_sec.is_none();
-                collective.slowest = judge::slowest_hop(case, &collective.hops, is_software, extent == Extent::Part);
+                let mut slow =
+                    judge::slow_hops(case, &collective.hops, is_software, extent == Extent::Part).into_iter();
+                (collective.slowest, collective.also_slow) = (slow.next(), slow.take(MOST_ALSO_SLOW).collect());
             }
             if collective.hops.len() > MOST_LISTED_HOPS {
                 let rate = |hop: &HopFigures| hop.gbits_per_sec.unwrap_or(f64::MAX);
@@ -53,17 +57,19 @@ impl Planned {
         let Some(fault) = fault else { return (outcome, None) };
         (outcome.verified, outcome.details.verified_messages) = (None, None);
         let status = if fault.kind() == Kind::Unsupported { Status::Skipped } else { Status::Failed };
-        (outcome.cut_short(status, fault), Some(fault.clone()))
+        let fault = fault.clone().spelled(|term| (term != Term::ServerDevice).then(|| term.native()));
+        (outcome.cut_short(status, &fault), Some(fault))
     }
 
-    /// As in nccl-tests, a round's time is the mean over all ranks.
+    /// A round's time is that of the slowest end. Those upstream in a broadcast end early, and would raise busbw above the line.
     fn figures(&self, shape: &Shape, measured: &JobMeasurement, outcome: &mut Outcome) -> Collective {
-        let (mut rounds, mut elapsed_ns) = (0, 0);
+        let (mut rounds, mut elapsed_ns, mut time_ns) = (0, 0, None);
         for sent in measured.rails.iter().flat_map(|(_, flow)| &flow.ends).filter_map(sent) {
             Latency::merge(&mut outcome.latency, sent.latency.as_ref());
+            let own = sent.latency.as_ref().and_then(|latency| latency.mean_ns);
+            time_ns = if own > time_ns { own } else { time_ns };
             (rounds, elapsed_ns) = (rounds.max(sent.counts.messages), elapsed_ns.max(sent.elapsed_ns));
         }
-        let time_ns = outcome.latency.as_ref().and_then(|latency| latency.mean_ns);
         if elapsed_ns > 0 {
             let of_rounds = |each: f64| (each * rounds as f64).round() as u64;
             outcome.flow =
@@ -79,6 +85,7 @@ impl Planned {
             busbw_gbytes_per_sec: algbw.map(|algbw| algbw * shape.op.bus_factor(shape.gpus())),
             share_of_rails: time_ns.and(outcome.flow.gbits_per_sec).and_then(|gbits| outcome.share_of_line(gbits)),
             slowest: None,
+            also_slow: Vec::new(),
             variables: self.resolved.case.variables.clone(),
             hops: Vec::new(),
         }

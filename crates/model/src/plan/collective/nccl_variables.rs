@@ -38,6 +38,15 @@ impl NcclVariables {
         }
     }
 
+    /// The names of those that are set, and are none of `taken`.
+    pub fn left_out(taken: &[String]) -> Vec<String> {
+        let is_taken = |name: &String| taken.iter().any(|setting| setting.starts_with(&format!("{name}=")));
+        let names = std::env::vars_os().map(|(name, _)| printable(&name.to_string_lossy()));
+        let mut names = Vec::from_iter(names.filter(|name| name.starts_with("NCCL_IB_") && !is_taken(name)));
+        names.sort();
+        names
+    }
+
     pub fn ports(&mut self) -> Result<Option<PortFilter>> {
         let Some(text) = text_of("NCCL_IB_HCA") else { return Ok(None) };
         let setting = format!("NCCL_IB_HCA={}", printable(&text));
