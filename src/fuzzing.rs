@@ -37,6 +37,11 @@ pub const TARGETS: &[(&str, FuzzTarget)] = &[
             bytes.len().is_multiple_of(2).then_some(model::hardware::Opcode::Write),
         )
     }),
+    ("model", |bytes| {
+        if let Ok(model) = model::plan::model_config::ModelConfig::parse("fuzz", &decode(bytes)) {
+            _ = (model.cache(1 + bytes.len() as u64 % 16), model.experts());
+        }
+    }),
     ("frame", frame),
     ("perftest", perftest),
     ("perftest-wire", perftest_wire),

@@ -34,7 +34,11 @@ struct qp {
 struct cqe { uint64_t wr_id, due, upto; struct qp *qp; enum ibv_wc_opcode opcode; enum ibv_wc_status status; };
 struct cq { struct ibv_cq_ex ex; struct cqe *ring, *current; uint64_t head, tail, mask; };
 
-static struct { double ticks_per_byte; uint64_t latency, post, stall_every, stall, fail_after, silent_after; int timed; } model;
+/* What the card keeps of pages, keys or queue pairs. Each has one place, by its number. */
+struct cache { uint64_t size, *tags; };
+
+static struct cache page_cache, key_cache, qp_cache;
+static struct { double ticks_per_byte, message, miss; uint64_t latency, post, stall_every, stall, fail_after, silent_after; int timed; } model;
 static double link_free_at;
 static uint64_t epoch;
 static struct qp *qps[MAX_QP];
@@ -50,12 +54,26 @@ static double now_ns(void)
 	return t.tv_sec * 1e9 + t.tv_nsec;
 }
 
+static struct cache cache_of(const char *name)
+{
+	uint64_t size = setting(name);
+	return (struct cache){ size, calloc(size, sizeof(uint64_t)) };
+}
+
+static int misses(struct cache *cache, uint64_t number)
+{
+	if (!cache->size || cache->tags[number % cache->size] == number)
+		return 0;
+	cache->tags[number % cache->size] = number;
+	return 1;
+}
+
 static void load_model(void)
 {
 	double gbps = setting("REFNIC_GBPS"), latency = setting("REFNIC_LATENCY_NS"), stall = setting("REFNIC_STALL_MS");
 	model.fail_after = setting("REFNIC_FAIL_AFTER") ?: UINT64_MAX / 2;
 	model.silent_after = setting("REFNIC_SILENT_AFTER") ?: UINT64_MAX / 2;
-	if (epoch || !(model.timed = gbps || latency || stall || setting("REFNIC_POST_NS")))
+	if (epoch || !(model.timed = gbps || latency || stall || setting("REFNIC_POST_NS") || setting("REFNIC_MESSAGE_NS")))
 		return;
 	double start = now_ns(), end;
 	epoch = __rdtsc();
@@ -64,14 +82,24 @@ static void load_model(void)
 	model.ticks_per_byte = gbps ? 8 / gbps * ticks_per_ns : 0;
 	model.latency = latency * ticks_per_ns;
 	model.post = setting("REFNIC_POST_NS") * ticks_per_ns;
+	model.message = setting("REFNIC_MESSAGE_NS") * ticks_per_ns;
+	model.miss = (setting("REFNIC_MISS_NS") ?: 1000) * ticks_per_ns;
+	page_cache = cache_of("REFNIC_CACHED_PAGES");
+	key_cache = cache_of("REFNIC_CACHED_KEYS");
+	qp_cache = cache_of("REFNIC_CACHED_QPS");
 	model.stall = stall * 1e6 * ticks_per_ns;
 	model.stall_every = (setting("REFNIC_STALL_EVERY_MS") ?: 1000) * 1e6 * ticks_per_ns;
 }
 
 /* When a message posted now completes: it queues for the link, waits out a stall, then flies. */
-static uint64_t due_time(uint64_t length)
+static uint64_t due_time(struct qp *qp, uint64_t length, uint32_t lkey, uint64_t address)
 {
-	double was_free_at, end, now = __rdtsc() - epoch;
+	double was_free_at, end, now = __rdtsc() - epoch, busy = length * model.ticks_per_byte;
+	if (busy < model.message)
+		busy = model.message;
+	if (address)
+		busy += model.miss * (misses(&page_cache, address >> 12) + misses(&key_cache, lkey));
+	busy += model.miss * misses(&qp_cache, qp->ex.qp_base.qp_num);
 	for (double until = now + model.post; now < until;)
 		now = __rdtsc() - epoch;
 	__atomic_load(&link_free_at, &was_free_at, __ATOMIC_RELAXED);
@@ -80,14 +108,14 @@ static uint64_t due_time(uint64_t length)
 		uint64_t phase = model.stall ? (uint64_t)start % model.stall_every : 0;
 		if (phase < model.stall)
 			start += model.stall - phase;
-		end = start + length * model.ticks_per_byte;
+		end = start + busy;
 		/* Threads share the link, if it has a rate. */
-	} while (model.ticks_per_byte &&
+	} while (busy &&
 		 !__atomic_compare_exchange(&link_free_at, &was_free_at, &end, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
 	return epoch + (uint64_t)end + model.latency;
 }
 
-static inline int submit(struct qp *qp, uint64_t wr_id, unsigned flags, enum ibv_wc_opcode opcode, uint64_t length)
+static inline int submit(struct qp *qp, uint64_t wr_id, unsigned flags, enum ibv_wc_opcode opcode, uint64_t length, uint32_t lkey, uint64_t address)
 {
 	uint64_t outstanding = qp->posted - qp->retired + 1;
 	if (outstanding > qp->init.cap.max_send_wr)
@@ -99,7 +127,7 @@ static inline int submit(struct qp *qp, uint64_t wr_id, unsigned flags, enum ibv
 	qp->posted++;
 	qp->bytes += length;
 	qp->inlined += !!(flags & IBV_SEND_INLINE);
-	uint64_t due = model.timed ? due_time(length) : 0;
+	uint64_t due = model.timed ? due_time(qp, length, lkey, address) : 0;
 	int failed = qp->posted > model.fail_after;
 	if (!((flags & IBV_SEND_SIGNALED) || qp->init.sq_sig_all || failed) || qp->posted > model.silent_after)
 		return 0;
@@ -139,7 +167,8 @@ static int post_send(struct ibv_qp *base, struct ibv_send_wr *wr, struct ibv_sen
 		uint64_t length = 0;
 		for (int i = 0; i < wr->num_sge; i++)
 			length += wr->sg_list[i].length;
-		int error = submit(qp, wr->wr_id, wr->send_flags, opcodes[wr->opcode & 15], length);
+		int error = submit(qp, wr->wr_id, wr->send_flags, opcodes[wr->opcode & 15], length,
+				   model.timed && length ? wr->sg_list->lkey : 0, model.timed && length ? wr->sg_list->addr : 0);
 		if (error)
 			return *bad = wr, error;
 	}
@@ -166,21 +195,21 @@ static void wr_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address) { ((s
 static void wr_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t add) { ((struct qp *)ex)->building = IBV_WC_FETCH_ADD; }
 static void wr_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t old, uint64_t new) { ((struct qp *)ex)->building = IBV_WC_COMP_SWAP; }
 
-static inline void wr_finish(struct ibv_qp_ex *ex, unsigned flags, uint64_t length)
+static inline void wr_finish(struct ibv_qp_ex *ex, unsigned flags, uint64_t length, uint32_t lkey, uint64_t address)
 {
 	struct qp *qp = (struct qp *)ex;
-	qp->error = qp->error ?: submit(qp, ex->wr_id, flags, qp->building, length);
+	qp->error = qp->error ?: submit(qp, ex->wr_id, flags, qp->building, length, lkey, address);
 }
 
-static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length) { wr_finish(ex, ex->wr_flags & ~IBV_SEND_INLINE, length); }
-static void wr_set_inline(struct ibv_qp_ex *ex, void *address, size_t length) { wr_finish(ex, ex->wr_flags | IBV_SEND_INLINE, length); }
+static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length) { wr_finish(ex, ex->wr_flags & ~IBV_SEND_INLINE, length, lkey, address); }
+static void wr_set_inline(struct ibv_qp_ex *ex, void *address, size_t length) { wr_finish(ex, ex->wr_flags | IBV_SEND_INLINE, length, 0, 0); }
 
 static void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *list)
 {
 	uint64_t length = 0;
 	while (count--)
 		length += list[count].length;
-	wr_finish(ex, ex->wr_flags & ~IBV_SEND_INLINE, length);
+	wr_finish(ex, ex->wr_flags & ~IBV_SEND_INLINE, length, 0, 0);
 }
 
 static int next_poll(struct ibv_cq_ex *ex)
@@ -337,8 +366,10 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
 {
+	static uint32_t last_key;
+	uint32_t key = __atomic_add_fetch(&last_key, 1, __ATOMIC_RELAXED);
 	struct ibv_mr *mr = malloc(sizeof *mr);
-	*mr = (struct ibv_mr){ .context = pd->context, .pd = pd, .addr = address, .length = length, .lkey = 1, .rkey = 1 };
+	*mr = (struct ibv_mr){ .context = pd->context, .pd = pd, .addr = address, .length = length, .lkey = key, .rkey = key };
 	return mr;
 }
 

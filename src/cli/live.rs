@@ -13,7 +13,7 @@ use model::document::{Block, Document};
 use model::error::Result;
 use model::plan::collective::Shape;
 use model::plan::workload::Workload;
-use model::plan::{Case, Run, Scenario};
+use model::plan::{Case, Run};
 use model::report::mesh::{Ends, Member};
 use model::report::{IntervalRecord, Outcome, Report};
 use model::units::{format_gbits, format_nanos, format_rate, format_size, printable};
@@ -254,7 +254,7 @@ impl Observer for Live {
                 Some(Workload::Copy(copy)) => Some(copy.total_bytes),
                 _ => None,
             };
-            let is_a_stream = case.scenario == Scenario::Bw || case.scenario.is_open_loop();
+            let is_a_stream = case.scenario.fills_its_queues() || case.scenario.is_open_loop();
             let size = case.params.shape().map_or(case.params.mean_size() as u64, |shape| shape.size);
             let bytes = Some(case.params.mean_size()).filter(|bytes| is_a_stream && *bytes > 0.0);
             let runs = case.expected_time().div_duration_f64(case.params.known_time());

@@ -9,6 +9,7 @@ use link::control::Address;
 use model::error::{Result, usage};
 use model::hardware::RailChoice;
 use model::plan::collective::options::CollectiveOptions;
+use model::plan::kv::KvOptions;
 use model::plan::load::LoadOptions;
 use model::plan::mix::BandwidthOptions;
 use model::plan::options::{CaseOptions, TransferOptions};
@@ -46,9 +47,11 @@ enum What {
     Bw(Everywhere<BandwidthOptions>),
     /// Latency between the ranks at a steady rate, which each flow is offered
     Load(Everywhere<LoadOptions>),
+    /// A paged KV cache between the ranks
+    Kv(Everywhere<KvOptions>),
     /// NCCL's traffic on the bare network: its bus bandwidth, and the hop that limits it
     Collective(WithRings<CollectiveOptions>),
-    /// A suite of lat, bw, load and collective cases
+    /// A suite of lat, bw, load, kv and collective cases
     Run(WithRings<SuiteChoice>),
 }
 
@@ -207,6 +210,7 @@ impl MeshArgs {
             What::Lat(command) => plain(command, Scenario::Lat),
             What::Bw(command) => plain(command, Scenario::Bw),
             What::Load(command) => plain(command, Scenario::Load),
+            What::Kv(command) => plain(command, Scenario::Kv),
             What::Collective(command) => {
                 rings = command.rings;
                 plain(command.everywhere, Scenario::Collective)
@@ -221,7 +225,7 @@ impl MeshArgs {
             plan.cases.iter().find(|case| case.scenario.is_workload() || case.scenario == Scenario::Capacity)
         {
             return Err(usage!(
-                "a mesh runs lat, bw, load and collectives, not {}; choose those cases with --filter",
+                "a mesh runs lat, bw, load, kv and collectives, not {}; choose those cases with --filter",
                 other.scenario
             ));
         }

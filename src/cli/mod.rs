@@ -41,6 +41,7 @@ use self::measure::Measure;
 pub use self::measure::RunSettings;
 use model::error::{Result, usage};
 use model::plan::Scenario;
+use model::plan::kv::KvOptions;
 use model::plan::load::{CapacityOptions, LoadOptions};
 use model::plan::mix::BandwidthOptions;
 use model::plan::options::TransferOptions;
@@ -78,6 +79,8 @@ enum Command {
     Tune(tune::Tune),
     /// Run a suite of cases into one report
     Run(run::RunArgs),
+    /// Move an inference server's paged KV cache
+    Kv(Measure<KvOptions>),
     /// Migrate a virtual machine's memory
     Migrate(Measure<MigrateOptions>),
     /// Get or put advertised buffers, against a plain send
@@ -120,6 +123,7 @@ impl Command {
             Self::Bw(measure) => measure.run(Scenario::Bw),
             Self::Load(measure) => measure.run(Scenario::Load),
             Self::Capacity(measure) => measure.run(Scenario::Capacity),
+            Self::Kv(measure) => measure.run(Scenario::Kv),
             Self::Migrate(measure) => measure.run(Scenario::Migrate),
             Self::Getput(measure) => measure.run(Scenario::Getput),
             Self::Copy(measure) => measure.run(Scenario::Copy),
@@ -152,6 +156,7 @@ impl Cli {
             Command::Bw(measure) => measure.cases(Scenario::Bw),
             Command::Load(measure) => measure.cases(Scenario::Load),
             Command::Capacity(measure) => measure.cases(Scenario::Capacity),
+            Command::Kv(measure) => measure.cases(Scenario::Kv),
             Command::Migrate(measure) => measure.cases(Scenario::Migrate),
             Command::Getput(measure) => measure.cases(Scenario::Getput),
             _ => Ok(Vec::new()),
@@ -234,6 +239,8 @@ mod tests {
             "bw send,read,write,write-imm,fetch-add",
             "bw send,write --verify -b -q 3 -l 4 --threads 2 -s 1K",
             "bw send -c ud --wait event",
+            "bw read,write -s 4K --access random --regions 3",
+            "kv --tokens 100 --tp 8 --requests 2 -q 2",
             "load read:4K:2+send:64 --rate 100k -b",
             "lat send,read,write,write-imm --verify",
             &format!("load {long_mix} --rate 100k"),

@@ -27,6 +27,11 @@ impl SlotCycle {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn of_indices(count: u64, number: u64) -> Self {
+        Self { offset: number % count, stride: 1, lap_bytes: count, first_address: 0 }
+    }
+
     /// Whether the cycle may move a request for this local range. It must stay within the memory, since a provider
     /// may copy to its address. Where inline data comes from shows only if the cycle outgrows the nearest cache.
     #[inline(always)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use model::error::Result;
 use model::hardware::{Opcode, Transport};
 
-use super::{AccessFlags, Burst, Connector, Copies, Device, RemoteBuffer, Sge, SlotCycle, WcError};
+use super::{AccessFlags, BlockTable, Burst, Connector, Copies, Device, RemoteBuffer, Sge, SlotCycle, WcError};
 use crate::memory::HostView;
 
 /// One thread's queue pairs, indexed from 0, with the completion queues that they share and one way
@@ -75,6 +75,17 @@ pub trait SendQueue<Wr> {
     /// kind of request posts nothing, and leaves the burst as it is.
     #[inline(always)]
     fn post_burst(&mut self, _wr: &Wr, _burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
+        Ok(())
+    }
+
+    /// As [`Self::post_burst`], for reads or writes that take their places from the table, by their numbers.
+    #[inline(always)]
+    fn post_block_burst(
+        &mut self,
+        _wr: &Wr,
+        _table: &BlockTable,
+        _burst: &mut Burst<impl FnMut(u64) -> u64>,
+    ) -> Result<()> {
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 //! and a [`DataPath`] posts to them and polls. The engine is monomorphised over the last.
 
 pub mod audit;
+mod blocks;
 mod burst;
 mod card;
 pub mod conformance;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 
 use model::hardware::{Counters, Endpoint};
 
+pub use self::blocks::BlockTable;
 pub use self::burst::{Burst, Copies, SlotCycle};
 pub use self::connector::{CmAddress, CmListening, Connector, Deadline, QpAddress, QpPath, TargetAddress};
 use self::data_path::InlineSource;

@@ -70,6 +70,12 @@ impl Lkey {
         Self(u64::from(domain.0) << 32 | u64::from(number))
     }
 
+    /// Another key of the same domain.
+    #[inline(always)]
+    pub(super) fn renumbered(self, number: u32) -> Self {
+        Self::new(number, self.domain())
+    }
+
     /// What the device knows it by.
     #[inline(always)]
     pub(super) fn number(self) -> u32 {

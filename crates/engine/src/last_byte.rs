@@ -6,7 +6,7 @@ use std::time::Instant;
 use device::memory::HostView;
 use model::error::Result;
 
-use super::payload::Cursor;
+use super::slots::Cursor;
 use super::stream::LOSS_TIMEOUT;
 use super::{ArrivalPoller, LoneArrivals, SlotBuffer, Verifier};
 
@@ -37,7 +37,7 @@ impl LastBytePoller {
     pub fn new(slots: SlotBuffer, qps: usize, reliable: bool, verifier: Option<Verifier>) -> Result<Self> {
         let view = slots.buffer.require_host_view()?;
         let layout = slots.layout;
-        let state = |qp| QpState { offset: layout.offset(qp, 0) + layout.size - 1, ..QpState::default() };
+        let state = |qp| QpState { offset: slots.offset(qp, 0) + layout.size - 1, ..QpState::default() };
         let states = (0..qps).map(state).collect();
         Ok(Self { slots, view, reliable, is_in_order: true, states, qp: 0, verifier })
     }
@@ -52,7 +52,7 @@ impl LastBytePoller {
         let (Some(verifier), qp) = (&mut self.verifier, self.qp) else { return };
         let SlotBuffer { buffer, layout, .. } = &self.slots;
         let state = &mut self.states[qp];
-        let offset = layout.offset(qp, state.cursor.slot);
+        let offset = self.slots.offset(qp, state.cursor.slot);
         let deadline = Instant::now() + LOSS_TIMEOUT;
         let may_wait = !self.is_in_order && verifier.result.fault.is_none();
         while may_wait
@@ -137,7 +137,7 @@ impl<P> ArrivalPoller<P> for LastBytePoller {
         let (state, layout) = (&mut self.states[self.qp], &self.slots.layout);
         state.cursor.advance(layout);
         if layout.slots > 1 {
-            state.offset = layout.offset(self.qp, state.cursor.slot) + layout.size - 1;
+            state.offset = self.slots.offset(self.qp, state.cursor.slot) + layout.size - 1;
         }
         Ok(())
     }

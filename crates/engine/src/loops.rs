@@ -16,8 +16,8 @@ use crate::ping_pong::{PingPong, PingPongParts};
 use crate::stream::{self, Receiving, Turn};
 use crate::{
     ArrivalTimes, CreditWriter, LastBytePoller, Meter, MixDraw, OpenDevice, OpenLoop, PeerTotal, Receiver,
-    ReceiverSpec, SendBuffers, SendWindow, Sender, SenderPlace, SenderSpec, SlotBuffer, Snapshot, Verification,
-    Verifier, with_data_path,
+    ReceiverSpec, RequestLoop, SendBuffers, SendWindow, Sender, SenderPlace, SenderSpec, SlotBuffer, Snapshot,
+    Verification, Verifier, with_data_path,
 };
 
 /// What an end sends in a run.
@@ -40,6 +40,7 @@ pub struct Sending {
     pub spec: SenderSpec,
     pub buffers: SendBuffers,
     pub ping_pong: Option<PingPong>,
+    pub requests: Option<RequestLoop>,
     /// It posts only in answer to the peer.
     pub only_answers: bool,
 }
@@ -113,6 +114,7 @@ pub fn new_loops(device: &OpenDevice, api: Option<Api>, spec: &QpSpec) -> Result
             receiving: Receiving::default(),
             last_byte: None,
             ping_pong: None,
+            requests: None,
             hop: None,
         }))
     }
@@ -130,6 +132,7 @@ struct LoopsOn<P: DataPath> {
     receiving: Receiving,
     last_byte: Option<LastBytePoller>,
     ping_pong: Option<PingPong>,
+    requests: Option<RequestLoop>,
     hop: Option<Box<HopLoop<P>>>,
 }
 
@@ -163,7 +166,10 @@ impl<P: DataPath> Loops for LoopsOn<P> {
         self.last_byte = Some(poller);
     }
 
-    fn start_sending(&mut self, Sending { spec, mut buffers, ping_pong, only_answers }: Sending) -> Result<()> {
+    fn start_sending(
+        &mut self,
+        Sending { spec, mut buffers, ping_pong, requests, only_answers }: Sending,
+    ) -> Result<()> {
         let mut sender = Sender::new(&self.path, spec, |qp, wr| buffers.point_at_slot(qp, 0, wr));
         sender.cycle_through(&buffers, |qp| buffers.slot_cycle(qp));
         sender.take_credits(&mut self.path, &mut buffers)?;
@@ -172,7 +178,7 @@ impl<P: DataPath> Loops for LoopsOn<P> {
                 sender.allow(&mut self.path, &mut buffers, qp, 0)?;
             }
         }
-        self.ping_pong = ping_pong;
+        (self.ping_pong, self.requests) = (ping_pong, requests);
         self.sending = Some((sender, buffers));
         Ok(())
     }
@@ -208,9 +214,10 @@ impl<P: DataPath> Loops for LoopsOn<P> {
         if let Some(ping_pong) = &mut self.ping_pong {
             ping_pong.is_starting = true;
         }
-        match &mut self.open_loop {
-            Some(open_loop) => open_loop.begin(&mut self.path, sender, buffers, meter)?,
-            None => stream::begin(sender, meter, length),
+        match (&mut self.open_loop, &mut self.requests) {
+            (Some(open_loop), _) => open_loop.begin(&mut self.path, sender, buffers, meter)?,
+            (_, Some(requests)) => requests.begin(meter, length),
+            _ => stream::begin(sender, meter, length),
         }
         Ok(())
     }
@@ -225,6 +232,9 @@ impl<P: DataPath> Loops for LoopsOn<P> {
         };
         if let Some(open_loop) = open_loop {
             return open_loop.run(path, sender, send_buffers, meter, receiver.as_mut());
+        }
+        if let Some(requests) = &mut self.requests {
+            return requests.run(path, sender, send_buffers, meter);
         }
         match (ping_pong, receiver, last_byte) {
             (Some(ping_pong), Some(poller), _) => {
@@ -254,6 +264,7 @@ impl<P: DataPath> Loops for LoopsOn<P> {
     fn snapshot(&mut self, spare: &mut Snapshot) {
         spare.totals = self.totals();
         spare.hop = self.hop.as_ref().map(|hop| hop.totals);
+        spare.first_completion_ns = self.requests.as_ref().and_then(|requests| requests.first_completion_ns);
         self.count_parts(&mut spare.part_messages);
         if let Some(open_loop) = &mut self.open_loop {
             open_loop.snapshot(spare);

@@ -1,83 +1,22 @@
-//! Where messages lie in memory, and what goes into them.
+//! Which slots a sender's messages take, and what goes into them.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use device::host::clock::{Clock, Ticks};
-use device::memory::{Buffer, HostView};
-use device::{Lkey, MemoryRegion, QpRanges, Rkey, SendWr, SlotCycle};
+use device::memory::HostView;
+use device::{BlockTable, QpRanges, Rkey, SendWr, SlotCycle};
 use model::error::Result;
-use model::hardware::{CACHE_LINE, Opcode};
+use model::hardware::Opcode;
 use model::plan::Part;
 
-use super::{CreditReader, MixDraw, SendHooks, Verifier};
+use super::slots::Cursor;
+use super::{CreditReader, MixDraw, Scatter, SendHooks, SlotBuffer, Verifier};
 
 /// Whether a message is sent inline, when those up to `inline_bytes` are.
 #[inline(always)]
 pub(super) fn goes_inline(op: Opcode, len: usize, inline_bytes: u32) -> bool {
     inline_bytes > 0 && len <= inline_bytes as usize && !op.fetches()
-}
-
-/// Each queue pair cycles through slots of its own, which share no cache line.
-#[derive(Clone, Copy, Debug)]
-pub struct SlotLayout {
-    pub size: usize,
-    pub slots: usize,
-    stride: usize,
-}
-
-impl SlotLayout {
-    pub fn new(size: usize, slots: usize) -> Self {
-        Self { size, slots, stride: size.max(1).next_multiple_of(CACHE_LINE) }
-    }
-
-    pub fn bytes(&self, qps: usize) -> usize {
-        self.stride.saturating_mul(self.slots).saturating_mul(qps)
-    }
-
-    #[inline(always)]
-    pub fn offset(&self, qp: usize, slot: usize) -> usize {
-        (qp * self.slots + slot) * self.stride
-    }
-}
-
-/// A queue pair's current slot, tracked without a division.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Cursor {
-    pub slot: usize,
-    pub lap: u8,
-    marker_bits: u8,
-}
-
-impl Default for Cursor {
-    fn default() -> Self {
-        Self { slot: 0, lap: 0, marker_bits: 0x80 }
-    }
-}
-
-impl Cursor {
-    /// Its markers count from 1, as perftest's do.
-    pub const COUNTING: Self = Self { slot: 0, lap: 1, marker_bits: 0 };
-
-    #[inline(always)]
-    pub fn advance(&mut self, layout: &SlotLayout) {
-        self.slot += 1;
-        if self.slot == layout.slots {
-            self.slot = 0;
-            self.next_lap();
-        }
-    }
-
-    #[inline(always)]
-    pub fn next_lap(&mut self) {
-        self.lap = self.lap.wrapping_add(1);
-    }
-
-    /// Differs from what the slot held a lap ago, and from untouched memory.
-    #[inline(always)]
-    pub fn marker(&self) -> u8 {
-        self.lap | self.marker_bits
-    }
 }
 
 /// The last byte of a slot that every message is sent from, if that is a marker.
@@ -99,73 +38,14 @@ impl LoneMarker<'_> {
     }
 }
 
-/// Registered memory with a slot for each message.
-#[derive(Clone)]
-pub struct SlotBuffer {
-    pub buffer: Buffer,
-    pub ranges: QpRanges<Lkey>,
-    pub layout: SlotLayout,
-}
-
-impl SlotBuffer {
-    pub fn new(region: &MemoryRegion, layout: SlotLayout) -> Self {
-        Self::over(std::slice::from_ref(region), layout)
-    }
-
-    /// One region for all queue pairs, or one for each, in one buffer.
-    pub fn over(regions: &[MemoryRegion], layout: SlotLayout) -> Self {
-        let parts = regions.iter().map(MemoryRegion::local);
-        let has_gaps = regions.len() > 1 && regions[0].local().size() > layout.bytes(1);
-        let ranges = if has_gaps { QpRanges::scattered(parts, layout.bytes(1)) } else { QpRanges::of(parts) };
-        Self { buffer: regions[0].buffer().clone(), ranges, layout }
-    }
-
-    /// Each slot starts with the pattern, and repeats it.
-    pub fn fill_with(&self, qps: usize, pattern: &[u8]) -> Result<()> {
-        let Self { buffer, layout, .. } = self;
-        let bytes = Vec::from_iter(pattern.iter().copied().cycle().take(layout.size));
-        (0..qps * layout.slots).try_for_each(|slot| buffer.write(layout.offset(0, slot), &bytes))
-    }
-
-    pub fn fill_for_reads(&self, qps: usize, verifier: &Verifier) -> Result<()> {
-        let Self { buffer, layout, .. } = self;
-        let mut slots = (0..qps).flat_map(|qp| (0..layout.slots).map(move |slot| (qp, slot)));
-        slots.try_for_each(|(qp, slot)| verifier.fill(buffer, layout.offset(qp, slot), layout.size, qp, slot as u64))
-    }
-
-    /// The number and offset of the last of `count` writes in each slot.
-    fn last_writes(&self, qp: usize, count: u64) -> impl DoubleEndedIterator<Item = (u64, usize)> {
-        let slots = self.layout.slots as u64;
-        (count.saturating_sub(slots)..count)
-            .map(move |number| (number, self.layout.offset(qp, (number % slots) as usize)))
-    }
-
-    pub fn holds_last_writes(&self, qp: usize, count: u64, verifier: &Verifier) -> bool {
-        let holds = |(number, offset)| verifier.matches(&self.buffer, offset, self.layout.size, qp, number);
-        self.last_writes(qp, count).rev().all(holds)
-    }
-
-    /// Checks what `count` writes or atomics must have left.
-    pub fn check_final_contents(&self, op: Opcode, qp: usize, count: u64, verifier: &mut Verifier, may_be_lost: bool) {
-        let Self { buffer, layout, .. } = self;
-        if op.is_atomic() {
-            verifier.check_word("the final value", qp, buffer, layout.offset(qp, 0), count);
-        } else if op.is_write() {
-            for (number, offset) in self.last_writes(qp, count) {
-                if !(may_be_lost && verifier.is_cut_off(buffer, offset, layout.size, qp, number)) {
-                    verifier.check(buffer, offset, layout.size, qp, number);
-                }
-            }
-        }
-    }
-}
-
 pub struct SendBuffersSpec {
     pub op: Opcode,
     pub qps: usize,
     pub local: SlotBuffer,
     /// Laid out like `local`. Sends have none.
     pub remote: Option<QpRanges<Rkey>>,
+    /// Given where `local` is scattered.
+    pub remote_scatter: Option<Scatter>,
     pub inline_bytes: u32,
     /// Each message's last byte is a marker, by which the peer tells it from the one before.
     pub has_markers: bool,
@@ -186,6 +66,10 @@ pub struct SendBuffers {
     gap: Ticks,
     credits: Option<CreditReader>,
     pub(super) mix: Option<MixDraw>,
+    /// One for each queue pair, where the slots are scattered.
+    tables: Box<[BlockTable]>,
+    /// Requests differ in their blocks alone.
+    only_scatters: bool,
     /// Requests differ in more than their slots.
     prepares: bool,
     /// They differ in their markers at most.
@@ -196,18 +80,37 @@ pub struct SendBuffers {
 
 impl SendBuffers {
     pub fn new(spec: SendBuffersSpec) -> Result<Self> {
-        let SendBuffersSpec { op, qps, local, remote, inline_bytes, has_markers, verifier, gap, credits } = spec;
+        let SendBuffersSpec {
+            op,
+            qps,
+            local,
+            remote,
+            remote_scatter,
+            inline_bytes,
+            has_markers,
+            verifier,
+            gap,
+            credits,
+        } = spec;
         if inline_bytes > 0 {
             local.buffer.require_host_view()?;
         }
         let marker_view = has_markers.then(|| local.buffer.require_host_view()).transpose()?;
         let cursors = || vec![Cursor::default(); qps].into();
         let is_plain = verifier.is_none() && gap == 0;
+        let tables: Box<[_]> = match (&remote, &local.scatter, &remote_scatter) {
+            (Some(remote), Some(here), Some(there)) => {
+                (0..qps).map(|qp| local.block_table(qp, remote, [here, there])).collect()
+            }
+            _ => Box::default(),
+        };
         Ok(Self {
             op,
             mix: None,
-            prepares: has_markers || !is_plain,
-            only_marks: is_plain && local.layout.slots == 1,
+            prepares: has_markers || !is_plain || !tables.is_empty(),
+            only_marks: is_plain && local.layout.slots == 1 && tables.is_empty(),
+            only_scatters: is_plain && !has_markers && !tables.is_empty(),
+            tables,
             local,
             remote,
             inline_bytes,
@@ -237,7 +140,26 @@ impl SendBuffers {
 
     #[inline(always)]
     pub fn point_at_slot(&self, qp: usize, slot: usize, wr: &mut impl SendWr) {
-        self.point_at(self.op, qp, self.local.layout.offset(0, slot), self.local.layout.size, wr);
+        match self.tables.get(qp) {
+            Some(table) => self.point_at_block(table, slot, wr),
+            None => self.point_at(self.op, qp, self.local.layout.offset(0, slot), self.local.layout.size, wr),
+        }
+    }
+
+    #[inline(always)]
+    fn point_at_block(&self, table: &BlockTable, slot: usize, wr: &mut impl SendWr) {
+        let (local, mut remote) = table.get(slot);
+        if self.op.is_atomic() && self.verifier.is_some() {
+            remote = table.get(0).1;
+        }
+        wr.set_local(
+            local,
+            self.local.buffer.host_view().filter(|_| goes_inline(self.op, local.size(), self.inline_bytes)),
+        );
+        wr.set_remote(remote);
+        if self.op.is_atomic() {
+            wr.set_operands((self.op == Opcode::FetchAdd).into(), 0);
+        }
     }
 
     /// Makes a request this part of a mix, within the first slot.
@@ -249,7 +171,7 @@ impl SendBuffers {
     /// `offset` counts from the queue pair's first slot.
     #[inline(always)]
     fn point_at(&self, op: Opcode, qp: usize, offset: usize, size: usize, wr: &mut impl SendWr) {
-        let SlotBuffer { buffer, ranges, layout } = &self.local;
+        let SlotBuffer { buffer, ranges, layout, .. } = &self.local;
         let inline = buffer.host_view().filter(|_| goes_inline(op, size, self.inline_bytes));
         wr.set_local(ranges.part(qp, layout.offset(qp, 0) + offset, size), inline);
         if let Some(remote) = &self.remote {
@@ -290,9 +212,13 @@ impl SendBuffers {
         if let Some(mix) = &self.mix {
             return self.point_at_part(qp, mix.parts[mix.drawer(qp)()], wr);
         }
+        if self.only_scatters {
+            // Bursts do not move the cursor.
+            return self.point_at_block(&self.tables[qp], number as usize % self.local.layout.slots, wr);
+        }
         let (cursor, layout) = (self.posting[qp], self.local.layout);
         self.posting[qp].advance(&layout);
-        let offset = layout.offset(qp, cursor.slot);
+        let offset = self.local.offset(qp, cursor.slot);
         if layout.slots > 1 {
             self.point_at_slot(qp, cursor.slot, wr);
         }
@@ -312,10 +238,10 @@ impl SendBuffers {
             let slot = self.retiring[qp].slot;
             self.retiring[qp].advance(layout);
             if self.op == Opcode::Read {
-                verifier.check(buffer, layout.offset(qp, slot), layout.size, qp, slot as u64);
+                verifier.check(buffer, self.local.offset(qp, slot), layout.size, qp, slot as u64);
             } else {
                 verifier.result.checked += 1;
-                verifier.check_word("a fetched value", qp, buffer, layout.offset(qp, slot), number);
+                verifier.check_word("a fetched value", qp, buffer, self.local.offset(qp, slot), number);
             }
         }
     }
@@ -349,6 +275,11 @@ impl SendHooks for SendBuffers {
     #[inline(always)]
     fn mix(&self) -> Option<&MixDraw> {
         if self.gap == 0 { self.mix.as_ref() } else { None }
+    }
+
+    #[inline(always)]
+    fn blocks(&self, qp: usize) -> Option<&BlockTable> {
+        self.tables.get(qp).filter(|_| self.only_scatters)
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use model::error::{Error, Result, failed};
 use model::hardware::Opcode;
 use model::stats::Intervals;
 
-use super::payload::Cursor;
+use super::slots::Cursor;
 use super::{CreditWriter, SlotBuffer, SlotLayout, Verifier};
 
 /// The receives that each of this many queues keeps ready to post, unless one list has more.
@@ -254,7 +254,7 @@ impl<P: DataPath> Receiver<P> {
         } else {
             self.recv_queues[qp].landing.slot
         };
-        self.slots.layout.offset(qp, slot)
+        self.slots.offset(qp, slot)
     }
 
     #[inline(never)]

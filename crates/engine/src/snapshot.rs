@@ -18,6 +18,7 @@ pub struct Snapshot {
     pub due_latencies: Vec<Recorder>,
     pub arrivals: ArrivalTimes,
     pub hop: Option<HopTotals>,
+    pub first_completion_ns: Option<u64>,
 }
 
 impl Snapshot {
@@ -67,6 +68,7 @@ impl SnapshotReader {
         let totals = Counts { posted, completions, unanswered, unsent, ..sent.counts };
         sent.counts = totals.since(&std::mem::replace(&mut self.sent, totals));
         start_after(&mut sent, &mut self.sent_until_ns);
+        sent.first_completion_ns = snapshot.first_completion_ns;
         sent.due_latencies =
             snapshot.due_latencies.iter().map(|each| each.summary(Definition::DueToCompletion)).collect();
         if let Some(totals) = snapshot.hop {

@@ -207,6 +207,11 @@ impl SendWindow {
         self.posted - self.retired < self.depth
     }
 
+    #[inline(always)]
+    pub fn has_posted_all(&self) -> bool {
+        self.posted == self.end
+    }
+
     pub fn every(&self) -> u64 {
         self.every
     }

@@ -6,6 +6,7 @@ mod break_even;
 pub mod compare;
 pub mod fabric;
 pub mod history;
+mod kv_limit;
 mod lagging;
 pub mod limits;
 pub mod peers;
@@ -22,6 +23,7 @@ pub mod suspects;
 pub mod view;
 
 pub use self::break_even::break_even;
+pub use self::kv_limit::find_kv_limit;
 pub use self::lagging::find_lagging;
 pub use self::planning::{Demand, planning};
 pub use self::rules::findings;

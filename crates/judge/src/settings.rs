@@ -67,6 +67,12 @@ const SETTINGS: &[Setting] = &[
     Setting { heading: "host", value: |case| of_origin(case, |origin| &origin.host) },
     Setting { heading: "device", value: |case| of_origin(case, |origin| &origin.device) },
     Setting { heading: "memory", value: |case| of_origin(case, |origin| &origin.other_memory) },
+    Setting { heading: "model", value: |Outcome { params, .. }| params.kv.model.as_deref().map(printable) },
+    Setting { heading: "TP", value: |Outcome { params, .. }| number(params.kv.tp) },
+    Setting { heading: "tokens", value: |Outcome { params, .. }| number(params.kv.tokens) },
+    Setting { heading: "page", value: |Outcome { params, .. }| number(params.kv.page_tokens) },
+    Setting { heading: "element", value: |Outcome { params, .. }| Some(format_size(params.kv.element_bytes?.into())) },
+    Setting { heading: "requests", value: |Outcome { params, .. }| number(params.kv.requests) },
     Setting { heading: "ranks", value: |Outcome { params, .. }| number(params.collective.ranks) },
     Setting { heading: "GPUs a host", value: |Outcome { params, .. }| number(params.collective.gpus_per_host) },
     Setting { heading: "channels", value: |Outcome { params, .. }| number(params.collective.channels) },
@@ -131,13 +137,21 @@ pub(super) fn gpus(params: &Params) -> String {
 fn length(params: &Params) -> String {
     match params.length() {
         Length::Count(count) if params.is_collective() => counted(count, "round"),
+        Length::Count(count) if params.descriptors().is_some() => counted(count, "request"),
         Length::Count(count) => format!("{count} msgs"),
         Length::Time(time) => format_duration(Duration::from_nanos(time.as_nanos() as u64)),
     }
 }
 
 /// The keys of `params` that a table shows in some other place.
-const SHOWN_ELSEWHERE: [&str; 31] = [
+const SHOWN_ELSEWHERE: [&str; 38] = [
+    "model",
+    "layers",
+    "tokens",
+    "page_tokens",
+    "tp",
+    "element_bytes",
+    "requests",
     "collective",
     "ranks",
     "gpus_per_host",
@@ -186,7 +200,11 @@ fn extras(case: &Outcome) -> String {
     let cycles_as_usual = params.memory.working_set_bytes == params.usual_working_set();
     let always_shares = params.traffic.transport.has_target_qps();
     let is_implied = |key: &str| match key {
+        "working_set_bytes" if case.scenario == Scenario::Kv => {
+            params.memory.working_set_bytes == params.ample_working_set()
+        }
         "working_set_bytes" => cycles_as_usual,
+        "access" => case.scenario == Scenario::Kv,
         "srq" => always_shares,
         "qp_timeout" => params.is_collective() && params.path.qp_timeout == USUAL_QP_TIMEOUT,
         "split_data" | "adaptive_routing" => settings[key] == false,

@@ -46,6 +46,9 @@ pub struct EndMeasurement {
     pub may_reorder_writes: bool,
     /// The run was cut short before its measured window.
     pub is_of_warmup: bool,
+    /// In `kv`, what each rail that it sent on carried from adjoining memory.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub contiguous_gbits: Vec<(u32, f64)>,
 }
 
 #[derive(Clone, Default)]
@@ -107,6 +110,11 @@ impl EndMeasurement {
         for gpu in &other.gpus {
             if !self.gpus.contains(gpu) {
                 self.gpus.push(gpu.clone());
+            }
+        }
+        for (rail, gbits) in &other.contiguous_gbits {
+            if self.contiguous_gbits.iter().all(|(known, _)| known != rail) {
+                self.contiguous_gbits.push((*rail, *gbits));
             }
         }
         self.connection = self.connection.or(other.connection);

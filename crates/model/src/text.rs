@@ -21,6 +21,7 @@ pub enum FileKind {
     Topology,
     Payload,
     Mix,
+    Model,
 }
 
 impl FileKind {
@@ -33,6 +34,7 @@ impl FileKind {
             Self::Topology => (16 << 20, "a topology"),
             Self::Payload => (64 << 20, "a payload"),
             Self::Mix => (16 << 20, "a mix"),
+            Self::Model => (16 << 20, "a model's config"),
         }
     }
 }
@@ -56,7 +58,7 @@ pub fn read(path: &Path, kind: FileKind) -> Result<String> {
     let mut bytes = Vec::new();
     (&file).take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
     // A log that was truncated while it was open starts with zeros, and a token may be any bytes.
-    if matches!(kind, FileKind::Report | FileKind::Suite | FileKind::Topology | FileKind::Mix)
+    if matches!(kind, FileKind::Report | FileKind::Suite | FileKind::Topology | FileKind::Mix | FileKind::Model)
         && bytes.windows(4).any(|four| four == [0; 4])
     {
         return Err(usage!("{} is not text, and so is not {name}; is it the right file?", path.display()));

@@ -14,6 +14,9 @@ const TIME_KEYS: [&str; 9] =
 const ORIGIN_KEYS: [&str; 3] = ["host", "device", "other_memory"];
 const COLLECTIVE_SETTINGS: [&str; 6] =
     ["collective", "ranks", "gpus_per_host", "channels", "split_data", "adaptive_routing"];
+const MEMORY_SETTINGS: [&str; 9] =
+    ["access", "regions", "model", "layers", "tokens", "page_tokens", "tp", "element_bytes", "requests"];
+const KV_KEYS: [&str; 5] = ["descriptors", "descriptor_bytes", "request_bytes", "contiguous_gbits_per_sec", "limit"];
 const COLLECTIVE_KEYS: [&str; 4] = ["time_ns", "algbw_gbytes_per_sec", "busbw_gbytes_per_sec", "share_of_rails"];
 const PART_KEYS: [&str; 6] = ["result", "part", "client_device", "server_device", "server_hostname", "lags"];
 
@@ -59,6 +62,7 @@ fn columns(report: &Report, rows: Rows) -> Vec<CsvColumn> {
     let is_added = |key: &&str| {
         ["background", "share_of_peak"].contains(key)
             || COLLECTIVE_SETTINGS.contains(key)
+            || MEMORY_SETTINGS.contains(key)
             || Params::implied_by_first_release().iter().any(|(added, _)| added == key)
     };
     let (added_settings, settings): (Vec<_>, Vec<_>) = settings.keys().map(String::as_str).partition(is_added);
@@ -87,6 +91,9 @@ fn columns(report: &Report, rows: Rows) -> Vec<CsvColumn> {
         add("/collective/slowest", "slowest_", &["cause", "ratio"]);
         add("/collective/slowest/from", "slowest_from_", &["hostname", "rank", "device"]);
         add("/collective/slowest/to", "slowest_to_", &["hostname", "rank", "device"]);
+    }
+    if report.results.iter().any(|outcome| outcome.params.descriptors().is_some()) {
+        add("/kv", "", &KV_KEYS);
     }
     if rows == Rows::WithParts {
         add("", "", &PART_KEYS);

@@ -232,6 +232,7 @@ impl<P: DataPath> Leader<'_, P> {
                 qps: 1,
                 local: SlotBuffer::new(&self.logs[qp], layout),
                 remote: Some(QpRanges::of([target])),
+                remote_scatter: None,
                 inline_bytes: params.largest_inline(),
                 has_markers: false,
                 verifier: params.run.verify.then(|| Verifier::new(true)),

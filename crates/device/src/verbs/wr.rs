@@ -13,7 +13,7 @@ use super::qp_set::{QpSet, QpStyle};
 use super::request::{SIGNALED, VerbsSendWr};
 use super::wr_copies::UNSUITED;
 use crate::burst::ListWriter;
-use crate::{Burst, Copies, SendQueue, SlotCycle};
+use crate::{BlockTable, Burst, Copies, SendQueue, SlotCycle};
 
 pub type WrDataPath = ProviderDataPath<WrApi>;
 
@@ -143,6 +143,19 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
     }
 
     #[inline(always)]
+    fn post_block_burst(
+        &mut self,
+        wr: &VerbsSendWr,
+        table: &BlockTable,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+    ) -> Result<()> {
+        match self.destination {
+            None => self.block_burst_to(None, wr, table, burst),
+            destination => self.block_burst_to(destination, wr, table, burst),
+        }
+    }
+
+    #[inline(always)]
     fn post_copies(&mut self, wr: &VerbsSendWr, copies: &mut Copies) -> Result<bool> {
         let Some(functions) = wr.post_copies else { return Ok(false) };
         // SAFETY: as in `post`.
@@ -207,6 +220,40 @@ impl WrSendQueue<'_> {
                     build(qp, destination, wr)
                 };
                 assert!(built.is_some(), "a request that its queue pair was not made for");
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn block_burst_to(
+        &self,
+        destination: Option<&Destination>,
+        wr: &VerbsSendWr,
+        table: &BlockTable,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+    ) -> Result<()> {
+        // SAFETY: as in `post`.
+        let functions = unsafe { &*self.raw };
+        let begin = match wr.raw.opcode {
+            opcode::IBV_WR_RDMA_READ => functions.wr_rdma_read,
+            opcode::IBV_WR_RDMA_WRITE => functions.wr_rdma_write,
+            _ => None,
+        };
+        let Some(begin) = begin.filter(|_| wr.has_one_pointer) else { return Ok(()) };
+        let ((blocks, indices), len) = (table.starting_at(burst.next), table.block_len());
+        self.run_burst(
+            wr,
+            burst,
+            indices,
+            // SAFETY: the writer calls this only within a list, and with an index of the table.
+            #[inline(always)]
+            move |qp, index| unsafe {
+                let block = blocks.get_unchecked(index as usize);
+                begin(qp, block.rkey, block.remote_address);
+                if let Some(destination) = destination {
+                    destination.address_open_request(qp);
+                }
+                (*qp).wr_set_sge.unwrap_unchecked()(qp, block.lkey, block.local_address, len);
             },
         )
     }

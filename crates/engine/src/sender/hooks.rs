@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use device::SendWr;
 use device::host::clock::Ticks;
+use device::{BlockTable, SendWr};
 
 use crate::{CreditReader, MixDraw};
 
@@ -24,6 +24,12 @@ pub trait SendHooks {
     /// Given where they differ only in which part of a mix they are.
     #[inline(always)]
     fn mix(&self) -> Option<&MixDraw> {
+        None
+    }
+
+    /// Given where they differ only in which block of a table they move.
+    #[inline(always)]
+    fn blocks(&self, _qp: usize) -> Option<&BlockTable> {
         None
     }
 

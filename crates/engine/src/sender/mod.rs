@@ -173,6 +173,14 @@ impl<P: DataPath> Sender<P> {
         });
     }
 
+    /// For a queue pair that has posted all it had.
+    #[inline(never)]
+    pub fn extend_and_fill(&mut self, path: &mut P, hooks: &mut impl SendHooks, qp: usize, count: u64) -> Result<()> {
+        self.queues[qp].window.extend(count);
+        self.remaining += count;
+        self.queues[qp].fill(path, hooks)
+    }
+
     pub fn stop(&mut self) {
         self.change_ends(|queue| queue.window.stop());
     }

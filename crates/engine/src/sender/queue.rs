@@ -1,6 +1,6 @@
 //! Filling one queue pair's send queue.
 
-use device::{Copies, DataPath, SendQueue, SendWr, SlotCycle};
+use device::{BlockTable, Copies, DataPath, SendQueue, SendWr, SlotCycle};
 use model::error::Result;
 
 use super::timer::{PostTimer, plain_id};
@@ -55,6 +55,8 @@ impl<P: DataPath> QpSender<P> {
                 self.post_burst(path, limit)?;
             } else if let Some(mix) = hooks.mix() {
                 self.post_mixed_burst(path, mix, limit)?;
+            } else if let Some(table) = hooks.blocks(self.qp) {
+                self.post_block_burst(path, table, limit)?;
             }
         }
         if self.window.posted() >= limit {
@@ -108,6 +110,17 @@ impl<P: DataPath> QpSender<P> {
         let id_of = move |number| timer.id_of(plain_id, number);
         if let Some(mut burst) = window.burst(limit, SlotCycle::FIXED, id_of) {
             path.send_queue(*qp)?.post_mixed_burst(parts, mix.drawer(*qp), &mut burst)?;
+            window.post_burst(&burst);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn post_block_burst(&mut self, path: &mut P, table: &BlockTable, limit: u64) -> Result<()> {
+        let Self { qp, window, timer, burst_wr, .. } = self;
+        let plain_id = plain_id(*qp);
+        if let Some(mut burst) = window.burst(limit, SlotCycle::FIXED, move |number| timer.id_of(plain_id, number)) {
+            path.send_queue(*qp)?.post_block_burst(burst_wr, table, &mut burst)?;
             window.post_burst(&burst);
         }
         Ok(())

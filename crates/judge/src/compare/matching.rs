@@ -39,6 +39,7 @@ impl Identity {
         if outcome.params.memory.working_set_bytes == Some(0) {
             settings.insert("working_set_bytes".into(), Value::Null);
         }
+        settings.retain(|key, value| !(key == "access" && value == "sequential" || key == "regions" && value == 1));
         let mut defaults = outcome.chosen.clone();
         defaults.retain(|key| !["service_level", "traffic_class", "flow_label"].contains(&key.as_str()));
         for (key, implied) in Params::implied_by_first_release() {

@@ -9,6 +9,7 @@ mod flaps;
 mod gpu_path;
 mod gpus;
 mod history;
+mod knees;
 mod lagging_rails;
 mod latency;
 mod limits;
@@ -32,6 +33,7 @@ mod versions;
 
 use model::report::{Finding, FindingCode, Outcome, Report};
 
+pub(crate) use self::knees::find as knees;
 pub(crate) use self::mesh_suspects::of_case as suspects_of_case;
 pub(crate) use self::retransmits::loss_of;
 pub(crate) use self::slow_hops::find as slow_hops;
@@ -64,6 +66,7 @@ const RULES: &[Rule] = &[
     Rule::Report(objective::of_tuning),
     Rule::Report(mesh_suspects::find),
     Rule::Report(slow_hops::find),
+    Rule::Report(knees::find),
     Rule::OneWay(failed_traffic::find),
     Rule::OneWay(latency::find),
     Rule::OneWay(line::find),

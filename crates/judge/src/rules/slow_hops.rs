@@ -38,9 +38,7 @@ fn slower_links(hosts: &[Host]) -> Vec<Finding> {
                 let place = place.clone().port(Some(name.clone()), &port.card);
                 let mut finding = link_rate::below(gbits, port.link_width, fastest[&name], "others on its rail have");
                 (finding.severity, finding.message) = (Severity::Warn, format!("{place}: {}", finding.message));
-                findings.push(
-                    finding.at(place).with_remedy("reseat or replace its cable, and check the switch port's speed"),
-                );
+                findings.push(finding.at(place));
             }
         }
     }

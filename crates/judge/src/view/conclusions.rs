@@ -18,6 +18,8 @@ pub fn conclusions(report: &Report) -> Vec<Line> {
     texts.extend(footprints(report));
     texts.extend(best_rows(report).iter().take(MOST_LINES).map(best));
     texts.extend((0..report.results.len()).filter_map(|at| beside_background(report, at)).take(MOST_LINES));
+    texts.extend(super::kv::conclusions(report));
+    texts.extend(crate::rules::knees(report).into_iter().take(MOST_LINES).map(|knee| knee.message));
     let mut lines: Vec<_> = texts.into_iter().map(Line::from).collect();
     lines.extend(report.tuning.iter().flat_map(tuning::conclusions));
     lines.extend(report.results.iter().flat_map(outages).map(Line::from));

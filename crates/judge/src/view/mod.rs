@@ -6,6 +6,7 @@ mod compare;
 mod conclusions;
 mod history;
 mod hosts;
+mod kv;
 mod limits;
 mod mesh;
 mod page;

@@ -6,7 +6,7 @@ use model::plan::{Metric, Scenario};
 use model::report::collective::Collective;
 use model::report::{Expectation, Outcome, Report, Status, Throughput};
 use model::stats::{Definition, Latency};
-use model::units::{format_gbits, format_nanos, format_rate, format_size, join};
+use model::units::{format_bytes, format_gbits, format_nanos, format_rate, format_size, join};
 
 use super::conclusions::mean_size;
 use super::phases;
@@ -87,6 +87,10 @@ fn case_fields(cases: &[Outcome]) -> Vec<Field> {
         // A mix has its sizes in its name.
         Cell { in_words: Some(String::new()), ..mean_size(run.params.mean_size().round() as u64).into() }
     }));
+    if cases.iter().any(|case| case.scenario == Scenario::Kv) {
+        fields.push(Field::new("descriptors", Setting, |run| run.params.descriptors().map(|count| count.to_string())));
+        fields.push(Field::new("request", Setting, |run| run.params.request_bytes().map(format_bytes)));
+    }
     for field in &mut fields {
         let texts: Vec<_> = cases.iter().map(|case| (field.cell)(case).text).collect();
         let longest = texts.iter().map(|text| text.chars().count()).max().unwrap_or(0);
@@ -132,17 +136,21 @@ fn figure_fields(cases: &[Outcome]) -> Vec<Field> {
         let mean = Field::new("mean", Figure, |run| run.latency.as_ref()?.mean_ns.map(format_nanos));
         fields.extend([Field::time("min", |it| it.min_ns).leaving(Leaves::Last), mean.wide(8).leaving(Leaves::Mean)]);
     }
+    if any(|case| case.scenario == Scenario::Kv) {
+        let contiguous = |run: &Outcome| run.kv.as_ref()?.contiguous_gbits_per_sec.map(format_gbits);
+        fields.push(Field::new("contiguous", Figure, contiguous).wide(12).leaving(Leaves::Mean));
+        fields.push(Field::new("limit", Figure, |run| Some(run.kv.as_ref()?.limit?.to_string())).leaving(Leaves::Last));
+    }
     if are_collectives {
         // Some tens of rounds have no tail to speak of.
         fields.push(Field::time("p50", |latency| latency.p50_ns).leaving(Leaves::FarTail));
         fields.push(Field::time("max", |latency| latency.max_ns).leaving(Leaves::Last));
     } else {
-        fields.extend([
-            Field::time("p50", |latency| latency.p50_ns),
-            Field::time("p99", |latency| latency.p99_ns),
-            Field::time("p99.9", |latency| latency.p999_ns).leaving(Leaves::FarTail),
-            Field::time("max", |latency| latency.max_ns).leaving(Leaves::MinorFigure),
-        ]);
+        fields.extend([Field::time("p50", |latency| latency.p50_ns), Field::time("p99", |latency| latency.p99_ns)]);
+        if any(|case| case.scenario != Scenario::Kv) {
+            fields.push(Field::time("p99.9", |latency| latency.p999_ns).leaving(Leaves::FarTail));
+        }
+        fields.push(Field::time("max", |latency| latency.max_ns).leaving(Leaves::MinorFigure));
     }
     if any(|case| case.scenario.is_open_loop()) {
         let unsent = Field::new("unsent", Figure, |run| Some(run.load.as_ref()?.unsent_messages.to_string()));

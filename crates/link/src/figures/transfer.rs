@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use model::error::{Result, failed};
 use model::hardware::{Api, CounterKind, Footprint, Opcode, Transport};
 use model::plan::{Case, Params, Role, Scenario, Wait};
+use model::report::kv::Kv;
 use model::report::{Direction, Outcome, ReceiverFigures, ThreadFigures, Throughput, WarningKind};
 use model::stats::{Latency, Measurement};
 use model::units::join;
@@ -72,6 +73,7 @@ pub fn describe(
     }
     outcome.set_gpus(ends.iter().flatten().flat_map(|end| end.gpus.clone()).collect());
     let sent = describe_directions(plan, ends, ports, outcome);
+    outcome.kv = kv(plan.params, ends, sent.as_ref());
     if let Some(sent) = &sent {
         describe_counts(plan, sent, ends, ports, extent, outcome);
         describe_offered(sent, outcome);
@@ -87,6 +89,19 @@ pub fn describe(
     }
     describe_ends(&summaries, ports, outcome);
     check_arrivals(plan, sent.as_ref(), ports, extent, outcome)
+}
+
+fn kv(params: &Params, ends: [Option<&EndMeasurement>; 2], sent: Option<&Measurement>) -> Option<Kv> {
+    let contiguous = ends.iter().flatten().flat_map(|end| &end.contiguous_gbits).map(|(_, gbits)| *gbits);
+    Some(Kv {
+        model: params.kv.model.clone()?,
+        descriptors: params.descriptors()?,
+        descriptor_bytes: params.traffic.size_bytes,
+        request_bytes: params.request_bytes()?,
+        contiguous_gbits_per_sec: contiguous.reduce(|sum, more| sum + more),
+        first_completion_ns: sent.and_then(|sent| sent.first_completion_ns),
+        limit: None,
+    })
 }
 
 /// Returns what the senders of both ends measured, unless none began.

@@ -13,7 +13,8 @@ use std::time::{Duration, SystemTime};
 
 use engine::stream::LOSS_TIMEOUT;
 use model::error::{Error, Reason, Result};
-use model::stats::Latency;
+use model::plan::Scenario;
+use model::stats::{Latency, Measurement};
 use serde::{Deserialize, Serialize};
 
 pub use self::gpu::PortGpu;
@@ -103,6 +104,9 @@ fn measure(step: &Step, seats: &mut [Seat], on_interval: OnInterval) -> Result<(
 }
 
 fn warm_up_and_measure(step: &Step, seats: &mut [Seat], on_interval: OnInterval) -> Result<()> {
+    if step.order.cases.iter().any(|case| case.scenario == Scenario::Kv) {
+        measure_contiguous(step, seats)?;
+    }
     if step.order.has_warmup {
         step.is_warming_up.set(true);
         step.read_counters();
@@ -124,6 +128,24 @@ fn warm_up_and_measure(step: &Step, seats: &mut [Seat], on_interval: OnInterval)
         }
         hop::end_rounds(step, pass)
     })
+}
+
+fn measure_contiguous(step: &Step, seats: &mut [Seat]) -> Result<()> {
+    step.is_warming_up.set(true);
+    step.read_counters();
+    let ending = pass::run(step, seats, PassKind::Contiguous, |_| Ok(()));
+    for end in &step.ends {
+        let Some(plan) = end.plan.contiguous() else { continue };
+        // Its messages are no descriptors, so they must not pass for those of a run that was cut short.
+        let sent = end.take_threads().into_iter().filter_map(|thread| thread.sent).filter(|sent| sent.elapsed_ns > 0);
+        let gbits =
+            |sent: Measurement| sent.counts.messages as f64 * plan.layout().size as f64 * 8.0 / sent.elapsed_ns as f64;
+        end.kept.borrow_mut().contiguous_gbits =
+            sent.map(gbits).reduce(|sum, more| sum + more).filter(|_| !end.has_failed() && ending.is_ok());
+    }
+    ending?;
+    step.is_warming_up.set(false);
+    seats.iter_mut().try_for_each(|seat| seat.worker.turn_to_pages(&step.ends[seat.end].plan))
 }
 
 fn soak(step: &Step, pass: &mut Pass, interval: Duration, on_interval: OnInterval) -> Result<()> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use device::host::clock::Clock;
 use engine::{MeterConfig, SenderPlace, SnapshotReader};
 use model::error::{Result, failed};
-use model::plan::{Role, Wait};
+use model::plan::{Role, Scenario, Wait};
 use model::units::Length;
 use model::words::Term;
 
@@ -21,9 +21,13 @@ use crate::group::Patience;
 
 /// A measuring thread answers at its next tick, and does not wake the one that asked.
 const SNAPSHOT_POLL: Duration = Duration::from_micros(500);
+const MOST_CONTIGUOUS_REQUESTS: u64 = 1000;
+const LONGEST_CONTIGUOUS: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PassKind {
+    /// What `kv` is held against.
+    Contiguous,
     Warmup,
     Measured,
     Background,
@@ -139,7 +143,13 @@ pub fn run(
 /// `None` for an end that has no thread in this pass.
 fn length_of(end: &LocalEnd, kind: PassKind) -> Option<Length> {
     let params = end.plan.params;
-    let length = if kind == PassKind::Warmup { params.warmup() } else { params.length() };
+    let length = match (kind, params.length()) {
+        (PassKind::Contiguous, _) if end.plan.case.scenario != Scenario::Kv => return None,
+        (PassKind::Contiguous, Length::Count(count)) => Length::Count(count.min(MOST_CONTIGUOUS_REQUESTS)),
+        (PassKind::Contiguous, Length::Time(time)) => Length::Time((time / 2).min(LONGEST_CONTIGUOUS)),
+        (PassKind::Warmup, _) => params.warmup(),
+        (_, length) => length,
+    };
     (end.plan.has_threads()
         && end.plan.hop.is_none_or(|hop| hop.carries())
         && !end.has_failed()
@@ -159,7 +169,7 @@ fn meter_config<'a>(step: &'a Step, end: &'a LocalEnd, mailbox: &'a Mailbox, kin
         takes_turns: false,
         bytes_per_completion: end.port.bytes_per_completion(),
         progress: match kind {
-            PassKind::Warmup => None,
+            PassKind::Contiguous | PassKind::Warmup => None,
             PassKind::Measured => Some(&step.rank.progress),
             PassKind::Background => Some(&mailbox.progress),
         },

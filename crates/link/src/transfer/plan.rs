@@ -1,9 +1,12 @@
 //! What one end needs for a case: its part in the traffic, its memory and its queues.
 
+use std::ops::Range;
+
 use device::memory::gpu::Gpu;
 use device::{AccessFlags, GRH_BYTES, QpSpec};
 use engine::{
-    CREDIT_QUEUE_DEPTH, MOST_READY_PARTS, ReceiverSpec, SenderSpec, SlotLayout, Verifier, most_ready_receives,
+    CREDIT_QUEUE_DEPTH, MOST_READY_PARTS, ReceiverSpec, RequestLoop, Scatter, SenderSpec, SlotLayout, Verifier,
+    most_ready_receives,
 };
 use model::hardware::{Opcode, Port, Transport};
 use model::plan::{Case, Params, Role, Scenario, TrafficParams};
@@ -21,6 +24,13 @@ const SPARSE_SERVICE_TIMES: u64 = 13;
 const PART_BYTES: u64 = 256;
 const REQUEST_BYTES: u64 = 384;
 const RECEIVE_BYTES: u64 = 64;
+/// In a table, and in the orders of both ends.
+const BLOCK_BYTES: u64 = 32;
+/// A working set with more messages than this has gaps between them.
+const MOST_BLOCKS: u64 = 1 << 22;
+/// Larger messages are no faster, and on a slow link would look like a hang.
+const LARGEST_PIECE: u64 = 8 << 20;
+const PIECES_IN_FLIGHT: u32 = 16;
 
 /// What one end does in a case of plain verbs.
 #[derive(Clone, Copy)]
@@ -46,6 +56,10 @@ pub struct TransferPlan<'a> {
     pub lasting: Option<LastingRoom>,
     /// Given in a collective, which has its own memory and queues.
     pub hop: Option<HopPlan>,
+    /// The most that its port takes in one message.
+    largest_message: u64,
+    /// Given while `kv` moves its requests from adjoining memory: in how many messages each.
+    pieces: Option<u64>,
 }
 
 /// perftest keeps its queue pairs and memory for all its sizes, so they have room for each.
@@ -79,12 +93,40 @@ impl<'a> TransferPlan<'a> {
             qps: params.traffic.qps as usize,
             lasting: None,
             hop: None,
+            largest_message: port.limits.largest_message(params.traffic.op).max(params.traffic.size_bytes),
+            pieces: None,
         }
     }
 
     /// Both ends post, and each is done when its rank's rounds are.
     pub(super) fn for_hop(self, hop: HopPlan) -> Self {
         Self { initiates: true, is_target: false, qps: hop.qps(), hop: Some(hop), ..self }
+    }
+
+    /// For `kv`: the same requests in large messages, through the same memory in order.
+    pub(super) fn contiguous(self) -> Option<Self> {
+        let largest = LARGEST_PIECE.min(self.largest_message).min(self.layout().bytes(1) as u64);
+        let pieces = self.params.request_bytes()?.div_ceil(largest.max(1)).max(self.qps as u64);
+        Some(Self { pieces: Some(pieces), ..self })
+    }
+
+    pub(super) fn requests(&self) -> Option<RequestLoop> {
+        Some(RequestLoop::new(self.pieces.or(self.params.descriptors())?, self.params.kv.requests?, self.qps))
+    }
+
+    /// Of the initiator's memory, or of the target's.
+    pub(super) fn scatter(&self, is_of_target: bool) -> Option<Scatter> {
+        let seed = self.params.is_random().then(|| self.params.load.seed.unwrap_or(1) << 1 | u64::from(is_of_target));
+        (self.params.scatters() && self.pieces.is_none())
+            .then(|| Scatter::new(self.layout().slots * self.qps, self.params.regions() as usize, seed))
+    }
+
+    /// The ranges of bytes to register.
+    pub(super) fn regions(&self, layout: SlotLayout, qps: usize) -> impl Iterator<Item = Range<usize>> {
+        let count = if self.params.tuning.region_per_qp { qps } else { self.params.regions() as usize };
+        let slots = layout.slots * qps;
+        Scatter::regions(slots, count.min(slots.max(1)))
+            .map(move |slots| layout.offset(0, slots.start)..layout.offset(0, slots.end))
     }
 
     /// In perftest's ping-pong, both ends time their own messages.
@@ -150,7 +192,7 @@ impl<'a> TransferPlan<'a> {
     pub fn ends_with_empty_read(&self) -> bool {
         // A queue pair that is busy sending checks even an empty read's key, and ends the connection.
         let target_sends = self.params.run.bidirectional || self.params.any_op(Opcode::fetches);
-        self.is_iwarp && self.is_software && self.case.scenario == Scenario::Bw && !target_sends
+        self.is_iwarp && self.is_software && self.case.scenario.fills_its_queues() && !target_sends
     }
 
     pub fn uses_card_clock(&self) -> bool {
@@ -160,7 +202,7 @@ impl<'a> TransferPlan<'a> {
     pub fn verifier(&self) -> Option<Verifier> {
         let is_shuffled = self.is_efa && !self.ping_pong && self.params.any_op(Opcode::consumes_receive);
         let knows_order = self.is_reliable() && !(self.params.queues.srq && self.qps > 1) && !is_shuffled;
-        self.params.run.verify.then(|| Verifier::new(knows_order))
+        (self.params.run.verify && self.pieces.is_none()).then(|| Verifier::new(knows_order))
     }
 
     /// The initiator's memory, which the target of one-sided verbs mirrors.
@@ -181,10 +223,20 @@ impl<'a> TransferPlan<'a> {
             false if verify => depth,
             _ => 1,
         };
-        SlotLayout::new(
-            size_bytes as usize,
-            (self.params.memory.working_set_bytes.unwrap_or(0) / one_lap).max(least.into()) as usize,
-        )
+        let slots = (self.params.memory.working_set_bytes.unwrap_or(0) / one_lap).max(least.into());
+        let mut layout = SlotLayout::new(size_bytes as usize, slots as usize);
+        if self.params.scatters() {
+            let most = MOST_BLOCKS.max(self.params.descriptors_at_once().unwrap_or(0)).div_ceil(self.qps as u64);
+            // Thinning leaves at least half of that.
+            layout = layout.thinned_to(most.max(2 * u64::from(least)) as usize);
+        }
+        match self.pieces.zip(self.params.request_bytes()) {
+            Some((pieces, bytes)) => {
+                let one = SlotLayout::new((bytes / pieces) as usize, 1);
+                SlotLayout::new(one.size, layout.bytes(1) / one.bytes(1))
+            }
+            None => layout,
+        }
     }
 
     fn header(&self) -> usize {
@@ -241,7 +293,10 @@ impl<'a> TransferPlan<'a> {
         let ready_parts = (params.load.mix.len() * self.qps).min(MOST_READY_PARTS) as u64;
         let ready_receives =
             (most_ready_receives(self.recv_queues()) * self.recv_queues() * usize::from(self.receives())) as u64;
+        let blocks = if params.scatters() { (self.layout().slots * self.qps) as u64 } else { 0 };
         let own = 16 * in_flight
+            + BLOCK_BYTES * blocks
+            + REQUEST_BYTES * u64::from(params.regions() - 1)
             + RECEIVE_BYTES * ready_receives
             + PART_BYTES * params.load.mix.len() as u64
             + REQUEST_BYTES * ready_parts;
@@ -289,7 +344,7 @@ impl<'a> TransferPlan<'a> {
     pub fn sample_every(&self) -> Option<u64> {
         let is_cheap = self.case.scenario != Scenario::Bw || self.params.traffic.size_bytes >= 4096 || self.is_software;
         let list = u64::from(self.params.traffic.post_list);
-        if self.ping_pong {
+        if self.ping_pong || self.case.scenario == Scenario::Kv {
             None
         } else if !is_cheap {
             Some(SPARSE_SAMPLING)
@@ -313,7 +368,7 @@ impl<'a> TransferPlan<'a> {
 
     pub fn sender(&self) -> SenderSpec {
         let params = self.params;
-        SenderSpec {
+        let spec = SenderSpec {
             op: params.load.mix.is_empty().then_some(params.traffic.op),
             qps: self.qps,
             depth: self.case.send_queue_depth(),
@@ -323,6 +378,10 @@ impl<'a> TransferPlan<'a> {
             poll_batch: params.poll_batch(),
             time_every: if self.is_fast_open_loop() { Some(SPARSE_SERVICE_TIMES) } else { self.sample_every() },
             unordered_span: self.is_efa.then(|| params.message_span().max(self.case.send_queue_depth())),
+        };
+        match self.pieces {
+            Some(_) => SenderSpec { depth: spec.depth.min(PIECES_IN_FLIGHT), signal_every: 1, post_list: 1, ..spec },
+            None => spec,
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use device::memory::gpu::GpuInfo;
 use engine::Verification;
 use model::error::{Result, failed};
-use model::plan::{Role, Wait};
+use model::plan::{Role, Scenario, Wait};
 
 use super::hop::{HopPlanner, SharedSlots};
 use super::pass::Seat;
@@ -72,12 +72,11 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
     let (mut wanted, mut hops) = (Vec::new(), HopPlanner::default());
     for (flow, role, own) in order.own_flows() {
         let (case, port) = (&order.cases[flow.case], &rank.offered_port(own.port)?.port);
-        let mut plan = TransferPlan::new(case, role, port);
         // Only an open port knows its limits. One that cannot be opened fails its flows below.
-        let open = flow.hop.and_then(|_| rank.port(own.port).ok());
-        if let Some(hop) =
-            hops.plan(case, flow, role, own.port, open.as_ref().map_or(port, |open| &open.endpoint().port))
-        {
+        let open = (flow.hop.is_some() || case.scenario == Scenario::Kv).then(|| rank.port(own.port).ok()).flatten();
+        let port = open.as_ref().map_or(port, |open| &open.endpoint().port);
+        let mut plan = TransferPlan::new(case, role, port);
+        if let Some(hop) = hops.plan(case, flow, role, own.port, port) {
             plan = plan.for_hop(hop);
         }
         wanted.push(Wanted { flow, role, port_index: own.port, plan });

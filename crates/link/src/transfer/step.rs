@@ -46,6 +46,7 @@ pub struct LocalEnd<'a> {
 
 #[derive(Default)]
 pub struct Kept {
+    pub contiguous_gbits: Option<f64>,
     /// Since the leader was last told.
     pub threads: Vec<ThreadMeasurement>,
     /// Each thread's, of all passes.
@@ -117,6 +118,7 @@ impl<'a> LocalEnd<'a> {
             connection: self.connection,
             may_reorder_writes: self.may_reorder_writes,
             is_of_warmup: false,
+            contiguous_gbits: Vec::from_iter(kept.contiguous_gbits.map(|gbits| (self.flow.rail, gbits))),
         }
     }
 }

@@ -8,8 +8,8 @@ use device::{AccessFlags, DeviceClock, MemoryRegion, QpRanges, QpSpec, RemoteBuf
 use engine::collective::HopSpec;
 use engine::ping_pong::PingPong;
 use engine::{
-    CREDIT_VALUES, CreditReader, Granting, LastBytePoller, Loops, SendBuffers, SendBuffersSpec, Sending, SlotBuffer,
-    SlotLayout, Verification, new_loops,
+    CREDIT_VALUES, CreditReader, Granting, LastBytePoller, Loops, Scatter, SendBuffers, SendBuffersSpec, Sending,
+    SlotBuffer, SlotLayout, Verification, new_loops,
 };
 use model::error::{Result, failed};
 use model::hardware::{Footprint, Opcode};
@@ -47,10 +47,16 @@ pub struct Worker {
     source: Option<Vec<MemoryRegion>>,
     target: Option<Vec<MemoryRegion>>,
     credit_counts: Option<MemoryRegion>,
+    /// The peer's memory, while `kv` has yet to move its pages.
+    pool: Option<QpRanges<Rkey>>,
     /// Kept for a multicast's groups.
     own_qps: QpOffer,
     /// In a collective, until it is connected.
     hop: Option<HopSpec>,
+}
+
+fn slots_in(regions: &[MemoryRegion], layout: SlotLayout, scatter: Option<Scatter>) -> SlotBuffer {
+    scatter.map_or_else(|| SlotBuffer::over(regions, layout), |scatter| SlotBuffer::scattered(regions, layout, scatter))
 }
 
 impl Worker {
@@ -61,22 +67,20 @@ impl Worker {
         let new_regions = |layout: SlotLayout, qps: usize| {
             let bytes = layout.bytes(qps);
             let buffer = gpu.map_or_else(|| port.allocate(bytes), |gpu| gpu.allocate(bytes))?;
-            let count = if plan.params.tuning.region_per_qp { qps } else { 1 };
-            let each = bytes / count;
-            let register = |part| port.register(&buffer, part * each..(part + 1) * each, plan.region_access());
-            (0..count).map(register).collect::<Result<Vec<_>>>()
+            let register = |range| port.register(&buffer, range, plan.region_access());
+            plan.regions(layout, qps).map(register).collect::<Result<Vec<_>>>()
         };
         let (target_layout, target_qps) = plan.target_layout();
         let source = plan.posts().then(|| new_regions(plan.source_layout(), plan.qps)).transpose()?;
         let target = plan.is_target.then(|| new_regions(target_layout, target_qps)).transpose()?;
         if let (Some(pattern), Some(source)) = (&port.rank.config.own.payload, &source) {
-            SlotBuffer::over(source, plan.source_layout()).fill_with(plan.qps, pattern)?;
+            slots_in(source, plan.source_layout(), plan.scatter(false)).fill_with(plan.qps, pattern)?;
         }
         // A written ping-pong's target must not look as if a message had come.
         if let Some(target) = &target
             && plan.params.traffic.op.fetches()
         {
-            let slots = SlotBuffer::over(target, target_layout);
+            let slots = slots_in(target, target_layout, plan.scatter(true));
             if let Some(pattern) = &port.rank.config.own.payload {
                 slots.fill_with(plan.qps, pattern)?;
             }
@@ -116,6 +120,7 @@ impl Worker {
             source: None,
             target: None,
             credit_counts: None,
+            pool: None,
             own_qps: QpOffer::default(),
             hop: None,
         })
@@ -186,8 +191,17 @@ impl Worker {
             let recv_depth = plan.params.queues.recv_depth.unwrap_or(0);
             credits = Some(CreditReader::new(counts, plan.qps, recv_depth, receives_per_grant)?);
         }
-        self.start_sending(plan, remote, credits)?;
+        let contiguous = plan.contiguous();
+        self.pool = contiguous.and_then(|_| remote.clone());
+        self.start_sending(&contiguous.unwrap_or(*plan), remote, credits)?;
         Ok(connection)
+    }
+
+    /// After `kv`'s contiguous transfer.
+    pub(super) fn turn_to_pages(&mut self, plan: &TransferPlan) -> Result<()> {
+        let Some(pool) = self.pool.take() else { return Ok(()) };
+        let _pinned = pin(self.core)?;
+        self.start_sending(plan, Some(pool), None)
     }
 
     pub fn start_receiving(&mut self, plan: &TransferPlan) -> Result<()> {
@@ -195,11 +209,11 @@ impl Worker {
         if plan.receives() {
             self.loops.start_receiving(
                 plan.receiver(),
-                SlotBuffer::over(regions, plan.target_layout().0),
+                slots_in(regions, plan.target_layout().0, plan.scatter(true)),
                 plan.verifier(),
             )?;
         } else if plan.ping_pong {
-            let slots = SlotBuffer::over(regions, plan.layout());
+            let slots = slots_in(regions, plan.layout(), plan.scatter(true));
             let mut poller = LastBytePoller::new(slots, plan.qps, !plan.survives_loss(), plan.verifier())?;
             poller.is_in_order = plan.layout().size == 1 || self.loops.connector().lands_writes_in_order(0);
             if plan.lasting.is_some() {
@@ -223,8 +237,9 @@ impl Worker {
         let mut buffers = SendBuffers::new(SendBuffersSpec {
             op: plan.params.traffic.op,
             qps: plan.qps,
-            local: SlotBuffer::over(source, plan.layout()),
+            local: slots_in(source, plan.layout(), plan.scatter(false)),
             remote,
+            remote_scatter: plan.scatter(true),
             inline_bytes: plan.params.traffic.inline_bytes.unwrap_or(0),
             has_markers: plan.has_markers(),
             verifier: plan.verifier(),
@@ -236,7 +251,13 @@ impl Worker {
         }
         let ping_pong =
             plan.ping_pong.then(|| PingPong::new(plan.qps, plan.params.traffic.depth, !plan.survives_loss()));
-        self.loops.start_sending(Sending { spec: plan.sender(), buffers, ping_pong, only_answers: !plan.initiates })
+        self.loops.start_sending(Sending {
+            spec: plan.sender(),
+            buffers,
+            ping_pong,
+            requests: plan.requests(),
+            only_answers: !plan.initiates,
+        })
     }
 
     pub(super) fn clear_target(&self) -> Result<()> {
@@ -254,7 +275,8 @@ impl Worker {
     /// The slots that the peer's stream has left its last messages in.
     fn written_slots(&self, plan: &TransferPlan) -> Option<SlotBuffer> {
         let target = self.target.as_ref()?;
-        (!plan.ping_pong).then(|| SlotBuffer::over(target, plan.target_layout().0))
+        (!plan.ping_pong && plan.params.run.verify)
+            .then(|| slots_in(target, plan.target_layout().0, plan.scatter(true)))
     }
 
     pub(super) fn holds_peers_writes(&self, plan: &TransferPlan) -> bool {

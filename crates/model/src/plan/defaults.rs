@@ -32,7 +32,8 @@ impl Case {
     /// Two must fit, or the link would rest between one list's completion and the next one's doorbell.
     pub fn usual_list(&self) -> u32 {
         let TrafficParams { size_bytes, depth, signal_every, .. } = self.params.traffic;
-        if size_bytes > LARGEST_IN_LISTS || self.params.tuning.gap_ns.unwrap_or(0) > 0 {
+        if size_bytes > LARGEST_IN_LISTS && self.scenario != Scenario::Kv || self.params.tuning.gap_ns.unwrap_or(0) > 0
+        {
             return 1;
         }
         let keeps_signals = |list: u32, every: u32| {
@@ -132,6 +133,12 @@ impl Resolved {
         if params.memory.relaxed_ordering.is_open() {
             params.memory.relaxed_ordering = (!polls_memory).into();
             self.chosen.push("relaxed_ordering".into());
+        }
+        if let (None, Some(bytes), true) =
+            (params.memory.working_set_bytes, params.ample_working_set(), params.load.mix.is_empty())
+        {
+            params.memory.working_set_bytes = Some(bytes);
+            self.chosen.push("working_set_bytes".into());
         }
         let is_stream = (*scenario == Scenario::Bw || scenario.is_open_loop()) && params.load.mix.is_empty();
         // perftest polls one address.
@@ -241,7 +248,9 @@ impl Resolved {
         let every = match params.traffic.size_bytes {
             _ if is_efa => 1,
             _ if is_ping_pong => PING_PONG_SIGNAL_EVERY,
-            size if size > 8192 || self.case.scenario != Scenario::Bw || signals_all => 1,
+            _ if signals_all || !self.case.scenario.fills_its_queues() => 1,
+            // A request is timed as a whole, so its pages need no signals of their own.
+            size if size > 8192 && self.case.scenario == Scenario::Bw => 1,
             _ => (params.traffic.depth / 4)
                 .clamp(1, 64)
                 .next_multiple_of(params.traffic.post_list)

@@ -15,6 +15,10 @@ pub(super) fn check(case: &Case, port: &Port, owner: &str) -> Result<()> {
     let traffic = &params.traffic;
     let because = format!("{owner} is EFA, which");
     let verbs = limits.provider.verbs_of(traffic.transport);
+    require!(
+        params.regions() == 1 || !params.any_op(Opcode::consumes_receive),
+        "{because} needs a buffer in each receive; with --regions, use write"
+    );
     for part in params.parts() {
         let (op, most) = (part.op, limits.largest_message(part.op));
         let library = if op.is_write() { ". Writes need rdma-core 46 or later, and a card that has them" } else { "" };

@@ -1,6 +1,7 @@
 //! Options or a suite file, turned into validated cases.
 
 pub mod acceptance;
+mod access;
 mod background;
 pub mod collective;
 mod data_path;
@@ -10,11 +11,13 @@ mod efa;
 mod gpu;
 pub mod hostlist;
 mod iwarp;
+pub mod kv;
 mod label;
 mod limit;
 pub mod load;
 pub mod mix;
 mod mix_file;
+pub mod model_config;
 pub mod options;
 mod params;
 mod pattern;
@@ -37,6 +40,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::access::Access;
 pub use self::background::{Background, BackgroundFrom};
 pub use self::label::{Label, parse_label};
 pub use self::limit::{ExpectOptions, Limit, Metric, Relation};
@@ -75,10 +79,11 @@ pub enum Scenario {
     Quorum,
     Failover,
     Collective,
+    Kv,
 }
 
 impl Scenario {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Lat,
         Self::Bw,
         Self::Load,
@@ -89,6 +94,7 @@ impl Scenario {
         Self::Quorum,
         Self::Failover,
         Self::Collective,
+        Self::Kv,
     ];
 
     /// The name of a case that was given none.
@@ -106,11 +112,17 @@ impl Scenario {
             Self::Lat | Self::Bw | Self::Quorum => Definition::PostToCompletion,
             Self::Load | Self::Capacity => Definition::DueToCompletion,
             Self::Migrate | Self::Getput | Self::Copy | Self::Failover | Self::Collective => Definition::Step,
+            Self::Kv => Definition::WholeRequest,
         }
     }
 
     pub fn is_workload(self) -> bool {
-        !matches!(self, Self::Lat | Self::Bw | Self::Collective) && !self.is_open_loop()
+        !matches!(self, Self::Lat | Self::Collective) && !self.fills_its_queues() && !self.is_open_loop()
+    }
+
+    /// It posts as fast as its queues allow.
+    pub fn fills_its_queues(self) -> bool {
+        matches!(self, Self::Bw | Self::Kv)
     }
 
     pub fn is_open_loop(self) -> bool {

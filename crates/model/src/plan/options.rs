@@ -10,7 +10,7 @@ use crate::hardware::{Opcode, Transport};
 use crate::units::Sweep;
 
 /// The lists that vary faster than the verb, the fastest last. The order numbers a plan's cases.
-const INNER_SWEEPS: [&str; 13] = [
+const INNER_SWEEPS: [&str; 16] = [
     "transport",
     "threads",
     "qps",
@@ -19,6 +19,9 @@ const INNER_SWEEPS: [&str; 13] = [
     "post_list",
     "inline",
     "size",
+    "access",
+    "regions",
+    "working_set",
     "background",
     "background_depth",
     "background_from",

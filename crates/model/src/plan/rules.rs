@@ -47,7 +47,9 @@ impl Case {
     /// Refuses what no device could run.
     pub fn check(&self) -> Result<()> {
         super::collective::rules::check(self)?;
+        super::kv::check(self)?;
         check_ranges(&self.params)?;
+        super::access::check(self)?;
         super::transport::check(self)?;
         check_verb(&self.params)?;
         super::gpu::check(self)?;

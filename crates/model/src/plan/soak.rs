@@ -30,12 +30,14 @@ impl Soak {
             (Scenario::Collective, _) if case.params.length.duration_ns.is_none() => {
                 Err(usage!("{option} needs a run of a known time; give --duration"))
             }
-            (Scenario::Lat | Scenario::Bw | Scenario::Load | Scenario::Collective, Length::Time(_)) => Ok(()),
-            (Scenario::Lat | Scenario::Bw | Scenario::Load, _) => {
+            (Scenario::Lat | Scenario::Bw | Scenario::Load | Scenario::Kv | Scenario::Collective, Length::Time(_)) => {
+                Ok(())
+            }
+            (Scenario::Lat | Scenario::Bw | Scenario::Load | Scenario::Kv, _) => {
                 Err(usage!("{option} needs a run of a known time; give --duration in place of --iters"))
             }
             (other, _) => {
-                Err(usage!("{option} is for lat, bw, load and collectives, and not for {other}; leave it out"))
+                Err(usage!("{option} is for lat, bw, load, kv and collectives, and not for {other}; leave it out"))
             }
         })
     }

@@ -57,6 +57,7 @@ pub enum FindingCode {
     Retransmits,
     Stalls,
     Slow,
+    Knee,
     Congestion,
     Latency,
     NotMeasured,

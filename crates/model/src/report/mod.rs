@@ -6,6 +6,7 @@ mod finding;
 mod gpu;
 mod host;
 mod interval;
+pub mod kv;
 mod load;
 pub mod mesh;
 mod origin;

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::collective::Collective;
+use super::kv::Kv;
 use super::mesh::Ends;
 use super::{
     Capacity, Expectation, GpuFacts, Load, Origin, Outage, PartFigures, Phase, Rail, VerbFigures, Warning, WarningKind,
@@ -89,6 +90,9 @@ pub struct Outcome {
     /// `messages` then counts rounds, `bytes` are what one host sent, and `latency` is of a round at any rank.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collective: Option<Collective>,
+    /// `messages` then counts descriptors, and `latency` is of a whole request, on the slowest rail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kv: Option<Kv>,
     /// With `--rails`. The result's own figures are the sum of those that ran to the end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rails: Vec<Rail>,
@@ -310,6 +314,7 @@ impl Outcome {
             load: None,
             capacity: None,
             collective: None,
+            kv: None,
             rails: Vec::new(),
             gpus: Vec::new(),
             details: Details::default(),

@@ -187,7 +187,7 @@ impl WarningKind {
         let count = outcome
             .latency
             .as_ref()
-            .filter(|_| !matches!(outcome.scenario, Scenario::Bw | Scenario::Collective))?
+            .filter(|_| !matches!(outcome.scenario, Scenario::Bw | Scenario::Kv | Scenario::Collective))?
             .count;
         let slo = &outcome.params.load.slo;
         let matters = |metric: Metric| match slo.is_empty() {

@@ -75,6 +75,9 @@ pub struct Measurement {
     /// In a collective, where `messages` are rounds and `bytes` those of the slices.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waits: Option<Waits>,
+    /// In `kv`, the shortest time from the start of a request on empty queues to its first completion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_completion_ns: Option<u64>,
 }
 
 impl Measurement {
@@ -91,6 +94,7 @@ impl Measurement {
         if let Some(more) = &other.waits {
             self.waits.get_or_insert_default().merge(more);
         }
+        self.first_completion_ns = self.first_completion_ns.into_iter().chain(other.first_completion_ns).min();
         Latency::merge(&mut self.latency, other.latency.as_ref());
         self.intervals.merge(&other.intervals);
         self.stalls.merge(&other.stalls);

@@ -18,6 +18,8 @@ pub enum Definition {
     DueToCompletion,
     /// From the start to the end of one step of a workload.
     Step,
+    /// From the start of a KV cache's transfer until its last page has completed.
+    WholeRequest,
     /// Half of a round trip. Only results imported from perftest have it.
     HalfRoundTrip,
 }
@@ -29,6 +31,7 @@ impl Definition {
             Self::PostToCompletion => "post to completion",
             Self::DueToCompletion => "due to completion",
             Self::Step => "one cycle",
+            Self::WholeRequest => "a whole request",
             Self::HalfRoundTrip => "half a round trip",
         }
     }

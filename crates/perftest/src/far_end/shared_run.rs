@@ -267,6 +267,10 @@ impl PerftestRun {
             self.cm != CmUse::ControlAndData || self.transport != Transport::Ud || data_path.api != Some(Api::Mlx5),
             "--api mlx5 cannot find a UD peer through rdma_cm; use --api wr"
         );
+        require!(
+            !case.params.scatters(),
+            "perftest has one region, and takes it in order; leave out --access and --regions"
+        );
         let most = if case.is_ping_pong() { 0 } else { u64::from(CYCLE_BYTES) * u64::from(self.qps) };
         require!(
             memory.working_set_bytes.is_none_or(|bytes| bytes <= most),

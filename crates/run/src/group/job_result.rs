@@ -115,6 +115,7 @@ impl Planned {
         let rails = measured.rails.iter().map(|(ports, _)| ports.clone()).collect();
         Pairing { rails, ..Pairing::clone(&self.pairing) }.annotate(&self.resolved, &mut outcome);
         judge::find_lagging(&mut outcome);
+        judge::find_kv_limit(&mut outcome);
         (outcome, fault)
     }
 

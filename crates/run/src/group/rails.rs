@@ -2,6 +2,7 @@
 
 use model::plan::Scenario;
 use model::report::{Outcome, Rail, Status, Throughput, Warning, WarningKind};
+use model::stats::Latency;
 use model::units::{join, printable};
 
 /// The sum of the rails' rates may be this much above their rate from first start to last end.
@@ -19,6 +20,11 @@ fn sum_of(whole: Throughput, parts: impl Iterator<Item = Throughput>) -> Through
 /// Makes the result's rates the sum of those of the rails at `places`, whose messages it has counted already.
 pub fn add_up(outcome: &mut Outcome, places: &[usize]) {
     let rails: Vec<_> = places.iter().filter_map(|at| outcome.rails.get(*at)).collect();
+    if outcome.kv.is_some() {
+        // A request is whole once every rail's share has arrived.
+        let mean_ns = |latency: &&Latency| latency.mean_ns.unwrap_or(0.0) as u64;
+        outcome.latency = rails.iter().filter_map(|rail| rail.latency.as_ref()).max_by_key(mean_ns).cloned();
+    }
     let over_span = outcome.flow.messages_per_sec;
     outcome.flow = sum_of(outcome.flow, rails.iter().map(|rail| rail.flow));
     for (at, way) in outcome.details.directions.iter_mut().enumerate() {

@@ -59,7 +59,7 @@ impl RingContents {
 
 /// It leaves messages that would gain from BlueFlame.
 #[inline(always)]
-fn may_post<F>(sq: &Sq, burst: &Burst<F>) -> bool {
+pub fn may_post<F>(sq: &Sq, burst: &Burst<F>) -> bool {
     burst.next < burst.end && !sq.one_in_flight && sq.has_room_for(burst.end - burst.next)
 }
 

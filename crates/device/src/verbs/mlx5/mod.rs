@@ -1,6 +1,7 @@
 //! `--api mlx5`: WQEs written and CQEs read directly. The provider only creates and connects the queues.
 
 mod barrier;
+mod block_burst;
 mod burst;
 mod cq;
 mod library;

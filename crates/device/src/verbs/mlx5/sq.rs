@@ -11,7 +11,7 @@ use super::library::dv;
 use super::wqe::{self, BLOCK_BYTES, BLOCK_SEGMENTS, INLINE_HEADER_BYTES, Mlx5SendWr, Outline, Segment};
 use crate::memory::copy_racing;
 use crate::verbs::provider::refused;
-use crate::{Burst, Copies, QpSpec, SendQueue, SlotCycle};
+use crate::{BlockTable, Burst, Copies, QpSpec, SendQueue, SlotCycle};
 
 const SEND_RECORD: usize = 1;
 const MOST_BLOCKS: u64 = 1 << 15;
@@ -405,6 +405,16 @@ impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
     #[inline(always)]
     fn post_burst(&mut self, wr: &Mlx5SendWr, burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
         super::burst::post(self.sq, self.doorbell, wr, burst)
+    }
+
+    #[inline(always)]
+    fn post_block_burst(
+        &mut self,
+        wr: &Mlx5SendWr,
+        table: &BlockTable,
+        burst: &mut Burst<impl FnMut(u64) -> u64>,
+    ) -> Result<()> {
+        super::block_burst::post(self.sq, self.doorbell, wr, table, burst)
     }
 
     #[inline(always)]

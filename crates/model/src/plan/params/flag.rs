@@ -24,6 +24,7 @@ pub mod scope {
     /// `check`, which takes only what chooses a path.
     pub const CHECK: u8 = 32;
     pub const COLLECTIVE: u8 = 64;
+    pub const KV: u8 = 128;
 }
 
 /// The sections of `--help`, in order.

@@ -10,18 +10,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Switch;
-use super::flag::scope::{ACCEPT, CHECK, COLLECTIVE, OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
+use super::flag::scope::{ACCEPT, CHECK, COLLECTIVE, KV, OPEN_LOOP, TIMED_WORKLOAD, VERBS, WORKLOAD};
 use super::flag::{BoundFlag, Flag, Heading, declare_params};
 use crate::hardware::{Api, GpuChoice, GpuRegistration, Opcode, PathAttr, Transport};
+use crate::plan::access::{Access, accesses};
 use crate::plan::collective::CollectiveOp;
 use crate::plan::values::{apis, core_list, count, counts, gpus, mtus, nanos, seed, sizes, small_sizes, transports};
 use crate::plan::workload::Workload;
 use crate::plan::{Background, Limit, Part, Spacing, background};
-use crate::units::{parse_length, parse_positive, parse_size};
+use crate::units::{parse_length, parse_positive};
 
 const ALL: u8 = ALL_PAIRS | COLLECTIVE;
-const ALL_PAIRS: u8 = VERBS | WORKLOAD | ACCEPT;
-const TIMED: u8 = VERBS | TIMED_WORKLOAD | COLLECTIVE;
+const ALL_PAIRS: u8 = VERBS | KV | WORKLOAD | ACCEPT;
+const TIMED: u8 = VERBS | KV | TIMED_WORKLOAD | COLLECTIVE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -42,23 +43,23 @@ declare_params! {
     traffic: TrafficParams {
         op: Opcode = Opcode::Write;
         transport: Transport = Transport::Rc
-            => Flag::list("transport", "NAME", transports, "rc, uc, ud, xrc, dc or srd [default: srd on EFA, else rc]").short('c');
+            => Flag::list("transport", "NAME", transports, "rc, uc, ud, xrc, dc or srd [default: srd on EFA, else rc]").short('c').taken_by(VERBS | KV);
         size_bytes: u64 = 8
             => Flag::list("size", "BYTES", sizes,
                 "Bytes in each message [default: 8 for lat and atomics, 64K for bw, otherwise 4K]").short('s');
         /// Messages outstanding on each queue pair.
         depth: u32 = 1
             => Flag::list("depth", "N", counts,
-                "Messages outstanding on each queue pair [default: 1 for lat, otherwise 128]").short('t');
+                "Messages outstanding on each queue pair [default: 1 for lat, 256 for kv, otherwise 128]").short('t').taken_by(VERBS | KV);
         signal_every: Option<u32> = None
             => Flag::list("signal-every", "N", counts,
-                "Ask for a completion on every Nth message [default: chosen, and reported]").short('Q');
+                "Ask for a completion on every Nth message [default: chosen, and reported]").short('Q').taken_by(VERBS | KV);
         mtu_bytes: Option<u32> = None
             => Flag::list("mtu", "BYTES", mtus,
                 "Largest packet payload, 256 to 4096; takes a list [default: the largest that both ends have]")
                 .short('m').under(Heading::Run).taken_by(ALL);
         post_list: u32 = 1
-            => Flag::list("post-list", "N", counts, "Work requests for each doorbell [default: in bw, up to 16 for messages of up to 1K; otherwise 1]").short('l');
+            => Flag::list("post-list", "N", counts, "Work requests for each doorbell [default: up to 16 in kv, and in bw for messages of up to 1K; otherwise 1]").short('l').taken_by(VERBS | KV);
         /// Messages up to this size are sent inline.
         inline_bytes: Option<u32> = None
             => Flag::list("inline", "BYTES", small_sizes,
@@ -67,9 +68,9 @@ declare_params! {
         /// Queue pairs for each thread.
         qps: u32 = 1
             => Flag::list("qps", "N", counts, "Queue pairs for each thread, or for each connection of a collective [default: 1]")
-                .short('q').taken_by(VERBS | COLLECTIVE);
+                .short('q').taken_by(VERBS | KV | COLLECTIVE);
         threads: u32 = 1
-            => Flag::list("threads", "N", counts, "Pinned threads at each end [default: 1]");
+            => Flag::list("threads", "N", counts, "Pinned threads at each end [default: 1]").taken_by(VERBS | KV);
         /// Each queue pair sends to a multicast group.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         multicast: bool = false
@@ -78,16 +79,16 @@ declare_params! {
 
     run: RunParams {
         bidirectional: bool = false
-            => Flag::switch("bidirectional", "Run both directions at once").short('b');
+            => Flag::switch("bidirectional", "Run both directions at once").short('b').taken_by(VERBS | KV);
         /// The server sends, and the client is the target.
         reversed: bool = false
-            => Flag::switch("reversed", "Let the server send, and this end be the target");
+            => Flag::switch("reversed", "Let the server send, and this end be the target").taken_by(VERBS | KV);
         wait: Wait = Wait::Poll
             => Flag::value("wait", "WAIT", EnumValueParser::<Wait>::new(),
                 "Busy-poll, or sleep on the completion channel [default: poll]")
                 .with(|arg| arg.ignore_case(true)).under(Heading::Run).taken_by(ALL_PAIRS);
         verify: bool = false
-            => Flag::switch("verify", "Check the bytes that arrive, which takes time").taken_by(VERBS | COLLECTIVE);
+            => Flag::switch("verify", "Check the bytes that arrive, which takes time").taken_by(VERBS | KV | COLLECTIVE);
         /// The core of each of the client's threads.
         cpus: Vec<usize> = Vec::new()
             => Flag::value("cpu", "LIST", core_list,
@@ -99,7 +100,7 @@ declare_params! {
     length: LengthParams {
         /// Measured messages for each queue pair.
         iters: Option<u64> = None
-            => Flag::value("iters", "COUNT", parse_positive, "Measure this many messages on each queue pair, or rounds of a collective")
+            => Flag::value("iters", "COUNT", parse_positive, "Measure this many messages on each queue pair, or requests of kv, or rounds of a collective")
                 .short('n').with(|arg| arg.conflicts_with("duration")).under(Heading::Run).taken_by(TIMED);
         duration_ns: Option<u64> = None
             => Flag::value("duration", "TIME", nanos, "Measure for this long [default: 1s, or 20 rounds of a collective]")
@@ -116,7 +117,7 @@ declare_params! {
         outstanding_reads: Option<u32> = None
             => Flag::value("outstanding-reads", "N", count,
                 "Reads or atomics that the device may have in flight [default: what both devices allow]")
-                .short('o').advanced();
+                .short('o').taken_by(VERBS | KV).advanced();
         recv_depth: Option<u32> = None
             => Flag::value("recv-depth", "N", count, "Receives kept posted [default: chosen, and reported]")
                 .short('r').advanced();
@@ -134,9 +135,10 @@ declare_params! {
     memory: MemoryParams {
         /// The memory that each thread's messages cycle through.
         working_set_bytes: Option<u64> = None
-            => Flag::value("working-set", "BYTES", parse_size,
-                "Memory for each thread's messages to cycle through; 0 for one address a queue pair \
-                 [default: up to 4K a queue pair in a stream of messages up to 2K, otherwise 0]");
+            => Flag::list("working-set", "BYTES", sizes,
+                "Memory for each thread's messages to cycle through; 0 for one address a queue pair [default: 64M with \
+                 --access or --regions; the requests at once in kv; up to 4K a queue pair in a stream of messages up to 2K; \
+                 otherwise 0]").taken_by(VERBS | KV);
         hugepages: bool = false
             => Flag::switch("hugepages", "Put buffers in huge pages, on both ends").under(Heading::Run).taken_by(ALL);
         odp: bool = false
@@ -145,6 +147,14 @@ declare_params! {
             => Flag::boolean("relaxed-ordering",
                 "Let the device reorder its writes to memory [default: on, except in lat write]")
                 .advanced().under(Heading::Run).taken_by(ALL);
+        #[serde(skip_serializing_if = "Option::is_none")]
+        access: Option<Access> = None
+            => Flag::list("access", "ORDER", accesses,
+                "How messages go through the working set at both ends: sequential or random [default: sequential]");
+        /// The registrations that each thread's working set is cut into.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        regions: Option<u32> = None
+            => Flag::list("regions", "N", counts, "Register the working set in this many parts [default: 1]");
     }
 
     path: PathParams {
@@ -211,8 +221,8 @@ declare_params! {
                 .with(|arg| arg.ignore_case(true)).under(Heading::Arrivals).taken_by(OPEN_LOOP);
         #[serde(skip_serializing_if = "Option::is_none")]
         seed: Option<u64> = None
-            => Flag::value("seed", "N", seed, "Seeds the arrivals and the mix; each repeat takes the next [default: 1]")
-                .under(Heading::Arrivals).taken_by(OPEN_LOOP);
+            => Flag::value("seed", "N", seed, "Seeds all that is random; each repeat takes the next [default: 1]")
+                .under(Heading::Run).taken_by(OPEN_LOOP | KV);
         /// With a mix, `op` is that of its first part and `size_bytes` that of its largest.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         mix: Vec<Part> = Vec::new();
@@ -257,16 +267,16 @@ declare_params! {
         gpu: Option<GpuChoice> = None
             => Flag::list("gpu", "GPU", gpus,
                 "Put both ends' buffers on a GPU: none, cuda or rocm for the one nearest each port, or cuda:N or \
-                 rocm:N; takes a list [default: none]").under(Heading::Gpu).taken_by(VERBS | ACCEPT | COLLECTIVE);
+                 rocm:N; takes a list [default: none]").under(Heading::Gpu).taken_by(VERBS | KV | ACCEPT | COLLECTIVE);
         #[serde(skip_serializing_if = "Option::is_none")]
         server_gpu: Option<GpuChoice> = None
             => Flag::list("server-gpu", "GPU", gpus, "The same for the server alone [default: as --gpu]")
-                .under(Heading::Gpu).taken_by(VERBS | ACCEPT);
+                .under(Heading::Gpu).taken_by(VERBS | KV | ACCEPT);
         #[serde(skip_serializing_if = "Option::is_none")]
         gpu_registration: Option<GpuRegistration> = None
             => Flag::value("gpu-registration", "WAY", EnumValueParser::<GpuRegistration>::new(),
                 "How the card is given GPU memory [default: the first that works of data-direct, dmabuf and peermem]")
-                .with(|arg| arg.ignore_case(true)).under(Heading::Gpu).taken_by(VERBS | ACCEPT | COLLECTIVE);
+                .with(|arg| arg.ignore_case(true)).under(Heading::Gpu).taken_by(VERBS | KV | ACCEPT | COLLECTIVE);
         /// Given where it differs from `gpu_registration`.
         #[serde(skip_serializing_if = "Option::is_none")]
         server_gpu_registration: Option<GpuRegistration> = None;
@@ -300,6 +310,26 @@ declare_params! {
             => Flag::boolean("adaptive-routing",
                 "Send a slice above 8K as a write and an empty write-imm, so that switches may spread it \
                  [default: on InfiniBand]").advanced().under(Heading::Collective).taken_by(COLLECTIVE);
+    }
+
+    kv: KvParams {
+        /// A preset, or a config's path.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        model: Option<String> = None;
+        /// With these, `size_bytes` is of one page of one layer, and `iters` counts requests.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        layers: Option<u32> = None;
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tokens: Option<u32> = None;
+        #[serde(skip_serializing_if = "Option::is_none")]
+        page_tokens: Option<u32> = None;
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tp: Option<u32> = None;
+        #[serde(skip_serializing_if = "Option::is_none")]
+        element_bytes: Option<u32> = None;
+        /// That each thread has at once.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        requests: Option<u32> = None;
     }
 }
 

@@ -46,6 +46,7 @@ impl Params {
             return op.to_string();
         }
         match &self.workload {
+            None if self.kv.layers.is_some() => if self.traffic.op == Opcode::Read { "pull" } else { "push" }.into(),
             Some(Workload::Getput(_)) => if self.traffic.op == Opcode::Read { "get" } else { "put" }.into(),
             Some(Workload::Migrate(_) | Workload::Copy(_) | Workload::Failover(_)) => String::new(),
             _ if self.load.mix.is_empty() => self.traffic.op.to_string(),
