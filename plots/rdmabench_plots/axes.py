@@ -35,6 +35,12 @@ PARAMETERS = (
     Parameter("threads", "threads", "Threads"),
     Parameter("post_list", "post list", "Post list (requests per doorbell)"),
     Parameter("inline_bytes", "inline limit", "Largest inline message"),
+    Parameter("working_set_bytes", "working set", "Working set"),
+    Parameter("regions", "regions", "Memory regions"),
+    Parameter("tokens", "tokens", "Tokens"),
+    Parameter("page_tokens", "page", "Tokens in a page"),
+    Parameter("tp", "TP", "Tensor parallelism"),
+    Parameter("requests", "requests", "Requests at once"),
 )
 
 

@@ -13,6 +13,7 @@ _NAMES = {
     "mtu_bytes": "MTU",
     "qps": "QPs",
     "api": "API",
+    "tp": "TP",
     "srq": "SRQ",
     "odp": "ODP",
     "sges": "SGEs",

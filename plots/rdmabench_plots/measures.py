@@ -60,6 +60,8 @@ _BY_SCENARIO = {
     "copy": (BANDWIDTH,),
     "quorum": (P50, P99),
     "failover": (P50, P99),
+    "kv": (BANDWIDTH, P50, P99),
+    "setup": (P50, P99),
     "collective": (BUS_BANDWIDTH, P50),
 }
 _OTHERWISE = (BANDWIDTH, MESSAGE_RATE, P50, P99)

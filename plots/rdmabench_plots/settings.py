@@ -10,8 +10,9 @@ from .node import Node
 # Labels start with these, in whatever order the file has its keys.
 _LEADING = ("op", "transport", "size_bytes", "depth")
 # `name` is taken by the case's own.
-_WORKLOAD_WORDS = {"name": "file", "failover": "method"}
+_WORKLOAD_WORDS = {"name": "file", "failover": "method", "setup": "step"}
 _GETPUT_MODES = {"read": "get", "write": "put"}
+_KV_MODES = {"read": "pull", "write": "push"}
 # What a reader assumes unless told otherwise. So are 0 and false, except for a size.
 _USUAL: dict[str, Value] = {
     "transport": "rc",
@@ -37,6 +38,11 @@ def flat(params: Node) -> dict[str, Value]:
     found |= _memory(params)
     if "getput" in params.child("workload").raw:
         found["op"] = _GETPUT_MODES.get(params.text("op"), params.text("op"))
+    if "model" in params.raw:
+        # These follow from the model.
+        found |= dict.fromkeys(("size_bytes", "layers", "experts", "experts_per_token", "access"))
+    if "layers" in params.raw:
+        found["op"] = _KV_MODES.get(params.text("op"), params.text("op"))
     if found.get("multicast"):
         found |= {"transport": f"{found['transport']} multicast", "multicast": None}
     if mix := params.children("mix"):

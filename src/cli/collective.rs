@@ -44,6 +44,8 @@ impl CollectiveArgs {
         }
         if ops().any(|op| op.is_none() || Some(op) != ops().next()) {
             Err(usage!("nccl-tests' table is of one collective; run each by itself, or leave out --layout"))
+        } else if ops().flatten().any(|op| op.is_of_experts()) {
+            Err(usage!("nccl-tests has no dispatch or combine; leave out --layout"))
         } else if plan.soak.is_some() {
             Err(usage!("nccl-tests' table has no intervals; leave out --layout, or the options of a soak"))
         } else if output.takes_stdout() {

@@ -11,7 +11,7 @@ pub const GROUPS: [(&str, &[&str]); 6] = [
     ("Accept or debug", &["check", "accept", "mesh", "devices"]),
     ("Plan capacity", &["load", "capacity", "tune"]),
     ("Read reports", &["show", "compare", "history"]),
-    ("Model an application", &["kv", "migrate", "getput", "copy", "quorum", "failover"]),
+    ("Model an application", &["kv", "setup", "migrate", "getput", "copy", "quorum", "failover"]),
     ("Other", &["perftest", "import", "conformance", "completions", "man", "schema"]),
 ];
 const GROUPS_IN_FULL: usize = 4;

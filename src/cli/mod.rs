@@ -46,6 +46,7 @@ use model::plan::load::{CapacityOptions, LoadOptions};
 use model::plan::mix::BandwidthOptions;
 use model::plan::options::TransferOptions;
 use model::plan::workload::options::{CopyOptions, FailoverOptions, GetputOptions, MigrateOptions};
+use model::plan::workload::setup::SetupOptions;
 use model::report::Report;
 use render::console;
 
@@ -81,6 +82,8 @@ enum Command {
     Run(run::RunArgs),
     /// Move an inference server's paged KV cache
     Kv(Measure<KvOptions>),
+    /// Time registering memory and connecting queue pairs
+    Setup(Measure<SetupOptions>),
     /// Migrate a virtual machine's memory
     Migrate(Measure<MigrateOptions>),
     /// Get or put advertised buffers, against a plain send
@@ -124,6 +127,7 @@ impl Command {
             Self::Load(measure) => measure.run(Scenario::Load),
             Self::Capacity(measure) => measure.run(Scenario::Capacity),
             Self::Kv(measure) => measure.run(Scenario::Kv),
+            Self::Setup(measure) => measure.run(Scenario::Setup),
             Self::Migrate(measure) => measure.run(Scenario::Migrate),
             Self::Getput(measure) => measure.run(Scenario::Getput),
             Self::Copy(measure) => measure.run(Scenario::Copy),

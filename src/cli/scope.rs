@@ -71,6 +71,7 @@ const SCOPES: [Scope; 9] = [
             "getput",
             "quorum",
             "failover",
+            "setup",
             "mesh lat",
             "mesh bw",
             "kv",
@@ -106,7 +107,7 @@ const SCOPES: [Scope; 9] = [
         &["server_device"],
         &[
             "check", "accept", "lat", "bw", "load", "capacity", "tune", "run", "migrate", "getput", "copy", "quorum",
-            "failover", "kv",
+            "failover", "setup", "kv",
         ],
         "each rank serves on the device that it sends from; use -d in place of --server-device",
     ),

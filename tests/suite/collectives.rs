@@ -91,9 +91,12 @@ fn the_figures_are_those_of_nccl_tests() {
     let place = shared::here();
     let report = place.measure(&format!("mesh collective {ALL} --local --ranks 3 --gpus-per-host 2 -d shm -s 96K"));
     for (result, factor) in results(&report).iter().zip([10.0 / 6.0, 5.0 / 6.0, 5.0 / 6.0, 1.0, 5.0 / 6.0, 1.0]) {
-        let (figures, algbw) = (&result["collective"], 98_304.0 / number(&result["latency"]["mean_ns"]));
+        let (figures, algbw) = (&result["collective"], 98_304.0 / number(&result["collective"]["time_ns"]));
         assert_eq!((&figures["ranks"], &figures["gpus"], &result["messages"]), (&json!(3), &json!(6), &json!(20)));
-        assert_eq!((&figures["time_ns"], &figures["op"]), (&result["latency"]["mean_ns"], &result["name"]));
+        assert_eq!(figures["op"], result["name"]);
+        // The slowest of three ranks.
+        let mean_ns = number(&result["latency"]["mean_ns"]);
+        assert_within(&figures["time_ns"], mean_ns, number(&result["latency"]["max_ns"]).min(3.0 * mean_ns));
         assert_within(&figures["algbw_gbytes_per_sec"], algbw * 0.999_999, algbw * 1.000_001);
         assert_within(&figures["busbw_gbytes_per_sec"], algbw * factor * 0.999_999, algbw * factor * 1.000_001);
         let of_rank_0 = figures["hops"].as_array().unwrap().iter().filter(|hop| hop["from"]["rank"] == 0);

@@ -65,7 +65,7 @@ pub trait Loops: Send {
     /// Nothing may be in flight.
     fn start_sending(&mut self, sending: Sending) -> Result<()>;
     /// In place of those, at either end of a collective's hop. Both ends then run as senders do.
-    fn start_hop(&mut self, spec: HopSpec, far_fifos: RemoteBuffer) -> Result<()>;
+    fn start_hop(&mut self, spec: HopSpec, far_memory: [RemoteBuffer; 2]) -> Result<()>;
 
     /// Readies the receiving half for a run. With `times_arrivals`, it keeps when they came.
     fn begin_receiving(&mut self, times_arrivals: bool);
@@ -183,8 +183,8 @@ impl<P: DataPath> Loops for LoopsOn<P> {
         Ok(())
     }
 
-    fn start_hop(&mut self, spec: HopSpec, far_fifos: RemoteBuffer) -> Result<()> {
-        self.hop = Some(Box::new(HopLoop::new(&self.path, spec, far_fifos)?));
+    fn start_hop(&mut self, spec: HopSpec, far_memory: [RemoteBuffer; 2]) -> Result<()> {
+        self.hop = Some(Box::new(HopLoop::new(&self.path, spec, far_memory)?));
         Ok(())
     }
 

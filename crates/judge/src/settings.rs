@@ -49,16 +49,19 @@ fn number(value: impl Into<Option<u32>>) -> Option<String> {
     value.into().map(|value| value.to_string())
 }
 
-/// For a setting that NCCL's pattern fixes.
+/// For a setting that a collective's pattern fixes, and that `setup` lacks.
 fn of_plain(case: &Outcome, value: impl Into<Option<u32>>) -> Option<String> {
-    if case.params.is_collective() { None } else { number(value) }
+    if case.params.is_collective() || case.scenario == Scenario::Setup { None } else { number(value) }
 }
 
 fn of_origin(case: &Outcome, part: fn(&Origin) -> &Option<String>) -> Option<String> {
     case.details.origin.as_ref().map(|origin| printable(part(origin).as_deref().unwrap_or_default()))
 }
 
-pub const THREADS: Setting = Setting { heading: "threads", value: |case| of_plain(case, case.params.traffic.threads) };
+pub const THREADS: Setting = Setting {
+    heading: "threads",
+    value: |Outcome { params, .. }| number((!params.is_collective()).then_some(params.traffic.threads)),
+};
 pub const WORKLOAD: Setting =
     Setting { heading: "workload", value: |Outcome { params, .. }| params.workload.as_ref().map(ToString::to_string) };
 pub const EXTRAS: Setting = Setting { heading: "with", value: |case| Some(extras(case)) };
@@ -75,7 +78,18 @@ const SETTINGS: &[Setting] = &[
     Setting { heading: "requests", value: |Outcome { params, .. }| number(params.kv.requests) },
     Setting { heading: "ranks", value: |Outcome { params, .. }| number(params.collective.ranks) },
     Setting { heading: "GPUs a host", value: |Outcome { params, .. }| number(params.collective.gpus_per_host) },
-    Setting { heading: "channels", value: |Outcome { params, .. }| number(params.collective.channels) },
+    Setting {
+        heading: "channels",
+        value: |Outcome { params, .. }| {
+            number(params.collective.channels.filter(|_| params.collective.experts.is_none()))
+        },
+    },
+    Setting {
+        heading: "experts",
+        value: |Outcome { params, .. }| {
+            Some(format!("{} of {}", params.collective.experts_per_token?, params.collective.experts?))
+        },
+    },
     Setting { heading: "transport", value: |Outcome { params, .. }| Some(transport(params)) },
     Setting {
         heading: "receivers",
@@ -144,7 +158,9 @@ fn length(params: &Params) -> String {
 }
 
 /// The keys of `params` that a table shows in some other place.
-const SHOWN_ELSEWHERE: [&str; 38] = [
+const SHOWN_ELSEWHERE: [&str; 40] = [
+    "experts",
+    "experts_per_token",
     "model",
     "layers",
     "tokens",
@@ -204,6 +220,7 @@ fn extras(case: &Outcome) -> String {
             params.memory.working_set_bytes == params.ample_working_set()
         }
         "working_set_bytes" => cycles_as_usual,
+        "rdma_cm" => case.scenario == Scenario::Setup,
         "access" => case.scenario == Scenario::Kv,
         "srq" => always_shares,
         "qp_timeout" => params.is_collective() && params.path.qp_timeout == USUAL_QP_TIMEOUT,

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use device::{CmAddress, CmListening, Connector, Deadline, Groups, QpAddress, QpPath};
 use engine::Cancellation;
@@ -70,6 +70,16 @@ impl QpLink<'_> {
     }
 
     pub fn connect(&self, connector: &mut dyn Connector, theirs: &QpOffer) -> Result<Connection> {
+        self.connect_each(connector, theirs, |_| ())
+    }
+
+    /// `on_each` is told how long each queue pair took.
+    pub fn connect_each(
+        &self,
+        connector: &mut dyn Connector,
+        theirs: &QpOffer,
+        mut on_each: impl FnMut(Duration),
+    ) -> Result<Connection> {
         let source = self.cm_source()?;
         let expects_listener = self.uses_cm && self.role == Role::Client;
         if theirs.addresses.len() != self.qps.len() || theirs.cm_address.is_some() != expects_listener {
@@ -78,7 +88,7 @@ impl QpLink<'_> {
         let check = || self.cancellation.check();
         let mut path = self.path.clone();
         for (qp, address) in self.qps.clone().zip(&theirs.addresses) {
-            let deadline = Deadline::after(self.timeout, &check);
+            let (deadline, started) = (Deadline::after(self.timeout, &check), Instant::now());
             match (source, &theirs.cm_address) {
                 (Some(source), Some(listener)) => {
                     path = connector.cm_connect(qp, source, listener, &path, &deadline)?
@@ -86,6 +96,7 @@ impl QpLink<'_> {
                 (Some(_), None) => path = connector.cm_accept(qp, &path, &deadline)?,
                 (None, _) => connector.connect(qp, &self.own.path_of(qp, &path), address)?,
             }
+            on_each(started.elapsed());
         }
         Ok(Connection::along(&path))
     }

@@ -12,8 +12,16 @@ const FIGURE_KEYS: [&str; 7] =
 const TIME_KEYS: [&str; 9] =
     ["min_ns", "mean_ns", "stdev_ns", "p50_ns", "p90_ns", "p99_ns", "p999_ns", "p9999_ns", "max_ns"];
 const ORIGIN_KEYS: [&str; 3] = ["host", "device", "other_memory"];
-const COLLECTIVE_SETTINGS: [&str; 6] =
-    ["collective", "ranks", "gpus_per_host", "channels", "split_data", "adaptive_routing"];
+const COLLECTIVE_SETTINGS: [&str; 8] = [
+    "collective",
+    "experts",
+    "experts_per_token",
+    "ranks",
+    "gpus_per_host",
+    "channels",
+    "split_data",
+    "adaptive_routing",
+];
 const MEMORY_SETTINGS: [&str; 9] =
     ["access", "regions", "model", "layers", "tokens", "page_tokens", "tp", "element_bytes", "requests"];
 const KV_KEYS: [&str; 5] = ["descriptors", "descriptor_bytes", "request_bytes", "contiguous_gbits_per_sec", "limit"];

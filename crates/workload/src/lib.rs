@@ -6,6 +6,7 @@ mod getput;
 mod migrate;
 mod quorum;
 mod replica;
+mod setup;
 
 use device::DataPath;
 use engine::with_data_path;
@@ -26,6 +27,7 @@ fn run_on<P: DataPath>(end: &End) -> Result<Outcome> {
         Some(Workload::Quorum(replication)) if end.is_client() => quorum::run::<P>(end, replication),
         Some(Workload::Quorum(_)) => replica::run::<P>(end),
         Some(Workload::Failover(method)) => failover::run::<P>(end, *method),
+        Some(Workload::Setup(step)) => setup::run::<P>(end, *step),
         None => Err(failed!("a workload runs by itself, beside no other flow")),
     }
 }

@@ -9,6 +9,7 @@ mod receiving;
 mod rounds;
 mod sending;
 mod sums;
+mod tokens;
 
 use std::sync::Arc;
 
@@ -23,6 +24,8 @@ pub use self::clear_to_send::FIFO_BYTES;
 use self::receiving::SliceReceiver;
 pub use self::rounds::{HopEnd, Rounds};
 use self::sending::SliceSender;
+pub use self::tokens::TokenLayout;
+use self::tokens::{TokenReceiver, TokenSender};
 use crate::stream::Turn;
 use crate::{Meter, Verification};
 
@@ -51,7 +54,7 @@ pub struct HopSpec {
     pub verifies: bool,
     /// The slots of all its connections.
     pub slots: Arc<MemoryRegion>,
-    /// A FIFO for each connection. A receiver composes its clear-to-sends in its own.
+    /// A FIFO for each connection. A receiver composes its clear-to-sends in its own. Among experts, it has the counts.
     pub fifos: MemoryRegion,
 }
 
@@ -109,6 +112,8 @@ struct Advance {
 enum Side<P: DataPath> {
     Sender(SliceSender<P>),
     Receiver(SliceReceiver<P>),
+    TokenSender(TokenSender<P>),
+    TokenReceiver(TokenReceiver),
 }
 
 pub struct HopLoop<P: DataPath> {
@@ -126,9 +131,13 @@ pub struct HopLoop<P: DataPath> {
 }
 
 impl<P: DataPath> HopLoop<P> {
-    /// A receiver is given the sender's FIFOs.
-    pub fn new(path: &P, spec: HopSpec, far_fifos: RemoteBuffer) -> Result<Self> {
+    /// It is given the far end's FIFOs and slots.
+    pub fn new(path: &P, spec: HopSpec, [far_fifos, far_slots]: [RemoteBuffer; 2]) -> Result<Self> {
         let side = match spec.end.sends {
+            true if spec.shape.routing.is_some() => {
+                Side::TokenSender(TokenSender::new(path, &spec, far_slots, far_fifos)?)
+            }
+            false if spec.shape.routing.is_some() => Side::TokenReceiver(TokenReceiver::new(&spec)?),
             true => Side::Sender(SliceSender::new(path, &spec)?),
             false => Side::Receiver(SliceReceiver::new(path, &spec, far_fifos)?),
         };
@@ -152,7 +161,8 @@ impl<P: DataPath> HopLoop<P> {
 
     pub fn verification(&self) -> Verification {
         match &self.side {
-            Side::Sender(_) => Verification::default(),
+            Side::Sender(_) | Side::TokenSender(_) => Verification::default(),
+            Side::TokenReceiver(receiver) => receiver.verifier.result.clone(),
             Side::Receiver(receiver) => receiver.verification.clone(),
         }
     }
@@ -164,7 +174,7 @@ impl<P: DataPath> HopLoop<P> {
                 meter.stop();
                 return Ok(Turn::Finished);
             }
-            let advance = self.advance(path)?;
+            let advance = self.advance(path, meter)?;
             let gap_ns = self.account(&meter.clock, now, &advance);
             if gap_ns >= OFF_CORE_NS {
                 self.totals.waits.off_core_ns += gap_ns;
@@ -207,7 +217,7 @@ impl<P: DataPath> HopLoop<P> {
     }
 
     #[inline]
-    fn advance(&mut self, path: &mut P) -> Result<Advance> {
+    fn advance(&mut self, path: &mut P, meter: &mut Meter) -> Result<Advance> {
         let Self { spec, round, .. } = self;
         let is_open = self.is_in_round && spec.rounds.has_reached_batch(&spec.end, *round);
         let open_rounds = *round + u64::from(is_open);
@@ -217,6 +227,8 @@ impl<P: DataPath> HopLoop<P> {
         let advance = match &mut self.side {
             Side::Sender(sender) => sender.advance(path, spec, open_rounds)?,
             Side::Receiver(receiver) => receiver.advance(path, spec, open_rounds)?,
+            Side::TokenSender(sender) => sender.advance(path, spec, meter, open_rounds)?,
+            Side::TokenReceiver(receiver) => receiver.advance(spec, open_rounds),
         };
         if is_open && advance.has_ended_round && !std::mem::replace(&mut self.has_done_its_part, true) {
             spec.rounds.end_part(&spec.end);

@@ -78,7 +78,8 @@ pub fn slow_hops(case: &Case, hops: &[HopFigures], is_software: bool, is_part: b
     let hops: Vec<_> = comparable.map(|hop| Bounds::of(hop, if is_part { in_flight } else { 0.0 }, batches)).collect();
     let tolerance = Tolerance { given: case.tolerance, is_software }.of(Metric::GbitsPerSec);
     let mut named = Vec::new();
-    if shape.size >= least_size_to_judge(&shape) {
+    // Routed tokens load the hops unevenly, and each only for a moment.
+    if shape.routing.is_none() && shape.size >= least_size_to_judge(&shape) {
         named = slow_links(&hops, tolerance, widest >= MANY_AT_ONCE).unwrap_or_default();
     }
     // Checking a slice takes a millisecond or so, which looks like a gap.

@@ -11,16 +11,20 @@ use crate::slow_hop::least_size_to_judge;
 
 const MEANING: &str =
     "These figures are the network's ceiling for a ring: there is no NVLink, SHARP or GPU kernel in them";
+const MEANING_FOR_EXPERTS: &str =
+    "A round of dispatch or combine is the network's part alone, posted by a CPU. To name a slow port, run all-to-all";
 
 pub fn conclusions(report: &Report) -> Vec<Line> {
     let timed = report.results.iter().filter(|run| run.is_ok()).filter_map(|run| Some((run, run.collective.as_ref()?)));
-    let Some((run, last)) =
-        timed.max_by_key(|(run, figures)| (figures.slowest.is_some(), run.params.traffic.size_bytes))
-    else {
-        return Vec::new();
-    };
+    let (of_experts, timed): (Vec<_>, Vec<_>) = timed.partition(|(_, figures)| figures.op.is_of_experts());
     let findings = slow_hops(report);
     let mut lines = Vec::from_iter(findings.iter().take(MOST_LINES).map(|finding| Line::from(finding.message.clone())));
+    lines.extend((!of_experts.is_empty()).then(|| MEANING_FOR_EXPERTS.to_owned().into()));
+    let Some((run, last)) =
+        timed.into_iter().max_by_key(|(run, figures)| (figures.slowest.is_some(), run.params.traffic.size_bytes))
+    else {
+        return lines;
+    };
     if findings.is_empty() {
         let least = run.params.shape().map_or(0, |shape| least_size_to_judge(&shape));
         lines.push(Line::from(if run.params.traffic.size_bytes < least {

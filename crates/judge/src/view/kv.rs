@@ -23,6 +23,10 @@ fn sentence(run: &Outcome, limit: KvLimit, is_software: bool) -> Option<String> 
     let contiguous = kv.contiguous_gbits_per_sec?;
     let of_line = run.share_of_line(contiguous).map(|share| format!(", {:.0}% of the line", share * 100.0));
     let cause = match limit {
+        KvLimit::Link if run.share_of_line(contiguous).is_some_and(|share| share < 0.8) => {
+            "the link is the limit; unless the request is too short to fill it, `rdmabench accept` says why it is slow"
+                .into()
+        }
         KvLimit::Link => "the link is the limit".into(),
         KvLimit::Core if is_software => {
             "the posting core is the limit, since it does a software device's work too".into()

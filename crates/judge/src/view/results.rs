@@ -81,7 +81,9 @@ fn case_fields(cases: &[Outcome]) -> Vec<Field> {
         fields.push(Field::new(setting.heading, Setting, setting.value));
     }
     fields.push(Field::new("size", Setting, |run| {
-        if run.params.load.mix.is_empty() {
+        if run.scenario == Scenario::Setup && run.params.traffic.size_bytes == 0 {
+            return Cell { in_words: Some(String::new()), ..Cell::default() };
+        } else if run.params.load.mix.is_empty() {
             return format_size(run.params.traffic.size_bytes).into();
         }
         // A mix has its sizes in its name.
@@ -128,11 +130,18 @@ fn figure_fields(cases: &[Outcome]) -> Vec<Field> {
     }
     if are_collectives {
         fields.push(Field::new("mean", Figure, |run| run.collective.as_ref()?.time_ns.map(format_nanos)).wide(8));
-    } else if any(|case| case.scenario != Scenario::Lat) {
+    } else if any(|case| !matches!(case.scenario, Scenario::Lat | Scenario::Setup)) {
         let bandwidth = Field::new("bandwidth", Figure, |run| run.flow.gbits_per_sec.map(format_gbits));
         let messages = Field::new("messages", Figure, |run| run.flow.messages_per_sec.map(format_rate));
         fields.extend([bandwidth.wide(12).leaving(Leaves::Last), messages.wide(9).leaving(Leaves::Messages)]);
     } else {
+        if any(|case| case.scenario == Scenario::Setup) {
+            fields.push(
+                Field::new("count", Figure, |run| Some(run.latency.as_ref()?.count.to_string()))
+                    .wide(7)
+                    .leaving(Leaves::Messages),
+            );
+        }
         let mean = Field::new("mean", Figure, |run| run.latency.as_ref()?.mean_ns.map(format_nanos));
         fields.extend([Field::time("min", |it| it.min_ns).leaving(Leaves::Last), mean.wide(8).leaving(Leaves::Mean)]);
     }
@@ -147,7 +156,7 @@ fn figure_fields(cases: &[Outcome]) -> Vec<Field> {
         fields.push(Field::time("max", |latency| latency.max_ns).leaving(Leaves::Last));
     } else {
         fields.extend([Field::time("p50", |latency| latency.p50_ns), Field::time("p99", |latency| latency.p99_ns)]);
-        if any(|case| case.scenario != Scenario::Kv) {
+        if any(|case| !matches!(case.scenario, Scenario::Kv | Scenario::Setup)) {
             fields.push(Field::time("p99.9", |latency| latency.p999_ns).leaving(Leaves::FarTail));
         }
         fields.push(Field::time("max", |latency| latency.max_ns).leaving(Leaves::MinorFigure));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use device::{AccessFlags, MemoryRegion, QpSpec};
-use engine::collective::{FIFO_BYTES, HopEnd, HopSpec, Rounds};
+use engine::collective::{FIFO_BYTES, HopEnd, HopSpec, Rounds, TokenLayout};
 use model::error::Result;
 use model::hardware::Port;
 use model::plan::collective::Shape;
@@ -28,6 +28,8 @@ const END_BYTES: u64 = 128 << 10;
 pub struct HopPlan {
     shape: Shape,
     end: HopEnd,
+    /// Given among experts.
+    tokens: Option<TokenLayout>,
     qps_of_a_connection: usize,
     /// Of the send queue and the receive queue.
     depths: (u32, u32),
@@ -54,12 +56,16 @@ impl HopPlanner {
             end.keeps_time = self.carrying.is_empty();
             self.carrying.push(end);
         }
+        let tokens = shape.routing.map(|_| TokenLayout::new(shape.size, &shape.token_counts(hop, flow.rail)));
         Some(HopPlan {
+            tokens,
             shape,
             end,
             qps_of_a_connection: case.params.traffic.qps as usize,
             depths: Case::collective_depths(port),
-            has_own_slots: self.ports.insert((flow.rail, port_index, role)) || case.params.run.verify,
+            has_own_slots: self.ports.insert((flow.rail, port_index, role))
+                || case.params.run.verify
+                || tokens.is_some(),
             has_own_thread: self.rails.insert(flow.rail),
         })
     }
@@ -85,11 +91,14 @@ impl HopPlan {
 
     /// Of all its connections.
     pub fn slot_bytes(&self) -> u64 {
+        if let Some(tokens) = self.tokens {
+            return tokens.slot_bytes(self.end.sends) as u64;
+        }
         self.shape.channels * u64::from(self.shape.op.depth()) * self.shape.slot_bytes()
     }
 
     pub fn fifo_bytes(&self) -> usize {
-        self.shape.channels as usize * FIFO_BYTES
+        self.tokens.map_or(self.shape.channels as usize * FIFO_BYTES, |tokens| tokens.count_bytes())
     }
 
     pub fn qp_spec(&self, params: &Params) -> QpSpec {

@@ -28,6 +28,8 @@ pub struct ThreadOffer {
     pub core: Option<usize>,
     /// What the far end may read or write.
     memory: Option<QpRanges<Rkey>>,
+    /// At the end of a hop, where `memory` has its FIFOs.
+    slots: Option<RemoteBuffer>,
     qps: QpOffer,
     /// On iWARP, where a receiver paces its sender: where it writes its counts, and through which queue pair.
     credits: Option<(RemoteBuffer, QpOffer)>,
@@ -148,7 +150,13 @@ impl Worker {
             credits = Some((counts.remote(), qps));
         }
         let core = plan.has_threads().then_some(self.core);
-        Ok(ThreadOffer { core, memory: self.target(plan), qps: self.own_qps.clone(), credits })
+        Ok(ThreadOffer {
+            core,
+            memory: self.target(plan),
+            slots: self.hop.as_ref().map(|hop| hop.slots.remote()),
+            qps: self.own_qps.clone(),
+            credits,
+        })
     }
 
     pub(super) fn connect(
@@ -163,7 +171,10 @@ impl Worker {
             let offered = theirs.memory.as_ref().filter(|fifos| fifos.size() == hop.fifo_bytes());
             let fifos = offered.ok_or_else(|| failed!("the peer offers other memory than was agreed"))?;
             let connection = link.connect(self.loops.connector(), &theirs.qps)?;
-            return self.loops.start_hop(spec, fifos.part(0, 0, fifos.size())).map(|()| connection);
+            return self
+                .loops
+                .start_hop(spec, [fifos.part(0, 0, fifos.size()), theirs.slots.unwrap_or_default()])
+                .map(|()| connection);
         }
         let mut remote = None;
         if plan.posts() && plan.is_one_sided() {

@@ -374,10 +374,9 @@ impl<'a> Harness<'a> {
         self.control().receive()
     }
 
-    /// Both ends call this together. It is timed between two barriers.
-    pub fn connect_timed(&self, peer: &Peer, data_path: &mut impl DataPath, qps: Range<usize>) -> Result<Connection> {
+    pub fn link(&self, peer: &Peer<'a>, qps: Range<usize>) -> QpLink<'_> {
         let (control, local) = (peer.control, self.port.endpoint());
-        let link = QpLink {
+        QpLink {
             role: self.end.role,
             local,
             local_ip: control.local_ip,
@@ -387,7 +386,17 @@ impl<'a> Harness<'a> {
             qps,
             cancellation: control.cancellation(),
             timeout: control.timeout(),
-        };
+        }
+    }
+
+    /// Both ends call this together. It is timed between two barriers.
+    pub fn connect_timed(
+        &self,
+        peer: &Peer<'a>,
+        data_path: &mut impl DataPath,
+        qps: Range<usize>,
+    ) -> Result<Connection> {
+        let (control, link) = (peer.control, self.link(peer, qps));
         control.barrier()?;
         let started = Instant::now();
         let theirs = control.exchange(link.offer(data_path.connector()))?;

@@ -4,6 +4,7 @@ use device::{QpAddress, RemoteBuffer};
 use serde::{Deserialize, Serialize};
 
 use crate::EndSummary;
+use crate::qp_link::QpOffer;
 
 /// What one end measured, with its workload's own details.
 #[derive(Serialize, Deserialize)]
@@ -46,6 +47,14 @@ pub struct NextCycle(pub bool);
 #[derive(Serialize, Deserialize)]
 pub struct RestartedQp(pub QpAddress);
 
+/// The queue pairs that each of `setup`'s threads is to connect next. None ends the pass.
+#[derive(Serialize, Deserialize)]
+pub struct NextBatch(pub usize);
+
+/// One for each of those.
+#[derive(Serialize, Deserialize)]
+pub struct QpOffers(pub Vec<QpOffer>);
+
 /// How many replicas this server holds.
 #[derive(Serialize, Deserialize)]
 pub struct ReplicaCount(pub usize);
@@ -60,6 +69,8 @@ crate::messages!(
     RemoteBuffers,
     CopyCheck,
     NextCycle,
+    NextBatch,
+    QpOffers,
     RestartedQp,
     ReplicaCount,
     ReplicaRounds

@@ -51,6 +51,7 @@ impl Metric {
     pub fn main(scenario: Scenario, params: &Params) -> Self {
         match scenario {
             Scenario::Lat | Scenario::Load | Scenario::Getput | Scenario::Quorum | Scenario::Failover => Self::P50,
+            Scenario::Setup => Self::P50,
             Scenario::Capacity => Self::MaxRatePerSec,
             Scenario::Collective => Self::BusbwGbytesPerSec,
             _ if params.traffic.size_bytes == 0 => Self::MessagesPerSec,

@@ -80,10 +80,11 @@ pub enum Scenario {
     Failover,
     Collective,
     Kv,
+    Setup,
 }
 
 impl Scenario {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Lat,
         Self::Bw,
         Self::Load,
@@ -95,6 +96,7 @@ impl Scenario {
         Self::Failover,
         Self::Collective,
         Self::Kv,
+        Self::Setup,
     ];
 
     /// The name of a case that was given none.
@@ -111,7 +113,9 @@ impl Scenario {
             Self::Lat if !op.fetches() => Definition::RoundTrip,
             Self::Lat | Self::Bw | Self::Quorum => Definition::PostToCompletion,
             Self::Load | Self::Capacity => Definition::DueToCompletion,
-            Self::Migrate | Self::Getput | Self::Copy | Self::Failover | Self::Collective => Definition::Step,
+            Self::Migrate | Self::Getput | Self::Copy | Self::Failover | Self::Collective | Self::Setup => {
+                Definition::Step
+            }
             Self::Kv => Definition::WholeRequest,
         }
     }

@@ -57,6 +57,7 @@ pub struct CacheShape {
     pub elements: u64,
 }
 
+#[derive(Clone)]
 pub struct ExpertShape {
     pub width: u64,
     pub experts: u64,

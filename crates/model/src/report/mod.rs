@@ -35,7 +35,7 @@ pub use self::interval::{IntervalEnd, IntervalRecord, Outage};
 pub use self::load::{Capacity, Load, PartFigures, VerbFigures};
 pub use self::origin::Origin;
 pub use self::outcome::{Details, Direction, Outcome, ReceiverFigures, Status, ThreadFigures, Throughput};
-pub use self::phase::{BreakEven, Phase};
+pub use self::phase::{BreakEven, Phase, Setup};
 pub use self::planning::Planning;
 pub use self::rail::Rail;
 pub use self::tuning::{Cliff, Tuned, Tuning};

@@ -10,7 +10,8 @@ use super::collective::Collective;
 use super::kv::Kv;
 use super::mesh::Ends;
 use super::{
-    Capacity, Expectation, GpuFacts, Load, Origin, Outage, PartFigures, Phase, Rail, VerbFigures, Warning, WarningKind,
+    Capacity, Expectation, GpuFacts, Load, Origin, Outage, PartFigures, Phase, Rail, Setup, VerbFigures, Warning,
+    WarningKind,
 };
 use crate::error::{Error, Kind};
 use crate::hardware::{Counters, Footprint, PathInEffect};
@@ -93,6 +94,9 @@ pub struct Outcome {
     /// `messages` then counts descriptors, and `latency` is of a whole request, on the slowest rail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kv: Option<Kv>,
+    /// `messages` then counts steps, and there is no rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<Setup>,
     /// With `--rails`. The result's own figures are the sum of those that ran to the end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rails: Vec<Rail>,
@@ -315,6 +319,7 @@ impl Outcome {
             capacity: None,
             collective: None,
             kv: None,
+            setup: None,
             rails: Vec::new(),
             gpus: Vec::new(),
             details: Details::default(),

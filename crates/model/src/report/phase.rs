@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Throughput;
+use crate::plan::workload::setup::SetupStep;
 use crate::stats::{Definition, Latency, Recorder};
 
 /// One step of a workload: a stretch of time, or a step that is timed each time it comes round.
@@ -30,6 +31,14 @@ impl Phase {
     pub fn repeated(name: impl Into<String>, times: &Recorder) -> Self {
         Self { name: name.into(), flow: Throughput::default(), pages: None, latency: times.summary(Definition::Step) }
     }
+}
+
+/// One step of setting RDMA up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Setup {
+    pub step: SetupStep,
+    /// Of all threads together.
+    pub latency: Option<Latency>,
 }
 
 /// From which size a rendezvous is quicker than a plain send.

@@ -187,7 +187,9 @@ impl WarningKind {
         let count = outcome
             .latency
             .as_ref()
-            .filter(|_| !matches!(outcome.scenario, Scenario::Bw | Scenario::Kv | Scenario::Collective))?
+            .filter(|_| {
+                !matches!(outcome.scenario, Scenario::Bw | Scenario::Kv | Scenario::Setup | Scenario::Collective)
+            })?
             .count;
         let slo = &outcome.params.load.slo;
         let matters = |metric: Metric| match slo.is_empty() {

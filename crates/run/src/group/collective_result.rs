@@ -75,7 +75,7 @@ impl Planned {
             outcome.flow =
                 Throughput::new(rounds, of_rounds(shape.bytes_per_host()), time_ns.map_or(elapsed_ns, of_rounds));
         }
-        let algbw = time_ns.map(|nanos| shape.size as f64 / nanos);
+        let algbw = time_ns.map(|nanos| shape.algorithm_bytes() as f64 / nanos);
         Collective {
             op: shape.op,
             ranks: shape.hosts as u32,

@@ -3,11 +3,18 @@
 //! The rules are those of NCCL 2.28's ring algorithm and its protocol Simple, for 4-byte elements. A new collective is a
 //! file with its [`Definition`], and a line in `collectives!`.
 
+mod all_gather;
+mod all_reduce;
+mod all_to_all;
+mod broadcast;
+mod experts;
 mod nccl_variables;
 pub mod options;
 mod point_to_point;
+mod reduce_scatter;
 mod ring;
 pub(super) mod rules;
+mod sendrecv;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -17,6 +24,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::experts::Routing;
 pub use self::nccl_variables::NcclVariables;
 pub use self::rules::USUAL_QP_TIMEOUT;
 pub use self::shape::{ELEMENT_BYTES, Hop, Lane, Shape, Slice, Terms};
@@ -42,8 +50,6 @@ struct Definition {
 
 macro_rules! collectives {
     ($($name:ident in $file:ident,)*) => {
-        $(mod $file;)*
-
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "kebab-case")]
         pub enum CollectiveOp {
@@ -78,6 +84,8 @@ collectives! {
     Broadcast in broadcast,
     AllToAll in all_to_all,
     Sendrecv in sendrecv,
+    Dispatch in experts,
+    Combine in experts,
 }
 
 impl CollectiveOp {

@@ -3,12 +3,17 @@
 use clap::Args;
 
 use super::{CollectiveOp, NcclVariables};
-use crate::error::Result;
+use crate::error::{Result, usage};
 use crate::hardware::Opcode;
-use crate::plan::options::{CaseOptions, SharedOptions};
-use crate::plan::values::{parse_name, sizes};
-use crate::plan::{Case, Params, Scenario, scope};
+use crate::plan::model_config::{ModelConfig, models};
+use crate::plan::options::{CaseGrid, CaseOptions, SharedOptions};
+use crate::plan::values::{parse_name, sizes, small_sizes};
+use crate::plan::{Case, Params, Scenario, check_run_count, scope};
 use crate::units::{Parsed, Sweep, parse_list};
+
+const USUAL_SIZE: u64 = 32 << 20;
+const USUAL_MODEL: &str = "deepseek-r1";
+const USUAL_TOKENS: u32 = 128;
 
 /// nccl-tests' programs are `all_reduce_perf` and `alltoall_perf`, and NCCL's calls `ncclAllReduce`.
 fn collectives(text: &str) -> Parsed<Sweep<CollectiveOp>> {
@@ -21,12 +26,18 @@ fn collectives(text: &str) -> Parsed<Sweep<CollectiveOp>> {
 
 #[derive(Args, Clone)]
 pub struct CollectiveOptions {
-    /// all-reduce, all-gather, reduce-scatter, broadcast, all-to-all or sendrecv; takes a list
+    /// all-reduce, all-gather, reduce-scatter, broadcast, all-to-all, sendrecv, dispatch or combine; takes a list
     #[arg(value_parser = collectives)]
     op: Sweep<CollectiveOp>,
-    /// Bytes in the whole buffer, as nccl-tests counts them; takes a list, or a doubling range as in 1M..8G
-    #[arg(short, long, value_parser = sizes, value_name = "BYTES", default_value = "32M")]
-    size: Sweep<u64>,
+    /// Bytes in the whole buffer, as nccl-tests counts them; takes a list, or a doubling range as in 1M..8G [default: 32M]
+    #[arg(short, long, value_parser = sizes, value_name = "BYTES")]
+    size: Option<Sweep<u64>>,
+    /// For dispatch and combine: a Hugging Face config.json, deepseek-r1 or qwen3-235b; takes a list [default: deepseek-r1]
+    #[arg(long, value_parser = models, value_name = "NAME|FILE")]
+    model: Option<Sweep<ModelConfig>>,
+    /// For dispatch and combine: each GPU's tokens; takes a list [default: 128]
+    #[arg(long, value_parser = small_sizes, value_name = "N")]
+    tokens: Option<Sweep<u32>>,
     #[command(flatten)]
     shared: SharedOptions<{ scope::COLLECTIVE }>,
 }
@@ -47,23 +58,66 @@ const VARIABLES: [(&str, &str, u8, u8, Store); 6] = [
 
 impl CaseOptions for CollectiveOptions {
     fn cases(&self, scenario: Scenario) -> Result<Vec<Case>> {
+        let has = |of_experts: bool| self.op.0.iter().any(|op| op.is_of_experts() == of_experts);
+        if self.size.is_some() && !has(false) {
+            return Err(usage!("dispatch and combine take their sizes from --model and --tokens; leave out --size"));
+        } else if (self.model.is_some() || self.tokens.is_some() || self.shared.has("seed")) && !has(true) {
+            return Err(usage!("--model, --tokens and --seed are for dispatch and combine; leave them out"));
+        }
+        let mut cases = Vec::new();
+        for op in &self.op.0 {
+            let grid = self.grid(scenario, *op)?;
+            let set_size = |case: &mut Case, size| case.params.traffic.size_bytes = size;
+            cases.extend(if op.is_of_experts() {
+                self.with_models(grid, *op)?
+            } else {
+                grid.sweep(self.size.as_ref(), set_size)?.0
+            });
+            check_run_count(cases.iter().map(|case: &Case| u64::from(case.repeats)).sum())?;
+        }
+        Ok(cases)
+    }
+}
+
+impl CollectiveOptions {
+    fn grid(&self, scenario: Scenario, op: CollectiveOp) -> Result<CaseGrid> {
         let mut defaults = Params::default();
-        defaults.traffic.op = Opcode::WriteImm;
+        (defaults.collective.collective, defaults.traffic.depth) = (Some(op), op.depth());
+        (defaults.traffic.op, defaults.traffic.size_bytes) = (Opcode::WriteImm, USUAL_SIZE);
         defaults.path.qp_timeout = super::rules::USUAL_QP_TIMEOUT;
         let mut variables = NcclVariables::default();
-        for (name, key, least, most, store) in VARIABLES {
+        // The first three choose a path, whatever library takes it.
+        for (name, key, least, most, store) in
+            VARIABLES.into_iter().take(if op.is_of_experts() { 3 } else { usize::MAX })
+        {
             if !self.shared.has(key)
                 && let Some(value) = variables.number(name, least, most)?
             {
                 store(&mut defaults, value);
             }
         }
-        let set_op = |case: &mut Case, op: CollectiveOp| {
-            (case.params.collective.collective, case.params.traffic.depth) = (Some(op), op.depth());
-            case.name = scenario.title(&case.params);
-            case.variables.clone_from(&variables.taken);
+        let mut grid = self.shared.grid(scenario, defaults)?;
+        grid.0.iter_mut().for_each(|case| case.variables.clone_from(&variables.taken));
+        Ok(grid)
+    }
+
+    fn with_models(&self, grid: CaseGrid, op: CollectiveOp) -> Result<Vec<Case>> {
+        let Sweep(models) =
+            self.model.clone().map_or_else(|| models(USUAL_MODEL), Ok).map_err(|reason| usage!("{reason}"))?;
+        let shape_of = |model: &ModelConfig| {
+            model
+                .experts()
+                .map(|shape| (model.name.clone(), shape))
+                .map_err(|reason| usage!("--model {}: {reason}", model.name))
         };
-        let grid = self.shared.grid(scenario, defaults)?.sweep(Some(&self.op), set_op)?;
-        Ok(grid.sweep(Some(&self.size), |case, size| case.params.traffic.size_bytes = size)?.0)
+        let shapes = Sweep(models.iter().map(shape_of).collect::<Result<_>>()?);
+        let grid = grid.sweep(Some(&shapes), |Case { params, .. }, (name, shape)| {
+            (params.kv.model, params.kv.tokens) = (Some(name), Some(USUAL_TOKENS));
+            (params.traffic.op, params.traffic.size_bytes) = (Opcode::Write, op.token_bytes(shape.width));
+            (params.collective.experts, params.collective.experts_per_token) =
+                (Some(shape.experts as u32), Some(shape.experts_per_token as u32));
+            params.load.seed.get_or_insert(1);
+        })?;
+        Ok(grid.sweep(self.tokens.as_ref(), |case, tokens| case.params.kv.tokens = Some(tokens))?.0)
     }
 }

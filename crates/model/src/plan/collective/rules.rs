@@ -1,5 +1,6 @@
 //! What a collective refuses, and what its open settings become.
 
+use super::Routing;
 use crate::error::{Result, require};
 use crate::hardware::{LinkLayer, Port, Transport};
 use crate::plan::{Case, Resolved, Scenario};
@@ -18,6 +19,10 @@ const LARGEST_SIZE: u64 = 1 << 40;
 const MOST_CHANNELS: u32 = 64;
 const MOST_GPUS_PER_HOST: u32 = 128;
 const MOST_QPS: u32 = 128;
+const MOST_TOKENS: u64 = 16384;
+const MOST_EXPERTS: u64 = 4096;
+/// A round of theirs takes well under a millisecond.
+const USUAL_ROUNDS_OF_EXPERTS: u64 = 100;
 const MOST_ROUNDS: u64 = 1_000_000_000;
 
 /// Refuses what no device could run.
@@ -35,6 +40,21 @@ pub fn check(case: &Case) -> Result<()> {
         "--gpus-per-host must be from 1 to {MOST_GPUS_PER_HOST}"
     );
     require!(params.traffic.qps <= MOST_QPS, "--qps must be {MOST_QPS} or fewer in a collective");
+    require!(op.is_of_experts() == shape.routing.is_some(), "the collective's settings do not fit the scenario");
+    if let Some(Routing { experts, experts_per_token, tokens, .. }) = shape.routing {
+        require!((1..=MOST_TOKENS).contains(&tokens), "--tokens must be from 1 to {MOST_TOKENS} in {op}");
+        let is_usual = experts <= MOST_EXPERTS && (1..=experts.min(64)).contains(&experts_per_token);
+        require!(
+            is_usual && size <= op.largest_slice(),
+            "{op} takes {MOST_EXPERTS} experts at most, 64 for a token, and tokens of 4 MiB"
+        );
+        require!(experts >= shape.hosts, "the model has {experts} experts, which is too few for {} ranks", shape.hosts);
+        let own = &params.collective;
+        require!(
+            shape.channels == 1 && own.split_data != Some(true) && own.adaptive_routing != Some(true),
+            "--channels, --split-data and --adaptive-routing are NCCL's, and not for {op}; -q gives it more queue pairs"
+        );
+    }
     let (gpus, least) = (shape.gpus(), op.grain(shape.gpus()));
     let among = if op.blocks(gpus) > 1 { format!("among {gpus} GPUs") } else { "into elements".into() };
     require!(
@@ -79,9 +99,10 @@ impl Resolved {
         ];
         self.chosen.extend(open.into_iter().filter(|(_, is_open)| *is_open).map(|(key, _)| key.into()));
         own.gpus_per_host = Some(shape.gpus_per_host as u32);
-        own.channels.get_or_insert(USUAL_CHANNELS);
+        let is_nccl = shape.routing.is_none();
+        own.channels.get_or_insert(if is_nccl { USUAL_CHANNELS } else { 1 });
         own.split_data.get_or_insert(false);
-        own.adaptive_routing.get_or_insert(is_infiniband);
+        own.adaptive_routing.get_or_insert(is_infiniband && is_nccl);
         if !is_srd {
             params.traffic.mtu_bytes = params.traffic.mtu_bytes.or(ports.iter().map(|port| port.mtu_bytes).min());
         }
@@ -92,7 +113,7 @@ impl Resolved {
             self.fallbacks.push(format!("the size is rounded down to a multiple of {grain} bytes, as in nccl-tests"));
         }
         if params.length.duration_ns.is_none() {
-            params.length.iters.get_or_insert(USUAL_ROUNDS);
+            params.length.iters.get_or_insert(if is_nccl { USUAL_ROUNDS } else { USUAL_ROUNDS_OF_EXPERTS });
         }
         params.set_warmup(Length::Count(params.length.warmup_iters.unwrap_or(USUAL_WARMUP_ROUNDS)));
     }

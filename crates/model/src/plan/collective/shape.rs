@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::CollectiveOp;
+use super::{CollectiveOp, Routing};
 use crate::plan::Params;
 
 pub const ELEMENT_BYTES: u64 = 4;
@@ -52,8 +52,9 @@ pub struct Shape {
     pub rails: u64,
     /// On each rail.
     pub channels: u64,
-    /// Of the whole buffer.
+    /// Of the whole buffer, or with a routing of one token.
     pub size: u64,
+    pub routing: Option<Routing>,
 }
 
 impl Params {
@@ -67,6 +68,7 @@ impl Params {
             rails: rails.into(),
             channels: self.collective.channels.unwrap_or(1).into(),
             size: self.traffic.size_bytes,
+            routing: Routing::of(self),
         })
     }
 }
@@ -110,12 +112,19 @@ impl Shape {
         self.op.largest_slice().min(self.size)
     }
 
+    /// What algbw counts. As in DeepEP, that takes in the tokens that stay on their host.
+    pub fn algorithm_bytes(&self) -> u64 {
+        self.size * self.routing.map_or(1, |routing| routing.tokens * routing.experts_per_token)
+    }
+
     /// What a host sends in a round, on all its rails. A ring's hosts differ by the rounding of their chunks.
     pub fn bytes_per_host(&self) -> f64 {
-        let (size, of_host) = (self.size as f64, self.gpus_per_host as f64);
+        let (size, of_host) = (self.algorithm_bytes() as f64, self.gpus_per_host as f64);
         match self.lag() {
             Some(_) => size * self.op.bus_factor(self.gpus()),
-            None if self.op.definition().has_blocks => size * of_host * (1.0 - 1.0 / self.hosts as f64),
+            None if self.op.definition().has_blocks || self.routing.is_some() => {
+                size * of_host * (1.0 - 1.0 / self.hosts as f64)
+            }
             None => size * of_host,
         }
     }

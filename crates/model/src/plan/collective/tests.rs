@@ -15,10 +15,10 @@ fn lanes(shape: &Shape, hop: Hop) -> Vec<Lane> {
 }
 
 prop_compose! {
-    fn shapes()(op in prop::sample::select(CollectiveOp::ALL), hosts in 2..7u64, gpus_per_host in 1..5u64,
+    fn shapes()(op in prop::sample::select(Vec::from_iter(CollectiveOp::ALL.iter().copied().filter(|op| !op.is_of_experts()))), hosts in 2..7u64, gpus_per_host in 1..5u64,
                 rails in 1..5u64, channels in 1..4u64, bits in 2..27u32, random: u64) -> Shape {
         let grain = op.grain(hosts * gpus_per_host);
-        Shape { op, hosts, gpus_per_host, rails, channels, size: (random % (1 << bits) / grain).max(1) * grain }
+        Shape { op, routing: None, hosts, gpus_per_host, rails, channels, size: (random % (1 << bits) / grain).max(1) * grain }
     }
 }
 

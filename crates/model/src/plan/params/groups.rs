@@ -103,7 +103,7 @@ declare_params! {
             => Flag::value("iters", "COUNT", parse_positive, "Measure this many messages on each queue pair, or requests of kv, or rounds of a collective")
                 .short('n').with(|arg| arg.conflicts_with("duration")).under(Heading::Run).taken_by(TIMED);
         duration_ns: Option<u64> = None
-            => Flag::value("duration", "TIME", nanos, "Measure for this long [default: 1s, or 20 rounds of a collective]")
+            => Flag::value("duration", "TIME", nanos, "Measure for this long [default: 1s, or 20 rounds of a collective, or 100 of dispatch and combine]")
                 .short('D').under(Heading::Run).taken_by(TIMED);
         warmup_iters: Option<u64> = None
             => Flag::value("warmup", "LENGTH", parse_length,
@@ -222,7 +222,7 @@ declare_params! {
         #[serde(skip_serializing_if = "Option::is_none")]
         seed: Option<u64> = None
             => Flag::value("seed", "N", seed, "Seeds all that is random; each repeat takes the next [default: 1]")
-                .under(Heading::Run).taken_by(OPEN_LOOP | KV);
+                .under(Heading::Run).taken_by(OPEN_LOOP | KV | COLLECTIVE);
         /// With a mix, `op` is that of its first part and `size_bytes` that of its largest.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         mix: Vec<Part> = Vec::new();
@@ -310,6 +310,11 @@ declare_params! {
             => Flag::boolean("adaptive-routing",
                 "Send a slice above 8K as a write and an empty write-imm, so that switches may spread it \
                  [default: on InfiniBand]").advanced().under(Heading::Collective).taken_by(COLLECTIVE);
+        /// In `dispatch` and `combine`, where `size_bytes` is of one token, and `tokens` are those of each GPU.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        experts: Option<u32> = None;
+        #[serde(skip_serializing_if = "Option::is_none")]
+        experts_per_token: Option<u32> = None;
     }
 
     kv: KvParams {

@@ -48,6 +48,7 @@ impl Params {
         match &self.workload {
             None if self.kv.layers.is_some() => if self.traffic.op == Opcode::Read { "pull" } else { "push" }.into(),
             Some(Workload::Getput(_)) => if self.traffic.op == Opcode::Read { "get" } else { "put" }.into(),
+            Some(Workload::Setup(step)) => step.to_string(),
             Some(Workload::Migrate(_) | Workload::Copy(_) | Workload::Failover(_)) => String::new(),
             _ if self.load.mix.is_empty() => self.traffic.op.to_string(),
             _ => self.mix_in_words(),
@@ -60,6 +61,9 @@ impl Params {
 
     /// The bytes of the largest message.
     pub fn largest_message(&self) -> u64 {
+        if matches!(self.workload, Some(Workload::Setup(_))) {
+            return 0;
+        }
         self.shape().map_or(self.traffic.size_bytes, |shape| shape.slot_bytes())
     }
 
@@ -143,7 +147,7 @@ impl Params {
             Some(Workload::Migrate(_)) => op.is_write(),
             Some(Workload::Getput(_)) => [Opcode::Send, self.traffic.op].contains(op),
             Some(Workload::Copy(_)) => [Opcode::Send, Opcode::Read].contains(op),
-            Some(Workload::Failover(_)) => [Opcode::Write, Opcode::Read].contains(op),
+            Some(Workload::Failover(_) | Workload::Setup(_)) => [Opcode::Write, Opcode::Read].contains(op),
         };
         Opcode::ALL.into_iter().filter(is_posted).collect()
     }

@@ -141,6 +141,7 @@ impl ScenarioOptions {
             Scenario::Copy => Self::new::<CopyOptions>(),
             Scenario::Quorum => Self::new::<QuorumOptions>(),
             Scenario::Failover => Self::new::<FailoverOptions>(),
+            Scenario::Setup => Self::new::<super::workload::setup::SetupOptions>(),
             Scenario::Kv => Self::new::<super::kv::KvOptions>(),
             Scenario::Collective => Self::new::<super::collective::options::CollectiveOptions>(),
         }

@@ -1,6 +1,7 @@
 //! The settings that only an application workload has, and the rules for them.
 
 pub mod options;
+pub mod setup;
 
 use std::fmt;
 
@@ -8,6 +9,7 @@ use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::setup::SetupStep;
 use super::{Params, Scenario};
 use crate::error::{Result, require};
 use crate::hardware::Opcode;
@@ -21,6 +23,7 @@ pub enum Workload {
     Copy(FileCopy),
     Quorum(Replication),
     Failover(FailoverMethod),
+    Setup(SetupStep),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -112,6 +115,8 @@ impl fmt::Display for Workload {
             }
             Self::Quorum(Replication { replicas, quorum }) => write!(f, "{quorum} of {replicas}"),
             Self::Failover(method) => method.fmt(f),
+            // The case has it in its name.
+            Self::Setup(_) => Ok(()),
         }
     }
 }
@@ -124,6 +129,7 @@ impl Workload {
             Self::Copy(_) => Scenario::Copy,
             Self::Quorum(_) => Scenario::Quorum,
             Self::Failover(_) => Scenario::Failover,
+            Self::Setup(_) => Scenario::Setup,
         }
     }
 
@@ -133,13 +139,15 @@ impl Workload {
     }
 
     pub(super) fn check(&self, params: &Params) -> Result<()> {
+        let is_setup = matches!(self, Self::Setup(_));
         let is_plain = params.traffic.transport == crate::hardware::Transport::Rc
-            && (params.traffic.threads, params.traffic.qps, params.queues.sges) == (1, 1, 1);
+            && (params.traffic.qps, params.queues.sges) == (1, 1)
+            && (params.traffic.threads == 1 || is_setup);
         let is_one_way = !params.run.bidirectional
             && !params.run.reversed
             && matches!(params.traffic.op, Opcode::Read | Opcode::Write);
         require!(is_plain && is_one_way, "a workload reads or writes, with one thread, on rc");
-        require!(params.traffic.size_bytes > 0, "a workload's messages cannot be empty");
+        require!(params.traffic.size_bytes > 0 || is_setup, "a workload's messages cannot be empty");
         match self {
             Self::Migrate(Migration { memory_bytes, regions, rounds, page_bytes, dirty, .. }) => {
                 require!([4 << 10, 2 << 20].contains(page_bytes), "--page-size must be 4K or 2M");
@@ -180,6 +188,7 @@ impl Workload {
                 require!((1..=*replicas).contains(quorum), "--quorum {quorum} cannot be had from {replicas} replicas");
             }
             Self::Failover(_) => {}
+            Self::Setup(step) => step.check(params)?,
         }
         Ok(())
     }
