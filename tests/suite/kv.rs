@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::support::*;
 
-const WITNESSED: &str = "MODELCARD_MOVE=64 MODELCARD_REQUESTS=1 MODELCARD_WITNESS=w modelcard rdmabench";
+const WITNESSED: &str = "MODELCARD_MOVE=4096 MODELCARD_REQUESTS=1 MODELCARD_WITNESS=w modelcard rdmabench";
 
 /// The work requests of this size that the card saw.
 pub fn witnessed(place: &Place, file: &str, bytes: u64) -> Vec<Value> {
@@ -204,7 +204,7 @@ fn what_cannot_be_worked_out_or_held_is_refused_with_its_key() {
         place.run(&format!("rdmabench kv --local -d shm --model config.json --tp {tp}")).exits(2).says(&[words]);
     }
     let (_server, target) = place.serve("--max-memory 64M");
-    place.run(&format!("rdmabench kv {target} -d shm --tp 8 --tokens 4k")).exits(2).says(&["higher --max-memory"]);
+    place.run(&format!("rdmabench kv {target} --tp 8 --tokens 4k")).exits(2).says(&["higher --max-memory"]);
 }
 
 #[test]

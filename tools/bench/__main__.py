@@ -3,7 +3,20 @@
 import argparse
 from collections.abc import Callable
 
-from . import collective, gate, history, mesh, mlx5, queueing, reference, rxe, shapes, tune, workloads
+from . import (
+    collective,
+    gate,
+    history,
+    kv,
+    mesh,
+    mlx5,
+    queueing,
+    reference,
+    rxe,
+    shapes,
+    tune,
+    workloads,
+)
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "instructions": reference.instructions,
@@ -14,6 +27,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "mlx5": mlx5.writes,
     "efa": mlx5.efa,
     "mlx5-gpu": mlx5.gpus,
+    "kv": kv.descriptors,
+    "mooncake": kv.mooncake,
     "rxe": rxe.rxe,
 }
 
@@ -21,6 +36,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
 # These run only when named.
 EXPERIMENTS: dict[str, Callable[[], None]] = {
     "background": queueing.background,
+    "cmtime": kv.cmtime,
     "collective": collective.slices,
     "collective-set-up": collective.set_up,
     "gate": gate.trial,

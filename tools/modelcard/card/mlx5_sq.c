@@ -102,7 +102,12 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
     }
     totals->inline_wqes += wqe_is_inline(qp, wqe, wqe_size(control));
     totals->bytes += be32toh(cqe.byte_cnt);
-    witness_request(qp, opcode, be32toh(cqe.byte_cnt), signaled);
+    const struct mlx5_wqe_raddr_seg *remote = (const void *)(control + 1);
+    const struct mlx5_wqe_data_seg *local = (const void *)(remote + 1);
+    const bool has_both = qp->qp.type == IBV_QPT_RC && (opcode == MLX5_OPCODE_RDMA_READ || opcode == MLX5_OPCODE_RDMA_WRITE) &&
+                          cqe.byte_cnt && !wqe_is_inline(qp, wqe, wqe_size(control));
+    witness_request(qp, opcode, be32toh(cqe.byte_cnt), signaled, has_both ? be64toh(local->addr) : 0,
+                    has_both ? be64toh(remote->raddr) : 0);
     if (signaled) write_send_cqe(qp, &cqe);
     return true;
 }

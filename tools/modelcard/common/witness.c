@@ -76,11 +76,12 @@ static const char *opcode_name(u8 opcode)
     }
 }
 
-void witness_request(const struct object *qp, u8 opcode, u32 bytes, bool signaled)
+void witness_request(const struct object *qp, u8 opcode, u32 bytes, bool signaled, u64 address, u64 remote_address)
 {
     if (lists_requests)
-        witness(owner(qp)->pid, "request", "\"handle\":%u,\"opcode\":\"%s\",\"bytes\":%u,\"signaled\":%s", handle_of(qp),
-                opcode_name(opcode), bytes, json_bool(signaled));
+        witness(owner(qp)->pid, "request",
+                "\"handle\":%u,\"opcode\":\"%s\",\"bytes\":%u,\"signaled\":%s,\"address\":%lu,\"remote_address\":%lu",
+                handle_of(qp), opcode_name(opcode), bytes, json_bool(signaled), address, remote_address);
 }
 
 void witness_totals(const struct process *process)

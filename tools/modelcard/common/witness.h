@@ -12,7 +12,7 @@ void witness_fault(struct object *o, const char *what);
 void witness_qp(const struct object *qp, const struct ib_uverbs_ex_create_qp *asked, bool scatter_to_cqe);
 
 /* Records an mlx5 request that was carried out, if MODELCARD_REQUESTS asks for that. */
-void witness_request(const struct object *qp, u8 opcode, u32 bytes, bool signaled);
+void witness_request(const struct object *qp, u8 opcode, u32 bytes, bool signaled, u64 address, u64 remote_address);
 
 void witness_totals(const struct process *process);
 
