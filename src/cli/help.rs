@@ -62,7 +62,7 @@ const COMMON: &[(&str, &str)] = &[
     ("topology", "Slurm's topology, with the switches"),
     ("exclude_file", "Write the hosts to drain here"),
     ("memory", "The machine's memory"),
-    ("mode", "get or put"),
+    ("mode", "get or put; in kv, pull or push"),
     ("file", "The file to copy"),
     ("bytes", "Or so many bytes, with no disk"),
     ("replicas", "How many replicas there are"),

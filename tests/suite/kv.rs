@@ -154,6 +154,7 @@ fn a_request_takes_the_known_time_and_its_limit_is_named() {
     for (device, limit, nanos_each) in [
         ("REFNIC_GBPS=25 REFNIC_LATENCY_NS=2000", "link", Some(8192.0 * 8.0 / 25.0)),
         ("REFNIC_GBPS=400 REFNIC_LATENCY_NS=2000 REFNIC_MESSAGE_NS=500", "card", Some(500.0)),
+        ("REFNIC_GBPS=100 REFNIC_STALL_MS=100 REFNIC_STALL_EVERY_MS=300", "link", None),
         ("REFNIC_GBPS=400 REFNIC_LATENCY_NS=200000", "depth", None),
         ("REFNIC_GBPS=20000 REFNIC_LATENCY_NS=1000", "core", None),
     ] {
@@ -185,10 +186,14 @@ fn what_cannot_be_worked_out_or_held_is_refused_with_its_key() {
         )
     };
     for (keys, tp, words) in [
-        (config(12, 12, 768, json!({"architectures": ["BertForMaskedLM"]})), 1, "architectures shows"),
-        (json!({"is_encoder_decoder": true, "num_layers": 6}), 1, "is_encoder_decoder shows"),
+        (
+            config(12, 12, 768, json!({"architectures": ["BertForMaskedLM"]})),
+            1,
+            "architectures is [\"BertForMaskedLM\"]",
+        ),
+        (json!({"is_encoder_decoder": true, "num_layers": 6}), 1, "is_encoder_decoder is true"),
         (json!({"n_layer": 12, "architectures": ["GPT2LMHeadModel"]}), 1, "no num_hidden_layers"),
-        (grouped(json!({"layer_types": ["linear_attention", "full_attention"]})), 1, "layer_types shows"),
+        (grouped(json!({"layer_types": ["linear_attention", "full_attention"]})), 1, "layer_types is"),
         (grouped(json!({"model_type": "gemma3_text"})), 1, "no head_dim"),
         (grouped(json!({"head_dim": "128"})), 1, "head_dim is \"128\""),
         (json!({"text_config": config(32, 32, 4096, json!({}))}), 1, "no text_config.num_key_value_heads"),

@@ -41,6 +41,9 @@ fn a_knee_that_is_planted_is_found_and_no_other() {
             .ok();
         assert_eq!(ran.says(&[words]).stdout.matches("knee:").count(), usize::from(!words.is_empty()));
     }
+    let short =
+        "REFNIC_GBPS=20 REFNIC_CACHED_PAGES=1024 refnic rdmabench bw read --local -s 4K --access random -n 1000";
+    place.run(&format!("{short} --working-set 1M..16M --repeat 3")).ok().says(&["up to a working set of 4 MiB,"]);
     assert_plots(&place.json("r.json"), &["bandwidth-by-working-set"]);
 }
 

@@ -69,6 +69,8 @@ def mooncake() -> None:
 def cmtime() -> None:
     """cmtime starts all its connections at once unless it has only one, so it gets one a run."""
     program = os.environ["CMTIME"]
+    # Its queue pairs have room for one request.
+    setup = "rdmabench setup 192.0.2.1:18600 -t 1 -I 0 -n 1 --warmup 0"
     heading("On rxe (emulated), µs", "rdmabench setup", "cmtime")
     with lab() as (server, client):
         server("rdmabench serve -p 18600 --allow 192.0.2.0/24 >/dev/null 2>&1 &")
@@ -76,11 +78,14 @@ def cmtime() -> None:
         ours: dict[str, list[float]] = {"create": [], "rdma-cm": [], "destroy": []}
         theirs: dict[str, list[float]] = {step: [] for step in ours}
         for _ in range(3 * ROUNDS):
+            took = {}
+            for step in ours:
+                found = result(client, f"{setup} --step {step}")
+                took[step] = found["latency"]["p50_ns"] / 1000
+            # cmtime's server makes its queue pair while the client waits.
+            took["rdma-cm"] += took["create"]
             for step, figures in ours.items():
-                found = result(
-                    client, f"rdmabench setup 192.0.2.1:18600 --step {step} -n 1 --warmup 0"
-                )
-                figures.append(found["latency"]["p50_ns"] / 1000)
+                figures.append(took[step])
             table = client(f"{program} -s 192.0.2.1 -c 1")
             took = {
                 name.strip(): float(micros)

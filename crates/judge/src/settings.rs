@@ -98,9 +98,17 @@ const SETTINGS: &[Setting] = &[
     Setting { heading: "MTU", value: |Outcome { params, .. }| number(params.traffic.mtu_bytes) },
     THREADS,
     Setting { heading: "QPs", value: |Outcome { params, .. }| number(params.traffic.qps) },
-    Setting { heading: "depth", value: |case| of_plain(case, case.params.traffic.depth) },
+    Setting {
+        heading: "depth",
+        value: |Outcome { params, .. }| number((!params.is_collective()).then_some(params.traffic.depth)),
+    },
     Setting { heading: "signal", value: |Outcome { params, .. }| number(params.traffic.signal_every) },
-    Setting { heading: "list", value: |case| of_plain(case, case.params.traffic.post_list) },
+    Setting {
+        heading: "list",
+        value: |case| {
+            of_plain(case, Some(case.params.traffic.post_list).filter(|list| *list > 1 || has_defaults(case)))
+        },
+    },
     Setting { heading: "inline", value: |case| of_plain(case, case.params.traffic.inline_bytes) },
     Setting { heading: "reads", value: |Outcome { params, .. }| number(params.queues.outstanding_reads) },
     Setting { heading: "receives", value: |Outcome { params, .. }| number(params.queues.recv_depth) },

@@ -10,8 +10,8 @@ use link::workload::harness::{self, End, FirstStep, Harness, Pass, Requirements,
 use link::workload::messages::{NextBatch, QpOffers};
 use link::{Connection, Demand, EndSummary};
 use model::error::{Result, failed};
+use model::plan::Wait;
 use model::plan::workload::setup::SetupStep;
-use model::plan::{USUAL_DEPTH, Wait};
 use model::report::{Outcome, Setup};
 use model::stats::Definition;
 use model::units::Length;
@@ -33,7 +33,7 @@ pub fn run<P: DataPath>(end: &End, step: SetupStep) -> Result<Outcome> {
     let traffic = &end.case.params.traffic;
     let each = match step.is_of_memory() {
         true => Demand::of_memory(if end.is_client() { traffic.size_bytes } else { 0 }),
-        false => end.demand(0, BATCH, USUAL_DEPTH),
+        false => end.demand(0, BATCH, traffic.depth),
     };
     let demand = each.times(traffic.threads).and(Demand::of_thread(0).times(traffic.threads - 1));
     // Threads would take on the one core of a caller that is pinned.
@@ -109,11 +109,9 @@ impl<P: DataPath> Steps<P> {
 
     /// Both ends make `count` queue pairs on each thread, connect them and destroy them.
     fn on_queue_pairs(&self, harness: &Harness, count: usize) -> Result<Vec<Times>> {
-        let (control, device) = (harness.control(), &*harness.port.device);
-        let spec = QpSpec {
-            inline_bytes: harness.inline_room(usize::MAX),
-            ..QpSpec::rc(1, USUAL_DEPTH, USUAL_DEPTH, AccessFlags::WRITE)
-        };
+        let (control, device, depth) = (harness.control(), &*harness.port.device, harness.params.traffic.depth);
+        let spec =
+            QpSpec { inline_bytes: harness.inline_room(usize::MAX), ..QpSpec::rc(1, depth, depth, AccessFlags::WRITE) };
         let spec = QpSpec { events: harness.params.run.wait == Wait::Event, ..harness.port.settle(spec) };
         let link = harness.link(harness.end.peer(), 0..1);
         let (created, mut paths): (Vec<_>, Vec<_>) = on_threads(0..harness.params.traffic.threads, |_| {

@@ -69,6 +69,28 @@ fn all_else(run: &Outcome, varied: &str) -> String {
     json!([run.name, settings, run.ends]).to_string()
 }
 
+fn points_of(sweep: &BTreeMap<u64, Vec<&Outcome>>, metric: Metric) -> Vec<(u64, f64)> {
+    let figure_of = |runs: &Vec<&Outcome>| median(runs.iter().filter_map(|run| run.figure(metric)).collect());
+    sweep.iter().filter_map(|(value, runs)| Some((*value, figure_of(runs)?))).collect()
+}
+
+fn falls_after(points: &[(u64, f64)], at: usize, metric: Metric, fall: f64) -> bool {
+    let speed = |point: &(u64, f64)| if metric.more_is_better() { point.1 } else { 1.0 / point.1 };
+    // Never the best point alone, so that a lucky one makes no knee.
+    let recent = points[at.saturating_sub(1)..=at].iter().map(speed).fold(f64::MAX, f64::min);
+    let level = median(points[..=at].iter().map(speed).collect()).unwrap_or(recent).max(recent);
+    points[at + 1..].iter().all(|later| speed(later) < (1.0 - fall) * level)
+}
+
+/// Many of its messages were the first to touch their memory.
+fn was_cold(run: &Outcome) -> bool {
+    let (lap, each) = (
+        run.params.lap(),
+        run.flow.messages.unwrap_or(0) / u64::from(run.params.senders().saturating_mul(run.params.traffic.qps).max(1)),
+    );
+    run.params.length.warmup_iters.unwrap_or(0) < lap && each < 10 * lap
+}
+
 fn knee(axis: &Axis, sweep: &BTreeMap<u64, Vec<&Outcome>>, fall: f64) -> Option<Finding> {
     let first = sweep.values().next()?[0];
     // More queue pairs have more in flight, so their latency rises anyway.
@@ -76,16 +98,15 @@ fn knee(axis: &Axis, sweep: &BTreeMap<u64, Vec<&Outcome>>, fall: f64) -> Option<
         Metric::P50 if axis.key == "qps" => Metric::MessagesPerSec,
         main => main,
     };
-    let figure_of = |runs: &Vec<&Outcome>| median(runs.iter().filter_map(|run| run.figure(metric)).collect());
-    let points = Vec::from_iter(sweep.iter().filter_map(|(value, runs)| Some((*value, figure_of(runs)?))));
-    let speed = |point: &(u64, f64)| if metric.more_is_better() { point.1 } else { 1.0 / point.1 };
-    let falls_after = |at: &usize| {
-        // Never the best point alone, so that a lucky one makes no knee.
-        let recent = points[at.saturating_sub(1)..=*at].iter().map(speed).fold(f64::MAX, f64::min);
-        let level = median(points[..=*at].iter().map(speed).collect()).unwrap_or(recent).max(recent);
-        points[at + 1..].iter().all(|later| speed(later) < (1.0 - fall) * level)
-    };
-    let at = (0..points.len().checked_sub(1)?).find(falls_after).filter(|_| points.len() >= 3)?;
+    let (points, medians) = (points_of(sweep, metric), points_of(sweep, Metric::P50));
+    // A preemption lowers a rate, and leaves the median latency as it was.
+    let is_confirmed =
+        |at| axis.key == "qps" || medians.len() != points.len() || falls_after(&medians, at, Metric::P50, fall);
+    let is_knee = |at: &usize| falls_after(&points, *at, metric, fall) && is_confirmed(*at);
+    let at = (0..points.len().checked_sub(1)?).find(is_knee).filter(|_| points.len() >= 3)?;
+    if axis.key == "working_set_bytes" && sweep[&points[at + 1].0].iter().any(|run| was_cold(run)) {
+        return None;
+    }
     let ((value, figure), (next, fallen), (last, worst)) = (points[at], points[at + 1], *points.last()?);
     let mut seen = format!(
         "knee: {} of {} holds {} up to {}, and has {} with {}",

@@ -21,10 +21,9 @@ pub fn conclusions(report: &Report) -> Vec<String> {
 fn sentence(run: &Outcome, limit: KvLimit, is_software: bool) -> Option<String> {
     let (kv, rate) = (run.kv.as_ref()?, run.flow.messages_per_sec?);
     let contiguous = kv.contiguous_gbits_per_sec?;
-    let of_line = run.share_of_line(contiguous).map(|share| format!(", {:.0}% of the line", share * 100.0));
     let cause = match limit {
         KvLimit::Link if run.share_of_line(contiguous).is_some_and(|share| share < 0.8) => {
-            "the link is the limit; unless the request is too short to fill it, `rdmabench accept` says why it is slow"
+            "the link is the limit, below its line rate. If more --requests fill it, that is its round trip; otherwise run `rdmabench accept`"
                 .into()
         }
         KvLimit::Link => "the link is the limit".into(),
@@ -42,10 +41,9 @@ fn sentence(run: &Outcome, limit: KvLimit, is_software: bool) -> Option<String> 
         KvLimit::Depth => "the depth is the limit, since the round trip is long; raise -t or -q".into(),
     };
     Some(format!(
-        "{}: pages move at {:.0}% of the contiguous rate ({}{}), and {cause}",
+        "{}: pages move at {:.0}% of the contiguous rate ({}), and {cause}",
         run.name,
         run.flow.gbits_per_sec? / contiguous * 100.0,
-        format_gbits(contiguous),
-        of_line.unwrap_or_default()
+        format_gbits(contiguous)
     ))
 }

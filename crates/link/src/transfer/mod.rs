@@ -133,13 +133,19 @@ fn warm_up_and_measure(step: &Step, seats: &mut [Seat], on_interval: OnInterval)
 fn measure_contiguous(step: &Step, seats: &mut [Seat]) -> Result<()> {
     step.is_warming_up.set(true);
     step.read_counters();
-    let ending = pass::run(step, seats, PassKind::Contiguous, |_| Ok(()));
+    let ending = pass::run(step, seats, PassKind::FirstContiguous, |_| Ok(())).and_then(|()| {
+        step.ends.iter().for_each(|end| drop(end.take_threads()));
+        pass::run(step, seats, PassKind::Contiguous, |_| Ok(()))
+    });
     for end in &step.ends {
         let Some(plan) = end.plan.contiguous() else { continue };
         // Its messages are no descriptors, so they must not pass for those of a run that was cut short.
         let sent = end.take_threads().into_iter().filter_map(|thread| thread.sent).filter(|sent| sent.elapsed_ns > 0);
-        let gbits =
-            |sent: Measurement| sent.counts.messages as f64 * plan.layout().size as f64 * 8.0 / sent.elapsed_ns as f64;
+        let gbits = |sent: Measurement| {
+            let mean = sent.counts.messages as f64 * plan.layout().size as f64 * 8.0 / sent.elapsed_ns as f64;
+            let typical = || sent.latency?.typical_gbits(plan.params.request_bytes()?, plan.params.kv.requests?);
+            typical().map_or(mean, |typical| typical.max(mean))
+        };
         end.kept.borrow_mut().contiguous_gbits =
             sent.map(gbits).reduce(|sum, more| sum + more).filter(|_| !end.has_failed() && ending.is_ok());
     }

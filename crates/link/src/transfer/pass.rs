@@ -26,7 +26,8 @@ const LONGEST_CONTIGUOUS: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PassKind {
-    /// What `kv` is held against.
+    /// What `kv` is held against, after one request that may meet cold caches and pages.
+    FirstContiguous,
     Contiguous,
     Warmup,
     Measured,
@@ -144,7 +145,8 @@ pub fn run(
 fn length_of(end: &LocalEnd, kind: PassKind) -> Option<Length> {
     let params = end.plan.params;
     let length = match (kind, params.length()) {
-        (PassKind::Contiguous, _) if end.plan.case.scenario != Scenario::Kv => return None,
+        (PassKind::FirstContiguous | PassKind::Contiguous, _) if end.plan.case.scenario != Scenario::Kv => return None,
+        (PassKind::FirstContiguous, _) => Length::Count(1),
         (PassKind::Contiguous, Length::Count(count)) => Length::Count(count.min(MOST_CONTIGUOUS_REQUESTS)),
         (PassKind::Contiguous, Length::Time(time)) => Length::Time((time / 2).min(LONGEST_CONTIGUOUS)),
         (PassKind::Warmup, _) => params.warmup(),
@@ -169,7 +171,7 @@ fn meter_config<'a>(step: &'a Step, end: &'a LocalEnd, mailbox: &'a Mailbox, kin
         takes_turns: false,
         bytes_per_completion: end.port.bytes_per_completion(),
         progress: match kind {
-            PassKind::Contiguous | PassKind::Warmup => None,
+            PassKind::FirstContiguous | PassKind::Contiguous | PassKind::Warmup => None,
             PassKind::Measured => Some(&step.rank.progress),
             PassKind::Background => Some(&mailbox.progress),
         },

@@ -9,7 +9,7 @@ use engine::{
     most_ready_receives,
 };
 use model::hardware::{Opcode, Port, Transport};
-use model::plan::{Case, Params, Role, Scenario, TrafficParams};
+use model::plan::{Case, MOST_BLOCKS, Params, Role, Scenario, TrafficParams};
 use model::units::Length;
 
 use super::hop::HopPlan;
@@ -26,8 +26,6 @@ const REQUEST_BYTES: u64 = 384;
 const RECEIVE_BYTES: u64 = 64;
 /// In a table, and in the orders of both ends.
 const BLOCK_BYTES: u64 = 32;
-/// A working set with more messages than this has gaps between them.
-const MOST_BLOCKS: u64 = 1 << 22;
 /// Larger messages are no faster, and on a slow link would look like a hang.
 const LARGEST_PIECE: u64 = 8 << 20;
 const PIECES_IN_FLIGHT: u32 = 16;

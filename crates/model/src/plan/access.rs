@@ -10,6 +10,8 @@ use crate::hardware::Opcode;
 use crate::units::{Parsed, Sweep, format_size, parse_list};
 
 const MOST_REGIONS: u32 = 1 << 16;
+/// A working set with more messages than this has gaps between them.
+pub const MOST_BLOCKS: u64 = 1 << 22;
 const USUAL_WORKING_SET: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +43,11 @@ impl Params {
     /// The memory in which each region, and each queue pair, has this many messages.
     fn room_for(&self, messages: u64) -> u64 {
         messages.max(1).next_multiple_of(self.traffic.qps.max(1).into()).saturating_mul(self.slot_bytes())
+    }
+
+    /// The messages that take each queue pair once through its memory.
+    pub fn lap(&self) -> u64 {
+        (self.memory.working_set_bytes.unwrap_or(0) / self.room_for(1)).min(MOST_BLOCKS)
     }
 
     /// Given where the case says how memory is used. All the cases of such a sweep then have the same, as far as they can.

@@ -6,6 +6,7 @@ use super::collective::USUAL_QP_TIMEOUT;
 use super::workload::{FailoverMethod, Workload};
 use super::{Case, Role, Scenario, TrafficParams};
 use crate::hardware::{DeviceLimits, LinkLayer, Opcode, Port, Transport};
+use crate::units::Length;
 use crate::words::Term;
 
 /// Larger messages gain nothing from being copied into the request.
@@ -14,6 +15,7 @@ const DEFAULT_INLINE: u32 = 256;
 const LARGEST_IN_LISTS: u64 = 1024;
 const LONGEST_USUAL_LIST: u32 = 16;
 const PING_PONG_SIGNAL_EVERY: u32 = 16;
+const SHORTEST_LAP: u64 = 1000;
 const CHECKED_RECEIVE_BYTES: u64 = 4 << 20;
 
 /// Whose defaults a case follows.
@@ -85,6 +87,16 @@ impl Resolved {
             resolved.choose(&ports);
         }
         resolved.choose_memory();
+        let (asked, params) = (&case.params, &mut resolved.case.params);
+        let is_open = asked.length.warmup_iters.or(asked.length.warmup_ns).is_none();
+        // Otherwise the misses of a cold cache pass for those of a full one. Software would take minutes, and has none.
+        if is_open
+            && asked.ample_working_set().is_some()
+            && matches!(case.scenario, Scenario::Lat | Scenario::Bw)
+            && !ports.iter().any(|port| port.software)
+        {
+            params.set_warmup(Length::Count(params.lap().max(SHORTEST_LAP)));
+        }
         for (role, port) in owned_ports {
             resolved.adapt_to(port, &format!("the {role}'s {}", port.device));
         }

@@ -30,7 +30,7 @@ pub struct KvOptions {
     #[arg(long, value_parser = small_sizes, value_name = "N")]
     tokens: Option<Sweep<u32>>,
     /// Tokens in a page; takes a list [default: 16]
-    #[arg(long, value_parser = counts, value_name = "N")]
+    #[arg(long, value_parser = small_sizes, value_name = "N")]
     page_tokens: Option<Sweep<u32>>,
     /// GPUs in tensor parallelism, of which each rail moves one's share; takes a list [default: 1]
     #[arg(long, value_parser = counts, value_name = "N")]
@@ -88,11 +88,8 @@ impl CaseOptions for KvOptions {
                 (case.name, case.list_is_default) = (scenario.title(&case.params), !self.shared.has("post_list"));
                 cases.push(case);
             }
-            if model.has_window() {
-                notes::note_once(&format!(
-                    "note: {} has a sliding window, and this moves every token of every layer",
-                    model.name
-                ));
+            for what in model.simplifications() {
+                notes::note_once(&format!("note: {} has {what}", model.name));
             }
         }
         Ok(cases)
@@ -137,7 +134,7 @@ pub(super) fn check(case: &Case) -> Result<()> {
         case.scenario == Scenario::Kv && is_plain && has_one_region,
         "the KV cache's settings do not fit the scenario"
     );
-    require!(descriptors > 0, "--tokens must be at least 1");
+    require!(descriptors > 0 && params.kv.page_tokens > Some(0), "--tokens and --page-tokens must be at least 1");
     require!(
         params.kv.requests.is_some_and(|count| (1..=MOST_REQUESTS).contains(&count)),
         "--requests must be {MOST_REQUESTS} or fewer"

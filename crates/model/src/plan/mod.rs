@@ -40,7 +40,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::access::Access;
+pub use self::access::{Access, MOST_BLOCKS};
 pub use self::background::{Background, BackgroundFrom};
 pub use self::label::{Label, parse_label};
 pub use self::limit::{ExpectOptions, Limit, Metric, Relation};

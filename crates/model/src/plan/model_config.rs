@@ -16,7 +16,7 @@ static PRESETS: LazyLock<Keys> =
 /// Where a model of several parts has its language model.
 const SECTIONS: [&str; 3] = ["text_config", "llm_config", "language_config"];
 /// With any of these, the layers do not all keep a key and a value for each head.
-const OTHER_CACHES: [&str; 18] = [
+const OTHER_CACHES: [&str; 19] = [
     "is_encoder_decoder",
     "cross_attention_layers",
     "multi_query",
@@ -28,6 +28,7 @@ const OTHER_CACHES: [&str; 18] = [
     "hybrid_override_pattern",
     "layers_block_type",
     "block_types",
+    "lru_width",
     "attn_type_list",
     "linear_attn_config",
     "full_attention_interval",
@@ -111,7 +112,8 @@ impl ModelConfig {
                 "it has no {prefix}{key}. If the model is a transformer's decoder, add that key with the value that it uses"
             ));
         };
-        let number = value.as_u64().filter(|number| (1..=LARGEST_NUMBER).contains(number));
+        let number = value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as u64);
+        let number = number.filter(|number| (1..=LARGEST_NUMBER).contains(number));
         number.ok_or_else(|| {
             format!(
                 "{prefix}{key} is {value:.40}, and must be a whole number from 1 to {LARGEST_NUMBER}",
@@ -131,9 +133,9 @@ impl ModelConfig {
         if !has_cache && self.get("architectures").is_some() && !self.is_named_a_decoder() {
             wrong = wrong.or(Some("architectures"));
         }
-        let Some(key) = wrong else { return Ok(()) };
+        let Some((key, value)) = wrong.map(|key| (key, printable(&self.keys[key].to_string()))) else { return Ok(()) };
         Err(format!(
-            "{}{key} shows an architecture whose cache is not that of grouped-query attention or MLA in every layer. \
+            "{}{key} is {value:.60}, so its cache does not follow from num_key_value_heads or kv_lora_rank in every layer. \
              Measure its pages with `bw read,write --access random -s BYTES`",
             self.prefix
         ))
@@ -195,10 +197,12 @@ impl ModelConfig {
         }
     }
 
-    /// Whether some layers keep only the latest tokens.
-    pub fn has_window(&self) -> bool {
+    /// What it has, and [`Self::cache`] takes no account of.
+    pub fn simplifications(&self) -> impl Iterator<Item = &'static str> {
         let is_off = self.keys.get("use_sliding_window").is_some_and(|used| used == false);
-        !is_off && self.get("sliding_window").or(self.get("attention_chunk_size")).is_some()
+        let window = self.get("sliding_window").or(self.get("attention_chunk_size")).filter(|_| !is_off);
+        let indexer = self.get("index_head_dim").map(|_| "an indexer, whose own cache this leaves out");
+        window.map(|_| "a sliding window, and this moves every token of every layer").into_iter().chain(indexer)
     }
 
     pub fn experts(&self) -> Parsed<ExpertShape> {

@@ -12,7 +12,7 @@ pub struct Kv {
     pub descriptors: u64,
     pub descriptor_bytes: u64,
     pub request_bytes: u64,
-    /// The same bytes from adjoining memory, just before. Like `gbits_per_sec`, it is of all rails and threads.
+    /// The same bytes from adjoining memory, just before, at their median time. Like `gbits_per_sec`, it is of all rails and threads.
     pub contiguous_gbits_per_sec: Option<f64>,
     /// The shortest time from the start of a request on empty queues to its first completion.
     pub first_completion_ns: Option<u64>,

@@ -95,6 +95,13 @@ impl Latency {
         Self { histogram: None, ..self }
     }
 
+    /// The rate of a closed loop at its median time, which a stall or a preemption does not move.
+    pub fn typical_gbits(&self, request_bytes: u64, at_once: u32) -> Option<f64> {
+        // The first requests meet fewer others.
+        let is_steady = self.count >= 3 * u64::from(at_once);
+        Some(request_bytes as f64 * 8.0 * f64::from(at_once) / self.p50_ns.filter(|_| is_steady)?.max(1) as f64)
+    }
+
     pub fn merged(&self, other: &Self) -> Self {
         let count = self.count.saturating_add(other.count);
         let parts =

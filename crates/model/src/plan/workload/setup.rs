@@ -10,7 +10,7 @@ use super::Workload;
 use crate::error::{Result, require, usage};
 use crate::hardware::Pages;
 use crate::plan::options::{CaseGrid, CaseOptions, SharedOptions};
-use crate::plan::values::{counts, parse_name, sizes};
+use crate::plan::values::{count, counts, parse_name, sizes};
 use crate::plan::{Case, Params, Scenario, check_run_count, scope};
 use crate::units::{Length, Parsed, Sweep, parse_list};
 
@@ -75,6 +75,9 @@ pub struct SetupOptions {
     /// Threads that take each step at once; takes a list [default: 1]
     #[arg(long, value_parser = counts, value_name = "N")]
     threads: Option<Sweep<u32>>,
+    /// Requests that each queue pair has room for, in each direction
+    #[arg(short = 't', long, value_parser = count, value_name = "N", default_value = "128")]
+    depth: u32,
     #[command(flatten)]
     shared: SharedOptions<{ scope::WORKLOAD | scope::TIMED_WORKLOAD }>,
 }
@@ -100,6 +103,7 @@ impl CaseOptions for SetupOptions {
         for step in steps {
             let mut params = Params { workload: Some(Workload::Setup(*step)), ..Params::default() };
             (params.traffic.size_bytes, params.path.rdma_cm) = (0, (*step == SetupStep::RdmaCm).into());
+            params.traffic.depth = self.depth;
             let mut grid = self
                 .shared
                 .grid(scenario, params)?
