@@ -9,6 +9,8 @@ struct Scope {
     /// By their keys.
     options: &'static [&'static str],
     commands: &'static [&'static str],
+    /// Otherwise `commands` are the ones that do not take them.
+    are_takers: bool,
     /// A value that asks for nothing, and so is taken anywhere.
     idle_value: Option<&'static str>,
     remedy: &'static str,
@@ -16,7 +18,7 @@ struct Scope {
 
 impl Scope {
     const fn new(options: &'static [&'static str], commands: &'static [&'static str], remedy: &'static str) -> Self {
-        Self { options, commands, idle_value: None, remedy }
+        Self { options, commands, are_takers: true, idle_value: None, remedy }
     }
 
     const fn except(self, idle_value: &'static str) -> Self {
@@ -25,7 +27,11 @@ impl Scope {
 }
 
 /// An option that is not here applies wherever it is declared.
-const SCOPES: [Scope; 9] = [
+const SCOPES: [Scope; 10] = [
+    Scope {
+        are_takers: false,
+        ..Scope::new(&["cpu", "rdma_cm"], &["setup"], "it pins no thread, and has a step for rdma_cm")
+    },
     Scope::new(&["peer"], &["lat", "bw", "run"], "a stock perftest can be the far end of only lat and bw")
         .except("rdmabench"),
     Scope::new(
@@ -120,7 +126,7 @@ const SCOPES: [Scope; 9] = [
 
 /// The scope that keeps this option from this command, if one does.
 fn excluding(command: &str, key: &str) -> Option<&'static Scope> {
-    SCOPES.iter().find(|scope| scope.options.contains(&key) && !scope.commands.contains(&command))
+    SCOPES.iter().find(|scope| scope.options.contains(&key) && scope.commands.contains(&command) != scope.are_takers)
 }
 
 /// `name` is as in "mesh bw".

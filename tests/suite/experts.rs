@@ -14,13 +14,8 @@ fn each_token_is_one_write_and_each_expert_has_a_count() {
     let dispatched = [0, 1, 2, 3].map(|rank| count(rank, 7408));
     assert!(dispatched.iter().all(|tokens| (720..820).contains(tokens)), "{dispatched:?}");
     assert_eq!((0..4).map(|rank| count(rank, 14336)).sum::<usize>(), dispatched.iter().sum::<usize>());
-    assert_eq!(
-        witnessed(&place, "w0", 8)
-            .iter()
-            .filter(|request| request["remote_address"] != 0 && request["opcode"] == "write")
-            .count(),
-        2 * 192
-    );
+    // Before the counts comes the probe of each peer.
+    assert_eq!(count(0, 8), 3 + 2 * 192);
     let figures = &place.json("r.json")["results"][0]["collective"];
     let of_rank_0 = figures["hops"].as_array().unwrap().iter().filter(|hop| hop["from"]["rank"] == 0);
     assert_eq!(of_rank_0.map(|hop| number(&hop["bytes"])).sum::<f64>(), 7408.0 * dispatched[0] as f64);

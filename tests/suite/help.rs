@@ -6,9 +6,18 @@ use crate::support::*;
 fn commands() -> Vec<(String, String)> {
     let port = free_port();
     let mut all = Vec::new();
-    let cases = ["lat read", "bw write", "load write --rate 1k", "run quick", "accept"];
-    let others =
-        ["capacity write --slo p99=1ms", "tune write", "check", "migrate", "getput", "copy", "quorum", "failover"];
+    let cases = ["lat read", "bw write", "load write --rate 1k", "run quick", "accept", "kv"];
+    let others = [
+        "capacity write --slo p99=1ms",
+        "tune write",
+        "check",
+        "migrate",
+        "getput",
+        "copy",
+        "quorum",
+        "failover",
+        "setup",
+    ];
     for line in cases.into_iter().chain(others) {
         let name = line.split(' ').next().unwrap();
         all.push((name.to_owned(), format!("{line} 127.0.0.1:{port} --timeout 1ms")));
@@ -50,6 +59,11 @@ fn sample(flag: &str, value_name: &str) -> Option<&'static str> {
         ("label", _) => "a=b",
         ("filter", _) => "write",
         ("mode", _) => "put",
+        ("model", _) => "qwen3-235b",
+        ("access", _) => "random",
+        ("layout", _) => "rdmabench",
+        ("step", _) => "create",
+        ("pages", _) => "normal",
         ("op", _) => "read",
         ("register", _) => "once",
         ("method", _) => "reregister",
@@ -75,6 +89,7 @@ fn no_command_refuses_a_flag_of_its_own_help() {
     let place = shared::here();
     place.run("echo SwitchName=a Nodes=n[0-1] >tree; printf '64 50\\n4096 100\\n' >sizes.txt; echo a-secret >secret; chmod 600 secret").ok();
     place.write("one.toml", "[[case]]\nscenario = 'bw'\nop = 'write'");
+    place.write("ring.toml", "[[case]]\nscenario = 'collective'\nop = 'all-reduce'");
     let mut script = String::new();
     for (name, line) in commands() {
         let help = place.run(&format!("rdmabench {name} --help")).ok().stdout;
@@ -83,6 +98,7 @@ fn no_command_refuses_a_flag_of_its_own_help() {
             let Some((_, long)) = option.split_once("--").filter(|_| option.split(' ').count() <= 3) else { continue };
             let (flag, value_name) = long.split_once(' ').unwrap_or((long.split('[').next().unwrap(), ""));
             let Some(value) = sample(flag, value_name) else { continue };
+            let value = if flag == "mode" && name.ends_with("kv") { "push" } else { value };
             // These need another verb or suite than the rest.
             let line = match flag {
                 "multicast" => {
@@ -90,6 +106,7 @@ fn no_command_refuses_a_flag_of_its_own_help() {
                         + if name.ends_with("run") { " --filter send" } else { "" }
                 }
                 "peer" if name == "run" => line.replace("quick", "one.toml"),
+                "topology" if name == "mesh run" => line.replace("quick", "ring.toml"),
                 _ => line.clone(),
             };
             let run = format!("rdmabench {line} --{flag} {value}");

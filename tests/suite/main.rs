@@ -40,6 +40,7 @@ mod nightly;
 mod old_files;
 mod options;
 mod outputs;
+mod paths;
 mod perftest;
 mod perftest_flags;
 mod perftest_peer;

@@ -86,6 +86,15 @@ fn every_command_line_runs_or_at_least_parses() {
                 continue;
             }
             let mut words = words.replace("guest1", "node1").replace("10G", "10M").replace("-D 5s", "");
+            for (large, small) in [
+                ("32k", "32"),
+                ("16M..16G", "1M"),
+                ("1..4096", "4"),
+                ("1..1024", "4"),
+                ("1G --pages normal,huge", "2M"),
+            ] {
+                words = words.replace(large, small);
+            }
             if words.contains("node1")
                 && !words.starts_with("check")
                 && !words.starts_with("copy")

@@ -95,7 +95,8 @@ pub trait Loops: Send {
 
     /// Since the queue pairs were made. `messages` are those that have arrived, or were given up on.
     fn totals(&self) -> Counts;
-    fn posted_by_qp(&self) -> Vec<u64>;
+    /// How far each queue pair has got.
+    fn windows(&self) -> Vec<SendWindow>;
     /// Those of each part of a mix that have completed in this run.
     fn part_messages(&self) -> Vec<u64>;
     /// Where it has receives: how many have completed, and the payload of the last.
@@ -321,8 +322,8 @@ impl<P: DataPath> Loops for LoopsOn<P> {
         }
     }
 
-    fn posted_by_qp(&self) -> Vec<u64> {
-        self.sending.iter().flat_map(|(sender, _)| sender.windows().map(SendWindow::posted)).collect()
+    fn windows(&self) -> Vec<SendWindow> {
+        self.sending.iter().flat_map(|(sender, _)| sender.windows().cloned()).collect()
     }
 
     fn part_messages(&self) -> Vec<u64> {

@@ -100,7 +100,18 @@ pub fn run(rank: &Rank, group: &Group, order: &Order, how: Probing) -> Result<Ve
         // On EFA, rdma_cm is refused with the case, which can say more.
         let uses_cm = how.rdma_cm && !peer.port.attachment.efa || peer.port.attachment.iwarp;
         let cancellation = group.cancellation(far.end.rank);
-        QpLink { role, local, local_ip: rank.local_ip, path, own, uses_cm, qps: 0..1, cancellation, timeout: TIMEOUT }
+        QpLink {
+            role,
+            local,
+            local_ip: rank.local_ip,
+            path,
+            own,
+            uses_cm,
+            first_label: None,
+            qps: 0..1,
+            cancellation,
+            timeout: TIMEOUT,
+        }
     };
     let mut ends = Vec::new();
     let mut offers = Vec::new();

@@ -38,6 +38,8 @@ pub struct QpLink<'a> {
     pub path: QpPath,
     pub own: &'a OwnSettings,
     pub uses_cm: bool,
+    /// Given where each queue pair has a flow label of its own: that of number 0.
+    pub first_label: Option<u32>,
     pub qps: Range<usize>,
     pub cancellation: &'a Cancellation,
     /// For each queue pair.
@@ -89,6 +91,9 @@ impl QpLink<'_> {
         let mut path = self.path.clone();
         for (qp, address) in self.qps.clone().zip(&theirs.addresses) {
             let (deadline, started) = (Deadline::after(self.timeout, &check), Instant::now());
+            if let Some(first) = self.first_label {
+                path.settings.flow_label = spread_label(first, qp);
+            }
             match (source, &theirs.cm_address) {
                 (Some(source), Some(listener)) => {
                     path = connector.cm_connect(qp, source, listener, &path, &deadline)?
@@ -142,6 +147,11 @@ impl QpLink<'_> {
         }
         Ok(Connection::along(&self.path))
     }
+}
+
+/// No label is 0, which would leave the choice to the driver.
+pub(crate) fn spread_label(first: u32, qp: usize) -> u32 {
+    ((first as usize - 1 + qp) % ((1 << 20) - 1) + 1) as u32
 }
 
 /// The path that a case asks for between two ports.

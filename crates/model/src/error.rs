@@ -151,6 +151,10 @@ impl Error {
         self
     }
 
+    pub fn blames_the_path(&self) -> bool {
+        self.0.suspect == Some(Suspect::Path)
+    }
+
     pub fn blaming_settings(mut self, remedy: Words) -> Self {
         self.0.suspect = Some(Suspect::Settings { remedy_at: self.0.message.len() });
         self.0.message.push(words![": ", remedy]);

@@ -181,6 +181,7 @@ impl Flags {
             path: PathParams {
                 rdma_cm: if uses_cm { true.into() } else { Switch::open(false) },
                 service_level: self.sl,
+                spread_labels: false,
                 traffic_class: self.tclass.or(self.tos).unwrap_or(0),
                 flow_label: self.flow_label.as_ref().map_or(0, |labels| labels.0[0]),
                 pkey_index: self.pkey_index,

@@ -68,7 +68,7 @@ fn columns(report: &Report, rows: Rows) -> Vec<CsvColumn> {
     }
     // Settings that were added later go last, so that no released column moves.
     let is_added = |key: &&str| {
-        ["background", "share_of_peak"].contains(key)
+        ["background", "share_of_peak", "spread_labels"].contains(key)
             || COLLECTIVE_SETTINGS.contains(key)
             || MEMORY_SETTINGS.contains(key)
             || Params::implied_by_first_release().iter().any(|(added, _)| added == key)

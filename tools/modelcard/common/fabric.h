@@ -39,6 +39,7 @@ struct port {
     int gbits, part, clock_khz, net, max_qp_wr;
     int position, card; /* Its place in the settings, and the number of its card or 0. */
     int stated_gbits, flaps, pfc, priority, direct_switch;
+    int paths, dead_path; /* The switches spread its packets over so many paths, of which one drops them. */
     double bit_error_rate;
     struct tick ticks[TICKS];
     struct bottleneck stages[STAGES];

@@ -121,6 +121,7 @@ static bool parse_field(struct item *item, const char *field)
                sscanf(field, "fw=%15s", port->firmware) == 1 || sscanf(field, "board=%23s", port->board) == 1 ||
                sscanf(field, "states=%d", &port->stated_gbits) == 1 || sscanf(field, "flaps=%d", &port->flaps) == 1 ||
                sscanf(field, "ber=%lf", &port->bit_error_rate) == 1 || sscanf(field, "pfc=%i", &port->pfc) == 1 ||
+               sscanf(field, "deadpath=%d/%d", &port->dead_path, &port->paths) == 2 ||
                sscanf(field, "priority=%d", &port->priority) == 1 ||
                sscanf(field, "dies=%lu", &port->messages_left) == 1;
     return true;

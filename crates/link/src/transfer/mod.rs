@@ -6,6 +6,7 @@ mod pass;
 mod plan;
 mod set_up;
 mod step;
+mod stuck;
 mod task;
 mod worker;
 

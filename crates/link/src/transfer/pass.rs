@@ -100,6 +100,8 @@ pub fn run(
                 plan: end.plan,
                 config: meter_config(step, end, mailbox, kind),
                 mailbox,
+                port: &end.port.endpoint().port,
+                first_label: end.plan.first_label(seat.thread),
                 length,
                 sender: SenderPlace { index, flow: if step.team.group.is_mesh { end.flow.id } else { 0 } },
                 confines_faults: step.order.confines_faults,

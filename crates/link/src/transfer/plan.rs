@@ -14,6 +14,7 @@ use model::units::Length;
 
 use super::hop::HopPlan;
 use crate::Demand;
+use crate::qp_link::spread_label;
 
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
 const SPARSE_SAMPLING: u64 = 61;
@@ -146,6 +147,11 @@ impl<'a> TransferPlan<'a> {
     /// The memory of the requests that this end posts.
     pub fn source_layout(&self) -> SlotLayout {
         self.lasting.map_or_else(|| self.layout(), |room| SlotLayout::new(room.bytes_per_qp, 1))
+    }
+
+    /// With `--flow-label spread`, that of a thread's first queue pair.
+    pub(super) fn first_label(&self, thread: usize) -> Option<u32> {
+        self.params.path.spread_labels.then(|| spread_label(1, thread * self.qps))
     }
 
     pub fn posts(&self) -> bool {

@@ -18,6 +18,7 @@ use super::{PortGpu, TransferPlan, Worker, gpu};
 use crate::cores::{CoreNeed, Placement};
 use crate::group::Patience;
 use crate::limits::Reservation;
+use crate::qp_link::QpLink;
 use crate::{CasePort, Demand, Flow, JOIN_DELAY, ThreadMeasurement};
 
 /// An end of a flow, before anything is made for it.
@@ -196,8 +197,9 @@ fn connect_end(end: &mut LocalEnd, seats: &mut [Seat], theirs: &[ThreadOffer]) -
     if theirs.len() != seats.len() {
         return Err(failed!("the peer has {} threads where {} were agreed", theirs.len(), seats.len()));
     }
-    for (Seat { worker, .. }, offer) in seats.iter_mut().zip(theirs) {
-        end.connection = Some(worker.connect(&end.port, &end.plan, &end.link(), offer)?);
+    for (Seat { worker, thread, .. }, offer) in seats.iter_mut().zip(theirs) {
+        let link = QpLink { first_label: end.plan.first_label(*thread), ..end.link() };
+        end.connection = Some(worker.connect(&end.port, &end.plan, &link, offer)?);
         end.may_reorder_writes |= worker.may_reorder_writes;
         let polls_beside = end.far.shares_kernel && end.plan.has_threads() && end.plan.params.run.wait == Wait::Poll;
         if polls_beside && theirs.iter().any(|offer| offer.core == Some(worker.core)) {

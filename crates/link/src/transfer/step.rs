@@ -68,6 +68,7 @@ impl<'a> LocalEnd<'a> {
             path: path_between(local, &self.far.endpoint, self.plan.params),
             own: &rank.config.own,
             uses_cm: *self.plan.params.path.rdma_cm,
+            first_label: self.plan.first_label(0),
             qps: 0..self.plan.qps,
             cancellation: self.cancellation,
             timeout: rank.timeout,

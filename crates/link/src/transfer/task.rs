@@ -9,14 +9,16 @@ use device::Deadline;
 use device::host::cpu::{Usage, UsageMeter, pin};
 use engine::stream::Turn;
 use engine::{
-    CardClock, Meter, MeterConfig, PeerTotal, Progress, Requests, SenderPlace, Snapshot, Traffic, Verification,
+    CardClock, Meter, MeterConfig, PeerTotal, Progress, Requests, SendWindow, SenderPlace, Snapshot, Traffic,
+    Verification,
 };
 use model::error::{Error, Result};
+use model::hardware::Port;
 use model::plan::Scenario;
 use model::units::Length;
 use serde::{Deserialize, Serialize};
 
-use super::{TransferPlan, Worker};
+use super::{TransferPlan, Worker, stuck};
 
 /// What a thread has sent, once its messages have completed.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -79,6 +81,8 @@ pub struct Assignment<'a> {
     pub plan: TransferPlan<'a>,
     pub config: MeterConfig<'a>,
     pub mailbox: &'a Mailbox,
+    pub port: &'a Port,
+    pub first_label: Option<u32>,
     pub length: Length,
     pub sender: SenderPlace,
     /// An error here is the flow's alone, so its queue pairs must stop.
@@ -151,7 +155,9 @@ impl<'a> Task<'a> {
                 let parts = plan.params.load.mix.iter().zip(worker.loops.part_messages());
                 to_receive = parts.filter(|(part, _)| part.op.consumes_receive()).map(|(_, messages)| messages).sum();
             }
-            let _ = mailbox.posted.set(Posted { totals: worker.loops.posted_by_qp(), to_receive });
+            let _ = mailbox
+                .posted
+                .set(Posted { totals: worker.loops.windows().iter().map(SendWindow::posted).collect(), to_receive });
             main.unpark();
             if plan.ping_pong {
                 return Ok(Turn::Finished);
@@ -195,6 +201,7 @@ impl<'a> Task<'a> {
         last.samples_ns = self.meter.into_tally().samples;
         *lock(&self.of.mailbox.last) = Some(last);
         if let Some(error) = error {
+            let error = stuck::explain(error, &self.of.worker.loops.windows(), self.of.port, self.of.first_label);
             let _ = self.of.config.faults[0].set(error);
             if self.of.confines_faults {
                 self.of.worker.stop_qps(&self.of.plan);

@@ -383,6 +383,7 @@ impl<'a> Harness<'a> {
             path: path_between(local, &peer.far.endpoint, self.params),
             own: &self.end.rank.config.own,
             uses_cm: *self.params.path.rdma_cm,
+            first_label: self.params.path.spread_labels.then_some(1),
             qps,
             cancellation: control.cancellation(),
             timeout: control.timeout(),

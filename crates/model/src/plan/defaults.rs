@@ -220,7 +220,8 @@ impl Resolved {
         }
         if is_iwarp || is_efa {
             note(std::mem::take(&mut params.path.service_level) != 0, Term::ServiceLevel);
-            note(std::mem::take(&mut params.path.flow_label) != 0, Term::FlowLabel);
+            let spreads = std::mem::take(&mut params.path.spread_labels);
+            note(std::mem::take(&mut params.path.flow_label) != 0 || spreads, Term::FlowLabel);
         }
         if is_iwarp || is_efa || !params.traffic.transport.is_reliable() {
             let usual_timeout = if params.is_collective() { USUAL_QP_TIMEOUT } else { usual.qp_timeout };

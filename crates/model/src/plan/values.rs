@@ -86,3 +86,12 @@ pub fn core_list(text: &str) -> Parsed<Vec<usize>> {
 pub fn seed(text: &str) -> Parsed<u64> {
     text.parse::<u32>().map(u64::from).map_err(|error| error.to_string())
 }
+
+/// `None` stands for `spread`.
+pub fn flow_labels(text: &str) -> Parsed<Sweep<Option<u32>>> {
+    parse_list(text, |label| match label.parse::<u32>() {
+        Ok(label) if label < 1 << 20 => Ok(Some(label)),
+        _ if label.eq_ignore_ascii_case("spread") => Ok(None),
+        _ => Err(format!("{label:?} is not a flow label; give a number from 0 to 1048575, or spread")),
+    })
+}

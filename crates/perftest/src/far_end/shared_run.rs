@@ -259,6 +259,7 @@ impl PerftestRun {
             "rdma_cm does not connect {}; use -z in place of -R",
             self.transport.to_string().to_uppercase()
         );
+        require!(!case.params.path.spread_labels, "perftest takes no --flow-label spread; give one label");
         require!(
             !self.multicast || self.cm == CmUse::Nothing && self.qps == 1 && !self.bidirectional,
             "perftest's multicast has one queue pair, one direction and no rdma_cm; leave out -q, -b, -R and -z"

@@ -9,11 +9,11 @@ use engine::Progress;
 use judge::acceptance::Cable;
 use link::figures::PortPairs;
 use model::error::{Error, Kind, Result, failed};
-use model::hardware::{CounterKind, Opcode};
+use model::hardware::{CounterKind, LinkLayer, Opcode};
 use model::plan::acceptance::{Acceptance, Check, PortAbilities};
 use model::plan::{Case, MTUS, Params, Role, Run, Scenario, TrafficParams};
 use model::report::{Host, Outcome, Report, Warning, WarningKind, port_choice};
-use model::units::{Length, format_bytes, format_gbits, format_nanos, format_size, join};
+use model::units::{Length, counted, format_bytes, format_gbits, format_nanos, format_size, join};
 use serde::Serialize;
 
 use super::checks::Checks;
@@ -25,6 +25,8 @@ const LEAST_LOCKED_MEMORY: u64 = 1 << 20;
 const FIGURES_TIME: Duration = Duration::from_millis(200);
 /// Each way, while the error counters are watched.
 const COUNTED_MESSAGES: u32 = 1000;
+/// So many source ports meet each of 16 paths 99 times in 100.
+const USUAL_PATHS: u32 = 115;
 
 #[derive(Debug, Serialize)]
 pub struct CheckStep {
@@ -64,15 +66,22 @@ impl CheckReport {
         &mut self,
         client_config: &ClientConfig,
         params: &Params,
+        paths: Option<u32>,
         show: &mut dyn FnMut(&CheckStep),
     ) -> Result<()> {
         let mut done = Vec::new();
-        let ending = self.take_steps(client_config, params, Steps { done: &mut done, show });
+        let ending = self.take_steps(client_config, params, paths, Steps { done: &mut done, show });
         self.steps = done;
         ending
     }
 
-    fn take_steps(&mut self, client_config: &ClientConfig, params: &Params, mut steps: Steps) -> Result<()> {
+    fn take_steps(
+        &mut self,
+        client_config: &ClientConfig,
+        params: &Params,
+        paths: Option<u32>,
+        mut steps: Steps,
+    ) -> Result<()> {
         let connections = steps.take("control connection", Connections::open(client_config, |_| ()), |open| {
             Found::Sure(open.peer_names())
         })?;
@@ -81,7 +90,8 @@ impl CheckReport {
             Found::Sure(join(hosts.iter().map(Host::to_string).chain(port_choice(&hosts)), "; "))
         })?;
         self.hosts = ranks.hosts();
-        let mut examination = Examination { steps: Steps { done: steps.done, show: steps.show }, params, report: self };
+        let mut examination =
+            Examination { steps: Steps { done: steps.done, show: steps.show }, params, paths, report: self };
         let ending =
             drive(&mut ranks, &mut examination, &mut Journal::new(Report::new(String::new()), None)?, &mut Unobserved);
         self.ok = ending.is_ok();
@@ -131,6 +141,7 @@ impl Observer for Unobserved {
 struct Examination<'a> {
     steps: Steps<'a>,
     params: &'a Params,
+    paths: Option<u32>,
     report: &'a mut CheckReport,
 }
 
@@ -151,7 +162,7 @@ impl Path<'_, '_> {
 impl Strategy for Examination<'_> {
     fn run(&mut self, driver: &mut Driver) -> Result<()> {
         let (route, pairing) = driver.only_route()?;
-        let Self { steps, params, report } = self;
+        let Self { steps, params, paths, report } = self;
         let path = &mut Path { driver, route, pairing, params };
         let mut of_ports = Outcome::new(&Case::new(Scenario::Bw, Params::default()));
         path.ports().warnings().into_iter().chain(path.pairing.warnings()).for_each(|warning| of_ports.warn(warning));
@@ -175,6 +186,9 @@ impl Strategy for Examination<'_> {
                 false => Ok(Found::CannotTell(format!("this card or its libefa has no {op}"))),
             };
             steps.note(name, found)?;
+        }
+        if let Some(found) = every_path(path, *paths) {
+            steps.note("paths", found)?;
         }
         steps.note("largest packet", largest_packet(path, mtu, &mut report.largest_packet_bytes).map(Found::Sure))?;
         steps.note("error counters", error_counters(path))?;
@@ -256,6 +270,24 @@ fn probe(path: &mut Path, op: Opcode, size_bytes: u64, mtu: u32) -> Result<Outco
         params.path.qp_timeout = 16;
         params.path.retry_count = 6;
     })
+}
+
+/// RoCE's switches choose among equal paths by a packet's UDP source port. `None` where there is nothing to say.
+fn every_path(path: &mut Path, given: Option<u32>) -> Option<Result<Found>> {
+    let port = &path.pairing.rails[0].endpoints[0].port;
+    if port.link_layer != LinkLayer::Ethernet || port.attachment.iwarp || port.attachment.efa || port.is_simulated() {
+        return given.map(|_| {
+            Ok(Found::CannotTell("--paths has no effect, since only RoCE's queue pairs choose theirs".into()))
+        });
+    } else if let label @ 1.. = path.params.path.flow_label {
+        return Some(Ok(Found::Sure(format!("only that of flow label {label} is tried"))));
+    }
+    let qps = given.unwrap_or(USUAL_PATHS);
+    let traffic = TrafficParams { op: Opcode::Write, size_bytes: 8, qps, ..Default::default() };
+    let carried = both_ways(path, traffic, 1, |params| {
+        (params.path.spread_labels, params.path.qp_timeout, params.path.retry_count) = (true, 16, 6);
+    });
+    Some(carried.map(|_| Found::Sure(format!("none is dead among those of {}", counted(qps.into(), "queue pair")))))
 }
 
 fn largest_packet(path: &mut Path, claimed: u32, largest: &mut Option<u32>) -> Result<String> {

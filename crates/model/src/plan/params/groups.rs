@@ -15,7 +15,9 @@ use super::flag::{BoundFlag, Flag, Heading, declare_params};
 use crate::hardware::{Api, GpuChoice, GpuRegistration, Opcode, PathAttr, Transport};
 use crate::plan::access::{Access, accesses};
 use crate::plan::collective::CollectiveOp;
-use crate::plan::values::{apis, core_list, count, counts, gpus, mtus, nanos, seed, sizes, small_sizes, transports};
+use crate::plan::values::{
+    apis, core_list, count, counts, flow_labels, gpus, mtus, nanos, seed, sizes, small_sizes, transports,
+};
 use crate::plan::workload::Workload;
 use crate::plan::{Background, Limit, Part, Spacing, background};
 use crate::units::{parse_length, parse_positive};
@@ -169,9 +171,10 @@ declare_params! {
                 "Traffic class of the global route header [default: 0]")
                 .advanced().under(Heading::Path).taken_by(ALL | CHECK);
         flow_label: u32 = 0
-            => Flag::value("flow-label", "N", value_parser!(u32).range(..1 << 20),
-                "Flow label of the global route header [default: 0]")
-                .advanced().under(Heading::Path).taken_by(ALL | CHECK);
+            => Flag::list("flow-label", "N", flow_labels,
+                "Flow label, which on RoCE chooses the path, or spread for another on each queue pair; takes a list [default: 0]")
+                .advanced().under(Heading::Path).taken_by(ALL | CHECK)
+                .stored_by(|params, label| (params.path.flow_label, params.path.spread_labels) = (label.unwrap_or(0), label.is_none()));
         pkey_index: u16 = 0
             => Flag::value("pkey-index", "N", value_parser!(u16), "Index of the partition key [default: 0]")
                 .advanced().under(Heading::Path).taken_by(ALL | CHECK);
@@ -184,6 +187,9 @@ declare_params! {
             => Flag::value("retry-count", "N", value_parser!(u8).range(..8),
                 "Retransmissions before a request fails, 0 to 7 [default: 7]")
                 .advanced().under(Heading::Path).taken_by(ALL);
+        /// A flow's queue pairs have the flow labels from 1 on.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        spread_labels: bool = false;
     }
 
     tuning: TuningParams {
