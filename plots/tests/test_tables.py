@@ -119,7 +119,7 @@ def test_a_huge_report_is_bounded_and_keeps_its_rare_rows(html):
 
 
 def test_a_report_that_rdmabench_refuses_keeps_the_plain_page(html):
-    page = html(new=with_results({"scenario": "of a later release"}), old=with_results({"name": "known"}))
+    page = html(new=with_results({"scenario": "unknown"}), old=with_results({"name": "known"}))
     assert page.count("no tables here") == 1
     assert has_row(section(page, "results"), "known")
 
