@@ -33,7 +33,7 @@ fn in_the_form_of_the_recording(requests: &[Value]) -> Value {
 #[test]
 fn every_recorded_round_of_nccl_has_the_same_requests() {
     let place = shared::here();
-    let recording: Vec<Value> = serde_json::from_str(include_str!("../fixtures/nccl-requests.json")).unwrap();
+    let recording: Vec<Value> = serde_json::from_str(include_str!("../fixtures/nccl/requests.json")).unwrap();
     let setting = |entry: &Value| ["link", "ranks", "qps", "split"].map(|key| entry[key].clone());
     for entries in recording.chunk_by(|a, b| setting(a) == setting(b)) {
         let [link, count, qps, split] = setting(&entries[0]);

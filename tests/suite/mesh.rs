@@ -149,7 +149,7 @@ fn a_mesh_says_what_it_lacks() {
     let place = here();
     place.run("rdmabench mesh bw write").exits(2).says(&["srun or mpirun"]);
     place.run("PMI_RANK=0 PMI_SIZE=2 rdmabench mesh bw write").exits(2).says(&["--coordinator"]);
-    place.run("rdmabench mesh run workloads").exits(2).says(&["a mesh runs lat, bw and load"]);
+    place.run("rdmabench mesh run workloads").exits(2).says(&["a mesh runs lat, bw, load, kv and collectives"]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ fn a_healthy_path_passes_every_step() {
         checkup["steps"].as_array().unwrap().iter().map(|step| step["name"].as_str().unwrap()).collect();
     assert_eq!(
         steps.join(","),
-        "control connection,devices,MTU,locked memory,send,read,write,largest packet,error counters"
+        "control connection,devices,MTU,locked memory,send,read,write,paths,largest packet,error counters"
     );
     assert_eq!((&checkup["ok"], &checkup["largest_packet_bytes"]), (&json!(true), &json!(4096)));
 }

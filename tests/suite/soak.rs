@@ -249,7 +249,7 @@ fn what_cannot_soak_is_refused_and_no_file_is_spoiled() {
     place.write("notes", "mine");
     for (command, said) in [
         ("bw write -n 5 --keep-going", "--keep-going needs a run of a known time"),
-        ("migrate --interval 1s", "for lat, bw and load"),
+        ("migrate --interval 1s", "for lat, bw, load, kv and collectives"),
         ("bw write --interval 1ms", "at least 100ms"),
         ("bw write --jsonl notes", "would spoil notes"),
         ("bw write --prometheus notes", "would replace notes"),
