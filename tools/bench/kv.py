@@ -14,6 +14,8 @@ MOST_MEGABYTES = 100
 DESCRIPTORS, DESCRIPTOR_BYTES = 40960, 8192
 KV = "rdmabench kv --local --model llama-3.1-70b --tp 8 --warmup 0"
 ROUNDS = 5
+# What cmtime prints as the least time of a step that no connection reached.
+NEVER_TIMED = "1000000000.00"
 
 
 def descriptors() -> None:
@@ -74,10 +76,9 @@ def cmtime() -> None:
     heading("On rxe (emulated), µs", "rdmabench setup", "cmtime")
     with lab() as (server, client):
         server("rdmabench serve -p 18600 --allow 192.0.2.0/24 >/dev/null 2>&1 &")
-        server(f"{program} -b 192.0.2.1 >/dev/null 2>&1 &")
-        ours: dict[str, list[float]] = {"create": [], "rdma-cm": [], "destroy": []}
+        ours: dict[str, list[float]] = {"create": [], "rdma-cm": []}
         theirs: dict[str, list[float]] = {step: [] for step in ours}
-        for _ in range(3 * ROUNDS):
+        for port in range(7471, 7471 + 3 * ROUNDS):
             took = {}
             for step in ours:
                 found = result(client, f"{setup} --step {step}")
@@ -86,14 +87,17 @@ def cmtime() -> None:
             took["rdma-cm"] += took["create"]
             for step, figures in ours.items():
                 figures.append(took[step])
-            table = client(f"{program} -s 192.0.2.1 -c 1")
+            # Its server fails every client after the first.
+            server(f"{program} -b 192.0.2.1 -p {port} >/dev/null 2>&1 & sleep 0.5")
+            table = client(f"{program} -s 192.0.2.1 -p {port} -c 1")
+            if NEVER_TIMED in table:
+                raise SystemExit(f"cmtime did not connect:\n{table}")
             took = {
                 name.strip(): float(micros)
                 for name, micros in re.findall(r"^([a-z ]+):.* (\S+)$", table, re.MULTILINE)
                 if micros[0].isdigit()
             }
             theirs["create"].append(took["create qp"])
-            theirs["destroy"].append(took["disconnect"] + took["destroy"])
             connecting = ("create id", "resolve addr", "resolve route", "connect")
             theirs["rdma-cm"].append(sum(took[name] for name in connecting))
         for step, figures in ours.items():
