@@ -169,10 +169,13 @@ impl PortSelection {
     }
 
     fn endpoints_of(&self, port: &Port) -> Vec<Endpoint> {
-        let gids: Vec<_> = match (self.gid_index.or(self.roce_gid_index.filter(|_| port.is_roce())), port.is_roce()) {
-            (Some(index), _) => port.gids.iter().filter(|gid| gid.index == index).map(Some).collect(),
-            (None, true) => port.gids.iter().filter(|gid| !self.needs_ipv6 || gid.ip().is_ipv6()).map(Some).collect(),
-            (None, _) => vec![port.gids.first()],
+        let given = if port.is_roce() { self.gid_index.or(self.roce_gid_index) } else { self.gid_index };
+        let gids: Vec<_> = if let Some(index) = given {
+            port.gids.iter().filter(|gid| gid.index == index).map(Some).collect()
+        } else if port.is_roce() {
+            port.gids.iter().filter(|gid| !self.needs_ipv6 || gid.ip().is_ipv6()).map(Some).collect()
+        } else {
+            vec![port.gids.first()]
         };
         let port = Port { gids: Vec::new(), ..port.clone() };
         let needs_grh = self.gid_index.is_some();

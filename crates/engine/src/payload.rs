@@ -152,10 +152,8 @@ impl SendBuffers {
         if self.op.is_atomic() && self.verifier.is_some() {
             remote = table.get(0).1;
         }
-        wr.set_local(
-            local,
-            self.local.buffer.host_view().filter(|_| goes_inline(self.op, local.size(), self.inline_bytes)),
-        );
+        let is_inline = goes_inline(self.op, local.size(), self.inline_bytes);
+        wr.set_local(local, if is_inline { self.local.buffer.host_view() } else { None });
         wr.set_remote(remote);
         if self.op.is_atomic() {
             wr.set_operands((self.op == Opcode::FetchAdd).into(), 0);
@@ -279,7 +277,7 @@ impl SendHooks for SendBuffers {
 
     #[inline(always)]
     fn blocks(&self, qp: usize) -> Option<&BlockTable> {
-        self.tables.get(qp).filter(|_| self.only_scatters)
+        if self.only_scatters { self.tables.get(qp) } else { None }
     }
 
     #[inline(always)]

@@ -239,7 +239,10 @@ impl WrSendQueue<'_> {
             opcode::IBV_WR_RDMA_WRITE => functions.wr_rdma_write,
             _ => None,
         };
-        let Some(begin) = begin.filter(|_| wr.has_one_pointer) else { return Ok(()) };
+        let Some(begin) = begin else { return Ok(()) };
+        if !wr.has_one_pointer {
+            return Ok(());
+        }
         let ((blocks, indices), len) = (table.starting_at(burst.next), table.block_len());
         self.run_burst(
             wr,

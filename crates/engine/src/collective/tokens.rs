@@ -167,9 +167,11 @@ impl<P: DataPath> TokenSender<P> {
         for (place, tokens) in self.counts.iter().enumerate() {
             self.count_words.word(layout.count_offset(0, place)).store(count_word(round, *tokens).to_le(), Relaxed);
         }
-        for token in 0..if spec.verifies { layout.tokens } else { 0 } {
-            let number = identity(spec, round, token);
-            Verifier::new(true).fill(spec.slots.buffer(), layout.token_offset(0, token), layout.size, 0, number)?;
+        if spec.verifies {
+            for token in 0..layout.tokens {
+                let number = identity(spec, round, token);
+                Verifier::new(true).fill(spec.slots.buffer(), layout.token_offset(0, token), layout.size, 0, number)?;
+            }
         }
         for qp in 0..spec.qps {
             // On EFA a count could overtake its tokens.
@@ -211,9 +213,11 @@ impl TokenReceiver {
             {
                 break;
             }
-            for token in (token..token + tokens as usize).filter(|_| spec.verifies) {
-                let number = identity(spec, round, token);
-                self.verifier.check(spec.slots.buffer(), layout.token_offset(round, token), layout.size, 0, number);
+            if spec.verifies {
+                for token in token..token + tokens as usize {
+                    let number = identity(spec, round, token);
+                    self.verifier.check(spec.slots.buffer(), layout.token_offset(round, token), layout.size, 0, number);
+                }
             }
             (self.place, self.token, has_progressed) = (place + 1, token + tokens as usize, true);
             if self.place == self.counts.len() {

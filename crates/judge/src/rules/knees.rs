@@ -42,10 +42,14 @@ const AXES: [Axis; 3] = [
 ];
 
 pub fn find(report: &Report) -> Vec<Finding> {
+    // `tune` names its own cliffs.
+    if report.tuning.is_some() {
+        return Vec::new();
+    }
     let is_software = report.hosts.iter().any(|host| host.device.is_software());
     let fall = if is_software { Tolerance::OTHERWISE } else { LEAST_FALL };
     let is_plain = |run: &&Outcome| matches!(run.scenario, Scenario::Lat | Scenario::Bw | Scenario::Kv) && run.is_ok();
-    let runs = Vec::from_iter(report.results.iter().filter(is_plain).filter(|_| report.tuning.is_none()));
+    let runs = Vec::from_iter(report.results.iter().filter(is_plain));
     let mut findings = Vec::new();
     for axis in &AXES {
         if runs.windows(2).all(|pair| (axis.value)(&pair[0].params) == (axis.value)(&pair[1].params)) {
