@@ -178,6 +178,7 @@ static void on_timer(void)
 {
     if (!fabric_try_lock()) return;
     list_tracees();
+    late_deliver();
     for (int index = 0; index < tracee_count; index++) {
         EACH(qp, tracees[index]->first_qp) qp_process(qp);
         update_clocks(tracees[index]);

@@ -14,6 +14,11 @@ void qp_process(struct object *qp);
 bool cq_event_is_due(const struct object *cq);
 void cq_notify(struct object *cq);
 
+/* What is on a slow path: when the next arrives, or UINT64_MAX, and the landing of all that is due. */
+u64 late_next_arrival(void);
+void late_deliver(void);
+void late_forget(void); /* After a fork, since it is the parent's. */
+
 /* EFA's doorbells carry a value, which whoever traps the store passes on. That of a CQ needs no lock. */
 void efa_ring_sq(struct object *qp, u16 posted);
 void efa_ring_cq(struct object *cq, u32 value);

@@ -3,6 +3,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include "card/mkey.h"
+#include "card/transport.h"
 
 /* The most payload that a 64-byte CQE carries. */
 enum { CQE_PAYLOAD = 32 };
@@ -45,6 +46,8 @@ bool rq_take(struct object *qp, struct object *srq, struct recv_wqe *wqe); /* Fa
 bool rq_needs_flush(const struct object *qp);
 void rq_flush(struct object *qp);
 
-/* mlx5_wqe.c. Executing does both halves of the operation, fills in the requester's CQE, and gives the outcome. */
-int wqe_execute(struct object *qp, const u8 *wqe, u32 size, struct mlx5_cqe64 *cqe);
+/* mlx5_wqe.c. Executing does both halves of the operation, fills in the requester's CQE, and gives the outcome.
+ * It sets `answer_delay` if the answer takes a slow path. */
+int wqe_execute(struct object *qp, const u8 *wqe, u32 size, struct mlx5_cqe64 *cqe, u64 *answer_delay);
+void wqe_land_datagram(struct object *qp, const struct mlx5_wqe_ctrl_seg *control, const struct request *request);
 bool wqe_is_inline(const struct object *qp, const u8 *wqe, u32 size);

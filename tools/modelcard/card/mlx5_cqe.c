@@ -47,7 +47,7 @@ static void write_cqe(struct object *qp, u32 cq_handle, u32 user_index, struct m
         return;
     }
     const bool failed = cqe->op_own >> 4 >= MLX5_CQE_REQ_ERR;
-    if (!failed) cqe->timestamp = htobe64(core_clock(port_of(cq)));
+    if (!failed && !cqe->timestamp) cqe->timestamp = htobe64(core_clock(port_of(cq)));
     cqe->srqn_uidx = htobe32(user_index);
     cqe->sop_drop_qpn |= htobe32(qpn_of(qp));
     cqe->op_own |= !!(cq->cq.produced & cq->cq.entries);

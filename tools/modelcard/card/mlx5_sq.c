@@ -1,5 +1,6 @@
 /* Follows an SQ's doorbell, fetches its WQEs in order, and completes them. */
 #include "card/event.h"
+#include "card/late.h"
 #include "card/mlx5.h"
 #include "card/pace.h"
 #include "common/witness.h"
@@ -62,6 +63,13 @@ static bool control_is_valid(const struct object *qp, const struct mlx5_wqe_ctrl
            be32toh(control->qpn_ds) >> 8 == qpn_of(qp);
 }
 
+static void complete(struct object *qp, struct mlx5_cqe64 *cqe, u64 delay)
+{
+    if (delay && late_has_room()) return late_add_completion(qp, cqe, delay);
+    late_hasten_completions(qp);
+    write_send_cqe(qp, cqe);
+}
+
 /* Returns false if the WQE stays at the head of the SQ, to be tried again. */
 static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
 {
@@ -72,9 +80,13 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
     struct mlx5_cqe64 cqe = {
         .sop_drop_qpn = htobe32((u32)opcode << 24), .wqe_counter = htobe16(counter), .op_own = MLX5_CQE_REQ << 4};
 
+    /* A datagram has left the card before it lands. */
+    if (signaled && qp->qp.type == IBV_QPT_UD) cqe.timestamp = htobe64(core_clock(port_of(qp)));
+
     int outcome;
+    u64 answer_delay = 0;
     if (qp->qp.state == IBV_QPS_ERR) outcome = IBV_WC_WR_FLUSH_ERR;
-    else if (control_is_valid(qp, control, wqebbs)) outcome = wqe_execute(qp, wqe, wqe_size(control), &cqe);
+    else if (control_is_valid(qp, control, wqebbs)) outcome = wqe_execute(qp, wqe, wqe_size(control), &cqe, &answer_delay);
     else outcome = reject(qp, "bad size, index or queue number in a control segment", IBV_WC_LOC_QP_OP_ERR);
     if (outcome == IN_FLIGHT) return false;
     if (outcome < 0 && is_reliable(qp->qp.type)) {
@@ -89,6 +101,8 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
     struct totals *totals = &owner(qp)->totals;
     qp->qp.sq_next += wqebbs;
     pace_next(qp);
+    qp->qp.transit.packets = 0;
+    qp->qp.transit.wqebbs -= MIN(qp->qp.transit.wqebbs, wqebbs);
     qp->qp.retries = 0;
     qp->qp.retry_at = 0;
     if (outcome || signaled) qp->qp.sq_completed = qp->qp.sq_next;
@@ -97,6 +111,7 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
         totals->by_opcode[opcode % LEN(totals->by_opcode)]++;
     }
     if (outcome) {
+        late_hasten_completions(qp);
         write_send_error(qp, opcode, counter, outcome);
         return true;
     }
@@ -108,7 +123,7 @@ static bool process_wqe(struct object *qp, const u8 *wqe, u32 wqebbs)
                           cqe.byte_cnt && !wqe_is_inline(qp, wqe, wqe_size(control));
     witness_request(qp, opcode, be32toh(cqe.byte_cnt), signaled, has_both ? be64toh(local->addr) : 0,
                     has_both ? be64toh(remote->raddr) : 0);
-    if (signaled) write_send_cqe(qp, &cqe);
+    if (signaled) complete(qp, &cqe, answer_delay);
     return true;
 }
 

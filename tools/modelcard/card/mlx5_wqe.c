@@ -1,9 +1,11 @@
 /* Decodes and executes one send WQE. */
 #include <string.h>
 
+#include "card/late.h"
 #include "card/mlx5.h"
 #include "card/multicast.h"
 #include "card/pace.h"
+#include "card/path.h"
 
 static u8 opcode_of(const struct mlx5_wqe_ctrl_seg *control) { return be32toh(control->opmod_idx_opcode); }
 
@@ -82,6 +84,7 @@ static int decode(struct object *qp, const u8 *wqe, u32 size, struct request *re
 
     request->path = qp->qp.attr.dest;
     request->dest_qpn = qp->qp.attr.dest_qp_num;
+    request->udp_port = path_udp_port(qp);
     if (qp->qp.type == IBV_QPT_XRC_SEND) request->srqn = be32toh(*(const u32 *)(wqe + SEGMENT)) & 0xffffff;
     if (has_av(qp)) {
         const struct mlx5_wqe_av *av = (const void *)(wqe + SEGMENT);
@@ -89,6 +92,7 @@ static int decode(struct object *qp, const u8 *wqe, u32 size, struct request *re
         request->qkey = be32toh(av->key.qkey.qkey);
         request->dc_key = be64toh(av->key.dc_key);
         request->path.dlid = be16toh(av->rlid);
+        request->udp_port = be16toh(av->rlid); /* RoCE has no LIDs, so the provider puts the port there. */
         request->path.is_global = be32toh(av->grh_gid_fl) >> 30 & 1;
         memcpy(request->path.dgid, av->rgid, sizeof av->rgid);
     }
@@ -186,13 +190,22 @@ static int multicast(struct object *qp, const struct mlx5_wqe_ctrl_seg *control,
     struct object **members;
     const int outcome = multicast_check(qp, request, &members);
     if (outcome) return outcome;
-    if (pace_holds(qp, *members ? *members : qp, request)) return IN_FLIGHT;
+    if (path_holds(qp, request) || pace_holds(qp, *members ? *members : qp, request)) return IN_FLIGHT;
+    if (path_loses(qp, qp, request)) return NO_ACK;
     for (struct object **member = members; *member; member++) deliver(qp, *member, control, request, NULL);
     multicast_account(qp, request, members);
     return IBV_WC_SUCCESS;
 }
 
-int wqe_execute(struct object *qp, const u8 *wqe, u32 size, struct mlx5_cqe64 *cqe)
+/* The peer may have changed or gone while the datagram was on its way. */
+void wqe_land_datagram(struct object *qp, const struct mlx5_wqe_ctrl_seg *control, const struct request *request)
+{
+    struct object *peer = find(request->dest_qpn - FIRST_QPN, QP);
+    if (transport_why_dropped(qp, peer, request) || deliver(qp, peer, control, request, NULL)) counters_of(qp)[XMIT_PACKETS]++;
+    else transport_account(qp, peer, request);
+}
+
+int wqe_execute(struct object *qp, const u8 *wqe, u32 size, struct mlx5_cqe64 *cqe, u64 *answer_delay)
 {
     const struct mlx5_wqe_ctrl_seg *control = (const void *)wqe;
     if (opcode_of(control) == MLX5_OPCODE_NOP) return IBV_WC_SUCCESS;
@@ -208,6 +221,12 @@ int wqe_execute(struct object *qp, const u8 *wqe, u32 size, struct mlx5_cqe64 *c
     outcome = transport_check(qp, &request, &peer, &remote);
     if (outcome) return outcome;
     if (pace_holds(qp, peer, &request)) return IN_FLIGHT;
+    const u64 delay = path_delay(qp, &request);
+    const bool travels_alone = delay && qp->qp.type == IBV_QPT_UD && late_takes(&request);
+    if (!travels_alone && path_holds(qp, &request)) return IN_FLIGHT;
+    if (path_loses(qp, peer, &request)) return NO_ACK;
+    if (travels_alone) return dma_outcome(qp, peer, late_add_datagram(qp, control, &request, delay));
+    *answer_delay = path_delay_back(qp, peer, &request);
 
     if (has_response(request.operation)) outcome = dma_outcome(qp, peer, respond(qp, control, &request, &remote, cqe));
     else if (opcode_of(control) != MLX5_OPCODE_RDMA_WRITE) outcome = deliver(qp, peer, control, &request, &remote);

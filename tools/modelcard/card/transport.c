@@ -4,6 +4,7 @@
 
 #include "card/event.h"
 #include "card/mkey.h"
+#include "card/path.h"
 #include "common/witness.h"
 
 enum { MAX_ADDRESSES = 1 << 16, RNR_DELAY_NS = 100000 };
@@ -34,6 +35,12 @@ u32 transport_mtu(const struct object *qp)
     return mtu_bytes(qp->qp.type == IBV_QPT_UD ? port_of(qp)->mtu : qp->qp.attr.path_mtu);
 }
 
+u64 transport_packets(const struct object *qp, const struct request *request)
+{
+    const u64 length = request->local.length, mtu = transport_mtu(qp);
+    return length > mtu ? (length + mtu - 1) / mtu : 1;
+}
+
 bool ports_are_linked(const struct port *from, const struct port *to)
 {
     if (from->state != IBV_PORT_ACTIVE || to->state != IBV_PORT_ACTIVE) return false;
@@ -51,18 +58,6 @@ static bool reaches(const struct port *from, const struct ib_uverbs_qp_dest *pat
     return false;
 }
 
-/* As the kernel's rdma_get_udp_sport() gives it to mlx5: without a label, from the two queue pairs' numbers. */
-static bool takes_dead_path(const struct port *from, u64 label, u64 qpn, u64 far_qpn)
-{
-    if (!from->ethernet || from->efa || from->paths <= 0) return false;
-    if (!label) {
-        label = qpn * far_qpn;
-        label ^= label >> 20;
-        label = (label ^ label >> 40) & 0xfffff;
-    }
-    return (int)((0xc000 | ((label & 0x3fff) ^ label >> 14)) % from->paths) == from->dead_path;
-}
-
 static u8 responder_type(u8 type)
 {
     return type == QPT_DCI ? QPT_DCT : type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type;
@@ -74,7 +69,7 @@ const char *transport_why_dropped(const struct object *qp, const struct object *
     const struct port *here = port_of(qp), *there = port_of(peer);
     const struct ib_uverbs_modify_qp *ours = &qp->qp.attr, *theirs = &peer->qp.attr;
     if (!reaches(here, &request->path, there)) return "the path does not reach the peer's port";
-    if (takes_dead_path(here, request->path.flow_label, qpn_of(qp), qpn_of(peer))) return "a dead path";
+    if (path_is_dead(here, request->udp_port)) return "a dead path";
     const u16 our_key = pkey_of(here, ours->pkey_index), their_key = pkey_of(there, theirs->pkey_index);
     if ((our_key ^ their_key) & 0x7fff || !((our_key | their_key) & 0x8000)) return "the partition keys do not match";
     if (peer->qp.state < IBV_QPS_RTR || peer->qp.state == IBV_QPS_ERR) return "the peer is not ready to receive";
@@ -87,7 +82,7 @@ const char *transport_why_dropped(const struct object *qp, const struct object *
     if (!is_reliable(qp->qp.type)) return NULL;
     if (theirs->dest_qp_num != qpn_of(qp) || !reaches(there, &theirs->dest, here))
         return "the peer's path does not lead back";
-    if (takes_dead_path(there, theirs->dest.flow_label, qpn_of(peer), qpn_of(qp))) return "a dead path back";
+    if (path_is_dead(there, path_udp_port(peer))) return "a dead path back";
     return (ours->sq_psn ^ theirs->rq_psn) & 0xffffff ? "wrong PSN" : NULL;
 }
 
@@ -184,8 +179,7 @@ static void count_packets(struct object *from, struct object *to, u64 bytes, u64
 void transport_account(struct object *qp, struct object *peer, const struct request *request)
 {
     const enum operation operation = request->operation;
-    const u64 length = request->local.length, mtu = transport_mtu(qp);
-    const u64 packets = length > mtu ? (length + mtu - 1) / mtu : 1;
+    const u64 length = request->local.length, packets = transport_packets(qp, request);
     qp->qp.attr.sq_psn += packets;
     peer->qp.attr.rq_psn += packets;
     port_of(qp)->messages_left--;

@@ -11,6 +11,7 @@ struct request {
     enum operation operation;
     struct sgl local;
     struct ib_uverbs_qp_dest path;
+    u16 udp_port; /* RoCE's source port. */
     u32 dest_qpn, qkey, rkey, srqn;
     u64 dc_key, remote_address, swap_add, compare;
 };
@@ -21,7 +22,7 @@ static inline bool is_atomic(enum operation operation) { return operation == COM
 
 /* An outcome is an ibv_wc_status, or one of these, after which a reliable QP retries and others drop it. */
 enum { NO_ACK = -1, RNR_NAK = -2 };
-enum { IN_FLIGHT = -3 }; /* Or this, for a request that a paced link has yet to carry. */
+enum { IN_FLIGHT = -3 }; /* Or this, for a request that a paced link or a slow path has yet to carry. */
 
 /* Tells the witness why a request failed, on its first try only, and returns `outcome`. */
 int reject(struct object *qp, const char *why, int outcome);
@@ -32,6 +33,7 @@ bool ports_are_linked(const struct port *from, const struct port *to);
 void note_address(struct object *qp, u64 address);
 
 u32 transport_mtu(const struct object *qp);
+u64 transport_packets(const struct object *qp, const struct request *request);
 
 /* The data counters are in words of 4 bytes, and include each packet's headers. */
 u64 transport_words(const struct port *port, u64 bytes, u64 packets);

@@ -27,6 +27,12 @@ struct bottleneck {
     double ns_per_byte; /* 0 if there is none. */
 };
 
+/* The switches spread a port's packets `among` so many paths, or 0 if none is bad. */
+struct bad_path {
+    int number, among;
+    double amount; /* The probability of a loss, or the microseconds of a delay. */
+};
+
 /* A device and its only port. */
 struct port {
     char name[16], firmware[16], board[24];
@@ -39,7 +45,7 @@ struct port {
     int gbits, part, clock_khz, net, max_qp_wr;
     int position, card; /* Its place in the settings, and the number of its card or 0. */
     int stated_gbits, flaps, pfc, priority, direct_switch;
-    int paths, dead_path; /* The switches spread its packets over so many paths, of which one drops them. */
+    struct bad_path dead, lossy, slow;
     double bit_error_rate;
     struct tick ticks[TICKS];
     struct bottleneck stages[STAGES];
@@ -113,6 +119,15 @@ struct pace {
     bool booked;  /* The request at the head of the SQ has its booking. */
 };
 
+/* Of a QP's requests on a lossy or a slow path. */
+struct transit {
+    u32 packets;     /* Those of the request at the head of the SQ that have got through. */
+    u16 wqebbs;      /* So many at the head of the SQ are on their way, */
+    u64 arrives_at;  /* until then. */
+    u64 answered_at; /* When the newest late completion is due, or 0. */
+    u64 life;        /* Tells the QP from an earlier one with its handle, and from itself before a reset. */
+};
+
 /* A QP's type is an ibv_qp_type, or one of these in place of IBV_QPT_DRIVER. */
 enum { QPT_DCI = 0xf0, QPT_DCT, QPT_SRD };
 
@@ -144,6 +159,7 @@ struct qp {
     u32 send_cq, recv_cq, srq, user_index, uar, sq_wqebbs, rq_wqes, rq_wqe_shift;
     u64 retry_at, dc_key;
     struct pace pace;
+    struct transit transit;
     struct efa_qp efa;
     struct ib_uverbs_modify_qp attr;
 };

@@ -11,6 +11,8 @@
 
 #define DEFAULT_IP 0xc6120001u /* 198.18.0.1, in the range that is reserved for benchmarks. */
 
+enum { LONGEST_DELAY_US = 60000000 };
+
 struct port ports[DEVICES];
 int port_count, host, numa_nodes = 1;
 
@@ -89,6 +91,15 @@ double pace_divisor(void)
     return divisor;
 }
 
+/* K/N, and then a colon and an amount unless `most` is 0. */
+static bool parse_path(struct bad_path *path, const char *text, double most)
+{
+    int end = 0;
+    if (most) sscanf(text, "%d/%d:%lf%n", &path->number, &path->among, &path->amount, &end);
+    else sscanf(text, "%d/%d%n", &path->number, &path->among, &end);
+    return end && !text[end] && path->number >= 0 && path->number < path->among && path->amount >= 0 && path->amount <= most;
+}
+
 static bool parse_field(struct item *item, const char *field)
 {
     struct port *port = &item->port;
@@ -107,6 +118,9 @@ static bool parse_field(struct item *item, const char *field)
     else if (!strcmp(field, "bond")) port->bonded = true;
     else if (!strcmp(field, "one-member")) port->one_member = true;
     else if (!strcmp(field, "nophy")) port->no_phy_statistics = true;
+    else if (!strncmp(field, "deadpath=", 9)) return parse_path(&port->dead, field + 9, 0);
+    else if (!strncmp(field, "lossypath=", 10)) return parse_path(&port->lossy, field + 10, 1);
+    else if (!strncmp(field, "slowpath=", 9)) return parse_path(&port->slow, field + 9, LONGEST_DELAY_US);
     else if (!strncmp(field, "tick=", 5)) add_tick(port, field + 5);
     else if (sscanf(field, "data-direct=%d", &port->direct_switch) == 1) port->data_direct = true;
     else if (!strncmp(field, "ip=", 3)) return inet_pton(AF_INET, field + 3, &item->ip) == 1;
@@ -121,7 +135,6 @@ static bool parse_field(struct item *item, const char *field)
                sscanf(field, "fw=%15s", port->firmware) == 1 || sscanf(field, "board=%23s", port->board) == 1 ||
                sscanf(field, "states=%d", &port->stated_gbits) == 1 || sscanf(field, "flaps=%d", &port->flaps) == 1 ||
                sscanf(field, "ber=%lf", &port->bit_error_rate) == 1 || sscanf(field, "pfc=%i", &port->pfc) == 1 ||
-               sscanf(field, "deadpath=%d/%d", &port->dead_path, &port->paths) == 2 ||
                sscanf(field, "priority=%d", &port->priority) == 1 ||
                sscanf(field, "dies=%lu", &port->messages_left) == 1;
     return true;

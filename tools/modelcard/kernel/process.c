@@ -39,6 +39,11 @@ static bool poll_queues(bool *in_flight)
         }
         *in_flight |= qp->qp.pace.booked && !qp->qp.retries;
     }
+    if (late_next_arrival() <= now()) {
+        fabric_lock();
+        late_deliver();
+        fabric_unlock();
+    }
     EACH(cq, me->first_armable_cq) {
         if (!cq_event_is_due(cq)) continue;
         fabric_lock();
@@ -47,6 +52,19 @@ static bool poll_queues(bool *in_flight)
     }
     pthread_mutex_unlock(&lists);
     return worked;
+}
+
+/* Cuts a sleep short for what arrives over a slow path. */
+static struct timespec sleep_of(u64 ns)
+{
+    const u64 time = now(), arrival = late_next_arrival();
+    return (struct timespec){0, arrival > time ? MIN(ns, arrival - time) : 0};
+}
+
+static void rest(u64 ns)
+{
+    const struct timespec length = sleep_of(ns);
+    nanosleep(&length, NULL);
 }
 
 static void *run_card(void *started)
@@ -74,9 +92,8 @@ static void *run_card(void *started)
         const u64 idle = time - worked_at;
         const bool others_wait = __atomic_load_n(&commands_waiting, __ATOMIC_RELAXED) ||
                                  (worked && __atomic_exchange_n(&fabric->waiters, 0, __ATOMIC_RELAXED));
-        if (in_flight) nanosleep(&(struct timespec){0, PACED_SLEEP_NS}, NULL);
-        else if (idle > spin_ns || others_wait)
-            nanosleep(&(struct timespec){0, idle < LONG_IDLE_NS ? SHORT_SLEEP_NS : LONG_SLEEP_NS}, NULL);
+        if (in_flight) rest(PACED_SLEEP_NS);
+        else if (idle > spin_ns || others_wait) rest(idle < LONG_IDLE_NS ? SHORT_SLEEP_NS : LONG_SLEEP_NS);
     }
     return NULL;
 }
@@ -147,6 +164,7 @@ void command_end(void)
 static void after_fork(void)
 {
     me = NULL;
+    late_forget();
     self = getpid();
     lists = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }

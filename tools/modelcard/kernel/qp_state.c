@@ -101,6 +101,7 @@ int modify_qp(int fd, const struct ib_uverbs_modify_qp *asked)
         qp->qp.retries = 0;
         qp->qp.retry_at = 0;
         qp->qp.pace = (struct pace){0};
+        qp->qp.transit = (struct transit){0};
         /* The provider clears the record later, and until then the card would take it for a doorbell. */
         if (qp->dbrec) memset(PTR(qp->dbrec), 0, 8);
         if (is_efa(qp)) efa_reset_qp(qp);
