@@ -195,6 +195,7 @@ struct fabric {
     u32 ready, waiters, highest, free_hint;
     pthread_mutex_t lock;
     u64 counters[HOSTS][DEVICES][LEN(counter_names)];
+    bool link_is_down[HOSTS][DEVICES]; /* And link_downed has counted it. */
     u64 ticked_packets[HOSTS][DEVICES][TICKS];
     struct wire wires[HOSTS][DEVICES][MEMBERS], stages[HOSTS][DEVICES][STAGES];
     u32 efa_qps[HOSTS][DEVICES][EFA_MAX_QP]; /* Handles by QP number. They may be stale. */

@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+__thread jmp_buf *instead_of_exit;
+
 void die(const char *format, ...)
 {
     va_list args;
@@ -14,6 +16,8 @@ void die(const char *format, ...)
     fputs("modelcard: ", stderr);
     vfprintf(stderr, format, args);
     fputc('\n', stderr);
+    va_end(args);
+    if (instead_of_exit) longjmp(*instead_of_exit, 1);
     _exit(125);
 }
 

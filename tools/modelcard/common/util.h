@@ -1,5 +1,6 @@
 /* Small helpers that every part of the model uses. */
 #pragma once
+#include <setjmp.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -23,6 +24,9 @@ static inline u64 page_up(u64 bytes) { return (bytes + PAGE - 1) & -PAGE; }
 
 /* Exits with 125, which tells a failure of the model from one of the program. */
 PRINTF(1) _Noreturn void die(const char *format, ...);
+
+/* While a thread has this set, `die` jumps there after its message, and does not exit. */
+extern __thread jmp_buf *instead_of_exit;
 
 /* An environment variable. An empty one counts as unset. */
 const char *setting(const char *name, const char *otherwise);

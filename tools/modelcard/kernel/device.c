@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "kernel/counter_files.h"
+#include "kernel/device_file.h"
 #include "kernel/pci.h"
 
 #define DEFAULT_IP 0xc6120001u /* 198.18.0.1, in the range that is reserved for benchmarks. */
@@ -24,6 +25,7 @@ struct item {
     struct in_addr ip;
 };
 
+u16 device_lid(int device) { return 1 + host * DEVICES + device; }
 u64 device_guid(int device) { return 0x0002c90300000000ull | (host + 1) << 16 | (ports[device].position + 1) << 4; }
 
 int first_of_card(int device)
@@ -189,7 +191,7 @@ static void add_device(struct port port, u32 ip)
         memcpy(port.gid[index], index < 2 ? (void *)link_local : (void *)mapped, 16);
     port.gid_count = port.ethernet ? 4 : 1;
     if (port.efa) efa_make_gid(port.gid[0], host, port_count);
-    else if (!port.ethernet) port.lid = port.state == IBV_PORT_ACTIVE ? 1 + host * DEVICES + port_count : 0xffff;
+    else if (!port.ethernet) port.lid = port.state == IBV_PORT_ACTIVE ? device_lid(port_count) : 0xffff;
     u8 alike = 0;
     for (int device = 0; device < port_count; device++) alike += ports[device].efa == port.efa;
     sprintf(port.name, "%s_%d", port.efa ? "efa" : "mlx5", alike);
@@ -201,7 +203,7 @@ void devices_parse(void)
 {
     host = atoi(setting("MODELCARD_HOST", "0"));
     if (host < 0 || host >= HOSTS) die("MODELCARD_HOST must be 0 to %d", HOSTS - 1);
-    char *list = strdup(setting("MODELCARD_DEVICES", "ib")), *rest = list;
+    char *list = strdup(device_list_text()), *rest = list;
     int position = 0;
     for (char *text; (text = strsep(&rest, " \t\n;"));) {
         if (!*text) continue;
@@ -217,4 +219,33 @@ void devices_parse(void)
         }
     }
     free(list);
+}
+
+static void parse_same_devices(char *list, struct port *wanted)
+{
+    int count = 0;
+    for (char *text; (text = strsep(&list, " \t\n;"));) {
+        if (!*text) continue;
+        const struct item item = parse_item(text);
+        link_of(&item.port); /* It checks the rate. */
+        for (int copy = 0; copy < item.count && !item.port.pci.absent; copy++) {
+            if (count == port_count || item.port.ethernet != ports[count].ethernet || item.port.efa != ports[count].efa)
+                die("a device cannot appear, or change its kind, while a program runs");
+            wanted[count++] = item.port;
+        }
+    }
+    if (count < port_count) die("a device cannot go while a program runs");
+}
+
+bool devices_parse_again(char *list, struct port *wanted)
+{
+    jmp_buf invalid;
+    if (setjmp(invalid)) {
+        instead_of_exit = NULL;
+        return false;
+    }
+    instead_of_exit = &invalid;
+    parse_same_devices(list, wanted);
+    instead_of_exit = NULL;
+    return true;
 }

@@ -8,6 +8,11 @@ extern struct port ports[DEVICES];
 extern int port_count, host, numa_nodes;
 
 void devices_parse(void);
+
+/* Parses a later list into `wanted`. False, after a message, unless it is valid and has the same devices. */
+bool devices_parse_again(char *list, struct port *wanted);
+
+u16 device_lid(int device); /* The one that a subnet manager gives it. */
 u64 device_guid(int device);
 int first_of_card(int device);
 u64 firmware_number(const struct port *port);

@@ -50,6 +50,15 @@ u32 file_withdraw_events(int writer, u64 user_handle, int event_size)
     return found;
 }
 
+void file_tell_contexts(int device, const void *event, size_t length)
+{
+    for (const struct file *file = files; file < files + LEN(files); file++) {
+        if (file->kind != UVERBS_FILE || file->device != device) continue;
+        const struct file *events = file_get(file->async_file, EVENT_FILE);
+        if (events) raw_write(events->writer, event, length);
+    }
+}
+
 void file_forget(int fd)
 {
     if ((unsigned)fd >= LEN(files) || files[fd].kind == OTHER_FILE) return;

@@ -24,4 +24,7 @@ int file_open_events(void);
 /* Takes an object's unread events out of a pipe, and says how many there were. Each starts with its user handle. */
 u32 file_withdraw_events(int writer, u64 user_handle, int event_size);
 
+/* Writes an asynchronous event to each context that has the device open. */
+void file_tell_contexts(int device, const void *event, size_t length);
+
 void file_forget(int fd);

@@ -216,6 +216,7 @@ EXPORT int close(int fd)
         command_begin();
         objects_destroy_all(fd);
         mlx5_free_all_uars(fd);
+        file_forget(fd); /* Under the lock, so that no port's event is on its way to it. */
         command_end();
     }
     file_forget(fd);

@@ -7,6 +7,7 @@
 
 #include "kernel/counter_files.h"
 #include "kernel/device.h"
+#include "kernel/device_file.h"
 #include "kernel/pci.h"
 #include "kernel/tree.h"
 
@@ -25,7 +26,7 @@ static void put_member(const struct port *port, int member)
     sprintf(folder, "class/net/%.15s", member_name(name, port, member));
     put(folder, "dev_port", "0");
     put(folder, "speed", "%d", port->state == IBV_PORT_ACTIVE ? 1000 * port->gbits : -1);
-    put(folder, "carrier_down_count", "%d", port->flaps);
+    put(folder, "carrier_down_count", "%lu", device_file() ? counter_value(port - ports, LINK_DOWNED) : (u64)port->flaps);
     sprintf(name, "device/infiniband/%.15s/node_type", port->name);
     if (!member) put(folder, name, "1: CA");
 }

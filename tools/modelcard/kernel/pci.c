@@ -208,6 +208,22 @@ static void find_shared_links(int device)
     }
 }
 
+bool pci_retrain(int device, const struct pci_place *wanted)
+{
+    const struct pci_place own = ports[device].pci;
+    const struct pci_link link = wanted->link.speed ? wanted->link : own.most;
+    if (own.function || (!memcmp(&link, &own.link, sizeof link) && wanted->hides_link == own.hides_link)) return false;
+    for (struct pci_function *function = pci_functions; function < pci_functions + pci_function_count; function++) {
+        if (!pci_is_on_link(function, own.bus)) continue;
+        function->place.link = link;
+        function->place.hides_link = wanted->hides_link;
+        if (function->card < 0) continue;
+        ports[function->card].pci = function->place;
+        find_shared_links(function->card);
+    }
+    return true;
+}
+
 static void enumerate(void)
 {
     devices_parse();

@@ -29,9 +29,19 @@ void pci_add_empty(const struct pci_place *place);
 /* Reads the host's cards and GPUs from the settings and gives them their addresses, once. */
 void pci_enumerate(void);
 
+/* Gives a card's slot the link of `wanted`, if the card is its first function. Returns whether anything changed. */
+bool pci_retrain(int device, const struct pci_place *wanted);
+
+/* Whether the function is at either end of the link to that bus. */
+static inline bool pci_is_on_link(const struct pci_function *function, u8 bus)
+{
+    return (function->role == ENDPOINT ? function->place.bus : function->first_bus) == bus;
+}
+
 /* The function through which a card reaches GPU memory directly, or NULL. */
 const struct pci_function *pci_data_direct_of(int card);
 
 /* pci_sysfs.c */
 void put_pci_tree(void);
+void put_pci_link(u8 bus);
 void refresh_pcie_errors(const char *path);

@@ -144,3 +144,12 @@ void put_pci_tree(void)
 {
     for (int index = 0; index < pci_function_count; index++) put_function(&pci_functions[index]);
 }
+
+void put_pci_link(u8 bus)
+{
+    for (const struct pci_function *function = pci_functions; function < pci_functions + pci_function_count; function++) {
+        if (!pci_is_on_link(function, bus)) continue;
+        put_link_state(function, "current", function->place.link);
+        put_link_state(function, "max", function->place.most);
+    }
+}

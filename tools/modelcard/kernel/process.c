@@ -11,6 +11,8 @@
 #include "card/card.h"
 #include "common/witness.h"
 #include "kernel/device.h"
+#include "kernel/device_file.h"
+#include "kernel/port_change.h"
 
 enum { SHORT_SLEEP_NS = 20000, LONG_SLEEP_NS = 500000, LONG_IDLE_NS = 20000000 };
 enum { PACED_SLEEP_NS = 250000, PACED_NICE = -10 };
@@ -71,7 +73,9 @@ static void *run_card(void *started)
 {
     pthread_mutex_lock(&me->alive);
     __atomic_store_n((bool *)started, true, __ATOMIC_RELEASE);
-    while (me->stepper) pause(); /* The stepper is the card; this thread only holds `alive`. */
+    /* The stepper is the card; this thread only holds `alive`, and follows the ports. */
+    while (me->stepper && !device_file()) pause();
+    for (; me->stepper; ports_follow()) nanosleep(&(struct timespec){0, PORT_CHECK_NS}, NULL);
 
     prctl(PR_SET_NAME, "modelcard");
     prctl(PR_SET_TIMERSLACK, 1);
@@ -84,11 +88,15 @@ static void *run_card(void *started)
     /* A real card does not compete with polling threads for a core. Without the privilege this does nothing. */
     if (pace_divisor()) setpriority(PRIO_PROCESS, gettid(), PACED_NICE);
     const u64 spin_ns = 1000 * atol(setting("MODELCARD_SPIN_US", "5"));
-    for (u64 worked_at = 0;;) {
+    for (u64 worked_at = 0, checked_at = 0;;) {
         bool in_flight = false;
         const bool worked = poll_queues(&in_flight);
         const u64 time = now();
         if (worked) worked_at = time;
+        if (time - checked_at >= PORT_CHECK_NS) {
+            checked_at = time;
+            ports_follow();
+        }
         const u64 idle = time - worked_at;
         const bool others_wait = __atomic_load_n(&commands_waiting, __ATOMIC_RELAXED) ||
                                  (worked && __atomic_exchange_n(&fabric->waiters, 0, __ATOMIC_RELAXED));

@@ -11,9 +11,12 @@
 
 #include "kernel/counter_files.h"
 #include "kernel/device.h"
+#include "kernel/device_file.h"
 #include "kernel/gpu.h"
 #include "kernel/netdev.h"
 #include "kernel/pci.h"
+#include "kernel/port_change.h"
+#include "kernel/process.h"
 #include "kernel/tree.h"
 
 static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
@@ -74,6 +77,15 @@ static void put_port(int device)
     }
 }
 
+void sysfs_rewrite_port(int device)
+{
+    tree_replaces = true;
+    put_port(device);
+    put_pci_link(ports[device].pci.bus);
+    if (*ports[device].netdev) put_netdev(device);
+    tree_replaces = false;
+}
+
 static void put_numa_nodes(void)
 {
     char name[128], text[64];
@@ -100,17 +112,21 @@ static void put_nvidia_parameters(void)
             return put("proc", "params", "EnableStreamMemOPs: 0\nRegistryDwords: \"%s\"", gpu->maps_peers ? "PeerMappingOverride=1;" : "");
 }
 
+/* FNV-1a, with the text's final NUL. */
+static u64 hash_text(u64 hash, const char *text)
+{
+    do hash = (hash ^ *text) * 1099511628211ull;
+    while (*text++);
+    return hash;
+}
+
 static u64 hash_settings(void)
 {
     static const char *const names[] = {
         "MODELCARD_DEVICES", "MODELCARD_GPUS", "MODELCARD_PEERMEM", "MODELCARD_ACS", "MODELCARD_IOMMU", "MODELCARD_VM"};
-    u64 hash = 14695981039346656037ull; /* FNV-1a, with each text's final NUL. */
-    for (size_t index = 0; index < LEN(names); index++) {
-        const char *c = setting(names[index], "");
-        do hash = (hash ^ *c) * 1099511628211ull;
-        while (*c++);
-    }
-    return hash;
+    u64 hash = 14695981039346656037ull;
+    for (size_t index = 0; index < LEN(names); index++) hash = hash_text(hash, setting(names[index], ""));
+    return hash_text(hash_text(hash, device_list_text()), device_file() ? device_file() : "");
 }
 
 /* Processes with the same host and settings share a tree. Its last file says that it is whole. */
@@ -135,11 +151,17 @@ static void make_tree(void)
     put("class/infiniband_verbs", "abi_version", "%d", IB_USER_VERBS_ABI_VERSION);
 }
 
+static void make_current_tree(void)
+{
+    make_tree();
+    if (device_file()) ports_start_following();
+}
+
 static void make_tree_once(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     const int error = errno;
-    pthread_once(&once, make_tree);
+    pthread_once(&once, make_current_tree);
     errno = error;
 }
 
@@ -176,6 +198,7 @@ const char *sysfs_redirect(const char *path, char *buffer)
     const bool net = starts_with(path, "/sys/class/net/");
     if (!replaced && !pci && !net && !starts_with(path, "/sys/devices/system/node/")) return path;
     make_tree_once();
+    if (!me) ports_follow(); /* There is no card's thread to do it. */
     snprintf(buffer, PATH_MAX, "%s%s", tree_root, path + strlen("/sys"));
     /* The host's own root complexes, interfaces and nodes show through wherever the model has none. */
     char complex[PATH_MAX];
@@ -224,6 +247,7 @@ void sysfs_refresh(const char *path)
     if (!path || !starts_with(path, "/sys/class/infiniband/") || !strstr(path, "counters/")) return;
     if (sscanf(path, "/sys/class/infiniband/%15[^/]/%n", name, &below) != 1 || !below) return;
     make_tree_once();
+    if (!me) ports_follow();
     const int device = device_named(name);
     if (device >= 0) refresh_counter(device, path + below);
 }

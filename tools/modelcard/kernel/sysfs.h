@@ -10,6 +10,9 @@ void sysfs_restore(char *resolved);
 /* If `path` is a port's counter, brings its file up to date. */
 void sysfs_refresh(const char *path);
 
+/* Brings up to date the files of a port that has changed. */
+void sysfs_rewrite_port(int device);
+
 /* The device whose node in /dev is `path`, or -1. */
 int uverbs_device(const char *path);
 

@@ -10,6 +10,8 @@
 
 char tree_root[PATH_MAX / 2];
 
+__thread bool tree_replaces;
+
 /* Works upwards, since most of the folders are usually there. */
 static void make_parents(char *path)
 {
@@ -25,9 +27,10 @@ static void make_parents(char *path)
 
 void put_bytes(const char *folder, const char *name, const void *bytes, size_t length)
 {
-    char path[PATH_MAX];
+    char path[PATH_MAX], draft[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s/%s", tree_root, folder, name);
-    int fd = raw_open(path, O_WRONLY | O_CREAT);
+    if (tree_replaces) snprintf(draft, sizeof draft, "%s/draft-%d", tree_root, gettid());
+    int fd = tree_replaces ? raw_open(draft, O_WRONLY | O_CREAT | O_TRUNC) : raw_open(path, O_WRONLY | O_CREAT);
     if (fd < 0) {
         make_parents(path);
         fd = raw_open(path, O_WRONLY | O_CREAT);
@@ -35,6 +38,7 @@ void put_bytes(const char *folder, const char *name, const void *bytes, size_t l
     if (fd < 0) die("cannot make %s: %m", path);
     raw_write(fd, bytes, length);
     raw_close(fd);
+    if (tree_replaces && rename(draft, path)) die("cannot replace %s: %m", path);
 }
 
 void put(const char *folder, const char *name, const char *format, ...)

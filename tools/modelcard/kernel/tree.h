@@ -1,4 +1,4 @@
-/* Writes the folder that stands for /sys. Nothing is ever truncated or replaced, since another process may be
+/* Writes the folder that stands for /sys. Nothing is ever truncated, since another process may be
  * reading or writing the same. */
 #pragma once
 #include <limits.h>
@@ -6,6 +6,9 @@
 #include "common/util.h"
 
 extern char tree_root[PATH_MAX / 2];
+
+/* While a thread has this set, its files replace the old ones by a rename, and so may be shorter. */
+extern __thread bool tree_replaces;
 
 /* These make tree_root/folder/name, and the folders above it. */
 PRINTF(3) void put(const char *folder, const char *name, const char *format, ...);
