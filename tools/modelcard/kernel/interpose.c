@@ -19,6 +19,7 @@
 
 #include "common/witness.h"
 #include "kernel/device.h"
+#include "kernel/doze.h"
 #include "kernel/efa.h"
 #include "kernel/file.h"
 #include "kernel/gpu.h"
@@ -207,6 +208,11 @@ EXPORT void *mmap(void *address, size_t length, int protection, int flags, int f
 EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
     return mmap(address, length, protection, flags, fd, offset);
+}
+
+EXPORT int munmap(void *address, size_t length)
+{
+    return doze_unmap_uar(address) ? 0 : syscall(SYS_munmap, address, length);
 }
 
 /* The provider frees its queues' doorbell records on its own, so a closed device must take its objects with it. */

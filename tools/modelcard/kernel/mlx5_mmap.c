@@ -6,6 +6,7 @@
 #include "card/card.h"
 #include "kernel/clock_page.h"
 #include "kernel/device.h"
+#include "kernel/doze.h"
 #include "kernel/mlx5.h"
 #include "kernel/process.h"
 
@@ -46,10 +47,15 @@ static void *map_anonymous(int protection)
     return raw_mmap(NULL, PAGE, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
+static void *map_writable_uar(void)
+{
+    return doze_after_ns() == UINT64_MAX ? map_anonymous(PROT_READ | PROT_WRITE) : doze_map_uar();
+}
+
 /* Under the stepper a store to the page faults, and that is how the card hears of a doorbell. */
 static void *map_uar(u32 id)
 {
-    void *page = map_anonymous(me->stepper ? PROT_READ : PROT_READ | PROT_WRITE);
+    void *page = me->stepper ? map_anonymous(PROT_READ) : map_writable_uar();
     if (page != MAP_FAILED) me->uars[id] = (u64)page;
     return page;
 }
@@ -78,7 +84,7 @@ void *mlx5_mmap(int device, size_t length, u64 offset)
     /* An old provider's UARs. The stepper could not tell which QPs ring through each. */
     const bool is_old_uar = command == MLX5_IB_MMAP_REGULAR_PAGE || command == MLX5_IB_MMAP_WC_PAGE ||
                             command == MLX5_IB_MMAP_NC_PAGE || command == MLX5_IB_MMAP_ALLOC_WC;
-    if (length == PAGE && is_old_uar && !me->stepper) return map_anonymous(PROT_READ | PROT_WRITE);
+    if (length == PAGE && is_old_uar && !me->stepper) return map_writable_uar();
     if (length == PAGE && command == MLX5_IB_MMAP_CORE_CLOCK) return map_core_clock(device);
     if (length == PAGE && command == MLX5_IB_MMAP_CLOCK_INFO) return map_clock_info(&ports[device]);
     errno = EINVAL;

@@ -12,6 +12,7 @@
 #include "common/witness.h"
 #include "kernel/device.h"
 #include "kernel/device_file.h"
+#include "kernel/doze.h"
 #include "kernel/port_change.h"
 
 enum { SHORT_SLEEP_NS = 20000, LONG_SLEEP_NS = 500000, LONG_IDLE_NS = 20000000 };
@@ -69,6 +70,23 @@ static void rest(u64 ns)
     nanosleep(&length, NULL);
 }
 
+/* A retry and a flush have no doorbell, and EFA's are not in a UAR. */
+static bool only_doorbells_bring_work(void)
+{
+    bool only = true;
+    pthread_mutex_lock(&lists);
+    EACH(qp, me->first_qp) only &= !is_efa(qp) && qp->qp.sq_next == qp->qp.sq_doorbell && qp->qp.state != IBV_QPS_ERR;
+    pthread_mutex_unlock(&lists);
+    return only;
+}
+
+static void doze_until_doorbell(void)
+{
+    bool in_flight = false;
+    doze_prepare();
+    if (!poll_queues(&in_flight)) doze(sleep_of(PORT_CHECK_NS));
+}
+
 static void *run_card(void *started)
 {
     pthread_mutex_lock(&me->alive);
@@ -87,7 +105,7 @@ static void *run_card(void *started)
     sched_setaffinity(0, sizeof card_affinity, &card_affinity);
     /* A real card does not compete with polling threads for a core. Without the privilege this does nothing. */
     if (pace_divisor()) setpriority(PRIO_PROCESS, gettid(), PACED_NICE);
-    const u64 spin_ns = 1000 * atol(setting("MODELCARD_SPIN_US", "5"));
+    const u64 spin_ns = 1000 * atol(setting("MODELCARD_SPIN_US", "5")), doze_ns = doze_after_ns();
     for (u64 worked_at = 0, checked_at = 0;;) {
         bool in_flight = false;
         const bool worked = poll_queues(&in_flight);
@@ -101,6 +119,7 @@ static void *run_card(void *started)
         const bool others_wait = __atomic_load_n(&commands_waiting, __ATOMIC_RELAXED) ||
                                  (worked && __atomic_exchange_n(&fabric->waiters, 0, __ATOMIC_RELAXED));
         if (in_flight) rest(PACED_SLEEP_NS);
+        else if (idle > MAX(spin_ns, doze_ns) && only_doorbells_bring_work()) doze_until_doorbell();
         else if (idle > spin_ns || others_wait) rest(idle < LONG_IDLE_NS ? SHORT_SLEEP_NS : LONG_SLEEP_NS);
     }
     return NULL;

@@ -6,6 +6,7 @@
 #include "common/witness.h"
 #include "kernel/device.h"
 #include "kernel/efa.h"
+#include "kernel/doze.h"
 #include "kernel/object.h"
 #include "kernel/verbs.h"
 
@@ -96,6 +97,7 @@ int modify_qp(int fd, const struct ib_uverbs_modify_qp *asked)
     store_attributes(&qp->qp.attr, in);
     if (qp->qp.state == IBV_QPS_RTR && to == IBV_QPS_RTS) witness_rts(qp);
     qp->qp.state = to;
+    doze_wake(); /* It may have to flush. */
     if (to == IBV_QPS_RESET) {
         qp->qp.sq_next = qp->qp.sq_doorbell = qp->qp.sq_completed = qp->qp.rq_next = 0;
         qp->qp.retries = 0;

@@ -30,13 +30,17 @@ static void on_fault(int signal, siginfo_t *info, void *context)
     sigaction(signal, &next_handler, NULL);
 }
 
-void *trap_map(trap_handler *handler, u32 cookie)
+void trap_add(void *page, trap_handler *handler, u32 cookie)
 {
     const struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-    void *page = raw_mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED) return page;
     if (!trap_count) sigaction(SIGSEGV, &action, &next_handler);
     traps[trap_count % PAGES] = (struct trap){(u64)page, handler, cookie};
     __atomic_store_n(&trap_count, trap_count + 1, __ATOMIC_RELEASE);
+}
+
+void *trap_map(trap_handler *handler, u32 cookie)
+{
+    void *page = raw_mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page != MAP_FAILED) trap_add(page, handler, cookie);
     return page;
 }

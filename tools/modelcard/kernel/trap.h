@@ -11,3 +11,6 @@ void *trap_map(trap_handler *handler, u32 cookie); /* Fails as mmap does. */
 
 /* Where a register is in `greg_t`, by the number that instructions give it. */
 extern const int register_places[16];
+
+/* The same for a page that is mapped already, whenever its protection refuses an access. */
+void trap_add(void *page, trap_handler *handler, u32 cookie);
