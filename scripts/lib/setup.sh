@@ -155,6 +155,18 @@ unpacked() {
   echo "$folder"
 }
 
+# Puts prometheus and promtool first on the PATH.
+setup_prometheus() {
+  local folder
+  have_apt || { require_packages "the alert rules" 'prometheus promtool' prometheus; return; }
+  folder=$(unpacked prometheus) || return
+  PATH=$folder/usr/bin:$PATH
+  [[ ! -x $folder/usr/bin/promtool ]] || return 0
+  # Later releases of Debian give it a package of its own.
+  folder=$(unpacked promtool) || return
+  PATH=$folder/usr/bin:$PATH
+}
+
 # built_binary debug|release: asks cargo, since CARGO_TARGET_DIR and its config files both move the folder.
 built_binary() {
   cargo metadata --manifest-path "$REPO/Cargo.toml" --format-version 1 --no-deps |
