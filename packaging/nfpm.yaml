@@ -39,6 +39,7 @@ contents:
   - { src: usr/bin/rdmabench, dst: /usr/bin/rdmabench }
   - { src: usr/libexec/rdmabench, dst: /usr/libexec/rdmabench, type: tree }
   - { src: usr/lib/systemd/system/rdmabench.service, dst: /usr/lib/systemd/system/rdmabench.service }
+  - { src: usr/lib/systemd/system/rdmabench-monitor.service, dst: /usr/lib/systemd/system/rdmabench-monitor.service }
   - { src: usr/share/rdmabench, dst: /usr/share/rdmabench, type: tree }
   - { src: usr/share/doc/rdmabench, dst: /usr/share/doc/rdmabench, type: tree, packager: deb }
   - { src: usr/share/man/man1/*, dst: /usr/share/man/man1, packager: deb }

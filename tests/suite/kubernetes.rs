@@ -50,3 +50,50 @@ fn a_pod_says_what_it_lacks() {
         "--join-timeout",
     ]);
 }
+
+/// Stand-ins for the resolver, the clock and the monitor, which asks for each change of the pods in turn.
+const AROUND_THE_DAEMON: &str = r#"
+mkdir stubs
+cat >stubs/getent <<'END'
+#!/bin/sh
+echo >>lookups
+for pod in $(cat pods); do echo "$pod  STREAM name"; echo "$pod  DGRAM"; done
+END
+cat >stubs/sleep <<'END'
+#!/bin/sh
+exec /bin/sleep 0.02
+END
+cat >stubs/rdmabench <<'END'
+#!/bin/sh
+trap 'echo reloaded $(cat peers) >>log' HUP
+trap 'echo ended >>log; exit 0' TERM
+echo "$*" with $(cat peers) >>log
+for pods in '127.0.0.2 127.0.0.1' '' '127.0.0.1 127.0.0.2' 127.0.0.3; do
+    echo "$pods" >next; mv next pods; : >lookups
+    until [ $(wc -l <lookups) -ge 3 ]; do sleep 1; done
+done
+touch finished
+while :; do sleep 1; done
+END
+chmod +x stubs/*
+echo 127.0.0.1 >pods
+PATH=$PWD/stubs:$PATH sh daemon.sh & pod=$!
+until [ -e finished ]; do kill -0 $pod || exit; sleep 0.05; done
+kill $pod; wait $pod
+"#;
+
+#[test]
+fn the_daemon_sets_peers_follow_its_pods_and_outlast_a_failed_lookup() {
+    let (_, from_script) = include_str!("../../packaging/monitor.yaml").split_once("- |\n").unwrap();
+    let place = shared::here();
+    place.write("daemon.sh", from_script.split_once("ports:\n").unwrap().0);
+    place.write("around.sh", AROUND_THE_DAEMON);
+    place.run("bash around.sh").ok();
+    let expected = [
+        "monitor --peers @peers --prometheus :9518 with 127.0.0.1",
+        "reloaded 127.0.0.1 127.0.0.2",
+        "reloaded 127.0.0.3",
+        "ended",
+    ];
+    assert_eq!(Vec::from_iter(place.read("log").lines()), expected);
+}
