@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use device::host::signals;
-use model::error::{Result, usage};
+use model::error::Result;
 use model::output::{OutputFile, OutputKind};
-use model::plan::{GivenFlags, Params, scope};
+use model::plan::acceptance::PathsOption;
+use model::plan::{GivenFlags, scope};
 use render::console;
 use run::strategy::{CheckReport, CheckStep};
 
@@ -19,9 +20,8 @@ pub struct Check {
     /// Write the steps as JSON [default: to standard output]
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-", help_heading = None::<&str>)]
     json: Option<PathBuf>,
-    /// UDP source ports to try between two RoCE ports [default: 115, which meet each of 16 paths 99 times in 100]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=4096), value_name = "N", help_heading = None::<&str>)]
-    paths: Option<u32>,
+    #[command(flatten)]
+    paths: PathsOption,
     #[command(flatten)]
     connection: ConnectionArgs,
     #[command(flatten)]
@@ -30,16 +30,8 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let mut params = Params::default();
-        for (key, setters) in &self.path.0 {
-            let [set] = &setters.0[..] else {
-                return Err(usage!("a check is of one --{}; run once for each value", key.replace('_', "-")));
-            };
-            set(&mut params);
-        }
-        if self.paths > Some(1) && params.path.flow_label != 0 {
-            return Err(usage!("a --flow-label has one path; leave it out, or --paths"));
-        }
+        let params = self.path.one_of_each("a check")?;
+        let paths = self.paths.given_with(&params)?;
         let mut client_config = self.connection.client_config(vec![self.place.target()?])?;
         client_config.selection.probing.pkey_index = params.path.pkey_index;
         let is_piped = self.json.as_deref() == Some(Path::new("-"));
@@ -67,7 +59,7 @@ impl Check {
             say(&format!("{verdict:<8}{:<20}{}", step.name, step.detail));
         };
         signals::catch()?;
-        let ending = check_report.run(&client_config, &params, self.paths, &mut show);
+        let ending = check_report.run(&client_config, &params, paths, &mut show);
         if ending.is_ok() {
             say(&check_report.figures_in_words());
         }

@@ -8,7 +8,7 @@ use super::{Cli, scope};
 /// The last two are only named in `-h`.
 pub const GROUPS: [(&str, &[&str]); 6] = [
     ("Measure", &["serve", "lat", "bw", "run"]),
-    ("Accept or debug", &["check", "accept", "mesh", "devices"]),
+    ("Accept or debug", &["check", "accept", "mesh", "monitor", "devices"]),
     ("Plan capacity", &["load", "capacity", "tune"]),
     ("Read reports", &["show", "compare", "history"]),
     ("Model an application", &["kv", "setup", "migrate", "getput", "copy", "quorum", "failover"]),
@@ -68,6 +68,7 @@ const COMMON: &[(&str, &str)] = &[
     ("replicas", "How many replicas there are"),
     ("quorum", "How many of them a round waits for"),
     ("method", "qp-flags, rereg or reregister"),
+    ("peers", "The monitors to probe"),
     ("bind", "The address to listen on"),
     ("once", "Exit after one client"),
     ("allow", "Admit these addresses with no token"),

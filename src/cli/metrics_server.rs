@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 
 use link::control::{Address, DEFAULT_TIMEOUT, listen};
 use model::error::{Result, failed};
-use render::metrics::Metrics;
 
 const MOST_CONNECTIONS: usize = 32;
 const LONGEST_REQUEST: usize = 16 << 10;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// An address with no host stands for all. It serves until the process ends.
-pub fn start(address: &Address, metrics: Metrics) -> Result<SocketAddr> {
+pub fn start(address: &Address, metrics: impl Fn() -> String + Send + Sync + 'static) -> Result<SocketAddr> {
     let own = (!address.host.is_empty()).then(|| address.resolve(DEFAULT_TIMEOUT)).transpose()?;
     let (listener, bound) = listen(own.map(|all| all[0]), address.port.unwrap_or(0)).map_err(|_| {
         failed!("cannot serve metrics on {address}: it is in use, or not this host's; give --prometheus another")
@@ -26,7 +25,7 @@ pub fn start(address: &Address, metrics: Metrics) -> Result<SocketAddr> {
             match listener.accept() {
                 Ok((socket, _)) if Arc::strong_count(&metrics) <= MOST_CONNECTIONS => {
                     let metrics = metrics.clone();
-                    let _ = std::thread::Builder::new().spawn(move || answer(socket.into(), &metrics));
+                    let _ = std::thread::Builder::new().spawn(move || answer(socket.into(), &*metrics));
                 }
                 Ok(_) => {}
                 Err(_) => std::thread::sleep(Duration::from_millis(100)),
@@ -40,7 +39,7 @@ pub fn start(address: &Address, metrics: Metrics) -> Result<SocketAddr> {
     Ok(bound)
 }
 
-fn answer(mut stream: TcpStream, metrics: &Metrics) -> io::Result<()> {
+fn answer(mut stream: TcpStream, metrics: &dyn Fn() -> String) -> io::Result<()> {
     let deadline = Instant::now() + TIME_LIMIT;
     // A timeout of zero is an error, which ends the connection.
     let time_left = || Some(deadline.saturating_duration_since(Instant::now()));
@@ -54,7 +53,7 @@ fn answer(mut stream: TcpStream, metrics: &Metrics) -> io::Result<()> {
         }
     }
     let (status, body) = match request.strip_prefix(b"GET /metrics") {
-        Some([b' ' | b'?', ..]) => ("200 OK", metrics.text()),
+        Some([b' ' | b'?', ..]) => ("200 OK", metrics()),
         _ => ("404 Not Found", "Ask for GET /metrics.\n".into()),
     };
     let (kind, length) = (prometheus::TEXT_FORMAT, body.len());

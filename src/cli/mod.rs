@@ -1,6 +1,7 @@
 //! Arguments and printing.
 
 mod accept;
+mod admission;
 mod attached;
 mod background_writer;
 mod check;
@@ -19,6 +20,7 @@ mod measure;
 mod mesh;
 mod mesh_accept;
 mod metrics_server;
+mod monitor;
 mod perftest;
 mod reference;
 mod run;
@@ -26,6 +28,7 @@ mod scope;
 mod serve;
 mod show;
 mod soak;
+mod streams;
 mod tips;
 mod topology;
 mod tune;
@@ -96,6 +99,8 @@ enum Command {
     Failover(Measure<FailoverOptions>),
     /// Test many hosts at once, under srun, mpirun or Kubernetes
     Mesh(Box<mesh::MeshArgs>),
+    /// Probe a fabric lightly, for ever, beside its jobs
+    Monitor(monitor::MonitorArgs),
     /// List this host's ports, GIDs and limits
     Devices(devices::Devices),
     /// Check that a port keeps the rules that measurements rely on
@@ -133,6 +138,7 @@ impl Command {
             Self::Copy(measure) => measure.run(Scenario::Copy),
             Self::Failover(measure) => measure.run(Scenario::Failover),
             Self::Quorum(replicate) => replicate.run(),
+            Self::Monitor(monitor) => monitor.run(),
             Self::Devices(devices) => devices.run(),
             Self::Conformance(conformance) => conformance.run(),
             Self::Show(show) => show.run(),

@@ -27,7 +27,9 @@ impl Scope {
 }
 
 /// An option that is not here applies wherever it is declared.
-const SCOPES: [Scope; 10] = [
+const SCOPES: [Scope; 11] = [
+    Scope { are_takers: false, ..Scope::new(&["flow_label"], &["monitor"], "it takes its --paths in turn") }
+        .except("spread"),
     Scope {
         are_takers: false,
         ..Scope::new(&["cpu", "rdma_cm"], &["setup"], "it pins no thread, and has a step for rdma_cm")
@@ -48,6 +50,7 @@ const SCOPES: [Scope; 10] = [
             "mesh load",
             "mesh collective",
             "mesh run",
+            "monitor",
         ],
         "a soak is for lat, bw, load, kv and collectives",
     ),
@@ -106,6 +109,7 @@ const SCOPES: [Scope; 10] = [
             "mesh load",
             "mesh collective",
             "mesh run",
+            "monitor",
         ],
         "it runs on one port; use -d in place of --rails, or try every rail with `rdmabench accept`",
     ),

@@ -1,6 +1,5 @@
 //! `serve`
 
-use std::io::IsTerminal;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,15 +7,15 @@ use std::time::Duration;
 use clap::Args;
 use device::host::cpu::Cores;
 use device::host::{facts, signals};
-use ipnet::IpNet;
-use link::control::{Address, DEFAULT_PORT, DEFAULT_TIMEOUT, Token, TokenSource, listen};
+use link::control::{Address, DEFAULT_PORT};
 use link::{FileStore, RankConfig, ServerLimits};
-use model::error::{Result, usage};
+use model::error::Result;
 use model::plan::values::count;
-use model::units::{Parsed, Sweep, format_bytes, format_duration, join, parse_cpus, parse_duration, parse_size};
+use model::units::{Sweep, format_bytes, format_duration, join, parse_cpus, parse_duration, parse_size};
 use render::console::note;
 use run::{Event, Server};
 
+use super::admission::{Admission, listen_on, who_in_words};
 use super::measure::DeviceOptions;
 
 #[derive(Args)]
@@ -48,12 +47,8 @@ pub struct Serve {
 #[derive(Args)]
 #[command(next_help_heading = "Who may connect, and what they may ask for")]
 struct Guards {
-    /// Admit these addresses or networks, or `any`, with no token unless one is given [default: whoever has the token]
-    #[arg(long, value_parser = parse_allowed, value_name = "CIDR", value_delimiter = ',')]
-    allow: Vec<Allowed>,
-    /// Admit only clients that know the secret in this file [default: $RDMABENCH_TOKEN, or ~/.config/rdmabench/token]
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    admission: Admission,
     /// Let `copy --file` store files in this folder
     #[arg(long, value_name = "FOLDER")]
     dir: Option<PathBuf>,
@@ -75,47 +70,6 @@ struct Guards {
     /// Time for one case, and for a client that keeps another waiting
     #[arg(long, value_parser = parse_duration, value_name = "TIME", default_value = "1h")]
     max_time: Duration,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Allowed {
-    Any,
-    Network(IpNet),
-}
-
-fn parse_allowed(text: &str) -> Parsed<Allowed> {
-    let text = text.trim();
-    if text.eq_ignore_ascii_case("any") {
-        return Ok(Allowed::Any);
-    }
-    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| ip.to_canonical().into()));
-    network.map(Allowed::Network).map_err(|_| "write a network as 192.0.2.0/24, or write any".into())
-}
-
-impl Guards {
-    /// Empty for any address.
-    fn networks(&self) -> Result<Vec<IpNet>> {
-        let mut networks = Vec::new();
-        for allowed in &self.allow {
-            match allowed {
-                Allowed::Network(network) => networks.push(*network),
-                Allowed::Any if self.allow.len() == 1 && self.token_file.is_none() => {}
-                Allowed::Any => {
-                    return Err(usage!("--allow any admits anyone; leave it out to keep to the networks or the token"));
-                }
-            }
-        }
-        Ok(networks)
-    }
-
-    fn token(&self) -> Result<Option<Token>> {
-        match (&self.token_file, &self.allow[..]) {
-            (Some(path), _) => Token::read(path).map(Some),
-            (None, []) => Token::to_admit_with().map(Some),
-            (None, [Allowed::Any]) => Ok(None),
-            (None, _) => Ok(Token::of_environment()),
-        }
-    }
 }
 
 impl Serve {
@@ -140,8 +94,8 @@ impl Serve {
         let server = Server {
             config,
             other_protocol: None,
-            allowed: guards.networks()?,
-            token: if attached.is_some() { None } else { guards.token()? },
+            allowed: guards.admission.networks()?,
+            token: if attached.is_some() { None } else { guards.admission.token()? },
             once,
             clients: clients.into(),
         };
@@ -163,37 +117,16 @@ impl Serve {
             );
         }
 
-        let address =
-            bind.map(|bind| bind.with_port(port)?.resolve(DEFAULT_TIMEOUT)).transpose()?.map(|addresses| addresses[0]);
         signals::catch()?;
-        let (listener, bound) =
-            listen(address, address.map(|address| address.port()).or(port).unwrap_or(DEFAULT_PORT))?;
+        let (listener, bound) = listen_on(bind, port, DEFAULT_PORT)?;
         let everywhere = if bound.ip().is_unspecified() { " (all addresses)" } else { "" };
         note(&format!("listening on {bound}{everywhere}, for {}\n{}", ports.join(", "), policy(&server)));
         server.serve(&listener, &|event| log(&event, once))
     }
 }
 
-/// A log gets the secret only where nothing else has it.
-fn token_in_words(token: &Token) -> String {
-    let line = format!("\non a host that lacks it, first run:\n{}", token.line_for_other_hosts());
-    match &token.source {
-        TokenSource::Given => String::new(),
-        TokenSource::Environment => " in $RDMABENCH_TOKEN".into(),
-        TokenSource::UsersFile(path) if std::io::stderr().is_terminal() => format!(" in {}{line}", path.display()),
-        TokenSource::UsersFile(path) => format!(" in {}", path.display()),
-        TokenSource::ThisRun(cause) => format!(" of this run, since no file can be made for it ({cause}){line}"),
-    }
-}
-
 fn policy(server: &Server) -> String {
-    let mut who = match (server.allowed.as_slice(), &server.token) {
-        ([], None) => "anyone who can reach that port".into(),
-        ([], Some(_)) => "anyone with the token".into(),
-        (networks, None) => join(networks, ", "),
-        (networks, Some(_)) => format!("{}, with the token", join(networks, ", ")),
-    };
-    who.extend(server.token.as_ref().map(token_in_words));
+    let who = who_in_words(&server.allowed, server.token.as_ref());
     let ServerLimits { memory, gpu_memory, threads, qps, time, .. } = server.config.limits;
     let memory = format_bytes(memory);
     let gpu_memory = format_bytes(gpu_memory);

@@ -1,57 +1,21 @@
 //! The options of a soak, and where its intervals go.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use link::control::Address;
 use model::error::{Result, failed, usage};
-use model::output::{OutputFile, OutputKind, stream};
+use model::output::OutputKind;
 use model::plan::{Plan, Soak};
 use model::report::IntervalRecord;
-use model::units::{Parsed, parse_duration};
-use render::console;
+use model::units::parse_duration;
 use render::metrics::Metrics;
 
 use super::live::Live;
 use super::measure::Output;
-use super::metrics_server;
+use super::streams::{LAST_WRITES, MetricsTarget, is_stdout, lines_to};
 use crate::cli::background_writer::BackgroundWriter;
-
-/// How long a file may take for what is still waiting at the end.
-const LAST_WRITES: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug)]
-enum MetricsTarget {
-    File(PathBuf),
-    Http(Address),
-}
-
-impl MetricsTarget {
-    fn parse(text: &str) -> Parsed<Self> {
-        match text.rsplit_once(':').filter(|_| !text.contains('/')) {
-            Some(("", port)) => {
-                let port = port.parse().map_err(|_| format!("{port:?} is not a port from 1 to 65535"))?;
-                Ok(Self::Http(Address { host: String::new(), port: Some(port), source: None }))
-            }
-            Some(_) => Address::parse(text).and_then(|address| {
-                address
-                    .port
-                    .map(|_| Self::Http(address))
-                    .ok_or("write an address with its port, as in [::1]:9400".into())
-            }),
-            None if text.is_empty()
-                || text == "-"
-                || text.parse::<u16>().is_ok()
-                || text.parse::<std::net::IpAddr>().is_ok() =>
-            {
-                Err("write a file's name, or an address with its port, as in 127.0.0.1:9400 or :9400".into())
-            }
-            None => Ok(Self::File(text.into())),
-        }
-    }
-}
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Soak")]
@@ -104,38 +68,14 @@ impl SoakArgs {
         if self.given().is_none() {
             return Ok(output.live());
         }
-        let is_stdout = |path: &Path| ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name);
         let takes_stdout = self.jsonl.as_deref().is_some_and(is_stdout);
         if takes_stdout && output.takes_stdout() {
             return Err(usage!("--json and --jsonl cannot both go to standard output; give one of them a file"));
         }
-        let jsonl =
-            self.jsonl.as_deref().map(|path| if takes_stdout { to_stdout() } else { appender(path) }).transpose()?;
+        let jsonl = self.jsonl.as_deref().map(|path| lines_to(path, OutputKind::SoakLines)).transpose()?;
         let metrics = self.prometheus.as_ref().map(MetricsOutput::start).transpose()?;
         Live::new(takes_stdout || output.takes_stdout()).for_soak(SoakOutputs { jsonl, metrics })
     }
-}
-
-fn to_stdout() -> Result<BackgroundWriter> {
-    BackgroundWriter::start("standard output".into(), |text| {
-        console::print_verbatim(text).map_err(|error| error.to_string())
-    })
-}
-
-/// The file is opened for each write, so that it can be rotated. A line is written whole or not at all.
-fn appender(path: &Path) -> Result<BackgroundWriter> {
-    let name = path.display().to_string();
-    let output = OutputFile::claim("--jsonl", path, OutputKind::SoakLines)?;
-    // Closing a pipe would tell its reader that all has come.
-    let mut pipe = None;
-    let mut append = move |text: &str| {
-        let file = pipe.take().map_or_else(|| output.open_to_append(), Ok)?;
-        let length = file.metadata()?.len();
-        let written = stream::write_all(&file, text.as_bytes()).inspect_err(|_| _ = file.set_len(length));
-        pipe = output.is_stream().then_some(file);
-        written
-    };
-    BackgroundWriter::start(name, move |text| append(text).map_err(|error| error.kind().to_string()))
 }
 
 type FlowKey = [Option<u32>; 2];
@@ -150,21 +90,8 @@ struct MetricsOutput {
 impl MetricsOutput {
     fn start(target: &MetricsTarget) -> Result<Self> {
         let metrics = Metrics::new().map_err(|error| failed!("cannot set up the metrics: {error}"))?;
-        let textfile = match target.clone() {
-            MetricsTarget::Http(address) => {
-                console::note(&format!(
-                    "metrics: http://{}/metrics",
-                    metrics_server::start(&address, metrics.clone())?
-                ));
-                None
-            }
-            MetricsTarget::File(path) => {
-                let file = OutputFile::claim("--prometheus", &path, OutputKind::Metrics)?;
-                let name = path.display().to_string();
-                let replace = move |text: &str| file.replace(text.as_bytes()).map_err(|error| error.kind().to_string());
-                Some(BackgroundWriter::start(name, replace)?)
-            }
-        };
+        let served = metrics.clone();
+        let textfile = target.start(move || served.text())?;
         Ok(Self { metrics, textfile, rails: HashMap::new() })
     }
 

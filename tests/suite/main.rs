@@ -2,6 +2,7 @@
 
 mod accept;
 mod admission;
+mod alerts;
 mod apis;
 mod arrivals;
 mod background;
@@ -35,6 +36,7 @@ mod mesh;
 mod mesh_accept;
 mod mixes;
 mod modelcard;
+mod monitor;
 mod multicast;
 mod nightly;
 mod old_files;

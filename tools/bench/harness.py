@@ -74,8 +74,8 @@ def spread(figures: Sequence[float], digits: int = 2) -> str:
     return f"{middle:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
 
 
-def ratios(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    return spread([own / other for own, other in zip(ours, theirs, strict=True)])
+def ratios(ours: Sequence[float], theirs: Sequence[float], digits: int = 2) -> str:
+    return spread([own / other for own, other in zip(ours, theirs, strict=True)], digits)
 
 
 def heading(*cells: str) -> None:

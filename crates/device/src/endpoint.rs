@@ -64,7 +64,7 @@ impl PortSelection {
     }
 
     /// The devices that the user named, if any.
-    pub(crate) fn named_devices(&self) -> Option<Vec<String>> {
+    pub fn named_devices(&self) -> Option<Vec<String>> {
         match &self.rails {
             Some(RailChoice::Devices(names)) => Some(names.clone()),
             _ => self.device.clone().map(|name| vec![name]),

@@ -9,6 +9,7 @@ pub mod history;
 mod kv_limit;
 mod lagging;
 pub mod limits;
+pub mod paths;
 pub mod peers;
 mod planning;
 

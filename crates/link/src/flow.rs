@@ -32,16 +32,24 @@ pub struct Flow {
     /// In a collective, where the client sends to the server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hop: Option<Hop>,
+    /// For the client and the server, the flow labels of paths that were found sound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sound_labels: Option<[Vec<u32>; 2]>,
 }
 
 impl Flow {
     pub fn between(id: usize, ends: Vec<FlowEnd>) -> Self {
-        Self { id: id as u32, case: 0, ends, rail: 0, is_background: false, hop: None }
+        Self { id: id as u32, case: 0, ends, rail: 0, is_background: false, hop: None, sound_labels: None }
     }
 
     pub fn end_of(&self, rank: u32) -> Option<(Role, FlowEnd)> {
         let place = self.ends.iter().position(|end| end.rank == rank)?;
         Some((if place == 0 { Role::Client } else { Role::Server }, self.ends[place]))
+    }
+
+    /// Empty where any path will do.
+    pub fn sound_labels_of(&self, role: Role) -> &[u32] {
+        self.sound_labels.as_ref().map_or(&[], |labels| &labels[usize::from(role == Role::Server)])
     }
 
     /// Those that this role talks to.
@@ -83,6 +91,12 @@ pub struct Order {
 }
 
 impl Order {
+    /// With no cases.
+    pub fn of_pairs(pairs: &[[FlowEnd; 2]]) -> Self {
+        let flows = pairs.iter().enumerate().map(|(id, ends)| Flow::between(id, ends.into())).collect();
+        Self { flows, ..Self::default() }
+    }
+
     pub fn own_flows(&self) -> impl Iterator<Item = (&Flow, Role, FlowEnd)> {
         self.flows.iter().filter_map(|flow| flow.end_of(self.own_rank).map(|(role, end)| (flow, role, end)))
     }

@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use device::host::cpu::Cores;
 use model::error::{Result, failed};
 use model::hardware::{Endpoint, Probing, UnusablePort};
 use model::plan::Role;
+use model::plan::acceptance::PathTrial;
 use model::report::{Audit, Host};
+use model::stats::paths::PairPaths;
 
 use crate::cores::CoreNeed;
 use crate::member::{Audited, Opened, UnusablePorts};
-use crate::{CoreOrder, FarPort, Flow, FlowEnd, Group, Introduction, Order, Rank, Request, probe};
+use crate::{CoreOrder, FarPort, Flow, FlowEnd, Group, Introduction, Order, Rank, Request, paths, probe};
 
 pub struct Leader {
     // Dropped first, which tells the members that the session is over.
@@ -118,12 +121,23 @@ impl Leader {
 
     /// Tries each pair of ports with one message. Returns why each does not connect, if it does not.
     pub fn probe(&self, pairs: &[[FlowEnd; 2]], how: Probing) -> Result<Vec<Option<model::error::Error>>> {
-        let flows = pairs.iter().enumerate().map(|(id, ends)| Flow::between(id, ends.into())).collect();
-        let mut order = Order { flows, ..Order::default() };
+        let mut order = Order::of_pairs(pairs);
         for (rank, own) in self.split(&mut order) {
             self.group.send(rank, &Request::Probe(own, how))?;
         }
         probe::run(&self.rank, &self.group, &order, how)
+    }
+
+    /// The ports are open, and of RoCE.
+    pub fn try_paths(&self, pairs: &[[FlowEnd; 2]], trial: &PathTrial) -> Result<Vec<PairPaths>> {
+        // The ranks of a large mesh start one after another, and a software device stops when its host does.
+        let is_software = pairs.iter().flatten().any(|end| self.endpoint(*end).port.software);
+        let patience = Duration::from_millis(u64::from(self.group.size()) + if is_software { 3000 } else { 1000 });
+        let mut order = Order::of_pairs(pairs);
+        for (rank, own) in self.split(&mut order) {
+            self.group.send(rank, &Request::TryPaths(own, *trial, patience))?;
+        }
+        paths::run(&self.rank, &self.group, &order, trial, patience)
     }
 
     /// Completes `order` for this rank, and sends each member its own.

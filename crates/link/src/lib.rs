@@ -14,12 +14,15 @@ mod leader;
 mod limits;
 mod measured;
 mod member;
+pub mod monitor;
 mod own_settings;
+mod paths;
 mod probe;
 mod qp_link;
 mod rank;
 mod team;
 pub mod transfer;
+mod words;
 pub mod workload;
 
 pub use self::case_port::{CasePort, with_evidence};

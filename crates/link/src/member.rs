@@ -1,10 +1,11 @@
 //! A rank that is not the leader: it says what it has, and then does what it is asked until the leader says goodbye.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use device::host::facts;
 use model::error::{Error, Result, failed};
 use model::hardware::{Endpoint, Probing, UnusablePort};
+use model::plan::acceptance::PathTrial;
 use model::plan::{Case, Role, ServerGpu};
 use model::report::{Audit, Host, Outcome};
 use model::units::format_duration;
@@ -12,7 +13,7 @@ use model::words::Words;
 use serde::{Deserialize, Serialize};
 
 use crate::workload::Protocol;
-use crate::{Group, Order, Rank, probe, transfer, workload};
+use crate::{Group, Order, Rank, paths, probe, transfer, workload};
 
 /// Far more rounds than a client needs to choose its ports.
 const MOST_PROBES: usize = 256;
@@ -35,6 +36,8 @@ pub enum Request {
     /// It is answered with [`UnusablePorts`].
     ListUnusable,
     Probe(Order, Probing),
+    /// With how long an end waits for a far end that is silent.
+    TryPaths(Order, PathTrial, Duration),
     /// It is answered with [`Opened`].
     Open(Vec<usize>),
     /// The ports are chosen, and these are the hosts of the session.
@@ -151,6 +154,13 @@ pub fn follow(rank: &Rank, group: &Group, protocol: Protocol, on_seen: &mut dyn 
     let fail = |error: Error| group.fail(error);
     group.send(0, &rank.introduction()).map_err(fail)?;
     let mut probes = 0;
+    let mut admit_probe = |order: &Order| {
+        probes += 1;
+        if !group.is_mesh && (probes > MOST_PROBES || order.flows.len() > rank.offered.len()) {
+            return Err(failed!("the client tried ports {probes} times, and chose none"));
+        }
+        order.check()
+    };
     loop {
         let Some(request) = group.receive(0).map_err(fail)? else { return Ok(()) };
         match request {
@@ -159,11 +169,10 @@ pub fn follow(rank: &Rank, group: &Group, protocol: Protocol, on_seen: &mut dyn 
                 group.send(0, &UnusablePorts(ports)).map_err(fail)?;
             }
             Request::Probe(order, how) => {
-                probes += 1;
-                if !group.is_mesh && (probes > MOST_PROBES || order.flows.len() > rank.offered.len()) {
-                    return Err(fail(failed!("the client tried ports {probes} times, and chose none")));
-                }
-                order.check().and_then(|()| probe::run(rank, group, &order, how)).map_err(fail)?;
+                admit_probe(&order).and_then(|()| probe::run(rank, group, &order, how)).map_err(fail)?;
+            }
+            Request::TryPaths(order, trial, patience) => {
+                admit_probe(&order).and_then(|()| paths::run(rank, group, &order, &trial, patience)).map_err(fail)?;
             }
             Request::Open(ports) => group.send(0, &Opened(rank.describe(Role::Server, &ports))).map_err(fail)?,
             Request::Meet(hosts) => on_seen(Seen::Hosts(&hosts)),

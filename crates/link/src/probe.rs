@@ -1,4 +1,4 @@
-//! Proving with one message that two ports reach each other. Several pairs are tried at once, since a
+//! Proving with a small message that two ports reach each other. Several pairs are tried at once, since a
 //! failure takes the device a while to find.
 
 use std::time::{Duration, Instant};
@@ -24,6 +24,11 @@ const RETRIES: u8 = 3;
 /// For rdma_cm, and for a device that never gives up.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
+/// On RoCE each takes another path, so that a dead one does not pass for a dead port.
+fn qps_for(endpoint: &Endpoint, how: Probing) -> usize {
+    if endpoint.chooses_its_paths() && !how.rdma_cm { 8 } else { 1 }
+}
+
 /// Fields are dropped in this order.
 struct ProbeEnd {
     path: PostDataPath,
@@ -31,10 +36,11 @@ struct ProbeEnd {
     device: VerbsDevice,
     /// Not every EFA card can write.
     op: Opcode,
+    qps: usize,
 }
 
 impl ProbeEnd {
-    fn open(endpoint: Endpoint, pkey_index: u16) -> Result<Self> {
+    fn open(endpoint: Endpoint, pkey_index: u16, qps: usize) -> Result<Self> {
         let name = endpoint.port.device.clone();
         let device = DeviceCall::start(&name, move || VerbsDevice::open_plainly(endpoint)).finish(TIMEOUT)?;
         // An index that the port lacks is refused with the case, which can say more.
@@ -43,14 +49,14 @@ impl ProbeEnd {
         let op = if transport == Transport::Srd { Opcode::Send } else { Opcode::Write };
         let access = AccessFlags::for_ops([op]);
         let region = device.new_region(MemoryKind::Host(Pages::Normal), BYTES, access)?;
-        let spec = QpSpec { pkey_index, transport, ops: vec![op], ..QpSpec::rc(1, 1, 1, access) };
+        let spec = QpSpec { pkey_index, transport, ops: vec![op], ..QpSpec::rc(qps, 1, 1, access) };
         let mut path = PostDataPath::create(&device, &spec)?;
         if op.is_send() {
             let mut receive = [Default::default()];
             RecvWr::set(&mut receive[0], 0, region.local());
             path.post_recv(0, &mut receive)?;
         }
-        Ok(Self { path, region, device, op })
+        Ok(Self { path, region, device, op, qps })
     }
 
     fn post(&mut self, target: RemoteBuffer) -> Result<()> {
@@ -58,18 +64,21 @@ impl ProbeEnd {
         request[0].set_local(self.region.local(), None);
         request[0].set_remote(target);
         request[0].set_id(0, true);
-        self.path.post_send(0, &mut request)
+        (0..self.qps).try_for_each(|qp| self.path.post_send(qp, &mut request))
     }
 
     fn await_completion(&mut self, deadline: Instant) -> Result<()> {
         let mut completion = [Default::default()];
-        let mut polled = self.path.poll_send_cq(&mut completion)?;
-        while polled == 0 && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_micros(200));
-            polled = self.path.poll_send_cq(&mut completion)?;
+        let mut failures = 0;
+        while failures < self.qps {
+            match self.path.poll_send_cq(&mut completion)? {
+                0 if Instant::now() >= deadline => break,
+                0 => std::thread::sleep(Duration::from_micros(200)),
+                _ if completion[0].has_failed() => failures += 1,
+                _ => return Ok(()),
+            }
         }
-        let is_done = polled > 0 && completion[0].error().is_none();
-        is_done.then_some(()).ok_or_else(|| failed!("a {} was not acknowledged", self.op))
+        Err(failed!("a {} was not acknowledged", self.op))
     }
 }
 
@@ -99,6 +108,7 @@ pub fn run(rank: &Rank, group: &Group, order: &Order, how: Probing) -> Result<Ve
         path.settings.retry_count = RETRIES;
         // On EFA, rdma_cm is refused with the case, which can say more.
         let uses_cm = how.rdma_cm && !peer.port.attachment.efa || peer.port.attachment.iwarp;
+        let qps = qps_for(local, how);
         let cancellation = group.cancellation(far.end.rank);
         QpLink {
             role,
@@ -107,8 +117,9 @@ pub fn run(rank: &Rank, group: &Group, order: &Order, how: Probing) -> Result<Ve
             path,
             own,
             uses_cm,
-            first_label: None,
-            qps: 0..1,
+            first_label: (qps > 1).then_some(1),
+            sound_labels: &[],
+            qps: 0..qps,
             cancellation,
             timeout: TIMEOUT,
         }
@@ -120,15 +131,16 @@ pub fn run(rank: &Rank, group: &Group, order: &Order, how: Probing) -> Result<Ve
         let pkey_index =
             if how.pkey_index == 0 { local.port.usual_pkey_index(&far.endpoint.port) } else { how.pkey_index };
         let own_fault = |error: Error| error.in_setting_up().on(&role.on(&device::host::facts::hostname()));
-        let opened = ProbeEnd::open(local.clone(), pkey_index).map_err(own_fault).and_then(|mut end| {
-            let qps = link(role, local, far, &far.endpoint).offer(end.path.connector())?;
-            offers.push((
-                flow.id,
-                ProbeOffer { endpoint: end.device.endpoint().clone(), memory: end.region.remote(), qps },
-            ));
-            ends.push((flow.id, role, local, far, end));
-            Ok(())
-        });
+        let opened =
+            ProbeEnd::open(local.clone(), pkey_index, qps_for(local, how)).map_err(own_fault).and_then(|mut end| {
+                let qps = link(role, local, far, &far.endpoint).offer(end.path.connector())?;
+                offers.push((
+                    flow.id,
+                    ProbeOffer { endpoint: end.device.endpoint().clone(), memory: end.region.remote(), qps },
+                ));
+                ends.push((flow.id, role, local, far, end));
+                Ok(())
+            });
         settle(flow.id, opened)?;
     }
     let offers = team.exchange(offers, Patience::Short, &check)?;

@@ -40,6 +40,8 @@ pub struct QpLink<'a> {
     pub uses_cm: bool,
     /// Given where each queue pair has a flow label of its own: that of number 0.
     pub first_label: Option<u32>,
+    /// The queue pairs take these in turn, in place of any other label.
+    pub sound_labels: &'a [u32],
     pub qps: Range<usize>,
     pub cancellation: &'a Cancellation,
     /// For each queue pair.
@@ -91,7 +93,9 @@ impl QpLink<'_> {
         let mut path = self.path.clone();
         for (qp, address) in self.qps.clone().zip(&theirs.addresses) {
             let (deadline, started) = (Deadline::after(self.timeout, &check), Instant::now());
-            if let Some(first) = self.first_label {
+            if !self.sound_labels.is_empty() && !self.uses_cm {
+                path.settings.flow_label = self.sound_labels[qp % self.sound_labels.len()];
+            } else if let Some(first) = self.first_label {
                 path.settings.flow_label = spread_label(first, qp);
             }
             match (source, &theirs.cm_address) {

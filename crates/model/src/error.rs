@@ -65,6 +65,8 @@ impl fmt::Display for Site {
 pub enum Reason {
     /// The peer is rdmabench, with another token or of another release.
     NotAdmitted,
+    /// The peer sent another message than was due.
+    OutOfTurn,
     /// The peer has closed its connection.
     PeerLeft,
     /// A mesh has gone on without a rank, which does not come back.

@@ -22,6 +22,7 @@ pub enum FileKind {
     Payload,
     Mix,
     Model,
+    Peers,
 }
 
 impl FileKind {
@@ -35,6 +36,7 @@ impl FileKind {
             Self::Payload => (64 << 20, "a payload"),
             Self::Mix => (16 << 20, "a mix"),
             Self::Model => (16 << 20, "a model's config"),
+            Self::Peers => (16 << 20, "a list of peers"),
         }
     }
 }
@@ -58,7 +60,7 @@ pub fn read(path: &Path, kind: FileKind) -> Result<String> {
     let mut bytes = Vec::new();
     (&file).take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
     // A log that was truncated while it was open starts with zeros, and a token may be any bytes.
-    if matches!(kind, FileKind::Report | FileKind::Suite | FileKind::Topology | FileKind::Mix | FileKind::Model)
+    if !matches!(kind, FileKind::Log | FileKind::Token | FileKind::Payload)
         && bytes.windows(4).any(|four| four == [0; 4])
     {
         return Err(usage!("{} is not text, and so is not {name}; is it the right file?", path.display()));

@@ -12,6 +12,7 @@ pub mod junit;
 pub mod listing;
 pub mod markdown;
 pub mod metrics;
+pub mod monitor;
 pub mod nccl_tests;
 #[cfg(test)]
 mod tests;

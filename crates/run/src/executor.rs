@@ -8,11 +8,12 @@ use engine::Progress;
 use link::FlowEnd;
 use model::error::{Error, Result, unsupported};
 use model::hardware::{Endpoint, Unpaired, UnusablePort};
-use model::plan::acceptance::PortAbilities;
+use model::plan::acceptance::{PathTrial, PortAbilities};
 use model::plan::collective::{CollectiveOp, Hop};
 use model::plan::{Case, Params, Resolved, Role, ServerGpu, Soak};
 use model::report::mesh::Member;
 use model::report::{Audit, DeviceFacts, Host, Outcome, Status, WarningKind};
+use model::stats::paths::PairPaths;
 use model::words::Term;
 
 /// Who runs a case against whom.
@@ -25,13 +26,22 @@ pub struct Route {
     pub ports: Option<[String; 2]>,
     /// The places of those of its rails that are to run. Empty for all.
     pub rails: Vec<usize>,
+    /// For each rail that is to run, the flow labels of the client and the server, where its paths have been tried.
+    pub sound_labels: Vec<Option<[Vec<u32>; 2]>>,
     /// With one, its ranks are in the order of the ring, and it runs on that collective's hops.
     pub collective: Option<CollectiveOp>,
 }
 
 impl Route {
     pub fn between(client: u32, server: u32) -> Self {
-        Self { client, servers: vec![server], ports: None, rails: Vec::new(), collective: None }
+        Self {
+            client,
+            servers: vec![server],
+            ports: None,
+            rails: Vec::new(),
+            sound_labels: Vec::new(),
+            collective: None,
+        }
     }
 
     /// There are at least two ranks.
@@ -247,6 +257,11 @@ pub trait Executor {
     }
 
     fn run(&mut self, step: &Step, on_interval: OnInterval) -> Results;
+
+    /// For each rail of each route in turn, what its paths show, if it has a choice of them.
+    fn try_paths(&mut self, _routes: &[Route], _trial: &PathTrial) -> Result<Vec<Option<PairPaths>>> {
+        Ok(Vec::new())
+    }
 
     /// Has every host note its ports' counts.
     fn begin_audit(&mut self) -> Result<()> {

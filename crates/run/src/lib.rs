@@ -8,6 +8,7 @@ mod fake;
 pub mod group;
 mod journal;
 mod lobby;
+pub mod monitor;
 mod server;
 pub mod strategy;
 

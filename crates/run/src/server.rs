@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use device::host::{heap, signals};
@@ -14,7 +13,7 @@ use model::report::{Host, Outcome};
 use socket2::Socket;
 
 use crate::clients::Clients;
-use crate::lobby::{Lobby, Ticket};
+use crate::lobby::{Door, Lobby, Ticket};
 
 pub enum Event<'a> {
     Dropped(Option<IpAddr>, &'a Error),
@@ -58,62 +57,26 @@ impl Server<'_> {
         heap::use_one_heap();
         // A server for one client has no place to give to another.
         let clients = Clients::new(self.clients, if self.once { Duration::MAX } else { self.config.limits.time });
-        let open = AtomicUsize::new(0);
         let ending = OnceLock::new();
-        let mut lobby = Lobby::default();
-        // Connections that the lobby has ended, or that wait for a place, keep their threads a moment longer.
-        let most_open = 4 * Lobby::PLACES + self.clients;
-        let handle = |socket: FramedSocket, ticket: Option<Ticket>| {
-            self.handle(socket, ticket, &clients, &ending, log);
-            open.fetch_sub(1, Ordering::Relaxed);
-        };
-        std::thread::scope(|scope| {
-            loop {
-                if let Some(ending) = ending.get() {
-                    return Result::clone(ending);
-                }
-                signals::check()?;
-                let take = |other: &dyn OtherProtocol| -> Result<()> {
-                    if ending.get().is_none() && other.has_client()? {
-                        let _ = ending.set(Ok(()));
-                    }
-                    Ok(())
-                };
-                if let Some(other) = self.other_protocol {
-                    clients.while_idle(|| take(other)).transpose()?;
-                    if let Some(ending) = ending.get() {
-                        return ending.clone();
-                    }
-                }
-                let socket = match listener.accept() {
-                    Ok((socket, _)) => FramedSocket::new(socket),
-                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => continue,
-                    // Such as having no descriptor left, which passes.
-                    Err(_) => {
-                        std::thread::sleep(Duration::from_millis(10));
-                        continue;
-                    }
-                };
-                let from = socket.peer_ip();
-                if !self.allowed.is_empty() && !from.is_some_and(|ip| self.allowed.iter().any(|net| net.contains(&ip)))
-                {
-                    let error = failed!("this client's address is not in the server's --allow list");
-                    log(Event::Dropped(from, &error));
-                    PendingClient::refuse(socket, Some(error));
-                } else if open.load(Ordering::Relaxed) >= most_open {
-                    log(Event::Dropped(from, &failed!("{most_open} connections are open already")));
-                    PendingClient::refuse(socket, None);
-                } else {
-                    open.fetch_add(1, Ordering::Relaxed);
-                    let ticket = lobby.enter(&socket);
-                    let thread = std::thread::Builder::new().name("session".into());
-                    if let Err(error) = thread.spawn_scoped(scope, move || handle(socket, ticket)) {
-                        open.fetch_sub(1, Ordering::Relaxed);
-                        log(Event::Dropped(from, &failed!("cannot start a thread: {error}")));
-                    }
-                }
+        let look_round = || -> Result<()> {
+            if ending.get().is_some() {
+                return Ok(());
             }
-        })
+            signals::check()?;
+            let take = |other: &dyn OtherProtocol| -> Result<()> {
+                if ending.get().is_none() && other.has_client()? {
+                    let _ = ending.set(Ok(()));
+                }
+                Ok(())
+            };
+            self.other_protocol.and_then(|other| clients.while_idle(|| take(other))).unwrap_or(Ok(()))
+        };
+        let on_dropped = &|from, error: &Error| log(Event::Dropped(from, error));
+        Door { allowed: &self.allowed, clients: self.clients, on_dropped }.keep(
+            listener,
+            || look_round().map_or_else(|error| Some(Err(error)), |()| ending.get().cloned()),
+            |socket, ticket| self.handle(socket, ticket, &clients, &ending, log),
+        )
     }
 
     fn handle(

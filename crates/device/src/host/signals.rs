@@ -10,17 +10,29 @@ use signal_hook::flag;
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static OTHER_CAUSE: OnceLock<Error> = OnceLock::new();
 
-pub fn catch() -> Result<()> {
+fn catch_endings() -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         flag::register_conditional_shutdown(signal, 130, INTERRUPTED.clone())
             .and_then(|_| flag::register(signal, INTERRUPTED.clone()))
             .map_err(|error| failed!("cannot handle signal {signal}: {error}"))?;
     }
-    // A terminal that closes sends it more than once, and `nohup` asks for it to be ignored.
-    if !is_ignored(SIGHUP) {
-        flag::register(SIGHUP, INTERRUPTED.clone()).map_err(|error| failed!("cannot handle SIGHUP: {error}"))?;
-    }
     Ok(())
+}
+
+fn on_hangup(set: &Arc<AtomicBool>) -> Result<()> {
+    flag::register(SIGHUP, set.clone()).map(drop).map_err(|error| failed!("cannot handle SIGHUP: {error}"))
+}
+
+pub fn catch() -> Result<()> {
+    catch_endings()?;
+    // A terminal that closes sends it more than once, and `nohup` asks for it to be ignored.
+    if is_ignored(SIGHUP) { Ok(()) } else { on_hangup(&INTERRUPTED) }
+}
+
+/// For a daemon. SIGHUP then only sets the flag that this returns.
+pub fn catch_with_reload() -> Result<Arc<AtomicBool>> {
+    let must_reload = Arc::default();
+    catch_endings().and_then(|()| on_hangup(&must_reload)).map(|()| must_reload)
 }
 
 /// A write beyond `ulimit -f` then fails with an error, where the signal would kill the process.

@@ -44,6 +44,8 @@ pub struct ExtendedAttributes {
     pub on_demand_paging: bool,
     /// 0 where completions have no timestamps.
     pub timestamp_mask: u64,
+    /// Of the clock that gives them.
+    pub clock_khz: u64,
 }
 
 pub fn query_device(context: &Context) -> ExtendedAttributes {
@@ -59,6 +61,7 @@ pub fn query_device(context: &Context) -> ExtendedAttributes {
         |()| ExtendedAttributes {
             on_demand_paging: attributes.odp_caps.general_caps & u64::from(header::IBV_ODP_SUPPORT) != 0,
             timestamp_mask: attributes.completion_timestamp_mask,
+            clock_khz: attributes.hca_core_clock,
         },
     )
 }

@@ -7,6 +7,7 @@ mod completion;
 mod context;
 mod counters;
 mod cq;
+mod datagrams;
 mod destination;
 mod discover;
 mod efa;
@@ -23,6 +24,7 @@ mod qp;
 mod qp_creation;
 mod qp_set;
 mod request;
+mod router;
 mod targets;
 mod wr;
 mod wr_copies;
@@ -38,11 +40,16 @@ use sys::ibv_access_flags as RawAccess;
 
 pub use self::cm_stream::{CmRequest, CmStream, CmStreamListener};
 use self::context::Context;
+pub use self::counters::CounterReader;
+pub use self::datagrams::{
+    DATAGRAM_BYTES, Datagram, DatagramPort, DatagramSpec, Departure, await_any, rxe_follows_labels,
+};
 pub use self::discover::{DeviceCall, Discovery, device_names, discover};
 pub use self::mlx5::Mlx5DataPath;
 use self::mlx5::{DATA_DIRECT, RegDataDirect};
 use self::pd::ProtectionDomain;
 pub use self::post::PostDataPath;
+pub use self::router::{Heading, Route, Router};
 pub use self::wr::WrDataPath;
 use super::{AccessFlags, Device, DeviceClock, Lkey, MemoryRegion, MrHandle, QpSpec, Rkey};
 use crate::host::locked_memory;

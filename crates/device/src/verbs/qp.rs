@@ -7,15 +7,14 @@ use sys::{ibv_qp_attr_mask as Mask, ibv_qp_state as state};
 
 use super::destination::{Datagram, DcTarget, Destination};
 use super::multicast::Membership;
-use super::{Owned, ProtectionDomain, cannot, remote_flags, status};
+use super::{Heading, Owned, ProtectionDomain, cannot, remote_flags, status};
 use crate::{AccessFlags, QpAddress, QpPath, QpSpec};
 
-const UD_QKEY: u32 = 0x1111_1111;
+pub const UD_QKEY: u32 = 0x1111_1111;
 /// 0.64 ms between tries while the receiver has nothing posted.
 const RNR_TIMER: u8 = 12;
 /// 7 means no limit. The watchdog bounds the wait.
 pub const RNR_RETRIES: u8 = 7;
-const HOP_LIMIT: u8 = 64;
 const PSN_RANGE: u32 = 1 << 24;
 
 /// Fields are dropped in this order: a queue pair cannot be destroyed while it is in a group.
@@ -198,6 +197,14 @@ impl QueuePair {
             .map_err(|error| cannot("make a queue pair ready to send", &error))
     }
 
+    /// From INIT to RTS, for a UD queue pair whose requests each bring their own destination.
+    pub fn open_to_all(&self) -> Result<()> {
+        let to = |qp_state| sys::ibv_qp_attr { qp_state, sq_psn: self.psn, ..Default::default() };
+        self.modify(to(state::IBV_QPS_RTR), Mask::IBV_QP_STATE)
+            .and_then(|()| self.modify(to(state::IBV_QPS_RTS), Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN))
+            .map_err(|error| cannot("make a queue pair ready to send", &error))
+    }
+
     /// For a DC target in INIT, which gets its number by this.
     pub fn open_dc_target(&self, local: &Endpoint, path: &QpPath) -> Result<()> {
         let ah_attr = address_vector(local, path);
@@ -227,25 +234,5 @@ pub fn with_path(route: sys::ibv_qp_attr, path: &QpPath) -> sys::ibv_qp_attr {
 }
 
 pub fn address_vector(local: &Endpoint, path: &QpPath) -> sys::ibv_ah_attr {
-    let peer = &path.peer;
-    let settings = &path.settings;
-    let mut vector = sys::ibv_ah_attr {
-        dlid: peer.port.lid,
-        sl: settings.service_level,
-        port_num: local.port.port,
-        ..Default::default()
-    };
-    // On InfiniBand the traffic class and flow label travel only in the global header.
-    let global = local.is_global() || peer.is_global() || settings.traffic_class != 0 || settings.flow_label != 0;
-    if let (true, Some(ours), Some(theirs)) = (global, &local.gid, &peer.gid) {
-        vector.is_global = 1;
-        vector.grh = sys::ibv_global_route {
-            dgid: sys::ibv_gid { raw: theirs.gid.octets() },
-            sgid_index: ours.index,
-            hop_limit: HOP_LIMIT,
-            traffic_class: settings.traffic_class,
-            flow_label: settings.flow_label,
-        };
-    }
-    vector
+    Heading::between(local, &path.peer).address_vector(local.port.port, &path.settings)
 }

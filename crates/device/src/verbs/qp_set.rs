@@ -52,7 +52,7 @@ pub struct QpSet {
     pub(super) xrcd: Option<Owned<sys::ibv_xrcd>>,
     pub send_cqs: CompletionQueues,
     pub recv_cqs: CompletionQueues,
-    channel: Option<Owned<sys::ibv_comp_channel>>,
+    pub(super) channel: Option<Owned<sys::ibv_comp_channel>>,
     thread_domain: Option<ThreadDomain>,
     pub(super) pd: Arc<ProtectionDomain>,
     pub(super) endpoint: Endpoint,

@@ -7,8 +7,10 @@ use model::report::{DeviceFacts, Finding, FindingCode, Host, Outcome, Place, Por
 use model::units::format_gbits;
 
 use super::{Blame, Hindrance, Ports, RailPort, Reading, conclude, loss};
+use crate::paths::{self, Reproduction, TriedPair};
 use crate::peers::{Peers, Tolerance};
 use crate::rules;
+use model::stats::paths::{PairPaths, are_unavoidable};
 
 /// For a link on which nothing could run.
 pub fn unmeasured_verdict(acceptance: &Acceptance, place: Place, cause: String) -> Verdict {
@@ -23,6 +25,8 @@ pub struct Cable<'a> {
     /// The client's first.
     pub ends: [&'a DeviceFacts; 2],
     pub runs: &'a [(Purpose, Outcome)],
+    /// Given where they were to be tried.
+    pub paths: Option<&'a PairPaths>,
 }
 
 impl Cable<'_> {
@@ -53,10 +57,10 @@ struct Link<'a> {
     blames: Vec<Blame>,
 }
 
-/// `hosts` are the client and the server.
+/// `hosts` are the client and the server, and `target` the words that led the one to the other.
 pub fn link_verdict(
     acceptance: &Acceptance,
-    hosts: &[Host],
+    (hosts, target): (&[Host], &str),
     unpaired: &Unpaired,
     cables: &[Cable],
     steps: u32,
@@ -65,13 +69,19 @@ pub fn link_verdict(
     let mut readings: Vec<_> =
         cables.iter().map(|cable| [false, true].map(|back| cable.reading(acceptance, back))).collect();
     let usual_loss = loss::usual_share(readings.iter().flatten());
-    let mut active = Vec::new();
+    let (mut active, mut tried) = (Vec::new(), Vec::new());
     for (rail, (cable, readings)) in cables.iter().zip(&mut readings).enumerate() {
         for reading in readings.iter_mut() {
             loss::excuse(reading, usual_loss);
         }
         link.add_rail(cable.ends.map(|end| Some(end.port_name())), readings);
-        link.judge_traffic(rail, readings);
+        if !cable.paths.is_some_and(are_unavoidable) {
+            link.judge_traffic(rail, readings);
+        }
+        if let Some(paths) = cable.paths.filter(|paths| paths.is_ok() || readings[0].gbits.is_some()) {
+            let ends = [0, 1].map(|end| link.ports[2 * rail + end].place.clone());
+            tried.push(TriedPair { ends, rail, paths: paths.clone() });
+        }
         if cable.was_crowded(readings) {
             link.blames.push(Blame::on_no_host(crowding().at(link.ports[2 * rail].place.clone()), Vec::new()));
         }
@@ -91,8 +101,11 @@ pub fn link_verdict(
         let ports = (0..link.ports.len()).filter(|port| link.ports[*port].place == finding.place).collect();
         link.blames.push(Blame::on_its_host(finding, ports));
     }
-    link.blames.extend(loss::note(usual_loss).map(|finding| Blame::on_no_host(finding, Vec::new())));
+    let again = Reproduction { target: Some(target), settings: acceptance.path_trial().map(|trial| trial.settings) };
+    let of_no_port = paths::findings(&tried, None, &again).into_iter().chain(loss::note(usual_loss));
+    link.blames.extend(of_no_port.map(|finding| Blame::on_no_host(finding, Vec::new())));
     let mut verdict = conclude(acceptance, link.blames, link.ports, steps);
+    verdict.notes.extend(paths::note(acceptance, tried.len()));
     verdict.notes.extend(notes(&verdict, unpaired, acceptance));
     verdict
 }
@@ -215,7 +228,7 @@ fn notes(verdict: &Verdict, unpaired: &Unpaired, acceptance: &Acceptance) -> Vec
         ));
     }
     notes.extend(lagging(&verdict.ports, acceptance));
-    if verdict.findings.iter().any(|finding| finding.place.path_to.is_some()) {
+    if verdict.findings.iter().any(|finding| finding.place.path_to.is_some() && finding.code != FindingCode::Path) {
         notes.push("With two hosts, a fault of the traffic may be at either end. A third host tells which.".into());
     }
     notes

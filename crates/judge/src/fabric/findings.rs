@@ -5,12 +5,14 @@ use std::collections::{BTreeSet, HashMap};
 use model::plan::acceptance::Acceptance;
 use model::report::{Finding, FindingCode, Host, Place, PortFigures, Verdict};
 use model::stats::median;
+use model::stats::paths::are_unavoidable;
 
 use super::Survey;
 use super::congestion::congestion;
 use super::evidence::{Evidence, may_be_of_load};
 use super::wording::{Showing, blind_spots, describe, describe_node};
 use crate::acceptance::{Blame, Ports, RailPort, conclude, loss};
+use crate::paths::{self, Reproduction, TriedPair};
 use crate::rules;
 
 /// A node's finding, before it is known whether the rest of its rail or switch has the same.
@@ -88,6 +90,7 @@ impl Survey<'_> {
         let evidence: Vec<_> = self.tiers.iter().map(Evidence::of).collect();
         let mut notes = Vec::new();
         let mut blames = self.blames(acceptance, hosts, &evidence, &mut notes);
+        self.blame_paths(acceptance, &mut blames, &mut notes);
         for finding in of_ranks {
             let ports = (0..self.ports.len()).filter(|at| Some(self.ports[*at].rank) == finding.place.rank).collect();
             blames.push(Blame::on_its_host(finding, ports));
@@ -100,6 +103,22 @@ impl Survey<'_> {
         verdict.notes.push(blind_spots(acceptance, &self.strategy, self.topology.is_some()));
         let bisection_gbits_per_sec = self.bisection_gbits.iter().copied().reduce(f64::min);
         Verdict { bisection_gbits_per_sec, ..verdict }
+    }
+
+    fn blame_paths(&self, acceptance: &Acceptance, blames: &mut Vec<Blame>, notes: &mut Vec<String>) {
+        let (mut tried, mut kept_idle) = (Vec::new(), BTreeSet::new());
+        for (ends, paths) in &self.paths {
+            kept_idle.extend(ends.iter().filter(|_| are_unavoidable(paths)).copied());
+            let (rail, ends) = (self.ports[ends[0]].rail, ends.map(|port| self.ports[port].place()));
+            tried.push(TriedPair { ends, rail, paths: paths.clone() });
+        }
+        // The finding of their paths says why.
+        let is_of_idle = |blame: &Blame| !blame.ports.is_empty() && blame.ports.iter().all(|it| kept_idle.contains(it));
+        blames.retain(|blame| blame.finding.code != FindingCode::NotMeasured || !is_of_idle(blame));
+        let again = Reproduction { target: None, settings: acceptance.path_trial().map(|trial| trial.settings) };
+        let findings = paths::findings(&tried, self.topology, &again);
+        blames.extend(findings.into_iter().map(|finding| Blame::on_no_host(finding, Vec::new())));
+        notes.extend(paths::note(acceptance, tried.iter().filter(|pair| pair.paths.is_ok()).count()));
     }
 
     fn blames(
@@ -137,8 +156,8 @@ impl Survey<'_> {
             }
         }
         for tier in evidence {
-            let of_paths = self.path_findings(tier, &under_bad_switches, notes);
-            blames.extend(of_paths.into_iter().map(|finding| Blame::on_no_host(finding, Vec::new())));
+            let of_pairs = self.pair_findings(tier, &under_bad_switches, notes);
+            blames.extend(of_pairs.into_iter().map(|finding| Blame::on_no_host(finding, Vec::new())));
         }
         blames
     }
@@ -194,7 +213,7 @@ impl Survey<'_> {
     }
 
     /// A bad flow between good nodes is a finding, unless congestion could have caused it and quiet retests do not show it.
-    fn path_findings(&self, evidence: &Evidence, explained: &BTreeSet<usize>, notes: &mut Vec<String>) -> Vec<Finding> {
+    fn pair_findings(&self, evidence: &Evidence, explained: &BTreeSet<usize>, notes: &mut Vec<String>) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut passing = Vec::new();
         let mut seen = BTreeSet::new();

@@ -31,6 +31,7 @@ use crate::peers::Tolerance;
 use model::plan::Role;
 use model::plan::topology::Topology;
 use model::report::{DeviceFacts, Finding, FindingCode};
+use model::stats::paths::PairPaths;
 
 /// One pairing of the ports. No port is in two flows.
 pub struct Step {
@@ -64,6 +65,8 @@ pub struct Survey<'a> {
     usual_loss: f64,
     /// How many of the ports' flows, which are in order, ran in the first round.
     flows_of_first_round: usize,
+    /// By the ports of a pair, in the order in which they were tried.
+    paths: BTreeMap<[usize; 2], PairPaths>,
     /// The traffic is between GPUs.
     pub uses_gpu: bool,
     pub steps: u32,
@@ -94,6 +97,7 @@ impl<'a> Survey<'a> {
             own_findings,
             usual_loss: 0.0,
             flows_of_first_round: 0,
+            paths: BTreeMap::new(),
             uses_gpu: false,
             steps: 0,
         }
@@ -165,6 +169,19 @@ impl<'a> Survey<'a> {
             End { host: *rank, facts: facts.as_ref().unwrap_or(&unknown), uses_gpu: self.uses_gpu }
         };
         by_pcie_links(flows.iter().map(|ends| ends.map(end)))
+    }
+
+    /// What the paths of two ports have shown, from the first and back, whichever of them was the client.
+    pub fn paths_of(&self, [from, to]: [usize; 2]) -> Option<PairPaths> {
+        let tried = |ends| self.paths.get(&ends)?.clone().ok();
+        tried([from, to]).or_else(|| tried([to, from]).map(|[out, back]| [back, out])).map(Ok)
+    }
+
+    /// `reading` is of the traffic that followed. Paths that could not be tried count only if that got through.
+    pub fn record_paths(&mut self, ends: [usize; 2], paths: PairPaths, reading: Option<&Reading>) {
+        if self.paths_of(ends).is_none() && (paths.is_ok() || reading.is_some_and(|reading| reading.gbits.is_some())) {
+            self.paths.insert(ends, paths);
+        }
     }
 
     /// One reading for each of the step's flows. One whose rank was lost has none.

@@ -198,7 +198,7 @@ impl Address {
         }
     }
 
-    fn connect(&self, address: SocketAddr, timeout: Duration) -> std::io::Result<FramedSocket> {
+    pub(crate) fn connect(&self, address: SocketAddr, timeout: Duration) -> std::io::Result<FramedSocket> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if let Some(source) = self.source {
             socket.bind(&SocketAddr::new(source, 0).into())?;

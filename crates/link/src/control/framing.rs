@@ -61,7 +61,8 @@ impl Frame {
         let short = |text: &str| printable(text).chars().take(200).collect::<String>();
         if self.name() != name.as_bytes() {
             let sent = short(&String::from_utf8_lossy(self.name()));
-            return Err(failed!("the peer sent the control message {sent} where {name} was due; {SAME_RELEASE}"));
+            return Err(failed!("the peer sent the control message {sent} where {name} was due; {SAME_RELEASE}")
+                .because(Reason::OutOfTurn));
         }
         serde_json::from_slice(&self.body[name.len()..]).map_err(|error| {
             failed!(

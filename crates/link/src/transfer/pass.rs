@@ -87,6 +87,7 @@ pub fn run(
             mailbox,
             reader: SnapshotReader::new(seat.worker.loops.totals()),
         });
+        end.standings.set(seat.thread, None);
         let params = end.plan.params;
         // An open loop numbers the senders of both ends, the client's first.
         let first = if params.run.bidirectional && end.role == Role::Server { params.senders() / 2 } else { 0 };
@@ -100,8 +101,8 @@ pub fn run(
                 plan: end.plan,
                 config: meter_config(step, end, mailbox, kind),
                 mailbox,
-                port: &end.port.endpoint().port,
-                first_label: end.plan.first_label(seat.thread),
+                thread: seat.thread,
+                standings: &end.standings,
                 length,
                 sender: SenderPlace { index, flow: if step.team.group.is_mesh { end.flow.id } else { 0 } },
                 confines_faults: step.order.confines_faults,

@@ -156,6 +156,7 @@ pub fn make_ends(step: &mut Step, seats: &mut Vec<Seat>) -> Result<Option<Reserv
             far_core,
             connection: None,
             may_reorder_writes: false,
+            standings: Default::default(),
             kept: RefCell::new(kept),
         });
     }

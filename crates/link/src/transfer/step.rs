@@ -15,6 +15,7 @@ use model::report::mesh::Member;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::stuck::Standings;
 use super::{PortGpu, TransferPlan};
 use crate::case_port::with_evidence;
 use crate::group::Patience;
@@ -41,6 +42,7 @@ pub struct LocalEnd<'a> {
     pub far_core: Option<usize>,
     pub connection: Option<Connection>,
     pub may_reorder_writes: bool,
+    pub standings: Standings,
     pub kept: RefCell<Kept>,
 }
 
@@ -69,6 +71,7 @@ impl<'a> LocalEnd<'a> {
             own: &rank.config.own,
             uses_cm: *self.plan.params.path.rdma_cm,
             first_label: self.plan.first_label(0),
+            sound_labels: self.flow.sound_labels_of(self.role),
             qps: 0..self.plan.qps,
             cancellation: self.cancellation,
             timeout: rank.timeout,
@@ -228,7 +231,9 @@ impl<'a> Step<'a> {
         }
         for end in self.ends.iter().filter(|end| end.has_new_fault()) {
             let Some(fault) = end.fault() else { continue };
-            let error = self.named(end.flow, end.role, self.explain(end, fault.clone()));
+            let are_spread = end.plan.params.path.spread_labels && end.flow.sound_labels.is_none();
+            let fault = end.standings.explain(fault.clone(), end.port.endpoint(), are_spread);
+            let error = self.named(end.flow, end.role, self.explain(end, fault));
             if !self.order.confines_faults || error.kind() == Kind::Interrupted {
                 return Err(error);
             }

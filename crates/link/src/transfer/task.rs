@@ -13,12 +13,12 @@ use engine::{
     Verification,
 };
 use model::error::{Error, Result};
-use model::hardware::Port;
 use model::plan::Scenario;
 use model::units::Length;
 use serde::{Deserialize, Serialize};
 
-use super::{TransferPlan, Worker, stuck};
+use super::stuck::Standings;
+use super::{TransferPlan, Worker};
 
 /// What a thread has sent, once its messages have completed.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -81,8 +81,8 @@ pub struct Assignment<'a> {
     pub plan: TransferPlan<'a>,
     pub config: MeterConfig<'a>,
     pub mailbox: &'a Mailbox,
-    pub port: &'a Port,
-    pub first_label: Option<u32>,
+    pub thread: usize,
+    pub standings: &'a Standings,
     pub length: Length,
     pub sender: SenderPlace,
     /// An error here is the flow's alone, so its queue pairs must stop.
@@ -200,8 +200,8 @@ impl<'a> Task<'a> {
         last.usage = Some(Usage { cpu_ns, busy_ns: knows_cost.then_some(busy_ns), ..usage });
         last.samples_ns = self.meter.into_tally().samples;
         *lock(&self.of.mailbox.last) = Some(last);
+        self.of.standings.set(self.of.thread, Some(self.of.worker.loops.windows()));
         if let Some(error) = error {
-            let error = stuck::explain(error, &self.of.worker.loops.windows(), self.of.port, self.of.first_label);
             let _ = self.of.config.faults[0].set(error);
             if self.of.confines_faults {
                 self.of.worker.stop_qps(&self.of.plan);

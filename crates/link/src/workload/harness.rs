@@ -384,6 +384,7 @@ impl<'a> Harness<'a> {
             own: &self.end.rank.config.own,
             uses_cm: *self.params.path.rdma_cm,
             first_label: self.params.path.spread_labels.then_some(1),
+            sound_labels: &[],
             qps,
             cancellation: control.cancellation(),
             timeout: control.timeout(),

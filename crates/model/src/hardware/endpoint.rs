@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Gid, LinkLayer, Port};
+use super::{Gid, GidType, LinkLayer, Port};
 
 /// A probe connects as the cases will, since a port may be usable in one partition or by one method alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,11 @@ impl Endpoint {
         self.port.is_roce()
             || self.port.attachment.efa
             || self.needs_grh && self.port.link_layer == LinkLayer::Infiniband
+    }
+
+    /// Only RoCE v2 has the UDP header by which switches choose a path.
+    pub fn chooses_its_paths(&self) -> bool {
+        self.port.is_roce() && self.gid.as_ref().is_some_and(|gid| gid.gid_type == GidType::RoceV2)
     }
 
     /// Those that rdma_cm could bind to, each with its subnet. On RoCE that is the GID alone.

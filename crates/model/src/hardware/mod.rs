@@ -17,6 +17,7 @@ mod port;
 mod port_filter;
 mod rails;
 pub mod shm;
+mod source_ports;
 
 pub use self::api::{Api, PostingNeeds, ProviderFeatures};
 pub use self::card::{Card, PcieUplink};
@@ -33,3 +34,4 @@ pub use self::pci::{PciAddress, PcieDistance, PciePath};
 pub use self::port::{Attachment, DeviceLimits, Gid, GidType, InterfaceAddress, LinkLayer, PcieLink, PcieSlot, Port};
 pub use self::port_filter::PortFilter;
 pub use self::rails::{AbsentRail, RailChoice, Unpaired, UnusablePort};
+pub use self::source_ports::{MOST_PATHS, SourcePorts, USUAL_PATHS, label_of_source_port, source_port_of_label};

@@ -15,7 +15,7 @@ pub struct PathInEffect {
 }
 
 /// The attributes of a path that the user may set.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct PathAttr {
     pub service_level: u8,
     pub traffic_class: u8,

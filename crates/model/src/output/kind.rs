@@ -14,6 +14,7 @@ pub enum OutputKind {
     /// The steps of `check`.
     Check,
     SoakLines,
+    MonitorLines,
     Metrics,
     HostList,
     PerftestJson,
@@ -26,7 +27,8 @@ impl OutputKind {
             Self::Report => "a report",
             Self::Check => "the JSON of a check",
             Self::SoakLines => "a soak's lines",
-            Self::Metrics => "a soak's metrics",
+            Self::MonitorLines => "a monitor's lines",
+            Self::Metrics => "rdmabench's metrics",
             Self::HostList => "a list of hosts",
             Self::PerftestJson => "perftest's JSON",
             Self::ManPage => "a man page of rdmabench",
@@ -35,7 +37,7 @@ impl OutputKind {
 
     /// Lines are only ever added, and perftest's scripts let both ends of one host write the same file.
     pub(super) fn takes_several_writers(self) -> bool {
-        matches!(self, Self::SoakLines | Self::PerftestJson)
+        matches!(self, Self::SoakLines | Self::MonitorLines | Self::PerftestJson)
     }
 
     pub(super) fn may_take_the_place_of(self, path: &Path) -> io::Result<bool> {
@@ -51,6 +53,7 @@ impl OutputKind {
             Self::Report => tight.starts_with(r#"{"schema":"rdmabench/"#),
             Self::Check => tight.starts_with(r#"{"ok":"#) && tight.contains(r#","largest_packet_bytes":"#),
             Self::SoakLines => tight.starts_with(r#"{"name":"#) && tight.contains(r#","interval":"#),
+            Self::MonitorLines => tight.starts_with(r#"{"monitor":"#) && tight.contains(r#","interval":"#),
             Self::Metrics => head.starts_with("# HELP rdmabench_"),
             Self::HostList => head.lines().all(could_be_a_hostname),
             // That of perftest 6.06 has no quotes.

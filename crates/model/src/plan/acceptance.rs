@@ -12,8 +12,8 @@ use super::params::{GivenFlags, scope};
 use super::required::{Required, Requirement};
 use super::{Case, DepthChoice, Limit, Metric, Params, Plan, Relation, Role, Scenario};
 use crate::error::{Result, usage};
-use crate::hardware::{Opcode, Port, Transport};
-use crate::units::{Length, Sweep, format_duration, join, parse_duration};
+use crate::hardware::{MOST_PATHS, Opcode, PathAttr, Port, Transport, USUAL_PATHS};
+use crate::units::{Length, format_duration, join, parse_duration};
 
 const LEAST_LINE_SHARE: f64 = 0.9;
 /// A read across three tiers of switches takes about half of this.
@@ -48,11 +48,28 @@ pub enum Check {
     Latency,
     Stalls,
     Audit,
+    Paths,
 }
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct PathsOption {
+    /// UDP source ports to try between two RoCE ports [default: 115, which meet each of 16 paths 99 times in 100]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_PATHS)), value_name = "N", help_heading = "Checks")]
+    paths: Option<u32>,
+}
+
+impl PathsOption {
+    pub fn given_with(self, params: &Params) -> Result<Option<u32>> {
+        if self.paths > Some(1) && params.path.flow_label != 0 {
+            return Err(usage!("a --flow-label has one path; leave it out, or --paths"));
+        }
+        Ok(self.paths)
     }
 }
 
@@ -70,6 +87,8 @@ pub struct AcceptOptions {
     #[arg(short = 'D', long, value_parser = parse_duration, value_name = "TIME", help_heading = "Checks")]
     duration: Option<Duration>,
     #[command(flatten)]
+    paths: PathsOption,
+    #[command(flatten)]
     flags: GivenFlags<{ scope::ACCEPT }>,
 }
 
@@ -79,12 +98,7 @@ impl AcceptOptions {
         if acceptance.duration < SHORTEST {
             return Err(usage!("a verdict needs a --duration of at least {}", format_duration(SHORTEST)));
         }
-        for (key, Sweep(setters)) in &self.flags.0 {
-            let [set] = &setters[..] else {
-                return Err(usage!("a verdict is for one --{}; run once for each value", key.replace('_', "-")));
-            };
-            set(&mut acceptance.params);
-        }
+        acceptance.params = self.flags.one_of_each("a verdict")?;
         for limit in &self.expect.expect {
             let check = match (limit.metric, limit.relation) {
                 (Metric::GbitsPerSec, Relation::AtLeast | Relation::Above) => None,
@@ -99,6 +113,10 @@ impl AcceptOptions {
             if let Some(check) = check.filter(|check| !acceptance.has(*check)) {
                 return Err(usage!("--skip {check} leaves nothing to hold to {limit}; leave one of them out"));
             }
+        }
+        acceptance.given_paths = self.paths.given_with(&acceptance.params)?;
+        if acceptance.given_paths.is_some() && !acceptance.has(Check::Paths) {
+            return Err(usage!("--skip paths leaves no --paths to try; leave one of them out"));
         }
         acceptance.limits = self.expect.expect.clone();
         acceptance.required = Required::of(&self.require)?;
@@ -128,11 +146,23 @@ pub struct Acceptance {
     /// The user's.
     limits: Vec<Limit>,
     pub required: Required,
+    /// From `--paths`.
+    pub given_paths: Option<u32>,
     /// `--rails` or `-d` names the ports, so the others are meant to stay untested.
     pub names_ports: bool,
     pub ports: PortAbilities,
     /// The flows share the duration with so many others that run before or after them.
     pub turns: u32,
+}
+
+/// How the paths between two RoCE ports are tried.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct PathTrial {
+    pub paths: u32,
+    pub settings: PathAttr,
+    pub pkey_index: u16,
+    /// The cases connect through rdma_cm, which chooses their paths itself.
+    pub uses_cm: bool,
 }
 
 /// What all the ports of a link have in common.
@@ -197,6 +227,7 @@ impl Acceptance {
             skipped,
             limits: Vec::new(),
             required: Required::default(),
+            given_paths: None,
             names_ports: false,
             ports: PortAbilities::default(),
             turns: 1,
@@ -223,6 +254,18 @@ impl Acceptance {
         self.params.gpu_of(role).is_some()
     }
 
+    /// `None` if they were waived, or a `--flow-label` names the one to test.
+    pub fn path_trial(&self) -> Option<PathTrial> {
+        let path = &self.params.path;
+        let paths = self.given_paths.unwrap_or(USUAL_PATHS);
+        (self.has(Check::Paths) && path.flow_label == 0).then(|| PathTrial {
+            paths,
+            settings: path.attr(),
+            pkey_index: path.pkey_index,
+            uses_cm: *path.rdma_cm,
+        })
+    }
+
     /// From `--mtu`.
     pub fn given_mtu(&self) -> Option<u32> {
         self.params.traffic.mtu_bytes
@@ -235,7 +278,8 @@ impl Acceptance {
 
     /// Equal among the ranks of a mesh that were started alike.
     pub fn key(&self) -> String {
-        format!("accept {} {} {}", join(&self.skipped, ","), join(&self.limits, ","), self.required.in_words())
+        let (skipped, limits) = (join(&self.skipped, ","), join(&self.limits, ","));
+        format!("accept {skipped} {limits} {} {:?}", self.required.in_words(), self.given_paths)
     }
 
     /// The user's limits on a figure replace the usual one.

@@ -25,6 +25,9 @@ pub struct Finding {
     pub expected: Option<String>,
     /// What to look at or do. The message has it too.
     pub remedy: Option<String>,
+    /// For a `path`, some UDP source ports that show it.
+    #[serde(default)]
+    pub source_ports: Vec<u16>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +57,7 @@ pub enum FindingCode {
     Qos,
     Firmware,
     Numa,
+    Path,
     Retransmits,
     Stalls,
     Slow,
@@ -102,8 +106,8 @@ pub struct Place {
 impl Finding {
     /// `seen` says what was wrong.
     pub fn new(severity: Severity, code: FindingCode, seen: impl Into<String>) -> Self {
-        let place = Place::default();
-        Self { code, severity, place, message: seen.into(), measured: None, expected: None, remedy: None }
+        let (place, source_ports) = Default::default();
+        Self { code, severity, place, message: seen.into(), measured: None, expected: None, remedy: None, source_ports }
     }
 
     pub fn fail(code: FindingCode, seen: impl Into<String>) -> Self {

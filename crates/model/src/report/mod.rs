@@ -9,6 +9,7 @@ mod interval;
 pub mod kv;
 mod load;
 pub mod mesh;
+pub mod monitor;
 mod origin;
 mod outcome;
 mod peak;

@@ -4,6 +4,7 @@ mod change;
 mod histogram;
 mod intervals;
 mod measurement;
+pub mod paths;
 mod recorder;
 mod series;
 mod stalls;

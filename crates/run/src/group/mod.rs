@@ -6,6 +6,7 @@ mod job_result;
 mod mesh;
 mod pair;
 mod pairing;
+mod paths;
 mod rails;
 mod session;
 mod soak;
@@ -18,9 +19,11 @@ use std::time::SystemTime;
 
 use engine::Progress;
 use model::error::{Kind, Result};
+use model::plan::acceptance::PathTrial;
 use model::plan::{Case, Resolved};
 use model::report::mesh::Ends;
 use model::report::{Audit, Host, Outcome};
+use model::stats::paths::PairPaths;
 
 pub use self::mesh::{MeshConfig, take_part};
 pub use self::pair::{ClientConfig, Connections, Target};
@@ -86,6 +89,10 @@ impl Executor for Ranks {
             (outcome.started_at, outcome.ended_at) = (Some(started_at.clone()), Some(ended_at.clone()));
         }
         results
+    }
+
+    fn try_paths(&mut self, routes: &[Route], trial: &PathTrial) -> Result<Vec<Option<PairPaths>>> {
+        self.session()?.try_paths(routes, trial)
     }
 
     fn begin_audit(&mut self) -> Result<()> {

@@ -22,6 +22,7 @@ use super::session::{LocalRank, Session};
 use super::ssh::{Login, Remote};
 use crate::server::serve_client;
 use crate::{Pairing, Route};
+use model::units::shell_word;
 
 /// Where the other end is.
 #[derive(Clone, Debug)]
@@ -31,6 +32,18 @@ pub enum Target {
     Local,
     /// Started for this run.
     Ssh(Login),
+}
+
+/// As a command line gives it.
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Host(Address { host, port: None, .. }) => f.write_str(&shell_word(host)),
+            Self::Host(address) => f.write_str(&shell_word(&address.to_string())),
+            Self::Local => f.write_str("--local"),
+            Self::Ssh(login) => write!(f, "--ssh {}", shell_word(&login.destination)),
+        }
+    }
 }
 
 /// How to get to the other end.

@@ -182,7 +182,7 @@ impl Session {
     /// Finds each job's ports and settings, and gives the ranks their orders.
     pub fn prepare(&mut self, step: &Step) -> Result<(Order, Vec<Prepared>)> {
         device::host::signals::check()?;
-        let whole = |job: &Job| Route { rails: Vec::new(), ..job.route.clone() };
+        let whole = |job: &Job| Route { rails: Vec::new(), sound_labels: Vec::new(), ..job.route.clone() };
         let pairings = self.pair(&Vec::from_iter(step.jobs.iter().map(whole)))?;
         let mut known = Vec::new();
         let mut prepared = Vec::new();
@@ -205,7 +205,8 @@ impl Session {
         let has_rails = prepared.iter().flatten().any(|job| job.pairing.unpaired.is_some());
         order.confines_faults = (self.leader.group.is_mesh || has_rails) && !order.is_collective();
         for is_background in [false, true] {
-            for planned in prepared.iter_mut().flatten() {
+            for (job, planned) in step.jobs.iter().zip(&mut prepared) {
+                let Ok(planned) = planned else { continue };
                 let Some(resolved) =
                     (if is_background { planned.background.as_ref() } else { Some(&planned.resolved) })
                 else {
@@ -226,6 +227,7 @@ impl Session {
                                 rail: (rail % rail_count) as u32,
                                 hop: planned.pairing.hops.get(rail / rail_count).copied(),
                                 is_background,
+                                sound_labels: job.route.sound_labels.get(rail).cloned().flatten(),
                                 ..Flow::between(id, ports.ends.clone())
                             });
                             Ok(id)

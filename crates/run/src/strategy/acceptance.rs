@@ -16,13 +16,15 @@ use crate::{Driver, Journal, Observer, Strategy, drive};
 /// It leaves a verdict in the report, unless the settings are at fault and not the link.
 pub struct Accept<'a> {
     pub acceptance: &'a Acceptance,
+    /// As a command line gives it.
+    pub target: String,
 }
 
 /// The client's port and the server's, for each rail.
 type Rails = [[DeviceFacts; 2]];
 
 fn cable<'a>(checks: &'a Checks, rails: &'a Rails, rail: usize) -> Cable<'a> {
-    Cable { ends: rails[rail].each_ref(), runs: &checks.lanes[rail].runs }
+    Cable { ends: rails[rail].each_ref(), runs: &checks.lanes[rail].runs, paths: checks.lanes[rail].paths.as_ref() }
 }
 
 fn run_checks(checks: &mut Checks, driver: &mut Driver, rails: &Rails) -> Result<()> {
@@ -30,6 +32,7 @@ fn run_checks(checks: &mut Checks, driver: &mut Driver, rails: &Rails) -> Result
     let ends =
         rails.iter().map(|ends| [0, 1].map(|at| End { host: at as u32, facts: &ends[at], uses_gpu: uses_gpu[at] }));
     let turns = by_pcie_links(ends);
+    checks.try_paths(driver)?;
     checks.check_data(driver, true)?;
     checks.time_latency(driver, &[checks.all()])?;
     for is_reversed in [false, true] {
@@ -88,7 +91,8 @@ impl Strategy for Accept<'_> {
         }
         let cables: Vec<_> = (0..rails.len()).map(|rail| cable(&checks, &rails, rail)).collect();
         let unpaired = pairing.unpaired.clone().unwrap_or_default();
-        let verdict = link_verdict(&checks.acceptance, &report.hosts, &unpaired, &cables, checks.cases_run);
+        let verdict =
+            link_verdict(&checks.acceptance, (&report.hosts, &self.target), &unpaired, &cables, checks.cases_run);
         let passed = check_passed(&verdict);
         report.verdict = Some(verdict);
         // A link that fails part way has its verdict, in a report that is not complete.
@@ -112,7 +116,7 @@ pub fn accept(
     let mut acceptance = acceptance.clone();
     acceptance.names_ports = config.selection.rails != Some(RailChoice::All);
     let acceptance = &acceptance;
-    let mut strategy = Accept { acceptance };
+    let mut strategy = Accept { acceptance, target: config.targets[0].to_string() };
     let error = match Connections::open(&config, |reason| observer.waiting(reason))?.choose_ports() {
         Ok(mut ranks) => return drive(&mut ranks, &mut strategy, journal, observer),
         Err(error) if error.kind() == Kind::Failed => error,

@@ -7,13 +7,15 @@ use std::time::Duration;
 use device::host::locked_memory::REMEDY;
 use engine::Progress;
 use judge::acceptance::Cable;
+use judge::paths::{self, Reproduction, TriedPair};
 use link::figures::PortPairs;
 use model::error::{Error, Kind, Result, failed};
-use model::hardware::{CounterKind, LinkLayer, Opcode};
+use model::hardware::{CounterKind, Opcode};
 use model::plan::acceptance::{Acceptance, Check, PortAbilities};
 use model::plan::{Case, MTUS, Params, Role, Run, Scenario, TrafficParams};
-use model::report::{Host, Outcome, Report, Warning, WarningKind, port_choice};
-use model::units::{Length, counted, format_bytes, format_gbits, format_nanos, format_size, join};
+use model::report::{Host, Outcome, Place, Report, Warning, WarningKind, port_choice};
+use model::stats::paths::{PairPaths, sound_labels};
+use model::units::{Length, counted, format_bytes, format_gbits, format_nanos, format_size, join, printable};
 use serde::Serialize;
 
 use super::checks::Checks;
@@ -25,8 +27,6 @@ const LEAST_LOCKED_MEMORY: u64 = 1 << 20;
 const FIGURES_TIME: Duration = Duration::from_millis(200);
 /// Each way, while the error counters are watched.
 const COUNTED_MESSAGES: u32 = 1000;
-/// So many source ports meet each of 16 paths 99 times in 100.
-const USUAL_PATHS: u32 = 115;
 
 #[derive(Debug, Serialize)]
 pub struct CheckStep {
@@ -90,8 +90,13 @@ impl CheckReport {
             Found::Sure(join(hosts.iter().map(Host::to_string).chain(port_choice(&hosts)), "; "))
         })?;
         self.hosts = ranks.hosts();
-        let mut examination =
-            Examination { steps: Steps { done: steps.done, show: steps.show }, params, paths, report: self };
+        let mut examination = Examination {
+            steps: Steps { done: steps.done, show: steps.show },
+            params,
+            paths,
+            target: client_config.targets[0].to_string(),
+            report: self,
+        };
         let ending =
             drive(&mut ranks, &mut examination, &mut Journal::new(Report::new(String::new()), None)?, &mut Unobserved);
         self.ok = ending.is_ok();
@@ -142,6 +147,8 @@ struct Examination<'a> {
     steps: Steps<'a>,
     params: &'a Params,
     paths: Option<u32>,
+    /// As a command line gives it.
+    target: String,
     report: &'a mut CheckReport,
 }
 
@@ -162,7 +169,7 @@ impl Path<'_, '_> {
 impl Strategy for Examination<'_> {
     fn run(&mut self, driver: &mut Driver) -> Result<()> {
         let (route, pairing) = driver.only_route()?;
-        let Self { steps, params, paths, report } = self;
+        let Self { steps, params, paths, target, report } = self;
         let path = &mut Path { driver, route, pairing, params };
         let mut of_ports = Outcome::new(&Case::new(Scenario::Bw, Params::default()));
         path.ports().warnings().into_iter().chain(path.pairing.warnings()).for_each(|warning| of_ports.warn(warning));
@@ -177,6 +184,19 @@ impl Strategy for Examination<'_> {
         };
         steps.note("MTU", Ok(Found::Sure(mtu_in_words)))?;
         steps.note("locked memory", locked_memory(&report.hosts).map(Found::Sure))?;
+        // A failure of the figures at the end leaves them out, and is for `accept` to explain.
+        let mut acceptance =
+            Acceptance::new(FIGURES_TIME, vec![Check::Data]).with_params(path.params.clone()).on(ports.clone());
+        acceptance.given_paths = *paths;
+        // A bad path would fail the verbs by chance. They say more of ports that pass nothing at all.
+        let mut checks = Checks::new(acceptance, vec![path.route.clone()], 1);
+        checks.try_paths(path.driver)?;
+        let found = checks.lanes[0].paths.as_ref();
+        path.route.sound_labels = vec![found.and_then(sound_labels)];
+        let mut of_paths = every_path(path, &checks.acceptance, found, (&report.hosts, target));
+        if let Some(failure) = of_paths.take_if(|found| found.is_err()) {
+            steps.note("paths", failure)?;
+        }
         for (name, op) in [("send", Opcode::Send), ("read", Opcode::Read), ("write", Opcode::Write)] {
             let checked = |outcome: Outcome| {
                 Found::Sure(format!("{} messages checked, both ways", outcome.details.verified_messages.unwrap_or(0)))
@@ -187,15 +207,11 @@ impl Strategy for Examination<'_> {
             };
             steps.note(name, found)?;
         }
-        if let Some(found) = every_path(path, *paths) {
+        if let Some(found) = of_paths {
             steps.note("paths", found)?;
         }
         steps.note("largest packet", largest_packet(path, mtu, &mut report.largest_packet_bytes).map(Found::Sure))?;
         steps.note("error counters", error_counters(path))?;
-        // A failure here leaves the figures out, and is for `accept` to explain.
-        let acceptance =
-            Acceptance::new(FIGURES_TIME, vec![Check::Data]).with_params(path.params.clone()).on(ports.clone());
-        let mut checks = Checks::new(acceptance, vec![path.route.clone()], 1);
         let turns = [checks.all()];
         let _ = checks.time_latency(path.driver, &turns).and_then(|()| {
             [false, true].into_iter().try_for_each(|is_reversed| {
@@ -204,7 +220,7 @@ impl Strategy for Examination<'_> {
             })
         });
         let ends = path.pairing.rails[0].facts();
-        let cable = Cable { ends: ends.each_ref(), runs: &checks.lanes[0].runs };
+        let cable = Cable { ends: ends.each_ref(), runs: &checks.lanes[0].runs, paths: None };
         let [out, back] = [false, true].map(|is_reversed| cable.reading(&checks.acceptance, is_reversed));
         (report.gbits_per_sec, report.back_gbits_per_sec) = (out.gbits, back.gbits);
         (report.line_gbits_per_sec, report.p50_ns) = (out.line_gbits, out.p50_ns);
@@ -272,22 +288,33 @@ fn probe(path: &mut Path, op: Opcode, size_bytes: u64, mtu: u32) -> Result<Outco
     })
 }
 
-/// RoCE's switches choose among equal paths by a packet's UDP source port. `None` where there is nothing to say.
-fn every_path(path: &mut Path, given: Option<u32>) -> Option<Result<Found>> {
-    let port = &path.pairing.rails[0].endpoints[0].port;
-    if port.link_layer != LinkLayer::Ethernet || port.attachment.iwarp || port.attachment.efa || port.is_simulated() {
-        return given.map(|_| {
-            Ok(Found::CannotTell("--paths has no effect, since only RoCE's queue pairs choose theirs".into()))
-        });
-    } else if let label @ 1.. = path.params.path.flow_label {
-        return Some(Ok(Found::Sure(format!("only that of flow label {label} is tried"))));
+/// `None` where there is nothing to say.
+fn every_path(
+    path: &Path,
+    acceptance: &Acceptance,
+    found: Option<&PairPaths>,
+    (hosts, target): (&[Host], &str),
+) -> Option<Result<Found>> {
+    let rail = &path.pairing.rails[0];
+    if !rail.endpoints.iter().all(|end| end.chooses_its_paths()) {
+        return acceptance.given_paths.map(|_| Ok(Found::CannotTell(paths::NO_CHOICE.into())));
     }
-    let qps = given.unwrap_or(USUAL_PATHS);
-    let traffic = TrafficParams { op: Opcode::Write, size_bytes: 8, qps, ..Default::default() };
-    let carried = both_ways(path, traffic, 1, |params| {
-        (params.path.spread_labels, params.path.qp_timeout, params.path.retry_count) = (true, 16, 6);
-    });
-    Some(carried.map(|_| Found::Sure(format!("none is dead among those of {}", counted(qps.into(), "queue pair")))))
+    let (Some(trial), Some(found)) = (acceptance.path_trial(), found) else {
+        return Some(Ok(Found::Sure(format!("only that of flow label {} is tried", path.params.path.flow_label))));
+    };
+    if let Err(cause) = found {
+        return Some(Ok(Found::CannotTell(cause.to_string())));
+    }
+    let (places, names) = (Host::places(hosts), rail.names());
+    let ends = [0, 1].map(|side| Place { device: Some(names[side].clone()), ..places[side].host() });
+    let again = Reproduction { target: Some(target), settings: Some(trial.settings) };
+    Some(match paths::findings(&[TriedPair { ends, rail: 0, paths: found.clone() }], None, &again).first() {
+        Some(finding) => Err(failed!("from {}, {}", finding.place, printable(&finding.message))),
+        None => {
+            let ports = counted(trial.paths.into(), "UDP source port");
+            Ok(Found::Sure(format!("none is dead, lossy or slow among those of {ports}, each way")))
+        }
+    })
 }
 
 fn largest_packet(path: &mut Path, claimed: u32, largest: &mut Option<u32>) -> Result<String> {

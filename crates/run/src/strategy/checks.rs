@@ -7,6 +7,7 @@ use model::error::{Error, Kind, Result};
 use model::plan::Case;
 use model::plan::acceptance::{Acceptance, Purpose};
 use model::report::{Outcome, Status, WarningCode};
+use model::stats::paths::{PairPaths, are_unavoidable, sound_labels};
 
 use crate::{Driver, Job, Route, Step};
 
@@ -16,12 +17,15 @@ pub struct Lane {
     /// Its place among the route's rails.
     rail: usize,
     pub runs: Vec<(Purpose, Outcome)>,
+    /// Given where they were to be tried.
+    pub paths: Option<PairPaths>,
 }
 
 impl Lane {
-    /// Its data does not get through, so its other cases could add nothing.
+    /// Its data does not get through, or may not by no fault of its ports, so its other cases could add nothing.
     fn is_dead(&self) -> bool {
-        self.runs.last().is_some_and(|(_, outcome)| outcome.is_broken() && outcome.verified != Some(false))
+        self.paths.as_ref().is_some_and(are_unavoidable)
+            || self.runs.last().is_some_and(|(_, outcome)| outcome.is_broken() && outcome.verified != Some(false))
     }
 
     fn pilot_gbits(&self, is_reversed: bool) -> Option<f64> {
@@ -45,9 +49,9 @@ pub struct Checks {
 
 impl Checks {
     pub fn new(acceptance: Acceptance, routes: Vec<Route>, rails: usize) -> Self {
-        let lanes = routes
-            .iter()
-            .flat_map(|route| (0..rails).map(|rail| Lane { route: route.clone(), rail, runs: Vec::new() }));
+        let lanes = routes.iter().flat_map(|route| {
+            (0..rails).map(|rail| Lane { route: route.clone(), rail, runs: Vec::new(), paths: None })
+        });
         Self { acceptance, lanes: lanes.collect(), rails, keeps_all: false, cases_run: 0, last_cause: None }
     }
 
@@ -69,7 +73,11 @@ impl Checks {
         for places in &by_route {
             let own: Vec<_> = places.iter().map(|place| &self.lanes[*place]).collect();
             let rails = if own.len() == self.rails { Vec::new() } else { own.iter().map(|lane| lane.rail).collect() };
-            step.jobs.push(Job { route: Route { rails, ..own[0].route.clone() }, case: Rc::new(case_of(&own)) });
+            let sound_labels = own.iter().map(|lane| lane.paths.as_ref().and_then(sound_labels)).collect();
+            step.jobs.push(Job {
+                route: Route { rails, sound_labels, ..own[0].route.clone() },
+                case: Rc::new(case_of(&own)),
+            });
         }
         let Some(first) = step.jobs.first() else { return Ok(()) };
         if self.keeps_all {
@@ -101,7 +109,18 @@ impl Checks {
         results.cause.map_or(Ok(()), Err)
     }
 
-    /// An error has ended the session, here and below.
+    /// It comes first, so that the other cases can keep to the sound paths. A lane that knows its paths is left out. An
+    /// error has ended the session, here and below.
+    pub fn try_paths(&mut self, driver: &mut Driver) -> Result<()> {
+        let Some(trial) = self.acceptance.path_trial() else { return Ok(()) };
+        let unknown = Vec::from_iter(self.lanes.chunks_mut(self.rails).filter(|lanes| lanes[0].paths.is_none()));
+        let routes = Vec::from_iter(unknown.iter().map(|lanes| lanes[0].route.clone()));
+        for (lane, paths) in unknown.into_iter().flatten().zip(driver.executor.try_paths(&routes, &trial)?) {
+            lane.paths = paths;
+        }
+        Ok(())
+    }
+
     pub fn check_data(&mut self, driver: &mut Driver, is_bidirectional: bool) -> Result<()> {
         for case in self.acceptance.data(is_bidirectional) {
             // A device that moves no data would let a send wait.

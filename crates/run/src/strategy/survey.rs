@@ -12,6 +12,7 @@ use model::plan::acceptance::{Acceptance, PortAbilities, Purpose};
 use model::plan::hostlist;
 use model::plan::topology::Topology;
 use model::report::{DeviceFacts, Finding, FindingCode, Host, Outcome, Place, Report};
+use model::stats::paths::are_unavoidable;
 use model::units::{counted, join, printable};
 
 use super::checks::Checks;
@@ -149,11 +150,11 @@ impl FabricAcceptance {
     }
 
     /// Runs the checks of a step, and returns each flow's reading and the outcome that stands for it. A flow has no
-    /// reading if one of its ranks is lost.
+    /// reading if one of its ranks is lost, or if it could not keep off a bad path.
     fn read(
         &self,
         driver: &mut Driver,
-        survey: &Survey,
+        survey: &mut Survey,
         step: &fabric::Step,
     ) -> Result<(Vec<Option<Reading>>, Vec<Outcome>)> {
         let route = |flow: &[usize; 2]| {
@@ -166,6 +167,10 @@ impl FabricAcceptance {
         let mut abilities = PortAbilities::of(endpoints.map(|endpoint| &endpoint.port));
         abilities.must_spread |= step.must_spread;
         let mut checks = Checks::new(self.acceptance.on(abilities), routes, 1);
+        for (flow, lane) in step.flows.iter().zip(&mut checks.lanes) {
+            lane.paths = survey.paths_of(*flow);
+        }
+        checks.try_paths(driver)?;
         checks.check_data(driver, false)?;
         let together = [checks.all()];
         checks.time_latency(driver, if step.is_retest { &step.turns } else { &together })?;
@@ -177,7 +182,12 @@ impl FabricAcceptance {
             let ports = flow.map(|port| &survey.ports[port]);
             let is_lost = ports.iter().any(|port| ranks[port.rank as usize].loss.is_some());
             let facts = ports.map(|port| port.facts.as_ref().unwrap_or(&unknown));
-            readings.push((!is_lost).then(|| Reading::of(&checks.acceptance, &lane.runs, facts)));
+            let has_run = !is_lost && !lane.paths.as_ref().is_some_and(are_unavoidable);
+            let reading = has_run.then(|| Reading::of(&checks.acceptance, &lane.runs, facts));
+            if let Some(paths) = lane.paths {
+                survey.record_paths(*flow, paths, reading.as_ref());
+            }
+            readings.push(reading);
             lane.runs.pop_if(|(purpose, outcome)| *purpose == Purpose::Reads && outcome.is_ok());
             outcomes.extend(lane.runs.pop().map(|(_, outcome)| outcome));
         }

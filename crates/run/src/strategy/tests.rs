@@ -178,7 +178,7 @@ fn acceptance_checks_data_first_and_has_a_verdict_even_if_the_link_dies() {
             );
             Ok(())
         });
-        let (report, ending) = fake.drive(&mut Accept { acceptance: &acceptance });
+        let (report, ending) = fake.drive(&mut Accept { acceptance: &acceptance, target: String::new() });
         let codes = join(report.verdict.unwrap().findings.iter().map(|finding| finding.code), " ");
         (fake.shown.join(", "), codes, report.complete, kind(ending))
     };

@@ -1,5 +1,6 @@
 //! Surveys of seeded, simulated fabrics, whose faults are known.
 
+mod spine_links;
 mod tests;
 mod uplinks;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 use model::plan::acceptance::Acceptance;
 use model::plan::topology::Topology;
 use model::report::{Finding, FindingCode, Place, Verdict};
+use model::stats::paths::PathFault;
 
 use self::uplinks::{Routing, Uplinks};
 use super::{FabricPort, Step, Strategy, Survey};
@@ -55,6 +57,8 @@ struct Fabric {
     /// A leaf and a rail.
     bad_uplinks: Option<([usize; 2], Fault)>,
     bad_path: Option<[usize; 2]>,
+    /// Leaves and rails whose link to one spine has a fault. With none, no paths are tried.
+    bad_spine_links: Vec<([usize; 2], PathFault)>,
     /// A port, and the step from which it is dead.
     dies: Option<(usize, u32)>,
     uplinks: Uplinks,
@@ -80,6 +84,7 @@ impl Fabric {
             faults,
             bad_uplinks: None,
             bad_path: None,
+            bad_spine_links: Vec::new(),
             dies: None,
             seats: (0..hosts).collect(),
             uplinks: Uplinks { routing: Routing::Adaptive, of_a_leaf: leaf_size },
@@ -205,6 +210,9 @@ impl Fabric {
             let mut busy = HashSet::new();
             assert!(step.flows.iter().flatten().all(|port| busy.insert(*port)), "a port is in two flows");
             let mut readings = self.run(&step);
+            if !self.bad_spine_links.is_empty() {
+                self.take_paths(&mut survey, &step, &mut readings);
+            }
             if self.is_like_a_coordinator {
                 readings = serde_json::from_value(serde_json::json!(readings)).unwrap();
                 assert!(survey.steps == 0 || !survey.suspects().is_empty());

@@ -7,6 +7,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
 use super::Params;
+use crate::error::usage;
 use crate::plan::values::count;
 use crate::plan::{Background, BackgroundFrom};
 use crate::units::Sweep;
@@ -208,6 +209,18 @@ pub struct GivenFlags<const SCOPE: u8>(pub Vec<(String, Sweep<Setter>)>);
 impl<const SCOPE: u8> GivenFlags<SCOPE> {
     pub fn get(&self, key: &str) -> Option<&Sweep<Setter>> {
         self.0.iter().find(|(given, _)| given == key).map(|(_, setters)| setters)
+    }
+
+    /// For a command that sweeps nothing. `subject` is as in "a verdict".
+    pub fn one_of_each(&self, subject: &str) -> crate::error::Result<Params> {
+        let mut params = Params::default();
+        for (key, Sweep(setters)) in &self.0 {
+            let [set] = &setters[..] else {
+                return Err(usage!("{subject} is for one --{}; run once for each value", key.replace('_', "-")));
+            };
+            set(&mut params);
+        }
+        Ok(params)
     }
 }
 
