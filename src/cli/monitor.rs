@@ -28,7 +28,7 @@ use super::background_writer::BackgroundWriter;
 use super::measure::DeviceOptions;
 use super::streams::{LAST_WRITES, MetricsTarget, lines_to, to_stdout};
 
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// A scrape gets figures that are at most this old.
 const FRESHNESS: Duration = Duration::from_millis(900);
 
@@ -159,13 +159,13 @@ impl MonitorArgs {
         let (mut served_at, mut due) = (started, self.interval);
         let (mut interval, mut interval_began_at) = (0, timestamp(SystemTime::now()));
         loop {
-            let ending = monitor.tick().and_then(|()| signals::check());
+            let time_left = due.min(self.duration.unwrap_or(due)).saturating_sub(started.elapsed());
+            let ending = monitor.tick(time_left).and_then(|()| signals::check());
             if must_reload.swap(false, Ordering::Relaxed) {
                 outputs.log.write(self.reload(monitor, port));
             }
             monitor.notes.drain(..).for_each(|note| outputs.log.write(printable(&note)));
-            // A tick ends a moment after its time.
-            let elapsed = started.elapsed() + SHORTEST_INTERVAL / 4;
+            let elapsed = started.elapsed();
             let is_over = ending.is_err() || self.duration.is_some_and(|duration| elapsed >= duration);
             if served_at.elapsed() >= FRESHNESS {
                 served_at = Instant::now();

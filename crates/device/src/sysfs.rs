@@ -71,6 +71,19 @@ impl Sysfs {
         numbers.into_iter().filter_map(|number| self.port(device, number)).collect()
     }
 
+    /// The few facts that change when a link or an address does. They take far less to read than all of [`Self::ports`].
+    pub fn glance(&self, ports: &[Port]) -> String {
+        let mut files = Vec::new();
+        for port in ports {
+            let node = self.class.join("infiniband").join(&port.device);
+            files.extend(["state", "rate", "lid"].map(|file| node.join(format!("ports/{}/{file}", port.port))));
+            files.extend(["speed", "width"].map(|file| node.join(format!("device/current_link_{file}"))));
+            files.extend(port.attachment.interfaces.iter().map(|name| self.interface(name).join("speed")));
+        }
+        let values = Vec::from_iter(files.into_iter().map(read_value));
+        format!("{:?} {:?} {values:?}", names_in(self.class.join("infiniband")), self.addresses)
+    }
+
     fn port(&self, device: &str, number: u8) -> Option<Port> {
         // Node types. Only EFA leaves its own unspecified, and its link layer too.
         const RNIC: u32 = 4;

@@ -72,6 +72,7 @@ pub struct DatagramPort {
     free_slots: VecDeque<usize>,
     region: MemoryRegion,
     memory: HostView,
+    is_armed: bool,
     pub router: Router,
     pub source_ports: SourcePorts,
     /// The bits of a stamp that count, and the clock's kHz.
@@ -145,6 +146,7 @@ impl DatagramPort {
             free_slots: (0..SEND_SLOTS).collect(),
             router: Router { pd: device.pd.clone(), port: port.port, settings: spec.settings, labels_paths },
             clock: senders.set.spec.timestamps.then_some((attributes.timestamp_mask, attributes.clock_khz)),
+            is_armed: false,
             device: Arc::new(device),
             senders,
             receiver,
@@ -253,26 +255,38 @@ impl DatagramPort {
         Ok(None)
     }
 
-    /// Has [`await_any`] end at the next arrival, and with `departures` at the next of those too. Poll once more first.
-    pub fn arm(&mut self, departures: bool) -> Result<()> {
-        self.receiver.request_event(false)?;
-        if departures { self.senders.request_event(false) } else { Ok(()) }
+    /// Whether a send might be refused before the next [`Self::departure`].
+    pub fn is_short_of_room(&self) -> bool {
+        let out = SEND_SLOTS - self.free_slots.len();
+        2 * out >= self.senders.set.spec.send_depth as usize
+    }
+
+    /// Has [`await_any`] end at the next arrival. Those that are there already are still to be received.
+    pub fn arm(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_armed, true) { Ok(()) } else { self.receiver.request_event(false) }
     }
 }
 
-/// Sleeps until one of these armed ports has news, a signal comes, or the time is up. Says of each whether it has news.
-pub fn await_any(ports: &mut [&mut DatagramPort], timeout: Duration) -> Result<Vec<bool>> {
+/// Sleeps until one of these armed ports has news, a signal comes, or the time is up. After news it sleeps for
+/// `gathering` more, so that the rest of a burst wakes nobody. Says of each port whether it has news.
+pub fn await_any(ports: &mut [&mut DatagramPort], timeout: Duration, gathering: Duration) -> Result<Vec<bool>> {
     let mut waiting = Vec::new();
-    for set in ports.iter().flat_map(|port| [&port.receiver.set, &port.senders.set]) {
-        let channel = set.channel.as_ref().ok_or_else(|| failed!("these queues have no completion channel"))?;
-        // SAFETY: the set keeps its channel open, and is borrowed until the poll has ended.
+    for port in ports.iter() {
+        let channel =
+            port.receiver.set.channel.as_ref().ok_or_else(|| failed!("the port has no completion channel"))?;
+        // SAFETY: the port keeps its channel open, and is borrowed until the poll has ended.
         waiting.push(PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw((*channel.raw()).fd) }, PollFlags::IN));
     }
-    let _ = poll(&mut waiting, Timespec::try_from(timeout).ok().as_ref());
-    let are_ready = Vec::from_iter(waiting.iter().map(|fd| !fd.revents().is_empty()));
-    let paths = ports.iter_mut().flat_map(|port| [&mut port.receiver, &mut port.senders]);
-    for (path, _) in paths.zip(&are_ready).filter(|(_, is_ready)| **is_ready) {
-        path.await_event(Duration::ZERO)?;
+    if poll(&mut waiting, Timespec::try_from(timeout).ok().as_ref()).is_ok_and(|ready| ready > 0)
+        && !gathering.is_zero()
+    {
+        std::thread::sleep(gathering);
+        let _ = poll(&mut waiting, Some(&Timespec::default()));
     }
-    Ok(are_ready.chunks(2).map(|both| both.contains(&true)).collect())
+    let have_news = Vec::from_iter(waiting.iter().map(|fd| !fd.revents().is_empty()));
+    for (port, _) in ports.iter_mut().zip(&have_news).filter(|(_, has_news)| **has_news) {
+        port.is_armed = false;
+        port.receiver.await_event(Duration::ZERO)?;
+    }
+    Ok(have_news)
 }

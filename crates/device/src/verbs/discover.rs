@@ -118,6 +118,12 @@ pub fn discover(only: Option<&[String]>) -> Result<Discovery> {
     signals::check().map(|()| found)
 }
 
+/// Another text whenever a device, the link of one of these ports or an address has changed. `None` if one is wedged.
+pub fn glance(ports: &[Port]) -> Option<String> {
+    let ports = ports.to_vec();
+    DeviceCall::start("a port", move || Ok(Sysfs::of_this_host().glance(&ports))).finish(ANSWER_TIMEOUT).ok()
+}
+
 pub(super) fn query_device(context: &Context, name: &str) -> Result<sys::ibv_device_attr> {
     let mut device = sys::ibv_device_attr::default();
     // SAFETY: the context is open, and the call fills only `device`.

@@ -44,7 +44,7 @@ pub use self::counters::CounterReader;
 pub use self::datagrams::{
     DATAGRAM_BYTES, Datagram, DatagramPort, DatagramSpec, Departure, await_any, rxe_follows_labels,
 };
-pub use self::discover::{DeviceCall, Discovery, device_names, discover};
+pub use self::discover::{DeviceCall, Discovery, device_names, discover, glance};
 pub use self::mlx5::Mlx5DataPath;
 use self::mlx5::{DATA_DIRECT, RegDataDirect};
 use self::pd::ProtectionDomain;

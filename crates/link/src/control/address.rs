@@ -91,6 +91,9 @@ impl Address {
     /// The resolver has no deadline of its own, so it runs on a thread that can be left behind.
     pub fn resolve(&self, timeout: Duration) -> Result<Vec<SocketAddr>> {
         let name = (self.host.clone(), self.port.unwrap_or(DEFAULT_PORT));
+        if let Ok(ip) = name.0.parse::<IpAddr>() {
+            return Ok(vec![SocketAddr::new(ip, name.1)]);
+        }
         let (sender, answer) = mpsc::channel();
         std::thread::Builder::new()
             .spawn(move || sender.send(name.to_socket_addrs().map(Vec::from_iter)))

@@ -21,7 +21,7 @@ const LONGEST_TIMED_DELAY_NS: u64 = 10_000_000;
 const ROUTE_PAUSE: Duration = Duration::from_secs(30);
 const MOST_FAILED_ROUTES: usize = 1024;
 /// So that a flood on one port leaves time for the others.
-const MOST_IN_A_TURN: usize = 256;
+const MOST_IN_A_TURN: usize = 1024;
 
 /// A peer's port.
 #[derive(Clone, PartialEq)]
@@ -88,24 +88,27 @@ impl<T> Station<T> {
         route.map_or(Ok(()), |route| self.port.send(route, far.qpn, &bytes, id).map(drop))
     }
 
-    /// Takes all that has happened, and arms the port for what comes next. An error means that the port is to be closed.
+    /// Takes all that has happened, and arms the port for the next arrival. An error means that the port is to be closed.
     pub fn serve(&mut self, fates: &mut Vec<(T, Fate)>) -> Result<()> {
-        let mut is_armed = false;
+        self.port.arm()?;
         for _ in 0..MOST_IN_A_TURN {
-            if let Some(departure) = self.port.departure()? {
-                self.take_departure(&departure, fates)?;
-            } else if let Some(datagram) = self.port.receive()? {
-                self.take_datagram(&datagram, fates)?;
-            } else if is_armed {
-                return Ok(());
-            } else {
-                self.port.arm(!self.answering.is_empty())?;
-                is_armed = true;
-                continue;
+            // An answer's own completion can wait for the next call, since the card has stamped it.
+            if self.port.is_short_of_room() {
+                self.take_departures(fates)?;
             }
-            is_armed = false;
+            let Some(datagram) = self.port.receive()? else { break };
+            self.take_datagram(&datagram, fates)?;
         }
-        self.port.arm(true)
+        Ok(())
+    }
+
+    /// Tells the peers how long their answers took. Call this now and then, since it also makes room for more sends.
+    pub fn take_departures(&mut self, fates: &mut Vec<(T, Fate)>) -> Result<()> {
+        for _ in 0..MOST_IN_A_TURN {
+            let Some(departure) = self.port.departure()? else { break };
+            self.take_departure(&departure, fates)?;
+        }
+        Ok(())
     }
 
     /// Call this after [`Self::serve`], with a time from before it, so that a stop of this process loses nothing.

@@ -20,7 +20,7 @@ use device::host::heap;
 use device::verbs::await_any;
 use ipnet::IpNet;
 use link::control::Token;
-use link::monitor::{Fate, GreetingFailure, ListedPeer, MonitorCard, MonitorPort, Station, new_ticket};
+use link::monitor::{GreetingFailure, ListedPeer, MonitorCard, MonitorPort, Station, new_ticket};
 use model::error::{Error, Result, failed};
 use model::hardware::{PathAttr, RailChoice, UnusablePort};
 use model::report::monitor::{MonitorFigures, WatchedPort};
@@ -30,7 +30,9 @@ use self::peers::Peers;
 use self::ports::{PortNews, PortWatcher};
 use self::prober::{Prober, Tag};
 
-const TICK: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(250);
+/// A peer probes all rails at once. Where the cards' stamps leave the wait out, one waking serves them all.
+const GATHERING: Duration = Duration::from_millis(1);
 /// Each has about 16 series.
 const MOST_PAIRS: usize = 256;
 const MOST_PEERS: usize = 16;
@@ -112,24 +114,27 @@ impl Monitor {
         self.card.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Sends the probes that are due, and answers others' until the next are. A signal ends it sooner.
-    pub fn tick(&mut self) -> Result<()> {
-        let mut fates = Vec::new();
+    /// Sends the probes that are due, and answers others' until the next are, for `most` or until a signal.
+    pub fn tick(&mut self, most: Duration) -> Result<()> {
+        let (mut fates, latest) = (Vec::new(), Instant::now() + most.min(2 * TICK));
         if Instant::now() >= self.next_tick {
             self.next_tick = (self.next_tick + TICK).max(Instant::now() + TICK / 2);
             self.take_news();
             let served_at = Instant::now();
-            self.serve(|_| true, &mut fates);
+            self.on_stations(|_, station| station.serve(&mut fates).and_then(|()| station.take_departures(&mut fates)));
             self.stations.values_mut().for_each(|station| station.expire(served_at, &mut fates));
             for (device, fault) in self.prober.send_due(&mut self.stations, &mut fates) {
                 self.close(&device, &fault);
             }
         }
-        while let Some(left) = self.next_tick.checked_duration_since(Instant::now())
+        while let Some(left) = self.next_tick.min(latest).checked_duration_since(Instant::now())
             && device::host::signals::check().is_ok()
         {
-            let have_news = await_any(&mut Vec::from_iter(self.stations.values_mut().map(|it| &mut it.port)), left)?;
-            self.serve(|place| have_news[place], &mut fates);
+            let has_stamps = self.stations.values().all(|station| station.port.has_stamps());
+            let gathering = if has_stamps { GATHERING } else { Duration::ZERO };
+            let mut ports = Vec::from_iter(self.stations.values_mut().map(|station| &mut station.port));
+            let have_news = await_any(&mut ports, left, gathering)?;
+            self.on_stations(|place, station| if have_news[place] { station.serve(&mut fates) } else { Ok(()) });
         }
         for (tag, fate) in fates {
             self.prober.record(tag, fate, &mut self.notes);
@@ -137,10 +142,11 @@ impl Monitor {
         Ok(())
     }
 
-    fn serve(&mut self, has_news: impl Fn(usize) -> bool, fates: &mut Vec<(Tag, Fate)>) {
+    /// One that fails is closed.
+    fn on_stations(&mut self, mut act: impl FnMut(usize, &mut Station<Tag>) -> Result<()>) {
         let mut faults = Vec::new();
-        for (_, (device, station)) in self.stations.iter_mut().enumerate().filter(|(place, _)| has_news(*place)) {
-            faults.extend(station.serve(fates).err().map(|fault| (device.clone(), fault)));
+        for (place, (device, station)) in self.stations.iter_mut().enumerate() {
+            faults.extend(act(place, station).err().map(|fault| (device.clone(), fault)));
         }
         for (device, fault) in faults {
             self.close(&device, &fault);

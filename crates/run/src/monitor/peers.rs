@@ -19,6 +19,9 @@ const USUAL_PAUSE: Duration = Duration::from_secs(60);
 const SHORT_PAUSE: Duration = Duration::from_secs(2);
 const LONG_PAUSE: Duration = Duration::from_secs(10);
 const SHORT_PAUSES: u32 = 8;
+/// The search takes a peer in each tick at first, when it is among the neighbours, and then one a second.
+const QUICK_SEARCHES: usize = 128;
+const SEARCH_PAUSE: Duration = Duration::from_millis(900);
 const MOST_SEARCHES: usize = 8;
 /// A stand-in that is down for so long gives up its place.
 const STAND_IN_PATIENCE: Duration = Duration::from_secs(600);
@@ -49,6 +52,7 @@ pub struct Peers {
     others: Vec<ListedPeer>,
     searched: usize,
     search_began_at: Instant,
+    searched_at: Instant,
     being_greeted: HashSet<String>,
     /// Of the others, those whose fault has been told, and those that are this monitor or a watched one.
     named: HashSet<String>,
@@ -90,6 +94,7 @@ impl Peers {
             others,
             searched: 0,
             search_began_at: Instant::now(),
+            searched_at: Instant::now(),
             being_greeted,
             named,
             aliases,
@@ -162,9 +167,11 @@ impl Peers {
     fn next_to_search(&mut self) -> Option<ListedPeer> {
         let searches = self.being_greeted.iter().filter(|name| !self.watched.contains_key(*name)).count();
         let awaits_own = self.watched.values().any(|it| it.card.is_none() && it.failure.is_none());
-        if self.met() >= self.most || searches >= MOST_SEARCHES || awaits_own {
+        let must_pause = self.searched >= QUICK_SEARCHES && self.searched_at.elapsed() < SEARCH_PAUSE;
+        if self.met() >= self.most || searches >= MOST_SEARCHES || awaits_own || must_pause {
             return None;
         }
+        self.searched_at = Instant::now();
         if self.searched >= self.others.len() && self.search_began_at.elapsed() >= LONG_PAUSE {
             (self.searched, self.search_began_at) = (0, Instant::now());
         }

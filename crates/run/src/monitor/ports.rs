@@ -15,6 +15,8 @@ use model::report::monitor::WatchedPort;
 use super::{MonitorConfig, News};
 
 const PAUSE: Duration = Duration::from_secs(5);
+/// Reading a port's table of GIDs costs as much as many seconds of probes, so it mostly waits for a sign of change.
+const BETWEEN_DISCOVERIES: u64 = 24;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A host may have hundreds of virtual functions. The fastest active ports come first.
 const MOST_WATCHED: usize = 64;
@@ -36,6 +38,7 @@ pub struct PortNews {
 struct Known {
     /// The monitor drops one that fails.
     device: Weak<VerbsDevice>,
+    was_open: bool,
     has_timestamps: Option<bool>,
     /// What the log last said of it.
     said: String,
@@ -44,11 +47,14 @@ struct Known {
 pub struct PortWatcher {
     config: MonitorConfig,
     known: BTreeMap<String, Known>,
+    ports: Vec<Port>,
+    glance: Option<String>,
+    has_changed: bool,
 }
 
 impl PortWatcher {
     pub fn new(config: MonitorConfig) -> Self {
-        Self { config, known: BTreeMap::new() }
+        Self { config, known: BTreeMap::new(), ports: Vec::new(), glance: None, has_changed: false }
     }
 
     /// Fails for settings that name no port. One that is only down may come up.
@@ -60,22 +66,42 @@ impl PortWatcher {
         match selection.candidates(None) {
             Err(error) if error.kind() != Kind::Failed => Err(error),
             _ if verbs::device_names()?.is_empty() => Err(failed!("{NO_DEVICE}")),
-            _ => Ok(self.look()),
+            _ => {
+                self.discover();
+                Ok(self.look())
+            }
         }
     }
 
     pub fn watch(mut self, news: &SyncSender<News>) {
-        loop {
+        for look in 1_u64.. {
             std::thread::sleep(PAUSE);
-            if news.send(News::Ports(self.look())).is_err() {
+            // A GID follows its address a moment later, so a change has the ports read twice.
+            let had_changed = self.has_changed;
+            self.take_glance();
+            let is_in_doubt = had_changed || self.has_changed || look.is_multiple_of(BETWEEN_DISCOVERIES);
+            if is_in_doubt {
+                self.discover();
+            }
+            let has_closed = self.known.values().any(|known| known.was_open && known.device.strong_count() == 0);
+            if (is_in_doubt || has_closed || look.is_multiple_of(2)) && news.send(News::Ports(self.look())).is_err() {
                 return;
             }
         }
     }
 
+    fn take_glance(&mut self) {
+        let glance = verbs::glance(&self.ports);
+        (self.has_changed, self.glance) = (glance.is_none() || glance != self.glance, glance);
+    }
+
+    fn discover(&mut self) {
+        self.ports = verbs::discover(self.config.selection.named_devices().as_deref()).unwrap_or_default().ports;
+    }
+
     fn look(&mut self) -> Vec<PortNews> {
+        let mut ports = self.ports.clone();
         let selection = &self.config.selection;
-        let mut ports = verbs::discover(selection.named_devices().as_deref()).unwrap_or_default().ports;
         ports.retain(|port| selection.port.is_none_or(|number| number == port.port));
         ports.sort_by_key(|port| (!port.is_active(), std::cmp::Reverse(port.link_gbits.map(|gbits| gbits as u64))));
         let mut calls = BTreeMap::new();
@@ -98,6 +124,7 @@ impl PortWatcher {
             if let Some(port) = &news.opened {
                 (known.device, known.has_timestamps) = (Arc::downgrade(&port.device), Some(port.has_stamps()));
             }
+            known.was_open = !news.endpoints.is_empty();
             news.watched.has_timestamps = known.has_timestamps;
             news.note = (known.said != said).then(|| format!("{name}: {said}"));
             known.said = said;

@@ -1,7 +1,6 @@
 //! Sharing a fixed number of probes among the pairs of ports, each on the next of its paths, and counting their fates.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -15,8 +14,8 @@ use super::pairs::PortPair;
 use super::retest::Retest;
 use super::{Stations, spawn};
 
-/// Of all ports together.
-const PROBES_IN_A_TICK: usize = 20;
+/// They go to one peer, on all its rails, so that it wakes once for all.
+const PROBES_IN_A_TICK: usize = 16;
 /// After so many losses with no answer, the peer is asked whether it has restarted.
 const SILENT_AFTER: u32 = 3;
 const ROUTE_PAUSE: Duration = Duration::from_secs(5);
@@ -66,7 +65,7 @@ pub struct Prober {
     paths: u16,
     most_pairs_of_a_peer: usize,
     targets: BTreeMap<Arc<ProbedPair>, Target>,
-    last_probed: Option<Arc<ProbedPair>>,
+    last_peer: String,
     /// One at a time, so that a fabric full of bad paths costs no more than one.
     retest: Option<(Arc<ProbedPair>, Retest, Instant)>,
 }
@@ -101,6 +100,9 @@ impl Target {
         if route.is_none() && matches!(self.reach, Reach::Open) {
             self.reach = Reach::Closed(Instant::now());
         }
+        if station.port.is_short_of_room() {
+            station.take_departures(fates)?;
+        }
         station.probe(&ports.far, route.as_ref(), tag.path, tag)?;
         // Without stamps, an answer that waits for the other probes would seem slow.
         if station.port.has_stamps() { Ok(()) } else { station.serve(fates) }
@@ -120,7 +122,7 @@ impl Target {
 
 impl Prober {
     pub fn new(paths: u16, most_pairs_of_a_peer: usize) -> Self {
-        Self { paths, most_pairs_of_a_peer, targets: BTreeMap::new(), last_probed: None, retest: None }
+        Self { paths, most_pairs_of_a_peer, targets: BTreeMap::new(), last_peer: String::new(), retest: None }
     }
 
     fn of_peer<'a>(&'a self, peer: &'a str) -> impl Iterator<Item = (&'a Arc<ProbedPair>, &'a Target)> {
@@ -191,14 +193,12 @@ impl Prober {
 
     /// Returns the ports that have failed.
     pub fn send_due(&mut self, stations: &mut Stations, fates: &mut Vec<(Tag, Fate)>) -> BTreeMap<String, Error> {
-        let after = self.last_probed.take().map_or(Bound::Unbounded, Bound::Excluded);
-        let in_turn = self
-            .targets
-            .range((after, Bound::Unbounded))
-            .chain(self.targets.iter().cycle().take(PROBES_IN_A_TICK * self.targets.len()));
-        let active = in_turn.filter(|(_, target)| target.ports.is_some()).take(PROBES_IN_A_TICK);
-        let mut due = Vec::from_iter(active.map(|(pair, _)| (pair.clone(), None)));
-        self.last_probed = due.last().map(|(pair, _)| pair.clone());
+        let active = || self.targets.iter().filter(|(_, target)| target.ports.is_some()).map(|(pair, _)| pair);
+        let next = active().find(|pair| pair.peer > self.last_peer).or_else(|| active().next());
+        self.last_peer = next.map(|pair| pair.peer.clone()).unwrap_or_default();
+        let pairs = Vec::from_iter(active().filter(|pair| pair.peer == self.last_peer));
+        let count = pairs.len() * (PROBES_IN_A_TICK / pairs.len().max(1)).max(1);
+        let mut due = Vec::from_iter(pairs.into_iter().cycle().take(count).map(|pair| (pair.clone(), None)));
         self.choose_retest();
         if let Some((pair, retest, _)) = &mut self.retest {
             due.extend(retest.due().into_iter().map(|path| (pair.clone(), Some(path))));
@@ -214,8 +214,7 @@ impl Prober {
             let tag = Tag { pair: pair.clone(), path, sent_at, is_of_retest: retested.is_some() };
             faults.extend(target.probe(stations, tag, fates).err().map(|fault| (pair.device.clone(), fault)));
             // One such second at a time leaves the peers' probes time to be answered.
-            if sent_at.elapsed() > super::TICK && retested.is_none() {
-                self.last_probed = Some(pair);
+            if sent_at.elapsed() > super::TICK {
                 self.retest = None;
                 break;
             }
