@@ -40,18 +40,23 @@ impl<'a> Hosts<'a> {
     }
 }
 
+fn lines(place: &Place, file: &str) -> Vec<Value> {
+    let text = place.read(file);
+    text.split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
 /// The first line from now on that `is_it` holds for.
 #[track_caller]
 fn await_line(place: &Place, file: &str, is_it: impl Fn(&Value) -> bool) -> Value {
-    let whole_lines = || {
-        Vec::from_iter(place.read(file).split_inclusive('\n').filter(|line| line.ends_with('\n')).map(str::to_owned))
-    };
-    let known = whole_lines().len();
+    let known = lines(place, file).len();
     let look = || {
         std::thread::sleep(std::time::Duration::from_millis(100));
-        whole_lines()[known..].iter().map(|line| serde_json::from_str(line).unwrap()).find(&is_it)
+        lines(place, file).into_iter().skip(known).find(&is_it)
     };
-    eventually(look).unwrap_or_else(|| panic!("the last line is {:?}", whole_lines().last()))
+    eventually(look).unwrap_or_else(|| panic!("the last line is {:?}", lines(place, file).last()))
 }
 
 fn probes(line: &Value) -> impl Iterator<Item = &Value> {
@@ -73,23 +78,22 @@ fn monitors_pair_their_rails_and_name_a_dead_port_and_a_bad_path() {
     hosts.set_devices(2, "roce,net=0,dies=0 roce,net=1,deadpath=5/16,pcie=16x8");
     let monitors = [0, 1, 2].map(|host| hosts.start(host, &format!("--prometheus metrics{host}")));
     let line = await_line(&place, "lines0", |line| probes(line).any(|probe| probe["bad_path"] == true));
-    let seen = |probe: &Value| {
-        assert_eq!(probe["device"], probe["peer_device"]);
-        let is_dead = probe["lost"] == probe["sent"] && probe["rtt_max_ns"].is_null();
-        let residues = Vec::from_iter(probe["source_ports"].as_array().unwrap().iter().map(|port| number(port) % 16.0));
-        (probe["peer"].as_str().unwrap().to_owned(), is_answered(probe) && residues.is_empty(), is_dead, residues)
+    assert_eq!(probes(&line).count(), 4);
+    let lines = lines(&place, "lines0");
+    let seen = |host: usize, device: &str| {
+        let is_it = |probe: &&Value| {
+            probe["peer"] == hosts.name(host) && probe["device"] == device && probe["peer_device"] == device
+        };
+        let own = Vec::from_iter(lines.iter().flat_map(probes).filter(is_it));
+        let [sent, lost] = ["sent", "lost"].map(|key| own.iter().map(|probe| number(&probe[key])).sum::<f64>());
+        let ports = own[own.len() - 1]["source_ports"].as_array().unwrap();
+        (lost / sent, Vec::from_iter(ports.iter().map(|port| number(port) % 16.0)))
     };
-    let (good, bad) = (hosts.name(1), hosts.name(2));
-    let expected = [
-        (good.clone(), true, false, vec![]),
-        (good, true, false, vec![]),
-        (bad.clone(), false, true, vec![]),
-        (bad, false, false, vec![5.0]),
-    ];
-    assert!(
-        probes(&line).count() == 4 && expected.iter().all(|one| probes(&line).any(|probe| seen(probe) == *one)),
-        "{line:#}"
+    assert_eq!(
+        [seen(1, "mlx5_0"), seen(1, "mlx5_1"), seen(2, "mlx5_0")],
+        [(0.0, vec![]), (0.0, vec![]), (1.0, vec![])]
     );
+    assert!(matches!(seen(2, "mlx5_1"), (0.01..0.1, residues) if residues == [5.0]), "{line:#}");
     for monitor in monitors {
         monitor.signal("TERM");
         monitor.wait().ok().says(&["probes get no answer"]);
@@ -124,8 +128,7 @@ fn a_peer_that_is_stopped_costs_no_probe_and_no_round_trip() {
     await_line(&place, "lines0", has_answers(1));
     place.run(&format!("kill -STOP {0}; sleep 0.6; kill -CONT {0}", monitors[1].pid())).ok();
     await_line(&place, "lines0", has_answers(1));
-    let lines =
-        Vec::from_iter(place.read("lines0").lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()));
+    let lines = lines(&place, "lines0");
     let most = |key: &str| lines.iter().flat_map(probes).filter_map(|probe| probe[key].as_f64()).fold(0.0, f64::max);
     assert!(most("peer_delay_mean_ns") > 5e7 && most("rtt_max_ns") < 5e7 && most("lost") == 0.0, "{lines:#?}");
 }
@@ -211,7 +214,7 @@ fn long_on_rxe_monitors_follow_a_new_address_and_a_new_device_and_name_a_path() 
     await_line(&first, "lines", has_answers(1));
     let filter = crate::paths::spoil(&second, 5, "loss 30%");
     let line = await_line(&first, "lines", |line| probes(line).any(|probe| probe["bad_path"] == true));
-    assert_eq!(number(&line["probes"][0]["source_ports"][1]) % 16.0, 5.0);
+    assert_eq!(number(line["probes"][0]["source_ports"].as_array().unwrap().last().unwrap()) % 16.0, 5.0);
     drop(filter);
     await_line(&first, "lines", |line| probes(line).all(|probe| probe["bad_path"] == false));
     let _moved = second.change(
