@@ -1,7 +1,7 @@
 # promtool test rules alerts-test.yml
 #
 # Each fault starts at 2m, and each check lists every alert that has fired until then.
-# A pair gets 12 probes between scrapes, the fewest that a monitor sends. sent-ab is what host a sends to host b.
+# A pair gets 12 probes between scrapes, about what it does among 16 peers of 8 rails. sent-ab is what host a sends to host b.
 rule_files: [alerts.yml]
 evaluation_interval: 15s
 tests:
@@ -85,6 +85,7 @@ tests:
       - *up-cb
       - { series: 'rdmabench_port_up{instance="a:9518",device="r0"}', values: 1x8 0x18 1x20 }
       - { series: 'rdmabench_port_rate_bytes_per_second{instance="a:9518",device="r0"}', values: 50e9x8 100e9x9 1e9x8 50e9x20 }
+      - { series: 'rdmabench_port_info{instance="a:9518",device="r0"}', values: 1x48 }
       - { series: 'rdmabench_port_link_errors_total{instance="a:9518",device="r0"}', values: 0x8 1x39 }
     promql_expr_test:
       - expr: *fired
@@ -164,16 +165,23 @@ tests:
     input_series:
       - { series: 'rdmabench_port_up{instance="a:9518",device="r0"}', values: 1x48 }
       - { series: 'rdmabench_port_rate_bytes_per_second{instance="a:9518",device="r0"}', values: 50e9x8 25e9x39 }
+      - { series: 'rdmabench_port_info{instance="a:9518",device="r0"}', values: 1x48 }
       - { series: 'rdmabench_port_up{instance="a:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_rate_bytes_per_second{instance="a:9518",device="r1"}', values: 50e9x48 }
+      - { series: 'rdmabench_port_info{instance="a:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_up{instance="b:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_rate_bytes_per_second{instance="b:9518",device="r1"}', values: 25e9x48 }
+      - { series: 'rdmabench_port_info{instance="b:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_up{instance="c:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_rate_bytes_per_second{instance="c:9518",device="r1"}', values: 50e9x48 }
+      - { series: 'rdmabench_port_info{instance="c:9518",device="r1"}', values: 1x48 }
+      - { series: 'rdmabench_port_up{instance="c:9518",device="r0"}', values: 1x48 }
       - { series: 'rdmabench_port_up{instance="a:9518",device="r2"}', values: 1x48 }
       - { series: 'rdmabench_port_rate_bytes_per_second{instance="a:9518",device="r2"}', values: 3e9x48 }
+      - { series: 'rdmabench_port_info{instance="a:9518",device="r2"}', values: 1x48 }
       - { series: 'rdmabench_port_up{instance="b:9518",device="r2"}', values: 1x48 }
       - { series: 'rdmabench_port_rate_bytes_per_second{instance="b:9518",device="r2"}', values: 12e9x48 }
+      - { series: 'rdmabench_port_info{instance="b:9518",device="r2"}', values: 1x48 }
     promql_expr_test:
       - expr: *fired
         eval_time: 3m
@@ -192,15 +200,19 @@ tests:
     input_series:
       - { series: 'rdmabench_port_up{instance="a:9518",device="r0"}', values: 1x48 }
       - { series: 'rdmabench_port_pcie_lanes{instance="a:9518",device="r0"}', values: 16x8 8x39 }
+      - { series: 'rdmabench_port_info{instance="a:9518",device="r0"}', values: 1x48 }
       - { series: 'rdmabench_port_pcie_transfers_per_second{instance="a:9518",device="r0"}', values: 32e9x48 }
       - { series: 'rdmabench_port_up{instance="a:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_pcie_lanes{instance="a:9518",device="r1"}', values: 16x48 }
+      - { series: 'rdmabench_port_info{instance="a:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_pcie_transfers_per_second{instance="a:9518",device="r1"}', values: 32e9x48 }
       - { series: 'rdmabench_port_up{instance="b:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_pcie_lanes{instance="b:9518",device="r1"}', values: 16x48 }
+      - { series: 'rdmabench_port_info{instance="b:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_pcie_transfers_per_second{instance="b:9518",device="r1"}', values: 16e9x48 }
       - { series: 'rdmabench_port_up{instance="c:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_pcie_lanes{instance="c:9518",device="r1"}', values: 16x48 }
+      - { series: 'rdmabench_port_info{instance="c:9518",device="r1"}', values: 1x48 }
       - { series: 'rdmabench_port_pcie_transfers_per_second{instance="c:9518",device="r1"}', values: 32e9x48 }
     promql_expr_test:
       - expr: *fired
@@ -387,6 +399,40 @@ tests:
       - *up-bc
       - *up-ca
       - *up-cb
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 12m
+        exp_samples: []
+
+  - name: a missing card, and a slower one whose name has shifted
+    interval: 15s
+    input_series:
+      - { series: 'rdmabench_port_up{instance="a:9518",device="r0"}', values: 1x48 }
+      - { series: 'rdmabench_port_up{instance="a:9518",device="r1"}', values: 1x48 }
+      - { series: 'rdmabench_port_up{instance="b:9518",device="r0"}', values: 1x48 }
+      - { series: 'rdmabench_port_up{instance="b:9518",device="r1"}', values: 1x48 }
+      - { series: 'rdmabench_port_up{instance="c:9518",device="r0"}', values: 1x48 }
+      - { series: 'rdmabench_port_info{instance="a:9518",device="r0",part="x"}', values: 1x48 }
+      - { series: 'rdmabench_port_rate_bytes_per_second{instance="a:9518",device="r0"}', values: 50e9x48 }
+      - { series: 'rdmabench_port_info{instance="b:9518",device="r0",part="x"}', values: 1x48 }
+      - { series: 'rdmabench_port_rate_bytes_per_second{instance="b:9518",device="r0"}', values: 50e9x48 }
+      - { series: 'rdmabench_port_info{instance="c:9518",device="r0",part="y"}', values: 1x48 }
+      - { series: 'rdmabench_port_rate_bytes_per_second{instance="c:9518",device="r0"}', values: 3e9x48 }
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 12m
+        exp_samples:
+          - { labels: '{alertname="RdmaPortMissing",instance="c:9518"}', value: 1 }
+
+  - name: a dead port whose list has other names for its peers
+    interval: 15s
+    input_series:
+      - { series: 'rdmabench_probe_sent_total{instance="a:9518",device="r0",peer="b.example",peer_device="r0"}', values: 0+12x48 }
+      - { series: 'rdmabench_probe_lost_total{instance="a:9518",device="r0",peer="b.example",peer_device="r0"}', values: 0+12x48 }
+      - { series: 'rdmabench_probe_sent_total{instance="a:9518",device="r0",peer="c.example",peer_device="r0"}', values: 0+12x48 }
+      - { series: 'rdmabench_probe_lost_total{instance="a:9518",device="r0",peer="c.example",peer_device="r0"}', values: 0+12x48 }
+      - { series: 'rdmabench_probe_peer_up{instance="a:9518",peer="b.example"}', values: 1x48 }
+      - { series: 'rdmabench_probe_peer_up{instance="a:9518",peer="c.example"}', values: 1x48 }
     promql_expr_test:
       - expr: *fired
         eval_time: 12m

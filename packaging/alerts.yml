@@ -5,13 +5,25 @@
 groups:
   - name: rdmabench
     rules:
+      - record: rdmabench:probe_loss:ratio45s
+        expr: rate(rdmabench_probe_lost_total[45s]) / (rate(rdmabench_probe_sent_total[45s]) > 0)
+
+      - record: rdmabench:prober:reaches_nobody
+        expr: |
+          min by (instance, device) (rdmabench:probe_loss:ratio45s) > 0.9
+          and count by (instance, device) (rdmabench:probe_loss:ratio45s) > 1
+
       - alert: RdmaPortUnreachable
         # Probes are lost for a while, too, when a port goes down or a monitor restarts. So the losses must have
         # begun over 15 s ago and not be tailing off, and the peer's monitor must have answered throughout.
+        # A lone prober that reaches none of its peers is no witness.
         expr: |
-          min by (peer, peer_device) (
-            rate(rdmabench_probe_lost_total[45s]) / (rate(rdmabench_probe_sent_total[45s]) > 0)
-          ) > 0.9
+          min by (peer, peer_device) (rdmabench:probe_loss:ratio45s) > 0.9
+          and on (peer, peer_device) (
+            count by (peer, peer_device) (rdmabench:probe_loss:ratio45s) > 1
+            or
+            rdmabench:probe_loss:ratio45s unless on (instance, device) rdmabench:prober:reaches_nobody
+          )
           and on (peer, peer_device) (
             rdmabench_probe_lost_total offset 15s > rdmabench_probe_lost_total offset 30s
             and
@@ -41,6 +53,13 @@ groups:
             {{ $labels.device }} of {{ $labels.instance }} is down.
             Check its cable and its switch port, and on InfiniBand the subnet manager.
 
+      - alert: RdmaPortMissing
+        expr: count by (instance) (rdmabench_port_up) < scalar(floor(quantile(0.5, count by (instance) (rdmabench_port_up))))
+        for: 15s
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has fewer RDMA ports than most hosts. Look for the card in lspci and dmesg."
+
       - alert: RdmaBadPath
         expr: count by (device) (rdmabench_probe_bad_path)
         labels: { severity: critical }
@@ -54,36 +73,38 @@ groups:
             from UDP source ports {{ .Labels.source_ports }}
             {{- end }}
 
-      # A port that is down may state any rate.
+      # Only cards of one model and name are each other's peers, since names shift from host to host.
+      - record: rdmabench:up_port:info
+        expr: max by (instance, device, network, part) (rdmabench_port_info and on (instance, device) rdmabench_port_up == 1)
+
       - record: rdmabench:up_port_rate:bytes_per_second
-        expr: max by (instance, device) (rdmabench_port_rate_bytes_per_second and rdmabench_port_up == 1)
+        expr: rdmabench:up_port:info * on (instance, device) group_left max by (instance, device) (rdmabench_port_rate_bytes_per_second)
 
       - record: rdmabench:up_port_pcie:transfers_per_second
         expr: |
-          max by (instance, device) (
-            rdmabench_port_pcie_lanes * rdmabench_port_pcie_transfers_per_second and rdmabench_port_up == 1
-          )
+          rdmabench:up_port:info * on (instance, device) group_left
+          max by (instance, device) (rdmabench_port_pcie_lanes * rdmabench_port_pcie_transfers_per_second)
 
       # The lower median, so that half of the hosts are not taken for most.
       - record: rdmabench:up_port_rate:median
         expr: |
-          max by (device) (
+          max by (device, network, part) (
             rdmabench:up_port_rate:bytes_per_second
-            <= on (device) group_left quantile by (device) (0.5, rdmabench:up_port_rate:bytes_per_second)
+            <= on (device, network, part) group_left quantile by (device, network, part) (0.5, rdmabench:up_port_rate:bytes_per_second)
           )
 
       - record: rdmabench:up_port_pcie:median
         expr: |
-          max by (device) (
+          max by (device, network, part) (
             rdmabench:up_port_pcie:transfers_per_second
-            <= on (device) group_left quantile by (device) (0.5, rdmabench:up_port_pcie:transfers_per_second)
+            <= on (device, network, part) group_left quantile by (device, network, part) (0.5, rdmabench:up_port_pcie:transfers_per_second)
           )
 
       - alert: RdmaPortTrainedDown
         expr: |
           rdmabench:up_port_rate:bytes_per_second < max_over_time(rdmabench:up_port_rate:bytes_per_second[1d])
           or
-          rdmabench:up_port_rate:bytes_per_second < on (device) group_left rdmabench:up_port_rate:median
+          rdmabench:up_port_rate:bytes_per_second < on (device, network, part) group_left rdmabench:up_port_rate:median
         for: 15s
         labels: { severity: warning }
         annotations:
@@ -95,7 +116,7 @@ groups:
         expr: |
           rdmabench:up_port_pcie:transfers_per_second < max_over_time(rdmabench:up_port_pcie:transfers_per_second[1d])
           or
-          rdmabench:up_port_pcie:transfers_per_second < on (device) group_left rdmabench:up_port_pcie:median
+          rdmabench:up_port_pcie:transfers_per_second < on (device, network, part) group_left rdmabench:up_port_pcie:median
         for: 15s
         labels: { severity: warning }
         annotations:
@@ -111,6 +132,7 @@ groups:
         expr: |
           avg by (peer, peer_device) (
             rate(rdmabench_probe_lost_total[3m]) / (rate(rdmabench_probe_sent_total[3m]) > 0) > bool 0.01
+            unless on (instance, device) rdmabench:prober:reaches_nobody
           ) > 0.5
           and on (peer) avg by (peer) (min_over_time(rdmabench_probe_peer_up[3m])) > 0.5
           unless on (peer, peer_device) max_over_time(rdmabench_probe_bad_path[3m])

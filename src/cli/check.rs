@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use device::host::signals;
 use model::error::Result;
+use model::hardware::USUAL_PATHS;
 use model::output::{OutputFile, OutputKind};
 use model::plan::acceptance::PathsOption;
 use model::plan::{GivenFlags, scope};
@@ -34,6 +35,7 @@ impl Check {
         let paths = self.paths.given_with(&params)?;
         let mut client_config = self.connection.client_config(vec![self.place.target()?])?;
         client_config.selection.probing.pkey_index = params.path.pkey_index;
+        client_config.selection.probing.paths = (params.path.flow_label == 0).then(|| paths.unwrap_or(USUAL_PATHS));
         let is_piped = self.json.as_deref() == Some(Path::new("-"));
         let file = match &self.json {
             Some(path) if !is_piped => Some(OutputFile::claim("--json", path, OutputKind::Check)?),

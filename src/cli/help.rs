@@ -68,11 +68,22 @@ const COMMON: &[(&str, &str)] = &[
     ("replicas", "How many replicas there are"),
     ("quorum", "How many of them a round waits for"),
     ("method", "qp-flags, rereg or reregister"),
-    ("peers", "The monitors to probe"),
     ("bind", "The address to listen on"),
     ("once", "Exit after one client"),
     ("allow", "Admit these addresses with no token"),
     ("clients", "Clients to serve at once"),
+];
+
+/// A monitor measures no case and has no server, so the words above would mislead.
+const OF_MONITOR: &[(&str, &str)] = &[
+    ("peers", "The monitors to probe"),
+    ("port", "The TCP port of every monitor"),
+    ("prometheus", "Serve metrics there, or keep a textfile"),
+    ("jsonl", "Append a line for each interval"),
+    ("interval", "How often to write a line or a row"),
+    ("duration", "End after this long"),
+    ("rails", "Watch only these devices"),
+    ("token_file", "The secret that all monitors share"),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -120,9 +131,10 @@ fn shortened(command: Command) -> Command {
     if command.get_arguments().count() <= MOST_OPTIONS {
         return command;
     }
+    let briefs = if command.get_name() == "monitor" { OF_MONITOR } else { COMMON };
     let shorten = |option: Arg| {
         let key = option.get_id().as_str();
-        let brief = COMMON.iter().find(|(common, _)| *common == key).map(|(_, brief)| *brief);
+        let brief = briefs.iter().find(|(common, _)| *common == key).map(|(_, brief)| *brief);
         match brief {
             _ if option.is_positional() => option,
             Some(brief) if !option.is_hide_short_help_set() => {

@@ -286,7 +286,8 @@ impl AcceptEverywhere {
         }
         self.options.check_size(membership?.ranks)?;
         let plan = acceptance.acceptance.plan()?;
-        let config = fabric.config(&acceptance.acceptance.key(), &plan, self.connection)?;
+        let mut config = fabric.config(&acceptance.acceptance.key(), &plan, self.connection)?;
+        config.selection.probing = acceptance.acceptance.probing()?;
         if let (1.., Some(coordinator)) = (config.rank, &config.coordinator) {
             return take_part(&config, coordinator);
         }

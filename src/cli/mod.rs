@@ -67,7 +67,7 @@ pub struct Cli {
 enum Command {
     /// Wait for clients, which send the plan
     Serve(serve::Serve),
-    /// Is this path healthy? If not, why?
+    /// Does this link work? If not, why?
     Check(check::Check),
     /// Is this link fit for service? Ends in PASS or FAIL
     Accept(accept::Accept),

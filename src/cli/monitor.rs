@@ -12,7 +12,7 @@ use device::host::{facts, signals};
 use link::control::Address;
 use link::monitor::{DEFAULT_PORT, ListedPeer, parse_peers};
 use model::error::{Result, usage};
-use model::hardware::{RailChoice, USUAL_PATHS};
+use model::hardware::{Endpoint, RailChoice, USUAL_PATHS};
 use model::output::OutputKind;
 use model::plan::acceptance::PathsOption;
 use model::plan::{GivenFlags, scope};
@@ -28,11 +28,17 @@ use super::background_writer::BackgroundWriter;
 use super::measure::DeviceOptions;
 use super::streams::{LAST_WRITES, MetricsTarget, lines_to, to_stdout};
 
+const USUAL_INTERVAL: Duration = Duration::from_secs(10);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// A scrape gets figures that are at most this old.
 const FRESHNESS: Duration = Duration::from_millis(900);
 
 #[derive(Args)]
+#[command(
+    mut_arg("device", |option| option.help("Watch only this device [default: all]")),
+    mut_arg("ib_port", |option| option.help("Watch only this port of each device [default: all]")),
+    mut_arg("paths", |option| option.help("UDP source ports that a RoCE port's probes take in turn [default: 115]").help_heading("Path"))
+)]
 pub struct MonitorArgs {
     /// The monitors to probe, as in node[01-64] or node1:9000; SIGHUP reads @FILE again [default: only answer]
     #[arg(long, value_name = "HOSTLIST|@FILE")]
@@ -49,9 +55,9 @@ pub struct MonitorArgs {
     /// Append a JSON object for each interval; - is standard output
     #[arg(long, value_name = "FILE")]
     jsonl: Option<PathBuf>,
-    /// How often to write a line, a row or the textfile
-    #[arg(long, value_parser = parse_duration, value_name = "TIME", default_value = "10s")]
-    interval: Duration,
+    /// How often to write a line, a row or the textfile [default: 10s]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    interval: Option<Duration>,
     /// End after this long [default: at a signal]
     #[arg(short = 'D', long, value_parser = parse_duration, value_name = "TIME")]
     duration: Option<Duration>,
@@ -80,18 +86,19 @@ struct Outputs {
 impl MonitorArgs {
     pub fn run(self) -> Result<()> {
         let must_reload = signals::catch_with_reload()?;
-        if self.interval < SHORTEST_INTERVAL {
+        if self.interval() < SHORTEST_INTERVAL {
             return Err(usage!("--interval must be at least {}", format_duration(SHORTEST_INTERVAL)));
         }
         let params = self.path.one_of_each("a monitor")?;
+        let given_paths = self.paths.given_with(&params)?;
         let given_port = self.port.or(self.bind.as_ref().and_then(|bind| bind.port));
         let peers_port = given_port.filter(|port| *port != 0).unwrap_or(DEFAULT_PORT);
         let listed = self.read_peers(peers_port)?;
         let config = MonitorConfig {
             selection: PortSelection { rails: self.rails.clone(), ..self.device.selection() },
-            paths: self.paths.given_with(&params)?.unwrap_or(USUAL_PATHS),
+            paths: given_paths.unwrap_or(USUAL_PATHS),
             settings: params.path.attr(),
-            pkey_index: params.path.pkey_index,
+            pkey_index: self.path.get("pkey_index").map(|_| params.path.pkey_index),
             allowed: self.admission.networks()?,
             token: self.admission.token()?,
         };
@@ -99,11 +106,25 @@ impl MonitorArgs {
         let mut monitor = Monitor::start(&config, listener, bound)?;
         let outputs = self.open_outputs(monitor.figures())?;
         console::note(&greeting(&config, bound, listed.len()));
+        let has_queues = monitor.has_endpoint(|end| !end.port.attachment.efa);
+        for (option, is_idle) in [
+            ("--paths", given_paths.is_some() && !monitor.has_endpoint(Endpoint::chooses_its_paths)),
+            ("--service-level", params.path.service_level != 0 && !has_queues),
+            ("--traffic-class", params.path.traffic_class != 0 && !has_queues),
+        ] {
+            if is_idle {
+                console::note(&format!("warning: {option} has no effect on the ports that are active now"));
+            }
+        }
         monitor.set_peers(listed);
         let ending = self.watch(&mut monitor, &outputs, &must_reload, peers_port);
         let Outputs { log, jsonl, textfile, rows, .. } = outputs;
         let _ = log.finish(LAST_WRITES);
         [jsonl, textfile, rows].into_iter().flatten().map(|writer| writer.finish(LAST_WRITES)).fold(ending, Result::and)
+    }
+
+    fn interval(&self) -> Duration {
+        self.interval.unwrap_or(USUAL_INTERVAL)
     }
 
     fn peers_file(&self) -> Option<&Path> {
@@ -145,10 +166,12 @@ impl MonitorArgs {
             console::note(text);
             Ok(())
         };
+        let is_served = matches!(self.prometheus, Some(MetricsTarget::Http(_)));
+        let has_rows = self.jsonl.is_none() && (self.prometheus.is_none() || is_served && self.interval.is_some());
         Ok(Outputs {
             jsonl: self.jsonl.as_deref().map(|path| lines_to(path, OutputKind::MonitorLines)).transpose()?,
             textfile: self.prometheus.as_ref().map(|target| target.start(text)).transpose()?.flatten(),
-            rows: (self.jsonl.is_none() && self.prometheus.is_none()).then(to_stdout).transpose()?,
+            rows: has_rows.then(to_stdout).transpose()?,
             log: BackgroundWriter::start("standard error".into(), write_log)?,
             served,
         })
@@ -156,7 +179,7 @@ impl MonitorArgs {
 
     fn watch(&self, monitor: &mut Monitor, outputs: &Outputs, must_reload: &AtomicBool, port: u16) -> Result<()> {
         let started = Instant::now();
-        let (mut served_at, mut due) = (started, self.interval);
+        let (mut served_at, mut due) = (started, self.interval());
         let (mut interval, mut interval_began_at) = (0, timestamp(SystemTime::now()));
         loop {
             let time_left = due.min(self.duration.unwrap_or(due)).saturating_sub(started.elapsed());
@@ -180,7 +203,7 @@ impl MonitorArgs {
                 );
                 monitor.end_interval();
                 interval += 1;
-                due = due.saturating_add(self.interval).max(elapsed.saturating_add(self.interval / 2));
+                due = due.saturating_add(self.interval()).max(elapsed.saturating_add(self.interval() / 2));
             }
             if is_over {
                 // A signal is how a monitor with no end is meant to end.

@@ -121,6 +121,19 @@ fn monitors_pair_their_rails_and_name_a_dead_port_and_a_bad_path() {
 }
 
 #[test]
+fn rails_whose_names_have_shifted_find_each_other_and_other_partitions_are_not_blamed() {
+    let place = shared::here();
+    let hosts = Hosts::new(&place, 3, "ib,net=1 ib,net=2 ib,net=3");
+    hosts.set_devices(1, "roce,rate=25,net=9 ib,net=1 ib,net=2 ib,net=3");
+    hosts.set_devices(2, "ib,net=1,limited");
+    let monitors = [0, 1, 2].map(|host| hosts.start(host, ""));
+    monitors[0].await_text(&format!("peer {}: no port of its fits one here, or is in its partition", hosts.name(2)));
+    let line = await_line(&place, "lines0", has_answers(3));
+    let partners = Vec::from_iter(probes(&line).map(|probe| [&probe["device"], &probe["peer_device"]]));
+    assert_eq!(partners, [["mlx5_0", "mlx5_1"], ["mlx5_1", "mlx5_2"], ["mlx5_2", "mlx5_3"]]);
+}
+
+#[test]
 fn a_peer_that_is_stopped_costs_no_probe_and_no_round_trip() {
     let place = shared::here();
     let hosts = Hosts::new(&place, 2, "ib");
@@ -169,6 +182,7 @@ fn bad_peers_are_named_while_the_rest_go_on_and_a_signal_renews_the_list() {
         ("--bind 127.0.0.1:0 -d mlx5_9".into(), 2, "there is no device"),
         ("--bind 127.0.0.1:0 -d shm".into(), 2, "no fabric to watch"),
         ("--bind 127.0.0.1:0 --jsonl peers".into(), 2, "peers"),
+        ("--bind 127.0.0.1:0 --pkey-index 9".into(), 2, "lower --pkey-index"),
         ("--peers @absent".into(), 2, "cannot read absent"),
         ("--flow-label 3".into(), 2, "takes no --flow-label"),
         ("--bind 127.0.0.1:0 -D 200ms".into(), 0, "0 of 0 peers up"),

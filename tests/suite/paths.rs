@@ -50,6 +50,21 @@ fn accept_names_a_dead_a_lossy_and_a_slow_path_by_their_labels() {
 }
 
 #[test]
+fn ports_that_no_probe_connects_are_not_gone_around_if_some_of_their_paths_work() {
+    let place = shared::here();
+    let host =
+        |number| format!("MODELCARD_HOST={number} MODELCARD_DEVICES=roce,deadpath={number}/2 modelcard rdmabench");
+    let (_server, target) = place.serve_with(&host(1), "");
+    let report = place.run(&format!("{} accept {target} {BRIEF} --json -", host(0))).exits(3).json();
+    let verdict = &report["verdict"];
+    assert_eq!((findings(&report), &verdict["ports"][0]["codes"]), (vec!["path mlx5_0".to_owned()], &json!([])));
+    assert!(
+        verdict["findings"][0]["message"].as_str().unwrap().contains("and 58 are bad the other way"),
+        "{verdict:#}"
+    );
+}
+
+#[test]
 #[ignore = "long; `just test-long` runs it"]
 fn long_on_the_model_card_each_path_verdict_is_right_20_times_of_20() {
     on_the_model_card(&here(), (0..20).map(|run| run % 16));
@@ -103,6 +118,17 @@ fn in_a_mesh_bad_paths_drain_nobody_and_hide_no_dead_port() {
     assert_eq!([&first["code"], &first["switch"], &first["device"]], ["path", "left", "mlx5_0"], "{first:#}");
 }
 
+#[test]
+#[ignore = "long; `just test-long` runs it"]
+fn long_a_mesh_that_tries_one_path_drains_nobody_for_it() {
+    let place = here();
+    let devices = "d=(roce); case $r in 1) d[0]+=,deadpath=1/4;; esac";
+    for option in ["--flow-label 5", "--paths 1"] {
+        on_hosts(&place, 4, devices, &format!("accept {UNTIMED} {option}")).exits(3);
+        assert_eq!(place.json("r.json")["verdict"]["hosts_to_drain"], json!([]), "{option}");
+    }
+}
+
 pub fn spoil<'a>(guest: &'a Place, residue: u64, netem: &str) -> impl Drop + use<'a> {
     let script = format!(
         "tc qdisc add dev eth0 root handle 1: prio bands 4
@@ -126,7 +152,7 @@ fn on_rxe_only_the_ports_that_a_filter_matches_are_named_in_either_direction() {
             let run = format!(
                 "rdmabench bw write {target} -s 8 -n 1 -q 16 --qp-timeout 16 --retry-count 1 --flow-label spread"
             );
-            second.run(&run).exits(1).says(&["1 got stuck while the others worked", "ports are 49157,"]);
+            second.run(&run).exits(1).says(&["1 got stuck while the others worked", "got stuck: 49157."]);
         }
     }
 }

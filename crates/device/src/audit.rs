@@ -52,6 +52,18 @@ fn pcie_errors(port: &Port, files: &[&str]) -> Option<u64> {
     texts.filter_map(|text| text.rsplit(' ').next()?.parse().ok()).reduce(u64::saturating_add)
 }
 
+/// Since the host started. On Ethernet the port's own counters leave these out.
+pub fn errors_after_fec(port: &Port) -> Option<u64> {
+    let of_interface = |name: &String| {
+        network::statistics(name)
+            .into_iter()
+            .filter(|(name, _)| AFTER_FEC.contains(&name.as_str()))
+            .map(|(_, count)| count)
+            .max()
+    };
+    ethernet_interfaces(port).iter().filter_map(of_interface).reduce(u64::saturating_add)
+}
+
 fn read(port: &Port) -> Reading {
     let mut counts = Counters::new();
     let mut flaps = number(node_of(port).join(format!("ports/{}/counters/link_downed", port.port)));

@@ -7,14 +7,17 @@ use std::time::Duration;
 use device::host::cpu::Cores;
 use model::error::{Result, failed};
 use model::hardware::{Endpoint, Probing, UnusablePort};
-use model::plan::Role;
 use model::plan::acceptance::PathTrial;
+use model::plan::{Params, Role};
 use model::report::{Audit, Host};
 use model::stats::paths::PairPaths;
 
 use crate::cores::CoreNeed;
 use crate::member::{Audited, Opened, UnusablePorts};
 use crate::{CoreOrder, FarPort, Flow, FlowEnd, Group, Introduction, Order, Rank, Request, paths, probe};
+
+/// How long an end of a trial of paths waits for a far end that is silent.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Leader {
     // Dropped first, which tells the members that the session is over.
@@ -125,14 +128,41 @@ impl Leader {
         for (rank, own) in self.split(&mut order) {
             self.group.send(rank, &Request::Probe(own, how))?;
         }
-        probe::run(&self.rank, &self.group, &order, how)
+        let mut faults = probe::run(&self.rank, &self.group, &order, how)?;
+        let may_be_of_paths =
+            |at: &usize| faults[*at].is_some() && pairs[*at].iter().all(|end| self.endpoint(*end).chooses_its_paths());
+        let places = Vec::from_iter((0..pairs.len()).filter(may_be_of_paths));
+        if let (Some(paths), false) = (how.paths, places.is_empty()) {
+            let trial = PathTrial {
+                paths,
+                settings: Params::default().path.attr(),
+                pkey_index: how.pkey_index,
+                uses_cm: how.rdma_cm,
+            };
+            // Most that fail here are of two networks, so they are not waited for long.
+            let found =
+                self.try_paths_within(&Vec::from_iter(places.iter().map(|at| pairs[*at])), &trial, PATIENCE / 4)?;
+            for (place, paths) in places.into_iter().zip(found) {
+                faults[place].take_if(|_| paths.iter().flatten().any(|reading| !reading.bad.is_empty()));
+            }
+        }
+        Ok(faults)
     }
 
-    /// The ports are open, and of RoCE.
+    /// The ports are of RoCE.
     pub fn try_paths(&self, pairs: &[[FlowEnd; 2]], trial: &PathTrial) -> Result<Vec<PairPaths>> {
+        self.try_paths_within(pairs, trial, PATIENCE)
+    }
+
+    fn try_paths_within(
+        &self,
+        pairs: &[[FlowEnd; 2]],
+        trial: &PathTrial,
+        patience: Duration,
+    ) -> Result<Vec<PairPaths>> {
         // The ranks of a large mesh start one after another, and a software device stops when its host does.
         let is_software = pairs.iter().flatten().any(|end| self.endpoint(*end).port.software);
-        let patience = Duration::from_millis(u64::from(self.group.size()) + if is_software { 3000 } else { 1000 });
+        let patience = patience * if is_software { 3 } else { 1 } + Duration::from_millis(self.group.size().into());
         let mut order = Order::of_pairs(pairs);
         for (rank, own) in self.split(&mut order) {
             self.group.send(rank, &Request::TryPaths(own, *trial, patience))?;

@@ -127,6 +127,15 @@ impl Rank {
         Ok(port)
     }
 
+    /// A protection domain of its own on a real port, which stays open only if it was.
+    pub(crate) fn new_domain(&self, index: usize) -> Result<VerbsDevice> {
+        if let Some(OpenDevice::Verbs(device)) = self.open_ports.borrow().get(&index).map(|port| &port.device) {
+            return device.with_new_pd();
+        }
+        let endpoint = self.offered_port(index)?.clone();
+        DeviceCall::start(&endpoint.port.device.clone(), || VerbsDevice::open_plainly(endpoint)).finish(self.timeout)
+    }
+
     pub fn open_ports(&self) -> Vec<Arc<OpenPort>> {
         self.open_ports.borrow().values().cloned().collect()
     }

@@ -28,7 +28,7 @@ const KV_KEYS: [&str; 5] = ["descriptors", "descriptor_bytes", "request_bytes", 
 const COLLECTIVE_KEYS: [&str; 4] = ["time_ns", "algbw_gbytes_per_sec", "busbw_gbytes_per_sec", "share_of_rails"];
 const PART_KEYS: [&str; 6] = ["result", "part", "client_device", "server_device", "server_hostname", "lags"];
 
-const FINDING_KEYS: [&str; 16] = [
+const FINDING_KEYS: [&str; 17] = [
     "severity",
     "code",
     "hostname",
@@ -45,6 +45,7 @@ const FINDING_KEYS: [&str; 16] = [
     "remedy",
     "drain",
     "message",
+    "source_ports",
 ];
 
 #[derive(Clone, Copy, PartialEq)]

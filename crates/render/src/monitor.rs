@@ -53,6 +53,12 @@ impl Families {
         let (labels, pcie) = (&[("device", port.device.as_str())], port.pcie.map(|slot| slot.trained));
         let count = |count: Option<u64>| count.map(|count| count as f64);
         self.set(("port_state", "The port's state, as a label."), &[labels[0], ("state", &port.state)], 1.0);
+        let [network, part] = [&port.network, &port.part].map(|text| text.as_deref().unwrap_or_default());
+        self.set(
+            ("port_info", "The kind of port, as labels."),
+            &[labels[0], ("network", network), ("part", part)],
+            1.0,
+        );
         for (name, help, value) in [
             ("port_up", "Whether the port is active.", Some(f64::from(port.state == Port::ACTIVE))),
             (

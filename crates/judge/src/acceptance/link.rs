@@ -55,6 +55,7 @@ struct Link<'a> {
     host_places: Vec<Place>,
     ports: Vec<PortFigures>,
     blames: Vec<Blame>,
+    doubt: Option<&'static str>,
 }
 
 /// `hosts` are the client and the server, and `target` the words that led the one to the other.
@@ -65,7 +66,13 @@ pub fn link_verdict(
     cables: &[Cable],
     steps: u32,
 ) -> Verdict {
-    let mut link = Link { hosts, host_places: Host::places(hosts), ports: Vec::new(), blames: Vec::new() };
+    let mut link = Link {
+        hosts,
+        host_places: Host::places(hosts),
+        ports: Vec::new(),
+        blames: Vec::new(),
+        doubt: paths::doubt(acceptance),
+    };
     let mut readings: Vec<_> =
         cables.iter().map(|cable| [false, true].map(|back| cable.reading(acceptance, back))).collect();
     let usual_loss = loss::usual_share(readings.iter().flatten());
@@ -80,7 +87,7 @@ pub fn link_verdict(
         }
         if let Some(paths) = cable.paths.filter(|paths| paths.is_ok() || readings[0].gbits.is_some()) {
             let ends = [0, 1].map(|end| link.ports[2 * rail + end].place.clone());
-            tried.push(TriedPair { ends, rail, paths: paths.clone() });
+            tried.push(TriedPair { ends, rail, gid_index: cable.ends[0].gid_index, paths: paths.clone() });
         }
         if cable.was_crowded(readings) {
             link.blames.push(Blame::on_no_host(crowding().at(link.ports[2 * rail].place.clone()), Vec::new()));
@@ -142,7 +149,7 @@ impl Link<'_> {
 
     /// Two hosts cannot tell which end it is at.
     fn blame_cable(&mut self, from: usize, finding: Finding) {
-        let to = from ^ 1;
+        let (to, finding) = (from ^ 1, self.doubt.into_iter().fold(finding, Finding::followed_by));
         let place = Place { path_to: Some(self.ports[to].place.to_string()), ..self.ports[from].place.clone() };
         self.blames.push(Blame { partners: vec![to], ..Blame::on_no_host(finding.at(place), vec![from]) });
     }

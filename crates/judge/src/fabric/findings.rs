@@ -109,8 +109,9 @@ impl Survey<'_> {
         let (mut tried, mut kept_idle) = (Vec::new(), BTreeSet::new());
         for (ends, paths) in &self.paths {
             kept_idle.extend(ends.iter().filter(|_| are_unavoidable(paths)).copied());
-            let (rail, ends) = (self.ports[ends[0]].rail, ends.map(|port| self.ports[port].place()));
-            tried.push(TriedPair { ends, rail, paths: paths.clone() });
+            let (first, ends) = (&self.ports[ends[0]], ends.map(|port| self.ports[port].place()));
+            let gid_index = first.facts.as_ref().and_then(|facts| facts.gid_index);
+            tried.push(TriedPair { ends, rail: first.rail, gid_index, paths: paths.clone() });
         }
         // The finding of their paths says why.
         let is_of_idle = |blame: &Blame| !blame.ports.is_empty() && blame.ports.iter().all(|it| kept_idle.contains(it));
@@ -134,7 +135,14 @@ impl Survey<'_> {
         blames.extend(self.load_findings(&evidence[0]));
         for tier in evidence {
             for node in (0..tier.tier.nodes.len()).filter(|node| !tier.tier.nodes[*node].ports.is_empty()) {
-                faults.extend(describe_node(tier, node));
+                for mut fault in describe_node(tier, node) {
+                    if let Some(doubt) =
+                        paths::doubt(acceptance).filter(|_| fault.finding.code != FindingCode::NotMeasured)
+                    {
+                        (fault.finding, fault.is_its_own) = (fault.finding.followed_by(doubt), false);
+                    }
+                    faults.push(fault);
+                }
             }
             blames.extend(self.group(tier, std::mem::take(&mut faults)));
         }

@@ -8,7 +8,7 @@ use model::hardware::{PathAttr, label_of_source_port};
 use model::plan::acceptance::Acceptance;
 use model::plan::topology::Topology;
 use model::report::{Finding, FindingCode, Place};
-use model::stats::paths::{BadPaths, PairPaths, PathFault, are_unavoidable};
+use model::stats::paths::{BadPaths, ENOUGH_LABELS, PairPaths, PathFault, PathReading, are_unavoidable};
 use model::units::{counted, format_nanos, join, shell_word};
 
 use self::shared::{Cause, Shared};
@@ -19,6 +19,8 @@ pub const NO_CHOICE: &str = "--paths had no effect, since only RoCE v2's ports h
 pub struct TriedPair {
     pub ends: [Place; 2],
     pub rail: usize,
+    /// The first end's.
+    pub gid_index: Option<u8>,
     pub paths: PairPaths,
 }
 
@@ -30,10 +32,9 @@ pub struct Reproduction<'a> {
 }
 
 impl TriedPair {
-    /// Each with the side that sends, and how many paths were tried.
-    fn bad(&self) -> impl Iterator<Item = (usize, u32, &BadPaths)> {
-        let readings = self.paths.iter().flatten().enumerate();
-        readings.filter_map(|(side, reading)| Some((side, reading.tried, reading.bad.as_ref()?)))
+    /// The directions that have bad paths, each with the side that sends.
+    fn bad(&self) -> impl Iterator<Item = (usize, &PathReading)> {
+        self.paths.iter().flatten().enumerate().filter(|(_, reading)| !reading.bad.is_empty())
     }
 
     fn is_bad(&self) -> bool {
@@ -56,6 +57,13 @@ pub fn findings(pairs: &[TriedPair], topology: Option<&Topology>, again: &Reprod
     findings
 }
 
+/// Given where so few paths were to be tried that a fault of the traffic may be that of a path.
+pub fn doubt(acceptance: &Acceptance) -> Option<&'static str> {
+    let are_few = acceptance.path_trial().is_none_or(|trial| (trial.paths as usize) < ENOUGH_LABELS);
+    (are_few && acceptance.ports.has_paths)
+        .then_some("Few paths were tried, so the fault may be a path's and no port's")
+}
+
 /// What a verdict says of the paths that it tried.
 pub fn note(acceptance: &Acceptance, pairs: usize) -> Option<String> {
     match (acceptance.path_trial(), pairs) {
@@ -76,39 +84,52 @@ fn untried(pairs: &[TriedPair]) -> Option<Finding> {
     Some(Finding::fail(FindingCode::NotMeasured, seen).with_remedy("run it again, or waive that with --skip paths"))
 }
 
+fn in_words(fault: PathFault) -> String {
+    match fault {
+        PathFault::Dead => "drop every packet".into(),
+        PathFault::Lossy(lost) => format!("lose packets ({:.1}% in a retest)", 100.0 * lost),
+        PathFault::Slow(nanos) => format!("take about {} longer than the others", format_nanos(nanos as f64)),
+    }
+}
+
 fn describe(cause: &Cause, pairs: usize, topology: Option<&Topology>, again: &Reproduction) -> Option<Finding> {
     let example = cause.pairs.first()?;
-    let (side, tried, bad) = example.bad().next()?;
-    let (from, to) = (&example.ends[side], &example.ends[1 - side]);
-    let share = format!("{} of {tried} paths ({:.0}%)", bad.count, 100.0 * bad.count as f64 / f64::from(tried));
+    let (side, PathReading { tried, bad: kinds, .. }) = example.bad().next()?;
+    let (from, to, bad) = (&example.ends[side], &example.ends[1 - side], kinds.first()?);
+    let share = format!("{} of {tried} paths ({:.0}%)", bad.count, 100.0 * bad.count as f64 / f64::from(*tried));
     let (place, suspect) = locate(cause, [from, to], pairs, topology);
     let mut seen = if place.hostname.is_some() { String::new() } else { format!("from {from} to {to}, ") };
-    seen += &match bad.fault {
-        PathFault::Dead => format!("{share} drop every packet"),
-        PathFault::Lossy(lost) => format!("{share} lose packets, {:.1}% in a retest", 100.0 * lost),
-        PathFault::Slow(nanos) => format!("{share} take {} longer than the others", format_nanos(nanos as f64)),
-    };
-    if let Some((.., back)) = example.bad().nth(1) {
-        seen += &format!(", and {} are bad the other way", back.count);
+    seen += &format!("{share} {}", in_words(bad.fault));
+    for BadPaths { count, fault, .. } in &kinds[1..] {
+        seen += &format!(", and {count} more {}", in_words(*fault));
+    }
+    if let Some((_, back)) = example.bad().nth(1) {
+        seen += &format!(", and {} are bad the other way", back.bad.iter().map(|bad| bad.count).sum::<usize>());
     }
     let mut finding = Finding::fail(FindingCode::Path, seen).at(place).with_figures(share, "no bad path");
     if pairs > 1 {
         finding = finding
             .followed_by(&format!("Of the rail's {pairs} pairs that were tried, {} had such paths", cause.pairs.len()));
     }
-    let of_all =
-        cause.pairs.iter().take(MOST_NAMED).flat_map(|pair| pair.bad()).flat_map(|(.., bad)| &bad.source_ports);
+    let of_all = cause
+        .pairs
+        .iter()
+        .take(MOST_NAMED)
+        .flat_map(|pair| pair.bad())
+        .flat_map(|(_, reading)| &reading.bad)
+        .flat_map(|bad| &bad.source_ports);
     finding.source_ports = Vec::from_iter(BTreeSet::from_iter(of_all.copied()));
     let mut remedy = format!("suspect {suspect}");
     if let [first, ..] = bad.source_ports[..] {
+        let which = if kinds.len() > 1 { "the first fault" } else { "it" };
         let named = join(bad.source_ports.iter().take(MOST_NAMED), ", ");
-        finding = finding.followed_by(&format!("These UDP source ports showed it twice: {named}"));
-        remedy += &format!(". To take the first path, run {}", command(&example.ends, first, again));
+        finding = finding.followed_by(&format!("UDP source ports that showed {which} twice: {named}"));
+        remedy += &format!(". To take the first path, run {}", command(example, first, again));
     }
     finding = finding.with_remedy(remedy);
     if cause.pairs.iter().any(|pair| are_unavoidable(&pair.paths)) {
         finding = finding
-            .followed_by("Nothing else was measured there, since no flow label is known to keep off those paths");
+            .followed_by("Nothing else was measured there, since the queue pairs could not be kept off those paths");
     }
     Some(finding)
 }
@@ -136,12 +157,12 @@ fn locate(cause: &Cause, [from, to]: [&Place; 2], pairs: usize, topology: Option
             let place = Place { path_to: Some(to.to_string()), device: from.device.clone(), ..from.host() };
             (place, format!("a link between switches{hint}, and not the two ports"))
         }
-        [Shared::End(end), ..] => (
-            rail,
-            format!(
-                "the uplinks of the switch that {end} hangs on, since that is an end of each, or a member of its bond"
-            ),
-        ),
+        [Shared::End(end), ..] => {
+            let leaf = topology.zip(end.hostname.as_deref()).and_then(|(tree, host)| name(&tree.leaf_of(host)?));
+            let suspect =
+                format!("the switch that {end} hangs on, or a member of its bond, since that is an end of each");
+            (Place { switch: leaf, ..rail }, suspect)
+        }
         [] => {
             let hosts =
                 BTreeSet::from_iter(cause.pairs.iter().flat_map(|pair| &pair.ends).map(|it| it.host().to_string()));
@@ -151,13 +172,20 @@ fn locate(cause: &Cause, [from, to]: [&Place; 2], pairs: usize, topology: Option
 }
 
 /// Both directions of a read take the label.
-fn command([client, server]: &[Place; 2], source_port: u16, again: &Reproduction) -> String {
+fn command(
+    TriedPair { ends: [client, server], gid_index, .. }: &TriedPair,
+    source_port: u16,
+    again: &Reproduction,
+) -> String {
     let login = || format!("--ssh {}", shell_word(server.hostname.as_deref().unwrap_or("HOST")));
     let mut words = format!("rdmabench lat read {}", again.target.map_or_else(login, str::to_owned));
     let (device, port) = client.device.as_deref().unwrap_or_default().split_once(" port ").unzip();
     let device = device.or(client.device.as_deref());
     let server_device = server.device.as_deref().and_then(|name| name.split(' ').next());
-    for (option, value) in [("-d", device), ("-i", port), ("--server-device", server_device)] {
+    let gid_index = gid_index.map(|index| index.to_string());
+    for (option, value) in
+        [("-d", device), ("-i", port), ("-x", gid_index.as_deref()), ("--server-device", server_device)]
+    {
         words.extend(value.map(|value| format!(" {option} {}", shell_word(value))));
     }
     for PathAttr { service_level, traffic_class, .. } in again.settings.iter() {

@@ -76,6 +76,11 @@ pub fn causes<'a>(pairs: &[&'a TriedPair], topology: Option<&Topology>) -> Vec<C
         let mut likeliest = Vec::from_iter(bad.keys().copied().filter(|shared| score(shared) > 0));
         likeliest.sort_by_key(|shared| (Reverse(score(shared)), shared.order()));
         let Some(best) = likeliest.first().copied() else { break };
+        // Among a few hosts, the partners of a bad one may have had only bad pairs too.
+        let is_rival = |other: &Shared| matches!(other, Shared::End(_)) && score(other) == score(&best);
+        if matches!(best, Shared::End(_)) && likeliest[1..].iter().any(is_rival) {
+            break;
+        }
         let own = Vec::from_iter(unexplained.extract_if(.., |(_, passed)| passed.contains(&best)));
         likeliest.retain(|it| score(it) == score(&best) && own.iter().all(|(_, passed)| passed.contains(it)));
         causes.push(Cause { shared: likeliest, pairs: own.into_iter().map(|(pair, _)| pair).collect() });

@@ -103,8 +103,8 @@ fn check_length(len: usize, largest: usize) -> Result<()> {
 
 pub(super) fn another_release(theirs: &str) -> Error {
     failed!(
-        "the peer is another release of rdmabench ({theirs}), and this one is {RELEASE}, with protocol version {PROTOCOL}; {SAME_RELEASE}, \
-         or start the far end with --ssh, which sends it this one"
+        "the peer is another release of rdmabench ({theirs}), and this one is {RELEASE}, with protocol version {PROTOCOL}; {SAME_RELEASE}. \
+         A command that has --ssh sends the far end this one"
     )
     .because(Reason::NotAdmitted)
 }

@@ -25,6 +25,8 @@ pub struct MonitorPort {
     pub endpoints: Vec<Endpoint>,
     pub qpn: u32,
     pub source_ports: SourcePorts,
+    /// It is only a limited member of that, and so listens in its own.
+    pub has_left_default_partition: bool,
 }
 
 crate::messages!(MonitorCard);
@@ -36,6 +38,17 @@ pub enum GreetingFailure {
     Silent(String),
     /// Its name is not known, or something else answers.
     Unfit(Error),
+}
+
+impl GreetingFailure {
+    /// Of the monitor that gave the last card.
+    pub fn shows_that_it_has_ended(&self) -> bool {
+        match self {
+            Self::Absent => true,
+            Self::Silent(_) => false,
+            Self::Unfit(error) => error.reason() == Some(Reason::NotAdmitted),
+        }
+    }
 }
 
 pub fn greet(address: &Address, token: Option<&Token>) -> Result<MonitorCard, GreetingFailure> {

@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use model::plan::hostlist;
 use model::units::{Parsed, printable};
 
+use super::DEFAULT_PORT;
 use crate::control::Address;
 
 const MOST_PEERS: usize = 65_536;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListedPeer {
-    /// As it was listed, in lower case.
+    /// As it was listed, in lower case, and without a port that goes without saying.
     pub name: String,
     pub address: Address,
 }
@@ -40,6 +41,9 @@ fn parse_one(name: String, usual_port: u16) -> Parsed<ListedPeer> {
         }
     });
     match address {
+        Ok(address) if usual_port == DEFAULT_PORT && address.port == Some(DEFAULT_PORT) => {
+            Ok(ListedPeer { name: address.host.clone(), address })
+        }
         Ok(address) => Ok(ListedPeer { name, address }),
         Err(reason) => Err(format!("{name:.80}: {reason}")),
     }

@@ -122,6 +122,10 @@ impl<T> Station<T> {
         self.failed_routes.retain(|_, failed_at| served_at.saturating_duration_since(*failed_at) < ROUTE_PAUSE);
     }
 
+    pub fn forget_probes(&mut self) {
+        self.flights.clear();
+    }
+
     fn take_departure(&mut self, departure: &Departure, fates: &mut Vec<(T, Fate)>) -> Result<()> {
         if let Some(flight) = self.flights.get_mut(&departure.tag) {
             flight.sent_stamp = departure.stamp;

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use device::Device;
 use device::verbs::{DatagramPort, DatagramSpec, Heading, Route};
-use engine::OpenDevice;
 use model::error::{Error, Kind, Result, failed, require};
 use model::hardware::{Endpoint, MOST_PATHS, SourcePorts};
 use model::plan::Role;
@@ -55,15 +54,15 @@ struct End<'a> {
 
 impl<'a> End<'a> {
     fn open(rank: &Rank, flow: u32, own_port: usize, far: &'a Endpoint, trial: &PathTrial) -> Result<Self> {
-        let OpenDevice::Verbs(device) = &rank.port(own_port)?.device else { return Err(failed!("shm has one path")) };
+        let device = rank.new_domain(own_port)?;
         let PathTrial { paths, settings, pkey_index, .. } = *trial;
         let receives = receives_for(paths).min(device.endpoint().port.limits.max_depth);
         let spec = DatagramSpec { paths, receives, settings, pkey_index, sleeps: false };
-        let [senders, receiver] = spec.queues(device).map(|queues| Demand::of_queues(&queues));
+        let [senders, receiver] = spec.queues(&device).map(|queues| Demand::of_queues(&queues));
         let reservation = rank.config.limits.admit(senders.and(receiver).and(Demand::of_step(Duration::ZERO)))?;
         Ok(Self {
             flow,
-            port: DatagramPort::open(device.with_new_pd()?, &spec)?,
+            port: DatagramPort::open(device, &spec)?,
             far,
             ticket: words::new_ticket()?,
             theirs: None,

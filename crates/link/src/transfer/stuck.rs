@@ -64,7 +64,7 @@ impl Standings {
         } else {
             let labels = Vec::from_iter(stuck.iter().take(MOST_NAMED).map(|qp| spread_label(1, *qp)));
             let ports = join(labels.iter().map(|label| source_port_of_label(*label)), ", ");
-            format!("Among their UDP source ports are {ports}, and `--flow-label {}` takes the first", labels[0])
+            format!("UDP source ports that got stuck: {ports}. `--flow-label {}` takes the first", labels[0])
         };
         error.followed_by(format!("{seen}, so suspect a path through the switches, and not the two ports. {remedy}"))
     }

@@ -14,6 +14,8 @@ use super::{Gid, GidType, LinkLayer, Port};
 pub struct Probing {
     pub pkey_index: u16,
     pub rdma_cm: bool,
+    /// Given where bad paths are to be found, and not gone around: so many are tried between ports that do not connect.
+    pub paths: Option<u32>,
 }
 
 /// A port with one of its GIDs.

@@ -12,7 +12,7 @@ use super::params::{GivenFlags, scope};
 use super::required::{Required, Requirement};
 use super::{Case, DepthChoice, Limit, Metric, Params, Plan, Relation, Role, Scenario};
 use crate::error::{Result, usage};
-use crate::hardware::{MOST_PATHS, Opcode, PathAttr, Port, Transport, USUAL_PATHS};
+use crate::hardware::{MOST_PATHS, Opcode, PathAttr, Port, Probing, Transport, USUAL_PATHS};
 use crate::units::{Length, format_duration, join, parse_duration};
 
 const LEAST_LINE_SHARE: f64 = 0.9;
@@ -171,6 +171,8 @@ pub struct PortAbilities {
     /// The kernel or this program does the card's work.
     pub is_software: bool,
     pub is_efa: bool,
+    /// Some are of RoCE.
+    pub has_paths: bool,
     /// The traffic has to fill a bond, or a switch's uplinks.
     pub must_spread: bool,
     /// Of write, read and send. Older EFA cards and libraries lack the first, or the first two.
@@ -183,6 +185,7 @@ impl PortAbilities {
         let mut all = Self::default();
         for port in ports {
             all.is_software |= port.software || port.is_simulated();
+            all.has_paths |= port.is_roce();
             all.is_efa |= port.attachment.efa;
             all.must_spread |= port.attachment.member_gbits.is_some();
             if port.attachment.efa {
@@ -210,6 +213,7 @@ impl Default for PortAbilities {
         Self {
             is_software: false,
             is_efa: false,
+            has_paths: false,
             must_spread: false,
             verbs: vec![Opcode::Write, Opcode::Read, Opcode::Send],
             largest_send: u64::MAX,
@@ -274,6 +278,10 @@ impl Acceptance {
     /// Of the bandwidth case alone, which has every setting that the others have.
     pub fn plan(&self) -> Result<Plan> {
         Plan::new(None, vec![self.bandwidth(None, false)])
+    }
+
+    pub fn probing(&self) -> Result<Probing> {
+        Ok(Probing { paths: self.path_trial().map(|trial| trial.paths), ..self.plan()?.probing() })
     }
 
     /// Equal among the ranks of a mesh that were started alike.

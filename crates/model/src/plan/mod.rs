@@ -266,6 +266,7 @@ impl Plan {
         Probing {
             pkey_index: paths().next().map_or(0, |path| path.pkey_index),
             rdma_cm: paths().all(|path| *path.rdma_cm && !path.rdma_cm.is_open()),
+            paths: None,
         }
     }
 

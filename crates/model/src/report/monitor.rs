@@ -15,6 +15,10 @@ pub const RTT_BUCKETS_NS: [u64; 9] =
 pub struct WatchedPort {
     pub device: String,
     pub state: String,
+    /// As in "RoCE".
+    pub network: Option<String>,
+    /// The card's model, as in a report.
+    pub part: Option<String>,
     pub link_gbits: Option<f64>,
     pub mtu_bytes: Option<u32>,
     pub pcie: Option<PcieSlot>,

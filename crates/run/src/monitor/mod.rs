@@ -8,6 +8,7 @@ mod ports;
 mod prober;
 mod reception;
 mod retest;
+mod target;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -22,17 +23,20 @@ use ipnet::IpNet;
 use link::control::Token;
 use link::monitor::{GreetingFailure, ListedPeer, MonitorCard, MonitorPort, Station, new_ticket};
 use model::error::{Error, Result, failed};
-use model::hardware::{PathAttr, RailChoice, UnusablePort};
+use model::hardware::{Endpoint, PathAttr, RailChoice, UnusablePort};
 use model::report::monitor::{MonitorFigures, WatchedPort};
 use socket2::Socket;
 
 use self::peers::Peers;
 use self::ports::{PortNews, PortWatcher};
-use self::prober::{Prober, Tag};
+use self::prober::Prober;
+use self::target::Tag;
 
 const TICK: Duration = Duration::from_millis(250);
 /// A peer probes all rails at once. Where the cards' stamps leave the wait out, one waking serves them all.
 const GATHERING: Duration = Duration::from_millis(1);
+/// More than a route takes to fail.
+const LONGEST_STOP: Duration = Duration::from_millis(1500);
 /// Each has about 16 series.
 const MOST_PAIRS: usize = 256;
 const MOST_PEERS: usize = 16;
@@ -43,7 +47,8 @@ pub struct MonitorConfig {
     /// How many UDP source ports a RoCE port takes in turn.
     pub paths: u32,
     pub settings: PathAttr,
-    pub pkey_index: u16,
+    /// Otherwise a limited member of the default partition takes its first full membership.
+    pub pkey_index: Option<u16>,
     /// Empty for any address.
     pub allowed: Vec<IpNet>,
     pub token: Option<Token>,
@@ -64,6 +69,7 @@ pub struct Monitor {
     ports: Vec<WatchedPort>,
     card: Arc<Mutex<Arc<MonitorCard>>>,
     rails: RailChoice,
+    has_given_partition: bool,
     peers: Peers,
     prober: Prober,
     news: Receiver<News>,
@@ -93,6 +99,7 @@ impl Monitor {
             ports: Vec::new(),
             card: Arc::new(Mutex::new(Arc::new(MonitorCard { ticket, ..MonitorCard::default() }))),
             rails: config.selection.named_devices().map_or(RailChoice::All, RailChoice::Devices),
+            has_given_partition: config.pkey_index.is_some(),
             peers: Peers::new(most_peers, (ticket, bound), config.token.clone(), sender.clone()),
             prober: Prober::new(config.paths as u16, MOST_PAIRS / most_peers),
             news,
@@ -110,6 +117,10 @@ impl Monitor {
         self.peers.set_list(listed);
     }
 
+    pub fn has_endpoint(&self, is_it: impl Fn(&Endpoint) -> bool) -> bool {
+        self.card().ports.iter().flat_map(|port| &port.endpoints).any(is_it)
+    }
+
     fn card(&self) -> Arc<MonitorCard> {
         self.card.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -118,6 +129,10 @@ impl Monitor {
     pub fn tick(&mut self, most: Duration) -> Result<()> {
         let (mut fates, latest) = (Vec::new(), Instant::now() + most.min(2 * TICK));
         if Instant::now() >= self.next_tick {
+            // What this process slept through says nothing of the network.
+            if self.next_tick.elapsed() > LONGEST_STOP {
+                self.stations.values_mut().for_each(Station::forget_probes);
+            }
             self.next_tick = (self.next_tick + TICK).max(Instant::now() + TICK / 2);
             self.take_news();
             let served_at = Instant::now();
@@ -175,16 +190,18 @@ impl Monitor {
             }
         }
         self.peers.greet_due(|peer| self.prober.doubt_of(peer));
+        let rearranged = std::mem::take(&mut self.prober.rearranged);
+        self.peers.mark_changed(|peer| rearranged.contains(peer));
         let own = self.card();
         for (peer, theirs) in self.peers.changed() {
             let Some(theirs) = theirs else {
                 self.prober.set_pairs(peer, Vec::new(), None);
                 continue;
             };
-            let known = self.prober.known_pairs(peer);
+            let known = self.prober.answered_pairs(peer);
             let pairs = pairs::between(&own, theirs, &self.rails, &known);
             if pairs.is_empty() && known.is_empty() && !own.ports.is_empty() && !theirs.ports.is_empty() {
-                self.notes.push(format!("peer {peer}: none of its ports fits one here; compare `rdmabench devices`"));
+                self.notes.push(format!("peer {peer}: no port of its fits one here, or is in its partition; compare `rdmabench devices`, or give a --pkey-index"));
             }
             self.prober.set_pairs(peer, pairs, Some(theirs));
         }
@@ -195,7 +212,7 @@ impl Monitor {
         let old = self.card();
         let mut card = MonitorCard { ticket: old.ticket, ..MonitorCard::default() };
         let mut figures = Vec::new();
-        for PortNews { watched, endpoints, unusable, opened, note } in all {
+        for PortNews { watched, endpoints, unusable, opened, note, .. } in all {
             self.notes.extend(note);
             if opened.is_some() || endpoints.is_empty() {
                 self.discard(&watched.device);
@@ -204,7 +221,14 @@ impl Monitor {
             self.stations.extend(station.map(|station| (watched.device.clone(), station)));
             match self.stations.get(&watched.device) {
                 Some(Station { port, .. }) => {
-                    card.ports.push(MonitorPort { endpoints, qpn: port.qpn(), source_ports: port.source_ports.clone() })
+                    let has_left_default_partition =
+                        endpoints[0].port.usual_pkey_index(&endpoints[0].port) != 0 && !self.has_given_partition;
+                    card.ports.push(MonitorPort {
+                        endpoints,
+                        qpn: port.qpn(),
+                        source_ports: port.source_ports.clone(),
+                        has_left_default_partition,
+                    });
                 }
                 None => {
                     card.unusable.push(unusable.unwrap_or_else(|| UnusablePort::not_answering(watched.device.clone())))
@@ -215,7 +239,7 @@ impl Monitor {
         self.ports = figures;
         if card != *old {
             *self.card.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(card);
-            self.peers.mark_all_changed();
+            self.peers.mark_changed(|_| true);
         }
     }
 

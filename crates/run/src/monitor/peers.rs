@@ -195,12 +195,23 @@ impl Peers {
             let is_same =
                 |other: &&Watched| other.peer.name != name && other.card.as_ref().is_some_and(|it| it.ticket == ticket);
             let other = self.watched.values().find(is_same).map(|other| other.peer.name.clone());
-            if ticket == self.own.0 || other.is_some() {
-                notes.extend(
-                    other.map(|other| format!("peer {name}: it is {other} by another name, and is probed as that")),
-                );
-                self.watched.remove(&name);
-                self.aliases.insert(name);
+            // Every host must keep the same one of two names, or the alerts would take them for two peers.
+            let alias = match other {
+                _ if ticket == self.own.0 => Some(name.clone()),
+                Some(other) => {
+                    let mut names = [other, name.clone()];
+                    names.sort_by_key(|name| (name.len(), name.clone()));
+                    let [kept, alias] = names;
+                    notes.push(format!("peer {alias}: it is {kept} by another name, and is probed as that"));
+                    Some(alias)
+                }
+                None => None,
+            };
+            if let Some(alias) = alias {
+                self.watched.remove(&alias);
+                self.aliases.insert(alias);
+            }
+            if self.aliases.contains(&name) {
                 return;
             }
             if self.met() < self.most && self.others.contains(&peer) {
@@ -226,7 +237,7 @@ impl Peers {
                     notes.push(format!("peer {name}: {reason}"));
                 }
                 watched.failure = Some((reason, old.map_or_else(Instant::now, |(_, since)| since)));
-                if matches!(failure, GreetingFailure::Absent) && !watched.has_ended {
+                if failure.shows_that_it_has_ended() && !watched.has_ended {
                     (watched.has_ended, watched.has_changed) = (true, true);
                 }
             }
@@ -237,8 +248,8 @@ impl Peers {
         }
     }
 
-    pub fn mark_all_changed(&mut self) {
-        self.watched.values_mut().for_each(|watched| watched.has_changed = true);
+    pub fn mark_changed(&mut self, has_changed: impl Fn(&String) -> bool) {
+        self.watched.iter_mut().for_each(|(name, watched)| watched.has_changed |= has_changed(name));
     }
 
     /// Those whose ports are to be paired anew, each with its card unless it is not to be probed.

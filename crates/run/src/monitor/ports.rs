@@ -8,9 +8,10 @@ use std::time::Duration;
 use device::Device;
 use device::endpoint::NO_DEVICE;
 use device::verbs::{self, CounterReader, DatagramPort, DatagramSpec, DeviceCall, VerbsDevice};
-use model::error::{Kind, Result, failed, usage};
+use model::error::{Error, Kind, Result, failed, usage};
 use model::hardware::{CounterKind, Endpoint, Port, UnusablePort};
 use model::report::monitor::WatchedPort;
+use model::units::counted;
 
 use super::{MonitorConfig, News};
 
@@ -32,6 +33,8 @@ pub struct PortNews {
     /// It takes the place of the one that was open.
     pub opened: Option<DatagramPort>,
     pub note: Option<String>,
+    /// A setting that it cannot take.
+    refusal: Option<Error>,
 }
 
 #[derive(Default)]
@@ -68,7 +71,8 @@ impl PortWatcher {
             _ if verbs::device_names()?.is_empty() => Err(failed!("{NO_DEVICE}")),
             _ => {
                 self.discover();
-                Ok(self.look())
+                let all = self.look();
+                all.iter().find_map(|news| news.refusal.clone()).map_or(Ok(all), Err)
             }
         }
     }
@@ -96,7 +100,14 @@ impl PortWatcher {
     }
 
     fn discover(&mut self) {
-        self.ports = verbs::discover(self.config.selection.named_devices().as_deref()).unwrap_or_default().ports;
+        let named = self.config.selection.named_devices();
+        self.ports = verbs::discover(named.as_deref()).unwrap_or_default().ports;
+        // A device that has never answered must not go unseen.
+        for name in named.unwrap_or_else(|| verbs::device_names().unwrap_or_default()) {
+            if self.known.len() < MOST_WATCHED && self.ports.iter().all(|port| port.device != name) {
+                self.known.entry(name).or_default();
+            }
+        }
     }
 
     fn look(&mut self) -> Vec<PortNews> {
@@ -136,7 +147,7 @@ impl PortWatcher {
 
 impl PortNews {
     fn of(watched: WatchedPort) -> Self {
-        Self { watched, endpoints: Vec::new(), unusable: None, opened: None, note: None }
+        Self { watched, endpoints: Vec::new(), unusable: None, opened: None, note: None, refusal: None }
     }
 }
 
@@ -148,7 +159,12 @@ fn read(port: Port, open: Option<Arc<VerbsDevice>>, config: &MonitorConfig, plac
         state: port.state.clone(),
         link_gbits: port.link_gbits.filter(|_| port.is_active()),
         pcie: port.attachment.pcie,
-        link_errors: CounterKind::LinkErrors.total(&counters),
+        network: Some(port.network().into()),
+        part: port.attachment.card.part.clone(),
+        link_errors: [CounterKind::LinkErrors.total(&counters), device::audit::errors_after_fec(&port)]
+            .into_iter()
+            .flatten()
+            .reduce(u64::saturating_add),
         retransmits: CounterKind::Retransmits.total(&counters),
         congestion_signals: CounterKind::Congestion.total(&counters),
         ..WatchedPort::default()
@@ -162,7 +178,10 @@ fn read(port: Port, open: Option<Arc<VerbsDevice>>, config: &MonitorConfig, plac
         let kind = port.kind();
         match make_usable(port, open, config, &mut news) {
             Ok(()) => format!("active, {kind}"),
-            Err(error) => format!("active, and not probed: {error}"),
+            Err(error) => {
+                news.refusal = Some(error.clone()).filter(|error| error.option() == Some("--pkey-index"));
+                format!("active, and not probed: {error}")
+            }
         }
     };
     (news, said)
@@ -178,7 +197,11 @@ fn make_usable(port: Port, open: Option<Arc<VerbsDevice>>, config: &MonitorConfi
             first = device.endpoint().clone();
             news.watched.mtu_bytes = Some(first.port.mtu_bytes);
             let port = &first.port;
-            let pkey_index = if config.pkey_index == 0 { port.usual_pkey_index(port) } else { config.pkey_index };
+            let pkey_index = config.pkey_index.unwrap_or_else(|| port.usual_pkey_index(port));
+            if pkey_index >= port.limits.pkeys.max(1) {
+                let (name, keys) = (port.name(), counted(port.limits.pkeys.into(), "partition key"));
+                return Err(usage!("{name} has {keys}, from index 0; lower --pkey-index").about("--pkey-index"));
+            }
             let paths = if port.is_roce() { config.paths } else { 1 };
             let spec = DatagramSpec { paths, receives: RECEIVES, settings: config.settings, pkey_index, sleeps: true };
             news.opened = Some(DatagramPort::open(device, &spec)?);

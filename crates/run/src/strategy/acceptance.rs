@@ -112,7 +112,7 @@ pub fn accept(
     observer: &mut dyn Observer,
 ) -> Result<()> {
     let mut config = config.clone();
-    config.selection.probing = acceptance.plan()?.probing();
+    config.selection.probing = acceptance.probing()?;
     let mut acceptance = acceptance.clone();
     acceptance.names_ports = config.selection.rails != Some(RailChoice::All);
     let acceptance = &acceptance;

@@ -1,4 +1,4 @@
-//! Is this path healthy? Each step needs the ones before it, so the first failure is the cause.
+//! Does this link work? Each step needs the ones before it, so the first failure is the cause.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -308,13 +308,21 @@ fn every_path(
     let (places, names) = (Host::places(hosts), rail.names());
     let ends = [0, 1].map(|side| Place { device: Some(names[side].clone()), ..places[side].host() });
     let again = Reproduction { target: Some(target), settings: Some(trial.settings) };
-    Some(match paths::findings(&[TriedPair { ends, rail: 0, paths: found.clone() }], None, &again).first() {
-        Some(finding) => Err(failed!("from {}, {}", finding.place, printable(&finding.message))),
-        None => {
-            let ports = counted(trial.paths.into(), "UDP source port");
-            Ok(Found::Sure(format!("none is dead, lossy or slow among those of {ports}, each way")))
-        }
-    })
+    Some(
+        match paths::findings(
+            &[TriedPair { ends, rail: 0, gid_index: rail.facts()[0].gid_index, paths: found.clone() }],
+            None,
+            &again,
+        )
+        .first()
+        {
+            Some(finding) => Err(failed!("from {}, {}", finding.place, printable(&finding.message))),
+            None => {
+                let ports = counted(trial.paths.into(), "UDP source port");
+                Ok(Found::Sure(format!("none is dead, lossy or slow among those of {ports}, each way")))
+            }
+        },
+    )
 }
 
 fn largest_packet(path: &mut Path, claimed: u32, largest: &mut Option<u32>) -> Result<String> {

@@ -7,6 +7,7 @@ use device::host::launcher;
 use judge::acceptance::{Reading, check_passed};
 use judge::fabric::{self, HostPorts, RailMap, Survey};
 use model::error::{Error, Kind, Reason, Result, failed, unsupported, usage};
+use model::hardware::GidType;
 use model::plan::Role;
 use model::plan::acceptance::{Acceptance, PortAbilities, Purpose};
 use model::plan::hostlist;
@@ -67,8 +68,9 @@ impl Strategy for FabricAcceptance {
         let facts = || survey.ports.iter().flat_map(|port| &port.facts);
         let (is_software, is_efa) =
             (facts().any(|facts| facts.software || facts.simulated), facts().any(|facts| facts.efa));
+        let has_paths = facts().any(|facts| facts.gid_type == Some(GidType::RoceV2));
         let mut verdict = survey.verdict(
-            &self.acceptance.on(PortAbilities { is_software, is_efa, ..PortAbilities::default() }),
+            &self.acceptance.on(PortAbilities { is_software, is_efa, has_paths, ..PortAbilities::default() }),
             hosts,
             of_hosts,
         );
