@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
+use crate::faults::{LINK_DOWN, LINK_UP};
 use crate::support::*;
 
 /// Modelled hosts with a monitor each, whose lines and metrics go to files.
@@ -201,19 +202,21 @@ fn on_rxe_monitors_outlive_a_peers_restart_and_their_link() {
     let killed = second.start(command);
     await_line(&first, "lines", has_answers(1));
     drop(killed);
-    let _restarted = second.start(command);
+    let restarted = second.start(command);
     // The probes with the old ticket are as a stranger's.
     survivor.await_text("probes get no answer");
     survivor.await_text("has restarted");
     await_line(&first, "lines", has_answers(1));
-    let outage = second.change("ip link set eth0 down", "ip link set eth0 up");
+    let _outage = second.change(LINK_DOWN, LINK_UP);
     await_line(&first, "lines", |line| {
         probes(line).all(|probe| number(&probe["lost"]) > 0.0 && probe["rtt_max_ns"].is_null())
     });
     await_line(&second, "lines", |line| line["ports"][0]["state"] == "down");
-    drop(outage);
+    second.run("ip link set eth0 up").ok();
     await_line(&first, "lines", has_answers(1));
     await_line(&second, "lines", has_answers(1));
+    // The device is made anew for the next test, and must not be open then.
+    drop(restarted);
 }
 
 #[test]
@@ -232,8 +235,8 @@ fn long_on_rxe_monitors_follow_a_new_address_and_a_new_device_and_name_a_path() 
     drop(filter);
     await_line(&first, "lines", |line| probes(line).all(|probe| probe["bad_path"] == false));
     let _moved = second.change(
-        "ip address flush dev eth0 scope global; ip address add 192.0.2.9/24 dev eth0",
-        "ip address flush dev eth0 scope global; ip address add 192.0.2.2/24 dev eth0",
+        "ip -4 address flush dev eth0; ip address add 192.0.2.9/24 dev eth0",
+        "ip -4 address flush dev eth0; ip address add 192.0.2.2/24 dev eth0",
     );
     first.write("peers", "192.0.2.9");
     monitors[0].signal("HUP");

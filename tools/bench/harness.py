@@ -74,7 +74,7 @@ def spread(figures: Sequence[float], digits: int = 2) -> str:
     return f"{middle:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
 
 
-def ratios(ours: Sequence[float], theirs: Sequence[float], digits: int = 2) -> str:
+def ratios(ours: Sequence[float], theirs: Sequence[float], *, digits: int = 2) -> str:
     return spread([own / other for own, other in zip(ours, theirs, strict=True)], digits)
 
 
