@@ -16,7 +16,7 @@ LISTED = 4096
 RAILS = 8
 METRICS = "127.0.0.1:9518"
 SCRAPE_SECONDS = 15
-WINDOWS = 5
+WINDOWS = 4
 WINDOW_SECONDS = 120
 
 
@@ -59,10 +59,18 @@ def monitors(live: int) -> Iterator[tuple[Path, list[int]]]:
                 process.wait()
 
 
-def cpu_seconds(pid: int) -> float:
-    """Of all its threads, the model card's too."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def cpu_seconds(pid: int) -> tuple[float, float]:
+    """Of the monitor's threads, and of the one that stands in for its cards."""
+
+    def of(task: Path) -> float:
+        fields = (task / "stat").read_text().rsplit(")", 1)[1].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    process = Path(f"/proc/{pid}")
+    # It is among the oldest, and the newest may end meanwhile. At the start there is none.
+    tasks = sorted((process / "task").iterdir(), key=lambda task: int(task.name))
+    card = next((of(task) for task in tasks if (task / "comm").read_text() == "modelcard\n"), 0.0)
+    return of(process) - card, card
 
 
 def megabytes(pid: int) -> float:
@@ -84,7 +92,9 @@ def scrape() -> list[str]:
 
 
 def footprint() -> None:
-    heading("Minutes", "Peers probed", "% of a core", "MB", "Mbit/s a port", "Series")
+    heading(
+        "Minutes", "Peers probed", "% of a core", "The model's", "MB", "Mbit/s a port", "Series"
+    )
     with monitors(16) as (folder, (pid, *_)):
         for window in range(1, WINDOWS + 1):
             began, cpu, bits = time.monotonic(), cpu_seconds(pid), bits_sent(folder)
@@ -96,7 +106,10 @@ def footprint() -> None:
             row(
                 f"{(window - 1) * WINDOW_SECONDS // 60} to {window * WINDOW_SECONDS // 60}",
                 str(pairs // RAILS),
-                f"{100 * (cpu_seconds(pid) - cpu) / seconds:.2f}",
+                *(
+                    f"{100 * (now - then) / seconds:.2f}"
+                    for now, then in zip(cpu_seconds(pid), cpu, strict=True)
+                ),
                 f"{megabytes(pid):.1f}",
                 f"{(bits_sent(folder) - bits) / seconds / 1e6:.3f}",
                 f"{len(series):,}",
