@@ -74,6 +74,8 @@ pub struct Monitor {
     prober: Prober,
     news: Receiver<News>,
     next_tick: Instant,
+    /// After a stop, the answers that are owed fill the send queues, and would crowd its own probes out.
+    rests_until: Instant,
     /// For the log, since it was last taken.
     pub notes: Vec<String>,
 }
@@ -104,6 +106,7 @@ impl Monitor {
             prober: Prober::new(config.paths as u16, MOST_PAIRS / most_peers),
             news,
             next_tick: Instant::now(),
+            rests_until: Instant::now(),
             notes: Vec::new(),
         };
         monitor.take_ports(ports);
@@ -132,14 +135,17 @@ impl Monitor {
             // What this process slept through says nothing of the network.
             if self.next_tick.elapsed() > LONGEST_STOP {
                 self.stations.values_mut().for_each(Station::forget_probes);
+                self.rests_until = Instant::now() + LONGEST_STOP;
             }
             self.next_tick = (self.next_tick + TICK).max(Instant::now() + TICK / 2);
             self.take_news();
             let served_at = Instant::now();
             self.on_stations(|_, station| station.serve(&mut fates).and_then(|()| station.take_departures(&mut fates)));
             self.stations.values_mut().for_each(|station| station.expire(served_at, &mut fates));
-            for (device, fault) in self.prober.send_due(&mut self.stations, &mut fates) {
-                self.close(&device, &fault);
+            if Instant::now() >= self.rests_until {
+                for (device, fault) in self.prober.send_due(&mut self.stations, &mut fates) {
+                    self.close(&device, &fault);
+                }
             }
         }
         while let Some(left) = self.next_tick.min(latest).checked_duration_since(Instant::now())
