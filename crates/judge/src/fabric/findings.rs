@@ -108,7 +108,9 @@ impl Survey<'_> {
     fn blame_paths(&self, acceptance: &Acceptance, blames: &mut Vec<Blame>, notes: &mut Vec<String>) {
         let (mut tried, mut kept_idle) = (Vec::new(), BTreeSet::new());
         for (ends, paths) in &self.paths {
-            kept_idle.extend(ends.iter().filter(|_| are_unavoidable(paths)).copied());
+            if are_unavoidable(paths) {
+                kept_idle.extend(*ends);
+            }
             let (first, ends) = (&self.ports[ends[0]], ends.map(|port| self.ports[port].place()));
             let gid_index = first.facts.as_ref().and_then(|facts| facts.gid_index);
             tried.push(TriedPair { ends, rail: first.rail, gid_index, paths: paths.clone() });
@@ -136,8 +138,8 @@ impl Survey<'_> {
         for tier in evidence {
             for node in (0..tier.tier.nodes.len()).filter(|node| !tier.tier.nodes[*node].ports.is_empty()) {
                 for mut fault in describe_node(tier, node) {
-                    if let Some(doubt) =
-                        paths::doubt(acceptance).filter(|_| fault.finding.code != FindingCode::NotMeasured)
+                    if let Some(doubt) = paths::doubt(acceptance)
+                        && fault.finding.code != FindingCode::NotMeasured
                     {
                         (fault.finding, fault.is_its_own) = (fault.finding.followed_by(doubt), false);
                     }

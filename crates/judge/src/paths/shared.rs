@@ -48,7 +48,9 @@ fn passed_by<'a>(pair: &'a TriedPair, topology: Option<&Topology>) -> Vec<Shared
     let common = one.iter().zip(&other).take_while(|(a, b)| a == b).count();
     passed.extend(one[common..].iter().chain(&other[common..]).map(|switch| Shared::Uplinks(*switch)));
     passed.extend((1..=one.len().max(other.len()) - common).map(Shared::Tier));
-    passed.extend(one.last().filter(|_| one == other).map(|leaf| Shared::Inside(*leaf)));
+    if one == other {
+        passed.extend(one.last().copied().map(Shared::Inside));
+    }
     passed
 }
 

@@ -61,7 +61,9 @@ impl<'a> Candidates<'a> {
             && pairs.len() < MOST_SPARES
         {
             pairs.extend(round);
-            pairing.connected.extend(round.iter().filter(|_| takes_each));
+            if takes_each {
+                pairing.connected.extend(round);
+            }
         }
         pairs
     }

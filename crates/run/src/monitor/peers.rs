@@ -255,7 +255,7 @@ impl Peers {
     /// Those whose ports are to be paired anew, each with its card unless it is not to be probed.
     pub fn changed(&mut self) -> impl Iterator<Item = (&str, Option<&MonitorCard>)> {
         self.watched.iter_mut().filter_map(|(name, watched)| {
-            let card = watched.card.as_ref().filter(|_| !watched.has_ended);
+            let card = if watched.has_ended { None } else { watched.card.as_ref() };
             std::mem::take(&mut watched.has_changed).then_some((name.as_str(), card))
         })
     }

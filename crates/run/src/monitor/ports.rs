@@ -157,7 +157,7 @@ fn read(port: Port, open: Option<Arc<VerbsDevice>>, config: &MonitorConfig, plac
     let mut news = PortNews::of(WatchedPort {
         device: port.name(),
         state: port.state.clone(),
-        link_gbits: port.link_gbits.filter(|_| port.is_active()),
+        link_gbits: if port.is_active() { port.link_gbits } else { None },
         pcie: port.attachment.pcie,
         network: Some(port.network().into()),
         part: port.attachment.card.part.clone(),
