@@ -113,7 +113,9 @@ fn a_slow_link_that_makes_progress_is_no_fault() {
 fn loss_is_reported_on_every_transport() {
     let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
-    let _lossy = second.change(&format!("{ROCE_ONLY} netem loss 1%"), HEAL);
+    // Only packets of 512 to 1,023 bytes, which leaves out those that try the ports before a run.
+    let streams_only = ROCE_ONLY.replace("flowid", "match u16 0x200 0xfe00 at 2 flowid");
+    let lossy = second.change(&format!("{streams_only} netem loss 1%"), HEAL);
     let stream = |transport: &str| {
         second.measure(&format!("bw send {target} -c {transport} -s 512 -t 8 -n 2000 -r 2048 --warmup 0"))["results"][0]
             .take()
@@ -130,6 +132,8 @@ fn loss_is_reported_on_every_transport() {
         assert_eq!([&result["lost_messages"], &result["messages"]].map(number), [lost, 2000.0 - lost]);
         assert!(warns(&result, "loss"));
     }
+    drop(lossy);
+    let _lossy = second.change(&format!("{ROCE_ONLY} netem loss 1%"), HEAL);
     let ping_pong = &second.measure(&format!("lat send {target} -c ud -n 1000 --warmup 0"))["results"][0];
     assert_eq!(number(&ping_pong["latency"]["count"]) + number(&ping_pong["lost_messages"]), 1000.0);
     second.run(&format!("rdmabench check {target}")).exits(1).says(&["FAILED  error counters", "sent again"]);
