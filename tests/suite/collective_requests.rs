@@ -10,7 +10,7 @@ const SIZES: &str = "3K,96K,768K,3M,12M,48M,192M";
 /// Rank 0's events, for each of the last `cases` that made queue pairs.
 fn requests(place: &Place, cases: usize) -> Vec<Vec<Value>> {
     let events: Vec<Value> = place.read("w0").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(events.iter().all(|event| event["event"] != "fault"));
+    assert_eq!(events.iter().find(|event| event["event"] == "fault"), None);
     let runs = events.chunk_by(|_, next| next["event"] != "qp");
     let of_run = |run: &[Value]| Vec::from_iter(run.iter().filter(|event| event["event"] == "request").cloned());
     let all = Vec::from_iter(runs.map(of_run).filter(|requests| !requests.is_empty()));

@@ -167,6 +167,8 @@ pub fn run(rank: &Rank, group: &Group, order: &Order, how: Probing) -> Result<Ve
     for (flow, end) in posted {
         settle(flow, end.await_completion(deadline))?;
     }
+    // Their other writes may still be under way, and must not outlive the queue pairs that they are for.
+    ends.retain(|(_, role, .., end)| *role == Role::Server || end.qps == 1);
     team.exchange::<()>(Vec::new(), Patience::Short, &check)?;
     Ok(order.flows.iter().map(|flow| team.fault(flow.id)).collect())
 }
