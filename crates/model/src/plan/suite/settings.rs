@@ -63,8 +63,9 @@ pub struct Overrides(pub(super) Vec<SuiteKey>);
 
 impl Args for Overrides {
     fn augment_args(command: Command) -> Command {
+        let ours = options_of::<VerbOptions>();
         VerbOptions::augment_args(command).mut_args(|option| {
-            let is_ours = keys(&options_of::<VerbOptions>()).any(|key| option.get_id() == key);
+            let is_ours = keys(&ours).any(|key| option.get_id() == key);
             if is_ours { option.hide_short_help(true) } else { option }
         })
     }
