@@ -48,6 +48,7 @@ contents:
   - { src: usr/share/zsh/site-functions/_rdmabench, dst: /usr/share/zsh/site-functions/_rdmabench, packager: rpm }
   - { src: usr/share/zsh/site-functions/_rdmabench, dst: /usr/share/zsh/vendor-completions/_rdmabench, packager: deb }
   - { src: changelog.Debian.gz, dst: /usr/share/doc/rdmabench/changelog.Debian.gz, packager: deb }
+  - { src: lintian-overrides, dst: /usr/share/lintian/overrides/rdmabench, packager: deb }
   - { dst: /usr/share/doc/rdmabench, type: dir, packager: rpm }
   - { dst: /usr/share/doc/rdmabench/docs, type: dir, packager: rpm }
   - { dst: /usr/share/doc/rdmabench/docs/concepts, type: dir, packager: rpm }

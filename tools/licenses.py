@@ -10,6 +10,12 @@ from pathlib import Path
 LICENSE_FILE = re.compile(r"LICEN[CS]E|COPYING|COPYRIGHT|NOTICE", re.IGNORECASE)
 # Debian has this text on every host, and asks that packages refer to it.
 APACHE = "Apache License 2.0, as in /usr/share/common-licenses/Apache-2.0 or LICENSE-APACHE."
+# Some crates have it after another licence, in one file.
+APACHE_TEXT = re.compile(
+    r" *Apache License\s+Version 2\.0, January 2004.*?(END OF TERMS AND CONDITIONS|\Z)"
+    r"(\s+APPENDIX: How to apply.*?limitations under the License\.)?",
+    re.DOTALL,
+)
 
 
 def cargo(*arguments: str) -> str:
@@ -20,8 +26,7 @@ def cargo(*arguments: str) -> str:
 def texts_in(folder: Path) -> list[str]:
     files = [path for path in sorted(folder.iterdir()) if LICENSE_FILE.match(path.name)]
     texts = [path.read_text(errors="replace").strip() for path in files if path.is_file()]
-    is_apache = re.compile(r"\s*Apache License\s+Version 2\.0").match
-    return [APACHE if is_apache(text) else text for text in texts]
+    return [APACHE_TEXT.sub(APACHE, text) for text in texts]
 
 
 def main(target: str) -> None:
