@@ -74,7 +74,7 @@ fn long_a_good_link_passes_20_times_of_20() {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn every_rail_is_judged_and_a_bad_one_stops_no_other() {
-    let place = here();
+    let place = shared::here();
     let host = |number, devices: &str| {
         format!("MODELCARD_HOST={number} MODELCARD_GPUS=cuda,count=2 MODELCARD_DEVICES='{devices}' modelcard rdmabench")
     };
@@ -135,10 +135,10 @@ fn on_rxe_a_clean_link_passes_and_a_little_loss_fails() {
 fn a_throttled_link_fails_and_check_shows_its_rate() {
     let (first, second) = guests();
     let (_server, target) = first.serve("");
-    let _slow = second.change(&format!("{ROCE_ONLY} netem rate 5mbit"), HEAL);
-    let accept = format!("rdmabench accept {target} -D 1s --skip stalls,counters --expect 'gbits_per_sec>=0.006'");
+    let _slow = second.change(&format!("{ROCE_ONLY} netem rate 15mbit"), HEAL);
+    let accept = format!("rdmabench accept {target} -D 1s --skip stalls,counters --expect 'gbits_per_sec>=0.018'");
     assert!(verdict_of(&second, &accept, 3).contains(&"slow rxe0".into()));
-    assert_within(&second.run(&format!("rdmabench check {target} --json")).ok().json()["gbits_per_sec"], 0.001, 0.005);
+    assert_within(&second.run(&format!("rdmabench check {target} --json")).ok().json()["gbits_per_sec"], 0.003, 0.015);
 }
 
 #[test]

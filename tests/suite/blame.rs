@@ -60,11 +60,11 @@ fn long_a_lack_of_cores_drains_nobody_20_times_of_20() {
 #[ignore = "slow; scripts/test runs it"]
 fn another_job_on_the_link_drains_nobody() {
     let place = here();
-    let host = |number| format!("MODELCARD_PACE=2000 MODELCARD_HOST={number} modelcard rdmabench");
+    let host = |number| format!("MODELCARD_PACE=500 MODELCARD_HOST={number} modelcard rdmabench");
     let (_server, target) = place.serve_with(&host(1), "");
     let job = place.start(&format!("{} bw write {target} -b -t 8 -D 10min --wait event", host(9)));
     job.await_text("server:");
-    run_all(&place, &mesh(3, host, "-D 200ms --expect 'gbits_per_sec>=0.045%' --skip stalls,latency"))
+    run_all(&place, &mesh(3, host, "-D 200ms --expect 'gbits_per_sec>=0.18%' --skip stalls,latency"))
         .exits(3)
         .says(&["not_measured: node1 mlx5_0: other traffic was using the port"]);
     assert_nobody_is_blamed(&place.json("r.json"));

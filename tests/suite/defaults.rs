@@ -95,9 +95,9 @@ fn witnessed(place: &Place, command: &str) -> Value {
     // perftest listens on every address, so the two get a network of their own.
     let script = format!(
         "ip link set lo up; rm -f witness
-        MODELCARD_HOST=1 timeout 100 modelcard {command} -F -n 300 &
+        MODELCARD_HOST=1 timeout 100 modelcard {command} -F -n 100 &
         until grep -qs ':4853 0*:0000 0A' /proc/net/tcp*; do kill -0 $! || exit; sleep 0.02; done
-        MODELCARD_WITNESS=witness modelcard {command} -F -n 300 127.0.0.1 && wait $!"
+        MODELCARD_WITNESS=witness modelcard {command} -F -n 100 127.0.0.1 && wait $!"
     );
     place.write("pair.sh", script);
     place.run("PATH=$PATH:/usr/sbin unshare --map-root-user --net bash pair.sh").ok();

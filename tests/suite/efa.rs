@@ -51,7 +51,8 @@ fn long_writes_verify_out_of_order_with_a_newer_library() {
     hosts.run("bw write -I 8").exits(2).says(&["takes only sends inline"]);
     hosts.run("check").ok().says(&["8928 bytes pass both ways", "writes carry"]);
     let report = hosts.measure(&format!("accept {ANY_PACE}"));
-    assert_eq!(results(&report).last().unwrap()["params"]["op"], "write");
+    let stream = results(&report).iter().find(|result| result["name"] == "bandwidth out").unwrap();
+    assert_eq!(stream["params"]["op"], "write");
 }
 
 #[test]

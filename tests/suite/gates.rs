@@ -118,7 +118,7 @@ fn a_night_that_left_no_result_fails_until_a_later_one_has() {
 #[test]
 #[ignore = "needs mpirun; scripts/test runs it"]
 fn an_acceptance_is_followed_by_host_and_port_and_its_fail_never_passes() {
-    let place = here();
+    let place = shared::here();
     let accept =
         |devices: &str| on_hosts(&place, 3, &format!("d=(ib,net=0 ib,net=1); {devices}"), &format!("accept {UNTIMED}"));
     accept("").ok();

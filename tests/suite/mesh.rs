@@ -84,8 +84,8 @@ fn every_pattern_runs_under_mpirun_on_shm() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_suite_runs_under_mpirun_on_rxe() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_suite_runs_under_mpirun_on_rxe() {
     let (guest, _) = guests();
     guest.write("s.toml", "[defaults]\niters = 10\nverify = true\n[[case]]\nscenario = 'lat'\nop = 'send'\n[[case]]\nscenario = 'bw'\nop = 'read'\nsize = '4K'");
     guest.run(&format!("{MPIRUN} rdmabench mesh run s.toml --coordinator 192.0.2.1 --json r.json")).ok();
@@ -104,8 +104,8 @@ fn a_slow_rank_is_named() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_slow_link_between_two_guests_is_named() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn a_slow_link_between_two_guests_is_named() {
     let (first, second) = guests();
     let _slow = second.change(&format!("{} netem rate 2mbit", crate::faults::ROCE_ONLY), crate::faults::HEAL);
     let command = |rank| {

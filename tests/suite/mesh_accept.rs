@@ -27,7 +27,7 @@ pub const UNTIMED: &str = "-D 50ms --skip stalls,latency --tolerance 100% --expe
 #[test]
 #[ignore = "needs mpirun; scripts/test runs it"]
 fn dead_and_absent_ports_are_named_and_their_partners_are_not() {
-    let place = here();
+    let place = shared::here();
     let devices =
         "d=(ib,net=0 ib,net=1); case $r in 1) d[0]+=,dies=1;; 2) d=(ib,net=1 ib,net=0);; 4) d[1]+=,down;; esac";
     let ran = on_hosts(&place, 5, devices, &format!("accept {UNTIMED} --exclude-file drain")).exits(3);
@@ -61,7 +61,7 @@ fn two_faults_among_8_hosts_of_4_rails_are_named() {
 #[test]
 #[ignore = "needs mpirun; scripts/test runs it"]
 fn with_a_topology_a_switch_is_named_and_no_host_is_drained() {
-    let place = here();
+    let place = shared::here();
     place.write(
         "topology.conf",
         "SwitchName=a Nodes=node[0-3]\nSwitchName=b Nodes=node[4-7]\nSwitchName=top Switches=a,b\n",
@@ -86,7 +86,7 @@ fn with_a_topology_a_switch_is_named_and_no_host_is_drained() {
 #[test]
 #[ignore = "needs mpirun; scripts/test runs it"]
 fn what_every_host_shares_drains_none() {
-    let place = here();
+    let place = shared::here();
     place.write("drain", "node7");
     for (options, said) in [("--rails mlx5_9", "no rank can take part"), ("--gpu cuda", "no flow can run")] {
         assert_ne!(

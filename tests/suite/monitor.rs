@@ -195,7 +195,7 @@ fn bad_peers_are_named_while_the_rest_go_on_and_a_signal_renews_the_list() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn on_rxe_monitors_outlive_a_peers_restart_and_their_link() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let command = "rdmabench monitor --peers 192.0.2.[1-2] --paths 16 --jsonl lines --interval 400ms";
     let survivor = first.start(command);
     survivor.await_text("no monitor listens there");

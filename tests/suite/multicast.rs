@@ -90,8 +90,8 @@ fn perftest_is_a_peer_in_both_roles() {
 
 /// perftest does not tell the kernel of its group, so the test does.
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_perftest_is_a_peer_between_guests() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn perftest_is_a_peer_between_guests() {
     let join = "ip address add 239.192.0.1/32 dev $(cat /sys/class/infiniband/*/parent) autojoin";
     guests().0.run(join).ok();
     on_rxe(&[&format!("ib_send_bw -g -x 1 {IPV4_GROUP} -s 64 -n 20")]);

@@ -101,7 +101,7 @@ fn a_check_and_any_run_say_when_only_some_paths_fail() {
 #[test]
 #[ignore = "needs mpirun; scripts/test runs it"]
 fn in_a_mesh_bad_paths_drain_nobody_and_hide_no_dead_port() {
-    let place = here();
+    let place = shared::here();
     place.write(
         "tree",
         "SwitchName=left Nodes=node[0-1]\nSwitchName=right Nodes=node[2-3]\nSwitchName=top Switches=left,right\n",
@@ -119,9 +119,9 @@ fn in_a_mesh_bad_paths_drain_nobody_and_hide_no_dead_port() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_a_mesh_that_tries_one_path_drains_nobody_for_it() {
-    let place = here();
+#[ignore = "needs mpirun; scripts/test runs it"]
+fn a_mesh_that_tries_one_path_drains_nobody_for_it() {
+    let place = shared::here();
     let devices = "d=(roce); case $r in 1) d[0]+=,deadpath=1/4;; esac";
     for option in ["--flow-label 5", "--paths 1"] {
         on_hosts(&place, 4, devices, &format!("accept {UNTIMED} {option}")).exits(3);

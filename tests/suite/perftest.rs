@@ -22,8 +22,8 @@ fn both_ends(first: &Place, second: &Place, folder: &str, command: &str) -> [Ran
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_one_parser_reads_perftests_output_and_ours() {
+#[ignore = "needs the rxe lab; scripts/test runs it"]
+fn one_parser_reads_perftests_output_and_ours() {
     let (first, second) = shared::guests();
     first.run(INSTALL).ok();
     second.run(INSTALL).ok();

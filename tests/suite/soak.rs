@@ -89,8 +89,8 @@ fn a_soak_never_rests_its_link() {
 }
 
 #[test]
-#[ignore = "long; `just test-long` runs it"]
-fn long_prometheus_scrapes_a_soak_and_has_its_rate() {
+#[ignore = "needs Prometheus; scripts/test runs it"]
+fn prometheus_scrapes_a_soak_and_has_its_rate() {
     let place = here();
     let tools =
         place.run("source $ROOT/scripts/lib/setup.sh; unpacked prometheus").ok().stdout.trim().to_owned() + "/usr/bin";
@@ -201,7 +201,7 @@ fn a_soak_does_not_go_around_a_dead_rail() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn a_soak_on_rxe_lives_through_its_link_going_down() {
-    let (first, second) = guests();
+    let (first, second) = shared::guests();
     let (_server, target) = first.serve("");
     let client = second.start(&format!(
         "rdmabench bw write {target} -s 4K -t 8 -D 10min --keep-going --timeout 3s --jsonl r.jsonl --json r.json"

@@ -40,7 +40,7 @@ const MEASURING: [&str; 12] = [
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn every_table_fits_and_so_does_its_report() {
-    let place = here();
+    let place = shared::here();
     for command in MEASURING {
         for command in [&format!("{command} --local -d shm --json r.json"), "show r.json", "compare r.json r.json"] {
             let lines = on_terminal(&place, &format!("rdmabench {command}"));
