@@ -2,7 +2,7 @@
 
 use model::error::Result;
 
-use super::Sge;
+use super::{SendWr, Sge};
 
 /// Moves each copy of a request on to the next slot, in local and remote memory alike.
 /// Inline data is read from the first slot alone, where the cycle admits the request.
@@ -70,7 +70,7 @@ impl SlotCycle {
     }
 }
 
-/// What a request names as it was last set, from which [`super::SendWr::move_to_next_slot`] counts.
+/// What a request names as it was last set, from which [`SendWr::move_to_next_slot`] counts.
 #[derive(Clone, Copy, Default)]
 pub(super) struct FirstSlot {
     pub local: Sge,
@@ -104,26 +104,31 @@ pub struct Burst<F> {
     pub id_of: F,
 }
 
+/// What the id of one of [`Copies`] may get in it.
+pub const COPY_MARK: u64 = 1 << 63;
+
 /// Copies of one request for one doorbell. Unlike a [`Burst`] it needs no setting up, and so suits a shallow queue.
-pub struct Copies {
+pub struct Copies<Wr> {
+    /// It suits the slots, and never changes.
+    pub(super) wr: Wr,
     pub(super) len: u64,
     pub(super) signal_every: u64,
     /// Posting moves it on.
-    pub slots: SlotCycle,
+    pub(super) slots: SlotCycle,
     /// The ids count up from this one.
     pub first_id: u64,
-    /// The request with this id also gets [`Self::MARK`] in it.
+    /// The request with this id also gets [`COPY_MARK`] in it.
     pub marked_id: u64,
 }
 
-impl Copies {
-    pub const MARK: u64 = 1 << 63;
-
-    /// `None` unless the list is a whole number of series, of each of which the last request is signaled.
-    pub fn new(len: u32, signal_every: u32, slots: SlotCycle) -> Option<Self> {
-        let copies =
-            Self { len: len.into(), signal_every: signal_every.into(), slots, first_id: 0, marked_id: u64::MAX };
-        (len > 0 && len.is_multiple_of(signal_every)).then_some(copies)
+impl<Wr: SendWr> Copies<Wr> {
+    /// `None` unless the request suits the slots, and the list is a whole number of series, of each of which the last
+    /// request is signaled.
+    pub fn new(wr: Wr, len: u32, signal_every: u32, slots: SlotCycle) -> Option<Self> {
+        if len == 0 || !len.is_multiple_of(signal_every) || !wr.suits_copies(&slots) {
+            return None;
+        }
+        Some(Self { wr, len: len.into(), signal_every: signal_every.into(), slots, first_id: 0, marked_id: u64::MAX })
     }
 
     #[inline(always)]
@@ -132,7 +137,7 @@ impl Copies {
             return id;
         }
         stay_a_branch();
-        id | Self::MARK
+        id | COPY_MARK
     }
 }
 

@@ -49,6 +49,12 @@ pub trait DataPath: Sized + Send + 'static {
         outcome_of(|found| self.poll_send_cq(found))
     }
 
+    /// As [`Self::poll_one_send`], for a receive.
+    #[inline(always)]
+    fn poll_one_receive(&mut self) -> Result<Option<Result<u64, WcError>>> {
+        outcome_of(|found| self.poll_recv_cq(found))
+    }
+
     #[inline(always)]
     fn post_send(&mut self, qp: usize, list: &mut [Self::SendWr]) -> Result<()> {
         self.send_queue(qp)?.post(list)
@@ -91,7 +97,7 @@ pub trait SendQueue<Wr> {
 
     /// Returns false, and posts nothing, where the data path has no quicker way than [`Self::post`].
     #[inline(always)]
-    fn post_copies(&mut self, _wr: &Wr, _copies: &mut Copies) -> Result<bool> {
+    fn post_copies(&mut self, _copies: &mut Copies<Wr>) -> Result<bool> {
         Ok(false)
     }
 
@@ -121,6 +127,10 @@ pub trait SendWr: Send {
     /// For a request whose ranges were set to the cycle's first slot. It is much cheaper than setting them again.
     /// Returns false, and changes nothing, where the cycle does not admit the request.
     fn move_to_next_slot(&mut self, slots: &mut SlotCycle) -> bool;
+    /// Whether it can be posted as [`Copies`] that go through these slots.
+    fn suits_copies(&self, _slots: &SlotCycle) -> bool {
+        false
+    }
     fn set_solicited(&mut self, solicited: bool);
     fn set_immediate(&mut self, value: u32);
     /// For atomics only.

@@ -29,7 +29,7 @@ use std::sync::Arc;
 use model::hardware::{Counters, Endpoint};
 
 pub use self::blocks::BlockTable;
-pub use self::burst::{Burst, Copies, SlotCycle};
+pub use self::burst::{Burst, COPY_MARK, Copies, SlotCycle};
 pub use self::connector::{CmAddress, CmListening, Connector, Deadline, QpAddress, QpPath, TargetAddress};
 use self::data_path::InlineSource;
 pub use self::data_path::{DataPath, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};

@@ -100,14 +100,18 @@ impl<P: DataPath> Loopback<P> {
             responder.path.post_recv(0, &mut receive)?;
         }
         let immediate = if posting == Posting::Alone { round as u32 } else { u32::MAX };
-        let mut request = [requester.path.new_send_wr(op)];
         let inline = if is_inline && !op.fetches() { source.host_view() } else { None };
-        request[0].set_local(requester.region.local().part(0, size), inline);
-        request[0].set_remote(responder.region.remote().part(0, size));
-        request[0].set_immediate(immediate);
-        if op.is_atomic() {
-            request[0].set_operands(0, 0);
-        }
+        let [request, to_copy] = [(); 2].map(|()| {
+            let mut wr = requester.path.new_send_wr(op);
+            wr.set_local(requester.region.local().part(0, size), inline);
+            wr.set_remote(responder.region.remote().part(0, size));
+            wr.set_immediate(immediate);
+            if op.is_atomic() {
+                wr.set_operands(0, 0);
+            }
+            wr
+        });
+        let mut request = [request];
         let is_signaled = |id: &u64| (ids.end - id) % 2 == 1;
         let mut posted = ids.start;
         if *has_events {
@@ -125,9 +129,9 @@ impl<P: DataPath> Loopback<P> {
             };
             requester.path.send_queue(0)?.post_burst(&request[0], &mut burst)?;
             posted = burst.next;
-        } else if let (Posting::Copies, Some(mut copies)) = (posting, Copies::new(DEPTH, 2, SlotCycle::FIXED)) {
+        } else if let (Posting::Copies, Some(mut copies)) = (posting, Copies::new(to_copy, DEPTH, 2, SlotCycle::FIXED)) {
             copies.first_id = ids.start;
-            if requester.path.send_queue(0)?.post_copies(&request[0], &mut copies)? {
+            if requester.path.send_queue(0)?.post_copies(&mut copies)? {
                 posted = ids.end;
             }
         }

@@ -1,6 +1,6 @@
 //! Keeping receive queues full, and polling for what arrives in them.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
 use device::host::clock::{Clock, Ticks};
@@ -20,7 +20,10 @@ pub fn most_ready_receives(queues: usize) -> usize {
 
 /// Finds arrived messages. The caller times or answers each before releasing it, since that may be slow.
 pub trait ArrivalPoller<P> {
-    /// See [`LoneArrivals`].
+    /// Whether [`Self::lone`] may be called, if there is one queue pair with one message in flight.
+    fn can_go_alone(&self) -> bool {
+        true
+    }
     fn lone(&mut self) -> impl LoneArrivals<P>;
     /// Returns how many were found. The other methods take an index among those.
     fn poll(&mut self, path: &mut P) -> Result<usize>;
@@ -320,21 +323,27 @@ fn first_cause<P: DataPath>(path: &mut P, failure: Option<WcError>, qp: usize) -
     failure.explain("receive", qp)
 }
 
-impl<P: DataPath> LoneArrivals<P> for &mut Receiver<P> {
+/// Posts the same receive again and again.
+struct LoneReceiver<'a, P: DataPath> {
+    wr: &'a mut P::RecvWr,
+    marker: Option<&'a AtomicU8>,
+    received: &'a mut u64,
+}
+
+impl<P: DataPath> LoneArrivals<P> for LoneReceiver<'_, P> {
     #[inline(always)]
     fn poll_lone(&mut self, path: &mut P) -> Result<Option<u8>> {
-        let batch = &mut self.batch[..1];
-        if path.poll_recv_cq(batch)? == 0 {
-            return Ok(None);
+        match path.poll_one_receive()? {
+            None => Ok(None),
+            Some(Ok(found)) if found == id(0, 0) => Ok(Some(self.marker.map_or(0, |byte| byte.load(Ordering::Acquire)))),
+            Some(outcome) => Err(first_cause(path, outcome.err(), 0)),
         }
-        check(path, &batch[0], 1)?;
-        Ok(Some(if self.marker_view.is_some() { self.marker(0) } else { 0 }))
     }
 
     #[inline(always)]
     fn release_lone(&mut self, path: &mut P) -> Result<()> {
-        self.received += 1;
-        self.replace(path, 0, 1)
+        *self.received += 1;
+        path.post_recv(0, std::slice::from_mut(self.wr))
     }
 }
 
@@ -345,10 +354,17 @@ fn check<P: DataPath>(path: &mut P, completion: &P::Completion, queues: usize) -
 }
 
 impl<P: DataPath> ArrivalPoller<P> for Receiver<P> {
+    fn can_go_alone(&self) -> bool {
+        let has_one_receive = self.slots.layout.slots == 1 && self.spec.post_list == 1;
+        has_one_receive && self.credits.is_none() && self.verifier.is_none()
+    }
+
     #[inline(always)]
     fn lone(&mut self) -> impl LoneArrivals<P> {
-        self
+        let marker = self.marker_view.as_ref().map(|view| view.byte(self.slots.offset(0, 0) + self.slots.layout.size - 1));
+        LoneReceiver::<P> { wr: &mut self.recv_queues[0].lists[0], marker, received: &mut self.received }
     }
+
     #[inline(always)]
     fn poll(&mut self, path: &mut P) -> Result<usize> {
         let found = path.poll_recv_cq(&mut self.batch[..])?;

@@ -102,16 +102,16 @@ pub fn copies_count_their_ids_up_and_move_through_their_slots<P: DataPath>(subje
         let mut wr = pair.wr(Opcode::Write, 30, false);
         wr.set_local(pair.near.memory.local().part(0, 30), pair.near.inline_source(is_inline));
         let slots = SlotCycle::over(pair.near.memory.local().part(0, 5 * STRIDE), STRIDE);
-        let Some(mut copies) = Copies::new(len, every, slots) else { continue };
+        let Some(mut copies) = Copies::new(wr, len, every, slots) else { continue };
         for first in (0..40).step_by(len as usize) {
             let (numbers, marked) = (first..first + u64::from(len), first + u64::from(every) - 1);
             pair.far.memory.buffer().clear(0, LEN)?;
             (copies.first_id, copies.marked_id) = (first, marked);
-            if !pair.near.path.send_queue(0)?.post_copies(&wr, &mut copies)? {
+            if !pair.near.path.send_queue(0)?.post_copies(&mut copies)? {
                 break;
             }
             for id in (marked..numbers.end).step_by(every as usize) {
-                ensure_eq!(pair.near.sent()?.id(), if id == marked { id | Copies::MARK } else { id });
+                ensure_eq!(pair.near.sent()?.id(), if id == marked { id | crate::COPY_MARK } else { id });
             }
             let mut expected = vec![0; LEN];
             for start in numbers.map(|number| number as usize % 5 * STRIDE) {

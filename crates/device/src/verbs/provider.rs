@@ -104,6 +104,11 @@ impl<A: SendApi> DataPath for ProviderDataPath<A> {
     }
 
     #[inline(always)]
+    fn poll_one_receive(&mut self) -> Result<Option<Result<u64, WcError>>> {
+        self.set.recv_cqs.poll_one()
+    }
+
+    #[inline(always)]
     fn poll_recv_cq(&mut self, completions: &mut [VerbsCompletion]) -> Result<usize> {
         self.set.recv_cqs.poll(completions)
     }

@@ -150,6 +150,11 @@ impl SendWr for VerbsSendWr {
         true
     }
 
+    fn suits_copies(&self, slots: &SlotCycle) -> bool {
+        let sys::ibv_sge { addr, length, .. } = self.only_sge;
+        self.post_copies.is_some() && slots.admits(addr, length.into(), self.is_inline())
+    }
+
     #[inline]
     fn set_solicited(&mut self, solicited: bool) {
         self.set_flag(SendFlags::IBV_SEND_SOLICITED, solicited);

@@ -156,13 +156,13 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
     }
 
     #[inline(always)]
-    fn post_copies(&mut self, wr: &VerbsSendWr, copies: &mut Copies) -> Result<bool> {
-        let Some(functions) = wr.post_copies else { return Ok(false) };
-        // SAFETY: as in `post`.
+    fn post_copies(&mut self, copies: &mut Copies<VerbsSendWr>) -> Result<bool> {
+        // SAFETY: as in `post`. A request that suits copies has their functions.
         let code = unsafe {
+            let functions = copies.wr.post_copies.unwrap_unchecked();
             match self.destination {
-                None => functions[0](self.raw, None, wr, copies),
-                destination => functions[1](self.raw, destination, wr, copies),
+                None => functions[0](self.raw, None, copies),
+                destination => functions[1](self.raw, destination, copies),
             }
         };
         if code == 0 { Ok(true) } else { not_posted(self.qp, code) }

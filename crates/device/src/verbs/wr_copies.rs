@@ -11,9 +11,9 @@ use crate::Copies;
 /// Returns the provider's code, or [`UNSUITED`] if it has posted nothing.
 ///
 /// # Safety
-/// The queue pair is live and borrowed, has the functions that all verbs need, and has that destination. The request is
-/// the one that holds this function.
-pub type PostCopies = unsafe fn(*mut sys::ibv_qp_ex, Option<&Destination>, *const VerbsSendWr, *mut Copies) -> i32;
+/// The queue pair is live and borrowed, has the functions that all verbs need, and has that destination. The copies are
+/// of the request that holds this function.
+pub type PostCopies = unsafe fn(*mut sys::ibv_qp_ex, Option<&Destination>, *mut Copies<VerbsSendWr>) -> i32;
 
 pub const UNSUITED: i32 = i32::MIN;
 
@@ -41,32 +41,34 @@ pub fn functions_for(verb: opcode::Type, is_inline: bool) -> &'static [PostCopie
 unsafe fn post<const VERB: opcode::Type, const IS_INLINE: bool, const IS_ADDRESSED: bool>(
     qp: *mut sys::ibv_qp_ex,
     destination: Option<&Destination>,
-    wr: *const VerbsSendWr,
-    copies: *mut Copies,
+    copies: *mut Copies<VerbsSendWr>,
 ) -> i32 {
     // SAFETY: see `PostCopies`. The verb says which member of each union is set, and the cycle admits the SGE.
     unsafe {
-        let sge = &raw const (*wr).only_sge;
-        if !has_verb(&*qp, VERB) || !(*copies).slots.admits((*sge).addr, (*sge).length.into(), IS_INLINE) {
+        if !has_verb(&*qp, VERB) {
             return UNSUITED;
         }
+        let wr = &raw const (*copies).wr;
         let (mut id, mut offset) = ((*copies).first_id.wrapping_sub(1), (*copies).slots.offset);
-        (*qp).wr_id = (*copies).first_id;
+        let last_id = id.wrapping_add((*copies).len);
+        ((*qp).wr_id, (*qp).wr_flags) = ((*copies).first_id, (*wr).flags | SIGNALED);
         (*qp).wr_start.unwrap_unchecked()(qp);
         loop {
             let mut unsignaled = (*copies).signal_every - 1;
-            (*qp).wr_flags = (*wr).flags;
-            while unsignaled > 0 {
-                write::<VERB, IS_INLINE, IS_ADDRESSED>(qp, destination, wr, offset);
-                offset = (*copies).slots.after(offset);
-                unsignaled -= 1;
+            if unsignaled > 0 {
+                (*qp).wr_flags &= !SIGNALED;
+                while unsignaled > 0 {
+                    write::<VERB, IS_INLINE, IS_ADDRESSED>(qp, destination, wr, offset);
+                    offset = (*copies).slots.after(offset);
+                    unsignaled -= 1;
+                }
+                (*qp).wr_flags |= SIGNALED;
             }
             id = id.wrapping_add((*copies).signal_every);
             (*qp).wr_id = (*copies).with_mark(id);
-            (*qp).wr_flags |= SIGNALED;
             write::<VERB, IS_INLINE, IS_ADDRESSED>(qp, destination, wr, offset);
             offset = (*copies).slots.after(offset);
-            if id.wrapping_sub((*copies).first_id) == (*copies).len - 1 {
+            if id == last_id {
                 (*copies).slots.offset = offset;
                 return (*qp).wr_complete.unwrap_unchecked()(qp);
             }

@@ -11,7 +11,7 @@ use model::hardware::Opcode;
 
 pub use self::hooks::SendHooks;
 use self::queue::{QpSender, move_to_next_slot};
-use self::timer::{PostTimer, TIMED, plain_id, qp_of};
+use self::timer::{PostTimer, TIMED, are_of_one_qp, plain_id, qp_of};
 use super::{Meter, SendWindow};
 
 /// A mix with more parts than this, on all of a thread's queue pairs together, sets each request as it is posted.
@@ -66,7 +66,7 @@ impl<P: DataPath> Sender<P> {
         let new_queue = |qp| QpSender {
             qp,
             window: window.clone(),
-            is_shallow,
+            to_copy: is_shallow.then(|| new_wr(qp)),
             copies: None,
             timer: PostTimer::new(spec.time_every, spec.unordered_span.unwrap_or(spec.depth)),
             list: (0..spec.post_list).map(|_| new_wr(qp)).collect(),
@@ -91,12 +91,12 @@ impl<P: DataPath> Sender<P> {
         }
     }
 
-    /// For hooks that do not prepare each message.
+    /// Call this once, before the first message. The slots are for hooks that do not prepare each.
     pub fn cycle_through(&mut self, hooks: &impl SendHooks, slots_of: impl Fn(usize) -> SlotCycle) {
         for queue in &mut self.queues {
             queue.slots = slots_of(queue.qp);
-            if queue.is_shallow && !hooks.prepares() {
-                queue.copies = Copies::new(queue.list.len() as u32, queue.window.every() as u32, queue.slots);
+            if let (Some(wr), false) = (queue.to_copy.take(), hooks.prepares()) {
+                queue.copies = Copies::new(wr, queue.list.len() as u32, queue.window.every() as u32, queue.slots);
             }
             queue.list_moves = !queue.slots.repeats_after(queue.list.len() as u64);
             let mut slots = queue.slots;
@@ -234,13 +234,16 @@ impl<P: DataPath> Sender<P> {
     #[inline(never)]
     fn retire_series(&mut self, path: &mut P, hooks: &mut impl SendHooks, found: usize) -> Result<u64> {
         let mut completed = 0;
-        let mut rest = self.batch[..found].iter();
-        while let Some(completion) = rest.next() {
-            let qp = qp_of(completion);
-            if rest.as_slice().first().is_none_or(|next| qp_of(next) != qp) {
-                let queue = self.queues.get_mut(qp).ok_or_else(phantom)?;
-                completed += queue.retire_and_fill(path, hooks, completion.id())?;
+        let mut rest = &self.batch[..found];
+        while let Some((mut last, later)) = rest.split_first() {
+            rest = later;
+            while let Some((next, later)) = rest.split_first()
+                && are_of_one_qp(last.id(), next.id())
+            {
+                (last, rest) = (next, later);
             }
+            let queue = self.queues.get_mut(qp_of(last)).ok_or_else(phantom)?;
+            completed += queue.retire_and_fill(path, hooks, last.id())?;
         }
         Ok(completed)
     }

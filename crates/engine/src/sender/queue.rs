@@ -21,10 +21,10 @@ pub struct QpSender<P: DataPath> {
     /// A request for each part of a mix, unless those would take too much memory.
     pub parts: Box<[P::SendWr]>,
     pub slots: SlotCycle,
-    /// A poll makes room for too few lists to pay for a burst.
-    pub is_shallow: bool,
+    /// What to make [`Self::copies`] of, where a poll makes room for too few lists to pay for a burst.
+    pub to_copy: Option<P::SendWr>,
     /// Given where that is so, and the requests and the lists are alike.
-    pub copies: Option<Copies>,
+    pub copies: Option<Copies<P::SendWr>>,
     /// A request of the list is for another slot each time that it is posted.
     pub list_moves: bool,
     /// The messages that the scenario allows, and those that the peer has receives for.
@@ -71,13 +71,13 @@ impl<P: DataPath> QpSender<P> {
     /// Says whether that was all that could be posted.
     #[inline(always)]
     fn post_copies(&mut self, path: &mut P, limit: u64) -> Result<bool> {
-        let Self { qp, window, timer, burst_wr, copies: Some(copies), .. } = self else { return Ok(false) };
+        let Self { qp, window, timer, copies: Some(copies), .. } = self else { return Ok(false) };
         while let Some(numbers) = window.whole_list(limit) {
             copies.first_id = plain_id(*qp) | numbers.start & u64::from(u32::MAX);
             if timer.is_due_before(numbers.end) {
-                timer.mark(copies, numbers.clone(), window.every());
+                copies.marked_id = copies.first_id + timer.mark(numbers.clone(), window.every());
             }
-            if !path.send_queue(*qp)?.post_copies(burst_wr, copies)? {
+            if !path.send_queue(*qp)?.post_copies(copies)? {
                 // The message that was to be timed has not gone.
                 timer.time_the_next();
                 self.copies = None;

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use device::host::clock::{Clock, Ticks};
-use device::{Copies, WorkCompletion};
+use device::{COPY_MARK, WorkCompletion};
 
 /// A work request's id holds its queue pair's index. If signaled, it also has the low half of its
 /// number, and this flag if it is timed.
-pub const TIMED: u64 = Copies::MARK;
+pub const TIMED: u64 = COPY_MARK;
 /// The ids of a list count up, and may carry out of the number.
 const QP_SHIFT: u32 = 33;
 
@@ -19,6 +19,11 @@ pub fn plain_id(qp: usize) -> u64 {
 #[inline(always)]
 pub fn qp_of(completion: &impl WorkCompletion) -> usize {
     ((completion.id() & !TIMED) >> QP_SHIFT) as usize
+}
+
+#[inline(always)]
+pub fn are_of_one_qp(one: u64, other: u64) -> bool {
+    (one ^ other) & !TIMED < 1 << QP_SHIFT
 }
 
 /// Which of a queue pair's messages are timed, and when those were posted.
@@ -63,13 +68,14 @@ impl PostTimer {
         self.next < number
     }
 
-    /// Times the first of these messages that is due and signaled. They are about to be posted, as `copies`.
+    /// Times the first of these messages that is due and signaled. They are about to be posted. Returns its
+    /// place among them.
     #[cold]
     #[inline(never)]
-    pub fn mark(&mut self, copies: &mut Copies, numbers: Range<u64>, signal_every: u64) {
+    pub fn mark(&mut self, numbers: Range<u64>, signal_every: u64) -> u64 {
         let index = (self.next.saturating_sub(numbers.start) + 1).next_multiple_of(signal_every) - 1;
-        copies.marked_id = copies.first_id + index;
         self.stamp(numbers.start + index);
+        index
     }
 
     /// Kept out of the loops, since most small messages are not timed.

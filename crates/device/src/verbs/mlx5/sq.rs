@@ -372,9 +372,9 @@ impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
     }
 
     #[inline(always)]
-    fn post_copies(&mut self, wr: &Mlx5SendWr, copies: &mut Copies) -> Result<bool> {
-        let sq = &mut *self.sq;
-        if !sq.has_room_for(copies.len) || !sq.takes(wr, &copies.slots) {
+    fn post_copies(&mut self, copies: &mut Copies<Mlx5SendWr>) -> Result<bool> {
+        let (sq, wr) = (&mut *self.sq, &copies.wr);
+        if !sq.has_room_for(copies.len) || wr.outline.segments > sq.most_segments {
             return Ok(false);
         }
         sq.any_id = wr.id;
@@ -389,7 +389,7 @@ impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
                 signaled_at += copies.signal_every;
                 flags = wqe::SIGNALED;
             }
-            // SAFETY: the queue takes it.
+            // SAFETY: its size was just checked.
             let head = unsafe { sq.write_wqe(position, wr, flags) };
             if let offset @ 1.. = copies.slots.advance() {
                 sq.move_wqe(position, wr, offset);

@@ -228,6 +228,10 @@ impl SendWr for Mlx5SendWr {
         true
     }
 
+    fn suits_copies(&self, slots: &SlotCycle) -> bool {
+        slots.admits(self.local_address, self.first_slot.local.len, self.first_slot.is_inline)
+    }
+
     #[inline]
     fn set_solicited(&mut self, solicited: bool) {
         self.is_solicited = solicited;
