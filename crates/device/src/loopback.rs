@@ -129,7 +129,8 @@ impl<P: DataPath> Loopback<P> {
             };
             requester.path.send_queue(0)?.post_burst(&request[0], &mut burst)?;
             posted = burst.next;
-        } else if let (Posting::Copies, Some(mut copies)) = (posting, Copies::new(to_copy, DEPTH, 2, SlotCycle::FIXED)) {
+        } else if let (Posting::Copies, Some(mut copies)) = (posting, Copies::new(to_copy, DEPTH, 2, SlotCycle::FIXED))
+        {
             copies.first_id = ids.start;
             if requester.path.send_queue(0)?.post_copies(&mut copies)? {
                 posted = ids.end;

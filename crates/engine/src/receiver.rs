@@ -335,7 +335,9 @@ impl<P: DataPath> LoneArrivals<P> for LoneReceiver<'_, P> {
     fn poll_lone(&mut self, path: &mut P) -> Result<Option<u8>> {
         match path.poll_one_receive()? {
             None => Ok(None),
-            Some(Ok(found)) if found == id(0, 0) => Ok(Some(self.marker.map_or(0, |byte| byte.load(Ordering::Acquire)))),
+            Some(Ok(found)) if found == id(0, 0) => {
+                Ok(Some(self.marker.map_or(0, |byte| byte.load(Ordering::Acquire))))
+            }
             Some(outcome) => Err(first_cause(path, outcome.err(), 0)),
         }
     }
@@ -361,7 +363,8 @@ impl<P: DataPath> ArrivalPoller<P> for Receiver<P> {
 
     #[inline(always)]
     fn lone(&mut self) -> impl LoneArrivals<P> {
-        let marker = self.marker_view.as_ref().map(|view| view.byte(self.slots.offset(0, 0) + self.slots.layout.size - 1));
+        let marker =
+            self.marker_view.as_ref().map(|view| view.byte(self.slots.offset(0, 0) + self.slots.layout.size - 1));
         LoneReceiver::<P> { wr: &mut self.recv_queues[0].lists[0], marker, received: &mut self.received }
     }
 

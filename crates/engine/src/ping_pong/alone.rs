@@ -12,7 +12,11 @@ const PAUSES: u32 = 16;
 
 /// The loops return whether they have waited for so long that the send CQ is to be polled.
 impl PingPong {
-    pub(super) fn is_alone<P: DataPath, I: ArrivalPoller<P>>(&self, parts: &PingPongParts<P, I>, meter: &Meter) -> bool {
+    pub(super) fn is_alone<P: DataPath, I: ArrivalPoller<P>>(
+        &self,
+        parts: &PingPongParts<P, I>,
+        meter: &Meter,
+    ) -> bool {
         let has_one_in_flight = self.depth == 1 && self.settled.len() == 1;
         has_one_in_flight && parts.send_buffers.only_marks() && parts.poller.can_go_alone() && !meter.sleeps()
     }

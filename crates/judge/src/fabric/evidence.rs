@@ -141,6 +141,9 @@ impl<'a> Evidence<'a> {
             evidence.is_void.push(is_void);
             evidence.scores.push(flow.reading.score(least).filter(|_| !is_void).map(|score| score.min(HIGHEST_SCORE)));
         }
+        for flow in Vec::from_iter((0..tier.flows.len()).filter(|flow| evidence.is_outdone_by_hindered(*flow))) {
+            (evidence.is_void[flow], evidence.scores[flow]) = (true, None);
+        }
         evidence.typical_score = typical_score.unwrap_or(1.0);
         // A limit far below the typical figure is not made less certain by that.
         evidence.noise *= evidence.typical_score.min(1.0 / (1.0 - Tolerance::ON_A_LINE));
@@ -157,6 +160,25 @@ impl<'a> Evidence<'a> {
         evidence
     }
 
+    /// Whether a flow was slow under load, and each of its ends has carried clearly more. Where one did so only while
+    /// it was hindered, no good flow can clear it, and yet this figure is not its limit.
+    fn is_outdone_by_hindered(&self, flow: usize) -> bool {
+        let Trial { ends, load, reading, .. } = &self.tier.flows[flow];
+        let (Some(score), Some(gbits)) = (self.scores[flow], reading.gbits) else { return false };
+        if score >= 1.0 || *load >= Load::Sparse || !reading.symptoms.is_empty() || reading.read_score().is_some() {
+            return false;
+        }
+        // The noise is no measure here, since hindered flows swell it.
+        let clearly_more = gbits + Tolerance::ON_A_LINE * self.least_gbits(&self.tier.flows[flow]);
+        let carried_more = |other: &usize| self.tier.flows[*other].reading.gbits > Some(clearly_more);
+        let sides = [0, 1].map(|side| self.flows_of((ends[side], side)));
+        let did_so_hindered = |flows: &&[usize]| {
+            !flows.iter().any(|other| self.is_good(*other))
+                && flows.iter().any(|other| self.is_void[*other] && carried_more(other))
+        };
+        sides.iter().all(|flows| flows.iter().any(carried_more)) && sides.iter().any(did_so_hindered)
+    }
+
     fn find_congestion(&mut self) {
         let is_loaded = |flow: usize| self.tier.flows[flow].load < Load::Sparse || !self.tier.is_of_ports();
         let joined = (0..self.tier.flows.len())
@@ -171,10 +193,6 @@ impl<'a> Evidence<'a> {
 
     pub fn score(&self, flow: usize) -> Option<f64> {
         self.scores[flow]
-    }
-
-    pub fn is_void(&self, flow: usize) -> bool {
-        self.is_void[flow]
     }
 
     pub fn is_good(&self, flow: usize) -> bool {

@@ -68,8 +68,9 @@ fn hindrance(evidence: &Evidence, node: usize, side: usize) -> Option<NodeFault>
     if flows.iter().any(|flow| evidence.is_good(*flow)) {
         return None;
     }
-    let flow = &evidence.tier.flows[*flows.iter().rfind(|flow| evidence.is_void(**flow))?];
-    let hindrance = flow.reading.why_unsure(evidence.least_gbits(flow))?;
+    let mut latest_first = flows.iter().rev().map(|flow| &evidence.tier.flows[*flow]);
+    let (flow, hindrance) =
+        latest_first.find_map(|flow| Some((flow, flow.reading.why_unsure(evidence.least_gbits(flow))?)))?;
     Some(NodeFault::unplaced(flow.ends[usize::from(hindrance.role == Role::Server)], hindrance.finding.clone()))
 }
 

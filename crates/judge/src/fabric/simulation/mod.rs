@@ -68,6 +68,8 @@ struct Fabric {
     with_hidden_switches: BTreeSet<usize>,
     /// Hosts that have no core to spare.
     busy: BTreeSet<usize>,
+    /// A port whose next flow keeps its cores all the same, but is crowded out by the others.
+    crowded_out: Option<usize>,
     /// Readings go through JSON, and the suspects are listed after each step.
     is_like_a_coordinator: bool,
     good_gbits: f64,
@@ -91,6 +93,7 @@ impl Fabric {
             is_lossy: false,
             with_hidden_switches: BTreeSet::new(),
             busy: BTreeSet::new(),
+            crowded_out: None,
             is_like_a_coordinator: false,
             good_gbits: GOOD_GBITS,
             random,
@@ -144,6 +147,9 @@ impl Fabric {
         let places = ends.map(|port| self.leaf_of(port));
         let mut reading =
             Reading { line_gbits: Some(LINE_GBITS), least_gbits: Some(0.9 * LINE_GBITS), ..Reading::default() };
+        if self.crowded_out.take_if(|port| *port == ends[0]).is_some() {
+            return Reading { gbits: Some(0.02 * self.good_gbits), ..reading };
+        }
         let mut share = if self.bad_path == Some(ends) { room.min(0.5) } else { room };
         let mut lost = 0.0;
         if self.is_lossy {

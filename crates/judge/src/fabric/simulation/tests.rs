@@ -129,6 +129,15 @@ fn the_one_host_whose_ports_share_a_link_is_named_and_not_drained() {
 }
 
 #[test]
+fn a_slow_flow_is_not_held_against_busy_hosts_that_have_carried_more() {
+    for seed in seeds(5) {
+        let mut fabric = Fabric { busy: (0..4).collect(), crowded_out: Some(RAILS), ..Fabric::new(4, seed) };
+        assert_eq!(Vec::from_iter(named(&fabric.survey(None, QUICK))), ["the fabric: not_measured"]);
+        assert_eq!(fabric.crowded_out, None);
+    }
+}
+
+#[test]
 fn busy_hosts_are_not_measured_and_hide_no_fault_of_others() {
     let mut fabric =
         Fabric { busy: [2].into(), faults: [(7 * RAILS, Fault::Slow)].into(), ..Fabric::new(16, seeds(1).start) };
