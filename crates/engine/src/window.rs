@@ -216,17 +216,22 @@ impl SendWindow {
         self.every
     }
 
-    /// Where each list ends with a signaled request: the next, if it is whole and may be posted now.
+    #[inline(always)]
+    pub fn ends_signaled(&self) -> bool {
+        self.posted == self.signaled
+    }
+
+    /// After a signaled request, where each list ends with one: the next, if it is whole and may be posted now.
     #[inline(always)]
     pub fn whole_list(&self, limit: u64) -> Option<Range<u64>> {
         let end = self.posted + self.list;
-        (end <= limit && self.posted == self.signaled).then_some(self.posted..end)
+        (end <= limit).then_some(self.posted..end)
     }
 
-    /// Whether no list fits below `limit`, not even a last one that is shorter.
+    /// If so, the last list, which may be shorter, does not fit below `limit`.
     #[inline(always)]
-    pub fn is_full(&self, limit: u64) -> bool {
-        self.posted == limit || self.posted + self.list > limit && limit < self.end
+    pub fn ends_beyond(&self, limit: u64) -> bool {
+        limit < self.end
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use model::hardware::Opcode;
 
 pub use self::hooks::SendHooks;
 use self::queue::{QpSender, move_to_next_slot};
-use self::timer::{PostTimer, TIMED, are_of_one_qp, plain_id, qp_of};
+use self::timer::{PostTimer, TIMED, are_of_one_qp, plain_id, qp_in, qp_of};
 use super::{Meter, SendWindow};
 
 /// A mix with more parts than this, on all of a thread's queue pairs together, sets each request as it is posted.
@@ -222,30 +222,36 @@ impl<P: DataPath> Sender<P> {
             return self.retire_each(path, hooks, found);
         }
         // A completion frees all earlier requests of its queue pair, so only the last of a series matters.
-        let completed = match (&mut *self.queues, &self.batch[found - 1]) {
-            ([only], last) if qp_of(last) == 0 => only.retire_and_fill(path, hooks, last.id())?,
-            _ => self.retire_series(path, hooks, found)?,
-        };
-        self.remaining -= completed;
+        let before = self.remaining;
         self.completions += found as u64;
-        Ok(completed)
+        match (&mut *self.queues, &self.batch[found - 1]) {
+            ([only], last) if qp_of(last) == 0 => {
+                self.remaining -= only.retire(hooks, last.id())?;
+                only.fill(path, hooks)?;
+            }
+            _ => self.retire_series(path, hooks, found)?,
+        }
+        Ok(before - self.remaining)
     }
 
     #[inline(never)]
-    fn retire_series(&mut self, path: &mut P, hooks: &mut impl SendHooks, found: usize) -> Result<u64> {
-        let mut completed = 0;
-        let mut rest = &self.batch[..found];
-        while let Some((mut last, later)) = rest.split_first() {
-            rest = later;
-            while let Some((next, later)) = rest.split_first()
-                && are_of_one_qp(last.id(), next.id())
-            {
-                (last, rest) = (next, later);
+    fn retire_series(&mut self, path: &mut P, hooks: &mut impl SendHooks, found: usize) -> Result<()> {
+        let mut rest = self.batch[..found].iter().map(WorkCompletion::id);
+        let mut next = rest.next();
+        while let Some(mut last) = next {
+            let first = last;
+            loop {
+                next = rest.next();
+                match next {
+                    Some(id) if are_of_one_qp(first, id) => last = id,
+                    _ => break,
+                }
             }
-            let queue = self.queues.get_mut(qp_of(last)).ok_or_else(phantom)?;
-            completed += queue.retire_and_fill(path, hooks, last.id())?;
+            let queue = self.queues.get_mut(qp_in(last)).ok_or_else(phantom)?;
+            self.remaining -= queue.retire(hooks, last)?;
+            queue.fill(path, hooks)?;
         }
-        Ok(completed)
+        Ok(())
     }
 
     /// Fails if one of the batch has, and takes the samples.

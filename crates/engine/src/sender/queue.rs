@@ -35,11 +35,10 @@ pub struct QpSender<P: DataPath> {
 impl<P: DataPath> QpSender<P> {
     /// Takes the id of a completion, and returns how many messages that has freed.
     #[inline(always)]
-    pub fn retire_and_fill(&mut self, path: &mut P, hooks: &mut impl SendHooks, id: u64) -> Result<u64> {
+    pub fn retire(&mut self, hooks: &mut impl SendHooks, id: u64) -> Result<u64> {
         let freed = self.window.retire(id as u32).ok_or_else(phantom)?;
         let count = freed.end - freed.start;
         hooks.retire(self.qp, freed);
-        self.fill(path, hooks)?;
         Ok(count)
     }
 
@@ -72,6 +71,9 @@ impl<P: DataPath> QpSender<P> {
     #[inline(always)]
     fn post_copies(&mut self, path: &mut P, limit: u64) -> Result<bool> {
         let Self { qp, window, timer, copies: Some(copies), .. } = self else { return Ok(false) };
+        if !window.ends_signaled() {
+            return Ok(false);
+        }
         while let Some(numbers) = window.whole_list(limit) {
             copies.first_id = plain_id(*qp) | numbers.start & u64::from(u32::MAX);
             if timer.is_due_before(numbers.end) {
@@ -81,14 +83,14 @@ impl<P: DataPath> QpSender<P> {
                 // The message that was to be timed has not gone.
                 timer.time_the_next();
                 self.copies = None;
-                break;
+                return Ok(false);
             }
             window.post_whole_list(numbers.end);
-            if window.is_full(limit) {
+            if numbers.end == limit {
                 return Ok(true);
             }
         }
-        Ok(false)
+        Ok(window.ends_beyond(limit))
     }
 
     #[inline(never)]

@@ -18,7 +18,12 @@ pub fn plain_id(qp: usize) -> u64 {
 
 #[inline(always)]
 pub fn qp_of(completion: &impl WorkCompletion) -> usize {
-    ((completion.id() & !TIMED) >> QP_SHIFT) as usize
+    qp_in(completion.id())
+}
+
+#[inline(always)]
+pub fn qp_in(id: u64) -> usize {
+    ((id & !TIMED) >> QP_SHIFT) as usize
 }
 
 #[inline(always)]
