@@ -38,9 +38,9 @@ struct Twin {
 }
 
 impl Host {
-    /// Two cores serve all ports, and a full queue outlasts a tenth of a second without one.
+    /// Two cores move the bytes of all ports.
     fn pace(&self) -> f64 {
-        if self.is_large { 1000.0 } else { 150.0 }
+        if self.is_large { 2000.0 } else { 250.0 }
     }
 
     /// The limits follow the model's pace, and a stall there is this machine's.
@@ -49,7 +49,7 @@ impl Host {
         format!("-D 200ms --expect 'gbits_per_sec>={share}%' --expect 'p50<=50ms' --skip stalls {}", self.options)
     }
 
-    /// The start of a command on this host of a fabric. Only the messages whose data is checked are moved.
+    /// The start of a command on this host of a fabric.
     fn program(&self, twin: &Twin, number: usize) -> String {
         let healthy = Twin::default();
         let twin = if twin.on.as_deref().unwrap_or(&[1]).contains(&number) { twin } else { &healthy };
@@ -58,8 +58,8 @@ impl Host {
             Vec::from_iter(items.iter().enumerate().map(item)).join(" ")
         };
         format!(
-            "MODELCARD_PACE={} MODELCARD_MOVE=32768 MODELCARD_HOST={number} SLURMD_NODENAME=node{number} \
-             MODELCARD_DEVICES='{}' MODELCARD_GPUS='{}' {} {} modelcard rdmabench",
+            "MODELCARD_PACE={} MODELCARD_HOST={number} SLURMD_NODENAME=node{number} MODELCARD_DEVICES='{}' \
+             MODELCARD_GPUS='{}' {} {} modelcard rdmabench",
             self.pace(),
             list(&self.devices, &twin.devices),
             list(&self.gpus, &twin.gpus),
