@@ -2,7 +2,7 @@
 
 use crate::faults::{HEAL, ROCE_ONLY};
 use crate::modelcard::TwoHosts;
-use crate::perftest_peer::{on_a_model, on_rxe};
+use crate::perftest_peer::{in_both_roles_on, on_a_model};
 use crate::support::*;
 
 const IPV4_GROUP: &str = "-M 0:0:0:0:0:0:0:0:0:0:255:255:239:192:0:1";
@@ -92,8 +92,8 @@ fn perftest_is_a_peer_in_both_roles() {
 #[test]
 #[ignore = "needs the rxe lab; scripts/test runs it"]
 fn perftest_is_a_peer_between_guests() {
-    let join = "ip address add 239.192.0.1/32 dev $(cat /sys/class/infiniband/*/parent) autojoin";
-    guests().0.run(join).ok();
-    on_rxe(&[&format!("ib_send_bw -g -x 1 {IPV4_GROUP} -s 64 -n 20")]);
-    guests().0.run(&join.replace(" add ", " del ")).ok();
+    let guests = shared::guests();
+    let leave = "ip address del 239.192.0.1/32 dev eth0 autojoin";
+    let _joined = guests.0.change(&leave.replace(" del ", " add "), leave);
+    in_both_roles_on(&guests, &[&format!("ib_send_bw -g -x 1 {IPV4_GROUP} -s 64 -n 20")]);
 }

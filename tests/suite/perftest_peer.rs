@@ -104,11 +104,14 @@ pub fn on_a_model(settings: &str, commands: &[impl AsRef<str>]) {
     }
 }
 
-pub fn on_rxe(commands: &[&str]) {
-    let guests = shared::guests();
+fn on_rxe(commands: &[&str]) {
+    in_both_roles_on(&shared::guests(), commands);
+}
+
+pub fn in_both_roles_on(guests: &(Place, Place), commands: &[&str]) {
     commands
         .iter()
-        .for_each(|command| assert_both_roles(command, |server, client| between_guests(&guests, server, client)));
+        .for_each(|command| assert_both_roles(command, |server, client| between_guests(guests, server, client)));
 }
 
 #[test]
