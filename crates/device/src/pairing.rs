@@ -100,7 +100,12 @@ fn worth_trying(gids: &[(GidFit, EndpointPair)]) -> Vec<EndpointPair> {
     // Every port has a link-local address and RoCE v1, so those say nothing of how the fabric is meant to be used.
     let is_other_network = |fit: &GidFit| fit.is_roce_v2 == best.is_roce_v2 && (fit.is_routable || !fit.is_meant);
     let others = gids[1..].iter().filter(|(fit, _)| is_other_network(fit));
-    gids[..1].iter().chain(others).map(|(_, pair)| *pair).take(MOST_GID_PAIRS).collect()
+    let mut chosen = Vec::from_iter(gids[..1].iter().chain(others.clone()).take(MOST_GID_PAIRS));
+    // Many addresses of one family must not crowd out the other.
+    if chosen.iter().all(|(fit, _)| fit.is_ipv4 == best.is_ipv4) {
+        chosen.extend(others.filter(|(fit, _)| fit.is_ipv4 != best.is_ipv4).take(1));
+    }
+    chosen.into_iter().map(|(_, pair)| *pair).collect()
 }
 
 /// Each two ports that fit, with the GIDs to try. Finding none is an error.
@@ -222,6 +227,18 @@ mod tests {
         let tried =
             rank(&client, &server).unwrap().into_iter().map(|pair| client[pair.client].gid.as_ref().unwrap().ip());
         assert_eq!(join(tried, " "), "2001:db8::1 169.254.0.1");
+    }
+
+    #[test]
+    fn many_addresses_of_one_family_leave_room_for_the_other() {
+        let host = |last: u8| {
+            let own = ["::ffff:192.0.2.", "::ffff:198.51.100.", "::ffff:203.0.113.", "2001:db8::"];
+            endpoints(vec![roce("a", &own.map(|start| format!("{start}{last}")).each_ref().map(String::as_str))])
+        };
+        let (client, server) = (host(1), host(2));
+        let tried =
+            rank(&client, &server).unwrap().into_iter().map(|pair| client[pair.client].gid.as_ref().unwrap().ip());
+        assert_eq!(Vec::from_iter(tried.map(|ip| ip.is_ipv4())), [true, true, true, true, false]);
     }
 
     #[test]
