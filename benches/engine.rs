@@ -9,7 +9,7 @@ use rdmabench::internals::{Clock, Recorder, SendWindow};
 
 fn window(criterion: &mut Criterion) {
     for every in [1, 100] {
-        let mut window = SendWindow::new(128, every, 1);
+        let mut window = SendWindow::new(0, 128, every, 1);
         window.extend(u64::MAX);
         criterion.bench_function(&format!("window/signal every {every}"), |bencher| {
             bencher.iter(|| {

@@ -1,301 +1,312 @@
-//! Posting one request many times over. All that would be decided for each post is decided once.
+//! Posting many requests in one go. All that would be decided for each post is decided once.
 
-use model::error::Result;
+use std::cell::Cell;
+use std::num::NonZeroI32;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{SendWr, Sge};
+use super::{SendWr, SlotCycle};
 
-/// Moves each copy of a request on to the next slot, in local and remote memory alike.
-/// Inline data is read from the first slot alone, where the cycle admits the request.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct SlotCycle {
-    /// Of the next message, from the first slot.
-    pub(super) offset: u64,
-    pub(super) stride: u64,
-    pub(super) lap_bytes: u64,
-    first_address: u64,
+/// The id of a message has its queue pair's index in this many low bits, and its number above them.
+pub const QP_BITS: u32 = 24;
+
+/// How far a queue pair has posted, in lists, with a signal at even intervals. Positions count from its first message.
+///
+/// The cells make the compiler read each field where it is needed. It would otherwise first copy them all to the stack,
+/// which a short burst cannot afford.
+#[derive(Clone, Debug)]
+pub struct Cadence {
+    pub posted: Cell<u64>,
+    /// The position after the last message that was signaled.
+    pub signaled: Cell<u64>,
+    list: u64,
+    every: u64,
+    qp: u64,
+    rhythm: Rhythm,
 }
 
-impl SlotCycle {
-    pub const FIXED: Self = Self { offset: 0, stride: 0, lap_bytes: 1, first_address: 0 };
+/// Each has a loop of its own.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Rhythm {
+    Singly,
+    Lists,
+    AllSignaled,
+    ListEndsSignaled,
+}
 
-    /// Through as many slots as `memory` holds.
-    pub fn over(memory: Sge, stride: usize) -> Self {
-        let stride = stride as u64;
-        match memory.len.checked_div(stride) {
-            Some(slots @ 2..) => Self { offset: 0, stride, lap_bytes: slots * stride, first_address: memory.address },
-            _ => Self::FIXED,
+pub(super) const RHYTHMS: [Rhythm; 4] = [Rhythm::Singly, Rhythm::Lists, Rhythm::AllSignaled, Rhythm::ListEndsSignaled];
+
+impl Cadence {
+    /// `list` messages go with each doorbell, and one in `every` is signaled. Where the two are equal, a burst must
+    /// follow a signaled message.
+    pub fn new(qp: usize, list: u32, every: u32) -> Self {
+        assert!(list > 0 && every > 0 && qp < 1 << QP_BITS, "a cadence that cannot be posted");
+        let rhythm = match (list, every) {
+            (_, 1) => Rhythm::AllSignaled,
+            (1, _) => Rhythm::Singly,
+            _ if list == every => Rhythm::ListEndsSignaled,
+            _ => Rhythm::Lists,
+        };
+        let (posted, signaled) = Default::default();
+        Self { posted, signaled, list: list.into(), every: every.into(), qp: qp as u64, rhythm }
+    }
+
+    #[inline(always)]
+    pub fn list(&self) -> u64 {
+        self.list
+    }
+
+    #[inline(always)]
+    pub fn every(&self) -> u64 {
+        self.every
+    }
+
+    #[inline(always)]
+    pub fn id_of(&self, number: u64) -> u64 {
+        number << QP_BITS | self.qp
+    }
+
+    /// Counts one message as posted. Returns its id, and whether it is signaled.
+    #[inline(always)]
+    pub fn take_one(&self) -> (u64, bool) {
+        let number = self.posted.replace(self.posted.get() + 1);
+        let is_signaled = number + 1 == self.signaled.get() + self.every;
+        if is_signaled {
+            self.signaled.set(number + 1);
         }
+        (self.id_of(number), is_signaled)
     }
 
+    /// The whole lists that fit before this position, if there are any.
     #[inline(always)]
-    pub(super) fn of_indices(count: u64, number: u64) -> Self {
-        Self { offset: number % count, stride: 1, lap_bytes: count, first_address: 0 }
-    }
-
-    /// Whether the cycle may move a request for this local range. It must stay within the memory, since a provider
-    /// may copy to its address. Where inline data comes from shows only if the cycle outgrows the nearest cache.
-    #[inline(always)]
-    pub(super) fn admits(&self, address: u64, len: u64, is_inline: bool) -> bool {
-        const CACHED_BYTES: u64 = 4096;
-        self.stride == 0
-            || address == self.first_address && len <= self.stride && (!is_inline || self.lap_bytes <= CACHED_BYTES)
-    }
-
-    /// The next message's offset.
-    #[inline(always)]
-    pub fn advance(&mut self) -> u64 {
-        let offset = self.offset;
-        self.offset = self.after(offset);
-        offset
-    }
-
-    #[inline(always)]
-    pub(super) fn after(&self, offset: u64) -> u64 {
-        let next = offset + self.stride;
-        if next < self.lap_bytes {
-            return next;
+    pub fn burst(&self, end: u64) -> Option<Burst<'_>> {
+        if self.posted.get() + self.list > end {
+            return None;
         }
-        stay_a_branch();
-        0
+        Some(Burst { last_start: end - self.list, cadence: self })
     }
 
     #[inline(always)]
-    pub(super) fn skip(&mut self, messages: u64) {
-        self.offset = (self.offset + messages * self.stride) % self.lap_bytes;
+    fn until_signal(&self) -> u64 {
+        self.signaled.get() + self.every - self.posted.get()
     }
 
-    /// Whether it is back where it started after this many messages.
-    pub fn repeats_after(&self, messages: u64) -> bool {
-        (messages * self.stride).is_multiple_of(self.lap_bytes)
-    }
-}
-
-/// What a request names as it was last set, from which [`SendWr::move_to_next_slot`] counts.
-#[derive(Clone, Copy, Default)]
-pub(super) struct FirstSlot {
-    pub local: Sge,
-    pub is_inline: bool,
-    pub remote_address: u64,
-}
-
-impl FirstSlot {
-    /// The local offset and the remote address of the cycle's next slot, if the cycle admits this request.
+    /// Returns the id of the message that it has counted as signaled.
     #[inline(always)]
-    pub fn next_of(&self, slots: &mut SlotCycle) -> Option<(u64, u64)> {
-        let offset = slots.admits(self.local.address, self.local.len, self.is_inline).then(|| slots.advance())?;
-        Some((if self.is_inline { 0 } else { offset }, self.remote_address.wrapping_add(offset)))
+    fn signal_next(&self) -> u64 {
+        self.signaled.update(|signaled| signaled + self.every);
+        self.id_of(self.signaled.get() - 1)
     }
 }
 
-/// Messages, by their numbers, that go in full lists and are signaled at even intervals.
-pub struct Burst<F> {
-    /// The next to post. Posting moves it on.
-    pub next: u64,
-    /// No list reaches this one.
-    pub end: u64,
-    /// Messages for each doorbell.
-    pub list_len: u64,
-    /// The next to signal. Posting moves it on.
-    pub next_signaled: u64,
-    pub signal_every: u64,
-    /// Posting moves it on.
-    pub slots: SlotCycle,
-    /// Called for each signaled message, just before it is written to the queue.
-    pub id_of: F,
+/// One list or more. Posting them moves the cadence on.
+pub struct Burst<'a> {
+    pub(super) cadence: &'a Cadence,
+    /// No list starts after this position.
+    last_start: u64,
 }
 
-/// What the id of one of [`Copies`] may get in it.
-pub const COPY_MARK: u64 = 1 << 63;
-
-/// Copies of one request for one doorbell. Unlike a [`Burst`] it needs no setting up, and so suits a shallow queue.
+/// One request, to be posted again and again. Inline bytes may be read at any time from now on, and perhaps only once.
 pub struct Copies<Wr> {
-    /// It suits the slots, and never changes.
+    /// Only its id ever changes.
     pub(super) wr: Wr,
-    pub(super) len: u64,
-    pub(super) signal_every: u64,
-    /// Posting moves it on.
+    /// They admit the request. Posting moves them on.
     pub(super) slots: SlotCycle,
-    /// The ids count up from this one.
-    pub first_id: u64,
-    /// The request with this id also gets [`COPY_MARK`] in it.
-    pub marked_id: u64,
+    /// Never 0. It tells a queue that what it has kept of a request is of this one.
+    pub(super) serial: u64,
 }
 
 impl<Wr: SendWr> Copies<Wr> {
-    /// `None` unless the request suits the slots, and the list is a whole number of series, of each of which the last
-    /// request is signaled.
-    pub fn new(wr: Wr, len: u32, signal_every: u32, slots: SlotCycle) -> Option<Self> {
-        if len == 0 || !len.is_multiple_of(signal_every) || !wr.suits_copies(&slots) {
-            return None;
-        }
-        Some(Self { wr, len: len.into(), signal_every: signal_every.into(), slots, first_id: 0, marked_id: u64::MAX })
-    }
-
-    #[inline(always)]
-    pub(super) fn with_mark(&self, id: u64) -> u64 {
-        if id != self.marked_id {
-            return id;
-        }
-        stay_a_branch();
-        id | COPY_MARK
+    /// `None` unless the request may go through these slots.
+    pub fn new(wr: Wr, slots: SlotCycle) -> Option<Self> {
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+        wr.may_move_through(&slots).then(|| Self { wr, slots, serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed) })
     }
 }
 
-/// For what is seldom so: a branch that is not taken has fewer instructions than a conditional move.
+/// The error is the provider's code.
+pub(super) type Posted = Result<(), NonZeroI32>;
+
 #[inline(always)]
-fn stay_a_branch() {
-    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::Release);
+pub(super) fn posted_if_zero(code: i32) -> Posted {
+    NonZeroI32::new(code).map_or(Ok(()), Err)
 }
 
 /// A data path's steps for one kind of request.
-pub(super) trait ListWriter: Copy {
-    fn start_list(&mut self);
+pub(super) trait ListWriter {
+    #[inline(always)]
+    fn start_list(&mut self) {}
     /// Comes before each series of unsignaled requests.
+    #[inline(always)]
     fn stop_signaling(&mut self) {}
     fn write_unsignaled(&mut self);
-    #[inline(always)]
-    fn write_many_unsignaled(&mut self, count: u64) {
-        for _ in 0..count {
-            self.write_unsignaled();
-        }
-    }
     /// Comes before each series of signaled requests.
+    #[inline(always)]
     fn start_signaling(&mut self) {}
     fn write_signaled(&mut self, id: u64);
-    fn ring_doorbell(&mut self) -> Result<()>;
+    fn ring_doorbell(&mut self) -> Posted;
 }
 
-impl<F: FnMut(u64) -> u64> Burst<F> {
+impl Burst<'_> {
+    /// It posts no more messages than this.
     #[inline(always)]
-    pub(super) fn post_with(&mut self, writer: &mut impl ListWriter) -> Result<()> {
-        if self.signal_every == 0 || self.next_signaled < self.next {
-            return Ok(());
-        }
-        match self.list_len {
-            0 => Ok(()),
-            1 => self.post_singly(writer),
-            len if len >= self.signal_every && self.are_lists_alike() => self.post_lists_alike(writer),
-            _ => self.post_lists(writer),
-        }
-    }
-
-    /// Each of these loops works on a copy of the writer, which the barriers of a doorbell do not send back to memory.
-    #[inline(never)]
-    fn post_singly(&mut self, writer: &mut impl ListWriter) -> Result<()> {
-        let (mut copy, mut number, end) = (*writer, self.next, self.end);
-        if self.signal_every == 1 && self.next_signaled == number {
-            copy.start_signaling();
-            while number < end {
-                let id = (self.id_of)(number);
-                copy.start_list();
-                copy.write_signaled(id);
-                copy.ring_doorbell()?;
-                number += 1;
-            }
-            self.next_signaled = number;
-        }
-        while number < end {
-            let stop = self.next_signaled.min(end);
-            if number < stop {
-                copy.stop_signaling();
-                for _ in number..stop {
-                    copy.start_list();
-                    copy.write_unsignaled();
-                    copy.ring_doorbell()?;
-                }
-                number = stop;
-                if number == end {
-                    break;
-                }
-            }
-            let id = (self.id_of)(number);
-            copy.start_list();
-            copy.start_signaling();
-            copy.write_signaled(id);
-            copy.ring_doorbell()?;
-            number += 1;
-            self.next_signaled += self.signal_every;
-        }
-        (self.next, *writer) = (number, copy);
-        Ok(())
+    pub(super) fn most(&self) -> u64 {
+        self.last_start + self.cadence.list - self.cadence.posted.get()
     }
 
     #[inline(always)]
-    fn post_lists(&mut self, writer: &mut impl ListWriter) -> Result<()> {
-        let mut copy = *writer;
-        while self.next + self.list_len <= self.end {
-            let list_end = self.next + self.list_len;
-            copy.start_list();
+    pub(super) fn rhythm(&self) -> Rhythm {
+        self.cadence.rhythm
+    }
+
+    #[inline(always)]
+    pub(super) fn post_with(self, writer: &mut impl ListWriter) -> Posted {
+        let rhythm = self.rhythm();
+        self.post_in(rhythm, writer)
+    }
+
+    /// For a function that was chosen by [`Self::rhythm`], and so has just one of the loops.
+    #[inline(always)]
+    pub(super) fn post_in(self, rhythm: Rhythm, writer: &mut impl ListWriter) -> Posted {
+        match rhythm {
+            Rhythm::Singly => self.post_singly(writer),
+            Rhythm::Lists => self.post_lists(writer),
+            Rhythm::AllSignaled => self.post_all_signaled(writer),
+            Rhythm::ListEndsSignaled => self.post_with_ends_signaled(writer),
+        }
+    }
+
+    #[inline(always)]
+    fn post_singly(self, writer: &mut impl ListWriter) -> Posted {
+        let Self { cadence, last_start } = self;
+        let mut until_signal = cadence.until_signal();
+        let mut left = last_start + 1 - cadence.posted.replace(last_start + 1);
+        writer.stop_signaling();
+        loop {
+            writer.start_list();
+            until_signal -= 1;
+            if until_signal > 0 {
+                writer.write_unsignaled();
+                writer.ring_doorbell()?;
+            } else {
+                until_signal = cadence.every;
+                writer.start_signaling();
+                writer.write_signaled(cadence.signal_next());
+                writer.ring_doorbell()?;
+                writer.stop_signaling();
+            }
+            left -= 1;
+            if left == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn post_lists(self, writer: &mut impl ListWriter) -> Posted {
+        let Self { cadence, last_start } = self;
+        let mut until_signal = cadence.until_signal();
+        loop {
+            writer.start_list();
+            let mut left = cadence.list;
             loop {
-                let stop = self.next_signaled.min(list_end);
-                copy.stop_signaling();
-                copy.write_many_unsignaled(stop - self.next);
-                self.next = stop;
-                if stop == list_end {
+                if until_signal > left {
+                    until_signal -= left;
+                    write_unsignaled(writer, left);
                     break;
                 }
-                copy.start_signaling();
-                copy.write_signaled((self.id_of)(stop));
-                self.next += 1;
-                self.next_signaled += self.signal_every;
-                if self.next == list_end {
+                left -= until_signal;
+                if until_signal > 1 {
+                    write_unsignaled(writer, until_signal - 1);
+                }
+                writer.start_signaling();
+                writer.write_signaled(cadence.signal_next());
+                until_signal = cadence.every;
+                if left == 0 {
                     break;
                 }
             }
-            copy.ring_doorbell()?;
+            writer.ring_doorbell()?;
+            cadence.posted.update(|posted| posted + cadence.list);
+            if cadence.posted.get() > last_start {
+                return Ok(());
+            }
         }
-        *writer = copy;
-        Ok(())
     }
 
     #[inline(always)]
-    fn are_lists_alike(&self) -> bool {
-        self.next_signaled + 1 == self.next + self.signal_every && self.list_len.is_multiple_of(self.signal_every)
-    }
-
-    /// Each list is made of whole series, of which the last request is signaled.
-    #[inline(always)]
-    fn post_lists_alike(&mut self, writer: &mut impl ListWriter) -> Result<()> {
-        let (mut copy, every) = (*writer, self.signal_every);
-        while self.next + self.list_len <= self.end {
-            let (mut number, list_end) = (self.next, self.next + self.list_len);
-            copy.start_list();
-            if every == 1 {
-                copy.start_signaling();
-                while number < list_end {
-                    copy.write_signaled((self.id_of)(number));
-                    number += 1;
+    fn post_all_signaled(self, writer: &mut impl ListWriter) -> Posted {
+        let Self { cadence, last_start } = self;
+        let mut id = cadence.id_of(cadence.posted.get());
+        writer.start_signaling();
+        loop {
+            writer.start_list();
+            let mut left = cadence.list;
+            loop {
+                writer.write_signaled(id);
+                id = id.wrapping_add(1 << QP_BITS);
+                left -= 1;
+                if left == 0 {
+                    break;
                 }
             }
-
-            while every > 1 && number < list_end {
-                copy.stop_signaling();
-                copy.write_many_unsignaled(every - 1);
-                number += every;
-                copy.start_signaling();
-                copy.write_signaled((self.id_of)(number - 1));
+            writer.ring_doorbell()?;
+            let posted = cadence.posted.get() + cadence.list;
+            cadence.posted.set(posted);
+            if posted > last_start {
+                cadence.signaled.set(posted);
+                return Ok(());
             }
-            (self.next, self.next_signaled) = (number, number + every - 1);
-            copy.ring_doorbell()?;
         }
-        *writer = copy;
-        Ok(())
+    }
+
+    #[inline(always)]
+    fn post_with_ends_signaled(self, writer: &mut impl ListWriter) -> Posted {
+        let Self { cadence, last_start } = self;
+        loop {
+            writer.start_list();
+            write_unsignaled(writer, cadence.list - 1);
+            let posted = cadence.posted.get() + cadence.list;
+            cadence.posted.set(posted);
+            cadence.signaled.set(posted);
+            writer.start_signaling();
+            writer.write_signaled(cadence.id_of(posted - 1));
+            writer.ring_doorbell()?;
+            if posted > last_start {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// At least one.
+#[inline(always)]
+fn write_unsignaled(writer: &mut impl ListWriter, mut count: u64) {
+    writer.stop_signaling();
+    loop {
+        writer.write_unsignaled();
+        count -= 1;
+        if count == 0 {
+            return;
+        }
     }
 }
 
 #[cfg(any(test, feature = "stand-ins"))]
-impl<F: FnMut(u64) -> u64> Burst<F> {
-    pub fn post_nowhere(&mut self) {
-        #[derive(Clone, Copy)]
-        struct Nowhere;
+impl Burst<'_> {
+    /// Returns the ids that were signaled.
+    pub fn post_nowhere(self) -> Vec<u64> {
+        struct Nowhere(Vec<u64>);
         impl ListWriter for Nowhere {
-            fn start_list(&mut self) {}
             fn write_unsignaled(&mut self) {}
-            fn write_signaled(&mut self, _: u64) {}
-            fn ring_doorbell(&mut self) -> Result<()> {
+            fn write_signaled(&mut self, id: u64) {
+                self.0.push(id);
+            }
+            fn ring_doorbell(&mut self) -> Posted {
                 Ok(())
             }
         }
-        self.post_with(&mut Nowhere).unwrap();
+        let mut writer = Nowhere(Vec::new());
+        self.post_with(&mut writer).unwrap();
+        writer.0
     }
 }

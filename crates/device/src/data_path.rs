@@ -43,6 +43,13 @@ pub trait DataPath: Sized + Send + 'static {
     /// Whether an event, and not the timeout, ended the wait.
     fn await_event(&mut self, timeout: Duration) -> Result<bool>;
 
+    /// As [`Self::poll_send_cq`], but it may leave out a success that another of the same queue pair follows.
+    #[inline(always)]
+    fn poll_send_series(&mut self, completions: &mut [Self::Completion]) -> Result<Polled> {
+        let found = self.poll_send_cq(completions)?;
+        Ok(Polled::of(&completions[..found]))
+    }
+
     /// Polls for one send completion. Returns its id, or why its request failed.
     #[inline(always)]
     fn poll_one_send(&mut self) -> Result<Option<Result<u64, WcError>>> {
@@ -72,44 +79,60 @@ pub(crate) fn outcome_of<C: WorkCompletion>(
     Ok(Some(found[0].error().map_or(Ok(found[0].id()), Err)))
 }
 
+/// What [`DataPath::poll_send_series`] found.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Polled {
+    pub filled: usize,
+    /// With those that were left out.
+    pub completions: usize,
+    pub has_failure: bool,
+}
+
+impl Polled {
+    #[inline(always)]
+    pub fn of(completions: &[impl WorkCompletion]) -> Self {
+        // The loop's own steps would cost more than its body.
+        let mut rest = completions;
+        while let Some((four, later)) = rest.split_first_chunk::<4>() {
+            if four.iter().fold(false, |any, completion| any | completion.has_failed()) {
+                break;
+            }
+            rest = later;
+        }
+        let has_failure = rest.iter().any(WorkCompletion::has_failed);
+        Self { filled: completions.len(), completions: completions.len(), has_failure }
+    }
+}
+
 /// One queue pair's send queue, borrowed from its data path.
-pub trait SendQueue<Wr> {
+///
+/// A data path that has no quicker way than [`Self::post`] for a kind of request posts nothing of its bursts.
+pub trait SendQueue<Wr: SendWr> {
     /// Posts the list with one doorbell. Each request goes to the peer that the queue pair was connected to.
     fn post(&mut self, list: &mut [Wr]) -> Result<()>;
 
-    /// Posts copies of a request, which the burst signals. A data path with no quicker way than [`Self::post`] for this
-    /// kind of request posts nothing, and leaves the burst as it is.
+    /// Posts one copy, of a request with a single slot. The last of its inline bytes is read anew, and so can be a marker.
     #[inline(always)]
-    fn post_burst(&mut self, _wr: &Wr, _burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
+    fn post_copy(&mut self, copies: &mut Copies<Wr>, id: u64, signaled: bool) -> Result<()> {
+        copies.wr.set_id(id, signaled);
+        self.post(std::slice::from_mut(&mut copies.wr))
+    }
+
+    #[inline(always)]
+    fn post_copies(&mut self, _copies: &mut Copies<Wr>, _burst: Burst) -> Result<()> {
         Ok(())
     }
 
-    /// As [`Self::post_burst`], for reads or writes that take their places from the table, by their numbers.
+    /// For reads or writes that take their places from the table, by their numbers.
     #[inline(always)]
-    fn post_block_burst(
-        &mut self,
-        _wr: &Wr,
-        _table: &BlockTable,
-        _burst: &mut Burst<impl FnMut(u64) -> u64>,
-    ) -> Result<()> {
+    fn post_blocks(&mut self, _wr: &Wr, _table: &BlockTable, _burst: Burst) -> Result<()> {
         Ok(())
     }
 
-    /// Returns false, and posts nothing, where the data path has no quicker way than [`Self::post`].
+    /// `draw` is called once for each request, and says which part it is. Panics if the queue pair was not made for a
+    /// part.
     #[inline(always)]
-    fn post_copies(&mut self, _copies: &mut Copies<Wr>) -> Result<bool> {
-        Ok(false)
-    }
-
-    /// As [`Self::post_burst`], but without slots: `draw` is called once for each request, and says which part it is.
-    /// Panics if the queue pair was not made for a part.
-    #[inline(always)]
-    fn post_mixed_burst(
-        &mut self,
-        _parts: &[Wr],
-        _draw: impl Fn() -> usize + Copy,
-        _burst: &mut Burst<impl FnMut(u64) -> u64>,
-    ) -> Result<()> {
+    fn post_parts(&mut self, _parts: &[Wr], _draw: impl FnMut() -> usize, _burst: Burst) -> Result<()> {
         Ok(())
     }
 }
@@ -127,9 +150,9 @@ pub trait SendWr: Send {
     /// For a request whose ranges were set to the cycle's first slot. It is much cheaper than setting them again.
     /// Returns false, and changes nothing, where the cycle does not admit the request.
     fn move_to_next_slot(&mut self, slots: &mut SlotCycle) -> bool;
-    /// Whether it can be posted as [`Copies`] that go through these slots.
-    fn suits_copies(&self, _slots: &SlotCycle) -> bool {
-        false
+    /// Whether [`Copies`] of it may go through these slots.
+    fn may_move_through(&self, slots: &SlotCycle) -> bool {
+        *slots == SlotCycle::FIXED
     }
     fn set_solicited(&mut self, solicited: bool);
     fn set_immediate(&mut self, value: u32);

@@ -55,96 +55,102 @@ pub fn check_data_path<P: DataPath>(device: &P::Device, like: &QpSpec, timeout: 
     requester.connect(0, &route, &responder.address(0))?;
     responder.connect(0, &route, &requester.address(0))?;
     for op in spec.ops {
-        for round in 0..ROUNDS {
-            loopback.exchange(op, round, Posting::Alone)?;
+        // Each goes around the queue with one kind of WQE, as a run does.
+        for (list, every) in [(1, 2), (2, 2), (2, 1)] {
+            loopback.repeat(op, Posting::InBursts, Cadence::new(0, list, every))?;
         }
+        loopback.repeat(op, Posting::OneByOne, Cadence::new(0, 1, 1))?;
         for round in 0..ROUNDS {
-            // Each half goes around the queue with one kind of WQE, as a run does.
-            loopback.exchange(op, round, Posting::Burst { list_len: 1 + 2 * round / ROUNDS })?;
+            let size = if op.is_atomic() { 8 } else { SIZES[round % SIZES.len()] };
+            let mut wr = loopback.request(op, size, round % SIZES.len() < 2, round as u32);
+            wr.set_id(round as u64, true);
+            let message = Message { op, bytes: pattern(size, round), immediate: round as u32 };
+            loopback.exchange(&message, 1, |path| path.post_send(0, &mut [wr]).map(|()| vec![round as u64]))?;
         }
-        loopback.exchange(op, ROUNDS, Posting::Copies)?;
     }
     Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Posting {
-    /// One signaled message.
-    Alone,
-    /// A full queue of small messages, every second of which is signaled.
-    Burst { list_len: usize },
-    /// The same, with one doorbell.
-    Copies,
+    /// A full queue at a time.
+    InBursts,
+    /// Inline, with a marker.
+    OneByOne,
+}
+
+struct Message {
+    op: Opcode,
+    bytes: Vec<u8>,
+    immediate: u32,
+}
+
+fn pattern(size: usize, round: usize) -> Vec<u8> {
+    (0..size).map(|at| (round * 31 + at) as u8 | 1).collect()
 }
 
 impl<P: DataPath> Loopback<P> {
-    fn exchange(&mut self, op: Opcode, round: usize, posting: Posting) -> Result<()> {
+    fn request(&self, op: Opcode, size: usize, is_inline: bool, immediate: u32) -> P::SendWr {
+        let Self { requester, responder, .. } = self;
+        let inline = if is_inline && !op.fetches() { requester.region.buffer().host_view() } else { None };
+        let mut wr = requester.path.new_send_wr(op);
+        wr.set_local(requester.region.local().part(0, size), inline);
+        wr.set_remote(responder.region.remote().part(0, size));
+        wr.set_immediate(immediate);
+        if op.is_atomic() {
+            wr.set_operands(0, 0);
+        }
+        wr
+    }
+
+    fn repeat(&mut self, op: Opcode, posting: Posting, cadence: Cadence) -> Result<()> {
+        let count = if posting == Posting::InBursts { DEPTH.into() } else { 1 };
+        let wr = self.request(op, 8, posting == Posting::OneByOne, u32::MAX);
+        let Some(mut copies) = Copies::new(wr, SlotCycle::FIXED) else { return Ok(()) };
+        let mut message = Message { op, bytes: pattern(8, 0), immediate: u32::MAX };
+        for round in 0..ROUNDS as u64 / count {
+            message.bytes[7] = round as u8 + 1;
+            self.exchange(&message, count, |path| {
+                let (first, end) = (cadence.posted.get(), cadence.posted.get() + count);
+                if let (Posting::InBursts, Some(burst)) = (posting, cadence.burst(end)) {
+                    path.send_queue(0)?.post_copies(&mut copies, burst)?;
+                }
+                while cadence.posted.get() < end {
+                    let (id, is_signaled) = cadence.take_one();
+                    path.send_queue(0)?.post_copy(&mut copies, id, is_signaled)?;
+                }
+                let every = cadence.every();
+                Ok((first + every - 1..end).step_by(every as usize).map(|number| cadence.id_of(number)).collect())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// `post` posts `count` of the message, and returns the ids of those that it has signaled.
+    fn exchange(&mut self, message: &Message, count: u64, post: impl FnOnce(&mut P) -> Result<Vec<u64>>) -> Result<()> {
         let Self { requester, responder, header, has_events, timeout } = self;
-        let (count, size, is_inline) = match posting {
-            Posting::Alone => (1, SIZES[round % SIZES.len()], round % SIZES.len() < 2),
-            Posting::Burst { .. } | Posting::Copies => (DEPTH.into(), 8, false),
-        };
-        let size = if op.is_atomic() { 8 } else { size };
-        let pattern: Vec<_> = (0..size).map(|at| (round * 31 + at) as u8 | 1).collect();
+        let (op, pattern, size, immediate) = (message.op, &message.bytes, message.bytes.len(), message.immediate);
         let (source, destination) = match op.fetches() {
             true => (responder.region.buffer(), requester.region.buffer()),
             false => (requester.region.buffer(), responder.region.buffer()),
         };
         destination.clear(0, REGION_BYTES)?;
-        source.write(0, &pattern)?;
-        let ids = round as u64 * count..(round as u64 + 1) * count;
-        let receives = || if op.consumes_receive() { ids.clone() } else { 0..0 };
+        source.write(0, pattern)?;
+        let receives = || if op.consumes_receive() { 0..count } else { 0..0 };
         for id in receives() {
             let mut receive = [P::RecvWr::default()];
             receive[0].set(id, responder.region.local());
             responder.path.post_recv(0, &mut receive)?;
         }
-        let immediate = if posting == Posting::Alone { round as u32 } else { u32::MAX };
-        let inline = if is_inline && !op.fetches() { source.host_view() } else { None };
-        let [request, to_copy] = [(); 2].map(|()| {
-            let mut wr = requester.path.new_send_wr(op);
-            wr.set_local(requester.region.local().part(0, size), inline);
-            wr.set_remote(responder.region.remote().part(0, size));
-            wr.set_immediate(immediate);
-            if op.is_atomic() {
-                wr.set_operands(0, 0);
-            }
-            wr
-        });
-        let mut request = [request];
-        let is_signaled = |id: &u64| (ids.end - id) % 2 == 1;
-        let mut posted = ids.start;
         if *has_events {
             requester.path.request_event(false)?;
         }
-        if let Posting::Burst { list_len } = posting {
-            let mut burst = Burst {
-                next: ids.start,
-                end: ids.end,
-                list_len: list_len as u64,
-                next_signaled: ids.start + 1,
-                signal_every: 2,
-                slots: SlotCycle::FIXED,
-                id_of: |id| id,
-            };
-            requester.path.send_queue(0)?.post_burst(&request[0], &mut burst)?;
-            posted = burst.next;
-        } else if let (Posting::Copies, Some(mut copies)) = (posting, Copies::new(to_copy, DEPTH, 2, SlotCycle::FIXED))
-        {
-            copies.first_id = ids.start;
-            if requester.path.send_queue(0)?.post_copies(&mut copies)? {
-                posted = ids.end;
-            }
-        }
-        for id in posted..ids.end {
-            request[0].set_id(id, is_signaled(&id));
-            requester.path.post_send(0, &mut request)?;
-        }
+        let signaled = post(&mut requester.path)?;
         if *has_events && !requester.path.await_event(*timeout)? {
             return Err(failed!("a {op} raised no completion event"));
         }
-        for id in ids.clone().filter(is_signaled) {
-            await_completion(op, id, *timeout, |found| requester.path.poll_send_cq(found))?;
+        for id in signaled {
+            await_completion(op, id, *timeout, |found| Ok(requester.path.poll_send_series(found)?.filled))?;
         }
         for id in receives() {
             let arrival = await_completion(op, id, *timeout, |found| responder.path.poll_recv_cq(found))?;
@@ -155,7 +161,7 @@ impl<P: DataPath> Loopback<P> {
         // A write on UC may land after its completion.
         let deadline = Instant::now() + if op == Opcode::Write { *timeout } else { Duration::ZERO };
         let mut landed = vec![0; size];
-        while destination.read(*header, &mut landed).map(|()| landed != pattern)? {
+        while destination.read(*header, &mut landed).map(|()| landed != *pattern)? {
             if Instant::now() >= deadline {
                 return Err(failed!("a {op} of {size} bytes delivered other bytes than were sent"));
             }

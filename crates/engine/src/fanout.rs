@@ -23,7 +23,7 @@ pub struct FanoutCompletion {
 impl<P: DataPath> FanoutSender<P> {
     pub fn new(path: &P, op: Opcode, qps: usize, depth: u32) -> Self {
         let new_queue = |_| {
-            let mut window = SendWindow::new(depth, 1, 1);
+            let mut window = SendWindow::new(0, depth, 1, 1);
             window.extend(u64::MAX);
             (window, path.new_send_wr(op))
         };

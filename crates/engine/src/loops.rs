@@ -171,8 +171,7 @@ impl<P: DataPath> Loops for LoopsOn<P> {
         &mut self,
         Sending { spec, mut buffers, ping_pong, requests, only_answers }: Sending,
     ) -> Result<()> {
-        let mut sender = Sender::new(&self.path, spec, |qp, wr| buffers.point_at_slot(qp, 0, wr));
-        sender.cycle_through(&buffers, |qp| buffers.slot_cycle(qp));
+        let mut sender = Sender::over_slots(&self.path, spec, &buffers);
         sender.take_credits(&mut self.path, &mut buffers)?;
         if only_answers {
             for qp in 0..spec.qps {

@@ -175,7 +175,7 @@ mod tests {
     #[test]
     fn draws_are_independent_and_only_those_that_completed_count() {
         let mut mix = MixDraw::new(&parts(&[1, 3]), 7).unwrap();
-        let mut window = SendWindow::new(200_000, 1, 1);
+        let mut window = SendWindow::new(0, 200_000, 1, 1);
         window.extend(200_000);
         mix.begin([0].into_iter());
         let drawn = Vec::from_iter((0..200_000).map(|_| (window.post_one(), mix.drawer(0)()).1));

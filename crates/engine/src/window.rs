@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use device::{Burst, SlotCycle};
+use device::{Burst, Cadence};
 
 use super::completed::CompletedMessages;
 
@@ -16,17 +16,16 @@ use super::completed::CompletedMessages;
 pub struct SendWindow {
     /// How far posting may run ahead of `retired`.
     depth: u64,
-    every: u64,
-    list: u64,
-    /// No list is ever signaled just because the next would not fit.
+    cadence: Cadence,
+    /// A burst may start anywhere. No list is ever signaled just because the next would not fit.
     is_regular: bool,
     /// A list that follows a signaled request ends with one.
     signals_each_list: bool,
-    posted: u64,
     retired: u64,
-    signaled: u64,
     end: u64,
     credit: u64,
+    /// While no more than this many are retired, a burst may take all the room that there is, with no other test.
+    calm_until: u64,
     early: EarlyCompletions,
 }
 
@@ -41,51 +40,47 @@ struct EarlyCompletions {
 }
 
 impl SendWindow {
-    pub fn new(depth: u32, every: u32, list: u32) -> Self {
+    pub fn new(qp: usize, depth: u32, every: u32, list: u32) -> Self {
         assert!((1..=depth).contains(&every) && (1..=depth).contains(&list), "a window that could never drain");
-        let depth = u64::from(depth);
-        let every = u64::from(every);
-        let list = u64::from(list);
-        let is_regular = every + list <= depth + 1 || every % list == 0;
         Self {
-            depth,
-            every,
-            list,
-            is_regular,
-            signals_each_list: list % every == 0,
-            posted: 0,
+            depth: depth.into(),
+            cadence: Cadence::new(qp, list, every),
+            is_regular: every != list && (every - 1 <= depth - list || every.is_multiple_of(list)),
+            signals_each_list: list.is_multiple_of(every),
             retired: 0,
-            signaled: 0,
             end: 0,
             credit: u64::MAX,
+            calm_until: 0,
             early: EarlyCompletions::default(),
         }
     }
 
     /// For completions in any order. One that is late holds the others back only once `span` messages follow it.
-    pub fn unordered(depth: u32, list: u32, span: u32) -> Self {
+    pub fn unordered(qp: usize, depth: u32, list: u32, span: u32) -> Self {
         let completed = CompletedMessages::new(span.max(depth));
         let early =
             EarlyCompletions { completed, count: 0, most_in_flight: depth.into(), span: span.max(depth).into() };
-        Self { early, ..Self::new(depth, 1, list) }
+        Self { early, ..Self::new(qp, depth, 1, list) }
     }
 
     /// Sets the end `count` messages past those already posted.
     #[inline]
     pub fn extend(&mut self, count: u64) {
-        self.end = self.posted.saturating_add(count);
+        self.end = self.posted().saturating_add(count);
+        self.calm_until = 0;
     }
 
     /// Moves the end to the earliest point at which the last request can be signaled.
     pub fn stop(&mut self) {
-        let closing = if self.posted == self.signaled { 0 } else { self.list };
-        self.extend(closing.min(self.end - self.posted));
+        let closing = if self.posted() == self.signaled() { 0 } else { self.cadence.list() };
+        self.extend(closing.min(self.end - self.posted()));
     }
 
     /// Holds back everything past the first `credit` messages.
     #[inline(always)]
     pub fn allow(&mut self, credit: u64) {
         self.credit = credit;
+        self.calm_until = 0;
     }
 
     /// The position that posting may reach now.
@@ -97,40 +92,68 @@ impl SendWindow {
     /// The length of the list to post now, or 0.
     #[inline(always)]
     pub fn next_list(&self) -> usize {
-        let len = self.list.min(self.end - self.posted);
-        if self.posted + len <= self.limit() { len as usize } else { 0 }
+        let len = self.cadence.list().min(self.end - self.posted());
+        if self.posted() + len <= self.limit() { len as usize } else { 0 }
     }
 
-    /// What may be posted now with no regard to the rules for lists and for the last request.
-    /// `limit` is from [`Self::limit`].
+    /// How far bursts may go now, which know nothing of the rules for lists and for the last request.
     #[inline(always)]
-    pub fn burst<F>(&self, limit: u64, slots: SlotCycle, id_of: F) -> Option<Burst<F>> {
-        if !(self.is_regular || self.signals_each_list && self.posted == self.signaled) {
+    pub fn burst_end(&self) -> Option<u64> {
+        let is_regular = self.is_regular || self.signals_each_list && self.posted() == self.signaled();
+        is_regular.then(|| self.limit().min(self.end.saturating_sub(1)))
+    }
+
+    /// `end` is no further than [`Self::burst_end`].
+    #[inline(always)]
+    pub fn burst(&self, end: u64) -> Option<Burst<'_>> {
+        self.cadence.burst(end)
+    }
+
+    /// For after a burst: no message before `posted` needs more than a burst does, and none before `retired` needs more
+    /// than to be freed.
+    #[inline(always)]
+    pub fn stay_calm_before(&mut self, posted: u64, retired: u64) {
+        let most_room = posted.min(self.end - 1).min(self.credit);
+        self.calm_until = most_room.saturating_sub(self.depth).min(retired);
+    }
+
+    /// As [`Self::retire`], if all is calm. Returns how many that has freed, and the burst that takes their place.
+    #[inline(always)]
+    pub fn retire_calmly(&mut self, number: u32) -> Option<(u64, Option<Burst<'_>>)> {
+        let count = u64::from(number.wrapping_sub(self.retired as u32)) + 1;
+        let retired = self.retired + count;
+        if retired > self.calm_until || retired > self.posted() {
             return None;
         }
-        Some(self.burst_until(limit.saturating_sub((limit == self.end).into()), slots, id_of))
+        self.retired = retired;
+        Some((count, self.cadence.burst(retired + self.depth)))
+    }
+
+    /// The first message from this number on that a burst would signal.
+    #[inline(always)]
+    pub fn first_signaled_from(&self, number: u64) -> u64 {
+        let next = self.signaled() + self.cadence.every() - 1;
+        if number <= next { next } else { next + (number - next).next_multiple_of(self.cadence.every()) }
     }
 
     #[inline(always)]
-    fn burst_until<F>(&self, end: u64, slots: SlotCycle, id_of: F) -> Burst<F> {
-        let next_signaled = self.signaled + self.every - 1;
-        Burst { next: self.posted, end, list_len: self.list, next_signaled, signal_every: self.every, slots, id_of }
+    pub fn id_of(&self, number: u64) -> u64 {
+        self.cadence.id_of(number)
     }
 
-    /// Takes the slots of as much of a burst as was posted.
+    /// Takes one slot, before the last message. Returns that one's id, and whether it must be signaled.
     #[inline(always)]
-    pub fn post_burst<F>(&mut self, burst: &Burst<F>) {
-        self.posted = burst.next;
-        self.signaled = burst.next_signaled + 1 - self.every;
+    pub fn take_one(&mut self) -> (u64, bool) {
+        self.cadence.take_one()
     }
 
     /// Takes one slot, and says whether its message must be signaled.
     #[inline(always)]
     pub fn post_one(&mut self) -> bool {
-        self.posted += 1;
-        let is_signaled = self.posted == self.signal_at();
+        self.cadence.posted.set(self.posted() + 1);
+        let is_signaled = self.posted() == self.signal_at();
         if is_signaled {
-            self.signal(self.posted);
+            self.cadence.signaled.set(self.posted());
         }
         is_signaled
     }
@@ -138,36 +161,27 @@ impl SendWindow {
     /// In a window of one message: that many have completed, and the next was posted after each.
     pub fn skip(&mut self, messages: u64) {
         self.retired += messages;
-        self.posted += messages;
-        self.signal(self.posted);
+        self.cadence.posted.set(self.posted() + messages);
+        self.cadence.signaled.set(self.posted());
     }
 
-    /// Takes the slots of a list, and gives `on_signal` the number of each message that must be signaled.
+    /// Takes the slots of a list, and gives `on_signal` the number and the id of each message that must be signaled.
     #[inline(always)]
-    pub fn post_list(&mut self, len: usize, mut on_signal: impl FnMut(u64)) {
-        self.posted += len as u64;
-        while self.signaled < self.posted {
-            if self.signal_at() <= self.posted {
-                on_signal(self.signal(self.signal_at()));
-            } else if self.posted - self.signaled + self.list > self.depth {
-                on_signal(self.signal(self.posted));
-            } else {
+    pub fn post_list(&mut self, len: usize, mut on_signal: impl FnMut(u64, u64)) {
+        self.cadence.posted.set(self.posted() + len as u64);
+        while self.signaled() < self.posted() {
+            if self.signal_at() > self.posted() && self.posted() - self.signaled() + self.cadence.list() <= self.depth {
                 break;
             }
+            self.cadence.signaled.set(self.signal_at().min(self.posted()));
+            on_signal(self.signaled() - 1, self.id_of(self.signaled() - 1));
         }
     }
 
     /// The position after the next message to signal.
     #[inline(always)]
     fn signal_at(&self) -> u64 {
-        (self.signaled + self.every).min(self.end)
-    }
-
-    /// Returns the number of the message that ends at `position`.
-    #[inline(always)]
-    fn signal(&mut self, position: u64) -> u64 {
-        self.signaled = position;
-        position - 1
+        (self.signaled() + self.cadence.every()).min(self.end)
     }
 
     /// Frees the slots up to the message whose number ends in these 32 bits. `None` if no message in
@@ -175,7 +189,7 @@ impl SendWindow {
     #[inline(always)]
     pub fn retire(&mut self, number: u32) -> Option<Range<u64>> {
         let freed = self.retired..self.retired + u64::from(number.wrapping_sub(self.retired as u32)) + 1;
-        (freed.end <= self.posted).then(|| {
+        (freed.end <= self.posted()).then(|| {
             self.retired = freed.end;
             freed
         })
@@ -185,12 +199,13 @@ impl SendWindow {
     /// `None` shows that one was not in flight, at the latest when none is left.
     #[inline(always)]
     pub fn retire_each<C>(&mut self, completions: &[C], number_of: impl Fn(&C) -> u32) -> Option<Range<u64>> {
+        let posted = self.posted();
         let EarlyCompletions { completed, count, most_in_flight, span } = &mut self.early;
         let all_completed = self.retired + *count + completions.len() as u64;
         completed.add(completions, number_of);
         let oldest = completed.first_missing(self.retired)?;
         *count = all_completed.checked_sub(oldest)?;
-        if all_completed >= self.posted && (oldest != self.posted || *count > 0) {
+        if all_completed >= posted && (oldest != posted || *count > 0) {
             return None;
         }
         self.depth = (*most_in_flight + *count).min(*span);
@@ -199,51 +214,28 @@ impl SendWindow {
 
     #[inline(always)]
     pub fn posted(&self) -> u64 {
-        self.posted
+        self.cadence.posted.get()
+    }
+
+    #[inline(always)]
+    fn signaled(&self) -> u64 {
+        self.cadence.signaled.get()
     }
 
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.posted - self.retired < self.depth
+        self.posted() - self.retired < self.depth
     }
 
     #[inline(always)]
     pub fn has_posted_all(&self) -> bool {
-        self.posted == self.end
+        self.posted() == self.end
     }
 
-    pub fn every(&self) -> u64 {
-        self.every
-    }
-
+    /// As [`Self::burst_end`], whatever the credit, but for half of the queue at most.
     #[inline(always)]
-    pub fn ends_signaled(&self) -> bool {
-        self.posted == self.signaled
-    }
-
-    /// After a signaled request, where each list ends with one: the next, if it is whole and may be posted now.
-    #[inline(always)]
-    pub fn whole_list(&self, limit: u64) -> Option<Range<u64>> {
-        let end = self.posted + self.list;
-        (end <= limit).then_some(self.posted..end)
-    }
-
-    /// If so, the last list, which may be shorter, does not fit below `limit`.
-    #[inline(always)]
-    pub fn ends_beyond(&self, limit: u64) -> bool {
-        limit < self.end
-    }
-
-    #[inline(always)]
-    pub fn post_whole_list(&mut self, end: u64) {
-        (self.posted, self.signaled) = (end, end);
-    }
-
-    /// As [`Self::burst`], whatever the credit, but of half the queue at most, and perhaps of nothing.
-    #[inline(always)]
-    pub fn half_queue(&self) -> Burst<()> {
-        let end = self.room_until().min(self.end.saturating_sub(1)).min(self.posted + self.depth / 2);
-        self.burst_until(end, SlotCycle::FIXED, ())
+    pub fn half_queue(&self) -> u64 {
+        self.room_until().min(self.end.saturating_sub(1)).min(self.posted() + self.depth / 2)
     }
 
     pub fn depth(&self) -> u64 {
@@ -263,7 +255,8 @@ impl SendWindow {
     /// Whether a completion is due that frees half of the queue, or the last messages.
     #[inline(always)]
     pub fn needs_completion(&self) -> bool {
-        self.retired < self.signaled && (2 * (self.posted - self.retired) >= self.depth || self.posted == self.end)
+        self.retired < self.signaled()
+            && (2 * (self.posted() - self.retired) >= self.depth || self.posted() == self.end)
     }
 
     /// Messages that have yet to be posted or to complete.
@@ -277,6 +270,7 @@ mod tests {
     use std::collections::VecDeque;
     use std::iter::once;
 
+    use device::QP_BITS;
     use proptest::prelude::*;
 
     use super::*;
@@ -293,32 +287,25 @@ mod tests {
         mut batch: impl FnMut() -> usize,
     ) -> Vec<u64> {
         let mut in_flight = VecDeque::<u64>::new();
-        let mut signals = Vec::new();
+        let (mut signals, mut calm_signals) = (Vec::new(), Vec::new());
+        let numbers_of = |burst: Burst| burst.post_nowhere().into_iter().map(|id| id >> QP_BITS);
         for polls in 0.. {
             let before = signals.len();
-            let note_signal = |number| {
-                signals.push(number);
-                number
-            };
-            if uses_bursts && window.signals_each_list && polls % 2 == 0 {
-                while let Some(numbers) = window.whole_list(window.limit()) {
-                    window.post_whole_list(numbers.end);
-                    signals.extend(numbers.skip(window.every as usize - 1).step_by(window.every as usize));
-                }
-            } else if uses_bursts && let Some(mut burst) = window.burst(window.limit(), SlotCycle::FIXED, note_signal) {
-                burst.post_nowhere();
-                window.post_burst(&burst);
+            signals.append(&mut calm_signals);
+            if uses_bursts && let Some(burst) = window.burst_end().and_then(|end| window.burst(end)) {
+                signals.extend(numbers_of(burst));
+                window.stay_calm_before(window.posted() + 20, u64::MAX);
             }
             in_flight.extend(&signals[before..]);
             while let len @ 1.. = window.next_list() {
                 let before = signals.len();
-                if window.list > 1 {
-                    window.post_list(len, |number| signals.push(number));
+                if window.cadence.list() > 1 {
+                    window.post_list(len, |number, _| signals.push(number));
                 } else if window.post_one() {
-                    signals.push(window.posted - 1);
+                    signals.push(window.posted() - 1);
                 }
                 in_flight.extend(&signals[before..]);
-                assert!(window.posted - window.retired <= window.depth, "overrun: {window:?}");
+                assert!(window.posted() - window.retired <= window.depth, "overrun: {window:?}");
             }
             if stop_after_polls == Some(polls) {
                 window.stop();
@@ -329,7 +316,11 @@ mod tests {
             }
             assert!(!in_flight.is_empty(), "deadlock: {window:?}");
             let number = in_flight.drain(..batch().min(in_flight.len())).next_back().unwrap();
-            assert_eq!(window.retire(number as u32).unwrap().end, number + 1);
+            match window.retire_calmly(number as u32) {
+                Some((_, burst)) => calm_signals.extend(burst.into_iter().flat_map(numbers_of)),
+                None => _ = window.retire(number as u32).unwrap(),
+            }
+            assert_eq!(window.retired, number + 1);
         }
         signals
     }
@@ -339,10 +330,10 @@ mod tests {
         for depth in 1..=12 {
             for (every, list) in (1..=depth).flat_map(|every| (1..=depth).map(move |list| (every, list))) {
                 for (count, batch) in (1..=40).flat_map(|count| [(count, 1), (count, 99)]) {
-                    let mut window = SendWindow::new(depth, every, list);
+                    let mut window = SendWindow::new(0, depth, every, list);
                     window.extend(count);
                     let signals = drain(&mut window, None, || batch);
-                    assert_eq!((window.posted, window.retired), (count, count));
+                    assert_eq!((window.posted(), window.retired), (count, count));
                     if every + list <= depth + 1 || every % list == 0 {
                         assert_eq!(signals.len() as u64, count.div_ceil(every.into()), "{window:?}");
                     }
@@ -356,7 +347,7 @@ mod tests {
         for depth in 1..=12 {
             for (every, list) in (1..=depth).flat_map(|every| (1..=depth).map(move |list| (every, list))) {
                 let [plain, in_bursts] = [false, true].map(|uses_bursts| {
-                    let mut window = SendWindow::new(depth, every, list);
+                    let mut window = SendWindow::new(0, depth, every, list);
                     [7, 1, 40].map(|count| {
                         window.extend(count);
                         drain_with(&mut window, None, uses_bursts, || 2)
@@ -369,14 +360,14 @@ mod tests {
 
     #[test]
     fn a_list_is_signaled_when_the_next_would_not_fit() {
-        let mut window = SendWindow::new(128, 100, 64);
+        let mut window = SendWindow::new(0, 128, 100, 64);
         window.extend(300);
         assert_eq!(drain(&mut window, None, || 1), [99, 191, 291, 299]);
     }
 
     #[test]
     fn a_completion_that_was_never_asked_for_is_noticed() {
-        let mut window = SendWindow::new(4, 1, 1);
+        let mut window = SendWindow::new(0, 4, 1, 1);
         window.extend(9);
         window.post_one();
         assert_eq!([window.retire(1), window.retire(0), window.retire(0)], [None, Some(0..1), None]);
@@ -392,17 +383,17 @@ mod tests {
             seed: u64,
         ) {
             let start = (1 << 32) - 100;
-            let unordered = SendWindow::unordered(depth, list, span);
-            let mut window = SendWindow { posted: start, retired: start, signaled: start, ..unordered };
+            let mut window = SendWindow::unordered(0, depth, list, span);
+            window.skip(start);
             window.early.completed.skip_to(start);
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut in_flight, mut retired, mut completed) = (Vec::new(), start, 0);
             window.extend(count);
             while completed < count {
                 while let len @ 1.. = window.next_list() {
-                    window.post_list(len, |number| in_flight.push(number));
+                    window.post_list(len, |number, _| in_flight.push(number));
                 }
-                let (unposted, behind) = (start + count - window.posted, window.posted - retired);
+                let (unposted, behind) = (start + count - window.posted(), window.posted() - retired);
                 let next_list = unposted.min(list.into());
                 prop_assert!(in_flight.len() <= depth as usize && behind <= span.into());
                 let is_full = in_flight.len() as u64 + next_list > depth.into() || behind + next_list > span.into();
@@ -410,11 +401,11 @@ mod tests {
                 random.shuffle(&mut in_flight);
                 let batch = in_flight.split_off(random.usize(..in_flight.len()));
                 completed += batch.len() as u64;
-                let oldest = in_flight.iter().min().copied().unwrap_or(window.posted);
+                let oldest = in_flight.iter().min().copied().unwrap_or(window.posted());
                 let freed = window.retire_each(&batch, |number| *number as u32);
                 prop_assert_eq!(freed, Some(std::mem::replace(&mut retired, oldest)..oldest));
                 // A second completion, or one of a message that was never posted, in place of a true one.
-                for false_one in [batch[0], window.posted] {
+                for false_one in [batch[0], window.posted()] {
                     let mut misled = window.clone();
                     let mut rest = once(false_one).chain(in_flight.iter().copied().skip(1));
                     prop_assert!(rest.any(|number| misled.retire_each(&[number], |it| *it as u32).is_none()));
@@ -430,11 +421,12 @@ mod tests {
             seed: u64,
         ) {
             let start = (1 << 32) - 100;
-            let mut window = SendWindow { posted: start, retired: start, signaled: start, ..SendWindow::new(depth, every, list) };
+            let mut window = SendWindow::new(0, depth, every, list);
+            window.skip(start);
             let mut random = fastrand::Rng::with_seed(seed);
             window.extend(u64::MAX);
             drain(&mut window, Some(polls), || random.usize(1..5));
-            prop_assert!(window.posted > start && window.posted == window.retired);
+            prop_assert!(window.posted() > start && window.posted() == window.retired);
         }
     }
 }

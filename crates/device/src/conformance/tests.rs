@@ -124,5 +124,5 @@ fn a_broken_rule_is_reported_and_the_others_are_still_tried() {
         last = rule.into();
     });
     assert!(broken.iter().any(|line| line.starts_with("atomics return the old value: ")), "{broken:?}");
-    assert!(broken.len() == 3 && last.starts_with("every verb"), "{broken:?} {last}");
+    assert!(broken.len() == 2 && last.starts_with("every verb"), "{broken:?} {last}");
 }

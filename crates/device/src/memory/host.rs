@@ -203,9 +203,17 @@ pub unsafe fn copy_racing(destination: *mut u8, source: *const u8, len: usize) {
 }
 
 /// # Safety
+/// The byte is mapped.
+#[inline(always)]
+pub unsafe fn read_racing(byte: *const u8) -> u8 {
+    // SAFETY: the caller's promise.
+    unsafe { std::sync::atomic::AtomicU8::from_ptr(byte.cast_mut()).load(std::sync::atomic::Ordering::Relaxed) }
+}
+
+/// # Safety
 /// As many bytes are mapped at `memory` as `bytes` has.
 #[inline(always)]
-pub unsafe fn equals_racing(memory: *const u8, bytes: &[u8]) -> bool {
+unsafe fn equals_racing(memory: *const u8, bytes: &[u8]) -> bool {
     // SAFETY: the caller's promise.
     unsafe { opaque(&MEMCMP)(memory.cast(), bytes.as_ptr().cast(), bytes.len()) == 0 }
 }

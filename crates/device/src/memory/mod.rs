@@ -11,7 +11,7 @@ use std::sync::Arc;
 use model::hardware::Pages;
 
 pub use self::host::HostMemory;
-pub(crate) use self::host::{copy_racing, equals_racing};
+pub(crate) use self::host::{copy_racing, read_racing};
 use model::error::{Result, unsupported};
 
 /// The CPU's direct access to a buffer. It keeps the memory mapped.

@@ -10,8 +10,8 @@ use super::ShmAddress;
 use super::fault::{Damage, InjectedFault};
 use super::keys::{KeyView, ShmRange, access_bits};
 use super::shared::{QpState, RecvResult, SharedQps};
-use crate::burst::FirstSlot;
 use crate::memory::{HostMemory, HostView};
+use crate::slot_cycle::FirstSlot;
 use crate::{AccessFlags, GRH_BYTES, RemoteBuffer, SendWr, Sge, SlotCycle, WcStatus};
 
 /// Posting copies it, as a device would.

@@ -10,11 +10,11 @@ use model::words::Term;
 
 use super::destination::Destination;
 use super::lacks_data_path;
-use super::provider::{ProviderDataPath, SendApi, refused};
+use super::provider::{ProviderDataPath, SendApi, check};
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{SIGNALED, VerbsSendWr};
-use crate::burst::ListWriter;
-use crate::{Burst, SendQueue, SlotCycle};
+use crate::burst::{ListWriter, Posted, posted_if_zero};
+use crate::{Burst, Copies, SendQueue, SlotCycle};
 
 type PostSend = unsafe extern "C" fn(*mut sys::ibv_qp, *mut sys::ibv_send_wr, *mut *mut sys::ibv_send_wr) -> i32;
 
@@ -61,11 +61,11 @@ pub struct PostSendQueue<'a> {
     bad: *mut sys::ibv_send_wr,
 }
 
-impl PostSendQueue<'_> {
-    #[inline(always)]
-    fn check(&self, code: i32, bad: *mut sys::ibv_send_wr) -> Result<()> {
-        if code != 0 || !bad.is_null() { Err(refused("request", self.qp, code)) } else { Ok(()) }
-    }
+/// A request that is named as bad was refused, whatever the code.
+#[inline(always)]
+fn outcome(code: i32, bad: *mut sys::ibv_send_wr) -> Posted {
+    posted_if_zero(code)?;
+    posted_if_zero(if bad.is_null() { 0 } else { libc::EINVAL })
 }
 
 impl SendQueue<VerbsSendWr> for PostSendQueue<'_> {
@@ -83,18 +83,16 @@ impl SendQueue<VerbsSendWr> for PostSendQueue<'_> {
         // SAFETY: the list was just linked, and is borrowed for the call. Each request owns its SGEs, and
         // keeps its inline data mapped. A datagram has the queue pair's live address handle.
         let code = unsafe { (self.post_send)(self.raw, first, &mut self.bad) };
-        self.check(code, self.bad)
+        check(self.qp, outcome(code, self.bad))
     }
 
     /// Leaves lists, whose requests must all exist at once, and datagrams.
-    #[inline(always)]
-    fn post_burst(&mut self, wr: &VerbsSendWr, burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
-        let (&[sge], 1, None | Some(Destination::Xrc { .. })) = (wr.sges(), burst.list_len, self.destination) else {
+    #[inline(never)]
+    fn post_copies(&mut self, Copies { wr, slots, .. }: &mut Copies<VerbsSendWr>, burst: Burst) -> Result<()> {
+        let (&[sge], 1, None | Some(Destination::Xrc { .. })) = (wr.sges(), burst.cadence.list(), self.destination)
+        else {
             return Ok(());
         };
-        if !burst.slots.admits(sge.addr, sge.length.into(), wr.is_inline()) {
-            return Ok(());
-        }
         let mut request = BurstRequest { raw: sys::ibv_send_wr { next: null_mut(), ..wr.raw }, sge, bad: null_mut() };
         self.destination.inspect(|destination| destination.address_request(&mut request.raw));
         let request = &raw mut request;
@@ -106,16 +104,15 @@ impl SendQueue<VerbsSendWr> for PostSendQueue<'_> {
         let mut writer = BurstWriter {
             queue: self,
             request,
-            id: wr.raw.wr_id,
-            flags: wr.raw.send_flags & !SIGNALED,
+            flags: wr.flags,
             local_address: sge.addr,
             local_mask: if wr.is_inline() { 0 } else { u64::MAX },
             remote_address,
-            slots: burst.slots,
+            slots: *slots,
         };
         let posted = burst.post_with(&mut writer);
-        burst.slots = writer.slots;
-        posted
+        slots.offset = writer.slots.offset;
+        check(self.qp, posted)
     }
 }
 
@@ -126,11 +123,9 @@ struct BurstRequest {
 }
 
 /// Changes one request in place, and so writes lists of one.
-#[derive(Clone, Copy)]
 struct BurstWriter<'a> {
     queue: &'a PostSendQueue<'a>,
     request: *mut BurstRequest,
-    id: u64,
     flags: u32,
     local_address: u64,
     /// Keeps inline data at the first slot.
@@ -143,14 +138,8 @@ struct BurstWriter<'a> {
 // admitted the SGE.
 impl ListWriter for BurstWriter<'_> {
     #[inline(always)]
-    fn start_list(&mut self) {}
-
-    #[inline(always)]
     fn stop_signaling(&mut self) {
-        unsafe {
-            (*self.request).raw.wr_id = self.id;
-            (*self.request).raw.send_flags = self.flags;
-        }
+        unsafe { (*self.request).raw.send_flags = self.flags };
     }
 
     #[inline(always)]
@@ -174,9 +163,9 @@ impl ListWriter for BurstWriter<'_> {
     }
 
     #[inline(always)]
-    fn ring_doorbell(&mut self) -> Result<()> {
+    fn ring_doorbell(&mut self) -> Posted {
         let Self { queue, request, .. } = *self;
         let code = unsafe { (queue.post_send)(queue.raw, &raw mut (*request).raw, &raw mut (*request).bad) };
-        queue.check(code, unsafe { (*request).bad })
+        outcome(code, unsafe { (*request).bad })
     }
 }

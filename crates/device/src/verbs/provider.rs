@@ -12,6 +12,7 @@ use super::completion::VerbsCompletion;
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{VerbsRecvWr, VerbsSendWr};
 use super::{VerbsDevice, lacks_data_path, status};
+use crate::burst::Posted;
 use crate::{Connector, DataPath, DomainId, QpSpec, SendQueue, WcError, foreign_receive};
 
 type PostRecv<Q> = unsafe extern "C" fn(*mut Q, *mut sys::ibv_recv_wr, *mut *mut sys::ibv_recv_wr) -> i32;
@@ -120,6 +121,11 @@ impl<A: SendApi> DataPath for ProviderDataPath<A> {
     fn await_event(&mut self, timeout: Duration) -> Result<bool> {
         self.set.await_event(timeout).map(|cq| cq.is_some())
     }
+}
+
+#[inline(always)]
+pub(super) fn check(qp: usize, posted: Posted) -> Result<()> {
+    posted.map_err(|code| refused("request", qp, code.get()))
 }
 
 #[cold]

@@ -4,9 +4,9 @@ use ibverbs_sys as sys;
 use model::hardware::Opcode;
 use sys::{ibv_send_flags as SendFlags, ibv_wr_opcode as wr};
 
-use super::wr_copies::{PostCopies, functions_for};
-use crate::burst::FirstSlot;
+use super::wr_copies::{PostFunctions, functions_for};
 use crate::memory::HostView;
+use crate::slot_cycle::FirstSlot;
 use crate::{DomainId, InlineSource, Key, RecvWr, RemoteBuffer, SendWr, Sge, SlotCycle};
 
 pub(super) const SIGNALED: u32 = SendFlags::IBV_SEND_SIGNALED.0;
@@ -17,7 +17,7 @@ pub struct VerbsSendWr {
     pub(super) has_one_inline: bool,
     /// Where it has: a copy of that SGE, and what posts copies of the request.
     pub(super) only_sge: sys::ibv_sge,
-    pub(super) post_copies: Option<&'static [PostCopies; 2]>,
+    pub(super) post_copies: Option<&'static PostFunctions>,
     pub(super) raw: sys::ibv_send_wr,
     /// All but the signaled flag.
     pub(super) flags: u32,
@@ -119,7 +119,7 @@ impl SendWr for VerbsSendWr {
         self.has_one_pointer = self.raw.num_sge == 1 && inline.is_none();
         self.has_one_inline = self.raw.num_sge == 1 && inline.is_some();
         self.only_sge = self.sges[0];
-        self.post_copies = (self.raw.num_sge == 1).then(|| functions_for(self.raw.opcode, inline.is_some()));
+        self.post_copies = if self.raw.num_sge == 1 { functions_for(self.raw.opcode, inline.is_some()) } else { None };
         self.raw.sg_list = self.sges.as_mut_ptr();
     }
 
@@ -150,9 +150,9 @@ impl SendWr for VerbsSendWr {
         true
     }
 
-    fn suits_copies(&self, slots: &SlotCycle) -> bool {
+    fn may_move_through(&self, slots: &SlotCycle) -> bool {
         let sys::ibv_sge { addr, length, .. } = self.only_sge;
-        self.post_copies.is_some() && slots.admits(addr, length.into(), self.is_inline())
+        slots.admits(addr, length.into(), self.is_inline())
     }
 
     #[inline]

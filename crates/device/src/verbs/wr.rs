@@ -6,14 +6,13 @@ use model::hardware::{Opcode, Transport};
 use model::words::Term;
 use sys::ibv_wr_opcode as opcode;
 
-use super::destination::{Datagram, DcTarget, Destination};
-use super::mlx5::DC_KEY;
-use super::provider::{ProviderDataPath, SendApi, refused};
+use super::destination::Destination;
+use super::provider::{ProviderDataPath, SendApi, check, refused};
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{SIGNALED, VerbsSendWr};
-use super::wr_copies::UNSUITED;
-use crate::burst::ListWriter;
-use crate::{BlockTable, Burst, Copies, SendQueue, SlotCycle};
+use super::wr_copies;
+use crate::burst::{ListWriter, Posted, posted_if_zero};
+use crate::{BlockTable, Burst, Copies, SendQueue};
 
 pub type WrDataPath = ProviderDataPath<WrApi>;
 
@@ -133,283 +132,94 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
             }
             (*qp).wr_complete.unwrap_unchecked()(qp)
         };
-        self.check(code)
+        check(self.qp, posted_if_zero(code))
     }
 
     #[inline(always)]
-    fn post_burst(&mut self, wr: &VerbsSendWr, burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
-        let Some(destination) = self.destination else { return self.burst_to(wr, burst, |_| ()) };
-        self.addressed_burst(wr, burst, destination)
+    fn post_copies(&mut self, copies: &mut Copies<VerbsSendWr>, burst: Burst) -> Result<()> {
+        // SAFETY: as in `post`.
+        check(self.qp, unsafe { wr_copies::post(self.raw, self.destination, copies, burst) })
     }
 
     #[inline(always)]
-    fn post_block_burst(
-        &mut self,
-        wr: &VerbsSendWr,
-        table: &BlockTable,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
-    ) -> Result<()> {
+    fn post_blocks(&mut self, wr: &VerbsSendWr, table: &BlockTable, burst: Burst) -> Result<()> {
         match self.destination {
-            None => self.block_burst_to(None, wr, table, burst),
-            destination => self.block_burst_to(destination, wr, table, burst),
+            None => self.post_blocks_to(None, wr, table, burst),
+            destination => self.post_blocks_to(destination, wr, table, burst),
         }
     }
 
     #[inline(always)]
-    fn post_copies(&mut self, copies: &mut Copies<VerbsSendWr>) -> Result<bool> {
-        // SAFETY: as in `post`. A request that suits copies has their functions.
-        let code = unsafe {
-            let functions = copies.wr.post_copies.unwrap_unchecked();
-            match self.destination {
-                None => functions[0](self.raw, None, copies),
-                destination => functions[1](self.raw, destination, copies),
-            }
-        };
-        if code == 0 { Ok(true) } else { not_posted(self.qp, code) }
-    }
-
-    #[inline(always)]
-    fn post_mixed_burst(
-        &mut self,
-        parts: &[VerbsSendWr],
-        draw: impl Fn() -> usize + Copy,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
-    ) -> Result<()> {
+    fn post_parts(&mut self, parts: &[VerbsSendWr], draw: impl FnMut() -> usize, burst: Burst) -> Result<()> {
         match self.destination {
             _ if parts.is_empty() => Ok(()),
-            None => self.mixed_burst_to(None, parts, draw, burst),
-            destination => self.mixed_burst_to(destination, parts, draw, burst),
+            None => self.post_parts_to(None, parts, draw, burst),
+            destination => self.post_parts_to(destination, parts, draw, burst),
         }
     }
 }
-
-#[cold]
-#[inline(never)]
-fn not_posted(qp: usize, code: i32) -> Result<bool> {
-    if code == UNSUITED { Ok(false) } else { Err(refused("request", qp, code)) }
-}
-
-type AtomicTarget = sys::ibv_send_wr__bindgen_ty_2__bindgen_ty_2;
-type RdmaTarget = sys::ibv_send_wr__bindgen_ty_2__bindgen_ty_1;
 
 impl WrSendQueue<'_> {
     #[inline(always)]
-    fn check(&self, code: i32) -> Result<()> {
-        if code == 0 { Ok(()) } else { Err(refused("request", self.qp, code)) }
-    }
-
-    #[inline(always)]
-    fn mixed_burst_to(
+    fn post_parts_to(
         &self,
         destination: Option<&Destination>,
         parts: &[VerbsSendWr],
-        draw: impl Fn() -> usize + Copy,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
+        mut draw: impl FnMut() -> usize,
+        burst: Burst,
     ) -> Result<()> {
-        self.run_burst(
-            &parts[0],
-            burst,
-            SlotCycle::FIXED,
-            #[inline(always)]
-            move |qp, _| {
-                let wr = &parts[draw()];
-                // SAFETY: the writer calls this only within a list, and the destination is the queue pair's.
-                let built = unsafe {
+        let qp = self.raw;
+        // SAFETY: as in `post`. The builder calls this only within a list, and the destination is the queue pair's.
+        let mut builder = unsafe {
+            ListBuilder::new(
+                qp,
+                &parts[0],
+                #[inline(always)]
+                move || {
+                    let wr = &parts[draw()];
                     // Soft-RoCE tells inline data by its flag alone.
                     (*qp).wr_flags = (*qp).wr_flags & SIGNALED | wr.flags;
-                    build(qp, destination, wr)
-                };
-                assert!(built.is_some(), "a request that its queue pair was not made for");
-            },
-        )
+                    assert!(build(qp, destination, wr).is_some(), "a request that its queue pair was not made for");
+                },
+            )
+        };
+        check(self.qp, burst.post_with(&mut builder))
     }
 
     #[inline(always)]
-    fn block_burst_to(
+    fn post_blocks_to(
         &self,
         destination: Option<&Destination>,
         wr: &VerbsSendWr,
         table: &BlockTable,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
+        burst: Burst,
     ) -> Result<()> {
         // SAFETY: as in `post`.
-        let functions = unsafe { &*self.raw };
+        let (qp, functions) = (self.raw, unsafe { &*self.raw });
         let begin = match wr.raw.opcode {
             opcode::IBV_WR_RDMA_READ => functions.wr_rdma_read,
             opcode::IBV_WR_RDMA_WRITE => functions.wr_rdma_write,
             _ => None,
         };
-        let Some(begin) = begin else { return Ok(()) };
-        if !wr.has_one_pointer {
-            return Ok(());
-        }
-        let ((blocks, indices), len) = (table.starting_at(burst.next), table.block_len());
-        self.run_burst(
-            wr,
-            burst,
-            indices,
-            // SAFETY: the writer calls this only within a list, and with an index of the table.
-            #[inline(always)]
-            move |qp, index| unsafe {
-                let block = blocks.get_unchecked(index as usize);
-                begin(qp, block.rkey, block.remote_address);
-                if let Some(destination) = destination {
-                    destination.address_open_request(qp);
-                }
-                (*qp).wr_set_sge.unwrap_unchecked()(qp, block.lkey, block.local_address, len);
-            },
-        )
-    }
-
-    /// Kept apart, so that RC's loops do not pay for these.
-    #[inline(never)]
-    fn addressed_burst(
-        &self,
-        wr: &VerbsSendWr,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
-        destination: &Destination,
-    ) -> Result<()> {
-        // SAFETY: as in `post`. Each closure is called just after a request has begun.
-        unsafe {
-            match *destination {
-                Destination::Datagram(Datagram { ref ah, qpn, qkey }) => {
-                    let (ah, address) = (ah.raw(), (*self.raw).wr_set_ud_addr.unwrap_unchecked());
-                    self.burst_to(wr, burst, move |qp| address(qp, ah, qpn, qkey))
-                }
-                Destination::Dc(DcTarget { ref ah, dctn, initiator: (initiator, address) }) => {
-                    let ah = ah.raw();
-                    self.burst_to(wr, burst, move |_| address(initiator, ah, dctn, DC_KEY))
-                }
-                Destination::Xrc { srqn } => {
-                    let address = (*self.raw).wr_set_xrc_srqn.unwrap_unchecked();
-                    self.burst_to(wr, burst, move |qp| address(qp, srqn))
-                }
-            }
-        }
-    }
-
-    /// `address` says where the request that has just begun goes.
-    #[inline(always)]
-    fn burst_to(
-        &self,
-        wr: &VerbsSendWr,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
-        address: impl Fn(*mut sys::ibv_qp_ex) + Copy,
-    ) -> Result<()> {
-        // SAFETY: as in `post`. The opcode says which member of each union is set.
-        unsafe {
-            let functions = &*self.raw;
-            match wr.raw.opcode {
-                opcode::IBV_WR_RDMA_WRITE | opcode::IBV_WR_RDMA_READ => {
-                    let is_read = wr.raw.opcode == opcode::IBV_WR_RDMA_READ;
-                    let build = if is_read { functions.wr_rdma_read } else { functions.wr_rdma_write };
-                    self.burst_of(wr, burst, address, build, |build, qp, raw, offset| {
-                        build(qp, raw.wr.rdma.rkey, raw.wr.rdma.remote_addr.wrapping_add(offset))
-                    })
-                }
-                opcode::IBV_WR_SEND => {
-                    self.burst_of(wr, burst, address, functions.wr_send, |build, qp, _, _| build(qp))
-                }
-                opcode::IBV_WR_SEND_WITH_IMM => {
-                    self.burst_of(wr, burst, address, functions.wr_send_imm, |build, qp, raw, _| {
-                        build(qp, raw.__bindgen_anon_1.imm_data)
-                    })
-                }
-                opcode::IBV_WR_RDMA_WRITE_WITH_IMM => {
-                    self.burst_of(wr, burst, address, functions.wr_rdma_write_imm, |build, qp, raw, offset| {
-                        let RdmaTarget { rkey, remote_addr } = raw.wr.rdma;
-                        build(qp, rkey, remote_addr.wrapping_add(offset), raw.__bindgen_anon_1.imm_data)
-                    })
-                }
-                opcode::IBV_WR_ATOMIC_FETCH_AND_ADD => {
-                    self.burst_of(wr, burst, address, functions.wr_atomic_fetch_add, |build, qp, raw, offset| {
-                        let AtomicTarget { rkey, remote_addr, compare_add, .. } = raw.wr.atomic;
-                        build(qp, rkey, remote_addr.wrapping_add(offset), compare_add)
-                    })
-                }
-                _ => self.burst_of(wr, burst, address, functions.wr_atomic_cmp_swp, |build, qp, raw, offset| {
-                    let AtomicTarget { rkey, remote_addr, compare_add, swap } = raw.wr.atomic;
-                    build(qp, rkey, remote_addr.wrapping_add(offset), compare_add, swap)
-                }),
-            }
-        }
-    }
-
-    /// # Safety
-    /// `function` is the queue pair's for the request's verb, and `begin` calls it for the slot at an offset.
-    #[inline(always)]
-    unsafe fn burst_of<F: Copy>(
-        &self,
-        wr: &VerbsSendWr,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
-        address: impl Fn(*mut sys::ibv_qp_ex) + Copy,
-        function: Option<F>,
-        begin: impl Fn(F, *mut sys::ibv_qp_ex, &sys::ibv_send_wr, u64) + Copy,
-    ) -> Result<()> {
-        let Some(function) = function else { return Ok(()) };
-        let begin = move |qp, raw: &_, offset| {
-            begin(function, qp, raw, offset);
-            address(qp);
-        };
-        // SAFETY: the caller's promise.
-        unsafe {
-            if wr.has_one_pointer {
-                self.burst_of_one::<false>(wr, burst, begin)
-            } else if wr.has_one_inline {
-                self.burst_of_one::<true>(wr, burst, begin)
-            } else {
-                Ok(())
-            }
-        }
-    }
-
-    /// Each kind of request has a function of its own, in whose loops nothing is left to decide.
-    ///
-    /// # Safety
-    /// The request has one SGE, and `begin` starts and addresses it.
-    #[inline(never)]
-    unsafe fn burst_of_one<const IS_INLINE: bool>(
-        &self,
-        wr: &VerbsSendWr,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
-        begin: impl Fn(*mut sys::ibv_qp_ex, &sys::ibv_send_wr, u64) + Copy,
-    ) -> Result<()> {
-        // SAFETY: as in `build`. The writer calls this only within a list.
-        unsafe {
-            let sys::ibv_sge { addr, length, lkey } = wr.only_sge;
-            if !burst.slots.admits(addr, length.into(), IS_INLINE) {
-                return Ok(());
-            }
-            self.run_burst(
+        let (Some(begin), true) = (begin, wr.has_one_pointer) else { return Ok(()) };
+        let ((blocks, mut indices), len) = (table.starting_at(burst.cadence.posted.get()), table.block_len());
+        // SAFETY: as in `post`. The builder calls this only within a list, and each index is of the table.
+        let mut builder = unsafe {
+            ListBuilder::new(
+                qp,
                 wr,
-                burst,
-                burst.slots,
                 #[inline(always)]
-                move |qp, offset| {
-                    begin(qp, &wr.raw, offset);
-                    if IS_INLINE {
-                        (*qp).wr_set_inline_data.unwrap_unchecked()(qp, addr as _, length as usize);
-                    } else {
-                        (*qp).wr_set_sge.unwrap_unchecked()(qp, lkey, addr + offset, length);
+                move || {
+                    let block = blocks.get_unchecked(indices.advance() as usize);
+                    begin(qp, block.rkey, block.remote_address);
+                    if let Some(destination) = destination {
+                        destination.address_open_request(qp);
                     }
+                    (*qp).wr_set_sge.unwrap_unchecked()(qp, block.lkey, block.local_address, len);
                 },
             )
-        }
-    }
-
-    #[inline(always)]
-    fn run_burst(
-        &self,
-        wr: &VerbsSendWr,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
-        slots: SlotCycle,
-        build: impl Fn(*mut sys::ibv_qp_ex, u64) + Copy,
-    ) -> Result<()> {
-        let flags = wr.raw.send_flags & !SIGNALED;
-        let mut writer = BurstWriter { qp: self.raw, queue: self, id: wr.raw.wr_id, flags, slots, build };
-        let posted = burst.post_with(&mut writer);
-        burst.slots.offset = writer.slots.offset;
-        posted
+        };
+        check(self.qp, burst.post_with(&mut builder))
     }
 }
 
@@ -442,18 +252,28 @@ unsafe fn build(qp: *mut sys::ibv_qp_ex, destination: Option<&Destination>, wr: 
 }
 
 /// The id and the flags stay in the queue pair, so a series of like requests sets them once.
-#[derive(Clone, Copy)]
-struct BurstWriter<'a, B> {
+pub(super) struct ListBuilder<B> {
     qp: *mut sys::ibv_qp_ex,
-    queue: &'a WrSendQueue<'a>,
-    id: u64,
-    flags: u32,
-    slots: SlotCycle,
+    wr: *const VerbsSendWr,
     build: B,
 }
 
-// SAFETY, for each block: the queue pair is live and borrowed, and has these functions.
-impl<B: Fn(*mut sys::ibv_qp_ex, u64) + Copy> ListWriter for BurstWriter<'_, B> {
+impl<B: FnMut()> ListBuilder<B> {
+    /// The requests that `build` makes have the flags of `wr`, and its id until one is signaled.
+    ///
+    /// # Safety
+    /// The queue pair and the request outlive the result. The queue pair is borrowed, and has the functions that all
+    /// verbs need.
+    #[inline(always)]
+    pub unsafe fn new(qp: *mut sys::ibv_qp_ex, wr: *const VerbsSendWr, build: B) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { (*qp).wr_id = (*wr).raw.wr_id };
+        Self { qp, wr, build }
+    }
+}
+
+// SAFETY, for each block: see `new`.
+impl<B: FnMut()> ListWriter for ListBuilder<B> {
     #[inline(always)]
     fn start_list(&mut self) {
         unsafe { (*self.qp).wr_start.unwrap_unchecked()(self.qp) }
@@ -461,30 +281,27 @@ impl<B: Fn(*mut sys::ibv_qp_ex, u64) + Copy> ListWriter for BurstWriter<'_, B> {
 
     #[inline(always)]
     fn stop_signaling(&mut self) {
-        unsafe {
-            (*self.qp).wr_id = self.id;
-            (*self.qp).wr_flags = self.flags;
-        }
+        unsafe { (*self.qp).wr_flags = (*self.wr).flags };
     }
 
     #[inline(always)]
     fn write_unsignaled(&mut self) {
-        (self.build)(self.qp, self.slots.advance());
+        (self.build)();
     }
 
     #[inline(always)]
     fn start_signaling(&mut self) {
-        unsafe { (*self.qp).wr_flags = self.flags | SIGNALED };
+        unsafe { (*self.qp).wr_flags = (*self.wr).flags | SIGNALED };
     }
 
     #[inline(always)]
     fn write_signaled(&mut self, id: u64) {
         unsafe { (*self.qp).wr_id = id };
-        (self.build)(self.qp, self.slots.advance());
+        (self.build)();
     }
 
     #[inline(always)]
-    fn ring_doorbell(&mut self) -> Result<()> {
-        self.queue.check(unsafe { (*self.qp).wr_complete.unwrap_unchecked()(self.qp) })
+    fn ring_doorbell(&mut self) -> Posted {
+        posted_if_zero(unsafe { (*self.qp).wr_complete.unwrap_unchecked()(self.qp) })
     }
 }

@@ -30,7 +30,8 @@ impl PingPong {
         let (path, reliable) = (&mut **path, self.reliable);
         while !meter.has_news() {
             let (settled, awaited, stamp) = (&mut self.settled[0], &mut self.awaited[0], self.stamps.times.of(0, 0));
-            let (mut lone, mut arrivals, mut marker) = (sender.lone(), poller.lone(), send_buffers.lone_marker());
+            let Some(mut lone) = sender.lone() else { break };
+            let (mut arrivals, mut marker) = (poller.lone(), send_buffers.lone_marker());
             if !lone.has_room() || *settled + 1 != lone.posted() {
                 break;
             }
@@ -45,7 +46,7 @@ impl PingPong {
                 *awaited = marker.mark();
                 lone.post(path, || *stamp = meter.clock.now())?;
             }
-            drop(lone);
+            drop(arrivals);
             poll_sends(path, sender, &mut TimestampHooks(send_buffers, &mut self.stamps), meter)?;
         }
         Ok(false)
@@ -60,7 +61,8 @@ impl PingPong {
         let (path, reliable) = (&mut **path, self.reliable);
         while !meter.has_news() {
             let settled = &mut self.settled[0];
-            let (mut lone, mut arrivals, mut marker) = (sender.lone(), poller.lone(), send_buffers.lone_marker());
+            let Some(mut lone) = sender.lone() else { break };
+            let (mut arrivals, mut marker) = (poller.lone(), send_buffers.lone_marker());
             if !lone.has_room() || *settled != lone.posted() {
                 break;
             }
@@ -74,7 +76,7 @@ impl PingPong {
                 lone.post(path, || ())?;
                 arrivals.release_lone(path)?;
             }
-            drop(lone);
+            drop(arrivals);
             poll_sends(path, sender, &mut AnswerHooks(send_buffers), meter)?;
         }
         Ok(false)

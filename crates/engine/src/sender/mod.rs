@@ -2,24 +2,21 @@
 
 mod hooks;
 mod one_by_one;
+mod poll;
 mod queue;
 mod timer;
 
-use device::{Copies, DataPath, SendWr, SlotCycle, WcError, WorkCompletion};
+use device::{Copies, DataPath, SendWr, SlotCycle, WcError};
 use model::error::{Error, Result, failed};
 use model::hardware::Opcode;
 
 pub use self::hooks::SendHooks;
 use self::queue::{QpSender, move_to_next_slot};
-use self::timer::{PostTimer, TIMED, are_of_one_qp, plain_id, qp_in, qp_of};
-use super::{Meter, SendWindow};
+use self::timer::PostTimer;
+use super::{SendBuffers, SendWindow};
 
 /// A mix with more parts than this, on all of a thread's queue pairs together, sets each request as it is posted.
 pub const MOST_READY_PARTS: usize = 4096;
-/// Completions that are looked through together.
-const FEW: usize = 4;
-/// Setting a burst up costs about as much as it saves on this many lists.
-const FEWEST_LISTS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SenderSpec {
@@ -50,32 +47,27 @@ pub struct Sender<P: DataPath> {
 impl<P: DataPath> Sender<P> {
     /// `initialise` is called once for each work request, with its queue pair.
     pub fn new(path: &P, spec: SenderSpec, initialise: impl Fn(usize, &mut P::SendWr)) -> Self {
-        let new_wr = |qp| {
-            let mut wr = path.new_send_wr(spec.op.unwrap_or(Opcode::Send));
-            initialise(qp, &mut wr);
-            wr.set_id(plain_id(qp), false);
-            wr
-        };
-        let window = match spec.unordered_span {
-            Some(span) => SendWindow::unordered(spec.depth, spec.post_list, span),
-            None => SendWindow::new(spec.depth, spec.signal_every, spec.post_list),
-        };
-        let freed_by_a_poll = (spec.depth as usize).min(spec.poll_batch * spec.signal_every as usize);
-        let times_one_of_a_list = spec.time_every != Some(1) || spec.signal_every == spec.post_list;
-        let is_shallow = freed_by_a_poll < FEWEST_LISTS * spec.post_list as usize && times_one_of_a_list;
-        let new_queue = |qp| QpSender {
-            qp,
-            window: window.clone(),
-            to_copy: is_shallow.then(|| new_wr(qp)),
-            copies: None,
-            timer: PostTimer::new(spec.time_every, spec.unordered_span.unwrap_or(spec.depth)),
-            list: (0..spec.post_list).map(|_| new_wr(qp)).collect(),
-            burst_wr: new_wr(qp),
-            parts: Box::default(),
-            slots: SlotCycle::FIXED,
-            list_moves: false,
-            allowed: u64::MAX,
-            granted: u64::MAX,
+        let signal_every = if spec.unordered_span.is_some() { 1 } else { spec.signal_every.into() };
+        let time_every = spec.time_every.map(|every| every.next_multiple_of(signal_every));
+        let new_queue = |qp| {
+            let window = match spec.unordered_span {
+                Some(span) => SendWindow::unordered(qp, spec.depth, spec.post_list, span),
+                None => SendWindow::new(qp, spec.depth, spec.signal_every, spec.post_list),
+            };
+            let new_wr = |_| new_wr(path, spec.op, &window, |wr| initialise(qp, wr));
+            QpSender {
+                qp,
+                list: (0..spec.post_list).map(new_wr).collect(),
+                window,
+                copies: None,
+                tries_bursts: true,
+                timer: PostTimer::new(time_every, spec.unordered_span.unwrap_or(spec.depth)),
+                parts: Box::default(),
+                slots: SlotCycle::FIXED,
+                list_moves: false,
+                allowed: u64::MAX,
+                granted: u64::MAX,
+            }
         };
         // A poll that has filled its batch does not look for more.
         let in_whole_lists = spec.depth - spec.depth % spec.post_list;
@@ -91,17 +83,18 @@ impl<P: DataPath> Sender<P> {
         }
     }
 
-    /// Call this once, before the first message. The slots are for hooks that do not prepare each.
-    pub fn cycle_through(&mut self, hooks: &impl SendHooks, slots_of: impl Fn(usize) -> SlotCycle) {
-        for queue in &mut self.queues {
-            queue.slots = slots_of(queue.qp);
-            if let (Some(wr), false) = (queue.to_copy.take(), hooks.prepares()) {
-                queue.copies = Copies::new(wr, queue.list.len() as u32, queue.window.every() as u32, queue.slots);
-            }
+    /// For messages from slots that they go through in turn.
+    pub fn over_slots(path: &P, spec: SenderSpec, buffers: &SendBuffers) -> Self {
+        let mut sender = Self::new(path, spec, |qp, wr| buffers.point_at_slot(qp, 0, wr));
+        for queue in &mut sender.queues {
+            queue.slots = buffers.slot_cycle(queue.qp);
+            let first = new_wr(path, spec.op, &queue.window, |wr| buffers.point_at_slot(queue.qp, 0, wr));
+            queue.copies = Copies::new(first, queue.slots);
             queue.list_moves = !queue.slots.repeats_after(queue.list.len() as u64);
             let mut slots = queue.slots;
-            queue.list.iter_mut().for_each(|wr| move_to_next_slot(hooks, queue.qp, &mut slots, wr));
+            queue.list.iter_mut().for_each(|wr| move_to_next_slot(buffers, queue.qp, &mut slots, wr));
         }
+        sender
     }
 
     /// Makes a request for each part of a mix. `initialise` is given the queue pair and the part.
@@ -109,13 +102,8 @@ impl<P: DataPath> Sender<P> {
         let ready = if parts * self.queues.len() <= MOST_READY_PARTS { parts } else { 0 };
         for queue in &mut self.queues {
             queue.copies = None;
-            let new_wr = |part| {
-                let mut wr = path.new_send_wr(Opcode::Send);
-                initialise(queue.qp, part, &mut wr);
-                wr.set_id(plain_id(queue.qp), false);
-                wr
-            };
-            queue.parts = (0..ready).map(new_wr).collect();
+            let new_part = |part| new_wr(path, None, &queue.window, |wr| initialise(queue.qp, part, wr));
+            queue.parts = (0..ready).map(new_part).collect();
         }
     }
 
@@ -203,135 +191,18 @@ impl<P: DataPath> Sender<P> {
     pub fn fill(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
         self.queues.iter_mut().try_for_each(|queue| queue.fill(path, hooks))
     }
-
-    /// Polls once, and refills the queue pairs that it frees. Returns how many messages completed.
-    #[inline(always)]
-    pub fn poll_and_refill<H: SendHooks>(&mut self, path: &mut P, hooks: &mut H, meter: &mut Meter) -> Result<u64> {
-        if hooks.credits().is_some() {
-            self.take_credits(path, hooks)?;
-        }
-        let found = path.poll_send_cq(&mut self.batch[..])?;
-        if found == 0 {
-            return Ok(0);
-        }
-        let batch = &self.batch[..found];
-        if H::TIMES_EACH || found > FEW || batch.iter().any(is_notable) {
-            self.examine(hooks, meter, found)?;
-        }
-        if self.is_unordered {
-            return self.retire_each(path, hooks, found);
-        }
-        // A completion frees all earlier requests of its queue pair, so only the last of a series matters.
-        let before = self.remaining;
-        self.completions += found as u64;
-        match (&mut *self.queues, &self.batch[found - 1]) {
-            ([only], last) if qp_of(last) == 0 => {
-                self.remaining -= only.retire(hooks, last.id())?;
-                only.fill(path, hooks)?;
-            }
-            _ => self.retire_series(path, hooks, found)?,
-        }
-        Ok(before - self.remaining)
-    }
-
-    #[inline(never)]
-    fn retire_series(&mut self, path: &mut P, hooks: &mut impl SendHooks, found: usize) -> Result<()> {
-        let mut rest = self.batch[..found].iter().map(WorkCompletion::id);
-        let mut next = rest.next();
-        while let Some(mut last) = next {
-            let first = last;
-            loop {
-                next = rest.next();
-                match next {
-                    Some(id) if are_of_one_qp(first, id) => last = id,
-                    _ => break,
-                }
-            }
-            let queue = self.queues.get_mut(qp_in(last)).ok_or_else(phantom)?;
-            self.remaining -= queue.retire(hooks, last)?;
-            queue.fill(path, hooks)?;
-        }
-        Ok(())
-    }
-
-    /// Fails if one of the batch has, and takes the samples.
-    #[inline(never)]
-    fn examine<H: SendHooks>(&mut self, hooks: &mut H, meter: &mut Meter, found: usize) -> Result<()> {
-        let batch = &self.batch[..found];
-        let mut now = if H::TIMES_EACH { meter.completion_time() } else { 0 };
-        let mut unseen = batch;
-        while let Some(completion) = next_notable(&mut unseen) {
-            let qp = qp_of(completion);
-            if let Some(failure) = completion.error() {
-                return Err(explain(failure, self.op, qp));
-            }
-            if now == 0 {
-                now = meter.completion_time();
-            }
-            let posted = *self.queues.get_mut(qp).ok_or_else(phantom)?.timer.stamp_of(completion.id());
-            let end = meter.sample_end(posted, now, || completion.timestamp())?;
-            meter.record(posted, end);
-            if H::TIMES_EACH && meter.has_card_clock() {
-                hooks.time(qp, [completion.id() as u32].into_iter(), end);
-            }
-        }
-        if H::TIMES_EACH && !meter.has_card_clock() {
-            let mut rest = batch;
-            while let Some((qp, series)) = next_series(&mut rest, self.queues.len() == 1) {
-                self.queues.get(qp).ok_or_else(phantom)?;
-                hooks.time(qp, series.iter().map(|completion| completion.id() as u32), now);
-            }
-        }
-        meter.observe(now)
-    }
-
-    /// Where each completion stands for its own request alone.
-    #[inline(never)]
-    fn retire_each(&mut self, path: &mut P, hooks: &mut impl SendHooks, found: usize) -> Result<u64> {
-        let one_qp = self.queues.len() == 1;
-        let mut batch = &self.batch[..found];
-        while let Some((qp, series)) = next_series(&mut batch, one_qp) {
-            let queue = self.queues.get_mut(qp).ok_or_else(phantom)?;
-            let freed = queue.window.retire_each(series, |completion| completion.id() as u32);
-            hooks.retire(qp, freed.ok_or_else(phantom)?);
-            queue.fill(path, hooks)?;
-        }
-        self.remaining -= found as u64;
-        self.completions += found as u64;
-        Ok(found as u64)
-    }
 }
 
-/// Takes the next completions of a batch that are of one queue pair.
-#[inline(always)]
-fn next_series<'a, C: WorkCompletion>(rest: &mut &'a [C], one_qp: bool) -> Option<(usize, &'a [C])> {
-    let qp = qp_of(rest.first()?);
-    let len = if one_qp { rest.len() } else { 1 + rest[1..].iter().take_while(|next| qp_of(*next) == qp).count() };
-    let series;
-    (series, *rest) = rest.split_at(len);
-    Some((qp, series))
-}
-
-#[inline(always)]
-fn is_notable(completion: &impl WorkCompletion) -> bool {
-    completion.has_failed() || completion.id() & TIMED != 0
-}
-
-/// Takes the next of a batch that has failed or is timed. In a long batch most are neither, and are passed over a few
-/// at a time.
-#[inline(always)]
-fn next_notable<'a, C: WorkCompletion>(unseen: &mut &'a [C]) -> Option<&'a C> {
-    while let Some((few, later)) = unseen.split_first_chunk::<FEW>() {
-        let has_error = few.iter().fold(false, |any, completion| any | completion.has_failed());
-        if has_error || few.iter().fold(0, |ids, completion| ids | completion.id()) & TIMED != 0 {
-            break;
-        }
-        *unseen = later;
-    }
-    let index = unseen.iter().position(is_notable)?;
-    let notable = &unseen[index];
-    *unseen = &unseen[index + 1..];
-    Some(notable)
+fn new_wr<P: DataPath>(
+    path: &P,
+    op: Option<Opcode>,
+    window: &SendWindow,
+    initialise: impl FnOnce(&mut P::SendWr),
+) -> P::SendWr {
+    let mut wr = path.new_send_wr(op.unwrap_or(Opcode::Send));
+    initialise(&mut wr);
+    wr.set_id(window.id_of(0), false);
+    wr
 }
 
 #[cold]

@@ -1,60 +1,46 @@
 //! One queue pair with one message in flight, as `lat` has by default. All that happens between two readings of the
 //! clock is then in the figure, so nothing is looked up for each message.
 
-use device::{Burst, DataPath, SendQueue, SendWr};
+use device::host::clock::Ticks;
+use device::{Copies, DataPath, QP_BITS, SendQueue};
 use model::error::Result;
 
-use super::timer::TIMED;
 use super::{SendHooks, Sender, explain, phantom};
 use crate::{Meter, SendWindow};
 
 /// Posts a ping-pong's messages, which the caller paces and times.
 pub struct LoneSender<'a, P: DataPath> {
     window: &'a mut SendWindow,
-    wr: &'a mut P::SendWr,
-    burst: Burst<()>,
+    copies: &'a mut Copies<P::SendWr>,
+    end: u64,
 }
 
 impl<P: DataPath> LoneSender<'_, P> {
     #[inline(always)]
     pub fn posted(&self) -> u64 {
-        self.burst.next
+        self.window.posted()
     }
 
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.burst.next < self.burst.end
+        self.posted() < self.end
     }
 
     #[inline(always)]
     pub fn post(&mut self, path: &mut P, just_before: impl FnOnce()) -> Result<()> {
-        let Burst { next, next_signaled, signal_every, .. } = &mut self.burst;
-        if *next == *next_signaled {
-            self.wr.set_id((*next as u32).into(), true);
-            *next_signaled += *signal_every;
-        } else {
-            self.wr.set_id(0, false);
-        }
-        *next += 1;
+        let (id, is_signaled) = self.window.take_one();
         let mut queue = path.send_queue(0)?;
         just_before();
-        queue.post(std::slice::from_mut(self.wr))
-    }
-}
-
-impl<P: DataPath> Drop for LoneSender<'_, P> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.window.post_burst(&self.burst);
+        queue.post_copy(self.copies, id, is_signaled)
     }
 }
 
 impl<P: DataPath> Sender<P> {
     /// It has room for half of the queue at most, after which the send CQ is worth polling.
     #[inline(always)]
-    pub fn lone(&mut self) -> LoneSender<'_, P> {
+    pub fn lone(&mut self) -> Option<LoneSender<'_, P>> {
         let queue = &mut self.queues[0];
-        LoneSender { burst: queue.window.half_queue(), window: &mut queue.window, wr: &mut queue.list[0] }
+        Some(LoneSender { end: queue.window.half_queue(), window: &mut queue.window, copies: queue.copies.as_mut()? })
     }
 
     pub fn goes_one_by_one(&self, hooks: &mut impl SendHooks, meter: &Meter) -> bool {
@@ -65,24 +51,25 @@ impl<P: DataPath> Sender<P> {
 
     /// Does what [`Self::poll_and_refill`] and its caller would, until the meter has news or the last message is out.
     pub fn run_one_by_one(&mut self, path: &mut P, meter: &mut Meter) -> Result<()> {
-        let before = meter.messages();
-        let result = self.exchange(path, meter);
+        let (before, mut posted_at) = (meter.messages(), self.queues[0].timer.take_oldest());
+        let result = self.exchange(path, meter, &mut posted_at);
         meter.forget_empty_polls();
-        let completed = meter.messages() - before;
-        self.queues[0].window.skip(completed);
+        let (completed, queue) = (meter.messages() - before, &mut self.queues[0]);
+        queue.window.skip(completed);
+        queue.timer.put_back(queue.window.posted() - 1, posted_at);
         self.remaining -= completed;
         self.completions += completed;
         result
     }
 
     #[inline(never)]
-    fn exchange(&mut self, path: &mut P, meter: &mut Meter) -> Result<()> {
+    fn exchange(&mut self, path: &mut P, meter: &mut Meter, posted_at: &mut Ticks) -> Result<()> {
         let queue = &mut self.queues[0];
-        let (wr, stamp) = (&mut queue.list[0], queue.timer.stamp_of(0));
-        // Where the number's low half wraps, the caller takes a turn.
-        let number = (queue.window.posted() - 1) as u32;
-        let mut id = TIMED | u64::from(number);
-        let last_id = id + (self.remaining - 1).min((!number).into());
+        let Some(copies) = &mut queue.copies else { return Ok(()) };
+        let number = queue.window.posted() - 1;
+        let mut id = queue.window.id_of(number);
+        // An id has room for more than this.
+        let last_id = queue.window.id_of(number + (self.remaining - 1).min(u32::MAX.into()));
         while id != last_id && !meter.has_news() {
             let mut empty_polls = 0;
             let outcome = loop {
@@ -97,12 +84,11 @@ impl<P: DataPath> Sender<P> {
             if outcome.map_err(|failure| explain(failure, self.op, 0))? != id {
                 return Err(phantom());
             }
-            meter.complete_one(*stamp, empty_polls)?;
-            id += 1;
-            wr.set_id(id, true);
+            meter.complete_one(*posted_at, empty_polls)?;
+            id = id.wrapping_add(1 << QP_BITS);
             let mut send_queue = path.send_queue(0)?;
-            *stamp = meter.clock.now();
-            send_queue.post(std::slice::from_mut(wr))?;
+            *posted_at = meter.clock.now();
+            send_queue.post_copy(copies, id, true)?;
         }
         Ok(())
     }

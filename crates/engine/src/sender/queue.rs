@@ -1,30 +1,29 @@
 //! Filling one queue pair's send queue.
 
-use device::{BlockTable, Copies, DataPath, SendQueue, SendWr, SlotCycle};
+use device::{BlockTable, Burst, Copies, DataPath, SendQueue, SendWr, SlotCycle};
 use model::error::Result;
 
-use super::timer::{PostTimer, plain_id};
-use super::{SendHooks, phantom};
+use super::SendHooks;
+use super::timer::PostTimer;
 use crate::{MixDraw, SendWindow};
 
-/// Setting a burst up costs about as much as it saves on this many messages.
+/// Of requests that differ. Setting it up costs about as much as it saves on this many.
 const SHORTEST_BURST: u64 = 4;
 
 pub struct QpSender<P: DataPath> {
     pub qp: usize,
     pub window: SendWindow,
     pub timer: PostTimer,
+    /// Given where the requests differ in their slots and their markers at most.
+    pub copies: Option<Copies<P::SendWr>>,
+    /// Until the data path has declined one.
+    pub tries_bursts: bool,
     /// As many as go with one doorbell.
     pub list: Box<[P::SendWr]>,
-    /// Stays at the first slot.
-    pub burst_wr: P::SendWr,
     /// A request for each part of a mix, unless those would take too much memory.
     pub parts: Box<[P::SendWr]>,
+    /// Those of the list.
     pub slots: SlotCycle,
-    /// What to make [`Self::copies`] of, where a poll makes room for too few lists to pay for a burst.
-    pub to_copy: Option<P::SendWr>,
-    /// Given where that is so, and the requests and the lists are alike.
-    pub copies: Option<Copies<P::SendWr>>,
     /// A request of the list is for another slot each time that it is posted.
     pub list_moves: bool,
     /// The messages that the scenario allows, and those that the peer has receives for.
@@ -33,97 +32,65 @@ pub struct QpSender<P: DataPath> {
 }
 
 impl<P: DataPath> QpSender<P> {
-    /// Takes the id of a completion, and returns how many messages that has freed.
-    #[inline(always)]
-    pub fn retire(&mut self, hooks: &mut impl SendHooks, id: u64) -> Result<u64> {
-        let freed = self.window.retire(id as u32).ok_or_else(phantom)?;
-        let count = freed.end - freed.start;
-        hooks.retire(self.qp, freed);
-        Ok(count)
-    }
-
     /// Posts all that the window allows.
     #[inline(always)]
     pub fn fill<H: SendHooks>(&mut self, path: &mut P, hooks: &mut H) -> Result<()> {
-        let limit = self.window.limit();
-        if H::BURSTS && self.post_copies(path, limit)? {
-            return Ok(());
-        }
-        if H::BURSTS && self.window.posted() + SHORTEST_BURST <= limit {
-            if !hooks.prepares() {
-                self.post_burst(path, limit)?;
-            } else if let Some(mix) = hooks.mix() {
-                self.post_mixed_burst(path, mix, limit)?;
-            } else if let Some(table) = hooks.blocks(self.qp) {
-                self.post_block_burst(path, table, limit)?;
-            }
-        }
-        if self.window.posted() >= limit {
-            Ok(())
-        } else if self.list.len() == 1 {
-            self.post_singly(path, hooks, limit)
-        } else {
-            self.post_lists(path, hooks)
-        }
-    }
-
-    /// Says whether that was all that could be posted.
-    #[inline(always)]
-    fn post_copies(&mut self, path: &mut P, limit: u64) -> Result<bool> {
-        let Self { qp, window, timer, copies: Some(copies), .. } = self else { return Ok(false) };
-        if !window.ends_signaled() {
-            return Ok(false);
-        }
-        while let Some(numbers) = window.whole_list(limit) {
-            copies.first_id = plain_id(*qp) | numbers.start & u64::from(u32::MAX);
-            if timer.is_due_before(numbers.end) {
-                copies.marked_id = copies.first_id + timer.mark(numbers.clone(), window.every());
-            }
-            if !path.send_queue(*qp)?.post_copies(copies)? {
-                // The message that was to be timed has not gone.
-                timer.time_the_next();
-                self.copies = None;
-                return Ok(false);
-            }
-            window.post_whole_list(numbers.end);
-            if numbers.end == limit {
-                return Ok(true);
-            }
-        }
-        Ok(window.ends_beyond(limit))
+        if H::BURSTS { self.fill_in_bursts(path, hooks) } else { self.post_each(path, hooks) }
     }
 
     #[inline(never)]
-    fn post_burst(&mut self, path: &mut P, limit: u64) -> Result<()> {
-        let Self { qp, window, timer, burst_wr, slots, .. } = self;
-        let plain_id = plain_id(*qp);
-        if let Some(mut burst) = window.burst(limit, *slots, move |number| timer.id_of(plain_id, number)) {
-            path.send_queue(*qp)?.post_burst(burst_wr, &mut burst)?;
-            *slots = burst.slots;
-            window.post_burst(&burst);
+    fn fill_in_bursts(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
+        if self.tries_bursts
+            && let Some(end) = self.window.burst_end()
+        {
+            let Self { qp, window, timer, copies, .. } = self;
+            if let (Some(copies), false) = (copies, hooks.prepares()) {
+                let before = window.posted();
+                self.tries_bursts = post_and_time(
+                    window,
+                    timer,
+                    end,
+                    #[inline(always)]
+                    |burst| path.send_queue(*qp)?.post_copies(copies, burst),
+                )?;
+                if window.posted() > before {
+                    window.stay_calm_before(timer.next, timer.oldest);
+                }
+            } else if window.posted() + SHORTEST_BURST <= end {
+                if let Some(mix) = hooks.mix() {
+                    self.tries_bursts = self.post_parts(path, mix, end)?;
+                } else if let Some(table) = hooks.blocks(self.qp) {
+                    self.tries_bursts = self.post_blocks(path, table, end)?;
+                }
+            }
         }
-        Ok(())
+        self.post_each(path, hooks)
     }
 
     #[inline(never)]
-    fn post_mixed_burst(&mut self, path: &mut P, mix: &MixDraw, limit: u64) -> Result<()> {
+    fn post_parts(&mut self, path: &mut P, mix: &MixDraw, end: u64) -> Result<bool> {
         let Self { qp, window, timer, parts, .. } = self;
-        let plain_id = plain_id(*qp);
-        let id_of = move |number| timer.id_of(plain_id, number);
-        if let Some(mut burst) = window.burst(limit, SlotCycle::FIXED, id_of) {
-            path.send_queue(*qp)?.post_mixed_burst(parts, mix.drawer(*qp), &mut burst)?;
-            window.post_burst(&burst);
-        }
-        Ok(())
+        post_and_time(window, timer, end, |burst| path.send_queue(*qp)?.post_parts(parts, mix.drawer(*qp), burst))
     }
 
     #[inline(never)]
-    fn post_block_burst(&mut self, path: &mut P, table: &BlockTable, limit: u64) -> Result<()> {
-        let Self { qp, window, timer, burst_wr, .. } = self;
-        let plain_id = plain_id(*qp);
-        if let Some(mut burst) = window.burst(limit, SlotCycle::FIXED, move |number| timer.id_of(plain_id, number)) {
-            path.send_queue(*qp)?.post_block_burst(burst_wr, table, &mut burst)?;
-            window.post_burst(&burst);
+    fn post_blocks(&mut self, path: &mut P, table: &BlockTable, end: u64) -> Result<bool> {
+        let Self { qp, window, timer, list, .. } = self;
+        list[0].set_id(window.id_of(0), false);
+        post_and_time(window, timer, end, |burst| path.send_queue(*qp)?.post_blocks(&list[0], table, burst))
+    }
+
+    /// Sets each request as it is posted.
+    #[inline(always)]
+    fn post_each(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
+        let limit = self.window.limit();
+        if self.window.posted() >= limit {
+            return Ok(());
+        } else if self.list.len() == 1 {
+            return self.post_singly(path, hooks, limit);
+        }
+        while let len @ 1.. = self.window.next_list() {
+            self.post_list(path, hooks, len)?;
         }
         Ok(())
     }
@@ -136,17 +103,11 @@ impl<P: DataPath> QpSender<P> {
             let number = window.posted();
             let is_signaled = window.post_one();
             prepare(hooks, qp, number, *list_moves, slots, wr);
-            let id = if is_signaled { timer.id_of(plain_id(qp), number) } else { plain_id(qp) };
-            wr.set_id(id, is_signaled);
+            wr.set_id(window.id_of(number), is_signaled);
+            if is_signaled {
+                timer.stamp_if_due(number);
+            }
             path.post_send(qp, std::slice::from_mut(wr))?;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn post_lists(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
-        while let len @ 1.. = self.window.next_list() {
-            self.post_list(path, hooks, len)?;
         }
         Ok(())
     }
@@ -154,16 +115,44 @@ impl<P: DataPath> QpSender<P> {
     #[inline(never)]
     fn post_list<H: SendHooks>(&mut self, path: &mut P, hooks: &mut H, len: usize) -> Result<()> {
         let Self { qp, window, timer, list, slots, list_moves, .. } = self;
-        let plain_id = plain_id(*qp);
-
         let list = &mut list[..len];
-        let first = window.posted();
+        let (first, any_id) = (window.posted(), window.id_of(0));
         for (wr, number) in list.iter_mut().zip(first..) {
             prepare(hooks, *qp, number, *list_moves, slots, wr);
-            wr.set_id(plain_id, false);
+            wr.set_id(any_id, false);
         }
-        window.post_list(len, |number| list[(number - first) as usize].set_id(timer.id_of(plain_id, number), true));
+        window.post_list(len, |number, id| {
+            list[(number - first) as usize].set_id(id, true);
+            timer.stamp_if_due(number);
+        });
         path.post_send(*qp, list)
+    }
+}
+
+/// Posts the whole lists before `end`. A timed message's list starts a burst, so the clock is read just before it.
+/// Returns false if the data path declines.
+#[inline(always)]
+fn post_and_time(
+    window: &SendWindow,
+    timer: &mut PostTimer,
+    end: u64,
+    mut post: impl FnMut(Burst) -> Result<()>,
+) -> Result<bool> {
+    let mut until = if timer.next < end { window.first_signaled_from(timer.next).min(end) } else { end };
+    loop {
+        let before = window.posted();
+        if let Some(burst) = window.burst(until) {
+            post(burst)?;
+            if window.posted() == before {
+                return Ok(false);
+            }
+        }
+        if window.burst(end).is_none() {
+            return Ok(true);
+        }
+        let number = until;
+        until = end.min(number + timer.every);
+        timer.stamp(number);
     }
 }
 

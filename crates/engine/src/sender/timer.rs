@@ -1,53 +1,36 @@
-//! The ids of work requests, and when the timed ones were posted.
-
-use std::ops::Range;
+//! Which of a queue pair's messages are timed, and when those were posted.
 
 use device::host::clock::{Clock, Ticks};
-use device::{COPY_MARK, WorkCompletion};
 
-/// A work request's id holds its queue pair's index. If signaled, it also has the low half of its
-/// number, and this flag if it is timed.
-pub const TIMED: u64 = COPY_MARK;
-/// The ids of a list count up, and may carry out of the number.
-const QP_SHIFT: u32 = 33;
+const NONE: u64 = u64::MAX;
 
-#[inline(always)]
-pub fn plain_id(qp: usize) -> u64 {
-    (qp as u64) << QP_SHIFT
+#[derive(Clone, Copy)]
+struct Stamp {
+    /// [`NONE`] unless the message is timed and in flight.
+    posted: Ticks,
+    /// The number of the next timed message, once that has been posted.
+    next: u64,
 }
 
-#[inline(always)]
-pub fn qp_of(completion: &impl WorkCompletion) -> usize {
-    qp_in(completion.id())
-}
-
-#[inline(always)]
-pub fn qp_in(id: u64) -> usize {
-    ((id & !TIMED) >> QP_SHIFT) as usize
-}
-
-#[inline(always)]
-pub fn are_of_one_qp(one: u64, other: u64) -> bool {
-    (one ^ other) & !TIMED < 1 << QP_SHIFT
-}
-
-/// Which of a queue pair's messages are timed, and when those were posted.
 pub struct PostTimer {
     clock: Clock,
-    /// 0 where none is timed.
+    /// A multiple of the signaling interval, or 0 where none is timed.
     pub every: u64,
     /// The first signaled message from this number on is timed.
-    next: u64,
+    pub next: u64,
+    /// The numbers of the first and the last timed message in flight.
+    pub oldest: u64,
+    newest: u64,
     /// By the messages' numbers. The length is a power of two.
-    stamps: Box<[Ticks]>,
+    stamps: Box<[Stamp]>,
 }
 
 impl PostTimer {
     /// `span` is the most messages from the oldest in flight to the newest.
     pub fn new(every: Option<u64>, span: u32) -> Self {
         let stamps = if every.is_some() { span.next_power_of_two() } else { 1 };
-        let stamps = vec![Ticks::MAX; stamps as usize].into();
-        Self { clock: Clock::get(), every: every.unwrap_or(0), next: u64::MAX, stamps }
+        let stamps = vec![Stamp { posted: NONE, next: NONE }; stamps as usize].into();
+        Self { clock: Clock::get(), every: every.unwrap_or(0), next: NONE, oldest: NONE, newest: 0, stamps }
     }
 
     /// Times the next signaled message, however long ago the last was timed.
@@ -57,42 +40,53 @@ impl PostTimer {
         }
     }
 
-    /// The id of a signaled message that is about to be posted.
+    /// For a signaled message that is about to be posted.
     #[inline(always)]
-    pub fn id_of(&mut self, plain_id: u64, number: u64) -> u64 {
-        let id = plain_id | u64::from(number as u32);
-        if number < self.next {
-            return id;
+    pub fn stamp_if_due(&mut self, number: u64) {
+        if number >= self.next {
+            self.stamp(number);
         }
+    }
+
+    #[inline(always)]
+    pub fn stamp(&mut self, number: u64) {
+        if self.oldest == NONE {
+            self.oldest = number;
+        } else {
+            self.stamp_of(self.newest).next = number;
+        }
+        (self.newest, self.next) = (number, number + self.every);
+        let clock = self.clock;
+        let stamp = self.stamp_of(number);
+        stamp.next = NONE;
+        stamp.posted = clock.now();
+    }
+
+    /// Where completions come in order. Returns when the oldest timed message was posted.
+    #[inline(always)]
+    pub fn take_oldest(&mut self) -> Ticks {
+        let stamp = self.stamp_of(self.oldest);
+        let posted = std::mem::replace(&mut stamp.posted, NONE);
+        self.oldest = stamp.next;
+        posted
+    }
+
+    /// In place of [`Self::take_oldest`], for each completion. `None` for a message that was not timed.
+    #[inline(always)]
+    pub fn take(&mut self, number: u32) -> Option<Ticks> {
+        self.oldest = NONE;
+        let posted = std::mem::replace(&mut self.stamp_of(number.into()).posted, NONE);
+        (posted != NONE).then_some(posted)
+    }
+
+    /// For a loop that has timed its one message in flight by itself.
+    pub fn put_back(&mut self, number: u64, posted: Ticks) {
         self.stamp(number);
-        id | TIMED
+        self.stamp_of(number).posted = posted;
     }
 
     #[inline(always)]
-    pub fn is_due_before(&self, number: u64) -> bool {
-        self.next < number
-    }
-
-    /// Times the first of these messages that is due and signaled. They are about to be posted. Returns its
-    /// place among them.
-    #[cold]
-    #[inline(never)]
-    pub fn mark(&mut self, numbers: Range<u64>, signal_every: u64) -> u64 {
-        let index = (self.next.saturating_sub(numbers.start) + 1).next_multiple_of(signal_every) - 1;
-        self.stamp(numbers.start + index);
-        index
-    }
-
-    /// Kept out of the loops, since most small messages are not timed.
-    #[cold]
-    #[inline(never)]
-    fn stamp(&mut self, number: u64) {
-        self.next = number + self.every;
-        *self.stamp_of(number) = self.clock.now();
-    }
-
-    #[inline(always)]
-    pub fn stamp_of(&mut self, number: u64) -> &mut Ticks {
+    fn stamp_of(&mut self, number: u64) -> &mut Stamp {
         &mut self.stamps[number as usize & (self.stamps.len() - 1)]
     }
 }

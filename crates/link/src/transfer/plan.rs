@@ -18,6 +18,9 @@ use crate::qp_link::spread_label;
 
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
 const SPARSE_SAMPLING: u64 = 61;
+/// A run has fewer of these.
+const SAMPLING_OF_LARGE_MESSAGES: u64 = 13;
+const LARGE_MESSAGE_BYTES: u64 = 64 << 10;
 /// An open loop times every message from when it was due. From this rate for a thread, it times only some from their posts.
 const FAST_RATE: f64 = 1e6;
 const SPARSE_SERVICE_TIMES: u64 = 13;
@@ -346,17 +349,15 @@ impl<'a> TransferPlan<'a> {
 
     /// Timing every message would slow small ones down, on a card that is fast enough to tell.
     pub fn sample_every(&self) -> Option<u64> {
-        let is_cheap = self.case.scenario != Scenario::Bw || self.params.traffic.size_bytes >= 4096 || self.is_software;
-        let list = u64::from(self.params.traffic.post_list);
+        let traffic = &self.params.traffic;
         if self.ping_pong || self.case.scenario == Scenario::Kv {
             None
-        } else if !is_cheap {
-            Some(SPARSE_SAMPLING)
-        } else if list > 1 && self.case.scenario == Scenario::Bw && !self.is_software {
-            // A list is posted at one time. This many takes each place in it in turn.
-            Some(2 * list + 1)
-        } else {
+        } else if self.case.scenario != Scenario::Bw || self.is_software {
             Some(1)
+        } else if traffic.size_bytes >= LARGE_MESSAGE_BYTES && traffic.post_list == 1 {
+            Some(SAMPLING_OF_LARGE_MESSAGES)
+        } else {
+            Some(SPARSE_SAMPLING)
         }
     }
 

@@ -10,6 +10,7 @@ const GROWTH: u32 = 4;
 const DEEPEST: u32 = 1 << 15;
 /// The depth is the limit where this share of it is on the wire, and not waiting in a queue.
 const SHARE_ON_THE_WIRE: f64 = 0.8;
+const SMALL_MESSAGE_BYTES: u64 = 4096;
 /// A shorter run may never have had to wait for its queue.
 const FEWEST_FILLS: f64 = 4.0;
 
@@ -37,7 +38,10 @@ impl Outcome {
     pub fn is_bound_by_depth(&self) -> bool {
         let traffic = &self.params.traffic;
         // The shortest latency is that of the first message to be timed, which must not have a full queue before it.
-        let first_timed = self.details.sample_every.unwrap_or(1).max(traffic.post_list.into());
+        let first_timed = u64::from(traffic.signal_every.unwrap_or(1).max(traffic.post_list));
+        // A small message may complete while the rest of a shallow queue is still being posted.
+        let sparse = if traffic.size_bytes < SMALL_MESSAGE_BYTES { self.details.sample_every } else { None };
+        let first_timed = first_timed.max(sparse.unwrap_or(1));
         let is_stream = self.scenario == Scenario::Bw || self.scenario.is_open_loop();
         if !is_stream || !self.is_ok() || !traffic.transport.is_reliable() || u64::from(traffic.depth) < 2 * first_timed
         {

@@ -1,33 +1,25 @@
 //! Bursts of reads or writes that each go to a block of a table.
 
-use model::error::Result;
-
-use super::burst::may_post;
 use super::sq::{Doorbell, Ring, Sq};
 use super::wqe::{self, Mlx5SendWr, Outline, Segment};
 use crate::blocks::Block;
-use crate::burst::ListWriter;
+use crate::burst::{ListWriter, Posted};
 use crate::{BlockTable, Burst, SlotCycle};
 
 /// A control segment, a remote address and one pointer.
 const SEGMENTS: u32 = 3;
 
 #[inline(always)]
-pub fn post(
-    sq: &mut Sq,
-    doorbell: &mut Doorbell,
-    wr: &Mlx5SendWr,
-    table: &BlockTable,
-    burst: &mut Burst<impl FnMut(u64) -> u64>,
-) -> Result<()> {
+pub fn post(sq: &mut Sq, doorbell: &mut Doorbell, wr: &Mlx5SendWr, table: &BlockTable, burst: Burst) -> Posted {
     let is_plain =
         matches!(wr.outline, Outline { data_index: 2, segments: SEGMENTS, inline_bytes: 0, is_long: false, .. });
-    if !is_plain || sq.most_segments < SEGMENTS || table.block_len() == 0 || !may_post(sq, burst) {
+    if !is_plain || sq.most_segments < SEGMENTS || table.block_len() == 0 {
         return Ok(());
     }
+    sq.check_room_for(burst.most())?;
     sq.any_id = wr.id;
     sq.contents.forget();
-    let (blocks, indices) = table.starting_at(burst.next);
+    let (blocks, indices) = table.starting_at(burst.cadence.posted.get());
     let mut writer = BlockWriter {
         ring: sq.ring,
         record: sq.record,
@@ -44,7 +36,6 @@ pub fn post(
 }
 
 /// Writes whole WQEs into a ring that has room for them.
-#[derive(Clone, Copy)]
 struct BlockWriter<'a> {
     ring: Ring,
     record: *mut u32,
@@ -75,9 +66,6 @@ impl BlockWriter<'_> {
 
 impl ListWriter for BlockWriter<'_> {
     #[inline(always)]
-    fn start_list(&mut self) {}
-
-    #[inline(always)]
     fn write_unsignaled(&mut self) {
         self.write(0);
     }
@@ -89,7 +77,7 @@ impl ListWriter for BlockWriter<'_> {
     }
 
     #[inline(always)]
-    fn ring_doorbell(&mut self) -> Result<()> {
+    fn ring_doorbell(&mut self) -> Posted {
         let head = self.control[0] | wqe::index_field(self.position - 1);
         // SAFETY: the record is this queue's.
         unsafe { self.doorbell.ring(self.record, self.position, |register| register.write_volatile(head)) };

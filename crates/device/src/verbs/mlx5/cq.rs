@@ -185,6 +185,23 @@ impl NewCqes {
         }
     }
 
+    /// The next CQE, if it is of a receive that succeeded.
+    ///
+    /// # Safety
+    /// As for [`Self::next`].
+    #[inline(always)]
+    pub unsafe fn next_receive<'a>(&mut self) -> Option<&'a Cqe> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let last_byte = self.last_byte();
+            if last_byte & OWNER_BIT != self.owner || !matches!(last_byte >> 4, kind::WRITE_IMM..=kind::SEND_IMM) {
+                return None;
+            }
+            barrier::after_reading_cqe();
+            Some(self.advance())
+        }
+    }
+
     /// # Safety
     /// No more have been taken than [`Cq::new_cqes`] allowed, and the queue is live.
     #[inline(always)]

@@ -3,6 +3,7 @@
 mod barrier;
 mod block_burst;
 mod burst;
+mod copies;
 mod cq;
 mod library;
 mod poll;
@@ -29,7 +30,8 @@ use super::destination::Destination;
 
 use super::qp_set::{QpSet, QpStyle};
 use crate::{
-    AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Groups, QpAddress, QpPath, QpSpec, WcError,
+    AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Groups, Polled, QpAddress, QpPath, QpSpec,
+    WcError,
 };
 use model::error::{Error, Result, failed, unsupported};
 use model::hardware::{Footprint, Opcode, Transport};
@@ -142,15 +144,37 @@ impl DataPath for Mlx5DataPath {
 
     #[inline(always)]
     fn poll_send_cq(&mut self, completions: &mut [VerbsCompletion]) -> Result<usize> {
-        let Self { send_cqs, last_send_cq, sqs, qpns, set, .. } = self;
+        let Self { send_cqs, last_send_cq, sqs, qpns, .. } = self;
         poll_in_turn(
             send_cqs,
             last_send_cq,
             #[inline(always)]
-            move |cq| poll_sends(cq, sqs, qpns, set.spec.timestamps, completions),
+            move |cq| poll_sends(cq, sqs, qpns, completions),
         )
         .try_into()
         .map_err(|_| unexpected_cqe())
+    }
+
+    #[inline(always)]
+    fn poll_send_series(&mut self, completions: &mut [VerbsCompletion]) -> Result<Polled> {
+        if let [cq] = &mut *self.send_cqs
+            && let Some(polled) = poll::poll_series(cq, &mut self.sqs, &self.qpns, completions)
+        {
+            return Ok(polled);
+        }
+        self.poll_any_sends(completions)
+    }
+
+    #[inline(always)]
+    fn poll_one_receive(&mut self) -> Result<Option<Result<u64, WcError>>> {
+        if let ([cq], [rq]) = (&mut *self.recv_cqs, &mut *self.rqs) {
+            if let Some(id) = poll::take_receive(cq, rq) {
+                return Ok(Some(Ok(id)));
+            } else if cq.is_empty() {
+                return Ok(None);
+            }
+        }
+        self.poll_any_receive()
     }
 
     #[inline(always)]
@@ -197,6 +221,18 @@ impl Mlx5DataPath {
     fn poll_any_send(&mut self) -> Result<Option<Result<u64, WcError>>> {
         crate::data_path::outcome_of(|found| self.poll_send_cq(found))
     }
+
+    #[inline(never)]
+    fn poll_any_sends(&mut self, completions: &mut [VerbsCompletion]) -> Result<Polled> {
+        let found = self.poll_send_cq(completions)?;
+        Ok(Polled::of(&completions[..found]))
+    }
+
+    #[inline(never)]
+    fn poll_any_receive(&mut self) -> Result<Option<Result<u64, WcError>>> {
+        crate::data_path::outcome_of(|found| self.poll_recv_cq(found))
+    }
+
     fn copy_address_vector(&mut self, qp: usize) -> Result<()> {
         if let Some(Destination::Datagram(destination)) = &self.set.qps[qp].destination {
             // SAFETY: the set keeps the address handle, and that has its vector.
@@ -206,6 +242,7 @@ impl Mlx5DataPath {
             *key = pair(destination.qkey, u64::from_be(*key) as u32);
             *qpn = pair(destination.qpn | EXTENDED_VECTOR, u64::from_be(*qpn) as u32);
             self.sqs[qp].address_vector = Some(vector);
+            self.sqs[qp].contents.forget();
         }
         Ok(())
     }

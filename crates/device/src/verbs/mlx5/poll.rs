@@ -5,36 +5,47 @@ use ibverbs_sys::ibv_wc_status as wc;
 use super::cq::{Cq, Cqe, Likeness, NewCqes, OWNER_BIT, PAYLOAD_BITS, kind};
 use super::rq::{Received, Rq};
 use super::sq::{Ring, Sq};
+use crate::Polled;
 use crate::verbs::completion::{VerbsCompletion, WITH_IMMEDIATE};
 
 /// What a poll returns for a CQE that belongs to nothing that was posted.
 const UNEXPECTED: i32 = -1;
 
 /// Finds a queue pair's index by its QPN. QPNs mostly follow each other, so their low bits are the hash.
-pub struct QpnTable(Box<[Option<(u32, usize)>]>);
+pub struct QpnTable {
+    /// QPNs and indices. At least half are [`Self::EMPTY`], and the length is a power of two.
+    entries: Box<[(u32, u32)]>,
+    mask: usize,
+}
 
 impl QpnTable {
-    pub fn new(qpns: &[u32]) -> Self {
-        let mut table = Self(vec![None; (2 * qpns.len()).next_power_of_two()].into());
-        for (qp, qpn) in qpns.iter().enumerate() {
-            table.0[table.place(*qpn)] = Some((*qpn, qp));
-        }
-        table
-    }
+    /// A QPN has only 24 bits.
+    const EMPTY: u32 = u32::MAX;
 
-    #[inline(always)]
-    fn place(&self, qpn: u32) -> usize {
-        let mask = self.0.len() - 1;
-        let mut place = qpn as usize & mask;
-        while self.0[place].is_some_and(|(other, _)| other != qpn) {
-            place = (place + 1) & mask;
+    pub fn new(qpns: &[u32]) -> Self {
+        let len = (2 * qpns.len()).next_power_of_two();
+        let mut entries = vec![(Self::EMPTY, 0); len];
+        for (qpn, qp) in qpns.iter().zip(0..) {
+            let mut place = *qpn as usize % len;
+            while entries[place].0 != Self::EMPTY {
+                place = (place + 1) % len;
+            }
+            entries[place] = (*qpn, qp);
         }
-        place
+        Self { entries: entries.into(), mask: len - 1 }
     }
 
     #[inline(always)]
     fn find(&self, qpn: u32) -> Option<usize> {
-        self.0[self.place(qpn)].map(|(_, qp)| qp)
+        let mut place = qpn as usize;
+        loop {
+            // SAFETY: the mask is one less than the length.
+            match unsafe { *self.entries.get_unchecked(place & self.mask) } {
+                (found, qp) if found == qpn => return Some(qp as usize),
+                (Self::EMPTY, _) => return None,
+                _ => place += 1,
+            }
+        }
     }
 
     #[inline(always)]
@@ -48,13 +59,7 @@ impl QpnTable {
 
 /// Returns how many completions it filled, or a negative number.
 #[inline(always)]
-pub fn poll_sends(
-    cq: &mut Cq,
-    sqs: &mut [Sq],
-    qpns: &QpnTable,
-    has_timestamps: bool,
-    completions: &mut [VerbsCompletion],
-) -> i32 {
+pub fn poll_sends(cq: &mut Cq, sqs: &mut [Sq], qpns: &QpnTable, completions: &mut [VerbsCompletion]) -> i32 {
     let (mut cqes, most) = cq.new_cqes();
     let room = most.min(completions.len());
     let mut found = 0;
@@ -64,16 +69,6 @@ pub fn poll_sends(
         let Some(sq) = qpns.find_among(sqs, cqe) else { return UNEXPECTED };
         sq.freed = completions[found].complete(cqe, sq.ring, true);
         found += 1;
-        if found < room && unsafe { cqes.is_next_like(cqe.likeness()) } {
-            let completions = &mut completions[found..room];
-            // SAFETY: as above.
-            found += unsafe {
-                let complete = if has_timestamps { complete_series::<true> } else { complete_series::<false> };
-                let count = complete(cqes.next, cqes.slot_bytes, cqe.likeness(), sq, completions);
-                cqes.skip(count);
-                count
-            };
-        }
     }
     if found > 0 {
         // SAFETY: that many were taken.
@@ -85,6 +80,40 @@ pub fn poll_sends(
         (Some(completion), Some(cqe)) => unsafe { take_unusual_send(cq, cqe, cqes, sqs, qpns, completion) },
         _ => 0,
     }
+}
+
+/// Fills a completion for the last of each series of good requests that are alike. `None` if the next CQE is anything
+/// else, or is of no queue pair here.
+#[inline(always)]
+pub fn poll_series(
+    cq: &mut Cq,
+    sqs: &mut [Sq],
+    qpns: &QpnTable,
+    completions: &mut [VerbsCompletion],
+) -> Option<Polled> {
+    let (mut cqes, most) = cq.new_cqes();
+    let room = most.min(completions.len());
+    let (mut filled, mut left) = (0, room);
+    // SAFETY: no more are taken than there is room for, and none is used after `consume`. Each fills one at most.
+    unsafe {
+        while left > 0 {
+            let Some(mut cqe) = cqes.next_request() else { break };
+            let like = cqe.likeness();
+            left -= 1;
+            while left > 0 && cqes.is_next_like(like) {
+                cqe = cqes.advance();
+                left -= 1;
+            }
+            let sq = qpns.find_among(sqs, cqe)?;
+            sq.freed = completions.get_unchecked_mut(filled).complete(cqe, sq.ring, false);
+            filled += 1;
+        }
+        if filled == 0 {
+            return cq.is_empty().then(Polled::default);
+        }
+        cq.consume(room - left, cqes);
+    }
+    Some(Polled { filled, completions: room - left, has_failure: false })
 }
 
 /// Takes the next CQE, if it is of this queue's request and that succeeded. Returns the request's id.
@@ -101,6 +130,22 @@ pub fn take_request(cq: &mut Cq, sq: &mut Sq) -> Option<u64> {
     }
 }
 
+/// Takes the next CQE, if it is of a receive that succeeded in this ring. Returns the receive's id.
+#[inline(always)]
+pub fn take_receive(cq: &mut Cq, rq: &mut Rq) -> Option<u64> {
+    let (mut cqes, _) = cq.new_cqes();
+    // SAFETY: one may always be taken, and it is not used after `consume`. The receive has not been posted again.
+    unsafe {
+        let (cqe, received) = (cqes.next_receive()?, rq.oldest()?);
+        if deliver(cqe, cq.slot_bytes, &received) != wc::IBV_WC_SUCCESS {
+            return None;
+        }
+        rq.complete_oldest();
+        cq.consume(1, cqes);
+        Some(received.id)
+    }
+}
+
 impl VerbsCompletion {
     /// Returns the position after the request's WQE.
     #[inline(always)]
@@ -113,34 +158,6 @@ impl VerbsCompletion {
         }
         receipt.end
     }
-}
-
-/// Completes the good requests from `next` on that are alike. Returns how many they are.
-///
-/// # Safety
-/// As many CQEs of that size may be taken as there are `completions`.
-#[inline(never)]
-unsafe fn complete_series<const HAS_TIMESTAMPS: bool>(
-    next: *mut Cqe,
-    slot_bytes: usize,
-    like: Likeness,
-    sq: &mut Sq,
-    completions: &mut [VerbsCompletion],
-) -> usize {
-    let (ring, mut end, mut found) = (sq.ring, sq.freed, 0);
-    // SAFETY: the caller's promise.
-    unsafe {
-        let mut rest = NewCqes { next, slot_bytes, owner: like.0 & OWNER_BIT };
-        for completion in completions {
-            if !rest.is_next_like(like) {
-                break;
-            }
-            end = completion.complete(rest.advance(), ring, HAS_TIMESTAMPS);
-            found += 1;
-        }
-    }
-    sq.freed = end;
-    found
 }
 
 /// # Safety
@@ -224,10 +241,11 @@ pub fn poll_receives(
     found as i32
 }
 
-/// As [`complete_series`], for receives of which only the ids are wanted. It leaves those of a shared queue.
+/// Completes the good receives from `next` on that are alike, with only their ids, and returns how many they are. It
+/// leaves those of a shared queue.
 ///
 /// # Safety
-/// As for [`complete_series`], and the CQEs that are alike are of this queue.
+/// As many CQEs of that size may be taken as there are `completions`, and those that are alike are of this queue.
 #[inline(never)]
 unsafe fn receive_series(
     next: *mut Cqe,

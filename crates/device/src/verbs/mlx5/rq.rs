@@ -161,22 +161,31 @@ impl Rq {
         count
     }
 
+    /// The receive that a ring completes next.
+    #[inline(always)]
+    pub fn oldest(&self) -> Option<Received> {
+        let Order::Ring { completed } = self.order else { return None };
+        if completed == self.posted {
+            return None;
+        }
+        let index = completed as usize & (self.ids.len() - 1);
+        // SAFETY: the ring has a power of two of ids.
+        Some(Received { id: unsafe { *self.ids.get_unchecked(index) }, segment: self.start.wrapping_add(index) })
+    }
+
+    /// For after [`Self::oldest`] has found one.
+    #[inline(always)]
+    pub fn complete_oldest(&mut self) {
+        if let Order::Ring { completed } = &mut self.order {
+            *completed = completed.wrapping_add(1);
+        }
+    }
+
     /// Frees the WQE of a CQE that names this index. `None` if there is no such WQE.
     #[inline(always)]
     pub fn complete(&mut self, index: u16) -> Option<Received> {
         match &mut self.order {
-            Order::Ring { completed } => {
-                if *completed == self.posted {
-                    return None;
-                }
-                let index = *completed as usize & (self.ids.len() - 1);
-                *completed = completed.wrapping_add(1);
-                // SAFETY: the ring has a power of two of ids.
-                Some(Received {
-                    id: unsafe { *self.ids.get_unchecked(index) },
-                    segment: self.start.wrapping_add(index),
-                })
-            }
+            Order::Ring { .. } => self.oldest().inspect(|_| self.complete_oldest()),
             Order::Linked { tail, .. } => {
                 let id = *self.ids.get(usize::from(index))?;
                 // SAFETY: the tail is the queue's last WQE, or one that had an id.

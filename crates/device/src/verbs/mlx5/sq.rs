@@ -6,12 +6,13 @@ use model::error::Result;
 use model::hardware::Transport;
 
 use super::barrier;
-use super::burst::RingContents;
+use super::copies::RingContents;
 use super::library::dv;
 use super::wqe::{self, BLOCK_BYTES, BLOCK_SEGMENTS, INLINE_HEADER_BYTES, Mlx5SendWr, Outline, Segment};
+use crate::burst::{Posted, posted_if_zero};
 use crate::memory::copy_racing;
-use crate::verbs::provider::refused;
-use crate::{BlockTable, Burst, Copies, QpSpec, SendQueue, SlotCycle};
+use crate::verbs::provider::check;
+use crate::{BlockTable, Burst, Copies, QpSpec, SendQueue};
 
 const SEND_RECORD: usize = 1;
 const MOST_BLOCKS: u64 = 1 << 15;
@@ -126,7 +127,7 @@ pub struct Sq {
     pub most_segments: u32,
     most_blocks: u64,
     ring_blocks: u64,
-    pub one_in_flight: bool,
+    one_in_flight: bool,
     pub posted: u64,
     pub freed: u64,
     /// Stands in for the id of a request that fails without having been signaled.
@@ -157,7 +158,7 @@ impl Sq {
         Some(Self {
             ring: Ring { start: layout.sq.buf.cast(), receipts: receipts.as_mut_ptr(), mask: u64::from(blocks) - 1 },
             ring_end: layout.sq.buf.addr() + blocks as usize * BLOCK_BYTES,
-            contents: RingContents::with_room(most_segments * wqe::SEGMENT_BYTES),
+            contents: RingContents::NONE,
             _receipts: receipts,
             record: layout.dbrec.wrapping_add(SEND_RECORD),
             big_endian_qpn: qpn.to_be(),
@@ -167,7 +168,6 @@ impl Sq {
             ring_blocks: blocks.into(),
             one_in_flight: spec.one_in_flight,
             posted: 0,
-
             freed: 0,
             any_id: 0,
             address_vector: None,
@@ -178,7 +178,6 @@ impl Sq {
     pub fn reset(&mut self) {
         self.posted = 0;
         self.freed = 0;
-
         self.contents.forget();
     }
 
@@ -191,16 +190,48 @@ impl Sq {
         if wqe::is_signaled(control) { self.ring.receipt(index).id } else { self.any_id }
     }
 
+    /// A count so large that this wraps would only overwrite the ring.
     #[inline(always)]
-    pub fn has_room_for(&self, wqes: u64) -> bool {
-        wqes <= MOST_BLOCKS && wqes * self.most_blocks + (self.posted - self.freed) <= self.ring_blocks
+    pub fn check_room_for(&self, wqes: u64) -> Posted {
+        let end = self.posted.wrapping_add(wqes.wrapping_mul(self.most_blocks));
+        posted_if_zero(if end.wrapping_sub(self.freed) > self.ring_blocks { libc::ENOMEM } else { 0 })
     }
 
-    /// Whether a request fits, and may go through these slots.
     #[inline(always)]
-    pub fn takes(&self, wr: &Mlx5SendWr, slots: &SlotCycle) -> bool {
-        wr.outline.segments <= self.most_segments
-            && slots.admits(wr.local_address, wr.first_slot.local.len, wr.first_slot.is_inline)
+    pub fn check_size_of(&self, wr: &Mlx5SendWr) -> Posted {
+        posted_if_zero(if wr.outline.segments > self.most_segments { libc::EINVAL } else { 0 })
+    }
+
+    /// Whether a WQE that is posted by itself will be the only one in flight.
+    #[inline(always)]
+    pub fn is_next_alone(&self) -> bool {
+        self.one_in_flight || self.posted == self.freed
+    }
+
+    /// Rings for the WQEs up to `end`, of which the last starts with `head`. If it is the only one, it takes `blocks`.
+    #[inline(always)]
+    pub fn announce(&mut self, doorbell: &mut Doorbell, end: u64, head: u64, blocks: u32) {
+        let goes_whole = blocks <= doorbell.blueflame_blocks && self.is_next_alone();
+        let start = std::mem::replace(&mut self.posted, end);
+        let first = self.ring.block(start);
+        // SAFETY: the record is this queue's, and the WQE fits where it is copied.
+        unsafe {
+            if goes_whole {
+                doorbell.ring(
+                    self.record,
+                    end,
+                    #[inline(always)]
+                    |register| {
+                        copy_block(first, register);
+                        if blocks > 1 {
+                            copy_other_blocks(&self.ring, start, end, register);
+                        }
+                    },
+                );
+            } else {
+                doorbell.ring(self.record, end, |register| register.write_volatile(head));
+            }
+        }
     }
 
     /// The first half of a request's control segment, without an index.
@@ -324,136 +355,65 @@ pub struct Mlx5SendQueue<'a> {
     pub doorbell: &'a mut Doorbell,
 }
 
-impl Mlx5SendQueue<'_> {
-    /// Rings for the WQEs up to `end`, of which the last starts with `head`. If it is the only one, it takes `blocks`.
-    #[inline(always)]
-    fn announce(&mut self, end: u64, head: u64, blocks: u32) {
-        let Self { sq, doorbell, .. } = self;
-        let start = std::mem::replace(&mut sq.posted, end);
-        // SAFETY: the record is this queue's, and the WQE fits where it is copied.
-        unsafe {
-            if blocks <= doorbell.blueflame_blocks && (sq.one_in_flight || start == sq.freed) {
-                doorbell.ring(
-                    sq.record,
-                    end,
-                    #[inline(always)]
-                    |register| copy_to_register(&sq.ring, start, end, register),
-                );
-            } else {
-                doorbell.ring(sq.record, end, |register| register.write_volatile(head));
-            }
-        }
-    }
-}
-
 impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
     #[inline(always)]
     fn post(&mut self, list: &mut [Mlx5SendWr]) -> Result<()> {
-        let Self { qp, sq, .. } = self;
+        let Self { qp, sq, doorbell } = self;
         let Some(first) = list.first() else { return Ok(()) };
-        if !sq.has_room_for(list.len() as u64) {
-            return Err(refused("request", *qp, libc::ENOMEM));
-        }
+        check(*qp, sq.check_room_for(list.len() as u64))?;
         sq.any_id = first.id;
         sq.contents.forget();
         let mut position = sq.posted;
         let mut head = 0;
         for wr in list.iter() {
-            if wr.outline.segments > sq.most_segments {
-                return Err(refused("request", *qp, libc::EINVAL));
-            }
+            check(*qp, sq.check_size_of(wr))?;
             sq.ring.set_receipt(position, wr.id, wr.outline.blocks.into());
             // SAFETY: its size was just checked.
             head = unsafe { sq.write_wqe(position, wr, wr.signaled) };
             position += u64::from(wr.outline.blocks);
         }
-        self.announce(position, head, if list.len() == 1 { first.outline.blueflame_blocks } else { u32::MAX });
+        sq.announce(doorbell, position, head, if list.len() == 1 { first.outline.blueflame_blocks } else { u32::MAX });
         Ok(())
     }
 
     #[inline(always)]
-    fn post_copies(&mut self, copies: &mut Copies<Mlx5SendWr>) -> Result<bool> {
-        let (sq, wr) = (&mut *self.sq, &copies.wr);
-        if !sq.has_room_for(copies.len) || wr.outline.segments > sq.most_segments {
-            return Ok(false);
-        }
-        sq.any_id = wr.id;
-        sq.contents.forget();
-        let (mut position, blocks) = (sq.posted, u64::from(wr.outline.blocks));
-        let (mut count, mut signaled_at) = (0, copies.signal_every);
-        loop {
-            count += 1;
-            let mut flags = 0;
-            if count == signaled_at {
-                sq.ring.set_receipt(position, copies.with_mark(copies.first_id.wrapping_add(count - 1)), blocks);
-                signaled_at += copies.signal_every;
-                flags = wqe::SIGNALED;
-            }
-            // SAFETY: its size was just checked.
-            let head = unsafe { sq.write_wqe(position, wr, flags) };
-            if let offset @ 1.. = copies.slots.advance() {
-                sq.move_wqe(position, wr, offset);
-            }
-            position += blocks;
-            if count == copies.len {
-                self.announce(position, head, if count == 1 { wr.outline.blueflame_blocks } else { u32::MAX });
-                return Ok(true);
-            }
-        }
+    fn post_copy(&mut self, copies: &mut Copies<Mlx5SendWr>, id: u64, signaled: bool) -> Result<()> {
+        check(self.qp, super::copies::post_one(self.sq, self.doorbell, copies, id, signaled))
     }
 
     #[inline(always)]
-    fn post_burst(&mut self, wr: &Mlx5SendWr, burst: &mut Burst<impl FnMut(u64) -> u64>) -> Result<()> {
-        super::burst::post(self.sq, self.doorbell, wr, burst)
+    fn post_copies(&mut self, copies: &mut Copies<Mlx5SendWr>, burst: Burst) -> Result<()> {
+        check(self.qp, super::copies::post(self.sq, self.doorbell, copies, burst))
     }
 
     #[inline(always)]
-    fn post_block_burst(
-        &mut self,
-        wr: &Mlx5SendWr,
-        table: &BlockTable,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
-    ) -> Result<()> {
-        super::block_burst::post(self.sq, self.doorbell, wr, table, burst)
+    fn post_blocks(&mut self, wr: &Mlx5SendWr, table: &BlockTable, burst: Burst) -> Result<()> {
+        check(self.qp, super::block_burst::post(self.sq, self.doorbell, wr, table, burst))
     }
 
     #[inline(always)]
-    fn post_mixed_burst(
-        &mut self,
-        parts: &[Mlx5SendWr],
-        draw: impl Fn() -> usize + Copy,
-        burst: &mut Burst<impl FnMut(u64) -> u64>,
-    ) -> Result<()> {
-        super::burst::post_mixed(self.sq, self.doorbell, parts, draw, burst)
+    fn post_parts(&mut self, parts: &[Mlx5SendWr], draw: impl FnMut() -> usize, burst: Burst) -> Result<()> {
+        check(self.qp, super::burst::post_parts(self.sq, self.doorbell, parts, draw, burst))
+    }
+}
+
+/// # Safety
+/// The register's current half holds that many blocks.
+#[inline(never)]
+unsafe fn copy_other_blocks(ring: &Ring, start: u64, end: u64, register: *mut u64) {
+    for position in start + 1..end {
+        // SAFETY: the caller's promise.
+        unsafe { copy_block(ring.block(position), register.byte_add((position - start) as usize * BLOCK_BYTES)) };
     }
 }
 
 /// BlueFlame. The stores go in order, which `memcpy` does not promise.
 ///
 /// # Safety
-/// The register's current half holds that many blocks.
-#[inline(always)]
-unsafe fn copy_to_register(ring: &Ring, start: u64, end: u64, register: *mut u64) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        copy_block(ring.block(start), register);
-        if end != start + 1 {
-            copy_other_blocks(ring, start, end, register);
-        }
-    }
-}
-
-#[inline(never)]
-unsafe fn copy_other_blocks(ring: &Ring, start: u64, end: u64, register: *mut u64) {
-    for position in start + 1..end {
-        // SAFETY: as for `copy_to_register`.
-        unsafe { copy_block(ring.block(position), register.byte_add((position - start) as usize * BLOCK_BYTES)) };
-    }
-}
-
+/// The block is of a ring, and the register has room for it.
 #[inline(always)]
 unsafe fn copy_block(block: *const Segment, register: *mut u64) {
-    // SAFETY: as for `copy_to_register`.
+    // SAFETY: the caller's promise.
     unsafe {
         // An Arm core combines a block into one write to the card only if it is one instruction.
         #[cfg(target_arch = "aarch64")]

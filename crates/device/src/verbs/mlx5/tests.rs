@@ -9,7 +9,9 @@ use super::wqe::{BLOCK_BYTES, INLINE_FLAG, SEGMENT_BYTES};
 use super::*;
 use crate::memory::MemoryKind;
 use crate::verbs::PostDataPath;
-use crate::{Burst, Device, MemoryRegion, PortSelection, RecvWr, SendQueue, SendWr, SlotCycle, WorkCompletion};
+use crate::{
+    Cadence, Copies, Device, MemoryRegion, PortSelection, RecvWr, SendQueue, SendWr, SlotCycle, WorkCompletion,
+};
 
 const DEPTH: u32 = 8;
 const INLINE_BYTES: usize = 300;
@@ -23,6 +25,7 @@ struct Request {
     is_inline: bool,
     is_signaled: bool,
     is_solicited: bool,
+    id: u64,
     numbers: [u64; 3],
 }
 
@@ -38,6 +41,7 @@ impl Request {
             is_inline: !op.fetches() && len <= spec.inline_bytes as usize && random.bool(),
             is_signaled: random.bool(),
             is_solicited: random.bool(),
+            id: random.u64(..),
             numbers: [(); 3].map(|()| random.u64(..)),
         }
     }
@@ -52,7 +56,7 @@ impl Request {
         if self.op.is_atomic() {
             wr.set_operands(self.numbers[1], self.numbers[2]);
         }
-        wr.set_id(self.numbers[0], self.is_signaled);
+        wr.set_id(self.id, self.is_signaled);
     }
 }
 
@@ -64,7 +68,6 @@ struct Requester<P: DataPath> {
     layout: library::dv::mlx5dv_qp,
     position: usize,
     wraps_within_a_wqe: usize,
-    posted_in_bursts: u64,
 }
 
 impl<P: DataPath<Device = VerbsDevice>> Requester<P> {
@@ -85,42 +88,27 @@ impl<P: DataPath<Device = VerbsDevice>> Requester<P> {
         // SAFETY: the path keeps its queue pair.
         let layout = unsafe { device.pd.context.mlx5.unwrap().qp(set_of(&path).qps[0].raw()) }.unwrap();
         let list = (0..DEPTH).map(|_| path.new_send_wr(spec.ops[0])).collect();
-        Self { path, list, responder, layout, position: 0, wraps_within_a_wqe: 0, posted_in_bursts: 0 }
+        Self { path, list, responder, layout, position: 0, wraps_within_a_wqe: 0 }
     }
 
-    /// Posts them as one list, or as a burst where they are alike and every second is signaled. It waits for all their completions, and returns their WQEs.
-    fn run(
-        &mut self,
-        requests: &[Request],
-        is_burst: bool,
-        local: &MemoryRegion,
-        remote: &MemoryRegion,
-    ) -> Vec<Vec<u8>> {
-        for (request, wr) in requests.iter().zip(&mut self.list) {
-            request.write_into(wr, local, remote);
-            if request.op.consumes_receive() {
-                let mut receive = [<PostDataPath as DataPath>::RecvWr::default()];
-                receive[0].set(0, remote.local());
-                self.responder.post_recv(0, &mut receive).unwrap();
-            }
+    /// Posts them as one list, and returns their WQEs once they have completed.
+    fn run(&mut self, requests: &[Request], local: &MemoryRegion, remote: &MemoryRegion) -> Vec<Vec<u8>> {
+        self.exchange(requests, remote, |this| {
+            requests.iter().zip(&mut this.list).for_each(|(request, wr)| request.write_into(wr, local, remote));
+            this.path.post_send(0, &mut this.list[..requests.len()]).unwrap();
+        })
+    }
+
+    fn exchange(&mut self, requests: &[Request], remote: &MemoryRegion, post: impl FnOnce(&mut Self)) -> Vec<Vec<u8>> {
+        for _ in requests.iter().filter(|request| request.op.consumes_receive()) {
+            let mut receive = [<PostDataPath as DataPath>::RecvWr::default()];
+            receive[0].set(0, remote.local());
+            self.responder.post_recv(0, &mut receive).unwrap();
         }
-        let mut burst = Burst {
-            next: 0,
-            end: requests.len() as u64,
-            list_len: 1,
-            next_signaled: requests.iter().position(|request| request.is_signaled).unwrap() as u64,
-            signal_every: 2,
-            slots: SlotCycle::FIXED,
-            id_of: |number| requests[number as usize].numbers[0],
-        };
-        if is_burst {
-            self.path.send_queue(0).unwrap().post_burst(&self.list[0], &mut burst).unwrap();
-        }
-        self.posted_in_bursts += burst.next;
-        self.path.post_send(0, &mut self.list[burst.next as usize..requests.len()]).unwrap();
+        post(self);
         for request in requests {
             if request.is_signaled {
-                assert_eq!(next_id(|found| self.path.poll_send_cq(found)), request.numbers[0]);
+                assert_eq!(next_id(|found| self.path.poll_send_cq(found)), request.id);
             }
             if request.op.consumes_receive() {
                 next_id(|found| self.responder.poll_recv_cq(found));
@@ -170,6 +158,41 @@ fn next_id<C: WorkCompletion>(mut poll: impl FnMut(&mut [C]) -> Result<usize>) -
     found[0].id()
 }
 
+/// Takes copies of a request around the ring more than twice, in bursts of any length.
+fn compare_copies(
+    direct: &mut Requester<Mlx5DataPath>,
+    provider: &mut Requester<PostDataPath>,
+    first: Request,
+    random: &mut fastrand::Rng,
+    [local, remote]: [&MemoryRegion; 2],
+) {
+    const STRIDE: usize = 1000;
+    let (list, every) = random.choice([(1, 1), (1, 2), (2, 2), (2, 1), (4, 2), (2, 4)]).unwrap();
+    let (first, slot_count) = (Request { offset: 0, ..first }, random.usize(1..=4));
+    let mut wr = direct.path.new_send_wr(first.op);
+    first.write_into(&mut wr, local, remote);
+    let slots = SlotCycle::over(local.local().part(0, slot_count * STRIDE), STRIDE);
+    let (mut copies, cadence) = (Copies::new(wr, slots).unwrap(), Cadence::new(0, list, every));
+    // Inline bytes come from the first slot, so all slots get the same.
+    local.buffer().write(0, &[7; 4 * STRIDE]).unwrap();
+    let (goal, step) = (direct.position + 5 * direct.layout.sq.wqe_cnt as usize / 2, list.max(every));
+    while direct.position < goal {
+        let end = cadence.posted.get() + u64::from(step * random.u32(1..=DEPTH / step));
+        let copy = |number: u64| Request {
+            offset: number as usize % slot_count * STRIDE,
+            is_signaled: (number + 1).is_multiple_of(every.into()),
+            id: cadence.id_of(number),
+            ..first
+        };
+        let requests = Vec::from_iter((cadence.posted.get()..end).map(copy));
+        let ours = direct.exchange(&requests, remote, |direct| {
+            direct.path.send_queue(0).unwrap().post_copies(&mut copies, cadence.burst(end).unwrap()).unwrap();
+        });
+        assert_eq!(cadence.posted.get(), end);
+        assert_eq!(ours, provider.run(&requests, local, remote), "lists of {list}: {requests:?}");
+    }
+}
+
 #[test]
 fn random_requests_give_the_providers_wqes() {
     rerun_under("modelcard", || {
@@ -194,21 +217,17 @@ fn random_requests_give_the_providers_wqes() {
                     let count = random.u32(1..=DEPTH);
                     let mut requests: Vec<_> = (0..count).map(|_| Request::random(&mut random, &spec)).collect();
                     requests.last_mut().unwrap().is_signaled = true;
-                    let is_burst = random.u8(..4) == 0;
-                    if is_burst {
-                        let first = requests[0];
-                        let copy = |after: u32| Request { is_signaled: after.is_multiple_of(2), ..first };
-                        requests = (0..count).rev().map(copy).collect();
-                    }
                     random.fill(&mut payload);
                     // A read in the list would change the bytes that the second one sends inline.
                     local.buffer().write(0, &payload).unwrap();
-                    let ours = direct.run(&requests, is_burst, &local, &remote);
+                    let ours = direct.run(&requests, &local, &remote);
                     local.buffer().write(0, &payload).unwrap();
-                    assert_eq!(ours, provider.run(&requests, false, &local, &remote), "{transport} {requests:?}");
+                    assert_eq!(ours, provider.run(&requests, &local, &remote), "{transport} {requests:?}");
+                    if random.u8(..if lists == 200 { 8 } else { 200 }) == 0 {
+                        compare_copies(&mut direct, &mut provider, requests[0], &mut random, [&local, &remote]);
+                    }
                 }
                 assert!(inline_bytes < INLINE_BYTES || direct.wraps_within_a_wqe > 0);
-                assert!(transport == Transport::Ud || direct.posted_in_bursts > 0);
                 assert!(lists == 200 || direct.position > 1 << 16);
             }
         }

@@ -2,8 +2,8 @@
 
 use model::hardware::Opcode;
 
-use crate::burst::FirstSlot;
 use crate::memory::HostView;
+use crate::slot_cycle::FirstSlot;
 use crate::{InlineSource, RemoteBuffer, SendWr, Sge, SlotCycle};
 
 /// A WQE is made of segments of 16 bytes, and starts at a block of 64.
@@ -12,8 +12,6 @@ pub const SEGMENT_BYTES: usize = size_of::<Segment>();
 pub const BLOCK_SEGMENTS: usize = 4;
 pub const BLOCK_BYTES: usize = BLOCK_SEGMENTS * SEGMENT_BYTES;
 
-/// Where the control segment has the low 16 bits of its position.
-pub const INDEX_OFFSET: usize = 1;
 /// In byte 11 of the control segment.
 pub const SIGNALED: u64 = 0x08 << 24;
 const SOLICITED: u64 = 0x02 << 24;
@@ -47,7 +45,7 @@ fn hardware_opcode(op: Opcode) -> u32 {
 
 /// All of a WQE that does not depend on its queue, its position or its id. It is worked out when a request is set, so
 /// that posting only copies it.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default)]
 #[repr(C, align(16))]
 pub struct Outline {
     /// The rest of the first block. A datagram has its one data segment here, and the address vector takes its place.
@@ -228,7 +226,7 @@ impl SendWr for Mlx5SendWr {
         true
     }
 
-    fn suits_copies(&self, slots: &SlotCycle) -> bool {
+    fn may_move_through(&self, slots: &SlotCycle) -> bool {
         slots.admits(self.local_address, self.first_slot.local.len, self.first_slot.is_inline)
     }
 

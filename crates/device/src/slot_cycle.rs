@@ -1,0 +1,82 @@
+//! Moving a request from slot to slot without setting it again.
+
+use super::Sge;
+
+/// Moves each copy of a request on to the next slot, in local and remote memory alike.
+/// Inline data is read from the first slot alone, where the cycle admits the request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SlotCycle {
+    /// Of the next message, from the first slot.
+    pub(super) offset: u64,
+    pub(super) stride: u64,
+    pub(super) lap_bytes: u64,
+    first_address: u64,
+}
+
+impl SlotCycle {
+    pub const FIXED: Self = Self { offset: 0, stride: 0, lap_bytes: 1, first_address: 0 };
+
+    /// Through as many slots as `memory` holds.
+    pub fn over(memory: Sge, stride: usize) -> Self {
+        let stride = stride as u64;
+        match memory.len.checked_div(stride) {
+            Some(slots @ 2..) => Self { offset: 0, stride, lap_bytes: slots * stride, first_address: memory.address },
+            _ => Self::FIXED,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn of_indices(count: u64, number: u64) -> Self {
+        Self { offset: number % count, stride: 1, lap_bytes: count, first_address: 0 }
+    }
+
+    /// Whether the cycle may move a request for this local range. It must stay within the memory, since a provider
+    /// may copy to its address. Where inline data comes from shows only if the cycle outgrows the nearest cache.
+    #[inline(always)]
+    pub(super) fn admits(&self, address: u64, len: u64, is_inline: bool) -> bool {
+        const CACHED_BYTES: u64 = 4096;
+        self.stride == 0
+            || address == self.first_address && len <= self.stride && (!is_inline || self.lap_bytes <= CACHED_BYTES)
+    }
+
+    /// The next message's offset.
+    #[inline(always)]
+    pub fn advance(&mut self) -> u64 {
+        let offset = self.offset;
+        self.offset = self.after(offset);
+        offset
+    }
+
+    #[inline(always)]
+    pub(super) fn after(&self, offset: u64) -> u64 {
+        let next = offset + self.stride;
+        if next < self.lap_bytes {
+            return next;
+        }
+        // A branch that is not taken has fewer instructions than a conditional move, and this keeps it one.
+        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::Release);
+        0
+    }
+
+    /// Whether it is back where it started after this many messages.
+    pub fn repeats_after(&self, messages: u64) -> bool {
+        (messages * self.stride).is_multiple_of(self.lap_bytes)
+    }
+}
+
+/// What a request names as it was last set, from which [`crate::SendWr::move_to_next_slot`] counts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct FirstSlot {
+    pub local: Sge,
+    pub is_inline: bool,
+    pub remote_address: u64,
+}
+
+impl FirstSlot {
+    /// The local offset and the remote address of the cycle's next slot, if the cycle admits this request.
+    #[inline(always)]
+    pub fn next_of(&self, slots: &mut SlotCycle) -> Option<(u64, u64)> {
+        let offset = slots.admits(self.local.address, self.local.len, self.is_inline).then(|| slots.advance())?;
+        Some((if self.is_inline { 0 } else { offset }, self.remote_address.wrapping_add(offset)))
+    }
+}
