@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::num::NonZeroI32;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{SendWr, SlotCycle};
 
@@ -105,22 +104,13 @@ pub struct Burst<'a> {
     last_start: u64,
 }
 
-/// One request, to be posted again and again. Inline bytes may be read at any time from now on, and perhaps only once.
-pub struct Copies<Wr> {
+/// One request, made ready by [`crate::DataPath::new_copies`] to be posted again and again.
+pub struct Copies<Wr: SendWr> {
     /// Only its id ever changes.
     pub(super) wr: Wr,
     /// They admit the request. Posting moves them on.
     pub(super) slots: SlotCycle,
-    /// Never 0. It tells a queue that what it has kept of a request is of this one.
-    pub(super) serial: u64,
-}
-
-impl<Wr: SendWr> Copies<Wr> {
-    /// `None` unless the request may go through these slots.
-    pub fn new(wr: Wr, slots: SlotCycle) -> Option<Self> {
-        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
-        wr.may_move_through(&slots).then(|| Self { wr, slots, serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed) })
-    }
+    pub(super) prepared: Wr::Prepared,
 }
 
 /// The error is the provider's code.

@@ -29,11 +29,19 @@ pub trait DataPath: Sized + Send + 'static {
     fn connector(&mut self) -> &mut dyn Connector;
     /// An empty request with as many SGEs as the spec asked for. It can be posted again and again.
     fn new_send_wr(&self, op: Opcode) -> Self::SendWr;
+    /// For a connected queue pair. Inline bytes may be read now, and never again. `None` if the request does not suit
+    /// the queue pair or the slots.
+    fn new_copies(&self, qp: usize, wr: Self::SendWr, slots: SlotCycle) -> Option<Copies<Self::SendWr>>;
 
     /// Looks a connected queue pair up once for many posts.
     fn send_queue(&mut self, qp: usize) -> Result<Self::SendQueue<'_>>;
     /// With a shared receive queue, `qp` is 0.
     fn post_recv(&mut self, qp: usize, list: &mut [Self::RecvWr]) -> Result<()>;
+    /// As [`Self::post_recv`], with a doorbell for each.
+    #[inline(always)]
+    fn post_recv_singly(&mut self, qp: usize, wrs: &mut [Self::RecvWr]) -> Result<()> {
+        wrs.chunks_exact_mut(1).try_for_each(|list| self.post_recv(qp, list))
+    }
     /// Returns how many of `completions` it filled.
     fn poll_send_cq(&mut self, completions: &mut [Self::Completion]) -> Result<usize>;
     fn poll_recv_cq(&mut self, completions: &mut [Self::Completion]) -> Result<usize>;
@@ -129,16 +137,19 @@ pub trait SendQueue<Wr: SendWr> {
         Ok(())
     }
 
-    /// `draw` is called once for each request, and says which part it is. Panics if the queue pair was not made for a
-    /// part.
+    /// `draw` is called once for each request, and says which part it is. Each stays at its first slot. Panics if the
+    /// queue pair was not made for a part.
     #[inline(always)]
-    fn post_parts(&mut self, _parts: &[Wr], _draw: impl FnMut() -> usize, _burst: Burst) -> Result<()> {
+    fn post_parts(&mut self, _parts: &[Copies<Wr>], _draw: impl FnMut() -> usize, _burst: Burst) -> Result<()> {
         Ok(())
     }
 }
 
 /// A send work request, in whatever form its data path posts fastest. Each field stays until it is set again.
 pub trait SendWr: Send {
+    /// What its data path works out once for [`Copies`] of it.
+    type Prepared: Send;
+
     /// If a request fails without being signaled, its completion may have the id of another on its queue pair.
     fn set_id(&mut self, id: u64, signaled: bool);
     /// Set the remote buffer and the operands again afterwards.
@@ -150,10 +161,6 @@ pub trait SendWr: Send {
     /// For a request whose ranges were set to the cycle's first slot. It is much cheaper than setting them again.
     /// Returns false, and changes nothing, where the cycle does not admit the request.
     fn move_to_next_slot(&mut self, slots: &mut SlotCycle) -> bool;
-    /// Whether [`Copies`] of it may go through these slots.
-    fn may_move_through(&self, slots: &SlotCycle) -> bool {
-        *slots == SlotCycle::FIXED
-    }
     fn set_solicited(&mut self, solicited: bool);
     fn set_immediate(&mut self, value: u32);
     /// For atomics only.

@@ -106,8 +106,10 @@ impl<P: DataPath> Loopback<P> {
     fn repeat(&mut self, op: Opcode, posting: Posting, cadence: Cadence) -> Result<()> {
         let count = if posting == Posting::InBursts { DEPTH.into() } else { 1 };
         let wr = self.request(op, 8, posting == Posting::OneByOne, u32::MAX);
-        let Some(mut copies) = Copies::new(wr, SlotCycle::FIXED) else { return Ok(()) };
         let mut message = Message { op, bytes: pattern(8, 0), immediate: u32::MAX };
+        self.requester.region.buffer().write(0, &message.bytes)?;
+        let copies = self.requester.path.new_copies(0, wr, SlotCycle::FIXED);
+        let mut copies = copies.ok_or_else(|| failed!("a {op} cannot be posted again and again"))?;
         for round in 0..ROUNDS as u64 / count {
             message.bytes[7] = round as u8 + 1;
             self.exchange(&message, count, |path| {

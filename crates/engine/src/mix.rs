@@ -16,17 +16,29 @@ fn step() -> u64 {
     random.get_seed()
 }
 
-/// Of an alias table: a draw picks one of its equal columns, and then one of that column's two parts.
-#[derive(Clone, Copy)]
-struct Column {
-    /// The first part's share, of 2^32.
-    share: u32,
-    parts: [u16; 2],
+/// Finds the part that 64 random bits stand for. Each part has a range of them as wide as its weight.
+struct Ranges {
+    /// The last value of each part.
+    lasts: Box<[u64]>,
+    /// By the high bits: the first part that they may stand for, with [`SHARED`] unless it is the only one.
+    guide: Box<[u16; 1 << GUIDE_BITS]>,
+}
+
+const GUIDE_BITS: u32 = 12;
+const SHARED: u16 = 1 << 15;
+
+/// Gives the parts of a queue pair's next messages.
+pub(super) struct Drawer<'a> {
+    seed: u64,
+    lane: &'a Lane,
+    ranges: &'a Ranges,
+    guide: &'a [u16; 1 << GUIDE_BITS],
+    drawn: &'a [Cell<u64>],
 }
 
 pub struct MixDraw {
     pub(super) parts: Vec<Part>,
-    columns: Box<[Column]>,
+    ranges: Ranges,
     seed: u64,
     lanes: Box<[Lane]>,
     /// Of each part.
@@ -48,7 +60,7 @@ impl MixDraw {
             return None;
         }
         let drawn = vec![Cell::new(0); parts.len()].into();
-        Some(Self { parts: parts.to_vec(), columns: alias_table(parts), seed, lanes: Box::default(), drawn })
+        Some(Self { parts: parts.to_vec(), ranges: Ranges::of(parts), seed, lanes: Box::default(), drawn })
     }
 
     /// Takes the number of each queue pair's first message.
@@ -61,21 +73,15 @@ impl MixDraw {
         self.lanes = firsts.map(lane).collect();
     }
 
-    /// Each call gives the part of a queue pair's next message.
     #[inline(always)]
-    pub(super) fn drawer(&self, qp: usize) -> impl Fn() -> usize + Copy {
-        let (next_seed, columns, drawn) = (&self.lanes[qp].next_seed, &self.columns[..], &self.drawn[..]);
-        #[inline(always)]
-        move || {
-            let part = part_at(columns, next_seed.replace(next_seed.get().wrapping_add(step())));
-            drawn[part].set(drawn[part].get() + 1);
-            part
-        }
+    pub(super) fn drawer(&self, qp: usize) -> Drawer<'_> {
+        let (lane, ranges) = (&self.lanes[qp], &self.ranges);
+        Drawer { seed: lane.next_seed.get(), lane, ranges, guide: &ranges.guide, drawn: &self.drawn }
     }
 
     #[inline(always)]
     pub(super) fn part_of(&self, qp: usize, number: u64) -> usize {
-        part_at(&self.columns, self.lanes[qp].seed_of(number))
+        self.ranges.part_at(bits_of(self.lanes[qp].seed_of(number)))
     }
 
     /// Of each part, those that have completed. `windows` are the queue pairs'.
@@ -85,7 +91,7 @@ impl MixDraw {
         for (lane, window) in self.lanes.iter().zip(windows) {
             let mut seed = lane.seed_of(window.retired());
             while seed != lane.next_seed.get() {
-                counts[part_at(&self.columns, seed)] -= 1;
+                counts[self.ranges.part_at(bits_of(seed))] -= 1;
                 seed = seed.wrapping_add(step());
             }
         }
@@ -99,31 +105,59 @@ impl Lane {
     }
 }
 
-#[inline(always)]
-fn part_at(columns: &[Column], seed: u64) -> usize {
-    let bits = fastrand::Rng::with_seed(seed).u64(..);
-    let column = &columns[(bits >> 32) as usize & (columns.len() - 1)];
-    column.parts[usize::from(bits as u32 >= column.share)].into()
+impl Drawer<'_> {
+    #[inline(always)]
+    pub fn draw(&mut self) -> usize {
+        let bits = bits_of(self.seed);
+        self.seed = self.seed.wrapping_add(step());
+        // The test of the index also finds the flag.
+        let mut part = usize::from(self.guide[(bits >> (u64::BITS - GUIDE_BITS)) as usize]);
+        let count = self.drawn.get(part).unwrap_or_else(|| {
+            model::seldom();
+            part = self.ranges.part_at(bits);
+            &self.drawn[part]
+        });
+        count.set(count.get() + 1);
+        part
+    }
 }
 
-/// Walker's method: a part with less than a column's worth gets a column, which one with more fills up.
-fn alias_table(parts: &[Part]) -> Box<[Column]> {
-    let height: u64 = parts.iter().map(|part| u64::from(part.weight)).sum();
-    // Parts without weight make the columns a power of two.
-    let count = parts.len().next_power_of_two();
-    let mut left = Vec::from_iter(parts.iter().map(|part| u64::from(part.weight) * count as u64));
-    left.resize(count, 0);
-    let (mut small, mut large): (Vec<_>, Vec<_>) = (0..count).partition(|part| left[*part] < height);
-    let mut columns = Vec::from_iter((0..count).map(|part| Column { share: 0, parts: [part as u16; 2] }));
-    while let (Some(part), Some(&filler)) = (small.pop(), large.last()) {
-        let share = (u128::from(left[part]) << 32).div_ceil(height.into()).min(u32::MAX.into()) as u32;
-        columns[part] = Column { share, parts: [part as u16, filler as u16] };
-        left[filler] -= height - left[part];
-        if left[filler] < height {
-            small.extend(large.pop());
-        }
+impl Drop for Drawer<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.lane.next_seed.set(self.seed);
     }
-    columns.into()
+}
+
+#[inline(always)]
+fn bits_of(seed: u64) -> u64 {
+    fastrand::Rng::with_seed(seed).u64(..)
+}
+
+impl Ranges {
+    fn of(parts: &[Part]) -> Self {
+        let total: u128 = parts.iter().map(|part| u128::from(part.weight)).sum();
+        let (mut lasts, mut sum) = (Vec::new(), 0);
+        for part in parts {
+            sum += u128::from(part.weight);
+            lasts.push(((sum << u64::BITS) / total).saturating_sub(1) as u64);
+        }
+        let guide = std::array::from_fn(|cell| {
+            let first = (cell as u64) << (u64::BITS - GUIDE_BITS);
+            let part = lasts.partition_point(|last| *last < first);
+            if lasts[part] >= first | u64::MAX >> GUIDE_BITS { part as u16 } else { part as u16 | SHARED }
+        });
+        Self { lasts: lasts.into(), guide: Box::new(guide) }
+    }
+
+    #[inline(always)]
+    fn part_at(&self, bits: u64) -> usize {
+        let mut part = usize::from(self.guide[(bits >> (u64::BITS - GUIDE_BITS)) as usize] & !SHARED);
+        while self.lasts[part] < bits {
+            part += 1;
+        }
+        part
+    }
 }
 
 #[cfg(test)]
@@ -142,18 +176,19 @@ mod tests {
 
         #[test]
         fn the_table_gives_each_part_its_weight(weights in prop::collection::vec(prop_oneof![1..9u32, 1..u32::MAX], 1..40)) {
-            let table = alias_table(&parts(&weights));
-            let mut shares = vec![0.0; table.len()];
-            for Column { share, parts } in &table {
-                let share = f64::from(*share) / 2f64.powi(32);
-                shares[usize::from(parts[0])] += share / table.len() as f64;
-                shares[usize::from(parts[1])] += (1.0 - share) / table.len() as f64;
-            }
-            prop_assert!(shares[weights.len()..].iter().all(|share| *share == 0.0));
+            let ranges = Ranges::of(&parts(&weights));
             let total: f64 = weights.iter().map(|weight| f64::from(*weight)).sum();
-            for (share, weight) in shares.iter().zip(&weights) {
-                prop_assert!(*share > 0.0 && (share - f64::from(*weight) / total).abs() < 1e-9);
+            let mut first = 0;
+            for (part, (last, weight)) in ranges.lasts.iter().zip(&weights).enumerate() {
+                let share = (last - first) as f64 / 2f64.powi(64);
+                prop_assert!((share / (f64::from(*weight) / total) - 1.0).abs() < 1e-6);
+                for bits in [first, first.midpoint(*last), *last] {
+                    let guide = ranges.guide[(bits >> (64 - GUIDE_BITS)) as usize];
+                    prop_assert!(ranges.part_at(bits) == part && (guide >= SHARED || usize::from(guide) == part));
+                }
+                first = last.wrapping_add(1);
             }
+            prop_assert_eq!(first, 0);
         }
     }
 
@@ -164,7 +199,7 @@ mod tests {
         let total = f64::from(weights.iter().sum::<u32>());
         let mut mix = MixDraw::new(&parts(&weights), 1).unwrap();
         mix.begin([0].into_iter());
-        (0..DRAWS as u64).for_each(|_| _ = mix.drawer(0)());
+        (0..DRAWS as u64).for_each(|_| _ = mix.drawer(0).draw());
         let expected = weights.iter().map(|weight| DRAWS * f64::from(*weight) / total);
         let chi_square: f64 =
             mix.drawn.iter().zip(expected).map(|(drawn, due)| (drawn.get() as f64 - due).powi(2) / due).sum();
@@ -178,7 +213,7 @@ mod tests {
         let mut window = SendWindow::new(0, 200_000, 1, 1);
         window.extend(200_000);
         mix.begin([0].into_iter());
-        let drawn = Vec::from_iter((0..200_000).map(|_| (window.post_one(), mix.drawer(0)()).1));
+        let drawn = Vec::from_iter((0..200_000).map(|_| (window.post_one(), mix.drawer(0).draw()).1));
         assert!((0..200_000).all(|number| mix.part_of(0, number) == drawn[number as usize]));
         let twice = drawn.windows(2).filter(|pair| *pair == [0, 0]).count();
         assert!((twice as f64 / 2e5 - 1.0 / 16.0).abs() < 0.002, "{twice}");

@@ -223,25 +223,21 @@ impl<P: DataPath> Receiver<P> {
     /// Posts as many whole lists as this many more completed receives make up.
     #[inline(always)]
     fn replace(&mut self, path: &mut P, qp: usize, count: usize) -> Result<()> {
-        // Where the compiler knows that a list has one receive, it makes no loops over it.
-        match self.spec.post_list {
-            1 => self.replace_in_lists(path, qp, count, 1),
-            len => self.replace_in_lists(path, qp, count, len as usize),
-        }
-    }
-
-    #[inline(always)]
-    fn replace_in_lists(&mut self, path: &mut P, qp: usize, count: usize, len: usize) -> Result<()> {
-        let queue = &mut self.recv_queues[qp];
+        let (queue, len) = (&mut self.recv_queues[qp], self.spec.post_list as usize);
         let (mut waiting, mut next) = (queue.waiting + count, queue.next_list);
         while waiting >= len {
-            waiting -= len;
-            path.post_recv(qp, &mut queue.lists[next..][..len])?;
-            next += len;
+            let posted = if len == 1 { waiting.min(queue.lists.len() - next) } else { len };
+            let wrs = &mut queue.lists[next..][..posted];
+            if len == 1 {
+                path.post_recv_singly(qp, wrs)?
+            } else {
+                path.post_recv(qp, wrs)?
+            }
+            (waiting, next) = (waiting - posted, next + posted);
             if next == queue.lists.len() {
                 next = 0;
                 if self.lists_move {
-                    queue.move_on(qp, len, &self.slots.layout, self.buffer_bytes);
+                    queue.move_on(qp, queue.lists.len(), &self.slots.layout, self.buffer_bytes);
                 }
             }
         }

@@ -12,3 +12,8 @@ pub mod stats;
 pub mod text;
 pub mod units;
 pub mod words;
+
+/// Tells the compiler that a branch is seldom taken.
+#[cold]
+#[inline]
+pub fn seldom() {}

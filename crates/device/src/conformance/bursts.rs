@@ -8,8 +8,8 @@ use crate::*;
 
 const STRIDE: usize = 64;
 
-fn copies_of<Wr: SendWr>(wr: Wr, slots: SlotCycle) -> Result<Copies<Wr>> {
-    Copies::new(wr, slots).ok_or_else(|| failed!("a request refuses to stay in its slot"))
+fn copies_of<P: DataPath>(pair: &Pair<P>, wr: P::SendWr) -> Result<Copies<P::SendWr>> {
+    pair.near.path.new_copies(0, wr, SlotCycle::FIXED).ok_or_else(|| failed!("a request refuses to stay in its slot"))
 }
 
 /// Says whether the data path has posted them.
@@ -47,7 +47,10 @@ pub fn copies_are_signaled_in_their_cadence_and_move_through_their_slots<P: Data
         let mut wr = pair.wr(op, 30, false);
         wr.set_local(pair.near.memory.local().part(0, 30), pair.near.inline_source(is_inline));
         let slots = SlotCycle::over(pair.near.memory.local().part(0, slot_count * STRIDE), STRIDE);
-        let (Some(mut copies), cadence) = (Copies::new(wr, slots), Cadence::new(0, list, every)) else { continue };
+        let (Some(mut copies), cadence) = (pair.near.path.new_copies(0, wr, slots), Cadence::new(0, list, every))
+        else {
+            continue;
+        };
         for first in (0..80).step_by(count as usize) {
             let destination = if op == Opcode::Read { &pair.near } else { &pair.far }.memory.buffer().clone();
             destination.clear(0, LEN)?;
@@ -76,7 +79,7 @@ pub fn copies_of_atomics_keep_their_operands<P: DataPath>(subject: &Subject<P>) 
         let mut wr = pair.wr(op, 8, false);
         wr.set_operands(operands.0, operands.1);
         let slots = SlotCycle::over(pair.near.memory.local().part(0, 2 * STRIDE), STRIDE);
-        let Some(mut copies) = Copies::new(wr, slots) else { break };
+        let Some(mut copies) = pair.near.path.new_copies(0, wr, slots) else { break };
         if !post_copies(&mut pair, &mut copies, &Cadence::new(0, 1, 2), 2)? {
             break;
         }
@@ -95,7 +98,7 @@ pub fn a_single_copy_has_the_marker_that_is_there_now<P: DataPath>(subject: &Sub
     for len in [INLINE_BYTES, 1] {
         let mut wr = pair.wr(Opcode::Write, len, false);
         wr.set_local(pair.near.memory.local().part(0, len), pair.near.inline_source(true));
-        let mut copies = copies_of(wr, SlotCycle::FIXED)?;
+        let mut copies = copies_of(&pair, wr)?;
         for marker in 1..100 {
             pair.near.memory.buffer().write(len - 1, &[marker])?;
             pair.far.memory.buffer().clear(0, LEN)?;
@@ -116,6 +119,7 @@ pub fn a_mixed_burst_posts_the_parts_that_it_draws<P: DataPath>(subject: &Subjec
     let mut parts =
         [pair.wr(Opcode::Write, 100, false), pair.wr(Opcode::Write, 30, false), pair.wr(Opcode::Write, 500, false)];
     parts[1].set_local(pair.near.memory.local().part(1000, 30), pair.near.inline_source(true));
+    let parts = parts.into_iter().map(|wr| copies_of(&pair, wr)).collect::<Result<Vec<_>>>()?;
     let cadence = Cadence::new(0, 2, 2);
     for first in (0..40).step_by(2) {
         pair.far.memory.buffer().clear(0, LEN)?;

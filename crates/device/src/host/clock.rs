@@ -61,7 +61,11 @@ impl Clock {
 
     #[inline(always)]
     pub fn nanos_between(&self, start: Ticks, end: Ticks) -> u64 {
-        self.nanos(end.saturating_sub(start))
+        if end < start {
+            model::seldom();
+            return 0;
+        }
+        self.nanos(end - start)
     }
 
     pub fn nanos_since(&self, start: Ticks) -> u64 {
@@ -98,6 +102,7 @@ impl Clock {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn monotonic() -> u64 {
     read_nanos(ClockId::MonotonicRaw)

@@ -14,8 +14,8 @@ use super::keys::{KeyTable, KeyView, ShmRange, access_bits};
 use super::shared::{QpState, RecvResult, SharedQps};
 use super::{ShmAddress, ShmDevice};
 use crate::{
-    AccessFlags, Connector, DataPath, DomainId, Key, QpAddress, QpPath, QpSpec, RecvWr, SendQueue, Sge, WcError,
-    WcStatus, WorkCompletion, foreign_receive,
+    AccessFlags, Connector, Copies, DataPath, DomainId, Key, QpAddress, QpPath, QpSpec, RecvWr, SendQueue, Sge,
+    SlotCycle, WcError, WcStatus, WorkCompletion, foreign_receive,
 };
 
 /// How soon a sleeper tries again a message that found no receive.
@@ -257,6 +257,10 @@ impl DataPath for ShmDataPath {
 
     fn new_send_wr(&self, op: Opcode) -> ShmSendWr {
         ShmSendWr::new(op, self.spec.sges)
+    }
+
+    fn new_copies(&self, _: usize, wr: ShmSendWr, slots: SlotCycle) -> Option<Copies<ShmSendWr>> {
+        (slots == SlotCycle::FIXED).then_some(Copies { wr, slots, prepared: () })
     }
 
     fn send_queue(&mut self, qp: usize) -> Result<ShmSendQueue<'_>> {

@@ -60,6 +60,8 @@ impl ShmSendWr {
 }
 
 impl SendWr for ShmSendWr {
+    type Prepared = ();
+
     fn set_id(&mut self, id: u64, signaled: bool) {
         self.id = id;
         self.signaled = signaled;

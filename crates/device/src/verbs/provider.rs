@@ -11,9 +11,10 @@ use model::hardware::Opcode;
 use super::completion::VerbsCompletion;
 use super::qp_set::{QpSet, QpStyle};
 use super::request::{VerbsRecvWr, VerbsSendWr};
+use super::wr_copies::functions_for;
 use super::{VerbsDevice, lacks_data_path, status};
 use crate::burst::Posted;
-use crate::{Connector, DataPath, DomainId, QpSpec, SendQueue, WcError, foreign_receive};
+use crate::{Connector, Copies, DataPath, DomainId, QpSpec, SendQueue, SlotCycle, WcError, foreign_receive};
 
 type PostRecv<Q> = unsafe extern "C" fn(*mut Q, *mut sys::ibv_recv_wr, *mut *mut sys::ibv_recv_wr) -> i32;
 
@@ -63,6 +64,11 @@ impl<A: SendApi> DataPath for ProviderDataPath<A> {
 
     fn new_send_wr(&self, op: Opcode) -> VerbsSendWr {
         VerbsSendWr::new(op, self.set.spec.sges, self.set.must_fence_after_reads())
+    }
+
+    fn new_copies(&self, _: usize, wr: VerbsSendWr, slots: SlotCycle) -> Option<Copies<VerbsSendWr>> {
+        let sys::ibv_sge { addr, length, .. } = wr.only_sge;
+        slots.admits(addr, length.into(), wr.is_inline()).then(|| Copies { prepared: functions_for(&wr), wr, slots })
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use ibverbs_sys as sys;
 use model::hardware::Opcode;
 use sys::{ibv_send_flags as SendFlags, ibv_wr_opcode as wr};
 
-use super::wr_copies::{PostFunctions, functions_for};
+use super::wr_copies::PostFunctions;
 use crate::memory::HostView;
 use crate::slot_cycle::FirstSlot;
 use crate::{DomainId, InlineSource, Key, RecvWr, RemoteBuffer, SendWr, Sge, SlotCycle};
@@ -15,9 +15,8 @@ pub struct VerbsSendWr {
     /// It has just one SGE, which the card reads, or which goes inline.
     pub(super) has_one_pointer: bool,
     pub(super) has_one_inline: bool,
-    /// Where it has: a copy of that SGE, and what posts copies of the request.
+    /// Where it has: a copy of that SGE.
     pub(super) only_sge: sys::ibv_sge,
-    pub(super) post_copies: Option<&'static PostFunctions>,
     pub(super) raw: sys::ibv_send_wr,
     /// All but the signaled flag.
     pub(super) flags: u32,
@@ -43,7 +42,6 @@ impl VerbsSendWr {
             has_one_pointer: false,
             has_one_inline: false,
             only_sge: sys::ibv_sge::default(),
-            post_copies: None,
             raw: sys::ibv_send_wr { sg_list: sges.as_mut_ptr(), ..Default::default() },
             flags: 0,
             follows_reads,
@@ -87,6 +85,8 @@ impl VerbsSendWr {
 }
 
 impl SendWr for VerbsSendWr {
+    type Prepared = Option<&'static PostFunctions>;
+
     #[inline(always)]
     fn set_id(&mut self, id: u64, signaled: bool) {
         self.raw.wr_id = id;
@@ -96,7 +96,6 @@ impl SendWr for VerbsSendWr {
     #[inline]
     fn set_opcode(&mut self, op: Opcode) {
         self.raw.opcode = opcode(op);
-        self.post_copies = None;
         if self.follows_reads {
             self.set_flag(SendFlags::IBV_SEND_FENCE, op != Opcode::Read);
         }
@@ -119,7 +118,6 @@ impl SendWr for VerbsSendWr {
         self.has_one_pointer = self.raw.num_sge == 1 && inline.is_none();
         self.has_one_inline = self.raw.num_sge == 1 && inline.is_some();
         self.only_sge = self.sges[0];
-        self.post_copies = if self.raw.num_sge == 1 { functions_for(self.raw.opcode, inline.is_some()) } else { None };
         self.raw.sg_list = self.sges.as_mut_ptr();
     }
 
@@ -148,11 +146,6 @@ impl SendWr for VerbsSendWr {
         // An atomic has its address in the same place.
         self.raw.wr.rdma.remote_addr = remote_address;
         true
-    }
-
-    fn may_move_through(&self, slots: &SlotCycle) -> bool {
-        let sys::ibv_sge { addr, length, .. } = self.only_sge;
-        slots.admits(addr, length.into(), self.is_inline())
     }
 
     #[inline]

@@ -150,7 +150,7 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
     }
 
     #[inline(always)]
-    fn post_parts(&mut self, parts: &[VerbsSendWr], draw: impl FnMut() -> usize, burst: Burst) -> Result<()> {
+    fn post_parts(&mut self, parts: &[Copies<VerbsSendWr>], draw: impl FnMut() -> usize, burst: Burst) -> Result<()> {
         match self.destination {
             _ if parts.is_empty() => Ok(()),
             None => self.post_parts_to(None, parts, draw, burst),
@@ -164,7 +164,7 @@ impl WrSendQueue<'_> {
     fn post_parts_to(
         &self,
         destination: Option<&Destination>,
-        parts: &[VerbsSendWr],
+        parts: &[Copies<VerbsSendWr>],
         mut draw: impl FnMut() -> usize,
         burst: Burst,
     ) -> Result<()> {
@@ -173,10 +173,10 @@ impl WrSendQueue<'_> {
         let mut builder = unsafe {
             ListBuilder::new(
                 qp,
-                &parts[0],
+                &parts[0].wr,
                 #[inline(always)]
                 move || {
-                    let wr = &parts[draw()];
+                    let wr = &parts[draw()].wr;
                     // Soft-RoCE tells inline data by its flag alone.
                     (*qp).wr_flags = (*qp).wr_flags & SIGNALED | wr.flags;
                     assert!(build(qp, destination, wr).is_some(), "a request that its queue pair was not made for");

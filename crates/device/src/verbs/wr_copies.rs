@@ -1,4 +1,4 @@
-//! Posting [`Copies`] through `ibv_wr_*`. A request keeps the functions for its kind, so a burst decides nothing.
+//! Posting [`Copies`] through `ibv_wr_*`. They keep the functions for their kind, so a burst decides nothing.
 
 use ibverbs_sys as sys;
 use sys::ibv_wr_opcode as opcode;
@@ -24,15 +24,16 @@ fn kind_of(destination: Option<&Destination>) -> usize {
     }
 }
 
-/// For a request with one SGE.
-pub fn functions_for(verb: opcode::Type, is_inline: bool) -> Option<&'static PostFunctions> {
+/// `None` unless the request has one SGE.
+pub fn functions_for(wr: &VerbsSendWr) -> Option<&'static PostFunctions> {
     const fn to<const V: opcode::Type, const I: bool, const KIND: usize>() -> [PostCopies; RHYTHMS.len()] {
         [post_as::<V, I, KIND, 0>, post_as::<V, I, KIND, 1>, post_as::<V, I, KIND, 2>, post_as::<V, I, KIND, 3>]
     }
     fn of<const V: opcode::Type, const I: bool>() -> Option<&'static PostFunctions> {
         Some(&const { PostFunctions([to::<V, I, 0>(), to::<V, I, 1>(), to::<V, I, 2>(), to::<V, I, 3>()]) })
     }
-    match (verb, is_inline) {
+    match (wr.raw.opcode, wr.is_inline()) {
+        _ if wr.raw.num_sge != 1 => None,
         (opcode::IBV_WR_SEND, false) => of::<{ opcode::IBV_WR_SEND }, false>(),
         (opcode::IBV_WR_SEND, true) => of::<{ opcode::IBV_WR_SEND }, true>(),
         (opcode::IBV_WR_SEND_WITH_IMM, false) => of::<{ opcode::IBV_WR_SEND_WITH_IMM }, false>(),
@@ -57,7 +58,7 @@ pub unsafe fn post(
     copies: &mut Copies<VerbsSendWr>,
     burst: Burst,
 ) -> Posted {
-    let Some(PostFunctions(functions)) = copies.wr.post_copies else { return Ok(()) };
+    let Some(PostFunctions(functions)) = copies.prepared else { return Ok(()) };
     // SAFETY: the caller's promise.
     unsafe { functions[kind_of(destination)][burst.rhythm() as usize](qp, destination, copies, burst) }
 }

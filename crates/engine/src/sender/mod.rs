@@ -6,7 +6,7 @@ mod poll;
 mod queue;
 mod timer;
 
-use device::{Copies, DataPath, SendWr, SlotCycle, WcError};
+use device::{DataPath, SendWr, SlotCycle, WcError};
 use model::error::{Error, Result, failed};
 use model::hardware::Opcode;
 
@@ -89,7 +89,7 @@ impl<P: DataPath> Sender<P> {
         for queue in &mut sender.queues {
             queue.slots = buffers.slot_cycle(queue.qp);
             let first = new_wr(path, spec.op, &queue.window, |wr| buffers.point_at_slot(queue.qp, 0, wr));
-            queue.copies = Copies::new(first, queue.slots);
+            queue.copies = path.new_copies(queue.qp, first, queue.slots);
             queue.list_moves = !queue.slots.repeats_after(queue.list.len() as u64);
             let mut slots = queue.slots;
             queue.list.iter_mut().for_each(|wr| move_to_next_slot(buffers, queue.qp, &mut slots, wr));
@@ -103,7 +103,8 @@ impl<P: DataPath> Sender<P> {
         for queue in &mut self.queues {
             queue.copies = None;
             let new_part = |part| new_wr(path, None, &queue.window, |wr| initialise(queue.qp, part, wr));
-            queue.parts = (0..ready).map(new_part).collect();
+            let parts = (0..ready).map(|part| path.new_copies(queue.qp, new_part(part), SlotCycle::FIXED));
+            queue.parts = parts.collect::<Option<_>>().unwrap_or_default();
         }
     }
 

@@ -21,7 +21,7 @@ pub struct QpSender<P: DataPath> {
     /// As many as go with one doorbell.
     pub list: Box<[P::SendWr]>,
     /// A request for each part of a mix, unless those would take too much memory.
-    pub parts: Box<[P::SendWr]>,
+    pub parts: Box<[Copies<P::SendWr>]>,
     /// Those of the list.
     pub slots: SlotCycle,
     /// A request of the list is for another slot each time that it is posted.
@@ -70,7 +70,15 @@ impl<P: DataPath> QpSender<P> {
     #[inline(never)]
     fn post_parts(&mut self, path: &mut P, mix: &MixDraw, end: u64) -> Result<bool> {
         let Self { qp, window, timer, parts, .. } = self;
-        post_and_time(window, timer, end, |burst| path.send_queue(*qp)?.post_parts(parts, mix.drawer(*qp), burst))
+        post_and_time(window, timer, end, |burst| {
+            let mut drawer = mix.drawer(*qp);
+            path.send_queue(*qp)?.post_parts(
+                parts,
+                #[inline(always)]
+                move || drawer.draw(),
+                burst,
+            )
+        })
     }
 
     #[inline(never)]

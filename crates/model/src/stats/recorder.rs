@@ -164,18 +164,16 @@ impl Recorder {
             return self.record_long(nanos);
         }
         if nanos < self.min {
-            self.lower_min(nanos);
+            crate::seldom();
+            self.min = nanos;
         }
-        self.max = self.max.max(nanos);
+        if nanos > self.max {
+            crate::seldom();
+            self.max = nanos;
+        }
         self.sum += u128::from(nanos);
         // It has room for 10^13 of the longest samples.
         self.sum_of_squares = self.sum_of_squares.wrapping_add(u128::from(nanos) * u128::from(nanos));
-    }
-
-    #[cold]
-    #[inline]
-    fn lower_min(&mut self, nanos: u64) {
-        self.min = nanos;
     }
 
     #[cold]

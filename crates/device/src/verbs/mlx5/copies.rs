@@ -1,90 +1,82 @@
-//! Copies of one WQE.
+//! Posting copies of one WQE.
 //!
-//! If a whole number of them fits the ring, each lies where one lay a lap before. They are then written whole on the
-//! first lap, and after that only their control segments are, and any addresses that differ from lap to lap.
+//! If a whole number of them fits the ring, each lies where one lay a lap before. They are then copied whole on the
+//! first lap, and after that only their control segments are written, and any addresses that differ from lap to lap.
 
-use super::burst::post_whole;
+use super::image::{Address, Image};
 use super::sq::{Doorbell, Sq};
-use super::wqe::{self, INLINE_HEADER_BYTES, Mlx5SendWr, Outline, SEGMENT_BYTES, Segment};
+use super::wqe::{self, Mlx5SendWr, Segment};
 use crate::burst::{ListWriter, Posted, RHYTHMS};
 use crate::memory::read_racing;
-use crate::{Burst, Copies, SlotCycle};
+use crate::{Burst, Copies};
 
-type Rewrite = unsafe fn(*mut Sq, *mut Doorbell, *mut SlotCycle, Burst);
+/// It takes pointers for the reason that a cadence has cells. All three are borrowed, and the ring has room.
+type Write = unsafe fn(*mut Sq, *mut Doorbell, *mut Copies<Mlx5SendWr>, Burst);
+
+/// Each by rhythm.
+pub struct Writers {
+    whole: [Write; RHYTHMS.len()],
+    in_place: [Write; RHYTHMS.len()],
+}
+
+const WHOLE: u8 = 0;
+const CONTROL: u8 = 1;
+const CONTROL_AND_ADDRESSES: u8 = 2;
+
+impl Writers {
+    pub fn choose(has_unsettled_addresses: bool) -> &'static Self {
+        const fn writing<const WHAT: u8>() -> [Write; RHYTHMS.len()] {
+            [write::<WHAT, 0>, write::<WHAT, 1>, write::<WHAT, 2>, write::<WHAT, 3>]
+        }
+        const WIDE: [Write; RHYTHMS.len()] = [write_wide::<0>, write_wide::<1>, write_wide::<2>, write_wide::<3>];
+        match (super::has_wide_stores(), has_unsettled_addresses) {
+            (true, true) => &const { Self { whole: WIDE, in_place: writing::<CONTROL_AND_ADDRESSES>() } },
+            (true, false) => &const { Self { whole: WIDE, in_place: writing::<CONTROL>() } },
+            (false, true) => {
+                &const { Self { whole: writing::<WHOLE>(), in_place: writing::<CONTROL_AND_ADDRESSES>() } }
+            }
+            (false, false) => &const { Self { whole: writing::<WHOLE>(), in_place: writing::<CONTROL>() } },
+        }
+    }
+}
 
 /// What an unbroken series of copies has left in a ring.
+#[derive(Default)]
 pub struct RingContents {
-    /// The serial of the copies that it is being filled with, and of those that it is full of. 0 stands for none.
+    /// The serial of the image that it is being filled with, and of the one that it is full of. 0 stands for none.
     filling: u64,
     full_of: u64,
     full_at: u64,
-    /// Unsignaled, and without an index.
-    control: Segment,
-    blocks: u64,
-    /// Where they differ from lap to lap. One alone is given twice.
-    addresses: Option<[Address; 2]>,
-    /// Where a WQE has the last of its inline bytes, and where that comes from.
-    last_byte: Option<(usize, usize)>,
-    /// By rhythm.
-    rewrite: [Rewrite; RHYTHMS.len()],
-}
-
-#[derive(Clone, Copy, Default)]
-struct Address {
-    /// From the start of the WQE.
-    byte: usize,
-    of_first_slot: u64,
-}
-
-const fn rewriters<const MOVES: bool>() -> [Rewrite; RHYTHMS.len()] {
-    [rewrite::<MOVES, 0>, rewrite::<MOVES, 1>, rewrite::<MOVES, 2>, rewrite::<MOVES, 3>]
 }
 
 impl RingContents {
-    pub const NONE: Self = Self {
-        filling: 0,
-        full_of: 0,
-        full_at: u64::MAX,
-        control: [0; 2],
-        blocks: 0,
-        addresses: None,
-        last_byte: None,
-        rewrite: rewriters::<false>(),
-    };
-
     #[inline(always)]
     pub fn forget(&mut self) {
         (self.filling, self.full_of) = (0, 0);
     }
+}
 
-    #[cold]
-    fn starting_with(sq: &Sq, Copies { wr, slots, serial }: &Copies<Mlx5SendWr>) -> Self {
-        let Outline { body, data_index, inline_bytes, inline_source, blocks, .. } = wr.outline;
-        let (blocks, data_start) = (u64::from(blocks), data_index as usize * SEGMENT_BYTES);
-        let remote = Address { byte: SEGMENT_BYTES, of_first_slot: u64::from_be(body[0][0]) };
-        let local = Address { byte: data_start + size_of::<u64>(), of_first_slot: wr.local_address };
-        let addresses = match (matches!(data_index, 2 | 3), inline_bytes == 0 && wr.outline.segments > data_index) {
-            _ if slots.repeats_after(sq.ring.blocks() / blocks) => None,
-            (true, true) => Some([remote, local]),
-            (true, false) => Some([remote; 2]),
-            (false, true) => Some([local; 2]),
-            (false, false) => None,
-        };
-        // No WQE then goes around the ring's end.
-        let fits = sq.ring.blocks().is_multiple_of(blocks) && sq.posted.is_multiple_of(blocks);
-        let can_rewrite = fits && (addresses.is_none() || wr.pointers.is_empty());
-        let last = (inline_bytes as usize).checked_sub(1);
-        Self {
-            filling: *serial,
-            full_of: 0,
-            full_at: if can_rewrite { sq.posted + sq.ring.blocks() } else { u64::MAX },
-            control: [sq.head_of(wr), wr.outline.control[1]],
-            blocks,
-            addresses,
-            last_byte: last.map(|last| (data_start + INLINE_HEADER_BYTES + last, inline_source as usize + last)),
-            rewrite: if addresses.is_some() { rewriters::<true>() } else { rewriters::<false>() },
-        }
+/// Says whether the ring has all of the next WQE but what differs from lap to lap.
+#[inline(always)]
+fn is_in_place(sq: &mut Sq, copies: &Copies<Mlx5SendWr>) -> bool {
+    let image = &copies.prepared;
+    if sq.contents.full_of == image.serial {
+        return true;
+    } else if sq.contents.filling != image.serial {
+        start_filling(sq, copies);
+    } else if sq.posted >= sq.contents.full_at {
+        sq.contents.full_of = image.serial;
     }
+    false
+}
+
+#[cold]
+fn start_filling(sq: &mut Sq, Copies { wr, prepared: image, .. }: &Copies<Mlx5SendWr>) {
+    // No WQE then goes around the ring's end.
+    let fits = sq.ring.blocks().is_multiple_of(image.blocks) && sq.posted.is_multiple_of(image.blocks);
+    let full_at = if image.can_stay && fits { sq.posted + sq.ring.blocks() } else { u64::MAX };
+    sq.contents = RingContents { filling: image.serial, full_of: 0, full_at };
+    sq.any_id = wr.id;
 }
 
 #[inline(always)]
@@ -92,30 +84,19 @@ pub fn post(sq: &mut Sq, doorbell: &mut Doorbell, copies: &mut Copies<Mlx5SendWr
     let most = burst.most();
     if most == 1 && sq.is_next_alone() {
         let (id, is_signaled) = burst.cadence.take_one();
-        return post_alone(sq, doorbell, copies, id, is_signaled);
+        return post_one::<true>(sq, doorbell, copies, id, is_signaled);
     }
     sq.check_room_for(most)?;
-    if sq.contents.full_of != copies.serial {
-        return fill(sq, doorbell, copies, burst);
-    }
-    // SAFETY: the ring is full of these copies.
-    unsafe { sq.contents.rewrite[burst.rhythm() as usize](sq, doorbell, &mut copies.slots, burst) };
+    let Writers { whole, in_place } = copies.prepared.writers;
+    let writers = if is_in_place(sq, copies) { in_place } else { whole };
+    // SAFETY: the writer was chosen for this processor, these copies and this ring's contents.
+    unsafe { writers[burst.rhythm() as usize](sq, doorbell, copies, burst) };
     Ok(())
 }
 
-#[inline(never)]
-fn post_alone(
-    sq: &mut Sq,
-    doorbell: &mut Doorbell,
-    copies: &mut Copies<Mlx5SendWr>,
-    id: u64,
-    signaled: bool,
-) -> Posted {
-    post_one(sq, doorbell, copies, id, signaled)
-}
-
+/// Unless it `MOVES`, the copies have one slot, and a marker.
 #[inline(always)]
-pub fn post_one(
+pub fn post_one<const MOVES: bool>(
     sq: &mut Sq,
     doorbell: &mut Doorbell,
     copies: &mut Copies<Mlx5SendWr>,
@@ -123,136 +104,130 @@ pub fn post_one(
     is_signaled: bool,
 ) -> Posted {
     sq.check_room_for(1)?;
-    let (position, flags) = (sq.posted, if is_signaled { wqe::SIGNALED } else { 0 });
-    if sq.contents.full_of != copies.serial {
-        return fill_one(sq, doorbell, copies, id, flags);
+    if sq.contents.full_of != copies.prepared.serial {
+        copy_one(sq, doorbell, copies, id, is_signaled);
+        return Ok(());
     }
-    let RingContents { control, blocks, addresses, last_byte, .. } = &sq.contents;
-    let (wqe, head, end) = (sq.ring.block(position), control[0] | wqe::index_field(position), position + blocks);
-    if is_signaled {
-        sq.ring.set_receipt(position, id, *blocks);
-    }
+    let (image, position) = (&copies.prepared, sq.posted);
+    let (wqe, head) = (sq.ring.block(position), image.head_at(position));
     // SAFETY: the ring is full of these copies, so this one lies within it. They keep their inline bytes mapped.
     unsafe {
-        wqe.write([head, control[1] | flags]);
-        if let Some(addresses) = addresses {
-            write_addresses(wqe, addresses, copies.slots.advance());
+        if is_signaled {
+            sq.ring.set_receipt(position, id, image.blocks);
+            wqe.write([head, image.control()[1] | wqe::SIGNALED]);
+        } else {
+            wqe.write([head, image.control()[1]]);
         }
-        if let Some((byte, source)) = *last_byte {
+        if MOVES && let Some(addresses) = &image.unsettled {
+            write_addresses(wqe, addresses, copies.slots.advance());
+        } else if !MOVES && let Some((byte, source)) = image.last_byte {
             wqe.cast::<u8>().add(byte).write(read_racing(source as *const u8));
         }
+        sq.announce(doorbell, position..position + image.blocks, wqe, head, copies.wr.outline.blueflame_blocks);
     }
-    sq.announce(doorbell, end, head, copies.wr.outline.blueflame_blocks);
-    Ok(())
-}
-
-#[inline(always)]
-fn start_if_new(sq: &mut Sq, copies: &Copies<Mlx5SendWr>) -> Posted {
-    if sq.contents.filling != copies.serial {
-        sq.check_size_of(&copies.wr)?;
-        sq.any_id = copies.wr.id;
-        sq.contents = RingContents::starting_with(sq, copies);
-    }
-    Ok(())
-}
-
-#[inline(always)]
-fn note_if_full(sq: &mut Sq) {
-    if sq.posted >= sq.contents.full_at {
-        sq.contents.full_of = sq.contents.filling;
-    }
-}
-
-#[inline(never)]
-fn fill(sq: &mut Sq, doorbell: &mut Doorbell, copies: &mut Copies<Mlx5SendWr>, burst: Burst) -> Posted {
-    start_if_new(sq, copies)?;
-    let wr = &copies.wr;
-    // SAFETY: the request's size was checked, and copies suit their slots.
-    unsafe { post_whole::<true>(sq, doorbell, move || wr, &mut copies.slots, burst)? };
-    note_if_full(sq);
     Ok(())
 }
 
 #[inline(never)]
-fn fill_one(sq: &mut Sq, doorbell: &mut Doorbell, copies: &mut Copies<Mlx5SendWr>, id: u64, flags: u64) -> Posted {
-    start_if_new(sq, copies)?;
-    let (wr, position, blocks) = (&copies.wr, sq.posted, copies.wr.outline.blocks.into());
-    sq.ring.set_receipt(position, id, blocks);
-    // SAFETY: the request's size was checked.
-    let head = unsafe { sq.write_wqe(position, wr, flags) };
-    if let offset @ 1.. = copies.slots.advance() {
-        sq.move_wqe(position, wr, offset);
+fn copy_one(sq: &mut Sq, doorbell: &mut Doorbell, copies: &mut Copies<Mlx5SendWr>, id: u64, is_signaled: bool) {
+    is_in_place(sq, copies);
+    let (image, ring, position) = (&copies.prepared, sq.ring, sq.posted);
+    ring.set_receipt(position, id, image.blocks);
+    let end = image.copy_to(ring, position, is_signaled);
+    image.move_copy(ring, position, copies.slots.advance());
+    if let Some((byte, source)) = image.last_byte {
+        // SAFETY: the byte lies within the ring, and the copies keep their inline bytes mapped.
+        unsafe { ring.byte(position, byte).write(read_racing(source as *const u8)) };
     }
-    sq.announce(doorbell, position + blocks, head, wr.outline.blueflame_blocks);
-    note_if_full(sq);
-    Ok(())
+    let blocks = copies.wr.outline.blueflame_blocks;
+    // SAFETY: the block is the ring's.
+    unsafe { sq.announce(doorbell, position..end, ring.block(position), image.head_at(position), blocks) };
 }
 
-/// It takes pointers for the reason that a cadence has cells.
-///
 /// # Safety
-/// All three are borrowed. The ring is full of copies that go through these slots, and has room. `MOVES` says whether
-/// their addresses differ.
-unsafe fn rewrite<const MOVES: bool, const RHYTHM: usize>(
+/// See [`Write`]. Unless it writes them whole, the ring is full of these copies, and `WHAT` suits them.
+#[inline(always)]
+unsafe fn write<const WHAT: u8, const RHYTHM: usize>(
     sq: *mut Sq,
     doorbell: *mut Doorbell,
-    slots: *mut SlotCycle,
+    copies: *mut Copies<Mlx5SendWr>,
     burst: Burst,
 ) {
     // SAFETY: the caller's promise.
     unsafe {
-        let offset = (*slots).offset;
-        let mut writer = Rewriter::<MOVES> { sq, doorbell, slots, offset, position: (*sq).posted, head: 0 };
+        let offset = (*copies).slots.offset;
+        let mut writer = CopyWriter::<WHAT> { sq, doorbell, copies, offset, position: (*sq).posted, head: 0 };
         let _never_fails = burst.post_in(RHYTHMS[RHYTHM], &mut writer);
         (*sq).posted = writer.position;
-        if MOVES {
-            (*slots).offset = writer.offset;
+        if WHAT != CONTROL {
+            (*copies).slots.offset = writer.offset;
         }
     }
 }
 
 /// # Safety
-/// The WQE has both addresses, and lies within the ring.
+/// See [`Write`] and [`super::has_wide_stores`].
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx"))]
+unsafe fn write_wide<const RHYTHM: usize>(
+    sq: *mut Sq,
+    doorbell: *mut Doorbell,
+    copies: *mut Copies<Mlx5SendWr>,
+    burst: Burst,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { write::<WHOLE, RHYTHM>(sq, doorbell, copies, burst) }
+}
+
+/// # Safety
+/// The WQE has both addresses, and does not go around the ring's end.
 #[inline(always)]
 unsafe fn write_addresses(wqe: *mut Segment, addresses: &[Address; 2], offset: u64) {
-    for Address { byte, of_first_slot } in addresses {
+    for address in addresses {
         // SAFETY: the caller's promise.
-        unsafe { wqe.byte_add(*byte).cast::<u64>().write(of_first_slot.wrapping_add(offset).to_be()) };
+        unsafe { wqe.byte_add(address.byte).cast::<u64>().write(address.at(offset)) };
     }
 }
 
-struct Rewriter<const MOVES: bool> {
+struct CopyWriter<const WHAT: u8> {
     sq: *const Sq,
     doorbell: *mut Doorbell,
-    slots: *const SlotCycle,
+    copies: *const Copies<Mlx5SendWr>,
     offset: u64,
     position: u64,
-    /// The first eight bytes of the last WQE, which are also its doorbell.
+    /// Of the last WQE.
     head: u64,
 }
 
-// SAFETY, for each block below: see `rewrite`.
-impl<const MOVES: bool> Rewriter<MOVES> {
+// SAFETY, for each block below: see `write`.
+impl<const WHAT: u8> CopyWriter<WHAT> {
     #[inline(always)]
     fn write(&mut self, id: Option<u64>) {
         unsafe {
-            let (ring, contents) = ((*self.sq).ring, &raw const (*self.sq).contents);
-            let wqe = ring.block(self.position);
-            self.head = (*contents).control[0] | wqe::index_field(self.position);
-            wqe.write([self.head, (*contents).control[1] | if id.is_some() { wqe::SIGNALED } else { 0 }]);
-            if MOVES {
-                write_addresses(wqe, (*contents).addresses.as_ref().unwrap_unchecked(), self.offset);
-                self.offset = (*self.slots).after(self.offset);
+            let (ring, position) = ((*self.sq).ring, self.position);
+            let image: &Image = &(*self.copies).prepared;
+            self.head = image.head_at(position);
+            if WHAT == WHOLE {
+                image.copy_to(ring, position, id.is_some());
+                image.move_copy(ring, position, self.offset);
+            } else {
+                let flags = if id.is_some() { wqe::SIGNALED } else { 0 };
+                ring.block(position).write([self.head, image.control()[1] | flags]);
+            }
+            if WHAT == CONTROL_AND_ADDRESSES {
+                write_addresses(ring.block(position), image.unsettled.as_ref().unwrap_unchecked(), self.offset);
+            }
+            if WHAT != CONTROL {
+                self.offset = (*self.copies).slots.after(self.offset);
             }
             if let Some(id) = id {
-                ring.set_receipt(self.position, id, (*contents).blocks);
+                ring.set_receipt(position, id, image.blocks);
             }
-            self.position += (*contents).blocks;
+            self.position += image.blocks;
         }
     }
 }
 
-impl<const MOVES: bool> ListWriter for Rewriter<MOVES> {
+impl<const WHAT: u8> ListWriter for CopyWriter<WHAT> {
     #[inline(always)]
     fn write_unsignaled(&mut self) {
         self.write(None);

@@ -91,15 +91,11 @@ impl Cqe {
         u64::from_be(self.timestamp)
     }
 
-    /// Where a message that was delivered in the slot starts, and the most bytes that it can have.
+    /// For one with this last byte, whose slot has a message: how far before it that starts, and its most bytes.
     #[inline(always)]
-    pub fn payload(&self, slot_bytes: usize) -> Option<(*const u8, u32)> {
-        let start = std::ptr::from_ref(self).cast::<u8>();
-        match self.kind_and_owner & PAYLOAD_BITS {
-            0 => None,
-            PAYLOAD_IN_32_BYTES => Some((start, 32)),
-            _ => Some((std::ptr::with_exposed_provenance(start.addr() - 64), slot_bytes as u32 - 64)),
-        }
+    pub fn payload_place(last_byte: u8, slot_bytes: usize) -> (usize, u32) {
+        let before = slot_bytes - size_of::<Self>();
+        if last_byte & PAYLOAD_IN_64_BYTES == 0 { (0, 32) } else { (before, before as u32) }
     }
 
     /// For an error CQE: the status, and the vendor's code.
@@ -193,8 +189,9 @@ impl NewCqes {
     pub unsafe fn next_receive<'a>(&mut self) -> Option<&'a Cqe> {
         // SAFETY: the caller's promise.
         unsafe {
-            let last_byte = self.last_byte();
-            if last_byte & OWNER_BIT != self.owner || !matches!(last_byte >> 4, kind::WRITE_IMM..=kind::SEND_IMM) {
+            // With the owner bit on top, one that differs is out of range too.
+            let kind = (self.last_byte() ^ self.owner).rotate_right(1) >> 3;
+            if !matches!(kind, kind::WRITE_IMM..=kind::SEND_IMM) {
                 return None;
             }
             barrier::after_reading_cqe();

@@ -2,10 +2,11 @@
 
 mod barrier;
 mod block_burst;
-mod burst;
 mod copies;
 mod cq;
+mod image;
 mod library;
+mod mixed_burst;
 mod poll;
 mod rq;
 mod sq;
@@ -17,6 +18,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use self::cq::Cq;
+use self::image::Image;
 pub(super) use self::library::{DATA_DIRECT, DC_KEY, DcInitiator, Mlx5Library, RegDataDirect, SetDcAddress};
 use self::poll::{QpnTable, poll_receives, poll_sends};
 use self::rq::{Mlx5RecvWr, Rq};
@@ -30,8 +32,8 @@ use super::destination::Destination;
 
 use super::qp_set::{QpSet, QpStyle};
 use crate::{
-    AccessFlags, CmAddress, CmListening, Connector, DataPath, Deadline, Groups, Polled, QpAddress, QpPath, QpSpec,
-    WcError,
+    AccessFlags, CmAddress, CmListening, Connector, Copies, DataPath, Deadline, Groups, Polled, QpAddress, QpPath,
+    QpSpec, SlotCycle, WcError,
 };
 use model::error::{Error, Result, failed, unsupported};
 use model::hardware::{Footprint, Opcode, Transport};
@@ -46,6 +48,15 @@ pub(super) fn is_usable(context: &Context) -> bool {
     barrier::ARE_KNOWN
         && context.mlx5.is_some()
         && SIGNATURE_SWITCHES.iter().all(|name| std::env::var_os(name).is_none())
+}
+
+/// Whether functions that are compiled for AVX may be called. They copy a block in half the instructions.
+#[inline(always)]
+fn has_wide_stores() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::is_x86_feature_detected!("avx");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 /// Each queue here is a view of one that `set` owns.
@@ -132,6 +143,10 @@ impl DataPath for Mlx5DataPath {
         Mlx5SendWr::new(op, self.set.spec.sges, self.set.spec.transport == Transport::Ud)
     }
 
+    fn new_copies(&self, qp: usize, wr: Mlx5SendWr, slots: SlotCycle) -> Option<Copies<Mlx5SendWr>> {
+        Some(Copies { prepared: Image::new(self.sqs.get(qp)?, &wr, &slots)?, wr, slots })
+    }
+
     #[inline(always)]
     fn send_queue(&mut self, qp: usize) -> Result<Mlx5SendQueue<'_>> {
         Ok(Mlx5SendQueue { qp, sq: &mut self.sqs[qp], doorbell: &mut self.doorbell })
@@ -139,7 +154,12 @@ impl DataPath for Mlx5DataPath {
 
     #[inline(always)]
     fn post_recv(&mut self, qp: usize, list: &mut [Mlx5RecvWr]) -> Result<()> {
-        self.rqs[qp].post(qp, list)
+        self.rqs[qp].post::<false>(qp, list)
+    }
+
+    #[inline(always)]
+    fn post_recv_singly(&mut self, qp: usize, wrs: &mut [Mlx5RecvWr]) -> Result<()> {
+        self.rqs[qp].post::<true>(qp, wrs)
     }
 
     #[inline(always)]
@@ -242,7 +262,6 @@ impl Mlx5DataPath {
             *key = pair(destination.qkey, u64::from_be(*key) as u32);
             *qpn = pair(destination.qpn | EXTENDED_VECTOR, u64::from_be(*qpn) as u32);
             self.sqs[qp].address_vector = Some(vector);
-            self.sqs[qp].contents.forget();
         }
         Ok(())
     }

@@ -228,7 +228,9 @@ pub fn poll_receives(
         if found < room && !has_details && unsafe { cqes.is_next_like(cqe.likeness()) } {
             // SAFETY: as above.
             let count = unsafe {
-                receive_series(cqes.next, cqes.slot_bytes, cqe.likeness(), rq, &mut completions[found..room])
+                let has_payloads = cqe.likeness().0 & PAYLOAD_BITS != 0;
+                let receive = if has_payloads { receive_series::<true> } else { receive_series::<false> };
+                receive(cqes.next, cqes.slot_bytes, cqe.likeness(), rq, &mut completions[found..room])
             };
             cqes.skip(count);
             found += count;
@@ -247,7 +249,7 @@ pub fn poll_receives(
 /// # Safety
 /// As many CQEs of that size may be taken as there are `completions`, and those that are alike are of this queue.
 #[inline(never)]
-unsafe fn receive_series(
+unsafe fn receive_series<const HAS_PAYLOADS: bool>(
     next: *mut Cqe,
     slot_bytes: usize,
     like: Likeness,
@@ -255,7 +257,7 @@ unsafe fn receive_series(
     completions: &mut [VerbsCompletion],
 ) -> usize {
     let mut rest = NewCqes { next, slot_bytes, owner: like.0 & OWNER_BIT };
-    let has_payloads = like.0 & PAYLOAD_BITS != 0;
+    let place = Cqe::payload_place(like.0, slot_bytes);
     let mut unfilled = completions.iter_mut();
     // SAFETY: the caller's promise. Each receive has just completed.
     rq.complete_in_order(unfilled.len(), |received| unsafe {
@@ -264,7 +266,7 @@ unsafe fn receive_series(
         }
         let (cqe, completion) = (rest.advance(), unfilled.next().unwrap_unchecked());
         completion.id = received.id;
-        completion.status = if has_payloads { deliver(cqe, slot_bytes, &received) } else { wc::IBV_WC_SUCCESS };
+        completion.status = if HAS_PAYLOADS { copy_payload(cqe, place, &received) } else { wc::IBV_WC_SUCCESS };
         true
     })
 }
@@ -286,12 +288,25 @@ fn take_unusual_receive(cqe: &Cqe, rq: Option<&mut Rq>, completion: &mut VerbsCo
 /// The CQE lies in a slot of that size, and the receive's WQE has not been posted again.
 #[inline(always)]
 unsafe fn deliver(cqe: &Cqe, slot_bytes: usize, received: &Received) -> wc::Type {
-    let Some((payload, most)) = cqe.payload(slot_bytes) else { return wc::IBV_WC_SUCCESS };
+    let last_byte = cqe.likeness().0;
+    if last_byte & PAYLOAD_BITS == 0 {
+        return wc::IBV_WC_SUCCESS;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { copy_payload(cqe, Cqe::payload_place(last_byte, slot_bytes), received) }
+}
+
+/// # Safety
+/// As for [`deliver`], and the CQE has a payload at that place.
+#[inline(always)]
+unsafe fn copy_payload(cqe: &Cqe, (before, most): (usize, u32), received: &Received) -> wc::Type {
+    let payload = std::ptr::with_exposed_provenance(std::ptr::from_ref(cqe).addr() - before);
     // SAFETY: the receive queue took only memory of its own protection domain, which keeps it mapped, and lets the
     // card scatter only if the CPU can address all of it. Both lengths are checked.
     unsafe {
-        let [length_and_key, address] = received.segment.read().map(u64::from_be);
-        if cqe.byte_len() > most.min((length_and_key >> 32) as u32) {
+        let (room, address) =
+            (u32::from_be(received.segment.cast::<u32>().read()), u64::from_be((*received.segment)[1]));
+        if cqe.byte_len() > most.min(room) {
             return wc::IBV_WC_LOC_LEN_ERR;
         }
         crate::memory::copy_racing(address as *mut u8, payload, cqe.byte_len() as usize);

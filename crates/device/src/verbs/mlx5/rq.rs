@@ -90,38 +90,57 @@ impl Rq {
         start.wrapping_add(2 * usize::from(index)).cast::<u16>().wrapping_add(1)
     }
 
-    /// Those before the first that is refused stay posted. `qp` is for the error.
+    /// Those before the first that is refused stay posted, but a ring that has no room for all takes none. `qp` is for the error.
     #[inline(always)]
-    pub fn post(&mut self, qp: usize, list: &[Mlx5RecvWr]) -> Result<()> {
-        let mut posted = Ok(());
-        if let Order::Ring { completed } = self.order
-            && self.posted.wrapping_sub(completed) as usize + list.len() <= self.ids.len()
-        {
-            let (start, ids, mask, mut position) = (self.start, self.ids.as_mut_ptr(), self.ids.len() - 1, self.posted);
-            for wr in list {
-                if !self.domain.admits(wr.domain) {
-                    posted = Err(foreign_receive(qp));
-                    break;
-                }
-                // SAFETY: the ring has a power of two of WQEs and of ids, and the card has finished with this one.
-                unsafe {
-                    ids.add(position as usize & mask).write(wr.id);
-                    start.add(position as usize & mask).write(wr.segment);
-                }
-                position = position.wrapping_add(1);
-            }
-            self.posted = position;
-        } else {
-            posted = self.link_in(qp, list);
+    pub fn post<const SINGLY: bool>(&mut self, qp: usize, list: &[Mlx5RecvWr]) -> Result<()> {
+        let Order::Ring { completed } = self.order else { return self.post_linked::<SINGLY>(qp, list) };
+        let (start, record, ids, mut position) = (self.start, self.record, self.ids.as_mut_ptr(), self.posted);
+        if position.wrapping_sub(completed) as usize + list.len() > self.ids.len() {
+            return Err(refused("receive", qp, libc::ENOMEM));
         }
-        barrier::after_writing_wqes();
-        // SAFETY: the record stays mapped with the queue.
-        unsafe { self.record.write_volatile(u32::from(self.posted as u16).to_be()) };
-        posted
+        let mask = self.ids.len() - 1;
+        for wr in list {
+            if !self.domain.admits(wr.domain) {
+                self.announce(position);
+                return Err(foreign_receive(qp));
+            }
+            // SAFETY: the ring has a power of two of WQEs and of ids, and the card has finished with this one. The
+            // record stays mapped with the queue.
+            unsafe {
+                ids.add(position as usize & mask).write(wr.id);
+                start.add(position as usize & mask).write(wr.segment);
+                position = position.wrapping_add(1);
+                if SINGLY {
+                    write_record(record, position);
+                }
+            }
+        }
+        if SINGLY {
+            self.posted = position
+        } else {
+            self.announce(position)
+        }
+        Ok(())
     }
 
-    /// For a shared queue. A ring that has no room for a whole list takes none of it.
+    #[inline(always)]
+    fn announce(&mut self, posted: u32) {
+        self.posted = posted;
+        // SAFETY: the record stays mapped with the queue.
+        unsafe { write_record(self.record, posted) };
+    }
+
     #[inline(never)]
+    fn post_linked<const SINGLY: bool>(&mut self, qp: usize, wrs: &[Mlx5RecvWr]) -> Result<()> {
+        for list in wrs.chunks(if SINGLY { 1 } else { usize::MAX }) {
+            let linked = self.link_in(qp, list);
+            self.announce(self.posted);
+            linked?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     fn link_in(&mut self, qp: usize, list: &[Mlx5RecvWr]) -> Result<()> {
         let full = || refused("receive", qp, libc::ENOMEM);
         let Order::Linked { head, tail } = &mut self.order else { return Err(full()) };
@@ -195,4 +214,13 @@ impl Rq {
             }
         }
     }
+}
+
+/// # Safety
+/// The record is that of a live receive queue.
+#[inline(always)]
+unsafe fn write_record(record: *mut u32, posted: u32) {
+    barrier::after_writing_wqes();
+    // SAFETY: the caller's promise.
+    unsafe { record.write_volatile(u32::from(posted as u16).to_be()) };
 }

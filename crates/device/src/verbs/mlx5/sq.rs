@@ -2,6 +2,8 @@
 //!
 //! A position counts blocks from the queue's first, and never wraps. The card knows its low 16 bits.
 
+use std::ops::Range;
+
 use model::error::Result;
 use model::hardware::Transport;
 
@@ -77,6 +79,14 @@ pub struct Ring {
 }
 
 impl Ring {
+    /// One to work a WQE out in.
+    ///
+    /// # Safety
+    /// That many blocks, a power of two, start there and outlive the result. Its receipts are never used.
+    pub unsafe fn over(start: *mut Segment, blocks: usize) -> Self {
+        Self { start, receipts: std::ptr::null_mut(), mask: blocks as u64 - 1 }
+    }
+
     #[inline(always)]
     pub fn blocks(self) -> u64 {
         self.mask + 1
@@ -105,6 +115,17 @@ impl Ring {
         self.start.wrapping_add(self.slot(position) * BLOCK_SEGMENTS)
     }
 
+    /// A byte of the WQE at `position`, which goes on at the start of the ring.
+    #[inline(always)]
+    pub fn byte(self, position: u64, index: usize) -> *mut u8 {
+        self.block(position + (index / BLOCK_BYTES) as u64).cast::<u8>().wrapping_add(index % BLOCK_BYTES)
+    }
+
+    #[inline(always)]
+    fn end(self) -> usize {
+        self.start.addr() + self.blocks() as usize * BLOCK_BYTES
+    }
+
     /// A segment of the WQE at `position`, which goes on at the start of the ring.
     #[inline(always)]
     fn segment(self, position: u64, index: u32) -> *mut Segment {
@@ -115,8 +136,6 @@ impl Ring {
 
 pub struct Sq {
     pub ring: Ring,
-    /// The address after the ring.
-    ring_end: usize,
     pub contents: RingContents,
     _receipts: Vec<Receipt>,
     pub record: *mut u32,
@@ -150,15 +169,15 @@ impl Sq {
         if !(fits
             && blocks.is_power_of_two()
             && u64::from(blocks) <= MOST_BLOCKS
-            && layout.sq.stride as usize == BLOCK_BYTES)
+            && layout.sq.stride as usize == BLOCK_BYTES
+            && layout.sq.buf.addr().is_multiple_of(BLOCK_BYTES))
         {
             return None;
         }
         let mut receipts = vec![Receipt { id: u64::MAX, end: 0 }; blocks as usize];
         Some(Self {
             ring: Ring { start: layout.sq.buf.cast(), receipts: receipts.as_mut_ptr(), mask: u64::from(blocks) - 1 },
-            ring_end: layout.sq.buf.addr() + blocks as usize * BLOCK_BYTES,
-            contents: RingContents::NONE,
+            contents: RingContents::default(),
             _receipts: receipts,
             record: layout.dbrec.wrapping_add(SEND_RECORD),
             big_endian_qpn: qpn.to_be(),
@@ -208,12 +227,23 @@ impl Sq {
         self.one_in_flight || self.posted == self.freed
     }
 
-    /// Rings for the WQEs up to `end`, of which the last starts with `head`. If it is the only one, it takes `blocks`.
+    /// Rings for the WQEs at these positions, of which the last starts with `head`. If that is the only one, it starts at
+    /// `first`, and takes `blocks`.
+    ///
+    /// # Safety
+    /// `first` is a block of the ring.
     #[inline(always)]
-    pub fn announce(&mut self, doorbell: &mut Doorbell, end: u64, head: u64, blocks: u32) {
-        let goes_whole = blocks <= doorbell.blueflame_blocks && self.is_next_alone();
-        let start = std::mem::replace(&mut self.posted, end);
-        let first = self.ring.block(start);
+    pub unsafe fn announce(
+        &mut self,
+        doorbell: &mut Doorbell,
+        wqes: Range<u64>,
+        first: *const Segment,
+        head: u64,
+        blocks: u32,
+    ) {
+        let Range { start, end } = wqes;
+        let goes_whole = blocks <= doorbell.blueflame_blocks && (self.one_in_flight || start == self.freed);
+        self.posted = end;
         // SAFETY: the record is this queue's, and the WQE fits where it is copied.
         unsafe {
             if goes_whole {
@@ -243,20 +273,20 @@ impl Sq {
     /// Returns the WQE's first eight bytes, which are also its doorbell.
     ///
     /// # Safety
-    /// The request has at most [`Self::most_segments`].
+    /// The WQE is no larger than the ring.
     #[inline(always)]
-    pub unsafe fn write_wqe(&self, position: u64, wr: &Mlx5SendWr, flags: u64) -> u64 {
+    pub unsafe fn write_wqe(&self, ring: Ring, position: u64, wr: &Mlx5SendWr, flags: u64) -> u64 {
         let outline = &wr.outline;
         let head = self.head_of(wr) | wqe::index_field(position);
-        let block = self.ring.block(position);
+        let block = ring.block(position);
         // SAFETY: the block lies within the ring, and so does the data segment of a WQE that is not long.
         unsafe {
             block.write([head, outline.control[1] | flags]);
             block.add(1).cast::<[Segment; 3]>().write(outline.body);
             if outline.is_long {
-                self.write_long(position, wr);
+                self.write_long(ring, position, wr);
             } else if outline.inline_bytes > 0 {
-                self.write_inline(block.add(outline.data_index as usize), outline);
+                ring.write_inline(block.add(outline.data_index as usize), outline);
             }
         }
         head
@@ -265,8 +295,8 @@ impl Sq {
     /// # Safety
     /// As for [`Self::write_wqe`].
     #[inline(never)]
-    unsafe fn write_long(&self, position: u64, wr: &Mlx5SendWr) {
-        let (ring, outline) = (self.ring, &wr.outline);
+    unsafe fn write_long(&self, ring: Ring, position: u64, wr: &Mlx5SendWr) {
+        let outline = &wr.outline;
         // SAFETY: each segment lies within the ring.
         unsafe {
             if let Some(vector) = &self.address_vector {
@@ -274,61 +304,27 @@ impl Sq {
                 ring.block(position + 1).write(outline.body[0]);
             }
             if outline.inline_bytes > 0 {
-                self.write_inline(ring.block(position + 1), outline);
+                ring.write_inline(ring.block(position + 1), outline);
             }
             for (index, (header, distance)) in (outline.data_index..).zip(&wr.pointers) {
                 ring.segment(position, index).write([*header, (wr.local_address + distance).to_be()]);
             }
         }
     }
+}
 
-    /// Moves the WQE that was just written for this request on to the slot at `offset`.
-    #[inline(always)]
-    pub fn move_wqe(&self, position: u64, wr: &Mlx5SendWr, offset: u64) {
-        let Outline { body, data_index, inline_bytes, is_long, .. } = &wr.outline;
-        let moved = |address: u64| u64::from_be(address).wrapping_add(offset).to_be();
-        if *is_long {
-            return self.move_long_wqe(position, wr, offset);
-        }
-        let words = self.ring.block(position).cast::<u64>();
-        // SAFETY: the block lies within the ring, and has the data segment of a WQE that is not long.
-        unsafe {
-            if *data_index > 1 {
-                words.add(2).write(moved(body[0][0]));
-            }
-            if *inline_bytes == 0 {
-                words.add(2 * *data_index as usize + 1).write((wr.local_address + offset).to_be());
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn move_long_wqe(&self, position: u64, wr: &Mlx5SendWr, offset: u64) {
-        // SAFETY: each segment lies within the ring.
-        let shift = |index: u32, word: usize| unsafe {
-            let address = self.ring.segment(position, index).cast::<u64>().add(word);
-            address.write(u64::from_be(address.read()).wrapping_add(offset).to_be());
-        };
-        let Outline { data_index, segments, inline_bytes, .. } = wr.outline;
-        if matches!(data_index, 2 | 3) {
-            shift(1, 0);
-        }
-        if inline_bytes == 0 {
-            (data_index..segments).for_each(|index| shift(index, 1));
-        }
-    }
-
+impl Ring {
     /// Copies the bytes that follow the header in this segment.
     ///
     /// # Safety
     /// `segment` is of the ring, and the outline is of a live inline request that is no larger than the ring.
     #[inline(always)]
-    unsafe fn write_inline(&self, segment: *mut Segment, outline: &Outline) {
+    unsafe fn write_inline(self, segment: *mut Segment, outline: &Outline) {
         let (source, len) = (outline.inline_source as *const u8, outline.inline_bytes as usize);
         let bytes = segment.cast::<u8>().wrapping_add(INLINE_HEADER_BYTES);
         // SAFETY: the bytes go on at the ring's start. The request keeps its source mapped.
         unsafe {
-            if bytes.addr() + len <= self.ring_end {
+            if bytes.addr() + len <= self.end() {
                 copy_racing(bytes, source, len);
             } else {
                 self.copy_around_the_end(bytes, source, len);
@@ -339,12 +335,12 @@ impl Sq {
     /// # Safety
     /// As for [`Self::write_inline`].
     #[cold]
-    unsafe fn copy_around_the_end(&self, bytes: *mut u8, source: *const u8, len: usize) {
-        let before_end = self.ring_end - bytes.addr();
+    unsafe fn copy_around_the_end(self, bytes: *mut u8, source: *const u8, len: usize) {
+        let before_end = self.end() - bytes.addr();
         // SAFETY: the caller's promise.
         unsafe {
             copy_racing(bytes, source, before_end);
-            copy_racing(self.ring.start.cast(), source.add(before_end), len - before_end);
+            copy_racing(self.start.cast(), source.add(before_end), len - before_end);
         }
     }
 }
@@ -363,22 +359,23 @@ impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
         check(*qp, sq.check_room_for(list.len() as u64))?;
         sq.any_id = first.id;
         sq.contents.forget();
-        let mut position = sq.posted;
-        let mut head = 0;
+        let (start, mut position, mut head) = (sq.posted, sq.posted, 0);
         for wr in list.iter() {
             check(*qp, sq.check_size_of(wr))?;
             sq.ring.set_receipt(position, wr.id, wr.outline.blocks.into());
             // SAFETY: its size was just checked.
-            head = unsafe { sq.write_wqe(position, wr, wr.signaled) };
+            head = unsafe { sq.write_wqe(sq.ring, position, wr, wr.signaled) };
             position += u64::from(wr.outline.blocks);
         }
-        sq.announce(doorbell, position, head, if list.len() == 1 { first.outline.blueflame_blocks } else { u32::MAX });
+        let blocks = if list.len() == 1 { first.outline.blueflame_blocks } else { u32::MAX };
+        // SAFETY: the block is the ring's.
+        unsafe { sq.announce(doorbell, start..position, sq.ring.block(start), head, blocks) };
         Ok(())
     }
 
     #[inline(always)]
     fn post_copy(&mut self, copies: &mut Copies<Mlx5SendWr>, id: u64, signaled: bool) -> Result<()> {
-        check(self.qp, super::copies::post_one(self.sq, self.doorbell, copies, id, signaled))
+        check(self.qp, super::copies::post_one::<false>(self.sq, self.doorbell, copies, id, signaled))
     }
 
     #[inline(always)]
@@ -392,8 +389,8 @@ impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
     }
 
     #[inline(always)]
-    fn post_parts(&mut self, parts: &[Mlx5SendWr], draw: impl FnMut() -> usize, burst: Burst) -> Result<()> {
-        check(self.qp, super::burst::post_parts(self.sq, self.doorbell, parts, draw, burst))
+    fn post_parts(&mut self, parts: &[Copies<Mlx5SendWr>], draw: impl FnMut() -> usize, burst: Burst) -> Result<()> {
+        check(self.qp, super::mixed_burst::post(self.sq, self.doorbell, parts, draw, burst))
     }
 }
 

@@ -9,9 +9,7 @@ use super::wqe::{BLOCK_BYTES, INLINE_FLAG, SEGMENT_BYTES};
 use super::*;
 use crate::memory::MemoryKind;
 use crate::verbs::PostDataPath;
-use crate::{
-    Cadence, Copies, Device, MemoryRegion, PortSelection, RecvWr, SendQueue, SendWr, SlotCycle, WorkCompletion,
-};
+use crate::{Cadence, Device, MemoryRegion, PortSelection, RecvWr, SendQueue, SendWr, SlotCycle, WorkCompletion};
 
 const DEPTH: u32 = 8;
 const INLINE_BYTES: usize = 300;
@@ -169,12 +167,12 @@ fn compare_copies(
     const STRIDE: usize = 1000;
     let (list, every) = random.choice([(1, 1), (1, 2), (2, 2), (2, 1), (4, 2), (2, 4)]).unwrap();
     let (first, slot_count) = (Request { offset: 0, ..first }, random.usize(1..=4));
+    // Inline bytes come from the first slot, so all slots get the same.
+    local.buffer().write(0, &Vec::from_iter((0..4 * STRIDE).map(|at| (at % STRIDE) as u8))).unwrap();
     let mut wr = direct.path.new_send_wr(first.op);
     first.write_into(&mut wr, local, remote);
     let slots = SlotCycle::over(local.local().part(0, slot_count * STRIDE), STRIDE);
-    let (mut copies, cadence) = (Copies::new(wr, slots).unwrap(), Cadence::new(0, list, every));
-    // Inline bytes come from the first slot, so all slots get the same.
-    local.buffer().write(0, &[7; 4 * STRIDE]).unwrap();
+    let (mut copies, cadence) = (direct.path.new_copies(0, wr, slots).unwrap(), Cadence::new(0, list, every));
     let (goal, step) = (direct.position + 5 * direct.layout.sq.wqe_cnt as usize / 2, list.max(every));
     while direct.position < goal {
         let end = cadence.posted.get() + u64::from(step * random.u32(1..=DEPTH / step));

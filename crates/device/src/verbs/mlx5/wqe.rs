@@ -2,6 +2,7 @@
 
 use model::hardware::Opcode;
 
+use super::image::Image;
 use crate::memory::HostView;
 use crate::slot_cycle::FirstSlot;
 use crate::{InlineSource, RemoteBuffer, SendWr, Sge, SlotCycle};
@@ -12,6 +13,8 @@ pub const SEGMENT_BYTES: usize = size_of::<Segment>();
 pub const BLOCK_SEGMENTS: usize = 4;
 pub const BLOCK_BYTES: usize = BLOCK_SEGMENTS * SEGMENT_BYTES;
 
+/// Where the control segment has the low 16 bits of its position.
+pub const INDEX_OFFSET: usize = 1;
 /// In byte 11 of the control segment.
 pub const SIGNALED: u64 = 0x08 << 24;
 const SOLICITED: u64 = 0x02 << 24;
@@ -174,6 +177,8 @@ pub fn blocks(control: Segment) -> u64 {
 }
 
 impl SendWr for Mlx5SendWr {
+    type Prepared = Image;
+
     #[inline(always)]
     fn set_id(&mut self, id: u64, signaled: bool) {
         self.id = id;
@@ -224,10 +229,6 @@ impl SendWr for Mlx5SendWr {
             body[data][1] = self.local_address.to_be();
         }
         true
-    }
-
-    fn may_move_through(&self, slots: &SlotCycle) -> bool {
-        slots.admits(self.local_address, self.first_slot.local.len, self.first_slot.is_inline)
     }
 
     #[inline]
