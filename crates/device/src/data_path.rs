@@ -137,10 +137,10 @@ pub trait SendQueue<Wr: SendWr> {
         Ok(())
     }
 
-    /// `draw` is called once for each request, and says which part it is. Each stays at its first slot. Panics if the
-    /// queue pair was not made for a part.
+    /// `draw` is called once for each request, with the number of parts, and says which it is. Each stays at its first
+    /// slot. Panics if the queue pair was not made for a part.
     #[inline(always)]
-    fn post_parts(&mut self, _parts: &[Copies<Wr>], _draw: impl FnMut() -> usize, _burst: Burst) -> Result<()> {
+    fn post_parts(&mut self, _parts: &[Copies<Wr>], _draw: impl FnMut(usize) -> usize, _burst: Burst) -> Result<()> {
         Ok(())
     }
 }

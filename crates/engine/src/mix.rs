@@ -8,49 +8,42 @@ use model::plan::Part;
 
 use super::SendWindow;
 
-/// What the generator adds to its seed for each number, so that a message's seed follows from its own number.
-#[inline(always)]
-fn step() -> u64 {
-    let mut random = fastrand::Rng::with_seed(0);
-    random.u64(..);
-    random.get_seed()
-}
+const CARD_BITS: u32 = 16;
+const CARDS: usize = 1 << CARD_BITS;
 
-/// Finds the part that 64 random bits stand for. Each part has a range of them as wide as its weight.
-struct Ranges {
-    /// The last value of each part.
-    lasts: Box<[u64]>,
-    /// By the high bits: the first part that they may stand for, with [`SHARED`] unless it is the only one.
-    guide: Box<[u16; 1 << GUIDE_BITS]>,
-}
-
-const GUIDE_BITS: u32 = 12;
-const SHARED: u16 = 1 << 15;
-
-/// Gives the parts of a queue pair's next messages.
-pub(super) struct Drawer<'a> {
-    seed: u64,
-    lane: &'a Lane,
-    ranges: &'a Ranges,
-    guide: &'a [u16; 1 << GUIDE_BITS],
-    drawn: &'a [Cell<u64>],
+/// The parts are laid along a line, each as long as its weight. The line is cut into equal cards, which are shuffled.
+struct Deck {
+    /// A card's part. For a card that several parts share: the number of parts, and then its index in `shared`.
+    cards: Box<[u16; CARDS]>,
+    /// Where each of those cards starts on the line.
+    shared: Vec<u64>,
+    /// Where each part ends on it.
+    lasts: Vec<u64>,
 }
 
 pub struct MixDraw {
     pub(super) parts: Vec<Part>,
-    ranges: Ranges,
-    seed: u64,
+    deck: Deck,
+    random: fastrand::Rng,
     lanes: Box<[Lane]>,
     /// Of each part.
     drawn: Box<[Cell<u64>]>,
 }
 
-/// A queue pair's draws.
+/// A queue pair goes round the deck from a place of its own. Places count on from lap to lap.
 struct Lane {
-    /// The number of the run's first message, and its seed.
-    first: u64,
-    first_seed: u64,
-    next_seed: Cell<u64>,
+    /// That of the message with the number 0.
+    origin: u64,
+    next: Cell<u64>,
+}
+
+/// Gives the parts of a queue pair's next messages.
+pub(super) struct Drawer<'a> {
+    place: u64,
+    lane: &'a Lane,
+    deck: &'a Deck,
+    cards: &'a [u16; CARDS],
+    drawn: &'a [Cell<u64>],
 }
 
 impl MixDraw {
@@ -59,29 +52,35 @@ impl MixDraw {
         if parts.is_empty() {
             return None;
         }
-        let drawn = vec![Cell::new(0); parts.len()].into();
-        Some(Self { parts: parts.to_vec(), ranges: Ranges::of(parts), seed, lanes: Box::default(), drawn })
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (deck, drawn) = (Deck::shuffled(parts, &mut random), vec![Cell::new(0); parts.len()].into());
+        Some(Self { parts: parts.to_vec(), deck, random, lanes: Box::default(), drawn })
     }
 
     /// Takes the number of each queue pair's first message.
     pub(super) fn begin(&mut self, firsts: impl Iterator<Item = u64>) {
-        let mut seeds = fastrand::Rng::with_seed(self.seed);
+        let mut random = self.random.clone();
         let lane = |first| {
-            let first_seed = seeds.u64(..);
-            Lane { first, first_seed, next_seed: Cell::new(first_seed) }
+            let place = random.u64(..);
+            Lane { origin: place.wrapping_sub(first), next: Cell::new(place) }
         };
         self.lanes = firsts.map(lane).collect();
     }
 
     #[inline(always)]
     pub(super) fn drawer(&self, qp: usize) -> Drawer<'_> {
-        let (lane, ranges) = (&self.lanes[qp], &self.ranges);
-        Drawer { seed: lane.next_seed.get(), lane, ranges, guide: &ranges.guide, drawn: &self.drawn }
+        let (lane, deck) = (&self.lanes[qp], &self.deck);
+        Drawer { place: lane.next.get(), lane, deck, cards: &deck.cards, drawn: &self.drawn }
+    }
+
+    #[inline(always)]
+    pub(super) fn draw(&self, qp: usize) -> usize {
+        self.drawer(qp).draw(self.drawn.len())
     }
 
     #[inline(always)]
     pub(super) fn part_of(&self, qp: usize, number: u64) -> usize {
-        self.ranges.part_at(bits_of(self.lanes[qp].seed_of(number)))
+        self.deck.part_at(self.lanes[qp].origin.wrapping_add(number))
     }
 
     /// Of each part, those that have completed. `windows` are the queue pairs'.
@@ -89,35 +88,28 @@ impl MixDraw {
         counts.clear();
         counts.extend(self.drawn.iter().map(Cell::get));
         for (lane, window) in self.lanes.iter().zip(windows) {
-            let mut seed = lane.seed_of(window.retired());
-            while seed != lane.next_seed.get() {
-                counts[self.ranges.part_at(bits_of(seed))] -= 1;
-                seed = seed.wrapping_add(step());
+            let mut place = lane.origin.wrapping_add(window.retired());
+            while place != lane.next.get() {
+                counts[self.deck.part_at(place)] -= 1;
+                place = place.wrapping_add(1);
             }
         }
     }
 }
 
-impl Lane {
-    #[inline(always)]
-    fn seed_of(&self, number: u64) -> u64 {
-        self.first_seed.wrapping_add(number.wrapping_sub(self.first).wrapping_mul(step()))
-    }
-}
-
 impl Drawer<'_> {
+    /// With the caller's own number of parts, one test serves for both indices, and finds a shared card.
     #[inline(always)]
-    pub fn draw(&mut self) -> usize {
-        let bits = bits_of(self.seed);
-        self.seed = self.seed.wrapping_add(step());
-        // The test of the index also finds the flag.
-        let mut part = usize::from(self.guide[(bits >> (u64::BITS - GUIDE_BITS)) as usize]);
-        let count = self.drawn.get(part).unwrap_or_else(|| {
-            model::seldom();
-            part = self.ranges.part_at(bits);
-            &self.drawn[part]
-        });
-        count.set(count.get() + 1);
+    pub fn draw(&mut self, parts: usize) -> usize {
+        let mut part = usize::from(self.cards[self.place as usize % CARDS]);
+        let drawn = &self.drawn[..parts];
+        if let Some(count) = drawn.get(part) {
+            count.update(|count| count + 1);
+        } else {
+            part = self.deck.draw_within_card(part, self.place);
+            drawn[part].update(|count| count + 1);
+        }
+        self.place = self.place.wrapping_add(1);
         part
     }
 }
@@ -125,38 +117,49 @@ impl Drawer<'_> {
 impl Drop for Drawer<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lane.next_seed.set(self.seed);
+        self.lane.next.set(self.place);
     }
 }
 
-#[inline(always)]
-fn bits_of(seed: u64) -> u64 {
-    fastrand::Rng::with_seed(seed).u64(..)
-}
-
-impl Ranges {
-    fn of(parts: &[Part]) -> Self {
+impl Deck {
+    fn shuffled(parts: &[Part], random: &mut fastrand::Rng) -> Self {
+        assert!(2 * parts.len() <= CARDS, "a card cannot name so many parts");
         let total: u128 = parts.iter().map(|part| u128::from(part.weight)).sum();
         let (mut lasts, mut sum) = (Vec::new(), 0);
         for part in parts {
             sum += u128::from(part.weight);
             lasts.push(((sum << u64::BITS) / total).saturating_sub(1) as u64);
         }
-        let guide = std::array::from_fn(|cell| {
-            let first = (cell as u64) << (u64::BITS - GUIDE_BITS);
-            let part = lasts.partition_point(|last| *last < first);
-            if lasts[part] >= first | u64::MAX >> GUIDE_BITS { part as u16 } else { part as u16 | SHARED }
-        });
-        Self { lasts: lasts.into(), guide: Box::new(guide) }
+        let (mut cards, mut shared, mut part) = (Box::new([0; CARDS]), Vec::new(), 0);
+        for (index, card) in cards.iter_mut().enumerate() {
+            let start = (index as u64) << (u64::BITS - CARD_BITS);
+            while lasts[part] < start {
+                part += 1;
+            }
+            if lasts[part] >= start | u64::MAX >> CARD_BITS {
+                *card = part as u16;
+            } else {
+                *card = (parts.len() + shared.len()) as u16;
+                shared.push(start);
+            }
+        }
+        random.shuffle(&mut cards[..]);
+        Self { cards, shared, lasts }
     }
 
     #[inline(always)]
-    fn part_at(&self, bits: u64) -> usize {
-        let mut part = usize::from(self.guide[(bits >> (u64::BITS - GUIDE_BITS)) as usize] & !SHARED);
-        while self.lasts[part] < bits {
-            part += 1;
-        }
-        part
+    fn part_at(&self, place: u64) -> usize {
+        let card = usize::from(self.cards[place as usize % CARDS]);
+        if card < self.lasts.len() { card } else { self.draw_within_card(card, place) }
+    }
+
+    /// Each lap draws anew, so a part gets its share however little of a card it has.
+    #[inline(always)]
+    fn draw_within_card(&self, card: usize, place: u64) -> usize {
+        model::seldom();
+        let start = self.shared[card - self.lasts.len()];
+        let point = start | fastrand::Rng::with_seed(place).u64(..) >> CARD_BITS;
+        self.lasts.partition_point(|last| *last < point)
     }
 }
 
@@ -175,48 +178,47 @@ mod tests {
         #![proptest_config(testing::seeded())]
 
         #[test]
-        fn the_table_gives_each_part_its_weight(weights in prop::collection::vec(prop_oneof![1..9u32, 1..u32::MAX], 1..40)) {
-            let ranges = Ranges::of(&parts(&weights));
+        fn a_lap_gives_each_part_its_weight(weights in prop::collection::vec(prop_oneof![1..9u32, 1..u32::MAX], 1..40), seed: u64) {
+            let counts = draw(&weights, seed, CARDS);
             let total: f64 = weights.iter().map(|weight| f64::from(*weight)).sum();
-            let mut first = 0;
-            for (part, (last, weight)) in ranges.lasts.iter().zip(&weights).enumerate() {
-                let share = (last - first) as f64 / 2f64.powi(64);
-                prop_assert!((share / (f64::from(*weight) / total) - 1.0).abs() < 1e-6);
-                for bits in [first, first.midpoint(*last), *last] {
-                    let guide = ranges.guide[(bits >> (64 - GUIDE_BITS)) as usize];
-                    prop_assert!(ranges.part_at(bits) == part && (guide >= SHARED || usize::from(guide) == part));
-                }
-                first = last.wrapping_add(1);
+            for (count, weight) in counts.iter().zip(&weights) {
+                // A part shares a card at each of its ends.
+                prop_assert!((*count as f64 - CARDS as f64 * f64::from(*weight) / total).abs() < 2.0);
             }
-            prop_assert_eq!(first, 0);
         }
     }
 
-    #[test]
-    fn a_thousand_parts_are_drawn_by_their_weights() {
-        const DRAWS: f64 = 5e6;
-        let weights = Vec::from_iter((0..1000).map(|part| 1 + part * 7 % 499));
-        let total = f64::from(weights.iter().sum::<u32>());
-        let mut mix = MixDraw::new(&parts(&weights), 1).unwrap();
+    fn draw(weights: &[u32], seed: u64, messages: usize) -> Vec<u64> {
+        let mut mix = MixDraw::new(&parts(weights), seed).unwrap();
         mix.begin([0].into_iter());
-        (0..DRAWS as u64).for_each(|_| _ = mix.drawer(0).draw());
-        let expected = weights.iter().map(|weight| DRAWS * f64::from(*weight) / total);
-        let chi_square: f64 =
-            mix.drawn.iter().zip(expected).map(|(drawn, due)| (drawn.get() as f64 - due).powi(2) / due).sum();
-        // Its mean is 999, and its standard deviation 45.
-        assert!((850.0..1150.0).contains(&chi_square), "{chi_square}");
+        (0..messages).for_each(|_| _ = mix.draw(0));
+        mix.drawn.iter().map(Cell::get).collect()
     }
 
     #[test]
-    fn draws_are_independent_and_only_those_that_completed_count() {
+    fn parts_with_a_fraction_of_a_card_get_their_shares() {
+        const LAPS: usize = 100;
+        // Each of the small ones has a tenth or three tenths of a card.
+        let mut weights = [1, 3].repeat(500);
+        weights.push(10 * CARDS as u32 - 2000);
+        let counts = draw(&weights, 1, LAPS * CARDS);
+        let tenths: u64 = counts[..1000].iter().step_by(2).sum();
+        assert_eq!(counts[1000], (LAPS * (CARDS - 200)) as u64);
+        // Its standard deviation is about 60.
+        assert!(tenths.abs_diff(5000) < 250, "{tenths}");
+        assert!(counts.iter().all(|count| *count > 0));
+    }
+
+    #[test]
+    fn the_order_is_random_and_only_those_that_completed_count() {
         let mut mix = MixDraw::new(&parts(&[1, 3]), 7).unwrap();
         let mut window = SendWindow::new(0, 200_000, 1, 1);
         window.extend(200_000);
         mix.begin([0].into_iter());
-        let drawn = Vec::from_iter((0..200_000).map(|_| (window.post_one(), mix.drawer(0).draw()).1));
+        let drawn = Vec::from_iter((0..200_000).map(|_| (window.post_one(), mix.draw(0)).1));
         assert!((0..200_000).all(|number| mix.part_of(0, number) == drawn[number as usize]));
         let twice = drawn.windows(2).filter(|pair| *pair == [0, 0]).count();
-        assert!((twice as f64 / 2e5 - 1.0 / 16.0).abs() < 0.002, "{twice}");
+        assert!((twice as f64 / 2e5 - 1.0 / 16.0).abs() < 0.003, "{twice}");
         window.retire(99_999);
         let mut counts = Vec::new();
         mix.count_completed([&window].into_iter(), &mut counts);

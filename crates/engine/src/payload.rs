@@ -208,7 +208,7 @@ impl SendBuffers {
             Clock::get().spin(self.gap);
         }
         if let Some(mix) = &self.mix {
-            return self.point_at_part(qp, mix.parts[mix.drawer(qp).draw()], wr);
+            return self.point_at_part(qp, mix.parts[mix.draw(qp)], wr);
         }
         if self.only_scatters {
             // Bursts do not move the cursor.

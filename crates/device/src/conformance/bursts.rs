@@ -125,7 +125,7 @@ pub fn a_mixed_burst_posts_the_parts_that_it_draws<P: DataPath>(subject: &Subjec
         pair.far.memory.buffer().clear(0, LEN)?;
         let mut draws = 0..3;
         if let Some(burst) = cadence.burst(first + 2) {
-            pair.near.path.send_queue(0)?.post_parts(&parts, || draws.next().unwrap_or(2), burst)?;
+            pair.near.path.send_queue(0)?.post_parts(&parts, |_| draws.next().unwrap_or(2), burst)?;
         }
         ensure_eq!(draws.start as u64, cadence.posted.get() - first);
         if cadence.posted.get() == first {

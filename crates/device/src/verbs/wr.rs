@@ -150,7 +150,12 @@ impl SendQueue<VerbsSendWr> for WrSendQueue<'_> {
     }
 
     #[inline(always)]
-    fn post_parts(&mut self, parts: &[Copies<VerbsSendWr>], draw: impl FnMut() -> usize, burst: Burst) -> Result<()> {
+    fn post_parts(
+        &mut self,
+        parts: &[Copies<VerbsSendWr>],
+        draw: impl FnMut(usize) -> usize,
+        burst: Burst,
+    ) -> Result<()> {
         match self.destination {
             _ if parts.is_empty() => Ok(()),
             None => self.post_parts_to(None, parts, draw, burst),
@@ -165,7 +170,7 @@ impl WrSendQueue<'_> {
         &self,
         destination: Option<&Destination>,
         parts: &[Copies<VerbsSendWr>],
-        mut draw: impl FnMut() -> usize,
+        mut draw: impl FnMut(usize) -> usize,
         burst: Burst,
     ) -> Result<()> {
         let qp = self.raw;
@@ -176,7 +181,7 @@ impl WrSendQueue<'_> {
                 &parts[0].wr,
                 #[inline(always)]
                 move || {
-                    let wr = &parts[draw()].wr;
+                    let wr = &parts[draw(parts.len())].wr;
                     // Soft-RoCE tells inline data by its flag alone.
                     (*qp).wr_flags = (*qp).wr_flags & SIGNALED | wr.flags;
                     assert!(build(qp, destination, wr).is_some(), "a request that its queue pair was not made for");

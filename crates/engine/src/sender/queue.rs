@@ -75,7 +75,7 @@ impl<P: DataPath> QpSender<P> {
             path.send_queue(*qp)?.post_parts(
                 parts,
                 #[inline(always)]
-                move || drawer.draw(),
+                move |parts| drawer.draw(parts),
                 burst,
             )
         })

@@ -27,6 +27,8 @@ const SPARSE_SERVICE_TIMES: u64 = 13;
 /// For each part of a mix: its copies, its bound, its counts and its figures in a message.
 const PART_BYTES: u64 = 256;
 const REQUEST_BYTES: u64 = 384;
+const READY_PART_BYTES: u64 = 1024;
+const DECK_BYTES: u64 = 128 << 10;
 const RECEIVE_BYTES: u64 = 64;
 /// In a table, and in the orders of both ends.
 const BLOCK_BYTES: u64 = 32;
@@ -306,7 +308,8 @@ impl<'a> TransferPlan<'a> {
             + REQUEST_BYTES * u64::from(params.regions() - 1)
             + RECEIVE_BYTES * ready_receives
             + PART_BYTES * params.load.mix.len() as u64
-            + REQUEST_BYTES * ready_parts;
+            + READY_PART_BYTES * ready_parts
+            + if params.load.mix.is_empty() { 0 } else { DECK_BYTES };
         let buffer_bytes = if self.uses_gpu { 0 } else { self.buffers().fold(0, u64::saturating_add) };
         let demand = Demand::of_thread(histograms)
             .and(Demand::of_memory(own.saturating_add(self.kept_samples().saturating_mul(32))))

@@ -38,3 +38,9 @@ pub fn after_reading_cqe() {
 pub fn around_doorbell() {
     barrier!("sfence", "dsb st");
 }
+
+/// Keeps the compiler from unrolling a short loop or splitting a copy, which costs more than it saves.
+#[inline(always)]
+pub fn for_the_compiler() {
+    barrier!("", "");
+}

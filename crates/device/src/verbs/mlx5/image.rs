@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::barrier;
 use super::copies::Writers;
 use super::sq::{Ring, Sq};
 use super::wqe::{self, BLOCK_SEGMENTS, INLINE_HEADER_BYTES, Mlx5SendWr, Outline, SEGMENT_BYTES, Segment};
@@ -10,6 +11,12 @@ use crate::SlotCycle;
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
 struct Block([Segment; BLOCK_SEGMENTS]);
+
+/// A loop over a chain needs no setting up, which matters where most have one link or none.
+struct Link {
+    block: Block,
+    next: Option<Box<Link>>,
+}
 
 /// One that moves from slot to slot.
 #[derive(Clone, Copy, Default)]
@@ -29,7 +36,7 @@ impl Address {
 /// Unsignaled, without an index, and for the first slot.
 pub struct Image {
     first: Block,
-    rest: Box<[Block]>,
+    rest: Option<Box<Link>>,
     pub blocks: u64,
     /// Never 0. It tells a queue that the WQEs in its ring are of this image.
     pub serial: u64,
@@ -65,7 +72,9 @@ impl Image {
         let last = (inline_bytes as usize).checked_sub(1);
         Some(Self {
             first: whole[0],
-            rest: whole[1..blocks as usize].into(),
+            rest: whole[1..blocks as usize]
+                .iter()
+                .rfold(None, |next, block| Some(Box::new(Link { block: *block, next }))),
             blocks,
             serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
             can_stay: ring_blocks.is_multiple_of(blocks) && (is_settled || addresses.len() <= 2),
@@ -93,19 +102,18 @@ impl Image {
         let wqe = ring.block(position);
         // SAFETY: each block lies within the ring, which is aligned to one.
         unsafe {
-            wqe.cast::<Block>().write(self.first);
+            wqe.cast::<Block>().copy_from_nonoverlapping(&self.first, 1);
             wqe.byte_add(wqe::INDEX_OFFSET).cast::<u16>().write_unaligned((position as u16).to_be());
             if is_signaled {
-                (*wqe)[1] = self.control()[1] | wqe::SIGNALED;
+                barrier::for_the_compiler();
+                (*wqe)[1] |= wqe::SIGNALED;
             }
-            let mut next = position + 1;
-            for block in &self.rest {
-                ring.block(next).cast::<Block>().write(*block);
-                next += 1;
-                // Unrolling would cost more than it saves on so few.
-                std::sync::atomic::compiler_fence(Ordering::Release);
+            let (mut end, mut rest) = (position + 1, self.rest.as_deref());
+            while let Some(Link { block, next }) = rest {
+                ring.block(end).cast::<Block>().copy_from_nonoverlapping(block, 1);
+                (end, rest) = (end + 1, next.as_deref());
             }
-            next
+            end
         }
     }
 
@@ -115,6 +123,7 @@ impl Image {
         for address in &self.addresses {
             // SAFETY: a ring's bytes go on at its start, and an address does not span two blocks.
             unsafe { ring.byte(position, address.byte).cast::<u64>().write(address.at(offset)) };
+            barrier::for_the_compiler();
         }
     }
 }

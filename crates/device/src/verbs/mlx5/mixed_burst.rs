@@ -9,7 +9,13 @@ use crate::{Burst, Copies};
 type Parts<'a> = &'a [Copies<Mlx5SendWr>];
 
 #[inline(always)]
-pub fn post(sq: &mut Sq, doorbell: &mut Doorbell, parts: Parts, draw: impl FnMut() -> usize, burst: Burst) -> Posted {
+pub fn post(
+    sq: &mut Sq,
+    doorbell: &mut Doorbell,
+    parts: Parts,
+    draw: impl FnMut(usize) -> usize,
+    burst: Burst,
+) -> Posted {
     let Some(first) = parts.first() else { return Ok(()) };
     sq.check_room_for(burst.most())?;
     sq.any_id = first.wr.id;
@@ -29,14 +35,14 @@ unsafe fn write_wide(
     sq: &mut Sq,
     doorbell: &mut Doorbell,
     parts: Parts,
-    draw: impl FnMut() -> usize,
+    draw: impl FnMut(usize) -> usize,
     burst: Burst,
 ) -> Posted {
     write(sq, doorbell, parts, draw, burst)
 }
 
 #[inline(always)]
-fn write(sq: &mut Sq, doorbell: &mut Doorbell, parts: Parts, draw: impl FnMut() -> usize, burst: Burst) -> Posted {
+fn write(sq: &mut Sq, doorbell: &mut Doorbell, parts: Parts, draw: impl FnMut(usize) -> usize, burst: Burst) -> Posted {
     let (ring, record, position) = (sq.ring, sq.record, sq.posted);
     let mut writer = PartWriter { ring, record, doorbell, position, last: &parts[0].prepared, parts, draw };
     let posted = burst.post_with(&mut writer);
@@ -55,16 +61,16 @@ struct PartWriter<'a, D> {
     draw: D,
 }
 
-impl<D: FnMut() -> usize> ListWriter for PartWriter<'_, D> {
+impl<D: FnMut(usize) -> usize> ListWriter for PartWriter<'_, D> {
     #[inline(always)]
     fn write_unsignaled(&mut self) {
-        self.last = &self.parts[(self.draw)()].prepared;
+        self.last = &self.parts[(self.draw)(self.parts.len())].prepared;
         self.position = self.last.copy_to(self.ring, self.position, false);
     }
 
     #[inline(always)]
     fn write_signaled(&mut self, id: u64) {
-        self.last = &self.parts[(self.draw)()].prepared;
+        self.last = &self.parts[(self.draw)(self.parts.len())].prepared;
         self.ring.set_receipt(self.position, id, self.last.blocks);
         self.position = self.last.copy_to(self.ring, self.position, true);
     }

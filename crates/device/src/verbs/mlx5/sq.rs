@@ -389,7 +389,12 @@ impl SendQueue<Mlx5SendWr> for Mlx5SendQueue<'_> {
     }
 
     #[inline(always)]
-    fn post_parts(&mut self, parts: &[Copies<Mlx5SendWr>], draw: impl FnMut() -> usize, burst: Burst) -> Result<()> {
+    fn post_parts(
+        &mut self,
+        parts: &[Copies<Mlx5SendWr>],
+        draw: impl FnMut(usize) -> usize,
+        burst: Burst,
+    ) -> Result<()> {
         check(self.qp, super::mixed_burst::post(self.sq, self.doorbell, parts, draw, burst))
     }
 }
