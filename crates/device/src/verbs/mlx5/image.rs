@@ -61,7 +61,8 @@ impl Image {
         if sq.check_size_of(wr).is_err() || lacks_destination || !is_admitted {
             return None;
         }
-        let mut whole = vec![Block::default(); (blocks as usize).next_power_of_two()];
+        // An empty datagram is written with the segment that follows it.
+        let mut whole = vec![Block::default(); (blocks as usize + 1).next_power_of_two()];
         // SAFETY: this ring holds the WQE, and a power of two of blocks.
         unsafe { sq.write_wqe(Ring::over(whole.as_mut_ptr().cast(), whole.len()), 0, wr, 0) };
         let addresses = if *slots == SlotCycle::FIXED { Vec::new() } else { addresses_in(&whole, &wr.outline) };
