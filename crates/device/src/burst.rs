@@ -30,19 +30,23 @@ pub(super) enum Rhythm {
     Lists,
     AllSignaled,
     ListEndsSignaled,
+    /// A list is several groups, each of which ends with a signaled message.
+    Groups,
 }
 
-pub(super) const RHYTHMS: [Rhythm; 4] = [Rhythm::Singly, Rhythm::Lists, Rhythm::AllSignaled, Rhythm::ListEndsSignaled];
+pub(super) const RHYTHMS: [Rhythm; 5] =
+    [Rhythm::Singly, Rhythm::Lists, Rhythm::AllSignaled, Rhythm::ListEndsSignaled, Rhythm::Groups];
 
 impl Cadence {
-    /// `list` messages go with each doorbell, and one in `every` is signaled. Where the two are equal, a burst must
-    /// follow a signaled message.
+    /// `list` messages go with each doorbell, and one in `every` is signaled. Where that divides the list, a burst
+    /// must follow a signaled message.
     pub fn new(qp: usize, list: u32, every: u32) -> Self {
         assert!(list > 0 && every > 0 && qp < 1 << QP_BITS, "a cadence that cannot be posted");
         let rhythm = match (list, every) {
             (_, 1) => Rhythm::AllSignaled,
             (1, _) => Rhythm::Singly,
             _ if list == every => Rhythm::ListEndsSignaled,
+            _ if list.is_multiple_of(every) => Rhythm::Groups,
             _ => Rhythm::Lists,
         };
         let (posted, signaled) = Default::default();
@@ -162,6 +166,7 @@ impl Burst<'_> {
             Rhythm::Lists => self.post_lists(writer),
             Rhythm::AllSignaled => self.post_all_signaled(writer),
             Rhythm::ListEndsSignaled => self.post_with_ends_signaled(writer),
+            Rhythm::Groups => self.post_groups(writer),
         }
     }
 
@@ -262,6 +267,33 @@ impl Burst<'_> {
             writer.write_signaled(cadence.id_of(posted - 1));
             writer.ring_doorbell()?;
             if posted > last_start {
+                return Ok(());
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn post_groups(self, writer: &mut impl ListWriter) -> Posted {
+        let Self { cadence, last_start } = self;
+        let (unsignaled, step) = (cadence.every - 1, cadence.every << QP_BITS);
+        let mut id = cadence.id_of(cadence.posted.get().wrapping_sub(1));
+        loop {
+            writer.start_list();
+            let last_id = id.wrapping_add(cadence.list << QP_BITS);
+            loop {
+                write_unsignaled(writer, unsignaled);
+                id = id.wrapping_add(step);
+                writer.start_signaling();
+                writer.write_signaled(id);
+                if id == last_id {
+                    break;
+                }
+            }
+            writer.ring_doorbell()?;
+            let posted = cadence.posted.get() + cadence.list;
+            cadence.posted.set(posted);
+            if posted > last_start {
+                cadence.signaled.set(posted);
                 return Ok(());
             }
         }

@@ -45,7 +45,8 @@ impl SendWindow {
         Self {
             depth: depth.into(),
             cadence: Cadence::new(qp, list, every),
-            is_regular: every != list && (every - 1 <= depth - list || every.is_multiple_of(list)),
+            is_regular: every == 1
+                || !list.is_multiple_of(every) && (every - 1 <= depth - list || every.is_multiple_of(list)),
             signals_each_list: list.is_multiple_of(every),
             retired: 0,
             end: 0,
@@ -113,7 +114,10 @@ impl SendWindow {
     /// than to be freed.
     #[inline(always)]
     pub fn stay_calm_before(&mut self, posted: u64, retired: u64) {
-        let most_room = posted.min(self.end - 1).min(self.credit);
+        // Room for less than the whole of that message's list does not post it.
+        let list = self.cadence.list();
+        let spare = posted.checked_sub(self.posted()).map_or(0, |ahead| list - 1 - ahead % list);
+        let most_room = posted.saturating_add(spare).min(self.end - 1).min(self.credit);
         self.calm_until = most_room.saturating_sub(self.depth).min(retired);
     }
 

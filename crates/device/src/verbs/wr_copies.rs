@@ -27,7 +27,13 @@ fn kind_of(destination: Option<&Destination>) -> usize {
 /// `None` unless the request has one SGE.
 pub fn functions_for(wr: &VerbsSendWr) -> Option<&'static PostFunctions> {
     const fn to<const V: opcode::Type, const I: bool, const KIND: usize>() -> [PostCopies; RHYTHMS.len()] {
-        [post_as::<V, I, KIND, 0>, post_as::<V, I, KIND, 1>, post_as::<V, I, KIND, 2>, post_as::<V, I, KIND, 3>]
+        [
+            post_as::<V, I, KIND, 0>,
+            post_as::<V, I, KIND, 1>,
+            post_as::<V, I, KIND, 2>,
+            post_as::<V, I, KIND, 3>,
+            post_as::<V, I, KIND, 4>,
+        ]
     }
     fn of<const V: opcode::Type, const I: bool>() -> Option<&'static PostFunctions> {
         Some(&const { PostFunctions([to::<V, I, 0>(), to::<V, I, 1>(), to::<V, I, 2>(), to::<V, I, 3>()]) })

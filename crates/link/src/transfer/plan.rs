@@ -18,6 +18,8 @@ use crate::qp_link::spread_label;
 
 /// A prime, so that sampling does not fall into step with the depth or the signaling.
 const SPARSE_SAMPLING: u64 = 61;
+/// A timed message splits a burst, which costs more beside the little that a message in a list does.
+const SAMPLING_OF_LISTS: u64 = 251;
 /// A run has fewer of these.
 const SAMPLING_OF_LARGE_MESSAGES: u64 = 13;
 const LARGE_MESSAGE_BYTES: u64 = 64 << 10;
@@ -357,7 +359,9 @@ impl<'a> TransferPlan<'a> {
             None
         } else if self.case.scenario != Scenario::Bw || self.is_software {
             Some(1)
-        } else if traffic.size_bytes >= LARGE_MESSAGE_BYTES && traffic.post_list == 1 {
+        } else if traffic.post_list > 1 {
+            Some(SAMPLING_OF_LISTS)
+        } else if traffic.size_bytes >= LARGE_MESSAGE_BYTES {
             Some(SAMPLING_OF_LARGE_MESSAGES)
         } else {
             Some(SPARSE_SAMPLING)

@@ -11,6 +11,7 @@ const DEEPEST: u32 = 1 << 15;
 /// The depth is the limit where this share of it is on the wire, and not waiting in a queue.
 const SHARE_ON_THE_WIRE: f64 = 0.8;
 const SMALL_MESSAGE_BYTES: u64 = 4096;
+const SHALLOW_QUEUE: u64 = 64;
 /// A shorter run may never have had to wait for its queue.
 const FEWEST_FILLS: f64 = 4.0;
 
@@ -41,7 +42,7 @@ impl Outcome {
         let first_timed = u64::from(traffic.signal_every.unwrap_or(1).max(traffic.post_list));
         // A small message may complete while the rest of a shallow queue is still being posted.
         let sparse = if traffic.size_bytes < SMALL_MESSAGE_BYTES { self.details.sample_every } else { None };
-        let first_timed = first_timed.max(sparse.unwrap_or(1));
+        let first_timed = first_timed.max(sparse.unwrap_or(1).min(SHALLOW_QUEUE));
         let is_stream = self.scenario == Scenario::Bw || self.scenario.is_open_loop();
         if !is_stream || !self.is_ok() || !traffic.transport.is_reliable() || u64::from(traffic.depth) < 2 * first_timed
         {

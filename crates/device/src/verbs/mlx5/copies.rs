@@ -26,9 +26,10 @@ const CONTROL_AND_ADDRESSES: u8 = 2;
 impl Writers {
     pub fn choose(has_unsettled_addresses: bool) -> &'static Self {
         const fn writing<const WHAT: u8>() -> [Write; RHYTHMS.len()] {
-            [write::<WHAT, 0>, write::<WHAT, 1>, write::<WHAT, 2>, write::<WHAT, 3>]
+            [write::<WHAT, 0>, write::<WHAT, 1>, write::<WHAT, 2>, write::<WHAT, 3>, write::<WHAT, 4>]
         }
-        const WIDE: [Write; RHYTHMS.len()] = [write_wide::<0>, write_wide::<1>, write_wide::<2>, write_wide::<3>];
+        const WIDE: [Write; RHYTHMS.len()] =
+            [write_wide::<0>, write_wide::<1>, write_wide::<2>, write_wide::<3>, write_wide::<4>];
         match (super::has_wide_stores(), has_unsettled_addresses) {
             (true, true) => &const { Self { whole: WIDE, in_place: writing::<CONTROL_AND_ADDRESSES>() } },
             (true, false) => &const { Self { whole: WIDE, in_place: writing::<CONTROL>() } },
