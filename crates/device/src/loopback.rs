@@ -56,7 +56,7 @@ pub fn check_data_path<P: DataPath>(device: &P::Device, like: &QpSpec, timeout: 
     responder.connect(0, &route, &requester.address(0))?;
     for op in spec.ops {
         // Each goes around the queue with one kind of WQE, as a run does.
-        for (list, every) in [(1, 2), (2, 2), (2, 1)] {
+        for (list, every) in [(1, 2), (2, 2), (2, 1), (4, 2)] {
             loopback.repeat(op, Posting::InBursts, Cadence::new(0, list, every))?;
         }
         loopback.repeat(op, Posting::OneByOne, Cadence::new(0, 1, 1))?;

@@ -259,7 +259,6 @@ unsafe fn build(qp: *mut sys::ibv_qp_ex, destination: Option<&Destination>, wr: 
 /// The id and the flags stay in the queue pair, so a series of like requests sets them once.
 pub(super) struct ListBuilder<B> {
     qp: *mut sys::ibv_qp_ex,
-    wr: *const VerbsSendWr,
     build: B,
 }
 
@@ -267,13 +266,12 @@ impl<B: FnMut()> ListBuilder<B> {
     /// The requests that `build` makes have the flags of `wr`, and its id until one is signaled.
     ///
     /// # Safety
-    /// The queue pair and the request outlive the result. The queue pair is borrowed, and has the functions that all
-    /// verbs need.
+    /// The request is live. The queue pair outlives the result, is borrowed, and has the functions that all verbs need.
     #[inline(always)]
     pub unsafe fn new(qp: *mut sys::ibv_qp_ex, wr: *const VerbsSendWr, build: B) -> Self {
         // SAFETY: the caller's promise.
-        unsafe { (*qp).wr_id = (*wr).raw.wr_id };
-        Self { qp, wr, build }
+        unsafe { ((*qp).wr_id, (*qp).wr_flags) = ((*wr).raw.wr_id, (*wr).flags) };
+        Self { qp, build }
     }
 }
 
@@ -286,7 +284,7 @@ impl<B: FnMut()> ListWriter for ListBuilder<B> {
 
     #[inline(always)]
     fn stop_signaling(&mut self) {
-        unsafe { (*self.qp).wr_flags = (*self.wr).flags };
+        unsafe { (*self.qp).wr_flags &= !SIGNALED };
     }
 
     #[inline(always)]
@@ -296,7 +294,7 @@ impl<B: FnMut()> ListWriter for ListBuilder<B> {
 
     #[inline(always)]
     fn start_signaling(&mut self) {
-        unsafe { (*self.qp).wr_flags = (*self.wr).flags | SIGNALED };
+        unsafe { (*self.qp).wr_flags |= SIGNALED };
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use super::wr::{ListBuilder, begin, has_verb};
 use crate::burst::{Posted, RHYTHMS, posted_if_zero};
 use crate::{Burst, Copies};
 
-type PostCopies = unsafe fn(*mut sys::ibv_qp_ex, Option<&Destination>, *mut Copies<VerbsSendWr>, Burst) -> Posted;
+type PostCopies = unsafe fn(*mut sys::ibv_qp_ex, *const Destination, *mut Copies<VerbsSendWr>, Burst) -> Posted;
 
 /// By [`kind_of`] the destination, and by rhythm.
 pub struct PostFunctions([[PostCopies; RHYTHMS.len()]; 4]);
@@ -65,17 +65,18 @@ pub unsafe fn post(
     burst: Burst,
 ) -> Posted {
     let Some(PostFunctions(functions)) = copies.prepared else { return Ok(()) };
+    let post = functions[kind_of(destination)][burst.rhythm() as usize];
     // SAFETY: the caller's promise.
-    unsafe { functions[kind_of(destination)][burst.rhythm() as usize](qp, destination, copies, burst) }
+    unsafe { post(qp, destination.map_or(std::ptr::null(), std::ptr::from_ref), copies, burst) }
 }
 
-/// It takes a pointer, so that the compiler reads each field where it is needed, and does not first copy them all.
+/// It takes pointers, so that the compiler reads each field where it is needed, and does not first copy them all.
 ///
 /// # Safety
 /// As for [`post`], and the constants describe the request, the destination and the burst.
 unsafe fn post_as<const VERB: opcode::Type, const IS_INLINE: bool, const KIND: usize, const RHYTHM: usize>(
     qp: *mut sys::ibv_qp_ex,
-    destination: Option<&Destination>,
+    destination: *const Destination,
     copies: *mut Copies<VerbsSendWr>,
     burst: Burst,
 ) -> Posted {
@@ -93,8 +94,8 @@ unsafe fn post_as<const VERB: opcode::Type, const IS_INLINE: bool, const KIND: u
             || {
                 begin(qp, VERB, &(*wr).raw, offset).unwrap_unchecked();
                 if KIND > 0 {
-                    std::hint::assert_unchecked(kind_of(destination) == KIND);
-                    destination.unwrap_unchecked().address_open_request(qp);
+                    std::hint::assert_unchecked(kind_of(Some(&*destination)) == KIND);
+                    (*destination).address_open_request(qp);
                 }
                 let sys::ibv_sge { addr, length, lkey } = (*wr).only_sge;
                 if IS_INLINE {

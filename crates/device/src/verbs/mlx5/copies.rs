@@ -168,7 +168,7 @@ unsafe fn write<const WHAT: u8, const RHYTHM: usize>(
 
 /// # Safety
 /// See [`Write`] and [`super::has_wide_stores`].
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx"))]
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx,movbe"))]
 unsafe fn write_wide<const RHYTHM: usize>(
     sq: *mut Sq,
     doorbell: *mut Doorbell,

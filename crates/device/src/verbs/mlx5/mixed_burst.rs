@@ -30,7 +30,7 @@ pub fn post(
 
 /// # Safety
 /// See [`super::has_wide_stores`].
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx"))]
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx,movbe"))]
 unsafe fn write_wide(
     sq: &mut Sq,
     doorbell: &mut Doorbell,

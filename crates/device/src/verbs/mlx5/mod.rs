@@ -50,11 +50,11 @@ pub(super) fn is_usable(context: &Context) -> bool {
         && SIGNATURE_SWITCHES.iter().all(|name| std::env::var_os(name).is_none())
 }
 
-/// Whether functions that are compiled for AVX may be called. They copy a block in half the instructions.
+/// Whether functions that are compiled for AVX and MOVBE may be called. They copy a block in half the instructions.
 #[inline(always)]
 fn has_wide_stores() -> bool {
     #[cfg(target_arch = "x86_64")]
-    return std::arch::is_x86_feature_detected!("avx");
+    return std::arch::is_x86_feature_detected!("avx") && std::arch::is_x86_feature_detected!("movbe");
     #[cfg(not(target_arch = "x86_64"))]
     false
 }
