@@ -34,7 +34,7 @@ def theirs(arguments: str, prefix: str = "") -> str:
 def writers(every: int) -> list[Callable[[int, str], str]]:
     """The commands of rdmabench, perftest and the bare loop, given a count and a prefix."""
     return [
-        lambda count, prefix: ours(f"bw write {WRITES} -Q {every} -n {count}", prefix),
+        lambda count, prefix: ours(f"bw write {WRITES} -Q {every} -n {count} --api wr", prefix),
         lambda count, prefix: theirs(f"ib_write_bw {WRITES} -Q {every} -n {count}", prefix),
         lambda count, prefix: f"refnic {prefix} bare-loop {count} {every}",
     ]

@@ -34,6 +34,8 @@ KNOWN = [
     Shape("bw", "write", 64, None, 16, 4, 1, 0, 64),
     Shape("bw", "write", 64, None, 128, 100, 1, 64),
     Shape("bw", "write", 8, None, 128, 100, 1, 0),
+    Shape("bw", "write", 13, None, 4, 2, 4, 0, 3),
+    Shape("bw", "send", 13, "UD", 8, 2, 8, 0, 2, 1),
     Shape("bw", "send", 8, None, 128, 100, 1, 0, 1, 1),
 ]
 # UCX rings for each message, keeps 256 in flight, and signals one in 64 of those that are inline.

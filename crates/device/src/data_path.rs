@@ -192,15 +192,16 @@ pub trait WorkCompletion: Copy + Default + Send {
 pub(crate) struct InlineSource(Option<HostView>);
 
 impl InlineSource {
-    /// Panics unless `view` holds `local`.
+    /// Returns how many bytes the view has from the start of `local` on. Panics unless it has all of `local`.
     #[inline]
-    pub fn hold(&mut self, view: &HostView, local: Sge) {
+    pub fn hold(&mut self, view: &HostView, local: Sge) -> u64 {
         let offset = local.address.wrapping_sub(view.address());
         let size = view.size() as u64;
         assert!(offset <= size && local.len <= size - offset, "inline data outside its buffer");
         if !self.0.as_ref().is_some_and(|held| Arc::ptr_eq(held, view)) {
             self.0 = Some(view.clone());
         }
+        size - offset
     }
 }
 

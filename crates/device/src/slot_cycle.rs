@@ -3,7 +3,7 @@
 use super::Sge;
 
 /// Moves each copy of a request on to the next slot, in local and remote memory alike.
-/// Inline data is read from the first slot alone, where the cycle admits the request.
+/// Where inline data comes from shows only if the cycle outgrows the nearest cache. Until then it is the first slot.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SlotCycle {
     /// Of the next message, from the first slot.
@@ -30,13 +30,20 @@ impl SlotCycle {
         Self { offset: number % count, stride: 1, lap_bytes: count, first_address: 0 }
     }
 
-    /// Whether the cycle may move a request for this local range. It must stay within the memory, since a provider
-    /// may copy to its address. Where inline data comes from shows only if the cycle outgrows the nearest cache.
-    #[inline(always)]
+    /// Whether the cycle may move copies of a request for this local range. Their inline data never moves.
     pub(super) fn admits(&self, address: u64, len: u64, is_inline: bool) -> bool {
-        const CACHED_BYTES: u64 = 4096;
-        self.stride == 0
-            || address == self.first_address && len <= self.stride && (!is_inline || self.lap_bytes <= CACHED_BYTES)
+        self.starts_with(address, len) && (!is_inline || self.is_cached())
+    }
+
+    /// A request must stay within the memory, since a provider may copy to its address.
+    #[inline(always)]
+    fn starts_with(&self, address: u64, len: u64) -> bool {
+        self.stride == 0 || address == self.first_address && len <= self.stride
+    }
+
+    #[inline(always)]
+    fn is_cached(&self) -> bool {
+        self.lap_bytes <= 4096
     }
 
     /// The next message's offset.
@@ -69,6 +76,8 @@ impl SlotCycle {
 pub(super) struct FirstSlot {
     pub local: Sge,
     pub is_inline: bool,
+    /// How many bytes from there on may be read as inline data.
+    pub inline_room: u64,
     pub remote_address: u64,
 }
 
@@ -76,7 +85,12 @@ impl FirstSlot {
     /// The local offset and the remote address of the cycle's next slot, if the cycle admits this request.
     #[inline(always)]
     pub fn next_of(&self, slots: &mut SlotCycle) -> Option<(u64, u64)> {
-        let offset = slots.admits(self.local.address, self.local.len, self.is_inline).then(|| slots.advance())?;
-        Some((if self.is_inline { 0 } else { offset }, self.remote_address.wrapping_add(offset)))
+        let stays = self.is_inline && slots.is_cached();
+        let lacks_room = self.is_inline && !stays && slots.lap_bytes > self.inline_room;
+        if lacks_room || !slots.starts_with(self.local.address, self.local.len) {
+            return None;
+        }
+        let offset = slots.advance();
+        Some((if stays { 0 } else { offset }, self.remote_address.wrapping_add(offset)))
     }
 }

@@ -102,7 +102,7 @@ impl Drawer<'_> {
     #[inline(always)]
     pub fn draw(&mut self, parts: usize) -> usize {
         let mut part = usize::from(self.cards[self.place as usize % CARDS]);
-        let drawn = &self.drawn[..parts];
+        let drawn = &self.drawn[..parts.min(self.drawn.len())];
         if let Some(count) = drawn.get(part) {
             count.update(|count| count + 1);
         } else {

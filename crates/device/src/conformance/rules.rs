@@ -80,10 +80,15 @@ pub fn a_list_posts_just_its_own_requests_and_only_signaled_ones_complete<P: Dat
 }
 
 pub fn a_request_moves_through_its_slots<P: DataPath>(subject: &Subject<P>, most_sges: u32) -> Result<()> {
-    const STRIDE: usize = 64;
-    for (op, sges, is_inline) in
-        [(Opcode::Write, most_sges, false), (Opcode::Write, 1, true), (Opcode::FetchAdd, 1, false)]
-    {
+    const NEAR: usize = 64;
+    // Three of these outgrow the nearest cache, so each has inline bytes of its own.
+    const FAR: usize = 2008;
+    for (op, sges, is_inline, stride) in [
+        (Opcode::Write, most_sges, false, NEAR),
+        (Opcode::Write, 1, true, NEAR),
+        (Opcode::Write, 1, true, FAR),
+        (Opcode::FetchAdd, 1, false, NEAR),
+    ] {
         let mut pair = Pair::<P>::new(&subject.device, &QpSpec { sges, ..subject.base.clone() }, HOST, ALL)?;
         let memory = pair.near.memory.local();
         let mut list = [pair.wr(op, 8, true)];
@@ -91,10 +96,10 @@ pub fn a_request_moves_through_its_slots<P: DataPath>(subject: &Subject<P>, most
         if op.is_atomic() {
             list[0].set_operands(7, 0);
         }
-        let mut elsewhere = SlotCycle::over(memory.part(STRIDE, 3 * STRIDE), STRIDE);
+        let mut elsewhere = SlotCycle::over(memory.part(stride, 3 * stride), stride);
         ensure!(!list[0].move_to_next_slot(&mut elsewhere), "{op} left its memory");
-        let mut slots = SlotCycle::over(memory.part(0, 3 * STRIDE), STRIDE);
-        for start in [0, 1, 2, 0, 1].map(|slot| slot * STRIDE) {
+        let mut slots = SlotCycle::over(memory.part(0, 3 * stride), stride);
+        for start in [0, 1, 2, 0, 1].map(|slot| slot * stride) {
             pair.far.memory.buffer().clear(0, LEN)?;
             ensure!(list[0].move_to_next_slot(&mut slots));
             pair.near.path.post_send(0, &mut list)?;
@@ -104,7 +109,8 @@ pub fn a_request_moves_through_its_slots<P: DataPath>(subject: &Subject<P>, most
                 ensure_eq!(pair.near.bytes(start, 8)?, [0; 8], "the fetched value at {start}");
                 expected[start..start + 8].copy_from_slice(&7u64.to_ne_bytes());
             } else {
-                expected[start..start + 8].copy_from_slice(&pair.near.bytes(if is_inline { 0 } else { start }, 8)?);
+                expected[start..start + 8]
+                    .copy_from_slice(&pair.near.bytes(if is_inline && stride == NEAR { 0 } else { start }, 8)?);
             }
             ensure!(pair.far.bytes(0, LEN)? == expected, "{op} at {start} with {sges} SGEs");
         }

@@ -75,7 +75,7 @@ impl SendWr for ShmSendWr {
     fn set_local(&mut self, local: Sge, inline: Option<&HostView>) {
         self.local = ShmRange { address: local.address, len: local.len, key: local.key.number() };
         self.inline = inline.is_some();
-        self.first_slot = FirstSlot { local, is_inline: self.inline, ..self.first_slot };
+        self.first_slot = FirstSlot { local, is_inline: self.inline, inline_room: u64::MAX, ..self.first_slot };
     }
 
     fn set_remote(&mut self, remote: RemoteBuffer) {

@@ -104,7 +104,7 @@ impl SendWr for VerbsSendWr {
     #[inline]
     fn set_local(&mut self, local: Sge, inline: Option<&HostView>) {
         if let Some(view) = inline {
-            self.inline_source.hold(view, local);
+            self.first_slot.inline_room = self.inline_source.hold(view, local);
         }
         self.set_flag(SendFlags::IBV_SEND_INLINE, inline.is_some());
         self.first_slot = FirstSlot { local, is_inline: inline.is_some(), ..self.first_slot };
@@ -139,7 +139,12 @@ impl SendWr for VerbsSendWr {
         let step = offset.wrapping_sub(std::mem::replace(&mut self.local_offset, offset));
         match &mut self.sges[..] {
             [only] => only.addr = only.addr.wrapping_add(step),
-            sges => sges.iter_mut().for_each(|sge| sge.addr = sge.addr.wrapping_add(step)),
+            sges => {
+                for (sge, inline_part) in sges.iter_mut().zip(&mut self.inline_list) {
+                    sge.addr = sge.addr.wrapping_add(step);
+                    inline_part.addr = sge.addr as _;
+                }
+            }
         }
         self.raw.sg_list = self.sges.as_mut_ptr();
         self.only_sge.addr = self.only_sge.addr.wrapping_add(step);

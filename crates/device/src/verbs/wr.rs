@@ -74,7 +74,10 @@ pub(super) unsafe fn begin(
             opcode::IBV_WR_ATOMIC_FETCH_AND_ADD => {
                 (*qp).wr_atomic_fetch_add?(qp, atomic.rkey, address(), atomic.compare_add)
             }
-            _ => (*qp).wr_atomic_cmp_swp?(qp, atomic.rkey, address(), atomic.compare_add, atomic.swap),
+            opcode::IBV_WR_ATOMIC_CMP_AND_SWP => {
+                (*qp).wr_atomic_cmp_swp?(qp, atomic.rkey, address(), atomic.compare_add, atomic.swap)
+            }
+            _ => std::hint::unreachable_unchecked(),
         }
     }
     Some(())
@@ -180,10 +183,10 @@ impl WrSendQueue<'_> {
                 qp,
                 &parts[0].wr,
                 #[inline(always)]
-                move || {
+                move |signal| {
                     let wr = &parts[draw(parts.len())].wr;
                     // Soft-RoCE tells inline data by its flag alone.
-                    (*qp).wr_flags = (*qp).wr_flags & SIGNALED | wr.flags;
+                    (*qp).wr_flags = wr.flags | signal;
                     assert!(build(qp, destination, wr).is_some(), "a request that its queue pair was not made for");
                 },
             )
@@ -214,7 +217,7 @@ impl WrSendQueue<'_> {
                 qp,
                 wr,
                 #[inline(always)]
-                move || {
+                move |_| {
                     let block = blocks.get_unchecked(indices.advance() as usize);
                     begin(qp, block.rkey, block.remote_address);
                     if let Some(destination) = destination {
@@ -262,8 +265,9 @@ pub(super) struct ListBuilder<B> {
     build: B,
 }
 
-impl<B: FnMut()> ListBuilder<B> {
-    /// The requests that `build` makes have the flags of `wr`, and its id until one is signaled.
+impl<B: FnMut(u32)> ListBuilder<B> {
+    /// The requests that `build` makes have the flags of `wr`, and its id until one is signaled. One that sets flags of
+    /// its own is given [`SIGNALED`] or 0 to add.
     ///
     /// # Safety
     /// The request is live. The queue pair outlives the result, is borrowed, and has the functions that all verbs need.
@@ -276,7 +280,7 @@ impl<B: FnMut()> ListBuilder<B> {
 }
 
 // SAFETY, for each block: see `new`.
-impl<B: FnMut()> ListWriter for ListBuilder<B> {
+impl<B: FnMut(u32)> ListWriter for ListBuilder<B> {
     #[inline(always)]
     fn start_list(&mut self) {
         unsafe { (*self.qp).wr_start.unwrap_unchecked()(self.qp) }
@@ -289,7 +293,7 @@ impl<B: FnMut()> ListWriter for ListBuilder<B> {
 
     #[inline(always)]
     fn write_unsignaled(&mut self) {
-        (self.build)();
+        (self.build)(0);
     }
 
     #[inline(always)]
@@ -300,7 +304,7 @@ impl<B: FnMut()> ListWriter for ListBuilder<B> {
     #[inline(always)]
     fn write_signaled(&mut self, id: u64) {
         unsafe { (*self.qp).wr_id = id };
-        (self.build)();
+        (self.build)(SIGNALED);
     }
 
     #[inline(always)]

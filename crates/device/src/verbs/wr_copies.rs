@@ -91,7 +91,7 @@ unsafe fn post_as<const VERB: opcode::Type, const IS_INLINE: bool, const KIND: u
             qp,
             wr,
             #[inline(always)]
-            || {
+            |_| {
                 begin(qp, VERB, &(*wr).raw, offset).unwrap_unchecked();
                 if KIND > 0 {
                     std::hint::assert_unchecked(kind_of(Some(&*destination)) == KIND);

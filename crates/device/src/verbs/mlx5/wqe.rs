@@ -194,7 +194,7 @@ impl SendWr for Mlx5SendWr {
     #[inline]
     fn set_local(&mut self, local: Sge, inline: Option<&HostView>) {
         if let Some(view) = inline {
-            self.inline_source.hold(view, local);
+            self.first_slot.inline_room = self.inline_source.hold(view, local);
         }
         self.first_slot = FirstSlot { local, is_inline: inline.is_some() && local.len > 0, ..self.first_slot };
         self.local_address = local.address;
@@ -217,7 +217,7 @@ impl SendWr for Mlx5SendWr {
         let Some((offset, remote_address)) = self.first_slot.next_of(slots) else { return false };
         self.local_address = self.first_slot.local.address + offset;
         self.remote[0] = remote_address.to_be();
-        let Outline { body, data_index, inline_bytes, .. } = &mut self.outline;
+        let Outline { body, data_index, inline_bytes, inline_source, .. } = &mut self.outline;
         let data = match data_index {
             2 | 3 => {
                 body[0][0] = self.remote[0];
@@ -227,6 +227,8 @@ impl SendWr for Mlx5SendWr {
         };
         if *inline_bytes == 0 {
             body[data][1] = self.local_address.to_be();
+        } else {
+            *inline_source = self.local_address;
         }
         true
     }
