@@ -117,6 +117,13 @@ pub struct Copies<Wr: SendWr> {
     pub(super) prepared: Wr::Prepared,
 }
 
+impl<Wr: SendWr> Copies<Wr> {
+    /// For after other requests have been posted. See [`SlotCycle::skip_to`].
+    pub fn skip_to(&mut self, number: u64) {
+        self.slots.skip_to(number);
+    }
+}
+
 /// The error is the provider's code.
 pub(super) type Posted = Result<(), NonZeroI32>;
 

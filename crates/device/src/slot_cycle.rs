@@ -46,6 +46,11 @@ impl SlotCycle {
         self.lap_bytes <= 4096
     }
 
+    /// Makes this message's slot the next.
+    pub fn skip_to(&mut self, number: u64) {
+        self.offset = number % self.lap_bytes.checked_div(self.stride).unwrap_or(1) * self.stride;
+    }
+
     /// The next message's offset.
     #[inline(always)]
     pub fn advance(&mut self) -> u64 {

@@ -232,6 +232,11 @@ impl SendWindow {
     }
 
     #[inline(always)]
+    pub fn is_last(&self, number: u64) -> bool {
+        number + 1 == self.end
+    }
+
+    #[inline(always)]
     pub fn has_posted_all(&self) -> bool {
         self.posted() == self.end
     }

@@ -48,7 +48,6 @@ impl<P: DataPath> Sender<P> {
     /// `initialise` is called once for each work request, with its queue pair.
     pub fn new(path: &P, spec: SenderSpec, initialise: impl Fn(usize, &mut P::SendWr)) -> Self {
         let signal_every = if spec.unordered_span.is_some() { 1 } else { spec.signal_every.into() };
-        let time_every = spec.time_every.map(|every| every.next_multiple_of(signal_every));
         let new_queue = |qp| {
             let window = match spec.unordered_span {
                 Some(span) => SendWindow::unordered(qp, spec.depth, spec.post_list, span),
@@ -61,7 +60,7 @@ impl<P: DataPath> Sender<P> {
                 window,
                 copies: None,
                 tries_bursts: true,
-                timer: PostTimer::new(time_every, spec.unordered_span.unwrap_or(spec.depth)),
+                timer: PostTimer::new(spec.time_every, signal_every, spec.unordered_span.unwrap_or(spec.depth)),
                 parts: Box::default(),
                 slots: SlotCycle::FIXED,
                 list_moves: false,

@@ -56,6 +56,9 @@ impl<P: DataPath> QpSender<P> {
                 if window.posted() > before {
                     window.stay_calm_before(timer.next, timer.oldest);
                 }
+                if window.is_last(end) {
+                    return self.post_last(path, hooks);
+                }
             } else if window.posted() + SHORTEST_BURST <= end {
                 if let Some(mix) = hooks.mix() {
                     self.tries_bursts = self.post_parts(path, mix, end)?;
@@ -65,6 +68,17 @@ impl<P: DataPath> QpSender<P> {
             }
         }
         self.post_each(path, hooks)
+    }
+
+    /// The list takes the slots that the copies would have taken.
+    #[cold]
+    fn post_last(&mut self, path: &mut P, hooks: &mut impl SendHooks) -> Result<()> {
+        self.slots.skip_to(self.window.posted());
+        self.post_each(path, hooks)?;
+        if let Some(copies) = &mut self.copies {
+            copies.skip_to(self.window.posted());
+        }
+        Ok(())
     }
 
     #[inline(never)]

@@ -16,6 +16,8 @@ pub struct PostTimer {
     clock: Clock,
     /// A multiple of the signaling interval, or 0 where none is timed.
     pub every: u64,
+    /// From a timed message to the first that may be timed after it.
+    gap: u64,
     /// The first signaled message from this number on is timed.
     pub next: u64,
     /// The numbers of the first and the last timed message in flight.
@@ -27,10 +29,13 @@ pub struct PostTimer {
 
 impl PostTimer {
     /// `span` is the most messages from the oldest in flight to the newest.
-    pub fn new(every: Option<u64>, span: u32) -> Self {
-        let stamps = if every.is_some() { span.next_power_of_two() } else { 1 };
+    pub fn new(wanted: Option<u64>, signal_every: u64, span: u32) -> Self {
+        let every = wanted.map_or(0, |wanted| wanted.next_multiple_of(signal_every));
+        // Where all are wanted, so are those that are signaled early, as the last one is.
+        let gap = if wanted == Some(1) { 1 } else { every };
+        let stamps = if wanted.is_some() { span.next_power_of_two() } else { 1 };
         let stamps = vec![Stamp { posted: NONE, next: NONE }; stamps as usize].into();
-        Self { clock: Clock::get(), every: every.unwrap_or(0), next: NONE, oldest: NONE, newest: 0, stamps }
+        Self { clock: Clock::get(), every, gap, next: NONE, oldest: NONE, newest: 0, stamps }
     }
 
     /// Times the next signaled message, however long ago the last was timed.
@@ -55,7 +60,7 @@ impl PostTimer {
         } else {
             self.stamp_of(self.newest).next = number;
         }
-        (self.newest, self.next) = (number, number + self.every);
+        (self.newest, self.next) = (number, number + self.gap);
         let clock = self.clock;
         let stamp = self.stamp_of(number);
         stamp.next = NONE;

@@ -355,13 +355,14 @@ impl<'a> TransferPlan<'a> {
     /// Timing every message would slow small ones down, on a card that is fast enough to tell.
     pub fn sample_every(&self) -> Option<u64> {
         let traffic = &self.params.traffic;
+        let is_large = traffic.size_bytes >= LARGE_MESSAGE_BYTES;
         if self.ping_pong || self.case.scenario == Scenario::Kv {
             None
-        } else if self.case.scenario != Scenario::Bw || self.is_software {
+        } else if self.case.scenario != Scenario::Bw || self.is_software || is_large && self.uses_card_clock() {
             Some(1)
         } else if traffic.post_list > 1 {
             Some(SAMPLING_OF_LISTS)
-        } else if traffic.size_bytes >= LARGE_MESSAGE_BYTES {
+        } else if is_large {
             Some(SAMPLING_OF_LARGE_MESSAGES)
         } else {
             Some(SPARSE_SAMPLING)
