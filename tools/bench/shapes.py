@@ -37,6 +37,11 @@ KNOWN = [
     Shape("bw", "write", 13, None, 4, 2, 4, 0, 3),
     Shape("bw", "send", 13, "UD", 8, 2, 8, 0, 2, 1),
     Shape("bw", "send", 8, None, 128, 100, 1, 0, 1, 1),
+    Shape("bw", "send", 256, "UD", 1, 1, 1, 64, 7, 16),
+    Shape("bw", "send", 8, None, 2, 1, 1, 0, 20, 16),
+    Shape("bw", "send", 8000, None, 1, 1, 1, 0, 60, 1),
+    Shape("bw", "send", 16, "DC", 4, 3, 1, 0, 63, 1),
+    Shape("bw", "write", 128, None, 1, 1, 1, 220),
 ]
 # UCX rings for each message, keeps 256 in flight, and signals one in 64 of those that are inline.
 UCX_TESTS = {

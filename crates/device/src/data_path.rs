@@ -40,7 +40,10 @@ pub trait DataPath: Sized + Send + 'static {
     /// As [`Self::post_recv`], with a doorbell for each.
     #[inline(always)]
     fn post_recv_singly(&mut self, qp: usize, wrs: &mut [Self::RecvWr]) -> Result<()> {
-        wrs.chunks_exact_mut(1).try_for_each(|list| self.post_recv(qp, list))
+        for wr in wrs {
+            self.post_recv(qp, std::slice::from_mut(wr))?;
+        }
+        Ok(())
     }
     /// Returns how many of `completions` it filled.
     fn poll_send_cq(&mut self, completions: &mut [Self::Completion]) -> Result<usize>;
@@ -51,11 +54,10 @@ pub trait DataPath: Sized + Send + 'static {
     /// Whether an event, and not the timeout, ended the wait.
     fn await_event(&mut self, timeout: Duration) -> Result<bool>;
 
-    /// As [`Self::poll_send_cq`], but it may leave out a success that another of the same queue pair follows.
+    /// Takes the good send completions of one queue pair that come next: one, and more up to `most`.
     #[inline(always)]
-    fn poll_send_series(&mut self, completions: &mut [Self::Completion]) -> Result<Polled> {
-        let found = self.poll_send_cq(completions)?;
-        Ok(Polled::of(&completions[..found]))
+    fn take_send_series(&mut self, _most: usize) -> Series {
+        Series::NeedsPoll
     }
 
     /// Polls for one send completion. Returns its id, or why its request failed.
@@ -87,29 +89,29 @@ pub(crate) fn outcome_of<C: WorkCompletion>(
     Ok(Some(found[0].error().map_or(Ok(found[0].id()), Err)))
 }
 
-/// What [`DataPath::poll_send_series`] found.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Polled {
-    pub filled: usize,
-    /// With those that were left out.
-    pub completions: usize,
-    pub has_failure: bool,
+/// What [`DataPath::take_send_series`] found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Series {
+    Empty,
+    Good {
+        last_id: u64,
+        completions: usize,
+    },
+    /// It has taken nothing. The next completion is unusual, or the data path has no quicker way than a poll.
+    NeedsPoll,
 }
 
-impl Polled {
-    #[inline(always)]
-    pub fn of(completions: &[impl WorkCompletion]) -> Self {
-        // The loop's own steps would cost more than its body.
-        let mut rest = completions;
-        while let Some((four, later)) = rest.split_first_chunk::<4>() {
-            if four.iter().fold(false, |any, completion| any | completion.has_failed()) {
-                break;
-            }
-            rest = later;
+#[inline(always)]
+pub fn has_any_failed(completions: &[impl WorkCompletion]) -> bool {
+    // The loop's own steps would cost more than its body.
+    let mut rest = completions;
+    while let Some((four, later)) = rest.split_first_chunk::<4>() {
+        if four.iter().fold(false, |any, completion| any | completion.has_failed()) {
+            break;
         }
-        let has_failure = rest.iter().any(WorkCompletion::has_failed);
-        Self { filled: completions.len(), completions: completions.len(), has_failure }
+        rest = later;
     }
+    rest.iter().any(WorkCompletion::has_failed)
 }
 
 /// One queue pair's send queue, borrowed from its data path.

@@ -33,7 +33,7 @@ pub use self::blocks::BlockTable;
 pub use self::burst::{Burst, Cadence, Copies, QP_BITS};
 pub use self::connector::{CmAddress, CmListening, Connector, Deadline, QpAddress, QpPath, TargetAddress};
 use self::data_path::InlineSource;
-pub use self::data_path::{DataPath, Polled, QpSpec, RecvWr, SendQueue, SendWr, WorkCompletion};
+pub use self::data_path::{DataPath, QpSpec, RecvWr, SendQueue, SendWr, Series, WorkCompletion, has_any_failed};
 pub use self::endpoint::PortSelection;
 pub use self::flush::Flush;
 pub use self::groups::{Groups, gid_of, new_group};

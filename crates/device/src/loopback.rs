@@ -6,6 +6,7 @@ use model::error::failed;
 use model::hardware::{Opcode, Pages, Transport};
 
 use super::*;
+use crate::data_path::outcome_of;
 
 const DEPTH: u32 = 4;
 const INLINE_BYTES: usize = 150;
@@ -152,10 +153,17 @@ impl<P: DataPath> Loopback<P> {
             return Err(failed!("a {op} raised no completion event"));
         }
         for id in signaled {
-            await_completion(op, id, *timeout, |found| Ok(requester.path.poll_send_series(found)?.filled))?;
+            await_completion(op, id, *timeout, || match requester.path.take_send_series(1) {
+                Series::Empty => Ok(None),
+                Series::Good { last_id, .. } => Ok(Some(Ok(last_id))),
+                Series::NeedsPoll => outcome_of(|found| requester.path.poll_send_cq(found)),
+            })?;
         }
         for id in receives() {
-            let arrival = await_completion(op, id, *timeout, |found| responder.path.poll_recv_cq(found))?;
+            let mut arrival = P::Completion::default();
+            await_completion(op, id, *timeout, || {
+                outcome_of(|found| responder.path.poll_recv_cq(found).inspect(|_| arrival = found[0]))
+            })?;
             if arrival.byte_len() != *header + size || arrival.immediate() != op.has_immediate().then_some(immediate) {
                 return Err(failed!("a {op} arrived with the wrong length or immediate value"));
             }
@@ -173,23 +181,20 @@ impl<P: DataPath> Loopback<P> {
     }
 }
 
-fn await_completion<C: WorkCompletion>(
+fn await_completion(
     op: Opcode,
     id: u64,
     timeout: Duration,
-    mut poll: impl FnMut(&mut [C]) -> Result<usize>,
-) -> Result<C> {
+    mut poll: impl FnMut() -> Result<Option<Result<u64, WcError>>>,
+) -> Result<()> {
     let deadline = Instant::now() + timeout;
-    let mut found = [C::default()];
-    while poll(&mut found)? == 0 {
-        if Instant::now() >= deadline {
-            return Err(failed!("a {op} never completed"));
+    loop {
+        match poll()? {
+            Some(Ok(found)) if found == id => return Ok(()),
+            Some(Ok(_)) => return Err(failed!("a {op} completed under another request's id")),
+            Some(Err(error)) => return Err(error.explain(&op.to_string(), 0)),
+            None if Instant::now() >= deadline => return Err(failed!("a {op} never completed")),
+            None => std::thread::yield_now(),
         }
-        std::thread::yield_now();
-    }
-    match found[0].error() {
-        Some(error) => Err(error.explain(&op.to_string(), 0)),
-        None if found[0].id() != id => Err(failed!("a {op} completed under another request's id")),
-        None => Ok(found[0]),
     }
 }

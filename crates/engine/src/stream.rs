@@ -42,19 +42,24 @@ pub(super) fn send<P: DataPath>(
 ) -> Result<Turn> {
     sender.fill(path, hooks)?;
     let goes_one_by_one = receiver.is_none() && sender.goes_one_by_one(hooks, meter);
+    let goes_in_order = receiver.is_none() && !goes_one_by_one && sender.goes_in_order(hooks, meter);
     while !sender.is_drained() {
-        if goes_one_by_one {
-            sender.run_one_by_one(path, meter)?;
-        }
-        let completed = sender.poll_and_refill(path, hooks, meter)?;
-        meter.count(completed);
-        if let Some(receiver) = &mut receiver
-            && let arrived @ 1.. = receiver.poll_and_release(path)?
-        {
-            meter.note_arrivals(arrived);
-            meter.observe(meter.clock.now())?;
-        } else if completed == 0 {
-            meter.idle(path)?;
+        if goes_in_order && !meter.has_news() {
+            sender.run_in_order(path, hooks, meter)?;
+        } else {
+            if goes_one_by_one {
+                sender.run_one_by_one(path, meter)?;
+            }
+            let completed = sender.poll_and_refill(path, hooks, meter)?;
+            meter.count(completed);
+            if let Some(receiver) = &mut receiver
+                && let arrived @ 1.. = receiver.poll_and_release(path)?
+            {
+                meter.note_arrivals(arrived);
+                meter.observe(meter.clock.now())?;
+            } else if completed == 0 {
+                meter.idle(path)?;
+            }
         }
         if meter.has_news() {
             if meter.take_expiry() {

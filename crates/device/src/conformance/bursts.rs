@@ -149,9 +149,15 @@ pub fn a_poll_for_series_counts_all_and_hides_no_failure<P: DataPath>(subject: &
     pair.near.path.post_send(0, &mut list)?;
     let (mut counted, mut last_good, mut found) = (0, None, [P::Completion::default(); 4]);
     let failed = await_completion(|failed: &mut [P::Completion]| {
-        let Polled { filled, completions, has_failure } = pair.near.path.poll_send_series(&mut found)?;
-        counted += completions;
-        ensure_eq!(has_failure, found[..filled].iter().any(WorkCompletion::has_failed));
+        let filled = match pair.near.path.take_send_series(found.len()) {
+            Series::Empty => 0,
+            Series::NeedsPoll => pair.near.path.poll_send_cq(&mut found)?,
+            Series::Good { last_id, completions } => {
+                (counted, last_good) = (counted + completions, Some(last_id));
+                0
+            }
+        };
+        counted += filled;
         for completion in &found[..filled] {
             if completion.has_failed() {
                 failed[0] = *completion;
@@ -159,7 +165,7 @@ pub fn a_poll_for_series_counts_all_and_hides_no_failure<P: DataPath>(subject: &
                 last_good = Some(completion.id());
             }
         }
-        Ok(has_failure.into())
+        Ok(has_any_failed(&found[..filled]).into())
     })?;
     ensure_eq!((counted, last_good, failed.id()), (3, Some(11), 12));
     Ok(())

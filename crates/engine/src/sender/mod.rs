@@ -37,6 +37,8 @@ pub struct SenderSpec {
 pub struct Sender<P: DataPath> {
     op: Option<Opcode>,
     is_unordered: bool,
+    /// There is one queue pair, or few messages are timed.
+    goes_by_series: bool,
     queues: Box<[QpSender<P>]>,
     batch: Box<[P::Completion]>,
     /// Messages yet to be posted or to complete. Saturates for a run without a count.
@@ -75,6 +77,7 @@ impl<P: DataPath> Sender<P> {
         Self {
             op: spec.op,
             is_unordered: spec.unordered_span.is_some(),
+            goes_by_series: spec.qps == 1 || spec.time_every != Some(1),
             queues: (0..spec.qps).map(new_queue).collect(),
             batch,
             remaining: 0,

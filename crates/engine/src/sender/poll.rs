@@ -1,7 +1,7 @@
 //! Retiring the messages that have completed, and taking their samples.
 
 use device::host::clock::Ticks;
-use device::{DataPath, Polled, QP_BITS, SendQueue, WorkCompletion};
+use device::{DataPath, QP_BITS, SendQueue, Series, WorkCompletion, has_any_failed};
 use model::error::{Error, Result};
 
 use super::queue::QpSender;
@@ -20,13 +20,52 @@ impl<P: DataPath> Sender<P> {
         if self.is_unordered || meter.has_card_clock() {
             return self.poll_each(path, hooks, meter);
         }
-        let Polled { filled, completions, has_failure } = path.poll_send_series(&mut self.batch)?;
+        self.poll_in_order(path, hooks, meter)
+    }
+
+    /// Whether [`Self::run_in_order`] may be called.
+    pub fn goes_in_order(&self, hooks: &mut impl SendHooks, meter: &Meter) -> bool {
+        hooks.credits().is_none() && !self.is_unordered && !meter.has_card_clock()
+    }
+
+    /// Polls, counts and idles, until the meter has news or the last message has completed.
+    #[inline(never)]
+    pub fn run_in_order(&mut self, path: &mut P, hooks: &mut impl SendHooks, meter: &mut Meter) -> Result<()> {
+        while !meter.has_news() && !self.is_drained() {
+            match self.poll_in_order(path, hooks, meter)? {
+                0 => _ = meter.idle(path)?,
+                completed => meter.count(completed),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn poll_in_order<H: SendHooks>(&mut self, path: &mut P, hooks: &mut H, meter: &mut Meter) -> Result<u64> {
+        // One series at a time would make a queue pair's samples wait while another is refilled.
+        let goes_by_series = if H::TIMES_EACH { self.queues.len() == 1 } else { self.goes_by_series };
+        match if goes_by_series { path.take_send_series(self.batch.len()) } else { Series::NeedsPoll } {
+            Series::Empty => Ok(0),
+            Series::NeedsPoll => self.poll_batch(path, hooks, meter),
+            Series::Good { last_id, completions } => {
+                self.completions += completions as u64;
+                let queue = self.queues.get_mut(qp_in(last_id)).ok_or_else(phantom)?;
+                let completed = queue.retire_and_fill(path, hooks, meter, last_id, &mut 0)?;
+                self.remaining -= completed;
+                Ok(completed)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn poll_batch(&mut self, path: &mut P, hooks: &mut impl SendHooks, meter: &mut Meter) -> Result<u64> {
+        let filled = path.poll_send_cq(&mut self.batch)?;
         if filled == 0 {
             return Ok(0);
-        } else if has_failure {
+        } else if has_any_failed(&self.batch[..filled]) {
             return Err(self.first_failure(filled));
         }
-        self.completions += completions as u64;
+        self.completions += filled as u64;
         // A completion frees all earlier requests of its queue pair, so only the last of a series matters.
         let completed = match (&mut *self.queues, self.batch[filled - 1].id()) {
             ([only], last) if qp_in(last) == 0 => only.retire_and_fill(path, hooks, meter, last, &mut 0)?,
@@ -67,7 +106,7 @@ impl<P: DataPath> Sender<P> {
             return Ok(0);
         }
         let (mut rest, mut completed, mut now) = (&self.batch[..found], 0, 0);
-        if Polled::of(rest).has_failure {
+        if has_any_failed(rest) {
             return Err(self.first_failure(found));
         }
         while let Some((qp, series)) = next_series(&mut rest, self.queues.len() == 1) {

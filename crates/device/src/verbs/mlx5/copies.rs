@@ -106,7 +106,7 @@ pub fn post_one<const MOVES: bool>(
 ) -> Posted {
     sq.check_room_for(1)?;
     if sq.contents.full_of != copies.prepared.serial {
-        copy_one(sq, doorbell, copies, id, is_signaled);
+        copy_one::<MOVES>(sq, doorbell, copies, id, is_signaled);
         return Ok(());
     }
     let (image, position) = (&copies.prepared, sq.posted);
@@ -130,13 +130,20 @@ pub fn post_one<const MOVES: bool>(
 }
 
 #[inline(never)]
-fn copy_one(sq: &mut Sq, doorbell: &mut Doorbell, copies: &mut Copies<Mlx5SendWr>, id: u64, is_signaled: bool) {
+fn copy_one<const MOVES: bool>(
+    sq: &mut Sq,
+    doorbell: &mut Doorbell,
+    copies: &mut Copies<Mlx5SendWr>,
+    id: u64,
+    is_signaled: bool,
+) {
     is_in_place(sq, copies);
     let (image, ring, position) = (&copies.prepared, sq.ring, sq.posted);
     ring.set_receipt(position, id, image.blocks);
     let end = image.copy_to(ring, position, is_signaled);
-    image.move_copy(ring, position, copies.slots.advance());
-    if let Some((byte, source)) = image.last_byte {
+    if MOVES {
+        image.move_copy(ring, position, copies.slots.advance());
+    } else if let Some((byte, source)) = image.last_byte {
         // SAFETY: the byte lies within the ring, and the copies keep their inline bytes mapped.
         unsafe { ring.byte(position, byte).write(read_racing(source as *const u8)) };
     }

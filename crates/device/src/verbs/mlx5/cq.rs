@@ -131,7 +131,7 @@ pub struct Cq {
     slots: u32,
     consumed: u32,
     /// From the consumer's index on.
-    unread: NewCqes,
+    pub unread: NewCqes,
     records: *mut u32,
     arm_register: *mut u64,
     number: u32,
@@ -288,13 +288,19 @@ impl Cq {
         let consumed = self.consumed.wrapping_add(count as u32);
         self.consumed = consumed;
         self.unread.next = rest.next;
-        if rest.next == self.end {
+        if self.ends_before(&rest) {
             self.unread.next = self.first;
             self.unread.owner ^= OWNER_BIT;
         }
         barrier::after_reading_cqe();
         // SAFETY: the records stay mapped with the queue.
         unsafe { self.records.add(CONSUMER_RECORD).write_volatile((consumed & LOW_24).to_be()) };
+    }
+
+    /// Whether the lap has no slot left for these.
+    #[inline(always)]
+    pub fn ends_before(&self, cqes: &NewCqes) -> bool {
+        cqes.next == self.end
     }
 
     #[inline(always)]

@@ -32,8 +32,8 @@ use super::destination::Destination;
 
 use super::qp_set::{QpSet, QpStyle};
 use crate::{
-    AccessFlags, CmAddress, CmListening, Connector, Copies, DataPath, Deadline, Groups, Polled, QpAddress, QpPath,
-    QpSpec, SlotCycle, WcError,
+    AccessFlags, CmAddress, CmListening, Connector, Copies, DataPath, Deadline, Groups, QpAddress, QpPath, QpSpec,
+    Series, SlotCycle, WcError,
 };
 use model::error::{Error, Result, failed, unsupported};
 use model::hardware::{Footprint, Opcode, Transport};
@@ -162,7 +162,7 @@ impl DataPath for Mlx5DataPath {
         self.rqs[qp].post::<true>(qp, wrs)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn poll_send_cq(&mut self, completions: &mut [VerbsCompletion]) -> Result<usize> {
         let Self { send_cqs, last_send_cq, sqs, qpns, .. } = self;
         poll_in_turn(
@@ -176,13 +176,9 @@ impl DataPath for Mlx5DataPath {
     }
 
     #[inline(always)]
-    fn poll_send_series(&mut self, completions: &mut [VerbsCompletion]) -> Result<Polled> {
-        if let [cq] = &mut *self.send_cqs
-            && let Some(polled) = poll::poll_series(cq, &mut self.sqs, &self.qpns, completions)
-        {
-            return Ok(polled);
-        }
-        self.poll_any_sends(completions)
+    fn take_send_series(&mut self, most: usize) -> Series {
+        let [cq] = &mut *self.send_cqs else { return Series::NeedsPoll };
+        poll::take_series(cq, &mut self.sqs, &self.qpns, most)
     }
 
     #[inline(always)]
@@ -240,12 +236,6 @@ impl Mlx5DataPath {
     #[inline(never)]
     fn poll_any_send(&mut self) -> Result<Option<Result<u64, WcError>>> {
         crate::data_path::outcome_of(|found| self.poll_send_cq(found))
-    }
-
-    #[inline(never)]
-    fn poll_any_sends(&mut self, completions: &mut [VerbsCompletion]) -> Result<Polled> {
-        let found = self.poll_send_cq(completions)?;
-        Ok(Polled::of(&completions[..found]))
     }
 
     #[inline(never)]

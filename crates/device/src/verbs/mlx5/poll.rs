@@ -4,12 +4,14 @@ use ibverbs_sys::ibv_wc_status as wc;
 
 use super::cq::{Cq, Cqe, Likeness, NewCqes, OWNER_BIT, PAYLOAD_BITS, kind};
 use super::rq::{Received, Rq};
-use super::sq::{Ring, Sq};
-use crate::Polled;
+use super::sq::Sq;
+use crate::Series;
 use crate::verbs::completion::{VerbsCompletion, WITH_IMMEDIATE};
 
 /// What a poll returns for a CQE that belongs to nothing that was posted.
 const UNEXPECTED: i32 = -1;
+/// Setting a series of receives up costs about as much as it saves on this many.
+const SHORTEST_SERIES: usize = 3;
 
 /// Finds a queue pair's index by its QPN. QPNs mostly follow each other, so their low bits are the hash.
 pub struct QpnTable {
@@ -55,6 +57,15 @@ impl QpnTable {
             _ => sqs.get_mut(self.find(cqe.qpn())?),
         }
     }
+
+    /// There is one for each queue pair, or one that they share.
+    #[inline(always)]
+    fn find_rq<'a>(&self, rqs: &'a mut [Rq], cqe: &Cqe) -> Option<&'a mut Rq> {
+        match rqs {
+            [only] => Some(only),
+            _ => rqs.get_mut(self.find(cqe.qpn())?),
+        }
+    }
 }
 
 /// Returns how many completions it filled, or a negative number.
@@ -67,7 +78,9 @@ pub fn poll_sends(cq: &mut Cq, sqs: &mut [Sq], qpns: &QpnTable, completions: &mu
         // SAFETY: no more are taken than there is room for, and none is used after `consume`.
         let Some(cqe) = (unsafe { cqes.next_request() }) else { break };
         let Some(sq) = qpns.find_among(sqs, cqe) else { return UNEXPECTED };
-        sq.freed = completions[found].complete(cqe, sq.ring, true);
+        let (receipt, completion) = (sq.ring.receipt(cqe.wqe_index()), &mut completions[found]);
+        (completion.id, completion.status, completion.timestamp) = (receipt.id, wc::IBV_WC_SUCCESS, cqe.timestamp());
+        sq.freed = receipt.end;
         found += 1;
     }
     if found > 0 {
@@ -82,38 +95,28 @@ pub fn poll_sends(cq: &mut Cq, sqs: &mut [Sq], qpns: &QpnTable, completions: &mu
     }
 }
 
-/// Fills a completion for the last of each series of good requests that are alike. `None` if the next CQE is anything
-/// else, or is of no queue pair here.
 #[inline(always)]
-pub fn poll_series(
-    cq: &mut Cq,
-    sqs: &mut [Sq],
-    qpns: &QpnTable,
-    completions: &mut [VerbsCompletion],
-) -> Option<Polled> {
-    let (mut cqes, most) = cq.new_cqes();
-    let room = most.min(completions.len());
-    let (mut filled, mut left) = (0, room);
-    // SAFETY: no more are taken than there is room for, and none is used after `consume`. Each fills one at most.
+pub fn take_series(cq: &mut Cq, sqs: &mut [Sq], qpns: &QpnTable, most: usize) -> Series {
+    let (mut cqes, _) = cq.new_cqes();
+    // SAFETY: one may always be taken, and more within the lap. None is used after `consume`.
     unsafe {
-        while left > 0 {
-            let Some(mut cqe) = cqes.next_request() else { break };
-            let like = cqe.likeness();
-            left -= 1;
-            while left > 0 && cqes.is_next_like(like) {
+        let Some(mut cqe) = cqes.next_request() else {
+            return if cq.is_empty() { Series::Empty } else { Series::NeedsPoll };
+        };
+        let Some(sq) = qpns.find_among(sqs, cqe) else { return Series::NeedsPoll };
+        let (like, mut completions) = (cqe.likeness(), 1);
+        if !cq.ends_before(&cqes) && cqes.is_next_like(like) {
+            let room = cq.new_cqes().1.min(most);
+            while completions < room && cqes.is_next_like(like) {
                 cqe = cqes.advance();
-                left -= 1;
+                completions += 1;
             }
-            let sq = qpns.find_among(sqs, cqe)?;
-            sq.freed = completions.get_unchecked_mut(filled).complete(cqe, sq.ring, false);
-            filled += 1;
         }
-        if filled == 0 {
-            return cq.is_empty().then(Polled::default);
-        }
-        cq.consume(room - left, cqes);
+        let receipt = sq.ring.receipt(cqe.wqe_index());
+        sq.freed = receipt.end;
+        cq.consume(completions, cqes);
+        Series::Good { last_id: receipt.id, completions }
     }
-    Some(Polled { filled, completions: room - left, has_failure: false })
 }
 
 /// Takes the next CQE, if it is of this queue's request and that succeeded. Returns the request's id.
@@ -146,20 +149,6 @@ pub fn take_receive(cq: &mut Cq, rq: &mut Rq) -> Option<u64> {
     }
 }
 
-impl VerbsCompletion {
-    /// Returns the position after the request's WQE.
-    #[inline(always)]
-    fn complete(&mut self, cqe: &Cqe, ring: Ring, has_timestamp: bool) -> u64 {
-        let receipt = ring.receipt(cqe.wqe_index());
-        self.id = receipt.id;
-        self.status = wc::IBV_WC_SUCCESS;
-        if has_timestamp {
-            self.timestamp = cqe.timestamp();
-        }
-        receipt.end
-    }
-}
-
 /// # Safety
 /// The CQE is the only one that was taken from the queue, and `rest` follows it.
 #[cold]
@@ -187,7 +176,7 @@ unsafe fn take_unusual_send(
     found
 }
 
-/// As [`poll_sends`]. `rqs` has one for each queue pair, or the one that they share.
+/// As [`poll_sends`].
 #[inline(always)]
 pub fn poll_receives(
     cq: &mut Cq,
@@ -198,49 +187,75 @@ pub fn poll_receives(
 ) -> i32 {
     let (mut cqes, most) = cq.new_cqes();
     let room = most.min(completions.len());
-    let mut found = 0;
-    while found < room {
-        // SAFETY: no more are taken than were allowed, and none is used after `consume`.
-        let Some(cqe) = (unsafe { cqes.next() }) else { break };
-        let rq = match &mut *rqs {
-            [only] => Some(only),
-            several => qpns.find(cqe.qpn()).and_then(|qp| several.get_mut(qp)),
+    // SAFETY: no more are taken than were allowed, and none is used after `consume`.
+    unsafe {
+        let Some(first) = { cqes }.next().filter(|_| room > 0) else { return 0 };
+        let take = if has_details { take_receives::<true> } else { take_receives::<false> };
+        let found = take(&cq.unread, rqs, qpns, &mut completions[..room]);
+        cqes.skip(found.max(1));
+        if found > 0 {
+            cq.consume(found, cqes);
+            return found as i32;
+        }
+        let Some(has_failed) = take_unusual_receive(first, qpns.find_rq(rqs, first), &mut completions[0]) else {
+            return UNEXPECTED;
         };
-        let completion = &mut completions[found];
-        if !matches!(cqe.kind(), kind::WRITE_IMM..=kind::SEND_IMM) {
-            let Some(has_failed) = take_unusual_receive(cqe, rq, completion) else { return UNEXPECTED };
-            // SAFETY: that many were taken.
-            unsafe { cq.consume(found + 1, cqes) };
-            return found as i32 + i32::from(has_failed);
-        }
-        let Some(rq) = rq else { return UNEXPECTED };
-        let Some(received) = rq.complete(cqe.wqe_index()) else { return UNEXPECTED };
-        completion.id = received.id;
-        if has_details {
-            completion.byte_len = cqe.byte_len();
-            completion.flags = if cqe.kind() == kind::SEND { 0 } else { WITH_IMMEDIATE };
-            completion.immediate = cqe.immediate;
-            completion.timestamp = cqe.timestamp();
-        }
-        // SAFETY: the CQE is of this queue, and the receive has just completed.
-        completion.status = unsafe { deliver(cqe, cq.slot_bytes, &received) };
-        found += 1;
-        if found < room && !has_details && unsafe { cqes.is_next_like(cqe.likeness()) } {
-            // SAFETY: as above.
-            let count = unsafe {
+        cq.consume(1, cqes);
+        has_failed.into()
+    }
+}
+
+/// Completes the good receives that come next, and returns how many they are.
+///
+/// # Safety
+/// As many CQEs may be taken as there are `completions`.
+#[inline(never)]
+unsafe fn take_receives<const HAS_DETAILS: bool>(
+    unread: &NewCqes,
+    rqs: &mut [Rq],
+    qpns: &QpnTable,
+    completions: &mut [VerbsCompletion],
+) -> usize {
+    let (mut cqes, room, mut unfilled) = (*unread, completions.len(), completions);
+    // SAFETY: the caller's promise. Each receive has just completed.
+    unsafe {
+        while !unfilled.is_empty()
+            && let Some(cqe) = cqes.next_receive()
+            && let Some(rq) = qpns.find_rq(rqs, cqe)
+            && let Some(received) = rq.complete(cqe.wqe_index())
+        {
+            let completion = unfilled.split_off_first_mut().unwrap_unchecked();
+            completion.id = received.id;
+            completion.status = deliver(cqe, cqes.slot_bytes, &received);
+            if HAS_DETAILS {
+                completion.byte_len = cqe.byte_len();
+                completion.flags = if cqe.kind() == kind::SEND { 0 } else { WITH_IMMEDIATE };
+                completion.immediate = cqe.immediate;
+                completion.timestamp = cqe.timestamp();
+            } else if unfilled.len() >= SHORTEST_SERIES && starts_series(cqes, cqe.likeness()) {
                 let has_payloads = cqe.likeness().0 & PAYLOAD_BITS != 0;
                 let receive = if has_payloads { receive_series::<true> } else { receive_series::<false> };
-                receive(cqes.next, cqes.slot_bytes, cqe.likeness(), rq, &mut completions[found..room])
-            };
-            cqes.skip(count);
-            found += count;
+                let count = receive(cqes.next, cqes.slot_bytes, cqe.likeness(), rq, unfilled);
+                cqes.skip(count);
+                unfilled = unfilled.get_unchecked_mut(count..);
+            }
         }
     }
-    if found > 0 {
-        // SAFETY: that many were taken.
-        unsafe { cq.consume(found, cqes) };
+    room - unfilled.len()
+}
+
+/// A guess, from the first and the last CQE of a shortest series.
+///
+/// # Safety
+/// That many may be taken.
+#[inline(always)]
+unsafe fn starts_series(mut cqes: NewCqes, like: Likeness) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let is_first_like = cqes.is_next_like(like);
+        cqes.skip(SHORTEST_SERIES - 1);
+        is_first_like && cqes.is_next_like(like)
     }
-    found as i32
 }
 
 /// Completes the good receives from `next` on that are alike, with only their ids, and returns how many they are. It
