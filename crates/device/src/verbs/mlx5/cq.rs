@@ -165,6 +165,22 @@ impl NewCqes {
         }
     }
 
+    /// As [`Self::is_next_like`], whatever the verb.
+    ///
+    /// # Safety
+    /// As for [`Self::next`].
+    #[inline(always)]
+    pub unsafe fn is_next_of_same_qp(&self, (last_byte, opcode_and_qpn): Likeness) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.last_byte() != last_byte {
+                return false;
+            }
+            barrier::after_reading_cqe();
+            ((*self.next).opcode_and_qpn ^ opcode_and_qpn) & LOW_24.to_be() == 0
+        }
+    }
+
     /// The next CQE, if it is of a request that succeeded.
     ///
     /// # Safety

@@ -105,9 +105,9 @@ pub fn take_series(cq: &mut Cq, sqs: &mut [Sq], qpns: &QpnTable, most: usize) ->
         };
         let Some(sq) = qpns.find_among(sqs, cqe) else { return Series::NeedsPoll };
         let (like, mut completions) = (cqe.likeness(), 1);
-        if !cq.ends_before(&cqes) && cqes.is_next_like(like) {
+        if !cq.ends_before(&cqes) && cqes.is_next_of_same_qp(like) {
             let room = cq.new_cqes().1.min(most);
-            while completions < room && cqes.is_next_like(like) {
+            while completions < room && cqes.is_next_of_same_qp(like) {
                 cqe = cqes.advance();
                 completions += 1;
             }
