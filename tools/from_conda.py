@@ -1,6 +1,7 @@
 """Installs packages of conda-forge's into a folder: from_conda.py FOLDER SPEC..."""
 
 import asyncio
+import os
 import sys
 
 # Only the tools of packaging/conda-tools.txt have it.
@@ -15,3 +16,5 @@ async def main(folder: str, *specs: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))
+    # rattler's threads may still call into an interpreter that is shutting down.
+    os._exit(0)
