@@ -79,9 +79,11 @@ impl PostTimer {
     /// In place of [`Self::take_oldest`], for each completion. `None` for a message that was not timed.
     #[inline(always)]
     pub fn take(&mut self, number: u32) -> Option<Ticks> {
+        if self.stamp_of(number.into()).posted == NONE {
+            return None;
+        }
         self.oldest = NONE;
-        let posted = std::mem::replace(&mut self.stamp_of(number.into()).posted, NONE);
-        (posted != NONE).then_some(posted)
+        Some(std::mem::replace(&mut self.stamp_of(number.into()).posted, NONE))
     }
 
     /// For a loop that has timed its one message in flight by itself.
