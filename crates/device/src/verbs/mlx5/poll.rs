@@ -187,9 +187,12 @@ pub fn poll_receives(
 ) -> i32 {
     let (mut cqes, most) = cq.new_cqes();
     let room = most.min(completions.len());
+    if room == 0 {
+        return 0;
+    }
     // SAFETY: no more are taken than were allowed, and none is used after `consume`.
     unsafe {
-        let Some(first) = { cqes }.next().filter(|_| room > 0) else { return 0 };
+        let Some(first) = { cqes }.next() else { return 0 };
         let take = if has_details { take_receives::<true> } else { take_receives::<false> };
         let found = take(&cq.unread, rqs, qpns, &mut completions[..room]);
         cqes.skip(found.max(1));
